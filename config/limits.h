@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Limits of the software devices. A device's own are in struct plv_device_info. */
+#ifndef PLV_CONFIG_LIMITS_H
+#define PLV_CONFIG_LIMITS_H
+
+#define SOFT_MAX_POLLERS 64
+#define SOFT_MAX_QP (1u << 16) /* a power of two */
+#define SOFT_MAX_MR (1u << 18) /* a power of two */
+#define SOFT_MAX_PD (1u << 18)
+#define SOFT_MAX_CQ (1u << 17)
+#define SOFT_MAX_SRQ (1u << 16)
+#define SOFT_MAX_AH (1u << 20)
+#define SOFT_MAX_CQ_DEPTH (1u << 22)
+#define SOFT_MAX_WR (1u << 15)
+#define SOFT_MAX_SGE 32
+#define SOFT_MAX_INLINE 1024
+#define SOFT_MAX_RD_ATOMIC 128
+#define SOFT_MAX_FAST_REG_PAGES (1u << 19)
+#define SOFT_MAX_MESSAGE (1u << 31)
+
+/* Pollers, of all processes together, that may talk to one shm device. */
+#define SHM_MAX_VISITORS 4096
+
+#endif

@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "base/error.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#define TEXT_SIZE 512
+
+static _Thread_local char last_error[TEXT_SIZE];
+
+static pthread_mutex_t sink_lock = PTHREAD_MUTEX_INITIALIZER;
+static plv_log_fn *sink;
+static void *sink_context;
+
+const char *
+plv_version(void)
+{
+	return PLV_VERSION;
+}
+
+const char *
+plv_last_error(void)
+{
+	return last_error;
+}
+
+void
+plv_set_error(const char *format, ...)
+{
+	int saved = errno;
+	char text[TEXT_SIZE];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	memcpy(last_error, text, strlen(text) + 1);
+	errno = saved;
+}
+
+void
+plv_log_set_sink(plv_log_fn *new_sink, void *context)
+{
+	pthread_mutex_lock(&sink_lock);
+	sink = new_sink;
+	sink_context = context;
+	pthread_mutex_unlock(&sink_lock);
+}
+
+void
+plv_log(enum plv_log_level level, const char *format, ...)
+{
+	char text[TEXT_SIZE];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+
+	pthread_mutex_lock(&sink_lock);
+	if (sink)
+		sink(sink_context, level, text);
+	else if (level <= PLV_LOG_WARNING)
+		fprintf(stderr, "pollverbs: %s\n", text);
+	pthread_mutex_unlock(&sink_lock);
+}

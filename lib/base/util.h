@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Small inline helpers. Bit and alignment arithmetic comes from <rte_common.h>. */
+#ifndef PLV_BASE_UTIL_H
+#define PLV_BASE_UTIL_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include <rte_branch_prediction.h>
+#include <rte_common.h>
+
+#define PLV_CACHE_LINE 64
+
+#define PLV_US UINT64_C(1000)
+#define PLV_MS UINT64_C(1000000)
+#define PLV_SECOND UINT64_C(1000000000)
+
+#define plv_load(p) atomic_load_explicit(p, memory_order_relaxed)
+#define plv_load_acquire(p) atomic_load_explicit(p, memory_order_acquire)
+#define plv_store(p, value) atomic_store_explicit(p, value, memory_order_relaxed)
+#define plv_store_release(p, value) atomic_store_explicit(p, value, memory_order_release)
+
+static inline uint64_t
+plv_clock_ns(clockid_t clock)
+{
+	struct timespec now;
+
+	clock_gettime(clock, &now);
+	return (uint64_t)now.tv_sec * PLV_SECOND + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t
+plv_now_ns(void)
+{
+	return plv_clock_ns(CLOCK_MONOTONIC);
+}
+
+/* Zeroed, on cache lines of its own; released by free(). */
+static inline void *
+plv_zalloc(size_t size)
+{
+	size_t whole = RTE_ALIGN_CEIL(size, PLV_CACHE_LINE);
+	void *memory = aligned_alloc(PLV_CACHE_LINE, whole);
+
+	return memory ? memset(memory, 0, whole) : NULL;
+}
+
+#endif

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Memory for queues, tables and data: hugepages where the system has them. Thread-safe. */
+#ifndef PLV_MEM_REGION_H
+#define PLV_MEM_REGION_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define PLV_ANY_NODE (-1)
+
+/* The shared-memory file under an allocation. Small allocations share one. */
+struct plv_backing {
+	void *base; /* where the whole file is mapped */
+	size_t length;
+	size_t page_size;
+	int fd;		/* a memfd, sealed against shrinking, which another process may map */
+	uint64_t inode; /* tells this file from a later one with the same descriptor */
+};
+
+/*
+ * Allocate zeroed, page-aligned memory on a NUMA node: in 1 GiB or 2 MiB pages
+ * where there are enough, else in ordinary pages. Touching it never raises SIGBUS.
+ */
+int plv_region_alloc(size_t length, int node, void **addr);
+void plv_region_free(void *addr);
+
+/* Whether all of [addr, addr + length) lies in one backing file, and which. */
+bool plv_region_find(const void *addr, size_t length, struct plv_backing *backing);
+
+#endif

@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Device strings: "KIND,key=value,...". */
+#ifndef PLV_VERBS_DEVARGS_H
+#define PLV_VERBS_DEVARGS_H
+
+#include "verbs/driver.h"
+
+struct rte_kvargs;
+
+/* Spaces around each part are gone, and the kind and the keys are in lower case. */
+struct plv_devargs {
+	char *kind;	  /* what precedes the first comma */
+	const char *port; /* all that follows "port=", as typed, or NULL */
+	struct rte_kvargs *pairs;
+};
+
+int plv_devargs_parse(const char *text, struct plv_devargs *args);
+void plv_devargs_free(struct plv_devargs *args);
+
+/* Refuse a key that is not in the NULL-terminated list, naming those that are. */
+int plv_devargs_check(const struct plv_devargs *args, const char *const *known);
+
+/* The value, or NULL. */
+const char *plv_devargs_get(const struct plv_devargs *args, const char *key);
+
+/* These return 1, 0 if the key is absent (leaving the result alone), or -EINVAL. */
+int plv_devargs_gid(const struct plv_devargs *args, const char *key, struct plv_gid *gid);
+/* Decimal, or hexadecimal after 0x. */
+int plv_devargs_uint(const struct plv_devargs *args, const char *key, uint64_t min, uint64_t max,
+		     uint64_t *value);
+/* One of the NULL-terminated names, in any case. */
+int plv_devargs_choice(const struct plv_devargs *args, const char *key, const char *const *names,
+		       unsigned int *index);
+
+/* Opens one kind of device. The registry has already checked the keys. */
+typedef int plv_open_fn(const struct plv_devargs *args, struct plv_device **dev);
+
+#endif

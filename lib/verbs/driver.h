@@ -1,0 +1,263 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * What a driver implements, and the objects that it extends.
+ *
+ * This layer allocates each object zeroed, at the size that the driver names,
+ * with the public part first. It checks arguments, limits, capabilities, state
+ * transitions and lifetimes, fills the public part, and only then calls the
+ * driver. Control operations run under the device's lock; those on a poller's
+ * objects also exclude its data path (see gate.h). A failing operation sets the
+ * last-error text and returns a negative errno.
+ */
+#ifndef PLV_VERBS_DRIVER_H
+#define PLV_VERBS_DRIVER_H
+
+#include <pthread.h>
+#include <sys/queue.h>
+
+#include <pollverbs.h>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "verbs/gate.h"
+
+#define PLV_PAGE_SIZE 4096u
+#define PLV_PSN_MASK 0xffffffu
+#define PLV_GSI_QPN 1u
+#define PLV_GSI_QKEY 0x80010000u
+#define PLV_ACCESS_REMOTE                                                                          \
+	(PLV_ACCESS_REMOTE_WRITE | PLV_ACCESS_REMOTE_READ | PLV_ACCESS_REMOTE_ATOMIC)
+
+typedef int plv_post_send_fn(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count);
+typedef int plv_post_recv_fn(struct plv_qp *qp, const struct plv_recv_wr *wrs, unsigned int count);
+typedef int plv_post_srq_fn(struct plv_srq *srq, const struct plv_recv_wr *wrs, unsigned int count);
+typedef int plv_poll_fn(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count);
+
+/* Collects the answer of plv_device_counters(). */
+struct plv_counters {
+	struct plv_counter *out;
+	unsigned int capacity;
+	unsigned int count;
+};
+
+void plv_counters_add(struct plv_counters *counters, const char *name, uint64_t value);
+
+/* A NULL operation has nothing to do, or stands for a capability that the device lacks. */
+struct plv_ops {
+	size_t poller_size, pd_size, mr_size, cq_size, qp_size, srq_size, ah_size;
+
+	/* Release the driver's part, call plv_device_fini(), and free the device. */
+	void (*close)(struct plv_device *dev);
+	/* Bring dev->port up to date. */
+	void (*port_refresh)(struct plv_device *dev);
+	int (*set_mtu)(struct plv_device *dev, uint32_t link_mtu);
+	int (*counters)(struct plv_device *dev, struct plv_counters *counters);
+	/* Turn what the hardware has reported into plv_raise_event() calls. */
+	void (*collect_events)(struct plv_device *dev);
+
+	/* Sets poller->engine_fd. */
+	int (*poller_create)(struct plv_poller *poller);
+	void (*poller_destroy)(struct plv_poller *poller);
+	/* These two are data path: they run inside the gate, without the device's lock. */
+	int (*progress)(struct plv_poller *poller);
+	/* Make engine_fd unreadable until the next work. False if there is some already. */
+	bool (*prepare_sleep)(struct plv_poller *poller);
+
+	int (*pd_create)(struct plv_pd *pd);
+	void (*pd_destroy)(struct plv_pd *pd);
+
+	/*
+	 * Layouts are checked, and page_size is never 0 with a page list. These set
+	 * mr->key and the table fields of mr->info; mr_map changes the key's low byte.
+	 */
+	int (*mr_reg)(struct plv_mr *mr, const struct plv_mr_layout *layout);
+	int (*mr_alloc)(struct plv_mr *mr);
+	int (*mr_map)(struct plv_mr *mr, const struct plv_mr_layout *layout);
+	/* A destroying operation that fails leaves the object alive, to be tried again. */
+	int (*mr_dereg)(struct plv_mr *mr);
+
+	/* Sets cq->poll, and may raise cq->depth. */
+	int (*cq_create)(struct plv_cq *cq);
+	int (*cq_destroy)(struct plv_cq *cq);
+	/* Excludes the data path, but runs without the device's lock. */
+	int (*cq_arm)(struct plv_cq *cq, bool solicited_only);
+
+	/* Sets qp->num and both post functions. */
+	int (*qp_create)(struct plv_qp *qp);
+	int (*qp_destroy)(struct plv_qp *qp);
+	/*
+	 * `attr` is qp->attr with the masked fields and the next state merged in. On
+	 * success this layer stores it, and the state. qp->state is still the old one.
+	 */
+	int (*qp_modify)(struct plv_qp *qp, const struct plv_qp_attr *attr, uint64_t mask);
+	/* Bring qp->state up to date. */
+	void (*qp_refresh)(struct plv_qp *qp);
+
+	/* Sets srq->post. */
+	int (*srq_create)(struct plv_srq *srq);
+	void (*srq_destroy)(struct plv_srq *srq);
+	void (*srq_arm)(struct plv_srq *srq, uint32_t limit);
+
+	int (*ah_create)(struct plv_ah *ah);
+	int (*ah_destroy)(struct plv_ah *ah);
+};
+
+struct plv_queued_event;
+
+struct plv_device {
+	const struct plv_ops *ops;
+	/* The driver fills these two when it opens the device. */
+	struct plv_device_info info;
+	struct plv_port_info port;
+
+	pthread_mutex_t lock;
+	LIST_HEAD(, plv_poller) pollers;
+	struct {
+		uint32_t pollers, pds, mrs, cqs, qps, srqs, ahs;
+	} count;
+	uint32_t last_pd_id;
+	bool has_gsi;
+	void *allocations; /* a tsearch() tree, by address */
+
+	pthread_mutex_t event_lock;
+	TAILQ_HEAD(, plv_queued_event) events;
+	int event_signal; /* an eventfd, readable while `events` is not empty */
+	int event_fd; /* an epoll set: event_signal, and what the driver adds with plv_watch() */
+
+	LIST_ENTRY(plv_device) link;
+	unsigned int openings;
+};
+
+struct plv_runner;
+
+struct plv_poller {
+	struct plv_gate gate;
+	struct plv_device *dev;
+	uint32_t index; /* the lowest that was free, below info.max_pollers */
+	uint32_t mode;	/* enum plv_poller_mode; PLV_POLLER_CALLER on a device with offload */
+	bool thread_safe;
+	bool shares_core; /* its thread has no core of its own, so empty polls yield */
+	int engine_fd;	  /* the driver's; see prepare_sleep */
+
+	struct plv_lock lock;	/* of a thread-safe poller */
+	_Atomic uint32_t calls; /* rises when the application makes progress under that lock */
+	uint32_t empty_polls;
+	struct plv_runner *runner;
+
+	pthread_mutex_t fired_lock;
+	TAILQ_HEAD(, plv_cq) fired;
+	int fired_signal; /* an eventfd, readable while `fired` is not empty */
+	int fd;
+
+	uint32_t users;
+	LIST_ENTRY(plv_poller) link;
+};
+
+struct plv_pd {
+	struct plv_device *dev;
+	uint32_t id; /* not 0, and not soon reused */
+	uint32_t users;
+};
+
+struct plv_allocation;
+
+struct plv_mr {
+	struct plv_pd *pd;
+	uint32_t key;	    /* both lkey and rkey */
+	uint32_t max_pages; /* 0 unless made by plv_mr_alloc() */
+	struct plv_mr_info info;
+	struct plv_allocation **held; /* the plv_mem_alloc() memory that it covers */
+	size_t held_count;
+};
+
+struct plv_cq {
+	plv_poll_fn *poll;
+	struct plv_poller *poller;
+	void *context;
+	uint32_t depth;
+	uint32_t users;
+	uint64_t reserved;	 /* places promised to QPs, without PLV_CAP_CQ_OVERFLOW */
+	plv_poll_fn *inner_poll; /* the driver's, where `poll` wraps it */
+	bool has_fired;
+	TAILQ_ENTRY(plv_cq) fired_link;
+};
+
+struct plv_qp {
+	plv_post_send_fn *post_send;
+	plv_post_recv_fn *post_recv;
+	struct plv_poller *poller;
+	struct plv_pd *pd;
+	_Atomic uint32_t state; /* the driver stores PLV_QP_ERR when the QP fails */
+	uint32_t num;
+	uint32_t opcodes;	 /* bit n: enum plv_wr_opcode n may be posted */
+	uint32_t max_message;	 /* bytes */
+	struct plv_qp_init init; /* with defaults filled in; max_recv_wr is 0 with an SRQ */
+	struct plv_qp_attr attr; /* as last set; use `state`, not attr.state */
+	uint32_t exported_psn;
+	bool exported;
+	plv_post_send_fn *inner_post_send;
+	plv_post_recv_fn *inner_post_recv;
+};
+
+struct plv_srq {
+	plv_post_srq_fn *post;
+	struct plv_poller *poller;
+	struct plv_pd *pd;
+	struct plv_srq_attr attr;
+	uint32_t users;
+	plv_post_srq_fn *inner_post;
+};
+
+struct plv_ah {
+	struct plv_pd *pd;
+	struct plv_av av; /* hop_limit is never 0 */
+};
+
+/* Set up the public part of a zeroed device that the driver has allocated. */
+int plv_device_init(struct plv_device *dev, const struct plv_ops *ops);
+void plv_device_fini(struct plv_device *dev);
+
+/* Queue an asynchronous event, from any thread. `object` is what the type names, or NULL. */
+void plv_raise_event(struct plv_device *dev, enum plv_event_type type, void *object,
+		     uint32_t vendor_code);
+
+/* An armed CQ has fired: wake its poller's sleeper. From any thread. */
+void plv_cq_fire(struct plv_cq *cq);
+
+/* Add `fd` to an epoll set, for reading. */
+int plv_watch(int epoll_fd, int fd);
+
+/* Wait until every poller of the device has left the data path once. Under the device's lock. */
+void plv_device_quiesce(struct plv_device *dev);
+
+/*
+ * For the adapter model, whose driver chooses the numbers: plv_qp_create() with
+ * qp->num preset. Only software devices honour it.
+ */
+int plv_qp_create_numbered(struct plv_pd *pd, const struct plv_qp_init *init, uint32_t num,
+			   struct plv_qp **qp);
+
+static inline bool
+plv_qp_is_datagram(const struct plv_qp *qp)
+{
+	return qp->init.type == PLV_QP_UD || qp->init.type == PLV_QP_GSI;
+}
+
+/* Whether the data path runs on another thread than post and poll. */
+static inline bool
+plv_poller_is_remote(const struct plv_poller *poller)
+{
+	return poller->mode == PLV_POLLER_CORE || poller->mode == PLV_POLLER_EXTERNAL;
+}
+
+/* The largest path MTU whose packets fit a link, or 0 if none does. */
+static inline uint32_t
+plv_path_mtu_of_link(uint32_t link_mtu)
+{
+	const uint32_t headers = 80; /* IPv6, UDP, the longest transport header with data, ICRC */
+
+	return link_mtu < 256 + headers ? 0
+					: RTE_MIN(rte_align32prevpow2(link_mtu - headers), 4096u);
+}
+
+#endif

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/** @file Handles, the error text and the log. */
+#ifndef POLLVERBS_BASE_H
+#define POLLVERBS_BASE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PLV_API __attribute__((visibility("default")))
+
+struct plv_device; /**< An adapter, real or in software. */
+struct plv_poller; /**< One core's share of a device. */
+struct plv_pd;	   /**< Protection domain: which QPs may use which regions. */
+struct plv_mr;	   /**< Memory region. */
+struct plv_cq;	   /**< Completion queue. */
+struct plv_qp;	   /**< Queue pair. */
+struct plv_srq;	   /**< Shared receive queue. */
+struct plv_ah;	   /**< Address handle: a destination for datagrams. */
+
+/** The library's version, as "MAJOR.MINOR.PATCH". */
+PLV_API const char *plv_version(void);
+
+/** The cause of this thread's last failed call, and the remedy where there is one. Never NULL. */
+PLV_API const char *plv_last_error(void);
+
+enum plv_log_level {
+	PLV_LOG_ERROR,
+	PLV_LOG_WARNING,
+	PLV_LOG_INFO,
+	PLV_LOG_DEBUG,
+};
+
+/** Takes one line, without a newline, on any thread. It must not call the library. */
+typedef void plv_log_fn(void *context, enum plv_log_level level, const char *text);
+
+/**
+ * Replace the log sink; NULL restores the default, which prints errors and
+ * warnings on stderr. Failures that a call returns are not logged.
+ */
+PLV_API void plv_log_set_sink(plv_log_fn *sink, void *context);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/** @file Connecting in one call. */
+#ifndef POLLVERBS_CONNECT_H
+#define POLLVERBS_CONNECT_H
+
+#include <pollverbs/qp.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** All that a peer needs to reach a QP. Versioned and portable: send the bytes by any means. */
+struct plv_endpoint {
+	uint8_t bytes[128];
+};
+
+/** Describe a QP in RESET or INIT for its peer. It is then in INIT, and takes receives. */
+PLV_API int plv_qp_export(struct plv_qp *qp, struct plv_endpoint *endpoint);
+
+/**
+ * Take an exported QP to RTS. Address, MTU, sequence numbers and timers are
+ * chosen for you. The peer gets every remote right that its keys give it.
+ *
+ * Requests sent before the peer has connected too are retried for about half a second.
+ *
+ * @param peer  The peer's record. A datagram QP needs none: it may be NULL.
+ */
+PLV_API int plv_qp_connect(struct plv_qp *qp, const struct plv_endpoint *peer);
+
+struct plv_endpoint_info {
+	uint32_t size;
+	uint32_t protocol; /**< enum plv_protocol */
+	uint32_t qp_type;  /**< enum plv_qp_type */
+	uint32_t qp_num;
+	uint32_t qkey;
+	uint32_t psn; /**< The first that it sends. */
+	uint32_t path_mtu;
+	uint32_t max_rd_atomic;
+	struct plv_av av; /**< Ready for plv_ah_create(). */
+};
+
+/** Read a record, as a datagram's sender must. */
+PLV_API int plv_endpoint_parse(const struct plv_endpoint *endpoint, struct plv_endpoint_info *info);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

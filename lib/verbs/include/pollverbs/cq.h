@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/** @file Completion queues and completions. */
+#ifndef POLLVERBS_CQ_H
+#define POLLVERBS_CQ_H
+
+#include <pollverbs/base.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** The numbers are those of the verbs standard. */
+enum plv_wc_status {
+	PLV_WC_SUCCESS = 0,
+	PLV_WC_LOC_LEN_ERR = 1,
+	PLV_WC_LOC_QP_OP_ERR = 2,
+	PLV_WC_LOC_PROT_ERR = 4,
+	PLV_WC_WR_FLUSH_ERR = 5,
+	PLV_WC_BAD_RESP_ERR = 7,
+	PLV_WC_LOC_ACCESS_ERR = 8,
+	PLV_WC_REM_INV_REQ_ERR = 9,
+	PLV_WC_REM_ACCESS_ERR = 10,
+	PLV_WC_REM_OP_ERR = 11,
+	PLV_WC_RETRY_EXC_ERR = 12,
+	PLV_WC_RNR_RETRY_EXC_ERR = 13,
+	PLV_WC_GENERAL_ERR = 21,
+};
+
+enum plv_wc_opcode {
+	PLV_WC_SEND = 0,
+	PLV_WC_WRITE = 1,
+	PLV_WC_READ = 2,
+	PLV_WC_COMPARE_SWAP = 3,
+	PLV_WC_FETCH_ADD = 4,
+	PLV_WC_REG_MR = 5,
+	PLV_WC_LOCAL_INV = 6,
+	PLV_WC_RECV = 128, /**< Also the bit that marks every receive. */
+	PLV_WC_RECV_WRITE_IMM = 129,
+};
+
+enum plv_wc_flag {
+	PLV_WC_GRH = 1 << 0, /**< The buffer starts with PLV_GRH_SIZE bytes of IP header. */
+	PLV_WC_WITH_IMM = 1 << 1,
+	PLV_WC_WITH_INV = 1 << 2,
+	PLV_WC_QP_SURVIVED = 1 << 3, /**< This error has left the QP ready, and flushes nothing. */
+};
+
+/** A datagram's data starts here in its receive buffer, and byte_len includes it. */
+#define PLV_GRH_SIZE 40
+
+/**
+ * A completion. After an error only wr_id, qp_context, qp_num, status, flags,
+ * vendor_err and the PLV_WC_RECV bit of opcode are valid.
+ */
+struct plv_wc {
+	uint64_t wr_id;
+	void *qp_context;
+	uint8_t status;	   /**< enum plv_wc_status */
+	uint8_t opcode;	   /**< enum plv_wc_opcode */
+	uint16_t flags;	   /**< enum plv_wc_flag */
+	uint32_t byte_len; /**< Of receives, READs and atomics. */
+	union {
+		uint32_t imm; /**< In host order. */
+		uint32_t invalidated_key;
+	};
+	uint32_t qp_num;
+	uint32_t src_qp; /**< The sender of a datagram. */
+	uint32_t vendor_err;
+	uint16_t pkey_index; /**< Of a GSI receive; otherwise 0. */
+	uint8_t sl;
+	uint8_t reserved[21]; /**< Zero. */
+};
+
+struct plv_cq_attr {
+	uint32_t size;
+	uint32_t depth; /**< At least this many completions fit; 0 means 1024. */
+	void *context;
+};
+
+/** @param attr NULL for the defaults. */
+PLV_API int plv_cq_create(struct plv_poller *poller, const struct plv_cq_attr *attr,
+			  struct plv_cq **cq);
+PLV_API int plv_cq_destroy(struct plv_cq *cq);
+
+/** How many completions really fit. */
+PLV_API uint32_t plv_cq_depth(const struct plv_cq *cq);
+PLV_API void *plv_cq_context(const struct plv_cq *cq);
+
+/**
+ * Take up to @p count completions, oldest first. Never blocks.
+ *
+ * Polling a completion frees its request's place in the work queue, and the
+ * places of the unsignalled requests before it.
+ *
+ * @return How many were stored in @p wcs.
+ * @retval -EOVERFLOW The CQ has overflowed, and all that fitted has been polled.
+ */
+PLV_API int plv_cq_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count);
+
+enum plv_arm_flag {
+	PLV_ARM_SOLICITED = 1 << 0, /**< Fire only for a solicited receive or an error. */
+};
+
+/**
+ * Make the CQ fire once, at its next completion; see plv_poller_wait(). Without
+ * PLV_ARM_SOLICITED it fires at once if it is not empty, so that none is missed.
+ */
+PLV_API int plv_cq_arm(struct plv_cq *cq, uint32_t flags);
+
+PLV_API const char *plv_wc_status_name(enum plv_wc_status status);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

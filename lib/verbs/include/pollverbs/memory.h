@@ -1,0 +1,99 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/** @file Protection domains, fast memory and memory regions. */
+#ifndef POLLVERBS_MEMORY_H
+#define POLLVERBS_MEMORY_H
+
+#include <pollverbs/base.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+PLV_API int plv_pd_create(struct plv_device *device, struct plv_pd **pd);
+PLV_API int plv_pd_destroy(struct plv_pd *pd);
+
+/**
+ * Allocate the fastest kind of memory: zeroed, page-aligned, on the device's
+ * NUMA node, in hugepages where the system has them and ordinary pages where
+ * not. It still needs registering. A child of fork() shares it.
+ */
+PLV_API int plv_mem_alloc(struct plv_device *device, size_t length, void **addr);
+
+/** @retval -EBUSY A region of this device still covers some of it. */
+PLV_API int plv_mem_free(struct plv_device *device, void *addr);
+
+/** The size of the pages under @p addr, or 0 if plv_mem_alloc() did not provide it. */
+PLV_API size_t plv_mem_page_size(const void *addr);
+
+/** Rights of a region, and the remote rights of a QP. Local reading is always allowed. */
+enum plv_access {
+	PLV_ACCESS_LOCAL_WRITE = 1 << 0,
+	PLV_ACCESS_REMOTE_WRITE = 1 << 1, /**< A region needs PLV_ACCESS_LOCAL_WRITE with it. */
+	PLV_ACCESS_REMOTE_READ = 1 << 2,
+	PLV_ACCESS_REMOTE_ATOMIC = 1 << 3, /**< A region needs PLV_ACCESS_LOCAL_WRITE with it. */
+};
+
+/** Where a region's bytes are, and the address by which requests name them. */
+struct plv_mr_layout {
+	uint32_t size;
+	uint32_t page_size; /**< Of `pages`: one of the device's page_sizes; 0 means 4096. */
+	/** The first byte's address in requests. It has that byte's offset in a 4 KiB page. */
+	uint64_t iova;
+	uint64_t length;
+	void *addr; /**< The first byte of contiguous memory, or NULL with `pages`. */
+	/**
+	 * Aligned pages in any order; the list is copied. The region starts
+	 * (iova % page_size) bytes into the first, and ends in the last.
+	 */
+	void *const *pages;
+	uint64_t page_count;
+};
+
+/** Register any memory. Requests name its bytes by their own addresses. */
+PLV_API int plv_mr_reg(struct plv_pd *pd, void *addr, size_t length, uint32_t access,
+		       struct plv_mr **mr);
+
+/** Register memory at an address of your choice, or a list of pages under one key. */
+PLV_API int plv_mr_reg_layout(struct plv_pd *pd, const struct plv_mr_layout *layout,
+			      uint32_t access, struct plv_mr **mr);
+
+/** Make an empty region of up to @p max_pages 4 KiB pages, for PLV_WR_REG_MR. */
+PLV_API int plv_mr_alloc(struct plv_pd *pd, uint32_t max_pages, struct plv_mr **mr);
+
+/**
+ * Choose the memory that the next PLV_WR_REG_MR of a plv_mr_alloc() region
+ * exposes, and give the region a new key. The last registration must have
+ * completed and been invalidated. Pages are 4 KiB. It is fastest on memory that
+ * another region covers.
+ */
+PLV_API int plv_mr_map(struct plv_mr *mr, const struct plv_mr_layout *layout);
+
+/**
+ * Deregister. After success no peer touches the memory again.
+ *
+ * @retval -EBUSY A stopped peer is in the middle of an access. The key is dead,
+ *                but the region remains: keep the memory, and call again later.
+ */
+PLV_API int plv_mr_dereg(struct plv_mr *mr);
+
+PLV_API uint32_t plv_mr_lkey(const struct plv_mr *mr);
+PLV_API uint32_t plv_mr_rkey(const struct plv_mr *mr);
+
+struct plv_mr_info {
+	uint32_t size;
+	uint32_t access;
+	uint64_t iova;
+	uint64_t length;
+	uint64_t page_size;   /**< Of its translation table; 0 if it needs none. */
+	uint64_t table_bytes; /**< The memory that this table takes. */
+	uint32_t table_level; /**< 0 (inline, or none) to 3. */
+	uint32_t reserved;
+};
+
+PLV_API int plv_mr_query(struct plv_mr *mr, struct plv_mr_info *info);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

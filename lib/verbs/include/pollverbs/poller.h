@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/** @file Pollers: who does a device's work, and how to sleep until there is some. */
+#ifndef POLLVERBS_POLLER_H
+#define POLLVERBS_POLLER_H
+
+#include <pollverbs/base.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** Who runs a software device. With PLV_CAP_OFFLOAD the adapter does, and no thread starts. */
+enum plv_poller_mode {
+	/** The caller, inside post, poll and progress. Peers are served only then. */
+	PLV_POLLER_CALLER = 0,
+	/** A thread of the library. Post and poll touch only lock-free queues. */
+	PLV_POLLER_CORE = 1,
+	/** As PLV_POLLER_CORE, on one thread of yours that calls plv_poller_progress(). */
+	PLV_POLLER_EXTERNAL = 2,
+	/** The caller, and a thread of the library while nobody calls. Always thread-safe. */
+	PLV_POLLER_ASSISTED = 3,
+};
+
+enum plv_poller_flag {
+	/** Several threads may use the poller and its queues. Each call takes a lock. */
+	PLV_POLLER_THREAD_SAFE = 1 << 0,
+	/** PLV_POLLER_CORE: the thread spins on `cpu`. Without this it yields, and sleeps when
+	 * idle. */
+	PLV_POLLER_PINNED = 1 << 1,
+};
+
+struct plv_poller_attr {
+	uint32_t size;
+	uint32_t mode;	/**< enum plv_poller_mode */
+	uint32_t flags; /**< enum plv_poller_flag */
+	uint32_t cpu;
+};
+
+/** @param attr NULL for a caller-driven poller. */
+PLV_API int plv_poller_create(struct plv_device *device, const struct plv_poller_attr *attr,
+			      struct plv_poller **poller);
+PLV_API int plv_poller_destroy(struct plv_poller *poller);
+
+/**
+ * Serve peers, timers and queued requests once. Never blocks. Does nothing in
+ * PLV_POLLER_CORE mode.
+ *
+ * @return Above zero if there was work.
+ */
+PLV_API int plv_poller_progress(struct plv_poller *poller);
+
+/**
+ * Take a CQ that has fired since plv_cq_arm(). Never blocks.
+ *
+ * @return 1, or 0 if there is none.
+ */
+PLV_API int plv_poller_next_cq(struct plv_poller *poller, struct plv_cq **cq);
+
+/**
+ * Sleep, serving peers and timers, until an armed CQ fires, and take it.
+ *
+ * @param timeout_ms  The deadline; must not be negative.
+ * @param cq          Receives the CQ; may be NULL.
+ * @retval -ETIMEDOUT None fired in time.
+ */
+PLV_API int plv_poller_wait(struct plv_poller *poller, int timeout_ms, struct plv_cq **cq);
+
+/**
+ * The one descriptor to sleep on in your own event loop; it covers timers too.
+ * The poller owns it. Call plv_poller_arm() before each sleep.
+ */
+PLV_API int plv_poller_fd(struct plv_poller *poller);
+
+/**
+ * Make progress, then ask for the descriptor to turn readable at the next work.
+ *
+ * @retval 0  Sleep now.
+ * @retval 1  Do not sleep: there is more work, or a CQ has fired. Call
+ *            plv_poller_next_cq(), then try again.
+ */
+PLV_API int plv_poller_arm(struct plv_poller *poller);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

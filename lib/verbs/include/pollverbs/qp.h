@@ -1,0 +1,157 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/** @file Queue pairs and their states, shared receive queues and address handles. */
+#ifndef POLLVERBS_QP_H
+#define POLLVERBS_QP_H
+
+#include <pollverbs/device.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum plv_qp_type {
+	PLV_QP_RC = 0,	/**< Reliable, connected. */
+	PLV_QP_UC = 1,	/**< Unreliable, connected: SEND and WRITE. */
+	PLV_QP_UD = 2,	/**< Datagrams: SEND, up to the path MTU. */
+	PLV_QP_GSI = 3, /**< QP1: management datagrams. One a device. */
+};
+
+enum plv_qp_flag {
+	PLV_QP_SIGNAL_ALL = 1 << 0, /**< Every send request acts as if PLV_SEND_SIGNALED. */
+};
+
+struct plv_qp_init {
+	uint32_t size;
+	uint32_t type;		/**< enum plv_qp_type */
+	struct plv_cq *send_cq; /**< Its poller is the QP's. */
+	struct plv_cq *recv_cq; /**< NULL means send_cq. */
+	struct plv_srq *srq;	/**< Take receives from here; the QP then has none of its own. */
+	void *context;		/**< Returned in completions and events. */
+	uint32_t flags;		/**< enum plv_qp_flag */
+	uint32_t max_send_wr;	/**< 0 means 128. */
+	uint32_t max_recv_wr;	/**< 0 means 128. */
+	uint32_t max_send_sge;	/**< 0 means 1. */
+	uint32_t max_recv_sge;	/**< 0 means 1. */
+	uint32_t max_inline;	/**< Bytes; 0 means 64. */
+};
+
+enum plv_qp_state {
+	PLV_QP_RESET = 0,
+	PLV_QP_INIT = 1, /**< Receives may be posted. */
+	PLV_QP_RTR = 2,	 /**< Ready to receive. */
+	PLV_QP_RTS = 3,	 /**< Ready to send. */
+	PLV_QP_SQD = 4,	 /**< Sends that have started finish; the others wait. */
+	PLV_QP_SQE = 5,	 /**< Never entered: a send error takes every QP type to PLV_QP_ERR. */
+	PLV_QP_ERR = 6,	 /**< Every request, queued or posted later, is flushed in order. */
+};
+
+/** The way to a peer. */
+struct plv_av {
+	struct plv_gid dgid;
+	uint32_t flow_label;
+	uint8_t sgid_index;
+	uint8_t traffic_class;
+	uint8_t hop_limit; /**< 0 means 64. */
+	uint8_t sl;
+	uint8_t dmac[6]; /**< The next hop, for an adapter that cannot look it up. */
+	uint8_t reserved[2];
+};
+
+/** Which fields plv_qp_modify() sets. The bits are those of the verbs standard. */
+enum plv_qp_attr_mask {
+	PLV_QP_STATE = 1 << 0,
+	PLV_QP_CUR_STATE = 1 << 1,
+	PLV_QP_SQD_NOTIFY = 1 << 2,
+	PLV_QP_ACCESS = 1 << 3,
+	PLV_QP_PKEY_INDEX = 1 << 4,
+	PLV_QP_PORT = 1 << 5,
+	PLV_QP_QKEY = 1 << 6,
+	PLV_QP_AV = 1 << 7,
+	PLV_QP_PATH_MTU = 1 << 8,
+	PLV_QP_TIMEOUT = 1 << 9,
+	PLV_QP_RETRY_COUNT = 1 << 10,
+	PLV_QP_RNR_RETRY = 1 << 11,
+	PLV_QP_RQ_PSN = 1 << 12,
+	PLV_QP_MAX_RD_ATOMIC = 1 << 13,
+	PLV_QP_MIN_RNR_TIMER = 1 << 15,
+	PLV_QP_SQ_PSN = 1 << 16,
+	PLV_QP_MAX_DEST_RD_ATOMIC = 1 << 17,
+	PLV_QP_DEST_QPN = 1 << 20,
+};
+
+struct plv_qp_attr {
+	uint32_t size;
+	uint32_t state;	    /**< enum plv_qp_state */
+	uint32_t cur_state; /**< The call fails unless the QP is in this state. */
+	uint32_t access;    /**< What the peer may do: the remote bits of enum plv_access. */
+	uint32_t qkey;
+	uint32_t path_mtu; /**< Bytes: 256, 512, 1024, 2048 or 4096. */
+	uint32_t dest_qpn;
+	uint32_t rq_psn; /**< The low 24 bits count. */
+	uint32_t sq_psn; /**< The low 24 bits count. */
+	struct plv_av av;
+	uint16_t pkey_index;
+	uint8_t port;	       /**< 1 */
+	uint8_t timeout;       /**< Wait 4.096 us * 2^timeout for an answer; 0 means for ever. */
+	uint8_t retry_count;   /**< 0 to 7. */
+	uint8_t rnr_retry;     /**< 0 to 6, or 7 for no limit. */
+	uint8_t min_rnr_timer; /**< The standard's code: 1 is 10 us, 31 is 492 ms, 0 is 655 ms. */
+	uint8_t max_rd_atomic;
+	uint8_t max_dest_rd_atomic;
+	uint8_t sqd_notify; /**< Raise PLV_EVENT_SQ_DRAINED. */
+	uint8_t reserved[2];
+};
+
+/** Create a QP in PLV_QP_RESET. Its queues hold exactly the number of requests asked for. */
+PLV_API int plv_qp_create(struct plv_pd *pd, const struct plv_qp_init *init, struct plv_qp **qp);
+
+/**
+ * Destroy a QP in any state, with its unpolled completions.
+ *
+ * @retval -EBUSY A stopped peer is in the middle of an access; call again later.
+ */
+PLV_API int plv_qp_destroy(struct plv_qp *qp);
+
+/**
+ * Change state and attributes by the standard's tables. plv_qp_connect() is the
+ * easy way. PLV_QP_RESET discards requests and unpolled completions.
+ *
+ * @retval -EINVAL No such transition, or a bit is missing or not allowed. Nothing changed.
+ */
+PLV_API int plv_qp_modify(struct plv_qp *qp, const struct plv_qp_attr *attr, uint64_t mask);
+
+/** Read the state, the attributes as last set, and the sizes. Either pointer may be NULL. */
+PLV_API int plv_qp_query(struct plv_qp *qp, struct plv_qp_attr *attr, struct plv_qp_init *init);
+
+PLV_API uint32_t plv_qp_num(const struct plv_qp *qp);
+PLV_API const char *plv_qp_state_name(enum plv_qp_state state);
+
+struct plv_srq_attr {
+	uint32_t size;
+	uint32_t max_wr;  /**< 0 means 128. */
+	uint32_t max_sge; /**< 0 means 1. */
+	uint32_t reserved;
+	void *context;
+};
+
+/** @param attr NULL for the defaults. */
+PLV_API int plv_srq_create(struct plv_pd *pd, struct plv_poller *poller,
+			   const struct plv_srq_attr *attr, struct plv_srq **srq);
+PLV_API int plv_srq_destroy(struct plv_srq *srq);
+
+/** Raise PLV_EVENT_SRQ_LIMIT_REACHED once, when a message leaves fewer than @p limit receives. */
+PLV_API int plv_srq_arm(struct plv_srq *srq, uint32_t limit);
+
+PLV_API int plv_ah_create(struct plv_pd *pd, const struct plv_av *av, struct plv_ah **ah);
+
+/** The requests that name @p ah must have completed. */
+PLV_API int plv_ah_destroy(struct plv_ah *ah);
+
+/** The way back to a datagram's sender, from the PLV_GRH_SIZE bytes before its data. */
+PLV_API int plv_av_from_grh(struct plv_device *device, const void *grh, struct plv_av *av);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,99 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/** @file Work requests. */
+#ifndef POLLVERBS_WORK_H
+#define POLLVERBS_WORK_H
+
+#include <pollverbs/base.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** A piece of a region. Inline data needs no region, and its lkey is ignored. */
+struct plv_sge {
+	uint64_t addr;
+	uint32_t length;
+	uint32_t lkey;
+};
+
+enum plv_wr_opcode {
+	PLV_WR_WRITE = 0,
+	PLV_WR_WRITE_IMM = 1, /**< Also consumes a receive at the peer. */
+	PLV_WR_SEND = 2,
+	PLV_WR_SEND_IMM = 3,
+	PLV_WR_READ = 4,
+	/** Atomics act on an aligned host-order word. One 8-byte piece takes its old value. */
+	PLV_WR_COMPARE_SWAP = 5,
+	PLV_WR_FETCH_ADD = 6,
+	PLV_WR_LOCAL_INV = 7, /**< Invalidate a key of PLV_WR_REG_MR. */
+	PLV_WR_REG_MR = 8,   /**< Expose what plv_mr_map() chose, under the region's current key. */
+	PLV_WR_SEND_INV = 9, /**< SEND, and invalidate a key of the peer's PLV_WR_REG_MR. */
+};
+
+enum plv_send_flag {
+	PLV_SEND_FENCE = 1 << 0,     /**< Wait for earlier READs and atomics. */
+	PLV_SEND_SIGNALED = 1 << 1,  /**< Complete even on success. */
+	PLV_SEND_SOLICITED = 1 << 2, /**< Fire a CQ armed with PLV_ARM_SOLICITED. */
+	PLV_SEND_INLINE = 1 << 3,    /**< Copy a SEND's or WRITE's data during the call. */
+};
+
+/** A send request. Fields that its opcode and QP type do not use are ignored. */
+struct plv_send_wr {
+	uint64_t wr_id;
+	const struct plv_sge *sg_list;
+	uint8_t opcode; /**< enum plv_wr_opcode */
+	uint8_t num_sge;
+	uint16_t flags; /**< enum plv_send_flag */
+	union {
+		uint32_t imm; /**< In host order. */
+		uint32_t invalidate_key;
+		uint32_t access; /**< PLV_WR_REG_MR: enum plv_access, but for atomics. */
+	};
+	uint64_t remote_addr;
+	uint32_t rkey;
+	uint32_t remote_qpn;  /**< Datagrams. */
+	uint64_t compare_add; /**< The value to compare with, or to add. */
+	uint64_t swap;
+	union {
+		struct plv_ah *ah; /**< Datagrams. */
+		struct plv_mr *mr; /**< PLV_WR_REG_MR. */
+	};
+	uint64_t dc_key;      /**< The access key of a dynamically connected target. */
+	uint32_t remote_qkey; /**< Datagrams. With bit 31 set, the QP's own is sent. */
+	uint16_t pkey_index;  /**< The GSI QP. */
+	uint8_t reserved[18]; /**< Must be zero. */
+};
+
+struct plv_recv_wr {
+	uint64_t wr_id;
+	const struct plv_sge *sg_list;
+	uint8_t num_sge;
+	uint8_t reserved[15]; /**< Must be zero. */
+};
+
+/**
+ * Queue send requests and notify the device once. Never blocks.
+ *
+ * The arrays may be reused on return. The buffers that they name, unless
+ * inline, belong to the device until the request or a later one completes. Keys
+ * and ranges are checked by the device, and a bad one gives an error completion.
+ *
+ * @return How many leading requests were queued. The post stops before a bad
+ *         request or when the queue is full: poll, then post the rest.
+ * @retval -ENOTCONN The QP has not reached RTS.
+ * @retval -EINVAL, -EMSGSIZE, -ENOTSUP The first request is bad.
+ */
+PLV_API int plv_post_send(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count);
+
+/** Queue receives, from INIT on. Results are as for plv_post_send(). */
+PLV_API int plv_post_recv(struct plv_qp *qp, const struct plv_recv_wr *wrs, unsigned int count);
+
+/** Queue receives for all the QPs of an SRQ. Results are as for plv_post_send(). */
+PLV_API int plv_post_srq_recv(struct plv_srq *srq, const struct plv_recv_wr *wrs,
+			      unsigned int count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

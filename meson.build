@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: BSD-3-Clause
+project('pollverbs', 'c',
+  version: '0.1.0',
+  license: 'BSD-3-Clause',
+  meson_version: '>=1.0',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'werror=true', 'optimization=3', 'debug=true'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments('-D_GNU_SOURCE', '-DPLV_VERSION="@0@"'.format(meson.project_version()),
+  language: 'c')
+
+dpdk = dependency('libdpdk', include_type: 'system')
+threads = dependency('threads')
+jansson = dependency('jansson')
+
+public_include = include_directories('lib/verbs/include')
+private_include = include_directories('.', 'lib', 'drivers')
+
+# Each folder of lib/ and drivers/ adds to these two lists.
+sources = []
+libraries = [dpdk, threads]
+subdir('lib')
+subdir('drivers')
+
+# The whole library with its internals visible: for unit tests and plv-emu.
+internal_lib = static_library('pollverbs', sources,
+  include_directories: [public_include, private_include],
+  dependencies: libraries,
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
+internal = declare_dependency(link_with: internal_lib, dependencies: libraries,
+  include_directories: [public_include, private_include])
+
+version_script = meson.current_source_dir() / 'lib/verbs/version.map'
+shared_lib = shared_library('pollverbs',
+  link_whole: internal_lib,
+  dependencies: libraries,
+  link_args: ['-Wl,--version-script=' + version_script, '-Wl,-Bsymbolic-functions'],
+  link_depends: version_script,
+  version: meson.project_version(),
+  soversion: '0',
+  install: true,
+)
+# The public API alone, as an application sees it.
+pollverbs = declare_dependency(link_with: shared_lib, include_directories: public_include)
+
+subdir('apps')
+subdir('test')
