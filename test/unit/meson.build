@@ -1,0 +1,11 @@
+# SPDX-License-Identifier: BSD-3-Clause
+subdir('mem')
+subdir('mtt')
+subdir('pci')
+subdir('verbs')
+subdir('shm')
+subdir('erdma')
+subdir('emu')
+subdir('roce')
+subdir('eth')
+subdir('cm')
