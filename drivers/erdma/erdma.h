@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The poll-mode driver for the Alibaba ERDMA adapter. */
+#ifndef PLV_ERDMA_H
+#define PLV_ERDMA_H
+
+#include "verbs/devargs.h"
+
+struct plv_pci;
+
+/*
+ * The keys that erdma_open() reads, for a list of known keys:
+ *   max_page_shift  log2 of the largest page in a region's table, 12 to 30
+ *   cmd_timeout_ms  how long the adapter may take over a command or a reset
+ *   mtu             of the link, in bytes
+ *   port_base       iWARP: the first of 16 TCP ports, the same at both ends
+ *   peer_mac        RoCEv2: the next hop, where an address vector names none
+ */
+#define ERDMA_KEYS "max_page_shift", "cmd_timeout_ms", "mtu", "port_base", "peer_mac"
+
+/*
+ * Reset and start the adapter behind `pci`, which has the address `ip`. Takes
+ * `pci` over: it is closed with the device, or at once on failure.
+ */
+int erdma_open(struct plv_pci *pci, const struct plv_gid *ip, const char *name,
+	       const struct plv_devargs *args, struct plv_device **dev);
+
+/* The function under a device, or NULL if it is another driver's. */
+struct plv_pci *erdma_pci(struct plv_device *dev);
+
+#endif
