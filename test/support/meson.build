@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# What every folder of tests uses; docs/testing.md shows how.
+
+cmocka = declare_dependency(dependencies: dependency('cmocka'),
+  include_directories: include_directories('..'))
+
+pytest = find_program('/usr/bin/python3')
+pytest_args = ['-m', 'pytest']
+
+# Time limits guard against hangs; they are not measurements.
+add_test_setup('default', is_default: true, timeout_multiplier: 4, env: {
+  'PLV_BUILD_DIR': meson.project_build_root(),
+  'PYTHONDONTWRITEBYTECODE': '1',
+  'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
+  'TSAN_OPTIONS': 'halt_on_error=1:second_deadlock_stack=1',
+})
+
+test('run_tests', pytest, args: [pytest_args, files('test_run_tests.py')], suite: 'unsanitized')
