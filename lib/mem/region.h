@@ -8,6 +8,8 @@
 #include <stdint.h>
 
 #define PLV_ANY_NODE (-1)
+#define PLV_HUGEPAGE_2M ((size_t)1 << 21)
+#define PLV_HUGEPAGE_1G ((size_t)1 << 30)
 
 /* The shared-memory file under an allocation. Small allocations share one. */
 struct plv_backing {
@@ -23,7 +25,15 @@ struct plv_backing {
  * where there are enough, else in ordinary pages. Touching it never raises SIGBUS.
  */
 int plv_region_alloc(size_t length, int node, void **addr);
+
+/*
+ * Ignores what plv_region_alloc() did not return. With a file's last allocation its
+ * pages go too, even if another process maps them. A child of fork() only lets go.
+ */
 void plv_region_free(void *addr);
+
+/* The length, in whole host pages, of the allocation that starts at `addr`; 0 if none does. */
+size_t plv_region_length(const void *addr);
 
 /* Whether all of [addr, addr + length) lies in one backing file, and which. */
 bool plv_region_find(const void *addr, size_t length, struct plv_backing *backing);

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A PCI function as its driver sees it: reset, mastering the bus, with MSI-X enabled.
+ * A back end embeds this structure in its own, and fills in all of it.
+ */
+#ifndef PLV_PCI_PCI_H
+#define PLV_PCI_PCI_H
+
+#include "mem/dma.h"
+
+#define PLV_PCI_MAX_VECTORS 32
+#define PLV_PCI_NAME_SIZE 32
+
+struct plv_pci {
+	char name[PLV_PCI_NAME_SIZE]; /* for messages: "0000:00:05.0" */
+	void *bar0;
+	size_t bar0_size;
+	int node; /* NUMA node, or PLV_ANY_NODE */
+	uint32_t vector_count;
+	int vector_fds[PLV_PCI_MAX_VECTORS]; /* non-blocking eventfds, which the back end closes */
+	struct plv_dma_space *dma;
+	void (*close)(struct plv_pci *pci);
+};
+
+/* Stop the function's DMA and free it. The driver has released its ranges and buffers. */
+static inline void
+plv_pci_close(struct plv_pci *pci)
+{
+	pci->close(pci);
+}
+
+#endif
