@@ -1,0 +1,443 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A range is a list of pieces, and a piece holds a count on one mapping. It is the
+ * pieces, not the mappings, that are indexed by address: only they prove that the
+ * memory there is still what was pinned.
+ */
+#include "mem/dma.h"
+
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "mem/dma_space.h"
+#include "mem/region.h"
+
+#define ADDRESS_LIMIT (UINT64_C(1) << 57)
+#define FIRST_ALIAS (UINT64_C(1) << 32)
+
+struct mapping {
+	struct plv_interval iovas;
+	char *addr;
+	uint64_t file; /* the inode of the region under it, or 0 for other memory */
+	size_t users;
+	bool writable;
+};
+
+struct piece {
+	struct plv_interval pages; /* virtual addresses */
+	struct mapping *mapping;
+	uint64_t iova;	/* of the first of the range's bytes here */
+	size_t offset;	/* of that byte in the range */
+	size_t run_end; /* the offset at which IOVAs stop being contiguous */
+};
+
+struct plv_dma_range {
+	struct plv_dma_space *space;
+	size_t length;
+	size_t count;
+	size_t capacity;
+	struct piece **pieces;
+};
+
+/* Contiguous memory on its way into a range. */
+struct request {
+	char *addr;
+	size_t length;
+	size_t unit; /* mappings are multiples of this */
+	uint64_t file;
+	bool writable;
+};
+
+int
+plv_dma_space_create(const struct plv_dma_backend *backend, struct plv_dma_space **result)
+{
+	struct plv_dma_space *space = calloc(1, sizeof(*space));
+
+	if (!space)
+		return plv_fail(ENOMEM, "out of memory");
+	space->backend = *backend;
+	if (!backend->window_count) {
+		space->backend.window_count = 1;
+		space->backend.windows[0].first = (uint64_t)getpagesize();
+		space->backend.windows[0].last = ADDRESS_LIMIT - 1;
+	}
+	space->next_alias = FIRST_ALIAS;
+	pthread_mutex_init(&space->lock, NULL);
+	pthread_mutex_init(&space->slab_lock, NULL);
+	*result = space;
+	return 0;
+}
+
+void
+plv_dma_space_destroy(struct plv_dma_space *space)
+{
+	if (!space)
+		return;
+	pthread_mutex_destroy(&space->lock);
+	pthread_mutex_destroy(&space->slab_lock);
+	free(space);
+}
+
+/* The first free IOVA in [from, until] that equals `addr` modulo `align`; 0 if none. */
+static uint64_t
+search_iova(const struct plv_dma_space *space, uint64_t from, uint64_t until, uint64_t addr,
+	    uint64_t length, uint64_t align)
+{
+	for (uint32_t i = 0; i < space->backend.window_count; i++) {
+		const struct plv_dma_window *window = &space->backend.windows[i];
+		uint64_t end = RTE_MIN(window->last, ADDRESS_LIMIT - 1) + 1;
+		uint64_t iova = RTE_MAX(from, window->first);
+
+		while (iova < end) {
+			const struct plv_interval *used;
+
+			iova += (addr - iova) & (align - 1);
+			if (iova > until || iova + length > end)
+				break;
+			used = plv_interval_find(space->mappings, iova, iova + length);
+			if (!used)
+				return iova;
+			iova = used->end;
+		}
+	}
+	return 0;
+}
+
+/* The address itself if possible; else one aligned alike, so that large pages still fit. */
+static uint64_t
+choose_iova(struct plv_dma_space *space, uint64_t addr, uint64_t length)
+{
+	uint64_t page = (uint64_t)getpagesize();
+	uint64_t align = RTE_MIN(rte_align64prevpow2(length), PLV_HUGEPAGE_1G);
+	uint64_t iova = search_iova(space, addr, addr, addr, length, page);
+
+	if (iova)
+		return iova;
+	iova = search_iova(space, space->next_alias, UINT64_MAX, addr, length, align);
+	if (!iova)
+		iova = search_iova(space, page, UINT64_MAX, addr, length, page);
+	space->next_alias = iova ? iova + length : FIRST_ALIAS;
+	return iova;
+}
+
+static int
+map_through_iommu(struct plv_dma_space *space, struct mapping *mapping, size_t length)
+{
+	const struct plv_dma_backend *backend = &space->backend;
+	uint64_t iova;
+	int rc;
+
+	if (backend->max_mappings && space->mapping_count >= backend->max_mappings)
+		return plv_fail(
+			ENOSPC,
+			"all %u DMA mappings are in use; register fewer, larger regions, or "
+			"raise dma_entry_limit of the vfio_iommu_type1 module",
+			backend->max_mappings);
+	iova = choose_iova(space, (uintptr_t)mapping->addr, length);
+	if (!iova)
+		return plv_fail(ENOSPC, "the IOMMU has no free range of %zu bytes", length);
+
+	/* Writable if it can be, so that any later range can share it. */
+	rc = backend->map(backend->context, mapping->addr, iova, length, true);
+	if (rc == -EFAULT && !mapping->writable)
+		rc = backend->map(backend->context, mapping->addr, iova, length, false);
+	else
+		mapping->writable = true;
+	if (rc)
+		return rc;
+	mapping->iovas.start = iova;
+	mapping->iovas.end = iova + length;
+	plv_interval_insert(&space->mappings, &mapping->iovas);
+	space->mapping_count++;
+	return 0;
+}
+
+/* Maps at least one unit of [addr, addr + length). */
+static int
+create_mapping(struct plv_dma_space *space, const struct request *request, char *addr,
+	       size_t length, struct mapping **result)
+{
+	const struct plv_dma_backend *backend = &space->backend;
+	struct mapping *mapping = calloc(1, sizeof(*mapping));
+	int rc;
+
+	if (!mapping)
+		return plv_fail(ENOMEM, "out of memory");
+	mapping->addr = addr;
+	mapping->file = request->file;
+	mapping->writable = request->writable;
+	if (backend->resolve) {
+		rc = backend->resolve(backend->context, addr, request->writable,
+				      &mapping->iovas.start, &length);
+		mapping->iovas.end = mapping->iovas.start + length;
+	} else {
+		rc = map_through_iommu(space, mapping, length);
+	}
+	if (rc) {
+		free(mapping);
+		return rc;
+	}
+	*result = mapping;
+	return 0;
+}
+
+static uint64_t
+mapping_length(const struct mapping *mapping)
+{
+	return mapping->iovas.end - mapping->iovas.start;
+}
+
+static uint64_t
+iova_of(const struct mapping *mapping, const char *addr)
+{
+	return mapping->iovas.start + (uint64_t)(addr - mapping->addr);
+}
+
+static struct plv_interval **
+index_for(struct plv_dma_space *space, const struct mapping *mapping)
+{
+	return mapping->writable ? &space->writable : &space->read_only;
+}
+
+static void
+drop_piece(struct plv_dma_space *space, struct piece *piece)
+{
+	struct mapping *mapping = piece->mapping;
+
+	plv_interval_remove(index_for(space, mapping), &piece->pages);
+	free(piece);
+	if (--mapping->users)
+		return;
+	if (!space->backend.resolve) {
+		space->backend.unmap(space->backend.context, mapping->iovas.start,
+				     mapping_length(mapping));
+		plv_interval_remove(&space->mappings, &mapping->iovas);
+		space->mapping_count--;
+	}
+	free(mapping);
+}
+
+static const struct piece *
+piece_over(const struct plv_dma_space *space, uint64_t addr, bool writable)
+{
+	struct plv_interval *pages = plv_interval_find(space->writable, addr, addr + 1);
+
+	if (!pages && !writable)
+		pages = plv_interval_find(space->read_only, addr, addr + 1);
+	return pages ? container_of(pages, struct piece, pages) : NULL;
+}
+
+/* Give a piece the request's first pages: from a mapping that has them, or a new one. */
+static int
+cover(struct plv_dma_space *space, const struct request *request, struct piece *piece)
+{
+	char *base = request->addr - (uintptr_t)request->addr % request->unit;
+	uint64_t start = (uintptr_t)base;
+	uint64_t end = RTE_ALIGN_CEIL((uintptr_t)request->addr + request->length, request->unit);
+	const struct piece *other = piece_over(space, start, request->writable);
+
+	/* Comparing files keeps rings clear of memory that was freed while still registered. */
+	if (other && other->mapping->file == request->file) {
+		piece->mapping = other->mapping;
+		end = RTE_MIN(end, other->pages.end);
+	} else {
+		uint64_t next = plv_interval_next_start(space->writable, start);
+		int rc;
+
+		if (!request->writable)
+			next = RTE_MIN(next, plv_interval_next_start(space->read_only, start));
+		if (next < end)
+			end = RTE_ALIGN_CEIL(next, request->unit);
+		rc = create_mapping(space, request, base, end - start, &piece->mapping);
+		if (rc)
+			return rc;
+		end = start + mapping_length(piece->mapping);
+	}
+	piece->mapping->users++;
+	piece->iova = iova_of(piece->mapping, request->addr);
+	piece->pages.start = start;
+	piece->pages.end = end;
+	plv_interval_insert(index_for(space, piece->mapping), &piece->pages);
+	return 0;
+}
+
+static struct piece *
+new_piece(struct plv_dma_range *range)
+{
+	if (range->count == range->capacity) {
+		size_t capacity = 2 * range->capacity + 1;
+		struct piece **pieces = reallocarray(range->pieces, capacity, sizeof(void *));
+
+		if (!pieces)
+			return NULL;
+		range->pieces = pieces;
+		range->capacity = capacity;
+	}
+	return calloc(1, sizeof(struct piece));
+}
+
+static int
+append(struct plv_dma_range *range, void *addr, size_t length, bool writable)
+{
+	struct request request = { addr, length, (size_t)getpagesize(), 0, writable };
+	struct plv_backing backing;
+
+	if (length > ADDRESS_LIMIT || (uintptr_t)addr > ADDRESS_LIMIT - length)
+		return plv_fail(EFAULT, "%zu bytes at %p are outside the address space", length,
+				addr);
+	/* A hugepage stays or goes as a whole, so all that is in it can share one mapping. */
+	if (plv_region_find(addr, length, &backing)) {
+		request.unit = RTE_MIN(backing.page_size, PLV_HUGEPAGE_2M);
+		request.file = backing.inode;
+	}
+	while (request.length) {
+		struct piece *piece = new_piece(range);
+		size_t done;
+		int rc = piece ? cover(range->space, &request, piece)
+			       : plv_fail(ENOMEM, "out of memory");
+
+		if (rc) {
+			free(piece);
+			return rc;
+		}
+		done = RTE_MIN(request.length, piece->pages.end - (uintptr_t)request.addr);
+		piece->offset = range->length;
+		range->pieces[range->count++] = piece;
+		range->length += done;
+		request.addr += done;
+		request.length -= done;
+	}
+	return 0;
+}
+
+/* Pages that follow each other in memory go in together, and so take one mapping. */
+static int
+append_pages(struct plv_dma_range *range, void *const *pages, size_t page_size, size_t offset,
+	     size_t length, bool writable)
+{
+	int rc = 0;
+
+	for (; length && !rc; offset = 0) {
+		char *base = *pages++;
+		size_t part = page_size - offset;
+
+		for (; part < length && (uintptr_t)*pages == (uintptr_t)base + offset + part;
+		     pages++)
+			part += page_size;
+		part = RTE_MIN(part, length);
+		rc = append(range, base + offset, part, writable);
+		length -= part;
+	}
+	return rc;
+}
+
+static void
+merge_runs(struct plv_dma_range *range)
+{
+	const struct piece *next = NULL;
+
+	for (size_t i = range->count; i--; next = range->pieces[i]) {
+		struct piece *piece = range->pieces[i];
+
+		if (!next)
+			piece->run_end = range->length;
+		else if (next->iova - piece->iova == next->offset - piece->offset)
+			piece->run_end = next->run_end;
+		else
+			piece->run_end = next->offset;
+	}
+}
+
+int
+plv_dma_map_pages(struct plv_dma_space *space, void *const *pages, size_t page_size, size_t offset,
+		  size_t length, bool writable, struct plv_dma_range **result)
+{
+	struct plv_dma_range *range;
+	int rc;
+
+	if (!length)
+		return plv_fail(EINVAL, "cannot map 0 bytes");
+	if (offset >= page_size)
+		return plv_fail(EINVAL, "offset %zu is outside a page of %zu bytes", offset,
+				page_size);
+	range = calloc(1, sizeof(*range));
+	if (!range)
+		return plv_fail(ENOMEM, "out of memory");
+	range->space = space;
+	pthread_mutex_lock(&space->lock);
+	rc = append_pages(range, pages, page_size, offset, length, writable);
+	pthread_mutex_unlock(&space->lock);
+	if (rc) {
+		plv_dma_unmap(range);
+		return rc;
+	}
+	merge_runs(range);
+	*result = range;
+	return 0;
+}
+
+int
+plv_dma_map(struct plv_dma_space *space, void *addr, size_t length, bool writable,
+	    struct plv_dma_range **range)
+{
+	return plv_dma_map_pages(space, &addr, length, 0, length, writable, range);
+}
+
+void
+plv_dma_unmap(struct plv_dma_range *range)
+{
+	if (!range)
+		return;
+	pthread_mutex_lock(&range->space->lock);
+	for (size_t i = 0; i < range->count; i++)
+		drop_piece(range->space, range->pieces[i]);
+	pthread_mutex_unlock(&range->space->lock);
+	free(range->pieces);
+	free(range);
+}
+
+size_t
+plv_dma_length(const struct plv_dma_range *range)
+{
+	return range->length;
+}
+
+struct plv_dma_run
+plv_dma_run(const struct plv_dma_range *range, size_t offset)
+{
+	const struct piece *piece;
+	size_t low = 0;
+
+	for (size_t high = range->count; high - low > 1;) {
+		size_t middle = (low + high) / 2;
+
+		if (range->pieces[middle]->offset <= offset)
+			low = middle;
+		else
+			high = middle;
+	}
+	piece = range->pieces[low];
+	return (struct plv_dma_run){ piece->iova + (offset - piece->offset),
+				     piece->run_end - offset };
+}
+
+struct plv_dma_run
+plv_dma_lookup(struct plv_dma_space *space, const void *addr)
+{
+	struct plv_dma_run run = { 0, 0 };
+	const struct piece *piece;
+
+	pthread_mutex_lock(&space->lock);
+	while ((piece = piece_over(space, (uintptr_t)addr + run.length, false))) {
+		uint64_t iova = iova_of(piece->mapping, (const char *)addr + run.length);
+
+		if (!run.length)
+			run.iova = iova;
+		else if (iova != run.iova + run.length)
+			break;
+		run.length = piece->pages.end - (uintptr_t)addr;
+	}
+	pthread_mutex_unlock(&space->lock);
+	return run;
+}
