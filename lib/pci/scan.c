@@ -1,0 +1,159 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "pci/scan.h"
+
+#include <dirent.h>
+#include <limits.h>
+#include <pciaccess.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include <rte_pci.h>
+#include <rte_string_fns.h>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "mem/region.h"
+
+#define DEVICES "/sys/bus/pci/devices"
+#define MAX_SLOT 31
+#define MAX_FUNCTION 7
+
+/* libpciaccess keeps one list for the process. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static bool
+parse_address(const char *text, struct rte_pci_addr *address)
+{
+	return !text[strspn(text, "0123456789abcdefABCDEF:.")] &&
+	       !rte_pci_addr_parse(text, address) && address->devid <= MAX_SLOT &&
+	       address->function <= MAX_FUNCTION;
+}
+
+bool
+plv_pci_is_address(const char *text)
+{
+	struct rte_pci_addr address;
+
+	return parse_address(text, &address);
+}
+
+/* The name that one of a function's links points to; empty if there is no such link. */
+static void
+read_link(const char *function, const char *link, char *name, size_t size)
+{
+	char path[PATH_MAX];
+	char target[PATH_MAX];
+	ssize_t length;
+
+	snprintf(path, sizeof(path), DEVICES "/%s/%s", function, link);
+	length = readlink(path, target, sizeof(target) - 1);
+	target[length < 0 ? 0 : length] = '\0';
+	rte_strscpy(name, basename(target), size);
+}
+
+static void
+read_line(const char *function, const char *attribute, char *line, int size)
+{
+	char path[PATH_MAX];
+	FILE *file;
+
+	snprintf(path, sizeof(path), DEVICES "/%s/%s", function, attribute);
+	file = fopen(path, "re");
+	if (!file || !fgets(line, size, file))
+		line[0] = '\0';
+	if (file)
+		fclose(file);
+}
+
+static void
+describe(const struct pci_device *device, struct plv_pci_info *info)
+{
+	char text[PLV_PCI_DRIVER_SIZE];
+
+	snprintf(info->name, sizeof(info->name), "%04x:%02x:%02x.%x", device->domain, device->bus,
+		 device->dev, device->func);
+	read_link(info->name, "driver", info->driver, sizeof(info->driver));
+	read_link(info->name, "iommu_group", text, sizeof(text));
+	info->group = text[0] ? (int)strtol(text, NULL, 10) : -1;
+	read_line(info->name, "numa_node", text, sizeof(text));
+	info->node = text[0] ? (int)strtol(text, NULL, 10) : PLV_ANY_NODE;
+	read_line(info->name, "iommu_group/name", text, sizeof(text));
+	info->noiommu = !strcmp(text, "vfio-noiommu\n");
+}
+
+unsigned int
+plv_pci_scan(uint16_t vendor, uint16_t device, struct plv_pci_info *found, unsigned int max)
+{
+	const struct pci_id_match ids = { vendor, device, PCI_MATCH_ANY, PCI_MATCH_ANY, 0, 0, 0 };
+	unsigned int count = 0;
+
+	pthread_mutex_lock(&lock);
+	if (!pci_system_init()) {
+		struct pci_device_iterator *iterator = pci_id_match_iterator_create(&ids);
+
+		for (struct pci_device *next; (next = pci_device_next(iterator)); count++)
+			if (count < max)
+				describe(next, &found[count]);
+		pci_iterator_destroy(iterator);
+		pci_system_cleanup();
+	}
+	pthread_mutex_unlock(&lock);
+	return count;
+}
+
+int
+plv_pci_find(const char *address, uint16_t vendor, uint16_t device, struct plv_pci_info *info)
+{
+	const struct pci_device *found = NULL;
+	struct rte_pci_addr slot;
+	bool listed;
+	int rc = 0;
+
+	if (!parse_address(address, &slot))
+		return plv_fail(EINVAL, "'%s' is not a PCI address such as 0000:00:05.0", address);
+	pthread_mutex_lock(&lock);
+	listed = !pci_system_init();
+	if (listed)
+		found = pci_device_find_by_slot(slot.domain, slot.bus, slot.devid, slot.function);
+	if (!found)
+		rc = plv_fail(ENODEV, "there is no PCI device at %s; `plv-setup status` lists them",
+			      address);
+	else if (found->vendor_id != vendor || found->device_id != device)
+		rc = plv_fail(
+			ENODEV,
+			"%s is a %04x:%04x device, not %04x:%04x; open an Ethernet adapter as "
+			"eth,ip=ADDR/LEN,port=%s",
+			address, found->vendor_id, found->device_id, vendor, device, address);
+	else
+		describe(found, info);
+	if (listed)
+		pci_system_cleanup();
+	pthread_mutex_unlock(&lock);
+	return rc;
+}
+
+void
+plv_pci_list_rivals(const struct plv_pci_info *info, char *text, size_t size)
+{
+	char path[PATH_MAX];
+	size_t used = 0;
+	DIR *members;
+
+	text[0] = '\0';
+	snprintf(path, sizeof(path), DEVICES "/%s/iommu_group/devices", info->name);
+	members = opendir(path);
+	if (!members)
+		return;
+	for (struct dirent *member; used < size && (member = readdir(members));) {
+		char driver[PLV_PCI_DRIVER_SIZE];
+
+		read_link(member->d_name, "driver", driver, sizeof(driver));
+		/* These three do no DMA of their own, so VFIO tolerates them. */
+		if (driver[0] && strcmp(driver, "vfio-pci") != 0 &&
+		    strcmp(driver, "pci-stub") != 0 && strcmp(driver, "pcieport") != 0)
+			used += (size_t)snprintf(text + used, size - used, "%s%s (%s)",
+						 used ? ", " : "", member->d_name, driver);
+	}
+	closedir(members);
+}
