@@ -65,7 +65,7 @@ class Adapter:
     @property
     def device(self) -> str:
         """The device string for the PMD."""
-        return f"{self.address},ip={self.ip}"
+        return f"{self.address},ip={self.ip}{'' if self.guest.iommu else ',noiommu=1'}"
 
     @property
     def model(self) -> str:

@@ -15,15 +15,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from .adapter import Adapter, nic_mac, read_reports
-from .host import BUILD, DEADLINE, SOURCE, HostJob, Job, RigError, programs, read_text
+from .host import BUILD, DEADLINE, SOURCE, HostJob, Job, RigError, programs, read_text, search_path
 from .kernel import Kernel, cached_kernel, tool
 from .network import Network
 
 USER = "tester"
 # The host's own number, if it is an ordinary one, so that private files stay readable.
 USER_ID = os.getuid() or 1000
+# norandmaps: QEMU translates a library anew for each address that it is loaded at.
 KERNEL_ARGUMENTS = ("console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off init_on_alloc=0"
-                    " cryptomgr.notests no_timer_check tsc=reliable nosoftlockup")
+                    " cryptomgr.notests no_timer_check tsc=reliable nosoftlockup norandmaps")
 KERNEL_FAULT = re.compile(r"WARNING:|BUG:|DMAR:.*fault")
 SETUP = f"""
 printf '%s\\n' root:x:0:0::/tmp:/bin/bash {USER}:x:{USER_ID}:{USER_ID}::/tmp:/bin/bash >/etc/passwd
@@ -148,7 +149,8 @@ class Guest:
     def _qemu(self, kernel: Kernel, port: socket.socket) -> list[str]:
         # With 3 GiB a third of the memory lies above 4 GiB, and Linux uses that first.
         argv = ["qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot",
-                "-display", "none", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "3G",
+                "-display", "none", "-accel", "tcg", "-smp", "2", "-m", "3G",
+                "-cpu", "max,la57=off,erms=off",  # both are slow to emulate
                 "-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off",
                 "-object", "memory-backend-memfd,id=ram,size=3G,share=on",
                 "-kernel", str(kernel.image),
@@ -178,6 +180,9 @@ class Guest:
         if self._network:
             argv += ["-netdev", f"tap,id=tap,ifname={Network.TAP},script=no,downscript=no",
                      "-netdev", "hubport,id=uplink,hubid=0,netdev=tap"]
+        elif self._nics:
+            # A NIC that is alone on its hub could never finish sending.
+            argv += ["-netdev", "hubport,id=sink,hubid=0"]
         return argv
 
     @property
@@ -204,11 +209,10 @@ class Guest:
     def start(self, command: str, *, user: bool = False) -> GuestJob:
         """Start a bash command (-e, pipefail) in /tmp, as root or as the ordinary user."""
         self.check_alive()
-        path = sorted({f"/build/{p.parent.relative_to(BUILD)}" for p in programs().values()})
         job = GuestJob(self, command, self.share / "jobs" / str(len(self._jobs)))
         self._jobs.append(job)
         job.stem.with_suffix(".sh").write_text(
-            f"export HOME=/tmp PATH={shlex.quote(':'.join(path))}:/usr/sbin:/usr/bin\n{command}\n")
+            f"export HOME=/tmp PATH={shlex.quote(search_path(Path('/build')))}\n{command}\n")
         self._control.sendall(f"{job.stem.name} {USER_ID if user else 0}\n".encode())
         return job
 
@@ -216,6 +220,14 @@ class Guest:
             check: bool = True) -> Job:
         """Run a command to its end. With `check`, a failure raises RigError with its output."""
         return self.start(command, user=user).wait(timeout, check)
+
+    def serve(self, command: str, port: int) -> GuestJob:
+        """Start a server as root, and return once it listens on a TCP port."""
+        server = self.start(command)
+        probe = self.start(f"until grep -qE ':{port:04X} 0+:0000 0A' /proc/net/tcp{{,6}}; do"
+                           " sleep 0.2; done")
+        server.wait_for(lambda: probe.status == 0, f"a listener on port {port}")
+        return server
 
     def stop_jobs(self) -> None:
         """Kill whatever still runs, so that the next test finds the guest idle."""
@@ -229,9 +241,15 @@ class Guest:
 
     def load_erdma(self) -> None:
         """Load Linux's driver. It takes each free adapter, whose NIC must have the address."""
-        self.run("".join(f"ip address replace {a.ip}/24 dev eth{a.index}\n"
-                         f"ip link set eth{a.index} up\n" for a in self.adapters)
-                 + "modprobe -a ib_uverbs rdma_ucm erdma")
+        steps = []
+        for adapter in self.adapters:
+            nic = f"eth{adapter.index}"
+            steps += [f"link set {nic} up", f"address replace {adapter.ip}/24 dev {nic}"]
+            # Linux ignores an ARP request that comes from one of its own addresses.
+            steps += [f"neighbour replace {other.ip} lladdr {other.mac} dev {nic}"
+                      for other in self.adapters if other is not adapter]
+        script = shlex.quote("\n".join(steps))
+        self.run(f"ip -batch - <<<{script}; modprobe -a ib_uverbs rdma_ucm erdma")
 
     def load_soft_roce(self, interface: str = "eth0") -> None:
         """Put the RDMA device rxe0 on an interface."""

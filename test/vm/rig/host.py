@@ -31,6 +31,13 @@ def programs() -> dict[str, Path]:
             for target in targets if target["type"] == "executable"}
 
 
+def search_path(build: Path) -> str:
+    """A PATH with the build's programs and scripts, for a machine that has the build there."""
+    folders = {path.parent for path in programs().values()} | set(BUILD.glob("apps/*/"))
+    return ":".join([*sorted(str(build / folder.relative_to(BUILD)) for folder in folders),
+                     "/usr/sbin", "/usr/bin"])
+
+
 def read_text(path: Path) -> str:
     """What another process has written so far."""
     return path.read_text(errors="replace") if path.exists() else ""

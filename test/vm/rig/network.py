@@ -6,7 +6,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from .host import DEADLINE, HostJob, Job, programs
+from .host import BUILD, DEADLINE, HostJob, Job, search_path
 
 
 class Network:
@@ -46,8 +46,7 @@ class Network:
     def start(self, command: str) -> Job:
         """Start a bash command in the namespace, with the build's programs on its PATH."""
         self._count += 1
-        path = sorted({str(program.parent) for program in programs().values()})
-        job = HostJob([*self.enter, "env", f"PATH={':'.join(path)}:/usr/sbin:/usr/bin",
+        job = HostJob([*self.enter, "env", f"PATH={search_path(BUILD)}",
                        "bash", "-e", "-o", "pipefail", "-c", command],
                       self._directory / str(self._count))
         self._stack.callback(job.close)
