@@ -19,6 +19,8 @@ struct plv_pci {
 	uint32_t vector_count;
 	int vector_fds[PLV_PCI_MAX_VECTORS]; /* non-blocking eventfds, which the back end closes */
 	struct plv_dma_space *dma;
+	/* Turn bus mastering off, for a device that ignores a reset. May be NULL. */
+	void (*stop)(struct plv_pci *pci);
 	void (*close)(struct plv_pci *pci);
 };
 

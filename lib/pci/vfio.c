@@ -356,6 +356,12 @@ enable_msix(struct vfio *vfio)
 }
 
 static void
+stop_dma(struct plv_pci *pci)
+{
+	update_command(container_of(pci, struct vfio, pci), 0, PCI_COMMAND_MASTER);
+}
+
+static void
 close_vfio(struct plv_pci *pci)
 {
 	struct vfio *vfio = container_of(pci, struct vfio, pci);
@@ -364,7 +370,7 @@ close_vfio(struct plv_pci *pci)
 		munmap(pci->bar0, pci->bar0_size);
 	if (vfio->device >= 0) {
 		/* The last close does this too, but a child of fork() may hold a copy. */
-		update_command(vfio, 0, PCI_COMMAND_MASTER);
+		stop_dma(pci);
 		close(vfio->device);
 	}
 	keep_vectors(pci, 0);
@@ -397,6 +403,7 @@ plv_vfio_open(const char *address, uint16_t vendor, uint16_t device, bool allow_
 		rc = check_binding(&vfio->info, allow_noiommu);
 	memcpy(vfio->pci.name, vfio->info.name, sizeof(vfio->pci.name));
 	vfio->pci.node = vfio->info.node;
+	vfio->pci.stop = stop_dma;
 	vfio->pci.close = close_vfio;
 	for (size_t i = 0; i < RTE_DIM(steps) && !rc; i++)
 		rc = steps[i](vfio);
