@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What needs no device. test/vm/test_vfio_setup.py has the rest. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "mem/region.h"
+#include "pci/physical.h"
+#include "pci/vfio.h"
+#include "support/test.h"
+
+#define NO_VENDOR 0xffff /* what an empty slot reads as, so no device has it */
+
+static void
+test_short_and_upper_case_addresses_are_recognised(void **state __rte_unused)
+{
+	static const char *const good[] = { "0000:00:05.0", "00:05.0", "AF:1F.7", "0:5.0",
+					    "10000:e1:00.0" };
+	static const char *const bad[] = {
+		"",	   "emu",      "00:05",	  "00:05.8", "00:20.0",
+		"100:5.0", "00:05.0x", "-0:05.0", "::1",     "10.0.0.1"
+	};
+
+	for (size_t i = 0; i < RTE_DIM(good); i++)
+		assert_true(plv_pci_is_address(good[i]));
+	for (size_t i = 0; i < RTE_DIM(bad); i++)
+		assert_false(plv_pci_is_address(bad[i]));
+}
+
+static void
+test_absent_device_is_named(void **state __rte_unused)
+{
+	struct plv_pci *pci;
+
+	assert_int_equal(plv_pci_scan(NO_VENDOR, 0, NULL, 0), 0);
+	assert_int_equal(plv_vfio_open("5.0", NO_VENDOR, 0, false, &pci), -EINVAL);
+	assert_int_equal(plv_vfio_open("fffe:ff:1f.7", NO_VENDOR, 0, false, &pci), -ENODEV);
+	assert_non_null(strstr(plv_last_error(), "no PCI device at fffe:ff:1f.7"));
+}
+
+static int
+resolve(void *addr, bool writable, uint64_t *iova, size_t *length)
+{
+	struct plv_physical physical;
+	int rc = plv_physical_open(&physical);
+
+	if (!rc) {
+		rc = plv_physical_resolve(&physical, addr, writable, iova, length);
+		plv_physical_close(&physical);
+	}
+	if (rc == -EACCES || rc == -EPERM)
+		skip_because("physical addresses need root");
+	return rc;
+}
+
+static void
+test_ordinary_and_absent_pages_get_no_physical_address(void **state __rte_unused)
+{
+	size_t length = (size_t)getpagesize();
+	void *addr = mmap(NULL, length, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	uint64_t iova;
+
+	assert_int_equal(resolve(addr, true, &iova, &length), -EFAULT);
+	mprotect(addr, length, PROT_READ | PROT_WRITE);
+	*(char *)addr = 1;
+	assert_int_equal(resolve(addr, true, &iova, &length), -ENOTSUP);
+	assert_non_null(strstr(plv_last_error(), "plv_mem_alloc"));
+	munmap(addr, length);
+	assert_int_equal(resolve(addr, false, &iova, &length), -EFAULT);
+}
+
+static void
+test_hugepage_is_one_aligned_run(void **state __rte_unused)
+{
+	size_t length = PLV_HUGEPAGE_2M;
+	struct plv_backing backing;
+	uint64_t iova = 0;
+	void *addr;
+	int rc;
+
+	assert_int_equal(plv_region_alloc(length, PLV_ANY_NODE, &addr), 0);
+	assert_true(plv_region_find(addr, length, &backing));
+	rc = resolve(addr, true, &iova, &length);
+	if (backing.page_size == PLV_HUGEPAGE_2M) {
+		assert_int_equal(rc, 0);
+		assert_true(iova && iova % PLV_HUGEPAGE_2M == 0 && length == PLV_HUGEPAGE_2M);
+	} else {
+		assert_int_equal(rc, -ENOMEM);
+		assert_non_null(strstr(plv_last_error(), "plv-setup hugepages"));
+	}
+	plv_region_free(addr);
+}
+
+int
+main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_short_and_upper_case_addresses_are_recognised),
+		cmocka_unit_test(test_absent_device_is_named),
+		cmocka_unit_test(test_ordinary_and_absent_pages_get_no_physical_address),
+		cmocka_unit_test(test_hugepage_is_one_aligned_run),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
