@@ -43,7 +43,7 @@ struct plv_dma_backend {
 };
 
 /* Copies `backend`. */
-int plv_dma_space_create(const struct plv_dma_backend *backend, struct plv_dma_space **space);
+int plv_dma_space_create(const struct plv_dma_backend *backend, struct plv_dma_space **result);
 /* Every range and buffer must have been released. NULL is allowed. */
 void plv_dma_space_destroy(struct plv_dma_space *space);
 
@@ -56,7 +56,7 @@ int plv_dma_map(struct plv_dma_space *space, void *addr, size_t length, bool wri
 
 /* The same for `length` bytes that start `offset` bytes into the first of a list of pages. */
 int plv_dma_map_pages(struct plv_dma_space *space, void *const *pages, size_t page_size,
-		      size_t offset, size_t length, bool writable, struct plv_dma_range **range);
+		      size_t offset, size_t length, bool writable, struct plv_dma_range **result);
 
 /* NULL is allowed. */
 void plv_dma_unmap(struct plv_dma_range *range);

@@ -51,7 +51,7 @@ struct plv_mtt {
  * that reaches level 2, and fails with -ENOTSUP where the rules forbid that.
  */
 int plv_mtt_build(struct plv_dma_space *space, const struct plv_dma_range *range, uint64_t start,
-		  const struct plv_mtt_rules *rules, struct plv_mtt *mtt);
+		  const struct plv_mtt_rules *rules, struct plv_mtt *result);
 
 /* For fast registration: an empty level 1 table with room for `max_pages`. */
 int plv_mtt_alloc_flat(struct plv_dma_space *space, uint32_t max_pages, struct plv_mtt *mtt);
