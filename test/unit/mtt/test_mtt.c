@@ -227,6 +227,22 @@ test_largest_page_that_fits_is_picked(void **state __rte_unused)
 	close_region(&region);
 }
 
+/* Both pages have the right offset in a 1 GiB page, but not in the same one. */
+static void
+test_jump_inside_a_large_page_forces_small_pages(void **state __rte_unused)
+{
+	void *pages[] = { address_space(), address_space() + GIB + SMALL };
+	struct region region;
+
+	open_region(&region, false);
+	assert_int_equal(
+		plv_dma_map_pages(region.space, pages, SMALL, 0, 2 * SMALL, true, &region.range),
+		0);
+	assert_int_equal(plv_mtt_build(region.space, region.range, 0, &any_size, &region.mtt), 0);
+	expect_shape(&region, 12, 0);
+	close_region(&region);
+}
+
 static void
 test_four_gib_never_gets_a_level_with_a_32_bit_length(void **state __rte_unused)
 {
@@ -382,6 +398,7 @@ main(void)
 			test_scattered_pages_match_a_plain_array_on_each_side_of_every_level),
 		cmocka_unit_test(test_random_page_sizes_match_a_plain_array),
 		cmocka_unit_test(test_largest_page_that_fits_is_picked),
+		cmocka_unit_test(test_jump_inside_a_large_page_forces_small_pages),
 		cmocka_unit_test(test_four_gib_never_gets_a_level_with_a_32_bit_length),
 		cmocka_unit_test(test_what_no_table_can_describe_is_refused),
 		cmocka_unit_test(
