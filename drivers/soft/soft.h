@@ -41,4 +41,20 @@ int soft_mr_adopt(struct plv_pd *pd, const struct soft_region *region, struct pl
  */
 int soft_mr_remap(struct plv_mr *mr, uint32_t key, uint64_t iova, uint64_t length);
 
+/* Why a key check failed: the vendor code of the completion or event where it was made. */
+enum soft_fault {
+	SOFT_FAULT_NONE,
+	SOFT_FAULT_KEY,
+	SOFT_FAULT_BOUNDS,
+	SOFT_FAULT_RIGHTS,
+	SOFT_FAULT_PD,
+	SOFT_FAULT_TRANSLATION,
+};
+
+/*
+ * Have `refill` called, with the QP's context, before a message is turned away
+ * for want of a receive. It may call plv_post_recv() on that QP, and nothing else.
+ */
+void soft_qp_on_starved(struct plv_qp *qp, void (*refill)(void *qp_context));
+
 #endif

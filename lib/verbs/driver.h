@@ -23,6 +23,7 @@
 
 #define PLV_PAGE_SIZE 4096u
 #define PLV_PSN_MASK 0xffffffu
+#define PLV_DEFAULT_HOP_LIMIT 64
 #define PLV_GSI_QPN 1u
 #define PLV_GSI_QKEY 0x80010000u
 #define PLV_ACCESS_REMOTE                                                                          \
@@ -90,6 +91,8 @@ struct plv_ops {
 	 * success this layer stores it, and the state. qp->state is still the old one.
 	 */
 	int (*qp_modify)(struct plv_qp *qp, const struct plv_qp_attr *attr, uint64_t mask);
+	/* They are stored: start what the new state allows. */
+	void (*qp_modified)(struct plv_qp *qp);
 	/* Bring qp->state up to date. */
 	void (*qp_refresh)(struct plv_qp *qp);
 
@@ -135,14 +138,18 @@ struct plv_poller {
 	struct plv_device *dev;
 	uint32_t index; /* the lowest that was free, below info.max_pollers */
 	uint32_t mode;	/* enum plv_poller_mode; PLV_POLLER_CALLER on a device with offload */
+	bool engine_is_elsewhere; /* the application asked for a polling core */
 	bool thread_safe;
 	bool shares_core; /* its thread has no core of its own, so empty polls yield */
 	int engine_fd;	  /* the driver's; see prepare_sleep */
 
-	struct plv_lock lock;	/* of a thread-safe poller */
-	_Atomic uint32_t calls; /* rises when the application makes progress under that lock */
-	uint32_t empty_polls;
+	struct plv_lock lock;	  /* of a thread-safe poller */
+	_Atomic uint32_t calls;	  /* rises when the application makes progress under that lock */
+	_Atomic bool handed_over; /* it has armed a CQ and may sleep: the assistant must serve */
+	uint32_t empty_polls;	  /* in a row */
 	struct plv_runner *runner;
+	_Atomic bool asleep; /* a thread sleeps on engine_fd and kick_signal */
+	int kick_signal;     /* an eventfd that only that thread clears */
 
 	pthread_mutex_t fired_lock;
 	TAILQ_HEAD(, plv_cq) fired;
@@ -217,12 +224,26 @@ struct plv_ah {
 int plv_device_init(struct plv_device *dev, const struct plv_ops *ops);
 void plv_device_fini(struct plv_device *dev);
 
+/* -EBUSY, naming what is left, unless the device may be closed. */
+int plv_device_check_unused(struct plv_device *dev);
+
 /* Queue an asynchronous event, from any thread. `object` is what the type names, or NULL. */
 void plv_raise_event(struct plv_device *dev, enum plv_event_type type, void *object,
 		     uint32_t vendor_code);
 
 /* An armed CQ has fired: wake its poller's sleeper. From any thread. */
 void plv_cq_fire(struct plv_cq *cq);
+
+void plv_poller_kick(struct plv_poller *poller) __attribute__((cold));
+
+/* Call after giving work to a poller that another thread runs. The sleeper pays for the fence. */
+static inline void
+plv_poller_wake(struct plv_poller *poller)
+{
+	atomic_signal_fence(memory_order_seq_cst);
+	if (unlikely(plv_load(&poller->asleep)))
+		plv_poller_kick(poller);
+}
 
 /* Add `fd` to an epoll set, for reading. */
 int plv_watch(int epoll_fd, int fd);
@@ -236,6 +257,10 @@ void plv_device_quiesce(struct plv_device *dev);
  */
 int plv_qp_create_numbered(struct plv_pd *pd, const struct plv_qp_init *init, uint32_t num,
 			   struct plv_qp **qp);
+
+/* Make and count a region that `fill` sets up under the device's lock. */
+int plv_mr_make(struct plv_pd *pd, int (*fill)(struct plv_mr *mr, const void *arg), const void *arg,
+		struct plv_mr **mr);
 
 static inline bool
 plv_qp_is_datagram(const struct plv_qp *qp)

@@ -49,9 +49,13 @@ plv_gate_leave(struct plv_gate *gate)
 /* The lock of a thread-safe poller: it spins briefly, then yields. */
 struct plv_lock {
 	_Atomic bool held;
+	_Atomic uint32_t waiters;
 };
 
 void plv_lock_wait(struct plv_lock *lock) __attribute__((cold));
+
+/* For a thread that takes the lock in a tight loop: call it between turns, lest others starve. */
+void plv_lock_give_way(struct plv_lock *lock);
 
 static inline bool
 plv_lock_try(struct plv_lock *lock)

@@ -1,1 +1,23 @@
 # SPDX-License-Identifier: BSD-3-Clause
+sources += files(
+  'alloc.c',
+  'args.c',
+  'check.c',
+  'connect.c',
+  'cq.c',
+  'datapath.c',
+  'devargs.c',
+  'device.c',
+  'event.c',
+  'gate.c',
+  'gid.c',
+  'modify.c',
+  'mr.c',
+  'names.c',
+  'pd.c',
+  'poller.c',
+  'qp.c',
+  'runner.c',
+  'srq.c',
+  'transitions.c',
+)

@@ -43,6 +43,7 @@ enum plv_wc_flag {
 	PLV_WC_WITH_IMM = 1 << 1,
 	PLV_WC_WITH_INV = 1 << 2,
 	PLV_WC_QP_SURVIVED = 1 << 3, /**< This error has left the QP ready, and flushes nothing. */
+	PLV_WC_SOLICITED = 1 << 4, /**< The sender set PLV_SEND_SOLICITED. Software devices only. */
 };
 
 /** A datagram's data starts here in its receive buffer, and byte_len includes it. */

@@ -1,0 +1,111 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "verbs/check.h"
+
+#include <inttypes.h>
+
+#include "verbs/internal.h"
+
+int
+plv_refuse_state(const struct plv_qp *qp, const char *what)
+{
+	return plv_fail(ENOTCONN,
+			"cannot post %s to QP %u in state %s: export and connect it first", what,
+			qp->num, plv_qp_state_name(plv_load(&qp->state)));
+}
+
+int
+plv_refuse_recv_sges(const struct plv_recv_wr *wr, uint32_t max_sge)
+{
+	return plv_fail(EINVAL,
+			"the receive has %u pieces, but its queue was made for %u (max_recv_sge)",
+			wr->num_sge, max_sge);
+}
+
+static int
+refuse_opcode(const struct plv_qp *qp, unsigned int opcode)
+{
+	if (opcode > PLV_WR_SEND_INV)
+		return plv_fail(EINVAL, "opcode %u is unknown", opcode);
+	if (qp->init.type != PLV_QP_RC)
+		return plv_fail(EINVAL, "opcode %u is not allowed on QP %u: it needs an RC QP",
+				opcode, qp->num);
+	return plv_fail(ENOTSUP, "%s does not support %s", qp->pd->dev->info.name,
+			plv_op_in(opcode, PLV_OPS_ATOMIC) ? "atomics"
+							  : "fast registration or invalidation");
+}
+
+static int
+check_registration(const struct plv_qp *qp, const struct plv_send_wr *wr)
+{
+	if (!wr->mr || !wr->mr->max_pages)
+		return plv_fail(EINVAL, "PLV_WR_REG_MR needs a region from plv_mr_alloc");
+	if (wr->mr->pd->dev != qp->pd->dev)
+		return plv_fail(EINVAL, "PLV_WR_REG_MR names a region of another device");
+	if (!wr->mr->info.length)
+		return plv_fail(EINVAL,
+				"PLV_WR_REG_MR names an empty region: call plv_mr_map first");
+	if (wr->access & PLV_ACCESS_REMOTE_ATOMIC)
+		return plv_fail(EINVAL, "PLV_WR_REG_MR cannot grant atomic access");
+	return plv_check_access(qp->pd->dev, wr->access);
+}
+
+static int
+check_destination(const struct plv_qp *qp, const struct plv_send_wr *wr)
+{
+	if (!wr->ah || wr->ah->pd != qp->pd)
+		return plv_fail(EINVAL, "a datagram needs an address handle of its QP's PD");
+	if (wr->remote_qpn > PLV_PSN_MASK)
+		return plv_fail(EINVAL, "remote_qpn %u has more than 24 bits", wr->remote_qpn);
+	if (qp->init.type == PLV_QP_GSI)
+		return plv_check_limit(qp->pd->dev, "pkey_index", wr->pkey_index,
+				       qp->pd->dev->port.pkey_count - 1);
+	return 0;
+}
+
+static int64_t
+check_length(const struct plv_qp *qp, const struct plv_send_wr *wr)
+{
+	uint32_t max_sge = qp->init.max_send_sge;
+	int64_t length = 0;
+
+	if (wr->opcode == PLV_WR_READ)
+		max_sge = RTE_MIN(max_sge, qp->pd->dev->info.max_read_sge);
+	if (wr->num_sge > max_sge)
+		return plv_fail(EINVAL,
+				"the request has %u pieces, but QP %u takes %u (max_send_sge, "
+				"max_read_sge)",
+				wr->num_sge, qp->num, max_sge);
+	for (unsigned int i = 0; i < wr->num_sge; i++)
+		length += wr->sg_list[i].length;
+	if (wr->flags & PLV_SEND_INLINE && length > qp->init.max_inline)
+		return plv_fail(EMSGSIZE,
+				"%" PRId64
+				" bytes are inline, but QP %u was made for %u (max_inline)",
+				length, qp->num, qp->init.max_inline);
+	if (length > qp->max_message)
+		return plv_fail(EMSGSIZE,
+				"the message has %" PRId64 " bytes, but QP %u carries at most %u",
+				length, qp->num, qp->max_message);
+	if (plv_op_in(wr->opcode, PLV_OPS_ATOMIC) &&
+	    (wr->num_sge != 1 || length != sizeof(uint64_t)))
+		return plv_fail(EINVAL, "an atomic needs one piece of 8 bytes for its result");
+	return length;
+}
+
+int64_t
+plv_check_send(const struct plv_qp *qp, const struct plv_send_wr *wr)
+{
+	if (unlikely(!plv_op_in(wr->opcode, qp->opcodes)))
+		return refuse_opcode(qp, wr->opcode);
+	if (unlikely(wr->flags & ~PLV_SEND_FLAGS))
+		return plv_fail(EINVAL, "send flags %#x have unknown bits", wr->flags);
+	if (unlikely(wr->flags & PLV_SEND_INLINE &&
+		     !plv_op_in(wr->opcode, PLV_OPS_SEND | PLV_OPS_WRITE)))
+		return plv_fail(EINVAL, "only a SEND or a WRITE can be inline");
+	if (plv_op_in(wr->opcode, PLV_OPS_LOCAL))
+		return wr->opcode == PLV_WR_REG_MR ? check_registration(qp, wr) : 0;
+
+	int err = plv_qp_is_datagram(qp) ? check_destination(qp, wr) : 0;
+
+	return err ?: check_length(qp, wr);
+}

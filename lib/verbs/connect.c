@@ -1,0 +1,227 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Endpoint records, and connecting with one call. */
+#include <sys/random.h>
+
+#include <rte_byteorder.h>
+
+#include "verbs/internal.h"
+
+#define RECORD_MAGIC "PLVE"
+#define RECORD_VERSION 1
+
+/* 67 ms, tried 8 times: a dead peer is noticed in about half a second. */
+#define DEFAULT_TIMEOUT 14
+#define DEFAULT_RETRY_COUNT 7
+/* Wait for a receive 40 us at a time, for as long as the peer keeps answering. */
+#define DEFAULT_RNR_TIMER 4
+#define DEFAULT_RNR_RETRY 7
+#define DEFAULT_QKEY 0x11111111u
+
+/*
+ * The record, version 1. Readers ignore the bytes that they do not know, so a
+ * later release may use those; `version` rises only if old readers must refuse.
+ */
+struct record {
+	char magic[4];
+	uint8_t version;
+	uint8_t protocol;
+	uint8_t qp_type;
+	uint8_t max_rd_atomic;
+	rte_be32_t qp_num;
+	rte_be32_t psn;
+	rte_be32_t qkey;
+	rte_be16_t path_mtu;
+	uint8_t mac[6];
+	struct plv_gid gid;
+	uint8_t reserved[84]; /* written as zero */
+};
+static_assert(sizeof(struct record) == sizeof(struct plv_endpoint), "the record is frozen");
+
+static const char *
+protocol_name(uint32_t protocol)
+{
+	switch (protocol) {
+	case PLV_PROTOCOL_SHM:
+		return "shared memory";
+	case PLV_PROTOCOL_ROCE_V2:
+		return "RoCEv2";
+	case PLV_PROTOCOL_IWARP:
+		return "iWARP";
+	default:
+		return "an unknown protocol";
+	}
+}
+
+static int
+enter_init(struct plv_qp *qp)
+{
+	struct plv_qp_attr attr = {
+		.size = sizeof(attr),
+		.state = PLV_QP_INIT,
+		.port = 1,
+		.access = PLV_ACCESS_REMOTE,
+		.qkey = qp->init.type == PLV_QP_GSI ? PLV_GSI_QKEY : DEFAULT_QKEY,
+	};
+	uint64_t mask = PLV_QP_STATE | PLV_QP_PKEY_INDEX;
+
+	if (!(qp->pd->dev->info.capabilities & PLV_CAP_ATOMIC))
+		attr.access &= ~PLV_ACCESS_REMOTE_ATOMIC;
+	mask |= plv_qp_is_datagram(qp) ? PLV_QP_QKEY : PLV_QP_ACCESS;
+	mask |= qp->init.type == PLV_QP_GSI ? 0 : PLV_QP_PORT;
+	return plv_qp_modify(qp, &attr, mask);
+}
+
+static int
+prepare(struct plv_qp *qp)
+{
+	uint32_t state = plv_load(&qp->state);
+
+	if (state > PLV_QP_INIT)
+		return plv_fail(EISCONN, "QP %u is in state %s: reset it before connecting again",
+				qp->num, plv_qp_state_name(state));
+	if (!qp->exported && getrandom(&qp->exported_psn, sizeof(qp->exported_psn), 0) < 0)
+		return plv_fail_errno("cannot choose a sequence number");
+
+	int err = state == PLV_QP_RESET ? enter_init(qp) : 0;
+
+	qp->exported = !err;
+	return err;
+}
+
+int
+plv_qp_export(struct plv_qp *qp, struct plv_endpoint *endpoint)
+{
+	struct plv_port_info port = { .size = sizeof(port) };
+
+	PLV_REQUIRE(qp);
+	PLV_REQUIRE(endpoint);
+
+	int err = plv_port_query(qp->pd->dev, &port) ?: prepare(qp);
+
+	if (err)
+		return err;
+
+	struct record record = {
+		.magic = RECORD_MAGIC,
+		.version = RECORD_VERSION,
+		.protocol = qp->pd->dev->info.protocol,
+		.qp_type = qp->init.type,
+		.max_rd_atomic = qp->pd->dev->info.max_rd_atomic,
+		.qp_num = rte_cpu_to_be_32(qp->num),
+		.psn = rte_cpu_to_be_32(qp->exported_psn & PLV_PSN_MASK),
+		.qkey = rte_cpu_to_be_32(qp->attr.qkey),
+		.path_mtu = rte_cpu_to_be_16(port.path_mtu),
+		.gid = port.gids[0],
+	};
+
+	memcpy(record.mac, port.mac, sizeof(record.mac));
+	memcpy(endpoint, &record, sizeof(record));
+	return 0;
+}
+
+int
+plv_endpoint_parse(const struct plv_endpoint *endpoint, struct plv_endpoint_info *info)
+{
+	struct record record;
+
+	PLV_REQUIRE(endpoint);
+	PLV_REQUIRE(info);
+	memcpy(&record, endpoint, sizeof(record));
+	if (memcmp(record.magic, RECORD_MAGIC, sizeof(record.magic)) != 0)
+		return plv_fail(EINVAL,
+				"these bytes are not an endpoint record from plv_qp_export");
+	if (record.version != RECORD_VERSION)
+		return plv_fail(ENOTSUP,
+				"the endpoint record has version %u; pollverbs %s reads version %u",
+				record.version, PLV_VERSION, RECORD_VERSION);
+
+	struct plv_endpoint_info ours = {
+		.protocol = record.protocol,
+		.qp_type = record.qp_type,
+		.qp_num = rte_be_to_cpu_32(record.qp_num),
+		.qkey = rte_be_to_cpu_32(record.qkey),
+		.psn = rte_be_to_cpu_32(record.psn),
+		.path_mtu = rte_be_to_cpu_16(record.path_mtu),
+		.max_rd_atomic = record.max_rd_atomic,
+		.av = { .dgid = record.gid },
+	};
+
+	memcpy(ours.av.dmac, record.mac, sizeof(record.mac));
+	if (!ours.qp_num || (ours.qp_num | ours.psn) > PLV_PSN_MASK || ours.path_mtu < 256 ||
+	    ours.path_mtu > 4096 || !rte_is_power_of_2(ours.path_mtu))
+		return plv_fail(EINVAL, "the endpoint record is damaged: QP %u, PSN %u, MTU %u",
+				ours.qp_num, ours.psn, ours.path_mtu);
+	return plv_sized_out(info, &ours, sizeof(ours), "plv_endpoint_info");
+}
+
+static int
+read_peer(const struct plv_qp *qp, const struct plv_endpoint *endpoint,
+	  struct plv_endpoint_info *peer)
+{
+	const struct plv_device *dev = qp->pd->dev;
+
+	if (!endpoint)
+		return plv_fail(EINVAL, "QP %u needs its peer's endpoint record", qp->num);
+	if (!qp->exported)
+		return plv_fail(EINVAL,
+				"QP %u has not been exported, so no peer can know it: call "
+				"plv_qp_export first",
+				qp->num);
+
+	int err = plv_endpoint_parse(endpoint, peer);
+
+	if (err)
+		return err;
+	if (peer->protocol != dev->info.protocol)
+		return plv_fail(EINVAL, "the peer's protocol is %s, but that of %s is %s",
+				protocol_name(peer->protocol), dev->info.name,
+				protocol_name(dev->info.protocol));
+	if (peer->qp_type != qp->init.type)
+		return plv_fail(EINVAL, "the peer's QP has type %u, but QP %u has type %u",
+				peer->qp_type, qp->num, qp->init.type);
+	return 0;
+}
+
+int
+plv_qp_connect(struct plv_qp *qp, const struct plv_endpoint *peer)
+{
+	struct plv_endpoint_info info = { .size = sizeof(info) };
+	struct plv_port_info port = { .size = sizeof(port) };
+	uint64_t rtr = PLV_QP_STATE, rts = PLV_QP_STATE | PLV_QP_SQ_PSN;
+
+	PLV_REQUIRE(qp);
+
+	int err = plv_qp_is_datagram(qp) ? 0 : read_peer(qp, peer, &info);
+
+	err = err ?: prepare(qp) ?: plv_port_query(qp->pd->dev, &port);
+	if (err)
+		return err;
+	if (!plv_qp_is_datagram(qp))
+		rtr |= PLV_QP_AV | PLV_QP_PATH_MTU | PLV_QP_DEST_QPN | PLV_QP_RQ_PSN;
+	if (qp->init.type == PLV_QP_RC) {
+		rtr |= PLV_QP_MAX_DEST_RD_ATOMIC | PLV_QP_MIN_RNR_TIMER;
+		rts |= PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT | PLV_QP_RNR_RETRY |
+		       PLV_QP_MAX_RD_ATOMIC;
+	}
+
+	uint8_t depth = RTE_MIN(info.max_rd_atomic, qp->pd->dev->info.max_rd_atomic);
+	struct plv_qp_attr attr = {
+		.size = sizeof(attr),
+		.state = PLV_QP_RTR,
+		.av = info.av,
+		.path_mtu = RTE_MIN(info.path_mtu, port.path_mtu),
+		.dest_qpn = info.qp_num,
+		.rq_psn = info.psn,
+		.sq_psn = qp->exported_psn,
+		.max_rd_atomic = depth,
+		.max_dest_rd_atomic = depth,
+		.min_rnr_timer = DEFAULT_RNR_TIMER,
+		.timeout = DEFAULT_TIMEOUT,
+		.retry_count = DEFAULT_RETRY_COUNT,
+		.rnr_retry = DEFAULT_RNR_RETRY,
+	};
+
+	err = plv_qp_modify(qp, &attr, rtr);
+	attr.state = PLV_QP_RTS;
+	return err ?: plv_qp_modify(qp, &attr, rts);
+}

@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The lifetime and arming of completion queues. */
+#include "verbs/internal.h"
+
+#define DEFAULT_DEPTH 1024
+
+int
+plv_cq_create(struct plv_poller *poller, const struct plv_cq_attr *attr, struct plv_cq **cq)
+{
+	struct plv_cq_attr a;
+
+	PLV_REQUIRE(poller);
+	PLV_REQUIRE(cq);
+
+	struct plv_device *dev = poller->dev;
+	int err = plv_sized_in(&a, sizeof(a), attr, "plv_cq_attr")
+			  ?: plv_check_limit(dev, "the CQ's depth (max_cq_depth)", a.depth,
+					     dev->info.max_cq_depth);
+
+	if (err)
+		return err;
+
+	struct plv_cq *c = plv_object_alloc(dev->ops->cq_size, sizeof(*c));
+
+	if (!c)
+		return -ENOMEM;
+	c->poller = poller;
+	c->context = a.context;
+	c->depth = a.depth ?: RTE_MIN((uint32_t)DEFAULT_DEPTH, dev->info.max_cq_depth);
+	plv_control_begin(poller);
+	err = plv_check_room(dev, "max_cq", dev->count.cqs, dev->info.max_cq)
+		      ?: dev->ops->cq_create(c);
+	if (!err) {
+		plv_wrap_cq(c);
+		dev->count.cqs++;
+		poller->users++;
+		*cq = c;
+	}
+	plv_control_end(poller);
+	if (err)
+		free(c);
+	return err;
+}
+
+int
+plv_cq_destroy(struct plv_cq *cq)
+{
+	if (!cq)
+		return 0;
+
+	struct plv_poller *poller = cq->poller;
+	struct plv_device *dev = poller->dev;
+
+	plv_control_begin(poller);
+
+	int err = cq->users ? plv_fail(EBUSY, "a QP still uses the CQ: destroy it first")
+			    : dev->ops->cq_destroy(cq);
+
+	if (!err) {
+		plv_forget_events(dev, cq);
+		plv_forget_firing(cq);
+		dev->count.cqs--;
+		poller->users--;
+		free(cq);
+	}
+	plv_control_end(poller);
+	return err;
+}
+
+uint32_t
+plv_cq_depth(const struct plv_cq *cq)
+{
+	return cq->depth;
+}
+
+void *
+plv_cq_context(const struct plv_cq *cq)
+{
+	return cq->context;
+}
+
+int
+plv_cq_arm(struct plv_cq *cq, uint32_t flags)
+{
+	PLV_REQUIRE(cq);
+	if (flags & ~PLV_ARM_SOLICITED)
+		return plv_fail(EINVAL, "arming flags %#x have unknown bits", flags);
+
+	struct plv_poller *poller = cq->poller;
+
+	plv_poller_pause(poller);
+
+	int err = poller->dev->ops->cq_arm(cq, flags & PLV_ARM_SOLICITED);
+
+	if (poller->mode == PLV_POLLER_ASSISTED && !plv_load(&poller->handed_over)) {
+		plv_store(&poller->handed_over, true);
+		plv_poller_kick(poller);
+	}
+	poller->empty_polls = 0;
+	plv_poller_resume(poller);
+	return err;
+}

@@ -1,0 +1,144 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The data path's entry points, and what a poller's mode wraps around a driver's. */
+#include <sched.h>
+
+#include "verbs/internal.h"
+
+/* Empty polls in a row between yields, where the poller's thread may want this core. */
+#define POLLS_PER_YIELD 64
+
+static_assert(sizeof(struct plv_send_wr) == 96, "the layout is frozen");
+static_assert(sizeof(struct plv_recv_wr) == 32, "the layout is frozen");
+static_assert(sizeof(struct plv_wc) == 64, "the layout is frozen");
+
+int
+plv_post_send(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count)
+{
+	return qp->post_send(qp, wrs, count);
+}
+
+int
+plv_post_recv(struct plv_qp *qp, const struct plv_recv_wr *wrs, unsigned int count)
+{
+	return qp->post_recv(qp, wrs, count);
+}
+
+int
+plv_post_srq_recv(struct plv_srq *srq, const struct plv_recv_wr *wrs, unsigned int count)
+{
+	return srq->post(srq, wrs, count);
+}
+
+int
+plv_cq_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
+{
+	return cq->poll(cq, wcs, count);
+}
+
+static int
+locked_post_send(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count)
+{
+	plv_lock(&qp->poller->lock);
+
+	int posted = qp->inner_post_send(qp, wrs, count);
+
+	plv_unlock(&qp->poller->lock);
+	plv_poller_wake(qp->poller);
+	return posted;
+}
+
+static int
+locked_post_recv(struct plv_qp *qp, const struct plv_recv_wr *wrs, unsigned int count)
+{
+	plv_lock(&qp->poller->lock);
+
+	int posted = qp->inner_post_recv(qp, wrs, count);
+
+	plv_unlock(&qp->poller->lock);
+	return posted;
+}
+
+static int
+locked_post_srq(struct plv_srq *srq, const struct plv_recv_wr *wrs, unsigned int count)
+{
+	plv_lock(&srq->poller->lock);
+
+	int posted = srq->inner_post(srq, wrs, count);
+
+	plv_unlock(&srq->poller->lock);
+	return posted;
+}
+
+/* Whether this poll should yield. */
+static bool
+count_poll(struct plv_poller *poller, int polled)
+{
+	poller->empty_polls = polled ? 0 : poller->empty_polls + 1;
+	if (polled || poller->empty_polls % POLLS_PER_YIELD)
+		return false;
+	/* So many empty polls show that the application is not going to sleep after all. */
+	plv_store(&poller->handed_over, false);
+	return poller->shares_core;
+}
+
+static int
+yielding_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
+{
+	int polled = cq->inner_poll(cq, wcs, count);
+
+	if (count_poll(cq->poller, polled))
+		sched_yield();
+	return polled;
+}
+
+static int
+locked_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
+{
+	struct plv_poller *poller = cq->poller;
+
+	plv_lock(&poller->lock);
+	plv_store(&poller->calls, plv_load(&poller->calls) + 1);
+
+	int polled = cq->inner_poll(cq, wcs, count);
+	bool yield = count_poll(poller, polled);
+
+	plv_unlock(&poller->lock);
+	/* This poll ran the engine, and so undid what a sleeper had prepared. */
+	if (!plv_poller_is_remote(poller))
+		plv_poller_wake(poller);
+	if (yield)
+		sched_yield();
+	else if (!polled)
+		plv_lock_give_way(&poller->lock);
+	return polled;
+}
+
+void
+plv_wrap_cq(struct plv_cq *cq)
+{
+	cq->inner_poll = cq->poll;
+	if (cq->poller->thread_safe)
+		cq->poll = locked_poll;
+	else if (cq->poller->shares_core)
+		cq->poll = yielding_poll;
+}
+
+void
+plv_wrap_qp(struct plv_qp *qp)
+{
+	if (!qp->poller->thread_safe)
+		return;
+	qp->inner_post_send = qp->post_send;
+	qp->inner_post_recv = qp->post_recv;
+	qp->post_send = locked_post_send;
+	qp->post_recv = locked_post_recv;
+}
+
+void
+plv_wrap_srq(struct plv_srq *srq)
+{
+	if (!srq->poller->thread_safe)
+		return;
+	srq->inner_post = srq->post;
+	srq->post = locked_post_srq;
+}

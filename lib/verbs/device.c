@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The public part of a device, and its queries. */
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "verbs/internal.h"
+
+int
+plv_watch(int epoll_fd, int fd)
+{
+	struct epoll_event event = { .events = EPOLLIN, .data.fd = fd };
+
+	if (epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event) < 0)
+		return plv_fail_errno("cannot watch a descriptor");
+	return 0;
+}
+
+int
+plv_device_init(struct plv_device *dev, const struct plv_ops *ops)
+{
+	dev->ops = ops;
+	pthread_mutex_init(&dev->lock, NULL);
+	pthread_mutex_init(&dev->event_lock, NULL);
+	LIST_INIT(&dev->pollers);
+	TAILQ_INIT(&dev->events);
+	dev->event_signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	dev->event_fd = epoll_create1(EPOLL_CLOEXEC);
+
+	int err = dev->event_signal < 0 || dev->event_fd < 0
+		? plv_fail_errno("cannot make the device's event descriptor")
+		: plv_watch(dev->event_fd, dev->event_signal) ?: plv_fence_init();
+
+	if (err)
+		plv_device_fini(dev);
+	return err;
+}
+
+void
+plv_device_fini(struct plv_device *dev)
+{
+	plv_forget_events(dev, NULL);
+	close(dev->event_fd);
+	close(dev->event_signal);
+	pthread_mutex_destroy(&dev->event_lock);
+	pthread_mutex_destroy(&dev->lock);
+}
+
+int
+plv_device_check_unused(struct plv_device *dev)
+{
+	int err = 0;
+
+	pthread_mutex_lock(&dev->lock);
+	if (dev->count.pollers || dev->count.pds)
+		err = plv_fail(EBUSY, "%s still has %u pollers and %u PDs: destroy them first",
+			       dev->info.name, dev->count.pollers, dev->count.pds);
+	else if (dev->allocations)
+		err = plv_fail(EBUSY, "%s still has memory from plv_mem_alloc: free it first",
+			       dev->info.name);
+	pthread_mutex_unlock(&dev->lock);
+	return err;
+}
+
+int
+plv_device_query(struct plv_device *device, struct plv_device_info *info)
+{
+	PLV_REQUIRE(device);
+	PLV_REQUIRE(info);
+	return plv_sized_out(info, &device->info, sizeof(*info), "plv_device_info");
+}
+
+int
+plv_port_query(struct plv_device *device, struct plv_port_info *info)
+{
+	PLV_REQUIRE(device);
+	PLV_REQUIRE(info);
+	pthread_mutex_lock(&device->lock);
+	if (device->ops->port_refresh)
+		device->ops->port_refresh(device);
+
+	int err = plv_sized_out(info, &device->port, sizeof(*info), "plv_port_info");
+
+	pthread_mutex_unlock(&device->lock);
+	return err;
+}
+
+int
+plv_port_set_mtu(struct plv_device *device, uint32_t link_mtu)
+{
+	PLV_REQUIRE(device);
+	if (!device->ops->set_mtu || !device->port.link_mtu)
+		return plv_fail(ENOTSUP, "%s has no link MTU to set", device->info.name);
+	if (!plv_path_mtu_of_link(link_mtu) || link_mtu > UINT16_MAX)
+		return plv_fail(EINVAL, "link MTU %u is outside 336 to 65535", link_mtu);
+	pthread_mutex_lock(&device->lock);
+
+	int err = device->ops->set_mtu(device, link_mtu);
+
+	pthread_mutex_unlock(&device->lock);
+	return err;
+}
+
+void
+plv_counters_add(struct plv_counters *counters, const char *name, uint64_t value)
+{
+	if (counters->count < counters->capacity) {
+		struct plv_counter *counter = &counters->out[counters->count];
+
+		*counter = (struct plv_counter){ .value = value };
+		snprintf(counter->name, sizeof(counter->name), "%s", name);
+	}
+	counters->count++;
+}
+
+int
+plv_device_counters(struct plv_device *device, struct plv_counter *counters, unsigned int capacity)
+{
+	struct plv_counters list = { .out = counters, .capacity = capacity };
+
+	PLV_REQUIRE(device);
+	if (capacity)
+		PLV_REQUIRE(counters);
+	pthread_mutex_lock(&device->lock);
+
+	int err = device->ops->counters(device, &list);
+
+	pthread_mutex_unlock(&device->lock);
+	return err ?: (int)list.count;
+}

@@ -1,0 +1,163 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Asynchronous events, and CQs that have fired. Each queue has an eventfd that mirrors it. */
+#include <sys/eventfd.h>
+
+#include "verbs/internal.h"
+
+struct plv_queued_event {
+	struct plv_event event;
+	TAILQ_ENTRY(plv_queued_event) link;
+};
+
+static void
+clear_signal(int fd)
+{
+	eventfd_t ignored;
+
+	eventfd_read(fd, &ignored);
+}
+
+static void *
+context_of(enum plv_event_type type, void *object)
+{
+	if (!object)
+		return NULL;
+	if (type == PLV_EVENT_CQ_ERR)
+		return ((struct plv_cq *)object)->context;
+	if (type == PLV_EVENT_SRQ_LIMIT_REACHED)
+		return ((struct plv_srq *)object)->attr.context;
+	return ((struct plv_qp *)object)->init.context;
+}
+
+void
+plv_raise_event(struct plv_device *dev, enum plv_event_type type, void *object,
+		uint32_t vendor_code)
+{
+	struct plv_queued_event *queued;
+
+	pthread_mutex_lock(&dev->event_lock);
+	TAILQ_FOREACH(queued, &dev->events, link)
+		if (queued->event.object == object && queued->event.type == type)
+			break;
+	/* A repeat moves to the back, so that the last port event tells the link's state. */
+	if (queued)
+		TAILQ_REMOVE(&dev->events, queued, link);
+	else
+		queued = malloc(sizeof(*queued));
+	if (queued) {
+		queued->event = (struct plv_event){ .type = type,
+						    .vendor_code = vendor_code,
+						    .object = object,
+						    .context = context_of(type, object) };
+		TAILQ_INSERT_TAIL(&dev->events, queued, link);
+		eventfd_write(dev->event_signal, 1);
+	}
+	pthread_mutex_unlock(&dev->event_lock);
+	if (!queued)
+		plv_log(PLV_LOG_ERROR, "%s: no memory to report %s", dev->info.name,
+			plv_event_name(type));
+}
+
+static void
+drop_event(struct plv_device *dev, struct plv_queued_event *queued)
+{
+	TAILQ_REMOVE(&dev->events, queued, link);
+	free(queued);
+	if (TAILQ_EMPTY(&dev->events))
+		clear_signal(dev->event_signal);
+}
+
+void
+plv_forget_events(struct plv_device *dev, const void *object)
+{
+	struct plv_queued_event *next;
+
+	pthread_mutex_lock(&dev->event_lock);
+	for (struct plv_queued_event *queued = TAILQ_FIRST(&dev->events); queued; queued = next) {
+		next = TAILQ_NEXT(queued, link);
+		if (queued->event.object == object)
+			drop_event(dev, queued);
+	}
+	pthread_mutex_unlock(&dev->event_lock);
+}
+
+int
+plv_device_next_event(struct plv_device *device, struct plv_event *event)
+{
+	PLV_REQUIRE(device);
+	PLV_REQUIRE(event);
+	if (device->ops->collect_events) {
+		pthread_mutex_lock(&device->lock);
+		device->ops->collect_events(device);
+		pthread_mutex_unlock(&device->lock);
+	}
+	pthread_mutex_lock(&device->event_lock);
+
+	struct plv_queued_event *queued = TAILQ_FIRST(&device->events);
+	int found = queued != NULL;
+
+	if (found) {
+		*event = queued->event;
+		drop_event(device, queued);
+	}
+	pthread_mutex_unlock(&device->event_lock);
+	return found;
+}
+
+int
+plv_device_event_fd(struct plv_device *device)
+{
+	PLV_REQUIRE(device);
+	return device->event_fd;
+}
+
+void
+plv_cq_fire(struct plv_cq *cq)
+{
+	struct plv_poller *poller = cq->poller;
+
+	pthread_mutex_lock(&poller->fired_lock);
+	if (!cq->has_fired) {
+		if (TAILQ_EMPTY(&poller->fired))
+			eventfd_write(poller->fired_signal, 1);
+		cq->has_fired = true;
+		TAILQ_INSERT_TAIL(&poller->fired, cq, fired_link);
+	}
+	pthread_mutex_unlock(&poller->fired_lock);
+}
+
+static void
+drop_firing(struct plv_cq *cq)
+{
+	struct plv_poller *poller = cq->poller;
+
+	cq->has_fired = false;
+	TAILQ_REMOVE(&poller->fired, cq, fired_link);
+	if (TAILQ_EMPTY(&poller->fired))
+		clear_signal(poller->fired_signal);
+}
+
+void
+plv_forget_firing(struct plv_cq *cq)
+{
+	pthread_mutex_lock(&cq->poller->fired_lock);
+	if (cq->has_fired)
+		drop_firing(cq);
+	pthread_mutex_unlock(&cq->poller->fired_lock);
+}
+
+int
+plv_poller_next_cq(struct plv_poller *poller, struct plv_cq **cq)
+{
+	PLV_REQUIRE(poller);
+	pthread_mutex_lock(&poller->fired_lock);
+
+	struct plv_cq *first = TAILQ_FIRST(&poller->fired);
+
+	if (first)
+		drop_firing(first);
+	pthread_mutex_unlock(&poller->fired_lock);
+	if (cq)
+		*cq = first;
+	return first != NULL;
+}

@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "verbs/gate.h"
+
+#include <linux/membarrier.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <rte_pause.h>
+
+#include "base/error.h"
+
+#define SPINS_BEFORE_YIELD 64
+
+int
+plv_fence_init(void)
+{
+	if (syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) < 0)
+		return plv_fail_errno("pollverbs needs the membarrier system call");
+	return 0;
+}
+
+void
+plv_fence_threads(void)
+{
+	syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0);
+}
+
+/* The other side is a thread of ours that holds the flag for bounded work. */
+static void
+await_clear(_Atomic bool *flag)
+{
+	for (unsigned int spins = 0; plv_load_acquire(flag); spins++) {
+		if (spins < SPINS_BEFORE_YIELD)
+			rte_pause();
+		else
+			sched_yield();
+	}
+}
+
+void
+plv_gate_close(struct plv_gate *gate)
+{
+	pthread_mutex_lock(&gate->closer);
+	plv_store(&gate->closed, true);
+	plv_fence_threads();
+	await_clear(&gate->busy);
+}
+
+void
+plv_gate_open(struct plv_gate *gate)
+{
+	plv_store_release(&gate->closed, false);
+	pthread_mutex_unlock(&gate->closer);
+}
+
+void
+plv_gate_wait(struct plv_gate *gate)
+{
+	plv_gate_leave(gate);
+	/* Nobody closes the gate without this mutex, and the next to do so sees the mark. */
+	pthread_mutex_lock(&gate->closer);
+	plv_store(&gate->busy, true);
+	pthread_mutex_unlock(&gate->closer);
+}
+
+void
+plv_lock_wait(struct plv_lock *lock)
+{
+	atomic_fetch_add_explicit(&lock->waiters, 1, memory_order_relaxed);
+	do
+		await_clear(&lock->held);
+	while (!plv_lock_try(lock));
+	atomic_fetch_sub_explicit(&lock->waiters, 1, memory_order_relaxed);
+}
+
+void
+plv_lock_give_way(struct plv_lock *lock)
+{
+	if (plv_load(&lock->waiters))
+		sched_yield();
+}

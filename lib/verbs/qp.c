@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The lifetime of queue pairs. */
+#include <inttypes.h>
+
+#include "verbs/check.h"
+#include "verbs/internal.h"
+
+#define DEFAULT_INLINE 64u
+
+static const struct {
+	const char *name;
+	uint64_t capability;
+	uint32_t opcodes;
+} types[] = {
+	[PLV_QP_RC] = { "RC QPs", 0, PLV_OPS_SEND | PLV_OPS_WRITE | PLV_OPS_FETCH | PLV_OPS_LOCAL },
+	[PLV_QP_UC] = { "UC QPs", PLV_CAP_UC,
+			1u << PLV_WR_SEND | 1u << PLV_WR_SEND_IMM | PLV_OPS_WRITE },
+	[PLV_QP_UD] = { "UD QPs", PLV_CAP_UD, 1u << PLV_WR_SEND | 1u << PLV_WR_SEND_IMM },
+	[PLV_QP_GSI] = { "the GSI QP", PLV_CAP_GSI, 1u << PLV_WR_SEND | 1u << PLV_WR_SEND_IMM },
+};
+
+static uint32_t
+opcodes_of(const struct plv_device *dev, uint32_t type)
+{
+	uint32_t opcodes = types[type].opcodes;
+
+	if (!(dev->info.capabilities & PLV_CAP_ATOMIC))
+		opcodes &= ~PLV_OPS_ATOMIC;
+	if (!(dev->info.capabilities & PLV_CAP_FAST_REG))
+		opcodes &= ~(PLV_OPS_LOCAL | 1u << PLV_WR_SEND_INV);
+	return opcodes;
+}
+
+static int
+read_init(const struct plv_device *dev, const struct plv_qp_init *theirs, struct plv_qp_init *init)
+{
+	int err = plv_sized_in(init, sizeof(*init), theirs, "plv_qp_init");
+
+	if (err)
+		return err;
+	if (init->type >= RTE_DIM(types))
+		return plv_fail(EINVAL, "QP type %u is unknown", init->type);
+	if (init->flags & ~PLV_QP_SIGNAL_ALL)
+		return plv_fail(EINVAL, "QP flags %#x have unknown bits", init->flags);
+	if (!init->send_cq)
+		return plv_fail(EINVAL, "a QP needs a send_cq");
+	init->recv_cq = init->recv_cq ?: init->send_cq;
+
+	struct plv_poller *poller = init->send_cq->poller;
+
+	if (poller->dev != dev)
+		return plv_fail(EINVAL, "the QP's PD and CQ belong to different devices");
+	if (init->recv_cq->poller != poller || (init->srq && init->srq->poller != poller))
+		return plv_fail(EINVAL, "a QP's CQs and SRQ must belong to one poller");
+	init->max_send_wr = init->max_send_wr ?: PLV_DEFAULT_QUEUE_DEPTH;
+	init->max_recv_wr = init->srq ? 0 : init->max_recv_wr ?: PLV_DEFAULT_QUEUE_DEPTH;
+	init->max_send_sge = init->max_send_sge ?: 1;
+	init->max_recv_sge = init->srq ? 0 : init->max_recv_sge ?: 1;
+	init->max_inline = init->max_inline ?: RTE_MIN(DEFAULT_INLINE, dev->info.max_inline);
+	return plv_check_capability(dev, types[init->type].capability, types[init->type].name)
+		?: plv_check_limit(dev, "max_send_wr", init->max_send_wr, dev->info.max_send_wr)
+		?: plv_check_limit(dev, "max_recv_wr", init->max_recv_wr, dev->info.max_recv_wr)
+		?: plv_check_limit(dev, "max_send_sge", init->max_send_sge, dev->info.max_send_sge)
+		?: plv_check_limit(dev, "max_recv_sge", init->max_recv_sge, dev->info.max_recv_sge)
+		?: plv_check_limit(dev, "max_inline", init->max_inline, dev->info.max_inline);
+}
+
+/* Count the QP in, with `sign` 1, or out, with -1. */
+static void
+account(struct plv_qp *qp, int sign)
+{
+	struct plv_qp_init *init = &qp->init;
+
+	qp->pd->dev->count.qps += sign;
+	qp->pd->users += sign;
+	init->send_cq->users += sign;
+	init->recv_cq->users += sign;
+	init->send_cq->reserved += (int64_t)sign * init->max_send_wr;
+	init->recv_cq->reserved += (int64_t)sign * init->max_recv_wr;
+	if (init->srq)
+		init->srq->users += sign;
+	if (init->type == PLV_QP_GSI)
+		qp->pd->dev->has_gsi = sign > 0;
+}
+
+static int
+check_cq_room(const struct plv_cq *cq)
+{
+	const struct plv_device *dev = cq->poller->dev;
+
+	if (dev->info.capabilities & PLV_CAP_CQ_OVERFLOW || cq->reserved <= cq->depth)
+		return 0;
+	return plv_fail(ENOSPC,
+			"%s cannot detect CQ overflow, so the CQ needs a depth of %" PRIu64
+			" for its QPs' requests, but has %u",
+			dev->info.name, cq->reserved, cq->depth);
+}
+
+static int
+create_in_driver(struct plv_qp *qp)
+{
+	struct plv_device *dev = qp->pd->dev;
+	int err = plv_check_room(dev, "max_qp", dev->count.qps, dev->info.max_qp);
+
+	if (err)
+		return err;
+	if (qp->init.type == PLV_QP_GSI && dev->has_gsi)
+		return plv_fail(EBUSY, "%s already has its GSI QP", dev->info.name);
+	qp->max_message = plv_qp_is_datagram(qp) ? dev->port.path_mtu : dev->info.max_message_size;
+	account(qp, 1);
+	err = check_cq_room(qp->init.send_cq) ?: check_cq_room(qp->init.recv_cq) ?: dev->ops->qp_create(qp);
+	if (err)
+		account(qp, -1);
+	else
+		plv_wrap_qp(qp);
+	return err;
+}
+
+int
+plv_qp_create_numbered(struct plv_pd *pd, const struct plv_qp_init *init, uint32_t num,
+		       struct plv_qp **qp)
+{
+	struct plv_qp_init i;
+	int err = read_init(pd->dev, init, &i);
+
+	if (err)
+		return err;
+
+	struct plv_qp *q = plv_object_alloc(pd->dev->ops->qp_size, sizeof(*q));
+
+	if (!q)
+		return -ENOMEM;
+	q->poller = i.send_cq->poller;
+	q->pd = pd;
+	q->num = i.type == PLV_QP_GSI ? PLV_GSI_QPN : num;
+	q->init = i;
+	q->opcodes = opcodes_of(pd->dev, i.type);
+	plv_control_begin(q->poller);
+	err = create_in_driver(q);
+	plv_control_end(q->poller);
+	if (err)
+		free(q);
+	else
+		*qp = q;
+	return err;
+}
+
+int
+plv_qp_create(struct plv_pd *pd, const struct plv_qp_init *init, struct plv_qp **qp)
+{
+	PLV_REQUIRE(pd);
+	PLV_REQUIRE(init);
+	PLV_REQUIRE(qp);
+	return plv_qp_create_numbered(pd, init, 0, qp);
+}
+
+int
+plv_qp_destroy(struct plv_qp *qp)
+{
+	if (!qp)
+		return 0;
+
+	struct plv_poller *poller = qp->poller;
+
+	plv_control_begin(poller);
+
+	int err = poller->dev->ops->qp_destroy(qp);
+
+	if (!err) {
+		plv_forget_events(poller->dev, qp);
+		account(qp, -1);
+		free(qp);
+	}
+	plv_control_end(poller);
+	return err;
+}
+
+uint32_t
+plv_qp_num(const struct plv_qp *qp)
+{
+	return qp->num;
+}

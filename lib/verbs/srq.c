@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The lifetime of shared receive queues. */
+#include "verbs/internal.h"
+
+int
+plv_srq_create(struct plv_pd *pd, struct plv_poller *poller, const struct plv_srq_attr *attr,
+	       struct plv_srq **srq)
+{
+	struct plv_srq_attr a;
+
+	PLV_REQUIRE(pd);
+	PLV_REQUIRE(poller);
+	PLV_REQUIRE(srq);
+
+	struct plv_device *dev = pd->dev;
+
+	if (poller->dev != dev)
+		return plv_fail(EINVAL, "the SRQ's PD and poller belong to different devices");
+
+	int err = plv_check_capability(dev, PLV_CAP_SRQ, "shared receive queues")
+		?: plv_sized_in(&a, sizeof(a), attr, "plv_srq_attr")
+		?: plv_check_limit(dev, "max_wr", a.max_wr, dev->info.max_recv_wr)
+		?: plv_check_limit(dev, "max_sge", a.max_sge, dev->info.max_recv_sge);
+
+	if (err)
+		return err;
+
+	struct plv_srq *s = plv_object_alloc(dev->ops->srq_size, sizeof(*s));
+
+	if (!s)
+		return -ENOMEM;
+	s->poller = poller;
+	s->pd = pd;
+	s->attr = a;
+	s->attr.max_wr = a.max_wr ?: PLV_DEFAULT_QUEUE_DEPTH;
+	s->attr.max_sge = a.max_sge ?: 1;
+	plv_control_begin(poller);
+	err = plv_check_room(dev, "max_srq", dev->count.srqs, dev->info.max_srq)
+		      ?: dev->ops->srq_create(s);
+	if (!err) {
+		plv_wrap_srq(s);
+		dev->count.srqs++;
+		poller->users++;
+		pd->users++;
+		*srq = s;
+	}
+	plv_control_end(poller);
+	if (err)
+		free(s);
+	return err;
+}
+
+int
+plv_srq_destroy(struct plv_srq *srq)
+{
+	if (!srq)
+		return 0;
+
+	struct plv_poller *poller = srq->poller;
+	struct plv_device *dev = poller->dev;
+	int err = 0;
+
+	plv_control_begin(poller);
+	if (srq->users) {
+		err = plv_fail(EBUSY, "%u QPs still use the SRQ: destroy them first", srq->users);
+	} else {
+		dev->ops->srq_destroy(srq);
+		plv_forget_events(dev, srq);
+		dev->count.srqs--;
+		poller->users--;
+		srq->pd->users--;
+		free(srq);
+	}
+	plv_control_end(poller);
+	return err;
+}
+
+int
+plv_srq_arm(struct plv_srq *srq, uint32_t limit)
+{
+	PLV_REQUIRE(srq);
+	if (limit > srq->attr.max_wr)
+		return plv_fail(EINVAL, "limit %u is above the SRQ's max_wr of %u", limit,
+				srq->attr.max_wr);
+	plv_control_begin(srq->poller);
+	srq->poller->dev->ops->srq_arm(srq, limit);
+	plv_control_end(srq->poller);
+	return 0;
+}

@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The QP state tables (InfiniBand Architecture, volume 1, "Modify Queue Pair"). */
+#include <inttypes.h>
+
+#include "verbs/internal.h"
+
+#define CUR PLV_QP_CUR_STATE
+#define ACCESS PLV_QP_ACCESS
+#define PKEY PLV_QP_PKEY_INDEX
+#define PORT PLV_QP_PORT
+#define QKEY PLV_QP_QKEY
+#define RNR_TIMER PLV_QP_MIN_RNR_TIMER
+#define PATH (PLV_QP_AV | PLV_QP_PATH_MTU | PLV_QP_RQ_PSN | PLV_QP_DEST_QPN)
+#define RETRIES (PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT | PLV_QP_RNR_RETRY | PLV_QP_MAX_RD_ATOMIC)
+#define RESPONDER (RNR_TIMER | PLV_QP_MAX_DEST_RD_ATOMIC)
+
+struct cell {
+	uint32_t required, optional;
+};
+
+/* The standard's bits for alternate paths are left out: no device has them. */
+static const struct transition {
+	uint8_t from, to;
+	struct cell cells[3]; /* RC, UC, UD; the GSI QP is UD without PORT */
+} transitions[] = {
+	/* clang-format off */
+	{ PLV_QP_RESET, PLV_QP_INIT, { { ACCESS | PKEY | PORT, 0 },
+				       { ACCESS | PKEY | PORT, 0 },
+				       { PKEY | PORT | QKEY, 0 } } },
+	{ PLV_QP_INIT, PLV_QP_INIT,  { { 0, ACCESS | PKEY | PORT },
+				       { 0, ACCESS | PKEY | PORT },
+				       { 0, PKEY | PORT | QKEY } } },
+	{ PLV_QP_INIT, PLV_QP_RTR,   { { PATH | RESPONDER, ACCESS | PKEY },
+				       { PATH, ACCESS | PKEY },
+				       { 0, PKEY | QKEY } } },
+	{ PLV_QP_RTR, PLV_QP_RTS,    { { PLV_QP_SQ_PSN | RETRIES, CUR | ACCESS | RNR_TIMER },
+				       { PLV_QP_SQ_PSN, CUR | ACCESS },
+				       { PLV_QP_SQ_PSN, CUR | QKEY } } },
+	{ PLV_QP_RTS, PLV_QP_RTS,    { { 0, CUR | ACCESS | RNR_TIMER },
+				       { 0, CUR | ACCESS },
+				       { 0, CUR | QKEY } } },
+	{ PLV_QP_RTS, PLV_QP_SQD,    { { 0, PLV_QP_SQD_NOTIFY },
+				       { 0, PLV_QP_SQD_NOTIFY },
+				       { 0, PLV_QP_SQD_NOTIFY } } },
+	{ PLV_QP_SQD, PLV_QP_RTS,    { { 0, CUR | ACCESS | RNR_TIMER },
+				       { 0, CUR | ACCESS },
+				       { 0, CUR | QKEY } } },
+	{ PLV_QP_SQD, PLV_QP_SQD,    { { 0, ACCESS | PKEY | PORT | PLV_QP_AV | RETRIES | RESPONDER },
+				       { 0, ACCESS | PKEY | PLV_QP_AV },
+				       { 0, PKEY | QKEY } } },
+	/* clang-format on */
+};
+
+static bool
+find_cell(uint32_t type, uint32_t from, uint32_t to, struct cell *cell)
+{
+	*cell = (struct cell){ 0 };
+	if (to == PLV_QP_RESET || (to == PLV_QP_ERR && from != PLV_QP_RESET))
+		return true;
+	for (size_t i = 0; i < RTE_DIM(transitions); i++) {
+		if (transitions[i].from != from || transitions[i].to != to)
+			continue;
+		*cell = transitions[i].cells[type == PLV_QP_GSI ? PLV_QP_UD : type];
+		if (type == PLV_QP_GSI) {
+			cell->required &= ~PORT;
+			cell->optional &= ~PORT;
+		}
+		return true;
+	}
+	return false;
+}
+
+static const char *
+first_bit_name(uint64_t bits)
+{
+#define BIT(name)                                                                                  \
+	{                                                                                          \
+		PLV_QP_##name, "PLV_QP_" #name                                                     \
+	}
+	static const struct {
+		uint64_t bit;
+		const char *name;
+	} names[] = {
+		BIT(CUR_STATE),	    BIT(SQD_NOTIFY),	BIT(ACCESS),	BIT(PKEY_INDEX),
+		BIT(PORT),	    BIT(QKEY),		BIT(AV),	BIT(PATH_MTU),
+		BIT(TIMEOUT),	    BIT(RETRY_COUNT),	BIT(RNR_RETRY), BIT(RQ_PSN),
+		BIT(MAX_RD_ATOMIC), BIT(MIN_RNR_TIMER), BIT(SQ_PSN),	BIT(MAX_DEST_RD_ATOMIC),
+		BIT(DEST_QPN),
+	};
+
+	for (size_t i = 0; i < RTE_DIM(names); i++)
+		if (bits & names[i].bit)
+			return names[i].name;
+	return "an unknown bit";
+}
+
+int
+plv_check_transition(const struct plv_qp *qp, uint32_t from, uint32_t to, uint64_t mask)
+{
+	const char *from_name = plv_qp_state_name(from), *to_name = plv_qp_state_name(to);
+	struct cell cell;
+
+	if (!find_cell(qp->init.type, from, to, &cell))
+		return plv_fail(EINVAL, "QP %u cannot go from %s to %s", qp->num, from_name,
+				to_name);
+
+	uint64_t missing = cell.required & ~mask;
+	uint64_t extra = mask & ~(uint64_t)(cell.required | cell.optional | PLV_QP_STATE);
+
+	if (missing || extra)
+		return plv_fail(EINVAL, "QP %u: going from %s to %s %s %s (mask %#" PRIx64 ")",
+				qp->num, from_name, to_name, missing ? "needs" : "does not allow",
+				first_bit_name(missing ?: extra), mask);
+	return 0;
+}
