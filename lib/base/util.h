@@ -3,6 +3,7 @@
 #ifndef PLV_BASE_UTIL_H
 #define PLV_BASE_UTIL_H
 
+#include <assert.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>

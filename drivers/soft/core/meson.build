@@ -1,1 +1,12 @@
 # SPDX-License-Identifier: BSD-3-Clause
+sources += files(
+  'cq.c',
+  'device.c',
+  'keys.c',
+  'mr.c',
+  'poller.c',
+  'post.c',
+  'qp.c',
+  'requester.c',
+  'responder.c',
+)

@@ -49,7 +49,7 @@ struct plv_mr_layout {
 	uint64_t page_count;
 };
 
-/** Register any memory. Requests name its bytes by their own addresses. */
+/** Register any memory; keep it mapped until deregistered. Requests use its own addresses. */
 PLV_API int plv_mr_reg(struct plv_pd *pd, void *addr, size_t length, uint32_t access,
 		       struct plv_mr **mr);
 

@@ -1,0 +1,404 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The software adapter's core: queues, keys, placement, completions, errors and
+ * flush. A transport moves requests between cores, and holds no verbs rule.
+ *
+ * "The engine" is whichever thread runs a poller's data path, inside its gate.
+ * Everything here that is not marked as the application's belongs to the engine.
+ * Control operations pause it, and so may touch both sides. A pointer into a
+ * region is good only until the engine leaves the gate.
+ *
+ * A transport includes requester.h and responder.h.
+ */
+#ifndef PLV_SOFT_CORE_H
+#define PLV_SOFT_CORE_H
+
+#include "config/limits.h"
+#include "soft/soft.h"
+#include "verbs/check.h"
+
+#define SOFT_NEVER UINT64_MAX
+
+struct soft_device;
+struct soft_poller;
+struct soft_qp;
+struct soft_mr;
+
+enum soft_counter {
+	SOFT_TX_PACKETS,
+	SOFT_TX_BYTES, /* of payload, as is rx_bytes */
+	SOFT_RX_PACKETS,
+	SOFT_RX_BYTES,
+	SOFT_RX_DROPS,
+	SOFT_RNR_NAKS_SENT,
+	SOFT_RNR_NAKS_RECEIVED,
+	SOFT_RETRANSMITS,
+	SOFT_ACCESS_VIOLATIONS,
+	SOFT_QKEY_VIOLATIONS,
+	SOFT_QP_ERRORS,
+	SOFT_CQ_OVERFLOWS,
+	SOFT_CORE_COUNTERS, /* a transport's own start here */
+	SOFT_MAX_COUNTERS = 64,
+};
+
+/* Those marked "optional" may be NULL. */
+struct soft_transport {
+	size_t poller_size, qp_size;	  /* of structs that start with soft_poller and soft_qp */
+	const char *const *counter_names; /* NULL-terminated */
+
+	/* Release the transport's part; the core then frees the device. */
+	void (*close)(struct soft_device *dev);
+	void (*port_refresh)(struct soft_device *dev);		    /* optional */
+	int (*set_mtu)(struct soft_device *dev, uint32_t link_mtu); /* optional */
+
+	/* Adds what should wake a sleeper to the epoll set poller->base.engine_fd. */
+	int (*poller_create)(struct soft_poller *poller);
+	void (*poller_destroy)(struct soft_poller *poller);
+	/* Receive a bounded batch. Returns above zero if there was work. */
+	int (*receive)(struct soft_poller *poller);
+	/* Send what soft_sq_peek() offers. Without room, soft_qp_wait() or set a timer. */
+	void (*transmit)(struct soft_qp *qp);
+	/* Optional: ends each post and progress, so that what they made can leave in one burst. */
+	void (*end_burst)(struct soft_poller *poller);
+	/* Optional: send at once what is being held back. Called when a CQ is armed. */
+	void (*send_deferred)(struct soft_poller *poller);
+	/* As plv_ops.prepare_sleep. The core sees to timers. */
+	bool (*prepare_sleep)(struct soft_poller *poller);
+	/* Optional: starts the first progress after prepare_sleep. */
+	void (*wake)(struct soft_poller *poller);
+
+	/* Optional: may refuse a change, or acquire what it needs. Nothing is stored yet. */
+	int (*qp_prepare)(struct soft_qp *qp, const struct plv_qp_attr *attr, uint64_t mask);
+	/* The change is stored in qp->base; `mask` is what it set. Not for ERR or RESET. */
+	void (*qp_changed)(struct soft_qp *qp, uint64_t mask);
+	/*
+	 * The QP enters ERR or RESET, or is destroyed: forget what is in flight and
+	 * cancel its timers. May come again, and from within any call to the core
+	 * that can fail a QP. Never waits.
+	 */
+	void (*qp_stop)(struct soft_qp *qp);
+	/* Optional, after qp_stop in a control operation: wait until no peer uses the QP. */
+	int (*qp_settle)(struct soft_qp *qp);
+	/* Optional, after those, on RESET and destroy: release what the QP has acquired. */
+	void (*qp_release)(struct soft_qp *qp);
+
+	/* Optional: offer a new contiguous region to peers, and take it back. */
+	void (*mr_publish)(struct soft_device *dev, struct soft_mr *mr);
+	int (*mr_revoke)(struct soft_device *dev, struct soft_mr *mr);
+};
+
+struct soft_device {
+	struct plv_device base;
+	const struct soft_transport *transport;
+	struct plv_ops ops;
+	uint64_t (*clock)(struct soft_device *dev); /* nanoseconds; CLOCK_MONOTONIC by default */
+
+	_Atomic(struct soft_mr *) *mrs; /* by soft_key_slot() */
+	struct soft_qp **qps;		/* by soft_qp_slot(); read only by the owner */
+	_Atomic uint8_t *qp_owners;	/* by the same: the poller's index + 1, or 0 */
+	uint32_t next_qp_slot;
+	uint64_t past_counters[SOFT_MAX_COUNTERS]; /* of pollers that are gone */
+};
+
+struct soft_timer {
+	uint64_t deadline; /* 0 while it is not set */
+	void (*expire)(struct soft_timer *timer);
+	LIST_ENTRY(soft_timer) link;
+};
+
+/* QPs that wait for something, first come, first served. A QP is in at most one. */
+TAILQ_HEAD(soft_waitq, soft_qp);
+
+#define SOFT_DOORBELLS 1024u
+
+/* How a post tells an engine on another thread which QP has work. */
+struct soft_doorbells {
+	/* The application's. */
+	_Atomic uint32_t rung;
+	_Atomic uint32_t overflows; /* rises when the ring is full: look at every QP */
+	uint32_t known_heard;
+	/* The engine's. */
+	_Alignas(PLV_CACHE_LINE) _Atomic uint32_t heard;
+	uint32_t known_overflows;
+	_Alignas(PLV_CACHE_LINE) struct soft_qp *ring[SOFT_DOORBELLS];
+};
+
+struct soft_poller {
+	struct plv_poller base;
+	_Alignas(PLV_CACHE_LINE) struct soft_device *dev;
+	const struct soft_transport *transport;
+	struct soft_doorbells *doorbells; /* only where the engine is on another thread */
+	_Alignas(PLV_CACHE_LINE) struct soft_waitq ready;
+	uint64_t next_deadline; /* no timer is due before this */
+	bool slept;
+	bool cq_overflowed;
+	int timer_fd;
+	uint64_t timer_fd_deadline;
+	LIST_HEAD(soft_timers, soft_timer) timers;
+	LIST_HEAD(, soft_qp) qps;
+	_Atomic uint64_t counters[SOFT_MAX_COUNTERS];
+};
+
+#define SOFT_KEY_LIVE (UINT64_C(1) << 32)
+
+struct soft_mr {
+	struct plv_mr base;
+	_Atomic uint64_t live_key; /* key | SOFT_KEY_LIVE while valid, else 0 */
+	const struct plv_pd *pd;   /* NULL: any */
+	uint64_t iova, length;
+	uint8_t *memory; /* the byte at iova; NULL where `translate` finds the bytes */
+	uint32_t access;
+	bool published; /* the transport's */
+	soft_translate_fn *translate;
+	void *context;
+	void **pages;
+	uint32_t page_size;
+	_Atomic uint32_t mapped_key; /* base.key, for the engine */
+};
+
+/* The start of struct plv_wc, and what polling it frees. */
+struct soft_cqe {
+	uint64_t wr_id;
+	void *qp_context;
+	uint8_t status, opcode;
+	uint16_t flags;
+	uint32_t byte_len, imm, qp_num, src_qp, vendor_err;
+	uint16_t pkey_index;
+	uint8_t sl;
+	uint8_t zero[5];
+	uint32_t *freed; /* a queue's counter, raised by `frees` */
+	uint32_t frees;
+};
+
+enum soft_arming {
+	SOFT_UNARMED,
+	SOFT_ARMED_SOLICITED,
+	SOFT_ARMED,
+};
+
+struct soft_cq {
+	struct plv_cq base;
+	struct soft_cqe *ring;
+	uint32_t mask;
+	_Atomic bool overflowed;
+	/* The engine's. */
+	_Alignas(PLV_CACHE_LINE) _Atomic uint32_t produced;
+	uint32_t known_consumed;
+	uint8_t arming;
+	/* The application's. */
+	_Alignas(PLV_CACHE_LINE) _Atomic uint32_t consumed;
+	uint32_t polls;
+};
+
+/* A queued send request. The first line of its slot holds one piece, or 16 inline bytes. */
+struct soft_wqe {
+	uint64_t wr_id;
+	uint8_t opcode, num_sge;
+	uint16_t flags;
+	uint32_t imm; /* or invalidate_key, or access */
+	uint64_t remote_addr;
+	uint32_t rkey; /* PLV_WR_REG_MR: the new key */
+	uint32_t length;
+	uint8_t status; /* of a local failure that awaits its turn */
+	uint8_t fault;
+	uint8_t unused[6];
+	uint32_t first_psn, last_psn; /* the transport's; not initialised */
+	struct plv_sge sges[];	      /* or the inline data */
+};
+
+/* What only atomics and datagrams need, in an array beside the WQEs. */
+struct soft_wqe_extra {
+	uint64_t compare_add, swap;
+	struct plv_av av;
+	uint32_t remote_qpn, qkey;
+	uint16_t pkey_index; /* the QP's own, but for the GSI QP */
+};
+
+/* Indices run freely: freed <= done <= next <= started <= posted. */
+struct soft_sq {
+	uint8_t *ring;
+	struct soft_wqe_extra *extras;
+	uint32_t mask, stride;
+	/* The application's. */
+	_Atomic uint32_t posted;
+	uint32_t freed; /* by polling */
+	/* The engine's. */
+	uint32_t done;	   /* the oldest that is not complete */
+	uint32_t next;	   /* to transmit; a transport may move it back as far as `done` */
+	uint32_t started;  /* the first that soft_sq_peek() has not yet offered */
+	uint32_t reported; /* the first that no completion covers */
+	uint16_t fetching; /* READs and atomics that are started but not done */
+	bool held;	   /* something waits for earlier requests to complete */
+};
+
+struct soft_rqe {
+	uint64_t wr_id;
+	uint32_t num_sge;
+	uint32_t length; /* of all pieces, up to UINT32_MAX */
+	struct plv_sge sges[];
+};
+
+struct soft_rq {
+	uint8_t *ring;
+	const struct plv_pd *pd;
+	uint32_t mask, stride, depth, max_sge;
+	/* The application's. */
+	_Atomic uint32_t posted;
+	uint32_t freed;
+	/* The engine's. */
+	uint32_t taken;
+	uint32_t limit; /* an SRQ's; 0 when not armed */
+};
+
+struct soft_srq {
+	struct plv_srq base;
+	struct soft_rq rq;
+};
+
+/* The message that is arriving. */
+struct soft_inbound {
+	const struct soft_rqe *rqe; /* the receive in use, if any */
+	uint32_t open; /* PLV_OPS_SEND or PLV_OPS_WRITE between first and last, else 0 */
+	uint32_t offset;
+	uint64_t addr;
+	uint32_t key, total;
+};
+
+struct soft_qp {
+	struct plv_qp base;
+	struct soft_device *dev;
+	struct soft_waitq *waiting_in;
+	struct soft_sq sq;
+	struct soft_rq *rq; /* own_rq, or the SRQ's */
+	struct soft_rq own_rq;
+	struct soft_inbound in;
+	struct soft_rqe *srq_rqe; /* a copy, as an SRQ's slots are freed out of order */
+	void (*refill)(void *qp_context);
+	bool established; /* PLV_EVENT_COMM_EST has been raised */
+	bool draining;	  /* PLV_EVENT_SQ_DRAINED is owed */
+	uint64_t last_mask;
+	TAILQ_ENTRY(soft_qp) wait_link;
+	LIST_ENTRY(soft_qp) link;
+};
+
+/*
+ * Allocate a device of `size` bytes that starts with struct soft_device, with
+ * the core's limits and capabilities, and the P_Key table { 0xffff }. The
+ * transport then fills in info.name, info.protocol and the port.
+ */
+int soft_device_create(const struct soft_transport *transport, size_t size,
+		       struct soft_device **dev);
+/* Undo that, when opening fails later. */
+void soft_device_free(struct soft_device *dev);
+
+static inline struct soft_poller *
+soft_poller_of(const struct soft_qp *qp)
+{
+	return (struct soft_poller *)qp->base.poller;
+}
+
+static inline void
+soft_count(struct soft_poller *poller, unsigned int counter, uint64_t amount)
+{
+	plv_store(&poller->counters[counter], plv_load(&poller->counters[counter]) + amount);
+}
+
+static inline uint64_t
+soft_now(const struct soft_poller *poller)
+{
+	return poller->dev->clock(poller->dev);
+}
+
+/* Setting a timer that is set moves it, and costs a store. It is unset when it expires. */
+static inline void
+soft_timer_set(struct soft_poller *poller, struct soft_timer *timer, uint64_t deadline)
+{
+	if (!timer->deadline)
+		LIST_INSERT_HEAD(&poller->timers, timer, link);
+	timer->deadline = deadline ?: 1;
+	if (deadline < poller->next_deadline)
+		poller->next_deadline = deadline;
+}
+
+static inline void
+soft_timer_cancel(struct soft_timer *timer)
+{
+	if (timer->deadline)
+		LIST_REMOVE(timer, link);
+	timer->deadline = 0;
+}
+
+/* The standard's encodings, in nanoseconds. A timeout of 0 gives SOFT_NEVER. */
+uint64_t soft_ack_timeout_ns(uint8_t timeout);
+uint64_t soft_rnr_delay_ns(uint8_t code);
+
+static inline void
+soft_qp_stop_waiting(struct soft_qp *qp)
+{
+	if (qp->waiting_in)
+		TAILQ_REMOVE(qp->waiting_in, qp, wait_link);
+	qp->waiting_in = NULL;
+}
+
+/* Join a queue, unless the QP is in one. Posts do not call `transmit` for a QP that waits. */
+static inline void
+soft_qp_wait(struct soft_qp *qp, struct soft_waitq *queue)
+{
+	if (qp->waiting_in)
+		return;
+	qp->waiting_in = queue;
+	TAILQ_INSERT_TAIL(queue, qp, wait_link);
+}
+
+/* Have `transmit` called at the end of this progress, or in the next. */
+static inline void
+soft_qp_schedule(struct soft_qp *qp)
+{
+	soft_qp_wait(qp, &soft_poller_of(qp)->ready);
+}
+
+static inline struct soft_qp *
+soft_waitq_pop(struct soft_waitq *queue)
+{
+	struct soft_qp *qp = TAILQ_FIRST(queue);
+
+	if (qp)
+		soft_qp_stop_waiting(qp);
+	return qp;
+}
+
+static inline uint32_t
+soft_qp_slot(uint32_t qpn)
+{
+	return qpn & (SOFT_MAX_QP - 1);
+}
+
+/* The index of the poller that would own this QP number, or -1. From any thread. */
+static inline int
+soft_qp_owner(const struct soft_device *dev, uint32_t qpn)
+{
+	return plv_load(&dev->qp_owners[soft_qp_slot(qpn)]) - 1;
+}
+
+/* This poller's QP of that number, or NULL. */
+static inline struct soft_qp *
+soft_qp_find(const struct soft_poller *poller, uint32_t qpn)
+{
+	if (unlikely(soft_qp_owner(poller->dev, qpn) != (int)poller->base.index))
+		return NULL;
+
+	struct soft_qp *qp = poller->dev->qps[soft_qp_slot(qpn)];
+
+	return likely(qp->base.num == qpn) ? qp : NULL;
+}
+
+static inline bool
+soft_qp_can_receive(const struct soft_qp *qp)
+{
+	return plv_load(&qp->base.state) - PLV_QP_RTR <= PLV_QP_SQD - PLV_QP_RTR;
+}
+
+/* Fail the QP for a reason that no request explains: raise PLV_EVENT_QP_FATAL and flush. */
+void soft_qp_fatal(struct soft_qp *qp);
+
+#endif

@@ -1,0 +1,141 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Completion queues: one ring from the engine to the application. */
+#include "soft/core/complete.h"
+#include "soft/core/internal.h"
+
+#define WC_PREFIX offsetof(struct soft_cqe, freed)
+/* A poll that can be answered from the ring still makes progress this often. */
+#define POLLS_PER_PROGRESS 16
+
+#define ALIKE(field)                                                                               \
+	static_assert(offsetof(struct soft_cqe, field) == offsetof(struct plv_wc, field),          \
+		      "a CQE starts as a completion")
+ALIKE(qp_context);
+ALIKE(status);
+ALIKE(opcode);
+ALIKE(flags);
+ALIKE(byte_len);
+ALIKE(imm);
+ALIKE(qp_num);
+ALIKE(src_qp);
+ALIKE(vendor_err);
+ALIKE(pkey_index);
+ALIKE(sl);
+
+bool
+soft_cq_make_room(struct soft_cq *cq)
+{
+	struct soft_poller *poller = (struct soft_poller *)cq->base.poller;
+
+	if (!plv_load(&cq->overflowed)) {
+		cq->known_consumed = plv_load_acquire(&cq->consumed);
+		if (plv_load(&cq->produced) - cq->known_consumed <= cq->mask)
+			return true;
+		plv_store_release(&cq->overflowed, true);
+		soft_count(poller, SOFT_CQ_OVERFLOWS, 1);
+		plv_raise_event(&poller->dev->base, PLV_EVENT_CQ_ERR, cq, 0);
+	}
+	poller->cq_overflowed = true;
+	if (cq->arming) {
+		cq->arming = SOFT_UNARMED;
+		plv_cq_fire(&cq->base);
+	}
+	return false;
+}
+
+static inline uint32_t
+waiting(const struct soft_cq *cq)
+{
+	return plv_load_acquire(&cq->produced) - plv_load(&cq->consumed);
+}
+
+static inline int
+poll_ring(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
+{
+	struct soft_cq *cq = (struct soft_cq *)base;
+	bool overflowed = plv_load_acquire(&cq->overflowed);
+	uint32_t first = plv_load(&cq->consumed), available = waiting(cq);
+
+	if (!available)
+		return unlikely(overflowed) ? plv_fail(EOVERFLOW,
+						       "the CQ overflowed its depth of %u: make it "
+						       "as deep as its QPs' queues together",
+						       base->depth)
+					    : 0;
+	count = RTE_MIN(count, available);
+	for (unsigned int i = 0; i < count; i++) {
+		const struct soft_cqe *cqe = &cq->ring[(first + i) & cq->mask];
+
+		memcpy(&wcs[i], cqe, WC_PREFIX);
+		memset((char *)&wcs[i] + WC_PREFIX, 0, sizeof(*wcs) - WC_PREFIX);
+		*cqe->freed += cqe->frees;
+	}
+	plv_store_release(&cq->consumed, first + count);
+	return (int)count;
+}
+
+static int
+poll_with_progress(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
+{
+	struct soft_cq *cq = (struct soft_cq *)base;
+
+	if (waiting(cq) < count || ++cq->polls % POLLS_PER_PROGRESS == 0) {
+		plv_gate_enter(&base->poller->gate);
+		soft_progress(base->poller);
+		plv_gate_leave(&base->poller->gate);
+	}
+	return poll_ring(base, wcs, count);
+}
+
+void
+soft_cq_purge(struct plv_cq *base, uint32_t qp_num)
+{
+	struct soft_cq *cq = (struct soft_cq *)base;
+	uint32_t first = plv_load(&cq->consumed), kept = plv_load(&cq->produced);
+
+	for (uint32_t i = kept; i != first; i--) {
+		const struct soft_cqe *cqe = &cq->ring[(i - 1) & cq->mask];
+
+		if (cqe->qp_num == qp_num)
+			*cqe->freed += cqe->frees;
+		else
+			cq->ring[--kept & cq->mask] = *cqe;
+	}
+	plv_store(&cq->consumed, kept);
+}
+
+int
+soft_cq_arm(struct plv_cq *base, bool solicited_only)
+{
+	struct soft_cq *cq = (struct soft_cq *)base;
+	struct soft_poller *poller = (struct soft_poller *)base->poller;
+
+	if (poller->transport->send_deferred)
+		poller->transport->send_deferred(poller);
+	if (!solicited_only && waiting(cq)) {
+		cq->arming = SOFT_UNARMED;
+		plv_cq_fire(base);
+	} else if (cq->arming != SOFT_ARMED) {
+		cq->arming = solicited_only ? SOFT_ARMED_SOLICITED : SOFT_ARMED;
+	}
+	return 0;
+}
+
+int
+soft_cq_create(struct plv_cq *base)
+{
+	struct soft_cq *cq = (struct soft_cq *)base;
+
+	base->depth = rte_align32pow2(base->depth);
+	base->poll = plv_poller_is_remote(base->poller) ? poll_ring : poll_with_progress;
+	cq->mask = base->depth - 1;
+	cq->ring = aligned_alloc(PLV_CACHE_LINE, base->depth * sizeof(*cq->ring));
+	return cq->ring ? 0 : plv_fail(ENOMEM, "no memory for a CQ of depth %u", base->depth);
+}
+
+int
+soft_cq_destroy(struct plv_cq *cq)
+{
+	free(((struct soft_cq *)cq)->ring);
+	return 0;
+}

@@ -1,0 +1,78 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Shared by the core's files, and by no transport. */
+#ifndef PLV_SOFT_INTERNAL_H
+#define PLV_SOFT_INTERNAL_H
+
+#include "soft/core/core.h"
+
+/* poller.c */
+int soft_poller_create(struct plv_poller *poller);
+void soft_poller_destroy(struct plv_poller *poller);
+int soft_progress(struct plv_poller *poller);
+bool soft_prepare_sleep(struct plv_poller *poller);
+/* From the application: make the engine look at the QP's queues. */
+void soft_ring_doorbell(struct soft_qp *qp);
+void soft_forget_doorbells(struct soft_qp *qp);
+
+/* mr.c */
+int soft_mr_reg(struct plv_mr *mr, const struct plv_mr_layout *layout);
+int soft_mr_alloc(struct plv_mr *mr);
+int soft_mr_map(struct plv_mr *mr, const struct plv_mr_layout *layout);
+int soft_mr_dereg(struct plv_mr *mr);
+
+/* cq.c */
+int soft_cq_create(struct plv_cq *cq);
+int soft_cq_destroy(struct plv_cq *cq);
+int soft_cq_arm(struct plv_cq *cq, bool solicited_only);
+/* Remove a QP's completions, as if they had been polled. */
+void soft_cq_purge(struct plv_cq *cq, uint32_t qp_num);
+
+/* post.c */
+plv_post_send_fn soft_post_send;
+plv_post_recv_fn soft_post_recv;
+plv_post_srq_fn soft_post_srq;
+
+/* qp.c */
+int soft_qp_create(struct plv_qp *qp);
+int soft_qp_destroy(struct plv_qp *qp);
+int soft_qp_modify(struct plv_qp *qp, const struct plv_qp_attr *attr, uint64_t mask);
+void soft_qp_modified(struct plv_qp *qp);
+int soft_srq_create(struct plv_srq *srq);
+void soft_srq_destroy(struct plv_srq *srq);
+void soft_srq_arm(struct plv_srq *srq, uint32_t limit);
+/* Entering ERR: halt, report the cause, then flush both queues. */
+void soft_qp_halt(struct soft_qp *qp);
+void soft_qp_flush(struct soft_qp *qp);
+
+/* requester.c, responder.c */
+void soft_sq_flush(struct soft_qp *qp);
+void soft_sq_check_drained(struct soft_qp *qp);
+void soft_rq_flush(struct soft_qp *qp);
+
+static inline struct soft_rqe *
+soft_rqe_at(const struct soft_rq *rq, uint32_t index)
+{
+	return (struct soft_rqe *)(rq->ring + (size_t)(index & rq->mask) * rq->stride);
+}
+
+/* Whether completions have been lost, so that the QP must not go on. */
+static inline bool
+soft_qp_lost_its_cq(const struct soft_qp *qp)
+{
+	return plv_load(&((struct soft_cq *)qp->base.init.send_cq)->overflowed) ||
+	       plv_load(&((struct soft_cq *)qp->base.init.recv_cq)->overflowed);
+}
+
+/* Do what the QP's queues call for. */
+static inline void
+soft_qp_run(struct soft_qp *qp)
+{
+	if (unlikely(plv_load(&qp->base.state) == PLV_QP_ERR)) {
+		soft_sq_flush(qp);
+		soft_rq_flush(qp);
+	} else if (!qp->waiting_in) {
+		qp->dev->transport->transmit(qp);
+	}
+}
+
+#endif

@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "soft/core/keys.h"
+
+enum soft_fault
+soft_mr_read(const struct soft_mr *mr, uint64_t addr, void *to, uint32_t length)
+{
+	for (uint32_t done = 0, run; done < length; done += run) {
+		run = length - done;
+
+		const uint8_t *bytes = soft_mr_run(mr, addr + done, false, &run);
+
+		if (unlikely(!bytes))
+			return SOFT_FAULT_TRANSLATION;
+		soft_copy((uint8_t *)to + done, bytes, run);
+	}
+	return SOFT_FAULT_NONE;
+}
+
+enum soft_fault
+soft_mr_write(const struct soft_mr *mr, uint64_t addr, const void *from, uint32_t length)
+{
+	for (uint32_t done = 0, run; done < length; done += run) {
+		run = length - done;
+
+		uint8_t *bytes = soft_mr_run(mr, addr + done, true, &run);
+
+		if (unlikely(!bytes))
+			return SOFT_FAULT_TRANSLATION;
+		soft_copy_in_order(bytes, (const uint8_t *)from + done, run);
+	}
+	return SOFT_FAULT_NONE;
+}
+
+enum soft_fault
+soft_sges_check(const struct soft_device *dev, const struct plv_pd *pd, const struct plv_sge *sges,
+		uint32_t count, uint32_t rights)
+{
+	enum soft_fault fault = SOFT_FAULT_NONE;
+	const struct soft_mr *mr;
+
+	for (uint32_t i = 0; i < count && !fault; i++)
+		if (sges[i].length)
+			fault = soft_key_check(dev, pd, sges[i].lkey, sges[i].addr, sges[i].length,
+					       rights, &mr);
+	return fault;
+}
+
+enum soft_fault
+soft_sges_write(const struct soft_device *dev, const struct plv_pd *pd, const struct plv_sge *sges,
+		uint32_t offset, const void *from, uint32_t length)
+{
+	for (uint32_t done = 0, run; done < length; done += run, offset += run) {
+		const struct soft_mr *mr;
+
+		sges = soft_sges_seek(sges, &offset);
+		run = RTE_MIN(length - done, sges->length - offset);
+
+		enum soft_fault fault = soft_key_check(dev, pd, sges->lkey, sges->addr,
+						       sges->length, PLV_ACCESS_LOCAL_WRITE, &mr)
+						?: soft_mr_write(mr, sges->addr + offset,
+								 (const uint8_t *)from + done, run);
+
+		if (unlikely(fault))
+			return fault;
+	}
+	return SOFT_FAULT_NONE;
+}
+
+enum soft_fault
+soft_fast_mr_find(const struct soft_qp *qp, uint32_t key, struct soft_mr **found)
+{
+	struct soft_mr *mr = plv_load_acquire(&qp->dev->mrs[soft_key_slot(key)]);
+
+	if (!mr || !mr->base.max_pages || plv_load_acquire(&mr->mapped_key) != key)
+		return SOFT_FAULT_KEY;
+	if (mr->pd && mr->pd != qp->base.pd)
+		return SOFT_FAULT_PD;
+	*found = mr;
+	return SOFT_FAULT_NONE;
+}

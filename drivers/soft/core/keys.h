@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Checking keys, and moving bytes to and from regions. */
+#ifndef PLV_SOFT_KEYS_H
+#define PLV_SOFT_KEYS_H
+
+#include "soft/core/core.h"
+
+static inline uint32_t
+soft_key_slot(uint32_t key)
+{
+	return key >> 8 & (SOFT_MAX_MR - 1);
+}
+
+static inline bool
+soft_in_range(uint64_t addr, uint64_t length, uint64_t start, uint64_t size)
+{
+	return addr >= start && length <= size && addr - start <= size - length;
+}
+
+/* The one key check. `rights` are all needed. */
+static inline enum soft_fault
+soft_key_check(const struct soft_device *dev, const struct plv_pd *pd, uint32_t key, uint64_t addr,
+	       uint64_t length, uint32_t rights, const struct soft_mr **found)
+{
+	const struct soft_mr *mr = plv_load_acquire(&dev->mrs[soft_key_slot(key)]);
+
+	if (unlikely(!mr || plv_load_acquire(&mr->live_key) != (key | SOFT_KEY_LIVE)))
+		return SOFT_FAULT_KEY;
+	if (unlikely(mr->pd != pd && mr->pd))
+		return SOFT_FAULT_PD;
+	if (unlikely((mr->access & rights) != rights))
+		return SOFT_FAULT_RIGHTS;
+	if (unlikely(!soft_in_range(addr, length, mr->iova, mr->length)))
+		return SOFT_FAULT_BOUNDS;
+	*found = mr;
+	return SOFT_FAULT_NONE;
+}
+
+/* A checked byte of a region, or NULL. Lowers *length to what is contiguous from there. */
+static inline uint8_t *
+soft_mr_run(const struct soft_mr *mr, uint64_t addr, bool write, uint32_t *length)
+{
+	if (likely(mr->memory))
+		return mr->memory + (addr - mr->iova);
+
+	uint64_t run = 0;
+	uint8_t *bytes = mr->translate(mr->context, addr, write, &run);
+
+	*length = RTE_MIN((uint64_t)*length, run);
+	return bytes;
+}
+
+/* memmove(), without the call for the lengths that latency is measured at. */
+static inline void
+soft_copy(void *to, const void *from, size_t length)
+{
+	if (length - 8 <= 8) {
+		uint64_t head, tail;
+
+		memcpy(&head, from, 8);
+		memcpy(&tail, (const char *)from + length - 8, 8);
+		memcpy(to, &head, 8);
+		memcpy((char *)to + length - 8, &tail, 8);
+	} else if (length) {
+		memmove(to, from, length);
+	}
+}
+
+/* Copy at least one byte, so that whoever sees the last also sees all that came before. */
+static inline void
+soft_copy_in_order(void *to, const void *from, size_t length)
+{
+	if (length == 8 && (uintptr_t)to % 8 == 0) {
+		uint64_t word;
+
+		memcpy(&word, from, 8);
+		__atomic_store_n((uint64_t *)to, word, __ATOMIC_RELEASE);
+		return;
+	}
+
+	uint8_t last = ((const uint8_t *)from)[length - 1];
+
+	soft_copy(to, from, length - 1);
+	__atomic_store_n((uint8_t *)to + length - 1, last, __ATOMIC_RELEASE);
+}
+
+/* Copy a checked range. A write is in order. These fail only where translation does. */
+enum soft_fault soft_mr_read(const struct soft_mr *mr, uint64_t addr, void *to, uint32_t length);
+enum soft_fault soft_mr_write(const struct soft_mr *mr, uint64_t addr, const void *from,
+			      uint32_t length);
+
+/* Check every piece of a list. Empty pieces name no memory, and pass. */
+enum soft_fault soft_sges_check(const struct soft_device *dev, const struct plv_pd *pd,
+				const struct plv_sge *sges, uint32_t count, uint32_t rights);
+
+/* The piece that holds byte *offset of a list that is long enough; *offset becomes relative to it.
+ */
+static inline const struct plv_sge *
+soft_sges_seek(const struct plv_sge *sge, uint32_t *offset)
+{
+	for (; *offset >= sge->length; sge++)
+		*offset -= sge->length;
+	return sge;
+}
+
+/* Copy to bytes [offset, offset + length) of a list that is long enough, checking keys. */
+enum soft_fault soft_sges_write(const struct soft_device *dev, const struct plv_pd *pd,
+				const struct plv_sge *sges, uint32_t offset, const void *from,
+				uint32_t length);
+
+/* Perform PLV_WR_COMPARE_SWAP or PLV_WR_FETCH_ADD on an aligned word; returns its old value. */
+static inline uint64_t
+soft_atomic_apply(void *word, unsigned int opcode, uint64_t compare_add, uint64_t swap)
+{
+	if (opcode == PLV_WR_FETCH_ADD)
+		return __atomic_fetch_add((uint64_t *)word, compare_add, __ATOMIC_SEQ_CST);
+	__atomic_compare_exchange_n((uint64_t *)word, &compare_add, swap, false, __ATOMIC_SEQ_CST,
+				    __ATOMIC_SEQ_CST);
+	return compare_add;
+}
+
+/* The fast-registration region that has this key, valid or not. */
+enum soft_fault soft_fast_mr_find(const struct soft_qp *qp, uint32_t key, struct soft_mr **found);
+
+#endif

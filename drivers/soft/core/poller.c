@@ -1,0 +1,236 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The engine's loop: doorbells, timers, the transport, and sleep. */
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "soft/core/internal.h"
+
+/* Scans of the timers are at least this far apart for each that is set, to bound their cost. */
+#define SCAN_GAP_PER_TIMER_NS 50
+
+uint64_t
+soft_ack_timeout_ns(uint8_t timeout)
+{
+	return timeout ? UINT64_C(4096) << timeout : SOFT_NEVER;
+}
+
+uint64_t
+soft_rnr_delay_ns(uint8_t code)
+{
+	unsigned int n = code ?: 32;
+
+	if (n == 1)
+		return 10 * PLV_US;
+	return (n % 2 ? 15 : 10) * PLV_US << n / 2;
+}
+
+void
+soft_ring_doorbell(struct soft_qp *qp)
+{
+	struct soft_poller *poller = soft_poller_of(qp);
+	struct soft_doorbells *bells = poller->doorbells;
+	uint32_t rung = plv_load(&bells->rung);
+
+	if (rung - bells->known_heard == SOFT_DOORBELLS)
+		bells->known_heard = plv_load_acquire(&bells->heard);
+	if (likely(rung - bells->known_heard < SOFT_DOORBELLS)) {
+		bells->ring[rung % SOFT_DOORBELLS] = qp;
+		plv_store_release(&bells->rung, rung + 1);
+	} else {
+		plv_store_release(&bells->overflows, plv_load(&bells->overflows) + 1);
+	}
+	plv_poller_wake(&poller->base);
+}
+
+void
+soft_forget_doorbells(struct soft_qp *qp)
+{
+	struct soft_doorbells *bells = soft_poller_of(qp)->doorbells;
+
+	if (!bells)
+		return;
+	for (uint32_t i = plv_load(&bells->heard); i != plv_load(&bells->rung); i++)
+		if (bells->ring[i % SOFT_DOORBELLS] == qp)
+			bells->ring[i % SOFT_DOORBELLS] = NULL;
+}
+
+static int
+answer_doorbells(struct soft_poller *poller)
+{
+	struct soft_doorbells *bells = poller->doorbells;
+	uint32_t heard = plv_load(&bells->heard), rung = plv_load_acquire(&bells->rung);
+	uint32_t overflows = plv_load_acquire(&bells->overflows);
+	struct soft_qp *qp;
+
+	if (heard == rung && overflows == bells->known_overflows)
+		return 0;
+	for (; heard != rung; heard++) {
+		qp = bells->ring[heard % SOFT_DOORBELLS];
+		if (qp)
+			soft_qp_run(qp);
+	}
+	plv_store_release(&bells->heard, heard);
+	if (overflows != bells->known_overflows) {
+		bells->known_overflows = overflows;
+		LIST_FOREACH(qp, &poller->qps, link)
+			if (plv_can_send(plv_load(&qp->base.state)))
+				soft_qp_run(qp);
+	}
+	return 1;
+}
+
+static int
+run_timers(struct soft_poller *poller, uint64_t now)
+{
+	struct soft_timers due = LIST_HEAD_INITIALIZER(due);
+	struct soft_timer *timer, *next;
+	uint64_t earliest = SOFT_NEVER, gap = 0;
+	int expired = 0;
+
+	for (timer = LIST_FIRST(&poller->timers); timer; timer = next) {
+		next = LIST_NEXT(timer, link);
+		if (timer->deadline <= now) {
+			LIST_REMOVE(timer, link);
+			LIST_INSERT_HEAD(&due, timer, link);
+		} else {
+			earliest = RTE_MIN(earliest, timer->deadline);
+			gap += SCAN_GAP_PER_TIMER_NS;
+		}
+	}
+	poller->next_deadline = RTE_MAX(earliest, now + gap);
+	/* One that expires may cancel or move another that is due. */
+	while ((timer = LIST_FIRST(&due))) {
+		uint64_t deadline = timer->deadline;
+
+		soft_timer_cancel(timer);
+		if (deadline > now) {
+			soft_timer_set(poller, timer, deadline);
+		} else {
+			timer->expire(timer);
+			expired++;
+		}
+	}
+	return expired;
+}
+
+/* Each QP that is ready now gets one turn. */
+static int
+run_ready(struct soft_poller *poller)
+{
+	struct soft_waitq turn = TAILQ_HEAD_INITIALIZER(turn);
+	struct soft_qp *qp;
+
+	while ((qp = soft_waitq_pop(&poller->ready)))
+		soft_qp_wait(qp, &turn);
+	while ((qp = soft_waitq_pop(&turn)))
+		soft_qp_run(qp);
+	return 1;
+}
+
+static __attribute__((cold)) void
+fail_qps_of_overflowed_cqs(struct soft_poller *poller)
+{
+	struct soft_qp *qp;
+
+	poller->cq_overflowed = false;
+	LIST_FOREACH(qp, &poller->qps, link)
+		if (soft_qp_lost_its_cq(qp))
+			soft_qp_fatal(qp);
+}
+
+int
+soft_progress(struct plv_poller *base)
+{
+	struct soft_poller *poller = (struct soft_poller *)base;
+	const struct soft_transport *transport = poller->transport;
+	int work = 0;
+
+	if (unlikely(poller->slept)) {
+		poller->slept = false;
+		if (transport->wake)
+			transport->wake(poller);
+	}
+	if (poller->doorbells)
+		work += answer_doorbells(poller);
+	/* Receive before the timers run: the answer may be waiting. */
+	work += transport->receive(poller);
+	if (poller->next_deadline != SOFT_NEVER) {
+		uint64_t now = soft_now(poller);
+
+		if (now >= poller->next_deadline)
+			work += run_timers(poller, now);
+	}
+	if (!TAILQ_EMPTY(&poller->ready))
+		work += run_ready(poller);
+	if (unlikely(poller->cq_overflowed))
+		fail_qps_of_overflowed_cqs(poller);
+	if (transport->end_burst)
+		transport->end_burst(poller);
+	return work;
+}
+
+bool
+soft_prepare_sleep(struct plv_poller *base)
+{
+	struct soft_poller *poller = (struct soft_poller *)base;
+
+	poller->slept = true;
+	if (!poller->transport->prepare_sleep(poller) || !TAILQ_EMPTY(&poller->ready))
+		return false;
+	if (LIST_EMPTY(&poller->timers))
+		poller->next_deadline = SOFT_NEVER;
+	if (poller->next_deadline != poller->timer_fd_deadline) {
+		/* Setting it also clears it. Zero disarms it. */
+		uint64_t at = poller->next_deadline == SOFT_NEVER ? 0 : poller->next_deadline ?: 1;
+		struct itimerspec when = { .it_value = { .tv_sec = (time_t)(at / PLV_SECOND),
+							 .tv_nsec = (long)(at % PLV_SECOND) } };
+
+		timerfd_settime(poller->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
+		poller->timer_fd_deadline = poller->next_deadline;
+	}
+	return true;
+}
+
+static void
+release(struct soft_poller *poller)
+{
+	close(poller->timer_fd);
+	close(poller->base.engine_fd);
+	free(poller->doorbells);
+}
+
+int
+soft_poller_create(struct plv_poller *base)
+{
+	struct soft_poller *poller = (struct soft_poller *)base;
+	int err = 0;
+
+	poller->dev = (struct soft_device *)base->dev;
+	poller->transport = poller->dev->transport;
+	poller->next_deadline = poller->timer_fd_deadline = SOFT_NEVER;
+	TAILQ_INIT(&poller->ready);
+	base->engine_fd = epoll_create1(EPOLL_CLOEXEC);
+	poller->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+	if (base->engine_fd < 0 || poller->timer_fd < 0)
+		err = plv_fail_errno("cannot make the poller's descriptors");
+	if (!err && plv_poller_is_remote(base)) {
+		poller->doorbells = plv_zalloc(sizeof(*poller->doorbells));
+		err = poller->doorbells ? 0 : plv_fail(ENOMEM, "out of memory");
+	}
+	err = err ?: plv_watch(base->engine_fd, poller->timer_fd) ?: poller->transport->poller_create(poller);
+	if (err)
+		release(poller);
+	return err;
+}
+
+void
+soft_poller_destroy(struct plv_poller *base)
+{
+	struct soft_poller *poller = (struct soft_poller *)base;
+
+	poller->transport->poller_destroy(poller);
+	for (unsigned int i = 0; i < SOFT_MAX_COUNTERS; i++)
+		poller->dev->past_counters[i] += plv_load(&poller->counters[i]);
+	release(poller);
+}

@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The application's side of the work queues. */
+#include "soft/core/internal.h"
+#include "soft/core/requester.h"
+
+static inline void
+notify(struct soft_qp *qp)
+{
+	struct soft_poller *poller = soft_poller_of(qp);
+
+	if (poller->doorbells) {
+		soft_ring_doorbell(qp);
+		return;
+	}
+	plv_gate_enter(&poller->base.gate);
+	soft_qp_run(qp);
+	if (poller->transport->end_burst)
+		poller->transport->end_burst(poller);
+	plv_gate_leave(&poller->base.gate);
+}
+
+/* From `opcode` to `remote_addr`, a request and its WQE are alike. */
+#define ALIKE_BYTES 16
+static_assert(offsetof(struct plv_send_wr, rkey) - offsetof(struct plv_send_wr, opcode) ==
+		      ALIKE_BYTES,
+	      "one copy");
+static_assert(offsetof(struct soft_wqe, rkey) - offsetof(struct soft_wqe, opcode) == ALIKE_BYTES,
+	      "one copy");
+
+static inline void
+fill_header(struct soft_wqe *wqe, const struct plv_send_wr *wr, uint32_t length)
+{
+	wqe->wr_id = wr->wr_id;
+	memcpy((char *)wqe + offsetof(struct soft_wqe, opcode),
+	       (const char *)wr + offsetof(struct plv_send_wr, opcode), ALIKE_BYTES);
+	wqe->rkey = wr->rkey;
+	wqe->length = length;
+	wqe->status = wqe->fault = 0;
+}
+
+static void
+fill_extra(const struct soft_qp *qp, struct soft_wqe_extra *extra, const struct plv_send_wr *wr)
+{
+	if (plv_op_in(wr->opcode, PLV_OPS_ATOMIC)) {
+		extra->compare_add = wr->compare_add;
+		extra->swap = wr->swap;
+	}
+	if (plv_qp_is_datagram(&qp->base)) {
+		extra->av = wr->ah->av;
+		extra->remote_qpn = wr->remote_qpn;
+		extra->qkey = plv_qkey_of(&qp->base, wr);
+		extra->pkey_index = qp->base.init.type == PLV_QP_GSI ? wr->pkey_index
+								     : qp->base.attr.pkey_index;
+	}
+}
+
+static __attribute__((noinline)) int
+fill_any(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wr)
+{
+	struct soft_wqe *wqe = soft_wqe_at(qp, index);
+	uint8_t *data = (uint8_t *)wqe->sges;
+	int64_t length = plv_check_send(&qp->base, wr);
+
+	if (length < 0)
+		return (int)length;
+	fill_header(wqe, wr, length);
+	fill_extra(qp, soft_wqe_extra_at(qp, index), wr);
+	if (wr->opcode == PLV_WR_REG_MR)
+		wqe->rkey = wr->mr->key;
+	if (plv_op_in(wr->opcode, PLV_OPS_LOCAL))
+		return 0;
+	for (unsigned int i = 0; i < wr->num_sge; i++) {
+		const struct plv_sge *sge = &wr->sg_list[i];
+
+		if (wr->flags & PLV_SEND_INLINE) {
+			soft_copy(data, (const void *)(uintptr_t)sge->addr, sge->length);
+			data += sge->length;
+		} else {
+			wqe->sges[i] = *sge;
+		}
+	}
+	return 0;
+}
+
+int
+soft_post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count)
+{
+	struct soft_qp *qp = (struct soft_qp *)base;
+	uint32_t first = plv_load(&qp->sq.posted);
+	bool signal_all = base->init.flags & PLV_QP_SIGNAL_ALL;
+	unsigned int i;
+	int err = 0;
+
+	if (unlikely(!plv_can_send(plv_load(&base->state))))
+		return plv_refuse_state(base, "a send request");
+	count = RTE_MIN(count, base->init.max_send_wr - (first - qp->sq.freed));
+	for (i = 0; i < count; i++) {
+		const struct plv_send_wr *wr = &wrs[i];
+		struct soft_wqe *wqe = soft_wqe_at(qp, first + i);
+
+		if (likely(plv_send_is_plain(base, wr))) {
+			const struct plv_sge sge = *wr->sg_list;
+
+			fill_header(wqe, wr, sge.length);
+			if (wr->flags & PLV_SEND_INLINE)
+				soft_copy(wqe->sges, (const void *)(uintptr_t)sge.addr, sge.length);
+			else
+				wqe->sges[0] = sge;
+		} else {
+			err = fill_any(qp, first + i, wr);
+			if (unlikely(err))
+				break;
+		}
+		if (signal_all)
+			wqe->flags |= PLV_SEND_SIGNALED;
+	}
+	if (unlikely(!i))
+		return err;
+	plv_store_release(&qp->sq.posted, first + i);
+	notify(qp);
+	return (int)i;
+}
+
+static inline int
+post_receives(struct soft_rq *rq, const struct plv_recv_wr *wrs, unsigned int count)
+{
+	uint32_t first = plv_load(&rq->posted);
+	unsigned int i;
+	int err = 0;
+
+	count = RTE_MIN(count, rq->depth - (first - rq->freed));
+	for (i = 0; i < count; i++) {
+		const struct plv_recv_wr *wr = &wrs[i];
+		struct soft_rqe *rqe = soft_rqe_at(rq, first + i);
+		uint64_t length = 0;
+
+		if (likely(wr->num_sge == 1)) {
+			rqe->sges[0] = wr->sg_list[0];
+			length = wr->sg_list[0].length;
+		} else if (wr->num_sge <= rq->max_sge) {
+			for (unsigned int s = 0; s < wr->num_sge; s++) {
+				rqe->sges[s] = wr->sg_list[s];
+				length = RTE_MIN(length + wr->sg_list[s].length,
+						 (uint64_t)UINT32_MAX);
+			}
+		} else {
+			err = plv_refuse_recv_sges(wr, rq->max_sge);
+			break;
+		}
+		rqe->wr_id = wr->wr_id;
+		rqe->num_sge = wr->num_sge;
+		rqe->length = length;
+	}
+	plv_store_release(&rq->posted, first + i);
+	return plv_post_result(i, err);
+}
+
+int
+soft_post_recv(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int count)
+{
+	struct soft_qp *qp = (struct soft_qp *)base;
+
+	if (unlikely(qp->srq_rqe))
+		return plv_fail(EINVAL,
+				"QP %u takes its receives from an SRQ: use plv_post_srq_recv",
+				base->num);
+	if (unlikely(plv_load(&base->state) == PLV_QP_RESET))
+		return plv_refuse_state(base, "a receive");
+
+	int posted = post_receives(&qp->own_rq, wrs, count);
+
+	/* Either the flush sees these receives or this sees ERR: soft_qp_halt() has the fence. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (unlikely(plv_load(&base->state) == PLV_QP_ERR))
+		notify(qp);
+	return posted;
+}
+
+int
+soft_post_srq(struct plv_srq *srq, const struct plv_recv_wr *wrs, unsigned int count)
+{
+	return post_receives(&((struct soft_srq *)srq)->rq, wrs, count);
+}

@@ -1,0 +1,261 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The lifetime and states of QPs and SRQs. */
+#include "soft/core/internal.h"
+#include "soft/core/requester.h"
+
+/* ERDMA's RoCEv2 personality cannot address a QP number of more bits. */
+#define QPN_BITS 20
+
+static void *
+ring_alloc(uint32_t entries, size_t stride)
+{
+	return aligned_alloc(PLV_CACHE_LINE, RTE_ALIGN_CEIL(entries * stride, PLV_CACHE_LINE));
+}
+
+static bool
+rq_init(struct soft_rq *rq, const struct plv_pd *pd, uint32_t depth, uint32_t max_sge)
+{
+	rq->pd = pd;
+	rq->depth = depth;
+	rq->max_sge = max_sge;
+	rq->mask = rte_align32pow2(depth) - 1;
+	rq->stride = sizeof(struct soft_rqe) + max_sge * sizeof(struct plv_sge);
+	rq->ring = ring_alloc(rq->mask + 1, rq->stride);
+	return rq->ring;
+}
+
+static bool
+sq_init(struct soft_sq *sq, const struct plv_qp_init *init)
+{
+	size_t body =
+		RTE_MAX(init->max_send_sge * sizeof(struct plv_sge), (size_t)init->max_inline);
+
+	sq->mask = rte_align32pow2(init->max_send_wr) - 1;
+	sq->stride = RTE_ALIGN_CEIL(sizeof(struct soft_wqe) + body, PLV_CACHE_LINE);
+	sq->ring = ring_alloc(sq->mask + 1, sq->stride);
+	sq->extras = ring_alloc(sq->mask + 1, sizeof(*sq->extras));
+	return sq->ring && sq->extras;
+}
+
+static bool
+queues_init(struct soft_qp *qp)
+{
+	const struct plv_qp_init *init = &qp->base.init;
+
+	if (!sq_init(&qp->sq, init))
+		return false;
+	if (!init->srq) {
+		qp->rq = &qp->own_rq;
+		return rq_init(qp->rq, qp->base.pd, init->max_recv_wr, init->max_recv_sge);
+	}
+	qp->rq = &((struct soft_srq *)init->srq)->rq;
+	qp->srq_rqe = malloc(qp->rq->stride);
+	return qp->srq_rqe;
+}
+
+static void
+queues_free(struct soft_qp *qp)
+{
+	free(qp->sq.ring);
+	free(qp->sq.extras);
+	free(qp->own_rq.ring);
+	free(qp->srq_rqe);
+}
+
+/* Slots are taken in turn and the high bits are random, so a number is not soon reused. */
+static uint32_t
+choose_number(struct soft_device *dev)
+{
+	uint32_t slot;
+
+	do
+		slot = soft_qp_slot(dev->next_qp_slot++);
+	while (slot <= PLV_GSI_QPN || dev->qps[slot]);
+	return slot | arc4random_uniform((1u << QPN_BITS) / SOFT_MAX_QP) * SOFT_MAX_QP;
+}
+
+int
+soft_qp_create(struct plv_qp *base)
+{
+	struct soft_qp *qp = (struct soft_qp *)base;
+	struct soft_poller *poller = soft_poller_of(qp);
+	struct soft_device *dev = poller->dev;
+
+	base->num = base->num ?: choose_number(dev);
+
+	uint32_t slot = soft_qp_slot(base->num);
+
+	if (dev->qps[slot])
+		return plv_fail(EEXIST, "QP number %u clashes with QP %u", base->num,
+				dev->qps[slot]->base.num);
+	if (!queues_init(qp)) {
+		queues_free(qp);
+		return plv_fail(ENOMEM, "no memory for the QP's queues");
+	}
+	qp->dev = dev;
+	base->post_send = soft_post_send;
+	base->post_recv = soft_post_recv;
+	LIST_INSERT_HEAD(&poller->qps, qp, link);
+	dev->qps[slot] = qp;
+	plv_store(&dev->qp_owners[slot], base->poller->index + 1);
+	return 0;
+}
+
+static void
+stop(struct soft_qp *qp)
+{
+	qp->dev->transport->qp_stop(qp);
+	soft_qp_stop_waiting(qp);
+	qp->draining = false;
+}
+
+void
+soft_qp_halt(struct soft_qp *qp)
+{
+	stop(qp);
+	plv_store_release(&qp->base.state, PLV_QP_ERR);
+	soft_count(soft_poller_of(qp), SOFT_QP_ERRORS, 1);
+	/* Orders that store before the flush's look at the RQ; see soft_post_recv(). */
+	if (plv_poller_is_remote(qp->base.poller))
+		plv_fence_threads();
+}
+
+void
+soft_qp_flush(struct soft_qp *qp)
+{
+	soft_sq_flush(qp);
+	soft_rq_flush(qp);
+	if (qp->srq_rqe)
+		plv_raise_event(&qp->dev->base, PLV_EVENT_QP_LAST_WQE_REACHED, qp, 0);
+}
+
+void
+soft_qp_fatal(struct soft_qp *qp)
+{
+	uint32_t state = plv_load(&qp->base.state);
+
+	if (state == PLV_QP_RESET || state == PLV_QP_ERR)
+		return;
+	soft_qp_halt(qp);
+	plv_raise_event(&qp->dev->base, PLV_EVENT_QP_FATAL, qp, 0);
+	soft_qp_flush(qp);
+}
+
+/* Stop the QP for a control operation. One that cannot be finished leaves it in ERR. */
+static int
+settle(struct soft_qp *qp)
+{
+	const struct soft_transport *transport = qp->dev->transport;
+
+	stop(qp);
+
+	int err = transport->qp_settle ? transport->qp_settle(qp) : 0;
+
+	if (err)
+		soft_qp_fatal(qp);
+	return err;
+}
+
+static void
+reset(struct soft_qp *qp)
+{
+	struct soft_sq *sq = &qp->sq;
+
+	if (qp->dev->transport->qp_release)
+		qp->dev->transport->qp_release(qp);
+	soft_forget_doorbells(qp);
+	soft_cq_purge(qp->base.init.send_cq, qp->base.num);
+	if (qp->base.init.recv_cq != qp->base.init.send_cq)
+		soft_cq_purge(qp->base.init.recv_cq, qp->base.num);
+	/* An SRQ gets back the place of a receive that the QP was using. */
+	qp->rq->freed += qp->in.rqe != NULL;
+	qp->own_rq.freed = qp->own_rq.taken = plv_load(&qp->own_rq.posted);
+	sq->freed = sq->done = sq->next = sq->started = sq->reported = plv_load(&sq->posted);
+	sq->fetching = 0;
+	sq->held = false;
+	qp->in = (struct soft_inbound){ 0 };
+	qp->established = false;
+}
+
+int
+soft_qp_modify(struct plv_qp *base, const struct plv_qp_attr *attr, uint64_t mask)
+{
+	struct soft_qp *qp = (struct soft_qp *)base;
+	const struct soft_transport *transport = qp->dev->transport;
+
+	qp->last_mask = mask;
+	if (attr->state != PLV_QP_RESET && attr->state != PLV_QP_ERR)
+		return transport->qp_prepare ? transport->qp_prepare(qp, attr, mask) : 0;
+
+	int err = settle(qp);
+
+	if (err)
+		return err;
+	if (attr->state == PLV_QP_RESET) {
+		reset(qp);
+	} else if (attr->cur_state != PLV_QP_ERR) {
+		plv_store_release(&base->state, PLV_QP_ERR);
+		soft_qp_flush(qp);
+	}
+	return 0;
+}
+
+void
+soft_qp_modified(struct plv_qp *base)
+{
+	struct soft_qp *qp = (struct soft_qp *)base;
+	uint32_t state = base->attr.state;
+
+	if (state == PLV_QP_RESET || state == PLV_QP_ERR)
+		return;
+	qp->dev->transport->qp_changed(qp, qp->last_mask);
+	qp->draining = state == PLV_QP_SQD && (qp->draining || base->attr.sqd_notify);
+	if (qp->draining)
+		soft_sq_check_drained(qp);
+	if (state == PLV_QP_RTS && qp->sq.next != plv_load(&qp->sq.posted))
+		soft_qp_schedule(qp);
+}
+
+int
+soft_qp_destroy(struct plv_qp *base)
+{
+	struct soft_qp *qp = (struct soft_qp *)base;
+	uint32_t slot = soft_qp_slot(base->num);
+	int err = settle(qp);
+
+	if (err)
+		return err;
+	reset(qp);
+	plv_store(&qp->dev->qp_owners[slot], 0);
+	qp->dev->qps[slot] = NULL;
+	LIST_REMOVE(qp, link);
+	queues_free(qp);
+	return 0;
+}
+
+void
+soft_qp_on_starved(struct plv_qp *qp, void (*refill)(void *qp_context))
+{
+	((struct soft_qp *)qp)->refill = refill;
+}
+
+int
+soft_srq_create(struct plv_srq *srq)
+{
+	srq->post = soft_post_srq;
+	if (!rq_init(&((struct soft_srq *)srq)->rq, srq->pd, srq->attr.max_wr, srq->attr.max_sge))
+		return plv_fail(ENOMEM, "no memory for the SRQ");
+	return 0;
+}
+
+void
+soft_srq_destroy(struct plv_srq *srq)
+{
+	free(((struct soft_srq *)srq)->rq.ring);
+}
+
+void
+soft_srq_arm(struct plv_srq *srq, uint32_t limit)
+{
+	((struct soft_srq *)srq)->rq.limit = limit;
+}

@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The send queue, as a transport sees it. */
+#ifndef PLV_SOFT_REQUESTER_H
+#define PLV_SOFT_REQUESTER_H
+
+#include "soft/core/keys.h"
+
+static inline struct soft_wqe *
+soft_wqe_at(const struct soft_qp *qp, uint32_t index)
+{
+	return (struct soft_wqe *)(qp->sq.ring + (size_t)(index & qp->sq.mask) * qp->sq.stride);
+}
+
+static inline struct soft_wqe_extra *
+soft_wqe_extra_at(const struct soft_qp *qp, uint32_t index)
+{
+	return &qp->sq.extras[index & qp->sq.mask];
+}
+
+struct soft_wqe *soft_sq_peek_slow(struct soft_qp *qp);
+
+/*
+ * The request at sq.next, if it may be transmitted now, else NULL.
+ *
+ * Here the core checks local keys, holds requests back for a fence, for
+ * max_rd_atomic and in SQD, and executes those that need no peer. It schedules
+ * the QP when a hold ends. It may fail the QP. After transmitting all of a
+ * request, the transport adds 1 to sq.next.
+ */
+static inline struct soft_wqe *
+soft_sq_peek(struct soft_qp *qp)
+{
+	struct soft_sq *sq = &qp->sq;
+
+	if (sq->next == plv_load_acquire(&sq->posted))
+		return NULL;
+
+	struct soft_wqe *wqe = soft_wqe_at(qp, sq->next);
+
+	if (unlikely(sq->next != sq->started || plv_load(&qp->base.state) != PLV_QP_RTS ||
+		     (wqe->flags & (PLV_SEND_INLINE | PLV_SEND_FENCE)) != PLV_SEND_INLINE))
+		return soft_sq_peek_slow(qp);
+	sq->started++;
+	return wqe;
+}
+
+void soft_sq_retire_slow(struct soft_qp *qp, const struct soft_wqe *wqe);
+
+/* The oldest request, which has been started, succeeded. Moves sq.next on if it was there. */
+static inline void
+soft_sq_retire(struct soft_qp *qp)
+{
+	struct soft_sq *sq = &qp->sq;
+	const struct soft_wqe *wqe = soft_wqe_at(qp, sq->done);
+
+	sq->next += sq->next == sq->done;
+	sq->done++;
+	if (wqe->flags & PLV_SEND_SIGNALED || wqe->opcode > PLV_WR_SEND_IMM || sq->held)
+		soft_sq_retire_slow(qp, wqe);
+}
+
+/* The oldest request failed: complete it with `status`, enter ERR and flush the rest. */
+void soft_sq_fail(struct soft_qp *qp, enum plv_wc_status status);
+
+/*
+ * A started request cannot go on, for a local reason. Stop transmitting: the
+ * QP fails now if it is the oldest, or else once the earlier ones are complete.
+ */
+void soft_sq_abort(struct soft_qp *qp, struct soft_wqe *wqe, enum plv_wc_status status,
+		   uint8_t fault);
+
+/*
+ * The next three reach a request's local bytes. Its region may have gone since
+ * it was started; they then call soft_sq_abort(), and return NULL or false.
+ */
+
+/* Byte `offset` of a SEND's or WRITE's data. Lowers *length, above 0, to what is contiguous. */
+const uint8_t *soft_wqe_run_slow(struct soft_qp *qp, struct soft_wqe *wqe, uint32_t offset,
+				 uint32_t *length);
+
+static inline const uint8_t *
+soft_wqe_run(struct soft_qp *qp, struct soft_wqe *wqe, uint32_t offset, uint32_t *length)
+{
+	if (wqe->flags & PLV_SEND_INLINE)
+		return (const uint8_t *)wqe->sges + offset;
+	return soft_wqe_run_slow(qp, wqe, offset, length);
+}
+
+static inline bool
+soft_wqe_gather(struct soft_qp *qp, struct soft_wqe *wqe, uint32_t offset, void *to,
+		uint32_t length)
+{
+	for (uint32_t done = 0, run; done < length; done += run) {
+		run = length - done;
+
+		const uint8_t *bytes = soft_wqe_run(qp, wqe, offset + done, &run);
+
+		if (unlikely(!bytes))
+			return false;
+		soft_copy((uint8_t *)to + done, bytes, run);
+	}
+	return true;
+}
+
+/* Store part of a READ's or atomic's result. The range must be within wqe->length. */
+bool soft_wqe_scatter(struct soft_qp *qp, struct soft_wqe *wqe, uint32_t offset, const void *from,
+		      uint32_t length);
+
+#endif

@@ -1,0 +1,375 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "soft/core/responder.h"
+
+#include "soft/core/complete.h"
+#include "soft/core/internal.h"
+
+static inline bool
+rq_is_empty(const struct soft_rq *rq)
+{
+	return rq->taken == plv_load_acquire(&rq->posted);
+}
+
+static void
+take_shared(struct soft_qp *qp)
+{
+	struct soft_rq *rq = qp->rq;
+	const struct soft_rqe *rqe = qp->in.rqe;
+
+	qp->in.rqe = memcpy(qp->srq_rqe, rqe, sizeof(*rqe) + rqe->num_sge * sizeof(*rqe->sges));
+	if (rq->limit && plv_load(&rq->posted) - rq->taken < rq->limit) {
+		rq->limit = 0;
+		plv_raise_event(&qp->dev->base, PLV_EVENT_SRQ_LIMIT_REACHED, qp->base.init.srq, 0);
+	}
+}
+
+/* Make qp->in.rqe a receive, unless none is posted. */
+static inline bool
+take_receive(struct soft_qp *qp)
+{
+	struct soft_rq *rq = qp->rq;
+
+	if (qp->in.rqe)
+		return true;
+	if (unlikely(rq_is_empty(rq))) {
+		if (qp->refill)
+			qp->refill(qp->base.init.context);
+		if (rq_is_empty(rq))
+			return false;
+	}
+	qp->in.rqe = soft_rqe_at(rq, rq->taken++);
+	if (qp->srq_rqe)
+		take_shared(qp);
+	return true;
+}
+
+/* Complete the receive in use. `cqe` holds what depends on the message. */
+static inline void
+complete_receive(struct soft_qp *qp, struct soft_cqe cqe)
+{
+	cqe.wr_id = qp->in.rqe->wr_id;
+	cqe.qp_context = qp->base.init.context;
+	cqe.qp_num = qp->base.num;
+	cqe.freed = &qp->rq->freed;
+	cqe.frees = 1;
+	qp->in.rqe = NULL;
+	soft_cq_push(qp->base.init.recv_cq, &cqe);
+}
+
+static void
+complete_in_error(struct soft_qp *qp, enum plv_wc_status status, enum soft_fault fault)
+{
+	complete_receive(
+		qp,
+		(struct soft_cqe){ .status = status, .opcode = PLV_WC_RECV, .vendor_err = fault });
+}
+
+void
+soft_rq_flush(struct soft_qp *qp)
+{
+	qp->in.open = 0;
+	if (qp->in.rqe)
+		complete_in_error(qp, PLV_WC_WR_FLUSH_ERR, 0);
+	while (!qp->srq_rqe && !rq_is_empty(qp->rq)) {
+		qp->in.rqe = soft_rqe_at(qp->rq, qp->rq->taken++);
+		complete_in_error(qp, PLV_WC_WR_FLUSH_ERR, 0);
+	}
+}
+
+/* The receive in use cannot take the message. That is fatal to every type of QP. */
+static __attribute__((cold)) enum soft_verdict
+fail_receive(struct soft_qp *qp, enum plv_wc_status status, enum soft_fault fault)
+{
+	soft_qp_halt(qp);
+	complete_in_error(qp, status, fault);
+	soft_qp_flush(qp);
+	return status == PLV_WC_LOC_PROT_ERR ? SOFT_OPERATION_ERROR : SOFT_INVALID_REQUEST;
+}
+
+/* Fail an RC QP: by the receive in use if there is one, else by `event`. */
+static __attribute__((cold)) enum soft_verdict
+reject(struct soft_qp *qp, enum soft_verdict verdict, enum plv_event_type event,
+       enum soft_fault fault)
+{
+	if (verdict == SOFT_ACCESS_ERROR)
+		soft_count(soft_poller_of(qp), SOFT_ACCESS_VIOLATIONS, 1);
+	if (qp->base.init.type != PLV_QP_RC) {
+		soft_abandon_message(qp);
+		soft_count(soft_poller_of(qp), SOFT_RX_DROPS, 1);
+		return verdict;
+	}
+	soft_qp_halt(qp);
+	if (qp->in.rqe)
+		complete_in_error(qp,
+				  verdict == SOFT_ACCESS_ERROR ? PLV_WC_LOC_ACCESS_ERR
+							       : PLV_WC_REM_INV_REQ_ERR,
+				  fault);
+	else
+		plv_raise_event(&qp->dev->base, event, qp, fault);
+	soft_qp_flush(qp);
+	return verdict;
+}
+
+enum soft_verdict
+soft_reject(struct soft_qp *qp, enum soft_verdict verdict, enum soft_fault fault)
+{
+	return reject(qp, verdict,
+		      verdict == SOFT_ACCESS_ERROR ? PLV_EVENT_QP_ACCESS_ERR : PLV_EVENT_QP_REQ_ERR,
+		      fault);
+}
+
+/* A request whose lengths or alignment are wrong. */
+static enum soft_verdict
+reject_shape(struct soft_qp *qp)
+{
+	return reject(qp, SOFT_INVALID_REQUEST, PLV_EVENT_QP_ACCESS_ERR, 0);
+}
+
+static __attribute__((cold)) enum soft_verdict
+not_ready(struct soft_qp *qp)
+{
+	bool reliable = qp->base.init.type == PLV_QP_RC;
+
+	soft_count(soft_poller_of(qp), reliable ? SOFT_RNR_NAKS_SENT : SOFT_RX_DROPS, 1);
+	if (!reliable)
+		soft_abandon_message(qp);
+	return SOFT_NOT_READY;
+}
+
+/* What every new request must pass. `rights` are those that it needs of the QP. */
+static inline enum soft_verdict
+admit(struct soft_qp *qp, uint32_t rights)
+{
+	if (unlikely(plv_load(&qp->base.state) == PLV_QP_RTR) && !qp->established) {
+		qp->established = true;
+		plv_raise_event(&qp->dev->base, PLV_EVENT_COMM_EST, qp, 0);
+	}
+	if (unlikely(qp->in.open) && qp->base.init.type == PLV_QP_RC)
+		return soft_reject(qp, SOFT_INVALID_REQUEST, 0);
+	if (unlikely((qp->base.attr.access & rights) != rights))
+		return soft_reject(qp, SOFT_INVALID_REQUEST, SOFT_FAULT_RIGHTS);
+	return SOFT_OK;
+}
+
+/* An empty range names no memory, and passes whatever its key. */
+static inline enum soft_verdict
+check_remote(struct soft_qp *qp, uint32_t key, uint64_t addr, uint32_t length, uint32_t rights,
+	     const struct soft_mr **mr)
+{
+	enum soft_fault fault =
+		length ? soft_key_check(qp->dev, qp->base.pd, key, addr, length, rights, mr)
+		       : SOFT_FAULT_NONE;
+
+	return unlikely(fault) ? soft_reject(qp, SOFT_ACCESS_ERROR, fault) : SOFT_OK;
+}
+
+/* Store bytes at `offset` of the receive in use, which has room for them. */
+static inline enum soft_fault
+place(struct soft_qp *qp, uint32_t offset, const void *data, uint32_t length)
+{
+	const struct soft_rqe *rqe = qp->in.rqe;
+	const struct plv_sge *sge = rqe->sges;
+	const struct soft_mr *mr;
+
+	if (likely(rqe->num_sge == 1 &&
+		   !soft_key_check(qp->dev, qp->rq->pd, sge->lkey, sge->addr, sge->length,
+				   PLV_ACCESS_LOCAL_WRITE, &mr) &&
+		   mr->memory)) {
+		soft_copy(mr->memory + (sge->addr - mr->iova) + offset, data, length);
+		return SOFT_FAULT_NONE;
+	}
+	/* One bad piece spares the others too. */
+	return (offset ? SOFT_FAULT_NONE
+		       : soft_sges_check(qp->dev, qp->rq->pd, sge, rqe->num_sge,
+					 PLV_ACCESS_LOCAL_WRITE))
+		       ?: soft_sges_write(qp->dev, qp->rq->pd, sge, offset, data, length);
+}
+
+static inline void
+finish_message(struct soft_qp *qp, const struct soft_fragment *f, uint8_t opcode, uint16_t flags,
+	       uint32_t length)
+{
+	complete_receive(qp, (struct soft_cqe){
+				     .opcode = opcode,
+				     .flags = flags | (f->solicited ? PLV_WC_SOLICITED : 0),
+				     .byte_len = length,
+				     .imm = flags ? f->imm : 0,
+				     .src_qp = qp->base.attr.dest_qpn,
+			     });
+}
+
+static inline enum soft_verdict
+respond_to_send(struct soft_qp *qp, const struct soft_fragment *f)
+{
+	uint32_t offset = f->first ? 0 : qp->in.offset;
+	struct soft_mr *to_invalidate = NULL;
+	enum soft_fault fault;
+
+	if (unlikely(!take_receive(qp)))
+		return not_ready(qp);
+	if (unlikely(f->length > qp->in.rqe->length - offset))
+		return fail_receive(qp, PLV_WC_LOC_LEN_ERR, 0);
+	if (unlikely(f->opcode == PLV_WR_SEND_INV && f->last)) {
+		fault = soft_fast_mr_find(qp, f->imm, &to_invalidate);
+		if (fault)
+			return soft_reject(qp, SOFT_INVALID_REQUEST, fault);
+	}
+	fault = place(qp, offset, f->data, f->length);
+	if (unlikely(fault))
+		return fail_receive(qp, PLV_WC_LOC_PROT_ERR, fault);
+	offset += f->length;
+	if (!f->last) {
+		qp->in.open = PLV_OPS_SEND;
+		qp->in.offset = offset;
+		return SOFT_OK;
+	}
+	qp->in.open = 0;
+	if (to_invalidate)
+		plv_store_release(&to_invalidate->live_key, 0);
+	finish_message(qp, f, PLV_WC_RECV,
+		       to_invalidate		      ? PLV_WC_WITH_INV
+		       : f->opcode == PLV_WR_SEND_IMM ? PLV_WC_WITH_IMM
+						      : 0,
+		       offset);
+	return SOFT_OK;
+}
+
+static inline enum soft_verdict
+respond_to_write(struct soft_qp *qp, const struct soft_fragment *f)
+{
+	struct soft_inbound *in = &qp->in;
+	const struct soft_mr *mr = NULL;
+
+	if (f->opcode == PLV_WR_WRITE_IMM && unlikely(!take_receive(qp)))
+		return not_ready(qp);
+	if (f->first) {
+		in->addr = f->addr;
+		in->key = f->key;
+		in->total = f->total;
+		in->offset = 0;
+	}
+
+	uint32_t rest = in->total - in->offset;
+
+	if (unlikely(f->last ? f->length != rest : f->length > rest))
+		return reject_shape(qp);
+
+	/* All the rest is checked each time, so a WRITE that does not fit stores nothing. */
+	enum soft_verdict verdict = check_remote(qp, in->key, in->addr + in->offset, rest,
+						 PLV_ACCESS_REMOTE_WRITE, &mr);
+
+	if (unlikely(verdict))
+		return verdict;
+	if (mr && unlikely(soft_mr_write(mr, in->addr + in->offset, f->data, f->length)))
+		return soft_reject(qp, SOFT_ACCESS_ERROR, SOFT_FAULT_TRANSLATION);
+	in->offset += f->length;
+	in->open = f->last ? 0 : PLV_OPS_WRITE;
+	if (f->last && f->opcode == PLV_WR_WRITE_IMM)
+		finish_message(qp, f, PLV_WC_RECV_WRITE_IMM, PLV_WC_WITH_IMM, in->total);
+	return SOFT_OK;
+}
+
+enum soft_verdict
+soft_respond(struct soft_qp *qp, const struct soft_fragment *fragment)
+{
+	bool writes = plv_op_in(fragment->opcode, PLV_OPS_WRITE);
+	enum soft_verdict verdict;
+
+	if (likely(fragment->first))
+		verdict = admit(qp, writes ? PLV_ACCESS_REMOTE_WRITE : 0);
+	else
+		verdict = plv_op_in(fragment->opcode, qp->in.open)
+				  ? SOFT_OK
+				  : soft_reject(qp, SOFT_INVALID_REQUEST, 0);
+	if (unlikely(verdict))
+		return verdict;
+	verdict = writes ? respond_to_write(qp, fragment) : respond_to_send(qp, fragment);
+	/* A message whose completion was lost must not be acknowledged. */
+	if (unlikely(soft_poller_of(qp)->cq_overflowed) && !verdict && soft_qp_lost_its_cq(qp)) {
+		soft_qp_fatal(qp);
+		return SOFT_OPERATION_ERROR;
+	}
+	return verdict;
+}
+
+enum soft_verdict
+soft_read_begin(struct soft_qp *qp, uint32_t key, uint64_t addr, uint32_t length)
+{
+	const struct soft_mr *mr;
+
+	return admit(qp, PLV_ACCESS_REMOTE_READ)
+		       ?: check_remote(qp, key, addr, length, PLV_ACCESS_REMOTE_READ, &mr);
+}
+
+enum soft_verdict
+soft_read(struct soft_qp *qp, uint32_t key, uint64_t addr, void *to, uint32_t length)
+{
+	const struct soft_mr *mr = NULL;
+
+	if (unlikely(!(qp->base.attr.access & PLV_ACCESS_REMOTE_READ)))
+		return soft_reject(qp, SOFT_INVALID_REQUEST, SOFT_FAULT_RIGHTS);
+
+	enum soft_verdict verdict =
+		check_remote(qp, key, addr, length, PLV_ACCESS_REMOTE_READ, &mr);
+
+	if (mr && unlikely(soft_mr_read(mr, addr, to, length)))
+		return soft_reject(qp, SOFT_ACCESS_ERROR, SOFT_FAULT_TRANSLATION);
+	return verdict;
+}
+
+enum soft_verdict
+soft_atomic(struct soft_qp *qp, const struct soft_atomic *atomic, uint64_t *old_value)
+{
+	uint32_t length = sizeof(*old_value);
+	const struct soft_mr *mr = NULL;
+	enum soft_verdict verdict = admit(qp, PLV_ACCESS_REMOTE_ATOMIC);
+
+	if (!verdict && atomic->addr % length)
+		verdict = reject_shape(qp);
+	verdict = verdict
+			  ?: check_remote(qp, atomic->key, atomic->addr, length,
+					  PLV_ACCESS_REMOTE_ATOMIC, &mr);
+	if (!mr)
+		return verdict;
+
+	uint8_t *word = soft_mr_run(mr, atomic->addr, true, &length);
+
+	if (!word || length < sizeof(*old_value) || (uintptr_t)word % sizeof(*old_value))
+		return soft_reject(qp, SOFT_ACCESS_ERROR, SOFT_FAULT_TRANSLATION);
+	*old_value = soft_atomic_apply(word, atomic->opcode, atomic->compare_add, atomic->swap);
+	return SOFT_OK;
+}
+
+void
+soft_deliver(struct soft_qp *qp, const struct soft_datagram *datagram)
+{
+	if (unlikely(datagram->qkey != qp->base.attr.qkey)) {
+		soft_count(soft_poller_of(qp), SOFT_QKEY_VIOLATIONS, 1);
+		soft_count(soft_poller_of(qp), SOFT_RX_DROPS, 1);
+		return;
+	}
+	/* Anybody can send a datagram that is too long, so it must not fail the QP. */
+	if (unlikely(!take_receive(qp) ||
+		     PLV_GRH_SIZE + (uint64_t)datagram->length > qp->in.rqe->length)) {
+		soft_count(soft_poller_of(qp), SOFT_RX_DROPS, 1);
+		return;
+	}
+
+	enum soft_fault fault =
+		place(qp, 0, datagram->grh, PLV_GRH_SIZE)
+			?: place(qp, PLV_GRH_SIZE, datagram->data, datagram->length);
+
+	if (unlikely(fault)) {
+		fail_receive(qp, PLV_WC_LOC_PROT_ERR, fault);
+		return;
+	}
+	complete_receive(qp, (struct soft_cqe){
+				     .opcode = PLV_WC_RECV,
+				     .flags = PLV_WC_GRH | datagram->flags,
+				     .byte_len = PLV_GRH_SIZE + datagram->length,
+				     .imm = datagram->flags & PLV_WC_WITH_IMM ? datagram->imm : 0,
+				     .src_qp = datagram->src_qp,
+				     .pkey_index = datagram->pkey_index,
+				     .sl = datagram->sl,
+			     });
+}

@@ -1,0 +1,88 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Executing a peer's requests. The transport has checked that they are in
+ * sequence, from the right peer, and that soft_qp_can_receive().
+ */
+#ifndef PLV_SOFT_RESPONDER_H
+#define PLV_SOFT_RESPONDER_H
+
+#include "soft/core/keys.h"
+
+/*
+ * With the last three an RC QP has failed, with the completions and events that
+ * the standard asks for, and the transport owes the peer that NAK. An unreliable
+ * QP never answers; after any verdict but SOFT_OK its message is dropped.
+ */
+enum soft_verdict {
+	SOFT_OK,
+	SOFT_NOT_READY, /* no receive is posted; nothing has changed */
+	SOFT_INVALID_REQUEST,
+	SOFT_ACCESS_ERROR,
+	SOFT_OPERATION_ERROR,
+};
+
+/* What the requester reports for each of those three. */
+static inline enum plv_wc_status
+soft_status_of_verdict(enum soft_verdict verdict)
+{
+	return verdict == SOFT_INVALID_REQUEST ? PLV_WC_REM_INV_REQ_ERR
+	       : verdict == SOFT_ACCESS_ERROR  ? PLV_WC_REM_ACCESS_ERR
+					       : PLV_WC_REM_OP_ERR;
+}
+
+/* A piece of a SEND or WRITE. */
+struct soft_fragment {
+	const void *data;
+	uint32_t length;
+	/* The plain opcode will do before the last piece. WRITE_IMM takes a receive when first
+	 * seen. */
+	uint8_t opcode;
+	bool first, last, solicited;
+	uint32_t imm; /* of the last piece; or the key to invalidate */
+	/* Of a WRITE's first piece. */
+	uint32_t total;
+	uint32_t key;
+	uint64_t addr;
+};
+
+enum soft_verdict soft_respond(struct soft_qp *qp, const struct soft_fragment *fragment);
+
+/* Check a whole READ before answering any of it. */
+enum soft_verdict soft_read_begin(struct soft_qp *qp, uint32_t key, uint64_t addr, uint32_t length);
+/* Copy out a part of it, checking again: the region may have gone since. */
+enum soft_verdict soft_read(struct soft_qp *qp, uint32_t key, uint64_t addr, void *to,
+			    uint32_t length);
+
+struct soft_atomic {
+	uint8_t opcode;
+	uint32_t key;
+	uint64_t addr, compare_add, swap;
+};
+
+enum soft_verdict soft_atomic(struct soft_qp *qp, const struct soft_atomic *atomic,
+			      uint64_t *old_value);
+
+/* Refuse a request for a fault that the transport found. Returns `verdict`. */
+enum soft_verdict soft_reject(struct soft_qp *qp, enum soft_verdict verdict, enum soft_fault fault);
+
+/* UC, after a gap: drop the message that is arriving, and keep its receive for the next. */
+static inline void
+soft_abandon_message(struct soft_qp *qp)
+{
+	qp->in.open = 0;
+}
+
+struct soft_datagram {
+	const uint8_t *grh; /* PLV_GRH_SIZE bytes */
+	const void *data;
+	uint32_t length;
+	uint32_t qkey, src_qp, imm;
+	uint16_t flags;	     /* PLV_WC_WITH_IMM, PLV_WC_SOLICITED */
+	uint16_t pkey_index; /* 0 but for the GSI QP */
+	uint8_t sl;
+};
+
+/* Deliver a datagram, or drop and count it. */
+void soft_deliver(struct soft_qp *qp, const struct soft_datagram *datagram);
+
+#endif
