@@ -13,9 +13,10 @@ struct plv_pci;
  *   cmd_timeout_ms  how long the adapter may take over a command or a reset
  *   mtu             of the link, in bytes
  *   port_base       iWARP: the first of 16 TCP ports, the same at both ends
- *   peer_mac        RoCEv2: the next hop, where an address vector names none
+ *   read_sink       iWARP: "writable" lets peers write to all that is locally writable
+ *   next_hop        RoCEv2: the MAC address for all packets, in place of each peer's
  */
-#define ERDMA_KEYS "max_page_shift", "cmd_timeout_ms", "mtu", "port_base", "peer_mac"
+#define ERDMA_KEYS "max_page_shift", "cmd_timeout_ms", "mtu", "port_base", "read_sink", "next_hop"
 
 /*
  * Reset and start the adapter behind `pci`, which has the address `ip`. Takes

@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Opening and closing the adapter. */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "erdma/erdma.h"
+#include "erdma/objects.h"
+
+static void
+close_device(struct plv_device *base)
+{
+	struct erdma_device *dev = erdma_device_of(base);
+	struct erdma_table *tables[] = { &dev->qps, &dev->cqs, &dev->pds, &dev->mrs, &dev->ahs };
+
+	/* A child of fork() must not reset or unmap what its parent is using. */
+	if (!erdma_check_owner(dev)) {
+		erdma_ceqs_destroy(dev);
+		erdma_stop(dev);
+		plv_pci_close(dev->pci);
+	}
+	erdma_release_ports(dev);
+	for (size_t i = 0; i < RTE_DIM(tables); i++)
+		erdma_table_fini(tables[i]);
+	pthread_mutex_destroy(&dev->cmdq.lock);
+	pthread_mutex_destroy(&dev->event_lock);
+	plv_device_fini(base);
+	free(dev);
+}
+
+static const struct plv_ops ops = {
+	.poller_size = sizeof(struct erdma_poller),
+	.pd_size = sizeof(struct erdma_pd),
+	.mr_size = sizeof(struct erdma_mr),
+	.cq_size = sizeof(struct erdma_cq),
+	.qp_size = sizeof(struct erdma_qp),
+	.ah_size = sizeof(struct erdma_ah),
+
+	.close = close_device,
+	.set_mtu = erdma_set_mtu,
+	.counters = erdma_counters,
+	.collect_events = erdma_collect_events,
+	.poller_create = erdma_poller_create,
+	.poller_destroy = erdma_poller_destroy,
+	.progress = erdma_progress,
+	.prepare_sleep = erdma_prepare_sleep,
+	.pd_create = erdma_pd_create,
+	.pd_destroy = erdma_pd_destroy,
+	.mr_reg = erdma_mr_reg,
+	.mr_alloc = erdma_mr_alloc,
+	.mr_map = erdma_mr_map,
+	.mr_dereg = erdma_mr_dereg,
+	.cq_create = erdma_cq_create,
+	.cq_destroy = erdma_cq_destroy,
+	.cq_arm = erdma_cq_arm,
+	.qp_create = erdma_qp_create,
+	.qp_destroy = erdma_qp_destroy,
+	.qp_modify = erdma_qp_modify,
+	.qp_modified = erdma_qp_modified,
+	.qp_refresh = erdma_qp_refresh,
+	.ah_create = erdma_ah_create,
+	.ah_destroy = erdma_ah_destroy,
+};
+
+static int
+identify(struct erdma_device *dev)
+{
+	const char *name = dev->base.info.name;
+
+	if (dev->pci->bar0_size < ERDMA_BAR_MIN_SIZE)
+		return plv_fail(ENODEV, "%s has a BAR0 of %zu bytes, too small for the doorbells",
+				name, dev->pci->bar0_size);
+	if (dev->pci->vector_count < 2)
+		return plv_fail(ENODEV, "%s has %u MSI-X vectors, but completion queues need 2",
+				name, dev->pci->vector_count);
+
+	const uint32_t version = erdma_read32(dev, ERDMA_REG_VERSION);
+
+	if (version == 0 || version == UINT32_MAX)
+		return plv_fail(ENODEV, "%s is not working: its VERSION register reads %#x", name,
+				version);
+	/* Firmware that predates this register speaks iWARP. */
+	dev->roce = erdma_read32(dev, ERDMA_REG_PROTO) == ERDMA_PROTO_ROCE;
+	return 0;
+}
+
+static int
+bring_up(struct erdma_device *dev, const struct plv_gid *ip, const struct plv_devargs *args)
+{
+	int err = erdma_read_options(args, &dev->options) ?: identify(dev);
+
+	if (!err)
+		err = erdma_start(dev) ?: erdma_configure(dev, ip);
+	return err ?: plv_watch(dev->base.event_fd, dev->aeq.fd);
+}
+
+int
+erdma_open(struct plv_pci *pci, const struct plv_gid *ip, const char *name,
+	   const struct plv_devargs *args, struct plv_device **device)
+{
+	struct erdma_device *dev = plv_zalloc(sizeof(*dev));
+	int err = dev ? plv_device_init(&dev->base, &ops) : plv_fail(ENOMEM, "out of memory");
+
+	if (err) {
+		free(dev);
+		plv_pci_close(pci);
+		return err;
+	}
+	dev->pci = pci;
+	dev->owner = getpid();
+	pthread_mutex_init(&dev->event_lock, NULL);
+	pthread_mutex_init(&dev->cmdq.lock, NULL);
+	snprintf(dev->base.info.name, sizeof(dev->base.info.name), "%s", name);
+	snprintf(dev->base.info.driver, sizeof(dev->base.info.driver), "erdma");
+	err = bring_up(dev, ip, args);
+	if (err) {
+		/* Closing may fail too, and would hide the first cause. */
+		char cause[512];
+
+		snprintf(cause, sizeof(cause), "%s", plv_last_error());
+		close_device(&dev->base);
+		return plv_fail(-err, "%s", cause);
+	}
+	*device = &dev->base;
+	return 0;
+}
+
+struct plv_pci *
+erdma_pci(struct plv_device *dev)
+{
+	return dev->ops == &ops ? erdma_device_of(dev)->pci : NULL;
+}

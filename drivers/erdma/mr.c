@@ -1,0 +1,219 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Protection domains and memory regions. */
+#include "erdma/objects.h"
+
+int
+erdma_pd_create(struct plv_pd *base)
+{
+	return erdma_table_add(&erdma_device_of(base->dev)->pds, base, &erdma_pd_of(base)->number);
+}
+
+void
+erdma_pd_destroy(struct plv_pd *base)
+{
+	erdma_table_set(&erdma_device_of(base->dev)->pds, erdma_pd_of(base)->number, NULL);
+}
+
+static struct erdma_device *
+device_of(const struct plv_mr *base)
+{
+	return erdma_device_of(base->pd->dev);
+}
+
+static uint32_t
+rights_of(const struct erdma_device *dev, uint32_t access)
+{
+	/* Under iWARP a READ's response is a write, which an adapter may check as a peer's. */
+	if (access & PLV_ACCESS_LOCAL_WRITE && dev->options.writable_sinks && !dev->roce)
+		access |= PLV_ACCESS_REMOTE_WRITE;
+	return ERDMA_RIGHT_LOCAL_READ |
+	       (access & PLV_ACCESS_LOCAL_WRITE ? ERDMA_RIGHT_LOCAL_WRITE : 0) |
+	       (access & PLV_ACCESS_REMOTE_WRITE ? ERDMA_RIGHT_REMOTE_WRITE : 0) |
+	       (access & PLV_ACCESS_REMOTE_READ ? ERDMA_RIGHT_REMOTE_READ : 0) |
+	       (access & PLV_ACCESS_REMOTE_ATOMIC ? ERDMA_RIGHT_REMOTE_ATOMIC : 0);
+}
+
+/* A key as commands carry it. */
+static uint32_t
+key_fields(uint32_t key)
+{
+	return ERDMA_PUT(ERDMA_MR_KEY_BYTE, key) |
+	       ERDMA_PUT(ERDMA_MR_INDEX, ERDMA_GET(ERDMA_KEY_INDEX, key));
+}
+
+static int
+map_layout(struct erdma_device *dev, const struct plv_mr_layout *layout, bool writable,
+	   struct plv_dma_range **range)
+{
+	struct plv_dma_space *space = dev->pci->dma;
+	int err = erdma_check_owner(dev);
+
+	if (err)
+		return err;
+	if (!layout->pages)
+		return plv_dma_map(space, layout->addr, layout->length, writable, range);
+	return plv_dma_map_pages(space, layout->pages, layout->page_size,
+				 layout->iova % layout->page_size, layout->length, writable, range);
+}
+
+static void
+describe_table(struct erdma_cmd_reg_mr *cmd, const struct plv_mtt_shape *shape)
+{
+	const bool wide = shape->level >= 2;
+
+	cmd->key |= rte_cpu_to_le_32(ERDMA_PUT(ERDMA_MR_VERSION, wide));
+	cmd->start = rte_cpu_to_le_64(shape->start);
+	cmd->length_low = rte_cpu_to_le_32((uint32_t)shape->length);
+	/* Table pages are 4 KiB, whatever the host's are, so ERDMA_MR_TABLE_SHIFT is 0. */
+	cmd->layout = rte_cpu_to_le_32(ERDMA_PUT(ERDMA_MR_PAGE_SHIFT, shape->page_shift) |
+				       ERDMA_PUT(ERDMA_MR_LEVEL, shape->level) |
+				       ERDMA_PUT(ERDMA_MR_PAGES, shape->page_count));
+	for (size_t page = 0; !shape->level && page < shape->page_count; page++)
+		cmd->pages[page] = rte_cpu_to_le_64(shape->pages[page]);
+	if (shape->level)
+		cmd->table = rte_cpu_to_le_64(shape->root);
+	if (wide) {
+		cmd->length_high = rte_cpu_to_le_32((uint32_t)(shape->length >> 32));
+		cmd->pages_high = rte_cpu_to_le_32(shape->page_count / (ERDMA_MR_PAGES + 1));
+	}
+}
+
+static int
+register_in_adapter(struct erdma_mr *mr, enum erdma_mr_type type, uint32_t access,
+		    const struct plv_mtt_shape *shape)
+{
+	struct plv_mr *base = &mr->base;
+	struct erdma_device *dev = device_of(base);
+	union erdma_cmd cmd = ERDMA_BLANK_CMD;
+	uint32_t index;
+	int err = erdma_table_add(&dev->mrs, NULL, &index);
+
+	if (err)
+		return err;
+	/* The key byte tells a reused index from its last lap's key. */
+	base->key = ERDMA_PUT(ERDMA_KEY_INDEX, index) | ERDMA_PUT(ERDMA_KEY_BYTE, dev->mrs.laps);
+	cmd.reg_mr.key = rte_cpu_to_le_32(key_fields(base->key) |
+					  ERDMA_PUT(ERDMA_MR_VALID, type == ERDMA_MR_NORMAL));
+	cmd.reg_mr.access = rte_cpu_to_le_32(ERDMA_PUT(ERDMA_MR_PD, erdma_pd_of(base->pd)->number) |
+					     ERDMA_PUT(ERDMA_MR_TYPE, type) |
+					     ERDMA_PUT(ERDMA_MR_RIGHTS, rights_of(dev, access)));
+	describe_table(&cmd.reg_mr, shape);
+	err = erdma_command(dev, ERDMA_CMD_REG_MR, &cmd, NULL);
+	if (err)
+		return err;
+	erdma_table_set(&dev->mrs, index, mr);
+	base->info.page_size = ERDMA_BIT(shape->page_shift);
+	base->info.table_bytes = mr->mtt.table.length;
+	base->info.table_level = shape->level;
+	return 0;
+}
+
+static void
+release(struct erdma_mr *mr)
+{
+	plv_mtt_free(device_of(&mr->base)->pci->dma, &mr->mtt);
+	plv_dma_unmap(mr->range);
+}
+
+int
+erdma_mr_reg(struct plv_mr *base, const struct plv_mr_layout *layout)
+{
+	struct erdma_device *dev = device_of(base);
+	struct erdma_mr *mr = erdma_mr_of(base);
+	const struct plv_mtt_rules rules = {
+		.page_sizes = ERDMA_BITS(dev->options.max_page_shift, ERDMA_PAGE_SHIFT),
+		.inline_pages = ERDMA_INLINE_PAGES,
+		.scattered = dev->flags & ERDMA_CAP_MTT_VA,
+	};
+	int err = map_layout(dev, layout, base->info.access & PLV_ACCESS_LOCAL_WRITE, &mr->range);
+
+	if (err)
+		return err;
+	err = plv_mtt_build(dev->pci->dma, mr->range, layout->iova, &rules, &mr->mtt);
+	if (!err)
+		err = register_in_adapter(mr, ERDMA_MR_NORMAL, base->info.access, &mr->mtt.shape);
+	if (err)
+		release(mr);
+	return err;
+}
+
+int
+erdma_mr_alloc(struct plv_mr *base)
+{
+	struct erdma_device *dev = device_of(base);
+	struct erdma_mr *mr = erdma_mr_of(base);
+	int err = erdma_check_owner(dev);
+
+	if (!err)
+		err = plv_mtt_alloc_flat(dev->pci->dma, base->max_pages, &mr->mtt);
+	if (err)
+		return err;
+
+	struct plv_mtt_shape empty = mr->mtt.shape;
+
+	/* Each PLV_WR_REG_MR replaces these rights with its own. */
+	empty.page_count = base->max_pages;
+	err = register_in_adapter(
+		mr, ERDMA_MR_FAST,
+		PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE_WRITE | PLV_ACCESS_REMOTE_READ, &empty);
+	if (err)
+		release(mr);
+	return err;
+}
+
+int
+erdma_mr_map(struct plv_mr *base, const struct plv_mr_layout *layout)
+{
+	struct erdma_mr *mr = erdma_mr_of(base);
+	struct plv_dma_range *range;
+	/* The rights come later. Memory that can be written is mapped writable regardless. */
+	int err = map_layout(device_of(base), layout, false, &range);
+
+	if (err)
+		return err;
+	err = plv_mtt_refill(&mr->mtt, range, layout->iova);
+	if (err) {
+		plv_dma_unmap(range);
+		return err;
+	}
+	plv_dma_unmap(mr->range);
+	mr->range = range;
+	base->key = (base->key & ERDMA_KEY_INDEX) | ERDMA_PUT(ERDMA_KEY_BYTE, base->key + 1);
+	return 0;
+}
+
+size_t
+erdma_mr_describe(const struct plv_mr *base, uint32_t access, struct erdma_sqe_reg *wqe)
+{
+	const struct plv_mtt_shape *shape = &erdma_mr_of(base)->mtt.shape;
+	const bool is_inline = shape->page_count <= ERDMA_INLINE_PAGES;
+
+	wqe->start = rte_cpu_to_le_64(shape->start);
+	wqe->length = rte_cpu_to_le_32((uint32_t)shape->length);
+	wqe->key = rte_cpu_to_le_32(base->key);
+	wqe->attributes = rte_cpu_to_le_32(
+		ERDMA_PUT(ERDMA_FAST_REG_PAGES, shape->page_count) |
+		ERDMA_PUT(ERDMA_FAST_REG_MODE,
+			  is_inline ? ERDMA_FAST_REG_INLINE : ERDMA_FAST_REG_TABLE) |
+		ERDMA_PUT(ERDMA_FAST_REG_RIGHTS, rights_of(device_of(base), access)));
+	wqe->page_shift = 0;
+	if (!is_inline)
+		return offsetof(struct erdma_sqe_reg, pages);
+	for (size_t page = 0; page < ERDMA_INLINE_PAGES; page++)
+		wqe->pages[page] = rte_cpu_to_le_64(shape->pages[page]);
+	return sizeof(*wqe);
+}
+
+int
+erdma_mr_dereg(struct plv_mr *base)
+{
+	struct erdma_device *dev = device_of(base);
+	int err = erdma_released(
+		erdma_command_word(dev, ERDMA_CMD_DEREG_MR, key_fields(base->key), NULL));
+
+	if (err)
+		return err;
+	erdma_table_set(&dev->mrs, ERDMA_GET(ERDMA_KEY_INDEX, base->key), NULL);
+	release(erdma_mr_of(base));
+	return 0;
+}

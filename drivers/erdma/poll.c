@@ -1,0 +1,360 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Reading completions. Nothing that the device wrote is trusted: a CQE must name
+ * a QP of this CQ and a request that is outstanding there.
+ */
+#include "erdma/objects.h"
+
+/* Added to a status that has no vendor code of its own. */
+#define VENDOR_RAW_STATUS 0x100
+#define VENDOR_BAD_OPCODE 0x200
+
+/* The vendor codes are those that the adapter's other drivers report. */
+static const struct {
+	uint8_t status;
+	uint8_t vendor_err;
+} errors[ERDMA_WC_COUNT] = {
+	[ERDMA_WC_GENERAL] = { PLV_WC_GENERAL_ERR, 0 },
+	[ERDMA_WC_RECV_MALFORMED] = { PLV_WC_GENERAL_ERR, 1 },
+	[ERDMA_WC_RECV_BAD_KEY] = { PLV_WC_REM_ACCESS_ERR, 2 },
+	[ERDMA_WC_RECV_BOUNDS] = { PLV_WC_REM_ACCESS_ERR, 3 },
+	[ERDMA_WC_RECV_NO_RIGHT] = { PLV_WC_REM_ACCESS_ERR, 4 },
+	[ERDMA_WC_RECV_WRONG_PD] = { PLV_WC_REM_ACCESS_ERR, 5 },
+	[ERDMA_WC_RECV_WRAP] = { PLV_WC_REM_ACCESS_ERR, 6 },
+	[ERDMA_WC_SEND_MALFORMED] = { PLV_WC_LOC_QP_OP_ERR, 0x20 },
+	[ERDMA_WC_SEND_READ_DEPTH] = { PLV_WC_GENERAL_ERR, 0x21 },
+	[ERDMA_WC_SEND_BAD_KEY] = { PLV_WC_LOC_ACCESS_ERR, 0x30 },
+	[ERDMA_WC_SEND_BOUNDS] = { PLV_WC_LOC_ACCESS_ERR, 0x31 },
+	[ERDMA_WC_SEND_NO_RIGHT] = { PLV_WC_LOC_ACCESS_ERR, 0x32 },
+	[ERDMA_WC_SEND_WRONG_PD] = { PLV_WC_LOC_ACCESS_ERR, 0x33 },
+	[ERDMA_WC_SEND_WRAP] = { PLV_WC_LOC_ACCESS_ERR, 0x34 },
+	[ERDMA_WC_FLUSHED] = { PLV_WC_WR_FLUSH_ERR, 0 },
+	[ERDMA_WC_RETRY_EXCEEDED] = { PLV_WC_RETRY_EXC_ERR, 0 },
+};
+
+/* What turns the owner bit of the entry at index `ci` into ERDMA_TAG_NEW. */
+static inline uint64_t
+lap_of(const struct erdma_cq *cq, uint32_t ci)
+{
+	return ci & (cq->mask + 1) ? ERDMA_TAG_NEW : 0;
+}
+
+static inline uint64_t
+load_tag(const struct erdma_cqe *cqe, uint64_t lap)
+{
+	const uint64_t tag = rte_be_to_cpu_64(plv_load_acquire((const _Atomic uint64_t *)cqe));
+
+	/* The entry's other words, and the data that it announces, are read after the owner bit. */
+	rte_io_rmb();
+	return tag ^ lap;
+}
+
+/*
+ * What a QP's completions share, in a form that stays in registers. Copying a whole
+ * struct plv_wc goes through the stack, and stalls on store forwarding.
+ */
+typedef uint32_t four_words __attribute__((vector_size(16)));
+
+struct blank {
+	void *context;
+	four_words from_imm;
+};
+static_assert(offsetof(struct plv_wc, qp_num) == offsetof(struct plv_wc, imm) + 4, "word 1");
+
+static inline struct blank
+blank_of(const struct erdma_qp *qp)
+{
+	return (struct blank){ qp->base.init.context, { 0, qp->base.num, 0, 0 } };
+}
+
+/* Set every byte of a completion. */
+static inline void
+start_wc(struct plv_wc *wc, struct blank blank, uint64_t wr_id, uint64_t outcome)
+{
+	const size_t rest = offsetof(struct plv_wc, imm) + sizeof(four_words);
+
+	wc->wr_id = wr_id;
+	wc->qp_context = blank.context;
+	memcpy((char *)wc + offsetof(struct plv_wc, status), &outcome, sizeof(outcome));
+	memcpy((char *)wc + offsetof(struct plv_wc, imm), &blank.from_imm, sizeof(four_words));
+	memset((char *)wc + rest, 0, sizeof(*wc) - rest);
+}
+
+/* Take the leading CQEs that are one QP's successful sends. `count` stops at the ring's end. */
+static __rte_noinline size_t
+take_sends(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap, struct plv_wc *wcs,
+	   size_t count)
+{
+	struct erdma_sq *sq = &qp->sq;
+	struct erdma_send_slot *const slots = sq->slots;
+	const struct blank blank = blank_of(qp);
+	const rte_be32_t qpn = cqe->qpn;
+	const uint32_t mask = sq->mask;
+	struct plv_wc *wc = wcs, *const end = wcs + count;
+
+	do {
+		const uint64_t tag = load_tag(cqe, lap);
+		struct erdma_send_slot *slot = &slots[tag & mask];
+
+		if (tag != slot->tag || cqe->qpn != qpn)
+			break;
+		slot->tag = ERDMA_TAG_NONE;
+		start_wc(wc, blank, slot->wr_id, slot->outcome.word);
+		cqe++;
+	} while (++wc != end);
+	if (unlikely(wc == wcs))
+		return 0;
+
+	const uint32_t number = slots[rte_be_to_cpu_32(cqe[-1].index) & mask].number;
+
+	/* Even a device that reports out of order must not take back places in the queue. */
+	if (likely((int32_t)(number - sq->completed) > 0))
+		sq->completed = number;
+	return (size_t)(wc - wcs);
+}
+
+/* Describe a successful receive. False if the opcode is not a receive's. */
+static inline bool
+describe_recv(const struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t tag,
+	      struct plv_wc *wc)
+{
+	const uint64_t opcode = ERDMA_GET(ERDMA_TAG_OPCODE, tag);
+
+	wc->opcode = PLV_WC_RECV;
+	wc->byte_len = rte_be_to_cpu_32(cqe->length);
+	if (unlikely(plv_qp_is_datagram(&qp->base))) {
+		const uint32_t word = rte_be_to_cpu_32(cqe->datagram);
+
+		wc->flags = PLV_WC_GRH;
+		wc->src_qp = ERDMA_GET(ERDMA_CQE_UD_SOURCE_QPN, word);
+		wc->sl = ERDMA_GET(ERDMA_CQE_UD_SERVICE_LEVEL, word);
+	}
+	if (likely(opcode == ERDMA_OP_RECV))
+		return true;
+	if (opcode == ERDMA_OP_RECV_INV) {
+		wc->flags |= PLV_WC_WITH_INV;
+		wc->invalidated_key = rte_be_to_cpu_32(cqe->invalidated_key);
+		return true;
+	}
+	if (opcode == ERDMA_OP_RECV_WRITE_IMM)
+		wc->opcode = PLV_WC_RECV_WRITE_IMM;
+	else if (opcode != ERDMA_OP_RECV_SEND_IMM)
+		return false;
+	wc->flags |= PLV_WC_WITH_IMM;
+	wc->imm = rte_le_to_cpu_32(cqe->imm);
+	return true;
+}
+
+/* As take_sends(), for receives. */
+static __rte_noinline size_t
+take_recvs(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap, struct plv_wc *wcs,
+	   size_t count)
+{
+	const uint64_t success = ERDMA_TAG_NEW | ERDMA_PUT(ERDMA_TAG_QUEUE, ERDMA_QUEUE_RQ);
+	struct erdma_rq *rq = &qp->rq;
+	const struct blank blank = blank_of(qp);
+	const rte_be32_t qpn = cqe->qpn;
+	struct plv_wc *wc = wcs, *const end = wcs + RTE_MIN(count, (uint16_t)(rq->pi - rq->ci));
+	uint16_t ci = rq->ci;
+
+	for (; wc != end; wc++, cqe++, ci++) {
+		const uint64_t tag = load_tag(cqe, lap);
+
+		if ((tag & ~ERDMA_TAG_OPCODE) != (success | ci) || cqe->qpn != qpn)
+			break;
+		start_wc(wc, blank, rq->wr_ids[ci & rq->mask], 0);
+		if (unlikely(!describe_recv(qp, cqe, tag, wc)))
+			break;
+	}
+	rq->ci = ci;
+	return (size_t)(wc - wcs);
+}
+
+enum verdict {
+	VERDICT_VALID,
+	VERDICT_BAD_OPCODE, /* it names a request, which has therefore completed */
+	VERDICT_STRAY,
+};
+
+static enum verdict
+match_send(struct erdma_sq *sq, uint64_t tag, struct plv_wc *wc)
+{
+	struct erdma_send_slot *slot = &sq->slots[tag & sq->mask];
+	const uint64_t difference = tag ^ slot->tag;
+
+	if (slot->tag == ERDMA_TAG_NONE || difference & ERDMA_TAG_INDEX ||
+	    slot->number - sq->completed - 1 >= sq->posted - sq->completed)
+		return VERDICT_STRAY;
+	slot->tag = ERDMA_TAG_NONE;
+	sq->completed = slot->number;
+	wc->wr_id = slot->wr_id;
+	wc->opcode = slot->outcome.opcode;
+	wc->byte_len = slot->outcome.byte_len;
+	return difference & ERDMA_TAG_OPCODE ? VERDICT_BAD_OPCODE : VERDICT_VALID;
+}
+
+static enum verdict
+match_recv(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t tag, struct plv_wc *wc)
+{
+	struct erdma_rq *rq = &qp->rq;
+
+	if (rq->ci == rq->pi || ERDMA_GET(ERDMA_TAG_INDEX, tag) != rq->ci)
+		return VERDICT_STRAY;
+	wc->wr_id = rq->wr_ids[rq->ci++ & rq->mask];
+	return describe_recv(qp, cqe, tag, wc) ? VERDICT_VALID : VERDICT_BAD_OPCODE;
+}
+
+/* `raise` is for a failure that no completion reports. */
+static void
+stop(struct erdma_device *dev, struct erdma_qp *qp, bool raise)
+{
+	if (plv_load(&qp->failed))
+		return;
+	pthread_mutex_lock(&dev->event_lock);
+	erdma_qp_fail(qp);
+	pthread_mutex_unlock(&dev->event_lock);
+	if (raise)
+		plv_raise_event(&dev->base, PLV_EVENT_QP_FATAL, &qp->base, 0);
+}
+
+static void
+set_error(struct plv_wc *wc, uint8_t status, uint32_t vendor_err)
+{
+	wc->status = status;
+	wc->vendor_err = vendor_err;
+	wc->flags = 0;
+	wc->byte_len = 0;
+}
+
+/* Decode any CQE; `qp` may be NULL. Returns how many completions it gives: 0 or 1. */
+static __rte_noinline __rte_cold size_t
+take_other(struct erdma_cq *cq, struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t tag,
+	   struct plv_wc *wc)
+{
+	const uint64_t queue = ERDMA_GET(ERDMA_TAG_QUEUE, tag);
+	const uint32_t status = ERDMA_GET(ERDMA_TAG_STATUS, tag);
+	enum verdict verdict = VERDICT_STRAY;
+
+	if (qp && qp->base.init.send_cq != &cq->base && qp->base.init.recv_cq != &cq->base)
+		qp = NULL;
+	if (qp) {
+		start_wc(wc, blank_of(qp), 0, 0);
+		if (queue == ERDMA_QUEUE_SQ && qp->base.init.send_cq == &cq->base)
+			verdict = match_send(&qp->sq, tag, wc);
+		else if (queue == ERDMA_QUEUE_RQ && qp->base.init.recv_cq == &cq->base)
+			verdict = match_recv(qp, cqe, tag, wc);
+	}
+	if (verdict == VERDICT_STRAY) {
+		erdma_count(cq->dev, ERDMA_COUNT_BAD_COMPLETIONS);
+		if (qp && plv_load(&qp->base.state) != PLV_QP_RESET)
+			stop(cq->dev, qp, true);
+		return 0;
+	}
+	/* The opcode of a failed request's CQE may be anything. */
+	if (status == ERDMA_WC_SUCCESS && verdict == VERDICT_VALID)
+		return 1;
+	if (status != ERDMA_WC_SUCCESS && status < ERDMA_WC_COUNT) {
+		set_error(wc, errors[status].status, errors[status].vendor_err);
+	} else {
+		erdma_count(cq->dev, ERDMA_COUNT_BAD_COMPLETIONS);
+		set_error(wc, PLV_WC_GENERAL_ERR,
+			  status ? VENDOR_RAW_STATUS + status
+				 : VENDOR_BAD_OPCODE + ERDMA_GET(ERDMA_TAG_OPCODE, tag));
+	}
+	stop(cq->dev, qp, false);
+	return 1;
+}
+
+/*
+ * An empty CQ. A QP that fails as a responder may have nothing to complete, and then only
+ * the AEQ tells that its later requests need flushing, so that is looked at here.
+ */
+static inline int
+poll_empty(struct erdma_cq *cq)
+{
+	if (unlikely(erdma_eq_has_entry(&cq->dev->aeq)))
+		erdma_drain_aeq(cq->dev);
+	if (unlikely(plv_load(&cq->broken)))
+		return plv_fail(EOVERFLOW, "the adapter has reported an error on CQ %u",
+				cq->number);
+	if (unlikely(plv_load(&cq->dev->cmdq.dead)))
+		return erdma_refuse_dead(cq->dev);
+	return 0;
+}
+
+/* The CQ's next entry is new. */
+static __rte_noinline int
+poll_entries(struct erdma_cq *cq, struct plv_wc *wcs, size_t count)
+{
+	size_t done = 0;
+
+	while (done < count) {
+		const struct erdma_cqe *cqe = &cq->ring[cq->ci & cq->mask];
+		const uint64_t lap = lap_of(cq, cq->ci);
+		const uint64_t tag = load_tag(cqe, lap);
+
+		if (!(tag & ERDMA_TAG_NEW))
+			break;
+
+		struct erdma_qp *qp = erdma_table_get(&cq->dev->qps, rte_be_to_cpu_32(cqe->qpn));
+		const size_t limit = RTE_MIN(count - done, (size_t)(~cq->ci & cq->mask) + 1);
+		size_t taken = 0;
+
+		if (likely(qp != NULL)) {
+			if (tag & ERDMA_TAG_QUEUE) {
+				if (likely(qp->base.init.recv_cq == &cq->base))
+					taken = take_recvs(qp, cqe, lap, wcs + done, limit);
+			} else if (likely(qp->base.init.send_cq == &cq->base)) {
+				taken = take_sends(qp, cqe, lap, wcs + done, limit);
+			}
+		}
+		if (likely(taken)) {
+			cq->ci += (uint32_t)taken;
+			done += taken;
+		} else {
+			cq->ci++;
+			done += take_other(cq, qp, cqe, tag, wcs + done);
+		}
+	}
+	/* Other QPs may keep the CQ from ever being empty. */
+	if (unlikely(erdma_eq_has_entry(&cq->dev->aeq)))
+		erdma_drain_aeq(cq->dev);
+	return (int)done;
+}
+
+static inline bool
+is_new(const struct erdma_cq *cq, uint32_t ci)
+{
+	return load_tag(&cq->ring[ci & cq->mask], lap_of(cq, ci)) & ERDMA_TAG_NEW;
+}
+
+int
+erdma_poll(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
+{
+	struct erdma_cq *cq = erdma_cq_of(base);
+
+	return is_new(cq, cq->ci) ? poll_entries(cq, wcs, count) : poll_empty(cq);
+}
+
+/* Entries that stay move toward the newest, since the device may be writing beyond it. */
+void
+erdma_cq_purge(struct erdma_cq *cq, uint32_t qpn)
+{
+	const rte_be32_t owner = rte_cpu_to_be_32(ERDMA_CQE_OWNER);
+	uint32_t pending = 0, removed = 0;
+
+	while (pending <= cq->mask && is_new(cq, cq->ci + pending))
+		pending++;
+	while (pending--) {
+		struct erdma_cqe entry = cq->ring[(cq->ci + pending) & cq->mask];
+		struct erdma_cqe *to = &cq->ring[(cq->ci + pending + removed) & cq->mask];
+
+		if (entry.qpn == rte_cpu_to_be_32(qpn)) {
+			removed++;
+		} else if (removed) {
+			entry.header = (entry.header & ~owner) | (to->header & owner);
+			*to = entry;
+		}
+	}
+	cq->ci += removed;
+}
