@@ -1,0 +1,207 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* One end: its device, and the set-up and clean-up around each test. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "objects.h"
+#include "runner.h"
+
+_Thread_local struct end self;
+
+static _Thread_local const struct test *current;
+
+/* The thread that runs a PLV_POLLER_EXTERNAL poller. */
+static _Thread_local struct engine {
+	pthread_t thread;
+	struct plv_poller *poller;
+	atomic_bool stop;
+} engine;
+
+static pthread_mutex_t log_lock = PTHREAD_MUTEX_INITIALIZER;
+static char first_complaint[400];
+
+static const char *const capability_names[] = {
+	"atomics",
+	"UC",
+	"UD",
+	"GSI QP",
+	"SRQ",
+	"fast registration",
+	"SQD state",
+	"promise of order",
+	"CQ overflow detection",
+	"exact statuses",
+	"offload",
+	"QP reuse",
+};
+
+static void
+log_sink(void *context, enum plv_log_level level, const char *text)
+{
+	(void)context;
+	if (level > PLV_LOG_WARNING)
+		return;
+	pthread_mutex_lock(&log_lock);
+	if (!first_complaint[0])
+		snprintf(first_complaint, sizeof(first_complaint), "%s", text);
+	pthread_mutex_unlock(&log_lock);
+}
+
+void
+watch_log(void)
+{
+	plv_log_set_sink(log_sink, NULL);
+}
+
+static void
+check_log(void)
+{
+	char text[sizeof(first_complaint)];
+
+	pthread_mutex_lock(&log_lock);
+	memcpy(text, first_complaint, sizeof(text));
+	first_complaint[0] = '\0';
+	pthread_mutex_unlock(&log_lock);
+	if (text[0] && !current->may_log)
+		fail_test("the library logged: %s", text);
+}
+
+static bool
+owns_device(void)
+{
+	return self.is_requester || !options.shared;
+}
+
+void
+device_open(void)
+{
+	struct plv_device *theirs;
+
+	if (owns_device())
+		check_ok(plv_device_open(options.devices[!self.is_requester], &self.dev));
+	theirs = self.dev;
+	exchange(&theirs);
+	if (!owns_device())
+		self.dev = theirs;
+	self.info = (struct plv_device_info){ .size = sizeof(self.info) };
+	check_ok(plv_device_query(self.dev, &self.info));
+}
+
+void
+device_close(void)
+{
+	struct plv_device *dev = self.dev;
+
+	self.dev = NULL;
+	if (owns_device())
+		check_ok(plv_device_close(dev));
+}
+
+static void *
+run_engine(void *argument)
+{
+	struct engine *own = argument;
+
+	while (!atomic_load(&own->stop))
+		if (plv_poller_progress(own->poller) <= 0)
+			usleep(10);
+	return NULL;
+}
+
+bool
+serve(void)
+{
+	return self.poller && !engine.poller && plv_poller_progress(self.poller) > 0;
+}
+
+static bool
+link_is_up(void)
+{
+	self.port = (struct plv_port_info){ .size = sizeof(self.port) };
+	check_ok(plv_port_query(self.dev, &self.port));
+	return self.port.link_up;
+}
+
+static void
+set_up(void)
+{
+	struct plv_poller_attr attr = {
+		.size = sizeof(attr),
+		.mode = options.poller_mode,
+		.flags = options.poller_flags | current->poller_flags,
+	};
+
+	self.poller = poller_new(&attr);
+	if (attr.mode == PLV_POLLER_EXTERNAL) {
+		engine.poller = self.poller;
+		engine.stop = false;
+		check_ok(pthread_create(&engine.thread, NULL, run_engine, &engine));
+	}
+	wait_until(link_is_up());
+	self.pd = pd_new();
+	self.send_cq = cq_new(0);
+	self.recv_cq = cq_new(0);
+}
+
+static void
+tear_down(void)
+{
+	if (engine.poller) {
+		engine.stop = true;
+		pthread_join(engine.thread, NULL);
+		engine.poller = NULL;
+	}
+	self.poller = NULL;
+	destroy_all();
+}
+
+void
+reopen_device(void)
+{
+	barrier();
+	tear_down();
+	barrier();
+	device_close();
+	barrier();
+	device_open();
+	set_up();
+}
+
+static void
+run_body(void)
+{
+	uint64_t lacking = current->needs & ~self.info.capabilities;
+
+	if (lacking)
+		skip_test("the device has no %s", capability_names[__builtin_ctzll(lacking)]);
+	if (current->enforced & self.info.unenforced_attrs)
+		skip_test("the device cannot enforce the QP attribute under test");
+	if (current->alone && !self.is_requester)
+		return;
+	check(self.dev);
+	set_up();
+	current->body();
+}
+
+bool
+run_at_this_end(const struct test *test, struct verdict *verdict)
+{
+	struct verdict theirs;
+
+	current = test;
+	*verdict = (struct verdict){ .outcome = PASSED };
+	attempt(test, run_body, verdict);
+	peer_finish(verdict->outcome == PASSED);
+	attempt(test, tear_down, verdict);
+	if (!self.is_requester) {
+		attempt(test, check_log, verdict);
+		return peer_send(verdict, sizeof(*verdict));
+	}
+	if (!peer_receive(&theirs, sizeof(theirs)))
+		return false;
+	verdict_merge(verdict, &theirs);
+	attempt(test, check_log, verdict);
+	return true;
+}
