@@ -1,0 +1,222 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Receive queues, and the way back: completions and events of the software device. */
+#include "emu/internal.h"
+#include "soft/soft.h"
+#include "verbs/gid.h"
+
+#define BATCH 64u
+
+static void
+decode_receive(struct emu_qp *qp, const struct erdma_rqe *rqe, struct plv_recv_wr *wr,
+	       struct plv_sge *sge)
+{
+	uint64_t header = rte_le_to_cpu_64(rqe->header);
+	uint16_t index = qp->rq.head;
+
+	*sge = (struct plv_sge){ rte_le_to_cpu_64(rqe->sge.addr), rte_le_to_cpu_32(rqe->sge.length),
+				 rte_le_to_cpu_32(rqe->sge.key) };
+	*wr = (struct plv_recv_wr){ .wr_id = index, .sg_list = sge, .num_sge = sge->length > 0 };
+	if (likely(ERDMA_GET(ERDMA_RQ_DB_PI, header) == (uint16_t)(index + 1) &&
+		   ERDMA_GET(ERDMA_RQ_DB_QPN, header) == qp->num))
+		return;
+	emu_report_fault(qp->emu, EMU_FAULT_DESCRIPTOR,
+			 "RQ %u at index %u: header %#" PRIx64 " has the wrong QPN or index", qp->num,
+			 index, header);
+	*sge = (struct plv_sge){ .length = UINT32_MAX, .lkey = EMU_DEAD_KEY };
+	wr->num_sge = 1;
+	wr->wr_id |= ERDMA_PUT(EMU_WR_STATUS, ERDMA_WC_RECV_MALFORMED);
+}
+
+/* The software RQ is as deep as the ring, and takes any single SGE, so no post falls short. */
+bool
+emu_feed_receives(struct emu_qp *qp)
+{
+	struct emu_queue *rq = &qp->rq;
+	struct plv_recv_wr wrs[BATCH];
+	struct plv_sge sges[BATCH];
+	uint16_t first = rq->head;
+
+	while (rq->head != rq->pi && qp->state != PLV_QP_RESET && !rq->ring.broken) {
+		unsigned int count = 0;
+
+		for (; count < BATCH && rq->head != rq->pi; count++, rq->head++) {
+			const struct erdma_rqe *rqe = emu_ring_entry(qp->emu, &rq->ring, rq->head);
+
+			if (unlikely(!rqe))
+				break;
+			decode_receive(qp, rqe, &wrs[count], &sges[count]);
+		}
+		plv_post_recv(qp->soft, wrs, count);
+	}
+	return rq->head != first;
+}
+
+/* Both sides have the same run of statuses for a failed key check; `bad_key` starts it. */
+static uint32_t
+key_status(const struct plv_wc *wc, enum erdma_status bad_key)
+{
+	switch (wc->vendor_err) {
+	case SOFT_DENIED_BOUNDS:
+		return bad_key + ERDMA_WC_SEND_BOUNDS - ERDMA_WC_SEND_BAD_KEY;
+	case SOFT_DENIED_RIGHT:
+		return bad_key + ERDMA_WC_SEND_NO_RIGHT - ERDMA_WC_SEND_BAD_KEY;
+	case SOFT_DENIED_PD:
+		return bad_key + ERDMA_WC_SEND_WRONG_PD - ERDMA_WC_SEND_BAD_KEY;
+	default:
+		return bad_key;
+	}
+}
+
+static uint32_t
+failure_status(const struct plv_wc *wc)
+{
+	bool receive = wc->opcode & PLV_WC_RECV;
+
+	if (wc->status == PLV_WC_WR_FLUSH_ERR)
+		return ERDMA_WC_FLUSHED;
+	if (wc->wr_id & EMU_WR_STATUS)
+		return ERDMA_GET(EMU_WR_STATUS, wc->wr_id);
+	switch (wc->status) {
+	case PLV_WC_LOC_PROT_ERR:
+	case PLV_WC_LOC_ACCESS_ERR:
+		return key_status(wc, receive ? ERDMA_WC_RECV_BAD_KEY : ERDMA_WC_SEND_BAD_KEY);
+	case PLV_WC_REM_ACCESS_ERR:
+		return key_status(wc, ERDMA_WC_RECV_BAD_KEY);
+	case PLV_WC_LOC_LEN_ERR:
+		return receive ? ERDMA_WC_RECV_BOUNDS : ERDMA_WC_SEND_BOUNDS;
+	case PLV_WC_LOC_QP_OP_ERR:
+		return receive ? ERDMA_WC_RECV_MALFORMED : ERDMA_WC_SEND_MALFORMED;
+	case PLV_WC_RETRY_EXC_ERR:
+	case PLV_WC_RNR_RETRY_EXC_ERR:
+		return ERDMA_WC_RETRY_EXCEEDED;
+	default:
+		return ERDMA_WC_GENERAL;
+	}
+}
+
+static inline struct erdma_cqe
+cqe_of(const struct emu_qp *qp, const struct plv_wc *wc, uint32_t queue, uint32_t opcode,
+       uint32_t status)
+{
+	return (struct erdma_cqe){
+		.header = rte_cpu_to_be_32(ERDMA_PUT(ERDMA_CQE_OPCODE, opcode) |
+					   ERDMA_PUT(ERDMA_CQE_QUEUE, queue) |
+					   ERDMA_PUT(ERDMA_CQE_STATUS, status)),
+		.index = rte_cpu_to_be_32(ERDMA_GET(EMU_WR_INDEX, wc->wr_id)),
+		.qpn = rte_cpu_to_be_32(qp->num),
+		.length = status ? 0 : rte_cpu_to_be_32(wc->byte_len),
+	};
+}
+
+static void
+complete_send(struct emu_qp *qp, const struct plv_wc *wc, uint32_t status)
+{
+	uint32_t opcode = ERDMA_GET(EMU_WR_OPCODE, wc->wr_id);
+	bool reported = qp->failed_read && (wc->wr_id & EMU_WR_SECOND_HALF);
+	struct erdma_cqe cqe;
+
+	qp->reaped = ERDMA_GET(EMU_WR_SEQUENCE, wc->wr_id);
+	qp->sq.done = ERDMA_GET(EMU_WR_INDEX, wc->wr_id) + ERDMA_GET(EMU_WR_BLOCKS, wc->wr_id);
+	qp->failed_read = status && (wc->wr_id & EMU_WR_FIRST_HALF);
+	if (reported || (!status && !(wc->wr_id & EMU_WR_REPORT)))
+		return;
+	if (opcode >= ERDMA_OP_COUNT)
+		opcode = ERDMA_OP_REQUEST_ERROR;
+	cqe = cqe_of(qp, wc, ERDMA_QUEUE_SQ, opcode, status);
+	emu_cq_push(qp->emu, qp->sq.cq, &cqe, status != 0);
+}
+
+static uint32_t
+receive_opcode(const struct plv_wc *wc)
+{
+	if (wc->opcode == PLV_WC_RECV_WRITE_IMM)
+		return ERDMA_OP_RECV_WRITE_IMM;
+	if (wc->flags & PLV_WC_WITH_IMM)
+		return ERDMA_OP_RECV_SEND_IMM;
+	return wc->flags & PLV_WC_WITH_INV ? ERDMA_OP_RECV_INV : ERDMA_OP_RECV;
+}
+
+static void
+complete_receive(struct emu_qp *qp, const struct plv_wc *wc, uint32_t status)
+{
+	uint32_t opcode = status ? ERDMA_OP_RECV : receive_opcode(wc);
+	struct erdma_cqe cqe = cqe_of(qp, wc, ERDMA_QUEUE_RQ, opcode, status);
+
+	qp->rq.done++;
+	if (opcode == ERDMA_OP_RECV_INV)
+		cqe.invalidated_key = rte_cpu_to_be_32(wc->invalidated_key);
+	else if (opcode != ERDMA_OP_RECV)
+		cqe.imm = rte_cpu_to_le_32(wc->imm);
+	if (qp->datagram)
+		cqe.datagram = rte_cpu_to_be_32(
+			ERDMA_PUT(ERDMA_CQE_UD_IPV6, !plv_gid_is_ipv4(&qp->emu->address)) |
+			ERDMA_PUT(ERDMA_CQE_UD_SERVICE_LEVEL, wc->sl) |
+			ERDMA_PUT(ERDMA_CQE_UD_SOURCE_QPN, wc->src_qp));
+	emu_cq_push(qp->emu, qp->rq.cq, &cqe, status || (wc->flags & PLV_WC_SOLICITED));
+}
+
+static void
+complete(const struct plv_wc *wc)
+{
+	struct emu_qp *qp = wc->qp_context;
+	uint32_t status = ERDMA_WC_SUCCESS;
+
+	if (unlikely(wc->status != PLV_WC_SUCCESS || (wc->wr_id & EMU_WR_STATUS))) {
+		status = failure_status(wc);
+		/* First, so that what the driver posts on seeing this CQE needs a REFLUSH. */
+		if (!qp->stopped) {
+			emu_qp_stop(qp);
+			emu_forward_events(qp->emu);
+		}
+	}
+	if (wc->opcode & PLV_WC_RECV)
+		complete_receive(qp, wc, status);
+	else
+		complete_send(qp, wc, status);
+}
+
+bool
+emu_reap(struct emu *emu)
+{
+	struct plv_wc wcs[BATCH];
+	struct emu_sink *sink;
+	bool reaped = false;
+	int count;
+
+	LIST_FOREACH(sink, &emu->now.sinks, link) {
+		do {
+			count = plv_cq_poll(sink->cq, wcs, BATCH);
+			for (int i = 0; i < count; i++)
+				complete(&wcs[i]);
+			reaped |= count > 0;
+		} while (count == BATCH);
+	}
+	return reaped;
+}
+
+static void
+forward_failure(struct emu_qp *qp, enum erdma_event_type type)
+{
+	emu_qp_stop(qp);
+	emu_qp_event(qp, type);
+}
+
+bool
+emu_forward_events(struct emu *emu)
+{
+	struct plv_event event;
+	bool any = false;
+
+	while (plv_device_next_event(emu->soft, &event) > 0) {
+		any = true;
+		if (event.type == PLV_EVENT_QP_FATAL)
+			forward_failure(event.context, ERDMA_EVENT_QP_FATAL);
+		else if (event.type == PLV_EVENT_QP_REQ_ERR)
+			forward_failure(event.context, ERDMA_EVENT_QP_ERQ);
+		else if (event.type == PLV_EVENT_QP_ACCESS_ERR)
+			forward_failure(event.context, ERDMA_EVENT_ACCESS);
+		else if (event.type == PLV_EVENT_SQ_DRAINED)
+			((struct emu_qp *)event.context)->draining = false;
+	}
+	return any;
+}

@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The model's options in a device string. */
+#include <stdio.h>
+
+#include <rte_ether.h>
+
+#include "emu/internal.h"
+
+#define MAX_TIMEOUT 31
+
+static int
+parse_capabilities(const struct plv_devargs *args, uint32_t *capabilities)
+{
+	static const char *const settings[] = { "off", "on", "0", "1", NULL };
+	static const struct {
+		const char *key;
+		uint32_t flag;
+	} switches[] = {
+		{ "atomics", ERDMA_CAP_ATOMIC },
+		{ "mtt_va", ERDMA_CAP_MTT_VA },
+		{ "extend_db", ERDMA_CAP_EXTEND_DB },
+		{ "ipv6", ERDMA_CAP_IWARP_IPV6 },
+	};
+
+	for (size_t i = 0; i < RTE_DIM(switches); i++) {
+		unsigned int setting = 1;
+
+		if (plv_devargs_choice(args, switches[i].key, settings, &setting) < 0)
+			return -EINVAL;
+		if (setting % 2)
+			*capabilities |= switches[i].flag;
+	}
+	return 0;
+}
+
+static int
+parse_mac(const char *text, uint8_t mac[RTE_ETHER_ADDR_LEN])
+{
+	struct rte_ether_addr address;
+
+	if (!text)
+		return 0;
+	if (rte_ether_unformat_addr(text, &address) != 0)
+		return plv_fail(EINVAL, "mac=%s is not an address such as 52:54:00:12:34:56", text);
+	memcpy(mac, address.addr_bytes, RTE_ETHER_ADDR_LEN);
+	return 0;
+}
+
+int
+emu_config_parse(const struct plv_devargs *args, uint8_t timeout, struct emu_config *config)
+{
+	static const char *const personalities[] = {
+		[ERDMA_PROTO_IWARP] = "iwarp",
+		[ERDMA_PROTO_ROCE] = "roce",
+		NULL,
+	};
+	uint64_t vectors = ERDMA_MAX_VECTORS;
+	uint64_t exponent = timeout;
+
+	*config = (struct emu_config){ .stall_after = EMU_ANSWER_ALWAYS };
+	if (plv_devargs_choice(args, "personality", personalities, &config->personality) < 0 ||
+	    plv_devargs_uint(args, "vectors", 1, ERDMA_MAX_VECTORS, &vectors) < 0 ||
+	    plv_devargs_uint(args, "timeout", 1, MAX_TIMEOUT, &exponent) < 0 ||
+	    plv_devargs_uint(args, "stall_after", 0, UINT32_MAX, &config->stall_after) < 0 ||
+	    parse_capabilities(args, &config->capabilities) < 0)
+		return -EINVAL;
+	config->vectors = (uint32_t)vectors;
+	config->timeout = (uint8_t)exponent;
+	return parse_mac(plv_devargs_get(args, "mac"), config->mac);
+}
+
+int
+emu_soft_name(const struct plv_devargs *args, char **name)
+{
+	static const char *const kinds[] = { "shm", "udp", "eth", NULL };
+	const char *ip = plv_devargs_get(args, "ip");
+	const char *gateway = plv_devargs_get(args, "gw");
+	unsigned int kind = 0;
+
+	if (plv_devargs_choice(args, "via", kinds, &kind) < 0)
+		return -EINVAL;
+	if (asprintf(name, "%s%s%s%s%s%s%s", kinds[kind], ip ? ",ip=" : "", ip ? ip : "",
+		     gateway ? ",gw=" : "", gateway ? gateway : "", args->port ? ",port=" : "",
+		     args->port ? args->port : "") < 0)
+		return plv_fail(ENOMEM, "no memory for a device string");
+	return 0;
+}

@@ -1,0 +1,375 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The model's state, and what its files share. */
+#ifndef PLV_EMU_INTERNAL_H
+#define PLV_EMU_INTERNAL_H
+
+#include <inttypes.h>
+
+#include "emu/model.h"
+#include "erdma/hw.h"
+
+#define EMU_QP_BLOCKS 64
+#define EMU_MAX_QP (EMU_QP_BLOCKS * ERDMA_QPS_PER_BLOCK)
+#define EMU_MAX_CQ (2 * EMU_MAX_QP)
+#define EMU_MAX_MR (2 * EMU_MAX_QP)
+#define EMU_LOG_MAX_AH 16
+#define EMU_LOG_MAX_GID 4
+#define EMU_LOG_MAX_DEPTH 15 /* of an SQ or an RQ: indices have 16 bits */
+#define EMU_LOG_MAX_CQ_DEPTH 20
+#define EMU_LOG_MAX_MR_SIZE 48
+
+/* Keys beyond those that a driver can choose. No region ever has the second. */
+#define EMU_LOCAL_DMA_KEY ((uint32_t)EMU_MAX_MR << 8)
+#define EMU_DEAD_KEY ((uint32_t)(EMU_MAX_MR + 1) << 8)
+
+/* ALLOC_DB hands out sets of three host pages from here to the end of the BAR. */
+#define EMU_PAGE_SETS_START 0x80000u
+#define EMU_MAX_PAGE_SETS ((EMU_BAR_SIZE - EMU_PAGE_SETS_START) / (3 * ERDMA_PAGE_SIZE))
+#define EMU_FIXED_PAGES (-1) /* in place of a set's number */
+
+enum emu_page_role {
+	EMU_PAGE_SQ,
+	EMU_PAGE_RQ,
+	EMU_PAGE_CQ,
+};
+
+/* A translation that is remembered: `length` bytes from `start` are at `host`. */
+struct emu_window {
+	uint64_t start;
+	uint64_t length;
+	uint8_t *host;
+	uint64_t epoch; /* it holds while this is the model's */
+};
+
+/* A ring or a doorbell record in the driver's memory. */
+struct emu_ring {
+	struct emu_window window; /* by offset in the ring */
+	const char *name;
+	uint32_t number;     /* of its QP, CQ or EQ */
+	uint32_t entry_size; /* a power of two */
+	uint32_t depth;	     /* likewise */
+	bool written;	     /* by the device */
+	bool broken;	     /* it has faulted, and is left alone */
+	bool has_table;	     /* pages[0] is the address of the page list */
+	uint8_t page_shift;
+	uint64_t first_offset;
+	uint64_t pages[ERDMA_INLINE_PAGES];
+};
+
+struct emu_eq {
+	struct emu_ring ring;
+	struct emu_ring record;
+	uint32_t pi;
+	uint16_t ci;
+	uint32_t vector;
+	uint32_t users;
+	bool exists;
+	bool armed;
+	bool was_full; /* some CQs or QPs still owe it an entry */
+};
+
+struct emu_cq {
+	struct emu_ring record;
+	uint64_t last_record;
+	struct emu_ring ring;
+	uint32_t pi;
+	uint32_t solicited_pi; /* after the last solicited or failed completion */
+	bool armed;
+	bool solicited_only;
+	bool owes_event;
+	bool owes_error;
+	struct emu_eq *eq;
+	int page_set;
+	uint32_t users;
+	LIST_ENTRY(emu_cq) link;
+};
+
+/* An SQ or an RQ. In ring order: done <= head <= pi. */
+struct emu_queue {
+	struct emu_ring record;
+	uint64_t last_record;
+	uint16_t pi;   /* as far as the driver has rung */
+	uint16_t head; /* as far as the software device has been given */
+	uint16_t done; /* as far as it has completed */
+	struct emu_cq *cq;
+	struct emu_ring ring;
+};
+
+/* A software CQ, shared by as many QPs as cannot overflow it. */
+struct emu_sink {
+	struct plv_cq *cq;
+	uint32_t room;
+	uint32_t users;
+	LIST_ENTRY(emu_sink) link;
+};
+
+struct emu_qp {
+	LIST_ENTRY(emu_qp) link;
+	struct emu_qp *next_sender;
+	bool stopped; /* it has failed: only REFLUSH moves its PIs */
+	bool datagram;
+	bool draining;
+	bool owes_event;
+	uint8_t event_type;
+	struct emu_queue sq, rq;
+
+	struct emu *emu;
+	struct plv_qp *soft;
+	uint32_t num;
+	uint32_t state;	       /* enum plv_qp_state, as the driver last set it */
+	uint16_t window;       /* how many sends the software QP holds */
+	uint16_t sent, reaped; /* how many it has been given, and has given back */
+	bool failed_read;      /* the READ of a READ with invalidate has been reported */
+	struct plv_ah *own_ah; /* of a datagram QP, for requests that are made to fail */
+	struct emu_sink *sink;
+	uint32_t pd;
+	int page_set;
+};
+
+struct emu_pd {
+	struct plv_pd *soft;
+	uint32_t users;
+};
+
+struct emu_ah {
+	struct plv_ah *soft;
+	uint32_t pd;
+};
+
+struct emu_mr;
+
+/* What the driver's numbers name. Large, and mostly never touched. */
+struct emu_objects {
+	struct emu_qp *qps[EMU_MAX_QP];
+	struct emu_cq *cqs[EMU_MAX_CQ];
+	struct emu_mr *mrs[EMU_MAX_MR];
+	struct emu_pd pds[ERDMA_MAX_PD];
+	struct emu_ah ahs[1u << EMU_LOG_MAX_AH];
+};
+
+/* All that a reset clears. */
+struct emu_session {
+	bool running;
+	LIST_HEAD(, emu_qp) qps;
+	LIST_HEAD(, emu_cq) cqs; /* without the command CQ */
+	LIST_HEAD(, emu_sink) sinks;
+	LIST_HEAD(, emu_mr) mrs;
+	uint32_t ah_count;
+	struct emu_queue commands;
+	struct emu_cq command_cq;
+	struct emu_eq aeq;
+	struct emu_eq eqs[ERDMA_MAX_VECTORS];
+	uint32_t path_mtu;
+	uint32_t host_page_shift;
+	uint32_t gids_set; /* a bit for each of `gids` */
+	struct plv_gid gids[1u << EMU_LOG_MAX_GID];
+	uint32_t page_sets_used; /* the most that there have been */
+	struct {
+		bool allocated;
+		uint32_t users;
+	} page_sets[EMU_MAX_PAGE_SETS];
+};
+
+struct emu {
+	struct emu_host *host;
+	uint8_t *bar;
+	uint64_t epoch;
+	bool stalled;
+	uint32_t rounds;
+	uint32_t audit_offset;
+	uint64_t requests;
+	struct emu_objects *objects;
+	struct emu_session now;
+
+	struct plv_device *soft;
+	struct plv_poller *poller;
+	struct plv_gid address;
+	uint32_t soft_path_mtu;
+	struct plv_pd *own_pd;
+	struct emu_mr *local_dma;
+	struct emu_config config;
+	struct emu_stats stats;
+};
+
+/* Carries out a command. Returns 0 or a negative errno, which becomes its status. */
+typedef int emu_command_fn(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2]);
+
+/* A field of a little-endian 32-bit word. */
+#define EMU_GET(mask, word) ((uint32_t)ERDMA_GET(mask, rte_le_to_cpu_32(word)))
+
+static inline uint64_t
+emu_join(rte_le32_t low, rte_le32_t high)
+{
+	return (uint64_t)rte_le_to_cpu_32(high) << 32 | rte_le_to_cpu_32(low);
+}
+
+static inline bool
+emu_is_roce(const struct emu *emu)
+{
+	return emu->config.personality == ERDMA_PROTO_ROCE;
+}
+
+static inline struct emu_qp *
+emu_find_qp(const struct emu *emu, uint64_t qpn)
+{
+	return qpn < EMU_MAX_QP ? emu->objects->qps[qpn] : NULL;
+}
+
+static inline struct emu_cq *
+emu_find_cq(const struct emu *emu, uint64_t cqn)
+{
+	return cqn < EMU_MAX_CQ ? emu->objects->cqs[cqn] : NULL;
+}
+
+/* model.c */
+
+void emu_report_fault(struct emu *emu, enum emu_fault kind, const char *format, ...)
+	__attribute__((cold, format(printf, 3, 4)));
+/* Count and log a fault, and yield -EINVAL. */
+#define emu_fault(...) (emu_report_fault(__VA_ARGS__), -EINVAL)
+#define emu_bad_command(emu, ...) emu_fault(emu, EMU_FAULT_COMMAND, __VA_ARGS__)
+void emu_set_link_mtu(struct emu *emu, uint32_t link_mtu);
+
+/* memory.c */
+
+/* The host's map(), where failure is a fault; so is a run shorter than `least`. */
+void *emu_map(struct emu *emu, uint64_t iova, bool write, uint64_t least, uint64_t *run,
+	      const char *what, uint32_t number);
+/* Describe a contiguous ring. Its other fields are zero. */
+struct emu_ring emu_ring_at(uint64_t iova, uint32_t depth, uint32_t entry_size, bool written,
+			    const char *name, uint32_t number);
+struct emu_ring emu_record_at(uint64_t iova, const char *name, uint32_t number);
+/* Check that `page_count` pages hold the ring, and that all of it is mapped. */
+int emu_ring_check(struct emu *emu, struct emu_ring *ring, uint32_t page_count);
+void *emu_ring_find(struct emu *emu, struct emu_ring *ring, uint64_t offset);
+
+/* The entry with a free-running index, or NULL after a fault. */
+static inline void *
+emu_ring_entry(struct emu *emu, struct emu_ring *ring, uint32_t index)
+{
+	uint64_t offset = (uint64_t)(index & (ring->depth - 1)) * ring->entry_size;
+	const struct emu_window *window = &ring->window;
+
+	if (likely(offset - window->start < window->length && window->epoch == emu->epoch))
+		return window->host + (offset - window->start);
+	return emu_ring_find(emu, ring, offset);
+}
+
+/* False after a fault. The acquiring load orders the reads of the entries that it announces. */
+static inline bool
+emu_record_read(struct emu *emu, struct emu_ring *record, uint64_t *value)
+{
+	_Atomic uint64_t *word = emu_ring_entry(emu, record, 0);
+
+	if (unlikely(!word))
+		return false;
+	*value = rte_le_to_cpu_64(plv_load_acquire(word));
+	return true;
+}
+
+/* The owner bit of the entry at `pi`. */
+static inline bool
+emu_ring_owner(const struct emu_ring *ring, uint32_t pi)
+{
+	return !(pi & ring->depth);
+}
+
+/* doorbell.c */
+
+/* Move a queue's PI. False, after a fault, if it goes backwards or overruns the ring. */
+bool emu_queue_advance(struct emu *emu, struct emu_queue *queue, uint16_t pi);
+void emu_queue_rung(struct emu_qp *qp, struct emu_queue *queue, uint64_t value);
+void emu_doorbell_write(struct emu *emu, uint32_t offset, uint64_t value);
+/* Without traps: serve the doorbells of EQs and of the command queue, and the CQs' records. */
+bool emu_scan_doorbells(struct emu *emu);
+void emu_audit_next_page(struct emu *emu);
+/* The number of the set that has `page` in that role, or a negative errno after a fault. */
+int emu_page_set_of(struct emu *emu, uint32_t page, enum emu_page_role role);
+void emu_page_set_count(struct emu *emu, int set, int change);
+emu_command_fn emu_cmd_conf_device, emu_cmd_alloc_db, emu_cmd_free_db;
+
+/* events.c */
+
+void emu_eq_rung(struct emu *emu, struct emu_eq *eq, uint64_t value);
+void emu_cq_rung(struct emu *emu, struct emu_cq *cq, uint64_t value);
+/* `entry` is complete but for its owner bit. */
+void emu_cq_push(struct emu *emu, struct emu_cq *cq, const void *entry, bool solicited);
+void emu_cq_free(struct emu *emu, struct emu_cq *cq);
+void emu_qp_event(struct emu_qp *qp, enum erdma_event_type type);
+emu_command_fn emu_cmd_create_eq, emu_cmd_destroy_eq, emu_cmd_create_cq, emu_cmd_destroy_cq;
+
+/* command.c */
+
+bool emu_serve_commands(struct emu *emu);
+
+/* region.c */
+
+/* The software PD for a driver's number, made at its first use. */
+int emu_pd_get(struct emu *emu, uint32_t number, struct plv_pd **pd);
+void emu_pd_put(struct emu *emu, uint32_t number);
+int emu_local_dma_create(struct emu *emu);
+void emu_local_dma_destroy(struct emu *emu);
+void emu_free_regions(struct emu *emu);
+/* Give a region its new pages, and complete `wr`. Returns an enum erdma_status. */
+int emu_fast_register(struct emu *emu, const struct erdma_sqe_reg *sqe, uint32_t blocks,
+		      struct plv_send_wr *wr);
+emu_command_fn emu_cmd_reg_mr, emu_cmd_dereg_mr;
+
+/* address.c */
+
+int emu_av_decode(struct emu *emu, const struct erdma_av *in, struct plv_av *av);
+void emu_free_handles(struct emu *emu);
+emu_command_fn emu_cmd_set_gid, emu_cmd_create_ah, emu_cmd_destroy_ah;
+
+/* qp.c */
+
+void emu_qp_free(struct emu_qp *qp);
+emu_command_fn emu_cmd_create_qp, emu_cmd_destroy_qp, emu_cmd_reflush;
+
+/* state.c */
+
+/* Take the software QP from RESET to INIT. */
+int emu_qp_init(struct emu_qp *qp, uint32_t qkey);
+/* Take in what has been rung so far, then nothing more, and flush it. */
+void emu_qp_stop(struct emu_qp *qp);
+/* Stop a QP for a fault, and tell the driver. */
+void emu_qp_break(struct emu_qp *qp);
+emu_command_fn emu_cmd_modify_qp, emu_cmd_query_qp;
+
+/* send.c and complete.c */
+
+/*
+ * The wr_id of a software request. Sends that the driver did not signal are
+ * signalled now and then, to free their places.
+ */
+#define EMU_WR_INDEX ERDMA_BITS(15, 0)
+#define EMU_WR_BLOCKS ERDMA_BITS(18, 16)
+#define EMU_WR_REPORT ERDMA_BIT(19)	/* the driver wants a CQE on success */
+#define EMU_WR_FIRST_HALF ERDMA_BIT(20) /* READ with invalidate is two requests */
+#define EMU_WR_SECOND_HALF ERDMA_BIT(21)
+#define EMU_WR_OPCODE ERDMA_BITS(28, 24)
+#define EMU_WR_STATUS ERDMA_BITS(39, 32) /* it was made to fail, and this is why */
+#define EMU_WR_SEQUENCE ERDMA_BITS(63, 48)
+
+/* These return whether they gave the software QP anything. */
+bool emu_feed_sends(struct emu_qp *qp);
+bool emu_feed_receives(struct emu_qp *qp);
+/* Turn the software device's completions and events into the adapter's. */
+bool emu_reap(struct emu *emu);
+bool emu_forward_events(struct emu *emu);
+
+/* Without traps: act on a queue's record if it has changed. */
+static inline void
+emu_queue_scan(struct emu_qp *qp, struct emu_queue *queue)
+{
+	uint64_t value;
+
+	if (qp->stopped || qp->emu->host->traps)
+		return;
+	if (!emu_record_read(qp->emu, &queue->record, &value))
+		emu_qp_break(qp);
+	else if (value != queue->last_record)
+		emu_queue_rung(qp, queue, value);
+}
+
+#endif

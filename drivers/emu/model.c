@@ -1,0 +1,368 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The model's life: registers, reset and init, and one round of work. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+#include "emu/internal.h"
+
+#define VERSION 1
+#define DEFAULT_LINK_MTU 1500
+#define MAX_LOGGED_FAULTS 100
+/* Rounds between the looks at what rarely changes. */
+#define HOUSEKEEPING_ROUNDS 256
+
+const char *const emu_fault_names[EMU_FAULT_KINDS] = {
+	[EMU_FAULT_DMA] = "dma",	   [EMU_FAULT_TABLE] = "table",
+	[EMU_FAULT_DOORBELL] = "doorbell", [EMU_FAULT_DESCRIPTOR] = "descriptor",
+	[EMU_FAULT_COMMAND] = "command",   [EMU_FAULT_REGISTER] = "register",
+};
+
+void
+emu_report_fault(struct emu *emu, enum emu_fault kind, const char *format, ...)
+{
+	char text[sizeof(emu->stats.first_fault)];
+	va_list args;
+
+	emu->stats.faults_by_kind[kind]++;
+	if (++emu->stats.faults > MAX_LOGGED_FAULTS)
+		return;
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	if (emu->stats.faults == 1)
+		memcpy(emu->stats.first_fault, text, sizeof(text));
+	plv_log(PLV_LOG_ERROR, "emu: %s fault: %s%s", emu_fault_names[kind], text,
+		emu->stats.faults == MAX_LOGGED_FAULTS ? " (later ones are only counted)" : "");
+}
+
+static _Atomic uint32_t *
+register_at(const struct emu *emu, uint32_t offset)
+{
+	return (_Atomic uint32_t *)(emu->bar + offset);
+}
+
+static uint32_t
+get32(const struct emu *emu, uint32_t offset)
+{
+	return rte_le_to_cpu_32(plv_load(register_at(emu, offset)));
+}
+
+static uint64_t
+get64(const struct emu *emu, uint32_t offset)
+{
+	return (uint64_t)get32(emu, offset + 4) << 32 | get32(emu, offset);
+}
+
+static void
+set32(struct emu *emu, uint32_t offset, uint32_t value)
+{
+	plv_store_release(register_at(emu, offset), rte_cpu_to_le_32(value));
+}
+
+void
+emu_set_link_mtu(struct emu *emu, uint32_t link_mtu)
+{
+	emu->now.path_mtu = RTE_MIN(plv_path_mtu_of_link(link_mtu), emu->soft_path_mtu);
+}
+
+static void
+drop_objects(struct emu *emu)
+{
+	if (emu->now.running)
+		emu_audit_doorbells(emu);
+	while (!LIST_EMPTY(&emu->now.qps))
+		emu_qp_free(LIST_FIRST(&emu->now.qps));
+	while (!LIST_EMPTY(&emu->now.cqs))
+		emu_cq_free(emu, LIST_FIRST(&emu->now.cqs));
+	emu_free_handles(emu);
+	emu_free_regions(emu);
+	emu->now = (struct emu_session){ .host_page_shift = ERDMA_PAGE_SHIFT };
+	emu_set_link_mtu(emu, DEFAULT_LINK_MTU);
+}
+
+void
+emu_reset(struct emu *emu)
+{
+	drop_objects(emu);
+	set32(emu, ERDMA_REG_CTRL, 0);
+	set32(emu, ERDMA_REG_STATUS, 0);
+}
+
+static int
+start_eq(struct emu *emu, struct emu_eq *eq, const char *name, uint32_t ring, uint32_t depth,
+	 uint32_t record)
+{
+	eq->ring = emu_ring_at(get64(emu, ring), get32(emu, depth), sizeof(struct erdma_eqe), true,
+			       name, 0);
+	eq->record = emu_record_at(get64(emu, record), "record of EQ", 0);
+	eq->exists = true;
+	eq->armed = true;
+	return emu_ring_check(emu, &eq->ring, 1) ?: emu_ring_check(emu, &eq->record, 1);
+}
+
+static int
+start_rings(struct emu *emu)
+{
+	struct emu_queue *sq = &emu->now.commands;
+	struct emu_cq *cq = &emu->now.command_cq;
+	uint32_t depth = get32(emu, ERDMA_REG_CMD_DEPTH);
+
+	if (depth < ERDMA_CMD_BLOCKS || depth > 1u << EMU_LOG_MAX_DEPTH)
+		return emu_fault(emu, EMU_FAULT_REGISTER, "a command queue of %u blocks", depth);
+	sq->ring = emu_ring_at(get64(emu, ERDMA_REG_CMD_SQ_LOW), depth, ERDMA_BLOCK_SIZE, false,
+			       "command SQ", 0);
+	sq->record = emu_record_at(get64(emu, ERDMA_REG_CMD_SQ_RECORD), "record of command SQ", 0);
+	cq->ring = emu_ring_at(get64(emu, ERDMA_REG_CMD_CQ_LOW), depth, sizeof(struct erdma_cmd_cqe),
+			       true, "command CQ", 0);
+	cq->record = emu_record_at(get64(emu, ERDMA_REG_CMD_CQ_RECORD), "record of command CQ", 0);
+	cq->eq = &emu->now.eqs[0];
+	if (emu_ring_check(emu, &sq->ring, 1) || emu_ring_check(emu, &sq->record, 1) ||
+	    emu_ring_check(emu, &cq->ring, 1) || emu_ring_check(emu, &cq->record, 1) ||
+	    start_eq(emu, cq->eq, "command EQ", ERDMA_REG_CMD_EQ_LOW, ERDMA_REG_CMD_EQ_DEPTH,
+		     ERDMA_REG_CMD_EQ_RECORD))
+		return -EINVAL;
+	return start_eq(emu, &emu->now.aeq, "AEQ", ERDMA_REG_AEQ_LOW, ERDMA_REG_AEQ_DEPTH,
+			ERDMA_REG_AEQ_RECORD);
+}
+
+/* Linux sends init without a reset, even to an adapter that was left running. */
+static bool
+serve_control(struct emu *emu)
+{
+	_Atomic uint32_t *control = register_at(emu, ERDMA_REG_CTRL);
+	uint32_t value;
+
+	if (likely(!plv_load(control)))
+		return false;
+	value = rte_le_to_cpu_32(atomic_exchange(control, 0));
+	drop_objects(emu);
+	if (value == ERDMA_CTRL_RESET) {
+		set32(emu, ERDMA_REG_STATUS, ERDMA_STATUS_RESET_DONE);
+		return true;
+	}
+	if (value == ERDMA_CTRL_INIT)
+		emu->now.running = start_rings(emu) == 0;
+	else
+		emu_report_fault(emu, EMU_FAULT_REGISTER, "%#x written to CTRL", value);
+	set32(emu, ERDMA_REG_STATUS, emu->now.running ? ERDMA_STATUS_INIT_DONE : 0);
+	return true;
+}
+
+/*
+ * A receive that was posted before a send must be there when that send arrives.
+ * So the SQs' records are read first, then the RQs', and only then do sends run.
+ */
+static bool
+serve_queues(struct emu *emu)
+{
+	struct emu_qp *senders = NULL;
+	struct emu_qp *qp;
+	bool worked = false;
+
+	LIST_FOREACH(qp, &emu->now.qps, link) {
+		emu_queue_scan(qp, &qp->sq);
+		if (qp->sq.head != qp->sq.pi) {
+			qp->next_sender = senders;
+			senders = qp;
+		}
+	}
+	LIST_FOREACH(qp, &emu->now.qps, link) {
+		emu_queue_scan(qp, &qp->rq);
+		if (qp->rq.head == qp->rq.pi)
+			continue;
+		worked |= emu_feed_receives(qp);
+		if (unlikely(qp->rq.ring.broken))
+			emu_qp_break(qp);
+	}
+	for (qp = senders; qp; qp = qp->next_sender)
+		worked |= emu_feed_sends(qp);
+	return worked;
+}
+
+bool
+emu_run(struct emu *emu)
+{
+	bool worked;
+
+	if (unlikely(emu->stalled))
+		return false;
+	worked = serve_control(emu);
+	if (emu->now.running) {
+		if (!emu->host->traps)
+			worked |= emu_scan_doorbells(emu);
+		worked |= serve_queues(emu);
+	}
+	worked |= plv_poller_progress(emu->poller) > 0;
+	if (!emu->now.running)
+		return worked;
+	worked |= emu_reap(emu);
+	if (unlikely(++emu->rounds % HOUSEKEEPING_ROUNDS == 0)) {
+		worked |= emu_forward_events(emu);
+		emu_audit_next_page(emu);
+	}
+	if (unlikely(emu->now.commands.head != emu->now.commands.pi))
+		worked |= emu_serve_commands(emu);
+	return worked;
+}
+
+bool
+emu_prepare_sleep(struct emu *emu, int *fd)
+{
+	struct emu_sink *sink;
+	struct plv_cq *fired;
+
+	*fd = -1;
+	if (emu->stalled)
+		return true;
+	/* Arming the poller makes progress, and what that completes must not be slept on. */
+	while (plv_poller_next_cq(emu->poller, &fired) > 0)
+		continue;
+	LIST_FOREACH(sink, &emu->now.sinks, link)
+		plv_cq_arm(sink->cq, 0);
+	*fd = plv_poller_fd(emu->poller);
+	return plv_poller_arm(emu->poller) == 0 && !emu_forward_events(emu);
+}
+
+void
+emu_stall(struct emu *emu, bool stalled)
+{
+	emu->stalled = stalled;
+}
+
+const struct emu_stats *
+emu_stats(const struct emu *emu)
+{
+	return &emu->stats;
+}
+
+void *
+emu_bar(struct emu *emu)
+{
+	return emu->bar;
+}
+
+static bool
+is_register_access(uint64_t offset, unsigned int size)
+{
+	return (size == 4 || size == 8) && offset % size == 0 && offset < ERDMA_REG_EQ_DOORBELL;
+}
+
+uint64_t
+emu_bar_read(struct emu *emu, uint64_t offset, unsigned int size)
+{
+	if (!is_register_access(offset, size)) {
+		emu_report_fault(emu, EMU_FAULT_REGISTER, "%u bytes read at %#" PRIx64, size, offset);
+		return UINT64_MAX;
+	}
+	return size == 4 ? get32(emu, (uint32_t)offset) : get64(emu, (uint32_t)offset);
+}
+
+static bool
+is_writable(uint64_t offset, unsigned int size)
+{
+	if (!is_register_access(offset, size))
+		return false;
+	if (offset >= ERDMA_REG_CMD_SQ_RECORD)
+		return offset <= ERDMA_REG_AEQ_RECORD && size == 8;
+	return size == 4 && (offset == ERDMA_REG_CTRL ||
+			     (offset >= ERDMA_REG_CMD_SQ_LOW && offset <= ERDMA_REG_AEQ_DEPTH));
+}
+
+void
+emu_bar_write(struct emu *emu, uint64_t offset, uint64_t value, unsigned int size)
+{
+	if (offset == ERDMA_REG_AEQ_DOORBELL ||
+	    (offset >= ERDMA_REG_EQ_DOORBELL && offset < EMU_BAR_SIZE)) {
+		if (size != 8 || offset % 8)
+			emu_report_fault(emu, EMU_FAULT_DOORBELL,
+					 "%u bytes written at %#" PRIx64 ", not one 64-bit word", size,
+					 offset);
+		else if (!emu->stalled)
+			emu_doorbell_write(emu, (uint32_t)offset, value);
+	} else if (is_writable(offset, size)) {
+		for (unsigned int at = 0; at < size; at += 4)
+			set32(emu, (uint32_t)offset + at, (uint32_t)(value >> 8 * at));
+	} else {
+		emu_report_fault(emu, EMU_FAULT_REGISTER, "%u bytes written at %#" PRIx64, size,
+				 offset);
+	}
+}
+
+static void
+set_identity(struct emu *emu)
+{
+	static const uint8_t unset[sizeof(emu->config.mac)];
+	uint8_t *mac = emu->config.mac;
+	rte_be32_t low;
+
+	if (memcmp(mac, unset, sizeof(unset)) == 0) {
+		mac[0] = 0x02; /* locally administered */
+		memcpy(mac + 2, emu->address.raw + sizeof(emu->address) - sizeof(low), sizeof(low));
+	}
+	memcpy(&low, mac + 2, sizeof(low));
+	set32(emu, ERDMA_REG_MAC_LOW, rte_be_to_cpu_32(low));
+	set32(emu, ERDMA_REG_MAC_HIGH, (uint32_t)mac[0] << 8 | mac[1]);
+	set32(emu, ERDMA_REG_VERSION, VERSION);
+	set32(emu, ERDMA_REG_PROTO, emu->config.personality);
+}
+
+static int
+set_up(struct emu *emu)
+{
+	struct plv_port_info port = { .size = sizeof(port) };
+	void *bar = mmap(NULL, EMU_BAR_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
+			 0);
+	int err;
+
+	if (bar == MAP_FAILED)
+		return plv_fail_errno("cannot map the model's registers");
+	emu->bar = bar;
+	emu->objects = calloc(1, sizeof(*emu->objects));
+	if (!emu->objects)
+		return plv_fail(ENOMEM, "no memory for the model's tables");
+	err = plv_port_query(emu->soft, &port) ?: plv_poller_create(emu->soft, NULL, &emu->poller);
+	if (err)
+		return err;
+	emu->address = port.gids[0];
+	emu->soft_path_mtu = port.path_mtu;
+	set_identity(emu);
+	emu_reset(emu);
+	return emu_local_dma_create(emu);
+}
+
+int
+emu_create(const struct emu_config *config, struct emu_host *host, struct plv_device *soft,
+	   struct emu **result)
+{
+	struct emu *emu = plv_zalloc(sizeof(*emu));
+	int err;
+
+	if (!emu)
+		return plv_fail(ENOMEM, "no memory for the model");
+	emu->config = *config;
+	emu->host = host;
+	emu->soft = soft;
+	emu->stalled = config->stall_after == 0;
+	err = set_up(emu);
+	if (err) {
+		emu_destroy(emu);
+		return err;
+	}
+	*result = emu;
+	return 0;
+}
+
+void
+emu_destroy(struct emu *emu)
+{
+	if (emu->poller) {
+		drop_objects(emu);
+		emu_local_dma_destroy(emu);
+		plv_poller_destroy(emu->poller);
+	}
+	if (emu->bar)
+		munmap(emu->bar, EMU_BAR_SIZE);
+	free(emu->objects);
+	free(emu);
+}

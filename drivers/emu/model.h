@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A model of the ERDMA adapter: registers, commands and descriptors in front of
+ * a software device, which applies the verbs rules and carries the traffic.
+ *
+ * A host gives it memory and interrupts, and runs it. One thread at a time may
+ * call these functions.
+ */
+#ifndef PLV_EMU_MODEL_H
+#define PLV_EMU_MODEL_H
+
+#include "verbs/devargs.h"
+
+#define EMU_BAR_SIZE (4u << 20)
+#define EMU_ANSWER_ALWAYS UINT64_MAX
+
+/*
+ * The keys of emu_config_parse() and emu_soft_name():
+ *   personality  iwarp or roce
+ *   via          the kind of software device, which gets ip, gw and port
+ *   mac
+ *   atomics, mtt_va, extend_db, ipv6   capabilities: on or off
+ *   vectors      MSI-X vectors
+ *   timeout      a silent peer gets 8 times 4.096 us * 2^timeout
+ *   stall_after  stop answering after so many commands; with 0, never answer
+ */
+#define EMU_KEYS                                                                                   \
+	"personality", "via", "ip", "gw", "port", "mac", "atomics", "mtt_va", "extend_db", "ipv6", "vectors",    \
+		"timeout", "stall_after"
+
+struct emu_config {
+	unsigned int personality; /* enum erdma_proto */
+	uint32_t capabilities;	  /* ERDMA_CAP_* */
+	uint32_t vectors;
+	uint8_t timeout;
+	uint8_t mac[6]; /* all zero: made from the address */
+	uint64_t stall_after;
+};
+
+/* Fill in all of `config`; `timeout` is the host's default. */
+int emu_config_parse(const struct plv_devargs *args, uint8_t timeout, struct emu_config *config);
+
+/* The device string of the software device that is to carry the traffic. The caller frees it. */
+int emu_soft_name(const struct plv_devargs *args, char **name);
+
+struct emu_host {
+	/*
+	 * The byte at a bus address, or NULL. Sets *run to how many bytes are contiguous
+	 * from there. The answer is kept until emu_forget_mappings().
+	 */
+	void *(*map)(struct emu_host *host, uint64_t iova, bool write, uint64_t *run);
+	void (*interrupt)(struct emu_host *host, unsigned int vector);
+	/*
+	 * Every write to BAR0 arrives through emu_bar_write(). Otherwise the driver writes
+	 * to emu_bar() as to memory, and queues run from their doorbell records.
+	 */
+	bool traps;
+};
+
+/* A fault is something that no correct driver does. */
+enum emu_fault {
+	EMU_FAULT_DMA,	      /* an address that is not mapped */
+	EMU_FAULT_TABLE,      /* a translation table, or its description */
+	EMU_FAULT_DOORBELL,   /* wrong page, queue or index, or not what the record holds */
+	EMU_FAULT_DESCRIPTOR, /* a malformed send or receive entry */
+	EMU_FAULT_COMMAND,
+	EMU_FAULT_REGISTER,
+	EMU_FAULT_KINDS
+};
+
+extern const char *const emu_fault_names[EMU_FAULT_KINDS];
+
+/* Totals since the model was made: a reset clears none. */
+struct emu_stats {
+	uint64_t faults;
+	uint64_t faults_by_kind[EMU_FAULT_KINDS];
+	uint64_t commands;
+	uint64_t doorbells; /* of SQs, RQs and CQs; without traps, those that were noticed */
+	uint64_t interrupts;
+	uint64_t regions_by_level[4];
+	char first_fault[200];
+};
+
+struct emu;
+
+/* The model numbers the QPs and keys of `soft`, so nobody else may use that device. */
+int emu_create(const struct emu_config *config, struct emu_host *host, struct plv_device *soft,
+	       struct emu **emu);
+void emu_destroy(struct emu *emu);
+
+/* Drop every object and stop all DMA, as at power-on. */
+void emu_reset(struct emu *emu);
+
+/* BAR0 as memory, of EMU_BAR_SIZE bytes. */
+void *emu_bar(struct emu *emu);
+
+/* Trapped accesses. A write only takes note; emu_run() does the work. */
+uint64_t emu_bar_read(struct emu *emu, uint64_t offset, unsigned int size);
+void emu_bar_write(struct emu *emu, uint64_t offset, uint64_t value, unsigned int size);
+
+/* Serve registers, queues and peers once. Returns whether there was work. */
+bool emu_run(struct emu *emu);
+
+/*
+ * Returns false if there is more work. Otherwise *fd, unless it is -1, turns
+ * readable when a peer or a timer needs emu_run(). The driver's writes do not show in it.
+ */
+bool emu_prepare_sleep(struct emu *emu, int *fd);
+
+void emu_forget_mappings(struct emu *emu);
+
+/* Without traps: check the doorbells that BAR0 still shows. emu_run() does so only slowly. */
+void emu_audit_doorbells(struct emu *emu);
+
+/* Stop answering, like a card that has hung, or carry on. */
+void emu_stall(struct emu *emu, bool stalled);
+
+const struct emu_stats *emu_stats(const struct emu *emu);
+
+#endif

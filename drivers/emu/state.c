@@ -1,0 +1,276 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* QP states, of both personalities, in terms of the software QP's. */
+#include "emu/internal.h"
+#include "verbs/gid.h"
+
+#define RETRIES 7
+#define RNR_RETRY_FOR_EVER 7 /* the adapter has no status for giving up */
+#define RNR_TIMER_120_US 7
+
+/* What a connected QP must be told on its way to RTR and RTS, and the driver does not say. */
+#define IMPLIED_FOR_RTR (PLV_QP_PATH_MTU | PLV_QP_MAX_DEST_RD_ATOMIC | PLV_QP_MIN_RNR_TIMER)
+#define IMPLIED_FOR_RTS                                                                            \
+	(PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT | PLV_QP_RNR_RETRY | PLV_QP_MAX_RD_ATOMIC)
+
+static_assert((int)ERDMA_ROCE_RTS == PLV_QP_RTS && (int)ERDMA_ROCE_ERROR == PLV_QP_ERR,
+	      "RoCEv2 states have the standard's numbers");
+
+static struct plv_qp_attr
+implied_attributes(const struct emu *emu)
+{
+	return (struct plv_qp_attr){
+		.size = sizeof(struct plv_qp_attr),
+		.access = PLV_ACCESS_REMOTE,
+		.path_mtu = emu->now.path_mtu,
+		.port = 1,
+		.timeout = emu->config.timeout,
+		.retry_count = RETRIES,
+		.rnr_retry = RNR_RETRY_FOR_EVER,
+		.min_rnr_timer = RNR_TIMER_120_US,
+		.max_rd_atomic = ERDMA_MAX_RD_ATOMIC,
+		.max_dest_rd_atomic = ERDMA_MAX_RD_ATOMIC,
+		.sqd_notify = 1,
+	};
+}
+
+static uint64_t
+implied_mask(const struct emu_qp *qp, uint32_t next)
+{
+	if (qp->state == PLV_QP_RESET && next == PLV_QP_INIT) {
+		if (!qp->datagram)
+			return PLV_QP_PKEY_INDEX | PLV_QP_PORT | PLV_QP_ACCESS;
+		return PLV_QP_PKEY_INDEX | PLV_QP_QKEY | (qp->num == PLV_GSI_QPN ? 0 : PLV_QP_PORT);
+	}
+	if (qp->state == PLV_QP_RTS && next == PLV_QP_SQD)
+		return PLV_QP_SQD_NOTIFY;
+	if (!qp->datagram && qp->state == PLV_QP_INIT && next == PLV_QP_RTR)
+		return IMPLIED_FOR_RTR;
+	if (!qp->datagram && qp->state == PLV_QP_RTR && next == PLV_QP_RTS)
+		return IMPLIED_FOR_RTS;
+	return 0;
+}
+
+static int
+move(struct emu_qp *qp, struct plv_qp_attr *attr, uint32_t next, uint64_t mask)
+{
+	int err;
+
+	attr->state = next;
+	err = plv_qp_modify(qp->soft, attr, mask | PLV_QP_STATE | implied_mask(qp, next));
+	if (err)
+		return err;
+	qp->draining = next == PLV_QP_SQD && (qp->state == PLV_QP_RTS || qp->draining);
+	qp->state = next;
+	return 0;
+}
+
+int
+emu_qp_init(struct emu_qp *qp, uint32_t qkey)
+{
+	struct plv_qp_attr attr = implied_attributes(qp->emu);
+
+	attr.qkey = qkey;
+	return move(qp, &attr, PLV_QP_INIT, 0);
+}
+
+static void
+halt(struct emu_qp *qp)
+{
+	struct plv_qp_attr attr = implied_attributes(qp->emu);
+
+	qp->stopped = true;
+	/* Linux stops a QP in any state before destroying it; the standard has no such way. */
+	if (qp->state == PLV_QP_RESET)
+		emu_qp_init(qp, 0);
+	move(qp, &attr, PLV_QP_ERR, 0);
+}
+
+void
+emu_qp_stop(struct emu_qp *qp)
+{
+	emu_queue_scan(qp, &qp->sq);
+	emu_queue_scan(qp, &qp->rq);
+	if (!qp->stopped)
+		halt(qp);
+}
+
+void
+emu_qp_break(struct emu_qp *qp)
+{
+	if (qp->stopped)
+		return;
+	halt(qp);
+	emu_qp_event(qp, ERDMA_EVENT_QP_FATAL);
+}
+
+/* The driver may not know yet that the QP has failed. Any other bad request is its fault. */
+static int
+judge(struct emu_qp *qp, int err)
+{
+	struct plv_qp_attr attr = { .size = sizeof(attr) };
+
+	if (!err || (plv_qp_query(qp->soft, &attr, NULL) == 0 && attr.state == PLV_QP_ERR))
+		return err;
+	if (err == -EINVAL)
+		return emu_bad_command(qp->emu, "QP %u: %s", qp->num, plv_last_error());
+	plv_log(PLV_LOG_WARNING, "emu: cannot change QP %u: %s", qp->num, plv_last_error());
+	return err;
+}
+
+/*
+ * The first PSN of one direction of a TCP connection. Two ends agree on it, and
+ * so can talk, only if their ports and sequence numbers mirror each other.
+ */
+static uint32_t
+psn_of(rte_le32_t sequence, rte_be16_t from_port, rte_be16_t to_port)
+{
+	uint32_t ports = (uint32_t)rte_be_to_cpu_16(from_port) << 8 ^ rte_be_to_cpu_16(to_port);
+
+	return (rte_le_to_cpu_32(sequence) + ports) & PLV_PSN_MASK;
+}
+
+static int
+find_iwarp_peer(struct emu *emu, const struct erdma_cmd_modify_iwarp *in, struct plv_gid *peer)
+{
+	struct plv_gid local = plv_gid_of_ipv4(&in->local_ipv4);
+	char text[2][PLV_GID_TEXT_SIZE];
+
+	*peer = plv_gid_of_ipv4(&in->remote_ipv4);
+	if (EMU_GET(ERDMA_PEER_IPV6, in->peer)) {
+		if (!(emu->config.capabilities & ERDMA_CAP_IWARP_IPV6))
+			return emu_bad_command(emu, "this adapter has no iWARP over IPv6");
+		memcpy(local.raw, in->local_ipv6, sizeof(local));
+		memcpy(peer->raw, in->remote_ipv6, sizeof(*peer));
+	}
+	if (plv_gid_equal(&local, peer)) {
+		*peer = emu->address;
+	} else if (!plv_gid_equal(&local, &emu->address)) {
+		plv_log(PLV_LOG_WARNING, "emu: cannot connect from %s: peers know this adapter as %s",
+			plv_gid_format(&local, text[0]), plv_gid_format(&emu->address, text[1]));
+		return -EADDRNOTAVAIL;
+	}
+	return 0;
+}
+
+/* One command serves Linux's MPA handshake and connecting out of band: a cookie is a QPN. */
+static int
+connect_iwarp(struct emu_qp *qp, const struct erdma_cmd_modify_iwarp *in)
+{
+	struct plv_qp_attr attr = implied_attributes(qp->emu);
+	int err = find_iwarp_peer(qp->emu, in, &attr.av.dgid);
+
+	if (err)
+		return err;
+	attr.dest_qpn = EMU_GET(ERDMA_PEER_QPN, in->peer);
+	attr.sq_psn = psn_of(in->send_next, in->local_port, in->remote_port);
+	attr.rq_psn = psn_of(in->recv_next, in->remote_port, in->local_port);
+	if (attr.dest_qpn == qp->num && plv_gid_equal(&attr.av.dgid, &qp->emu->address))
+		attr.rq_psn = attr.sq_psn;
+	err = move(qp, &attr, PLV_QP_RTR, PLV_QP_AV | PLV_QP_DEST_QPN | PLV_QP_RQ_PSN);
+	return judge(qp, err ?: move(qp, &attr, PLV_QP_RTS, PLV_QP_SQ_PSN));
+}
+
+static int
+modify_iwarp(struct emu_qp *qp, const struct erdma_cmd_modify_iwarp *in, uint32_t state)
+{
+	if (state < ERDMA_IWARP_RTS || state > ERDMA_IWARP_ERROR)
+		return emu_bad_command(qp->emu, "QP %u: no driver sets iWARP state %u", qp->num,
+				       state);
+	if (state == ERDMA_IWARP_RTS)
+		return connect_iwarp(qp, in);
+	emu_qp_stop(qp);
+	return 0;
+}
+
+static void
+restart_queue(struct emu *emu, struct emu_queue *queue)
+{
+	queue->pi = queue->head = queue->done = 0;
+	queue->last_record = 0;
+	if (!emu->host->traps) {
+		/* A driver may leave the record as it is, and an old PI there would run again. */
+		_Atomic uint64_t *record = emu_ring_entry(emu, &queue->record, 0);
+
+		if (record)
+			plv_store(record, 0);
+	}
+}
+
+static int
+reset(struct emu_qp *qp)
+{
+	struct plv_qp_attr attr = implied_attributes(qp->emu);
+	int err = move(qp, &attr, PLV_QP_RESET, 0);
+
+	if (err)
+		return err;
+	restart_queue(qp->emu, &qp->sq);
+	restart_queue(qp->emu, &qp->rq);
+	qp->sent = qp->reaped = 0;
+	qp->stopped = qp->failed_read = qp->owes_event = false;
+	return 0;
+}
+
+static int
+modify_roce(struct emu_qp *qp, const struct erdma_cmd_modify_roce *in, uint32_t state)
+{
+	uint32_t present = rte_le_to_cpu_32(in->present);
+	struct plv_qp_attr attr = implied_attributes(qp->emu);
+	uint64_t mask = (present & ERDMA_HAS_QKEY ? PLV_QP_QKEY : 0) |
+			(present & ERDMA_HAS_AV ? PLV_QP_AV : 0) |
+			(present & ERDMA_HAS_SEND_PSN ? PLV_QP_SQ_PSN : 0) |
+			(present & ERDMA_HAS_RECV_PSN ? PLV_QP_RQ_PSN : 0) |
+			(present & ERDMA_HAS_PEER ? PLV_QP_DEST_QPN : 0);
+
+	if (!(present & ERDMA_HAS_STATE))
+		return emu_bad_command(qp->emu, "QP %u: MODIFY_QP has no state", qp->num);
+	/* What the old state has produced must not be mistaken for the new one's. */
+	emu_forward_events(qp->emu);
+	if (state == ERDMA_ROCE_RESET)
+		return reset(qp);
+	if (state == ERDMA_ROCE_ERROR) {
+		emu_qp_stop(qp);
+		return 0;
+	}
+	if ((mask & PLV_QP_AV) && emu_av_decode(qp->emu, &in->av, &attr.av))
+		return -EINVAL;
+	attr.qkey = rte_le_to_cpu_32(in->qkey);
+	attr.sq_psn = rte_le_to_cpu_32(in->send_psn);
+	attr.rq_psn = rte_le_to_cpu_32(in->recv_psn);
+	attr.dest_qpn = EMU_GET(ERDMA_PEER_QPN, in->peer);
+	return judge(qp, move(qp, &attr, state, mask));
+}
+
+int
+emu_cmd_modify_qp(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2] __rte_unused)
+{
+	uint32_t qpn = EMU_GET(ERDMA_MODIFY_QPN, cmd->modify_roce.target);
+	uint32_t state = EMU_GET(ERDMA_MODIFY_STATE, cmd->modify_roce.target);
+	struct emu_qp *qp = emu_find_qp(emu, qpn);
+
+	if (!qp)
+		return emu_bad_command(emu, "there is no QP %u", qpn);
+	return emu_is_roce(emu) ? modify_roce(qp, &cmd->modify_roce, state)
+				: modify_iwarp(qp, &cmd->modify_iwarp, state);
+}
+
+int
+emu_cmd_query_qp(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2])
+{
+	struct emu_qp *qp = emu_find_qp(emu, rte_le_to_cpu_32(cmd->word.value));
+	struct plv_qp_attr attr = { .size = sizeof(attr) };
+	int err;
+
+	if (!qp)
+		return emu_bad_command(emu, "there is no QP %u", rte_le_to_cpu_32(cmd->word.value));
+	err = plv_qp_query(qp->soft, &attr, NULL);
+	/* A driver that is told of an error may send REFLUSH at once. */
+	emu_forward_events(emu);
+	if (attr.state == PLV_QP_ERR)
+		emu_qp_stop(qp);
+	result[0] = ERDMA_PUT(ERDMA_QUERY_SEND_PSN, attr.sq_psn) |
+		    ERDMA_PUT(ERDMA_QUERY_RECV_PSN, attr.rq_psn) |
+		    ERDMA_PUT(ERDMA_QUERY_STATE, attr.state) |
+		    ERDMA_PUT(ERDMA_QUERY_DRAINING, qp->draining);
+	return err;
+}
