@@ -2,3 +2,4 @@
 subdir('soft')
 subdir('erdma')
 subdir('emu')
+sources += files('registry.c')

@@ -6,11 +6,18 @@
 
 /* Entries of both kinds of ring have the owner bit in their first word. */
 static inline void
-publish(void *slot, const void *entry, size_t size, uint32_t first_word)
+publish(void *slot, const void *entry, size_t size, uint32_t owner)
 {
-	memcpy((uint32_t *)slot + 1, (const uint32_t *)entry + 1, size - sizeof(first_word));
+	uint32_t words[2];
+	uint64_t first;
+
+	memcpy(words, entry, sizeof(words));
+	words[0] |= owner;
+	memcpy(&first, words, sizeof(first));
+	memcpy((char *)slot + sizeof(first), (const char *)entry + sizeof(first),
+	       size - sizeof(first));
 	/* The rest of the entry, and the data that it announces, must be visible first. */
-	plv_store_release((_Atomic uint32_t *)slot, first_word);
+	plv_store_release((_Atomic uint64_t *)slot, first);
 }
 
 static void
@@ -27,7 +34,7 @@ eq_signal(struct emu *emu, struct emu_eq *eq)
 static bool
 eq_push(struct emu *emu, struct emu_eq *eq, uint32_t header, uint32_t data)
 {
-	struct erdma_eqe entry = { .data = rte_cpu_to_le_32(data) };
+	struct erdma_eqe entry = { .header = rte_cpu_to_le_32(header), .data = rte_cpu_to_le_32(data) };
 	void *slot;
 
 	if ((uint16_t)(eq->pi - eq->ci) >= eq->ring.depth) {
@@ -37,8 +44,8 @@ eq_push(struct emu *emu, struct emu_eq *eq, uint32_t header, uint32_t data)
 	slot = emu_ring_entry(emu, &eq->ring, eq->pi);
 	if (!slot)
 		return true;
-	header |= ERDMA_PUT(ERDMA_EQE_OWNER, emu_ring_owner(&eq->ring, eq->pi));
-	publish(slot, &entry, sizeof(entry), rte_cpu_to_le_32(header));
+	publish(slot, &entry, sizeof(entry),
+		emu_ring_owner(&eq->ring, eq->pi) ? RTE_LE32(ERDMA_EQE_OWNER) : 0);
 	eq->pi++;
 	eq_signal(emu, eq);
 	return true;
@@ -132,16 +139,14 @@ emu_cq_push(struct emu *emu, struct emu_cq *cq, const void *entry, bool solicite
 {
 	bool was_broken = cq->ring.broken;
 	void *slot = emu_ring_entry(emu, &cq->ring, cq->pi);
-	rte_be32_t header;
 
 	if (unlikely(!slot)) {
 		if (!was_broken)
 			cq_error(emu, cq);
 		return;
 	}
-	memcpy(&header, entry, sizeof(header));
-	header |= rte_cpu_to_be_32(ERDMA_PUT(ERDMA_CQE_OWNER, emu_ring_owner(&cq->ring, cq->pi)));
-	publish(slot, entry, sizeof(struct erdma_cqe), header);
+	publish(slot, entry, sizeof(struct erdma_cqe),
+		emu_ring_owner(&cq->ring, cq->pi) ? RTE_BE32(ERDMA_CQE_OWNER) : 0);
 	cq->pi++;
 	if (solicited)
 		cq->solicited_pi = cq->pi;

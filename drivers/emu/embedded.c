@@ -1,0 +1,334 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The embedded host: a table of mappings for an IOMMU, eventfds for MSI-X, and a thread. */
+#include "emu/embedded.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <search.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "mem/region.h"
+
+#define DEFAULT_TIMEOUT 15 /* about a second in all */
+
+/*
+ * Nothing wakes the thread when the driver rings, so it spins for a while after its
+ * last work and then naps, for a share of the time that it has been idle. It naps
+ * rather than yields: on a busy core a sleeper gets back in sooner.
+ */
+#define SPIN_NS (200 * PLV_US)
+#define SHARED_CORE_SPIN_NS (2 * PLV_US)
+#define MIN_NAP_NS (10 * PLV_US)
+#define MAX_NAP_NS PLV_MS
+#define NAP_SHARE 8
+#define ROUNDS_PER_CLOCK_READ 16
+
+struct mapping {
+	uint64_t iova;
+	uint64_t length;
+	uint8_t *memory;
+	bool writable;
+	bool used; /* the model may remember it */
+};
+
+struct embedded {
+	struct plv_pci pci;
+	struct emu_host host;
+	struct emu *emu;
+	struct plv_device *soft;
+	pthread_t thread;
+	bool has_thread;
+	uint64_t spin_ns;
+	pthread_mutex_t mappings_lock;
+	void *mappings; /* a tsearch() tree */
+	alignas(PLV_CACHE_LINE) struct plv_gate gate; /* around every use of `emu` */
+	_Atomic bool stopping;
+};
+
+/* Mappings never overlap, so one that overlaps a key is the one that holds it. */
+static int
+compare_mappings(const void *left, const void *right)
+{
+	const struct mapping *a = left, *b = right;
+
+	if (a->iova + (a->length - 1) < b->iova)
+		return -1;
+	return b->iova + (b->length - 1) < a->iova;
+}
+
+static struct mapping *
+find_mapping(struct embedded *self, uint64_t iova)
+{
+	struct mapping key = { .iova = iova, .length = 1 };
+	struct mapping **node = tfind(&key, &self->mappings, compare_mappings);
+
+	return node ? *node : NULL;
+}
+
+/* Pinning would try every page. This tries the two ends, so that sparse memory stays sparse. */
+static bool
+is_usable(uint8_t *memory, size_t length, bool writable)
+{
+	int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+
+	/* Not msync(), whose wrapper in the sanitizers objects to what this is asking about. */
+	return syscall(SYS_msync, memory, length, MS_ASYNC) == 0 &&
+	       madvise(memory, 1, advice) == 0 &&
+	       madvise(memory + length - getpagesize(), 1, advice) == 0;
+}
+
+static int
+dma_map(void *context, void *addr, uint64_t iova, size_t length, bool writable)
+{
+	struct embedded *self = context;
+	struct mapping *mapping;
+	void *node = NULL;
+
+	if (!is_usable(addr, length, writable))
+		return plv_fail(EFAULT, "the %zu bytes at %p are not all mapped for %s", length, addr,
+				writable ? "writing" : "reading");
+	mapping = malloc(sizeof(*mapping));
+	if (mapping) {
+		*mapping = (struct mapping){ iova, length, addr, writable, false };
+		pthread_mutex_lock(&self->mappings_lock);
+		node = tsearch(mapping, &self->mappings, compare_mappings);
+		pthread_mutex_unlock(&self->mappings_lock);
+	}
+	if (node)
+		return 0;
+	free(mapping);
+	return plv_fail(ENOMEM, "no memory for a DMA mapping");
+}
+
+static void
+dma_unmap(void *context, uint64_t iova, size_t length __rte_unused)
+{
+	struct embedded *self = context;
+	struct mapping *mapping;
+
+	pthread_mutex_lock(&self->mappings_lock);
+	mapping = find_mapping(self, iova);
+	tdelete(mapping, &self->mappings, compare_mappings);
+	pthread_mutex_unlock(&self->mappings_lock);
+	/* The memory may be gone as soon as this returns, so the model must let go of it first. */
+	if (mapping->used && self->emu) {
+		plv_gate_close(&self->gate);
+		emu_forget_mappings(self->emu);
+		plv_gate_open(&self->gate);
+	}
+	free(mapping);
+}
+
+static void *
+host_map(struct emu_host *host, uint64_t iova, bool write, uint64_t *run)
+{
+	struct embedded *self = container_of(host, struct embedded, host);
+	struct mapping *mapping;
+	void *memory = NULL;
+
+	pthread_mutex_lock(&self->mappings_lock);
+	mapping = find_mapping(self, iova);
+	if (mapping && (mapping->writable || !write)) {
+		mapping->used = true;
+		memory = mapping->memory + (iova - mapping->iova);
+		*run = mapping->length - (iova - mapping->iova);
+	}
+	pthread_mutex_unlock(&self->mappings_lock);
+	return memory;
+}
+
+static void
+host_interrupt(struct emu_host *host, unsigned int vector)
+{
+	eventfd_write(container_of(host, struct embedded, host)->pci.vector_fds[vector], 1);
+}
+
+static bool
+run_round(struct embedded *self)
+{
+	bool worked;
+
+	plv_gate_enter(&self->gate);
+	worked = emu_run(self->emu);
+	plv_gate_leave(&self->gate);
+	return worked;
+}
+
+static void
+nap(struct embedded *self, uint64_t idle_ns)
+{
+	uint64_t ns = RTE_MAX(idle_ns / NAP_SHARE, MIN_NAP_NS);
+	struct timespec length = { .tv_nsec = (long)RTE_MIN(ns, MAX_NAP_NS) };
+	struct pollfd peers = { .events = POLLIN };
+	bool quiet;
+
+	plv_gate_enter(&self->gate);
+	quiet = emu_prepare_sleep(self->emu, &peers.fd);
+	plv_gate_leave(&self->gate);
+	if (quiet)
+		ppoll(&peers, 1, &length, NULL);
+}
+
+/* Returns at the next work, or when the function is closed. */
+static void
+idle(struct embedded *self)
+{
+	uint64_t since = 0, idle_ns = 0;
+
+	for (uint32_t round = 1; !plv_load(&self->stopping) && !run_round(self); round++) {
+		if (round % ROUNDS_PER_CLOCK_READ == 0 || idle_ns > self->spin_ns) {
+			uint64_t now = plv_now_ns();
+
+			since = since ?: now;
+			idle_ns = now - since;
+		}
+		if (idle_ns > self->spin_ns)
+			nap(self, idle_ns);
+	}
+}
+
+static void *
+run_model(void *context)
+{
+	struct embedded *self = context;
+
+	prctl(PR_SET_NAME, "plv-emu");
+	prctl(PR_SET_TIMERSLACK, PLV_US);
+	while (!plv_load(&self->stopping))
+		idle(self);
+	return NULL;
+}
+
+static int
+start_thread(struct embedded *self, const struct plv_devargs *args)
+{
+	uint64_t cpu = 0;
+	int pinned = plv_devargs_uint(args, "cpu", 0, CPU_SETSIZE - 1, &cpu);
+	pthread_attr_t attr;
+	sigset_t signals;
+	cpu_set_t cpus;
+	int err;
+
+	if (pinned < 0)
+		return pinned;
+	pthread_attr_init(&attr);
+	sigfillset(&signals);
+	pthread_attr_setsigmask_np(&attr, &signals);
+	self->spin_ns = SPIN_NS;
+	if (sched_getaffinity(0, sizeof(cpus), &cpus) == 0 && CPU_COUNT(&cpus) == 1 &&
+	    (!pinned || CPU_ISSET(cpu, &cpus)))
+		self->spin_ns = SHARED_CORE_SPIN_NS;
+	if (pinned) {
+		CPU_ZERO(&cpus);
+		CPU_SET(cpu, &cpus);
+		pthread_attr_setaffinity_np(&attr, sizeof(cpus), &cpus);
+	}
+	err = pthread_create(&self->thread, &attr, run_model, self);
+	pthread_attr_destroy(&attr);
+	self->has_thread = err == 0;
+	if (err == EINVAL && pinned)
+		return plv_fail(EINVAL, "cpu=%u: this process cannot use that CPU", (unsigned int)cpu);
+	errno = err;
+	return err ? plv_fail_errno("cannot start the adapter model's thread") : 0;
+}
+
+static void
+close_function(struct plv_pci *pci)
+{
+	struct embedded *self = container_of(pci, struct embedded, pci);
+
+	plv_store(&self->stopping, true);
+	if (self->has_thread)
+		pthread_join(self->thread, NULL);
+	if (self->emu)
+		emu_destroy(self->emu);
+	self->emu = NULL;
+	plv_dma_space_destroy(pci->dma);
+	for (uint32_t i = 0; i < pci->vector_count; i++)
+		close(pci->vector_fds[i]);
+	self->soft->ops->close(self->soft);
+	pthread_mutex_destroy(&self->mappings_lock);
+	pthread_mutex_destroy(&self->gate.closer);
+	free(self);
+}
+
+static int
+set_up(struct embedded *self, const struct plv_devargs *args)
+{
+	const struct plv_dma_backend backend = {
+		.map = dma_map,
+		.unmap = dma_unmap,
+		.context = self,
+		.node = PLV_ANY_NODE,
+	};
+	struct plv_pci *pci = &self->pci;
+	struct emu_config config;
+	int err = emu_config_parse(args, DEFAULT_TIMEOUT, &config) ?: plv_fence_init();
+
+	err = err ?: plv_dma_space_create(&backend, &pci->dma);
+	err = err ?: emu_create(&config, &self->host, self->soft, &self->emu);
+	if (err)
+		return err;
+	for (; pci->vector_count < config.vectors; pci->vector_count++) {
+		pci->vector_fds[pci->vector_count] = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+		if (pci->vector_fds[pci->vector_count] < 0)
+			return plv_fail_errno("cannot make the adapter model's interrupts");
+	}
+	pci->bar0 = emu_bar(self->emu);
+	return start_thread(self, args);
+}
+
+int
+emu_embedded_open(const struct plv_devargs *args, struct plv_device *soft, struct plv_pci **pci)
+{
+	struct embedded *self = plv_zalloc(sizeof(*self));
+	int err;
+
+	if (!self) {
+		soft->ops->close(soft);
+		return plv_fail(ENOMEM, "no memory for the adapter model");
+	}
+	self->pci = (struct plv_pci){
+		.name = "emu",
+		.bar0_size = EMU_BAR_SIZE,
+		.node = PLV_ANY_NODE,
+		.close = close_function,
+	};
+	self->host = (struct emu_host){ .map = host_map, .interrupt = host_interrupt };
+	self->soft = soft;
+	pthread_mutex_init(&self->mappings_lock, NULL);
+	pthread_mutex_init(&self->gate.closer, NULL);
+	err = set_up(self, args);
+	if (err)
+		close_function(&self->pci);
+	else
+		*pci = &self->pci;
+	return err;
+}
+
+void
+emu_embedded_stats(struct plv_pci *pci, struct emu_stats *stats)
+{
+	struct embedded *self = container_of(pci, struct embedded, pci);
+
+	plv_gate_close(&self->gate);
+	emu_audit_doorbells(self->emu);
+	*stats = *emu_stats(self->emu);
+	plv_gate_open(&self->gate);
+}
+
+void
+emu_embedded_stall(struct plv_pci *pci, bool stalled)
+{
+	struct embedded *self = container_of(pci, struct embedded, pci);
+
+	plv_gate_close(&self->gate);
+	emu_stall(self->emu, stalled);
+	plv_gate_open(&self->gate);
+}

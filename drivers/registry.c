@@ -1,0 +1,226 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* From a device string to a driver, and the devices that this process has open. */
+#include <stdio.h>
+
+#include "emu/embedded.h"
+#include "erdma/erdma.h"
+#include "erdma/hw.h"
+#include "pci/vfio.h"
+#include "soft/soft.h"
+#include "verbs/gid.h"
+
+#define NAME_SIZE sizeof(((struct plv_device_info *)NULL)->name)
+
+struct kind {
+	const char *name;
+	const char *const *keys;
+	plv_open_fn *open;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, plv_device) devices = LIST_HEAD_INITIALIZER(devices);
+
+static int open_unlisted(const char *name, struct plv_device **dev);
+
+static int
+open_pci(const struct plv_devargs *args, struct plv_device **dev)
+{
+	char name[NAME_SIZE], text[PLV_GID_TEXT_SIZE];
+	uint64_t noiommu = 0;
+	struct plv_pci *pci;
+	struct plv_gid ip;
+	int err = plv_devargs_gid(args, "ip", &ip);
+
+	if (err == 0)
+		return plv_fail(EINVAL,
+				"an adapter needs the address of its network interface: \"%s,ip=ADDR\"",
+				args->kind);
+	if (err < 0 || plv_devargs_uint(args, "noiommu", 0, 1, &noiommu) < 0)
+		return -EINVAL;
+	err = plv_vfio_open(args->kind, ERDMA_PCI_VENDOR, ERDMA_PCI_DEVICE, noiommu, &pci);
+	if (err)
+		return err;
+	snprintf(name, sizeof(name), "%s,ip=%s%s", pci->name, plv_gid_format(&ip, text),
+		 noiommu ? ",noiommu=1" : "");
+	return erdma_open(pci, &ip, name, args, dev);
+}
+
+/* The ERDMA driver, on the model, on a software device that only the model uses. */
+static int
+open_emu(const struct plv_devargs *args, struct plv_device **dev)
+{
+	const char *personality = plv_devargs_get(args, "personality");
+	const char *via = plv_devargs_get(args, "via");
+	char name[NAME_SIZE], text[PLV_GID_TEXT_SIZE];
+	struct plv_device *soft;
+	struct plv_pci *pci;
+	struct plv_gid ip;
+	char *soft_name;
+	int err = emu_soft_name(args, &soft_name);
+
+	if (err)
+		return err;
+	err = open_unlisted(soft_name, &soft);
+	free(soft_name);
+	if (err)
+		return err;
+	ip = soft->port.gids[0];
+	snprintf(name, sizeof(name), "emu,ip=%s,personality=%s%s%s", plv_gid_format(&ip, text),
+		 personality ?: "iwarp", via ? ",via=" : "", via ?: "");
+	return emu_embedded_open(args, soft, &pci) ?: erdma_open(pci, &ip, name, args, dev);
+}
+
+static const char *const pci_keys[] = { "ip", "noiommu", ERDMA_KEYS, NULL };
+static const char *const emu_keys[] = { EMU_EMBEDDED_KEYS, ERDMA_KEYS, NULL };
+
+static const struct kind pci_kind = { "a PCI address such as 0000:00:05.0", pci_keys, open_pci };
+static const struct kind kinds[] = {
+	{ "emu", emu_keys, open_emu },
+	{ "shm", soft_shm_keys, soft_shm_open },
+};
+
+static int
+find_kind(const struct plv_devargs *args, const struct kind **kind)
+{
+	char known[64] = "";
+
+	*kind = plv_pci_is_address(args->kind) ? &pci_kind : NULL;
+	for (size_t i = 0; i < RTE_DIM(kinds); i++) {
+		if (strcmp(kinds[i].name, args->kind) == 0)
+			*kind = &kinds[i];
+		snprintf(known + strlen(known), sizeof(known) - strlen(known), "%s, ", kinds[i].name);
+	}
+	if (!*kind)
+		return plv_fail(ENODEV, "there is no device \"%s\"; the kinds are: %sor %s",
+				args->kind, known, pci_kind.name);
+	return plv_devargs_check(args, (*kind)->keys);
+}
+
+static int
+open_unlisted(const char *name, struct plv_device **dev)
+{
+	const struct kind *kind;
+	struct plv_devargs args;
+	int err = plv_devargs_parse(name, &args);
+
+	if (err)
+		return err;
+	err = find_kind(&args, &kind) ?: kind->open(&args, dev);
+	plv_devargs_free(&args);
+	return err;
+}
+
+/* `ip` may end in a prefix length. */
+static bool
+has_address(const struct plv_device *dev, const char *ip)
+{
+	char text[PLV_GID_TEXT_SIZE];
+	struct plv_gid gid;
+
+	snprintf(text, sizeof(text), "%.*s", (int)strcspn(ip, "/"), ip);
+	return plv_gid_parse(text, &gid) == 0 && plv_gid_equal(&gid, &dev->port.gids[0]);
+}
+
+static bool
+is_named(const struct plv_device *dev, const char *kind)
+{
+	size_t length = strcspn(dev->info.name, ",");
+
+	return strlen(kind) == length && strncmp(dev->info.name, kind, length) == 0;
+}
+
+/* An adapter is known by its PCI address, and any other device by its kind and IP address. */
+static struct plv_device *
+find_open(const struct kind *kind, const struct plv_devargs *args)
+{
+	const char *ip = plv_devargs_get(args, "ip");
+	struct plv_pci_info function;
+	struct plv_device *dev;
+
+	if (kind == &pci_kind &&
+	    plv_pci_find(args->kind, ERDMA_PCI_VENDOR, ERDMA_PCI_DEVICE, &function) < 0)
+		return NULL;
+	LIST_FOREACH(dev, &devices, link)
+		if (kind == &pci_kind ? is_named(dev, function.name)
+				      : ip && is_named(dev, kind->name) && has_address(dev, ip))
+			return dev;
+	return NULL;
+}
+
+/* A child of fork() has none of its parent's addresses, and may find the lock held. */
+static void
+forget_devices(void)
+{
+	struct plv_device *dev;
+
+	LIST_FOREACH(dev, &devices, link)
+		dev->openings = 0;
+	LIST_INIT(&devices);
+	pthread_mutex_init(&lock, NULL);
+}
+
+static void
+watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_devices);
+}
+
+static int
+open_listed(const struct kind *kind, const struct plv_devargs *args, struct plv_device **device)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct plv_device *dev;
+	int err = 0;
+
+	pthread_once(&once, watch_forks);
+	pthread_mutex_lock(&lock);
+	dev = find_open(kind, args);
+	if (!dev)
+		err = kind->open(args, &dev);
+	if (!err) {
+		if (dev->openings++ == 0)
+			LIST_INSERT_HEAD(&devices, dev, link);
+		*device = dev;
+	}
+	pthread_mutex_unlock(&lock);
+	return err;
+}
+
+int
+plv_device_open(const char *name, struct plv_device **device)
+{
+	const struct kind *kind;
+	struct plv_devargs args;
+	int err;
+
+	if (!name || !device)
+		return plv_fail(EINVAL, "plv_device_open needs a device string and a result");
+	err = plv_devargs_parse(name, &args);
+	if (err)
+		return err;
+	err = find_kind(&args, &kind) ?: open_listed(kind, &args, device);
+	plv_devargs_free(&args);
+	return err;
+}
+
+/* A device that was made by other means than a string has no openings, and is in no list. */
+int
+plv_device_close(struct plv_device *device)
+{
+	int err = 0;
+
+	if (!device)
+		return plv_fail(EINVAL, "plv_device_close needs a device");
+	pthread_mutex_lock(&lock);
+	if (device->openings > 1) {
+		device->openings--;
+	} else {
+		err = plv_device_check_unused(device);
+		if (!err && device->openings)
+			LIST_REMOVE(device, link);
+		if (!err)
+			device->ops->close(device);
+	}
+	pthread_mutex_unlock(&lock);
+	return err;
+}
