@@ -177,8 +177,9 @@ check_shape(const struct emu_mr *mr, const struct plv_mtt_shape *shape)
 	if (plv_mtt_check(shape))
 		return emu_fault(mr->emu, EMU_FAULT_TABLE, "region %u: %s", mr->index,
 				 plv_last_error());
-	if (shape->length &&
-	    shape->page_count != plv_mtt_page_count(shape->start, shape->length, shape->page_shift))
+	/* An empty region has the page that it starts in, or none. */
+	if (shape->page_count >
+	    plv_mtt_page_count(shape->start, shape->length ?: 1, shape->page_shift))
 		return emu_fault(mr->emu, EMU_FAULT_TABLE,
 				 "region %u: %" PRIu64 " bytes do not touch %" PRIu64 " pages",
 				 mr->index, shape->length, shape->page_count);
