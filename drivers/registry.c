@@ -32,9 +32,10 @@ open_pci(const struct plv_devargs *args, struct plv_device **dev)
 	int err = plv_devargs_gid(args, "ip", &ip);
 
 	if (err == 0)
-		return plv_fail(EINVAL,
-				"an adapter needs the address of its network interface: \"%s,ip=ADDR\"",
-				args->kind);
+		return plv_fail(
+			EINVAL,
+			"an adapter needs the address of its network interface: \"%s,ip=ADDR\"",
+			args->kind);
 	if (err < 0 || plv_devargs_uint(args, "noiommu", 0, 1, &noiommu) < 0)
 		return -EINVAL;
 	err = plv_vfio_open(args->kind, ERDMA_PCI_VENDOR, ERDMA_PCI_DEVICE, noiommu, &pci);
@@ -88,7 +89,8 @@ find_kind(const struct plv_devargs *args, const struct kind **kind)
 	for (size_t i = 0; i < RTE_DIM(kinds); i++) {
 		if (strcmp(kinds[i].name, args->kind) == 0)
 			*kind = &kinds[i];
-		snprintf(known + strlen(known), sizeof(known) - strlen(known), "%s, ", kinds[i].name);
+		snprintf(known + strlen(known), sizeof(known) - strlen(known), "%s, ",
+			 kinds[i].name);
 	}
 	if (!*kind)
 		return plv_fail(ENODEV, "there is no device \"%s\"; the kinds are: %sor %s",

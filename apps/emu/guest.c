@@ -37,7 +37,8 @@ guest_add_region(struct guest *guest, int fd, uint64_t address, uint64_t size, u
 
 	close(fd);
 	if (!err)
-		guest->regions[guest->region_count++] = (struct memory_region){ address, size, memory };
+		guest->regions[guest->region_count++] =
+			(struct memory_region){ address, size, memory };
 	return err;
 }
 

@@ -135,7 +135,8 @@ become_qemu(const struct session *session, const int *ends, const sigset_t *sign
 		argv[argc++] = "-device";
 		argv[argc++] = values[i];
 	}
-	snprintf(values[session->count], OPTION_SIZE, "socket,id=qtest,fd=%d", ends[session->count]);
+	snprintf(values[session->count], OPTION_SIZE, "socket,id=qtest,fd=%d",
+		 ends[session->count]);
 	memcpy(argv + argc, qtest, sizeof(qtest));
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	sigprocmask(SIG_UNBLOCK, signals, NULL);
@@ -186,7 +187,8 @@ report(struct session *session)
 {
 	session->reported_faults = count_faults(session);
 	session->reported_at = plv_now_ns();
-	return session->report ? report_write(session->report, session->adapters, session->count) : 0;
+	return session->report ? report_write(session->report, session->adapters, session->count)
+			       : 0;
 }
 
 static int
@@ -224,7 +226,8 @@ serve_once(struct session *session)
 		struct {
 			struct pollfd proxy, peers;
 		} adapters[MAX_ADAPTERS];
-	} watch = { .signals = { session->signals, POLLIN }, .qtest = { session->qtest.fd, POLLIN } };
+	} watch = { .signals = { session->signals, POLLIN },
+		    .qtest = { session->qtest.fd, POLLIN } };
 	int timeout = -1, err = 0;
 
 	for (unsigned int i = 0; i < session->count; i++) {
@@ -234,7 +237,8 @@ serve_once(struct session *session)
 		if (more < 0 && more != -EPIPE)
 			return more;
 		timeout = more > 0 ? 0 : timeout;
-		watch.adapters[i].proxy = (struct pollfd){ session->adapters[i].proxy_fd, POLLIN, 0 };
+		watch.adapters[i].proxy =
+			(struct pollfd){ session->adapters[i].proxy_fd, POLLIN, 0 };
 		watch.adapters[i].peers = (struct pollfd){ peers, POLLIN, 0 };
 	}
 	if (count_faults(session) != session->reported_faults) {

@@ -100,9 +100,9 @@ replace_memory(struct adapter *adapter, const struct message *message)
 	emu_forget_mappings(adapter->emu);
 	guest_drop_regions(&adapter->guest);
 	for (size_t i = 0; i < message->fd_count && !err; i++)
-		err = guest_add_region(&adapter->guest, message->fds[i],
-				       message->body.memory.addresses[i],
-				       message->body.memory.sizes[i], message->body.memory.offsets[i]);
+		err = guest_add_region(
+			&adapter->guest, message->fds[i], message->body.memory.addresses[i],
+			message->body.memory.sizes[i], message->body.memory.offsets[i]);
 	return err;
 }
 
@@ -139,7 +139,8 @@ proxy_serve(struct adapter *adapter)
 	case INTX_EVENTFDS:
 		return 0;
 	default:
-		return plv_fail(EPROTO, "QEMU sent the unknown device message %u", in.header.command);
+		return plv_fail(EPROTO, "QEMU sent the unknown device message %u",
+				in.header.command);
 	}
 	return reply(adapter->proxy_fd, value);
 }

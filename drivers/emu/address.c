@@ -96,7 +96,8 @@ emu_cmd_destroy_ah(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[
 
 	if (!ah || !ah->soft || ah->pd != rte_le_to_cpu_32(cmd->ah.pd))
 		return emu_bad_command(emu, "there is no AH %u in PD %u",
-				       rte_le_to_cpu_32(cmd->ah.number), rte_le_to_cpu_32(cmd->ah.pd));
+				       rte_le_to_cpu_32(cmd->ah.number),
+				       rte_le_to_cpu_32(cmd->ah.pd));
 	free_handle(emu, ah);
 	return 0;
 }

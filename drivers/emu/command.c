@@ -67,8 +67,10 @@ get_stats(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2] __rte_
 	uint64_t run;
 	void *buffer;
 
-	if (rte_le_to_cpu_32(cmd->query.length) != ERDMA_RESPONSE_SIZE || iova % ERDMA_RESPONSE_SIZE)
-		return emu_bad_command(emu, "a response buffer is not %d bytes, aligned to its size",
+	if (rte_le_to_cpu_32(cmd->query.length) != ERDMA_RESPONSE_SIZE ||
+	    iova % ERDMA_RESPONSE_SIZE)
+		return emu_bad_command(emu,
+				       "a response buffer is not %d bytes, aligned to its size",
 				       ERDMA_RESPONSE_SIZE);
 	buffer = emu_map(emu, iova, true, sizeof(response), &run, "response buffer", 0);
 	if (!buffer)
@@ -126,7 +128,8 @@ execute(struct emu *emu, const union erdma_cmd *cmd, uint16_t index, uint64_t re
 
 	if (ERDMA_GET(ERDMA_CMD_HDR_BLOCKS, header) != ERDMA_CMD_BLOCKS - 1 ||
 	    ERDMA_GET(ERDMA_CMD_HDR_PI, header) != (uint16_t)(index + ERDMA_CMD_BLOCKS))
-		return emu_bad_command(emu, "header %#" PRIx64 " is not that of a command at index %u",
+		return emu_bad_command(emu,
+				       "header %#" PRIx64 " is not that of a command at index %u",
 				       header, index);
 	for (size_t i = 0; i < RTE_DIM(commands); i++)
 		if (commands[i].code == code && (emu_is_roce(emu) || !commands[i].roce_only) &&

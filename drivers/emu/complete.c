@@ -20,8 +20,8 @@ decode_receive(struct emu_qp *qp, const struct erdma_rqe *rqe, struct plv_recv_w
 		   ERDMA_GET(ERDMA_RQ_DB_QPN, header) == qp->num))
 		return;
 	emu_report_fault(qp->emu, EMU_FAULT_DESCRIPTOR,
-			 "RQ %u at index %u: header %#" PRIx64 " has the wrong QPN or index", qp->num,
-			 index, header);
+			 "RQ %u at index %u: header %#" PRIx64 " has the wrong QPN or index",
+			 qp->num, index, header);
 	*sge = (struct plv_sge){ .length = UINT32_MAX, .lkey = EMU_DEAD_KEY };
 	wr->num_sge = 1;
 	wr->wr_id |= ERDMA_PUT(EMU_WR_STATUS, ERDMA_WC_RECV_MALFORMED);
@@ -56,11 +56,11 @@ static uint32_t
 key_status(const struct plv_wc *wc, enum erdma_status bad_key)
 {
 	switch (wc->vendor_err) {
-	case SOFT_DENIED_BOUNDS:
+	case SOFT_FAULT_BOUNDS:
 		return bad_key + ERDMA_WC_SEND_BOUNDS - ERDMA_WC_SEND_BAD_KEY;
-	case SOFT_DENIED_RIGHT:
+	case SOFT_FAULT_RIGHTS:
 		return bad_key + ERDMA_WC_SEND_NO_RIGHT - ERDMA_WC_SEND_BAD_KEY;
-	case SOFT_DENIED_PD:
+	case SOFT_FAULT_PD:
 		return bad_key + ERDMA_WC_SEND_WRONG_PD - ERDMA_WC_SEND_BAD_KEY;
 	default:
 		return bad_key;

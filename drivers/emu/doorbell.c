@@ -257,7 +257,8 @@ audit_page(struct emu *emu, uint32_t start)
 {
 	struct claimants found;
 
-	for (uint32_t offset = start; offset < start + ERDMA_PAGE_SIZE; offset += sizeof(uint64_t)) {
+	for (uint32_t offset = start; offset < start + ERDMA_PAGE_SIZE;
+	     offset += sizeof(uint64_t)) {
 		uint64_t value = take_doorbell(emu, offset);
 
 		if (value)

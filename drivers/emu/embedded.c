@@ -46,7 +46,7 @@ struct embedded {
 	bool has_thread;
 	uint64_t spin_ns;
 	pthread_mutex_t mappings_lock;
-	void *mappings; /* a tsearch() tree */
+	void *mappings;				      /* a tsearch() tree */
 	alignas(PLV_CACHE_LINE) struct plv_gate gate; /* around every use of `emu` */
 	_Atomic bool stopping;
 };
@@ -91,8 +91,8 @@ dma_map(void *context, void *addr, uint64_t iova, size_t length, bool writable)
 	void *node = NULL;
 
 	if (!is_usable(addr, length, writable))
-		return plv_fail(EFAULT, "the %zu bytes at %p are not all mapped for %s", length, addr,
-				writable ? "writing" : "reading");
+		return plv_fail(EFAULT, "the %zu bytes at %p are not all mapped for %s", length,
+				addr, writable ? "writing" : "reading");
 	mapping = malloc(sizeof(*mapping));
 	if (mapping) {
 		*mapping = (struct mapping){ iova, length, addr, writable, false };
@@ -233,9 +233,21 @@ start_thread(struct embedded *self, const struct plv_devargs *args)
 	pthread_attr_destroy(&attr);
 	self->has_thread = err == 0;
 	if (err == EINVAL && pinned)
-		return plv_fail(EINVAL, "cpu=%u: this process cannot use that CPU", (unsigned int)cpu);
+		return plv_fail(EINVAL, "cpu=%u: this process cannot use that CPU",
+				(unsigned int)cpu);
 	errno = err;
 	return err ? plv_fail_errno("cannot start the adapter model's thread") : 0;
+}
+
+static void
+stop_function(struct plv_pci *pci)
+{
+	struct embedded *self = container_of(pci, struct embedded, pci);
+
+	plv_store(&self->stopping, true);
+	if (self->has_thread)
+		pthread_join(self->thread, NULL);
+	self->has_thread = false;
 }
 
 static void
@@ -243,9 +255,7 @@ close_function(struct plv_pci *pci)
 {
 	struct embedded *self = container_of(pci, struct embedded, pci);
 
-	plv_store(&self->stopping, true);
-	if (self->has_thread)
-		pthread_join(self->thread, NULL);
+	stop_function(pci);
 	if (self->emu)
 		emu_destroy(self->emu);
 	self->emu = NULL;
@@ -298,6 +308,7 @@ emu_embedded_open(const struct plv_devargs *args, struct plv_device *soft, struc
 		.name = "emu",
 		.bar0_size = EMU_BAR_SIZE,
 		.node = PLV_ANY_NODE,
+		.stop = stop_function,
 		.close = close_function,
 	};
 	self->host = (struct emu_host){ .map = host_map, .interrupt = host_interrupt };

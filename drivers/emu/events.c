@@ -34,7 +34,8 @@ eq_signal(struct emu *emu, struct emu_eq *eq)
 static bool
 eq_push(struct emu *emu, struct emu_eq *eq, uint32_t header, uint32_t data)
 {
-	struct erdma_eqe entry = { .header = rte_cpu_to_le_32(header), .data = rte_cpu_to_le_32(data) };
+	struct erdma_eqe entry = { .header = rte_cpu_to_le_32(header),
+				   .data = rte_cpu_to_le_32(data) };
 	void *slot;
 
 	if ((uint16_t)(eq->pi - eq->ci) >= eq->ring.depth) {
@@ -62,8 +63,9 @@ cq_fire(struct emu *emu, struct emu_cq *cq)
 static void
 cq_error(struct emu *emu, struct emu_cq *cq)
 {
-	cq->owes_error = !eq_push(emu, &emu->now.aeq,
-				  ERDMA_PUT(ERDMA_AEQE_TYPE, ERDMA_EVENT_CQ_ERROR), cq->ring.number);
+	cq->owes_error =
+		!eq_push(emu, &emu->now.aeq, ERDMA_PUT(ERDMA_AEQE_TYPE, ERDMA_EVENT_CQ_ERROR),
+			 cq->ring.number);
 }
 
 void
@@ -169,11 +171,13 @@ emu_cmd_create_eq(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2
 
 	if (!place || place->exists || in->vector != in->eqn || in->type != ERDMA_EQ_TYPE_CEQ ||
 	    in->log_depth > MAX_LOG_EQ_DEPTH)
-		return emu_bad_command(emu, "cannot create EQ %u of type %u and depth 2^%u on vector %u",
+		return emu_bad_command(emu,
+				       "cannot create EQ %u of type %u and depth 2^%u on vector %u",
 				       in->eqn, in->type, in->log_depth, in->vector);
 	eq.ring = emu_ring_at(rte_le_to_cpu_64(in->ring), 1u << in->log_depth,
 			      sizeof(struct erdma_eqe), true, "EQ", in->eqn);
-	eq.record = emu_record_at(emu_join(in->record_low, in->record_high), "record of EQ", in->eqn);
+	eq.record =
+		emu_record_at(emu_join(in->record_low, in->record_high), "record of EQ", in->eqn);
 	if (emu_ring_check(emu, &eq.ring, 1) || emu_ring_check(emu, &eq.record, 1))
 		return -EFAULT;
 	*place = eq;
@@ -222,7 +226,8 @@ describe_cq(struct emu *emu, const struct erdma_cmd_create_cq *in, struct emu_cq
 	cq->ring.first_offset = rte_le_to_cpu_32(in->first_offset);
 	cq->record = emu_record_at(rte_le_to_cpu_64(in->record), "record of CQ", cqn);
 	if (!cq->ring.has_table && pages != 1)
-		return emu_fault(emu, EMU_FAULT_TABLE, "CQ %u: %u pages without a table", cqn, pages);
+		return emu_fault(emu, EMU_FAULT_TABLE, "CQ %u: %u pages without a table", cqn,
+				 pages);
 	return emu_ring_check(emu, &cq->ring, pages) ?: emu_ring_check(emu, &cq->record, 1);
 }
 

@@ -78,8 +78,8 @@ open_window(struct emu *emu, struct emu_ring *ring, uint64_t offset)
 		return NULL;
 	if ((page | within) % ring->entry_size) {
 		emu_report_fault(emu, EMU_FAULT_TABLE,
-				 "%s %u: address %#" PRIx64 " is not aligned to %u bytes", ring->name,
-				 ring->number, page + within, ring->entry_size);
+				 "%s %u: address %#" PRIx64 " is not aligned to %u bytes",
+				 ring->name, ring->number, page + within, ring->entry_size);
 		return NULL;
 	}
 	host = emu_map(emu, page + within, ring->written, ring->entry_size, &run, ring->name,
@@ -87,7 +87,8 @@ open_window(struct emu *emu, struct emu_ring *ring, uint64_t offset)
 	if (!host)
 		return NULL;
 	run = RTE_MIN(run, page_size - within);
-	ring->window = (struct emu_window){ offset, run - run % ring->entry_size, host, emu->epoch };
+	ring->window =
+		(struct emu_window){ offset, run - run % ring->entry_size, host, emu->epoch };
 	return host;
 }
 

@@ -113,8 +113,8 @@ start_rings(struct emu *emu)
 	sq->ring = emu_ring_at(get64(emu, ERDMA_REG_CMD_SQ_LOW), depth, ERDMA_BLOCK_SIZE, false,
 			       "command SQ", 0);
 	sq->record = emu_record_at(get64(emu, ERDMA_REG_CMD_SQ_RECORD), "record of command SQ", 0);
-	cq->ring = emu_ring_at(get64(emu, ERDMA_REG_CMD_CQ_LOW), depth, sizeof(struct erdma_cmd_cqe),
-			       true, "command CQ", 0);
+	cq->ring = emu_ring_at(get64(emu, ERDMA_REG_CMD_CQ_LOW), depth,
+			       sizeof(struct erdma_cmd_cqe), true, "command CQ", 0);
 	cq->record = emu_record_at(get64(emu, ERDMA_REG_CMD_CQ_RECORD), "record of command CQ", 0);
 	cq->eq = &emu->now.eqs[0];
 	if (emu_ring_check(emu, &sq->ring, 1) || emu_ring_check(emu, &sq->record, 1) ||
@@ -252,7 +252,8 @@ uint64_t
 emu_bar_read(struct emu *emu, uint64_t offset, unsigned int size)
 {
 	if (!is_register_access(offset, size)) {
-		emu_report_fault(emu, EMU_FAULT_REGISTER, "%u bytes read at %#" PRIx64, size, offset);
+		emu_report_fault(emu, EMU_FAULT_REGISTER, "%u bytes read at %#" PRIx64, size,
+				 offset);
 		return UINT64_MAX;
 	}
 	return size == 4 ? get32(emu, (uint32_t)offset) : get64(emu, (uint32_t)offset);
@@ -276,8 +277,8 @@ emu_bar_write(struct emu *emu, uint64_t offset, uint64_t value, unsigned int siz
 	    (offset >= ERDMA_REG_EQ_DOORBELL && offset < EMU_BAR_SIZE)) {
 		if (size != 8 || offset % 8)
 			emu_report_fault(emu, EMU_FAULT_DOORBELL,
-					 "%u bytes written at %#" PRIx64 ", not one 64-bit word", size,
-					 offset);
+					 "%u bytes written at %#" PRIx64 ", not one 64-bit word",
+					 size, offset);
 		else if (!emu->stalled)
 			emu_doorbell_write(emu, (uint32_t)offset, value);
 	} else if (is_writable(offset, size)) {
@@ -311,8 +312,8 @@ static int
 set_up(struct emu *emu)
 {
 	struct plv_port_info port = { .size = sizeof(port) };
-	void *bar = mmap(NULL, EMU_BAR_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
-			 0);
+	void *bar = mmap(NULL, EMU_BAR_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+			 -1, 0);
 	int err;
 
 	if (bar == MAP_FAILED)

@@ -25,8 +25,8 @@
  *   stall_after  stop answering after so many commands; with 0, never answer
  */
 #define EMU_KEYS                                                                                   \
-	"personality", "via", "ip", "gw", "port", "mac", "atomics", "mtt_va", "extend_db", "ipv6", "vectors",    \
-		"timeout", "stall_after"
+	"personality", "via", "ip", "gw", "port", "mac", "atomics", "mtt_va", "extend_db", "ipv6", \
+		"vectors", "timeout", "stall_after"
 
 struct emu_config {
 	unsigned int personality; /* enum erdma_proto */

@@ -62,8 +62,8 @@ describe_queue(struct emu_qp *qp, const struct erdma_cmd_create_qp *in, enum erd
 	struct emu *emu = qp->emu;
 
 	if (log_depth > EMU_LOG_MAX_DEPTH || page_shift > ERDMA_QP_MAX_PAGE_SHIFT)
-		return emu_bad_command(emu, "%s %u: depth 2^%u in pages of 2^%u bytes", name, qp->num,
-				       log_depth, page_shift);
+		return emu_bad_command(emu, "%s %u: depth 2^%u in pages of 2^%u bytes", name,
+				       qp->num, log_depth, page_shift);
 	queue->cq = emu_find_cq(emu, EMU_GET(ERDMA_QP_CQN, in->cq[type]));
 	if (!queue->cq)
 		return emu_bad_command(emu, "%s %u: there is no CQ %u", name, qp->num,
@@ -76,8 +76,9 @@ describe_queue(struct emu_qp *qp, const struct erdma_cmd_create_qp *in, enum erd
 			     << ERDMA_PAGE_SHIFT;
 	for (size_t i = 1; i < ERDMA_INLINE_PAGES; i++)
 		ring->pages[i] = rte_le_to_cpu_64(in->more_pages[type][i - 1]);
-	queue->record = emu_record_at(rte_le_to_cpu_64(in->record[type]),
-				      type == ERDMA_QUEUE_SQ ? "record of SQ" : "record of RQ", qp->num);
+	queue->record =
+		emu_record_at(rte_le_to_cpu_64(in->record[type]),
+			      type == ERDMA_QUEUE_SQ ? "record of SQ" : "record of RQ", qp->num);
 	return emu_ring_check(emu, ring, EMU_GET(ERDMA_QP_PAGES, in->table[type]))
 		       ?: emu_ring_check(emu, &queue->record, 1);
 }
@@ -90,11 +91,12 @@ describe_pages(struct emu_qp *qp, const struct erdma_cmd_create_qp *in)
 	qp->page_set = EMU_FIXED_PAGES;
 	if (!EMU_GET(ERDMA_QP_EXTENDED_DB, in->cq[ERDMA_QUEUE_SQ]))
 		return 0;
-	qp->page_set =
-		emu_page_set_of(qp->emu, EMU_GET(ERDMA_QP_SQ_PAGE, in->doorbell_pages), EMU_PAGE_SQ);
+	qp->page_set = emu_page_set_of(qp->emu, EMU_GET(ERDMA_QP_SQ_PAGE, in->doorbell_pages),
+				       EMU_PAGE_SQ);
 	if (qp->page_set < 0)
 		return qp->page_set;
-	rq_set = emu_page_set_of(qp->emu, EMU_GET(ERDMA_QP_RQ_PAGE, in->doorbell_pages), EMU_PAGE_RQ);
+	rq_set = emu_page_set_of(qp->emu, EMU_GET(ERDMA_QP_RQ_PAGE, in->doorbell_pages),
+				 EMU_PAGE_RQ);
 	if (rq_set < 0)
 		return rq_set;
 	if (rq_set != qp->page_set)

@@ -238,7 +238,8 @@ describe(struct emu_mr *mr, const struct erdma_cmd_reg_mr *in)
 	mr->fast_table = rte_le_to_cpu_64(in->table);
 	mr->fast_capacity = EMU_GET(ERDMA_MR_PAGES, in->layout);
 	if (EMU_GET(ERDMA_MR_LEVEL, in->layout) != 1)
-		return emu_fault(emu, EMU_FAULT_TABLE, "fast region %u is not of level 1", mr->index);
+		return emu_fault(emu, EMU_FAULT_TABLE, "fast region %u is not of level 1",
+				 mr->index);
 	return 0;
 }
 
@@ -256,7 +257,8 @@ emu_cmd_reg_mr(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2] _
 	err = describe(mr, in) ?: emu_pd_get(emu, mr->pd, &pd);
 	if (!err) {
 		err = adopt(mr, pd,
-			    ERDMA_PUT(ERDMA_KEY_INDEX, mr->index) | EMU_GET(ERDMA_MR_KEY_BYTE, in->key),
+			    ERDMA_PUT(ERDMA_KEY_INDEX, mr->index) |
+				    EMU_GET(ERDMA_MR_KEY_BYTE, in->key),
 			    access_of(EMU_GET(ERDMA_MR_RIGHTS, in->access)));
 		if (err)
 			emu_pd_put(emu, mr->pd);
@@ -320,7 +322,8 @@ describe_fast(const struct emu_mr *mr, const struct erdma_sqe_reg *sqe, uint32_t
 		.start = rte_le_to_cpu_64(sqe->start),
 		.length = rte_le_to_cpu_32(sqe->length),
 		.page_count = EMU_GET(ERDMA_FAST_REG_PAGES, sqe->attributes),
-		.page_shift = has_shift ? EMU_GET(ERDMA_BITS(4, 0), sqe->page_shift) : ERDMA_PAGE_SHIFT,
+		.page_shift =
+			has_shift ? EMU_GET(ERDMA_BITS(4, 0), sqe->page_shift) : ERDMA_PAGE_SHIFT,
 		.level = mode == ERDMA_FAST_REG_TABLE,
 		.root = mr->fast_table,
 	};

@@ -24,8 +24,8 @@ struct request {
 };
 
 #define malformed(qp, format, ...)                                                                 \
-	(emu_report_fault((qp)->emu, EMU_FAULT_DESCRIPTOR, "SQ %u at index %u: " format, (qp)->num, \
-			  (qp)->sq.head, ##__VA_ARGS__),                                           \
+	(emu_report_fault((qp)->emu, EMU_FAULT_DESCRIPTOR, "SQ %u at index %u: " format,           \
+			  (qp)->num, (qp)->sq.head, ##__VA_ARGS__),                                \
 	 ERDMA_WC_SEND_MALFORMED)
 
 static inline struct plv_sge
@@ -126,9 +126,9 @@ decode_read(struct emu_qp *qp, struct request *request, struct plv_send_wr *wr)
 		return ERDMA_WC_SEND_MALFORMED;
 	if (sqe->length != sqe->remote.length)
 		return malformed(qp, "the two lengths of a READ differ");
-	request->sges[0] = (struct plv_sge){ emu_join(sqe->local_low, sqe->local_high),
-					     rte_le_to_cpu_32(sqe->length),
-					     rte_le_to_cpu_32(sqe->lkey) };
+	request->sges[0] =
+		(struct plv_sge){ emu_join(sqe->local_low, sqe->local_high),
+				  rte_le_to_cpu_32(sqe->length), rte_le_to_cpu_32(sqe->lkey) };
 	wr->remote_addr = rte_le_to_cpu_64(sqe->remote.addr);
 	wr->rkey = rte_le_to_cpu_32(sqe->remote.key);
 	return ERDMA_WC_SUCCESS;
@@ -149,7 +149,8 @@ decode_atomic(struct emu_qp *qp, struct request *request, struct plv_send_wr *wr
 	wr->remote_addr = rte_le_to_cpu_64(sqe->remote.addr);
 	wr->rkey = rte_le_to_cpu_32(sqe->remote.key);
 	wr->swap = rte_le_to_cpu_64(sqe->operand);
-	wr->compare_add = wr->opcode == PLV_WR_FETCH_ADD ? wr->swap : rte_le_to_cpu_64(sqe->compare);
+	wr->compare_add =
+		wr->opcode == PLV_WR_FETCH_ADD ? wr->swap : rte_le_to_cpu_64(sqe->compare);
 	return ERDMA_WC_SUCCESS;
 }
 
@@ -226,8 +227,8 @@ check_header(struct emu_qp *qp, const struct request *request)
 			    ERDMA_PUT(ERDMA_SQE_QPN, qp->num) |
 			    ERDMA_PUT(ERDMA_SQE_PI, qp->sq.head + request->blocks);
 
-	if (likely((request->header &
-		    (ERDMA_SQE_BLOCKS | ERDMA_SQE_QPN | ERDMA_SQE_PI | ERDMA_SQE_DIRECT)) == expected))
+	if (likely((request->header & (ERDMA_SQE_BLOCKS | ERDMA_SQE_QPN | ERDMA_SQE_PI |
+				       ERDMA_SQE_DIRECT)) == expected))
 		return ERDMA_WC_SUCCESS;
 	return malformed(qp, "header %#" PRIx64 " has the wrong size, QPN, index or direct bit",
 			 request->header);
@@ -305,8 +306,9 @@ post(struct emu_qp *qp, struct plv_send_wr *wrs, unsigned int count)
 			count -= posted;
 		} else if (posted < 0 && !(wrs->wr_id & EMU_WR_STATUS)) {
 			if (posted != -EMSGSIZE)
-				emu_report_fault(qp->emu, EMU_FAULT_DESCRIPTOR, "SQ %u at index %u: %s",
-						 qp->num, (uint16_t)wrs->wr_id, plv_last_error());
+				emu_report_fault(qp->emu, EMU_FAULT_DESCRIPTOR,
+						 "SQ %u at index %u: %s", qp->num,
+						 (uint16_t)wrs->wr_id, plv_last_error());
 			make_failure(qp, wrs, ERDMA_WC_SEND_MALFORMED);
 		} else {
 			emu_qp_break(qp);
@@ -330,7 +332,8 @@ bool
 emu_feed_sends(struct emu_qp *qp)
 {
 	/* A WQE may take two places. */
-	unsigned int room = RTE_MIN((unsigned int)qp->window - (uint16_t)(qp->sent - qp->reaped), BATCH + 1);
+	unsigned int room =
+		RTE_MIN((unsigned int)qp->window - (uint16_t)(qp->sent - qp->reaped), BATCH + 1);
 	struct request requests[BATCH];
 	struct plv_send_wr wrs[BATCH + 1];
 	unsigned int count = 0;

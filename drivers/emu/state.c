@@ -145,7 +145,8 @@ find_iwarp_peer(struct emu *emu, const struct erdma_cmd_modify_iwarp *in, struct
 	if (plv_gid_equal(&local, peer)) {
 		*peer = emu->address;
 	} else if (!plv_gid_equal(&local, &emu->address)) {
-		plv_log(PLV_LOG_WARNING, "emu: cannot connect from %s: peers know this adapter as %s",
+		plv_log(PLV_LOG_WARNING,
+			"emu: cannot connect from %s: peers know this adapter as %s",
 			plv_gid_format(&local, text[0]), plv_gid_format(&emu->address, text[1]));
 		return -EADDRNOTAVAIL;
 	}

@@ -5,3 +5,8 @@ foreach name : ['faults', 'model']
       dependencies: [internal, cmocka]),
     suite: 'unit')
 endforeach
+test('emu-embedded',
+  executable('test_emu_embedded', 'test_embedded.c', dependencies: [internal, cmocka]),
+  suite: ['unit', 'threads'], is_parallel: false)
+test('plv-emu', pytest, args: [pytest_args, files('test_plv_emu.py')], depends: plv_emu,
+  suite: 'apps')

@@ -235,7 +235,8 @@ raw_expect_fault(struct raw *raw, enum emu_fault kind, const char *text)
 	assert_int_equal(raw->logged, stats->faults);
 	assert_true(stats->faults_by_kind[kind] > 0);
 	if (!strstr(last_line, emu_fault_names[kind]) || !strstr(last_line, text))
-		fail_msg("\"%s\" is no %s fault about \"%s\"", last_line, emu_fault_names[kind], text);
+		fail_msg("\"%s\" is no %s fault about \"%s\"", last_line, emu_fault_names[kind],
+			 text);
 }
 
 union erdma_cmd

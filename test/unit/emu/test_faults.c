@@ -112,7 +112,8 @@ test_bad_entry_faults_only_when_its_page_is_used(void **state)
 	raw_register_page(raw, SOURCE);
 	table[0] = raw_iova(raw, raw_alloc(raw, 2));
 	table[1] = table[0] + ERDMA_PAGE_SIZE + 8;
-	assert_int_equal(raw_command(raw, ERDMA_CMD_REG_MR, raw_region(raw, TARGET, 1, table, 2)), 0);
+	assert_int_equal(raw_command(raw, ERDMA_CMD_REG_MR, raw_region(raw, TARGET, 1, table, 2)),
+			 0);
 	raw_pair(raw, &a, &b);
 	raw_post_write(raw, &a, SOURCE, TARGET, RAW_START, 8);
 	raw_expect(raw, &a, ERDMA_WC_SUCCESS);
@@ -129,7 +130,8 @@ test_unmapped_table_page_is_dma_fault(void **state)
 	const uint64_t *top = raw_alloc(raw, 1);
 	struct raw_qp a, b;
 
-	assert_int_equal(raw_command(raw, ERDMA_CMD_REG_MR, raw_region(raw, SOURCE, 2, top, 600)), 0);
+	assert_int_equal(raw_command(raw, ERDMA_CMD_REG_MR, raw_region(raw, SOURCE, 2, top, 600)),
+			 0);
 	raw_register_page(raw, TARGET);
 	raw_pair(raw, &a, &b);
 	raw_post_write(raw, &a, SOURCE, TARGET, RAW_START, 8);

@@ -55,7 +55,8 @@ test_indices_and_wqes_wrap(void **state)
 		uint32_t data[20];
 	} wqe = { .send = { SIGNALED(ERDMA_OP_SEND_IMM) | ERDMA_SQE_INLINE |
 				    ERDMA_PUT(ERDMA_SQE_COUNT, sizeof(wqe.data)),
-			    { RTE_BE32(0x01020304) }, sizeof(wqe.data) } };
+			    { RTE_BE32(0x01020304) },
+			    sizeof(wqe.data) } };
 	struct raw_qp a, b;
 
 	raw_pair(raw, &a, &b);
@@ -184,7 +185,7 @@ test_full_eq_loses_no_event(void **state)
 static void
 queue_read(struct raw_qp *qp, uint32_t opcode, uint32_t lkey, uint64_t to, uint32_t rkey)
 {
-	struct erdma_sqe_read read = { SIGNALED(opcode), lkey, 8, lkey,
+	struct erdma_sqe_read read = { SIGNALED(opcode), lkey,	   8, lkey,
 				       (uint32_t)to,	 to >> 32, 0, { RAW_START, 8, rkey } };
 
 	raw_queue(qp, &read, sizeof(read));
@@ -220,7 +221,8 @@ queue_fast_registration(struct raw_qp *qp, uint32_t key, enum erdma_fast_reg_mod
 		.start = RAW_START,
 		.length = ERDMA_PAGE_SIZE,
 		.key = key,
-		.attributes = ERDMA_PUT(ERDMA_FAST_REG_PAGES, 1) | ERDMA_PUT(ERDMA_FAST_REG_MODE, mode) |
+		.attributes = ERDMA_PUT(ERDMA_FAST_REG_PAGES, 1) |
+			      ERDMA_PUT(ERDMA_FAST_REG_MODE, mode) |
 			      ERDMA_PUT(ERDMA_FAST_REG_RIGHTS, ERDMA_RIGHT_LOCAL_WRITE),
 		.pages = { page },
 	};
@@ -273,11 +275,13 @@ test_adjacent_pages_need_few_walks(void **state)
 		memory[side] = raw_alloc(raw, count);
 		for (size_t i = 0; i < count; i++) {
 			table[i] = raw_iova(raw, memory[side] + i * ERDMA_PAGE_SIZE);
-			memset(memory[side] + i * ERDMA_PAGE_SIZE, side ? 0 : (int)i, ERDMA_PAGE_SIZE);
+			memset(memory[side] + i * ERDMA_PAGE_SIZE, side ? 0 : (int)i,
+			       ERDMA_PAGE_SIZE);
 		}
-		assert_int_equal(raw_command(raw, ERDMA_CMD_REG_MR,
-					     raw_region(raw, side ? TARGET : SOURCE, 1, table, count)),
-				 0);
+		assert_int_equal(
+			raw_command(raw, ERDMA_CMD_REG_MR,
+				    raw_region(raw, side ? TARGET : SOURCE, 1, table, count)),
+			0);
 	}
 	raw_pair(raw, &a, &b);
 	raw->maps = 0;
