@@ -77,7 +77,6 @@ static const char *const emu_keys[] = { EMU_EMBEDDED_KEYS, ERDMA_KEYS, NULL };
 static const struct kind pci_kind = { "a PCI address such as 0000:00:05.0", pci_keys, open_pci };
 static const struct kind kinds[] = {
 	{ "emu", emu_keys, open_emu },
-	{ "shm", soft_shm_keys, soft_shm_open },
 };
 
 static int
@@ -212,7 +211,7 @@ plv_device_close(struct plv_device *device)
 	int err = 0;
 
 	if (!device)
-		return plv_fail(EINVAL, "plv_device_close needs a device");
+		return 0;
 	pthread_mutex_lock(&lock);
 	if (device->openings > 1) {
 		device->openings--;
