@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
+subdir('common')
 subdir('bench')
 subdir('info')
 subdir('setup')

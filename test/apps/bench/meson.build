@@ -1,1 +1,13 @@
 # SPDX-License-Identifier: BSD-3-Clause
+test('histogram',
+  executable('test_histogram', 'test_histogram.c', '../../../apps/bench/histogram.c',
+    dependencies: [app, cmocka], include_directories: include_directories('../..')),
+  suite: 'unit')
+
+test('plv-bench', pytest, args: [pytest_args, files('test_plv_bench.py')], suite: 'apps',
+  is_parallel: false)
+test('plv-info', pytest, args: [pytest_args, files('test_plv_info.py')], suite: 'apps')
+
+shared_module('spoil', 'spoil.c', include_directories: public_include)
+test('plv-bench-verify', pytest, args: [pytest_args, files('test_verify_fails.py')],
+  suite: ['apps', 'unsanitized'], is_parallel: false)

@@ -1,0 +1,201 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* From two open ends to connected QPs. */
+#include <unistd.h>
+
+#include "base/util.h"
+#include "cycles.h"
+#include "session.h"
+
+#define PROTOCOL_VERSION 1
+#define HELLO "{si sO sI sI sI sI sI}"
+#define IDLE_RECEIVES 128
+
+static int
+send_hello(struct side *side)
+{
+	const struct end *end = &side->end;
+	json_t *options = options_shared(end->options);
+	uint64_t window = RTE_MIN(end_round_limit(end, 1), (uint64_t)UINT32_MAX);
+	json_t *hello = json_pack(
+		HELLO, "version", PROTOCOL_VERSION, "options", options, "outbox",
+		(json_int_t)(uintptr_t)end->outbox, "inbox", (json_int_t)(uintptr_t)end->inbox,
+		"rkey", (json_int_t)plv_mr_rkey(end->mr), "max_size", (json_int_t)end->max_size,
+		"window", end->windowed ? (json_int_t)window : 0);
+
+	json_decref(options);
+	return control_send(&side->control, "hello", hello);
+}
+
+static int
+compare_options(const struct options *options, const json_t *theirs)
+{
+	json_t *ours = options_shared(options), *value;
+	const char *name;
+	int result = 0;
+
+	json_object_foreach(ours, name, value) {
+		const json_t *other = json_object_get(theirs, name);
+
+		if (json_equal(value, other))
+			continue;
+
+		char *here = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(9));
+		char *there = json_dumps(other, JSON_ENCODE_ANY | JSON_REAL_PRECISION(9));
+
+		result = app_fail("the ends' options differ: %s is %s here and %s at the peer",
+				  name, here, there ? there : "unknown");
+		free(here);
+		free(there);
+		break;
+	}
+	json_decref(ours);
+	return result;
+}
+
+static int
+take_hello(struct session *session, struct side *side)
+{
+	json_int_t outbox, inbox, rkey, max_size, window;
+	json_t *options = NULL;
+	int version;
+	int result = control_take(&side->control, "hello", HELLO, "version", &version, "options",
+				  &options, "outbox", &outbox, "inbox", &inbox, "rkey", &rkey,
+				  "max_size", &max_size, "window", &window);
+
+	if (result == 0 && version != PROTOCOL_VERSION)
+		result = app_fail("the peer speaks version %d of the control protocol, not %d",
+				  version, PROTOCOL_VERSION);
+	if (result == 0)
+		result = compare_options(session->options, options);
+	json_decref(options);
+	if (result < 0)
+		return -1;
+	side->end.remote = (struct boxes){ (uint64_t)outbox, (uint64_t)inbox, (uint32_t)rkey };
+	session->max_size = RTE_MIN(side->end.max_size, (uint32_t)max_size);
+	session->peer_window = (uint32_t)window;
+	return 0;
+}
+
+/* A virtual link comes up only once the other end has opened its port. */
+static int
+await_link(struct end *end)
+{
+	uint64_t start = cycles_now();
+
+	while (!end->port.link_up) {
+		if (interrupted)
+			return app_fail("interrupted");
+		if (seconds_since(start) > end->options->timeout)
+			return app_fail("the link of %s is down", end->info.name);
+		usleep(1000);
+		plv_poller_progress(end->poller);
+		if (app_call(plv_port_query(end->device, &end->port), "query the port") < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int
+session_greet(struct session *session)
+{
+	FOR_EACH_SIDE(side, session)
+		if (send_hello(side) < 0)
+			return -1;
+	FOR_EACH_SIDE(side, session)
+		if (session_await(session, side) < 0 || take_hello(session, side) < 0 ||
+		    await_link(&side->end) < 0)
+			return -1;
+	return 0;
+}
+
+static int
+send_endpoint(struct side *side, struct lane *lane)
+{
+	struct plv_endpoint endpoint;
+
+	if (app_call(plv_qp_export(lane->qp, &endpoint), "export a QP") < 0)
+		return -1;
+
+	json_t *bytes = json_array();
+
+	for (size_t i = 0; i < sizeof(endpoint.bytes); i++)
+		json_array_append_new(bytes, json_integer(endpoint.bytes[i]));
+	return control_send(&side->control, "endpoint", json_pack("{so}", "bytes", bytes));
+}
+
+static int
+take_endpoint(struct side *side, struct plv_endpoint *endpoint)
+{
+	json_t *bytes = NULL;
+	int result = control_take(&side->control, "endpoint", "{sO}", "bytes", &bytes);
+
+	if (result == 0 && json_array_size(bytes) != sizeof(endpoint->bytes))
+		result = app_fail("the peer's endpoint record has %zu bytes, not %zu",
+				  json_array_size(bytes), sizeof(endpoint->bytes));
+	for (size_t i = 0; i < sizeof(endpoint->bytes); i++)
+		endpoint->bytes[i] = (uint8_t)json_integer_value(json_array_get(bytes, i));
+	json_decref(bytes);
+	return result;
+}
+
+static int
+connect_lane(struct end *end, struct lane *lane, const struct plv_endpoint *peer)
+{
+	struct plv_endpoint_info info = { .size = sizeof(info) };
+
+	if (app_call(plv_endpoint_parse(peer, &info), "read the peer's endpoint record") < 0 ||
+	    app_call(plv_qp_connect(lane->qp, peer), "connect a QP") < 0)
+		return -1;
+	lane->remote_qpn = info.qp_num;
+	lane->remote_qkey = info.qkey;
+	if (end->options->qp_type == PLV_QP_UD && !end->ah)
+		return app_call(plv_ah_create(end->pd, &info.av, &end->ah), "create an AH");
+	return 0;
+}
+
+/* An idle QP of a real program waits with a full receive queue. */
+static int
+stock_idle_lane(const struct end *end, struct lane *lane)
+{
+	const struct plv_sge sge = { (uintptr_t)end->inbox, end->grh + 1, end->lkey };
+	const struct plv_recv_wr wr = { .sg_list = &sge, .num_sge = 1 };
+
+	for (int i = 0; i < IDLE_RECEIVES && !end->srq; i++)
+		if (app_call(plv_post_recv(lane->qp, &wr, 1), "post a receive") < 0)
+			return -1;
+	return 0;
+}
+
+/* Connect each side's QP number @index by swapping endpoint records. */
+static int
+connect_by_record(struct session *session, uint32_t index)
+{
+	struct plv_endpoint peer;
+
+	FOR_EACH_SIDE(side, session)
+		if (send_endpoint(side, &side->end.lanes[index]) < 0)
+			return -1;
+	FOR_EACH_SIDE(side, session)
+		if (session_await(session, side) < 0 || take_endpoint(side, &peer) < 0 ||
+		    connect_lane(&side->end, &side->end.lanes[index], &peer) < 0)
+			return -1;
+	return 0;
+}
+
+int
+session_connect(struct session *session)
+{
+	const struct options *o = session->options;
+
+	FOR_EACH_SIDE(side, session)
+		if (end_create_qps(&side->end) < 0)
+			return -1;
+	for (uint32_t i = 0; i < o->qps + o->idle_qps; i++)
+		if (connect_by_record(session, i) < 0)
+			return -1;
+	FOR_EACH_SIDE(side, session)
+		for (uint32_t i = o->qps; i < o->qps + o->idle_qps; i++)
+			if (stock_idle_lane(&side->end, &side->end.lanes[i]) < 0)
+				return -1;
+	return 0;
+}

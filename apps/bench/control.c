@@ -1,0 +1,301 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "control.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "cycles.h"
+
+#define HEADER sizeof(uint32_t)
+#define ACCEPT_SECONDS 3600
+#define DIAL_SECONDS 5.0 /* of retries: a script may start both ends at once */
+#define NOT_OURS "the peer is not a plv-bench of this version"
+
+volatile sig_atomic_t interrupted;
+
+static void
+enable(int fd, int level, int option)
+{
+	int on = 1;
+
+	setsockopt(fd, level, option, &on, sizeof(on));
+}
+
+static int
+resolve(const char *host, uint32_t port, struct addrinfo **list)
+{
+	const struct addrinfo hints = { .ai_socktype = SOCK_STREAM, .ai_flags = AI_PASSIVE };
+	char service[16];
+
+	snprintf(service, sizeof(service), "%u", port);
+
+	int error = getaddrinfo(host, service, &hints, list);
+
+	return error ? app_fail("cannot resolve '%s': %s", host ? host : "*", gai_strerror(error))
+		     : 0;
+}
+
+/* Returns 0, or an errno. */
+static int
+await_socket(int fd, short events, double seconds)
+{
+	struct pollfd waiter = { .fd = fd, .events = events };
+	uint64_t start = cycles_now();
+
+	while (poll(&waiter, 1, 100) <= 0) {
+		if (interrupted)
+			return EINTR;
+		if (seconds_since(start) > seconds)
+			return ETIMEDOUT;
+	}
+	return 0;
+}
+
+static int
+start_listening(int fd, const struct addrinfo *address, double seconds __rte_unused)
+{
+	int off = 0;
+
+	enable(fd, SOL_SOCKET, SO_REUSEADDR);
+	if (address->ai_family == AF_INET6)
+		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
+	return bind(fd, address->ai_addr, address->ai_addrlen) || listen(fd, 1) ? errno : 0;
+}
+
+static int
+reach(int fd, const struct addrinfo *address, double seconds)
+{
+	if (connect(fd, address->ai_addr, address->ai_addrlen) < 0 && errno != EINPROGRESS)
+		return errno;
+
+	int error = await_socket(fd, POLLOUT, seconds);
+	socklen_t length = sizeof(error);
+
+	if (!error)
+		getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &length);
+	return error;
+}
+
+/* A socket on the first address of @family that @use accepts, or a negative errno. */
+static int
+open_first(const struct addrinfo *list, int family, double seconds,
+	   int (*use)(int fd, const struct addrinfo *address, double seconds))
+{
+	int error = EAFNOSUPPORT;
+
+	for (; list; list = list->ai_next) {
+		if (family != AF_UNSPEC && list->ai_family != family)
+			continue;
+
+		int fd = socket(list->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+		if (fd < 0)
+			continue;
+		enable(fd, IPPROTO_TCP, TCP_NODELAY);
+		error = use(fd, list, seconds);
+		if (!error)
+			return fd;
+		close(fd);
+	}
+	return -error;
+}
+
+int
+control_accept(const struct options *options)
+{
+	struct addrinfo *list;
+
+	if (resolve(options->bind, options->port, &list) < 0)
+		return -1;
+
+	/* An IPv6 socket serves both families. */
+	int listener = open_first(list, AF_INET6, 0, start_listening);
+
+	if (listener == -EAFNOSUPPORT)
+		listener = open_first(list, AF_INET, 0, start_listening);
+	freeaddrinfo(list);
+	if (listener < 0)
+		return app_fail("cannot listen on port %u: %s", options->port, strerror(-listener));
+	fprintf(stderr, "Waiting for a client on port %u (--pair runs both ends here).\n",
+		options->port);
+
+	int error = await_socket(listener, POLLIN, ACCEPT_SECONDS);
+	int fd = error ? -1 : accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+
+	if (fd < 0)
+		app_set_error("no client came: %s",
+			      interrupted ? "interrupted" : strerror(error ? error : errno));
+	close(listener);
+	return fd;
+}
+
+int
+control_dial(const struct options *options)
+{
+	uint64_t start = cycles_now();
+	struct addrinfo *list;
+	int fd;
+
+	if (resolve(options->server, options->port, &list) < 0)
+		return -1;
+	while ((fd = open_first(list, AF_UNSPEC, options->timeout, reach)) == -ECONNREFUSED &&
+	       !interrupted && seconds_since(start) < RTE_MIN(DIAL_SECONDS, options->timeout))
+		usleep(20000);
+	freeaddrinfo(list);
+	if (fd < 0)
+		return app_fail(
+			"cannot reach %s on port %u: %s; start the same command there first, "
+			"without SERVER",
+			options->server, options->port, strerror(-fd));
+	return fd;
+}
+
+void
+control_close(struct control *control)
+{
+	json_decref(control->message);
+	control->message = NULL;
+	if (control->fd >= 0)
+		close(control->fd);
+	control->fd = -1;
+}
+
+int
+control_send(struct control *control, const char *type, json_t *body)
+{
+	char frame[sizeof(control->buffer)];
+	size_t length = 0;
+
+	if (json_object_set_new(body, "type", json_string(type)) == 0)
+		length = json_dumpb(body, frame + HEADER, CONTROL_MAX_MESSAGE, JSON_COMPACT);
+	json_decref(body);
+	if (length == 0 || length > CONTROL_MAX_MESSAGE)
+		return app_fail("cannot encode a '%s' message", type);
+
+	uint32_t header = htonl((uint32_t)length);
+
+	memcpy(frame, &header, HEADER);
+	length += HEADER;
+	/* The ends take turns, so the socket is full only if the peer has long stopped reading. */
+	if (send(control->fd, frame, length, MSG_NOSIGNAL | MSG_DONTWAIT) != (ssize_t)length)
+		return app_fail("the peer has gone: cannot write to the control connection");
+	return 0;
+}
+
+/* Returns 1 once the buffer holds @length bytes. */
+static int
+fill(struct control *control, size_t length)
+{
+	if (control->filled >= length)
+		return 1;
+
+	ssize_t got = recv(control->fd, control->buffer + control->filled, length - control->filled,
+			   MSG_DONTWAIT);
+
+	if (got < 0 && (errno == EAGAIN || errno == EINTR))
+		return 0;
+	if (got <= 0)
+		return app_fail("the peer has gone: the control connection closed");
+	control->filled += (uint32_t)got;
+	return control->filled == length;
+}
+
+/* Returns 1 once control->message is set. */
+static int
+read_message(struct control *control)
+{
+	uint32_t length;
+	int result = fill(control, HEADER);
+
+	if (result <= 0)
+		return result;
+	memcpy(&length, control->buffer, HEADER);
+	length = ntohl(length);
+	if (length > CONTROL_MAX_MESSAGE)
+		return app_fail(NOT_OURS ": it announced a message of %u bytes", length);
+	result = fill(control, HEADER + length);
+	if (result <= 0)
+		return result;
+	control->filled = 0;
+	control->heard = cycles_now();
+	control->message = json_loadb(control->buffer + HEADER, length, 0, NULL);
+	return control->message ? 1 : app_fail(NOT_OURS ": it sent a message that is not JSON");
+}
+
+static void
+drop_message(struct control *control)
+{
+	json_decref(control->message);
+	control->message = NULL;
+}
+
+int
+control_poll(struct control *control)
+{
+	while (!control->message) {
+		int result = read_message(control);
+
+		if (result <= 0)
+			return result;
+		if (control_has(control, "alive"))
+			drop_message(control);
+	}
+	if (!control_has(control, "error"))
+		return 0;
+
+	const char *text = json_string_value(json_object_get(control->message, "text"));
+
+	control->peer_failed = true;
+	return app_fail("at the other end: %s", text ? text : "no reason given");
+}
+
+bool
+control_has(const struct control *control, const char *type)
+{
+	const char *actual = json_string_value(json_object_get(control->message, "type"));
+
+	return actual && strcmp(actual, type) == 0;
+}
+
+int
+control_take(struct control *control, const char *type, const char *format, ...)
+{
+	json_error_t error;
+	va_list args;
+
+	if (!control_has(control, type))
+		return app_fail(NOT_OURS ": it sent no '%s' message when one was due", type);
+	va_start(args, format);
+
+	int result = json_vunpack_ex(control->message, &error, 0, format, args);
+
+	va_end(args);
+	drop_message(control);
+	return result < 0 ? app_fail(NOT_OURS ": in its '%s' message: %s", type, error.text) : 0;
+}
+
+void
+control_share_error(struct control *control)
+{
+	char own[512];
+
+	if (control->peer_failed)
+		return;
+	snprintf(own, sizeof(own), "%s", app_error());
+	control_send(control, "error", json_pack("{so}", "text", app_json_text(own)));
+
+	/* What failed here may only follow from what failed there. A few messages may precede it.
+	 */
+	for (int i = 0; i < 4 && control_poll(control) == 0; i++)
+		drop_message(control);
+	if (control->peer_failed && !strstr(app_error(), own))
+		app_set_error("%s; %s", own, app_error());
+	else
+		app_set_error("%s", own);
+}

@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The control connection between the two ends. A message is a 32-bit big-endian
+ * length and a JSON object, whose "type" says what it is.
+ */
+#ifndef BENCH_CONTROL_H
+#define BENCH_CONTROL_H
+
+#include <signal.h>
+
+#include "options.h"
+
+#define CONTROL_MAX_MESSAGE 4096
+
+/* Set by SIGINT and SIGTERM. Every wait ends when it is. */
+extern volatile sig_atomic_t interrupted;
+
+struct control {
+	int fd;
+	bool peer_failed; /* the error text is already the peer's */
+	json_t *message;  /* the oldest that has arrived and is not taken, or NULL */
+	uint64_t heard;	  /* when anything last arrived, in cycles */
+	uint32_t filled;
+	char buffer[sizeof(uint32_t) + CONTROL_MAX_MESSAGE];
+};
+
+/* Each returns a connected socket. */
+int control_accept(const struct options *options);
+int control_dial(const struct options *options);
+
+void control_close(struct control *control);
+
+/* Send @body, which this takes over, as a message of @type. */
+int control_send(struct control *control, const char *type, json_t *body);
+
+/*
+ * Fill control->message if one has arrived. Never blocks. "alive" messages only
+ * set control->heard; an "error" message, like the peer's end, is a failure.
+ */
+int control_poll(struct control *control);
+
+/* Whether control->message is of @type. */
+bool control_has(const struct control *control, const char *type);
+
+/* Take control->message, which must be of @type, apart as json_unpack() does. "O" keeps a part. */
+int control_take(struct control *control, const char *type, const char *format, ...);
+
+/* Tell the peer this end's error. If the peer has sent one too, add that to the error text. */
+void control_share_error(struct control *control);
+
+#endif

@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "histogram.h"
+
+static uint64_t
+bucket_top(uint64_t bucket)
+{
+	uint64_t shift = bucket >> HISTOGRAM_BITS ? (bucket >> HISTOGRAM_BITS) - 1 : 0;
+
+	return ((bucket - (shift << HISTOGRAM_BITS) + 1) << shift) - 1;
+}
+
+uint64_t
+histogram_percentile(const struct histogram *histogram, double percent)
+{
+	/* The margin keeps rounding error from raising a whole rank, such as 99.9% of 1000. */
+	double rank = (double)histogram->count * percent / 100 * (1 - 1e-14);
+	uint64_t seen = 0;
+
+	for (uint64_t bucket = 0; bucket < HISTOGRAM_BUCKETS; bucket++) {
+		seen += histogram->buckets[bucket];
+		if (seen > 0 && (double)seen >= rank && bucket_top(bucket) < histogram->max)
+			return bucket_top(bucket);
+	}
+	return histogram->max;
+}

@@ -1,0 +1,242 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* plv-bench: which ends this process runs, on which CPUs and which device. */
+#include <errno.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "cycles.h"
+#include "session.h"
+
+#define EXIT_SECONDS 10.0 /* for the other process of a pair to clean up */
+
+struct process {
+	struct session session;
+	struct options options;
+	char **argv;
+	int eal_split;
+	bool client;   /* its first side is */
+	pid_t pair_id; /* the same in both processes of a pair */
+	int cpu;       /* its own; -1: any */
+	int other_cpu; /* the other process's, or the model's */
+	struct plv_device *device;
+};
+
+/* The two ends of "--pair -d eth": memif ports on an abstract socket, with room for MTU 4096. */
+static void
+name_memif_end(char *text, size_t size, bool client, pid_t pair_id)
+{
+	snprintf(text, size,
+		 ",ip=192.0.2.%d/24,port=net_memif0,role=%s,socket=/plv-bench-%d,bsize=4352",
+		 client ? 2 : 1, client ? "client" : "server", (int)pair_id);
+}
+
+/* "port=" takes the rest of a device string, so the loss goes before it. */
+static int
+open_device(struct process *p)
+{
+	const struct options *o = &p->options;
+	const char *port = strcasestr(o->device, "port=");
+	const char *comma = port ? memrchr(o->device, ',', (size_t)(port - o->device)) : NULL;
+	const char *tail = comma ? comma : strchr(o->device, '\0');
+	char loss[32] = "", memif[128] = "", *name;
+
+	if (o->loss > 0)
+		snprintf(loss, sizeof(loss), ",loss=%g", o->loss);
+	if (o->pair && options_device_is(o, "eth") && !port)
+		name_memif_end(memif, sizeof(memif), p->client, p->pair_id);
+	if (asprintf(&name, "%.*s%s%s%s", (int)(tail - o->device), o->device, loss, tail, memif) <
+	    0)
+		return app_fail("out of memory");
+
+	int result = app_call(plv_device_open(name, &p->device), "open the device");
+
+	free(name);
+	return result;
+}
+
+static int
+pin(int cpu)
+{
+	cpu_set_t set;
+
+	if (cpu < 0)
+		return 0;
+	CPU_ZERO(&set);
+	CPU_SET(cpu, &set);
+	return sched_setaffinity(0, sizeof(set), &set) ? app_fail("cannot run on CPU %d: %m", cpu)
+						       : 0;
+}
+
+/* Threads inherit affinity: the model's starts on the other CPU, and a poller's on any. */
+static int
+open_ends(struct process *p)
+{
+	struct session *session = &p->session;
+	cpu_set_t allowed;
+
+	if (app_eal_start(p->eal_split, p->argv) < 0)
+		return -1;
+	sched_getaffinity(0, sizeof(allowed), &allowed);
+	if ((session->side_count == 2 && pin(p->other_cpu) < 0) || open_device(p) < 0)
+		return -1;
+	sched_setaffinity(0, sizeof(allowed), &allowed);
+	FOR_EACH_SIDE(side, session) {
+		bool client = p->client && side == session->sides;
+
+		if (end_open(&side->end, &p->options, p->device, client) < 0 ||
+		    traffic_open(&side->traffic, &side->end) < 0)
+			return -1;
+	}
+	return pin(p->cpu);
+}
+
+static int
+close_ends(struct process *p)
+{
+	int result = 0;
+
+	FOR_EACH_SIDE(side, &p->session) {
+		control_close(&side->control);
+		traffic_close(&side->traffic);
+		result |= end_close(&side->end);
+	}
+	return result < 0 ? -1 : app_call(plv_device_close(p->device), "close the device");
+}
+
+static int
+run_ends(struct process *p)
+{
+	const struct options *o = &p->options;
+	struct control *control = &p->session.sides->control;
+	int result = open_ends(p), status = APP_OK;
+
+	if (result == 0 && !o->pair)
+		result = control->fd = o->server ? control_dial(o) : control_accept(o);
+	if (result >= 0)
+		result = session_run(&p->session);
+	if (result < 0) {
+		if (control->fd >= 0)
+			control_share_error(control);
+		/* The client of a pair speaks for both. */
+		status = p->client || !o->pair ? app_complain(APP_FAILED) : APP_FAILED;
+	}
+	return close_ends(p) < 0 ? app_complain(APP_FAILED) : status;
+}
+
+/* The first two CPUs that this process may use, unless --cpus names others. */
+static void
+choose_cpus(const struct options *o, int cpus[2])
+{
+	cpu_set_t allowed;
+	int found = 0;
+
+	memcpy(cpus, o->cpus, sizeof(o->cpus));
+	if (cpus[0] >= 0 || sched_getaffinity(0, sizeof(allowed), &allowed) < 0)
+		return;
+	for (int cpu = 0; cpu < CPU_SETSIZE && found < 2; cpu++)
+		if (CPU_ISSET(cpu, &allowed))
+			cpus[found++] = cpu;
+	if (found == 1)
+		cpus[1] = cpus[0];
+}
+
+static int
+reap_server(pid_t pid, int status, double patience)
+{
+	uint64_t start = cycles_now();
+	int how = 0;
+
+	while (waitpid(pid, &how, WNOHANG) == 0) {
+		if (seconds_since(start) > patience)
+			kill(pid, SIGKILL);
+		usleep(1000);
+	}
+	if (WIFSIGNALED(how)) {
+		app_set_error("the server process ended: %s", strsignal(WTERMSIG(how)));
+		return app_complain(APP_FAILED);
+	}
+	return WEXITSTATUS(how) ? APP_FAILED : status;
+}
+
+static int
+run_pair(struct process *p)
+{
+	const struct options *o = &p->options;
+	struct side *sides = p->session.sides;
+	int fds[2], cpus[2];
+
+	choose_cpus(o, cpus);
+	p->session.crowded |= cpus[0] == cpus[1];
+	p->pair_id = getpid();
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds) < 0) {
+		app_set_error("cannot make a socket pair: %m");
+		return app_complain(APP_FAILED);
+	}
+
+	/* One process owns an adapter, and its model needs the other CPU. */
+	bool two_processes = options_device_is(o, "shm") || options_device_is(o, "udp") ||
+			     options_device_is(o, "eth");
+	pid_t pid = two_processes ? fork() : p->pair_id;
+
+	if (pid < 0) {
+		app_set_error("cannot start the server process: %m");
+		return app_complain(APP_FAILED);
+	}
+	p->client = pid != 0;
+	p->cpu = cpus[!p->client];
+	p->other_cpu = cpus[p->client];
+	sides[0].control.fd = fds[!p->client];
+	if (!two_processes) {
+		p->session.side_count = 2;
+		sides[1].control.fd = fds[1];
+		return run_ends(p);
+	}
+	close(fds[p->client]);
+	if (p->client)
+		return reap_server(pid, run_ends(p), RTE_MIN(o->timeout, EXIT_SECONDS));
+	/* The terminal's Ctrl-C reaches both processes; the client ends the run for both. */
+	signal(SIGINT, SIG_IGN);
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	return run_ends(p);
+}
+
+static void
+on_signal(int number __rte_unused)
+{
+	interrupted = 1;
+}
+
+int
+main(int argc, char **argv)
+{
+	static struct process p;
+	/* A second signal ends the process at once. */
+	const struct sigaction action = { .sa_handler = on_signal,
+					  .sa_flags = (int)(SA_RESETHAND | SA_RESTART) };
+	const struct options *o = &p.options;
+
+	p.argv = argv;
+	p.eal_split = app_eal_split(argc, argv);
+
+	int parsed = options_parse(&p.options, argc - p.eal_split, argv + p.eal_split);
+
+	if (parsed != 0)
+		return parsed < 0 ? app_complain(APP_USAGE) : APP_OK;
+	sigaction(SIGINT, &action, NULL);
+	sigaction(SIGTERM, &action, NULL);
+	cycles_calibrate();
+	p.session.options = o;
+	p.session.side_count = 1;
+	p.session.sides[0].control.fd = -1;
+	p.session.crowded = o->poller_mode == PLV_POLLER_CORE && o->poller_cpu < 0;
+	if (o->pair)
+		return run_pair(&p);
+	p.client = o->server != NULL;
+	p.cpu = o->cpus[0];
+	return run_ends(&p);
+}

@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A run, as one process sees it: one end or both. Where both are here, one
+ * thread runs them, so each exchange has every side send before any side waits.
+ *
+ * The ends exchange "hello", then an "endpoint" for each QP. For each round the
+ * client sends "round" and the server "ready"; an end whose requests have all
+ * completed sends "done", and both end with a "tally". The client sends each
+ * size's "row" of results, and both say "bye".
+ */
+#ifndef BENCH_SESSION_H
+#define BENCH_SESSION_H
+
+#include "control.h"
+#include "traffic.h"
+
+struct side {
+	struct traffic traffic;
+	struct end end;
+	struct control control;
+	bool said_done;
+	bool peer_done;
+	bool gave_up; /* on messages that an unreliable QP has lost */
+};
+
+struct session {
+	struct side sides[2]; /* the client first, if it is here */
+	unsigned int side_count;
+	const struct options *options;
+	bool crowded; /* a thread that must answer shares this CPU: yield whenever idle */
+
+	/* What both ends can do. */
+	uint32_t max_size;
+	uint32_t peer_window; /* the most messages for each QP that the peer takes in a round */
+
+	/* For progress reports. */
+	uint64_t size_started;
+	uint64_t last_report;
+	uint64_t measured; /* messages in this size's earlier rounds */
+	uint64_t rounds;
+};
+
+#define FOR_EACH_SIDE(each, session)                                                               \
+	for (struct side * (each) = (session)->sides;                                              \
+	     (each) < (session)->sides + (session)->side_count; (each)++)
+
+/* session.c: connect, then measure every size, or serve a client that does. */
+int session_run(struct session *session);
+
+/* connect.c: compare options and learn the peer's buffers. */
+int session_greet(struct session *session);
+
+/* connect.c: make new QPs, and connect them to the peer's. */
+int session_connect(struct session *session);
+
+/* drive.c: serve the pollers until waiter->control.message is set. */
+int session_await(struct session *session, struct side *waiter);
+
+/* drive.c: run the prepared round until both ends have finished it. */
+int session_drive(struct session *session);
+
+#endif

@@ -1,0 +1,403 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "traffic.h"
+
+#include "base/util.h"
+#include "cycles.h"
+#include "verify.h"
+
+#define STEP_REQUESTS 32  /* posted between two polls */
+#define LATENCY_REFILL 8u /* few enough to post while the message is on its way */
+#define WATCH_READS 64	  /* of the watched byte between two polls */
+
+static int
+refill(struct traffic *t, struct lane *lane)
+{
+	struct feed *feed = lane->feed;
+	struct end *end = t->end;
+
+	while (feed->room > 0 && feed->left > 0) {
+		uint32_t count = RTE_MIN(feed->room, (uint32_t)RECV_BURST);
+
+		if (count > feed->left)
+			count = (uint32_t)feed->left;
+		if (unlikely(t->verify))
+			verify_aim_receives(t, count);
+
+		int posted = end->srq ? plv_post_srq_recv(end->srq, t->recv_wrs, count)
+				      : plv_post_recv(lane->qp, t->recv_wrs, count);
+
+		if (unlikely(posted <= 0))
+			return app_call(posted, "post a receive");
+		feed->room -= (uint32_t)posted;
+		feed->left -= (uint32_t)posted;
+		t->next_place += (uint32_t)posted;
+	}
+	return 0;
+}
+
+static __rte_noinline int
+bad_completion(const struct traffic *t, const struct plv_wc *wc)
+{
+	if (wc->status == PLV_WC_SUCCESS)
+		return app_fail("QP %u received %u bytes instead of %u", wc->qp_num, wc->byte_len,
+				t->recv_length);
+	return app_fail("a %s of QP %u failed: %s (vendor code %#x)",
+			wc->opcode & PLV_WC_RECV ? "receive" : "request", wc->qp_num,
+			plv_wc_status_name(wc->status), wc->vendor_err);
+}
+
+/* Poll once and count. A request's wr_id is the number of requests that its completion ends. */
+static __rte_always_inline int
+reap(struct traffic *t, unsigned int budget, bool repost)
+{
+	int count = plv_cq_poll(t->end->cq, t->wcs, budget);
+	const uint32_t length = t->recv_length, refill_at = t->refill_at;
+	const bool verify = t->verify;
+	uint64_t received = 0;
+
+	if (count <= 0)
+		return unlikely(count < 0) ? app_call(count, "poll the CQ") : 0;
+	for (const struct plv_wc *wc = t->wcs; wc < t->wcs + count; wc++) {
+		struct lane *lane = wc->qp_context;
+
+		if (unlikely(wc->status != PLV_WC_SUCCESS))
+			return bad_completion(t, wc);
+		if (!(wc->opcode & PLV_WC_RECV)) {
+			lane->room += (uint32_t)wc->wr_id;
+			t->completed += wc->wr_id;
+			continue;
+		}
+		if (unlikely(wc->byte_len != length))
+			return bad_completion(t, wc);
+		if (unlikely(verify) && verify_receive(t, wc) < 0)
+			return -1;
+		received++;
+		if (unlikely(++lane->feed->room >= refill_at) && repost && refill(t, lane) < 0)
+			return -1;
+	}
+	t->received += received;
+	return count;
+}
+
+static __rte_noinline const struct plv_send_wr *
+customise(struct traffic *t, const struct lane *lane, uint32_t count)
+{
+	struct plv_send_wr *wrs = t->custom_wrs;
+
+	for (uint32_t i = 0; i < count; i++) {
+		wrs[i] = t->wrs[lane->phase + i];
+		wrs[i].remote_qpn = lane->remote_qpn;
+		wrs[i].remote_qkey = lane->remote_qkey;
+	}
+	if (t->verify)
+		verify_aim_requests(t, lane, count);
+	/* A round ends with a completion, so that only what has completed is counted. */
+	if (count == lane->left) {
+		wrs[count - 1].flags |= PLV_SEND_SIGNALED;
+		wrs[count - 1].wr_id = t->phases[lane->phase + count - 1] + 1;
+	}
+	return wrs;
+}
+
+static __rte_always_inline int
+post(struct traffic *t, struct lane *lane, uint32_t count)
+{
+	const struct plv_send_wr *wrs = &t->wrs[lane->phase];
+
+	if (unlikely(count >= lane->left || !t->uniform)) {
+		if (count > lane->left)
+			count = (uint32_t)lane->left;
+		wrs = customise(t, lane, count);
+	}
+
+	int posted = plv_post_send(lane->qp, wrs, count);
+
+	if (unlikely(posted < 0))
+		return app_call(posted, "post a request");
+	lane->left -= (uint32_t)posted;
+	lane->room -= (uint32_t)posted;
+	lane->phase = t->phases[lane->phase + (uint32_t)posted];
+	t->sent += (uint32_t)posted;
+	return posted;
+}
+
+/* The QPs take turns, a post each. */
+static int
+step_stream(struct traffic *t)
+{
+	struct lane *first = t->end->lanes, *last = first + t->end->options->qps - 1;
+	const uint32_t burst = t->end->options->post_list;
+	struct lane *lane = t->next_lane;
+	int work = 0;
+
+	for (int turn = 0; turn < STEP_REQUESTS && work < STEP_REQUESTS; turn++) {
+		if (lane->room > 0 && lane->left > 0) {
+			int posted = post(t, lane, RTE_MIN(burst, lane->room));
+
+			if (unlikely(posted < 0))
+				return -1;
+			work += posted;
+		} else if (first == last) {
+			break;
+		}
+		lane = lane == last ? first : lane + 1;
+	}
+	t->next_lane = lane;
+
+	int reaped = reap(t, POLL_BURST, true);
+
+	if (unlikely(traffic_all_sent(t)) && !t->stopped)
+		t->stopped = cycles_now();
+	return reaped < 0 ? -1 : work + reaped;
+}
+
+static int
+step_sink(struct traffic *t)
+{
+	return reap(t, POLL_BURST, true);
+}
+
+static int
+step_serve(struct traffic *t)
+{
+	return app_call(plv_poller_progress(t->end->poller), "serve the peer");
+}
+
+/*
+ * Post the next message if @answers of the peer allow it. As in perftest and
+ * ucx_perftest, one clock reading ends a round trip and starts the next, so no
+ * time goes uncounted. The bookkeeping follows the post, while the message travels.
+ */
+static __rte_always_inline int
+take_turn(struct traffic *t, uint64_t answers)
+{
+	struct lane *lane = t->end->lanes;
+	const bool client = t->end->client;
+
+	if (answers + client <= t->sent)
+		return 0;
+
+	uint64_t now = client ? cycles_now() : 0;
+	int posted = lane->room > 0 && lane->left > 0 ? post(t, lane, 1) : 0;
+
+	if (t->asked_at)
+		histogram_add(t->histogram, now - t->asked_at);
+	t->asked_at = posted > 0 ? now : 0;
+	return posted;
+}
+
+static int
+step_send_latency(struct traffic *t)
+{
+	struct lane *lane = t->end->lanes;
+	int reaped = reap(t, POLL_BURST, false);
+
+	if (unlikely(reaped < 0))
+		return -1;
+	/* With no receive posted, the answer to this turn could not land. */
+	if (unlikely(lane->feed->room == t->end->rx_depth) && refill(t, lane) < 0)
+		return -1;
+
+	int posted = take_turn(t, t->received);
+
+	if (posted > 0 && lane->feed->room >= t->refill_at && refill(t, lane) < 0)
+		return -1;
+	return posted < 0 ? -1 : reaped + posted;
+}
+
+static __rte_always_inline bool
+write_has_landed(const struct traffic *t)
+{
+	const uint8_t *watched = t->watched;
+	const uint8_t stale = t->stale;
+
+	for (int i = 0; i < WATCH_READS; i++)
+		if (__atomic_load_n(watched, __ATOMIC_ACQUIRE) != stale)
+			return true;
+	return false;
+}
+
+/* The last byte of a WRITE announces it: the outbox has two starts, which end in 1 and in 2. */
+static int
+step_write_latency(struct traffic *t)
+{
+	if (!traffic_all_received(t) && write_has_landed(t)) {
+		if (unlikely(t->verify))
+			t->watched += t->stride;
+		else
+			t->stale = (uint8_t)(1 + (t->received & 1));
+		t->received++;
+	}
+
+	int posted = take_turn(t, t->received);
+
+	if (posted > 0)
+		t->sge.addr = (uintptr_t)t->end->outbox + (t->sent & 1) * PLV_CACHE_LINE;
+	/* Polling also drives a software device, which is how the peer's WRITE may get here. */
+	return posted ? posted : reap(t, POLL_BURST, false);
+}
+
+static int
+step_fetch_latency(struct traffic *t)
+{
+	int reaped = reap(t, 1, false);
+	int posted = reaped < 0 ? -1 : take_turn(t, t->completed);
+
+	return posted < 0 ? -1 : reaped + posted;
+}
+
+static uint8_t
+opcode_of(const struct options *o)
+{
+	switch (o->op) {
+	case OP_SEND:
+		/* Where messages can be lost, each carries its number for --verify. */
+		return o->verify && !options_reliable(o) ? PLV_WR_SEND_IMM : PLV_WR_SEND;
+	case OP_WRITE:
+		return PLV_WR_WRITE;
+	case OP_READ:
+		return PLV_WR_READ;
+	default:
+		return o->compare_swap ? PLV_WR_COMPARE_SWAP : PLV_WR_FETCH_ADD;
+	}
+}
+
+static void
+build_requests(struct traffic *t)
+{
+	const struct end *end = t->end;
+	const struct options *o = end->options;
+	bool pushes = o->op <= OP_WRITE;
+	const struct plv_send_wr wr = {
+		.sg_list = &t->sge,
+		.num_sge = 1,
+		.opcode = opcode_of(o),
+		.flags = pushes && t->round.size <= end->inline_size ? PLV_SEND_INLINE : 0,
+		.remote_addr = pushes ? end->remote.inbox : end->remote.outbox,
+		.rkey = end->remote.rkey,
+		.compare_add = 1,
+		.ah = end->ah,
+		.remote_qpn = end->lanes->remote_qpn,
+		.remote_qkey = end->lanes->remote_qkey,
+	};
+
+	t->sge = (struct plv_sge){ (uintptr_t)(pushes ? end->outbox : end->inbox), t->round.size,
+				   end->lkey };
+	for (uint32_t i = 0; i < o->cq_mod + o->post_list; i++) {
+		t->phases[i] = i % o->cq_mod;
+		t->wrs[i] = wr;
+		if (t->phases[i] == o->cq_mod - 1) {
+			t->wrs[i].flags |= PLV_SEND_SIGNALED;
+			t->wrs[i].wr_id = o->cq_mod;
+		}
+	}
+	for (int i = 0; i < RECV_BURST; i++) {
+		t->recv_sges[i] =
+			(struct plv_sge){ (uintptr_t)end->inbox, t->recv_length, end->lkey };
+		t->recv_wrs[i] = (struct plv_recv_wr){ .sg_list = &t->recv_sges[i], .num_sge = 1 };
+	}
+}
+
+static int
+reset_lanes(struct traffic *t)
+{
+	struct end *end = t->end;
+	const struct options *o = end->options;
+
+	end->srq_feed = (struct feed){ end->rx_depth, t->to_receive };
+	for (struct lane *lane = end->lanes; lane < end->lanes + o->qps; lane++) {
+		lane->own_feed = (struct feed){ end->rx_depth, t->round.count };
+		lane->left = end->sends ? t->round.count : 0;
+		lane->room = o->tx_depth;
+		lane->phase = 0;
+		lane->checked = 0;
+		if (end->receives && refill(t, lane) < 0)
+			return -1;
+	}
+	t->next_lane = end->lanes;
+	return 0;
+}
+
+int
+traffic_prepare(struct traffic *t, const struct round *round)
+{
+	struct end *end = t->end;
+	const struct options *o = end->options;
+	bool watches = o->latency && o->op == OP_WRITE;
+	uint32_t last = round->size - 1;
+
+	t->round = *round;
+	t->stride = end_stride(end, round->size);
+	t->recv_length = end->grh + round->size;
+	t->to_send = end->sends ? round->count * o->qps : 0;
+	t->to_receive = end->receives || watches ? round->count * o->qps : 0;
+	t->sent = t->completed = t->received = t->checked = t->next_place = 0;
+	t->started = t->stopped = t->asked_at = 0;
+	t->watched = &end->inbox[last];
+	t->stale = 0;
+	if (t->verify) {
+		verify_prepare(t);
+	} else if (watches) {
+		end->inbox[last] = 0;
+		end->outbox[last] = 1;
+		end->outbox[last + PLV_CACHE_LINE] = 2;
+	}
+	build_requests(t);
+	return reset_lanes(t);
+}
+
+void
+traffic_start(struct traffic *t)
+{
+	t->started = cycles_now();
+}
+
+static void
+choose_step(struct traffic *t)
+{
+	const struct end *end = t->end;
+	const struct options *o = end->options;
+
+	if (!end->sends)
+		t->step = end->receives ? step_sink : step_serve;
+	else if (!o->latency)
+		t->step = step_stream;
+	else if (o->op == OP_SEND)
+		t->step = step_send_latency;
+	else
+		t->step = o->op == OP_WRITE ? step_write_latency : step_fetch_latency;
+}
+
+int
+traffic_open(struct traffic *t, struct end *end)
+{
+	const struct options *o = end->options;
+	uint32_t prebuilt = o->cq_mod + o->post_list;
+	uint32_t refill_at = o->latency ? LATENCY_REFILL : RECV_BURST;
+
+	*t = (struct traffic){
+		.end = end,
+		.verify = o->verify,
+		.uniform = !o->verify && (o->qp_type != PLV_QP_UD || o->qps == 1),
+		.refill_at = RTE_MIN(refill_at, (end->rx_depth + 1) / 2),
+		.histogram = plv_zalloc(sizeof(*t->histogram)),
+		.wrs = plv_zalloc(prebuilt * sizeof(*t->wrs)),
+		.phases = plv_zalloc(prebuilt * sizeof(*t->phases)),
+		.custom_wrs = plv_zalloc(o->post_list * sizeof(*t->custom_wrs)),
+		.custom_sges = plv_zalloc(o->post_list * sizeof(*t->custom_sges)),
+	};
+	choose_step(t);
+	if (!t->histogram || !t->wrs || !t->phases || !t->custom_wrs || !t->custom_sges)
+		return app_fail("out of memory");
+	return 0;
+}
+
+void
+traffic_close(struct traffic *t)
+{
+	free(t->histogram);
+	free(t->wrs);
+	free(t->phases);
+	free(t->custom_wrs);
+	free(t->custom_sges);
+}

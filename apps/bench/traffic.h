@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The traffic of one end in one round: a known number of messages of one size.
+ *
+ * It advances by steps that never block and know nothing of the control
+ * connection, so one thread can run several ends, and any thread can run one.
+ */
+#ifndef BENCH_TRAFFIC_H
+#define BENCH_TRAFFIC_H
+
+#include "end.h"
+#include "histogram.h"
+
+#define RECV_BURST 32
+#define POLL_BURST 64
+
+struct round {
+	uint32_t size;
+	uint64_t count; /* for each QP */
+	uint64_t seed;	/* of the data that --verify sends */
+};
+
+struct traffic {
+	/* Returns above zero if there was work, and -1 on failure. */
+	int (*step)(struct traffic *traffic);
+	struct end *end;
+	struct round round;
+	size_t stride;
+	bool verify;
+	bool uniform; /* the prebuilt requests serve as they are */
+
+	uint64_t to_send; /* over all QPs, as are the four that follow */
+	uint64_t to_receive;
+	uint64_t sent;
+	uint64_t completed;
+	uint64_t received;
+	uint64_t checked;
+	uint64_t next_place; /* in the inbox, for the next receive */
+	uint64_t started;    /* in cycles */
+	uint64_t stopped;    /* when the last request completed; 0 until then */
+
+	struct lane *next_lane;
+	uint32_t refill_at; /* repost receives once a queue has this much room */
+	uint32_t recv_length;
+
+	/* Latency. */
+	struct histogram *histogram;
+	uint64_t asked_at; /* when the unanswered message was posted; 0 if there is none */
+	const uint8_t *watched;
+	uint8_t stale; /* what *watched holds until the next WRITE lands */
+
+	/* Request i is signalled if i + 1 is a multiple of cq_mod; a burst starts at its phase. */
+	struct plv_send_wr *wrs;
+	uint32_t *phases; /* i % cq_mod */
+	struct plv_sge sge;
+	/* For a burst that differs from the prebuilt one. */
+	struct plv_send_wr *custom_wrs;
+	struct plv_sge *custom_sges;
+
+	struct plv_recv_wr recv_wrs[RECV_BURST];
+	struct plv_sge recv_sges[RECV_BURST];
+	struct plv_wc wcs[POLL_BURST] __attribute__((aligned(64)));
+};
+
+/* After a failure too, call traffic_close(). */
+int traffic_open(struct traffic *traffic, struct end *end);
+void traffic_close(struct traffic *traffic);
+
+/* Fill the buffers and post the first receives. Both ends must do so before either starts. */
+int traffic_prepare(struct traffic *traffic, const struct round *round);
+
+/* Start the clock. Call traffic->step() until all is sent and received, and the peer is done. */
+void traffic_start(struct traffic *traffic);
+
+static inline bool
+traffic_all_sent(const struct traffic *traffic)
+{
+	return traffic->completed == traffic->to_send;
+}
+
+static inline bool
+traffic_all_received(const struct traffic *traffic)
+{
+	return traffic->received == traffic->to_receive;
+}
+
+#endif

@@ -1,0 +1,212 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "describe.h"
+
+#include <stdio.h>
+
+#include "base/util.h"
+
+#define NAME_WIDTH 30
+
+struct bit_name {
+	uint64_t bit;
+	const char *name;
+};
+
+static const struct bit_name capabilities[] = {
+	{ PLV_CAP_ATOMIC, "atomic" },
+	{ PLV_CAP_UC, "uc" },
+	{ PLV_CAP_UD, "ud" },
+	{ PLV_CAP_GSI, "gsi" },
+	{ PLV_CAP_SRQ, "srq" },
+	{ PLV_CAP_FAST_REG, "fast_reg" },
+	{ PLV_CAP_SQ_DRAIN, "sq_drain" },
+	{ PLV_CAP_IN_ORDER, "in_order" },
+	{ PLV_CAP_CQ_OVERFLOW, "cq_overflow" },
+	{ PLV_CAP_EXACT_STATUS, "exact_status" },
+	{ PLV_CAP_OFFLOAD, "offload" },
+	{ PLV_CAP_QP_REUSE, "qp_reuse" },
+	{ 0 },
+};
+
+static const struct bit_name qp_attributes[] = {
+	{ PLV_QP_SQD_NOTIFY, "sqd_notify" },
+	{ PLV_QP_ACCESS, "access" },
+	{ PLV_QP_PKEY_INDEX, "pkey_index" },
+	{ PLV_QP_PORT, "port" },
+	{ PLV_QP_QKEY, "qkey" },
+	{ PLV_QP_AV, "av" },
+	{ PLV_QP_PATH_MTU, "path_mtu" },
+	{ PLV_QP_TIMEOUT, "timeout" },
+	{ PLV_QP_RETRY_COUNT, "retry_count" },
+	{ PLV_QP_RNR_RETRY, "rnr_retry" },
+	{ PLV_QP_RQ_PSN, "rq_psn" },
+	{ PLV_QP_MAX_RD_ATOMIC, "max_rd_atomic" },
+	{ PLV_QP_MIN_RNR_TIMER, "min_rnr_timer" },
+	{ PLV_QP_SQ_PSN, "sq_psn" },
+	{ PLV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic" },
+	{ 0 },
+};
+
+/* A bit without a name is shown as a number. */
+static json_t *
+name_bits(uint64_t bits, const struct bit_name *names)
+{
+	json_t *list = json_array();
+
+	for (; names->bit; names++) {
+		if (bits & names->bit)
+			json_array_append_new(list, json_string(names->name));
+		bits &= ~names->bit;
+	}
+	if (bits)
+		json_array_append_new(list, json_sprintf("%#llx", (unsigned long long)bits));
+	return list;
+}
+
+static const char *
+protocol_name(uint32_t protocol)
+{
+	switch (protocol) {
+	case PLV_PROTOCOL_SHM:
+		return "shared memory";
+	case PLV_PROTOCOL_ROCE_V2:
+		return "RoCEv2";
+	case PLV_PROTOCOL_IWARP:
+		return "iWARP";
+	default:
+		return "unknown";
+	}
+}
+
+static json_t *
+describe_limits(const struct plv_device_info *info)
+{
+#define LIMIT(field)                                                                               \
+	{                                                                                          \
+#field, info->field                                                                \
+	}
+	const struct {
+		const char *name;
+		uint64_t value;
+	} limits[] = {
+		LIMIT(max_mr_size),  LIMIT(max_message_size), LIMIT(max_pollers),
+		LIMIT(max_pd),	     LIMIT(max_mr),	      LIMIT(max_cq),
+		LIMIT(max_qp),	     LIMIT(max_srq),	      LIMIT(max_ah),
+		LIMIT(max_cq_depth), LIMIT(max_send_wr),      LIMIT(max_recv_wr),
+		LIMIT(max_send_sge), LIMIT(max_read_sge),     LIMIT(max_recv_sge),
+		LIMIT(max_inline),   LIMIT(max_rd_atomic),    LIMIT(max_fast_reg_pages),
+	};
+#undef LIMIT
+	json_t *object = json_object();
+
+	for (size_t i = 0; i < RTE_DIM(limits); i++)
+		json_object_set_new(
+			object, limits[i].name,
+			json_integer((json_int_t)RTE_MIN(limits[i].value, (uint64_t)INT64_MAX)));
+	return object;
+}
+
+static json_t *
+describe_page_sizes(uint64_t bits)
+{
+	static const char *const units[] = { "B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB" };
+	json_t *list = json_array();
+
+	for (int bit = 0; bit < 64; bit++)
+		if (bits >> bit & 1)
+			json_array_append_new(list,
+					      json_sprintf("%d%s", 1 << bit % 10, units[bit / 10]));
+	return list;
+}
+
+static json_t *
+describe_port(const struct plv_port_info *port)
+{
+	json_t *gids = json_array(), *pkeys = json_array();
+	const uint8_t *mac = port->mac;
+	char text[PLV_GID_TEXT_SIZE];
+
+	for (uint32_t i = 0; i < port->gid_count; i++)
+		json_array_append_new(gids, json_string(plv_gid_format(&port->gids[i], text)));
+	for (uint32_t i = 0; i < port->pkey_count; i++)
+		json_array_append_new(pkeys, json_sprintf("0x%04x", port->pkeys[i]));
+	return json_pack("{sb si si so so so}", "link_up", port->link_up, "link_mtu",
+			 (int)port->link_mtu, "path_mtu", (int)port->path_mtu, "mac",
+			 json_sprintf("%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2],
+				      mac[3], mac[4], mac[5]),
+			 "gids", gids, "pkeys", pkeys);
+}
+
+static json_t *
+describe_counters(struct plv_device *device)
+{
+	int capacity = app_call(plv_device_counters(device, NULL, 0), "read the counters");
+
+	if (capacity < 0)
+		return NULL;
+
+	struct plv_counter counters[capacity + 1];
+	int count = app_call(plv_device_counters(device, counters, (unsigned int)capacity),
+			     "read the counters");
+	json_t *object = count < 0 ? NULL : json_object();
+
+	for (int i = 0; i < count && i < capacity; i++)
+		json_object_set_new(object, counters[i].name,
+				    json_integer((json_int_t)counters[i].value));
+	return object;
+}
+
+json_t *
+describe_device(struct plv_device *device)
+{
+	struct plv_device_info info = { .size = sizeof(info) };
+	struct plv_port_info port = { .size = sizeof(port) };
+
+	if (app_call(plv_device_query(device, &info), "query the device") < 0 ||
+	    app_call(plv_port_query(device, &port), "query the port") < 0)
+		return NULL;
+	return json_pack("{so ss so ss si so so so so so so}", "device", app_json_text(info.name),
+			 "driver", info.driver, "firmware", app_json_text(info.firmware),
+			 "protocol", protocol_name(info.protocol), "numa_node", info.numa_node,
+			 "capabilities", name_bits(info.capabilities, capabilities),
+			 "unenforced_attrs", name_bits(info.unenforced_attrs, qp_attributes),
+			 "page_sizes", describe_page_sizes(info.page_sizes), "port",
+			 describe_port(&port), "limits", describe_limits(&info), "counters",
+			 describe_counters(device));
+}
+
+static void
+print_field(int indent, const char *name, const json_t *value)
+{
+	const json_t *item;
+	size_t index;
+
+	printf("%*s%-*s", indent, "", NAME_WIDTH - indent, name);
+	if (json_is_string(value))
+		printf(" %s", json_string_value(value));
+	else if (json_is_integer(value))
+		printf(" %lld", json_integer_value(value));
+	else if (json_is_boolean(value))
+		printf(" %s", json_is_true(value) ? "yes" : "no");
+	else if (json_array_size(value) == 0)
+		printf(" none");
+	json_array_foreach(value, index, item)
+		printf(" %s", json_string_value(item));
+	putchar('\n');
+}
+
+void
+describe_print(json_t *description)
+{
+	const char *name, *inner_name;
+	json_t *value, *inner;
+
+	json_object_foreach(description, name, value) {
+		if (json_is_object(value))
+			puts(name);
+		else
+			print_field(0, name, value);
+		json_object_foreach(value, inner_name, inner)
+			print_field(2, inner_name, inner);
+	}
+}

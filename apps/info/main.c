@@ -1,0 +1,161 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* plv-info: list the devices of this machine, or describe one. */
+#include <getopt.h>
+#include <glob.h>
+#include <stdio.h>
+
+#include "base/util.h"
+#include "describe.h"
+
+static const char help[] =
+	"Usage: plv-info [EAL options --] [-d DEVICE] [--json]\n"
+	"List the devices of this machine, or describe one.\n"
+	"\n"
+	"  -d, --device DEVICE  open it, and show its capabilities, limits, port and counters\n"
+	"      --json           one JSON object for each device\n"
+	"  -h, --help           this text\n"
+	"  -V, --version        the version\n"
+	"\n"
+	"Exit status: 0 success, 1 failure, 2 bad usage.\n";
+
+struct request {
+	const char *device;
+	bool json;
+};
+
+/* Returns 1 if it has printed the help or the version. */
+static int
+parse(struct request *request, int argc, char **argv)
+{
+	static const struct option options[] = {
+		{ "device", required_argument, NULL, 'd' },
+		{ "json", no_argument, NULL, 'j' },
+		{ "help", no_argument, NULL, 'h' },
+		{ "version", no_argument, NULL, 'V' },
+		{ 0 },
+	};
+
+	for (int key; (key = getopt_long(argc, argv, ":d:hV", options, NULL)) != -1;) {
+		switch (key) {
+		case 'd':
+			request->device = optarg;
+			break;
+		case 'j':
+			request->json = true;
+			break;
+		case 'h':
+			fputs(help, stdout);
+			return 1;
+		case 'V':
+			printf("plv-info %s\n", plv_version());
+			return 1;
+		default:
+			return app_bad_option(key, argv);
+		}
+	}
+	if (optind < argc)
+		return app_fail("unexpected '%s': name a device with -d", argv[optind]);
+	return 0;
+}
+
+static int
+list_one(const struct request *request, const char *device, const char *what)
+{
+	if (!request->json) {
+		printf("%-32s %s\n", device, what);
+		return 0;
+	}
+
+	json_t *line = json_pack("{ss ss}", "device", device, "description", what);
+	int result = app_print_json(line);
+
+	json_decref(line);
+	return result;
+}
+
+static bool
+is_erdma(const char *modalias_path)
+{
+	static const char ids[] = "pci:v00001DEDd0000107F";
+	FILE *file = fopen(modalias_path, "re");
+	char text[sizeof(ids)];
+	bool found = file && fgets(text, sizeof(text), file) && strcmp(text, ids) == 0;
+
+	if (file)
+		fclose(file);
+	return found;
+}
+
+/* Nothing is opened: opening an adapter resets it, and needs its address. */
+static int
+list_devices(const struct request *request)
+{
+	static const char *const built_in[][2] = {
+		{ "shm", "shared memory between the processes of one user" },
+		{ "udp[,ip=ADDR]", "RoCEv2 through a UDP socket" },
+		{ "eth,ip=ADDR/LEN,port=DEVARGS", "RoCEv2 on a DPDK port" },
+		{ "emu[,personality=iwarp|roce]", "the ERDMA driver on a software model" },
+	};
+	glob_t found = { 0 };
+	int result = 0;
+
+	glob("/sys/bus/pci/devices/*/modalias", 0, NULL, &found);
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		char *path = found.gl_pathv[i], device[64];
+
+		if (!is_erdma(path))
+			continue;
+		*strrchr(path, '/') = '\0';
+		snprintf(device, sizeof(device), "%s,ip=ADDR", strrchr(path, '/') + 1);
+		result |=
+			list_one(request, device, "ERDMA adapter; plv-setup binds it to vfio-pci");
+	}
+	globfree(&found);
+	for (size_t i = 0; i < RTE_DIM(built_in); i++)
+		result |= list_one(request, built_in[i][0], built_in[i][1]);
+	if (!request->json)
+		puts("\nplv-info -d DEVICE opens one and describes it.");
+	return result;
+}
+
+static int
+describe(const struct request *request, struct plv_device *device)
+{
+	json_t *description = describe_device(device);
+	int result = description ? 0 : -1;
+
+	if (description && request->json)
+		result = app_print_json(description);
+	else if (description)
+		describe_print(description);
+	json_decref(description);
+	return result;
+}
+
+static int
+inspect(const struct request *request)
+{
+	struct plv_device *device;
+
+	if (app_call(plv_device_open(request->device, &device), "open the device") < 0)
+		return -1;
+
+	int result = describe(request, device);
+
+	return app_call(plv_device_close(device), "close the device") < 0 ? -1 : result;
+}
+
+int
+main(int argc, char **argv)
+{
+	struct request request = { 0 };
+	int split = app_eal_split(argc, argv);
+	int parsed = parse(&request, argc - split, argv + split);
+
+	if (parsed != 0)
+		return parsed < 0 ? app_complain(APP_USAGE) : APP_OK;
+	if (app_eal_start(split, argv) < 0 ||
+	    (request.device ? inspect(&request) : list_devices(&request)) < 0 || app_flush() < 0)
+		return app_complain(APP_FAILED);
+	return APP_OK;
+}
