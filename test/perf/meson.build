@@ -1,1 +1,4 @@
 # SPDX-License-Identifier: BSD-3-Clause
+executable('floor', 'floor.c', dependencies: [app, threads])
+test('perf-table', pytest, args: [pytest_args, files('test_perf_table.py')],
+  suite: ['unit', 'unsanitized'])

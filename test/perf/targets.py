@@ -1,0 +1,110 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""The speed targets. The rows of a group share runs, and a group's runs are made in turn."""
+
+from dataclasses import dataclass
+
+import probes
+from probes import Probe
+
+MIB = 1 << 20
+BURST = "-l 32 -Q 32"
+LATENCY, RATE, BANDWIDTH = "p50_us", "msg_per_s", "gbit_per_s"
+
+
+@dataclass(frozen=True)
+class Row:
+    """`key` of our run, divided by that of `base` if there is one, against the bounds."""
+
+    name: str
+    ours: Probe
+    key: str
+    base: Probe | None = None
+    must: float | None = None
+    aim: float | None = None
+    base_key: str | None = None
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.key in (RATE, BANDWIDTH)
+
+
+def plv(arguments: str, label: str = "") -> Probe:
+    return Probe(label, probes.plv, (arguments,))
+
+
+def ucx(test: str, size: int, count: int, transport: str = "sm") -> Probe:
+    return Probe(f"UCX {transport} {test}", probes.ucx, (transport, test, size, count))
+
+
+LINE = Probe("cache line", probes.floor, ("line",))
+MEMCPY = Probe("memcpy", probes.floor, ("memcpy",))
+ERDMA = Probe("", probes.erdma)
+TAG_RATE = ucx("tag_bw", 8, 3_000_000)
+TAG_BANDWIDTH = ucx("tag_bw", MIB, 3000)
+AM_LATENCY = ucx("ucp_am_lat", 8, 500_000)
+SEND_LATENCY = plv("send_lat -d shm -s 8", "own p50")
+WRITE_LATENCY = plv("write_lat -d shm -s 8")
+SEND_RATE = plv(f"send_bw -d shm -s 8 {BURST}", "one QP")
+SEND_BANDWIDTH = plv("send_bw -d shm -s 1M")
+ETH_BULK = "write_bw -d eth -s 1M -m 4096"
+ETH_BANDWIDTH = plv(ETH_BULK, "no loss")
+
+# Counts, which one run settles.
+COUNTS = [
+    Row("erdma-post-instructions", ERDMA, "post_instructions", must=50),
+    Row("erdma-poll-instructions", ERDMA, "poll_instructions", must=30),
+    Row("erdma-doorbells-per-burst", ERDMA, "doorbells_per_burst", must=1),
+    Row("erdma-table-bytes-per-page", ERDMA, "table_bytes_per_page", must=8.1),
+    # Time per GiB at 10 GiB over that at 1 GiB: linear is 1, and quadratic 10.
+    Row("erdma-registration-10g/1g", ERDMA, "registration_ratio", must=1.5),
+    Row("shm-idle-qp-memory", Probe("", probes.idle_memory, (1000,)), "kib_per_qp", must=64),
+]
+
+GROUPS = [
+    [
+        Row("shm-send_lat-8", SEND_LATENCY, LATENCY, AM_LATENCY, 1.1, 0.8),
+        Row("shm-send_lat-8-p99.9", SEND_LATENCY, "p999_us", SEND_LATENCY, 5, base_key=LATENCY),
+        Row("shm-send_lat-8-1000-idle", plv("send_lat -d shm -s 8 --idle-qps 1000"), LATENCY,
+            SEND_LATENCY, 1.1),
+    ],
+    [
+        Row("shm-write_lat-8", WRITE_LATENCY, LATENCY, ucx("ucp_put_lat", 8, 500_000), 1.1),
+        Row("shm-write_lat-8-floor", WRITE_LATENCY, LATENCY, LINE, aim=1),
+    ],
+    [
+        Row("emu-write_bw-8", plv(f"write_bw -d emu -s 8 {BURST}"), RATE, TAG_RATE, 0.2),
+        Row("shm-send_bw-8", SEND_RATE, RATE, TAG_RATE, 1.5, 3),
+        Row("shm-send_bw-8-1000-qps", plv(f"send_bw -d shm -s 8 {BURST} -q 1000"), RATE,
+            SEND_RATE, 0.5, 0.8),
+    ],
+    [Row("shm-write_bw-8", plv(f"write_bw -d shm -s 8 {BURST}"), RATE,
+         ucx("ucp_put_bw", 8, 4_000_000), 2, 5)],
+    [
+        Row("shm-write_bw-1m-malloc", plv("write_bw -d shm -s 1M --malloc"), BANDWIDTH,
+            TAG_BANDWIDTH, 0.6, 1),
+        Row("shm-send_bw-1m", SEND_BANDWIDTH, BANDWIDTH, TAG_BANDWIDTH, 1.1),
+        Row("shm-send_bw-1m-memcpy", SEND_BANDWIDTH, BANDWIDTH, MEMCPY, aim=0.9),
+        Row("shm-write_bw-1m", plv("write_bw -d shm -s 1M"), BANDWIDTH, MEMCPY, 0.9),
+        Row("shm-read_bw-1m", plv("read_bw -d shm -s 1M"), BANDWIDTH, MEMCPY, 0.9),
+    ],
+    [Row("eth-write_bw-64", plv(f"write_bw -d eth -s 64 {BURST}"), RATE,
+         Probe("testpmd 128 B", probes.testpmd, (128,)), 0.5, 0.9)],
+    [
+        Row("eth-write_bw-1m", ETH_BANDWIDTH, BANDWIDTH,
+            Probe("testpmd 2 KiB", probes.testpmd, (2048,)), 0.25),
+        Row("eth-write_bw-1m-absolute", ETH_BANDWIDTH, BANDWIDTH, aim=100),
+    ],
+    [
+        Row("eth-write_bw-1m-loss-1", plv(f"{ETH_BULK} --loss 1"), BANDWIDTH, ETH_BANDWIDTH,
+            0.5, 0.9),
+        Row("eth-write_bw-1m-loss-5", plv(f"{ETH_BULK} --loss 5"), BANDWIDTH, ETH_BANDWIDTH,
+            0.15, 0.8),
+    ],
+    [Row("eth-send_lat-8", plv("send_lat -d eth -s 8"), LATENCY, LINE, 10, 5)],
+    [Row("udp-send_lat-8", plv("send_lat -d udp -s 8"), LATENCY,
+         Probe("sockperf", probes.sockperf), 1.15, 1)],
+    [Row("udp-write_bw-8", plv(f"write_bw -d udp -s 8 {BURST}"), RATE,
+         ucx("tag_bw", 8, 30_000, "tcp"), 10, 25)],
+    [Row("udp-write_bw-1m", plv("write_bw -d udp -s 1M"), BANDWIDTH,
+         ucx("tag_bw", MIB, 200, "tcp"), 2, 5)],
+]

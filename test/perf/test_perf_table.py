@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""The arithmetic and the verdicts of ./run bench, on made-up runs."""
+
+import pytest
+
+import probes
+import table
+from probes import Failure, Probe, Skip
+from targets import LATENCY, RATE, Row
+
+US, PEER = Probe("us", dict), Probe("peer", dict)
+
+
+def measure(row, ours, theirs):
+    series = {US: iter(ours), PEER: iter(theirs)}
+    return table.measure([row], len(ours), lambda probe: {row.key: next(series[probe])})[0]
+
+
+def test_ratio_is_the_median_of_the_pairs_not_the_ratio_of_the_medians():
+    outcome = measure(Row("r", US, RATE, PEER, 2), [2, 8, 3], [1, 4, 4])
+    assert "2.00 (0.75-2.00)" in table.render(outcome)
+    assert outcome.verdict() == "met"
+
+
+@pytest.mark.parametrize("key, must, aim, verdict", [
+    (RATE, 1.5, 3, "met"), (RATE, 1.5, 2, "met, aim too"), (RATE, 2.1, 3, "MISSED"),
+    (LATENCY, 1.1, None, "MISSED"), (LATENCY, 2.5, 1, "met"), (LATENCY, None, 1, "short of aim"),
+])
+def test_verdict_on_twice_the_peer_follows_the_direction(key, must, aim, verdict):
+    assert measure(Row("r", US, key, PEER, must, aim), [2], [1]).verdict() == verdict
+
+
+def test_sides_take_turns_and_rows_share_runs():
+    order = []
+    rows = [Row("a", US, RATE, PEER, 1), Row("b", US, RATE, must=1)]
+    table.measure(rows, 2, lambda probe: order.append(probe.label) or {RATE: 1})
+    assert order.count("us") == order.count("peer") == 2
+    order.clear()
+    table.measure(rows[:1], 2, lambda probe: order.append(probe.label) or {RATE: 1})
+    assert order == ["us", "peer", "peer", "us"]
+
+
+@pytest.mark.parametrize("problem, counts", [(Skip, "1 skipped, 0 failed"),
+                                             (Failure, "0 skipped, 1 failed")])
+def test_run_without_a_result_is_never_met(problem, counts):
+    def run(_):
+        raise problem("the reason")
+
+    lines = table.summary(table.measure([Row("r", US, RATE, PEER, 1)], 9, run))
+    assert lines[0].endswith(": the reason")
+    assert lines[-1] == f"Targets: 0 met, 0 missed, {counts}."
+
+
+def test_rewriting_the_page_replaces_only_the_results(source_dir):
+    page = (source_dir / "docs/performance.md").read_text()
+    rewritten = table.with_results(table.with_results(page, ["@first"]), ["@second"])
+    assert "@first" not in rewritten and "@second" in rewritten
+    assert rewritten.startswith(page[:page.index(table.BEGIN)])
+    assert rewritten.endswith(page[page.index(table.END):])
+
+
+def test_newest_ucx_is_chosen_by_number(tmp_path):
+    for version in ("1.9.0", "1.22.0"):
+        folder = tmp_path / version / "bin"
+        folder.mkdir(parents=True)
+        (folder / "ucx_perftest").touch()
+        (folder / "ucx_info").write_text(f"#!/bin/sh\necho '# Library version: {version}'\n")
+        (folder / "ucx_info").chmod(0o755)
+    assert probes.newest_ucx([str(each) for each in tmp_path.iterdir()]).version == (1, 22, 0)
+    with pytest.raises(Failure, match="no ucx_perftest"):
+        probes.newest_ucx([str(tmp_path)])
