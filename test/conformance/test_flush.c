@@ -170,6 +170,20 @@ TEST(drained_send_queue_holds_new_requests_but_still_receives, .needs = PLV_CAP_
 	expect_on(self.is_requester ? self.send_cq : self.recv_cq, 0, PLV_WC_SUCCESS);
 }
 
+TEST(drain_is_reported_only_when_that_change_asks_for_it, .needs = PLV_CAP_SQ_DRAIN)
+{
+	struct plv_qp *qp = connected_qp();
+	struct plv_qp_attr attr = { .size = sizeof(attr), .state = PLV_QP_SQD, .sqd_notify = 1 };
+	struct plv_event event;
+
+	check_ok(plv_qp_modify(qp, &attr, PLV_QP_STATE | PLV_QP_SQD_NOTIFY));
+	expect_event(PLV_EVENT_SQ_DRAINED, qp);
+	qp_move(qp, PLV_QP_RTS);
+	qp_move(qp, PLV_QP_SQD);
+	linger();
+	check(!take_event(PLV_EVENT_SQ_DRAINED, qp, &event));
+}
+
 TEST(drain_is_reported_only_after_started_sends_finish, .needs = PLV_CAP_SQ_DRAIN)
 {
 	struct plv_qp *qp = connected_qp();

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""./run installs only what is missing. Here apt-get and sudo are scripts that record their calls."""
+"""The run script installs only what is missing. apt-get and sudo are stand-ins here."""
 
 import os
 import shutil
