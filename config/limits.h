@@ -18,7 +18,4 @@
 #define SOFT_MAX_FAST_REG_PAGES (1u << 19)
 #define SOFT_MAX_MESSAGE (1u << 31)
 
-/* Pollers, of all processes together, that may talk to one shm device. */
-#define SHM_MAX_VISITORS 4096
-
 #endif

@@ -1,1 +1,12 @@
 # SPDX-License-Identifier: BSD-3-Clause
+sources += files(
+  'acks.c',
+  'device.c',
+  'directory.c',
+  'link.c',
+  'peer.c',
+  'poller.c',
+  'send.c',
+  'serve.c',
+  'share.c',
+)

@@ -1,0 +1,146 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Opening an shm device, and following its QPs' states. */
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "soft/shm/shm.h"
+
+#define ADDRESS_ATTEMPTS 65534
+
+const char *const soft_shm_keys[] = { "ip", NULL };
+
+static const char *const counter_names[] = {
+	"direct_requests", "pulls", "ring_full", "tx_drops", "broken_links", "dead_peers", NULL,
+};
+
+static int
+prepare_qp(struct soft_qp *soft, const struct plv_qp_attr *attr, uint64_t mask)
+{
+	struct shm_qp *qp = (struct shm_qp *)soft;
+	struct shm_peer *peer;
+
+	if (!(mask & PLV_QP_AV))
+		return 0;
+	if (attr->state == PLV_QP_SQD)
+		return plv_gid_equal(&attr->av.dgid, &soft->base.attr.av.dgid)
+			       ? 0
+			       : plv_fail(ENOTSUP, "an shm QP cannot move to another address");
+	/* The address may have passed to a new process since the last housekeeping. */
+	LIST_FOREACH(peer, &shm_poller_of(qp)->peers, link)
+		if (plv_gid_equal(&peer->gid, &attr->av.dgid))
+			shm_peer_check_alive(peer);
+
+	int err = shm_qp_resolve(qp, attr);
+
+	/* As on a network, a peer that is not there yet may still come. */
+	if (!err || err == -EHOSTUNREACH)
+		return 0;
+	qp->peer = NULL;
+	return err;
+}
+
+static void
+follow_qp(struct soft_qp *soft, uint64_t mask)
+{
+	struct shm_qp *qp = (struct shm_qp *)soft;
+	const struct plv_qp *base = &soft->base;
+
+	if (mask & PLV_QP_RQ_PSN)
+		qp->recv_psn = base->attr.rq_psn;
+	if (mask & PLV_QP_SQ_PSN) {
+		qp->send_psn = base->attr.sq_psn;
+		qp->expected_connection =
+			shm_connection_id(&soft->dev->base.port.gids[0], base->num,
+					  base->attr.dest_qpn, base->attr.sq_psn, base->init.type);
+	}
+	shm_qp_publish(qp);
+}
+
+static void
+stop_qp(struct soft_qp *soft)
+{
+	struct shm_qp *qp = (struct shm_qp *)soft;
+
+	shm_qp_withdraw(qp);
+	shm_disown_slots(qp);
+	soft_timer_cancel(&qp->backoff);
+	qp->link = NULL;
+	qp->peer = NULL;
+	qp->offset = 0;
+	qp->stuck_since = 0;
+	qp->rnr_naks = 0;
+}
+
+static void
+release_address(struct soft_device *soft)
+{
+	struct shm_device *dev = (struct shm_device *)soft;
+
+	if (dev->listener >= 0)
+		close(dev->listener);
+	if (dev->dir) {
+		plv_store_release(&dev->dir->closed, 1);
+		munmap(dev->dir, sizeof(*dev->dir));
+		close(dev->dir_fd);
+	}
+}
+
+static const struct soft_transport transport = {
+	.poller_size = sizeof(struct shm_poller),
+	.qp_size = sizeof(struct shm_qp),
+	.counter_names = counter_names,
+	.close = release_address,
+	.poller_create = shm_poller_create,
+	.poller_destroy = shm_poller_destroy,
+	.receive = shm_receive,
+	.transmit = shm_transmit,
+	.prepare_sleep = shm_prepare_sleep,
+	.wake = shm_wake,
+	.qp_prepare = prepare_qp,
+	.qp_changed = follow_qp,
+	.qp_stop = stop_qp,
+	.qp_settle = shm_qp_settle,
+	.mr_publish = shm_mr_publish,
+	.mr_revoke = shm_mr_revoke,
+};
+
+static int
+claim_free_address(struct shm_device *dev, struct plv_gid *gid)
+{
+	int err = -EADDRINUSE;
+
+	for (uint32_t attempt = 0; attempt < ADDRESS_ATTEMPTS && err == -EADDRINUSE; attempt++) {
+		*gid = plv_gid_loopback(attempt);
+		err = shm_claim_address(dev, gid);
+	}
+	return err;
+}
+
+int
+soft_shm_open(const struct plv_devargs *args, struct plv_device **opened)
+{
+	char text[PLV_GID_TEXT_SIZE];
+	struct soft_device *soft;
+	struct plv_gid gid;
+	int given = plv_devargs_gid(args, "ip", &gid);
+	int err = given < 0 ? given : shm_fence_init() ?: soft_device_create(&transport, sizeof(struct shm_device), &soft);
+
+	if (err)
+		return err;
+
+	struct shm_device *dev = (struct shm_device *)soft;
+	struct plv_device *base = &soft->base;
+
+	err = given ? shm_claim_address(dev, &gid) : claim_free_address(dev, &gid);
+	if (err) {
+		release_address(soft);
+		soft_device_free(soft);
+		return err;
+	}
+	base->info.protocol = PLV_PROTOCOL_SHM;
+	base->port.gids[0] = gid;
+	snprintf(base->info.name, sizeof(base->info.name), "shm,ip=%s", plv_gid_format(&gid, text));
+	*opened = base;
+	return 0;
+}

@@ -1,0 +1,144 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Telling peers which QPs and regions they may reach, and taking that back. */
+#include <unistd.h>
+
+#include "mem/region.h"
+#include "soft/shm/shm.h"
+
+/* Longer than any copy takes: only a stopped peer outlasts it. */
+#define REVOKE_TIMEOUT_NS (1000 * PLV_MS)
+#define REVOKE_NAP_US 20
+
+static uint64_t
+mix(uint64_t hash, uint64_t word)
+{
+	hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+	return hash ^ hash >> 29;
+}
+
+uint64_t
+shm_connection_id(const struct plv_gid *sender, uint32_t sender_qpn, uint32_t receiver_qpn,
+		  uint32_t psn, uint32_t type)
+{
+	uint64_t halves[2];
+
+	memcpy(halves, sender, sizeof(halves));
+	return mix(mix(mix(mix(0, halves[0]), halves[1]),
+		       (uint64_t)sender_qpn << 32 | receiver_qpn),
+		   (uint64_t)type << 32 | psn)
+		       ?: 1;
+}
+
+static struct shm_qp_entry *
+own_entry(const struct shm_qp *qp)
+{
+	return shm_qp_entry(((struct shm_device *)qp->soft.dev)->dir, qp->soft.base.num);
+}
+
+void
+shm_qp_publish(struct shm_qp *qp)
+{
+	const struct plv_qp *base = &qp->soft.base;
+	const struct plv_qp_attr *attr = &base->attr;
+	struct shm_qp_entry *entry = own_entry(qp);
+
+	plv_store(&entry->poller, base->poller->index);
+	plv_store(&entry->pd, base->pd->id);
+	plv_store(&entry->access, attr->access);
+	plv_store_release(&entry->qpn, base->num);
+	if (attr->state == PLV_QP_INIT || plv_qp_is_datagram(base))
+		return;
+	qp->reachable = true;
+	plv_store_release(&entry->connection,
+			  shm_connection_id(&attr->av.dgid, attr->dest_qpn, base->num, attr->rq_psn,
+					    base->init.type));
+}
+
+void
+shm_qp_withdraw(struct shm_qp *qp)
+{
+	struct shm_qp_entry *entry = own_entry(qp);
+
+	if (!plv_load(&entry->qpn))
+		return;
+	plv_store(&entry->connection, 0);
+	plv_store(&entry->qpn, 0);
+	/* A full barrier: a pull that sees a send buffer reused then sees this too. */
+	atomic_fetch_add(&entry->incarnation, 1);
+}
+
+/* After a revocation, wait for those whose busy word has `value` in the bits of `mask`. */
+static int
+await_visitors(struct shm_directory *dir, uint64_t mask, uint64_t value)
+{
+	uint64_t deadline = plv_now_ns() + REVOKE_TIMEOUT_NS;
+
+	shm_fence_all();
+
+	uint32_t used = RTE_MIN(plv_load_acquire(&dir->visitors_used), SHM_VISITORS);
+
+	for (struct shm_visitor *visitor = dir->visitors; visitor < dir->visitors + used;
+	     visitor++) {
+		while ((plv_load_acquire(&visitor->busy) & mask) == value) {
+			pid_t pid = plv_load(&visitor->pid);
+
+			if (shm_process_is_gone(pid))
+				break;
+			if (plv_now_ns() > deadline)
+				return plv_fail(EBUSY,
+						"process %d has stopped in the middle of an access "
+						"to our memory: keep the memory, and try again "
+						"when it runs or has ended",
+						pid);
+			usleep(REVOKE_NAP_US);
+		}
+	}
+	return 0;
+}
+
+int
+shm_qp_settle(struct soft_qp *soft)
+{
+	struct shm_qp *qp = (struct shm_qp *)soft;
+	int err = qp->reachable
+			  ? await_visitors(((struct shm_device *)soft->dev)->dir,
+					   ~(uint64_t)UINT32_MAX, (uint64_t)soft->base.num << 32)
+			  : 0;
+
+	qp->reachable = err != 0;
+	return err;
+}
+
+void
+shm_mr_publish(struct soft_device *soft, struct soft_mr *mr)
+{
+	struct shm_device *dev = (struct shm_device *)soft;
+	struct shm_key_entry *entry = &dev->dir->keys[soft_key_slot(mr->base.key)];
+	struct plv_backing backing;
+
+	mr->published = plv_region_find(mr->memory, mr->length, &backing);
+	if (!mr->published)
+		return;
+	entry->facts = (struct shm_key_facts){
+		.key = mr->base.key,
+		.pd = mr->pd->id,
+		.access = mr->access,
+		.fd = backing.fd,
+		.inode = backing.inode,
+		.page_size = backing.page_size,
+		.iova = mr->iova,
+		.length = mr->length,
+		.offset = mr->memory - (uint8_t *)backing.base,
+	};
+	plv_store_release(&entry->serial, ++dev->last_serial);
+}
+
+int
+shm_mr_revoke(struct soft_device *soft, struct soft_mr *mr)
+{
+	struct shm_directory *dir = ((struct shm_device *)soft)->dir;
+
+	plv_store(&dir->keys[soft_key_slot(mr->base.key)].serial, 0);
+	atomic_fetch_add(&dir->revocations, 1);
+	return await_visitors(dir, UINT32_MAX, mr->base.key);
+}

@@ -1,0 +1,283 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Links between pollers: offering and accepting lanes, and ending them. */
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "soft/shm/shm.h"
+
+void
+shm_link_wake_slow(struct shm_link *link)
+{
+	plv_store(&link->their_poller->sleeping, 0);
+	/* It fails only when the pipe is full, and then they are awake. */
+	(void)!write(link->wake_fd, "", 1);
+}
+
+static void
+knock(struct shm_link *link)
+{
+	atomic_fetch_add(&link->their_poller->knocks, 1);
+	shm_link_wake(link);
+}
+
+/* Take a free entry, or else one whose process has ended. */
+static struct shm_visitor *
+claim_visitor(struct shm_directory *dir)
+{
+	int32_t self = getpid();
+
+	for (uint32_t n = 0; n < 2 * SHM_VISITORS; n++) {
+		uint32_t i = n % SHM_VISITORS;
+		struct shm_visitor *visitor = &dir->visitors[i];
+		int32_t owner = plv_load(&visitor->pid);
+
+		if ((owner && (n == i || !shm_process_is_gone(owner))) ||
+		    !atomic_compare_exchange_strong(&visitor->pid, &owner, self))
+			continue;
+		plv_store(&visitor->offer, 0);
+		plv_store(&visitor->busy, 0);
+		plv_store(&visitor->refused, 0);
+		for (uint32_t used = 0;
+		     used <= i && !atomic_compare_exchange_weak(&dir->visitors_used, &used, i + 1);)
+			;
+		return visitor;
+	}
+	return NULL;
+}
+
+static int
+open_wake_pipe(const struct shm_peer *peer, uint32_t index, uint32_t generation)
+{
+	const struct shm_poller_entry *entry = &peer->dir->pollers[index];
+	/* Being a reader too, we can never get SIGPIPE. */
+	int fd = shm_open_theirs(peer->pid, entry->wake_fd, O_RDWR);
+	struct stat st;
+
+	if (fd < 0 || (fstat(fd, &st) == 0 && S_ISFIFO(st.st_mode) &&
+		       plv_load_acquire(&entry->generation) == generation))
+		return fd;
+	close(fd);
+	return plv_fail(EHOSTUNREACH, "the peer's poller has gone");
+}
+
+static int
+create_link(struct shm_poller *poller, struct shm_peer *peer, uint32_t index, uint32_t generation)
+{
+	int wake_fd = open_wake_pipe(peer, index, generation);
+
+	if (wake_fd < 0)
+		return wake_fd;
+
+	struct shm_link *link = plv_zalloc(sizeof(*link));
+	struct shm_visitor *visitor = link ? claim_visitor(peer->dir) : NULL;
+
+	if (!visitor) {
+		int err = link ? plv_fail(ENOSPC,
+					  "the peer has reached its limit of %u links to other "
+					  "pollers",
+					  SHM_VISITORS)
+			       : plv_fail(ENOMEM, "out of memory");
+
+		close(wake_fd);
+		free(link);
+		return err;
+	}
+	link->poller = poller;
+	link->peer = peer;
+	link->their_poller = &peer->dir->pollers[index];
+	link->visitor = visitor;
+	link->index = index;
+	link->generation = generation;
+	link->wake_fd = wake_fd;
+	TAILQ_INIT(&link->blocked);
+	LIST_INSERT_HEAD(&poller->links, link, link);
+	peer->links[index] = link;
+	return 0;
+}
+
+static int
+get_link(struct shm_poller *poller, struct shm_peer *peer, uint32_t index, struct shm_link **found)
+{
+	uint32_t generation =
+		index < SHM_POLLERS ? plv_load_acquire(&peer->dir->pollers[index].generation) : 0;
+
+	if (!generation)
+		return plv_fail(EHOSTUNREACH, "the peer's poller has gone");
+
+	struct shm_link *link = peer->links[index];
+
+	/* Housekeeping ends the link that this replaces. */
+	if (!link || link->generation != generation || shm_link_is_broken(link)) {
+		int err = create_link(poller, peer, index, generation);
+
+		if (err)
+			return err;
+	}
+	*found = peer->links[index];
+	return 0;
+}
+
+int
+shm_link_open_lane(struct shm_link *link)
+{
+	const struct shm_poller *poller = link->poller;
+	const struct shm_device *dev = shm_device_of(poller);
+	struct shm_visitor *visitor = link->visitor;
+
+	if (link->out)
+		return 0;
+	link->out_fd = shm_file_create("pollverbs-lane", sizeof(*link->out), (void **)&link->out);
+	if (link->out_fd < 0)
+		return link->out_fd;
+	arc4random_buf(&link->out_id, sizeof(link->out_id));
+	link->out->id = link->out_id |= 1;
+	plv_store(&link->out->opposite, link->in ? link->in->id : 0);
+	shm_ring_format(&link->out->requests);
+	shm_ring_format(&link->out->responses);
+	link->requests.ring = &link->out->requests;
+
+	visitor->lane_fd = link->out_fd;
+	visitor->directory_id = dev->dir->id;
+	visitor->gid = dev->soft.base.port.gids[0];
+	visitor->from_poller = poller->soft.base.index;
+	visitor->from_generation = plv_load(&poller->entry->generation);
+	plv_store(&visitor->to_poller, link->index);
+	plv_store_release(&visitor->offer, link->out_id);
+	knock(link);
+	return 0;
+}
+
+int
+shm_link_to_qp(struct shm_poller *poller, struct shm_peer *peer, uint32_t qpn,
+	       struct shm_link **link)
+{
+	const struct shm_qp_entry *entry = shm_qp_entry(peer->dir, qpn);
+
+	if (!qpn || plv_load_acquire(&entry->qpn) != qpn)
+		return plv_fail(EHOSTUNREACH, "the peer has no QP %u", qpn);
+	return get_link(poller, peer, plv_load(&entry->poller), link) ?: shm_link_open_lane(*link);
+}
+
+static int
+map_lane(const struct shm_peer *peer, int their_fd, uint64_t id, struct shm_lane **lane)
+{
+	size_t size = sizeof(**lane);
+	int fd = shm_open_theirs(peer->pid, their_fd, O_RDWR);
+	int err = fd < 0 ? fd : shm_file_map(fd, &size, (void **)lane);
+
+	if (err == -EPROTO || (!err && (*lane)->id != id)) {
+		if (!err)
+			munmap(*lane, size);
+		return plv_fail(EHOSTUNREACH, "the peer has withdrawn its lane");
+	}
+	return err;
+}
+
+/* The device that made an offer, even if an earlier one at its address has yet to be missed. */
+static int
+find_sender(struct shm_poller *poller, const struct shm_visitor *visitor, struct shm_peer **peer)
+{
+	struct plv_gid gid = visitor->gid;
+	int err = shm_peer_get(poller, &gid, peer);
+
+	if (!err && (*peer)->dir_id != visitor->directory_id) {
+		shm_peer_check_alive(*peer);
+		err = shm_peer_get(poller, &gid, peer);
+	}
+	if (!err && (*peer)->dir_id != visitor->directory_id)
+		return plv_fail(EHOSTUNREACH, "the peer has gone");
+	return err;
+}
+
+static int
+accept_lane(struct shm_poller *poller, const struct shm_visitor *visitor, uint64_t id)
+{
+	struct shm_peer *peer;
+	struct shm_link *link;
+	struct shm_lane *lane;
+	uint32_t index = visitor->from_poller;
+	int err = find_sender(poller, visitor, &peer) ?: get_link(poller, peer, index, &link);
+
+	if (err)
+		return err;
+	if (link->generation != visitor->from_generation)
+		return plv_fail(EHOSTUNREACH, "the peer's poller has gone");
+	if (link->in) {
+		/* They have started afresh, so the old link is over for them. */
+		shm_link_break(link);
+		err = get_link(poller, peer, index, &link);
+	}
+	err = err ?: map_lane(peer, visitor->lane_fd, id, &lane);
+	if (err)
+		return err;
+	link->in = lane;
+	link->responses.ring = &lane->responses;
+	/* Requests that we have sent so far carry an `ack` of 0, which is true of any lane. */
+	if (link->out)
+		plv_store_release(&link->out->opposite, id);
+	return 0;
+}
+
+void
+shm_accept_lanes(struct shm_poller *poller)
+{
+	struct shm_directory *dir = shm_device_of(poller)->dir;
+	uint32_t used = RTE_MIN(plv_load_acquire(&dir->visitors_used), SHM_VISITORS);
+
+	for (struct shm_visitor *visitor = dir->visitors; visitor < dir->visitors + used;
+	     visitor++) {
+		uint64_t id = plv_load_acquire(&visitor->offer);
+
+		if (!id || plv_load(&visitor->to_poller) != poller->soft.base.index)
+			continue;
+
+		int err = accept_lane(poller, visitor, id);
+
+		if (err && err != -EHOSTUNREACH)
+			plv_log(PLV_LOG_ERROR, "shm: cannot accept process %d: %s",
+				plv_load(&visitor->pid), plv_last_error());
+		/* A sender that is still there must not be left waiting. */
+		if (atomic_compare_exchange_strong(&visitor->offer, &id, 0) && err)
+			plv_store(&visitor->refused, 1);
+	}
+}
+
+void
+shm_link_break(struct shm_link *link)
+{
+	link->broken = true;
+	link->poller->next_housekeeping = 0;
+	if (link->in)
+		plv_store(&link->in->broken, 1);
+	if (link->out)
+		plv_store(&link->out->broken, 1);
+}
+
+bool
+shm_link_is_broken(const struct shm_link *link)
+{
+	return link->broken || plv_load(&link->visitor->refused) ||
+	       (link->in && plv_load(&link->in->broken)) ||
+	       (link->out && plv_load(&link->out->broken));
+}
+
+void
+shm_link_free(struct shm_link *link)
+{
+	plv_store(&link->visitor->offer, 0);
+	plv_store_release(&link->visitor->pid, 0);
+	knock(link);
+	close(link->wake_fd);
+	if (link->in)
+		munmap(link->in, sizeof(*link->in));
+	if (link->out) {
+		munmap(link->out, sizeof(*link->out));
+		close(link->out_fd);
+	}
+	if (link->peer->links[link->index] == link)
+		link->peer->links[link->index] = NULL;
+	LIST_REMOVE(link, link);
+	free(link);
+}

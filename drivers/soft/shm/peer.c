@@ -1,0 +1,177 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Other devices, and the parts of their memory that are mapped here. */
+#include <fcntl.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/pidfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "soft/shm/shm.h"
+
+bool
+shm_peer_is_gone(const struct shm_peer *peer)
+{
+	return peer->dead || plv_load_acquire(&peer->dir->closed);
+}
+
+void
+shm_peer_check_alive(struct shm_peer *peer)
+{
+	peer->dead = peer->dead || shm_process_is_gone(peer->pid);
+}
+
+static int
+watch_process(struct shm_poller *poller, struct shm_peer *peer)
+{
+	if (peer->pid == getpid())
+		return 0;
+	peer->pidfd = pidfd_open(peer->pid, 0);
+	if (peer->pidfd < 0)
+		return errno == ESRCH ? plv_fail(EHOSTUNREACH, "process %d has ended", peer->pid)
+				      : plv_fail_errno("cannot watch process %d", peer->pid);
+	return plv_watch(poller->soft.base.engine_fd, peer->pidfd);
+}
+
+int
+shm_peer_get(struct shm_poller *poller, const struct plv_gid *gid, struct shm_peer **found)
+{
+	struct shm_peer *peer;
+
+	LIST_FOREACH(peer, &poller->peers, link) {
+		if (plv_gid_equal(&peer->gid, gid) && !shm_peer_is_gone(peer)) {
+			*found = peer;
+			return 0;
+		}
+	}
+	peer = plv_zalloc(sizeof(*peer));
+	if (!peer)
+		return plv_fail(ENOMEM, "out of memory");
+	peer->gid = *gid;
+	peer->pidfd = -1;
+
+	int err = shm_find_device(gid, &peer->pid, &peer->dir);
+
+	if (err) {
+		free(peer);
+		return err;
+	}
+	peer->dir_id = peer->dir->id;
+	LIST_INSERT_HEAD(&poller->peers, peer, link);
+	err = watch_process(poller, peer);
+	if (err)
+		shm_peer_free(poller, peer);
+	else
+		*found = peer;
+	return err;
+}
+
+static void
+drop_segments(struct shm_peer *peer, bool all)
+{
+	struct shm_segment *next;
+
+	for (struct shm_segment *segment = LIST_FIRST(&peer->segments); segment; segment = next) {
+		next = LIST_NEXT(segment, link);
+		if (!all && plv_load(&segment->entry->serial) == segment->serial)
+			continue;
+		memset(peer->windows, 0, sizeof(peer->windows));
+		LIST_REMOVE(segment, link);
+		munmap(segment->memory, segment->length);
+		free(segment);
+	}
+}
+
+void
+shm_peer_drop_unused_memory(struct shm_peer *peer)
+{
+	uint32_t revocations = plv_load_acquire(&peer->dir->revocations);
+
+	if (revocations != peer->revocations)
+		drop_segments(peer, false);
+	peer->revocations = revocations;
+}
+
+void
+shm_peer_free(struct shm_poller *poller, struct shm_peer *peer)
+{
+	drop_segments(peer, true);
+	if (peer->pidfd >= 0) {
+		/* Closing alone would leave it in the set if a forked child has it too. */
+		epoll_ctl(poller->soft.base.engine_fd, EPOLL_CTL_DEL, peer->pidfd, NULL);
+		close(peer->pidfd);
+	}
+	munmap(peer->dir, sizeof(*peer->dir));
+	LIST_REMOVE(peer, link);
+	free(peer);
+}
+
+static struct shm_segment *
+get_segment(struct shm_peer *peer, const struct shm_key_facts *facts)
+{
+	struct shm_segment *segment;
+	struct stat st;
+
+	LIST_FOREACH(segment, &peer->segments, link)
+		if (segment->inode == facts->inode && segment->page_size == facts->page_size)
+			return segment;
+
+	int fd = shm_open_theirs(peer->pid, facts->fd, O_RDWR);
+
+	if (fd < 0)
+		return NULL;
+	segment = fstat(fd, &st) == 0 && st.st_ino == facts->inode ? calloc(1, sizeof(*segment))
+								   : NULL;
+	if (!segment) {
+		close(fd);
+		return NULL;
+	}
+	if (shm_file_map(fd, &segment->length, (void **)&segment->memory) < 0) {
+		free(segment);
+		return NULL;
+	}
+	segment->inode = facts->inode;
+	segment->page_size = facts->page_size;
+	LIST_INSERT_HEAD(&peer->segments, segment, link);
+	return segment;
+}
+
+const struct shm_window *
+shm_window_open(struct shm_peer *peer, uint32_t key)
+{
+	const struct shm_key_entry *entry = &peer->dir->keys[soft_key_slot(key)];
+	uint64_t serial = plv_load_acquire(&entry->serial);
+
+	if (!serial)
+		return NULL;
+
+	/* Our busy word holds the entry still if it is for this key. */
+	struct shm_key_facts facts = entry->facts;
+
+	atomic_signal_fence(memory_order_seq_cst);
+
+	struct shm_segment *segment = facts.key == key && plv_load_acquire(&entry->serial) == serial
+					      ? get_segment(peer, &facts)
+					      : NULL;
+
+	if (!segment)
+		return NULL;
+	segment->entry = entry;
+	segment->serial = serial;
+	if (!soft_in_range(facts.offset, facts.length, 0, segment->length))
+		return NULL;
+
+	struct shm_window *window = &peer->windows[soft_key_slot(key) % SHM_WINDOWS];
+
+	*window = (struct shm_window){
+		.entry = entry,
+		.serial = serial,
+		.key = key,
+		.pd = facts.pd,
+		.access = facts.access,
+		.iova = facts.iova,
+		.length = facts.length,
+		.memory = segment->memory + facts.offset,
+	};
+	return window;
+}

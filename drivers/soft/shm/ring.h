@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The two ends of a shared ring. Each keeps its position in private memory. */
+#ifndef PLV_SHM_RING_H
+#define PLV_SHM_RING_H
+
+#include "soft/shm/layout.h"
+
+struct shm_producer {
+	struct shm_ring *ring;
+	uint32_t head; /* the next position to fill */
+	uint32_t tail; /* all before it are known to be consumed */
+	uint32_t bulk_head;
+	uint32_t bulk_marks[SHM_SLOTS]; /* bulk_head before each slot's data */
+};
+
+static inline void
+shm_ring_format(struct shm_ring *ring)
+{
+	for (uint32_t i = 0; i < SHM_SLOTS; i++)
+		plv_store(&ring->slots[i].stamp, i + 1 - SHM_SLOTS);
+}
+
+static inline bool
+shm_is_outstanding(const struct shm_producer *p, uint32_t position)
+{
+	return position - p->tail < p->head - p->tail;
+}
+
+/* The slot at `head`, or NULL if the ring is full. Nothing is used up before shm_publish(). */
+static inline struct shm_body *
+shm_claim(struct shm_producer *p)
+{
+	if (unlikely(p->head - p->tail == SHM_SLOTS))
+		return NULL;
+	p->bulk_marks[p->head % SHM_SLOTS] = p->bulk_head;
+	return &p->ring->slots[p->head % SHM_SLOTS].body;
+}
+
+/* Room in the bulk area for the claimed slot's data, or NULL. */
+static inline uint8_t *
+shm_claim_bulk(struct shm_producer *p, struct shm_body *body, uint32_t length)
+{
+	uint32_t start = p->bulk_head;
+
+	if (start % SHM_BULK_SIZE + length > SHM_BULK_SIZE)
+		start = RTE_ALIGN_CEIL(start, SHM_BULK_SIZE);
+
+	uint32_t end = start + RTE_ALIGN_CEIL(length, PLV_CACHE_LINE);
+
+	if (end - p->bulk_marks[p->tail % SHM_SLOTS] > SHM_BULK_SIZE)
+		return NULL;
+	p->bulk_head = end;
+	body->bulk = start % SHM_BULK_SIZE;
+	return p->ring->bulk + start % SHM_BULK_SIZE;
+}
+
+static inline void
+shm_publish(struct shm_producer *p)
+{
+	struct shm_slot *slot = &p->ring->slots[p->head % SHM_SLOTS];
+
+	plv_store_release(&slot->stamp, ++p->head);
+}
+
+enum shm_peek {
+	SHM_EMPTY,
+	SHM_READY,
+	SHM_GARBAGE,
+};
+
+/* Copy out the slot at `position`, if it has been published. */
+static inline enum shm_peek
+shm_peek(const struct shm_ring *ring, uint32_t position, struct shm_body *body)
+{
+	const struct shm_slot *slot = &ring->slots[position % SHM_SLOTS];
+	uint32_t stamp = plv_load_acquire(&slot->stamp);
+
+	if (stamp != position + 1)
+		return likely(stamp == position + 1 - SHM_SLOTS) ? SHM_EMPTY : SHM_GARBAGE;
+	*body = slot->body;
+	/* The compiler must not go back to the shared copy after the checks. */
+	atomic_signal_fence(memory_order_seq_cst);
+	return SHM_READY;
+}
+
+/* A copied slot's data, or NULL if it is out of bounds. */
+static inline const uint8_t *
+shm_payload(const struct shm_ring *ring, const struct shm_body *body, bool addressed)
+{
+	if (body->flags & SHM_BULK)
+		return body->bulk <= SHM_BULK_SIZE - body->length ? ring->bulk + body->bulk : NULL;
+	if (addressed)
+		return body->length <= SHM_INLINE_ADDRESSED ? body->addressed : NULL;
+	return body->length <= SHM_INLINE_PLAIN ? body->plain : NULL;
+}
+
+#endif

@@ -1,0 +1,284 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The requester: each request goes direct, or into the lane as one or more slots. */
+#include "soft/shm/direct.h"
+
+/* From this size on, letting the receiver copy from our memory beats copying twice. */
+#define PULL_MIN 1024u
+/* One slot must not keep the receiver from its other work for long. */
+#define PULL_MAX (4u << 20)
+/* A datagram waits this long for room, so that one stopped peer does not hold up the others. */
+#define DATAGRAM_PATIENCE_NS (100 * PLV_MS)
+#define DATAGRAM_RETRY_NS (5 * PLV_US)
+
+enum filled {
+	FILLED,
+	NO_ROOM,
+	ABORTED,
+};
+
+/* Copy `length` bytes of the request into the slot, or into the bulk area. */
+static inline enum filled
+fill_data(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe, struct shm_body *body,
+	  uint8_t *flags, uint32_t length, bool addressed)
+{
+	uint8_t *to = addressed ? body->addressed : body->plain;
+
+	if (length > (addressed ? SHM_INLINE_ADDRESSED : SHM_INLINE_PLAIN)) {
+		to = shm_claim_bulk(&link->requests, body, length);
+		if (!to)
+			return NO_ROOM;
+		*flags |= SHM_BULK;
+	}
+	return soft_wqe_gather(&qp->soft, wqe, qp->offset, to, length) ? FILLED : ABORTED;
+}
+
+/* Name the next bytes instead, if the peer can map them. Returns how many, or 0. */
+static uint32_t
+fill_pull(struct shm_qp *qp, const struct soft_wqe *wqe, struct shm_body *body)
+{
+	uint32_t offset = qp->offset;
+	const struct plv_sge *sge = soft_sges_seek(wqe->sges, &offset);
+	uint32_t length = RTE_MIN(sge->length - offset, PULL_MAX);
+	const struct soft_mr *mr;
+
+	if (length < PULL_MIN ||
+	    soft_key_check(qp->soft.dev, qp->soft.base.pd, sge->lkey, sge->addr, sge->length, 0,
+			   &mr) ||
+	    !mr->published)
+		return 0;
+	body->pull_addr = sge->addr + offset;
+	body->pull_key = sge->lkey;
+	body->pull_length = length;
+	body->bulk =
+		plv_load(&shm_qp_entry(((struct shm_device *)qp->soft.dev)->dir, qp->soft.base.num)
+				  ->incarnation);
+	return length;
+}
+
+static inline void
+fill_header(struct shm_body *body, const struct shm_link *link, const struct shm_qp *qp,
+	    const struct soft_wqe *wqe, uint8_t flags)
+{
+	body->ack = link->requests_taken;
+	body->src_qpn = qp->soft.base.num;
+	body->imm = wqe->imm;
+	body->opcode = wqe->opcode;
+	body->flags = flags | (wqe->flags & PLV_SEND_SOLICITED ? SHM_SOLICITED : 0);
+}
+
+/* Put the next piece of the request at sq.next into the lane. */
+static inline enum filled
+send_piece(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe, uint64_t *bytes)
+{
+	struct shm_body *body = shm_claim(&link->requests);
+	uint32_t offset = qp->offset, rest = wqe->length - offset,
+		 length = RTE_MIN(rest, SHM_FRAGMENT), pulled = 0;
+	bool addressed = !plv_op_in(wqe->opcode, PLV_OPS_SEND),
+	     fetches = plv_op_in(wqe->opcode, PLV_OPS_FETCH);
+	uint8_t flags = offset ? 0 : SHM_FIRST;
+
+	if (unlikely(!body))
+		return NO_ROOM;
+	if (plv_op_in(wqe->opcode, PLV_OPS_ATOMIC)) {
+		const struct soft_wqe_extra *extra = soft_wqe_extra_at(&qp->soft, qp->soft.sq.next);
+
+		body->compare_add = extra->compare_add;
+		body->swap = extra->swap;
+	} else if (!fetches) {
+		if (rest >= PULL_MIN && !(wqe->flags & PLV_SEND_INLINE))
+			pulled = fill_pull(qp, wqe, body);
+
+		enum filled filled =
+			pulled ? FILLED : fill_data(link, qp, wqe, body, &flags, length, addressed);
+
+		if (unlikely(filled != FILLED))
+			return filled;
+	}
+	if (pulled) {
+		length = pulled;
+		flags |= SHM_PULL;
+	}
+	if (addressed) {
+		body->addr = wqe->remote_addr + offset;
+		body->key = wqe->rkey;
+		body->rest = rest;
+	}
+	fill_header(body, link, qp, wqe, flags | (length == rest ? SHM_LAST : 0));
+	body->length = pulled ? 0 : length;
+	body->dest_qpn = qp->soft.base.attr.dest_qpn;
+	body->psn = qp->send_psn;
+	link->sent[link->requests.head % SHM_SLOTS] = (struct shm_sent){ .qp = qp,
+									 .offset = offset,
+									 .length = length,
+									 .last = length == rest,
+									 .awaits_data = fetches };
+	shm_publish(&link->requests);
+
+	if (!offset)
+		wqe->first_psn = qp->send_psn;
+	qp->send_psn++;
+	qp->offset = length == rest ? 0 : offset + length;
+	qp->soft.sq.next += length == rest;
+	*bytes += fetches ? 0 : length;
+	return FILLED;
+}
+
+static void
+send_burst(struct shm_qp *qp, struct soft_wqe *wqe)
+{
+	struct shm_link *link = qp->link;
+	struct soft_poller *poller = &link->poller->soft;
+	const struct soft_sq *sq = &qp->soft.sq;
+	struct shm_direct direct = { 0 };
+	uint32_t head = link->requests.head;
+
+	for (; wqe; wqe = soft_sq_peek(&qp->soft)) {
+		/* Only with nothing in the lane: a direct request must not overtake. */
+		if (plv_op_in(wqe->opcode, SHM_OPS_DIRECT) && sq->next == sq->done && !qp->offset) {
+			enum shm_outcome outcome = shm_direct_try(&direct, qp, wqe);
+
+			if (likely(outcome == SHM_DONE))
+				continue;
+			if (outcome == SHM_FAILED)
+				break;
+		}
+
+		enum filled filled = send_piece(link, qp, wqe, &direct.bytes);
+
+		if (unlikely(filled == NO_ROOM)) {
+			soft_count(poller, SHM_RING_FULL, 1);
+			soft_qp_wait(&qp->soft, &link->blocked);
+			link->patience = 0;
+		}
+		if (unlikely(filled != FILLED))
+			break;
+	}
+	if (direct.entered) {
+		shm_window_leave(link);
+		soft_count(poller, SHM_DIRECT_REQUESTS, direct.requests);
+	}
+	if (direct.requests)
+		qp->stuck_since = 0;
+	if (link->requests.head != head)
+		shm_link_wake(link);
+	soft_count(poller, SOFT_TX_PACKETS, link->requests.head - head + direct.requests);
+	soft_count(poller, SOFT_TX_BYTES, direct.bytes);
+}
+
+int
+shm_qp_resolve(struct shm_qp *qp, const struct plv_qp_attr *attr)
+{
+	struct shm_poller *poller = shm_poller_of(qp);
+	struct shm_link *link;
+
+	if (qp->link)
+		return shm_link_open_lane(qp->link);
+
+	int err = shm_peer_get(poller, &attr->av.dgid, &qp->peer)
+			  ?: shm_link_to_qp(poller, qp->peer, attr->dest_qpn, &link);
+
+	qp->link = err ? NULL : link;
+	return err;
+}
+
+static inline bool
+peer_accepts(struct shm_qp *qp)
+{
+	const struct plv_qp_attr *attr = &qp->soft.base.attr;
+
+	if (unlikely(!qp->link || !qp->link->out) && shm_qp_resolve(qp, attr) < 0)
+		return false;
+	return plv_load_acquire(&shm_qp_entry(qp->peer->dir, attr->dest_qpn)->connection) ==
+	       qp->expected_connection;
+}
+
+static void
+send_connected(struct shm_qp *qp, struct soft_wqe *wqe)
+{
+	struct soft_qp *soft = &qp->soft;
+
+	if (likely(peer_accepts(qp))) {
+		send_burst(qp, wqe);
+	} else if (soft->base.init.type == PLV_QP_RC) {
+		shm_retry_later(qp);
+	} else {
+		/* Nobody listens, so UC messages are lost. */
+		shm_rewind(qp);
+		while (soft_sq_peek(soft)) {
+			soft_count(soft_poller_of(soft), SHM_TX_DROPS, 1);
+			soft_sq_retire(soft);
+		}
+	}
+}
+
+static enum filled
+send_datagram(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe,
+	      const struct soft_wqe_extra *extra)
+{
+	struct shm_body *body = shm_claim(&link->requests);
+	uint8_t flags = SHM_DATAGRAM;
+	enum filled filled =
+		body ? fill_data(link, qp, wqe, body, &flags, wqe->length, true) : NO_ROOM;
+
+	if (filled != FILLED)
+		return filled;
+	fill_header(body, link, qp, wqe, flags);
+	body->length = wqe->length;
+	body->dest_qpn = extra->remote_qpn;
+	body->psn = extra->qkey;
+	body->addr = shm_pack_route(&extra->av);
+	link->sent[link->requests.head % SHM_SLOTS].qp = NULL;
+	shm_publish(&link->requests);
+	shm_link_wake(link);
+	soft_count(&link->poller->soft, SOFT_TX_PACKETS, 1);
+	soft_count(&link->poller->soft, SOFT_TX_BYTES, wqe->length);
+	return FILLED;
+}
+
+static bool
+is_worth_waiting_for(struct shm_link *link)
+{
+	uint64_t now = soft_now(&link->poller->soft);
+
+	link->patience = 0;
+	link->full_since = link->full_since ?: now;
+	return now - link->full_since < DATAGRAM_PATIENCE_NS;
+}
+
+static void
+send_datagrams(struct shm_qp *qp, struct soft_wqe *wqe)
+{
+	struct shm_poller *poller = shm_poller_of(qp);
+
+	for (; wqe; wqe = soft_sq_peek(&qp->soft)) {
+		const struct soft_wqe_extra *extra = soft_wqe_extra_at(&qp->soft, qp->soft.sq.next);
+		struct shm_peer *peer;
+		struct shm_link *link;
+		int err = shm_peer_get(poller, &extra->av.dgid, &peer)
+				  ?: shm_link_to_qp(poller, peer, extra->remote_qpn, &link);
+		enum filled filled = err ? NO_ROOM : send_datagram(link, qp, wqe, extra);
+
+		if (filled == ABORTED)
+			return;
+		if (filled == NO_ROOM && !err && is_worth_waiting_for(link)) {
+			shm_back_off(qp, DATAGRAM_RETRY_NS);
+			return;
+		}
+		soft_count(&poller->soft, SHM_TX_DROPS, filled == NO_ROOM);
+		soft_sq_retire(&qp->soft);
+	}
+}
+
+void
+shm_transmit(struct soft_qp *soft)
+{
+	struct shm_qp *qp = (struct shm_qp *)soft;
+	struct soft_wqe *wqe = unlikely(qp->backoff.deadline) ? NULL : soft_sq_peek(soft);
+
+	if (!wqe)
+		return;
+	if (plv_qp_is_datagram(&soft->base))
+		send_datagrams(qp, wqe);
+	else
+		send_connected(qp, wqe);
+}

@@ -1,0 +1,249 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Finding a device, and reaching its memory.
+ *
+ * A device holds its address as an abstract UNIX socket, which vanishes with its
+ * process and tells a caller that process's pid and user. Nothing is ever sent on
+ * it. All else is opened through /proc/PID/fd, so the owner need not be running,
+ * and the kernel keeps other users out.
+ */
+#include <dirent.h>
+#include <fcntl.h>
+#include <linux/membarrier.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/pidfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "soft/shm/shm.h"
+
+#define NAME_SIZE 96
+
+int
+shm_fence_init(void)
+{
+	if (syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED, 0, 0) < 0)
+		return plv_fail_errno("shm needs the membarrier system call");
+	return 0;
+}
+
+void
+shm_fence_all(void)
+{
+	syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL_EXPEDITED, 0, 0);
+}
+
+static int
+map_shared(int fd, size_t size, void **memory)
+{
+	void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+
+	if (mapped == MAP_FAILED)
+		return plv_fail_errno("cannot map %zu bytes of shared memory", size);
+	*memory = mapped;
+	return 0;
+}
+
+int
+shm_file_create(const char *name, size_t size, void **memory)
+{
+	int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+	if (fd < 0)
+		return plv_fail_errno("cannot create shared memory");
+
+	int err = ftruncate(fd, (off_t)size) < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) < 0
+			  ? plv_fail_errno("cannot size shared memory")
+			  : map_shared(fd, size, memory);
+
+	if (err)
+		close(fd);
+	return err ?: fd;
+}
+
+int
+shm_open_theirs(pid_t pid, int fd, int flags)
+{
+	char path[NAME_SIZE];
+
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", pid, fd);
+
+	int ours = open(path, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+
+	if (ours < 0 && (errno == ENOENT || errno == ESRCH))
+		return plv_fail(EHOSTUNREACH, "%s has gone", path);
+	return ours < 0 ? plv_fail_errno("cannot open %s", path) : ours;
+}
+
+int
+shm_file_map(int fd, size_t *size, void **memory)
+{
+	struct stat st;
+	int seals = fcntl(fd, F_GET_SEALS), err;
+
+	/* A file that could shrink could give us SIGBUS. */
+	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &st) < 0 ||
+	    (*size && *size != (size_t)st.st_size)) {
+		err = plv_fail(
+			EPROTO,
+			"a peer's shared memory is not what this release of pollverbs expects");
+	} else {
+		*size = st.st_size;
+		err = map_shared(fd, *size, memory);
+	}
+	close(fd);
+	return err;
+}
+
+bool
+shm_process_is_gone(pid_t pid)
+{
+	if (pid == getpid())
+		return false;
+
+	struct pollfd exited = { .fd = pidfd_open(pid, 0), .events = POLLIN };
+
+	if (exited.fd < 0)
+		return errno == ESRCH || errno == EINVAL;
+
+	bool gone = poll(&exited, 1, 0) > 0;
+
+	close(exited.fd);
+	return gone;
+}
+
+/* The name of both the socket and the directory's memfd. */
+static void
+name_of(const struct plv_gid *gid, char name[NAME_SIZE])
+{
+	char text[PLV_GID_TEXT_SIZE];
+
+	snprintf(name, NAME_SIZE, "pollverbs-shm:%u:%s", geteuid(), plv_gid_format(gid, text));
+}
+
+/* A socket that is bound to the name, or connected to it. Fails with errno set. */
+static int
+socket_at(const char *name, bool own)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	socklen_t length = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name);
+	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	memcpy(address.sun_path + 1, name, strlen(name));
+	if (fd < 0 || (own ? bind(fd, (struct sockaddr *)&address, length)
+			   : connect(fd, (struct sockaddr *)&address, length)) == 0)
+		return fd;
+
+	int saved = errno;
+
+	close(fd);
+	errno = saved;
+	return -1;
+}
+
+int
+shm_claim_address(struct shm_device *dev, const struct plv_gid *gid)
+{
+	char name[NAME_SIZE], text[PLV_GID_TEXT_SIZE];
+
+	name_of(gid, name);
+	dev->listener = socket_at(name, true);
+	if (dev->listener < 0)
+		return plv_fail_errno("cannot claim the shm address %s", plv_gid_format(gid, text));
+	dev->dir_fd = shm_file_create(name, sizeof(*dev->dir), (void **)&dev->dir);
+	if (dev->dir_fd < 0)
+		return dev->dir_fd;
+	dev->dir->version = SHM_VERSION;
+	arc4random_buf(&dev->dir->id, sizeof(dev->dir->id));
+	return listen(dev->listener, SOMAXCONN) < 0 ? plv_fail_errno("cannot listen for shm peers")
+						    : 0;
+}
+
+static int
+find_owner(const char *name, const char *address, pid_t *pid)
+{
+	struct ucred owner;
+	socklen_t length = sizeof(owner);
+	int fd = socket_at(name, false);
+
+	if (fd < 0 && (errno == ECONNREFUSED || errno == EAGAIN))
+		return plv_fail(EHOSTUNREACH, "no shm device of this user answers at %s", address);
+	if (fd < 0)
+		return plv_fail_errno("cannot look for the shm device at %s", address);
+
+	int err = getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &owner, &length) < 0
+			  ? plv_fail_errno("cannot identify the shm device at %s", address)
+			  : 0;
+
+	close(fd);
+	if (err)
+		return err;
+	if (owner.uid != geteuid())
+		return plv_fail(EACCES, "the shm address %s is held by another user (%u)", address,
+				owner.uid);
+	if (!owner.pid)
+		return plv_fail(
+			EACCES,
+			"the shm device at %s is in another PID namespace: share one, or use udp",
+			address);
+	*pid = owner.pid;
+	return 0;
+}
+
+/* Open the memfd of this name that a process holds. */
+static int
+open_by_name(pid_t pid, const char *name)
+{
+	char path[NAME_SIZE], wanted[2 * NAME_SIZE], target[2 * NAME_SIZE];
+	int length = snprintf(wanted, sizeof(wanted), "/memfd:%s (deleted)", name);
+	int found = -1, denied = 0;
+
+	snprintf(path, sizeof(path), "/proc/%d/fd", pid);
+
+	DIR *fds = opendir(path);
+
+	if (!fds && errno != ENOENT && errno != ESRCH)
+		denied = errno;
+	for (struct dirent *entry; fds && found < 0 && (entry = readdir(fds));) {
+		ssize_t got = readlinkat(dirfd(fds), entry->d_name, target, sizeof(target));
+
+		if (got < 0 && errno == EACCES)
+			denied = errno;
+		if (got == length && memcmp(target, wanted, length) == 0)
+			found = (int)strtol(entry->d_name, NULL, 10);
+	}
+	if (fds)
+		closedir(fds);
+	if (found >= 0)
+		return shm_open_theirs(pid, found, O_RDWR);
+	if (denied && !shm_process_is_gone(pid))
+		return plv_fail(denied,
+				"cannot read %s: %s. An shm peer needs our user and group, no more "
+				"capabilities than ours, and PR_SET_DUMPABLE",
+				path, strerror(denied));
+	return plv_fail(EHOSTUNREACH, "process %d has closed its shm device", pid);
+}
+
+int
+shm_find_device(const struct plv_gid *gid, pid_t *pid, struct shm_directory **dir)
+{
+	char name[NAME_SIZE], text[PLV_GID_TEXT_SIZE];
+	size_t size = sizeof(**dir);
+
+	name_of(gid, name);
+
+	int fd = find_owner(name, plv_gid_format(gid, text), pid) ?: open_by_name(*pid, name);
+	int err = fd < 0 ? fd : shm_file_map(fd, &size, (void **)dir);
+
+	if (err || (*dir)->version == SHM_VERSION)
+		return err;
+	err = plv_fail(EPROTO, "the shm device at %s has format %u; ours is %u", text,
+		       (*dir)->version, SHM_VERSION);
+	munmap(*dir, size);
+	return err;
+}

@@ -1,0 +1,245 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The shm transport's private state. */
+#ifndef PLV_SHM_H
+#define PLV_SHM_H
+
+#include <sys/types.h>
+
+#include "soft/core/requester.h"
+#include "soft/core/responder.h"
+#include "soft/shm/ring.h"
+#include "verbs/gid.h"
+
+static_assert(SOFT_MAX_POLLERS <= SHM_POLLERS && SOFT_MAX_QP == SHM_QPS && SOFT_MAX_MR == SHM_KEYS,
+	      "the directory is indexed as the core's tables are");
+
+enum shm_counter {
+	SHM_DIRECT_REQUESTS = SOFT_CORE_COUNTERS,
+	SHM_PULLS,
+	SHM_RING_FULL,
+	SHM_TX_DROPS,
+	SHM_BROKEN_LINKS,
+	SHM_DEAD_PEERS,
+};
+
+struct shm_device {
+	struct soft_device soft;
+	struct shm_directory *dir;
+	int dir_fd;
+	int listener; /* holds the address, and tells callers our pid */
+	uint64_t last_serial;
+	uint32_t last_generation;
+};
+
+/* A peer's memfd, mapped here. */
+struct shm_segment {
+	uint64_t inode, page_size;
+	uint8_t *memory;
+	size_t length;
+	/* The region that last needed it. */
+	const struct shm_key_entry *entry;
+	uint64_t serial;
+	LIST_ENTRY(shm_segment) link;
+};
+
+/* A peer's region, mapped here. Good while its entry has this serial. */
+struct shm_window {
+	const struct shm_key_entry *entry;
+	uint64_t serial;
+	uint32_t key, pd, access;
+	uint64_t iova, length;
+	uint8_t *memory;
+};
+
+#define SHM_WINDOWS 64
+
+/* Another device, or our own, as one poller knows it. */
+struct shm_peer {
+	struct plv_gid gid;
+	pid_t pid;
+	int pidfd; /* -1 for this process */
+	bool dead;
+	struct shm_directory *dir;
+	uint64_t dir_id;
+	uint32_t revocations;
+	LIST_HEAD(, shm_segment) segments;
+	LIST_ENTRY(shm_peer) link;
+	struct shm_link *links[SHM_POLLERS];
+	struct shm_window windows[SHM_WINDOWS];
+};
+
+/* What an outstanding request slot belongs to. */
+struct shm_sent {
+	struct shm_qp *qp; /* NULL: nobody waits for it */
+	uint32_t offset;
+	uint16_t length;
+	bool last, awaits_data;
+};
+
+/* Our poller and one of a peer's, with a lane each way once there is traffic that way. */
+struct shm_link {
+	struct shm_poller *poller;
+	struct shm_peer *peer;
+	struct shm_poller_entry *their_poller;
+	struct shm_visitor *visitor; /* ours, in their directory */
+	struct shm_lane *in, *out;
+	uint64_t out_id;
+	uint32_t requests_taken;  /* from `in` */
+	uint32_t responses_taken; /* from `out` */
+	uint32_t patience; /* polls for which a reply is expected to bring the acknowledgement */
+	bool broken;
+	struct soft_waitq blocked; /* QPs that wait for room in `out` */
+	LIST_ENTRY(shm_link) link;
+	uint64_t full_since;	    /* when a datagram first found no room */
+	uint32_t index, generation; /* of their poller */
+	int wake_fd, out_fd;
+	struct shm_producer requests;  /* on `out` */
+	struct shm_producer responses; /* on `in` */
+	struct shm_sent sent[SHM_SLOTS];
+};
+
+struct shm_poller {
+	struct soft_poller soft;
+	struct shm_poller_entry *entry;
+	LIST_HEAD(, shm_link) links;
+	uint32_t knocks;
+	uint32_t polls;
+	uint64_t tick; /* CLOCK_MONOTONIC_COARSE */
+	uint64_t next_housekeeping;
+	LIST_HEAD(, shm_peer) peers;
+	int wake_pipe[2];
+};
+
+struct shm_qp {
+	struct soft_qp soft;
+	struct shm_link *link;
+	struct shm_peer *peer;
+	uint64_t expected_connection; /* what the peer's entry shows while it accepts us */
+	uint32_t offset;	      /* of the next byte to send, in the request at sq.next */
+	uint32_t send_psn, recv_psn;
+	uint8_t rnr_naks;     /* since the last progress */
+	bool reachable;	      /* peers may have seen it open, and it has not settled since */
+	uint64_t stuck_since; /* when the peer was first found not to be ready */
+	struct soft_timer backoff;
+};
+
+static inline struct shm_device *
+shm_device_of(const struct shm_poller *poller)
+{
+	return (struct shm_device *)poller->soft.dev;
+}
+
+static inline struct shm_poller *
+shm_poller_of(const struct shm_qp *qp)
+{
+	return (struct shm_poller *)soft_poller_of(&qp->soft);
+}
+
+static inline struct shm_qp_entry *
+shm_qp_entry(struct shm_directory *dir, uint32_t qpn)
+{
+	return &dir->qps[soft_qp_slot(qpn)];
+}
+
+/* share.c: sharing memory and descriptors through /proc, and finding devices. */
+int shm_file_create(const char *name, size_t size, void **memory);
+int shm_open_theirs(pid_t pid, int fd, int flags);
+/* Map a peer's memfd: of *size bytes, or of any size if that is 0. Closes `fd`. */
+int shm_file_map(int fd, size_t *size, void **memory);
+int shm_claim_address(struct shm_device *dev, const struct plv_gid *gid);
+/* -EHOSTUNREACH if no device has the address. */
+int shm_find_device(const struct plv_gid *gid, pid_t *pid, struct shm_directory **dir);
+bool shm_process_is_gone(pid_t pid);
+int shm_fence_init(void);
+/* Act as a full memory barrier in every running thread of every shm process. */
+void shm_fence_all(void);
+
+/* directory.c: what we tell peers. */
+uint64_t shm_connection_id(const struct plv_gid *sender, uint32_t sender_qpn, uint32_t receiver_qpn,
+			   uint32_t psn, uint32_t type);
+void shm_qp_publish(struct shm_qp *qp);
+void shm_qp_withdraw(struct shm_qp *qp);
+int shm_qp_settle(struct soft_qp *qp);
+void shm_mr_publish(struct soft_device *dev, struct soft_mr *mr);
+int shm_mr_revoke(struct soft_device *dev, struct soft_mr *mr);
+
+/* peer.c */
+int shm_peer_get(struct shm_poller *poller, const struct plv_gid *gid, struct shm_peer **peer);
+void shm_peer_check_alive(struct shm_peer *peer);
+bool shm_peer_is_gone(const struct shm_peer *peer);
+void shm_peer_drop_unused_memory(struct shm_peer *peer);
+void shm_peer_free(struct shm_poller *poller, struct shm_peer *peer);
+const struct shm_window *shm_window_open(struct shm_peer *peer, uint32_t key);
+
+/* link.c */
+/* The link to the poller of a peer's QP, with its outgoing lane. -EHOSTUNREACH if there is no such
+ * QP. */
+int shm_link_to_qp(struct shm_poller *poller, struct shm_peer *peer, uint32_t qpn,
+		   struct shm_link **link);
+int shm_link_open_lane(struct shm_link *link);
+void shm_accept_lanes(struct shm_poller *poller);
+void shm_link_break(struct shm_link *link) __attribute__((cold));
+bool shm_link_is_broken(const struct shm_link *link);
+void shm_link_free(struct shm_link *link);
+void shm_link_wake_slow(struct shm_link *link) __attribute__((cold));
+
+/* poller.c */
+int shm_poller_create(struct soft_poller *poller);
+void shm_poller_destroy(struct soft_poller *poller);
+int shm_receive(struct soft_poller *poller);
+bool shm_prepare_sleep(struct soft_poller *poller);
+void shm_wake(struct soft_poller *poller);
+
+/* send.c */
+void shm_transmit(struct soft_qp *qp);
+/* Find the QP's peer and link, if they exist yet. */
+int shm_qp_resolve(struct shm_qp *qp, const struct plv_qp_attr *attr);
+
+/* acks.c */
+/* Take responses, and retire requests up to `ack`. Returns above zero if there was work. */
+int shm_acknowledge(struct shm_link *link, uint32_t ack);
+/* Ignore whatever becomes of the QP's outstanding slots. */
+void shm_disown_slots(struct shm_qp *qp);
+/* The same, and send its requests again from the oldest. */
+void shm_rewind(struct shm_qp *qp);
+void shm_back_off(struct shm_qp *qp, uint64_t delay_ns);
+/* The peer's QP does not accept our requests: try again later, within the retry budget. */
+void shm_retry_later(struct shm_qp *qp);
+
+/* serve.c */
+int shm_serve(struct shm_link *link);
+
+/* Call after publishing anything to the link's peer. The sleeper pays for the fence. */
+static inline void
+shm_link_wake(struct shm_link *link)
+{
+	atomic_signal_fence(memory_order_seq_cst);
+	if (unlikely(plv_load(&link->their_poller->sleeping)))
+		shm_link_wake_slow(link);
+}
+
+/*
+ * Say that we are about to touch a region of the peer's, and find it. Whoever
+ * revokes it pays for the fence: either we see the revocation, or they see this.
+ * Checks of the QP's entry must follow this call. shm_window_leave() ends it.
+ */
+static inline const struct shm_window *
+shm_window_enter(struct shm_link *link, uint32_t their_qpn, uint32_t key)
+{
+	const struct shm_window *window = &link->peer->windows[soft_key_slot(key) % SHM_WINDOWS];
+
+	plv_store_release(&link->visitor->busy, (uint64_t)their_qpn << 32 | key);
+	atomic_signal_fence(memory_order_seq_cst);
+	if (likely(window->key == key && window->entry &&
+		   plv_load_acquire(&window->entry->serial) == window->serial))
+		return window;
+	return shm_window_open(link->peer, key);
+}
+
+static inline void
+shm_window_leave(struct shm_link *link)
+{
+	plv_store_release(&link->visitor->busy, 0);
+}
+
+#endif
