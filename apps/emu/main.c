@@ -226,8 +226,8 @@ serve_once(struct session *session)
 		struct {
 			struct pollfd proxy, peers;
 		} adapters[MAX_ADAPTERS];
-	} watch = { .signals = { session->signals, POLLIN },
-		    .qtest = { session->qtest.fd, POLLIN } };
+	} watch = { .signals = { session->signals, POLLIN, 0 },
+		    .qtest = { session->qtest.fd, POLLIN, 0 } };
 	int timeout = -1, err = 0;
 
 	for (unsigned int i = 0; i < session->count; i++) {

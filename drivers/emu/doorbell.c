@@ -136,9 +136,12 @@ ring_queue(struct emu *emu, uint32_t offset, uint64_t value)
 		emu_queue_rung(found.qp, found.queue, value);
 	if (for_cq)
 		emu_cq_rung(emu, found.cq, value);
-	if (!for_queue && !for_cq)
-		report_mismatch(emu, found.cq ? &found.cq->record : &found.queue->record, offset,
-				value);
+	if (for_queue || for_cq)
+		return;
+	if (found.cq)
+		report_mismatch(emu, &found.cq->record, offset, value);
+	else if (found.queue)
+		report_mismatch(emu, &found.queue->record, offset, value);
 }
 
 static struct emu_eq *

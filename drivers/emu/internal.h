@@ -305,7 +305,7 @@ bool emu_serve_commands(struct emu *emu);
 /* region.c */
 
 /* The software PD for a driver's number, made at its first use. */
-int emu_pd_get(struct emu *emu, uint32_t number, struct plv_pd **pd);
+int emu_pd_get(struct emu *emu, uint32_t number, struct plv_pd **soft);
 void emu_pd_put(struct emu *emu, uint32_t number);
 int emu_local_dma_create(struct emu *emu);
 void emu_local_dma_destroy(struct emu *emu);

@@ -85,7 +85,7 @@ struct emu;
 
 /* The model numbers the QPs and keys of `soft`, so nobody else may use that device. */
 int emu_create(const struct emu_config *config, struct emu_host *host, struct plv_device *soft,
-	       struct emu **emu);
+	       struct emu **result);
 void emu_destroy(struct emu *emu);
 
 /* Drop every object and stop all DMA, as at power-on. */
