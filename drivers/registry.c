@@ -77,6 +77,7 @@ static const char *const emu_keys[] = { EMU_EMBEDDED_KEYS, ERDMA_KEYS, NULL };
 static const struct kind pci_kind = { "a PCI address such as 0000:00:05.0", pci_keys, open_pci };
 static const struct kind kinds[] = {
 	{ "emu", emu_keys, open_emu },
+	{ "shm", soft_shm_keys, soft_shm_open },
 };
 
 static int
