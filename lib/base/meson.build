@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: BSD-3-Clause
-sources += files('error.c')
+sources += files('args.c', 'error.c')

@@ -26,6 +26,7 @@ plv_cq_create(struct plv_poller *poller, const struct plv_cq_attr *attr, struct 
 		return -ENOMEM;
 	c->poller = poller;
 	c->context = a.context;
+	c->on_fire = a.on_fire;
 	c->depth = a.depth ?: RTE_MIN((uint32_t)DEFAULT_DEPTH, dev->info.max_cq_depth);
 	plv_control_begin(poller);
 	err = plv_check_room(dev, "max_cq", dev->count.cqs, dev->info.max_cq)

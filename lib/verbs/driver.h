@@ -181,6 +181,7 @@ struct plv_cq {
 	plv_poll_fn *poll;
 	struct plv_poller *poller;
 	void *context;
+	void (*on_fire)(void *context);
 	uint32_t depth;
 	uint32_t users;
 	uint64_t reserved;	 /* places promised to QPs, without PLV_CAP_CQ_OVERFLOW */

@@ -116,6 +116,10 @@ plv_cq_fire(struct plv_cq *cq)
 {
 	struct plv_poller *poller = cq->poller;
 
+	if (cq->on_fire) {
+		cq->on_fire(cq->context);
+		return;
+	}
 	pthread_mutex_lock(&poller->fired_lock);
 	if (!cq->has_fired) {
 		if (TAILQ_EMPTY(&poller->fired))

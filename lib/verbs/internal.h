@@ -3,23 +3,10 @@
 #ifndef PLV_VERBS_INTERNAL_H
 #define PLV_VERBS_INTERNAL_H
 
+#include "base/args.h"
 #include "verbs/driver.h"
 
 #define PLV_DEFAULT_QUEUE_DEPTH 128
-
-/* Refuse a NULL argument by name. */
-#define PLV_REQUIRE(pointer)                                                                       \
-	do {                                                                                       \
-		if (!(pointer))                                                                    \
-			return plv_fail(EINVAL, "%s: %s is NULL", __func__, #pointer);             \
-	} while (0)
-
-/*
- * Copy a caller's sized struct into ours, or ours into the caller's. The two may
- * come from different releases. A NULL input gives all zeroes.
- */
-int plv_sized_in(void *ours, size_t our_size, const void *theirs, const char *type);
-int plv_sized_out(void *theirs, const void *ours, size_t our_size, const char *type);
 
 /* -EINVAL if `value` is above the device's `limit`. */
 int plv_check_limit(const struct plv_device *dev, const char *what, uint64_t value, uint64_t limit);

@@ -284,9 +284,11 @@ plv_poller_arm(struct plv_poller *poller)
 		plv_poller_resume(poller);
 	}
 	pthread_mutex_lock(&poller->fired_lock);
-	idle = idle && TAILQ_EMPTY(&poller->fired);
+
+	bool fired = !TAILQ_EMPTY(&poller->fired);
+
 	pthread_mutex_unlock(&poller->fired_lock);
-	return !idle;
+	return idle ? 2 * fired : 1;
 }
 
 int

@@ -76,6 +76,11 @@ struct plv_cq_attr {
 	uint32_t size;
 	uint32_t depth; /**< At least this many completions fit; 0 means 1024. */
 	void *context;
+	/**
+	 * If set, a firing calls this with `context`, and the poller does not report it.
+	 * It runs on any thread, and must not block or call the library.
+	 */
+	void (*on_fire)(void *context);
 };
 
 /** @param attr NULL for the defaults. */

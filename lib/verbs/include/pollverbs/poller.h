@@ -75,8 +75,9 @@ PLV_API int plv_poller_fd(struct plv_poller *poller);
  * Make progress, then ask for the descriptor to turn readable at the next work.
  *
  * @retval 0  Sleep now.
- * @retval 1  Do not sleep: there is more work, or a CQ has fired. Call
+ * @retval 1  Do not sleep: there is more work, and a CQ may have fired. Call
  *            plv_poller_next_cq(), then try again.
+ * @retval 2  The same, but only because a CQ has fired.
  */
 PLV_API int plv_poller_arm(struct plv_poller *poller);
 
