@@ -3,9 +3,6 @@
 #include "soft/core/internal.h"
 #include "soft/core/requester.h"
 
-/* ERDMA's RoCEv2 personality cannot address a QP number of more bits. */
-#define QPN_BITS 20
-
 static void *
 ring_alloc(uint32_t entries, size_t stride)
 {
@@ -62,16 +59,19 @@ queues_free(struct soft_qp *qp)
 	free(qp->srq_rqe);
 }
 
-/* Slots are taken in turn and the high bits are random, so a number is not soon reused. */
+/*
+ * Slots are taken in turn, so a number is not soon reused. The high bits tell the
+ * poller, so that a kernel or a NIC can steer packets to it.
+ */
 static uint32_t
-choose_number(struct soft_device *dev)
+choose_number(struct soft_device *dev, uint32_t poller_index)
 {
 	uint32_t slot;
 
 	do
 		slot = soft_qp_slot(dev->next_qp_slot++);
 	while (slot <= PLV_GSI_QPN || dev->qps[slot]);
-	return slot | arc4random_uniform((1u << QPN_BITS) / SOFT_MAX_QP) * SOFT_MAX_QP;
+	return slot + poller_index * SOFT_MAX_QP;
 }
 
 int
@@ -81,7 +81,7 @@ soft_qp_create(struct plv_qp *base)
 	struct soft_poller *poller = soft_poller_of(qp);
 	struct soft_device *dev = poller->dev;
 
-	base->num = base->num ?: choose_number(dev);
+	base->num = base->num ?: choose_number(dev, base->poller->index);
 
 	uint32_t slot = soft_qp_slot(base->num);
 

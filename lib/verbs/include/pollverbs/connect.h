@@ -14,7 +14,11 @@ struct plv_endpoint {
 	uint8_t bytes[128];
 };
 
-/** Describe a QP in RESET or INIT for its peer. It is then in INIT, and takes receives. */
+/**
+ * Describe a QP for its peer. It is then in INIT, and takes receives.
+ *
+ * @retval -EISCONN The QP is beyond INIT, here and in plv_qp_connect().
+ */
 PLV_API int plv_qp_export(struct plv_qp *qp, struct plv_endpoint *endpoint);
 
 /**

@@ -13,7 +13,7 @@ enum plv_qp_type {
 	PLV_QP_RC = 0,	/**< Reliable, connected. */
 	PLV_QP_UC = 1,	/**< Unreliable, connected: SEND and WRITE. */
 	PLV_QP_UD = 2,	/**< Datagrams: SEND, up to the path MTU. */
-	PLV_QP_GSI = 3, /**< QP1: management datagrams. One a device. */
+	PLV_QP_GSI = 3, /**< QP1: management datagrams. A device's second is -EBUSY. */
 };
 
 enum plv_qp_flag {
