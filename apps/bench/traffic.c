@@ -180,9 +180,12 @@ take_turn(struct traffic *t, uint64_t answers)
 	uint64_t now = client ? cycles_now() : 0;
 	int posted = lane->room > 0 && lane->left > 0 ? post(t, lane, 1) : 0;
 
-	if (t->asked_at)
+	if (t->asking)
 		histogram_add(t->histogram, now - t->asked_at);
-	t->asked_at = posted > 0 ? now : 0;
+	/* A wait for room in the send queue belongs to the next round trip. */
+	if (t->asking || !t->asked_at)
+		t->asked_at = now;
+	t->asking = client && posted > 0;
 	return posted;
 }
 
@@ -335,6 +338,7 @@ traffic_prepare(struct traffic *t, const struct round *round)
 	t->started = t->stopped = t->asked_at = 0;
 	t->watched = &end->inbox[last];
 	t->stale = 0;
+	t->asking = false;
 	if (t->verify) {
 		verify_prepare(t);
 	} else if (watches) {

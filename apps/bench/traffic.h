@@ -45,7 +45,8 @@ struct traffic {
 
 	/* Latency. */
 	struct histogram *histogram;
-	uint64_t asked_at; /* when the unanswered message was posted; 0 if there is none */
+	uint64_t asked_at; /* when this round trip began */
+	bool asking;	   /* its message is posted */
 	const uint8_t *watched;
 	uint8_t stale; /* what *watched holds until the next WRITE lands */
 
