@@ -199,6 +199,8 @@ TEST(offsets_beyond_4_gib_reach_the_right_page)
 
 	if (!(self.info.page_sizes & page_size))
 		skip_test("the device has no pages of 2 MiB");
+	if (self.info.max_mr_size < MAX_PAGES * page_size)
+		skip_test("the device's regions end at 4 GiB");
 	for (size_t i = 0; i < MAX_PAGES; i++)
 		pages[i] = i == far ? special : common;
 	mr = mr_new_layout((struct plv_mr_layout){ .page_size = page_size,
