@@ -81,7 +81,7 @@ failure_status(const struct plv_wc *wc)
 	case PLV_WC_LOC_ACCESS_ERR:
 		return key_status(wc, receive ? ERDMA_WC_RECV_BAD_KEY : ERDMA_WC_SEND_BAD_KEY);
 	case PLV_WC_REM_ACCESS_ERR:
-		return key_status(wc, ERDMA_WC_RECV_BAD_KEY);
+		return ERDMA_WC_RECV_BAD_KEY; /* the peer does not say why */
 	case PLV_WC_LOC_LEN_ERR:
 		return receive ? ERDMA_WC_RECV_BOUNDS : ERDMA_WC_SEND_BOUNDS;
 	case PLV_WC_LOC_QP_OP_ERR:

@@ -109,7 +109,7 @@ test_silent_peer_exhausts_retries(void **state)
 }
 
 static void
-test_denied_access_names_its_reason_and_raises_an_event(void **state)
+test_denied_access_fails_both_ends_and_names_a_local_reason(void **state)
 {
 	struct raw *raw = raw_open(state, "");
 	struct raw_qp a, b;
@@ -118,7 +118,7 @@ test_denied_access_names_its_reason_and_raises_an_event(void **state)
 	raw_register_page(raw, TARGET);
 	raw_pair(raw, &a, &b);
 	raw_post_write(raw, &a, SOURCE, TARGET, RAW_START + 1, ERDMA_PAGE_SIZE);
-	raw_expect(raw, &a, ERDMA_WC_RECV_BOUNDS);
+	raw_expect(raw, &a, ERDMA_WC_RECV_BAD_KEY);
 	raw_expect_event(raw, ERDMA_EVENT_ACCESS, b.num);
 
 	raw_create_qp(raw, &a, 4, ERDMA_QP_RC);
@@ -206,7 +206,7 @@ test_local_dma_key_takes_bus_addresses_but_no_peer(void **state)
 	queue_read(&a, ERDMA_OP_READ, key, raw_iova(raw, target), SOURCE);
 	raw_post_write(raw, &a, SOURCE, key, raw_iova(raw, target + 8), 8);
 	raw_expect(raw, &a, ERDMA_WC_SUCCESS);
-	raw_expect(raw, &a, ERDMA_WC_RECV_NO_RIGHT);
+	raw_expect(raw, &a, ERDMA_WC_RECV_BAD_KEY);
 	assert_int_equal(target[7], 42);
 	assert_int_equal(target[15], 0);
 	raw_close(raw);
@@ -388,7 +388,7 @@ main(void)
 		RAW_TEST(test_indices_and_wqes_wrap),
 		RAW_TEST(test_passive_end_may_send_before_its_peer_connects),
 		RAW_TEST(test_silent_peer_exhausts_retries),
-		RAW_TEST(test_denied_access_names_its_reason_and_raises_an_event),
+		RAW_TEST(test_denied_access_fails_both_ends_and_names_a_local_reason),
 		RAW_TEST(test_cq_fires_once_for_each_arming),
 		RAW_TEST(test_full_eq_loses_no_event),
 		RAW_TEST(test_local_dma_key_takes_bus_addresses_but_no_peer),
