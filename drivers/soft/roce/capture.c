@@ -91,7 +91,9 @@ record(struct capture_queue *q, const struct roce_packet *packet)
 static void
 capture_commit(struct roce_queue *queue, struct roce_path *path, const struct roce_packet *packet)
 {
-	struct roce_packet sent = { .ip = packet->ip, .data = packet->data, .length = packet->length };
+	struct roce_packet sent = { .ip = packet->ip,
+				    .data = packet->data,
+				    .length = packet->length };
 
 	record((struct capture_queue *)queue, &sent);
 	wrap_commit(queue, path, packet);
