@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Reset, start, and the command queue. */
 #include <inttypes.h>
-#include <sched.h>
 #include <unistd.h>
+
+#include <rte_pause.h>
 
 #include "erdma/device.h"
 
-/* A wait yields for this long, and then sleeps between looks. */
-#define EAGER_NS PLV_MS
-#define NAP_US 50
+/* A wait spins for this long, then naps. A yield would cost a time slice on a busy core. */
+#define EAGER_NS (20 * PLV_US)
+#define NAP_US 20
 
 uint32_t
 erdma_read32(const struct erdma_device *dev, enum erdma_register reg)
@@ -39,7 +40,7 @@ await(const struct erdma_device *dev, bool (*done)(const struct erdma_device *de
 		if (done(dev))
 			return true;
 		if (waited < EAGER_NS)
-			sched_yield();
+			rte_pause();
 		else
 			usleep(NAP_US);
 		waited = plv_now_ns() - start;
