@@ -6,12 +6,14 @@
 
 #include "base/util.h"
 #include "describe.h"
+#include "selftest.h"
 
 static const char help[] =
-	"Usage: plv-info [EAL options --] [-d DEVICE] [--json]\n"
+	"Usage: plv-info [EAL options --] [-d DEVICE [--selftest]] [--json]\n"
 	"List the devices of this machine, or describe one.\n"
 	"\n"
 	"  -d, --device DEVICE  open it, and show its capabilities, limits, port and counters\n"
+	"      --selftest       also try on it what the ERDMA driver assumes of its adapter\n"
 	"      --json           one JSON object for each device\n"
 	"  -h, --help           this text\n"
 	"  -V, --version        the version\n"
@@ -21,6 +23,7 @@ static const char help[] =
 struct request {
 	const char *device;
 	bool json;
+	bool selftest;
 };
 
 /* Returns 1 if it has printed the help or the version. */
@@ -28,11 +31,9 @@ static int
 parse(struct request *request, int argc, char **argv)
 {
 	static const struct option options[] = {
-		{ "device", required_argument, NULL, 'd' },
-		{ "json", no_argument, NULL, 'j' },
-		{ "help", no_argument, NULL, 'h' },
-		{ "version", no_argument, NULL, 'V' },
-		{ 0 },
+		{ "device", required_argument, NULL, 'd' }, { "json", no_argument, NULL, 'j' },
+		{ "selftest", no_argument, NULL, 's' },	    { "help", no_argument, NULL, 'h' },
+		{ "version", no_argument, NULL, 'V' },	    { 0 },
 	};
 
 	for (int key; (key = getopt_long(argc, argv, ":d:hV", options, NULL)) != -1;) {
@@ -42,6 +43,9 @@ parse(struct request *request, int argc, char **argv)
 			break;
 		case 'j':
 			request->json = true;
+			break;
+		case 's':
+			request->selftest = true;
 			break;
 		case 'h':
 			fputs(help, stdout);
@@ -55,6 +59,8 @@ parse(struct request *request, int argc, char **argv)
 	}
 	if (optind < argc)
 		return app_fail("unexpected '%s': name a device with -d", argv[optind]);
+	if (request->selftest && !request->device)
+		return app_fail("--selftest needs -d DEVICE; plv-info alone lists the adapters");
 	return 0;
 }
 
@@ -142,6 +148,8 @@ inspect(const struct request *request)
 
 	int result = describe(request, device);
 
+	if (result == 0 && request->selftest)
+		result = selftest_run(device, request->json);
 	return app_call(plv_device_close(device), "close the device") < 0 ? -1 : result;
 }
 

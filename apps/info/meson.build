@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-plv_info = executable('plv-info', files('describe.c', 'main.c'),
+plv_info = executable('plv-info', files('checks.c', 'describe.c', 'main.c', 'selftest.c'),
   dependencies: app,
   install: true,
 )

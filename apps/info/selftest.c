@@ -1,0 +1,175 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Running the checks of --selftest, and their report. */
+#include "selftest.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/util.h"
+
+#define CQ_DEPTH (2 * TRIAL_DEPTH)
+
+enum result {
+	PASSED,
+	FAILED,
+	SKIPPED,
+	RESULTS
+};
+
+int
+trial_connect(struct trial *trial)
+{
+	int err = 0;
+
+	for (int side = NEAR; !err && side <= FAR; side++)
+		err = plv_qp_export(trial->qps[side], &trial->endpoints[side]);
+	for (int side = NEAR; !err && side <= FAR; side++)
+		err = plv_qp_connect(trial->qps[side], &trial->endpoints[!side]);
+	return app_call(err, "connect two QPs");
+}
+
+int
+trial_reap(struct trial *trial, enum side side, struct plv_wc *wc)
+{
+	const uint64_t deadline = plv_now_ns() + TRIAL_PATIENCE_MS * PLV_MS;
+	int polled;
+
+	while ((polled = plv_cq_poll(trial->cqs[side], wc, 1)) == 0) {
+		if (plv_now_ns() > deadline)
+			return app_fail("no completion came in %d ms", TRIAL_PATIENCE_MS);
+		/* A software device serves its peer only when called. */
+		plv_poller_progress(trial->pollers[!side]);
+		usleep(20);
+	}
+	return app_call(polled, "poll") < 0 ? -1 : 0;
+}
+
+int
+trial_expect(struct trial *trial, enum side side, enum plv_wc_status status, struct plv_wc *wc)
+{
+	if (trial_reap(trial, side, wc) < 0)
+		return -1;
+	if (wc->status != status)
+		return app_fail("a %s completed with \"%s\" (vendor code %#x), not \"%s\"",
+				wc->opcode & PLV_WC_RECV ? "receive" : "request",
+				plv_wc_status_name(wc->status), wc->vendor_err,
+				plv_wc_status_name(status));
+	return 0;
+}
+
+static int
+make_side(struct trial *trial, enum side side, uint32_t qp_type)
+{
+	const struct plv_cq_attr attr = { .size = sizeof(attr), .depth = CQ_DEPTH };
+	struct plv_qp_init init = { .size = sizeof(init),
+				    .type = qp_type,
+				    .max_send_wr = TRIAL_DEPTH,
+				    .max_recv_wr = TRIAL_DEPTH };
+	int err = plv_poller_create(trial->device, NULL, &trial->pollers[side]);
+
+	if (!err)
+		err = plv_cq_create(trial->pollers[side], &attr, &trial->cqs[side]);
+	init.send_cq = trial->cqs[side];
+	return err ?: plv_qp_create(trial->pd, &init, &trial->qps[side]);
+}
+
+static int
+prepare(struct trial *trial, uint32_t qp_type)
+{
+	void *buffer;
+	int err = plv_mem_alloc(trial->device, TRIAL_BUFFER, &buffer);
+
+	if (err)
+		return app_call(err, "allocate memory");
+	trial->buffer = buffer;
+	for (size_t i = 0; i < TRIAL_BUFFER / 2; i++)
+		trial->buffer[i] = (uint8_t)(i % 251 + 1);
+	err = plv_pd_create(trial->device, &trial->pd);
+	if (!err)
+		err = plv_mr_reg(trial->pd, buffer, TRIAL_BUFFER, TRIAL_RIGHTS, &trial->mr);
+	if (!err)
+		err = make_side(trial, NEAR, qp_type) ?: make_side(trial, FAR, qp_type);
+	return err ? app_call(err, "make two QPs") : trial_connect(trial);
+}
+
+static int
+clean_up(struct trial *trial)
+{
+	int err = 0;
+
+	for (int side = NEAR; !err && side <= FAR; side++) {
+		err = plv_qp_destroy(trial->qps[side]) ?: plv_cq_destroy(trial->cqs[side]);
+		if (!err)
+			err = plv_poller_destroy(trial->pollers[side]);
+	}
+	if (!err)
+		err = plv_ah_destroy(trial->ah) ?: plv_mr_dereg(trial->extra_mr);
+	if (!err)
+		err = plv_mr_dereg(trial->mr) ?: plv_pd_destroy(trial->pd);
+	return err || !trial->buffer ? err : plv_mem_free(trial->device, trial->buffer);
+}
+
+static enum result
+attempt(struct plv_device *device, const struct check *check, char *detail, size_t size)
+{
+	struct plv_device_info info = { .size = sizeof(info) };
+	struct trial trial = { .device = device };
+
+	if (plv_device_query(device, &info) == 0 && check->capability & ~info.capabilities) {
+		snprintf(detail, size, "the device does not offer this");
+		return SKIPPED;
+	}
+
+	const bool failed = prepare(&trial, check->qp_type) < 0 || check->run(&trial) < 0;
+
+	snprintf(detail, size, "%s", failed ? app_error() : trial.note);
+	if (app_call(clean_up(&trial), "clean up") < 0 && !failed) {
+		snprintf(detail, size, "%s", app_error());
+		return FAILED;
+	}
+	return failed ? FAILED : PASSED;
+}
+
+static int
+report(const struct check *check, enum result result, const char *detail, bool json)
+{
+	static const char *const names[RESULTS] = { "passed", "failed", "skipped" };
+
+	if (!json) {
+		printf("%-8s %-13s %s\n", names[result], check->name, check->claim);
+		if (*detail)
+			printf("%23s(%s)\n", "", detail);
+		return app_flush();
+	}
+
+	json_t *line = json_pack("{ss ss ss so}", "check", check->name, "claim", check->claim,
+				 "result", names[result], "detail", app_json_text(detail));
+	const int printed = app_print_json(line);
+
+	json_decref(line);
+	return printed;
+}
+
+int
+selftest_run(struct plv_device *device, bool json)
+{
+	unsigned int totals[RESULTS] = { 0 };
+
+	if (!json)
+		printf("\nSelf-test of pollverbs %s, between two QPs of this device\n",
+		       plv_version());
+	for (const struct check *check = selftest_checks; check->name; check++) {
+		char detail[512];
+		const enum result result = attempt(device, check, detail, sizeof(detail));
+
+		totals[result]++;
+		if (report(check, result, detail, json) < 0)
+			return -1;
+	}
+	if (!json)
+		printf("%u passed, %u failed, %u skipped\n", totals[PASSED], totals[FAILED],
+		       totals[SKIPPED]);
+	return totals[FAILED]
+		       ? app_fail("%u checks failed: please send us this report", totals[FAILED])
+		       : 0;
+}

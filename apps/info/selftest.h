@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* plv-info --selftest: try, on a device, what the ERDMA driver assumes of its adapter. */
+#ifndef PLV_INFO_SELFTEST_H
+#define PLV_INFO_SELFTEST_H
+
+#include <stdbool.h>
+
+#include <pollverbs.h>
+
+#include "app.h"
+
+/* Print a line for each check. Fails if one does. */
+int selftest_run(struct plv_device *device, bool json);
+
+/* The rest is between the runner and the checks. */
+
+#define TRIAL_PAGE ((size_t)4096)
+#define TRIAL_BUFFER (16 * TRIAL_PAGE)
+#define TRIAL_DEPTH 32
+#define TRIAL_PATIENCE_MS 5000
+#define TRIAL_RIGHTS (PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE_WRITE | PLV_ACCESS_REMOTE_READ)
+
+enum side {
+	NEAR,
+	FAR,
+};
+
+/* Two connected QPs on pollers of their own, made anew for each check. */
+struct trial {
+	struct plv_device *device;
+	struct plv_pd *pd;
+	uint8_t *buffer; /* its first half holds a pattern, and its second zeros */
+	struct plv_mr *mr;
+	struct plv_poller *pollers[2];
+	struct plv_cq *cqs[2];
+	struct plv_qp *qps[2];
+	struct plv_endpoint endpoints[2];
+	/* A check may set these, and they are released with the rest. */
+	struct plv_mr *extra_mr;
+	struct plv_ah *ah;
+	char note[100]; /* what a check that passed has seen */
+};
+
+struct check {
+	const char *name;
+	const char *claim;
+	int (*run)(struct trial *trial);
+	uint64_t capability; /* that it needs */
+	uint32_t qp_type;
+};
+
+/* Ends with an entry that has no name. */
+extern const struct check selftest_checks[];
+
+int trial_connect(struct trial *trial);
+/* Wait for one completion, of any status. */
+int trial_reap(struct trial *trial, enum side side, struct plv_wc *wc);
+/* The same, but fail unless it has `status`. */
+int trial_expect(struct trial *trial, enum side side, enum plv_wc_status status, struct plv_wc *wc);
+
+#endif

@@ -1,0 +1,46 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""plv-info --selftest, on the adapter model."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+
+@pytest.fixture
+def selftest(program):
+    return lambda *arguments: subprocess.run(
+        [program("plv-info"), "--selftest", *arguments],
+        capture_output=True, text=True, timeout=100)
+
+
+def checks_of(run):
+    return {line["check"]: line for line in map(json.loads, run.stdout.splitlines()[1:])}
+
+
+@pytest.mark.parametrize("options, skipped, levels", [
+    ("personality=iwarp", {"datagram"}, "levels 0 1 2 3"),
+    ("personality=roce", set(), "levels 0 1 2 3"),
+    ("atomics=off,mtt_va=off,extend_db=off", {"atomics", "datagram"}, "levels 0 1 1 1"),
+])
+def test_the_model_passes_every_check_that_it_offers(selftest, options, skipped, levels):
+    run = selftest("-d", f"emu,{options}", "--json")
+    assert (run.returncode, run.stderr) == (0, ""), run.stdout
+    checks = checks_of(run)
+    assert {name for name in checks if checks[name]["result"] != "passed"} == skipped
+    assert checks["tables"]["detail"] == levels
+
+
+def test_a_hung_adapter_fails_and_the_manual_lists_each_check(selftest, source_dir):
+    run = selftest("-d", "emu,stall_after=30,cmd_timeout_ms=1000")
+    assert run.returncode == 1
+    assert "timed out" in run.stdout and "send us this report" in run.stderr
+    names = re.findall(r"^(?:failed|skipped) +(\S+)", run.stdout, re.MULTILINE)
+    manual = (source_dir / "docs/erdma.md").read_text()
+    assert names == re.findall(r"^\|[^|]+\| `([a-z-]+)` \|$", manual, re.MULTILINE)
+
+
+def test_it_needs_a_device(selftest):
+    run = selftest()
+    assert run.returncode == 2 and "-d" in run.stderr
