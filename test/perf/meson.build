@@ -2,3 +2,4 @@
 executable('floor', 'floor.c', dependencies: [app, threads])
 test('perf-table', pytest, args: [pytest_args, files('test_perf_table.py')],
   suite: ['unit', 'unsanitized'])
+subdir('erdma')

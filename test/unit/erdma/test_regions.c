@@ -1,0 +1,283 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Data through every level of translation table. */
+#include <sys/mman.h>
+
+#include "model.h"
+
+#define GIB ((uint64_t)1 << 30)
+#define LEAF ((uint64_t)PLV_MTT_TABLE_ENTRIES)
+#define PROBE ((uint32_t)200)
+#define POOL_PAGES 1021 /* a prime, so that a wrong index seldom finds the right page */
+#define IOVA UINT64_C(0x7000000123)
+
+/* A region, and where the test expects its bytes. */
+struct target {
+	struct plv_mr_layout layout;
+	struct plv_mr *mr;
+};
+
+static uint8_t *
+byte_at(const struct target *target, uint64_t offset)
+{
+	const struct plv_mr_layout *layout = &target->layout;
+
+	if (layout->addr)
+		return (uint8_t *)layout->addr + offset;
+	offset += layout->iova % RIG_PAGE;
+	return (uint8_t *)layout->pages[offset / RIG_PAGE] + offset % RIG_PAGE;
+}
+
+/* WRITE at an offset, find each byte in its place, and READ them back. */
+static void
+probe(struct rig *rig, const struct target *target, uint64_t offset)
+{
+	static uint32_t seed = 1;
+	struct plv_sge sge = rig_sge(rig, 0, PROBE);
+	struct plv_send_wr wr = rig_write(rig, &sge, 0);
+
+	for (uint32_t i = 0; i < PROBE; i++)
+		rig->buffer[i] = (uint8_t)rand_r(&seed);
+	wr.remote_addr = target->layout.iova + offset;
+	wr.rkey = plv_mr_rkey(target->mr);
+	assert_int_equal(rig_run(&rig->a, &wr).status, PLV_WC_SUCCESS);
+	sge = rig_sge(rig, RIG_PAGE, PROBE);
+	wr.opcode = PLV_WR_READ;
+	assert_int_equal(rig_run(&rig->a, &wr).status, PLV_WC_SUCCESS);
+	for (uint32_t i = 0; i < PROBE; i++)
+		assert_int_equal(*byte_at(target, offset + i), rig->buffer[i]);
+	assert_memory_equal(rig->buffer + RIG_PAGE, rig->buffer, PROBE);
+}
+
+/* Probe both ends, and across the edges of pages, of tables and of 32 bits. */
+static struct plv_mr_info
+exercise(struct rig *rig, struct target *target)
+{
+	static const uint64_t edges[] = {
+		1, 3, 4, LEAF, 2 * LEAF, LEAF * LEAF, 4 * GIB / RIG_PAGE, 4 * GIB / RIG_PAGE + LEAF
+	};
+	const uint64_t length = target->layout.length;
+	struct plv_mr_info info = { .size = sizeof(info) };
+
+	target->layout.size = sizeof(target->layout);
+	OK(plv_mr_reg_layout(rig->pd, &target->layout, RIG_RIGHTS, &target->mr));
+	OK(plv_mr_query(target->mr, &info));
+	probe(rig, target, 0);
+	probe(rig, target, length - PROBE);
+	for (size_t i = 0; i < RTE_DIM(edges); i++) {
+		const uint64_t at =
+			edges[i] * RIG_PAGE - target->layout.iova % RIG_PAGE - PROBE / 2;
+
+		if (at + PROBE <= length)
+			probe(rig, target, at);
+	}
+	OK(plv_mr_dereg(target->mr));
+	return info;
+}
+
+static uint32_t
+level_of_scattered(struct rig *rig, uint64_t page_count)
+{
+	uint8_t *pool = rig_sparse(POOL_PAGES * RIG_PAGE);
+	void **pages = calloc(page_count, sizeof(*pages));
+	struct target target = { .layout = { .iova = IOVA,
+					     .pages = pages,
+					     .page_count = page_count,
+					     .length = page_count * RIG_PAGE - IOVA % RIG_PAGE -
+						       7 } };
+
+	assert_non_null(pages);
+	for (uint64_t i = 0; i < page_count; i++)
+		pages[i] = pool + i * 389 % POOL_PAGES * RIG_PAGE;
+
+	const struct plv_mr_info info = exercise(rig, &target);
+
+	free((void *)pages);
+	munmap(pool, POOL_PAGES * RIG_PAGE);
+	return info.table_level;
+}
+
+static struct plv_mr_info
+exercise_contiguous(struct rig *rig, uint64_t alignment, uint64_t skip, uint64_t length)
+{
+	const size_t size = alignment + skip + length;
+	uint8_t *memory = rig_sparse(size);
+	uint8_t *start = RTE_PTR_ALIGN_CEIL(memory, alignment) + skip;
+	struct target target = {
+		.layout = { .iova = (uintptr_t)start, .addr = start, .length = length }
+	};
+	const struct plv_mr_info info = exercise(rig, &target);
+
+	munmap(memory, size);
+	return info;
+}
+
+static void
+test_scattered_pages_carry_data_at_both_sides_of_each_level_edge(void **state)
+{
+	static const uint64_t cases[][2] = { { 1, 0 },
+					     { 4, 0 },
+					     { 5, 1 },
+					     { LEAF, 1 },
+					     { LEAF + 1, 2 },
+					     { LEAF * LEAF, 2 },
+					     { LEAF * LEAF + 1, 3 } };
+
+	rig_pair(*state, 4);
+	for (size_t i = 0; i < RTE_DIM(cases); i++)
+		assert_int_equal(level_of_scattered(*state, cases[i][0]), cases[i][1]);
+}
+
+static void
+test_old_firmware_gets_flat_tables_of_any_length(void **state)
+{
+	rig_pair(*state, 4);
+	assert_int_equal(level_of_scattered(*state, 3 * LEAF + 1), 1);
+}
+
+static void
+test_old_firmware_refuses_4_gib_and_takes_its_stated_maximum(void **state)
+{
+	struct rig *rig = *state;
+	struct plv_device_info info = { .size = sizeof(info) };
+	uint8_t *memory = rig_sparse(4 * GIB);
+	struct plv_mr *mr;
+
+	rig_pair(rig, 4);
+	OK(plv_device_query(rig->dev, &info));
+	assert_int_equal(plv_mr_reg(rig->pd, memory, 4 * GIB, 0, &mr), -EINVAL);
+	assert_non_null(strstr(plv_last_error(), "max_mr_size"));
+	munmap(memory, 4 * GIB);
+	assert_int_equal(exercise_contiguous(rig, RIG_PAGE, 1, info.max_mr_size).table_level, 1);
+}
+
+static void
+test_small_pages_beyond_4_gib_take_three_levels_of_8_bytes_a_page(void **state)
+{
+	rig_pair(*state, 4);
+
+	const struct plv_mr_info info = exercise_contiguous(*state, RIG_PAGE, 77, 5 * GIB);
+
+	assert_int_equal(info.table_level, 3);
+	assert_int_equal(info.page_size, RIG_PAGE);
+	assert_true(info.table_bytes * 10 <= 5 * GIB / RIG_PAGE * 81);
+}
+
+/* Five 1 GiB pages would be level 1, whose length has only 32 bits. */
+static void
+test_huge_pages_beyond_4_gib_still_reach_level_2(void **state)
+{
+	rig_pair(*state, 4);
+
+	const struct plv_mr_info info = exercise_contiguous(*state, GIB, 0, 5 * GIB);
+
+	assert_int_equal(info.table_level, 2);
+	assert_true(info.page_size > RIG_PAGE);
+}
+
+static void
+test_contiguous_memory_below_4_gib_needs_no_table(void **state)
+{
+	rig_pair(*state, 4);
+	assert_int_equal(exercise_contiguous(*state, GIB, 5, 3 * GIB).table_bytes, 0);
+}
+
+static void
+test_fast_registration_carries_data_inline_and_by_table(void **state)
+{
+	static const uint64_t page_counts[] = { 4, 5, 2 * LEAF, 1 };
+	struct rig *rig = *state;
+	uint8_t *memory = rig_sparse(2 * LEAF * RIG_PAGE);
+	struct target target = { .layout = { .size = sizeof(target.layout),
+					     .iova = IOVA,
+					     .addr = memory + IOVA % RIG_PAGE } };
+
+	rig_pair(rig, 4);
+	OK(plv_mr_alloc(rig->pd, 2 * LEAF, &target.mr));
+	for (size_t i = 0; i < RTE_DIM(page_counts); i++) {
+		struct plv_send_wr wr = { .opcode = PLV_WR_REG_MR,
+					  .flags = PLV_SEND_SIGNALED,
+					  .mr = target.mr,
+					  .access = RIG_RIGHTS };
+
+		target.layout.length = page_counts[i] * RIG_PAGE - IOVA % RIG_PAGE;
+		OK(plv_mr_map(target.mr, &target.layout));
+		assert_int_equal(rig_run(&rig->b, &wr).status, PLV_WC_SUCCESS);
+		probe(rig, &target, 0);
+		probe(rig, &target, target.layout.length - PROBE);
+		wr.opcode = PLV_WR_LOCAL_INV;
+		wr.invalidate_key = plv_mr_rkey(target.mr);
+		assert_int_equal(rig_run(&rig->b, &wr).status, PLV_WC_SUCCESS);
+	}
+	OK(plv_mr_dereg(target.mr));
+	munmap(memory, 2 * LEAF * RIG_PAGE);
+}
+
+static enum plv_wc_status
+write_to_locally_writable_region(struct rig *rig)
+{
+	const struct plv_sge sge = rig_sge(rig, 0, 8);
+	struct plv_send_wr wr = rig_write(rig, &sge, 8);
+	struct plv_mr *mr;
+
+	rig_pair(rig, 4);
+	OK(plv_mr_reg(rig->pd, rig->buffer, RIG_PAGE, PLV_ACCESS_LOCAL_WRITE, &mr));
+	wr.rkey = plv_mr_rkey(mr);
+
+	const struct plv_wc wc = rig_run(&rig->a, &wr);
+
+	OK(plv_mr_dereg(mr));
+	return wc.status;
+}
+
+static void
+test_local_write_grants_peers_nothing(void **state)
+{
+	assert_int_equal(write_to_locally_writable_region(*state), PLV_WC_REM_ACCESS_ERR);
+}
+
+static void
+test_writable_read_sinks_carry_the_remote_write_right(void **state)
+{
+	assert_int_equal(write_to_locally_writable_region(*state), PLV_WC_SUCCESS);
+}
+
+static void
+test_a_reused_index_gets_another_key(void **state)
+{
+	struct rig *rig = *state;
+	struct erdma_table *table = &erdma_device_of(rig->dev)->mrs;
+	struct plv_mr *mr;
+
+	OK(plv_mr_reg(rig->pd, rig->buffer, 1, 0, &mr));
+
+	const uint32_t old = plv_mr_rkey(mr);
+
+	OK(plv_mr_dereg(mr));
+	table->next = table->limit;
+	OK(plv_mr_reg(rig->pd, rig->buffer, 1, 0, &mr));
+	assert_int_equal(plv_mr_rkey(mr), old + 1);
+	OK(plv_mr_dereg(mr));
+}
+
+int
+main(void)
+{
+	const struct CMUnitTest tests[] = {
+		ON("max_page_shift=12",
+		   test_scattered_pages_carry_data_at_both_sides_of_each_level_edge),
+		ON("mtt_va=off", test_old_firmware_gets_flat_tables_of_any_length),
+		ON("mtt_va=off,max_page_shift=12",
+		   test_old_firmware_refuses_4_gib_and_takes_its_stated_maximum),
+		ON("personality=roce,max_page_shift=12",
+		   test_small_pages_beyond_4_gib_take_three_levels_of_8_bytes_a_page),
+		ON("mtt_va=on", test_huge_pages_beyond_4_gib_still_reach_level_2),
+		ON("mtt_va=on", test_contiguous_memory_below_4_gib_needs_no_table),
+		ON_BOTH(test_fast_registration_carries_data_inline_and_by_table),
+		ON_BOTH(test_local_write_grants_peers_nothing),
+		ON("personality=roce,read_sink=writable", test_local_write_grants_peers_nothing),
+		ON("read_sink=writable", test_writable_read_sinks_carry_the_remote_write_right),
+		ON("mtt_va=on", test_a_reused_index_gets_another_key),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
