@@ -36,7 +36,7 @@ static const char usage[] =
 	"                        SIGUSR1 brings it up to date\n"
 	"  -h, --help\n"
 	"\n"
-	"The machine needs shared memory: -machine q35,memory-backend=m\n"
+	"The machine needs one CPU and shared memory: -smp 1 -machine q35,memory-backend=m\n"
 	"-object memory-backend-memfd,id=m,size=1G,share=on\n"
 	"Exit status: 0, 1 if QEMU or plv-emu failed, 2 for bad usage, 3 if a driver\n"
 	"made a model fault.\n";

@@ -4,8 +4,6 @@
 #include "soft/soft.h"
 #include "verbs/gid.h"
 
-#define BATCH 64u
-
 static void
 decode_receive(struct emu_qp *qp, const struct erdma_rqe *rqe, struct plv_recv_wr *wr,
 	       struct plv_sge *sge)
@@ -32,14 +30,14 @@ bool
 emu_feed_receives(struct emu_qp *qp)
 {
 	struct emu_queue *rq = &qp->rq;
-	struct plv_recv_wr wrs[BATCH];
-	struct plv_sge sges[BATCH];
+	struct plv_recv_wr wrs[EMU_BATCH];
+	struct plv_sge sges[EMU_BATCH];
 	uint16_t first = rq->head;
 
 	while (rq->head != rq->pi && qp->state != PLV_QP_RESET && !rq->ring.broken) {
 		unsigned int count = 0;
 
-		for (; count < BATCH && rq->head != rq->pi; count++, rq->head++) {
+		for (; count < EMU_BATCH && rq->head != rq->pi; count++, rq->head++) {
 			const struct erdma_rqe *rqe = emu_ring_entry(qp->emu, &rq->ring, rq->head);
 
 			if (unlikely(!rqe))
@@ -178,18 +176,18 @@ complete(const struct plv_wc *wc)
 bool
 emu_reap(struct emu *emu)
 {
-	struct plv_wc wcs[BATCH];
+	struct plv_wc wcs[EMU_BATCH];
 	struct emu_sink *sink;
 	bool reaped = false;
 	int count;
 
 	LIST_FOREACH(sink, &emu->now.sinks, link) {
 		do {
-			count = plv_cq_poll(sink->cq, wcs, BATCH);
+			count = plv_cq_poll(sink->cq, wcs, EMU_BATCH);
 			for (int i = 0; i < count; i++)
 				complete(&wcs[i]);
 			reaped |= count > 0;
-		} while (count == BATCH);
+		} while (count == EMU_BATCH);
 	}
 	return reaped;
 }

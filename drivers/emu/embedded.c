@@ -21,12 +21,17 @@
  * Nothing wakes the thread when the driver rings, so it spins for a while after its
  * last work and then naps, for a share of the time that it has been idle. It naps
  * rather than yields: on a busy core a sleeper gets back in sooner.
+ *
+ * On the driver's own core spinning only keeps the driver from posting. So each spin
+ * that finds nothing halves the next, and a full one is tried again now and then.
  */
-#define SPIN_NS (200 * PLV_US)
-#define SHARED_CORE_SPIN_NS (2 * PLV_US)
+#define MAX_SPIN_NS (200 * PLV_US)
+#define MIN_SPIN_NS (2 * PLV_US)
+#define VAIN_SPINS_PER_RETRY 64
 #define MIN_NAP_NS (10 * PLV_US)
 #define MAX_NAP_NS PLV_MS
 #define NAP_SHARE 8
+#define WAKEABLE_NAP_NS (50 * PLV_US) /* for less, asking peers for a wake-up costs too much */
 #define ROUNDS_PER_CLOCK_READ 16
 
 struct mapping {
@@ -44,7 +49,6 @@ struct embedded {
 	struct plv_device *soft;
 	pthread_t thread;
 	bool has_thread;
-	uint64_t spin_ns;
 	pthread_mutex_t mappings_lock;
 	void *mappings;				      /* a tsearch() tree */
 	alignas(PLV_CACHE_LINE) struct plv_gate gate; /* around every use of `emu` */
@@ -165,43 +169,58 @@ nap(struct embedded *self, uint64_t idle_ns)
 {
 	uint64_t ns = RTE_MAX(idle_ns / NAP_SHARE, MIN_NAP_NS);
 	struct timespec length = { .tv_nsec = (long)RTE_MIN(ns, MAX_NAP_NS) };
-	struct pollfd peers = { .events = POLLIN };
-	bool quiet;
+	struct pollfd peers = { .fd = -1, .events = POLLIN };
+	bool quiet = true;
 
-	plv_gate_enter(&self->gate);
-	quiet = emu_prepare_sleep(self->emu, &peers.fd);
-	plv_gate_leave(&self->gate);
+	if (ns >= WAKEABLE_NAP_NS) {
+		plv_gate_enter(&self->gate);
+		quiet = emu_prepare_sleep(self->emu, &peers.fd);
+		plv_gate_leave(&self->gate);
+	}
 	if (quiet)
 		ppoll(&peers, 1, &length, NULL);
 }
 
-/* Returns at the next work, or when the function is closed. */
-static void
-idle(struct embedded *self)
+/* Run until there is work or the function stops. Returns how long that took, roughly. */
+static uint64_t
+await_work(struct embedded *self, uint64_t spin_ns)
 {
 	uint64_t since = 0, idle_ns = 0;
 
 	for (uint32_t round = 1; !plv_load(&self->stopping) && !run_round(self); round++) {
-		if (round % ROUNDS_PER_CLOCK_READ == 0 || idle_ns > self->spin_ns) {
+		if (round % ROUNDS_PER_CLOCK_READ == 0 || idle_ns > spin_ns) {
 			uint64_t now = plv_now_ns();
 
-			since = since ?: now;
+			since = since ?: now - 1;
 			idle_ns = now - since;
 		}
-		if (idle_ns > self->spin_ns)
+		if (idle_ns > spin_ns)
 			nap(self, idle_ns);
 	}
+	return idle_ns;
 }
 
 static void *
 run_model(void *context)
 {
 	struct embedded *self = context;
+	uint64_t spin_ns = MAX_SPIN_NS;
+	uint32_t vain_spins = 0;
 
 	prctl(PR_SET_NAME, "plv-emu");
 	prctl(PR_SET_TIMERSLACK, PLV_US);
-	while (!plv_load(&self->stopping))
-		idle(self);
+	while (!plv_load(&self->stopping)) {
+		bool retry = vain_spins % VAIN_SPINS_PER_RETRY == 0;
+		uint64_t limit = retry ? MAX_SPIN_NS : spin_ns;
+		uint64_t idle_ns = await_work(self, limit);
+
+		if (idle_ns > limit) {
+			spin_ns = RTE_MAX(spin_ns / 2, MIN_SPIN_NS);
+			vain_spins++;
+		} else if (idle_ns) {
+			spin_ns = MAX_SPIN_NS;
+		}
+	}
 	return NULL;
 }
 
@@ -220,10 +239,6 @@ start_thread(struct embedded *self, const struct plv_devargs *args)
 	pthread_attr_init(&attr);
 	sigfillset(&signals);
 	pthread_attr_setsigmask_np(&attr, &signals);
-	self->spin_ns = SPIN_NS;
-	if (sched_getaffinity(0, sizeof(cpus), &cpus) == 0 && CPU_COUNT(&cpus) == 1 &&
-	    (!pinned || CPU_ISSET(cpu, &cpus)))
-		self->spin_ns = SHARED_CORE_SPIN_NS;
 	if (pinned) {
 		CPU_ZERO(&cpus);
 		CPU_SET(cpu, &cpus);

@@ -18,6 +18,9 @@
 #define EMU_LOG_MAX_CQ_DEPTH 20
 #define EMU_LOG_MAX_MR_SIZE 48
 
+/* Requests that go to the software device, or come back, in one call. */
+#define EMU_BATCH 64u
+
 /* Keys beyond those that a driver can choose. No region ever has the second. */
 #define EMU_LOCAL_DMA_KEY ((uint32_t)EMU_MAX_MR << 8)
 #define EMU_DEAD_KEY ((uint32_t)(EMU_MAX_MR + 1) << 8)
@@ -180,6 +183,8 @@ struct emu {
 	uint64_t requests;
 	struct emu_objects *objects;
 	struct emu_session now;
+	struct plv_send_wr
+		sends[EMU_BATCH + 1]; /* kept, so that reserved bytes are zeroed only once */
 
 	struct plv_device *soft;
 	struct plv_poller *poller;

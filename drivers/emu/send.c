@@ -2,7 +2,8 @@
 /* Send queues: each WQE is checked, and becomes a request of the software QP. */
 #include "emu/internal.h"
 
-#define BATCH 64u
+/* The ring's lines come from the driver's core, so they are asked for well ahead. */
+#define PREFETCH_BLOCKS ((size_t)16)
 
 /* A private copy, in one piece, which the driver can no longer change. */
 union wqe {
@@ -95,7 +96,6 @@ decode_datagram(struct emu_qp *qp, struct request *request, struct plv_send_wr *
 		return ERDMA_WC_SEND_MALFORMED;
 	wr->remote_qkey = rte_le_to_cpu_32(sqe->qkey);
 	wr->remote_qpn = rte_le_to_cpu_32(sqe->remote_qpn);
-	wr->pkey_index = 0;
 	return decode_payload(qp, request, sizeof(*sqe), wr);
 }
 
@@ -239,21 +239,24 @@ static inline bool
 fetch(struct emu_qp *qp, struct request *request)
 {
 	struct emu_queue *sq = &qp->sq;
-	uint32_t most = RTE_MIN((uint16_t)(sq->pi - sq->head), ERDMA_WQE_MAX_BLOCKS);
-	size_t i = 0;
+	uint32_t head = sq->head, rung = (uint16_t)(sq->pi - head), blocks;
+	const uint8_t *block = emu_ring_entry(qp->emu, &sq->ring, head);
 
-	do {
-		const void *block = emu_ring_entry(qp->emu, &sq->ring, sq->head + i);
-
+	if (unlikely(!block))
+		return false;
+	if (rung > PREFETCH_BLOCKS)
+		__builtin_prefetch(block + PREFETCH_BLOCKS * ERDMA_BLOCK_SIZE);
+	memcpy(request->wqe.bytes, block, ERDMA_BLOCK_SIZE);
+	request->header = rte_le_to_cpu_64(request->wqe.header);
+	blocks = RTE_MIN((uint32_t)ERDMA_GET(ERDMA_SQE_BLOCKS, request->header) + 1, rung);
+	blocks = RTE_MIN(blocks, (uint32_t)ERDMA_WQE_MAX_BLOCKS);
+	request->blocks = blocks;
+	for (size_t i = 1; i < blocks; i++) {
+		block = emu_ring_entry(qp->emu, &sq->ring, head + i);
 		if (unlikely(!block))
 			return false;
 		memcpy(request->wqe.bytes + i * ERDMA_BLOCK_SIZE, block, ERDMA_BLOCK_SIZE);
-		if (i == 0) {
-			request->header = rte_le_to_cpu_64(request->wqe.header);
-			request->blocks = ERDMA_GET(ERDMA_SQE_BLOCKS, request->header) + 1;
-			request->blocks = RTE_MIN(request->blocks, most);
-		}
-	} while (++i < request->blocks);
+	}
 	return true;
 }
 
@@ -265,17 +268,15 @@ convert(struct emu_qp *qp, struct request *request, struct plv_send_wr *wr)
 	uint32_t opcode = ERDMA_GET(ERDMA_SQE_OPCODE, header);
 	int status = ERDMA_WC_FLUSHED;
 
-	*wr = (struct plv_send_wr){
-		.wr_id = ERDMA_PUT(EMU_WR_INDEX, qp->sq.head) |
-			 ERDMA_PUT(EMU_WR_BLOCKS, request->blocks) |
-			 ERDMA_PUT(EMU_WR_OPCODE, opcode) | ERDMA_PUT(EMU_WR_SEQUENCE, ++qp->sent) |
-			 (header & ERDMA_SQE_SIGNALED ? EMU_WR_REPORT : 0),
-		.sg_list = request->sges,
-		.num_sge = 1,
-		.flags = (header & ERDMA_SQE_SIGNALED ? PLV_SEND_SIGNALED : 0) |
-			 (header & ERDMA_SQE_FENCE ? PLV_SEND_FENCE : 0) |
-			 (header & ERDMA_SQE_SOLICITED ? PLV_SEND_SOLICITED : 0),
-	};
+	wr->wr_id = ERDMA_PUT(EMU_WR_INDEX, qp->sq.head) |
+		    ERDMA_PUT(EMU_WR_BLOCKS, request->blocks) | ERDMA_PUT(EMU_WR_OPCODE, opcode) |
+		    ERDMA_PUT(EMU_WR_SEQUENCE, ++qp->sent) |
+		    (header & ERDMA_SQE_SIGNALED ? EMU_WR_REPORT : 0);
+	wr->sg_list = request->sges;
+	wr->num_sge = 1;
+	wr->flags = (header & ERDMA_SQE_SIGNALED ? PLV_SEND_SIGNALED : 0) |
+		    (header & ERDMA_SQE_FENCE ? PLV_SEND_FENCE : 0) |
+		    (header & ERDMA_SQE_SOLICITED ? PLV_SEND_SOLICITED : 0);
 	if (likely(!qp->stopped))
 		status = check_header(qp, request) ?: decode(qp, request, wr);
 	if (unlikely(status)) {
@@ -332,10 +333,10 @@ bool
 emu_feed_sends(struct emu_qp *qp)
 {
 	/* A WQE may take two places. */
-	unsigned int room =
-		RTE_MIN((unsigned int)qp->window - (uint16_t)(qp->sent - qp->reaped), BATCH + 1);
-	struct request requests[BATCH];
-	struct plv_send_wr wrs[BATCH + 1];
+	unsigned int room = RTE_MIN((unsigned int)qp->window - (uint16_t)(qp->sent - qp->reaped),
+				    EMU_BATCH + 1);
+	struct request requests[EMU_BATCH];
+	struct plv_send_wr *wrs = qp->emu->sends;
 	unsigned int count = 0;
 	bool readable = true;
 
