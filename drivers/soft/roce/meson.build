@@ -1,2 +1,15 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files('capture.c', 'fault.c', 'wrap.c')
+sources += files(
+  'device.c',
+  'forward.c',
+  'receive.c',
+  'recovery.c',
+  'request.c',
+  'respond.c',
+  'stash.c',
+  'udp/link.c',
+  'udp/queue.c',
+  'wire.c',
+)
+libraries += dependency('libisal')

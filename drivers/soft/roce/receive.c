@@ -1,0 +1,210 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What every packet must pass before its QP sees it, and the delivery of datagrams. */
+#include <rte_ip.h>
+
+#include "soft/roce/transport.h"
+#include "verbs/gid.h"
+
+static inline bool
+is_ipv4(const uint8_t *ip)
+{
+	return roce_headers_size(ip) == ROCE_IPV4_HEADERS;
+}
+
+static inline bool
+comes_from(const uint8_t *ip, const struct plv_gid *gid)
+{
+	return is_ipv4(ip) ? memcmp(ip + 12, gid->raw + PLV_GID_IPV4_OFFSET, 4) == 0
+			   : memcmp(ip + 8, gid, sizeof(*gid)) == 0;
+}
+
+static inline bool
+met_congestion(const uint8_t *ip)
+{
+	return ((is_ipv4(ip) ? ip[1] : ip[1] >> 4) & ROCE_ECN_MASK) == ROCE_ECN_CONGESTED;
+}
+
+/* The entry that is the packet's P_Key, or else the first that admits it, or -1. */
+static int
+find_pkey(const struct plv_port_info *port, uint16_t pkey)
+{
+	int found = -1;
+
+	for (int i = (int)port->pkey_count - 1; i >= 0; i--)
+		if (roce_pkeys_match(port->pkeys[i], pkey) &&
+		    (found < 0 || port->pkeys[found] != pkey || port->pkeys[i] == pkey))
+			found = i;
+	return found;
+}
+
+static void
+fill_grh(uint8_t grh[PLV_GRH_SIZE], const uint8_t *ip)
+{
+	struct rte_ipv4_hdr v4;
+
+	if (!is_ipv4(ip)) {
+		memcpy(grh, ip, PLV_GRH_SIZE);
+		return;
+	}
+	/* Readers tell IPv4 by its checksum, which a link need not supply. */
+	memcpy(&v4, ip, sizeof(v4));
+	v4.hdr_checksum = 0;
+	v4.hdr_checksum = rte_ipv4_cksum(&v4);
+	memset(grh, 0, PLV_GRH_SIZE - sizeof(v4));
+	memcpy(grh + PLV_GRH_SIZE - sizeof(v4), &v4, sizeof(v4));
+}
+
+static void
+accept_datagram(struct roce_qp *qp, const struct roce_packet *packet,
+		const struct roce_frame *frame)
+{
+	const struct plv_port_info *port = &qp->soft.dev->base.port;
+	const uint8_t *deth = frame->bth + ROCE_BTH;
+	uint16_t pkey = roce_get16(frame->bth + 2);
+	bool with_imm = frame->format.traits & ROCE_HAS_IMM;
+	uint8_t grh[PLV_GRH_SIZE];
+	int index = qp->soft.base.init.type == PLV_QP_GSI ? find_pkey(port, pkey)
+		    : roce_pkeys_match(qp->pkey, pkey)	  ? 0
+							  : -1;
+
+	if (unlikely(index < 0)) {
+		roce_drop(soft_poller_of(&qp->soft), ROCE_PKEY_VIOLATIONS);
+		return;
+	}
+	fill_grh(grh, packet->ip);
+
+	struct soft_datagram datagram = {
+		.grh = grh,
+		.data = frame->payload,
+		.length = frame->length,
+		.qkey = roce_get32(deth),
+		.src_qp = roce_get32(deth + 4) & ROCE_QPN_MASK,
+		.imm = with_imm ? roce_get32(deth + ROCE_DETH) : 0,
+		.flags = (with_imm ? PLV_WC_WITH_IMM : 0) |
+			 (frame->bth[1] & ROCE_BTH_SOLICITED ? PLV_WC_SOLICITED : 0),
+		.pkey_index = index,
+		.sl = packet->sl,
+	};
+
+	soft_deliver(&qp->soft, &datagram);
+}
+
+static inline bool
+is_from_peer(struct roce_qp *qp, const struct roce_packet *packet)
+{
+	unsigned int reason;
+
+	if (unlikely(!comes_from(packet->ip, &qp->path.av.dgid)))
+		reason = ROCE_WRONG_SOURCE;
+	else if (unlikely(!roce_pkeys_match(qp->pkey, roce_get16(packet->data + 2))))
+		reason = ROCE_PKEY_VIOLATIONS;
+	else
+		return true;
+	roce_drop(soft_poller_of(&qp->soft), reason);
+	return false;
+}
+
+/* A packet that is not of the QP's service, or whose operation is unknown. */
+static __attribute__((cold)) void
+accept_other(struct roce_qp *qp, const struct roce_packet *packet, struct roce_frame *frame)
+{
+	uint8_t opcode = packet->data[0];
+
+	if (qp->service != ROCE_RC ||
+	    (opcode != ROCE_CNP && (opcode & ROCE_SERVICE_MASK) != ROCE_RC))
+		roce_drop(soft_poller_of(&qp->soft), ROCE_MALFORMED);
+	else if (!is_from_peer(qp, packet))
+		return;
+	else if (opcode == ROCE_CNP)
+		roce_on_cnp(qp);
+	else
+		roce_on_request(qp, frame);
+}
+
+void
+roce_accept(struct roce_poller *poller, struct roce_packet *packet)
+{
+	struct soft_poller *soft = &poller->soft;
+	struct roce_frame frame;
+
+	if (unlikely(!roce_icrc_check(packet))) {
+		roce_drop(soft, ROCE_ICRC_ERRORS);
+		return;
+	}
+	if (unlikely(!roce_frame_parse(packet->data, packet->length, &frame))) {
+		roce_drop(soft, ROCE_MALFORMED);
+		return;
+	}
+
+	uint32_t qpn = roce_get32(packet->data + 4) & ROCE_QPN_MASK;
+	struct roce_qp *qp = (struct roce_qp *)soft_qp_find(soft, qpn);
+
+	if (unlikely(!qp || !soft_qp_can_receive(&qp->soft))) {
+		if (qp && qp->resp.last_word && frame.ack_req &&
+		    comes_from(packet->ip, &qp->path.av.dgid))
+			roce_on_request_after_failure(qp);
+		roce_drop(soft, ROCE_UNKNOWN_QP);
+		return;
+	}
+	soft_count(soft, SOFT_RX_PACKETS, 1);
+	if (unlikely((packet->data[0] & ROCE_SERVICE_MASK) != qp->service || !frame.format.size)) {
+		accept_other(qp, packet, &frame);
+		return;
+	}
+	soft_count(soft, SOFT_RX_BYTES, frame.length);
+	if (qp->service == ROCE_UD) {
+		accept_datagram(qp, packet, &frame);
+		return;
+	}
+	if (!is_from_peer(qp, packet))
+		return;
+	if (unlikely(met_congestion(packet->ip)))
+		roce_on_congestion(qp);
+	if (frame.format.traits & ROCE_IS_RESPONSE)
+		roce_on_response(qp, &frame);
+	else if (likely(qp->service == ROCE_RC))
+		roce_on_request(qp, &frame);
+	else
+		roce_on_uc_request(qp, &frame);
+}
+
+static inline void
+route(struct roce_poller *poller, struct roce_packet *packet)
+{
+	if (unlikely(packet->length < ROCE_BTH + ROCE_ICRC || packet->length > ROCE_MAX_PACKET ||
+		     packet->length % 4)) {
+		roce_drop(&poller->soft, ROCE_MALFORMED);
+		return;
+	}
+
+	int owner = soft_qp_owner(poller->soft.dev, roce_get32(packet->data + 4));
+
+	if (likely(owner == (int)poller->soft.base.index || owner < 0))
+		roce_accept(poller, packet);
+	else
+		roce_forward(poller, owner, packet);
+}
+
+int
+roce_receive(struct soft_poller *soft)
+{
+	struct roce_poller *poller = (struct roce_poller *)soft;
+	struct roce_queue *queue = poller->queue;
+	struct roce_packet packets[ROCE_BURST];
+
+	if (!LIST_EMPTY(&poller->owing)) {
+		roce_send_acks(poller);
+		queue->ops->flush(queue);
+	}
+
+	int count = (int)queue->ops->receive(queue, packets);
+
+	for (int i = 0; i < count; i++)
+		route(poller, &packets[i]);
+	if (unlikely(poller->forwarded_to))
+		roce_forward_finish(poller);
+	if (plv_load(&((struct roce_device *)soft->dev)->inbox_count) > 1)
+		count += roce_inbox_receive(poller);
+	poller->holding_acks = queue->link->delays_acks;
+	return count;
+}

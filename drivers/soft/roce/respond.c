@@ -1,0 +1,429 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The RC and UC responders: sequence, duplicates and answers.
+ *
+ * Requests are executed strictly in order. Those that come early, or while a
+ * READ is being answered, wait in the stash. A gap gets one NAK, as the standard
+ * says; when it is filled, the next gap gets its own.
+ */
+#include "soft/roce/transport.h"
+
+#define CNP_GAP (50 * PLV_US)
+/* A duplicate may be a probe after a lost NAK. More repeats could use up a peer's retries. */
+#define MAX_NAKS_PER_GAP 2
+
+static bool
+send_answer(struct roce_qp *qp, uint8_t syndrome, uint32_t psn, const uint64_t *old_value)
+{
+	struct roce_packet packet;
+
+	if (!roce_begin(qp, &packet, old_value ? ROCE_ATOMIC_ACK : ROCE_ACK, psn & PLV_PSN_MASK, 0))
+		return false;
+	roce_put32(packet.data + ROCE_BTH, (uint32_t)syndrome << 24 | (qp->resp.msn & 0xffffff));
+	if (old_value)
+		roce_put64(packet.data + ROCE_BTH + ROCE_AETH, *old_value);
+	roce_commit(qp, &packet, 0);
+	return true;
+}
+
+void
+roce_send_ack(struct roce_qp *qp)
+{
+	struct roce_responder *resp = &qp->resp;
+
+	/* An ACK that overtook a READ's reply would tell the peer that the reply was lost. */
+	if (!resp->owed || resp->reply.packets ||
+	    !send_answer(qp, resp->owed, resp->expected - (resp->owed == ROCE_SYNDROME_ACK), NULL))
+		return;
+	if (resp->owed == ROCE_SYNDROME_SEQUENCE)
+		roce_count(qp, ROCE_SEQUENCE_NAKS_SENT);
+	resp->owed = 0;
+}
+
+static void
+unlist(struct roce_qp *qp)
+{
+	if (qp->resp.listed)
+		LIST_REMOVE(qp, resp.owing_link);
+	qp->resp.listed = false;
+}
+
+void
+roce_send_acks(struct roce_poller *poller)
+{
+	struct roce_qp *qp;
+
+	while ((qp = LIST_FIRST(&poller->owing))) {
+		unlist(qp);
+		roce_send_ack(qp);
+	}
+}
+
+/* One answer covers a whole burst. */
+static inline void
+owe_ack(struct roce_qp *qp)
+{
+	qp->resp.owed = qp->resp.owed ?: ROCE_SYNDROME_ACK;
+	if (!qp->resp.listed)
+		LIST_INSERT_HEAD(&roce_poller_of(qp)->owing, qp, resp.owing_link);
+	qp->resp.listed = true;
+}
+
+/* A NAK is never held back: `transmit` sends it in this progress. */
+static void
+owe_nak(struct roce_qp *qp, uint8_t syndrome)
+{
+	qp->resp.owed = syndrome;
+	qp->resp.naks++;
+	soft_qp_schedule(&qp->soft);
+}
+
+/* The core has failed the QP over the request at `psn`. */
+static __attribute__((cold)) void
+refuse(struct roce_qp *qp, enum soft_verdict verdict, uint32_t psn)
+{
+	qp->resp.expected = psn;
+	qp->resp.last_word = verdict == SOFT_INVALID_REQUEST ? ROCE_SYNDROME_INVALID
+			     : verdict == SOFT_ACCESS_ERROR  ? ROCE_SYNDROME_ACCESS
+							     : ROCE_SYNDROME_OPERATION;
+	roce_on_request_after_failure(qp);
+}
+
+/* Were a lost NAK not repeated, the peer would report a timeout instead of the cause. */
+void
+roce_on_request_after_failure(struct roce_qp *qp)
+{
+	send_answer(qp, qp->resp.last_word, qp->resp.expected, NULL);
+}
+
+void
+roce_responder_stop(struct roce_qp *qp)
+{
+	struct roce_queue *queue = roce_poller_of(qp)->queue;
+
+	unlist(qp);
+	if (qp->resp.owed) {
+		roce_send_ack(qp);
+		queue->ops->flush(queue);
+	}
+	qp->resp.owed = 0;
+	qp->resp.reply.packets = 0;
+	roce_stash_clear(qp);
+}
+
+void
+roce_on_congestion(struct roce_qp *qp)
+{
+	uint64_t now = soft_now(soft_poller_of(&qp->soft));
+	struct roce_packet packet;
+
+	roce_count(qp, ROCE_ECN_MARKS);
+	if (now < qp->resp.next_cnp || !roce_begin(qp, &packet, ROCE_CNP, 0, 0))
+		return;
+	packet.data[4] = ROCE_BTH_BECN;
+	memset(packet.data + ROCE_BTH, 0, ROCE_CNP_BODY);
+	roce_commit(qp, &packet, 0);
+	roce_count(qp, ROCE_CNPS_SENT);
+	qp->resp.next_cnp = now + CNP_GAP;
+}
+
+static inline enum soft_verdict
+place(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	uint8_t traits = frame->format.traits;
+	struct soft_fragment fragment = {
+		.data = frame->payload,
+		.length = frame->length,
+		.opcode = frame->format.wr_opcode,
+		.first = traits & ROCE_FIRST,
+		.last = traits & ROCE_LAST,
+		.solicited = frame->bth[1] & ROCE_BTH_SOLICITED,
+	};
+
+	if (unlikely(fragment.last ? frame->length > qp->mtu || (!frame->length && !fragment.first)
+				   : frame->length != qp->mtu))
+		return soft_reject(&qp->soft, SOFT_INVALID_REQUEST, 0);
+	if (traits & ROCE_HAS_RETH) {
+		fragment.addr = roce_get64(frame->bth + ROCE_BTH);
+		fragment.key = roce_get32(frame->bth + ROCE_BTH + 8);
+		fragment.total = roce_get32(frame->bth + ROCE_BTH + 12);
+	}
+	if (traits & ROCE_HAS_IMM)
+		fragment.imm = roce_get32(frame->payload - ROCE_IMM);
+	return soft_respond(&qp->soft, &fragment);
+}
+
+static void
+send_reply(struct roce_qp *qp)
+{
+	static const uint8_t opcodes[2][2] = { { ROCE_READ_FIRST, ROCE_READ_ONLY },
+					       { ROCE_READ_MIDDLE, ROCE_READ_LAST } };
+	struct roce_reply *reply = &qp->resp.reply;
+	struct roce_packet packet;
+
+	for (unsigned int budget = ROCE_TURN; reply->packets; budget--) {
+		uint8_t opcode = opcodes[reply->begun][reply->packets == 1];
+		uint32_t length = RTE_MIN(reply->length, qp->mtu);
+
+		if (!budget) {
+			soft_qp_schedule(&qp->soft);
+			return;
+		}
+		if (!roce_begin(qp, &packet, opcode, reply->psn & PLV_PSN_MASK, length))
+			return;
+		if (opcode != ROCE_READ_MIDDLE)
+			roce_put32(packet.data + ROCE_BTH,
+				   ROCE_SYNDROME_ACK << 24 | (qp->resp.msn & 0xffffff));
+
+		enum soft_verdict verdict =
+			soft_read(&qp->soft, reply->key, reply->addr,
+				  packet.data + roce_formats[opcode].size, length);
+
+		if (unlikely(verdict)) {
+			refuse(qp, verdict, reply->psn);
+			return;
+		}
+		roce_commit(qp, &packet, length);
+		reply->addr += length;
+		reply->length -= length;
+		reply->psn++;
+		reply->packets--;
+		reply->begun = true;
+	}
+}
+
+static struct roce_reply
+reply_to(const struct roce_qp *qp, const struct roce_frame *frame)
+{
+	const uint8_t *reth = frame->bth + ROCE_BTH;
+	uint32_t length = roce_get32(reth + 12);
+
+	return (struct roce_reply){ .addr = roce_get64(reth),
+				    .key = roce_get32(reth + 8),
+				    .length = length,
+				    .psn = frame->psn,
+				    .packets = roce_packets_of(qp, length) };
+}
+
+/* A new READ's or atomic's reply also acknowledges all before it. */
+static void
+pass_fetch(struct roce_responder *resp, uint32_t psns)
+{
+	resp->expected += psns;
+	resp->msn++;
+	resp->owed = resp->naks = 0;
+}
+
+static enum soft_verdict
+execute_read(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	struct roce_reply reply = reply_to(qp, frame);
+	enum soft_verdict verdict =
+		reply.length > SOFT_MAX_MESSAGE
+			? soft_reject(&qp->soft, SOFT_INVALID_REQUEST, 0)
+			: soft_read_begin(&qp->soft, reply.key, reply.addr, reply.length);
+
+	if (likely(!verdict)) {
+		pass_fetch(&qp->resp, reply.packets);
+		qp->resp.reply = reply;
+		send_reply(qp);
+	}
+	return verdict;
+}
+
+static enum soft_verdict
+execute_atomic(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	struct roce_responder *resp = &qp->resp;
+	const uint8_t *eth = frame->bth + ROCE_BTH;
+	uint32_t slot = resp->atomics % SOFT_MAX_RD_ATOMIC;
+	bool swaps = frame->format.wr_opcode == PLV_WR_COMPARE_SWAP;
+	struct soft_atomic atomic = { .opcode = frame->format.wr_opcode,
+				      .addr = roce_get64(eth),
+				      .key = roce_get32(eth + 8),
+				      .swap = roce_get64(eth + 12),
+				      .compare_add = roce_get64(eth + (swaps ? 20 : 12)) };
+	enum soft_verdict verdict = soft_atomic(&qp->soft, &atomic, &resp->atomic_values[slot]);
+
+	if (likely(!verdict)) {
+		resp->atomic_psns[slot] = frame->psn;
+		resp->atomics++;
+		pass_fetch(resp, 1);
+		send_answer(qp, ROCE_SYNDROME_ACK, frame->psn, &resp->atomic_values[slot]);
+	}
+	return verdict;
+}
+
+static inline enum soft_verdict
+execute_data(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	struct roce_responder *resp = &qp->resp;
+	enum soft_verdict verdict = place(qp, frame);
+
+	if (unlikely(verdict))
+		return verdict;
+	resp->expected++;
+	resp->msn += !!(frame->format.traits & ROCE_LAST);
+	if (unlikely(resp->naks)) {
+		/* A NAK that has not left yet is out of date, and the peer awaits news. */
+		resp->naks = resp->owed = 0;
+		owe_ack(qp);
+	} else if (frame->ack_req) {
+		owe_ack(qp);
+	}
+	return SOFT_OK;
+}
+
+static inline void
+execute(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	enum soft_verdict verdict;
+
+	if (likely(frame->format.traits & ROCE_HAS_DATA))
+		verdict = execute_data(qp, frame);
+	else if (!frame->format.size || !qp->soft.base.attr.max_dest_rd_atomic)
+		verdict = soft_reject(&qp->soft, SOFT_INVALID_REQUEST, 0);
+	else if (frame->format.wr_opcode == PLV_WR_READ)
+		verdict = execute_read(qp, frame);
+	else
+		verdict = execute_atomic(qp, frame);
+	if (likely(!verdict))
+		return;
+	if (verdict == SOFT_NOT_READY) {
+		owe_nak(qp, ROCE_SYNDROME_RNR | qp->soft.base.attr.min_rnr_timer);
+		qp->resp.naks = MAX_NAKS_PER_GAP;
+	} else {
+		refuse(qp, verdict, frame->psn);
+	}
+}
+
+static void
+repeat_read(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	struct roce_reply reply = reply_to(qp, frame);
+	const struct soft_qp *soft = &qp->soft;
+	const struct soft_mr *mr;
+
+	if (reply.packets > qp->resp.expected - reply.psn) {
+		roce_drop(soft_poller_of(soft), ROCE_MALFORMED);
+		return;
+	}
+	/* A stray copy may outlive its region. Only a peer that still waits heeds this NAK. */
+	if (!(soft->base.attr.access & PLV_ACCESS_REMOTE_READ) ||
+	    (reply.length && soft_key_check(soft->dev, soft->base.pd, reply.key, reply.addr,
+					    reply.length, PLV_ACCESS_REMOTE_READ, &mr))) {
+		send_answer(qp, ROCE_SYNDROME_ACCESS, reply.psn, NULL);
+		return;
+	}
+	qp->resp.reply = reply;
+	send_reply(qp);
+}
+
+static void
+repeat_atomic(struct roce_qp *qp, uint32_t psn)
+{
+	struct roce_responder *resp = &qp->resp;
+
+	for (uint32_t age = 1; age <= RTE_MIN(resp->atomics, (uint32_t)SOFT_MAX_RD_ATOMIC); age++) {
+		uint32_t slot = (resp->atomics - age) % SOFT_MAX_RD_ATOMIC;
+
+		if (resp->atomic_psns[slot] == psn) {
+			send_answer(qp, ROCE_SYNDROME_ACK, psn, &resp->atomic_values[slot]);
+			return;
+		}
+	}
+}
+
+static void
+repeat(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	struct roce_responder *resp = &qp->resp;
+
+	roce_count(qp, ROCE_DUPLICATES);
+	if (frame->format.wr_opcode == PLV_WR_READ)
+		repeat_read(qp, frame);
+	else if (frame->format.traits & ROCE_IS_FETCH)
+		repeat_atomic(qp, frame->psn);
+	else if (frame->ack_req && resp->naks && resp->naks < MAX_NAKS_PER_GAP && !resp->owed)
+		owe_nak(qp, ROCE_SYNDROME_SEQUENCE);
+	else
+		owe_ack(qp);
+}
+
+/* Execute what has waited, up to the next gap. */
+static void
+catch_up(struct roce_qp *qp)
+{
+	struct roce_responder *resp = &qp->resp;
+	struct roce_stashed *entry;
+	struct roce_frame frame;
+
+	while (!resp->reply.packets && (entry = TAILQ_FIRST(&resp->stash))) {
+		if (roce_psn_before(resp->expected, entry->psn)) {
+			if (!resp->naks)
+				owe_nak(qp, ROCE_SYNDROME_SEQUENCE);
+			return;
+		}
+		TAILQ_REMOVE(&resp->stash, entry, link);
+		roce_frame_parse(entry->bytes, entry->size, &frame);
+		frame.psn = entry->psn;
+		if (frame.psn == resp->expected)
+			execute(qp, &frame);
+		else
+			repeat(qp, &frame);
+		roce_stash_release(qp, entry);
+	}
+}
+
+void
+roce_resume_reply(struct roce_qp *qp)
+{
+	send_reply(qp);
+	catch_up(qp);
+}
+
+/* Whether a READ asks again for the reply that is being sent, from a packet that has left. */
+static bool
+restarts_reply(const struct roce_qp *qp, const struct roce_frame *frame)
+{
+	return frame->format.wr_opcode == PLV_WR_READ &&
+	       roce_psn_before(frame->psn, qp->resp.reply.psn);
+}
+
+void
+roce_on_request(struct roce_qp *qp, struct roce_frame *frame)
+{
+	struct roce_responder *resp = &qp->resp;
+
+	frame->psn = roce_psn_near(frame->psn, resp->expected);
+	if (unlikely(resp->reply.packets) && !restarts_reply(qp, frame)) {
+		roce_stash_add(qp, frame);
+		return;
+	}
+	if (likely(frame->psn == resp->expected)) {
+		execute(qp, frame);
+	} else if (roce_psn_before(frame->psn, resp->expected)) {
+		repeat(qp, frame);
+	} else {
+		roce_count(qp, ROCE_OUT_OF_ORDER);
+		roce_stash_add(qp, frame);
+		if (!resp->naks)
+			owe_nak(qp, ROCE_SYNDROME_SEQUENCE);
+		return;
+	}
+	if (unlikely(!TAILQ_EMPTY(&resp->stash)))
+		catch_up(qp);
+}
+
+void
+roce_on_uc_request(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	bool in_sequence = frame->psn == (qp->resp.expected & PLV_PSN_MASK);
+
+	if (frame->format.traits & ROCE_FIRST || !in_sequence)
+		soft_abandon_message(&qp->soft);
+	if (!in_sequence)
+		roce_count(qp, ROCE_OUT_OF_ORDER);
+	qp->resp.expected = frame->psn + 1;
+	place(qp, frame);
+}

@@ -1,0 +1,272 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The RoCEv2 transport's state. docs/roce.md explains how it recovers from loss.
+ *
+ *   device.c     opening, pollers and QPs
+ *   receive.c    checks each packet and finds its QP; forward.c takes it to that poller
+ *   request.c    turns requests into packets
+ *   recovery.c   the RC requester's answers, timer and congestion window
+ *   respond.c    the RC and UC responders; stash.c keeps what came early
+ */
+#ifndef PLV_ROCE_TRANSPORT_H
+#define PLV_ROCE_TRANSPORT_H
+
+#include "soft/core/requester.h"
+#include "soft/core/responder.h"
+#include "soft/roce/wire.h"
+
+#define ROCE_MAX_WINDOW 1024u	/* PSNs in flight on a QP */
+#define ROCE_STASH_PACKETS 4096 /* that a poller keeps until their turn */
+#define ROCE_TURN 64		/* packets that a QP sends before the next has its turn */
+
+enum roce_counter {
+	ROCE_ICRC_ERRORS = ROCE_TRANSPORT_COUNTERS,
+	ROCE_MALFORMED,
+	ROCE_UNKNOWN_QP,
+	ROCE_WRONG_SOURCE,
+	ROCE_PKEY_VIOLATIONS,
+	ROCE_DUPLICATES,
+	ROCE_OUT_OF_ORDER,
+	ROCE_STASH_OVERFLOWS,
+	ROCE_SEQUENCE_NAKS_SENT,
+	ROCE_SEQUENCE_NAKS_RECEIVED,
+	ROCE_PROBES,
+	ROCE_REWINDS,
+	ROCE_ECN_MARKS,
+	ROCE_CNPS_SENT,
+	ROCE_CNPS_RECEIVED,
+	ROCE_UNREACHABLE,
+	ROCE_FORWARDED,
+	ROCE_FORWARD_DROPS,
+	ROCE_COUNTERS_END,
+};
+static_assert((int)ROCE_COUNTERS_END == (int)ROCE_LINK_COUNTERS, "the link's counters follow");
+
+struct roce_inbox;
+struct roce_qp;
+
+struct roce_device {
+	struct soft_device soft;
+	struct soft_transport transport; /* a copy, for the counters' names vary with the link */
+	struct roce_link *link;
+	const char *counter_names[SOFT_MAX_COUNTERS - SOFT_CORE_COUNTERS + 1];
+	struct roce_inbox *inboxes[SOFT_MAX_POLLERS]; /* by poller; they outlive it */
+	_Atomic uint32_t inbox_count;
+};
+
+/* A request that waits for its turn. Its bytes are apart, so that a search touches few lines. */
+struct roce_stashed {
+	TAILQ_ENTRY(roce_stashed) link;
+	uint8_t *bytes;
+	uint32_t psn;
+	uint32_t size;
+};
+TAILQ_HEAD(roce_stash, roce_stashed);
+
+struct roce_stash_pool {
+	struct roce_stash free;
+	struct roce_stashed *entries;
+	uint8_t *bytes;
+	uint32_t used; /* entries from here on have never been touched */
+};
+
+struct roce_poller {
+	struct soft_poller soft;
+	struct roce_queue *queue;
+	LIST_HEAD(, roce_qp) owing; /* QPs that owe an ACK or NAK */
+	bool holding_acks;	    /* until the next post or progress */
+	uint64_t forwarded_to;	    /* bit n: poller n may need waking */
+	struct soft_waitq parked;   /* QPs whose next hop is not yet known */
+	struct soft_timer unpark;
+	struct roce_stash_pool pool;
+	uint8_t nowhere[ROCE_MAX_PACKET]; /* where a packet without a route is built */
+};
+
+enum roce_repair {
+	ROCE_REPAIR_NONE,
+	ROCE_REPAIR_HOLE, /* resending only what the peer asked for */
+	ROCE_REPAIR_ALL,  /* go-back-N */
+};
+
+/* In PSNs: unacked <= next, and what is to be resent lies between them. */
+struct roce_requester {
+	uint32_t unacked, next;
+	bool midway;	  /* part of the request at sq.next has been sent */
+	uint32_t fetches; /* READ and atomic packets that await their answers */
+	uint32_t reads;	  /* the READs among them */
+
+	uint8_t repair; /* enum roce_repair */
+	uint32_t repair_start, repair_next, repair_end;
+	uint32_t repair_horizon; /* `next` when the repair began */
+	uint8_t rewinds_left;	 /* before trying again whether the peer keeps early packets */
+	bool probes_due;
+
+	uint32_t window, threshold; /* the congestion window, and where slow start ends */
+	uint32_t growth;	    /* PSNs acknowledged since it last grew */
+	uint32_t calm_from;	    /* losses before this PSN have been answered */
+	uint32_t holes;		    /* since then */
+	bool halved;
+
+	struct soft_timer timer;
+	uint64_t interval; /* that the timer was set for */
+	uint64_t waited;   /* without an answer */
+	uint64_t round_trip;
+	uint64_t timed_at; /* when timed_psn left, or 0 */
+	uint32_t timed_psn;
+	uint8_t backoff;
+	uint8_t rnr_naks;
+	bool awaits_receive; /* the timer is an RNR NAK's */
+};
+
+/* The part of a READ that is still to be sent. */
+struct roce_reply {
+	uint64_t addr;
+	uint32_t key, length;
+	uint32_t psn, packets;
+	bool begun;
+};
+
+struct roce_responder {
+	uint32_t expected; /* PSN */
+	uint32_t msn;
+	uint8_t owed;	   /* a syndrome, or 0 */
+	uint8_t naks;	   /* sent for `expected` */
+	uint8_t last_word; /* the syndrome with which the QP failed, or 0 */
+	bool listed;	   /* in the poller's `owing` */
+	LIST_ENTRY(roce_qp) owing_link;
+	struct roce_stash stash; /* by PSN */
+	struct roce_reply reply;
+	uint64_t next_cnp;
+	uint32_t atomics; /* executed so far; the latest are kept for their duplicates */
+	uint32_t atomic_psns[SOFT_MAX_RD_ATOMIC];
+	uint64_t atomic_values[SOFT_MAX_RD_ATOMIC];
+};
+
+struct roce_qp {
+	struct soft_qp soft;
+	/* All below is zero in RESET. */
+	uint8_t service;
+	uint8_t mtu_shift;
+	uint16_t pkey;
+	uint32_t mtu;
+	uint32_t long_window; /* the most full packets that the link takes */
+	uint32_t read_piece;  /* packets that one READ request asks for; a power of two */
+	struct roce_path path;
+	struct roce_requester req;
+	struct roce_responder resp;
+};
+
+static inline struct roce_poller *
+roce_poller_of(const struct roce_qp *qp)
+{
+	return (struct roce_poller *)qp->soft.base.poller;
+}
+
+static inline void
+roce_count(const struct roce_qp *qp, unsigned int counter)
+{
+	soft_count(soft_poller_of(&qp->soft), counter, 1);
+}
+
+static inline void
+roce_drop(struct soft_poller *poller, unsigned int reason)
+{
+	soft_count(poller, reason, 1);
+	soft_count(poller, SOFT_RX_DROPS, 1);
+}
+
+static inline uint32_t
+roce_packets_of(const struct roce_qp *qp, uint32_t length)
+{
+	return length ? ((length - 1) >> qp->mtu_shift) + 1 : 1;
+}
+
+/* device.c */
+void roce_path_set(struct roce_qp *qp, const struct plv_av *av, uint32_t dest_qpn);
+bool roce_begin_failed(struct roce_qp *qp, enum roce_tx status, struct roce_packet *packet);
+
+/*
+ * Start a packet along the QP's path, with its BTH and pad. `psn` may include
+ * ROCE_BTH_ACK_REQ. False if the link cannot take it now: `transmit` is called when it may.
+ */
+static inline bool
+roce_begin(struct roce_qp *qp, struct roce_packet *packet, uint8_t opcode, uint32_t psn,
+	   uint32_t length)
+{
+	struct roce_queue *queue = roce_poller_of(qp)->queue;
+	uint32_t pad = -length & 3;
+
+	packet->length = roce_formats[opcode].size + length + pad + ROCE_ICRC;
+
+	enum roce_tx status = queue->ops->begin(queue, &qp->path, packet);
+
+	if (unlikely(status) && !roce_begin_failed(qp, status, packet))
+		return false;
+	if (pad)
+		roce_put32(packet->data + packet->length - ROCE_ICRC - 4, 0);
+	roce_put32(packet->data,
+		   (uint32_t)opcode << 24 | pad << (16 + ROCE_BTH_PAD_SHIFT) | qp->pkey);
+	roce_put32(packet->data + 4, qp->path.dest_qpn);
+	roce_put32(packet->data + 8, psn);
+	return true;
+}
+
+static inline void
+roce_commit(struct roce_qp *qp, const struct roce_packet *packet, uint32_t length)
+{
+	struct roce_poller *poller = roce_poller_of(qp);
+
+	if (unlikely(packet->data == poller->nowhere))
+		return;
+	roce_icrc_seal(packet);
+	poller->queue->ops->commit(poller->queue, &qp->path, packet);
+	soft_count(&poller->soft, SOFT_TX_PACKETS, 1);
+	soft_count(&poller->soft, SOFT_TX_BYTES, length);
+}
+
+/* receive.c */
+int roce_receive(struct soft_poller *poller);
+/* Handle a packet for one of this poller's QPs. Its length is within bounds. */
+void roce_accept(struct roce_poller *poller, struct roce_packet *packet);
+
+/* forward.c */
+int roce_inbox_open(struct roce_poller *poller);
+void roce_inboxes_free(struct roce_device *dev);
+void roce_forward(struct roce_poller *poller, unsigned int owner, const struct roce_packet *packet);
+void roce_forward_finish(struct roce_poller *poller);
+int roce_inbox_receive(struct roce_poller *poller);
+bool roce_inbox_prepare_sleep(struct roce_poller *poller);
+void roce_inbox_wake(struct roce_poller *poller);
+
+/* request.c */
+void roce_send_reliable(struct roce_qp *qp);
+void roce_send_unreliable(struct roce_qp *qp);
+
+/* recovery.c */
+void roce_requester_start(struct roce_qp *qp);
+/* The QP has sent something, or could not: make sure that its timer runs. */
+void roce_await_answer(struct roce_qp *qp);
+void roce_on_response(struct roce_qp *qp, const struct roce_frame *frame);
+void roce_on_cnp(struct roce_qp *qp);
+
+/* respond.c */
+void roce_on_request(struct roce_qp *qp, struct roce_frame *frame);
+void roce_on_uc_request(struct roce_qp *qp, const struct roce_frame *frame);
+void roce_on_request_after_failure(struct roce_qp *qp);
+void roce_on_congestion(struct roce_qp *qp);
+/* Go on with a READ's reply, and then with the requests that waited for it. */
+void roce_resume_reply(struct roce_qp *qp);
+void roce_send_ack(struct roce_qp *qp);
+void roce_send_acks(struct roce_poller *poller);
+void roce_responder_stop(struct roce_qp *qp);
+
+/* stash.c */
+int roce_stash_pool_init(struct roce_stash_pool *pool);
+void roce_stash_pool_fini(struct roce_stash_pool *pool);
+/* Keep a copy, unless there is one already or no room. */
+void roce_stash_add(struct roce_qp *qp, const struct roce_frame *frame);
+/* Return an entry that has been taken off its list. */
+void roce_stash_release(struct roce_qp *qp, struct roce_stashed *entry);
+void roce_stash_clear(struct roce_qp *qp);
+
+#endif

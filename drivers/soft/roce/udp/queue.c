@@ -1,0 +1,340 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A poller's socket. Consecutive packets of one size to one place leave as one
+ * message, a "train", which the kernel cuts up (GSO) or hands over whole (GRO).
+ */
+#include <netinet/udp.h>
+
+#include "soft/roce/udp/socket.h"
+#include "verbs/gid.h"
+
+#define MAX_SEGMENTS 64
+#define MAX_TRAIN 65000u /* bytes; with its headers a train is one IP packet */
+#define TX_TRAINS 32
+#define TX_BYTES (2 * MAX_TRAIN)
+#define RX_TRAINS 8
+#define RX_TRAIN_BYTES 65536
+
+/* Room for a segment size, a traffic class and a hop limit. */
+union control {
+	size_t alignment;
+	uint8_t bytes[3 * CMSG_SPACE(sizeof(int))];
+};
+
+/* What packets must share to be in one train. */
+struct destination {
+	struct plv_gid gid;
+	uint8_t traffic_class, hop_limit;
+	uint16_t poller; /* a train goes to one socket */
+};
+
+/* In roce_path.cache. */
+struct route {
+	uint8_t ip[ROCE_IPV6_HEADERS];
+	struct destination to;
+};
+static_assert(sizeof(struct route) <= sizeof(((struct roce_path *)NULL)->cache), "it must fit");
+
+struct train {
+	struct destination to;
+	uint32_t start, bytes;
+	uint16_t segment, segments;
+};
+
+struct udp_queue {
+	struct roce_queue base;
+	int fd;
+
+	uint32_t max_segments;
+	uint32_t tx_count, tx_sent; /* trains */
+	uint32_t tx_used;	    /* bytes */
+	bool joins;		    /* the packet begun joins the last train */
+	struct train trains[TX_TRAINS];
+
+	uint32_t rx_count, rx_next; /* trains */
+	uint32_t rx_offset, rx_segment, rx_id;
+	uint8_t rx_template[ROCE_IPV6_HEADERS];
+	struct mmsghdr rx[RX_TRAINS];
+	struct iovec rx_vectors[RX_TRAINS];
+	union udp_address rx_sources[RX_TRAINS];
+	union control rx_controls[RX_TRAINS];
+	uint8_t rx_headers[ROCE_BURST][ROCE_IPV6_HEADERS];
+
+	_Alignas(PLV_CACHE_LINE) uint8_t tx_bytes[TX_BYTES];
+	_Alignas(PLV_CACHE_LINE) uint8_t rx_bytes[RX_TRAINS][RX_TRAIN_BYTES];
+};
+
+static const struct udp_link *
+link_of(const struct udp_queue *queue)
+{
+	return (const struct udp_link *)queue->base.link;
+}
+
+static void
+reset_rx(struct udp_queue *queue, uint32_t i)
+{
+	queue->rx[i].msg_hdr = (struct msghdr){ .msg_name = &queue->rx_sources[i],
+						.msg_namelen = sizeof(queue->rx_sources[i]),
+						.msg_iov = &queue->rx_vectors[i],
+						.msg_iovlen = 1,
+						.msg_control = &queue->rx_controls[i],
+						.msg_controllen = sizeof(queue->rx_controls[i]) };
+}
+
+struct roce_queue *
+udp_queue_new(struct udp_link *link, struct soft_poller *poller, int fd)
+{
+	struct udp_queue *queue = aligned_alloc(PLV_CACHE_LINE, sizeof(*queue));
+
+	if (!queue)
+		return NULL;
+	memset(queue, 0, offsetof(struct udp_queue, tx_bytes));
+	queue->base =
+		(struct roce_queue){ .ops = link->base.ops, .link = &link->base, .poller = poller };
+	queue->fd = fd;
+	queue->max_segments = MAX_SEGMENTS;
+	for (uint32_t i = 0; i < RX_TRAINS; i++) {
+		queue->rx_vectors[i] = (struct iovec){ queue->rx_bytes[i], RX_TRAIN_BYTES };
+		reset_rx(queue, i);
+	}
+	return &queue->base;
+}
+
+static void
+add_control(struct msghdr *message, int level, int type, const void *value, size_t size)
+{
+	struct cmsghdr *header =
+		(struct cmsghdr *)((uint8_t *)message->msg_control + message->msg_controllen);
+
+	memset(header, 0, CMSG_SPACE(size));
+	header->cmsg_level = level;
+	header->cmsg_type = type;
+	header->cmsg_len = CMSG_LEN(size);
+	memcpy(CMSG_DATA(header), value, size);
+	message->msg_controllen += CMSG_SPACE(size);
+}
+
+static void
+add_controls(struct msghdr *message, const struct train *train, bool v4)
+{
+	int level = v4 ? SOL_IP : SOL_IPV6;
+	int traffic_class = train->to.traffic_class, hop_limit = train->to.hop_limit;
+
+	if (train->segments > 1)
+		add_control(message, SOL_UDP, UDP_SEGMENT, &train->segment, sizeof(train->segment));
+	if (traffic_class != UDP_USUAL_CLASS)
+		add_control(message, level, v4 ? IP_TOS : IPV6_TCLASS, &traffic_class, sizeof(int));
+	if (hop_limit != UDP_USUAL_HOP_LIMIT)
+		add_control(message, level, v4 ? IP_TTL : IPV6_HOPLIMIT, &hop_limit, sizeof(int));
+}
+
+static __attribute__((noinline)) void
+send_trains(struct udp_queue *queue)
+{
+	struct mmsghdr messages[TX_TRAINS];
+	struct iovec vectors[TX_TRAINS];
+	union udp_address addresses[TX_TRAINS];
+	union control controls[TX_TRAINS];
+
+	for (uint32_t i = queue->tx_sent; i < queue->tx_count; i++) {
+		const struct train *train = &queue->trains[i];
+
+		vectors[i] = (struct iovec){ queue->tx_bytes + train->start, train->bytes };
+		messages[i].msg_hdr = (struct msghdr){
+			.msg_name = &addresses[i],
+			.msg_namelen =
+				udp_address_of(link_of(queue), &train->to.gid, &addresses[i]),
+			.msg_iov = &vectors[i],
+			.msg_iovlen = 1,
+			.msg_control = &controls[i],
+		};
+		add_controls(&messages[i].msg_hdr, train, link_of(queue)->is_ipv4);
+	}
+	while (queue->tx_sent < queue->tx_count) {
+		int sent = sendmmsg(queue->fd, messages + queue->tx_sent,
+				    queue->tx_count - queue->tx_sent, 0);
+
+		if (likely(sent > 0)) {
+			queue->tx_sent += sent;
+			continue;
+		}
+		if (errno == EAGAIN)
+			return;
+		/* Before Linux 6.11, an interface without checksum offload refuses trains. */
+		if (errno == EIO)
+			queue->max_segments = 1;
+		soft_count(queue->base.poller, ROCE_LINK_TX_ERRORS,
+			   queue->trains[queue->tx_sent++].segments);
+	}
+	queue->tx_count = queue->tx_sent = queue->tx_used = 0;
+}
+
+void
+udp_flush(struct roce_queue *base)
+{
+	struct udp_queue *queue = (struct udp_queue *)base;
+
+	if (queue->tx_count)
+		send_trains(queue);
+}
+
+static __attribute__((noinline)) void
+find_route(const struct udp_queue *queue, struct roce_path *path)
+{
+	struct route *route = (struct route *)path->cache;
+	struct roce_path from_our_port = *path;
+
+	from_our_port.src_port = ROCE_UDP_PORT;
+	roce_headers_build(route->ip, &queue->base.link->gid, &from_our_port);
+	route->to = (struct destination){ .gid = path->av.dgid,
+					  .traffic_class = path->av.traffic_class,
+					  .hop_limit = path->av.hop_limit,
+					  .poller = path->dest_qpn >> ROCE_QPN_POLLER_SHIFT };
+	/* Whose QP1 it is cannot be told from here. */
+	if (path->dest_qpn == PLV_GSI_QPN)
+		route->to.poller = UINT16_MAX;
+}
+
+/* Only a train's last packet may be shorter than the others. */
+static inline bool
+can_join(const struct udp_queue *queue, const struct destination *to, uint32_t length)
+{
+	const struct train *last = &queue->trains[queue->tx_count - 1];
+
+	return length <= last->segment && last->bytes == (uint32_t)last->segment * last->segments &&
+	       last->segments < queue->max_segments && last->bytes + length <= MAX_TRAIN &&
+	       memcmp(&last->to, to, sizeof(*to)) == 0;
+}
+
+static inline void
+set_id(uint8_t *ip, uint32_t id)
+{
+	rte_be16_t big = rte_cpu_to_be_16(id);
+
+	memcpy(ip + 4, &big, sizeof(big));
+}
+
+enum roce_tx
+udp_begin(struct roce_queue *base, struct roce_path *path, struct roce_packet *packet)
+{
+	struct udp_queue *queue = (struct udp_queue *)base;
+	struct route *route = (struct route *)path->cache;
+
+	if (unlikely(!route->ip[0]))
+		find_route(queue, path);
+	queue->joins = queue->tx_count && can_join(queue, &route->to, packet->length);
+	/* A long train leaves at once, so that the peer works while the next is built. */
+	if (!queue->joins && (queue->tx_count == TX_TRAINS || queue->tx_used > MAX_TRAIN / 2)) {
+		send_trains(queue);
+		if (queue->tx_count)
+			return ROCE_TX_FULL;
+	}
+	packet->ip = route->ip;
+	packet->data = queue->tx_bytes + queue->tx_used;
+	roce_headers_set_length(route->ip, packet->length);
+	if (link_of(queue)->is_ipv4)
+		set_id(route->ip, queue->joins ? queue->trains[queue->tx_count - 1].segments : 0);
+	return ROCE_TX_OK;
+}
+
+void
+udp_commit(struct roce_queue *base, struct roce_path *path, const struct roce_packet *packet)
+{
+	struct udp_queue *queue = (struct udp_queue *)base;
+
+	if (!queue->joins)
+		queue->trains[queue->tx_count++] =
+			(struct train){ .to = ((const struct route *)path->cache)->to,
+					.start = queue->tx_used,
+					.segment = packet->length };
+
+	struct train *train = &queue->trains[queue->tx_count - 1];
+
+	train->bytes += packet->length;
+	train->segments++;
+	queue->tx_used += packet->length;
+}
+
+/* Work out the segment size and the headers of the train at rx_next. */
+static void
+open_train(struct udp_queue *queue)
+{
+	struct msghdr *message = &queue->rx[queue->rx_next].msg_hdr;
+	const union udp_address *from = message->msg_name;
+	struct roce_path path;
+	struct plv_gid source;
+
+	path.av = (struct plv_av){ .dgid = queue->base.link->gid };
+	path.src_port = ntohs(from->v4.sin_port); /* in the same place for IPv6 */
+	if (link_of(queue)->is_ipv4)
+		source = plv_gid_of_ipv4(&from->v4.sin_addr);
+	else
+		memcpy(&source, &from->v6.sin6_addr, sizeof(source));
+	queue->rx_segment = queue->rx[queue->rx_next].msg_len;
+	queue->rx_id = 0;
+	for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c; c = CMSG_NXTHDR(message, c)) {
+		int value = *CMSG_DATA(c);
+
+		if (c->cmsg_len == CMSG_LEN(sizeof(value)))
+			memcpy(&value, CMSG_DATA(c), sizeof(value));
+		if (c->cmsg_level == SOL_UDP)
+			queue->rx_segment = value;
+		else if (c->cmsg_type == IP_TOS || c->cmsg_type == IPV6_TCLASS)
+			path.av.traffic_class = value;
+		else
+			path.av.hop_limit = value;
+	}
+	roce_headers_build(queue->rx_template, &source, &path);
+	reset_rx(queue, queue->rx_next);
+}
+
+static void
+read_trains(struct udp_queue *queue)
+{
+	/* After an empty poll, looking for a second train would only delay the first. */
+	int count = recvmmsg(queue->fd, queue->rx, queue->rx_count ? RX_TRAINS : 1, 0, NULL);
+
+	queue->rx_count = RTE_MAX(count, 0);
+	queue->rx_next = 0;
+}
+
+unsigned int
+udp_receive(struct roce_queue *base, struct roce_packet *packets)
+{
+	struct udp_queue *queue = (struct udp_queue *)base;
+	bool v4 = link_of(queue)->is_ipv4;
+	unsigned int count = 0;
+
+	if (queue->rx_next == queue->rx_count)
+		read_trains(queue);
+	for (; count < ROCE_BURST && queue->rx_next < queue->rx_count; count++) {
+		if (!queue->rx_offset)
+			open_train(queue);
+
+		uint32_t rest = queue->rx[queue->rx_next].msg_len - queue->rx_offset;
+		uint32_t length = RTE_MIN(rest, queue->rx_segment);
+		uint8_t *ip =
+			memcpy(queue->rx_headers[count], queue->rx_template, ROCE_IPV6_HEADERS);
+
+		roce_headers_set_length(ip, length);
+		if (v4)
+			set_id(ip, queue->rx_id++);
+		packets[count] = (struct roce_packet){
+			.ip = ip,
+			.data = queue->rx_bytes[queue->rx_next] + queue->rx_offset,
+			.length = length,
+			.id_unknown = v4,
+		};
+		queue->rx_offset = length == rest ? 0 : queue->rx_offset + length;
+		queue->rx_next += length == rest;
+	}
+	return count;
+}
+
+bool
+udp_prepare_sleep(struct roce_queue *base)
+{
+	const struct udp_queue *queue = (const struct udp_queue *)base;
+
+	return !queue->tx_count && queue->rx_next == queue->rx_count;
+}
