@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The eth link: an IP host with one address, on a DPDK port. */
+#ifndef PLV_ETH_INTERNAL_H
+#define PLV_ETH_INTERNAL_H
+
+#include <rte_ip.h>
+
+#include "soft/roce/eth/neighbour.h"
+#include "soft/roce/eth/port.h"
+#include "verbs/gid.h"
+
+#define ETH_BURST 32u
+#define ETH_VLAN_ID_MASK 0xfffu
+#define ETH_VLAN_PRIORITY_SHIFT 13
+
+enum eth_counter {
+	ETH_RX_FOREIGN = ROCE_LINK_COUNTERS,
+	ETH_RX_MALFORMED,
+	ETH_NO_MBUF,
+	ETH_UNREACHABLE,
+	ETH_NEIGHBOUR_REQUESTS,
+	ETH_NEIGHBOUR_REPLIES,
+	ETH_PING_REPLIES,
+};
+
+struct eth_queue;
+
+struct eth_link {
+	struct roce_link base;
+	struct eth_port *port;
+	bool ipv4;
+	bool has_gateway;
+	uint16_t vlan;	 /* 0: untagged */
+	uint32_t prefix; /* bits of the GID that neighbours share */
+	struct plv_gid gateway;
+	struct rte_ether_addr mac;
+	_Atomic bool announce; /* the next poller to see this tells the network our MAC */
+	plv_dpdk_frame_fn *other_frame;
+	void *context;
+
+	struct eth_queue *queues[SOFT_MAX_POLLERS]; /* under the device's lock */
+
+	/* Under the port's lock. */
+	struct eth_watcher watcher;
+	struct plv_device *dev;
+	uint64_t renew_at;
+
+	struct eth_neighbours neighbours;
+};
+
+/* Every mbuf here may be freed only inside `channel`. */
+struct eth_queue {
+	struct roce_queue base;
+	struct eth_link *link;
+	struct eth_channel *channel;
+	_Atomic uint64_t adopted; /* bit n: it also reads channel n, which has no poller */
+	unsigned int next_adopted;
+
+	unsigned int spare_count, out_count, lent_count, inbox_count;
+	uint32_t out_bytes;
+	uint64_t stalled_since; /* the port has taken nothing since then; else 0 */
+
+	bool was_active; /* since the last sleep */
+	bool interrupt_armed;
+	int nap_fd;
+	uint64_t active_at;
+
+	struct rte_mbuf *spare[ETH_BURST];    /* empty; the last is the one on offer */
+	struct rte_mbuf *out[ETH_BURST];      /* committed */
+	struct rte_mbuf *lent[2 * ETH_BURST]; /* received; in use until the next burst */
+	struct rte_mbuf *inbox[ETH_BURST];    /* received early, or sent to our own address */
+};
+
+/* A received frame whose Ethernet header has been read. */
+struct eth_frame {
+	const struct rte_ether_addr *source;
+	uint8_t *payload;
+	uint32_t length; /* of the payload, padding included */
+	uint16_t type;
+	uint8_t priority;
+};
+
+enum eth_verdict {
+	ETH_PACKET, /* for the transport */
+	ETH_HANDLED,
+	ETH_FOREIGN,
+	ETH_MALFORMED,
+};
+
+int eth_queue_open(struct roce_link *link, struct soft_poller *poller, struct roce_queue **queue);
+void eth_queue_close(struct roce_queue *queue);
+bool eth_prepare_sleep(struct roce_queue *queue);
+void eth_wake(struct roce_queue *queue);
+
+enum roce_tx eth_begin(struct roce_queue *queue, struct roce_path *path,
+		       struct roce_packet *packet);
+void eth_commit(struct roce_queue *queue, struct roce_path *path, const struct roce_packet *packet);
+void eth_flush(struct roce_queue *queue);
+unsigned int eth_receive(struct roce_queue *queue, struct roce_packet *packets);
+
+/* Queue a frame, and return its `length` bytes of payload to fill at once; NULL without room. */
+uint8_t *eth_control_frame(struct eth_queue *q, const struct rte_ether_addr *to, uint16_t type,
+			   uint32_t length);
+
+/* ARP, neighbour discovery and ping. */
+enum eth_verdict eth_control_receive(struct eth_queue *q, const struct eth_frame *frame);
+/* Ask who has `address`. Asking for our own announces it. */
+void eth_solicit(struct eth_queue *q, const struct plv_gid *address);
+
+bool eth_is_on_link(const struct eth_link *link, const struct plv_gid *address);
+
+/* Headers in a frame have no alignment. */
+static inline uint16_t
+eth_get16(const uint8_t *field)
+{
+	rte_be16_t value;
+
+	memcpy(&value, field, sizeof(value));
+	return rte_be_to_cpu_16(value);
+}
+
+static inline void
+eth_put16(uint8_t *field, uint16_t value)
+{
+	rte_be16_t wire = rte_cpu_to_be_16(value);
+
+	memcpy(field, &wire, sizeof(wire));
+}
+
+#define IPV4(field) offsetof(struct rte_ipv4_hdr, field)
+#define IPV6(field) offsetof(struct rte_ipv6_hdr, field)
+#define IPV4_SIZE 20u
+#define IPV6_SIZE 40u
+#define IPV4_PLAIN 0x45 /* version 4, no options */
+
+#endif

@@ -1,0 +1,12 @@
+# SPDX-License-Identifier: BSD-3-Clause
+sources += files(
+  'control.c',
+  'neighbour.c',
+  'open.c',
+  'pool.c',
+  'port.c',
+  'queue.c',
+  'receive.c',
+  'send.c',
+  'watch.c',
+)

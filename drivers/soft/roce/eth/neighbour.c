@@ -1,0 +1,150 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Readers check the version before and after; the acquire loads keep that order. */
+#include "soft/roce/eth/neighbour.h"
+
+#define MIN_ASK_GAP_NS (5 * PLV_MS)
+#define MAX_ASK_GAP_NS (250 * PLV_MS)
+
+struct key {
+	uint64_t words[2];
+	struct eth_neighbour *set;
+};
+
+static struct key
+key_of(struct eth_neighbours *table, const struct plv_gid *address)
+{
+	const uint64_t golden = UINT64_C(0x9e3779b97f4a7c15);
+	struct key key;
+
+	memcpy(key.words, address, sizeof(key.words));
+
+	uint64_t hash =
+		(rte_be_to_cpu_64(key.words[0]) * golden + rte_be_to_cpu_64(key.words[1])) * golden;
+
+	key.set = table->sets[hash >> (64 - ETH_NEIGHBOUR_SET_BITS)];
+	return key;
+}
+
+static struct eth_neighbour *
+search(const struct key *key)
+{
+	for (struct eth_neighbour *entry = key->set; entry < key->set + ETH_NEIGHBOUR_WAYS; entry++)
+		if (plv_load_acquire(&entry->address[1]) == key->words[1] &&
+		    plv_load_acquire(&entry->address[0]) == key->words[0])
+			return entry;
+	return NULL;
+}
+
+static void
+step_version(struct eth_neighbours *table)
+{
+	plv_store_release(&table->version, plv_load(&table->version) + 1);
+}
+
+static void
+set_entry(struct eth_neighbours *table, struct eth_neighbour *entry, const struct key *key,
+	  uint64_t mac)
+{
+	step_version(table);
+	plv_store_release(&entry->address[0], key->words[0]);
+	plv_store_release(&entry->address[1], key->words[1]);
+	plv_store_release(&entry->mac, mac);
+	step_version(table);
+}
+
+static struct eth_neighbour *
+insert(struct eth_neighbours *table, const struct key *key)
+{
+	struct eth_neighbour *oldest = key->set;
+
+	for (unsigned int i = 1; i < ETH_NEIGHBOUR_WAYS; i++)
+		if (key->set[i].touched < oldest->touched)
+			oldest = &key->set[i];
+	set_entry(table, oldest, key, 0);
+	oldest->asking_since = 0;
+	return oldest;
+}
+
+static enum roce_tx
+inquire(struct eth_neighbours *table, const struct key *key, uint64_t now, uint64_t *mac, bool *ask)
+{
+	struct eth_neighbour *entry = search(key) ?: insert(table, key);
+
+	*mac = plv_load(&entry->mac);
+	if (*mac && now < plv_load(&entry->fresh_until))
+		return ROCE_TX_OK;
+	/* An inquiry that nobody kept up proves nothing about the present. */
+	if (!entry->asking_since || now > entry->touched + ETH_NEIGHBOUR_DOUBT_NS)
+		entry->asking_since = entry->ask_at = now;
+	entry->touched = now;
+
+	/* Another poller may have read the clock later, and still have come first. */
+	uint64_t waited = now - RTE_MIN(now, entry->asking_since);
+
+	*ask = now >= entry->ask_at;
+	if (*ask)
+		entry->ask_at = now + RTE_MIN(MIN_ASK_GAP_NS + waited, MAX_ASK_GAP_NS);
+	if (*mac && waited < ETH_NEIGHBOUR_DOUBT_NS)
+		return ROCE_TX_OK;
+	if (*mac)
+		set_entry(table, entry, key, 0);
+	return waited < ETH_NEIGHBOUR_WAIT_NS ? ROCE_TX_RESOLVING : ROCE_TX_UNREACHABLE;
+}
+
+enum roce_tx
+eth_neighbour_find(struct eth_neighbours *table, const struct plv_gid *address, uint64_t now,
+		   struct rte_ether_addr *mac, bool *ask)
+{
+	struct key key = key_of(table, address);
+	uint32_t version = plv_load_acquire(&table->version);
+	struct eth_neighbour *entry = search(&key);
+	uint64_t found = entry ? plv_load_acquire(&entry->mac) : 0;
+	enum roce_tx result = ROCE_TX_OK;
+
+	*ask = false;
+	if (unlikely(!found || now >= plv_load_acquire(&entry->fresh_until) || version % 2 ||
+		     version != plv_load(&table->version))) {
+		plv_lock(&table->lock);
+		result = inquire(table, &key, now, &found, ask);
+		plv_unlock(&table->lock);
+	}
+	memcpy(mac, &found, sizeof(*mac));
+	return result;
+}
+
+void
+eth_neighbour_learn(struct eth_neighbours *table, const struct plv_gid *address,
+		    const struct rte_ether_addr *mac, bool add, uint64_t now)
+{
+	struct key key = key_of(table, address);
+	struct eth_neighbour *entry;
+	uint64_t word = 0;
+
+	memcpy(&word, mac, sizeof(*mac));
+	plv_lock(&table->lock);
+	entry = search(&key);
+	if (!entry && add)
+		entry = insert(table, &key);
+	if (entry) {
+		if (plv_load(&entry->mac) != word)
+			set_entry(table, entry, &key, word);
+		plv_store_release(&entry->fresh_until, now + ETH_NEIGHBOUR_FRESH_NS);
+		entry->asking_since = 0;
+		entry->touched = now;
+	}
+	plv_unlock(&table->lock);
+}
+
+void
+eth_neighbours_renew(struct eth_neighbours *table, bool forget)
+{
+	plv_lock(&table->lock);
+	step_version(table);
+	for (size_t set = 0; forget && set < RTE_DIM(table->sets); set++)
+		for (size_t way = 0; way < ETH_NEIGHBOUR_WAYS; way++) {
+			plv_store_release(&table->sets[set][way].mac, 0);
+			table->sets[set][way].asking_since = 0;
+		}
+	step_version(table);
+	plv_unlock(&table->lock);
+}

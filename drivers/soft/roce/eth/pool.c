@@ -1,0 +1,98 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A mempool that is a plain stack. DPDK's own pools avoid atomic operations only
+ * on registered lcores, and registering the host's threads would bar secondary
+ * processes. A stack also hands out the mbuf that is warmest in the cache.
+ */
+#include <stdio.h>
+#include <unistd.h>
+
+#include <rte_errno.h>
+#include <rte_malloc.h>
+
+#include "soft/roce/eth/port.h"
+
+#define OPS_NAME "pollverbs_stack"
+
+struct stack {
+	unsigned int depth;
+	void *objects[];
+};
+
+static int
+stack_alloc(struct rte_mempool *pool)
+{
+	pool->pool_data =
+		rte_zmalloc_socket(OPS_NAME, sizeof(struct stack) + pool->size * sizeof(void *),
+				   RTE_CACHE_LINE_SIZE, pool->socket_id);
+	return pool->pool_data ? 0 : -ENOMEM;
+}
+
+static void
+stack_free(struct rte_mempool *pool)
+{
+	rte_free(pool->pool_data);
+}
+
+static int
+stack_put(struct rte_mempool *pool, void *const *objects, unsigned int count)
+{
+	struct stack *stack = pool->pool_data;
+
+	while (count--)
+		stack->objects[stack->depth++] = *objects++;
+	return 0;
+}
+
+static int
+stack_get(struct rte_mempool *pool, void **objects, unsigned int count)
+{
+	struct stack *stack = pool->pool_data;
+
+	if (unlikely(count > stack->depth))
+		return -ENOBUFS;
+	while (count--)
+		*objects++ = stack->objects[--stack->depth];
+	return 0;
+}
+
+static unsigned int
+stack_count(const struct rte_mempool *pool)
+{
+	return ((const struct stack *)pool->pool_data)->depth;
+}
+
+static const char *ops_name = OPS_NAME;
+
+/* DPDK's table of pool drivers is small. If the host has filled it, a ring does the job. */
+static void
+register_ops(void)
+{
+	static const struct rte_mempool_ops ops = {
+		.name = OPS_NAME,
+		.alloc = stack_alloc,
+		.free = stack_free,
+		.enqueue = stack_put,
+		.dequeue = stack_get,
+		.get_count = stack_count,
+	};
+
+	if (rte_mempool_register_ops(&ops) < 0)
+		ops_name = "ring_sp_sc";
+}
+
+int
+eth_pool_create(unsigned int count, uint32_t room, int node, struct rte_mempool **pool)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	static _Atomic unsigned int serial;
+	char name[RTE_MEMPOOL_NAMESIZE];
+
+	pthread_once(&once, register_ops);
+	snprintf(name, sizeof(name), "plv%x-%x", getpid(), serial++);
+	*pool = rte_pktmbuf_pool_create_by_ops(name, count, 0, 0, room + RTE_PKTMBUF_HEADROOM, node,
+					       ops_name);
+	if (!*pool && node != SOCKET_ID_ANY)
+		return eth_pool_create(count, room, SOCKET_ID_ANY, pool);
+	return *pool ? 0 : -rte_errno;
+}

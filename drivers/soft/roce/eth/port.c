@@ -1,0 +1,497 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "soft/roce/eth/port.h"
+
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <rte_dev.h>
+#include <rte_pci.h>
+
+#include "mem/eal.h"
+
+#define DESCRIPTORS 512
+#define SPARE_MBUFS 512 /* for the pollers' own bursts */
+#define MIN_ROOM 4352	/* holds any RoCEv2 frame */
+#define MAX_ROOM (UINT16_MAX - RTE_PKTMBUF_HEADROOM)
+
+/* The two virtual drivers' defaults, and what af_packet keeps of a slot for itself. */
+#define MEMIF_LOG2_SLOTS 10
+#define AF_PACKET_SLOTS 512
+#define AF_PACKET_SLOT_SIZE 2048
+#define AF_PACKET_SLOT_HEADER 66
+
+/*
+ * DPDK never closes a memif server's listening socket, so an abstract name could
+ * not be used again. Such a port stays here when its device closes.
+ */
+static LIST_HEAD(, eth_port) parked_ports = LIST_HEAD_INITIALIZER(parked_ports);
+static pthread_mutex_t parking_lock = PTHREAD_MUTEX_INITIALIZER;
+
+void
+eth_port_hold(struct eth_port *port)
+{
+	for (unsigned int i = 0; i < port->channel_count; i++)
+		plv_gate_close(&port->channels[i].gate);
+}
+
+void
+eth_port_release(struct eth_port *port)
+{
+	for (unsigned int i = 0; i < port->channel_count; i++)
+		plv_gate_open(&port->channels[i].gate);
+}
+
+static int
+refused(const struct eth_port *port, const char *action, int err)
+{
+	return plv_fail(err == -1 ? EIO : -err, "cannot %s DPDK port %s: %s", action, port->devargs,
+			plv_eal_caught(err == -1 ? -EIO : err));
+}
+
+static struct eth_port *
+port_new(unsigned int channels)
+{
+	struct eth_port *port = plv_zalloc(sizeof(*port) + channels * sizeof(port->channels[0]));
+
+	if (!port)
+		return NULL;
+	port->id = RTE_MAX_ETHPORTS;
+	port->kernel_socket = -1;
+	port->channel_count = channels;
+	pthread_mutex_init(&port->lock, NULL);
+	for (unsigned int i = 0; i < channels; i++) {
+		pthread_mutex_init(&port->channels[i].gate.closer, NULL);
+		port->channels[i].rx_queue = port->channels[i].tx_queue = i;
+		port->channels[i].interrupt_fd = -1;
+	}
+	return port;
+}
+
+static void
+stop(struct eth_port *port)
+{
+	for (unsigned int i = 0; i < port->channel_count; i++) {
+		struct eth_channel *channel = &port->channels[i];
+
+		if (channel->has_interrupt)
+			rte_eth_dev_rx_intr_ctl_q(port->id, i, channel->interrupt_fd,
+						  RTE_INTR_EVENT_DEL, NULL);
+		channel->running = channel->has_interrupt = false;
+	}
+	rte_eth_dev_stop(port->id);
+}
+
+static int
+start(struct eth_port *port)
+{
+	int err = rte_eth_dev_start(port->id);
+
+	for (unsigned int i = 0; !err && i < port->channel_count; i++) {
+		struct eth_channel *channel = &port->channels[i];
+
+		channel->running = true;
+		channel->has_interrupt =
+			port->wants_interrupts && rte_eth_dev_rx_intr_disable(port->id, i) == 0 &&
+			rte_eth_dev_rx_intr_ctl_q(port->id, i, channel->interrupt_fd,
+						  RTE_INTR_EVENT_ADD, NULL) == 0;
+	}
+	return err;
+}
+
+int
+eth_port_restart(struct eth_port *port)
+{
+	stop(port);
+	return start(port);
+}
+
+/* Give a port that we drove back to DPDK. One that the host probed stays, stopped. */
+static void
+give_up(struct eth_port *port)
+{
+	struct rte_eth_dev_info info;
+
+	if (port->id == RTE_MAX_ETHPORTS)
+		return;
+	if (port->channels[0].running)
+		stop(port);
+	rte_eth_dev_owner_unset(port->id, port->owner);
+	if (port->probed && rte_eth_dev_info_get(port->id, &info) == 0) {
+		rte_eth_dev_close(port->id);
+		rte_dev_remove(info.device);
+	}
+}
+
+static void
+port_free(struct eth_port *port)
+{
+	if (port->devargs) {
+		plv_eal_catch_errors();
+		give_up(port);
+		plv_eal_caught(0);
+	}
+	for (unsigned int i = 0; i < port->channel_count; i++) {
+		/* The queues of a port that stays may still hold mbufs. */
+		if (port->probed)
+			rte_mempool_free(port->channels[i].pool);
+		if (port->channels[i].interrupt_fd >= 0)
+			close(port->channels[i].interrupt_fd);
+	}
+	if (port->kernel_socket >= 0)
+		close(port->kernel_socket);
+	free(port->devargs);
+	free(port);
+}
+
+void
+eth_port_close(struct eth_port *port)
+{
+	if (!port->keeps_listening) {
+		port_free(port);
+		return;
+	}
+	pthread_mutex_lock(&parking_lock);
+	LIST_INSERT_HEAD(&parked_ports, port, parked);
+	pthread_mutex_unlock(&parking_lock);
+}
+
+static struct eth_port *
+unpark(const char *devargs, unsigned int channels)
+{
+	struct eth_port *port;
+
+	pthread_mutex_lock(&parking_lock);
+	LIST_FOREACH(port, &parked_ports, parked)
+		if (strcmp(port->devargs, devargs) == 0 && port->channel_count == channels)
+			break;
+	if (port)
+		LIST_REMOVE(port, parked);
+	pthread_mutex_unlock(&parking_lock);
+	return port;
+}
+
+/* `key` is of the form ",name=". */
+static uint32_t
+driver_number(const char *args, const char *key, uint32_t fallback)
+{
+	const char *found = strstr(args, key);
+
+	return found ? (uint32_t)strtoul(found + strlen(key), NULL, 10) : fallback;
+}
+
+static int
+ask_kernel(const struct eth_port *port, unsigned long what, struct ifreq *request)
+{
+	memcpy(request->ifr_name, port->interface, sizeof(request->ifr_name));
+	return ioctl(port->kernel_socket, what, request);
+}
+
+bool
+eth_port_sense(struct eth_port *port)
+{
+	struct rte_eth_link link;
+	struct ifreq request;
+
+	if (port->driver != ETH_DRIVER_AF_PACKET)
+		return rte_eth_link_get_nowait(port->id, &link) == 0 && link.link_status;
+	if (port->devargs && ask_kernel(port, SIOCGIFMTU, &request) == 0)
+		port->mtu = RTE_MIN((uint32_t)request.ifr_mtu, port->max_mtu);
+	return ask_kernel(port, SIOCGIFFLAGS, &request) == 0 && (request.ifr_flags & IFF_RUNNING);
+}
+
+static int
+identify(struct eth_port *port, const struct rte_eth_dev_info *info)
+{
+	port->numa_node = rte_eth_dev_socket_id(port->id);
+	port->rx_depth = DESCRIPTORS;
+	if (strcmp(info->driver_name, "net_memif") == 0)
+		port->driver = ETH_DRIVER_MEMIF;
+	if (strcmp(info->driver_name, "net_af_packet") == 0) {
+		port->driver = ETH_DRIVER_AF_PACKET;
+		port->kernel_socket = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+		if (port->kernel_socket < 0 || !if_indextoname(info->if_index, port->interface))
+			return plv_fail_errno("cannot find the af_packet port's interface");
+	}
+	for (unsigned int i = 0; i < port->channel_count; i++)
+		port->channels[i].port_id = port->id;
+	if (rte_eth_macaddr_get(port->id, &port->mac) < 0)
+		return plv_fail(ENODEV, "DPDK port %u has no MAC address", port->id);
+	return eth_watch_prepare(port);
+}
+
+/* memif and af_packet claim 1500 bytes, but carry whatever their slots hold. */
+static void
+size_buffers(struct eth_port *port, const struct rte_eth_dev_info *info)
+{
+	const char *args = port->devargs;
+	uint32_t slot = 0;
+
+	port->mtu = RTE_ETHER_MTU;
+	port->max_mtu =
+		RTE_MIN(info->max_mtu, info->max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
+	if (port->driver == ETH_DRIVER_MEMIF) {
+		slot = driver_number(args, ",bsize=", RTE_ETHER_MTU + ETH_MAX_L2_HEADER);
+		port->mtu = port->max_mtu = RTE_MAX(slot, 64u) - ETH_MAX_L2_HEADER;
+		port->rx_depth = 1u << driver_number(args, ",rsize=", MEMIF_LOG2_SLOTS) % 16;
+		port->is_client = !strstr(args, ",role=server") && !strstr(args, ",role=master");
+	} else if (port->driver == ETH_DRIVER_AF_PACKET) {
+		slot = driver_number(args, ",framesz=", AF_PACKET_SLOT_SIZE);
+		port->max_mtu = RTE_MAX(slot, 128u) - AF_PACKET_SLOT_HEADER - ETH_MAX_L2_HEADER;
+		port->rx_depth = driver_number(args, ",framecnt=", AF_PACKET_SLOTS);
+	}
+	port->room = RTE_MIN(RTE_MAX(slot, (uint32_t)MIN_ROOM), (uint32_t)MAX_ROOM);
+}
+
+static int
+configure(struct eth_port *port, const struct rte_eth_dev_info *info)
+{
+	uint16_t count = port->channel_count, rx = DESCRIPTORS, tx = DESCRIPTORS;
+	uint64_t spread = info->flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP);
+	struct rte_eth_conf conf = {
+		.rxmode.offloads = info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_IPV4_CKSUM,
+		.txmode.offloads = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM,
+		.intr_conf.rxq = port->wants_interrupts,
+	};
+
+	if (count > 1 && spread) {
+		conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
+		conf.rx_adv_conf.rss_conf.rss_hf = spread;
+	}
+	port->checksum_offload = conf.txmode.offloads != 0;
+
+	int err = rte_eth_dev_configure(port->id, count, count, &conf)
+			  ?: rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &rx, &tx);
+
+	for (uint16_t i = 0; !err && i < count; i++) {
+		struct eth_channel *channel = &port->channels[i];
+		uint32_t held = port->driver == ETH_DRIVER_PLAIN ? rx + tx : 0;
+
+		if (!channel->pool)
+			err = eth_pool_create(held + SPARE_MBUFS, port->room, port->numa_node,
+					      &channel->pool);
+		if (!err && port->wants_interrupts && channel->interrupt_fd < 0)
+			channel->interrupt_fd = epoll_create1(EPOLL_CLOEXEC);
+		err = err
+			      ?: rte_eth_rx_queue_setup(port->id, i, rx, SOCKET_ID_ANY, NULL,
+							channel->pool);
+		err = err ?: rte_eth_tx_queue_setup(port->id, i, tx, SOCKET_ID_ANY, NULL);
+	}
+	return err;
+}
+
+/* A driver shows that it lacks receive interrupts only by failing to start with them. */
+static int
+bring_up(struct eth_port *port, const struct rte_eth_dev_info *info)
+{
+	int err;
+
+	plv_eal_catch_errors();
+	err = configure(port, info);
+	/* A memif client is started by its watcher, again and again until its server is there. */
+	if (!err && !port->is_client)
+		err = start(port);
+	if (err && err != -EBUSY && port->wants_interrupts) {
+		port->wants_interrupts = false;
+		return bring_up(port, info);
+	}
+	return err ? refused(port, "start", err) : (plv_eal_caught(0), 0);
+}
+
+static int
+claim(struct eth_port *port, const char *name)
+{
+	struct rte_eth_dev_owner owner = { .name = "pollverbs" };
+	uint16_t id;
+	int err;
+
+	plv_eal_catch_errors();
+	if (rte_eth_dev_get_port_by_name(name, &id) < 0) {
+		err = rte_dev_probe(port->devargs) ?: rte_eth_dev_get_port_by_name(name, &id);
+		if (err)
+			return refused(port, "open", err);
+		port->probed = true;
+	}
+	err = rte_eth_dev_owner_new(&owner.id) ?: rte_eth_dev_owner_set(id, &owner);
+	plv_eal_caught(0);
+	if (err)
+		return plv_fail(
+			EBUSY, "DPDK port %s is in use in this process%s", name,
+			strncmp(name, "net_memif", strlen("net_memif")) == 0
+				? ", or was a server with other options: choose another name"
+				: "");
+	port->id = id;
+	port->owner = owner.id;
+	return 0;
+}
+
+static int
+set_up(struct eth_port *port)
+{
+	char name[RTE_ETH_NAME_MAX_LEN];
+	struct rte_eth_dev_info info;
+	struct rte_pci_addr address;
+	int err;
+
+	snprintf(name, sizeof(name), "%.*s", (int)strcspn(port->devargs, ","), port->devargs);
+
+	bool is_pci = rte_pci_addr_parse(name, &address) == 0;
+
+	if (is_pci)
+		rte_pci_device_name(&address, name, sizeof(name));
+	err = plv_eal_join(is_pci) ?: claim(port, name);
+	if (err && is_pci && err != -EBUSY)
+		return plv_fail(-err, "%s; is it bound to vfio-pci? See plv-setup status",
+				plv_last_error());
+	if (err)
+		return err;
+	if (rte_eth_dev_info_get(port->id, &info) < 0)
+		return plv_fail(EIO, "DPDK port %s does not describe itself", name);
+	if (port->channel_count > RTE_MIN(info.max_rx_queues, info.max_tx_queues))
+		return plv_fail(EINVAL, "queues: DPDK port %s has only %u", name,
+				RTE_MIN(info.max_rx_queues, info.max_tx_queues));
+	err = identify(port, &info);
+	if (err)
+		return err;
+	size_buffers(port, &info);
+	port->wants_interrupts = is_pci;
+	port->keeps_listening = port->driver == ETH_DRIVER_MEMIF && !port->is_client &&
+				!strstr(port->devargs, ",socket-abstract=no");
+	err = bring_up(port, &info);
+	if (err == -EBUSY)
+		return plv_fail(EBUSY, "DPDK port %s is running: use plv_dpdk_attach()", name);
+	return err;
+}
+
+int
+eth_port_open(const char *devargs, unsigned int channels, uint32_t mtu, struct eth_port **result)
+{
+	/* This also refuses a child of fork(), whose parked ports are its parent's. */
+	int err = plv_eal_is_running() ? plv_eal_join(false) : 0;
+	struct eth_port *port = err ? NULL : unpark(devargs, channels);
+
+	if (err)
+		return err;
+	if (port) {
+		port->mtu = port->max_mtu;
+	} else {
+		port = port_new(channels);
+		if (!port)
+			return plv_fail(ENOMEM, "out of memory");
+		port->devargs = strdup(devargs);
+		err = port->devargs ? set_up(port) : plv_fail(ENOMEM, "out of memory");
+		if (err) {
+			port_free(port);
+			return err;
+		}
+	}
+	err = mtu ? eth_port_set_mtu(port, mtu) : 0;
+	if (err)
+		eth_port_close(port);
+	else
+		*result = port;
+	return err;
+}
+
+static int
+check_host_port(const struct plv_dpdk_port *host, unsigned int count, struct rte_eth_dev_info *info)
+{
+	if (!plv_eal_is_running() || !rte_eth_dev_is_valid_port(host->port_id) ||
+	    rte_eth_dev_info_get(host->port_id, info) < 0)
+		return plv_fail(ENODEV, "there is no DPDK port %u", host->port_id);
+	if (count > ETH_MAX_CHANNELS)
+		return plv_fail(EINVAL, "a device can use at most %u queues", ETH_MAX_CHANNELS);
+	if (host->first_rx_queue + count > info->nb_rx_queues ||
+	    host->first_tx_queue + count > info->nb_tx_queues)
+		return plv_fail(EINVAL, "DPDK port %u has only %u receive and %u transmit queues",
+				host->port_id, info->nb_rx_queues, info->nb_tx_queues);
+	if (!host->pool || rte_pktmbuf_data_room_size(host->pool) < RTE_PKTMBUF_HEADROOM + 512)
+		return plv_fail(EINVAL,
+				"attaching needs a pool of mbufs that hold 512 bytes or more");
+	return plv_eal_join(false);
+}
+
+int
+eth_port_attach(const struct plv_dpdk_port *host, struct eth_port **result)
+{
+	unsigned int count = host->queue_count ?: 1;
+	struct rte_eth_dev_info info;
+	struct rte_eth_txq_info queue;
+	uint16_t mtu = RTE_ETHER_MTU;
+	struct eth_port *port;
+	int err = check_host_port(host, count, &info);
+
+	if (err)
+		return err;
+	port = port_new(count);
+	if (!port)
+		return plv_fail(ENOMEM, "out of memory");
+	port->id = host->port_id;
+	port->checksum_offload = true;
+	for (unsigned int i = 0; i < count; i++) {
+		port->checksum_offload &=
+			rte_eth_tx_queue_info_get(port->id, host->first_tx_queue + i, &queue) ==
+				0 &&
+			(queue.conf.offloads & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM);
+		port->channels[i].rx_queue += host->first_rx_queue;
+		port->channels[i].tx_queue += host->first_tx_queue;
+		port->channels[i].pool = host->pool;
+		port->channels[i].running = true;
+	}
+	rte_eth_dev_get_mtu(port->id, &mtu);
+	port->room = rte_pktmbuf_data_room_size(host->pool) - RTE_PKTMBUF_HEADROOM;
+	port->mtu = port->max_mtu = RTE_MIN((uint32_t)mtu, port->room - ETH_MAX_L2_HEADER);
+	err = identify(port, &info);
+	if (err)
+		port_free(port);
+	else
+		*result = port;
+	return err;
+}
+
+/* No RoCEv2 frame is longer than an mbuf, so the hardware need not take one that is. */
+static int
+set_hardware_mtu(struct eth_port *port, uint32_t mtu)
+{
+	const uint32_t overhead = ETH_MAX_L2_HEADER + RTE_VLAN_HLEN + RTE_ETHER_CRC_LEN;
+	uint16_t capped = RTE_MIN(mtu, port->room - overhead);
+	int err;
+
+	plv_eal_catch_errors();
+	eth_port_hold(port);
+	err = rte_eth_dev_set_mtu(port->id, capped);
+	if (err == -EBUSY) {
+		stop(port);
+		err = rte_eth_dev_set_mtu(port->id, capped);
+		err = start(port) ?: err;
+	}
+	eth_port_release(port);
+	if (err == -ENOTSUP && mtu <= RTE_ETHER_MTU)
+		err = 0;
+	return err ? refused(port, "set the MTU of", err) : (plv_eal_caught(0), 0);
+}
+
+int
+eth_port_set_mtu(struct eth_port *port, uint32_t mtu)
+{
+	static const char *const remedies[] = {
+		[ETH_DRIVER_PLAIN] = "",
+		[ETH_DRIVER_MEMIF] = ": raise bsize=",
+		[ETH_DRIVER_AF_PACKET] = ": raise framesz= and blocksz=",
+	};
+	struct ifreq request = { .ifr_mtu = (int)mtu };
+	int err = 0;
+
+	if (mtu > port->max_mtu)
+		return plv_fail(EINVAL, "MTU %u is above the port's limit of %u%s", mtu,
+				port->max_mtu, port->devargs ? remedies[port->driver] : "");
+	if (port->devargs && port->driver == ETH_DRIVER_PLAIN)
+		err = set_hardware_mtu(port, mtu);
+	if (port->devargs && port->driver == ETH_DRIVER_AF_PACKET &&
+	    ask_kernel(port, SIOCSIFMTU, &request) < 0)
+		err = plv_fail_errno("cannot set the MTU of %s", port->interface);
+	if (!err)
+		port->mtu = mtu;
+	return err;
+}

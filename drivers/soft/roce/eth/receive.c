@@ -1,0 +1,199 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Receive bursts, and telling RoCEv2 packets from other frames. */
+#include <rte_udp.h>
+
+#include "soft/roce/eth/internal.h"
+
+#define UDP(field) offsetof(struct rte_udp_hdr, field)
+#define UDP_SIZE 8u
+#define FRAGMENT_BITS (RTE_IPV4_HDR_MF_FLAG | RTE_IPV4_HDR_OFFSET_MASK)
+
+/* True if the frame is for this MAC address, or a group's, on this VLAN. */
+static inline bool
+read_ethernet(const struct eth_link *link, struct rte_mbuf *mbuf, struct eth_frame *frame)
+{
+	uint8_t *start = rte_pktmbuf_mtod(mbuf, uint8_t *);
+	uint16_t tag = mbuf->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED ? mbuf->vlan_tci : 0;
+	uint32_t size = RTE_ETHER_HDR_LEN;
+
+	if (unlikely(mbuf->data_len < ETH_MAX_L2_HEADER))
+		return false;
+	frame->type = eth_get16(start + size - RTE_ETHER_TYPE_LEN);
+	if (frame->type == RTE_ETHER_TYPE_VLAN && !tag) {
+		tag = eth_get16(start + size);
+		size += RTE_VLAN_HLEN;
+		frame->type = eth_get16(start + size - RTE_ETHER_TYPE_LEN);
+	}
+	frame->source = (struct rte_ether_addr *)(start + RTE_ETHER_ADDR_LEN);
+	frame->payload = start + size;
+	frame->length = mbuf->data_len - size;
+	frame->priority = tag >> ETH_VLAN_PRIORITY_SHIFT;
+	return (tag & ETH_VLAN_ID_MASK) == link->vlan &&
+	       (memcmp(start, &link->mac, RTE_ETHER_ADDR_LEN) == 0 ||
+		start[0] & RTE_ETHER_GROUP_ADDR);
+}
+
+static inline bool
+ipv4_checksum_holds(const struct rte_mbuf *mbuf, const uint8_t *ip)
+{
+	uint32_t words[IPV4_SIZE / 4];
+
+	if ((mbuf->ol_flags & RTE_MBUF_F_RX_IP_CKSUM_MASK) == RTE_MBUF_F_RX_IP_CKSUM_GOOD)
+		return true;
+	memcpy(words, ip, sizeof(words));
+	/* A one's complement sum is all ones exactly if the plain sum is a multiple of that. */
+	return ((uint64_t)words[0] + words[1] + words[2] + words[3] + words[4]) % 0xffff == 0;
+}
+
+static inline bool
+is_roce_ipv4(const struct eth_link *link, const struct eth_frame *frame)
+{
+	const uint8_t *ip = frame->payload;
+
+	return frame->type == RTE_ETHER_TYPE_IPV4 && frame->length >= ROCE_IPV4_HEADERS &&
+	       ip[0] == IPV4_PLAIN && ip[IPV4(next_proto_id)] == IPPROTO_UDP &&
+	       memcmp(ip + IPV4(dst_addr), link->base.gid.raw + PLV_GID_IPV4_OFFSET, 4) == 0 &&
+	       !(eth_get16(ip + IPV4(fragment_offset)) & FRAGMENT_BITS) &&
+	       eth_get16(ip + IPV4_SIZE + UDP(dst_port)) == ROCE_UDP_PORT;
+}
+
+static inline bool
+is_roce_ipv6(const struct eth_link *link, const struct eth_frame *frame)
+{
+	const uint8_t *ip = frame->payload;
+
+	return frame->type == RTE_ETHER_TYPE_IPV6 && frame->length >= ROCE_IPV6_HEADERS &&
+	       ip[0] >> 4 == 6 && ip[IPV6(proto)] == IPPROTO_UDP &&
+	       memcmp(ip + IPV6(dst_addr), &link->base.gid, sizeof(link->base.gid)) == 0 &&
+	       eth_get16(ip + IPV6_SIZE + UDP(dst_port)) == ROCE_UDP_PORT;
+}
+
+static inline enum eth_verdict
+classify(struct eth_queue *q, struct rte_mbuf *mbuf, struct roce_packet *packet)
+{
+	const struct eth_link *link = q->link;
+	struct eth_frame frame;
+	uint32_t ip_size, total;
+
+	if (unlikely(!read_ethernet(link, mbuf, &frame)))
+		return ETH_FOREIGN;
+	if (link->ipv4 && likely(is_roce_ipv4(link, &frame))) {
+		ip_size = IPV4_SIZE;
+		total = eth_get16(frame.payload + IPV4(total_length));
+		if (unlikely(!ipv4_checksum_holds(mbuf, frame.payload)))
+			return ETH_MALFORMED;
+	} else if (!link->ipv4 && likely(is_roce_ipv6(link, &frame))) {
+		ip_size = IPV6_SIZE;
+		total = eth_get16(frame.payload + IPV6(payload_len)) + IPV6_SIZE;
+	} else {
+		struct eth_frame copy = frame; /* lets `frame` stay in registers */
+
+		return eth_control_receive(q, &copy);
+	}
+
+	uint32_t udp_length = eth_get16(frame.payload + ip_size + UDP(dgram_len));
+
+	if (unlikely(total > frame.length || udp_length < UDP_SIZE ||
+		     ip_size + udp_length != total))
+		return ETH_MALFORMED;
+	*packet = (struct roce_packet){
+		.ip = frame.payload,
+		.data = frame.payload + ip_size + UDP_SIZE,
+		.length = udp_length - UDP_SIZE,
+		.sl = frame.priority,
+	};
+	return ETH_PACKET;
+}
+
+/* The frames are copied, as the channel and its pool may get a poller of their own. */
+static void
+read_adopted_channel(struct eth_queue *q, struct eth_channel *other)
+{
+	struct rte_mbuf *frames[ETH_BURST];
+	bool locked = eth_channel_enter(other);
+	unsigned int count = eth_channel_receive(other, frames, ETH_BURST / 2);
+
+	eth_channel_leave(other, locked);
+	if (!count)
+		return;
+	locked = eth_channel_enter(q->channel);
+	for (unsigned int i = 0; i < count; i++) {
+		struct rte_mbuf *copy =
+			rte_pktmbuf_copy(frames[i], q->channel->pool, 0, UINT32_MAX);
+
+		if (copy)
+			q->inbox[q->inbox_count++] = copy;
+		else
+			soft_count(q->base.poller, ETH_NO_MBUF, 1);
+	}
+	eth_channel_leave(q->channel, locked);
+	locked = eth_channel_enter(other);
+	rte_pktmbuf_free_bulk(frames, count);
+	eth_channel_leave(other, locked);
+}
+
+static __rte_noinline void
+do_chores(struct eth_queue *q)
+{
+	struct eth_link *link = q->link;
+	uint64_t adopted = plv_load_acquire(&q->adopted);
+	unsigned int count = link->port->channel_count;
+
+	if (plv_load(&link->announce) && atomic_exchange(&link->announce, false))
+		eth_solicit(q, &link->base.gid);
+	for (unsigned int i = 0; i < count && q->inbox_count <= ETH_BURST / 2; i++) {
+		q->next_adopted = (q->next_adopted + 1) % count;
+		if (adopted >> q->next_adopted & 1)
+			read_adopted_channel(q, &link->port->channels[q->next_adopted]);
+	}
+}
+
+/* Replace the frames that were lent by new ones. */
+static inline void
+fetch(struct eth_queue *q)
+{
+	struct eth_channel *channel = q->channel;
+	bool locked = eth_channel_enter(channel);
+
+	if (q->lent_count)
+		rte_pktmbuf_free_bulk(q->lent, q->lent_count);
+	q->lent_count = eth_channel_receive(channel, q->lent, ETH_BURST);
+	eth_channel_leave(channel, locked);
+	if (unlikely(q->inbox_count)) {
+		/* They came first. */
+		memmove(q->lent + q->inbox_count, q->lent, q->lent_count * sizeof(q->lent[0]));
+		memcpy(q->lent, q->inbox, q->inbox_count * sizeof(q->lent[0]));
+		q->lent_count += q->inbox_count;
+		q->inbox_count = 0;
+	}
+}
+
+unsigned int
+eth_receive(struct roce_queue *queue, struct roce_packet *packets)
+{
+	struct eth_queue *q = (struct eth_queue *)queue;
+	struct eth_link *link = q->link;
+	unsigned int count = 0;
+
+	static_assert(RTE_DIM(q->lent) <= ROCE_BURST, "a burst fits the transport's array");
+	if (unlikely(plv_load(&q->adopted) || plv_load(&link->announce)))
+		do_chores(q);
+	fetch(q);
+	for (unsigned int i = 0; i < q->lent_count; i++) {
+		enum eth_verdict verdict = classify(q, q->lent[i], &packets[count]);
+
+		q->was_active |= verdict != ETH_FOREIGN;
+		if (likely(verdict == ETH_PACKET)) {
+			count++;
+		} else if (verdict == ETH_MALFORMED) {
+			soft_count(queue->poller, ETH_RX_MALFORMED, 1);
+		} else if (verdict == ETH_FOREIGN) {
+			soft_count(queue->poller, ETH_RX_FOREIGN, 1);
+			if (link->other_frame) {
+				link->other_frame(link->context, q->lent[i]);
+				q->lent[i] = NULL;
+			}
+		}
+	}
+	return count;
+}

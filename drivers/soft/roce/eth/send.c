@@ -1,0 +1,243 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Routing, headers and transmit bursts. */
+#include "soft/roce/eth/internal.h"
+
+/* A burst leaves early at this size, while it is still in the first-level cache. */
+#define BURST_BYTES (16 * 1024)
+/* A port that takes nothing for this long loses frames, so that the QPs' timers can judge. */
+#define STALL_NS (100 * PLV_MS)
+
+/* What a path keeps. */
+struct __attribute__((may_alias)) route {
+	uint8_t headers[80]; /* Ethernet to UDP */
+	uint32_t stamp;	     /* stamp_of() the neighbour table when it was made */
+	uint16_t sum;	     /* of an IPv4 header without its length, in host order */
+	uint8_t l2_size, size;
+	bool is_local;
+	bool offload;
+};
+
+static_assert(sizeof(struct route) <= sizeof(((struct roce_path *)NULL)->cache), "fits a path");
+
+/* Never 0, which a new path has. */
+static uint32_t
+stamp_of(struct eth_link *link)
+{
+	return plv_load_acquire(&link->neighbours.version) | 1u << 31;
+}
+
+static void
+drop_backlog(struct eth_queue *q)
+{
+	uint64_t now = plv_now_ns();
+
+	q->stalled_since = q->stalled_since ?: now;
+	if (now - q->stalled_since < STALL_NS && plv_load(&q->link->port->link_up))
+		return;
+	soft_count(q->base.poller, ROCE_LINK_TX_ERRORS, q->out_count);
+	rte_pktmbuf_free_bulk(q->out, q->out_count);
+	q->out_count = 0;
+}
+
+static void
+transmit(struct eth_queue *q)
+{
+	struct eth_channel *channel = q->channel;
+	bool locked = eth_channel_enter(channel);
+	unsigned int sent = likely(channel->running)
+				    ? rte_eth_tx_burst(channel->port_id, channel->tx_queue, q->out,
+						       q->out_count)
+				    : 0;
+
+	q->out_count -= sent;
+	q->out_bytes = 0;
+	if (likely(sent)) {
+		q->stalled_since = 0;
+		q->was_active = true;
+		if (unlikely(q->out_count))
+			memmove(q->out, q->out + sent, q->out_count * sizeof(q->out[0]));
+	} else {
+		drop_backlog(q);
+	}
+	eth_channel_leave(channel, locked);
+}
+
+void
+eth_flush(struct roce_queue *queue)
+{
+	struct eth_queue *q = (struct eth_queue *)queue;
+
+	if (q->out_count)
+		transmit(q);
+}
+
+static __rte_noinline bool
+make_room(struct eth_queue *q)
+{
+	if (q->out_count == ETH_BURST)
+		transmit(q);
+	if (!q->spare_count) {
+		bool locked = eth_channel_enter(q->channel);
+
+		if (rte_pktmbuf_alloc_bulk(q->channel->pool, q->spare, ETH_BURST) == 0)
+			q->spare_count = ETH_BURST;
+		else
+			soft_count(q->base.poller, ETH_NO_MBUF, 1);
+		eth_channel_leave(q->channel, locked);
+	}
+	return q->spare_count && q->out_count < ETH_BURST;
+}
+
+static inline bool
+has_room(struct eth_queue *q)
+{
+	return likely(q->spare_count && q->out_count < ETH_BURST) || make_room(q);
+}
+
+static uint32_t
+put_ethernet(const struct eth_link *link, uint8_t *frame, const struct rte_ether_addr *to,
+	     uint16_t type, uint8_t priority)
+{
+	uint32_t size = link->vlan ? ETH_MAX_L2_HEADER : RTE_ETHER_HDR_LEN;
+
+	memcpy(frame, to, RTE_ETHER_ADDR_LEN);
+	memcpy(frame + RTE_ETHER_ADDR_LEN, &link->mac, RTE_ETHER_ADDR_LEN);
+	eth_put16(frame + 2 * RTE_ETHER_ADDR_LEN, RTE_ETHER_TYPE_VLAN);
+	eth_put16(frame + RTE_ETHER_HDR_LEN, link->vlan | priority << ETH_VLAN_PRIORITY_SHIFT);
+	eth_put16(frame + size - RTE_ETHER_TYPE_LEN, type);
+	return size;
+}
+
+uint8_t *
+eth_control_frame(struct eth_queue *q, const struct rte_ether_addr *to, uint16_t type,
+		  uint32_t length)
+{
+	if (length + ETH_MAX_L2_HEADER > q->link->port->room || !has_room(q))
+		return NULL;
+
+	struct rte_mbuf *mbuf = q->spare[--q->spare_count];
+	uint8_t *frame = rte_pktmbuf_mtod(mbuf, uint8_t *);
+	uint32_t l2_size = put_ethernet(q->link, frame, to, type, 0);
+
+	mbuf->pkt_len = mbuf->data_len = l2_size + length;
+	q->out[q->out_count++] = mbuf;
+	return frame + l2_size;
+}
+
+bool
+eth_is_on_link(const struct eth_link *link, const struct plv_gid *address)
+{
+	const uint8_t *ours = link->base.gid.raw, *theirs = address->raw;
+	uint32_t whole = link->prefix / 8, rest = link->prefix % 8;
+
+	if (!link->ipv4 && theirs[0] == 0xfe && (theirs[1] & 0xc0) == 0x80)
+		return true; /* link-local */
+	return memcmp(ours, theirs, whole) == 0 &&
+	       (!rest || (ours[whole] ^ theirs[whole]) >> (8 - rest) == 0);
+}
+
+static enum roce_tx
+find_next_hop(struct eth_queue *q, const struct plv_gid *destination, struct rte_ether_addr *mac)
+{
+	struct eth_link *link = q->link;
+	const struct plv_gid *hop = eth_is_on_link(link, destination) ? destination
+				    : link->has_gateway		      ? &link->gateway
+								      : NULL;
+	bool ask;
+
+	if (!hop || plv_gid_is_ipv4(destination) != link->ipv4)
+		return ROCE_TX_UNREACHABLE;
+
+	enum roce_tx result = eth_neighbour_find(&link->neighbours, hop,
+						 plv_clock_ns(CLOCK_MONOTONIC_COARSE), mac, &ask);
+
+	if (ask)
+		eth_solicit(q, hop);
+	return result;
+}
+
+static __rte_noinline enum roce_tx
+make_route(struct eth_queue *q, struct roce_path *path, struct route *route)
+{
+	struct eth_link *link = q->link;
+	uint32_t stamp = stamp_of(link);
+	struct rte_ether_addr mac = link->mac;
+	bool is_local = plv_gid_equal(&path->av.dgid, &link->base.gid);
+	enum roce_tx result = is_local ? ROCE_TX_OK : find_next_hop(q, &path->av.dgid, &mac);
+
+	if (result == ROCE_TX_UNREACHABLE)
+		soft_count(q->base.poller, ETH_UNREACHABLE, 1);
+	if (result != ROCE_TX_OK)
+		return result;
+	route->l2_size = put_ethernet(link, route->headers, &mac,
+				      link->ipv4 ? RTE_ETHER_TYPE_IPV4 : RTE_ETHER_TYPE_IPV6,
+				      path->av.sl & 7);
+
+	uint8_t *ip = route->headers + route->l2_size;
+
+	route->size = route->l2_size + roce_headers_build(ip, &link->base.gid, path);
+	route->sum = rte_be_to_cpu_16(rte_raw_cksum(ip, IPV4_SIZE));
+	route->is_local = is_local;
+	route->offload = link->ipv4 && link->port->checksum_offload && !is_local;
+	route->stamp = stamp;
+	return ROCE_TX_OK;
+}
+
+enum roce_tx
+eth_begin(struct roce_queue *queue, struct roce_path *path, struct roce_packet *packet)
+{
+	struct eth_queue *q = (struct eth_queue *)queue;
+	struct route *route = (struct route *)path->cache;
+
+	if (unlikely(route->stamp != stamp_of(q->link))) {
+		enum roce_tx result = make_route(q, path, route);
+
+		if (result != ROCE_TX_OK)
+			return result;
+	}
+	if (unlikely(!has_room(q) || (route->is_local && q->inbox_count == ETH_BURST)))
+		return ROCE_TX_FULL;
+	/* A host's mbufs may be too small for a path MTU that was set by hand. */
+	if (unlikely(route->size + packet->length > q->link->port->room))
+		return ROCE_TX_UNREACHABLE;
+
+	uint8_t *frame = rte_pktmbuf_mtod(q->spare[q->spare_count - 1], uint8_t *);
+	uint8_t *ip = frame + route->l2_size;
+	uint32_t length = packet->length;
+	bool ipv4 = q->link->ipv4;
+
+	packet->ip = ip;
+	packet->data = frame + route->size;
+	memcpy(frame, route->headers, sizeof(route->headers));
+	roce_headers_set_length(ip, length);
+	if (ipv4 && !route->offload) {
+		uint32_t sum = route->sum + ROCE_IPV4_HEADERS + length;
+
+		eth_put16(ip + IPV4(hdr_checksum), ~(sum + (sum >> 16)));
+	}
+	return ROCE_TX_OK;
+}
+
+void
+eth_commit(struct roce_queue *queue, struct roce_path *path, const struct roce_packet *packet)
+{
+	struct eth_queue *q = (struct eth_queue *)queue;
+	const struct route *route = (struct route *)path->cache;
+	struct rte_mbuf *mbuf = q->spare[--q->spare_count];
+	uint32_t size = route->size + packet->length;
+
+	mbuf->pkt_len = mbuf->data_len = size;
+	if (route->offload) {
+		mbuf->ol_flags |= RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM;
+		mbuf->l2_len = route->l2_size;
+		mbuf->l3_len = IPV4_SIZE;
+	}
+	if (unlikely(route->is_local)) {
+		q->inbox[q->inbox_count++] = mbuf;
+		return;
+	}
+	q->out[q->out_count++] = mbuf;
+	q->out_bytes += size;
+	if (q->out_bytes >= BURST_BYTES)
+		transmit(q);
+}

@@ -1,0 +1,160 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Watching ports from EAL's interrupt thread. The carrier is polled, as few
+ * virtual ports announce it. Everything static here belongs to that thread.
+ */
+#include <rte_alarm.h>
+
+#include "mem/eal.h"
+#include "soft/roce/eth/port.h"
+
+#define TICK_US 100000
+#define DIALLING_TICK_US 10000
+/* How long a memif client gives a handshake. It doubles with each that fails. */
+#define MIN_PATIENCE (50 * PLV_MS)
+#define MAX_PATIENCE (2 * PLV_SECOND)
+
+static LIST_HEAD(, eth_port) ports = LIST_HEAD_INITIALIZER(ports);
+
+void
+eth_watch_look(struct eth_port *port)
+{
+	bool up = eth_port_sense(port);
+
+	if (up == plv_load(&port->link_up))
+		return;
+	plv_store(&port->link_up, up);
+	if (port->watcher)
+		port->watcher->carrier_changed(port->watcher, up);
+}
+
+static void
+lift_guard(void *argument)
+{
+	struct eth_port *port = argument;
+
+	port->guarded = false;
+	eth_port_release(port);
+	if (pthread_mutex_trylock(&port->lock) == 0) {
+		eth_watch_look(port);
+		pthread_mutex_unlock(&port->lock);
+	}
+}
+
+/*
+ * When its peer leaves, memif unmaps the rings from this thread, under any burst
+ * that is running. The only notice is that it logs each message before acting
+ * on it. So pollers are kept out from then until this thread is next free.
+ */
+static void
+guard_memif_ports(void)
+{
+	struct eth_port *port;
+
+	LIST_FOREACH(port, &ports, watched)
+		if (port->driver == ETH_DRIVER_MEMIF && !port->guarded &&
+		    rte_eal_alarm_set(1, lift_guard, port) == 0) {
+			port->guarded = true;
+			eth_port_hold(port);
+		}
+}
+
+int
+eth_watch_prepare(const struct eth_port *port)
+{
+	return port->driver == ETH_DRIVER_MEMIF
+		       ? plv_eal_hook_log("pmd.net.memif", guard_memif_ports)
+		       : 0;
+}
+
+/* A memif client tries to connect once when it starts, and never again. */
+static void
+redial(struct eth_port *port)
+{
+	uint64_t now = plv_now_ns();
+
+	if (plv_load(&port->link_up)) {
+		port->redial_at = 0;
+		port->patience = MIN_PATIENCE;
+		return;
+	}
+	if (now < port->redial_at)
+		return;
+	guard_memif_ports();
+	plv_eal_catch_errors();
+	if (port->guarded && eth_port_restart(port) == 0) {
+		port->redial_at = now + port->patience;
+		port->patience = RTE_MIN(2 * port->patience, MAX_PATIENCE);
+	}
+	plv_eal_caught(0);
+}
+
+static void
+tick(void *argument)
+{
+	struct eth_port *port = argument;
+
+	/* Whoever has the lock may be waiting for this thread to lift a guard. */
+	if (pthread_mutex_trylock(&port->lock) == 0) {
+		eth_watch_look(port);
+		if (port->is_client)
+			redial(port);
+		port->watcher->tick(port->watcher);
+		pthread_mutex_unlock(&port->lock);
+	}
+	rte_eal_alarm_set(port->is_client && !plv_load(&port->link_up) ? DIALLING_TICK_US : TICK_US,
+			  tick, port);
+}
+
+static void
+begin_watching(void *argument)
+{
+	struct eth_port *port = argument;
+
+	port->redial_at = 0;
+	port->patience = MIN_PATIENCE;
+	LIST_INSERT_HEAD(&ports, port, watched);
+	tick(port);
+}
+
+int
+eth_watch_start(struct eth_port *port, struct eth_watcher *watcher)
+{
+	port->watcher = watcher;
+
+	int err = plv_eal_call(begin_watching, port);
+
+	if (err)
+		port->watcher = NULL;
+	return err;
+}
+
+static void
+end_watching(void *argument)
+{
+	struct eth_port *port = argument;
+
+	port->watcher = NULL;
+	LIST_REMOVE(port, watched);
+	rte_eal_alarm_cancel(tick, port);
+	rte_eal_alarm_cancel(lift_guard, port);
+	if (port->guarded)
+		lift_guard(port);
+	/* On any other thread, hanging up could race with the peer's doing the same. */
+	if (port->driver != ETH_DRIVER_MEMIF || !port->devargs)
+		return;
+	plv_eal_catch_errors();
+	if (port->keeps_listening)
+		eth_port_restart(port);
+	else
+		rte_eth_dev_stop(port->id);
+	plv_eal_caught(0);
+}
+
+void
+eth_watch_stop(struct eth_port *port)
+{
+	/* The alarm must not outlive the port. Only a lack of memory can fail the call. */
+	while (port->watcher && plv_eal_call(end_watching, port) < 0)
+		sched_yield();
+}

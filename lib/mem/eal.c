@@ -1,0 +1,227 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "mem/eal.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <rte_alarm.h>
+#include <rte_cycles.h>
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_interrupts.h>
+#include <rte_log.h>
+
+#include "base/error.h"
+#include "base/util.h"
+
+#define HUGEPAGE_BYTES_NEEDED (32u << 20)
+#define PLAIN_HEAP_MIB "128" /* resident only where it is touched */
+/* An allow list with an address that no machine has keeps EAL off every PCI device. */
+#define NO_SUCH_FUNCTION "ffff:ff:1f.7"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic pid_t joined_by;
+static char start_failure[256];
+
+static FILE *log_stream;
+static FILE *host_stream; /* where the host's EAL logged before a hook took its place */
+static int hooked_type, hooked_level;
+static void (*_Atomic log_hook)(void);
+
+static _Thread_local bool catching;
+static _Thread_local char caught[200];
+
+static void
+report(int level, const char *text, size_t size)
+{
+	int length = (int)size - (size && text[size - 1] == '\n');
+	enum plv_log_level ours = level <= (int)RTE_LOG_ERR	  ? PLV_LOG_ERROR
+				  : level == (int)RTE_LOG_WARNING ? PLV_LOG_WARNING
+								  : PLV_LOG_DEBUG;
+
+	if (catching && ours == PLV_LOG_ERROR && !*caught)
+		snprintf(caught, sizeof(caught), "%.*s", length, text);
+	plv_log(catching ? PLV_LOG_DEBUG : ours, "DPDK: %.*s", length, text);
+}
+
+static ssize_t
+write_log(void *cookie __rte_unused, const char *text, size_t size)
+{
+	void (*hook)(void) = plv_load_acquire(&log_hook);
+	int level = rte_log_cur_msg_loglevel();
+
+	if (hook && rte_log_cur_msg_logtype() == hooked_type) {
+		if (rte_thread_is_intr())
+			hook();
+		if (level > hooked_level)
+			return (ssize_t)size;
+	}
+	if (!host_stream)
+		report(level, text, size);
+	else if (fwrite(text, 1, size, host_stream))
+		fflush(host_stream);
+	return (ssize_t)size;
+}
+
+static int
+take_log(void)
+{
+	log_stream = fopencookie(NULL, "w", (cookie_io_functions_t){ .write = write_log });
+	if (!log_stream)
+		return plv_fail(ENOMEM, "out of memory");
+	return rte_openlog_stream(log_stream);
+}
+
+int
+plv_eal_hook_log(const char *log_name, void (*hook)(void))
+{
+	int err = 0;
+
+	pthread_mutex_lock(&lock);
+	if (!log_stream) {
+		host_stream = rte_log_get_stream();
+		err = take_log();
+	}
+	if (!err && !plv_load(&log_hook)) {
+		hooked_type = rte_log_register(log_name);
+		hooked_level = rte_log_get_level(hooked_type);
+		plv_store_release(&log_hook, hook);
+		rte_log_set_level(hooked_type, RTE_LOG_DEBUG);
+	}
+	pthread_mutex_unlock(&lock);
+	return err;
+}
+
+void
+plv_eal_catch_errors(void)
+{
+	catching = true;
+	*caught = '\0';
+}
+
+const char *
+plv_eal_caught(int err)
+{
+	catching = false;
+	return *caught ? caught : rte_strerror(-err);
+}
+
+bool
+plv_eal_is_running(void)
+{
+	return rte_get_tsc_hz() != 0;
+}
+
+static bool
+has_spare_hugepages(void)
+{
+	void *trial = mmap(NULL, HUGEPAGE_BYTES_NEEDED, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
+
+	return trial != MAP_FAILED && munmap(trial, HUGEPAGE_BYTES_NEEDED) == 0;
+}
+
+/* EAL pins the thread that starts it and makes it an lcore, so that is a thread of its own. */
+static void *
+start(void *for_dma)
+{
+	static char lcore[32];
+	bool huge = *(bool *)for_dma && has_spare_hugepages();
+	char *argv[] = {
+		program_invocation_short_name,
+		"--no-telemetry",
+		"--allow=" NO_SUCH_FUNCTION,
+		lcore,
+		huge ? "--in-memory" : "--no-shconf",
+		"--no-huge",
+		"-m" PLAIN_HEAP_MIB,
+	};
+
+	snprintf(lcore, sizeof(lcore), "--lcores=0@%d", sched_getcpu());
+	plv_eal_catch_errors();
+	if (rte_eal_init((int)RTE_DIM(argv) - (huge ? 2 : 0), argv) < 0)
+		snprintf(start_failure, sizeof(start_failure), "%s", plv_eal_caught(-rte_errno));
+	return NULL;
+}
+
+static int
+start_on_a_thread(bool for_dma)
+{
+	pthread_attr_t attr;
+	pthread_t thread;
+	sigset_t blocked;
+	int err = log_stream ? 0 : take_log();
+
+	if (err)
+		return err;
+	/* EAL's threads inherit this mask, and so take none of the host's signals. */
+	sigfillset(&blocked);
+	sigdelset(&blocked, SIGBUS);
+	sigdelset(&blocked, SIGSEGV);
+	pthread_attr_init(&attr);
+	err = pthread_attr_setsigmask_np(&attr, &blocked)
+		      ?: pthread_create(&thread, &attr, start, &for_dma);
+	pthread_attr_destroy(&attr);
+	if (err)
+		return plv_fail(err, "cannot start a thread for DPDK: %s", strerror(err));
+	return -pthread_join(thread, NULL);
+}
+
+int
+plv_eal_join(bool for_dma)
+{
+	pid_t first = plv_load(&joined_by);
+	int err = 0;
+
+	/* The child would share its parent's heap, and lack EAL's threads. */
+	if (first && first != getpid())
+		return plv_fail(ENOTSUP, "DPDK was started before fork(), and only the parent can "
+					 "use it: fork first, or exec");
+	pthread_mutex_lock(&lock);
+	plv_store(&joined_by, getpid());
+	if (!*start_failure && !plv_eal_is_running())
+		err = start_on_a_thread(for_dma);
+	if (*start_failure)
+		err = plv_fail(EIO, "cannot start DPDK: %s", start_failure);
+	pthread_mutex_unlock(&lock);
+	return err;
+}
+
+struct call {
+	void (*work)(void *context);
+	void *context;
+	sem_t done;
+};
+
+/* Stored with release and loaded with acquire, as sanitizers cannot see EAL's own lock. */
+static _Atomic unsigned int calls;
+
+static void
+run_call(void *argument)
+{
+	struct call *call = argument;
+
+	(void)plv_load_acquire(&calls);
+	call->work(call->context);
+	sem_post(&call->done);
+}
+
+int
+plv_eal_call(void (*work)(void *context), void *context)
+{
+	struct call call = { .work = work, .context = context };
+	int err;
+
+	sem_init(&call.done, 0, 0);
+	atomic_fetch_add_explicit(&calls, 1, memory_order_release);
+	err = rte_eal_alarm_set(1, run_call, &call);
+	while (!err && sem_wait(&call.done) < 0)
+		continue;
+	sem_destroy(&call.done);
+	return err ? plv_fail(ENOMEM, "cannot reach DPDK's interrupt thread") : 0;
+}

@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * DPDK's environment layer: joining the host's, or starting a minimal one.
+ *
+ * The library uses only calls that are the same from DPDK 22.11 to 24.11. One
+ * that differs between them belongs behind this header.
+ */
+#ifndef PLV_MEM_EAL_H
+#define PLV_MEM_EAL_H
+
+#include <stdbool.h>
+
+bool plv_eal_is_running(void);
+
+/*
+ * Start EAL unless it runs. That cannot be undone. It probes no PCI device, takes
+ * hugepages only if `for_dma` and the system has some to spare, and leaves the
+ * caller's affinity and signals as they were. Thread-safe.
+ */
+int plv_eal_join(bool for_dma);
+
+/*
+ * DPDK tells why a call failed only in its log. Between these two, the errors
+ * that it logs on this thread are kept instead of being reported. The second
+ * returns the first of them, or else the text of `err`, a negative errno.
+ */
+void plv_eal_catch_errors(void);
+const char *plv_eal_caught(int err);
+
+/* Run `work` on EAL's interrupt thread, between its other callbacks, and wait for it. */
+int plv_eal_call(void (*work)(void *context), void *context);
+
+/*
+ * Call `hook` whenever DPDK's component `log_name` logs on the interrupt thread,
+ * at any level. There is one such hook, and it stays.
+ */
+int plv_eal_hook_log(const char *log_name, void (*hook)(void));
+
+#endif
