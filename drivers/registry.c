@@ -6,6 +6,7 @@
 #include "erdma/erdma.h"
 #include "erdma/hw.h"
 #include "pci/vfio.h"
+#include "soft/roce/eth/eth.h"
 #include "soft/roce/udp/udp.h"
 #include "soft/soft.h"
 #include "verbs/gid.h"
@@ -78,6 +79,7 @@ static const char *const emu_keys[] = { EMU_EMBEDDED_KEYS, ERDMA_KEYS, NULL };
 static const struct kind pci_kind = { "a PCI address such as 0000:00:05.0", pci_keys, open_pci };
 static const struct kind kinds[] = {
 	{ "emu", emu_keys, open_emu },
+	{ "eth", soft_eth_keys, soft_eth_open },
 	{ "shm", soft_shm_keys, soft_shm_open },
 	{ "udp", roce_udp_keys, roce_udp_open },
 };

@@ -71,6 +71,10 @@ corrupt(struct fault_queue *q, struct roce_packet *packet)
 {
 	uint64_t bit = draw(&q->random) % (packet->length * 8u);
 
+	/* A check that must guess the IPv4 identification could explain the damage away. */
+	if (packet->id_unknown && packet->length >= 16)
+		roce_icrc_check(packet);
+	packet->id_unknown = false;
 	packet->data[bit / 8 == BTH_UNCHECKED_BYTE ? 0 : bit / 8] ^= 1u << bit % 8;
 }
 

@@ -13,3 +13,4 @@ sources += files(
   'wire.c',
 )
 libraries += dependency('libisal')
+subdir('eth')

@@ -56,7 +56,7 @@ struct eth_port {
 	char interface[IF_NAMESIZE];
 
 	pthread_mutex_t lock; /* of the port's configuration, and of these: */
-	uint32_t mtu;
+	_Atomic uint32_t mtu; /* a RoCEv2 packet within it fits an mbuf */
 	_Atomic bool link_up;
 
 	/* The interrupt thread's; see watch.c. */

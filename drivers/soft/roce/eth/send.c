@@ -197,8 +197,8 @@ eth_begin(struct roce_queue *queue, struct roce_path *path, struct roce_packet *
 	}
 	if (unlikely(!has_room(q) || (route->is_local && q->inbox_count == ETH_BURST)))
 		return ROCE_TX_FULL;
-	/* A host's mbufs may be too small for a path MTU that was set by hand. */
-	if (unlikely(route->size + packet->length > q->link->port->room))
+	/* A connected QP keeps its path MTU when the link's shrinks. */
+	if (unlikely(route->size + packet->length > route->l2_size + plv_load(&q->link->port->mtu)))
 		return ROCE_TX_UNREACHABLE;
 
 	uint8_t *frame = rte_pktmbuf_mtod(q->spare[q->spare_count - 1], uint8_t *);
