@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Arming, sleeping, and sharing a poller between threads. */
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -207,6 +208,57 @@ TEST(objects_of_two_pollers_cannot_be_mixed, .alone = true)
 		init.srq = srq_new((struct plv_srq_attr){ 0 });
 		check_fails(plv_qp_create(self.pd, &init, &qp), EINVAL);
 	}
+}
+
+static void
+use_another_poller(struct plv_poller_attr attr)
+{
+	struct buffer buffer = buffer_new(100 * KIB);
+	struct plv_cq *cq;
+	struct plv_qp *qp;
+
+	if (self.info.max_pollers < (options.shared ? 4 : 2))
+		skip_test("the device has too few pollers");
+	attr.size = sizeof(attr);
+	self.second_poller = poller_new(&attr);
+	cq = cq_new_on(self.second_poller, (struct plv_cq_attr){ 0 });
+	qp = connected_qp(.send_cq = cq);
+	if (self.is_requester) {
+		memcpy(buffer.data, pattern(1), buffer.length);
+		post_one(qp, 1, PLV_WR_SEND, whole(&buffer), NOWHERE);
+	} else {
+		post_receive(qp, 1, whole(&buffer));
+	}
+	expect_on(cq, 1, PLV_WC_SUCCESS);
+	check_holds_only(&buffer, 0, pattern(1), buffer.length);
+	check_traffic_flows(connected_qp());
+}
+
+TEST(second_poller_carries_traffic_beside_the_first)
+{
+	use_another_poller((struct plv_poller_attr){ .mode = PLV_POLLER_CALLER });
+}
+
+TEST(pinned_polling_core_carries_traffic_and_leaves_the_callers_affinity_alone)
+{
+	cpu_set_t before, after;
+
+	check_ok(sched_getaffinity(0, sizeof(before), &before));
+	use_another_poller((struct plv_poller_attr){
+		.mode = PLV_POLLER_CORE, .flags = PLV_POLLER_PINNED, .cpu = sched_getcpu() });
+	check_ok(sched_getaffinity(0, sizeof(after), &after));
+	check(CPU_EQUAL(&before, &after));
+}
+
+TEST(unknown_poller_mode_or_flag_is_refused, .alone = true)
+{
+	struct plv_poller_attr attr = { .size = sizeof(attr), .mode = 99 };
+	struct plv_poller *poller;
+
+	check_fails(plv_poller_create(self.dev, &attr, &poller), EINVAL);
+	attr.mode = PLV_POLLER_CALLER;
+	attr.flags = 1u << 30;
+	check_fails(plv_poller_create(self.dev, &attr, &poller), EINVAL);
 }
 
 enum {

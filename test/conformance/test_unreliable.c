@@ -104,9 +104,9 @@ struct mailbox {
 };
 
 static void
-mailbox_open(struct mailbox *box, uint32_t type)
+mailbox_open_with(struct mailbox *box, struct plv_qp *qp)
 {
-	box->qp = qp_new(.type = type);
+	box->qp = qp;
 	box->out = buffer_new(2 * PAGE);
 	box->in = buffer_new(PAGE + PLV_GRH_SIZE);
 	box->peer = meet(box->qp);
@@ -117,6 +117,12 @@ mailbox_open(struct mailbox *box, uint32_t type)
 	box->wr.ah = ah_new(&box->peer.av);
 	box->wr.remote_qpn = box->peer.qp_num;
 	box->wr.remote_qkey = box->peer.qkey;
+}
+
+static void
+mailbox_open(struct mailbox *box, uint32_t type)
+{
+	mailbox_open_with(box, qp_new(.type = type));
 }
 
 static struct plv_wc
@@ -211,6 +217,53 @@ TEST(datagram_without_a_receive_or_a_qp_is_dropped, .needs = PLV_CAP_UD)
 	send_into_the_void(box.qp, box.wr);
 	box.piece.length = 5;
 	mail(&box, self.is_requester);
+}
+
+TEST(datagram_longer_than_the_receive_writes_nothing_past_it, .needs = PLV_CAP_UD)
+{
+	const size_t room = PLV_GRH_SIZE + 255;
+	struct mailbox box;
+	struct plv_wc wc;
+
+	mailbox_open(&box, PLV_QP_UD);
+	post_receive(box.qp, 1, piece(&box.in, 0, room));
+	barrier();
+	if (self.is_requester) {
+		post(box.qp, box.wr);
+		expect_send(1, PLV_WC_SUCCESS);
+	}
+	barrier();
+	linger();
+	/* Adapters differ: some drop the datagram, and some fail the receive. */
+	if (plv_cq_poll(self.recv_cq, &wc, 1) == 1)
+		check_completion(&wc, 1, status_or(PLV_WC_LOC_LEN_ERR, SOME_ERROR));
+	check_blank(box.in.data + room, PAGE);
+}
+
+TEST(datagram_with_a_bad_key_fails_its_qp, .needs = PLV_CAP_UD)
+{
+	struct mailbox box;
+
+	mailbox_open(&box, PLV_QP_UD);
+	box.piece.lkey ^= 0x7fff0000;
+	post(box.qp, box.wr);
+	expect_send(1, status_or(PLV_WC_LOC_PROT_ERR, PLV_WC_LOC_ACCESS_ERR));
+	wait_until(qp_state(box.qp) == PLV_QP_ERR);
+}
+
+TEST(datagram_takes_a_shared_receive, .needs = PLV_CAP_UD | PLV_CAP_SRQ)
+{
+	struct plv_srq *srq = srq_new((struct plv_srq_attr){ 0 });
+	struct mailbox box;
+	struct plv_sge slot;
+	const struct plv_recv_wr receive = { .wr_id = 1, .sg_list = &slot, .num_sge = 1 };
+
+	mailbox_open_with(&box, qp_new(.type = PLV_QP_UD, .srq = srq));
+	slot = whole(&box.in);
+	check_eq(plv_post_srq_recv(srq, &receive, 1), 1);
+	deliver(box.qp, self.is_requester, box.wr);
+	if (!self.is_requester)
+		check_bytes(box.in.data + PLV_GRH_SIZE, pattern(1), box.piece.length);
 }
 
 TEST(datagram_qp_refuses_what_a_datagram_cannot_be, .needs = PLV_CAP_UD)

@@ -113,7 +113,9 @@ run_engine(void *argument)
 bool
 serve(void)
 {
-	return self.poller && !engine.poller && plv_poller_progress(self.poller) > 0;
+	bool worked = self.second_poller && plv_poller_progress(self.second_poller) > 0;
+
+	return (self.poller && !engine.poller && plv_poller_progress(self.poller) > 0) || worked;
 }
 
 static bool
@@ -153,7 +155,7 @@ tear_down(void)
 		pthread_join(engine.thread, NULL);
 		engine.poller = NULL;
 	}
-	self.poller = NULL;
+	self.poller = self.second_poller = NULL;
 	destroy_all();
 }
 

@@ -68,6 +68,7 @@ struct end {
 	struct plv_device_info info;
 	struct plv_port_info port;
 	struct plv_poller *poller;
+	struct plv_poller *second_poller; /* a test may set it; waits then serve it too */
 	struct plv_pd *pd;
 	struct plv_cq *send_cq;
 	struct plv_cq *recv_cq;
