@@ -18,7 +18,7 @@ Curve = dict[float, float]
 PERCENTILES = {"p50_us": "50", "p90_us": "90", "p99_us": "99", "p999_us": "99.9",
                "p9999_us": "99.99", "max_us": "max"}
 SIZES = {8: "8 B", 64: "64 B", 512: "512 B", 2**12: "4 KiB", 2**15: "32 KiB", 2**18: "256 KiB",
-         2**20: "1 MiB", 2**23: "8 MiB"}
+         2**21: "2 MiB", 2**23: "8 MiB"}
 
 
 def percentiles(rig: Rig, test: str, device: str) -> Curve:

@@ -158,8 +158,7 @@ def floor(rig: Rig, kind: str) -> Figures:
 
 def erdma(_: Rig) -> Figures:
     program = HERE / "erdma/measure"
-    if not program.exists():
-        raise Skip(f"{program} is missing")
+    installed("valgrind")
     return dict(json.loads(output_of([program], {"PLV_BUILD_DIR": str(BUILD)})))
 
 

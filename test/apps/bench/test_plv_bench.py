@@ -65,7 +65,7 @@ def running_ends(start, port, options):
     return server, client
 
 
-@pytest.mark.parametrize("device", ["shm", "emu,personality=iwarp", "emu,personality=roce"])
+@pytest.mark.parametrize("device", ["shm", "udp", "emu,personality=iwarp", "emu,personality=roce"])
 @pytest.mark.parametrize("test", TESTS)
 def test_every_size_arrives_intact(start, test, device):
     results = rows(start(f"{test} -d {device} --pair --verify -a -n 3 --json"))
@@ -86,7 +86,9 @@ def test_every_size_arrives_intact(start, test, device):
     ("send_bw -s 5000 -n 100 -c uc", 100),
     ("send_bw -s 64 -n 100 -e", 100),
     ("send_bw -s 64 -n 100 -r 32 -d emu", 100),
+    ("send_bw -s 5000 -n 200 -d udp -m 1024 --loss 5%", 200),
     ("send_lat -n 20 -c UD", 20),
+    ("send_lat -n 20 -e -d udp", 20),
     ("send_lat -n 20 -e --idle-qps 10", 20),
     ("send_lat -n 20 -e -d emu", 20),
     ("send_lat -n 20 -t 1 -r 1", 20),
@@ -100,6 +102,12 @@ def test_every_size_arrives_intact(start, test, device):
 def test_options_carry_exactly_the_messages_asked_for(start, arguments, iterations, verify):
     (row,) = rows(start(f"{arguments} {verify} --pair --json"))
     assert (row["iterations"], row["errors"], row["verified"]) == (iterations, 0, bool(verify))
+
+
+def test_lost_datagrams_are_not_in_the_rate(start):
+    (row,) = rows(start("send_bw -d udp -c UD -s 64 -n 300 --loss 30 --verify --pair --json"))
+    assert 0 < row["lost"] < 300
+    assert row["iterations"] == row["checked"] == 300 - row["lost"]
 
 
 def test_rate_is_the_completed_messages_over_the_real_time(start):
