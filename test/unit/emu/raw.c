@@ -370,16 +370,12 @@ connect_roce(struct raw *raw, const struct raw_qp *qp, const struct raw_qp *peer
 	assert_int_equal(raw_command(raw, ERDMA_CMD_MODIFY_QP, rts), 0);
 }
 
-void
-raw_connect(struct raw *raw, const struct raw_qp *qp, const struct raw_qp *peer)
+union erdma_cmd
+raw_iwarp_connection(const struct raw *raw, const struct raw_qp *qp, const struct raw_qp *peer)
 {
 	union erdma_cmd cmd = transition(qp, ERDMA_IWARP_RTS);
 	struct erdma_cmd_modify_iwarp *iwarp = &cmd.modify_iwarp;
 
-	if (raw->roce) {
-		connect_roce(raw, qp, peer);
-		return;
-	}
 	iwarp->peer = peer->num;
 	memcpy(&iwarp->local_ipv4, raw->soft->port.gids[0].raw + PLV_GID_IPV4_OFFSET, 4);
 	iwarp->remote_ipv4 = iwarp->local_ipv4;
@@ -387,7 +383,18 @@ raw_connect(struct raw *raw, const struct raw_qp *qp, const struct raw_qp *peer)
 	iwarp->remote_port = rte_cpu_to_be_16(peer->num);
 	iwarp->send_next = 1000 * qp->num;
 	iwarp->recv_next = 1000 * peer->num;
-	assert_int_equal(raw_command(raw, ERDMA_CMD_MODIFY_QP, cmd), 0);
+	return cmd;
+}
+
+void
+raw_connect(struct raw *raw, const struct raw_qp *qp, const struct raw_qp *peer)
+{
+	if (raw->roce)
+		connect_roce(raw, qp, peer);
+	else
+		assert_int_equal(
+			raw_command(raw, ERDMA_CMD_MODIFY_QP, raw_iwarp_connection(raw, qp, peer)),
+			0);
 }
 
 void

@@ -88,6 +88,8 @@ union erdma_cmd raw_region(struct raw *raw, uint32_t key, uint32_t level, const 
 uint8_t *raw_register_page(struct raw *raw, uint32_t key);
 
 void raw_create_qp(struct raw *raw, struct raw_qp *qp, uint32_t num, enum erdma_qp_type type);
+union erdma_cmd raw_iwarp_connection(const struct raw *raw, const struct raw_qp *qp,
+				     const struct raw_qp *peer);
 void raw_connect(struct raw *raw, const struct raw_qp *qp, const struct raw_qp *peer);
 /* QPs 2 and 3, connected. */
 void raw_pair(struct raw *raw, struct raw_qp *a, struct raw_qp *b);

@@ -342,6 +342,54 @@ test_datagrams_follow_the_mtu_and_are_counted(void **state)
 }
 
 static void
+test_datagram_cannot_overtake_a_receive_posted_before_it(void **state)
+{
+	struct raw *from = raw_open(state, "personality=roce");
+	struct raw *to = raw_open(state, "personality=roce");
+	union erdma_cmd ah = { .ah = { 0, RAW_PD, 5, raw_own_av(to) } };
+	struct raw_qp a, b;
+	int fd;
+
+	raw_register_page(from, SOURCE);
+	raw_register_page(to, TARGET);
+	assert_int_equal(raw_command(from, ERDMA_CMD_CREATE_AH, ah), 0);
+	raw_create_qp(from, &a, 2, ERDMA_QP_UD);
+	raw_create_qp(to, &b, 3, ERDMA_QP_UD);
+	raw_connect(from, &a, NULL);
+	raw_connect(to, &b, NULL);
+	raw_post_recv(to, &b, TARGET, ERDMA_PAGE_SIZE);
+	post_datagram(from, &a, &b, 8);
+	/* Preparing to sleep serves peers without a look at the records. */
+	for (int round = 0; round < 100; round++) {
+		emu_run(from->emu);
+		emu_prepare_sleep(to->emu, &fd);
+	}
+	raw_expect(to, &b, ERDMA_WC_SUCCESS);
+	raw_close(to);
+	raw_close(from);
+}
+
+static void
+test_ends_that_do_not_mirror_each_other_cannot_talk(void **state)
+{
+	struct raw *raw = raw_open(state, "timeout=6");
+	union erdma_cmd cmd;
+	struct raw_qp a, b;
+
+	raw_create_qp(raw, &a, 2, ERDMA_QP_RC);
+	raw_create_qp(raw, &b, 3, ERDMA_QP_RC);
+	raw_connect(raw, &a, &b);
+	cmd = raw_iwarp_connection(raw, &b, &a);
+	cmd.modify_iwarp.local_port = RTE_BE16(2);
+	assert_int_equal(raw_command(raw, ERDMA_CMD_MODIFY_QP, cmd), 0);
+	raw_post_recv(raw, &b, 0, 0);
+	raw_post_send(raw, &a, 0);
+	raw_expect(raw, &a, ERDMA_WC_RETRY_EXCEEDED);
+	raw_expect_nothing(raw, &b);
+	raw_close(raw);
+}
+
+static void
 test_reset_qp_starts_at_index_zero_whatever_its_record_held(void **state)
 {
 	struct raw *raw = raw_open(state, "personality=roce");
@@ -395,6 +443,8 @@ main(void)
 		RAW_TEST(test_fast_registrations_in_one_burst_each_see_their_own_pages),
 		RAW_TEST(test_adjacent_pages_need_few_walks),
 		RAW_TEST(test_datagrams_follow_the_mtu_and_are_counted),
+		RAW_TEST_WITH(test_datagram_cannot_overtake_a_receive_posted_before_it, untrapped),
+		RAW_TEST(test_ends_that_do_not_mirror_each_other_cannot_talk),
 		RAW_TEST(test_reset_qp_starts_at_index_zero_whatever_its_record_held),
 		RAW_TEST(test_reset_stops_all_dma),
 	};
