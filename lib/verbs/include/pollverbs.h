@@ -18,6 +18,7 @@
 #define POLLVERBS_H
 
 #include <pollverbs/base.h>
+#include <pollverbs/cm.h>
 #include <pollverbs/connect.h>
 #include <pollverbs/cq.h>
 #include <pollverbs/device.h>

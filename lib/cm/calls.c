@@ -1,0 +1,320 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What the application does with an id. */
+#include "cm/internal.h"
+
+#define FIRST_FREE_PORT 32768u
+#define FREE_PORTS (UINT16_MAX + 1 - FIRST_FREE_PORT)
+#define DEFAULT_BACKLOG 1024
+#define MAX_BACKLOG 65536
+#define FLOW_LABEL_BITS 0xfffff
+
+static int
+refuse_state(const struct plv_cm_id *id, const char *action)
+{
+	static const char *const texts[] = {
+		[CM_BOUND] = "is only bound",
+		[CM_LISTENING] = "is listening",
+		[CM_REQ_SENT] = "is connecting",
+		[CM_REQ_RCVD] = "is an undecided request",
+		[CM_REP_SENT] = "has been accepted",
+		[CM_REP_RCVD] = "waits for plv_cm_establish",
+		[CM_ESTABLISHED] = "is connected",
+		[CM_DREQ_SENT] = "is disconnecting",
+		[CM_ENDED] = "has ended",
+	};
+
+	if (id->failure)
+		return plv_fail(-id->status, "cannot %s: %s", action, id->failure);
+	return plv_fail(EINVAL, "cannot %s: the id %s", action, texts[id->state]);
+}
+
+static bool
+is_any(const struct plv_gid *ip)
+{
+	return cm_same_ip(ip, &(struct plv_gid){ 0 }) ||
+	       cm_same_ip(ip, &(struct plv_gid){ { [10] = 0xff, [11] = 0xff } });
+}
+
+/* The index of the port's first address that `wanted` covers, of the family of `peer` if given. */
+static int
+find_address(const struct plv_cm *cm, const struct plv_gid *wanted, const struct plv_gid *peer)
+{
+	for (uint32_t i = 0; i < cm->port.gid_count; i++) {
+		const struct plv_gid *gid = &cm->port.gids[i];
+
+		if ((is_any(wanted) || cm_same_ip(wanted, gid)) &&
+		    (!peer || cm_is_ipv4(peer) == cm_is_ipv4(gid)))
+			return (int)i;
+	}
+	return -1;
+}
+
+static int
+choose_port(struct plv_cm *cm, enum plv_cm_space space, uint16_t wanted)
+{
+	if (wanted && cm_find(cm, CM_BY_PORT, space, wanted, NULL))
+		return plv_fail(EADDRINUSE, "port %u of %s is taken", wanted, cm->device.name);
+	if (wanted)
+		return wanted;
+	for (uint32_t i = 0, start = arc4random_uniform(FREE_PORTS); i < FREE_PORTS; i++) {
+		uint16_t port = FIRST_FREE_PORT + (start + i) % FREE_PORTS;
+
+		if (!cm_find(cm, CM_BY_PORT, space, port, NULL))
+			return port;
+	}
+	return plv_fail(EADDRINUSE, "%s has no free port from %u up", cm->device.name,
+			FIRST_FREE_PORT);
+}
+
+static int
+bind_id(struct plv_cm *cm, enum plv_cm_space space, struct plv_cm_addr local,
+	struct plv_cm_id **bound)
+{
+	char text[PLV_GID_TEXT_SIZE];
+
+	if (find_address(cm, &local.ip, NULL) < 0)
+		return plv_fail(EADDRNOTAVAIL, "%s is not an address of %s",
+				plv_gid_format(&local.ip, text), cm->device.name);
+
+	int port = choose_port(cm, space, local.port);
+
+	if (port < 0)
+		return port;
+
+	struct plv_cm_id *id = cm_id_new(cm, space);
+
+	if (!id)
+		return -ENOMEM;
+	id->info.local.port = port;
+	if (!is_any(&local.ip))
+		id->info.local.ip = local.ip;
+
+	int err = cm_index(id, CM_BY_PORT, port, NULL);
+
+	if (err)
+		cm_id_release(id);
+	else
+		*bound = id;
+	return err;
+}
+
+int
+plv_cm_bind(struct plv_cm *cm, enum plv_cm_space space, const struct plv_cm_addr *local,
+	    struct plv_cm_id **id)
+{
+	PLV_REQUIRE(cm);
+	PLV_REQUIRE(id);
+	if (space != PLV_CM_TCP && space != PLV_CM_UDP)
+		return plv_fail(EINVAL, "port space %d is unknown", space);
+	cm_enter(cm);
+	return cm_leave(cm, bind_id(cm, space, local ? *local : (struct plv_cm_addr){ 0 }, id));
+}
+
+/* Requests that the application has seen are its own, and stay. */
+static void
+stop_listening(struct plv_cm_id *listener)
+{
+	struct plv_cm_id *next;
+
+	for (struct plv_cm_id *id = TAILQ_FIRST(&listener->requests); id; id = next) {
+		next = TAILQ_NEXT(id, request_link);
+		id->listener = NULL;
+		if (cm_is_unseen(id)) {
+			cm_send_rejection(id, CM_REJ_NO_LISTENER, NULL, 0);
+			cm_id_release(id);
+		}
+	}
+}
+
+int
+plv_cm_close(struct plv_cm_id *id)
+{
+	if (!id)
+		return 0;
+
+	struct plv_cm *cm = id->cm;
+
+	cm_enter(cm);
+	if (id->state == CM_LISTENING)
+		stop_listening(id);
+	else if (id->state == CM_REQ_SENT)
+		cm_send_rejection(id, CM_REJ_TIMEOUT, NULL, 0);
+	else if (id->state == CM_REQ_RCVD || id->state == CM_REP_RCVD)
+		cm_send_rejection(id, CM_REJ_CONSUMER, NULL, 0);
+	else if (id->state == CM_REP_SENT || id->state == CM_ESTABLISHED)
+		cm_send_dreq(id);
+	cm_id_release(id);
+	return cm_leave(cm, 0);
+}
+
+int
+plv_cm_set_context(struct plv_cm_id *id, void *context)
+{
+	PLV_REQUIRE(id);
+	cm_enter(id->cm);
+	id->context = context;
+	return cm_leave(id->cm, 0);
+}
+
+int
+plv_cm_query(struct plv_cm_id *id, struct plv_cm_info *info)
+{
+	PLV_REQUIRE(id);
+	PLV_REQUIRE(info);
+	cm_enter(id->cm);
+	return cm_leave(id->cm, plv_sized_out(info, &id->info, sizeof(id->info), "plv_cm_info"));
+}
+
+int
+plv_cm_listen(struct plv_cm_id *id, unsigned int backlog)
+{
+	PLV_REQUIRE(id);
+	if (backlog > MAX_BACKLOG)
+		return plv_fail(EINVAL, "backlog is %u, above the limit of %u", backlog,
+				MAX_BACKLOG);
+	cm_enter(id->cm);
+	if (id->state != CM_BOUND && id->state != CM_LISTENING)
+		return cm_leave(id->cm, refuse_state(id, "listen"));
+	id->backlog = backlog ?: DEFAULT_BACKLOG;
+	cm_set_state(id, CM_LISTENING);
+	return cm_leave(id->cm, 0);
+}
+
+static bool
+is_unicast(const struct plv_gid *ip)
+{
+	return !is_any(ip) && (cm_is_ipv4(ip) ? ip->raw[12] < 224 : ip->raw[0] != 0xff);
+}
+
+static int
+route(struct plv_cm_id *id, const struct plv_cm_addr *peer)
+{
+	struct plv_cm_info *info = &id->info;
+	char text[CM_ADDR_TEXT_SIZE];
+	int source = find_address(id->cm, &info->local.ip, &peer->ip);
+
+	if (!peer->port || !is_unicast(&peer->ip))
+		return plv_fail(EINVAL, "cannot connect to %s: name one host, and a port",
+				cm_addr_format(peer, text));
+	if (source < 0)
+		return plv_fail(ENETUNREACH, "cannot reach %s: the id has no IPv%d address on %s",
+				cm_addr_format(peer, text), cm_is_ipv4(&peer->ip) ? 4 : 6,
+				id->cm->device.name);
+	info->local.ip = id->cm->port.gids[source];
+	info->peer = *peer;
+	info->av = (struct plv_av){
+		.dgid = peer->ip,
+		.sgid_index = source,
+		.flow_label = (31u * info->local.port + peer->port) & FLOW_LABEL_BITS,
+	};
+	return 0;
+}
+
+static int
+connect_id(struct plv_cm_id *id, const struct plv_cm_addr *peer, const struct plv_cm_param *p)
+{
+	if (id->state != CM_BOUND)
+		return refuse_state(id, "connect");
+
+	const struct plv_cm_info before = id->info;
+	int err = cm_refresh_port(id->cm) ?: route(id, peer);
+
+	err = err ?: cm_take_terms(id, p, id->info.space == PLV_CM_UDP ? CM_SIDR_REQ : CM_REQ);
+	err = err ?: cm_send_request(id, p->private_data, p->private_data_len);
+	if (err) {
+		id->info = before;
+		id->patience = 0;
+	}
+	return err;
+}
+
+int
+plv_cm_connect(struct plv_cm_id *id, const struct plv_cm_addr *peer,
+	       const struct plv_cm_param *param)
+{
+	struct plv_cm_param p;
+
+	PLV_REQUIRE(id);
+	PLV_REQUIRE(peer);
+	PLV_REQUIRE(param);
+	cm_enter(id->cm);
+
+	int err = plv_sized_in(&p, sizeof(p), param, "plv_cm_param") ?: connect_id(id, peer, &p);
+
+	return cm_leave(id->cm, err);
+}
+
+static int
+accept_id(struct plv_cm_id *id, const struct plv_cm_param *p)
+{
+	if (id->state != CM_REQ_RCVD)
+		return refuse_state(id, "accept");
+
+	int err = cm_take_terms(id, p, id->info.space == PLV_CM_UDP ? CM_SIDR_REP : CM_REP);
+
+	if (err)
+		cm_flush_qp(id);
+	else
+		cm_send_reply(id, p->private_data, p->private_data_len);
+	return err;
+}
+
+int
+plv_cm_accept(struct plv_cm_id *id, const struct plv_cm_param *param)
+{
+	struct plv_cm_param p;
+
+	PLV_REQUIRE(id);
+	PLV_REQUIRE(param);
+	cm_enter(id->cm);
+
+	int err = plv_sized_in(&p, sizeof(p), param, "plv_cm_param") ?: accept_id(id, &p);
+
+	return cm_leave(id->cm, err);
+}
+
+int
+plv_cm_reject(struct plv_cm_id *id, const void *private_data, size_t length)
+{
+	PLV_REQUIRE(id);
+	cm_enter(id->cm);
+
+	int err = cm_check_data(id->info.space == PLV_CM_UDP ? CM_SIDR_REP : CM_REJ, private_data,
+				length);
+
+	if (id->state != CM_REQ_RCVD && id->state != CM_REP_RCVD)
+		err = refuse_state(id, "reject");
+	if (!err)
+		cm_send_rejection(id, CM_REJ_CONSUMER, private_data, length);
+	return cm_leave(id->cm, err);
+}
+
+int
+plv_cm_establish(struct plv_cm_id *id)
+{
+	int err = 0;
+
+	PLV_REQUIRE(id);
+	cm_enter(id->cm);
+	if (id->state == CM_REP_RCVD)
+		cm_send_rtu(id);
+	else if (id->state == CM_REP_SENT)
+		cm_established(id);
+	else if (id->state != CM_ESTABLISHED)
+		err = refuse_state(id, "establish");
+	return cm_leave(id->cm, err);
+}
+
+int
+plv_cm_disconnect(struct plv_cm_id *id)
+{
+	int err = 0;
+
+	PLV_REQUIRE(id);
+	cm_enter(id->cm);
+	if (id->state == CM_REP_SENT || id->state == CM_ESTABLISHED)
+		cm_send_dreq(id);
+	else if (id->state < CM_DREQ_SENT)
+		err = refuse_state(id, "disconnect");
+	return cm_leave(id->cm, err);
+}

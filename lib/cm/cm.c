@@ -1,0 +1,257 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The CM's lifetime, progress and sleep. */
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include <rte_byteorder.h>
+
+#include "cm/internal.h"
+
+#define LINGER_NS (200 * PLV_MS)
+#define NAP_MS 1
+
+/* Results of plv_poller_arm(). */
+#define POLLER_IDLE 0
+#define POLLER_BUSY 1
+
+void
+cm_enter(struct plv_cm *cm)
+{
+	pthread_mutex_lock(&cm->lock);
+}
+
+/* Another thread may be asleep on the descriptor, so each call leaves the timer right. */
+int
+cm_leave(struct plv_cm *cm, int result)
+{
+	const struct itimerspec at = { .it_value = { (time_t)(cm->next_timer / PLV_SECOND),
+						     (long)(cm->next_timer % PLV_SECOND) } };
+
+	if (cm->timer_fd_at != cm->next_timer)
+		timerfd_settime(cm->timer_fd, TFD_TIMER_ABSTIME, &at, NULL);
+	cm->timer_fd_at = cm->next_timer;
+	pthread_mutex_unlock(&cm->lock);
+	return result;
+}
+
+int
+cm_refresh_port(struct plv_cm *cm)
+{
+	return plv_port_query(cm->gsi.device, &cm->port);
+}
+
+/* Messages come before timers: an answer that has waited for this call is not late. */
+static int
+serve(struct plv_cm *cm)
+{
+	struct cm_message message;
+	struct gsi_route from;
+	int got = 1;
+
+	for (int budget = GSI_RECEIVES; budget && got == 1; budget--) {
+		got = gsi_receive(&cm->gsi, &from, &message);
+		if (got == 1 && message.type)
+			cm_receive(cm, &from, &message);
+	}
+
+	uint64_t now = plv_now_ns();
+
+	cm_run_timers(cm, now);
+	cm_forget(cm, now);
+	gsi_reap(&cm->gsi);
+	return RTE_MIN(got, 0);
+}
+
+static int
+make_descriptors(struct plv_cm *cm)
+{
+	cm->fd = epoll_create1(EPOLL_CLOEXEC);
+	cm->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+	cm->event_signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	if (cm->fd < 0 || cm->timer_fd < 0 || cm->event_signal < 0)
+		return plv_fail_errno("cannot make the CM's descriptors");
+
+	const int fds[] = { cm->timer_fd, cm->event_signal, cm->gsi.signal,
+			    plv_poller_fd(cm->poller) };
+	struct epoll_event readable = { .events = EPOLLIN };
+
+	for (size_t i = 0; i < RTE_DIM(fds); i++)
+		if (epoll_ctl(cm->fd, EPOLL_CTL_ADD, fds[i], &readable) < 0)
+			return plv_fail_errno("cannot watch the CM's descriptors");
+	return 0;
+}
+
+static void
+free_cm(struct plv_cm *cm)
+{
+	cm_forget(cm, UINT64_MAX);
+	gsi_close(&cm->gsi);
+	close(cm->fd);
+	close(cm->timer_fd);
+	close(cm->event_signal);
+	pthread_mutex_destroy(&cm->lock);
+	free(cm);
+}
+
+/* Peers spot stale connections by the GUID, so a restarted process must have the same one. */
+static uint64_t
+guid_of(const struct plv_gid *address)
+{
+	rte_be64_t halves[2];
+
+	memcpy(halves, address, sizeof(halves));
+	return rte_be_to_cpu_64(halves[0] ^ halves[1]);
+}
+
+int
+plv_cm_create(struct plv_device *device, struct plv_poller *poller, struct plv_cm **cm)
+{
+	PLV_REQUIRE(device);
+	PLV_REQUIRE(poller);
+	PLV_REQUIRE(cm);
+
+	struct plv_cm *c = calloc(1, sizeof(*c));
+
+	if (!c)
+		return plv_fail(ENOMEM, "out of memory");
+	pthread_mutex_init(&c->lock, NULL);
+	c->poller = poller;
+	c->device.size = sizeof(c->device);
+	c->port.size = sizeof(c->port);
+	c->fd = c->timer_fd = c->event_signal = -1;
+	TAILQ_INIT(&c->timed);
+	TAILQ_INIT(&c->eventful);
+	TAILQ_INIT(&c->closed);
+
+	int err = gsi_open(&c->gsi, device, poller) ?: make_descriptors(c);
+
+	err = err ?: plv_device_query(device, &c->device) ?: cm_refresh_port(c);
+	if (err) {
+		free_cm(c);
+		return plv_fail(-err, "cannot start a CM: %s", plv_last_error());
+	}
+	c->guid = guid_of(&c->port.gids[0]);
+	*cm = c;
+	return 0;
+}
+
+int
+plv_cm_destroy(struct plv_cm *cm)
+{
+	if (!cm)
+		return 0;
+	cm_enter(cm);
+	if (cm->open_count)
+		return cm_leave(cm, plv_fail(EBUSY, "the CM still has %u ids: close them first",
+					     cm->open_count));
+
+	const uint64_t deadline = plv_now_ns() + LINGER_NS;
+
+	while (serve(cm) == 0 && (cm->next_timer || gsi_reap(&cm->gsi)) && plv_now_ns() < deadline)
+		poll(NULL, 0, NAP_MS);
+	cm_leave(cm, 0);
+	free_cm(cm);
+	return 0;
+}
+
+int
+plv_cm_next_event(struct plv_cm *cm, struct plv_cm_event *event)
+{
+	PLV_REQUIRE(cm);
+	PLV_REQUIRE(event);
+	cm_enter(cm);
+	return cm_leave(cm, serve(cm) ?: cm_take_event(cm, NULL, event));
+}
+
+int
+plv_cm_fd(struct plv_cm *cm)
+{
+	PLV_REQUIRE(cm);
+	return cm->fd;
+}
+
+int
+plv_cm_arm(struct plv_cm *cm)
+{
+	PLV_REQUIRE(cm);
+	cm_enter(cm);
+
+	int err = serve(cm) ?: gsi_arm(&cm->gsi);
+
+	return cm_leave(cm, err ?: !TAILQ_EMPTY(&cm->eventful)) ?: plv_poller_arm(cm->poller);
+}
+
+/*
+ * This does not sleep on cm->fd, which the events of other ids keep readable. Nor
+ * can it sleep on the poller while that has a fired CQ, which is the application's.
+ */
+static int
+doze(struct plv_cm *cm, int signal, int timeout_ms)
+{
+	const int poller = plv_poller_arm(cm->poller);
+	struct pollfd fds[] = {
+		{ .fd = signal, .events = POLLIN },
+		{ .fd = cm->timer_fd, .events = POLLIN },
+		{ .fd = cm->gsi.signal, .events = POLLIN },
+		{ .fd = poller == POLLER_IDLE ? plv_poller_fd(cm->poller) : -1, .events = POLLIN },
+	};
+	eventfd_t ignored;
+
+	if (poller == POLLER_BUSY)
+		return 0;
+	if (poll(fds, RTE_DIM(fds), poller == POLLER_IDLE ? timeout_ms : NAP_MS) < 0 &&
+	    errno != EINTR)
+		return plv_fail_errno("cannot sleep on the CM");
+	eventfd_read(signal, &ignored);
+	return 0;
+}
+
+static int
+wait_for_event(struct plv_cm *cm, struct plv_cm_id *id, int timeout_ms, int signal,
+	       struct plv_cm_event *event)
+{
+	const uint64_t deadline = plv_now_ns() + (uint64_t)timeout_ms * PLV_MS;
+
+	for (;;) {
+		const uint64_t now = plv_now_ns();
+		int err = serve(cm) ?: gsi_arm(&cm->gsi);
+
+		if (err || cm_take_event(cm, id, event))
+			return err;
+		if (now >= deadline)
+			return plv_fail(ETIMEDOUT, "the CM had no event in %d ms", timeout_ms);
+		cm_leave(cm, 0);
+		err = doze(cm, signal, (int)((deadline - now + PLV_MS - 1) / PLV_MS));
+		cm_enter(cm);
+		if (err)
+			return err;
+	}
+}
+
+int
+plv_cm_wait(struct plv_cm *cm, struct plv_cm_id *id, int timeout_ms, struct plv_cm_event *event)
+{
+	PLV_REQUIRE(cm);
+	PLV_REQUIRE(event);
+	if (timeout_ms < 0)
+		return plv_fail(EINVAL, "timeout_ms is %d: a wait needs a deadline", timeout_ms);
+	if (id && id->cm != cm)
+		return plv_fail(EINVAL, "the id belongs to another CM");
+
+	/* Another thread may take this one's message off the GSI QP. */
+	struct cm_waiter waiter = { .signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC) };
+
+	if (waiter.signal < 0)
+		return plv_fail_errno("cannot make a descriptor to sleep on");
+	cm_enter(cm);
+	LIST_INSERT_HEAD(&cm->waiters, &waiter, link);
+
+	int err = wait_for_event(cm, id, timeout_ms, waiter.signal, event);
+
+	LIST_REMOVE(&waiter, link);
+	close(waiter.signal);
+	return cm_leave(cm, err);
+}

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The GSI QP as a lossy carrier of CM messages. */
+#ifndef PLV_CM_GSI_H
+#define PLV_CM_GSI_H
+
+#include "cm/wire.h"
+
+#define GSI_RECEIVES 1024
+#define GSI_SENDS 256
+
+struct gsi_route {
+	struct plv_av av;
+	uint16_t pkey_index;
+};
+
+struct gsi {
+	struct plv_device *device;
+	struct plv_pd *pd;
+	struct plv_cq *send_cq, *recv_cq;
+	struct plv_qp *qp;
+	struct plv_mr *mr;
+	struct gsi_buffers *buffers;
+	struct plv_ah *ahs[GSI_SENDS]; /* of the sends from `completed` to `posted` */
+	uint32_t posted, completed;
+	bool failed;
+	int signal; /* an eventfd: readable unless recv_cq is armed */
+};
+
+/* After a failure too, call gsi_close(). */
+int gsi_open(struct gsi *gsi, struct plv_device *device, struct plv_poller *poller);
+void gsi_close(struct gsi *gsi);
+
+/* A message that finds the queue full is dropped, as the network might have done. */
+int gsi_send(struct gsi *gsi, const struct gsi_route *to, const struct cm_message *message);
+
+/* How many sends have not left yet. */
+uint32_t gsi_reap(struct gsi *gsi);
+
+/* Take a datagram: 1, or 0 if there is none. If it is no CM message, message->type is 0. */
+int gsi_receive(struct gsi *gsi, struct gsi_route *from, struct cm_message *message);
+
+/* Keep `signal` unreadable until the next datagram. */
+int gsi_arm(struct gsi *gsi);
+
+#endif

@@ -1,0 +1,240 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Ids: their lifetime, the ways to find them, and their events. */
+#include <search.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+
+#include "cm/internal.h"
+
+/* Beyond this many in time-wait, the oldest goes early. */
+#define MAX_CLOSED 8192
+
+static int
+compare_keys(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(struct cm_key));
+}
+
+static struct cm_key
+key_of(enum cm_index index, uint32_t space, uint32_t number, const struct plv_gid *ip)
+{
+	return (struct cm_key){ index, space, number, ip ? *ip : (struct plv_gid){ 0 } };
+}
+
+struct plv_cm_id *
+cm_find(struct plv_cm *cm, enum cm_index index, uint32_t space, uint32_t number,
+	const struct plv_gid *ip)
+{
+	struct cm_key key = key_of(index, space, number, ip);
+	struct cm_key **found = tfind(&key, &cm->tree, compare_keys);
+
+	return found ? (void *)((char *)(*found - index) - offsetof(struct plv_cm_id, keys)) : NULL;
+}
+
+static void
+unindex(struct plv_cm_id *id, enum cm_index index)
+{
+	if (id->indexed & 1u << index)
+		tdelete(&id->keys[index], &id->cm->tree, compare_keys);
+	id->indexed &= ~(1u << index);
+}
+
+/* No other id may have the key. */
+int
+cm_index(struct plv_cm_id *id, enum cm_index index, uint32_t number, const struct plv_gid *ip)
+{
+	unindex(id, index);
+	id->keys[index] = key_of(index, id->info.space, number, ip);
+	if (!tsearch(&id->keys[index], &id->cm->tree, compare_keys))
+		return plv_fail(ENOMEM, "out of memory");
+	id->indexed |= 1u << index;
+	return 0;
+}
+
+/* At random, so that the messages of an earlier process at this address match nothing. */
+int
+cm_choose_local_id(struct plv_cm_id *id)
+{
+	do
+		id->local_id = arc4random();
+	while (!id->local_id ||
+	       cm_find(id->cm, CM_BY_LOCAL_ID, id->info.space, id->local_id, NULL));
+	return cm_index(id, CM_BY_LOCAL_ID, id->local_id, NULL);
+}
+
+struct plv_cm_id *
+cm_id_new(struct plv_cm *cm, enum plv_cm_space space)
+{
+	struct plv_cm_id *id = calloc(1, sizeof(*id));
+
+	if (!id) {
+		plv_set_error("out of memory");
+		return NULL;
+	}
+	id->cm = cm;
+	id->info.space = space;
+	id->info.qp_type = space == PLV_CM_UDP ? PLV_QP_UD : PLV_QP_RC;
+	id->psn = arc4random() & CM_24_BITS;
+	TAILQ_INIT(&id->requests);
+	cm->open_count++;
+	return id;
+}
+
+void
+cm_set_state(struct plv_cm_id *id, enum cm_state state)
+{
+	cm_stop_timer(id);
+	if (id->listener) {
+		TAILQ_REMOVE(&id->listener->requests, id, request_link);
+		id->listener->request_count--;
+		id->listener = NULL;
+	}
+	if (state >= CM_DREQ_SENT) {
+		unindex(id, CM_BY_PEER_QP);
+		cm_flush_qp(id);
+	}
+	id->state = state;
+}
+
+static void
+drop_events(struct plv_cm_id *id, uint32_t events)
+{
+	struct plv_cm *cm = id->cm;
+	eventfd_t ignored;
+
+	if (id->events && !(id->events & ~events)) {
+		TAILQ_REMOVE(&cm->eventful, id, event_link);
+		if (TAILQ_EMPTY(&cm->eventful))
+			eventfd_read(cm->event_signal, &ignored);
+	}
+	id->events &= ~events;
+}
+
+static void
+free_id(struct plv_cm_id *id)
+{
+	cm_stop_timer(id);
+	for (enum cm_index index = 0; index < CM_INDEXES; index++)
+		unindex(id, index);
+	free(id->failure);
+	free(id);
+}
+
+void
+cm_forget(struct plv_cm *cm, uint64_t now)
+{
+	struct plv_cm_id *id = TAILQ_FIRST(&cm->closed), *next;
+
+	for (; id && (id->forget_at <= now || cm->closed_count > MAX_CLOSED); id = next) {
+		next = TAILQ_NEXT(id, closed_link);
+		TAILQ_REMOVE(&cm->closed, id, closed_link);
+		cm->closed_count--;
+		free_id(id);
+	}
+}
+
+void
+cm_id_release(struct plv_cm_id *id)
+{
+	struct plv_cm *cm = id->cm;
+
+	drop_events(id, UINT32_MAX);
+	unindex(id, CM_BY_PORT);
+	cm->open_count--;
+	if (!id->passive && id->state != CM_DREQ_SENT && id->sent.type != CM_REJ) {
+		free_id(id);
+		return;
+	}
+	id->closed = true;
+	id->forget_at = plv_now_ns() + CM_LONGEST_WAIT_NS;
+	TAILQ_INSERT_TAIL(&cm->closed, id, closed_link);
+	cm->closed_count++;
+}
+
+void
+cm_raise(struct plv_cm_id *id, enum plv_cm_event_type type)
+{
+	struct plv_cm *cm = id->cm;
+	struct cm_waiter *waiter;
+
+	if (id->closed)
+		return;
+	if (TAILQ_EMPTY(&cm->eventful))
+		eventfd_write(cm->event_signal, 1);
+	if (!id->events)
+		TAILQ_INSERT_TAIL(&cm->eventful, id, event_link);
+	id->events |= 1u << type;
+	LIST_FOREACH(waiter, &cm->waiters, link)
+		eventfd_write(waiter->signal, 1);
+}
+
+void
+cm_disconnected(struct plv_cm_id *id)
+{
+	cm_set_state(id, CM_ENDED);
+	cm_raise(id, PLV_CM_DISCONNECTED);
+}
+
+void
+cm_established(struct plv_cm_id *id)
+{
+	cm_set_state(id, CM_ESTABLISHED);
+	cm_raise(id, PLV_CM_ESTABLISHED);
+}
+
+bool
+cm_is_unseen(const struct plv_cm_id *id)
+{
+	return id->events & 1u << PLV_CM_REQUEST;
+}
+
+void
+cm_fail(struct plv_cm_id *id, int status)
+{
+	id->status = status;
+	id->failure = strdup(plv_last_error());
+	cm_set_state(id, CM_ENDED);
+	if (cm_is_unseen(id))
+		cm_id_release(id);
+	else
+		cm_raise(id, PLV_CM_FAILED);
+}
+
+static struct plv_cm_id *
+next_eventful(struct plv_cm *cm, struct plv_cm_id *only)
+{
+	struct plv_cm_id *request;
+
+	if (!only)
+		return TAILQ_FIRST(&cm->eventful);
+	TAILQ_FOREACH(request, &only->requests, request_link)
+		if (cm_is_unseen(request))
+			return request;
+	return only->events ? only : NULL;
+}
+
+bool
+cm_take_event(struct plv_cm *cm, struct plv_cm_id *only, struct plv_cm_event *event)
+{
+	struct plv_cm_id *id = next_eventful(cm, only);
+
+	if (!id)
+		return false;
+	*event = (struct plv_cm_event){ .type = __builtin_ctz(id->events),
+					.id = id,
+					.context = id->context };
+	if (event->type == PLV_CM_FAILED)
+		event->status = plv_fail(-id->status, "%s", id->failure ?: strerror(-id->status));
+	drop_events(id, 1u << event->type);
+	return true;
+}
+
+const char *
+cm_addr_format(const struct plv_cm_addr *addr, char text[CM_ADDR_TEXT_SIZE])
+{
+	char ip[PLV_GID_TEXT_SIZE];
+
+	snprintf(text, CM_ADDR_TEXT_SIZE, cm_is_ipv4(&addr->ip) ? "%s:%u" : "[%s]:%u",
+		 plv_gid_format(&addr->ip, ip), addr->port);
+	return text;
+}

@@ -1,0 +1,176 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Shared by the files of the CM. Everything here runs under the CM's lock. */
+#ifndef PLV_CM_INTERNAL_H
+#define PLV_CM_INTERNAL_H
+
+#include <pthread.h>
+#include <sys/queue.h>
+
+#include "base/args.h"
+#include "base/util.h"
+#include "cm/gsi.h"
+
+#define CM_DEFAULT_TIMEOUT_MS 10000
+/* Linux tries for 69 s. No peer is waited for, or remembered, for longer than this. */
+#define CM_LONGEST_WAIT_NS (70 * PLV_SECOND)
+#define CM_ADDR_TEXT_SIZE (PLV_GID_TEXT_SIZE + sizeof("[]:65535"))
+#define CM_24_BITS 0xffffffu
+
+/* PLV_CM_UDP uses REQ_SENT and REQ_RCVD for its own request, and then ends. */
+enum cm_state {
+	CM_BOUND,
+	CM_LISTENING,
+	CM_REQ_SENT,
+	CM_REQ_RCVD,
+	CM_REP_SENT,
+	CM_REP_RCVD,
+	CM_ESTABLISHED,
+	CM_DREQ_SENT,
+	CM_ENDED, /* time-wait: it still knows its peer's duplicates */
+};
+
+/* The ways to find an id. */
+enum cm_index {
+	CM_BY_PORT,
+	CM_BY_LOCAL_ID,
+	CM_BY_REQUEST, /* the peer's address and id; passive ends only */
+	CM_BY_PEER_QP, /* the peer's address and QP; live connections only */
+	CM_INDEXES,
+};
+
+struct cm_key {
+	uint16_t index; /* enum cm_index */
+	uint16_t space;
+	uint32_t number;
+	struct plv_gid ip;
+};
+
+TAILQ_HEAD(cm_ids, plv_cm_id);
+
+struct plv_cm_id {
+	struct plv_cm *cm;
+	void *context;
+	enum cm_state state;
+	bool passive;
+	bool closed;	/* the application has let go of it */
+	bool owns_qp;	/* the CM has connected `qp`, and so must flush it */
+	bool peer_busy; /* an MRA has extended give_up_at */
+	struct plv_cm_info info;
+
+	struct cm_key keys[CM_INDEXES];
+	uint32_t indexed; /* bit n: keys[n] is in the CM's tree */
+
+	struct plv_qp *qp;
+	uint32_t qp_num, qkey;
+	uint32_t local_id, peer_id;
+	uint32_t psn, peer_psn;
+	uint64_t transaction;
+	uint16_t pkey_index;
+	uint8_t ack_timeout;
+	uint8_t given_rnr_retry;
+	uint8_t stale_tries;
+	bool has_srq;
+
+	struct cm_message sent; /* the last but for MRAs and DREPs; duplicates get it again */
+	uint64_t patience;	/* nanoseconds of silence before giving up */
+	uint64_t interval, resend_at, give_up_at; /* resend_at is 0 without a timer */
+	uint64_t forget_at;
+
+	uint32_t events; /* bit n: enum plv_cm_event_type n waits; they happen in that order */
+	int status;
+	char *failure;
+
+	struct plv_cm_id *listener; /* of an undecided request */
+	struct cm_ids requests;	    /* of a listener */
+	uint32_t backlog, request_count;
+
+	TAILQ_ENTRY(plv_cm_id) request_link, timer_link, event_link, closed_link;
+};
+
+/* A thread in plv_cm_wait(). */
+struct cm_waiter {
+	int signal;
+	LIST_ENTRY(cm_waiter) link;
+};
+
+struct plv_cm {
+	pthread_mutex_t lock;
+	struct gsi gsi;
+	struct plv_poller *poller;
+	struct plv_device_info device;
+	struct plv_port_info port;
+	uint64_t guid;
+
+	void *tree; /* of struct cm_key */
+	uint32_t open_count, closed_count;
+	struct cm_ids timed, eventful;
+	struct cm_ids closed; /* oldest first */
+	uint64_t next_timer;  /* no later than any resend_at; 0 if there is none */
+	uint64_t timer_fd_at;
+
+	int fd, timer_fd;
+	int event_signal; /* readable while `eventful` is not empty */
+	LIST_HEAD(, cm_waiter) waiters;
+};
+
+/* cm.c: every call of the API lies between these two. */
+void cm_enter(struct plv_cm *cm);
+int cm_leave(struct plv_cm *cm, int result);
+int cm_refresh_port(struct plv_cm *cm);
+
+/* ids.c */
+struct plv_cm_id *cm_id_new(struct plv_cm *cm, enum plv_cm_space space);
+/* Give up an id that has ended, or is disconnecting. It may be freed at once. */
+void cm_id_release(struct plv_cm_id *id);
+/* Free the closed ids whose time-wait is over at `now`. */
+void cm_forget(struct plv_cm *cm, uint64_t now);
+/* `ip` may be NULL. */
+struct plv_cm_id *cm_find(struct plv_cm *cm, enum cm_index index, uint32_t space, uint32_t number,
+			  const struct plv_gid *ip);
+int cm_index(struct plv_cm_id *id, enum cm_index index, uint32_t number, const struct plv_gid *ip);
+int cm_choose_local_id(struct plv_cm_id *id);
+/* This stops the id's timer, and flushes its QP if the connection is over. */
+void cm_set_state(struct plv_cm_id *id, enum cm_state state);
+void cm_raise(struct plv_cm_id *id, enum plv_cm_event_type type);
+void cm_established(struct plv_cm_id *id);
+void cm_disconnected(struct plv_cm_id *id);
+/* Whether the application has yet to hear of this request. */
+bool cm_is_unseen(const struct plv_cm_id *id);
+/* End an attempt with `status` and the last-error text. An unseen request just goes. */
+void cm_fail(struct plv_cm_id *id, int status);
+bool cm_take_event(struct plv_cm *cm, struct plv_cm_id *only, struct plv_cm_event *event);
+const char *cm_addr_format(const struct plv_cm_addr *addr, char text[CM_ADDR_TEXT_SIZE]);
+
+/* terms.c */
+int cm_check_data(enum cm_type type, const void *data, size_t length);
+/* Check an application's terms for a message of `type`, note them, and prepare its QP. */
+int cm_take_terms(struct plv_cm_id *id, const struct plv_cm_param *param, enum cm_type type);
+void cm_take_request(struct plv_cm_id *id, const struct cm_message *request);
+/* Note the peer's QP and private data. */
+void cm_take_peer(struct plv_cm_id *id, const struct cm_message *message);
+int cm_start_qp(struct plv_cm_id *id);
+void cm_flush_qp(struct plv_cm_id *id);
+/* The index of a P_Key's partition in the port's table, or -1. */
+int cm_find_pkey(const struct plv_cm *cm, uint32_t pkey);
+
+/* send.c: each of these moves the id to the state that follows. */
+int cm_send_request(struct plv_cm_id *id, const void *data, size_t length);
+void cm_send_reply(struct plv_cm_id *id, const void *data, size_t length);
+void cm_send_rejection(struct plv_cm_id *id, enum cm_reason reason, const void *data,
+		       size_t length);
+void cm_send_rtu(struct plv_cm_id *id);
+void cm_send_dreq(struct plv_cm_id *id);
+/* And these do not. */
+void cm_send_mra(struct plv_cm_id *id);
+int cm_resend(struct plv_cm_id *id);
+/* Answer a message for which nothing is kept. */
+void cm_refuse(struct plv_cm *cm, const struct gsi_route *from, const struct cm_message *message,
+	       enum cm_reason reason);
+uint64_t cm_time_ns(uint32_t code);
+void cm_stop_timer(struct plv_cm_id *id);
+void cm_run_timers(struct plv_cm *cm, uint64_t now);
+
+/* receive.c */
+void cm_receive(struct plv_cm *cm, const struct gsi_route *from, const struct cm_message *message);
+
+#endif

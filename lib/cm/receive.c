@@ -1,0 +1,345 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What each message does in each state. Any of them may be late, a copy, or nonsense. */
+#include "cm/internal.h"
+
+#define SMALLEST_MTU 256
+#define LARGEST_MTU_CODE 5
+#define MAX_STALE_TRIES 4
+
+static bool
+is_qp_num(uint32_t number)
+{
+	return number > 1 && number < CM_24_BITS;
+}
+
+static const char *
+reason_text(const struct cm_message *m)
+{
+	static const char *const texts[] = {
+		[CM_REJ_NO_QP] = "it has no QP",
+		[CM_REJ_NO_RESOURCES] = "it lacks resources",
+		[CM_REJ_TIMEOUT] = "it has stopped waiting",
+		[CM_REJ_UNSUPPORTED] = "it does not support the request",
+		[CM_REJ_BAD_ID] = "it no longer knows the request",
+		[CM_REJ_NO_LISTENER] = "nothing listens on that port",
+		[CM_REJ_BAD_TRANSPORT] = "it does not support the QP's type",
+		[CM_REJ_STALE] = "it has an older connection to this QP",
+		[CM_REJ_BAD_GID] = "the addresses are not those that it sees",
+		[CM_REJ_BAD_MTU] = "it does not support the MTU",
+		[CM_REJ_RESPONDER_RESOURCES] = "it cannot serve that many READs at once",
+		[CM_REJ_CONSUMER] = "the application refused",
+	};
+	uint32_t reason = m->reason;
+
+	if (m->type == CM_SIDR_REP)
+		reason = reason == CM_SIDR_UNSUPPORTED ? CM_REJ_NO_LISTENER
+			 : reason == CM_SIDR_REJECTED  ? CM_REJ_CONSUMER
+						       : 0;
+	return (reason < RTE_DIM(texts) ? texts[reason] : NULL) ?: "see the reason's code";
+}
+
+static void
+fail_by_peer(struct plv_cm_id *id, int code, const char *what)
+{
+	char peer[CM_ADDR_TEXT_SIZE];
+
+	cm_fail(id, plv_fail(code, "%s %s", cm_addr_format(&id->info.peer, peer), what));
+}
+
+static void
+fail_rejected(struct plv_cm_id *id, const struct cm_message *m)
+{
+	char peer[CM_ADDR_TEXT_SIZE];
+
+	/* The application may not have read an undecided request's private data yet. */
+	if (id->state != CM_REQ_RCVD)
+		cm_take_peer(id, m);
+	id->info.reject_reason = m->reason;
+	cm_fail(id, plv_fail(ECONNREFUSED, "%s rejected the connection: %s (reason %u)",
+			     cm_addr_format(&id->info.peer, peer), reason_text(m), m->reason));
+}
+
+/* A QP has one connection: if the peer offers it again, it has forgotten the last. */
+static bool
+end_stale(struct plv_cm *cm, const struct plv_gid *peer, uint32_t qp_num)
+{
+	struct plv_cm_id *old = cm_find(cm, CM_BY_PEER_QP, PLV_CM_TCP, qp_num, peer);
+
+	if (!old)
+		return false;
+	if (old->state == CM_ESTABLISHED) {
+		cm_send_dreq(old);
+	} else {
+		cm_send_rejection(old, CM_REJ_TIMEOUT, NULL, 0);
+		fail_by_peer(old, ECONNRESET, "has used its QP for another connection");
+	}
+	return true;
+}
+
+static void
+on_repeated_request(struct plv_cm_id *id)
+{
+	if (id->state == CM_REQ_RCVD) {
+		if (id->info.space == PLV_CM_TCP)
+			cm_send_mra(id);
+	} else if (id->state == CM_REP_SENT || id->sent.type == CM_REJ ||
+		   id->sent.type == CM_SIDR_REP) {
+		cm_resend(id);
+	} else if (id->state == CM_ENDED) {
+		cm_send_rejection(id, CM_REJ_TIMEOUT, NULL, 0);
+	}
+}
+
+static struct plv_cm_id *
+find_listener(struct plv_cm *cm, uint32_t space, uint64_t service_id, const struct plv_gid *local)
+{
+	struct plv_cm_id *id = cm_find(cm, CM_BY_PORT, space, (uint16_t)service_id, NULL);
+
+	if (service_id >> 16 != (space == PLV_CM_UDP ? CM_SERVICE_UDP : CM_SERVICE_TCP) || !id ||
+	    id->state != CM_LISTENING)
+		return NULL;
+	if (cm_same_ip(&id->info.local.ip, local) ||
+	    cm_same_ip(&id->info.local.ip, &(struct plv_gid){ 0 }))
+		return id;
+	return NULL;
+}
+
+/* The reason to reject a request that `peer` sent to `local`, or 0. */
+static enum cm_reason
+find_fault(const struct plv_cm *cm, const struct cm_message *m, const struct plv_gid *peer,
+	   const struct plv_gid *local)
+{
+	if (!cm_ip_header_matches(m, peer, local) || cm_find_pkey(cm, m->pkey) < 0)
+		return CM_REJ_UNSUPPORTED;
+	if (m->type == CM_SIDR_REQ)
+		return 0;
+	if (!cm_same_ip(&m->sender_gid, peer) || !cm_same_ip(&m->receiver_gid, local))
+		return CM_REJ_BAD_GID;
+	if (m->qp_type > PLV_QP_UC || m->extended_type ||
+	    (m->qp_type == PLV_QP_UC && !(cm->device.capabilities & PLV_CAP_UC)))
+		return CM_REJ_BAD_TRANSPORT;
+	if (!m->mtu_code || m->mtu_code > LARGEST_MTU_CODE ||
+	    128u << m->mtu_code > cm->port.path_mtu)
+		return CM_REJ_BAD_MTU;
+	return is_qp_num(m->qp_num) ? 0 : CM_REJ_UNSUPPORTED;
+}
+
+static void
+admit(struct plv_cm_id *listener, const struct gsi_route *from, const struct cm_message *m)
+{
+	struct plv_cm *cm = listener->cm;
+	const struct plv_gid *peer = &from->av.dgid;
+	struct plv_cm_id *id = cm_id_new(cm, listener->info.space);
+
+	if (!id)
+		return;
+	id->passive = true;
+	id->context = listener->context;
+	id->info.av = from->av;
+	id->info.local = (struct plv_cm_addr){ cm->port.gids[from->av.sgid_index],
+					       listener->info.local.port };
+	id->info.peer = (struct plv_cm_addr){ *peer, m->source_port };
+	cm_take_request(id, m);
+
+	enum cm_reason reason = 0;
+
+	/* The refusal of a stale request is remembered: a copy of it would no longer be stale. */
+	if (cm_choose_local_id(id) || cm_index(id, CM_BY_REQUEST, m->sender_id, peer))
+		reason = CM_REJ_NO_RESOURCES;
+	else if (m->type == CM_REQ && end_stale(cm, peer, m->qp_num))
+		reason = CM_REJ_STALE;
+	else if (m->type == CM_REQ)
+		reason = cm_index(id, CM_BY_PEER_QP, m->qp_num, peer) ? CM_REJ_NO_RESOURCES : 0;
+	if (reason) {
+		cm_send_rejection(id, reason, NULL, 0);
+		cm_id_release(id);
+		return;
+	}
+	cm_set_state(id, CM_REQ_RCVD);
+	id->listener = listener;
+	TAILQ_INSERT_TAIL(&listener->requests, id, request_link);
+	listener->request_count++;
+	cm_raise(id, PLV_CM_REQUEST);
+}
+
+static void
+on_request(struct plv_cm *cm, const struct gsi_route *from, const struct cm_message *m,
+	   uint32_t space)
+{
+	struct plv_cm_id *known = cm_find(cm, CM_BY_REQUEST, space, m->sender_id, &from->av.dgid);
+
+	if (known) {
+		on_repeated_request(known);
+		return;
+	}
+	if (cm_refresh_port(cm) < 0)
+		return;
+
+	const struct plv_gid *local = &cm->port.gids[from->av.sgid_index];
+	struct plv_cm_id *listener = find_listener(cm, space, m->service_id, local);
+	enum cm_reason reason =
+		listener ? find_fault(cm, m, &from->av.dgid, local) : CM_REJ_NO_LISTENER;
+
+	/* Beyond the backlog a request is dropped, and its sender repeats it. */
+	if (reason)
+		cm_refuse(cm, from, m, reason);
+	else if (listener->request_count < listener->backlog)
+		admit(listener, from, m);
+}
+
+static void
+take_reply(struct plv_cm_id *id, const struct cm_message *m)
+{
+	cm_take_peer(id, m);
+	if (id->info.qp_type == PLV_QP_RC && m->initiator_depth > id->cm->device.max_rd_atomic) {
+		cm_send_rejection(id, CM_REJ_RESPONDER_RESOURCES, NULL, 0);
+		fail_by_peer(id, EPROTO, "would send more READs at once than this device serves");
+		return;
+	}
+	/* This reply names our new id, so unlike a request it cannot be the stale one itself. */
+	end_stale(id->cm, &id->info.peer.ip, m->qp_num);
+
+	int err = cm_index(id, CM_BY_PEER_QP, m->qp_num, &id->info.peer.ip);
+
+	if (!err && id->qp)
+		err = cm_start_qp(id);
+	if (err) {
+		cm_send_rejection(id, CM_REJ_NO_RESOURCES, NULL, 0);
+		cm_fail(id, err);
+	} else if (id->qp) {
+		cm_send_rtu(id);
+	} else {
+		cm_set_state(id, CM_REP_RCVD);
+		cm_raise(id, PLV_CM_RESPONSE);
+	}
+}
+
+static void
+on_reply(struct plv_cm *cm, struct plv_cm_id *id, const struct gsi_route *from,
+	 const struct cm_message *m)
+{
+	if (!id || id->passive || (id->state == CM_ENDED && id->sent.type != CM_REJ))
+		cm_refuse(cm, from, m, CM_REJ_BAD_ID);
+	else if (id->state == CM_REQ_SENT && is_qp_num(m->qp_num))
+		take_reply(id, m);
+	else if (id->state == CM_REP_RCVD)
+		cm_send_mra(id);
+	else if (id->state == CM_ESTABLISHED || id->state == CM_ENDED)
+		cm_resend(id);
+}
+
+static void
+on_lookup_reply(struct plv_cm_id *id, const struct cm_message *m)
+{
+	if (m->reason != CM_SIDR_OK) {
+		fail_rejected(id, m);
+	} else if (is_qp_num(m->qp_num)) {
+		cm_take_peer(id, m);
+		cm_set_state(id, CM_ENDED);
+		cm_raise(id, PLV_CM_ESTABLISHED);
+	}
+}
+
+/* Ask again where that can cure the rejection. */
+static bool
+try_again(struct plv_cm_id *id, uint32_t reason)
+{
+	if (reason == CM_REJ_BAD_MTU && id->info.path_mtu > SMALLEST_MTU)
+		id->info.path_mtu /= 2;
+	else if (reason != CM_REJ_STALE || id->stale_tries++ == MAX_STALE_TRIES)
+		return false;
+	return cm_send_request(id, id->sent.data, cm_data_limit(CM_REQ)) == 0;
+}
+
+static void
+on_rejection(struct plv_cm_id *id, const struct cm_message *m)
+{
+	if (id->state == CM_ESTABLISHED || id->state == CM_DREQ_SENT)
+		cm_disconnected(id);
+	else if (id->state != CM_ENDED && (id->state != CM_REQ_SENT || !try_again(id, m->reason)))
+		fail_rejected(id, m);
+}
+
+/* Only the first counts, so that the wait has an end. Repeats go on, as a REJ may get lost. */
+static void
+on_mra(struct plv_cm_id *id, const struct cm_message *m)
+{
+	const bool is_awaited = m->subject == CM_ABOUT_REQ
+					? id->state == CM_REQ_SENT
+					: m->subject == CM_ABOUT_REP && id->state == CM_REP_SENT;
+	const uint64_t asked = RTE_MIN(cm_time_ns(m->response_time), CM_LONGEST_WAIT_NS);
+
+	if (is_awaited && !id->peer_busy) {
+		id->peer_busy = true;
+		id->give_up_at = RTE_MAX(id->give_up_at, plv_now_ns() + asked);
+	}
+}
+
+static void
+on_dreq(struct plv_cm *cm, struct plv_cm_id *id, const struct gsi_route *from,
+	const struct cm_message *m)
+{
+	const struct cm_message drep = { .type = CM_DREP,
+					 .transaction = m->transaction,
+					 .sender_id = m->receiver_id,
+					 .receiver_id = m->sender_id };
+
+	if (id && (id->state == CM_REQ_RCVD || m->qp_num != id->qp_num))
+		return;
+	gsi_send(&cm->gsi, from, &drep);
+	if (!id || id->state == CM_ENDED)
+		return;
+	if (id->state == CM_REQ_SENT || id->state == CM_REP_RCVD) {
+		fail_by_peer(id, ECONNRESET, "accepted, and then disconnected");
+		return;
+	}
+	/* Only an established peer disconnects, so this stands for the RTU that was lost. */
+	if (id->state == CM_REP_SENT)
+		cm_established(id);
+	cm_disconnected(id);
+}
+
+/* The id that an answer names, if it comes from that id's peer. */
+static struct plv_cm_id *
+addressee(struct plv_cm *cm, const struct plv_gid *peer, const struct cm_message *m, uint32_t space)
+{
+	/* A requester that gives up may never have learned our id. */
+	if (m->type == CM_REJ && !m->receiver_id)
+		return cm_find(cm, CM_BY_REQUEST, space, m->sender_id, peer);
+
+	struct plv_cm_id *id = cm_find(cm, CM_BY_LOCAL_ID, space, m->receiver_id, NULL);
+
+	if (!id || id->state == CM_BOUND || !cm_same_ip(peer, &id->info.peer.ip))
+		return NULL;
+	return id->state == CM_REQ_SENT || m->sender_id == id->peer_id ? id : NULL;
+}
+
+void
+cm_receive(struct plv_cm *cm, const struct gsi_route *from, const struct cm_message *m)
+{
+	const uint32_t space = m->type >= CM_SIDR_REQ ? PLV_CM_UDP : PLV_CM_TCP;
+
+	if (m->type == CM_REQ || m->type == CM_SIDR_REQ) {
+		on_request(cm, from, m, space);
+		return;
+	}
+
+	struct plv_cm_id *id = addressee(cm, &from->av.dgid, m, space);
+
+	if (m->type == CM_REP)
+		on_reply(cm, id, from, m);
+	else if (m->type == CM_DREQ)
+		on_dreq(cm, id, from, m);
+	else if (!id)
+		return;
+	else if (m->type == CM_REJ)
+		on_rejection(id, m);
+	else if (m->type == CM_MRA)
+		on_mra(id, m);
+	else if (m->type == CM_RTU && id->state == CM_REP_SENT)
+		cm_established(id);
+	else if (m->type == CM_DREP && id->state == CM_DREQ_SENT)
+		cm_disconnected(id);
+	else if (m->type == CM_SIDR_REP && id->state == CM_REQ_SENT)
+		on_lookup_reply(id, m);
+}
