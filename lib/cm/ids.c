@@ -18,7 +18,11 @@ compare_keys(const void *a, const void *b)
 static struct cm_key
 key_of(enum cm_index index, uint32_t space, uint32_t number, const struct plv_gid *ip)
 {
-	return (struct cm_key){ index, space, number, ip ? *ip : (struct plv_gid){ 0 } };
+	struct cm_key key = { .index = index, .space = space, .number = number };
+
+	if (ip)
+		key.ip = *ip;
+	return key;
 }
 
 struct plv_cm_id *

@@ -1,1 +1,17 @@
 # SPDX-License-Identifier: BSD-3-Clause
+cm_node = declare_dependency(dependencies: [internal, cmocka],
+  link_with: static_library('cm_node', 'node.c', dependencies: [internal, cmocka]))
+
+test('cm-wire', executable('test_cm_wire', 'test_wire.c', dependencies: [internal, cmocka]),
+  suite: 'unit')
+test('cm-peer', executable('test_cm_peer', 'test_peer.c', dependencies: cm_node), suite: 'unit')
+
+cm_connect = executable('test_cm_connect', 'test_connect.c', dependencies: cm_node)
+cm_sleep = executable('test_cm_sleep', 'test_sleep.c', dependencies: cm_node)
+foreach device : ['shm']
+  test('cm-connect-' + device, cm_connect, args: device, suite: 'unit')
+  test('cm-sleep-' + device, cm_sleep, args: device, suite: ['unit', 'threads'])
+endforeach
+
+# For test/vm/test_cm.py.
+executable('rping_peer', 'rping_peer.c', dependencies: pollverbs)
