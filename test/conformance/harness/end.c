@@ -11,6 +11,7 @@
 _Thread_local struct end self;
 
 static _Thread_local const struct test *current;
+static _Thread_local struct plv_cq *idle_cq;
 
 /* The thread that runs a PLV_POLLER_EXTERNAL poller. */
 static _Thread_local struct engine {
@@ -118,6 +119,19 @@ serve(void)
 	return (self.poller && !engine.poller && plv_poller_progress(self.poller) > 0) || worked;
 }
 
+/*
+ * A polling thread's accesses and the test's are often ordered by way of the other process, which
+ * ThreadSanitizer cannot see. Arming a CQ excludes that thread, and so shows it the same order.
+ */
+void
+show_order_to_sanitizer(void)
+{
+#ifdef __SANITIZE_THREAD__
+	if (idle_cq)
+		check_ok(plv_cq_arm(idle_cq, 0));
+#endif
+}
+
 static bool
 link_is_up(void)
 {
@@ -145,6 +159,7 @@ set_up(void)
 	self.pd = pd_new();
 	self.send_cq = cq_new(0);
 	self.recv_cq = cq_new(0);
+	idle_cq = cq_new(1);
 }
 
 static void
@@ -156,6 +171,7 @@ tear_down(void)
 		engine.poller = NULL;
 	}
 	self.poller = self.second_poller = NULL;
+	idle_cq = NULL;
 	destroy_all();
 }
 

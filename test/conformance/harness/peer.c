@@ -112,6 +112,7 @@ exchange_bytes(void *data, size_t size)
 	struct wait wait = { .deadline_ms = now_ms() + 3 * (uint64_t)options.deadline_ms };
 	enum kind kind;
 
+	show_order_to_sanitizer();
 	peer_send(data, size);
 	while ((kind = next_kind()) == KIND_NONE)
 		keep_waiting(&wait, "the other end");
@@ -119,6 +120,7 @@ exchange_bytes(void *data, size_t size)
 		abandon_test();
 	if (kind != KIND_DATA || !peer_receive(data, size))
 		fail_test("the two ends are out of step");
+	show_order_to_sanitizer();
 }
 
 /* This has no deadline of its own: each of the peer's waits has one. */

@@ -43,6 +43,7 @@ void device_close(void);
 bool run_at_this_end(const struct test *test, struct verdict *verdict);
 /* Make progress, if that is this thread's job. True if there was work. */
 bool serve(void);
+void show_order_to_sanitizer(void);
 
 /* objects.c, data.c and completions.c */
 
