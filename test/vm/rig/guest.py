@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -25,6 +26,7 @@ USER_ID = os.getuid() or 1000
 # norandmaps: QEMU translates a library anew for each address that it is loaded at.
 KERNEL_ARGUMENTS = ("console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off init_on_alloc=0"
                     " cryptomgr.notests no_timer_check tsc=reliable nosoftlockup norandmaps")
+BOOT_ATTEMPTS = 10
 KERNEL_FAULT = re.compile(r"WARNING:|BUG:|DMAR:.*fault")
 SETUP = f"""
 printf '%s\\n' root:x:0:0::/tmp:/bin/bash {USER}:x:{USER_ID}:{USER_ID}::/tmp:/bin/bash >/etc/passwd
@@ -117,6 +119,19 @@ class Guest:
 
     def __enter__(self) -> "Guest":
         kernel = cached_kernel()
+        # With a proxy device, QEMU 7.2 can free the IOMMU's register page in the middle of the
+        # write that turns translation on. That happens once a boot, before any driver of ours.
+        for _ in range(BOOT_ATTEMPTS - 1):
+            try:
+                return self._boot(kernel)
+            except RigError as error:
+                if "QEMU was ended by a signal: Segmentation fault" not in str(error):
+                    raise
+                warnings.warn("QEMU crashed while booting, and was started again")
+        return self._boot(kernel)
+
+    def _boot(self, kernel: Kernel) -> "Guest":
+        self._jobs.clear()
         with ExitStack() as stack:
             self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory("-plv-vm")))
             self.share = self.directory / "share"
@@ -147,9 +162,12 @@ class Guest:
         return argv
 
     def _qemu(self, kernel: Kernel, port: socket.socket) -> list[str]:
+        # QEMU's proxy device lets other CPUs run while it awaits the model. It then drops
+        # their accesses to the same adapter as re-entrant.
+        cpus = "1" if self.adapters else "2"
         # With 3 GiB a third of the memory lies above 4 GiB, and Linux uses that first.
         argv = ["qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot",
-                "-display", "none", "-accel", "tcg", "-smp", "2", "-m", "3G",
+                "-display", "none", "-accel", "tcg", "-smp", cpus, "-m", "3G",
                 "-cpu", "max,la57=off,erms=off",  # both are slow to emulate
                 "-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off",
                 "-object", "memory-backend-memfd,id=ram,size=3G,share=on",
