@@ -5,7 +5,8 @@
  * Bursts of 32 inline WRITEs of 8 bytes, all or only the last signalled. Prints how many
  * requests and completions there were. To count inside the two calls alone, run it under
  *   valgrind --tool=callgrind --collect-atstart=no --toggle-collect=plv_post_send
- * and likewise plv_cq_poll; on `emu`, count only the first thread. Every poll finds its completions ready.
+ * and likewise plv_cq_poll; on `emu`, count only the first thread. Every poll finds its completions
+ * ready.
  */
 #include <stdio.h>
 #include <string.h>
