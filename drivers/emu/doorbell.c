@@ -108,7 +108,7 @@ find_claimants(struct emu *emu, struct place place, uint64_t value, struct claim
 static bool
 record_holds(struct emu *emu, struct emu_ring *record, uint64_t value)
 {
-	uint64_t recorded;
+	uint64_t recorded = 0;
 
 	return emu_record_read(emu, record, &recorded) && recorded == value;
 }
