@@ -1,1 +1,17 @@
 # SPDX-License-Identifier: BSD-3-Clause
+eth_node = declare_dependency(dependencies: [internal, cmocka],
+  link_with: static_library('eth_node', 'node.c', dependencies: [internal, cmocka]))
+
+test('eth-neighbours', executable('test_neighbours', 'test_neighbours.c', dependencies: eth_node),
+  suite: 'unit')
+test('eth-faults', executable('test_faults', 'test_faults.c', dependencies: eth_node), suite: 'unit')
+test('eth-memif', executable('test_memif', 'test_memif.c', dependencies: eth_node),
+  suite: ['unit', 'memory', 'threads'], is_parallel: false)
+test('eth-attach', executable('test_attach', 'test_attach.c', dependencies: eth_node),
+  suite: 'unit')
+
+executable('eth-host', 'host.c', dependencies: pollverbs)
+test('eth-network', pytest, args: [pytest_args, files('test_eth_network.py')], suite: 'unit',
+  is_parallel: false)
+test('eth-conformance', pytest, args: [pytest_args, files('test_eth_conformance.py')],
+  suite: 'conformance', is_parallel: false)

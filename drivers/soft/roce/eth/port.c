@@ -216,8 +216,9 @@ identify(struct eth_port *port, const struct rte_eth_dev_info *info)
 	}
 	for (unsigned int i = 0; i < port->channel_count; i++)
 		port->channels[i].port_id = port->id;
-	if (rte_eth_macaddr_get(port->id, &port->mac) < 0)
-		return plv_fail(ENODEV, "DPDK port %u has no MAC address", port->id);
+	/* Some virtual ports have no address, and filter by none. */
+	if (rte_eth_macaddr_get(port->id, &port->mac) < 0 || rte_is_zero_ether_addr(&port->mac))
+		rte_eth_random_addr(port->mac.addr_bytes);
 	return eth_watch_prepare(port);
 }
 

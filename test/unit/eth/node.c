@@ -1,0 +1,99 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "node.h"
+
+#include <unistd.h>
+
+void
+node_rest(void)
+{
+	usleep(20);
+}
+
+void
+node_open(struct node *node, struct plv_device *dev, enum plv_poller_mode mode)
+{
+	struct plv_poller_attr attr = { .size = sizeof(attr), .mode = mode };
+	struct plv_qp_init init = { .size = sizeof(init), .flags = PLV_QP_SIGNAL_ALL };
+
+	*node = (struct node){ .dev = dev, .buffer = calloc(1, NODE_BUFFER) };
+	assert_ok(plv_poller_create(dev, &attr, &node->poller));
+	assert_ok(plv_pd_create(dev, &node->pd));
+	assert_ok(plv_cq_create(node->poller, NULL, &node->cq));
+	init.send_cq = node->cq;
+	assert_ok(plv_qp_create(node->pd, &init, &node->qp));
+	assert_ok(plv_mr_reg(node->pd, node->buffer, NODE_BUFFER,
+			     PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE_WRITE, &node->mr));
+}
+
+void
+node_close(struct node *node)
+{
+	assert_ok(plv_qp_destroy(node->qp));
+	assert_ok(plv_mr_dereg(node->mr));
+	assert_ok(plv_cq_destroy(node->cq));
+	assert_ok(plv_pd_destroy(node->pd));
+	assert_ok(plv_poller_destroy(node->poller));
+	free(node->buffer);
+}
+
+void
+node_connect(struct node *a, struct node *b)
+{
+	struct plv_endpoint of_a, of_b;
+
+	assert_ok(plv_qp_export(a->qp, &of_a));
+	assert_ok(plv_qp_export(b->qp, &of_b));
+	assert_ok(plv_qp_connect(a->qp, &of_b));
+	assert_ok(plv_qp_connect(b->qp, &of_a));
+}
+
+void
+node_post_write(struct node *from, uint64_t addr, uint32_t key)
+{
+	struct plv_sge sge = { (uintptr_t)from->buffer, NODE_BUFFER, plv_mr_lkey(from->mr) };
+	struct plv_send_wr wr = { .sg_list = &sge, .num_sge = 1, .remote_addr = addr, .rkey = key };
+
+	assert_int_equal(plv_post_send(from->qp, &wr, 1), 1);
+}
+
+void
+node_check_write(struct node *from, struct node *to)
+{
+	static uint32_t round;
+	struct plv_mr_info info = { .size = sizeof(info) };
+	struct plv_qp_attr attr = { .size = sizeof(attr) };
+	struct plv_wc wc;
+
+	round++;
+	for (uint32_t i = 0; i < NODE_BUFFER; i++)
+		from->buffer[i] = (uint8_t)((i + round) * 2654435761u >> 24);
+	assert_ok(plv_mr_query(to->mr, &info));
+	assert_ok(plv_qp_query(to->qp, &attr, NULL)); /* orders us with a polling core */
+	node_post_write(from, info.iova, plv_mr_rkey(to->mr));
+	wait_until((plv_poller_progress(to->poller), plv_cq_poll(from->cq, &wc, 1) == 1));
+	assert_int_equal(wc.status, PLV_WC_SUCCESS);
+	assert_ok(plv_qp_query(to->qp, &attr, NULL));
+	assert_true(memcmp(from->buffer, to->buffer, NODE_BUFFER) == 0);
+}
+
+uint64_t
+device_counter(struct plv_device *dev, const char *name)
+{
+	struct plv_counter counters[128];
+	int count = plv_device_counters(dev, counters, RTE_DIM(counters));
+
+	for (int i = 0; i < count; i++)
+		if (strcmp(counters[i].name, name) == 0)
+			return counters[i].value;
+	fail_msg("there is no counter %s", name);
+	return 0;
+}
+
+struct plv_port_info
+device_port(struct plv_device *dev)
+{
+	struct plv_port_info port = { .size = sizeof(port) };
+
+	assert_ok(plv_port_query(dev, &port));
+	return port;
+}
