@@ -10,6 +10,9 @@ cc = meson.get_compiler('c')
 add_project_arguments('-D_GNU_SOURCE', '-DPLV_VERSION="@0@"'.format(meson.project_version()),
   language: 'c')
 
+# Without this, x86 compilers turn a prefetch for writing into one for reading.
+add_project_arguments(cc.get_supported_arguments('-mprfchw'), language: 'c')
+
 dpdk = dependency('libdpdk', include_type: 'system')
 threads = dependency('threads')
 jansson = dependency('jansson')

@@ -214,11 +214,16 @@ struct soft_wqe_extra {
 	uint16_t pkey_index; /* the QP's own, but for the GSI QP */
 };
 
+/* A loop does well to copy this: its stores could alias the QP's own. */
+struct soft_sq_ring {
+	uint8_t *slots;
+	uint32_t mask, stride;
+};
+
 /* Indices run freely: freed <= done <= next <= started <= posted. */
 struct soft_sq {
-	uint8_t *ring;
+	struct soft_sq_ring ring;
 	struct soft_wqe_extra *extras;
-	uint32_t mask, stride;
 	/* The application's. */
 	_Atomic uint32_t posted;
 	uint32_t freed; /* by polling */

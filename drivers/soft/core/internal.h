@@ -49,12 +49,6 @@ void soft_sq_flush(struct soft_qp *qp);
 void soft_sq_check_drained(struct soft_qp *qp);
 void soft_rq_flush(struct soft_qp *qp);
 
-static inline struct soft_rqe *
-soft_rqe_at(const struct soft_rq *rq, uint32_t index)
-{
-	return (struct soft_rqe *)(rq->ring + (size_t)(index & rq->mask) * rq->stride);
-}
-
 /* Whether completions have been lost, so that the QP must not go on. */
 static inline bool
 soft_qp_lost_its_cq(const struct soft_qp *qp)

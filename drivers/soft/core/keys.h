@@ -18,7 +18,7 @@ soft_in_range(uint64_t addr, uint64_t length, uint64_t start, uint64_t size)
 }
 
 /* The one key check. `rights` are all needed. */
-static inline enum soft_fault
+static __rte_always_inline enum soft_fault
 soft_key_check(const struct soft_device *dev, const struct plv_pd *pd, uint32_t key, uint64_t addr,
 	       uint64_t length, uint32_t rights, const struct soft_mr **found)
 {

@@ -2,8 +2,9 @@
 /* The application's side of the work queues. */
 #include "soft/core/internal.h"
 #include "soft/core/requester.h"
+#include "soft/core/responder.h"
 
-static inline void
+static __rte_always_inline void
 notify(struct soft_qp *qp)
 {
 	struct soft_poller *poller = soft_poller_of(qp);
@@ -82,43 +83,70 @@ fill_any(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wr)
 	return 0;
 }
 
-int
-soft_post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count)
+/* Queue the leading requests that are one piece of a SEND or WRITE. Returns how many. */
+static __rte_always_inline unsigned int
+fill_plain(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, unsigned int count)
+{
+	const struct soft_sq_ring ring = qp->sq.ring;
+	unsigned int i;
+
+	for (i = 0; i < count && likely(plv_send_is_plain(&qp->base, &wrs[i])); i++) {
+		const struct plv_sge *sge = wrs[i].sg_list;
+		struct soft_wqe *wqe = soft_sq_at(ring, index + i);
+		uint32_t length = sge->length;
+		bool is_inline = wrs[i].flags & PLV_SEND_INLINE;
+
+		fill_header(wqe, &wrs[i], length);
+		if (is_inline)
+			soft_copy(wqe->sges, (const void *)(uintptr_t)sge->addr, length);
+		else
+			wqe->sges[0] = *sge;
+	}
+	return i;
+}
+
+static __attribute__((noinline)) int
+post_burst(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count)
 {
 	struct soft_qp *qp = (struct soft_qp *)base;
 	uint32_t first = plv_load(&qp->sq.posted);
-	bool signal_all = base->init.flags & PLV_QP_SIGNAL_ALL;
-	unsigned int i;
 	int err = 0;
 
 	if (unlikely(!plv_can_send(plv_load(&base->state))))
 		return plv_refuse_state(base, "a send request");
 	count = RTE_MIN(count, base->init.max_send_wr - (first - qp->sq.freed));
-	for (i = 0; i < count; i++) {
-		const struct plv_send_wr *wr = &wrs[i];
-		struct soft_wqe *wqe = soft_wqe_at(qp, first + i);
 
-		if (likely(plv_send_is_plain(base, wr))) {
-			const struct plv_sge sge = *wr->sg_list;
+	unsigned int filled = fill_plain(qp, first, wrs, count);
 
-			fill_header(wqe, wr, sge.length);
-			if (wr->flags & PLV_SEND_INLINE)
-				soft_copy(wqe->sges, (const void *)(uintptr_t)sge.addr, sge.length);
-			else
-				wqe->sges[0] = sge;
-		} else {
-			err = fill_any(qp, first + i, wr);
-			if (unlikely(err))
-				break;
-		}
-		if (signal_all)
-			wqe->flags |= PLV_SEND_SIGNALED;
+	for (; unlikely(filled < count); filled++) {
+		err = fill_any(qp, first + filled, &wrs[filled]);
+		if (err)
+			break;
 	}
-	if (unlikely(!i))
+	if (unlikely(!filled))
 		return err;
-	plv_store_release(&qp->sq.posted, first + i);
+	if (base->init.flags & PLV_QP_SIGNAL_ALL)
+		for (unsigned int i = 0; i < filled; i++)
+			soft_wqe_at(qp, first + i)->flags |= PLV_SEND_SIGNALED;
+	plv_store_release(&qp->sq.posted, first + filled);
 	notify(qp);
-	return (int)i;
+	return (int)filled;
+}
+
+int
+soft_post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count)
+{
+	struct soft_qp *qp = (struct soft_qp *)base;
+	uint32_t posted = plv_load(&qp->sq.posted);
+
+	/* A request by itself is the one whose latency counts. */
+	if (count != 1 || unlikely(!plv_can_send(plv_load(&base->state)) ||
+				   posted - qp->sq.freed == base->init.max_send_wr ||
+				   base->init.flags || !fill_plain(qp, posted, wrs, 1)))
+		return post_burst(base, wrs, count);
+	plv_store_release(&qp->sq.posted, posted + 1);
+	notify(qp);
+	return 1;
 }
 
 static inline int

@@ -27,11 +27,11 @@ sq_init(struct soft_sq *sq, const struct plv_qp_init *init)
 	size_t body =
 		RTE_MAX(init->max_send_sge * sizeof(struct plv_sge), (size_t)init->max_inline);
 
-	sq->mask = rte_align32pow2(init->max_send_wr) - 1;
-	sq->stride = RTE_ALIGN_CEIL(sizeof(struct soft_wqe) + body, PLV_CACHE_LINE);
-	sq->ring = ring_alloc(sq->mask + 1, sq->stride);
-	sq->extras = ring_alloc(sq->mask + 1, sizeof(*sq->extras));
-	return sq->ring && sq->extras;
+	sq->ring.mask = rte_align32pow2(init->max_send_wr) - 1;
+	sq->ring.stride = RTE_ALIGN_CEIL(sizeof(struct soft_wqe) + body, PLV_CACHE_LINE);
+	sq->ring.slots = ring_alloc(sq->ring.mask + 1, sq->ring.stride);
+	sq->extras = ring_alloc(sq->ring.mask + 1, sizeof(*sq->extras));
+	return sq->ring.slots && sq->extras;
 }
 
 static bool
@@ -53,7 +53,7 @@ queues_init(struct soft_qp *qp)
 static void
 queues_free(struct soft_qp *qp)
 {
-	free(qp->sq.ring);
+	free(qp->sq.ring.slots);
 	free(qp->sq.extras);
 	free(qp->own_rq.ring);
 	free(qp->srq_rqe);

@@ -9,18 +9,21 @@ static inline void
 report(struct soft_qp *qp, const struct soft_wqe *wqe, enum plv_wc_status status, uint8_t fault)
 {
 	struct soft_sq *sq = &qp->sq;
+	struct soft_cq *cq = (struct soft_cq *)qp->base.init.send_cq;
+	struct soft_cqe *cqe = soft_cq_claim(cq);
 
-	soft_cq_push(qp->base.init.send_cq, &(struct soft_cqe){
-						    .wr_id = wqe->wr_id,
-						    .qp_context = qp->base.init.context,
-						    .status = status,
-						    .opcode = plv_wc_opcode_of(wqe->opcode),
-						    .byte_len = wqe->length,
-						    .qp_num = qp->base.num,
-						    .vendor_err = fault,
-						    .freed = &sq->freed,
-						    .frees = sq->done - sq->reported,
-					    });
+	if (unlikely(!cqe))
+		return;
+	cqe->wr_id = wqe->wr_id;
+	cqe->qp_context = qp->base.init.context;
+	cqe->status = status;
+	cqe->opcode = plv_wc_opcode_of(wqe->opcode);
+	cqe->byte_len = wqe->length;
+	cqe->qp_num = qp->base.num;
+	cqe->vendor_err = fault;
+	cqe->freed = &sq->freed;
+	cqe->frees = sq->done - sq->reported;
+	soft_cq_commit(cq, status);
 	sq->reported = sq->done;
 }
 

@@ -6,15 +6,49 @@
 #include "soft/core/keys.h"
 
 static inline struct soft_wqe *
+soft_sq_at(struct soft_sq_ring ring, uint32_t index)
+{
+	return (struct soft_wqe *)(ring.slots + (size_t)(index & ring.mask) * ring.stride);
+}
+
+static inline struct soft_wqe *
 soft_wqe_at(const struct soft_qp *qp, uint32_t index)
 {
-	return (struct soft_wqe *)(qp->sq.ring + (size_t)(index & qp->sq.mask) * qp->sq.stride);
+	return soft_sq_at(qp->sq.ring, index);
 }
 
 static inline struct soft_wqe_extra *
 soft_wqe_extra_at(const struct soft_qp *qp, uint32_t index)
 {
-	return &qp->sq.extras[index & qp->sq.mask];
+	return &qp->sq.extras[index & qp->sq.ring.mask];
+}
+
+/* Whether a request has no local key to check and nothing to wait for. */
+static inline bool
+soft_wqe_is_simple(const struct soft_wqe *wqe)
+{
+	return (wqe->flags & (PLV_SEND_INLINE | PLV_SEND_FENCE)) == PLV_SEND_INLINE;
+}
+
+/*
+ * For a transport's innermost loop: how many new requests follow sq.next. It may
+ * transmit the leading simple ones without soft_sq_peek(), then soft_sq_sent() them.
+ */
+static inline uint32_t
+soft_sq_fresh(const struct soft_qp *qp)
+{
+	const struct soft_sq *sq = &qp->sq;
+
+	if (unlikely(sq->next != sq->started || plv_load(&qp->base.state) != PLV_QP_RTS))
+		return 0;
+	return plv_load_acquire(&sq->posted) - sq->next;
+}
+
+static inline void
+soft_sq_sent(struct soft_qp *qp, uint32_t count)
+{
+	qp->sq.next += count;
+	qp->sq.started += count;
 }
 
 struct soft_wqe *soft_sq_peek_slow(struct soft_qp *qp);
@@ -37,14 +71,19 @@ soft_sq_peek(struct soft_qp *qp)
 
 	struct soft_wqe *wqe = soft_wqe_at(qp, sq->next);
 
-	if (unlikely(sq->next != sq->started || plv_load(&qp->base.state) != PLV_QP_RTS ||
-		     (wqe->flags & (PLV_SEND_INLINE | PLV_SEND_FENCE)) != PLV_SEND_INLINE))
+	if (unlikely(!soft_sq_fresh(qp) || !soft_wqe_is_simple(wqe)))
 		return soft_sq_peek_slow(qp);
 	sq->started++;
 	return wqe;
 }
 
 void soft_sq_retire_slow(struct soft_qp *qp, const struct soft_wqe *wqe);
+
+static inline bool
+soft_wqe_leaves_a_trace(const struct soft_wqe *wqe)
+{
+	return wqe->flags & PLV_SEND_SIGNALED || wqe->opcode > PLV_WR_SEND_IMM;
+}
 
 /* The oldest request, which has been started, succeeded. Moves sq.next on if it was there. */
 static inline void
@@ -55,8 +94,27 @@ soft_sq_retire(struct soft_qp *qp)
 
 	sq->next += sq->next == sq->done;
 	sq->done++;
-	if (wqe->flags & PLV_SEND_SIGNALED || wqe->opcode > PLV_WR_SEND_IMM || sq->held)
+	if (soft_wqe_leaves_a_trace(wqe) || sq->held)
 		soft_sq_retire_slow(qp, wqe);
+}
+
+/* The oldest `count` requests, at least one, which sq.next has passed, succeeded. */
+static inline void
+soft_sq_retire_many(struct soft_qp *qp, uint32_t count)
+{
+	const struct soft_sq_ring ring = qp->sq.ring;
+	uint32_t done = qp->sq.done;
+
+	for (const uint32_t last = done + count - 1; done != last; done++) {
+		const struct soft_wqe *wqe = soft_sq_at(ring, done);
+
+		if (soft_wqe_leaves_a_trace(wqe)) {
+			qp->sq.done = done + 1;
+			soft_sq_retire_slow(qp, wqe);
+		}
+	}
+	qp->sq.done = done;
+	soft_sq_retire(qp);
 }
 
 /* The oldest request failed: complete it with `status`, enter ERR and flush the rest. */

@@ -4,12 +4,6 @@
 #include "soft/core/complete.h"
 #include "soft/core/internal.h"
 
-static inline bool
-rq_is_empty(const struct soft_rq *rq)
-{
-	return rq->taken == plv_load_acquire(&rq->posted);
-}
-
 static void
 take_shared(struct soft_qp *qp)
 {
@@ -31,10 +25,10 @@ take_receive(struct soft_qp *qp)
 
 	if (qp->in.rqe)
 		return true;
-	if (unlikely(rq_is_empty(rq))) {
+	if (unlikely(soft_rq_is_empty(rq))) {
 		if (qp->refill)
 			qp->refill(qp->base.init.context);
-		if (rq_is_empty(rq))
+		if (soft_rq_is_empty(rq))
 			return false;
 	}
 	qp->in.rqe = soft_rqe_at(rq, rq->taken++);
@@ -43,25 +37,19 @@ take_receive(struct soft_qp *qp)
 	return true;
 }
 
-/* Complete the receive in use. `cqe` holds what depends on the message. */
-static inline void
-complete_receive(struct soft_qp *qp, struct soft_cqe cqe)
+/* Complete the receive in use. */
+static __rte_always_inline void
+complete_receive(struct soft_qp *qp, struct soft_arrival arrival)
 {
-	cqe.wr_id = qp->in.rqe->wr_id;
-	cqe.qp_context = qp->base.init.context;
-	cqe.qp_num = qp->base.num;
-	cqe.freed = &qp->rq->freed;
-	cqe.frees = 1;
+	soft_complete_receive(qp, qp->in.rqe, arrival);
 	qp->in.rqe = NULL;
-	soft_cq_push(qp->base.init.recv_cq, &cqe);
 }
 
 static void
 complete_in_error(struct soft_qp *qp, enum plv_wc_status status, enum soft_fault fault)
 {
-	complete_receive(
-		qp,
-		(struct soft_cqe){ .status = status, .opcode = PLV_WC_RECV, .vendor_err = fault });
+	complete_receive(qp, (struct soft_arrival){
+				     .status = status, .opcode = PLV_WC_RECV, .fault = fault });
 }
 
 void
@@ -70,7 +58,7 @@ soft_rq_flush(struct soft_qp *qp)
 	qp->in.open = 0;
 	if (qp->in.rqe)
 		complete_in_error(qp, PLV_WC_WR_FLUSH_ERR, 0);
-	while (!qp->srq_rqe && !rq_is_empty(qp->rq)) {
+	while (!qp->srq_rqe && !soft_rq_is_empty(qp->rq)) {
 		qp->in.rqe = soft_rqe_at(qp->rq, qp->rq->taken++);
 		complete_in_error(qp, PLV_WC_WR_FLUSH_ERR, 0);
 	}
@@ -169,13 +157,10 @@ place(struct soft_qp *qp, uint32_t offset, const void *data, uint32_t length)
 {
 	const struct soft_rqe *rqe = qp->in.rqe;
 	const struct plv_sge *sge = rqe->sges;
-	const struct soft_mr *mr;
+	uint8_t *buffer = soft_plain_buffer(qp, rqe);
 
-	if (likely(rqe->num_sge == 1 &&
-		   !soft_key_check(qp->dev, qp->rq->pd, sge->lkey, sge->addr, sge->length,
-				   PLV_ACCESS_LOCAL_WRITE, &mr) &&
-		   mr->memory)) {
-		soft_copy(mr->memory + (sge->addr - mr->iova) + offset, data, length);
+	if (likely(buffer)) {
+		soft_copy(buffer + offset, data, length);
 		return SOFT_FAULT_NONE;
 	}
 	/* One bad piece spares the others too. */
@@ -189,11 +174,11 @@ static inline void
 finish_message(struct soft_qp *qp, const struct soft_fragment *f, uint8_t opcode, uint16_t flags,
 	       uint32_t length)
 {
-	complete_receive(qp, (struct soft_cqe){
+	complete_receive(qp, (struct soft_arrival){
 				     .opcode = opcode,
 				     .flags = flags | (f->solicited ? PLV_WC_SOLICITED : 0),
-				     .byte_len = length,
-				     .imm = flags ? f->imm : 0,
+				     .length = length,
+				     .imm = f->imm,
 				     .src_qp = qp->base.attr.dest_qpn,
 			     });
 }
@@ -363,11 +348,11 @@ soft_deliver(struct soft_qp *qp, const struct soft_datagram *datagram)
 		fail_receive(qp, PLV_WC_LOC_PROT_ERR, fault);
 		return;
 	}
-	complete_receive(qp, (struct soft_cqe){
+	complete_receive(qp, (struct soft_arrival){
 				     .opcode = PLV_WC_RECV,
 				     .flags = PLV_WC_GRH | datagram->flags,
-				     .byte_len = PLV_GRH_SIZE + datagram->length,
-				     .imm = datagram->flags & PLV_WC_WITH_IMM ? datagram->imm : 0,
+				     .length = PLV_GRH_SIZE + datagram->length,
+				     .imm = datagram->imm,
 				     .src_qp = datagram->src_qp,
 				     .pkey_index = datagram->pkey_index,
 				     .sl = datagram->sl,

@@ -6,6 +6,7 @@
 #ifndef PLV_SOFT_RESPONDER_H
 #define PLV_SOFT_RESPONDER_H
 
+#include "soft/core/complete.h"
 #include "soft/core/keys.h"
 
 /*
@@ -46,6 +47,73 @@ struct soft_fragment {
 };
 
 enum soft_verdict soft_respond(struct soft_qp *qp, const struct soft_fragment *fragment);
+
+static inline struct soft_rqe *
+soft_rqe_at(const struct soft_rq *rq, uint32_t index)
+{
+	return (struct soft_rqe *)(rq->ring + (size_t)(index & rq->mask) * rq->stride);
+}
+
+static inline bool
+soft_rq_is_empty(const struct soft_rq *rq)
+{
+	return rq->taken == plv_load_acquire(&rq->posted);
+}
+
+/* The memory of a receive that is one good, contiguous piece; else NULL. */
+static __rte_always_inline uint8_t *
+soft_plain_buffer(const struct soft_qp *qp, const struct soft_rqe *rqe)
+{
+	const struct plv_sge *sge = rqe->sges;
+	const struct soft_mr *mr;
+
+	if (unlikely(rqe->num_sge != 1 ||
+		     soft_key_check(qp->dev, qp->rq->pd, sge->lkey, sge->addr, sge->length,
+				    PLV_ACCESS_LOCAL_WRITE, &mr) ||
+		     !mr->memory))
+		return NULL;
+	return mr->memory + (sge->addr - mr->iova);
+}
+
+/* Whether soft_respond_quickly() may be used. That stays so for as long as it succeeds. */
+static inline bool
+soft_can_respond_quickly(const struct soft_qp *qp)
+{
+	return plv_load(&qp->base.state) == PLV_QP_RTS && !qp->in.open && !qp->in.rqe &&
+	       !qp->rq->limit;
+}
+
+/*
+ * The common case of soft_respond(), inline: a whole SEND that nothing stands in
+ * the way of. `flags` may be PLV_WC_WITH_IMM and PLV_WC_SOLICITED. False means
+ * only that soft_respond() must decide.
+ */
+static __rte_always_inline bool
+soft_respond_quickly(struct soft_qp *qp, const void *data, uint32_t length, uint16_t flags,
+		     uint32_t imm)
+{
+	struct soft_rq *rq = qp->rq;
+
+	if (unlikely(soft_rq_is_empty(rq)))
+		return false;
+
+	const struct soft_rqe *rqe = soft_rqe_at(rq, rq->taken);
+	uint8_t *buffer = soft_plain_buffer(qp, rqe);
+
+	if (unlikely(!buffer || length > rqe->length))
+		return false;
+	soft_copy(buffer, data, length);
+	if (unlikely(!soft_complete_receive(
+		    qp, rqe,
+		    (struct soft_arrival){ .opcode = PLV_WC_RECV,
+					   .flags = flags,
+					   .length = length,
+					   .imm = imm,
+					   .src_qp = qp->base.attr.dest_qpn })))
+		return false;
+	rq->taken++;
+	return true;
+}
 
 /* Check a whole READ before answering any of it. */
 enum soft_verdict soft_read_begin(struct soft_qp *qp, uint32_t key, uint64_t addr, uint32_t length);

@@ -64,25 +64,31 @@ shm_retry_later(struct shm_qp *qp)
 }
 
 static inline void
-retire(struct shm_qp *qp)
+retire(struct shm_qp *qp, uint32_t count)
 {
 	qp->stuck_since = 0;
 	qp->rnr_naks = 0;
-	soft_sq_retire(&qp->soft);
+	soft_sq_retire_many(&qp->soft, count);
 }
 
 /* The peer has taken the requests before `end` without a word: they succeeded. */
-static inline bool
+static __rte_always_inline bool
 retire_silent(struct shm_link *link, uint32_t end)
 {
-	for (uint32_t at = link->requests.tail; at != end; at++) {
-		const struct shm_sent *sent = &link->sent[at % SHM_SLOTS];
+	for (uint32_t at = link->requests.tail; at != end;) {
+		struct shm_qp *qp = link->sent[at % SHM_SLOTS].qp;
+		uint32_t ended = 0;
+		bool unanswered = false;
 
-		if (sent->qp && unlikely(sent->awaits_data))
+		for (; at != end && link->sent[at % SHM_SLOTS].qp == qp; at++) {
+			ended += link->sent[at % SHM_SLOTS].last;
+			unanswered |= link->sent[at % SHM_SLOTS].awaits_data;
+		}
+		if (qp && unlikely(unanswered))
 			return false;
-		link->requests.tail = at + 1;
-		if (sent->qp && sent->last)
-			retire(sent->qp);
+		link->requests.tail = at;
+		if (qp && ended)
+			retire(qp, ended);
 	}
 	return true;
 }
@@ -110,7 +116,7 @@ take_data(struct shm_link *link, const struct shm_sent *sent, const struct shm_b
 		return false;
 	if (soft_wqe_scatter(qp, soft_wqe_at(qp, qp->sq.done), sent->offset, data, sent->length) &&
 	    sent->last)
-		retire(sent->qp);
+		retire(sent->qp, 1);
 	return true;
 }
 
@@ -134,7 +140,7 @@ take_response(struct shm_link *link, const struct shm_body *response)
 		soft_sq_fail(&qp->soft, PLV_WC_LOC_PROT_ERR);
 	} else if (qp->soft.base.init.type != PLV_QP_RC) {
 		soft_count(&link->poller->soft, SHM_TX_DROPS, 1);
-		retire(qp);
+		soft_sq_retire(&qp->soft);
 		soft_qp_schedule(&qp->soft);
 	} else if (response->opcode == SHM_NAK_RNR) {
 		wait_for_receive(qp, response->imm & 31);

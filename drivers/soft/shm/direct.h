@@ -17,7 +17,7 @@ struct shm_direct {
 	uint64_t bytes;
 };
 
-static inline void
+static __rte_always_inline void
 shm_direct_enter(struct shm_direct *direct, struct shm_qp *qp, uint32_t key)
 {
 	uint32_t qpn = qp->soft.base.attr.dest_qpn;
@@ -27,8 +27,7 @@ shm_direct_enter(struct shm_direct *direct, struct shm_qp *qp, uint32_t key)
 	direct->entered = true;
 	direct->key = key;
 	direct->window = NULL;
-	if (window && plv_load_acquire(&target->connection) == qp->expected_connection &&
-	    window->pd == plv_load(&target->pd)) {
+	if (window && shm_peer_accepts(qp) && window->pd == plv_load(&target->pd)) {
 		direct->window = window;
 		direct->rights = window->access & plv_load(&target->access);
 	}

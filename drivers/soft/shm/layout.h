@@ -109,7 +109,8 @@ struct shm_body {
 	uint32_t dest_qpn, src_qpn;
 	uint32_t psn; /* one for each slot; a datagram's Q_Key */
 	uint32_t imm;
-	uint32_t rest; /* of a WRITE or READ, from this piece on */
+	uint32_t rest; /* of a WRITE or READ, from this piece on. Of a SEND: how many slots are
+			  known to follow */
 	uint8_t opcode, flags;
 	uint16_t length;
 	union __attribute__((packed, aligned(4))) {

@@ -9,15 +9,35 @@
 
 /* How often a poller that never sleeps asks the kernel which peers have died. */
 #define HOUSEKEEPING_NS (100 * PLV_MS)
-#define POLLS_PER_CLOCK 4
+#define POLLS_PER_CLOCK 8
+/* A few microseconds of empty polls. */
+#define PATIENCE 256
 /* How long a poller that ends waits for peers to pick up its first datagrams. */
 #define LINGER_NS (100 * PLV_MS)
 
-static inline int
+/* A reply acknowledges what it replies to. That is taken a round later, off the latency path. */
+static __attribute__((noinline)) int
+take_carried_ack(struct shm_link *link)
+{
+	uint32_t ack = link->carried_ack;
+
+	link->has_carried_ack = false;
+	if (!link->out || link->broken || plv_load_acquire(&link->in->opposite) != link->out_id)
+		return 0;
+	/* They keep answering, and at most our answer to that is outstanding: a conversation. */
+	link->patience = ack != link->previous_ack && link->requests.head - ack <= 1 ? PATIENCE : 0;
+	link->previous_ack = ack;
+	return shm_is_outstanding(&link->requests, ack - 1) ? shm_acknowledge(link, ack) : 0;
+}
+
+static __rte_always_inline int
 poll_link(struct shm_link *link)
 {
-	int work = link->in ? shm_serve(link) : 0;
+	int work = link->has_carried_ack ? take_carried_ack(link) : 0;
 
+	if (link->in && !shm_is_empty(&link->in->requests, link->requests_taken) &&
+	    likely(!link->broken))
+		work += shm_serve(link);
 	if (link->requests.head == link->requests.tail || unlikely(link->broken))
 		return work;
 	/* Reading `consumed` would make the peer fetch that line before it can reply. */
@@ -161,8 +181,10 @@ lose_patience(struct shm_poller *poller)
 {
 	struct shm_link *link;
 
-	LIST_FOREACH(link, &poller->links, link)
+	LIST_FOREACH(link, &poller->links, link) {
 		link->patience = 0;
+		link->previous_ack = link->carried_ack;
+	}
 }
 
 int

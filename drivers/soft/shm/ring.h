@@ -5,6 +5,15 @@
 
 #include "soft/shm/layout.h"
 
+/* The most slots that are fetched ahead, or taken in one round. */
+#define SHM_BURST 64u
+
+static inline bool
+shm_is_plain_send(unsigned int opcode)
+{
+	return opcode == PLV_WR_SEND || opcode == PLV_WR_SEND_IMM;
+}
+
 struct shm_producer {
 	struct shm_ring *ring;
 	uint32_t head; /* the next position to fill */
@@ -60,6 +69,26 @@ shm_publish(struct shm_producer *p)
 	struct shm_slot *slot = &p->ring->slots[p->head % SHM_SLOTS];
 
 	plv_store_release(&slot->stamp, ++p->head);
+}
+
+/* Start fetching `count` slots, so that their cache misses overlap. */
+static inline void
+shm_prefetch(const struct shm_ring *ring, uint32_t position, uint32_t count, bool write)
+{
+	for (; count; count--, position++) {
+		if (write)
+			__builtin_prefetch(&ring->slots[position % SHM_SLOTS], 1);
+		else
+			__builtin_prefetch(&ring->slots[position % SHM_SLOTS], 0);
+	}
+}
+
+/* Whether the slot at `position` is still as the last lap left it. */
+static inline bool
+shm_is_empty(const struct shm_ring *ring, uint32_t position)
+{
+	return plv_load_acquire(&ring->slots[position % SHM_SLOTS].stamp) ==
+	       position + 1 - SHM_SLOTS;
 }
 
 enum shm_peek {

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The requester: each request goes direct, or into the lane as one or more slots. */
 #include "soft/shm/direct.h"
+#include "soft/shm/quick.h"
 
 /* From this size on, letting the receiver copy from our memory beats copying twice. */
 #define PULL_MIN 1024u
@@ -55,17 +56,6 @@ fill_pull(struct shm_qp *qp, const struct soft_wqe *wqe, struct shm_body *body)
 	return length;
 }
 
-static inline void
-fill_header(struct shm_body *body, const struct shm_link *link, const struct shm_qp *qp,
-	    const struct soft_wqe *wqe, uint8_t flags)
-{
-	body->ack = link->requests_taken;
-	body->src_qpn = qp->soft.base.num;
-	body->imm = wqe->imm;
-	body->opcode = wqe->opcode;
-	body->flags = flags | (wqe->flags & PLV_SEND_SOLICITED ? SHM_SOLICITED : 0);
-}
-
 /* Put the next piece of the request at sq.next into the lane. */
 static inline enum filled
 send_piece(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe, uint64_t *bytes)
@@ -101,9 +91,9 @@ send_piece(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe, uint6
 	if (addressed) {
 		body->addr = wqe->remote_addr + offset;
 		body->key = wqe->rkey;
-		body->rest = rest;
 	}
-	fill_header(body, link, qp, wqe, flags | (length == rest ? SHM_LAST : 0));
+	body->rest = addressed ? rest : 0;
+	shm_fill_header(body, link, qp, wqe, flags | (length == rest ? SHM_LAST : 0));
 	body->length = pulled ? 0 : length;
 	body->dest_qpn = qp->soft.base.attr.dest_qpn;
 	body->psn = qp->send_psn;
@@ -181,23 +171,13 @@ shm_qp_resolve(struct shm_qp *qp, const struct plv_qp_attr *attr)
 	return err;
 }
 
-static inline bool
-peer_accepts(struct shm_qp *qp)
-{
-	const struct plv_qp_attr *attr = &qp->soft.base.attr;
-
-	if (unlikely(!qp->link || !qp->link->out) && shm_qp_resolve(qp, attr) < 0)
-		return false;
-	return plv_load_acquire(&shm_qp_entry(qp->peer->dir, attr->dest_qpn)->connection) ==
-	       qp->expected_connection;
-}
-
 static void
 send_connected(struct shm_qp *qp, struct soft_wqe *wqe)
 {
 	struct soft_qp *soft = &qp->soft;
 
-	if (likely(peer_accepts(qp))) {
+	if (((qp->link && qp->link->out) || !shm_qp_resolve(qp, &soft->base.attr)) &&
+	    shm_peer_accepts(qp)) {
 		send_burst(qp, wqe);
 	} else if (soft->base.init.type == PLV_QP_RC) {
 		shm_retry_later(qp);
@@ -222,7 +202,7 @@ send_datagram(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe,
 
 	if (filled != FILLED)
 		return filled;
-	fill_header(body, link, qp, wqe, flags);
+	shm_fill_header(body, link, qp, wqe, flags);
 	body->length = wqe->length;
 	body->dest_qpn = extra->remote_qpn;
 	body->psn = extra->qkey;
@@ -269,11 +249,11 @@ send_datagrams(struct shm_qp *qp, struct soft_wqe *wqe)
 	}
 }
 
-void
-shm_transmit(struct soft_qp *soft)
+static __attribute__((noinline)) void
+transmit_any(struct shm_qp *qp)
 {
-	struct shm_qp *qp = (struct shm_qp *)soft;
-	struct soft_wqe *wqe = unlikely(qp->backoff.deadline) ? NULL : soft_sq_peek(soft);
+	struct soft_qp *soft = &qp->soft;
+	struct soft_wqe *wqe = soft_sq_peek(soft);
 
 	if (!wqe)
 		return;
@@ -281,4 +261,40 @@ shm_transmit(struct soft_qp *soft)
 		send_datagrams(qp, wqe);
 	else
 		send_connected(qp, wqe);
+}
+
+static __rte_always_inline void
+transmit_fresh(struct shm_qp *qp, uint32_t fresh)
+{
+	uint32_t sent = 0;
+
+	if (likely(fresh && qp->link && qp->link->out && !qp->offset)) {
+		if (soft_wqe_at(&qp->soft, qp->soft.sq.next)->opcode == PLV_WR_WRITE)
+			sent = shm_write_quickly(qp, fresh);
+		else if (likely(shm_peer_accepts(qp)))
+			sent = shm_send_quickly(qp, fresh);
+	}
+	if (!sent || sent < fresh)
+		transmit_any(qp);
+}
+
+static __attribute__((noinline)) void
+transmit_burst(struct shm_qp *qp, uint32_t fresh)
+{
+	transmit_fresh(qp, fresh);
+}
+
+void
+shm_transmit(struct soft_qp *soft)
+{
+	struct shm_qp *qp = (struct shm_qp *)soft;
+	uint32_t fresh = soft_sq_fresh(soft);
+
+	if (unlikely(qp->backoff.deadline))
+		return;
+	/* Compiled for one request, the loops cost its latency half as much. */
+	if (fresh == 1)
+		transmit_fresh(qp, 1);
+	else
+		transmit_burst(qp, fresh);
 }

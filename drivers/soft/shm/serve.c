@@ -2,11 +2,8 @@
 /* The responder: taking requests from a lane. */
 #include "soft/shm/shm.h"
 
-/* Bounds on one round, so that completions and other links get their turn. */
-#define SLOTS_PER_ROUND 64
+/* A bound on one round, so that completions and other links get their turn. */
 #define BYTES_PER_ROUND (1u << 20)
-/* About 1 us of empty polls. */
-#define PATIENCE 100
 /* What a datagram would have between the IP header and its data, and after it. */
 #define DATAGRAM_OVERHEAD 32
 
@@ -240,65 +237,129 @@ serve(struct shm_link *link, const struct shm_body *request)
 							 : serve_data(link, qp, request);
 }
 
-/* A reply carries the acknowledgement of what it replies to. */
-static inline void
-take_ack(struct shm_link *link, uint32_t ack)
-{
-	if (!link->out || plv_load_acquire(&link->in->opposite) != link->out_id)
-		return;
-	if (shm_is_outstanding(&link->requests, ack - 1))
-		shm_acknowledge(link, ack);
-	link->patience = ack == link->requests.head ? PATIENCE : 0;
-}
+/* What one round has taken. */
+struct round {
+	uint32_t first;
+	uint32_t ack;
+	uint64_t bytes;
+};
 
-static __attribute__((noinline)) int
-serve_round(struct shm_link *link)
+static __attribute__((noinline)) enum served
+serve_any(struct shm_link *link, struct round *round)
 {
 	struct shm_ring *ring = &link->in->requests;
-	uint32_t first = link->requests_taken, ack = 0;
-	enum served served = SERVED;
 	struct shm_body request;
-	uint64_t bytes = 0;
 
-	while (link->requests_taken - first < SLOTS_PER_ROUND && bytes < BYTES_PER_ROUND) {
+	while (link->requests_taken - round->first < SHM_BURST && round->bytes < BYTES_PER_ROUND) {
 		enum shm_peek peek = shm_peek(ring, link->requests_taken, &request);
 
 		if (peek == SHM_EMPTY)
 			break;
-		served = peek == SHM_READY ? serve(link, &request) : NONSENSE;
+
+		enum served served = peek == SHM_READY ? serve(link, &request) : NONSENSE;
+
 		if (unlikely(served != SERVED))
-			break;
+			return served;
 		link->requests_taken++;
-		ack = request.ack;
+		round->ack = request.ack;
 		if (!plv_op_in(request.opcode, PLV_OPS_FETCH))
-			bytes += request.flags & SHM_PULL ? request.pull_length : request.length;
+			round->bytes +=
+				request.flags & SHM_PULL ? request.pull_length : request.length;
 		/* The sender can refill the bulk area while we copy the next piece. */
 		if (request.flags & SHM_BULK && request.length > SHM_FRAGMENT / 4)
 			plv_store_release(&ring->consumed, link->requests_taken);
 	}
+	return SERVED;
+}
 
-	uint32_t taken = link->requests_taken - first;
+/* The innermost loop: leading small SENDs to one QP that it can take as they are. */
+static __rte_always_inline void
+serve_quickly(struct shm_link *link, struct round *round, uint32_t count, bool announced)
+{
+	const struct shm_ring *ring = &link->in->requests;
+	/* Volatile, so that each field is read once, and what was checked is what is used. */
+	const volatile struct shm_body *body = &ring->slots[round->first % SHM_SLOTS].body;
+	const uint32_t qpn = body->dest_qpn;
+	struct shm_qp *qp = (struct shm_qp *)soft_qp_find(&link->poller->soft, qpn);
+	uint32_t n;
 
-	if (taken) {
-		plv_store_release(&ring->consumed, link->requests_taken);
-		shm_link_wake(link);
-		soft_count(&link->poller->soft, SOFT_RX_PACKETS, taken);
-		soft_count(&link->poller->soft, SOFT_RX_BYTES, bytes);
-		take_ack(link, ack);
+	if (!shm_is_plain_send(body->opcode) ||
+	    unlikely(!qp || qp->link != link || !soft_can_respond_quickly(&qp->soft)))
+		return;
+
+	if (announced)
+		shm_prefetch(ring, round->first + 1, count - 1, false);
+	for (n = 0; n < count; n++) {
+		const struct shm_slot *slot = &ring->slots[(round->first + n) % SHM_SLOTS];
+
+		if (plv_load_acquire(&slot->stamp) != round->first + n + 1)
+			break;
+		body = &slot->body;
+
+		const uint32_t opcode = body->opcode, length = body->length;
+
+		if (unlikely(!shm_is_plain_send(opcode) || body->flags != (SHM_FIRST | SHM_LAST) ||
+			     length > SHM_INLINE_PLAIN || body->dest_qpn != qpn ||
+			     body->src_qpn != qp->soft.base.attr.dest_qpn ||
+			     body->psn != qp->recv_psn + n) ||
+		    unlikely(!soft_respond_quickly(&qp->soft, slot->body.plain, length,
+						   opcode == PLV_WR_SEND_IMM ? PLV_WC_WITH_IMM : 0,
+						   body->imm)))
+			break;
+		round->ack = body->ack;
+		round->bytes += length;
 	}
-	if (unlikely(served == NONSENSE))
+	qp->recv_psn += n;
+	link->requests_taken += n;
+}
+
+static __rte_always_inline int
+end_round(struct shm_link *link, const struct round *round)
+{
+	uint32_t taken = link->requests_taken - round->first;
+
+	plv_store_release(&link->in->requests.consumed, link->requests_taken);
+	link->carried_ack = round->ack;
+	link->has_carried_ack = true;
+	soft_count(&link->poller->soft, SOFT_RX_PACKETS, taken);
+	soft_count(&link->poller->soft, SOFT_RX_BYTES, round->bytes);
+	shm_link_wake(link);
+	return 1;
+}
+
+static __attribute__((noinline)) int
+serve_burst(struct shm_link *link, uint32_t followers)
+{
+	struct round round = { .first = link->requests_taken };
+
+	serve_quickly(link, &round, followers ? 1 + RTE_MIN(followers, SHM_BURST - 1) : SHM_BURST,
+		      followers);
+	if (link->requests_taken != round.first)
+		return end_round(link, &round);
+
+	struct round mixed = round;
+	bool nonsense = serve_any(link, &mixed) == NONSENSE;
+
+	if (unlikely(nonsense))
 		shm_link_break(link);
-	return taken || served == NONSENSE;
+	return link->requests_taken != mixed.first ? end_round(link, &mixed) : nonsense;
 }
 
 int
 shm_serve(struct shm_link *link)
 {
-	uint32_t position = link->requests_taken;
+	struct round round = { .first = link->requests_taken };
+	const struct shm_ring *ring = &link->in->requests;
+	uint32_t followers = ring->slots[round.first % SHM_SLOTS].body.rest;
 
-	if (plv_load(&link->in->requests.slots[position % SHM_SLOTS].stamp) ==
-		    position + 1 - SHM_SLOTS ||
-	    unlikely(link->broken))
-		return 0;
-	return serve_round(link);
+	/* The reply's slot can be on its way while the application works. */
+	if (link->patience)
+		shm_prefetch(&link->out->requests, link->requests.head, 1, true);
+	/* In a conversation, a look at the next slot could cost a cache miss before the reply. */
+	if (!followers && link->patience) {
+		serve_quickly(link, &round, 1, false);
+		if (likely(link->requests_taken != round.first))
+			return end_round(link, &round);
+	}
+	return serve_burst(link, followers);
 }

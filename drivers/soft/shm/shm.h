@@ -86,7 +86,10 @@ struct shm_link {
 	uint64_t out_id;
 	uint32_t requests_taken;  /* from `in` */
 	uint32_t responses_taken; /* from `out` */
-	uint32_t patience; /* polls for which a reply is expected to bring the acknowledgement */
+	uint32_t patience;    /* polls for which a reply is expected to bring the acknowledgement */
+	uint32_t carried_ack; /* by the last request that was taken */
+	uint32_t previous_ack;
+	bool has_carried_ack;
 	bool broken;
 	struct soft_waitq blocked; /* QPs that wait for room in `out` */
 	LIST_ENTRY(shm_link) link;
@@ -139,6 +142,15 @@ static inline struct shm_qp_entry *
 shm_qp_entry(struct shm_directory *dir, uint32_t qpn)
 {
 	return &dir->qps[soft_qp_slot(qpn)];
+}
+
+/* Whether the QP's peer, which has been found, is connected to it. */
+static inline bool
+shm_peer_accepts(const struct shm_qp *qp)
+{
+	return plv_load_acquire(
+		       &shm_qp_entry(qp->peer->dir, qp->soft.base.attr.dest_qpn)->connection) ==
+	       qp->expected_connection;
 }
 
 /* share.c: sharing memory and descriptors through /proc, and finding devices. */
@@ -207,6 +219,7 @@ void shm_back_off(struct shm_qp *qp, uint64_t delay_ns);
 void shm_retry_later(struct shm_qp *qp);
 
 /* serve.c */
+/* Take a round of requests from a lane that is not empty. */
 int shm_serve(struct shm_link *link);
 
 /* Call after publishing anything to the link's peer. The sleeper pays for the fence. */
