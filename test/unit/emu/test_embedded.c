@@ -136,7 +136,7 @@ test_bad_string_names_its_cause(void **state __rte_unused)
 		int err;
 		const char *text;
 	} cases[] = {
-		{ "mlx5_0", ENODEV, "emu, shm" },
+		{ "mlx5_0", ENODEV, "shm, udp" },
 		{ "", ENODEV, "PCI address" },
 		{ "emu,colour=red", EINVAL, "personality" },
 		{ "emu,personality=ib", EINVAL, "iwarp, roce" },
