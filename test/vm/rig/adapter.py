@@ -7,7 +7,7 @@ import signal
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypedDict
 
-from .host import HostJob
+from .host import HostJob, RigError
 
 if TYPE_CHECKING:
     from .guest import Guest
@@ -82,4 +82,7 @@ class Adapter:
 
     def linux_name(self) -> str:
         """The RDMA device's name, while Linux's driver has the adapter."""
-        return self.guest.run(f"ls /sys/bus/pci/devices/{self.address}/infiniband").stdout.strip()
+        for link in json.loads(self.guest.run("rdma -j link").stdout):
+            if link.get("netdev") == f"eth{self.index}":
+                return str(link["ifname"])
+        raise RigError(f"Linux has no RDMA device for {self.address}:\n{self.guest.console}")
