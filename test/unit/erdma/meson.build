@@ -4,11 +4,11 @@ erdma_rig = declare_dependency(sources: files('rig.c'), dependencies: cmocka,
   include_directories: include_directories('.'))
 erdma_trap = files('trap.c')
 
-foreach name : ['device', 'queues', 'regions']
+foreach name : ['device', 'queues', 'regions', 'threads']
   test('erdma-' + name,
     executable('test_erdma_' + name, 'test_' + name + '.c', 'model.c', erdma_trap,
       dependencies: [internal, erdma_rig]),
-    suite: 'unit',
+    suite: name == 'threads' ? ['unit', 'threads'] : 'unit',
     is_parallel: false,
   )
 endforeach
