@@ -187,10 +187,13 @@ session_connect(struct session *session)
 {
 	const struct options *o = session->options;
 
+	cm_disconnect(session);
 	FOR_EACH_SIDE(side, session)
 		if (end_create_qps(&side->end) < 0)
 			return -1;
-	for (uint32_t i = 0; i < o->qps + o->idle_qps; i++)
+	if (o->rdma_cm && cm_connect(session) < 0)
+		return -1;
+	for (uint32_t i = 0; !o->rdma_cm && i < o->qps + o->idle_qps; i++)
 		if (connect_by_record(session, i) < 0)
 			return -1;
 	FOR_EACH_SIDE(side, session)

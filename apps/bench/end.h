@@ -24,6 +24,7 @@ struct lane {
 	uint64_t checked;
 	uint32_t remote_qpn;
 	uint32_t remote_qkey;
+	struct plv_cm_id *id; /* with -R */
 };
 
 /* Data leaves from an outbox, which READs and atomics target too, and lands in an inbox. */

@@ -98,7 +98,9 @@ open_ends(struct process *p)
 static int
 close_ends(struct process *p)
 {
-	int result = 0;
+	cm_disconnect(&p->session);
+
+	int result = app_call(plv_cm_destroy(p->session.cm), "stop the CM");
 
 	FOR_EACH_SIDE(side, &p->session) {
 		control_close(&side->control);

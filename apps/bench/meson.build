@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 plv_bench = executable('plv-bench',
   files(
-    'connect.c', 'control.c', 'cycles.c', 'drive.c', 'end.c', 'histogram.c', 'main.c',
+    'cm.c', 'connect.c', 'control.c', 'cycles.c', 'drive.c', 'end.c', 'histogram.c', 'main.c',
     'options.c', 'report.c', 'session.c', 'traffic.c', 'verify.c',
   ),
   c_args: '-fno-plt',

@@ -25,6 +25,7 @@ static const char help[] =
 	"      --pair              run both ends here, on two cores\n"
 	"      --cpus A[,B]        pin this end to A, and with --pair the other to B\n"
 	"  -p, --port PORT         TCP port of the control connection (18515)\n"
+	"  -R, --rdma_cm           connect the QPs through the connection manager\n"
 	"      --bind ADDRESS      listen on this address only\n"
 	"      --loss PERCENT      drop this share of packets (udp, eth)\n"
 	"      --timeout SECONDS   give up when nothing happens for this long (30)\n"
@@ -73,7 +74,7 @@ enum {
 	OPT_JSON,
 };
 
-static const char short_options[] = ":d:p:s:an:D:bl:Q:I:A:c:q:t:r:m:ehV";
+static const char short_options[] = ":d:p:s:an:D:bl:Q:I:A:c:q:t:r:m:eRhV";
 static const struct option long_options[] = {
 	{ "ib-dev", required_argument, NULL, 'd' },
 	{ "pair", no_argument, NULL, OPT_PAIR },
@@ -86,6 +87,7 @@ static const struct option long_options[] = {
 	{ "all", no_argument, NULL, 'a' },
 	{ "iters", required_argument, NULL, 'n' },
 	{ "duration", required_argument, NULL, 'D' },
+	{ "rdma_cm", no_argument, NULL, 'R' },
 	{ "bidirectional", no_argument, NULL, 'b' },
 	{ "post_list", required_argument, NULL, 'l' },
 	{ "cq-mod", required_argument, NULL, 'Q' },
@@ -182,6 +184,8 @@ flag_of(struct options *o, int key)
 		return &o->bidirectional;
 	case 'e':
 		return &o->events;
+	case 'R':
+		return &o->rdma_cm;
 	case OPT_PAIR:
 		return &o->pair;
 	case OPT_VERIFY:
@@ -365,12 +369,12 @@ options_parse(struct options *o, int argc, char **argv)
 json_t *
 options_shared(const struct options *o)
 {
-	return json_pack("{ss sb sI sI sf sb ss ss si si si sb}", "TEST", o->test, "-a",
+	return json_pack("{ss sb sI sI sf sb ss ss si si si sb sb}", "TEST", o->test, "-a",
 			 o->all_sizes, "-s", (json_int_t)o->size, "-n", (json_int_t)o->iterations,
 			 "-D", o->duration, "-b", o->bidirectional, "-A",
 			 atomic_types[o->compare_swap], "-c", options_qp_type_name(o), "-q",
 			 (int)o->qps, "--idle-qps", (int)o->idle_qps, "-m", (int)o->mtu, "--verify",
-			 o->verify);
+			 o->verify, "-R", o->rdma_cm);
 }
 
 bool

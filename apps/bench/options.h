@@ -29,6 +29,7 @@ struct options {
 	const char *bind;
 	uint32_t port;
 	bool pair;
+	bool rdma_cm;
 	int cpus[2]; /* the client's and the server's; -1: not given */
 	double loss;
 	double timeout;

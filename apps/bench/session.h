@@ -29,6 +29,10 @@ struct session {
 	const struct options *options;
 	bool crowded; /* a thread that must answer shares this CPU: yield whenever idle */
 
+	/* With -R. Two ends in one process share the device, and so the CM. */
+	struct plv_cm *cm;
+	struct plv_cm_id *listener;
+
 	/* What both ends can do. */
 	uint32_t max_size;
 	uint32_t peer_window; /* the most messages for each QP that the peer takes in a round */
@@ -52,6 +56,12 @@ int session_greet(struct session *session);
 
 /* connect.c: make new QPs, and connect them to the peer's. */
 int session_connect(struct session *session);
+
+/* cm.c: connect every QP through the CM. The ends exchange "listening" and "connected". */
+int cm_connect(struct session *session);
+
+/* cm.c: close the CM's ids, if there are any. This must come before their QPs go. */
+void cm_disconnect(struct session *session);
 
 /* drive.c: serve the pollers until waiter->control.message is set. */
 int session_await(struct session *session, struct side *waiter);

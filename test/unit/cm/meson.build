@@ -8,10 +8,18 @@ test('cm-peer', executable('test_cm_peer', 'test_peer.c', dependencies: cm_node)
 
 cm_connect = executable('test_cm_connect', 'test_connect.c', dependencies: cm_node)
 cm_sleep = executable('test_cm_sleep', 'test_sleep.c', dependencies: cm_node)
-foreach device : ['shm']
-  test('cm-connect-' + device, cm_connect, args: device, suite: 'unit')
-  test('cm-sleep-' + device, cm_sleep, args: device, suite: ['unit', 'threads'])
+foreach name, args : {
+  'shm': ['shm', '*_mtus_*'],
+  'udp': ['udp'],
+  'udp-lossy': ['udp,loss=15,duplicate=20,reorder=10'],
+  'emu': ['emu,personality=roce', '*_uc_qps_*'],
+}
+  test('cm-connect-' + name, cm_connect, args: args, suite: 'unit')
+  test('cm-sleep-' + name, cm_sleep, args: args[0], suite: ['unit', 'threads'])
 endforeach
 
 # For test/vm/test_cm.py.
 executable('rping_peer', 'rping_peer.c', dependencies: pollverbs)
+
+test('plv-bench-cm', pytest, args: [pytest_args, files('test_bench_cm.py')], suite: 'apps',
+  is_parallel: false)

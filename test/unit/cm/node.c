@@ -8,6 +8,7 @@ void
 node_open(struct node *node, const char *device, uint32_t mode, uint32_t flags)
 {
 	struct plv_poller_attr attr = { .size = sizeof(attr), .mode = mode, .flags = flags };
+	struct plv_cq_attr cq = { .size = sizeof(cq), .depth = 4 * NODE_MAX_QPS };
 	struct plv_port_info port = { .size = sizeof(port) };
 	char ip[PLV_GID_TEXT_SIZE];
 
@@ -15,7 +16,7 @@ node_open(struct node *node, const char *device, uint32_t mode, uint32_t flags)
 	ok(plv_device_open(device, &node->device));
 	ok(plv_poller_create(node->device, &attr, &node->poller));
 	ok(plv_pd_create(node->device, &node->pd));
-	ok(plv_cq_create(node->poller, NULL, &node->cq));
+	ok(plv_cq_create(node->poller, &cq, &node->cq));
 	ok(plv_mr_reg(node->pd, node, sizeof(*node),
 		      PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE_READ, &node->mr));
 	ok(plv_cm_create(node->device, node->poller, &node->cm));

@@ -6,6 +6,8 @@
  *
  * In each ping the client offers a buffer of text, which the server reads, and then
  * another, into which the server writes that text. The server answers each offer when done.
+ *
+ * A COUNT of 0 makes only a look-up in the UDP port space, as `udaddy -C 0` does.
  */
 #include <endian.h>
 #include <err.h>
@@ -120,11 +122,11 @@ pong(uint32_t size)
 }
 
 static struct plv_cm *
-open_device(const char *name)
+open_device(const char *name, enum plv_qp_type type)
 {
 	const uint32_t access =
 		PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE_READ | PLV_ACCESS_REMOTE_WRITE;
-	struct plv_qp_init init = { .size = sizeof(init) };
+	struct plv_qp_init init = { .size = sizeof(init), .type = type };
 	struct plv_endpoint unused;
 	struct plv_device *device;
 	struct plv_pd *pd;
@@ -145,6 +147,22 @@ open_device(const char *name)
 	return cm;
 }
 
+static void
+report(struct plv_cm *cm, struct plv_cm_id *id, unsigned long count)
+{
+	struct plv_cm_info info = { .size = sizeof(info) };
+	struct plv_cm_event event;
+
+	if (!count) {
+		must(plv_cm_query(id, &info));
+		printf("looked up: QP %u, Q_Key %#x\n", info.peer_qp_num, info.peer_qkey);
+		return;
+	}
+	must(plv_cm_wait(cm, id, TIMEOUT_MS, &event));
+	printf("%lu pings, then %s\n", count,
+	       event.type == PLV_CM_DISCONNECTED ? "disconnected" : "another event");
+}
+
 int
 main(int argc, char **argv)
 {
@@ -154,18 +172,17 @@ main(int argc, char **argv)
 		errx(2, "usage: rping_peer DEVICE server|client ADDRESS:PORT COUNT SIZE");
 
 	const unsigned long count = strtoul(argv[4], NULL, 10);
-	struct plv_cm *cm = open_device(argv[1]);
+	struct plv_cm *cm = open_device(argv[1], count ? PLV_QP_RC : PLV_QP_UD);
 	struct plv_cm_param param = { .size = sizeof(param),
 				      .qp = qp,
 				      .timeout_ms = TIMEOUT_MS,
 				      .ack_timeout = ACK_TIMEOUT };
 	struct plv_cm_id *listener = NULL, *id;
-	struct plv_cm_event event;
 	struct plv_cm_addr local;
 
 	if (strcmp(argv[2], "server") == 0) {
 		must(plv_cm_addr_parse(argv[3], &local));
-		must(plv_cm_bind(cm, PLV_CM_TCP, &local, &listener));
+		must(plv_cm_bind(cm, count ? PLV_CM_TCP : PLV_CM_UDP, &local, &listener));
 		must(plv_cm_listen(listener, 0));
 		warnx("listening");
 		must(plv_cm_answer(listener, &param, &id));
@@ -177,9 +194,7 @@ main(int argc, char **argv)
 			ping(i, size);
 		must(plv_cm_disconnect(id));
 	}
-	must(plv_cm_wait(cm, id, TIMEOUT_MS, &event));
-	printf("%lu pings, then %s\n", count,
-	       event.type == PLV_CM_DISCONNECTED ? "disconnected" : "another event");
+	report(cm, id, count);
 	must(plv_cm_close(id));
 	must(plv_cm_close(listener));
 	must(plv_cm_destroy(cm));

@@ -1,5 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Two CMs on the device that the argument names, which may lose and repeat packets. */
+/*
+ * Two CMs on a kind of device, which may lose and repeat packets.
+ * Arguments: the device, and a pattern for tests of what it lacks.
+ */
+#include <stdio.h>
+#include <unistd.h>
+
 #include "node.h"
 
 #define MANY 400
@@ -14,12 +20,18 @@ struct link {
 };
 
 static int
-set_up(void **state __rte_unused)
+open_nodes(const char *client_device, const char *server_device)
 {
-	node_open(&client, device, PLV_POLLER_CALLER, 0);
-	node_open(&server, device, PLV_POLLER_CALLER, 0);
+	node_open(&client, client_device, PLV_POLLER_CALLER, 0);
+	node_open(&server, server_device, PLV_POLLER_CALLER, 0);
 	listener = node_listen(&server, PLV_CM_TCP, 0);
 	return 0;
+}
+
+static int
+set_up(void **state __rte_unused)
+{
+	return open_nodes(device, device);
 }
 
 static int
@@ -163,8 +175,7 @@ test_terms_reach_both_qps(void **state __rte_unused)
 static void
 test_unequal_mtus_settle_on_the_smaller(void **state __rte_unused)
 {
-	if (plv_port_set_mtu(server.device, 1500) == -ENOTSUP)
-		skip_because("%s has no link MTU", device);
+	ok(plv_port_set_mtu(server.device, 1500));
 
 	struct link link = connect_pair(PLV_QP_RC);
 
@@ -438,12 +449,75 @@ test_bad_terms_name_their_cause_and_leave_the_id_usable(void **state __rte_unuse
 
 	struct plv_cm_id *request = expect(&server, &client, PLV_CM_REQUEST).id;
 
-	assert_fails(plv_cm_accept(request, PARAM(.qp = node_qp(&server, PLV_QP_UC))), EINVAL,
-		     "has type UC, but this id needs RC");
+	assert_fails(plv_cm_accept(request, PARAM(.qp = node_qp(&server, PLV_QP_UD))), EINVAL,
+		     "has type UD, but this id needs RC");
 	ok(plv_cm_close(request));
 	assert_refused(id, CM_REJ_CONSUMER, "refused");
 	ok(plv_cm_close(id));
 	hang_up(&used);
+}
+
+static void
+test_cm_on_a_further_poller_connects_qps_of_the_first(void **state __rte_unused)
+{
+	struct plv_poller_attr attr = { .size = sizeof(attr), .mode = PLV_POLLER_CORE };
+	struct plv_poller *further;
+
+	ok(plv_cm_destroy(client.cm));
+	ok(plv_poller_create(client.device, &attr, &further));
+	ok(plv_cm_create(client.device, further, &client.cm));
+
+	struct link link = connect_pair(PLV_QP_RC);
+
+	assert_link_works(&link);
+	hang_up(&link);
+	ok(plv_cm_destroy(client.cm));
+	client.cm = NULL;
+	ok(plv_poller_destroy(further));
+}
+
+/* Only shm has two IPv6 addresses on any machine. */
+static int
+set_up_ipv6(void **state __rte_unused)
+{
+	char names[2][64];
+
+	for (int i = 0; i < 2; i++)
+		snprintf(names[i], sizeof(names[i]), "shm,ip=fd00::%x:%x:%d", getpid() >> 16,
+			 getpid() & 0xffff, i);
+	return open_nodes(names[0], names[1]);
+}
+
+static void
+test_connection_over_ipv6_carries_data(void **state __rte_unused)
+{
+	struct link link = connect_pair(PLV_QP_RC);
+
+	assert_link_works(&link);
+	hang_up(&link);
+}
+
+static int
+set_up_partitions(void **state __rte_unused)
+{
+	return open_nodes("udp,pkeys=ffff:0123", "udp,pkeys=ffff:8001:8123");
+}
+
+static void
+test_connection_joins_the_requesters_partition(void **state __rte_unused)
+{
+	struct plv_qp_attr attr = { .size = sizeof(attr), .pkey_index = 1 };
+	struct plv_qp *qp = node_qp(&client, PLV_QP_RC);
+	struct plv_endpoint unused;
+
+	ok(plv_qp_export(qp, &unused));
+	ok(plv_qp_modify(qp, &attr, PLV_QP_PKEY_INDEX));
+
+	struct link link = connect_with(PARAM(.qp = qp), PARAM(.qp = node_qp(&server, PLV_QP_RC)));
+
+	assert_int_equal(attr_of(link.server_qp).pkey_index, 2);
+	assert_link_works(&link);
+	hang_up(&link);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -463,10 +537,17 @@ main(int argc, char **argv)
 		TEST(test_ids_without_qps_connect_through_qp_attr_and_establish),
 		TEST(test_lookup_finds_a_ud_qp_that_takes_datagrams),
 		TEST(test_burst_beyond_the_backlog_connects_each_qp_once),
+		TEST(test_cm_on_a_further_poller_connects_qps_of_the_first),
 		TEST(test_bad_binds_and_lifetimes_name_their_cause),
 		TEST(test_bad_terms_name_their_cause_and_leave_the_id_usable),
+		cmocka_unit_test_setup_teardown(test_connection_joins_the_requesters_partition,
+						set_up_partitions, tear_down),
+		cmocka_unit_test_setup_teardown(test_connection_over_ipv6_carries_data, set_up_ipv6,
+						tear_down),
 	};
 
 	device = argc > 1 ? argv[1] : "shm";
+	if (argc > 2)
+		cmocka_set_skip_filter(argv[2]);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

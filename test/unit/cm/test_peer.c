@@ -2,7 +2,7 @@
 /* A CM against a scripted peer, which loses, repeats and garbles exactly the messages chosen. */
 #include <malloc.h>
 
-#include "cm/gsi.h"
+#include "cm/internal.h"
 #include "node.h"
 
 #define PEER_QP 0x77
@@ -522,6 +522,18 @@ test_lookup_is_repeated_and_its_copies_make_one_request(void **state __rte_unuse
 	ok(plv_cm_close(service));
 }
 
+static void
+test_failed_gsi_qp_is_replaced(void **state __rte_unused)
+{
+	struct plv_qp_attr error = { .size = sizeof(error), .state = PLV_QP_ERR };
+
+	ok(plv_qp_modify(ours.cm->gsi.qp, &error, PLV_QP_STATE));
+	ok(plv_cm_arm(ours.cm));
+	say(request(PEER_ID, PEER_QP));
+	ok(plv_cm_close(expect(&ours, NULL, PLV_CM_REQUEST).id));
+	assert_int_equal(hear(CM_REJ).reason, CM_REJ_CONSUMER);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int
@@ -544,6 +556,7 @@ main(void)
 		TEST(test_request_with_a_bad_field_is_refused),
 		TEST(test_dreq_with_another_id_qp_or_address_leaves_the_connection),
 		TEST(test_flood_stops_at_the_backlog_and_at_the_time_wait_limit),
+		TEST(test_failed_gsi_qp_is_replaced),
 		TEST(test_lookup_is_repeated_and_its_copies_make_one_request),
 	};
 
