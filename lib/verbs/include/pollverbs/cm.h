@@ -105,7 +105,7 @@ struct plv_cm_event {
 };
 
 /**
- * Start a device's CM on one of its pollers, of any mode. The first that was made is best.
+ * Start a device's CM on one of its pollers, of any mode. On eth, use the first.
  *
  * @retval -EBUSY The device's GSI QP is taken.
  */
