@@ -171,8 +171,8 @@ emu_doorbell_write(struct emu *emu, uint32_t offset, uint64_t value)
 	struct emu_eq *eq = eq_at(emu, offset);
 
 	if (!now->running) {
-		/* An interrupt handler may still be re-arming its EQs while the driver resets. */
-		if (offset >= ERDMA_REG_CMD_SQ_DOORBELL)
+		/* After a reset, a late interrupt's handler re-arms its EQs and the command CQ. */
+		if (offset >= ERDMA_REG_CMD_SQ_DOORBELL && offset != ERDMA_REG_CMD_CQ_DOORBELL)
 			emu_report_fault(emu, EMU_FAULT_DOORBELL, "%#x rung before init", offset);
 	} else if (offset >= ERDMA_SQ_SPACE) {
 		ring_queue(emu, offset, value);

@@ -410,7 +410,7 @@ test_reset_qp_starts_at_index_zero_whatever_its_record_held(void **state)
 }
 
 static void
-test_reset_stops_all_dma(void **state)
+test_reset_stops_all_dma_and_ignores_a_late_handler(void **state)
 {
 	struct raw *raw = raw_open(state, "");
 	struct raw_qp a, b;
@@ -424,6 +424,8 @@ test_reset_stops_all_dma(void **state)
 	raw_settle(raw);
 	assert_int_equal(emu_bar_read(raw->emu, ERDMA_REG_STATUS, 4), ERDMA_STATUS_RESET_DONE);
 	assert_int_equal(raw->soft->count.qps, 0);
+	raw_ring(raw, &raw->answers, ERDMA_CQ_DB_ARM);
+	raw_ring(raw, &raw->aeq, ERDMA_EQ_DB_ARM);
 	raw_close(raw);
 }
 
@@ -446,7 +448,7 @@ main(void)
 		RAW_TEST_WITH(test_datagram_cannot_overtake_a_receive_posted_before_it, untrapped),
 		RAW_TEST(test_ends_that_do_not_mirror_each_other_cannot_talk),
 		RAW_TEST(test_reset_qp_starts_at_index_zero_whatever_its_record_held),
-		RAW_TEST(test_reset_stops_all_dma),
+		RAW_TEST(test_reset_stops_all_dma_and_ignores_a_late_handler),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
