@@ -16,6 +16,7 @@
 #define SOFT_MAX_INLINE 1024
 #define SOFT_MAX_RD_ATOMIC 128
 #define SOFT_MAX_FAST_REG_PAGES (1u << 19)
+#define SOFT_MAX_DC_SESSIONS 1024 /* initiators that one DCT serves at a time */
 #define SOFT_MAX_MESSAGE (1u << 31)
 
 #endif

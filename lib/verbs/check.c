@@ -26,7 +26,7 @@ refuse_opcode(const struct plv_qp *qp, unsigned int opcode)
 {
 	if (opcode > PLV_WR_SEND_INV)
 		return plv_fail(EINVAL, "opcode %u is unknown", opcode);
-	if (qp->init.type != PLV_QP_RC)
+	if (!plv_qp_is_reliable(qp))
 		return plv_fail(EINVAL, "opcode %u is not allowed on QP %u: it needs an RC QP",
 				opcode, qp->num);
 	return plv_fail(ENOTSUP, "%s does not support %s", qp->pd->dev->info.name,
@@ -53,7 +53,9 @@ static int
 check_destination(const struct plv_qp *qp, const struct plv_send_wr *wr)
 {
 	if (!wr->ah || wr->ah->pd != qp->pd)
-		return plv_fail(EINVAL, "a datagram needs an address handle of its QP's PD");
+		return plv_fail(
+			EINVAL,
+			"a request on a UD QP or a DCI needs an address handle of its QP's PD");
 	if (wr->remote_qpn > PLV_PSN_MASK)
 		return plv_fail(EINVAL, "remote_qpn %u has more than 24 bits", wr->remote_qpn);
 	if (qp->init.type == PLV_QP_GSI)
@@ -97,7 +99,10 @@ plv_check_send(const struct plv_qp *qp, const struct plv_send_wr *wr)
 {
 	if (unlikely(!plv_op_in(wr->opcode, qp->opcodes)))
 		return refuse_opcode(qp, wr->opcode);
-	if (unlikely(wr->flags & ~PLV_SEND_FLAGS))
+	if (unlikely(wr->flags & PLV_SEND_INJECT_ERROR) &&
+	    plv_check_capability(qp->pd->dev, PLV_CAP_GENERAL_ERR, "injecting errors"))
+		return -ENOTSUP;
+	if (unlikely(wr->flags & ~(PLV_SEND_FLAGS | PLV_SEND_INJECT_ERROR)))
 		return plv_fail(EINVAL, "send flags %#x have unknown bits", wr->flags);
 	if (unlikely(wr->flags & PLV_SEND_INLINE &&
 		     !plv_op_in(wr->opcode, PLV_OPS_SEND | PLV_OPS_WRITE)))
@@ -105,7 +110,7 @@ plv_check_send(const struct plv_qp *qp, const struct plv_send_wr *wr)
 	if (plv_op_in(wr->opcode, PLV_OPS_LOCAL))
 		return wr->opcode == PLV_WR_REG_MR ? check_registration(qp, wr) : 0;
 
-	int err = plv_qp_is_datagram(qp) ? check_destination(qp, wr) : 0;
+	int err = plv_qp_is_connected(qp) ? 0 : check_destination(qp, wr);
 
 	return err ?: check_length(qp, wr);
 }

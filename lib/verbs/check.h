@@ -32,17 +32,21 @@ plv_can_send(uint32_t state)
  */
 int64_t plv_check_send(const struct plv_qp *qp, const struct plv_send_wr *wr);
 
-/*
- * The common case of plv_check_send(), inline: a SEND or WRITE of one piece on a
- * connected QP type. False means only that the full check must decide.
- */
+/* A SEND or WRITE of one piece, within the QP's limits. */
+static inline bool
+plv_send_has_plain_shape(const struct plv_qp *qp, const struct plv_send_wr *wr)
+{
+	return wr->opcode <= PLV_WR_SEND_IMM && wr->num_sge == 1 && wr->flags <= PLV_SEND_FLAGS &&
+
+	       wr->sg_list->length <=
+		       (wr->flags & PLV_SEND_INLINE ? qp->init.max_inline : qp->max_message);
+}
+
+/* The common case of plv_check_send(), inline. False means only that the full check must decide. */
 static inline bool
 plv_send_is_plain(const struct plv_qp *qp, const struct plv_send_wr *wr)
 {
-	return wr->opcode <= PLV_WR_SEND_IMM && wr->num_sge == 1 && wr->flags <= PLV_SEND_FLAGS &&
-	       !plv_qp_is_datagram(qp) &&
-	       wr->sg_list->length <=
-		       (wr->flags & PLV_SEND_INLINE ? qp->init.max_inline : qp->max_message);
+	return plv_qp_is_connected(qp) && plv_send_has_plain_shape(qp, wr);
 }
 
 /* These set the last-error text and return the errno. */

@@ -52,23 +52,27 @@ protocol_name(uint32_t protocol)
 	}
 }
 
+/* Go to the next state, setting just the attributes that the tables require. */
+static int
+advance(struct plv_qp *qp, struct plv_qp_attr *attr, uint32_t state)
+{
+	attr->state = state;
+	return plv_qp_modify(qp, attr, PLV_QP_STATE | plv_required_mask(qp, state - 1, state));
+}
+
 static int
 enter_init(struct plv_qp *qp)
 {
 	struct plv_qp_attr attr = {
 		.size = sizeof(attr),
-		.state = PLV_QP_INIT,
 		.port = 1,
 		.access = PLV_ACCESS_REMOTE,
 		.qkey = qp->init.type == PLV_QP_GSI ? PLV_GSI_QKEY : DEFAULT_QKEY,
 	};
-	uint64_t mask = PLV_QP_STATE | PLV_QP_PKEY_INDEX;
 
 	if (!(qp->pd->dev->info.capabilities & PLV_CAP_ATOMIC))
 		attr.access &= ~PLV_ACCESS_REMOTE_ATOMIC;
-	mask |= plv_qp_is_datagram(qp) ? PLV_QP_QKEY : PLV_QP_ACCESS;
-	mask |= qp->init.type == PLV_QP_GSI ? 0 : PLV_QP_PORT;
-	return plv_qp_modify(qp, &attr, mask);
+	return advance(qp, &attr, PLV_QP_INIT);
 }
 
 static int
@@ -185,29 +189,22 @@ read_peer(const struct plv_qp *qp, const struct plv_endpoint *endpoint,
 int
 plv_qp_connect(struct plv_qp *qp, const struct plv_endpoint *peer)
 {
-	struct plv_endpoint_info info = { .size = sizeof(info) };
+	struct plv_endpoint_info info = { .size = sizeof(info),
+					  .path_mtu = UINT32_MAX,
+					  .max_rd_atomic = UINT32_MAX };
 	struct plv_port_info port = { .size = sizeof(port) };
-	uint64_t rtr = PLV_QP_STATE, rts = PLV_QP_STATE | PLV_QP_SQ_PSN;
 
 	PLV_REQUIRE(qp);
 
-	int err = plv_qp_is_datagram(qp) ? 0 : read_peer(qp, peer, &info);
+	int err = plv_qp_is_connected(qp) ? read_peer(qp, peer, &info) : 0;
 
 	err = err ?: prepare(qp) ?: plv_port_query(qp->pd->dev, &port);
 	if (err)
 		return err;
-	if (!plv_qp_is_datagram(qp))
-		rtr |= PLV_QP_AV | PLV_QP_PATH_MTU | PLV_QP_DEST_QPN | PLV_QP_RQ_PSN;
-	if (qp->init.type == PLV_QP_RC) {
-		rtr |= PLV_QP_MAX_DEST_RD_ATOMIC | PLV_QP_MIN_RNR_TIMER;
-		rts |= PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT | PLV_QP_RNR_RETRY |
-		       PLV_QP_MAX_RD_ATOMIC;
-	}
 
 	uint8_t depth = RTE_MIN(info.max_rd_atomic, qp->pd->dev->info.max_rd_atomic);
 	struct plv_qp_attr attr = {
 		.size = sizeof(attr),
-		.state = PLV_QP_RTR,
 		.av = info.av,
 		.path_mtu = RTE_MIN(info.path_mtu, port.path_mtu),
 		.dest_qpn = info.qp_num,
@@ -221,7 +218,6 @@ plv_qp_connect(struct plv_qp *qp, const struct plv_endpoint *peer)
 		.rnr_retry = DEFAULT_RNR_RETRY,
 	};
 
-	err = plv_qp_modify(qp, &attr, rtr);
-	attr.state = PLV_QP_RTS;
-	return err ?: plv_qp_modify(qp, &attr, rts);
+	err = advance(qp, &attr, PLV_QP_RTR);
+	return err || qp->init.type == PLV_QP_DCT ? err : advance(qp, &attr, PLV_QP_RTS);
 }

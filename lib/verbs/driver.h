@@ -119,6 +119,7 @@ struct plv_device {
 		uint32_t pollers, pds, mrs, cqs, qps, srqs, ahs;
 	} count;
 	uint32_t last_pd_id;
+	uint64_t last_ah_serial;
 	bool has_gsi;
 	void *allocations; /* a tsearch() tree, by address */
 
@@ -218,6 +219,7 @@ struct plv_srq {
 
 struct plv_ah {
 	struct plv_pd *pd;
+	uint64_t serial;  /* not 0, and never reused in its device */
 	struct plv_av av; /* hop_limit is never 0 */
 };
 
@@ -267,6 +269,19 @@ static inline bool
 plv_qp_is_datagram(const struct plv_qp *qp)
 {
 	return qp->init.type == PLV_QP_UD || qp->init.type == PLV_QP_GSI;
+}
+
+static inline bool
+plv_qp_is_reliable(const struct plv_qp *qp)
+{
+	return qp->init.type == PLV_QP_RC || qp->init.type == PLV_QP_DCI;
+}
+
+/* Whether the QP has one peer, from RTR on. */
+static inline bool
+plv_qp_is_connected(const struct plv_qp *qp)
+{
+	return qp->init.type <= PLV_QP_UC;
 }
 
 /* Whether the data path runs on another thread than post and poll. */

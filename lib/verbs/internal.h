@@ -49,5 +49,6 @@ void plv_allocations_release(struct plv_mr *mr);
 
 /* Check a transition and its mask against the tables. */
 int plv_check_transition(const struct plv_qp *qp, uint32_t from, uint32_t to, uint64_t mask);
+uint64_t plv_required_mask(const struct plv_qp *qp, uint32_t from, uint32_t to);
 
 #endif

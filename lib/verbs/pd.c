@@ -79,6 +79,7 @@ plv_ah_create(struct plv_pd *pd, const struct plv_av *av, struct plv_ah **ah)
 	if (!err && dev->ops->ah_create)
 		err = dev->ops->ah_create(a);
 	if (!err) {
+		a->serial = ++dev->last_ah_serial;
 		dev->count.ahs++;
 		pd->users++;
 		*ah = a;

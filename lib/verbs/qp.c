@@ -17,6 +17,9 @@ static const struct {
 			1u << PLV_WR_SEND | 1u << PLV_WR_SEND_IMM | PLV_OPS_WRITE },
 	[PLV_QP_UD] = { "UD QPs", PLV_CAP_UD, 1u << PLV_WR_SEND | 1u << PLV_WR_SEND_IMM },
 	[PLV_QP_GSI] = { "the GSI QP", PLV_CAP_GSI, 1u << PLV_WR_SEND | 1u << PLV_WR_SEND_IMM },
+	[PLV_QP_DCI] = { "DC QPs", PLV_CAP_DC,
+			 PLV_OPS_SEND | PLV_OPS_WRITE | PLV_OPS_FETCH | PLV_OPS_LOCAL },
+	[PLV_QP_DCT] = { "DC QPs", PLV_CAP_DC, 0 },
 };
 
 static uint32_t
@@ -31,6 +34,44 @@ opcodes_of(const struct plv_device *dev, uint32_t type)
 	return opcodes;
 }
 
+/* What only some types of QP may, or must, have. */
+static int
+check_type(const struct plv_device *dev, const struct plv_qp_init *init)
+{
+	int err = plv_check_capability(dev, types[init->type].capability, types[init->type].name);
+
+	if (err)
+		return err;
+	if (init->type == PLV_QP_DCI && (init->max_recv_wr || init->max_recv_sge || init->srq))
+		return plv_fail(EINVAL,
+				"a DCI only sends: it takes no max_recv_wr, max_recv_sge or srq");
+	if (init->type == PLV_QP_DCT && !init->srq)
+		return plv_fail(EINVAL, "a DCT needs an SRQ");
+	if (init->type == PLV_QP_DCT &&
+	    (init->max_send_wr || init->max_send_sge || init->max_inline || init->flags))
+		return plv_fail(EINVAL, "a DCT only responds: it takes no max_send_wr, "
+					"max_send_sge, max_inline or flags");
+	if (!(init->flags & PLV_QP_TID_RDMA))
+		return 0;
+	if (init->type != PLV_QP_RC)
+		return plv_fail(EINVAL, "PLV_QP_TID_RDMA needs an RC QP");
+	return plv_check_capability(dev, PLV_CAP_TID_RDMA, "TID RDMA");
+}
+
+static void
+fill_defaults(const struct plv_device *dev, struct plv_qp_init *init)
+{
+	bool receives = !init->srq && init->type != PLV_QP_DCI;
+
+	init->max_recv_wr = receives ? init->max_recv_wr ?: PLV_DEFAULT_QUEUE_DEPTH : 0;
+	init->max_recv_sge = receives ? init->max_recv_sge ?: 1 : 0;
+	if (init->type == PLV_QP_DCT)
+		return;
+	init->max_send_wr = init->max_send_wr ?: PLV_DEFAULT_QUEUE_DEPTH;
+	init->max_send_sge = init->max_send_sge ?: 1;
+	init->max_inline = init->max_inline ?: RTE_MIN(DEFAULT_INLINE, dev->info.max_inline);
+}
+
 static int
 read_init(const struct plv_device *dev, const struct plv_qp_init *theirs, struct plv_qp_init *init)
 {
@@ -40,8 +81,13 @@ read_init(const struct plv_device *dev, const struct plv_qp_init *theirs, struct
 		return err;
 	if (init->type >= RTE_DIM(types))
 		return plv_fail(EINVAL, "QP type %u is unknown", init->type);
-	if (init->flags & ~PLV_QP_SIGNAL_ALL)
+	if (init->flags & ~(PLV_QP_SIGNAL_ALL | PLV_QP_TID_RDMA))
 		return plv_fail(EINVAL, "QP flags %#x have unknown bits", init->flags);
+	err = check_type(dev, init);
+	if (err)
+		return err;
+	if (init->type == PLV_QP_DCT && init->recv_cq)
+		init->send_cq = init->recv_cq;
 	if (!init->send_cq)
 		return plv_fail(EINVAL, "a QP needs a send_cq");
 	init->recv_cq = init->recv_cq ?: init->send_cq;
@@ -52,13 +98,8 @@ read_init(const struct plv_device *dev, const struct plv_qp_init *theirs, struct
 		return plv_fail(EINVAL, "the QP's PD and CQ belong to different devices");
 	if (init->recv_cq->poller != poller || (init->srq && init->srq->poller != poller))
 		return plv_fail(EINVAL, "a QP's CQs and SRQ must belong to one poller");
-	init->max_send_wr = init->max_send_wr ?: PLV_DEFAULT_QUEUE_DEPTH;
-	init->max_recv_wr = init->srq ? 0 : init->max_recv_wr ?: PLV_DEFAULT_QUEUE_DEPTH;
-	init->max_send_sge = init->max_send_sge ?: 1;
-	init->max_recv_sge = init->srq ? 0 : init->max_recv_sge ?: 1;
-	init->max_inline = init->max_inline ?: RTE_MIN(DEFAULT_INLINE, dev->info.max_inline);
-	return plv_check_capability(dev, types[init->type].capability, types[init->type].name)
-		?: plv_check_limit(dev, "max_send_wr", init->max_send_wr, dev->info.max_send_wr)
+	fill_defaults(dev, init);
+	return plv_check_limit(dev, "max_send_wr", init->max_send_wr, dev->info.max_send_wr)
 		?: plv_check_limit(dev, "max_recv_wr", init->max_recv_wr, dev->info.max_recv_wr)
 		?: plv_check_limit(dev, "max_send_sge", init->max_send_sge, dev->info.max_send_sge)
 		?: plv_check_limit(dev, "max_recv_sge", init->max_recv_sge, dev->info.max_recv_sge)

@@ -51,11 +51,49 @@ static const struct transition {
 	/* clang-format on */
 };
 
+/* As on mlx5. Every DC mask needs PLV_QP_STATE, and a DCT has no other transition at all. */
+static const struct {
+	uint8_t type, from, to;
+	struct cell cell;
+} dc_transitions[] = {
+	{ PLV_QP_DCI, PLV_QP_RESET, PLV_QP_INIT, { PKEY | PORT, 0 } },
+	{ PLV_QP_DCI, PLV_QP_INIT, PLV_QP_INIT, { 0, PKEY | PORT } },
+	{ PLV_QP_DCI, PLV_QP_INIT, PLV_QP_RTR, { PLV_QP_PATH_MTU, PKEY | PLV_QP_AV } },
+	{ PLV_QP_DCI, PLV_QP_RTR, PLV_QP_RTS, { PLV_QP_SQ_PSN | RETRIES, RNR_TIMER } },
+	{ PLV_QP_DCI, PLV_QP_RTS, PLV_QP_RTS, { 0, RNR_TIMER } },
+	{ PLV_QP_DCT, PLV_QP_RESET, PLV_QP_INIT, { ACCESS | PKEY | PORT, 0 } },
+	{ PLV_QP_DCT, PLV_QP_INIT, PLV_QP_RTR, { RNR_TIMER | PLV_QP_PATH_MTU | PLV_QP_AV, 0 } },
+};
+
+static bool
+stops(uint32_t from, uint32_t to)
+{
+	return to == PLV_QP_RESET || (to == PLV_QP_ERR && from != PLV_QP_RESET);
+}
+
+static bool
+find_dc_cell(uint32_t type, uint32_t from, uint32_t to, struct cell *cell)
+{
+	bool found = type == PLV_QP_DCI && stops(from, to);
+
+	for (size_t i = 0; i < RTE_DIM(dc_transitions); i++) {
+		if (dc_transitions[i].type == type && dc_transitions[i].from == from &&
+		    dc_transitions[i].to == to) {
+			*cell = dc_transitions[i].cell;
+			found = true;
+		}
+	}
+	cell->required |= PLV_QP_STATE;
+	return found;
+}
+
 static bool
 find_cell(uint32_t type, uint32_t from, uint32_t to, struct cell *cell)
 {
 	*cell = (struct cell){ 0 };
-	if (to == PLV_QP_RESET || (to == PLV_QP_ERR && from != PLV_QP_RESET))
+	if (type == PLV_QP_DCI || type == PLV_QP_DCT)
+		return find_dc_cell(type, from, to, cell);
+	if (stops(from, to))
 		return true;
 	for (size_t i = 0; i < RTE_DIM(transitions); i++) {
 		if (transitions[i].from != from || transitions[i].to != to)
@@ -81,10 +119,23 @@ first_bit_name(uint64_t bits)
 		uint64_t bit;
 		const char *name;
 	} names[] = {
-		BIT(CUR_STATE),	    BIT(SQD_NOTIFY),	BIT(ACCESS),	BIT(PKEY_INDEX),
-		BIT(PORT),	    BIT(QKEY),		BIT(AV),	BIT(PATH_MTU),
-		BIT(TIMEOUT),	    BIT(RETRY_COUNT),	BIT(RNR_RETRY), BIT(RQ_PSN),
-		BIT(MAX_RD_ATOMIC), BIT(MIN_RNR_TIMER), BIT(SQ_PSN),	BIT(MAX_DEST_RD_ATOMIC),
+		BIT(STATE),
+		BIT(CUR_STATE),
+		BIT(SQD_NOTIFY),
+		BIT(ACCESS),
+		BIT(PKEY_INDEX),
+		BIT(PORT),
+		BIT(QKEY),
+		BIT(AV),
+		BIT(PATH_MTU),
+		BIT(TIMEOUT),
+		BIT(RETRY_COUNT),
+		BIT(RNR_RETRY),
+		BIT(RQ_PSN),
+		BIT(MAX_RD_ATOMIC),
+		BIT(MIN_RNR_TIMER),
+		BIT(SQ_PSN),
+		BIT(MAX_DEST_RD_ATOMIC),
 		BIT(DEST_QPN),
 	};
 
@@ -112,4 +163,13 @@ plv_check_transition(const struct plv_qp *qp, uint32_t from, uint32_t to, uint64
 				qp->num, from_name, to_name, missing ? "needs" : "does not allow",
 				first_bit_name(missing ?: extra), mask);
 	return 0;
+}
+
+uint64_t
+plv_required_mask(const struct plv_qp *qp, uint32_t from, uint32_t to)
+{
+	struct cell cell;
+
+	find_cell(qp->init.type, from, to, &cell);
+	return cell.required;
 }

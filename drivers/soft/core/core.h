@@ -37,8 +37,13 @@ enum soft_counter {
 	SOFT_QKEY_VIOLATIONS,
 	SOFT_QP_ERRORS,
 	SOFT_CQ_OVERFLOWS,
+	SOFT_GENERAL_ERRORS,
+	SOFT_DC_RETARGETS,
+	SOFT_DC_CONNECTS,
+	SOFT_DC_KEY_VIOLATIONS,
+	SOFT_DC_RECLAIMS,
 	SOFT_CORE_COUNTERS, /* a transport's own start here */
-	SOFT_MAX_COUNTERS = 64,
+	SOFT_MAX_COUNTERS = 96,
 };
 
 /* Those marked "optional" may be NULL. */
@@ -81,6 +86,9 @@ struct soft_transport {
 	int (*qp_settle)(struct soft_qp *qp);
 	/* Optional, after those, on RESET and destroy: release what the QP has acquired. */
 	void (*qp_release)(struct soft_qp *qp);
+
+	/* Optional, and what gives PLV_CAP_DC: a DCI has a new target. See dc.h. */
+	void (*retarget)(struct soft_qp *qp);
 
 	/* Optional: offer a new contiguous region to peers, and take it back. */
 	void (*mr_publish)(struct soft_device *dev, struct soft_mr *mr);
@@ -190,6 +198,9 @@ struct soft_cq {
 	uint32_t polls;
 };
 
+/* In a WQE's flags: its DC target, in the extras, differs from that of the request before. */
+#define SOFT_WQE_RETARGET 0x8000u
+
 /* A queued send request. The first line of its slot holds one piece, or 16 inline bytes. */
 struct soft_wqe {
 	uint64_t wr_id;
@@ -206,9 +217,10 @@ struct soft_wqe {
 	struct plv_sge sges[];	      /* or the inline data */
 };
 
-/* What only atomics and datagrams need, in an array beside the WQEs. */
+/* What only atomics, datagrams and DC need, in an array beside the WQEs. */
 struct soft_wqe_extra {
 	uint64_t compare_add, swap;
+	uint64_t dc_key;
 	struct plv_av av;
 	uint32_t remote_qpn, qkey;
 	uint16_t pkey_index; /* the QP's own, but for the GSI QP */
@@ -282,6 +294,17 @@ struct soft_qp {
 	bool established; /* PLV_EVENT_COMM_EST has been raised */
 	bool draining;	  /* PLV_EVENT_SQ_DRAINED is owed */
 	uint64_t last_mask;
+	/* The application's: where a DCI's last request goes. */
+	struct {
+		uint64_t ah_serial, key;
+		uint32_t qpn;
+	} posted_target;
+	uint64_t dc_key; /* of a DCI's current target */
+	/* A DCT's sessions, or a session's DCT. */
+	struct soft_waitq sessions;
+	uint32_t session_count;
+	struct soft_qp *dct;
+	TAILQ_ENTRY(soft_qp) session_link;
 	TAILQ_ENTRY(soft_qp) wait_link;
 	LIST_ENTRY(soft_qp) link;
 };

@@ -15,6 +15,11 @@ static const char *const core_counter_names[SOFT_CORE_COUNTERS] = {
 	[SOFT_QKEY_VIOLATIONS] = "qkey_violations",
 	[SOFT_QP_ERRORS] = "qp_errors",
 	[SOFT_CQ_OVERFLOWS] = "cq_overflows",
+	[SOFT_GENERAL_ERRORS] = "general_errors",
+	[SOFT_DC_RETARGETS] = "dc_retargets",
+	[SOFT_DC_CONNECTS] = "dc_connects",
+	[SOFT_DC_KEY_VIOLATIONS] = "dc_key_violations",
+	[SOFT_DC_RECLAIMS] = "dc_reclaims",
 };
 
 static int
@@ -96,7 +101,8 @@ static const struct plv_device_info soft_info = {
 	.firmware = PLV_VERSION,
 	.capabilities = PLV_CAP_ATOMIC | PLV_CAP_UC | PLV_CAP_UD | PLV_CAP_GSI | PLV_CAP_SRQ |
 			PLV_CAP_FAST_REG | PLV_CAP_SQ_DRAIN | PLV_CAP_IN_ORDER |
-			PLV_CAP_CQ_OVERFLOW | PLV_CAP_EXACT_STATUS | PLV_CAP_QP_REUSE,
+			PLV_CAP_CQ_OVERFLOW | PLV_CAP_EXACT_STATUS | PLV_CAP_QP_REUSE |
+			PLV_CAP_GENERAL_ERR,
 	.max_mr_size = UINT64_C(1) << 47,
 	.page_sizes = 0x7ffff000, /* 4 KiB to 1 GiB */
 	.max_message_size = SOFT_MAX_MESSAGE,
@@ -147,6 +153,8 @@ soft_device_create(const struct soft_transport *transport, size_t size,
 	dev->ops.set_mtu = transport->set_mtu ? set_mtu : NULL;
 	dev->clock = monotonic_clock;
 	dev->base.info = soft_info;
+	if (transport->retarget)
+		dev->base.info.capabilities |= PLV_CAP_DC;
 	dev->base.port = (struct plv_port_info){
 		.link_up = 1, .path_mtu = 4096, .gid_count = 1, .pkey_count = 1, .pkeys = { 0xffff }
 	};

@@ -49,6 +49,14 @@ void soft_sq_flush(struct soft_qp *qp);
 void soft_sq_check_drained(struct soft_qp *qp);
 void soft_rq_flush(struct soft_qp *qp);
 
+/* Raise a QP's event, unless it is a DCT's session, which the application does not know. */
+static inline void
+soft_qp_raise(struct soft_qp *qp, enum plv_event_type type, uint32_t vendor_code)
+{
+	if (!qp->dct)
+		plv_raise_event(&qp->dev->base, type, qp, vendor_code);
+}
+
 /* Whether completions have been lost, so that the QP must not go on. */
 static inline bool
 soft_qp_lost_its_cq(const struct soft_qp *qp)

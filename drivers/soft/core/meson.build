@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
   'cq.c',
+  'dc.c',
   'device.c',
   'keys.c',
   'mr.c',

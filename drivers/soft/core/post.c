@@ -39,6 +39,25 @@ fill_header(struct soft_wqe *wqe, const struct plv_send_wr *wr, uint32_t length)
 	wqe->status = wqe->fault = 0;
 }
 
+/* Whether a DCI's request goes where the one before it went. */
+static inline bool
+keeps_target(const struct soft_qp *qp, const struct plv_send_wr *wr)
+{
+	return wr->ah && wr->ah->serial == qp->posted_target.ah_serial &&
+	       wr->remote_qpn == qp->posted_target.qpn && wr->dc_key == qp->posted_target.key;
+}
+
+static void
+fill_target(struct soft_qp *qp, struct soft_wqe *wqe, struct soft_wqe_extra *extra,
+	    const struct plv_send_wr *wr)
+{
+	wqe->flags |= SOFT_WQE_RETARGET;
+	extra->av = wr->ah->av;
+	extra->remote_qpn = qp->posted_target.qpn = wr->remote_qpn;
+	extra->dc_key = qp->posted_target.key = wr->dc_key;
+	qp->posted_target.ah_serial = wr->ah->serial;
+}
+
 static void
 fill_extra(const struct soft_qp *qp, struct soft_wqe_extra *extra, const struct plv_send_wr *wr)
 {
@@ -70,6 +89,8 @@ fill_any(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wr)
 		wqe->rkey = wr->mr->key;
 	if (plv_op_in(wr->opcode, PLV_OPS_LOCAL))
 		return 0;
+	if (qp->base.init.type == PLV_QP_DCI && !keeps_target(qp, wr))
+		fill_target(qp, wqe, soft_wqe_extra_at(qp, index), wr);
 	for (unsigned int i = 0; i < wr->num_sge; i++) {
 		const struct plv_sge *sge = &wr->sg_list[i];
 
@@ -88,9 +109,13 @@ static __rte_always_inline unsigned int
 fill_plain(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, unsigned int count)
 {
 	const struct soft_sq_ring ring = qp->sq.ring;
+	const bool connected = plv_qp_is_connected(&qp->base);
 	unsigned int i;
 
-	for (i = 0; i < count && likely(plv_send_is_plain(&qp->base, &wrs[i])); i++) {
+	/* Of the other types, only a DCI has a posted_target. */
+	for (i = 0; i < count && likely(plv_send_has_plain_shape(&qp->base, &wrs[i]) &&
+					(connected || keeps_target(qp, &wrs[i])));
+	     i++) {
 		const struct plv_sge *sge = wrs[i].sg_list;
 		struct soft_wqe *wqe = soft_sq_at(ring, index + i);
 		uint32_t length = sge->length;
@@ -140,9 +165,10 @@ soft_post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int 
 	uint32_t posted = plv_load(&qp->sq.posted);
 
 	/* A request by itself is the one whose latency counts. */
-	if (count != 1 || unlikely(!plv_can_send(plv_load(&base->state)) ||
-				   posted - qp->sq.freed == base->init.max_send_wr ||
-				   base->init.flags || !fill_plain(qp, posted, wrs, 1)))
+	if (count != 1 ||
+	    unlikely(!plv_can_send(plv_load(&base->state)) ||
+		     posted - qp->sq.freed == base->init.max_send_wr ||
+		     base->init.flags & PLV_QP_SIGNAL_ALL || !fill_plain(qp, posted, wrs, 1)))
 		return post_burst(base, wrs, count);
 	plv_store_release(&qp->sq.posted, posted + 1);
 	notify(qp);
@@ -188,6 +214,8 @@ soft_post_recv(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int 
 {
 	struct soft_qp *qp = (struct soft_qp *)base;
 
+	if (unlikely(base->init.type == PLV_QP_DCI))
+		return plv_fail(EINVAL, "QP %u is a DCI, which takes no receives", base->num);
 	if (unlikely(qp->srq_rqe))
 		return plv_fail(EINVAL,
 				"QP %u takes its receives from an SRQ: use plv_post_srq_recv",

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The lifetime and states of QPs and SRQs. */
+#include "soft/core/dc.h"
 #include "soft/core/internal.h"
 #include "soft/core/requester.h"
 
@@ -15,7 +16,7 @@ rq_init(struct soft_rq *rq, const struct plv_pd *pd, uint32_t depth, uint32_t ma
 	rq->pd = pd;
 	rq->depth = depth;
 	rq->max_sge = max_sge;
-	rq->mask = rte_align32pow2(depth) - 1;
+	rq->mask = rte_align32pow2(depth ?: 1) - 1;
 	rq->stride = sizeof(struct soft_rqe) + max_sge * sizeof(struct plv_sge);
 	rq->ring = ring_alloc(rq->mask + 1, rq->stride);
 	return rq->ring;
@@ -27,7 +28,7 @@ sq_init(struct soft_sq *sq, const struct plv_qp_init *init)
 	size_t body =
 		RTE_MAX(init->max_send_sge * sizeof(struct plv_sge), (size_t)init->max_inline);
 
-	sq->ring.mask = rte_align32pow2(init->max_send_wr) - 1;
+	sq->ring.mask = rte_align32pow2(init->max_send_wr ?: 1) - 1;
 	sq->ring.stride = RTE_ALIGN_CEIL(sizeof(struct soft_wqe) + body, PLV_CACHE_LINE);
 	sq->ring.slots = ring_alloc(sq->ring.mask + 1, sq->ring.stride);
 	sq->extras = ring_alloc(sq->ring.mask + 1, sizeof(*sq->extras));
@@ -93,6 +94,7 @@ soft_qp_create(struct plv_qp *base)
 		return plv_fail(ENOMEM, "no memory for the QP's queues");
 	}
 	qp->dev = dev;
+	TAILQ_INIT(&qp->sessions);
 	base->post_send = soft_post_send;
 	base->post_recv = soft_post_recv;
 	LIST_INSERT_HEAD(&poller->qps, qp, link);
@@ -107,6 +109,8 @@ stop(struct soft_qp *qp)
 	qp->dev->transport->qp_stop(qp);
 	soft_qp_stop_waiting(qp);
 	qp->draining = false;
+	while (!TAILQ_EMPTY(&qp->sessions))
+		soft_session_remove(TAILQ_FIRST(&qp->sessions));
 }
 
 void
@@ -114,6 +118,8 @@ soft_qp_halt(struct soft_qp *qp)
 {
 	stop(qp);
 	plv_store_release(&qp->base.state, PLV_QP_ERR);
+	if (qp->dct)
+		return;
 	soft_count(soft_poller_of(qp), SOFT_QP_ERRORS, 1);
 	/* Orders that store before the flush's look at the RQ; see soft_post_recv(). */
 	if (plv_poller_is_remote(qp->base.poller))
@@ -126,7 +132,7 @@ soft_qp_flush(struct soft_qp *qp)
 	soft_sq_flush(qp);
 	soft_rq_flush(qp);
 	if (qp->srq_rqe)
-		plv_raise_event(&qp->dev->base, PLV_EVENT_QP_LAST_WQE_REACHED, qp, 0);
+		soft_qp_raise(qp, PLV_EVENT_QP_LAST_WQE_REACHED, 0);
 }
 
 void
@@ -137,7 +143,7 @@ soft_qp_fatal(struct soft_qp *qp)
 	if (state == PLV_QP_RESET || state == PLV_QP_ERR)
 		return;
 	soft_qp_halt(qp);
-	plv_raise_event(&qp->dev->base, PLV_EVENT_QP_FATAL, qp, 0);
+	soft_qp_raise(qp, PLV_EVENT_QP_FATAL, 0);
 	soft_qp_flush(qp);
 }
 
@@ -175,6 +181,7 @@ reset(struct soft_qp *qp)
 	sq->held = false;
 	qp->in = (struct soft_inbound){ 0 };
 	qp->established = false;
+	qp->posted_target.ah_serial = 0;
 }
 
 int

@@ -3,6 +3,7 @@
 
 #include "soft/core/complete.h"
 #include "soft/core/internal.h"
+#include "verbs/failure.h"
 
 /* Report `wqe`, which sq.done has just passed. */
 static inline void
@@ -21,6 +22,8 @@ report(struct soft_qp *qp, const struct soft_wqe *wqe, enum plv_wc_status status
 	cqe->byte_len = wqe->length;
 	cqe->qp_num = qp->base.num;
 	cqe->vendor_err = fault;
+	if (status && plv_failure_spares_qp(status, fault))
+		cqe->flags = PLV_WC_QP_SURVIVED;
 	cqe->freed = &sq->freed;
 	cqe->frees = sq->done - sq->reported;
 	soft_cq_commit(cq, status);
@@ -75,15 +78,41 @@ soft_sq_fail(struct soft_qp *qp, enum plv_wc_status status)
 	soft_qp_flush(qp);
 }
 
+static void
+skip_oldest(struct soft_qp *qp, const struct soft_wqe *wqe)
+{
+	struct soft_sq *sq = &qp->sq;
+
+	sq->next = ++sq->done;
+	sq->fetching -= plv_op_in(wqe->opcode, PLV_OPS_FETCH);
+	soft_count(soft_poller_of(qp), SOFT_GENERAL_ERRORS, 1);
+	report(qp, wqe, wqe->status, wqe->fault);
+	soft_qp_schedule(qp);
+	if (qp->draining)
+		soft_sq_check_drained(qp);
+}
+
 void
 soft_sq_abort(struct soft_qp *qp, struct soft_wqe *wqe, enum plv_wc_status status, uint8_t fault)
 {
 	wqe->status = status;
 	wqe->fault = fault;
-	if (wqe == soft_wqe_at(qp, qp->sq.done))
-		soft_sq_fail(qp, status);
-	else
+	if (wqe != soft_wqe_at(qp, qp->sq.done))
 		qp->sq.held = true;
+	else if (plv_failure_spares_qp(status, fault))
+		skip_oldest(qp, wqe);
+	else
+		soft_sq_fail(qp, status);
+}
+
+static void
+retarget(struct soft_qp *qp, const struct soft_wqe_extra *extra)
+{
+	qp->base.attr.av = extra->av;
+	qp->base.attr.dest_qpn = extra->remote_qpn;
+	qp->dc_key = extra->dc_key;
+	soft_count(soft_poller_of(qp), SOFT_DC_RETARGETS, 1);
+	qp->dev->transport->retarget(qp);
 }
 
 static enum soft_fault
@@ -109,7 +138,7 @@ must_wait(const struct soft_qp *qp, const struct soft_wqe *wqe)
 {
 	const struct soft_sq *sq = &qp->sq;
 
-	if (plv_op_in(wqe->opcode, PLV_OPS_LOCAL))
+	if (plv_op_in(wqe->opcode, PLV_OPS_LOCAL) || wqe->flags & SOFT_WQE_RETARGET)
 		return sq->done != sq->next;
 	if (!sq->fetching)
 		return false;
@@ -117,13 +146,18 @@ must_wait(const struct soft_qp *qp, const struct soft_wqe *wqe)
 					       sq->fetching >= qp->base.attr.max_rd_atomic);
 }
 
-static enum soft_fault
+/* Returns why the request fails, as its vendor code, or 0. */
+static uint8_t
 start(struct soft_qp *qp, const struct soft_wqe *wqe)
 {
 	bool fetches = plv_op_in(wqe->opcode, PLV_OPS_FETCH);
 
 	qp->sq.started++;
 	qp->sq.fetching += fetches;
+	if (wqe->flags & SOFT_WQE_RETARGET)
+		retarget(qp, soft_wqe_extra_at(qp, qp->sq.next));
+	if (unlikely(wqe->flags & PLV_SEND_INJECT_ERROR))
+		return PLV_VENDOR_INJECTED;
 	if (plv_op_in(wqe->opcode, PLV_OPS_LOCAL))
 		return execute_locally(qp, wqe);
 	if (wqe->flags & PLV_SEND_INLINE)
@@ -139,7 +173,7 @@ soft_sq_peek_slow(struct soft_qp *qp)
 
 	while (sq->next != plv_load_acquire(&sq->posted)) {
 		struct soft_wqe *wqe = soft_wqe_at(qp, sq->next);
-		enum soft_fault fault;
+		uint8_t fault;
 
 		if (sq->next != sq->started) {
 			if (likely(!wqe->status))
@@ -155,7 +189,10 @@ soft_sq_peek_slow(struct soft_qp *qp)
 		}
 		fault = start(qp, wqe);
 		if (unlikely(fault)) {
-			soft_sq_abort(qp, wqe, PLV_WC_LOC_PROT_ERR, fault);
+			soft_sq_abort(qp, wqe,
+				      fault == PLV_VENDOR_INJECTED ? PLV_WC_GENERAL_ERR
+								   : PLV_WC_LOC_PROT_ERR,
+				      fault);
 			break;
 		}
 		if (likely(!plv_op_in(wqe->opcode, PLV_OPS_LOCAL)))

@@ -27,7 +27,7 @@ soft_wqe_extra_at(const struct soft_qp *qp, uint32_t index)
 static inline bool
 soft_wqe_is_simple(const struct soft_wqe *wqe)
 {
-	return (wqe->flags & (PLV_SEND_INLINE | PLV_SEND_FENCE)) == PLV_SEND_INLINE;
+	return (wqe->flags & ~(PLV_SEND_SIGNALED | PLV_SEND_SOLICITED)) == PLV_SEND_INLINE;
 }
 
 /*
@@ -123,6 +123,9 @@ void soft_sq_fail(struct soft_qp *qp, enum plv_wc_status status);
 /*
  * A started request cannot go on, for a local reason. Stop transmitting: the
  * QP fails now if it is the oldest, or else once the earlier ones are complete.
+ *
+ * A failure that plv_failure_spares_qp() lists instead completes just that request,
+ * in its turn, and schedules the QP. It must be at sq.next and have used no PSN.
  */
 void soft_sq_abort(struct soft_qp *qp, struct soft_wqe *wqe, enum plv_wc_status status,
 		   uint8_t fault);

@@ -93,7 +93,7 @@ reject(struct soft_qp *qp, enum soft_verdict verdict, enum plv_event_type event,
 							       : PLV_WC_REM_INV_REQ_ERR,
 				  fault);
 	else
-		plv_raise_event(&qp->dev->base, event, qp, fault);
+		soft_qp_raise(qp, event, fault);
 	soft_qp_flush(qp);
 	return verdict;
 }

@@ -79,8 +79,8 @@ soft_plain_buffer(const struct soft_qp *qp, const struct soft_rqe *rqe)
 static inline bool
 soft_can_respond_quickly(const struct soft_qp *qp)
 {
-	return plv_load(&qp->base.state) == PLV_QP_RTS && !qp->in.open && !qp->in.rqe &&
-	       !qp->rq->limit;
+	return plv_load(&qp->base.state) == PLV_QP_RTS && plv_qp_is_connected(&qp->base) &&
+	       !qp->in.open && !qp->in.rqe && !qp->rq->limit;
 }
 
 /*

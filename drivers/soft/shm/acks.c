@@ -23,9 +23,10 @@ shm_rewind(struct shm_qp *qp)
 {
 	struct soft_sq *sq = &qp->soft.sq;
 
+	qp->must_connect = qp->soft.base.init.type == PLV_QP_DCI;
+	shm_disown_slots(qp);
 	if (sq->next == sq->done && !qp->offset)
 		return;
-	shm_disown_slots(qp);
 	qp->send_psn = soft_wqe_at(&qp->soft, sq->done)->first_psn;
 	qp->offset = 0;
 	sq->next = sq->done;
@@ -134,11 +135,14 @@ take_response(struct shm_link *link, const struct shm_body *response)
 	if (response->opcode < SHM_NAK_RNR || response->opcode > SHM_NAK_FATAL)
 		return false;
 	shm_rewind(qp);
+	/* Only a DCI's greeting can be refused with no request behind it. */
+	if (qp->soft.sq.done == qp->soft.sq.started)
+		return true;
 	if (response->opcode == SHM_NAK_FATAL) {
 		soft_sq_fail(&qp->soft, soft_status_of_verdict(response->imm));
 	} else if (response->opcode == SHM_NAK_SOURCE) {
 		soft_sq_fail(&qp->soft, PLV_WC_LOC_PROT_ERR);
-	} else if (qp->soft.base.init.type != PLV_QP_RC) {
+	} else if (!plv_qp_is_reliable(&qp->soft.base)) {
 		soft_count(&link->poller->soft, SHM_TX_DROPS, 1);
 		soft_sq_retire(&qp->soft);
 		soft_qp_schedule(&qp->soft);

@@ -20,7 +20,7 @@ prepare_qp(struct soft_qp *soft, const struct plv_qp_attr *attr, uint64_t mask)
 	struct shm_qp *qp = (struct shm_qp *)soft;
 	struct shm_peer *peer;
 
-	if (!(mask & PLV_QP_AV))
+	if (!(mask & PLV_QP_AV) || !plv_qp_is_connected(&soft->base))
 		return 0;
 	if (attr->state == PLV_QP_SQD)
 		return plv_gid_equal(&attr->av.dgid, &soft->base.attr.av.dgid)
@@ -62,8 +62,10 @@ stop_qp(struct soft_qp *soft)
 {
 	struct shm_qp *qp = (struct shm_qp *)soft;
 
-	shm_qp_withdraw(qp);
-	shm_disown_slots(qp);
+	if (!soft->dct) {
+		shm_qp_withdraw(qp);
+		shm_disown_slots(qp);
+	}
 	soft_timer_cancel(&qp->backoff);
 	qp->link = NULL;
 	qp->peer = NULL;
@@ -101,6 +103,7 @@ static const struct soft_transport transport = {
 	.qp_changed = follow_qp,
 	.qp_stop = stop_qp,
 	.qp_settle = shm_qp_settle,
+	.retarget = shm_retarget,
 	.mr_publish = shm_mr_publish,
 	.mr_revoke = shm_mr_revoke,
 };

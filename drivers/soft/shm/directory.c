@@ -49,9 +49,13 @@ shm_qp_publish(struct shm_qp *qp)
 	if (attr->state == PLV_QP_INIT || plv_qp_is_datagram(base))
 		return;
 	qp->reachable = true;
-	plv_store_release(&entry->connection,
-			  shm_connection_id(&attr->av.dgid, attr->dest_qpn, base->num, attr->rq_psn,
-					    base->init.type));
+	if (base->init.type == PLV_QP_DCT)
+		plv_store_release(&entry->connection,
+				  shm_dct_connection_id(base->num, base->init.dc_key));
+	else if (plv_qp_is_connected(base))
+		plv_store_release(&entry->connection,
+				  shm_connection_id(&attr->av.dgid, attr->dest_qpn, base->num,
+						    attr->rq_psn, base->init.type));
 }
 
 void

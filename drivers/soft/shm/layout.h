@@ -79,7 +79,10 @@ struct shm_directory {
 	struct shm_key_entry keys[SHM_KEYS];
 };
 
-/* A request's opcode is an enum plv_wr_opcode. These are the responses'. */
+/* A request's opcode is an enum plv_wr_opcode, or this: a DCI's greeting, its key in `addr`. */
+#define SHM_CONNECT 16u
+
+/* The responses' opcodes. */
 enum shm_response {
 	SHM_DATA = 0x40,    /* of a READ or an atomic */
 	SHM_NAK_RNR,	    /* `imm` is the timer's code */

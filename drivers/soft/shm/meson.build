@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
   'acks.c',
+  'dc.c',
   'device.c',
   'directory.c',
   'link.c',

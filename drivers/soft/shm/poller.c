@@ -53,9 +53,9 @@ cut_off(struct shm_qp *qp, bool orderly)
 {
 	struct soft_qp *soft = &qp->soft;
 
-	if (!orderly && soft->base.init.type == PLV_QP_RC && soft->sq.done != soft->sq.started) {
+	if (!orderly && plv_qp_is_reliable(&soft->base) && soft->sq.done != soft->sq.started) {
 		soft_sq_fail(soft, PLV_WC_RETRY_EXC_ERR);
-	} else if (!orderly) {
+	} else if (!orderly && plv_qp_is_connected(&soft->base)) {
 		soft_qp_fatal(soft);
 	} else {
 		/* As on a network: only a QP with work to do finds out. */
@@ -85,9 +85,11 @@ end_link(struct shm_link *link, bool crashed)
 		shm_link_break(link);
 		soft_count(&poller->soft, SHM_BROKEN_LINKS, 1);
 	}
-	LIST_FOREACH(soft, &poller->soft.qps, link)
+	LIST_FOREACH(soft, &poller->soft.qps, link) {
+		shm_sessions_end((struct shm_qp *)soft, link);
 		if (((struct shm_qp *)soft)->link == link)
 			cut_off((struct shm_qp *)soft, !crashed && !broken);
+	}
 	shm_link_free(link);
 }
 

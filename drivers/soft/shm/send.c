@@ -113,7 +113,8 @@ send_piece(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe, uint6
 	return FILLED;
 }
 
-static void
+/* Returns the request that a DCI has for another target, or NULL. */
+static struct soft_wqe *
 send_burst(struct shm_qp *qp, struct soft_wqe *wqe)
 {
 	struct shm_link *link = qp->link;
@@ -122,7 +123,8 @@ send_burst(struct shm_qp *qp, struct soft_wqe *wqe)
 	struct shm_direct direct = { 0 };
 	uint32_t head = link->requests.head;
 
-	for (; wqe; wqe = soft_sq_peek(&qp->soft)) {
+	/* A DCI loses its link when it turns to another target. */
+	for (; wqe && qp->link == link; wqe = soft_sq_peek(&qp->soft)) {
 		/* Only with nothing in the lane: a direct request must not overtake. */
 		if (plv_op_in(wqe->opcode, SHM_OPS_DIRECT) && sq->next == sq->done && !qp->offset) {
 			enum shm_outcome outcome = shm_direct_try(&direct, qp, wqe);
@@ -133,7 +135,9 @@ send_burst(struct shm_qp *qp, struct soft_wqe *wqe)
 				break;
 		}
 
-		enum filled filled = send_piece(link, qp, wqe, &direct.bytes);
+		enum filled filled = qp->must_connect && !shm_send_connect(qp)
+					     ? NO_ROOM
+					     : send_piece(link, qp, wqe, &direct.bytes);
 
 		if (unlikely(filled == NO_ROOM)) {
 			soft_count(poller, SHM_RING_FULL, 1);
@@ -153,6 +157,7 @@ send_burst(struct shm_qp *qp, struct soft_wqe *wqe)
 		shm_link_wake(link);
 	soft_count(poller, SOFT_TX_PACKETS, link->requests.head - head + direct.requests);
 	soft_count(poller, SOFT_TX_BYTES, direct.bytes);
+	return !qp->link && soft_qp_can_receive(&qp->soft) ? wqe : NULL;
 }
 
 int
@@ -171,15 +176,27 @@ shm_qp_resolve(struct shm_qp *qp, const struct plv_qp_attr *attr)
 	return err;
 }
 
+/* A DCI with the wrong key goes ahead, so that its target can refuse and count it. */
+static bool
+can_send(struct shm_qp *qp)
+{
+	const struct plv_qp *base = &qp->soft.base;
+
+	if ((!qp->link || !qp->link->out) && shm_qp_resolve(qp, &base->attr) < 0)
+		return false;
+	return qp->link && (base->init.type == PLV_QP_DCI || shm_peer_accepts(qp));
+}
+
 static void
 send_connected(struct shm_qp *qp, struct soft_wqe *wqe)
 {
 	struct soft_qp *soft = &qp->soft;
 
-	if (((qp->link && qp->link->out) || !shm_qp_resolve(qp, &soft->base.attr)) &&
-	    shm_peer_accepts(qp)) {
-		send_burst(qp, wqe);
-	} else if (soft->base.init.type == PLV_QP_RC) {
+	while (wqe && can_send(qp))
+		wqe = send_burst(qp, wqe);
+	if (!wqe)
+		return;
+	if (plv_qp_is_reliable(&soft->base)) {
 		shm_retry_later(qp);
 	} else {
 		/* Nobody listens, so UC messages are lost. */
@@ -271,7 +288,7 @@ transmit_fresh(struct shm_qp *qp, uint32_t fresh)
 	if (likely(fresh && qp->link && qp->link->out && !qp->offset)) {
 		if (soft_wqe_at(&qp->soft, qp->soft.sq.next)->opcode == PLV_WR_WRITE)
 			sent = shm_write_quickly(qp, fresh);
-		else if (likely(shm_peer_accepts(qp)))
+		else if (likely(shm_peer_accepts(qp) && !qp->must_connect))
 			sent = shm_send_quickly(qp, fresh);
 	}
 	if (!sent || sent < fresh)

@@ -7,7 +7,7 @@
 /* What a datagram would have between the IP header and its data, and after it. */
 #define DATAGRAM_OVERHEAD 32
 
-#define REQUEST_OPCODES (PLV_OPS_SEND | PLV_OPS_WRITE | PLV_OPS_FETCH)
+#define REQUEST_OPCODES (PLV_OPS_SEND | PLV_OPS_WRITE | PLV_OPS_FETCH | 1u << SHM_CONNECT)
 
 enum served {
 	SERVED,
@@ -202,16 +202,27 @@ static inline bool
 is_expected(struct shm_link *link, struct shm_qp *qp, const struct shm_body *request)
 {
 	if (unlikely(!qp || !soft_qp_can_receive(&qp->soft) ||
+		     !plv_qp_is_connected(&qp->soft.base) || request->opcode == SHM_CONNECT ||
 		     request->src_qpn != qp->soft.base.attr.dest_qpn))
 		return false;
 	/* Its peer may not have existed yet when it was connected. */
-	if (unlikely(!qp->link) && !plv_qp_is_datagram(&qp->soft.base) &&
-	    plv_gid_equal(&qp->soft.base.attr.av.dgid, &link->peer->gid)) {
+	if (unlikely(!qp->link) && plv_gid_equal(&qp->soft.base.attr.av.dgid, &link->peer->gid)) {
 		qp->link = link;
 		qp->peer = link->peer;
 	}
 	return qp->link == link &&
 	       (request->psn == qp->recv_psn || qp->soft.base.init.type != PLV_QP_RC);
+}
+
+static void
+serve_connect(struct shm_link *link, struct shm_qp *dct, const struct shm_body *request)
+{
+	enum soft_verdict verdict = shm_session_open(dct, link, request);
+
+	if (verdict == SOFT_NOT_READY)
+		respond(link, SHM_NAK_UNEXPECTED, 0);
+	else if (verdict != SOFT_OK)
+		respond(link, SHM_NAK_FATAL, verdict);
 }
 
 static inline enum served
@@ -228,6 +239,13 @@ serve(struct shm_link *link, const struct shm_body *request)
 	if (unlikely(link->responses.head - link->responses.tail == SHM_SLOTS) &&
 	    !refresh_room(&link->responses))
 		return STALLED;
+	if (qp && qp->soft.base.init.type == PLV_QP_DCT && soft_qp_can_receive(&qp->soft)) {
+		if (request->opcode == SHM_CONNECT) {
+			serve_connect(link, qp, request);
+			return SERVED;
+		}
+		qp = shm_session_find(qp, link, request->src_qpn);
+	}
 	if (unlikely(!is_expected(link, qp, request))) {
 		soft_count(&link->poller->soft, SOFT_RX_DROPS, 1);
 		respond(link, SHM_NAK_UNEXPECTED, 0);
@@ -283,6 +301,8 @@ serve_quickly(struct shm_link *link, struct round *round, uint32_t count, bool a
 	struct shm_qp *qp = (struct shm_qp *)soft_qp_find(&link->poller->soft, qpn);
 	uint32_t n;
 
+	if (qp && qp->soft.base.init.type == PLV_QP_DCT)
+		qp = (struct shm_qp *)TAILQ_FIRST(&qp->soft.sessions);
 	if (!shm_is_plain_send(body->opcode) ||
 	    unlikely(!qp || qp->link != link || !soft_can_respond_quickly(&qp->soft)))
 		return;

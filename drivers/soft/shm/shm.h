@@ -10,6 +10,7 @@
 #include "soft/shm/ring.h"
 #include "verbs/gid.h"
 
+/* NOLINTNEXTLINE(misc-redundant-expression): the limits may be changed, the format not. */
 static_assert(SOFT_MAX_POLLERS <= SHM_POLLERS && SOFT_MAX_QP == SHM_QPS && SOFT_MAX_MR == SHM_KEYS,
 	      "the directory is indexed as the core's tables are");
 
@@ -121,6 +122,7 @@ struct shm_qp {
 	uint32_t offset;	      /* of the next byte to send, in the request at sq.next */
 	uint32_t send_psn, recv_psn;
 	uint8_t rnr_naks;     /* since the last progress */
+	bool must_connect;    /* a DCI whose target has no session for what it sends next */
 	bool reachable;	      /* peers may have seen it open, and it has not settled since */
 	uint64_t stuck_since; /* when the peer was first found not to be ready */
 	struct soft_timer backoff;
@@ -217,6 +219,17 @@ void shm_rewind(struct shm_qp *qp);
 void shm_back_off(struct shm_qp *qp, uint64_t delay_ns);
 /* The peer's QP does not accept our requests: try again later, within the retry budget. */
 void shm_retry_later(struct shm_qp *qp);
+
+/* dc.c */
+uint64_t shm_dct_connection_id(uint32_t qpn, uint64_t key);
+void shm_retarget(struct soft_qp *qp);
+/* False if the ring is full. */
+bool shm_send_connect(struct shm_qp *qp);
+struct shm_qp *shm_session_find(struct shm_qp *dct, const struct shm_link *link,
+				uint32_t initiator_qpn);
+enum soft_verdict shm_session_open(struct shm_qp *dct, struct shm_link *link,
+				   const struct shm_body *connect);
+void shm_sessions_end(struct shm_qp *dct, const struct shm_link *link);
 
 /* serve.c */
 /* Take a round of requests from a lane that is not empty. */

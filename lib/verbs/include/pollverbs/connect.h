@@ -27,7 +27,7 @@ PLV_API int plv_qp_export(struct plv_qp *qp, struct plv_endpoint *endpoint);
  *
  * Requests sent before the peer has connected too are retried for about half a second.
  *
- * @param peer  The peer's record. A datagram QP needs none: it may be NULL.
+ * @param peer  The peer's record. UD, GSI and DC QPs need none: it may be NULL. A DCT stops at RTR.
  */
 PLV_API int plv_qp_connect(struct plv_qp *qp, const struct plv_endpoint *peer);
 
@@ -43,7 +43,7 @@ struct plv_endpoint_info {
 	struct plv_av av; /**< Ready for plv_ah_create(). */
 };
 
-/** Read a record, as a datagram's sender must. */
+/** Read a record, as the sender on a UD QP or a DCI must. */
 PLV_API int plv_endpoint_parse(const struct plv_endpoint *endpoint, struct plv_endpoint_info *info);
 
 #ifdef __cplusplus

@@ -46,6 +46,12 @@ enum plv_wc_flag {
 	PLV_WC_SOLICITED = 1 << 4, /**< The sender set PLV_SEND_SOLICITED. Software devices only. */
 };
 
+/** The vendor_err of a PLV_WC_GENERAL_ERR that has PLV_WC_QP_SURVIVED. */
+enum plv_vendor_code {
+	PLV_VENDOR_FRAME_REFUSED = 0x80, /**< Its packets are larger than the link now takes. */
+	PLV_VENDOR_INJECTED = 0x81,	 /**< PLV_SEND_INJECT_ERROR */
+};
+
 /** A datagram's data starts here in its receive buffer, and byte_len includes it. */
 #define PLV_GRH_SIZE 40
 

@@ -50,7 +50,11 @@ enum plv_capability {
 	/** The adapter works by itself: peers are served without any call. */
 	PLV_CAP_OFFLOAD = 1 << 10,
 	PLV_CAP_QP_REUSE =
-		1 << 11, /**< A QP that was connected can be reset and connected again. */
+		1 << 11,      /**< A QP that was connected can be reset and connected again. */
+	PLV_CAP_DC = 1 << 12, /**< PLV_QP_DCI and PLV_QP_DCT. */
+	PLV_CAP_TID_RDMA = 1 << 13, /**< PLV_QP_TID_RDMA. */
+	PLV_CAP_GENERAL_ERR =
+		1 << 14, /**< Errors with PLV_WC_QP_SURVIVED, and PLV_SEND_INJECT_ERROR. */
 };
 
 struct plv_device_info {

@@ -14,16 +14,21 @@ enum plv_qp_type {
 	PLV_QP_UC = 1,	/**< Unreliable, connected: SEND and WRITE. */
 	PLV_QP_UD = 2,	/**< Datagrams: SEND, up to the path MTU. */
 	PLV_QP_GSI = 3, /**< QP1: management datagrams. A device's second is -EBUSY. */
+	PLV_QP_DCI = 4, /**< Reliable, to the DCT that each request names. It takes no receives. */
+	PLV_QP_DCT = 5, /**< Serves any number of DCIs from an SRQ. It sends nothing. */
 };
 
 enum plv_qp_flag {
 	PLV_QP_SIGNAL_ALL = 1 << 0, /**< Every send request acts as if PLV_SEND_SIGNALED. */
+	/** RC: large READs and WRITEs move in segments that the receiver grants, if the peer
+	 * agrees. */
+	PLV_QP_TID_RDMA = 1 << 1,
 };
 
 struct plv_qp_init {
 	uint32_t size;
 	uint32_t type;		/**< enum plv_qp_type */
-	struct plv_cq *send_cq; /**< Its poller is the QP's. */
+	struct plv_cq *send_cq; /**< Its poller is the QP's. A DCT needs only recv_cq. */
 	struct plv_cq *recv_cq; /**< NULL means send_cq. */
 	struct plv_srq *srq;	/**< Take receives from here; the QP then has none of its own. */
 	void *context;		/**< Returned in completions and events. */
@@ -33,6 +38,7 @@ struct plv_qp_init {
 	uint32_t max_send_sge;	/**< 0 means 1. */
 	uint32_t max_recv_sge;	/**< 0 means 1. */
 	uint32_t max_inline;	/**< Bytes; 0 means 64. */
+	uint64_t dc_key;	/**< A DCT's access key. */
 };
 
 enum plv_qp_state {

@@ -35,6 +35,8 @@ enum plv_send_flag {
 	PLV_SEND_SIGNALED = 1 << 1,  /**< Complete even on success. */
 	PLV_SEND_SOLICITED = 1 << 2, /**< Fire a CQ armed with PLV_ARM_SOLICITED. */
 	PLV_SEND_INLINE = 1 << 3,    /**< Copy a SEND's or WRITE's data during the call. */
+	/** For testing: do nothing, and complete with a PLV_WC_GENERAL_ERR that the QP survives. */
+	PLV_SEND_INJECT_ERROR = 1 << 4,
 };
 
 /** A send request. Fields that its opcode and QP type do not use are ignored. */
@@ -51,11 +53,11 @@ struct plv_send_wr {
 	};
 	uint64_t remote_addr;
 	uint32_t rkey;
-	uint32_t remote_qpn;  /**< Datagrams. */
+	uint32_t remote_qpn;  /**< Datagrams and DC. */
 	uint64_t compare_add; /**< The value to compare with, or to add. */
 	uint64_t swap;
 	union {
-		struct plv_ah *ah; /**< Datagrams. */
+		struct plv_ah *ah; /**< Datagrams and DC. */
 		struct plv_mr *mr; /**< PLV_WR_REG_MR. */
 	};
 	uint64_t dc_key;      /**< The access key of a dynamically connected target. */

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "soft/core/dc.h"
+
+#include "soft/core/internal.h"
+
+bool
+soft_dct_admits(struct soft_qp *dct, uint64_t key)
+{
+	bool right = key == dct->base.init.dc_key;
+
+	soft_count(soft_poller_of(dct), right ? SOFT_DC_CONNECTS : SOFT_DC_KEY_VIOLATIONS, 1);
+	return right;
+}
+
+struct soft_qp *
+soft_session_add(struct soft_qp *dct)
+{
+	if (dct->session_count == SOFT_MAX_DC_SESSIONS)
+		return NULL;
+
+	size_t size = RTE_ALIGN_CEIL(dct->dev->transport->qp_size, sizeof(uint64_t));
+	struct soft_qp *session = plv_zalloc(size + dct->rq->stride);
+
+	if (!session)
+		return NULL;
+	session->base.poller = dct->base.poller;
+	session->base.pd = dct->base.pd;
+	session->base.num = dct->base.num;
+	session->base.init = dct->base.init;
+	session->base.init.type = PLV_QP_RC;
+	session->base.attr = dct->base.attr;
+	session->dev = dct->dev;
+	session->rq = dct->rq;
+	session->srq_rqe = (struct soft_rqe *)((char *)session + size);
+	session->dct = dct;
+	TAILQ_INSERT_HEAD(&dct->sessions, session, session_link);
+	dct->session_count++;
+	return session;
+}
+
+static void
+unbind(struct soft_qp *session)
+{
+	const struct soft_transport *transport = session->dev->transport;
+
+	if (plv_load(&session->base.state) == PLV_QP_RESET)
+		return;
+	transport->qp_stop(session);
+	soft_qp_stop_waiting(session);
+	if (transport->qp_release)
+		transport->qp_release(session);
+}
+
+void
+soft_session_bind(struct soft_qp *session, const struct plv_av *initiator, uint32_t qpn)
+{
+	unbind(session);
+	session->in.open = 0;
+	session->base.attr.av = *initiator;
+	session->base.attr.dest_qpn = qpn;
+	plv_store(&session->base.state, PLV_QP_RTS);
+	soft_session_touch(session);
+}
+
+void
+soft_session_remove(struct soft_qp *session)
+{
+	unbind(session);
+	soft_rq_flush(session);
+	TAILQ_REMOVE(&session->dct->sessions, session, session_link);
+	session->dct->session_count--;
+	free(session);
+}

@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Dynamically connected QPs, as a transport sees them.
+ *
+ * A DCI is an RC requester whose peer changes. When a request names another
+ * target, the core waits until all earlier ones are complete, stores the target in
+ * base.attr.av, base.attr.dest_qpn and dc_key, and calls the transport's `retarget`.
+ *
+ * A DCT never executes a request itself. The transport opens a session for each
+ * initiator: an RC responder of the transport's QP size, in RTS, that has the DCT's
+ * number, rights, SRQ and CQ. A failure ends the session alone, and raises no event.
+ */
+#ifndef PLV_SOFT_DC_H
+#define PLV_SOFT_DC_H
+
+#include "soft/core/core.h"
+
+/* Whether a connecting initiator has the DCT's key. A wrong one is counted. */
+bool soft_dct_admits(struct soft_qp *dct, uint64_t key);
+
+/*
+ * A new session, at the front of dct->sessions. NULL if there is no memory, or
+ * the DCT has SOFT_MAX_DC_SESSIONS: the transport may then recycle one.
+ */
+struct soft_qp *soft_session_add(struct soft_qp *dct);
+
+/*
+ * Give a session to an initiator, after the transport's qp_stop and qp_release.
+ * A message that was arriving is dropped, and its receive is kept for the next.
+ */
+void soft_session_bind(struct soft_qp *session, const struct plv_av *initiator, uint32_t qpn);
+
+/* Free a session. A receive that it was using is flushed. */
+void soft_session_remove(struct soft_qp *session);
+
+/* Keep dct->sessions in order of last use. */
+static inline void
+soft_session_touch(struct soft_qp *session)
+{
+	struct soft_waitq *sessions = &session->dct->sessions;
+
+	if (TAILQ_FIRST(sessions) == session)
+		return;
+	TAILQ_REMOVE(sessions, session, session_link);
+	TAILQ_INSERT_HEAD(sessions, session, session_link);
+}
+
+#endif

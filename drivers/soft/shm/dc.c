@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * DC on shm. A DCI puts an SHM_CONNECT slot before its first request to a target,
+ * and after every rewind. A lane has no duplicates, and a request without a session
+ * is refused unexecuted, so the DCT may recycle a session at any time.
+ */
+#include "soft/core/dc.h"
+#include "soft/shm/shm.h"
+
+uint64_t
+shm_dct_connection_id(uint32_t qpn, uint64_t key)
+{
+	return shm_connection_id(&(struct plv_gid){ 0 }, key >> 32, qpn, (uint32_t)key, PLV_QP_DCT);
+}
+
+void
+shm_retarget(struct soft_qp *soft)
+{
+	struct shm_qp *qp = (struct shm_qp *)soft;
+
+	shm_disown_slots(qp);
+	qp->link = NULL;
+	qp->peer = NULL;
+	qp->must_connect = true;
+	qp->expected_connection = shm_dct_connection_id(soft->base.attr.dest_qpn, soft->dc_key);
+}
+
+bool
+shm_send_connect(struct shm_qp *qp)
+{
+	struct shm_link *link = qp->link;
+	struct shm_body *body = shm_claim(&link->requests);
+
+	if (!body)
+		return false;
+	*body = (struct shm_body){
+		.ack = link->requests_taken,
+		.dest_qpn = qp->soft.base.attr.dest_qpn,
+		.src_qpn = qp->soft.base.num,
+		.psn = qp->send_psn,
+		.opcode = SHM_CONNECT,
+	};
+	body->addr = qp->soft.dc_key;
+	link->sent[link->requests.head % SHM_SLOTS] = (struct shm_sent){ .qp = qp };
+	shm_publish(&link->requests);
+	qp->must_connect = false;
+	return true;
+}
+
+struct shm_qp *
+shm_session_find(struct shm_qp *dct, const struct shm_link *link, uint32_t initiator_qpn)
+{
+	struct soft_qp *session;
+
+	TAILQ_FOREACH(session, &dct->soft.sessions, session_link) {
+		if (((struct shm_qp *)session)->link == link &&
+		    session->base.attr.dest_qpn == initiator_qpn) {
+			soft_session_touch(session);
+			return (struct shm_qp *)session;
+		}
+	}
+	return NULL;
+}
+
+/* One that has ended; else a new one; else the least recently used, between messages if any is. */
+static struct soft_qp *
+spare_session(struct soft_qp *dct)
+{
+	struct soft_qp *session, *idle = NULL;
+
+	TAILQ_FOREACH(session, &dct->sessions, session_link) {
+		if (!((struct shm_qp *)session)->link)
+			return session;
+		if (!session->in.open)
+			idle = session;
+	}
+	session = soft_session_add(dct);
+	if (session)
+		return session;
+	soft_count(soft_poller_of(dct), SOFT_DC_RECLAIMS, 1);
+	return idle ?: TAILQ_LAST(&dct->sessions, soft_waitq);
+}
+
+enum soft_verdict
+shm_session_open(struct shm_qp *dct, struct shm_link *link, const struct shm_body *connect)
+{
+	struct shm_qp *session = shm_session_find(dct, link, connect->src_qpn);
+
+	if (!soft_dct_admits(&dct->soft, connect->addr)) {
+		/* The requests behind it must not run in the session of an earlier, right key. */
+		if (session)
+			session->link = NULL;
+		return SOFT_ACCESS_ERROR;
+	}
+	session = session ?: (struct shm_qp *)spare_session(&dct->soft);
+	if (!session)
+		return SOFT_NOT_READY;
+	soft_session_bind(&session->soft, &(struct plv_av){ .dgid = link->peer->gid },
+			  connect->src_qpn);
+	session->link = link;
+	session->recv_psn = connect->psn;
+	return SOFT_OK;
+}
+
+void
+shm_sessions_end(struct shm_qp *dct, const struct shm_link *link)
+{
+	struct soft_qp *session;
+
+	TAILQ_FOREACH(session, &dct->soft.sessions, session_link)
+		if (((struct shm_qp *)session)->link == link)
+			((struct shm_qp *)session)->link = NULL;
+}
