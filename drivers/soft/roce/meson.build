@@ -3,6 +3,8 @@ sources += files('capture.c', 'fault.c', 'wrap.c')
 sources += files(
   'device.c',
   'forward.c',
+  'icrc.c',
+  'icrc_fold.c',
   'receive.c',
   'recovery.c',
   'request.c',

@@ -28,11 +28,13 @@ key_of(struct eth_neighbours *table, const struct plv_gid *address)
 static struct eth_neighbour *
 search(const struct key *key)
 {
-	for (struct eth_neighbour *entry = key->set; entry < key->set + ETH_NEIGHBOUR_WAYS; entry++)
-		if (plv_load_acquire(&entry->address[1]) == key->words[1] &&
-		    plv_load_acquire(&entry->address[0]) == key->words[0])
-			return entry;
-	return NULL;
+	unsigned int way = 0;
+
+	while (way < ETH_NEIGHBOUR_WAYS &&
+	       (plv_load_acquire(&key->set[way].address[1]) != key->words[1] ||
+		plv_load_acquire(&key->set[way].address[0]) != key->words[0]))
+		way++;
+	return way < ETH_NEIGHBOUR_WAYS ? &key->set[way] : NULL;
 }
 
 static void

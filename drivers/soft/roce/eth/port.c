@@ -231,7 +231,7 @@ size_buffers(struct eth_port *port, const struct rte_eth_dev_info *info)
 
 	port->mtu = RTE_ETHER_MTU;
 	port->max_mtu =
-		RTE_MIN(info->max_mtu, info->max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
+		RTE_MIN((uint32_t)info->max_mtu, info->max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
 	if (port->driver == ETH_DRIVER_MEMIF) {
 		slot = driver_number(args, ",bsize=", RTE_ETHER_MTU + ETH_MAX_L2_HEADER);
 		port->mtu = port->max_mtu = RTE_MAX(slot, 64u) - ETH_MAX_L2_HEADER;
@@ -349,7 +349,7 @@ set_up(struct eth_port *port)
 		return err;
 	if (rte_eth_dev_info_get(port->id, &info) < 0)
 		return plv_fail(EIO, "DPDK port %s does not describe itself", name);
-	if (port->channel_count > RTE_MIN(info.max_rx_queues, info.max_tx_queues))
+	if (port->channel_count > info.max_rx_queues || port->channel_count > info.max_tx_queues)
 		return plv_fail(EINVAL, "queues: DPDK port %s has only %u", name,
 				RTE_MIN(info.max_rx_queues, info.max_tx_queues));
 	err = identify(port, &info);

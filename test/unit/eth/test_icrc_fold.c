@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The folded ICRC against ISA-L's. */
+#include "node.h"
+#include "soft/roce/icrc_fold.h"
+
+static void *
+random_bytes(size_t length)
+{
+	uint8_t *bytes = malloc(length);
+
+	assert_non_null(bytes);
+	for (size_t i = 0; i < length; i++)
+		bytes[i] = (uint8_t)random();
+	return bytes;
+}
+
+/* Each part has an allocation of its exact size, so that a sanitizer sees a read beyond it. */
+static void
+compare(uint32_t version, uint32_t length)
+{
+	const uint32_t limit = roce_icrc_fold_limit;
+	struct roce_packet packet = {
+		.ip = random_bytes(version == 4 ? ROCE_IPV4_HEADERS : ROCE_IPV6_HEADERS),
+		.data = random_bytes(length),
+		.length = length,
+	};
+
+	packet.ip[0] = version << 4 | (packet.ip[0] & 0xf);
+	roce_icrc_fold_limit = 0;
+	roce_icrc_seal(&packet);
+	roce_icrc_fold_limit = limit;
+	assert_true(roce_icrc_check(&packet));
+	packet.data[length - ROCE_ICRC - 1] ^= 1;
+	assert_false(roce_icrc_check(&packet));
+	free(packet.ip);
+	free(packet.data);
+}
+
+static void
+test_folding_agrees_with_isal_at_every_length(void **state __rte_unused)
+{
+	if (!roce_icrc_fold_limit)
+		skip_because("this processor uses ISA-L alone");
+	for (uint32_t length = ROCE_BTH + ROCE_ICRC; length <= ROCE_MAX_PACKET; length += 4) {
+		compare(4, length);
+		compare(6, length);
+	}
+}
+
+int
+main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_folding_agrees_with_isal_at_every_length),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
