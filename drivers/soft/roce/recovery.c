@@ -102,6 +102,29 @@ roce_await_answer(struct roce_qp *qp)
 	set_timer(qp, now_of(qp));
 }
 
+/*
+ * In a quick exchange of unsignalled messages, an ACK for each would double the
+ * packets. While the next message follows sooner than a probe would, it serves
+ * as one; after the last, the timer's probe asks for the ACK.
+ */
+bool
+roce_can_spare_ack(struct roce_qp *qp, const struct soft_wqe *wqe)
+{
+	struct roce_requester *req = &qp->req;
+
+	req->heard_msn = qp->resp.msn;
+	if (wqe->flags & PLV_SEND_SIGNALED || !req->round_trip || req->repair || req->backoff)
+		return false;
+
+	uint64_t now = now_of(qp), gap = now - req->spoke_at;
+
+	req->spoke_at = now;
+	if (gap > req->round_trip + PROBE_SLACK)
+		return false;
+	set_timer(qp, now);
+	return true;
+}
+
 static void
 measure(struct roce_requester *req, uint64_t sample)
 {

@@ -127,12 +127,19 @@ window_for(const struct roce_qp *qp, const struct soft_wqe *wqe)
 					    : RTE_MIN(qp->req.window, qp->long_window);
 }
 
-/* Ask at the end of each message and of the window, and about four times within it. */
+/* At the end of the window, and about four times within it. */
+static inline bool
+is_due_for_ack(const struct roce_qp *qp, uint32_t psn, uint32_t window)
+{
+	uint32_t period = 1u << (31 - __builtin_clz(window / 4 | 1));
+
+	return psn + 1 - qp->req.unacked >= window || !((psn + 1) & (period - 1));
+}
+
 static inline bool
 wants_ack(const struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t psn, uint32_t window)
 {
-	return psn == wqe->last_psn || psn + 1 - qp->req.unacked >= window ||
-	       !((psn + 1) & (rte_align32prevpow2(window / 4 | 1) - 1));
+	return psn == wqe->last_psn || is_due_for_ack(qp, psn, window);
 }
 
 /* Move *index on to the request that has this PSN, which has been sent. */
@@ -261,6 +268,9 @@ send_new(struct roce_qp *qp, struct soft_wqe *wqe)
 		req->reads += psns && wqe->opcode == PLV_WR_READ;
 	} else {
 		ack_req = wants_ack(qp, wqe, req->next, window);
+		if (req->next == wqe->last_psn && req->heard_msn != qp->resp.msn &&
+		    !is_due_for_ack(qp, req->next, window))
+			ack_req = !roce_can_spare_ack(qp, wqe);
 		psns = send_data(qp, wqe, req->next, ack_req);
 	}
 	if (psns && ack_req && unlikely(!req->timed_at)) {

@@ -113,6 +113,8 @@ struct roce_requester {
 	uint64_t round_trip;
 	uint64_t timed_at; /* when timed_psn left, or 0 */
 	uint32_t timed_psn;
+	uint32_t heard_msn; /* the peer's messages so far, when we last answered one */
+	uint64_t spoke_at;  /* and when that was */
 	uint8_t backoff;
 	uint8_t rnr_naks;
 	bool awaits_receive; /* the timer is an RNR NAK's */
@@ -246,6 +248,8 @@ void roce_send_unreliable(struct roce_qp *qp);
 void roce_requester_start(struct roce_qp *qp);
 /* The QP has sent something, or could not: make sure that its timer runs. */
 void roce_await_answer(struct roce_qp *qp);
+/* Whether a message that follows one of the peer's may end without AckReq. */
+bool roce_can_spare_ack(struct roce_qp *qp, const struct soft_wqe *wqe);
 void roce_on_response(struct roce_qp *qp, const struct roce_frame *frame);
 void roce_on_cnp(struct roce_qp *qp);
 

@@ -128,6 +128,22 @@ add_controls(struct msghdr *message, const struct train *train, bool v4)
 		add_control(message, level, v4 ? IP_TTL : IPV6_HOPLIMIT, &hop_limit, sizeof(int));
 }
 
+/* Returns how many were sent, or -1. The simpler calls are measurably quicker. */
+static int
+send_messages(int fd, struct mmsghdr *messages, unsigned int count)
+{
+	const struct msghdr *first = &messages->msg_hdr;
+
+	if (count > 1)
+		return sendmmsg(fd, messages, count, 0);
+	if (first->msg_controllen)
+		return sendmsg(fd, first, 0) < 0 ? -1 : 1;
+	return sendto(fd, first->msg_iov->iov_base, first->msg_iov->iov_len, 0,
+		      (const struct sockaddr *)first->msg_name, first->msg_namelen) < 0
+		       ? -1
+		       : 1;
+}
+
 static __attribute__((noinline)) void
 send_trains(struct udp_queue *queue)
 {
@@ -151,8 +167,8 @@ send_trains(struct udp_queue *queue)
 		add_controls(&messages[i].msg_hdr, train, link_of(queue)->is_ipv4);
 	}
 	while (queue->tx_sent < queue->tx_count) {
-		int sent = sendmmsg(queue->fd, messages + queue->tx_sent,
-				    queue->tx_count - queue->tx_sent, 0);
+		int sent = send_messages(queue->fd, messages + queue->tx_sent,
+					 queue->tx_count - queue->tx_sent);
 
 		if (likely(sent > 0)) {
 			queue->tx_sent += sent;
@@ -291,10 +307,17 @@ open_train(struct udp_queue *queue)
 static void
 read_trains(struct udp_queue *queue)
 {
-	/* After an empty poll, looking for a second train would only delay the first. */
-	int count = recvmmsg(queue->fd, queue->rx, queue->rx_count ? RX_TRAINS : 1, 0, NULL);
+	ssize_t result;
 
-	queue->rx_count = RTE_MAX(count, 0);
+	if (queue->rx_count) {
+		result = recvmmsg(queue->fd, queue->rx, RX_TRAINS, 0, NULL);
+		queue->rx_count = RTE_MAX(result, 0);
+	} else {
+		/* After an empty poll, looking for a second train would only delay the first. */
+		result = recvmsg(queue->fd, &queue->rx[0].msg_hdr, 0);
+		queue->rx[0].msg_len = result;
+		queue->rx_count = result >= 0;
+	}
 	queue->rx_next = 0;
 }
 
