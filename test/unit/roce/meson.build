@@ -1,1 +1,12 @@
 # SPDX-License-Identifier: BSD-3-Clause
+roce_net = static_library('roce_net', 'net.c', dependencies: [internal, cmocka])
+foreach name : ['wire', 'packets', 'recovery', 'mixed', 'udp']
+  test('roce-' + name,
+    executable('test_roce_' + name, 'test_@0@.c'.format(name),
+      link_with: roce_net,
+      dependencies: [internal, cmocka],
+      override_options: ['optimization=1'],
+    ),
+    suite: 'unit',
+  )
+endforeach
