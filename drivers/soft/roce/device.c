@@ -286,11 +286,11 @@ static const struct soft_transport roce_transport = {
 	.qp_release = release_qp,
 };
 
-/* "0xffff:0x8001", or with commas in brackets. */
+/* Such as "0xffff:0x8001". */
 static int
 read_pkeys(const char *text, struct plv_port_info *port)
 {
-	const char *const separators = ":+, []";
+	const char *const separators = ": ";
 	const char *at = text + strspn(text, separators);
 	char *end;
 

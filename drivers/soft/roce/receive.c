@@ -140,10 +140,10 @@ roce_accept(struct roce_poller *poller, struct roce_packet *packet)
 	struct roce_qp *qp = (struct roce_qp *)soft_qp_find(soft, qpn);
 
 	if (unlikely(!qp || !soft_qp_can_receive(&qp->soft))) {
-		if (qp && qp->resp.last_word && frame.ack_req &&
-		    comes_from(packet->ip, &qp->path.av.dgid))
+		if (!qp || !qp->resp.last_word || !frame.ack_req)
+			roce_drop(soft, ROCE_UNKNOWN_QP);
+		else if (is_from_peer(qp, packet))
 			roce_on_request_after_failure(qp);
-		roce_drop(soft, ROCE_UNKNOWN_QP);
 		return;
 	}
 	soft_count(soft, SOFT_RX_PACKETS, 1);

@@ -188,7 +188,8 @@ note_progress(struct roce_qp *qp, uint32_t before)
 
 	if (req->timed_at && roce_psn_before(req->timed_psn, req->unacked))
 		measure(req, now - req->timed_at);
-	grow_window(qp, req->unacked - before);
+	if (now >= req->grow_from)
+		grow_window(qp, req->unacked - before);
 	if (!req->repair || roce_psn_before(req->repair_end, req->unacked)) {
 		req->repair = ROCE_REPAIR_NONE;
 		req->repair_next = req->repair_end = req->unacked;
@@ -360,6 +361,8 @@ void
 roce_on_cnp(struct roce_qp *qp)
 {
 	roce_count(qp, ROCE_CNPS_RECEIVED);
+	/* CNPs are spaced out, so the next few round trips without one mean nothing. */
+	qp->req.grow_from = now_of(qp) + 2 * ROCE_CNP_GAP;
 	shrink_window(qp, true);
 }
 

@@ -8,7 +8,6 @@
  */
 #include "soft/roce/transport.h"
 
-#define CNP_GAP (50 * PLV_US)
 /* A duplicate may be a probe after a lost NAK. More repeats could use up a peer's retries. */
 #define MAX_NAKS_PER_GAP 2
 
@@ -124,7 +123,7 @@ roce_on_congestion(struct roce_qp *qp)
 	memset(packet.data + ROCE_BTH, 0, ROCE_CNP_BODY);
 	roce_commit(qp, &packet, 0);
 	roce_count(qp, ROCE_CNPS_SENT);
-	qp->resp.next_cnp = now + CNP_GAP;
+	qp->resp.next_cnp = now + ROCE_CNP_GAP;
 }
 
 static inline enum soft_verdict

@@ -19,6 +19,8 @@
 #define ROCE_STASH_PACKETS 4096 /* that a poller keeps until their turn */
 #define ROCE_TURN 64		/* packets that a QP sends before the next has its turn */
 
+#define ROCE_CNP_GAP (50 * PLV_US)
+
 enum roce_counter {
 	ROCE_ICRC_ERRORS = ROCE_TRANSPORT_COUNTERS,
 	ROCE_MALFORMED,
@@ -106,6 +108,7 @@ struct roce_requester {
 	uint32_t calm_from;	    /* losses before this PSN have been answered */
 	uint32_t holes;		    /* since then */
 	bool halved;
+	uint64_t grow_from; /* a time */
 
 	struct soft_timer timer;
 	uint64_t interval; /* that the timer was set for */

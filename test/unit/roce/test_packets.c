@@ -242,7 +242,7 @@ TEST(two_limited_members_cannot_talk_but_each_can_with_a_full_one)
 {
 	struct plv_qp_attr attr = usual;
 
-	make_nodes("pkeys=[0001,8001]", "pkeys=0001", PLV_QP_GSI);
+	make_nodes("pkeys=0001 : 8001", "pkeys=0001", PLV_QP_GSI);
 	net_start_datagrams(a, b, 0);
 	net_start_datagrams(b, a, 0);
 	send_datagram(0);
