@@ -98,9 +98,11 @@ roce_begin_failed(struct roce_qp *qp, enum roce_tx status, struct roce_packet *p
 		return false;
 	}
 	soft_qp_wait(&qp->soft, &poller->parked);
-	if (!poller->unpark.deadline)
-		soft_timer_set(&poller->soft, &poller->unpark,
-			       soft_now(&poller->soft) + PARKING_TIME);
+
+	uint64_t deadline = soft_now(&poller->soft) + PARKING_TIME;
+
+	if (!poller->unpark.deadline || poller->unpark.deadline > deadline)
+		soft_timer_set(&poller->soft, &poller->unpark, deadline);
 	return false;
 }
 
@@ -114,6 +116,8 @@ create_poller(struct soft_poller *soft)
 	if (err)
 		return err;
 	TAILQ_INIT(&poller->parked);
+	TAILQ_INIT(&poller->line);
+	poller->max_load = 2 * link->window_packets;
 	poller->unpark.expire = unpark;
 	err = link->ops->queue_open(link, soft, &poller->queue);
 	if (err)
@@ -155,6 +159,8 @@ end_burst(struct soft_poller *soft)
 {
 	struct roce_poller *poller = (struct roce_poller *)soft;
 
+	if (unlikely(!TAILQ_EMPTY(&poller->line)))
+		roce_share_serve(poller);
 	if (!LIST_EMPTY(&poller->owing) && !poller->holding_acks)
 		roce_send_acks(poller);
 	poller->holding_acks = false;
@@ -221,6 +227,7 @@ set_path_mtu(struct roce_qp *qp, uint32_t mtu)
 	qp->mtu = mtu;
 	qp->mtu_shift = __builtin_ctz(mtu);
 	qp->long_window = RTE_MAX(RTE_MIN(link->window_bytes / mtu, link->window_packets), 2u);
+	qp->long_weight = RTE_MAX(link->window_packets / qp->long_window, 1u);
 	qp->read_piece = RTE_MIN(rte_align32prevpow2(qp->long_window / 2), MAX_READ_PIECE);
 }
 
@@ -257,6 +264,7 @@ stop_qp(struct soft_qp *soft)
 	struct roce_qp *qp = (struct roce_qp *)soft;
 
 	soft_timer_cancel(&qp->req.timer);
+	roce_share_stop(qp);
 	roce_responder_stop(qp);
 }
 

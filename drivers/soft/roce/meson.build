@@ -9,6 +9,7 @@ sources += files(
   'recovery.c',
   'request.c',
   'respond.c',
+  'share.c',
   'stash.c',
   'udp/link.c',
   'udp/queue.c',

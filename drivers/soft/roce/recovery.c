@@ -87,7 +87,8 @@ static void
 set_timer(struct roce_qp *qp, uint64_t now)
 {
 	struct roce_requester *req = &qp->req;
-	uint64_t delay = req->round_trip ? 2 * req->round_trip + PROBE_SLACK : FIRST_PROBE_DELAY;
+	uint64_t delay = req->round_trip ? 2 * req->round_trip + PROBE_SLACK
+					 : FIRST_PROBE_DELAY + 2 * roce_poller_of(qp)->round_trip;
 	uint64_t limit = patience(qp);
 
 	delay = RTE_MIN(delay << req->backoff, RTE_MAX(delay, MAX_PROBE_GAP));
@@ -126,14 +127,17 @@ roce_can_spare_ack(struct roce_qp *qp, const struct soft_wqe *wqe)
 }
 
 static void
-measure(struct roce_requester *req, uint64_t sample)
+measure(struct roce_qp *qp, uint64_t sample)
 {
+	struct roce_requester *req = &qp->req;
+
 	/* A peer that lost its core for a while says little about the path. */
 	if (req->round_trip)
 		sample =
 			(7 * req->round_trip + RTE_MIN(sample, 4 * req->round_trip + PROBE_SLACK)) /
 			8;
 	req->round_trip = sample ?: 1;
+	roce_poller_of(qp)->round_trip = RTE_MIN(sample, MAX_PROBE_GAP / 4);
 	req->timed_at = 0;
 	req->backoff = 0;
 }
@@ -187,7 +191,7 @@ note_progress(struct roce_qp *qp, uint32_t before)
 	uint64_t now = now_of(qp);
 
 	if (req->timed_at && roce_psn_before(req->timed_psn, req->unacked))
-		measure(req, now - req->timed_at);
+		measure(qp, now - req->timed_at);
 	if (now >= req->grow_from)
 		grow_window(qp, req->unacked - before);
 	if (!req->repair || roce_psn_before(req->repair_end, req->unacked)) {
@@ -200,6 +204,7 @@ note_progress(struct roce_qp *qp, uint32_t before)
 		req->calm_from = req->unacked;
 	req->waited = req->rnr_naks = 0;
 	req->awaits_receive = req->probes_due = false;
+	roce_share_update(qp);
 	if (req->unacked == req->next)
 		soft_timer_cancel(&req->timer);
 	else
@@ -291,6 +296,9 @@ on_rnr_nak(struct roce_qp *qp, uint8_t code)
 	}
 	req->awaits_receive = true;
 	req->waited = req->timed_at = 0;
+	/* Its wait may be long, and nothing of its is on the way. */
+	req->weight = 0;
+	roce_share_update(qp);
 	soft_timer_set(soft_poller_of(&qp->soft), &req->timer,
 		       now_of(qp) + soft_rnr_delay_ns(code));
 }

@@ -3,9 +3,6 @@
 #include "soft/roce/transport.h"
 #include "verbs/gid.h"
 
-/* Requests up to this size may fill the whole window; a link takes fewer long packets. */
-#define SHORT_REQUEST 256
-
 static inline uint8_t
 data_opcode(const struct soft_wqe *wqe, bool first, bool last)
 {
@@ -123,8 +120,8 @@ send_fetch(struct roce_qp *qp, uint32_t index, uint32_t psn)
 static inline uint32_t
 window_for(const struct roce_qp *qp, const struct soft_wqe *wqe)
 {
-	return wqe->length <= SHORT_REQUEST ? qp->req.window
-					    : RTE_MIN(qp->req.window, qp->long_window);
+	return wqe->length <= ROCE_SHORT_REQUEST ? qp->req.window
+						 : RTE_MIN(qp->req.window, qp->long_window);
 }
 
 /* At the end of the window, and about four times within it. */
@@ -283,10 +280,15 @@ send_new(struct roce_qp *qp, struct soft_wqe *wqe)
 static inline void
 send_all_new(struct roce_qp *qp)
 {
+	const struct roce_poller *poller = roce_poller_of(qp);
+	uint32_t first = qp->req.next;
 	struct soft_wqe *wqe;
 
-	for (unsigned int budget = ROCE_TURN; (wqe = soft_sq_peek(&qp->soft)); budget--) {
-		if (unlikely(!budget)) {
+	if (unlikely(poller->load >= poller->max_load || !TAILQ_EMPTY(&poller->line)) &&
+	    !roce_share_ask(qp))
+		return;
+	while ((wqe = soft_sq_peek(&qp->soft))) {
+		if (unlikely(qp->req.next - first >= ROCE_TURN)) {
 			soft_qp_schedule(&qp->soft);
 			return;
 		}
@@ -296,6 +298,7 @@ send_all_new(struct roce_qp *qp)
 		if (!psns)
 			return;
 		advance(qp, wqe, psns);
+		qp->req.weight = wqe->length <= ROCE_SHORT_REQUEST ? 1 : qp->long_weight;
 	}
 }
 
@@ -310,8 +313,10 @@ roce_send_reliable(struct roce_qp *qp)
 	if ((likely(!req->probes_due) || send_probes(qp)) &&
 	    (likely(req->repair_next == req->repair_end) || send_repairs(qp)))
 		send_all_new(qp);
+	roce_share_update(qp);
 	/* A link that takes nothing must time out too. A failed QP has nothing started. */
-	if (!req->timer.deadline && sq->done != sq->started)
+	if (!req->timer.deadline && sq->done != sq->started &&
+	    (!req->in_line || req->unacked != req->next))
 		roce_await_answer(qp);
 }
 

@@ -6,6 +6,7 @@
  *   receive.c    checks each packet and finds its QP; forward.c takes it to that poller
  *   request.c    turns requests into packets
  *   recovery.c   the RC requester's answers, timer and congestion window
+ *   share.c      the limit on all of a poller's QPs together
  *   respond.c    the RC and UC responders; stash.c keeps what came early
  */
 #ifndef PLV_ROCE_TRANSPORT_H
@@ -19,6 +20,8 @@
 #define ROCE_STASH_PACKETS 4096 /* that a poller keeps until their turn */
 #define ROCE_TURN 64		/* packets that a QP sends before the next has its turn */
 
+/* Requests up to this size may fill the whole window; a link takes fewer long packets. */
+#define ROCE_SHORT_REQUEST 256
 #define ROCE_CNP_GAP (50 * PLV_US)
 
 enum roce_counter {
@@ -80,6 +83,9 @@ struct roce_poller {
 	uint64_t forwarded_to;	    /* bit n: poller n may need waking */
 	struct soft_waitq parked;   /* QPs whose next hop is not yet known */
 	struct soft_timer unpark;
+	uint32_t load, max_load;    /* in flight on all QPs, in short packets */
+	TAILQ_HEAD(, roce_qp) line; /* QPs that wait for the load to fall */
+	uint64_t round_trip;	    /* the latest that any QP measured */
 	struct roce_stash_pool pool;
 	uint8_t nowhere[ROCE_MAX_PACKET]; /* where a packet without a route is built */
 };
@@ -109,6 +115,11 @@ struct roce_requester {
 	uint32_t holes;		    /* since then */
 	bool halved;
 	uint64_t grow_from; /* a time */
+
+	uint32_t load;	 /* its part of the poller's */
+	uint32_t weight; /* of a PSN in that */
+	bool in_line, has_turn;
+	TAILQ_ENTRY(roce_qp) line_link;
 
 	struct soft_timer timer;
 	uint64_t interval; /* that the timer was set for */
@@ -155,6 +166,7 @@ struct roce_qp {
 	uint16_t pkey;
 	uint32_t mtu;
 	uint32_t long_window; /* the most full packets that the link takes */
+	uint32_t long_weight; /* one of them, in short packets */
 	uint32_t read_piece;  /* packets that one READ request asks for; a power of two */
 	struct roce_path path;
 	struct roce_requester req;
@@ -255,6 +267,26 @@ void roce_await_answer(struct roce_qp *qp);
 bool roce_can_spare_ack(struct roce_qp *qp, const struct soft_wqe *wqe);
 void roce_on_response(struct roce_qp *qp, const struct roce_frame *frame);
 void roce_on_cnp(struct roce_qp *qp);
+
+/* share.c */
+/* Whether the QP may send although the poller is loaded. If not, it is called in its turn. */
+bool roce_share_ask(struct roce_qp *qp);
+void roce_share_serve(struct roce_poller *poller);
+void roce_share_stop(struct roce_qp *qp);
+
+#define ROCE_SILENT_AFTER (2 * PLV_MS)
+
+/* A QP whose peer has gone silent does not hold up the others. */
+static inline void
+roce_share_update(struct roce_qp *qp)
+{
+	struct roce_requester *req = &qp->req;
+	uint32_t load =
+		req->waited < ROCE_SILENT_AFTER ? (req->next - req->unacked) * req->weight : 0;
+
+	roce_poller_of(qp)->load += load - req->load;
+	req->load = load;
+}
 
 /* respond.c */
 void roce_on_request(struct roce_qp *qp, struct roce_frame *frame);

@@ -38,7 +38,7 @@ struct node {
 	struct plv_mr *mr;
 	uint8_t *memory;
 	struct plv_qp *qp; /* the latest made */
-	struct plv_qp *qps[8];
+	struct plv_qp *qps[64];
 	struct plv_ah *ah;
 };
 

@@ -267,14 +267,15 @@ TEST(ecn_marks_bring_cnps_that_slow_the_sender_until_they_stop)
 {
 	make_pair();
 
-	uint64_t unmarked = write_and_check(NET_MEMORY);
+	uint64_t unmarked = write_and_check(NET_MEMORY), start = net.now;
 
 	net.tamper = mark;
+	write_and_check(NET_MEMORY);
 
 	uint64_t marked = write_and_check(NET_MEMORY);
 
-	assert_true(marked > 2 * unmarked);
-	assert_in_range(node_counter(b, "cnps_sent"), 1, 1 + marked / (50 * PLV_US));
+	assert_true(marked > 10 * unmarked);
+	assert_in_range(node_counter(b, "cnps_sent"), 1, 1 + (net.now - start) / (50 * PLV_US));
 	net.tamper = NULL;
 	for (int i = 0; i < 4; i++)
 		write_and_check(NET_MEMORY);
@@ -385,6 +386,54 @@ TEST(work_goes_on_when_a_refusing_link_recovers)
 	}
 }
 
+/* Each of `count` new connections to `peer` writes 64 packets. */
+static void
+start_crowd(struct node *peer, unsigned int count)
+{
+	for (unsigned int i = 0; i < count; i++) {
+		node_add_qp(a, PLV_QP_RC);
+		node_add_qp(peer, PLV_QP_RC);
+		net_connect_as(a, peer, usual);
+		net_connect_as(peer, a, usual);
+		net_post(a, peer, PLV_WR_WRITE, 0, 0, 64 * MTU);
+	}
+}
+
+TEST(many_qps_together_stay_within_two_windows_and_all_finish)
+{
+	make_pair();
+
+	struct plv_qp *light = a->qp;
+
+	start_crowd(b, 60);
+	assert_int_equal(node_counter(a, "tx_packets"), 2 * a->link.window_packets);
+	a->qp = light;
+	net_post(a, b, PLV_WR_WRITE, 0, 0, 8);
+	assert_int_equal(a->sent[ROCE_WRITE_ONLY], 1);
+	for (int i = 0; i < 61; i++)
+		expect(a->cq, PLV_WC_SUCCESS);
+	assert_int_equal(node_counter(a, "retransmits"), 0);
+	assert_int_equal(((struct roce_poller *)a->poller)->load, 0);
+}
+
+TEST(qps_of_a_dead_peer_hold_up_the_others_only_briefly)
+{
+	make_pair();
+
+	struct node *dead = node_new("192.0.2.3", 9000, "");
+	struct plv_qp *healthy = a->qp;
+	uint64_t start = net.now;
+
+	dead->stopped = true;
+	start_crowd(dead, 24);
+	a->qp = healthy;
+	assert_in_range(write_and_check(NET_MEMORY), 0, 15 * PLV_MS);
+	for (int i = 0; i < 24; i++)
+		expect(a->cq, PLV_WC_RETRY_EXC_ERR);
+	assert_in_range(net.now - start, 0, PLV_SECOND);
+	assert_int_equal(((struct roce_poller *)a->poller)->load, 0);
+}
+
 static void
 play_ping_pong(int rounds)
 {
@@ -439,6 +488,8 @@ main(void)
 		NET_TEST(peer_that_pauses_for_less_than_the_budget_survives),
 		NET_TEST(own_pause_is_not_held_against_the_peer),
 		NET_TEST(work_goes_on_when_a_refusing_link_recovers),
+		NET_TEST(many_qps_together_stay_within_two_windows_and_all_finish),
+		NET_TEST(qps_of_a_dead_peer_hold_up_the_others_only_briefly),
 		NET_TEST(quick_unsignalled_exchange_needs_few_acks_and_still_recovers),
 	};
 
