@@ -12,7 +12,8 @@ static struct plv_device *device;
 static struct plv_poller *poller;
 static struct plv_pd *pd;
 static struct plv_cq *cqs[2];
-static struct plv_qp *qp;
+static struct plv_qp *qp, *datagram_qp;
+static struct plv_ah *ah;
 static struct plv_mr *mr;
 static void *memory;
 static struct end_record local, remote;
@@ -49,10 +50,31 @@ end_open(const char *name, size_t size, struct end_record *self)
 }
 
 static void
-move_to(struct plv_qp_attr *attr, enum plv_qp_state state, uint64_t mask)
+move_to(struct plv_qp *which, struct plv_qp_attr *attr, enum plv_qp_state state, uint64_t mask)
 {
 	attr->state = state;
-	MUST_PLV(plv_qp_modify(qp, attr, PLV_QP_STATE | mask));
+	MUST_PLV(plv_qp_modify(which, attr, PLV_QP_STATE | mask));
+}
+
+void
+end_add_datagrams(struct end_record *self)
+{
+	struct plv_qp_attr attr = { .size = sizeof(attr), .port = 1, .qkey = END_QKEY };
+	struct plv_qp_init init = { .size = sizeof(init) };
+
+	MUST_PLV(plv_qp_query(qp, NULL, &init));
+	init.type = PLV_QP_UD;
+	MUST_PLV(plv_qp_create(pd, &init, &datagram_qp));
+	move_to(datagram_qp, &attr, PLV_QP_INIT, PLV_QP_PKEY_INDEX | PLV_QP_PORT | PLV_QP_QKEY);
+	move_to(datagram_qp, &attr, PLV_QP_RTR, 0);
+	move_to(datagram_qp, &attr, PLV_QP_RTS, PLV_QP_SQ_PSN);
+	self->datagram_qp_num = plv_qp_num(datagram_qp);
+}
+
+void
+end_serve(void)
+{
+	MUST_PLV(plv_poller_progress(poller));
 }
 
 void
@@ -69,27 +91,29 @@ end_connect(const struct end_record *peer)
 				    .retry_count = 7,
 				    .rnr_retry = 7,
 				    .min_rnr_timer = 12,
-				    .max_rd_atomic = 1,
-				    .max_dest_rd_atomic = 1 };
+				    .max_rd_atomic = datagram_qp ? 4 : 1,
+				    .max_dest_rd_atomic = datagram_qp ? 4 : 1 };
 
 	remote = *peer;
 	memcpy(attr.av.dgid.raw, peer->gid, sizeof(peer->gid));
-	move_to(&attr, PLV_QP_INIT, PLV_QP_ACCESS | PLV_QP_PKEY_INDEX | PLV_QP_PORT);
-	move_to(&attr, PLV_QP_RTR,
+	if (datagram_qp)
+		MUST_PLV(plv_ah_create(pd, &attr.av, &ah));
+	move_to(qp, &attr, PLV_QP_INIT, PLV_QP_ACCESS | PLV_QP_PKEY_INDEX | PLV_QP_PORT);
+	move_to(qp, &attr, PLV_QP_RTR,
 		PLV_QP_AV | PLV_QP_PATH_MTU | PLV_QP_DEST_QPN | PLV_QP_RQ_PSN |
 			PLV_QP_MAX_DEST_RD_ATOMIC | PLV_QP_MIN_RNR_TIMER);
-	move_to(&attr, PLV_QP_RTS,
+	move_to(qp, &attr, PLV_QP_RTS,
 		PLV_QP_SQ_PSN | PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT | PLV_QP_RNR_RETRY |
 			PLV_QP_MAX_RD_ATOMIC);
 }
 
 void
-end_post_recv(size_t offset, uint32_t length)
+end_post_recv(bool datagram, size_t offset, uint32_t length)
 {
 	struct plv_sge sge = { local.addr + offset, length, plv_mr_lkey(mr) };
 	struct plv_recv_wr wr = { .sg_list = &sge, .num_sge = 1 };
 
-	MUST_PLV(plv_post_recv(qp, &wr, 1) - 1);
+	MUST_PLV(plv_post_recv(datagram ? datagram_qp : qp, &wr, 1) - 1);
 }
 
 void
@@ -98,6 +122,7 @@ end_post_send(const struct end_request *request)
 	static const uint8_t opcodes[] = {
 		[END_WRITE] = PLV_WR_WRITE,	    [END_WRITE_IMM] = PLV_WR_WRITE_IMM,
 		[END_SEND_IMM] = PLV_WR_SEND_IMM,   [END_READ] = PLV_WR_READ,
+		[END_SEND] = PLV_WR_SEND,	    [END_DATAGRAM] = PLV_WR_SEND_IMM,
 		[END_FETCH_ADD] = PLV_WR_FETCH_ADD, [END_COMPARE_SWAP] = PLV_WR_COMPARE_SWAP,
 	};
 	struct plv_sge sge = { local.addr + request->local, request->length, plv_mr_lkey(mr) };
@@ -108,11 +133,14 @@ end_post_send(const struct end_request *request)
 				  .remote_addr = remote.addr + request->remote,
 				  .rkey = remote.key,
 				  .compare_add = request->compare_add,
-				  .swap = request->swap };
+				  .swap = request->swap,
+				  .ah = ah,
+				  .remote_qpn = remote.datagram_qp_num,
+				  .remote_qkey = END_QKEY };
 
 	if (request->op < END_READ && request->length <= 64)
 		wr.flags = PLV_SEND_INLINE;
-	MUST_PLV(plv_post_send(qp, &wr, 1) - 1);
+	MUST_PLV(plv_post_send(request->op == END_DATAGRAM ? datagram_qp : qp, &wr, 1) - 1);
 }
 
 bool
@@ -134,6 +162,8 @@ void
 end_close(void)
 {
 	MUST_PLV(plv_qp_destroy(qp));
+	MUST_PLV(plv_qp_destroy(datagram_qp));
+	MUST_PLV(plv_ah_destroy(ah));
 	MUST_PLV(plv_mr_dereg(mr));
 	MUST_PLV(plv_mem_free(device, memory));
 	MUST_PLV(plv_cq_destroy(cqs[0]));

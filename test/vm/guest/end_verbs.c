@@ -12,7 +12,8 @@
 static struct ibv_context *context;
 static struct ibv_pd *pd;
 static struct ibv_cq *cqs[2];
-static struct ibv_qp *qp;
+static struct ibv_qp *qp, *datagram_qp;
+static struct ibv_ah *ah;
 static struct ibv_mr *mr;
 static uint8_t gid_index;
 static struct end_record local, remote;
@@ -32,8 +33,9 @@ open_named(const char *name)
 	return found;
 }
 
+/* The first IPv4 address, or the first global IPv6 one. */
 static void
-find_ipv4_gid(void)
+find_gid(bool ipv6)
 {
 	struct in6_addr address;
 	union ibv_gid gid;
@@ -41,7 +43,7 @@ find_ipv4_gid(void)
 	for (;; gid_index++) {
 		MUST(ibv_query_gid(context, 1, gid_index, &gid) == 0);
 		memcpy(&address, &gid, sizeof(address));
-		if (IN6_IS_ADDR_V4MAPPED(&address))
+		if (IN6_IS_ADDR_V4MAPPED(&address) ? !ipv6 : ipv6 && address.s6_addr[0] == 0x20)
 			break;
 	}
 	memcpy(local.gid, &gid, sizeof(local.gid));
@@ -66,7 +68,7 @@ end_open(const char *name, size_t size, struct end_record *self)
 	uint8_t *region = map_small_pages(SKEW + size) + SKEW;
 
 	context = open_named(name);
-	find_ipv4_gid();
+	find_gid(getenv("END_IPV6") != NULL);
 	MUST(pd = ibv_alloc_pd(context));
 	MUST(cqs[0] = ibv_create_cq(context, END_QUEUE_DEPTH, NULL, NULL, 0));
 	MUST(cqs[1] = ibv_create_cq(context, END_QUEUE_DEPTH, NULL, NULL, 0));
@@ -92,10 +94,31 @@ end_verbs_qp(void)
 }
 
 static void
-move_to(struct ibv_qp_attr *attr, enum ibv_qp_state state, int mask)
+move_to(struct ibv_qp *which, struct ibv_qp_attr *attr, enum ibv_qp_state state, int mask)
 {
 	attr->qp_state = state;
-	MUST(ibv_modify_qp(qp, attr, IBV_QP_STATE | mask) == 0);
+	MUST(ibv_modify_qp(which, attr, IBV_QP_STATE | mask) == 0);
+}
+
+void
+end_add_datagrams(struct end_record *self)
+{
+	struct ibv_qp_attr attr;
+	struct ibv_qp_init_attr init;
+
+	MUST(ibv_query_qp(qp, &attr, IBV_QP_CAP, &init) == 0);
+	init.qp_type = IBV_QPT_UD;
+	MUST(datagram_qp = ibv_create_qp(pd, &init));
+	attr = (struct ibv_qp_attr){ .port_num = 1, .qkey = END_QKEY };
+	move_to(datagram_qp, &attr, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+	move_to(datagram_qp, &attr, IBV_QPS_RTR, 0);
+	move_to(datagram_qp, &attr, IBV_QPS_RTS, IBV_QP_SQ_PSN);
+	self->datagram_qp_num = datagram_qp->qp_num;
+}
+
+void
+end_serve(void)
+{
 }
 
 void
@@ -108,12 +131,12 @@ end_connect(const struct end_record *peer)
 		.dest_qp_num = peer->qp_num,
 		.rq_psn = END_PSN,
 		.sq_psn = END_PSN,
-		.timeout = 18,
+		.timeout = datagram_qp ? 14 : 18, /* soft-RoCE takes 7 retries to mean any number */
 		.retry_cnt = 7,
 		.rnr_retry = 7,
 		.min_rnr_timer = 12,
-		.max_rd_atomic = 1,
-		.max_dest_rd_atomic = 1,
+		.max_rd_atomic = datagram_qp ? 4 : 1,
+		.max_dest_rd_atomic = datagram_qp ? 4 : 1,
 		.ah_attr = { .is_global = 1,
 			     .port_num = 1,
 			     .grh = { .sgid_index = gid_index, .hop_limit = 64 } },
@@ -121,22 +144,24 @@ end_connect(const struct end_record *peer)
 
 	remote = *peer;
 	memcpy(&attr.ah_attr.grh.dgid, peer->gid, sizeof(peer->gid));
-	move_to(&attr, IBV_QPS_INIT, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT);
-	move_to(&attr, IBV_QPS_RTR,
+	if (datagram_qp)
+		MUST(ah = ibv_create_ah(pd, &attr.ah_attr));
+	move_to(qp, &attr, IBV_QPS_INIT, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT);
+	move_to(qp, &attr, IBV_QPS_RTR,
 		IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
 			IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-	move_to(&attr, IBV_QPS_RTS,
+	move_to(qp, &attr, IBV_QPS_RTS,
 		IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
 			IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
 void
-end_post_recv(size_t offset, uint32_t length)
+end_post_recv(bool datagram, size_t offset, uint32_t length)
 {
 	struct ibv_sge sge = { local.addr + offset, length, mr->lkey };
 	struct ibv_recv_wr wr = { .sg_list = &sge, .num_sge = 1 }, *bad;
 
-	MUST(ibv_post_recv(qp, &wr, &bad) == 0);
+	MUST(ibv_post_recv(datagram ? datagram_qp : qp, &wr, &bad) == 0);
 }
 
 void
@@ -146,6 +171,8 @@ end_post_send(const struct end_request *request)
 		[END_WRITE] = IBV_WR_RDMA_WRITE,
 		[END_WRITE_IMM] = IBV_WR_RDMA_WRITE_WITH_IMM,
 		[END_SEND_IMM] = IBV_WR_SEND_WITH_IMM,
+		[END_SEND] = IBV_WR_SEND,
+		[END_DATAGRAM] = IBV_WR_SEND_WITH_IMM,
 		[END_READ] = IBV_WR_RDMA_READ,
 		[END_FETCH_ADD] = IBV_WR_ATOMIC_FETCH_AND_ADD,
 		[END_COMPARE_SWAP] = IBV_WR_ATOMIC_CMP_AND_SWP,
@@ -162,13 +189,17 @@ end_post_send(const struct end_request *request)
 		wr.wr.atomic.rkey = remote.key;
 		wr.wr.atomic.compare_add = request->compare_add;
 		wr.wr.atomic.swap = request->swap;
+	} else if (request->op == END_DATAGRAM) {
+		wr.wr.ud.ah = ah;
+		wr.wr.ud.remote_qpn = remote.datagram_qp_num;
+		wr.wr.ud.remote_qkey = END_QKEY;
 	} else {
 		wr.wr.rdma.remote_addr = remote.addr + request->remote;
 		wr.wr.rdma.rkey = remote.key;
 	}
 	if (request->op < END_READ && request->length <= 64)
 		wr.send_flags |= IBV_SEND_INLINE;
-	MUST(ibv_post_send(qp, &wr, &bad) == 0);
+	MUST(ibv_post_send(request->op == END_DATAGRAM ? datagram_qp : qp, &wr, &bad) == 0);
 }
 
 bool
@@ -190,6 +221,8 @@ void
 end_close(void)
 {
 	MUST(ibv_destroy_qp(qp) == 0);
+	if (datagram_qp)
+		MUST(ibv_destroy_qp(datagram_qp) == 0 && ibv_destroy_ah(ah) == 0);
 	MUST(ibv_dereg_mr(mr) == 0);
 	MUST(ibv_destroy_cq(cqs[0]) == 0);
 	MUST(ibv_destroy_cq(cqs[1]) == 0);
