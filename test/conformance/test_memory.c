@@ -86,6 +86,10 @@ TEST(read_only_data_and_the_stack_can_be_registered)
 {
 	static const char text[] = "constant, and mapped read-only";
 	char received[sizeof(text)] = "";
+
+	if (strstr(options.devices[0], "noiommu"))
+		skip_test("without an IOMMU only hugepages can be registered");
+
 	struct plv_qp *qp = connected_qp();
 	struct buffer out = { (uint8_t *)text, sizeof(text),
 			      mr_new(self.pd, (void *)text, sizeof(text), 0) };

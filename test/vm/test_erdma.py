@@ -36,7 +36,9 @@ def bind(guest, *adapters):
 
 @pytest.fixture(scope="module", name="guest", params=["with_iommu", "noiommu"])
 def fixture_guest(request):
-    adapters = [f"personality={personality}" for personality in PERSONALITIES * 2]
+    # Four conformance cases wait for the retries to run out, which takes 2 s with 16.
+    adapters = [f"personality={personality},timeout={timeout}"
+                for timeout in (16, 18) for personality in PERSONALITIES]
     with Guest(iommu=request.param == "with_iommu", adapters=adapters) as guest:
         guest.load_erdma()
         if guest.iommu:
@@ -117,11 +119,18 @@ def test_pmd_memory_is_translated_or_scattered(guest):
         assert not any(number + 1 in free for number in free)
 
 
+def test_pmd_takes_malloc_memory_only_with_an_iommu(guest):
+    device = ours(guest, "roce").device
+    job = start_pmd(guest, f"plv-bench read_bw -n 20 --malloc -d {device} {BENCH_FLAGS}")
+    assert job.wait(check=False).status == (0 if guest.iommu else 1), job.stderr
+    assert guest.iommu or "plv_mem_alloc" in job.stderr
+
+
 @each_personality
 def test_pmd_passes_the_conformance_suite(guest, personality):
     command = f"conformance --shared --deadline 100 {ours(guest, personality).device}"
     output = start_pmd(guest, command).wait(timeout=600).stdout
-    assert output.count("[       OK ]") >= 30, output
+    assert output.count("[       OK ]") >= 100, output
 
 
 @each_personality
