@@ -18,6 +18,7 @@ sources += files(
   'poller.c',
   'qp.c',
   'runner.c',
+  'sleep.c',
   'srq.c',
   'transitions.c',
 )

@@ -1,17 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Pollers: their lifetime, progress and sleep. */
-#include <poll.h>
+/* Pollers: their lifetime and progress. */
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "verbs/internal.h"
-
-static bool
-runs_in_caller(const struct plv_poller *poller)
-{
-	return poller->mode == PLV_POLLER_CALLER;
-}
 
 static int
 check_attr(const struct plv_poller_attr *attr)
@@ -95,7 +88,7 @@ free_poller(struct plv_poller *poller)
 static int
 start(struct plv_poller *poller, const struct plv_poller_attr *attr)
 {
-	if (runs_in_caller(poller))
+	if (poller->mode == PLV_POLLER_CALLER)
 		return plv_watch(poller->fd, poller->engine_fd)
 			       ?: plv_watch(poller->fd, poller->kick_signal);
 	return poller->mode == PLV_POLLER_EXTERNAL ? 0 : plv_runner_start(poller, attr);
@@ -263,56 +256,4 @@ plv_poller_progress(struct plv_poller *poller)
 	plv_unlock(&poller->lock);
 	plv_poller_wake(poller);
 	return work;
-}
-
-int
-plv_poller_fd(struct plv_poller *poller)
-{
-	PLV_REQUIRE(poller);
-	return poller->fd;
-}
-
-int
-plv_poller_arm(struct plv_poller *poller)
-{
-	bool idle = true;
-
-	PLV_REQUIRE(poller);
-	if (runs_in_caller(poller)) {
-		plv_poller_pause(poller);
-		idle = plv_engine_may_sleep(poller);
-		plv_poller_resume(poller);
-	}
-	pthread_mutex_lock(&poller->fired_lock);
-
-	bool fired = !TAILQ_EMPTY(&poller->fired);
-
-	pthread_mutex_unlock(&poller->fired_lock);
-	return idle ? 2 * fired : 1;
-}
-
-int
-plv_poller_wait(struct plv_poller *poller, int timeout_ms, struct plv_cq **cq)
-{
-	PLV_REQUIRE(poller);
-	if (timeout_ms < 0)
-		return plv_fail(EINVAL, "timeout_ms is %d: a wait needs a deadline", timeout_ms);
-
-	uint64_t deadline = plv_now_ns() + (uint64_t)timeout_ms * PLV_MS;
-	struct pollfd sleeper = { .fd = poller->fd, .events = POLLIN };
-
-	while (!plv_poller_next_cq(poller, cq)) {
-		bool busy = plv_poller_arm(poller);
-		uint64_t now = plv_now_ns();
-
-		if (now >= deadline)
-			return plv_poller_next_cq(poller, cq)
-				       ? 0
-				       : plv_fail(ETIMEDOUT, "no armed CQ fired in %d ms",
-						  timeout_ms);
-		if (!busy && poll(&sleeper, 1, (int)((deadline - now + PLV_MS - 1) / PLV_MS)) < 0 &&
-		    errno != EINTR)
-			return plv_fail_errno("cannot sleep on the poller");
-	}
-	return 0;
 }

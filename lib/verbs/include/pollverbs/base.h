@@ -12,6 +12,9 @@ extern "C" {
 
 #define PLV_API __attribute__((visibility("default")))
 
+/** In C, a pointer to a sized struct: `PLV_SIZED(plv_cq_attr, .depth = 64)`. */
+#define PLV_SIZED(type, ...) (&(struct type){ .size = sizeof(struct type), __VA_ARGS__ })
+
 struct plv_device; /**< An adapter, real or in software. */
 struct plv_poller; /**< One core's share of a device. */
 struct plv_pd;	   /**< Protection domain: which QPs may use which regions. */

@@ -109,6 +109,15 @@ PLV_API void *plv_cq_context(const struct plv_cq *cq);
  */
 PLV_API int plv_cq_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count);
 
+/**
+ * plv_cq_poll() that waits for at least one completion: it polls for a few
+ * microseconds, then arms the CQ and sleeps, serving the poller's peers and timers.
+ *
+ * @param timeout_ms  The deadline; must not be negative.
+ * @retval -ETIMEDOUT
+ */
+PLV_API int plv_cq_wait(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, int timeout_ms);
+
 enum plv_arm_flag {
 	PLV_ARM_SOLICITED = 1 << 0, /**< Fire only for a solicited receive or an error. */
 };

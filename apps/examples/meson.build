@@ -1,0 +1,9 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# hello is C++ too, and so has no designated initialisers.
+executable('hello', 'hello.c', dependencies: pollverbs)
+executable('tick-to-order', 'tick_to_order.c', dependencies: [pollverbs, threads])
+executable('block-store', 'block_store.c', dependencies: [pollverbs, threads])
+executable('dpdk-app', 'dpdk_app.c', dependencies: [pollverbs, dpdk])
+
+install_data('hello.c', 'tick_to_order.c', 'block_store.c', 'dpdk_app.c', 'example.h',
+  install_dir: get_option('datadir') / 'pollverbs' / 'examples')
