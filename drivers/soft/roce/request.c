@@ -175,8 +175,14 @@ send_probes(struct roce_qp *qp)
 	req->probes_due = false;
 	if (req->unacked + psns == req->next || req->repair_next != req->repair_end)
 		return true;
-	seek(qp, &index, req->next - 1);
-	return resend(qp, index, req->next - 1, true);
+
+	const struct soft_wqe *wqe = seek(qp, &index, req->next - 1);
+	uint32_t psn = req->next - 1;
+
+	/* Once soft-RoCE has repeated a READ from some byte on, it refuses all before that byte. */
+	if (wqe->opcode == PLV_WR_READ)
+		psn -= (psn - wqe->first_psn) & (qp->read_piece - 1);
+	return resend(qp, index, psn, true);
 }
 
 static bool

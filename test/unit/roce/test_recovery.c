@@ -223,6 +223,31 @@ TEST(read_reply_may_resume_with_a_middle_packet)
 	assert_memory_equal(a->memory, b->memory, 6 * (size_t)MTU);
 }
 
+static void
+lose_replies_and_check_reads(struct flight *packet)
+{
+	if (packet->from == b)
+		packet->copies = a->sent[ROCE_READ_REQUEST] > 4;
+	else
+		assert_int_equal(flight_psn(packet) % 8, 1);
+}
+
+/* Soft-RoCE would then refuse to repeat the bytes before. */
+TEST(probe_never_asks_for_a_read_from_beyond_what_has_arrived)
+{
+	make_warm_pair();
+	net.tamper = lose_replies_and_check_reads;
+
+	uint64_t start = net.now;
+
+	for (int i = 0; i < 4; i++)
+		net_post(a, b, PLV_WR_READ, 0, 0, 8 * MTU);
+	for (int i = 0; i < 4; i++)
+		expect(a->cq, PLV_WC_SUCCESS);
+	assert_int_equal(node_counter(a, "loss_probes"), 1);
+	assert_in_range(net.now - start, 0, 10 * ROUND_TRIP);
+}
+
 static struct flight saved;
 
 static void
@@ -478,6 +503,7 @@ main(void)
 		NET_TEST(repeated_read_does_not_see_a_later_write),
 		NET_TEST(write_elsewhere_does_not_wait_for_a_read),
 		NET_TEST(read_reply_may_resume_with_a_middle_packet),
+		NET_TEST(probe_never_asks_for_a_read_from_beyond_what_has_arrived),
 		NET_TEST(stray_copy_of_a_read_does_not_fail_the_qp_after_deregistration),
 		NET_TEST(cause_of_a_failure_survives_the_loss_of_its_nak),
 		NET_TEST(ecn_marks_bring_cnps_that_slow_the_sender_until_they_stop),
