@@ -36,7 +36,10 @@ post_receive(struct gsi *gsi, uint64_t slot)
 static void
 retire_send(struct gsi *gsi)
 {
-	plv_ah_destroy(gsi->ahs[gsi->completed++ % GSI_SENDS]);
+	struct plv_ah **ah = &gsi->old_ahs[gsi->completed++ % GSI_SENDS];
+
+	plv_ah_destroy(*ah);
+	*ah = NULL;
 }
 
 static void
@@ -98,6 +101,7 @@ void
 gsi_close(struct gsi *gsi)
 {
 	stop_qp(gsi);
+	plv_ah_destroy(gsi->ah);
 	plv_mr_dereg(gsi->mr);
 	plv_cq_destroy(gsi->recv_cq);
 	plv_cq_destroy(gsi->send_cq);
@@ -116,6 +120,24 @@ gsi_reap(struct gsi *gsi)
 	return gsi->posted - gsi->completed;
 }
 
+static int
+aim(struct gsi *gsi, struct plv_av av)
+{
+	struct plv_ah **last = &gsi->old_ahs[(gsi->posted - 1) % GSI_SENDS];
+
+	av.flow_label = 0;
+	if (gsi->ah && memcmp(&av, &gsi->av, sizeof(av)) == 0)
+		return 0;
+	/* If the last send has left an AH behind already, none has used this one. */
+	if (gsi->posted == gsi->completed || *last)
+		plv_ah_destroy(gsi->ah);
+	else
+		*last = gsi->ah;
+	gsi->ah = NULL;
+	gsi->av = av;
+	return plv_ah_create(gsi->pd, &av, &gsi->ah);
+}
+
 int
 gsi_send(struct gsi *gsi, const struct gsi_route *to, const struct cm_message *message)
 {
@@ -123,7 +145,7 @@ gsi_send(struct gsi *gsi, const struct gsi_route *to, const struct cm_message *m
 		return 0;
 
 	uint32_t slot = gsi->posted % GSI_SENDS;
-	int err = plv_ah_create(gsi->pd, &to->av, &gsi->ahs[slot]);
+	int err = aim(gsi, to->av);
 
 	if (err)
 		return err;
@@ -135,7 +157,7 @@ gsi_send(struct gsi *gsi, const struct gsi_route *to, const struct cm_message *m
 		.sg_list = &sge,
 		.num_sge = 1,
 		.opcode = PLV_WR_SEND,
-		.ah = gsi->ahs[slot],
+		.ah = gsi->ah,
 		.remote_qpn = GSI_QP_NUM,
 		.remote_qkey = GSI_QKEY,
 		.pkey_index = to->pkey_index,
@@ -144,8 +166,6 @@ gsi_send(struct gsi *gsi, const struct gsi_route *to, const struct cm_message *m
 
 	if (posted == 1)
 		gsi->posted++;
-	else
-		plv_ah_destroy(gsi->ahs[slot]);
 	return RTE_MIN(posted, 0);
 }
 

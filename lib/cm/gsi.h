@@ -20,7 +20,10 @@ struct gsi {
 	struct plv_qp *qp;
 	struct plv_mr *mr;
 	struct gsi_buffers *buffers;
-	struct plv_ah *ahs[GSI_SENDS]; /* of the sends from `completed` to `posted` */
+	struct plv_ah
+		*ah; /* of the last send; it is kept, as an adapter takes a command for each */
+	struct plv_av av;
+	struct plv_ah *old_ahs[GSI_SENDS]; /* each goes when the send in its slot completes */
 	uint32_t posted, completed;
 	bool failed;
 	int signal; /* an eventfd: readable unless recv_cq is armed */

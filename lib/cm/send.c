@@ -10,6 +10,8 @@
 #define LONGEST_INTERVAL_NS (500 * PLV_MS)
 /* Timers fire together on this grid, since a firing visits them all. */
 #define TICK_NS (2 * PLV_MS)
+/* Then answers are read, which may make the other repeats needless. */
+#define TIMERS_AT_ONCE 64
 
 /* What a REQ announces. Linux repeats its REP after that time, so it is short. */
 #define RESPONSE_TIME 17 /* 0.5 s */
@@ -274,13 +276,14 @@ void
 cm_run_timers(struct plv_cm *cm, uint64_t now)
 {
 	struct plv_cm_id *next;
+	int budget = TIMERS_AT_ONCE;
 
 	if (now < cm->next_timer)
 		return;
 	cm->next_timer = 0;
 	for (struct plv_cm_id *id = TAILQ_FIRST(&cm->timed); id; id = next) {
 		next = TAILQ_NEXT(id, timer_link);
-		if (now < id->resend_at) {
+		if (now < id->resend_at || budget-- <= 0) {
 			note_timer(id);
 		} else if (now >= id->give_up_at) {
 			give_up(id);

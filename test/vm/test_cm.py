@@ -2,31 +2,16 @@
 """Our connection manager against Linux's, which stock rping drives over soft-RoCE."""
 
 import pytest
-from rig import Guest, Network
+from test_roce import HOST, LINUX, TAP_PORT, fixture_guest, fixture_network  # noqa: F401
 
-GUEST = "10.0.0.1"
 # Each link has an address of its own, and so a neighbour entry of its own in the guest.
-ADDRESSES = {"udp": "10.0.0.100", "eth": "10.0.0.2"}
+ADDRESSES = {"udp": HOST, "eth": "10.0.0.2"}
 DEVICES = {
     "udp": f"udp,ip={ADDRESSES['udp']}",
-    "eth": f"eth,ip={ADDRESSES['eth']}/24,duplicate=50,port=net_af_packet0,iface={Network.TAP}",
+    "eth": f"eth,ip={ADDRESSES['eth']}/24,duplicate=50,{TAP_PORT}",
 }
 PINGS, SIZE = 20, 5000
 RPING = f"rping -V -v -C {PINGS} -S {SIZE}"
-
-
-@pytest.fixture(scope="module", name="network")
-def fixture_network():
-    with Network(f"{ADDRESSES['udp']}/24") as network:
-        yield network
-
-
-@pytest.fixture(scope="module", name="guest")
-def fixture_guest(network):
-    with Guest(network=network) as guest:
-        guest.run(f"ip address add {GUEST}/24 dev eth0; ip link set eth0 up")
-        guest.load_soft_roce()
-        yield guest
 
 
 def start_server(network, link, pings=PINGS):
@@ -52,14 +37,14 @@ def test_linux_client_pings_our_server(guest, network, link):
 
 @pytest.mark.parametrize("link", DEVICES)
 def test_our_client_pings_a_linux_server(guest, network, link):
-    server = start_linux_server(guest, f"{RPING} -s -a {GUEST} -p 7174")
-    client = network.run(f"rping_peer {DEVICES[link]} client {GUEST}:7174 {PINGS} {SIZE}")
+    server = start_linux_server(guest, f"{RPING} -s -a {LINUX} -p 7174")
+    client = network.run(f"rping_peer {DEVICES[link]} client {LINUX}:7174 {PINGS} {SIZE}")
     assert client.stdout == f"{PINGS} pings, then disconnected\n"
     assert server.wait().stdout.count("server ping data: ") == PINGS
 
 
 def test_each_end_understands_the_others_rejection(guest, network):
-    ours = network.run(f"rping_peer {DEVICES['udp']} client {GUEST}:7175 1 64", check=False)
+    ours = network.run(f"rping_peer {DEVICES['udp']} client {LINUX}:7175 1 64", check=False)
     assert "nothing listens on that port (reason 8)" in ours.stderr
     server = start_server(network, "udp")
     theirs = guest.run(f"{RPING} -c -a {ADDRESSES['udp']} -p 7175", check=False)
@@ -68,8 +53,8 @@ def test_each_end_understands_the_others_rejection(guest, network):
 
 
 def test_each_end_looks_up_the_others_datagram_qp(guest, network):
-    server = start_linux_server(guest, f"udaddy -C 0 -b {GUEST}")
-    ours = network.run(f"rping_peer {DEVICES['udp']} client {GUEST}:7174 0 64")
+    server = start_linux_server(guest, f"udaddy -C 0 -b {LINUX}")
+    ours = network.run(f"rping_peer {DEVICES['udp']} client {LINUX}:7174 0 64")
     assert "Q_Key 0x1234567" in ours.stdout
     server.wait()
     server = start_server(network, "udp", pings=0)

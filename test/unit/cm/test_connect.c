@@ -458,6 +458,25 @@ test_bad_terms_name_their_cause_and_leave_the_id_usable(void **state __rte_unuse
 }
 
 static void
+test_request_reaches_a_server_that_starts_late(void **state __rte_unused)
+{
+	struct plv_device_info info = { .size = sizeof(info) };
+
+	ok(plv_device_query(server.device, &info));
+	ok(plv_cm_close(listener));
+	node_close(&server);
+
+	struct plv_cm_id *id = node_connect(&client, PLV_CM_TCP, &server.addr, PARAM(.qp_num = 9));
+	struct plv_cm_event event;
+
+	assert_int_equal(plv_cm_wait(client.cm, id, 30, &event), -ETIMEDOUT);
+	node_open(&server, info.name, PLV_POLLER_CALLER, 0);
+	listener = node_listen(&server, PLV_CM_TCP, 0);
+	ok(plv_cm_close(expect(&server, &client, PLV_CM_REQUEST).id));
+	ok(plv_cm_close(id));
+}
+
+static void
 test_cm_on_a_further_poller_connects_qps_of_the_first(void **state __rte_unused)
 {
 	struct plv_poller_attr attr = { .size = sizeof(attr), .mode = PLV_POLLER_CORE };
@@ -544,6 +563,8 @@ main(int argc, char **argv)
 						set_up_partitions, tear_down),
 		cmocka_unit_test_setup_teardown(test_connection_over_ipv6_carries_data, set_up_ipv6,
 						tear_down),
+		cmocka_unit_test_setup_teardown(test_request_reaches_a_server_that_starts_late,
+						set_up_ipv6, tear_down),
 	};
 
 	device = argc > 1 ? argv[1] : "shm";

@@ -33,6 +33,7 @@ struct call {
 	struct plv_qp *qp;
 	struct plv_cm_id *id;
 	int result;
+	_Atomic bool is_over;
 };
 
 static void *
@@ -46,6 +47,7 @@ dial_and_await_end(void *arg)
 	call->result = call->result ?: plv_cm_wait(client.cm, call->id, DEADLINE_MS, &event);
 	call->result = call->result ?: event.id != call->id || event.type != PLV_CM_DISCONNECTED;
 	plv_cm_close(call->id);
+	call->is_over = true;
 	return NULL;
 }
 
@@ -54,6 +56,16 @@ start_call(struct call *call)
 {
 	*call = (struct call){ .qp = node_qp(&client, PLV_QP_RC) };
 	assert_int_equal(pthread_create(&call->thread, NULL, dial_and_await_end, call), 0);
+}
+
+/* The server may have to repeat its DREQ. */
+static void
+finish_call(struct call *call)
+{
+	for (uint64_t deadline = deadline_from_now(); !call->is_over; keep_waiting(deadline))
+		ok(plv_cm_arm(server.cm));
+	pthread_join(call->thread, NULL);
+	assert_int_equal(call->result, 0);
 }
 
 static void *
@@ -87,11 +99,8 @@ serve_one_call_asleep(uint32_t mode)
 
 	ok(plv_cm_accept(id, PARAM(.qp = node_qp(&server, PLV_QP_RC))));
 	assert_int_equal(sleep_for_event(&server).type, PLV_CM_ESTABLISHED);
-	ok(plv_cm_disconnect(id));
-	assert_int_equal(sleep_for_event(&server).type, PLV_CM_DISCONNECTED);
-	pthread_join(call.thread, NULL);
-	assert_int_equal(call.result, 0);
 	ok(plv_cm_close(id));
+	finish_call(&call);
 	ok(plv_cm_close(listener));
 	stop = true;
 	pthread_join(engine, NULL);
@@ -111,7 +120,6 @@ test_threads_dial_one_cm_at_once(void **state __rte_unused)
 {
 	struct plv_cm_id *ids[DIALLERS];
 	struct call calls[DIALLERS];
-	struct plv_cm_event event;
 
 	node_open(&client, device, PLV_POLLER_ASSISTED, 0);
 	node_open(&server, device, PLV_POLLER_CALLER, 0);
@@ -125,15 +133,10 @@ test_threads_dial_one_cm_at_once(void **state __rte_unused)
 			listener,
 			PARAM(.qp = node_qp(&server, PLV_QP_RC), .timeout_ms = DEADLINE_MS),
 			&ids[i]));
-	for (int i = 0; i < DIALLERS; i++) {
-		ok(plv_cm_disconnect(ids[i]));
-		ok(plv_cm_wait(server.cm, ids[i], DEADLINE_MS, &event));
+	for (int i = 0; i < DIALLERS; i++)
 		ok(plv_cm_close(ids[i]));
-	}
-	for (int i = 0; i < DIALLERS; i++) {
-		pthread_join(calls[i].thread, NULL);
-		assert_int_equal(calls[i].result, 0);
-	}
+	for (int i = 0; i < DIALLERS; i++)
+		finish_call(&calls[i]);
 	ok(plv_cm_close(listener));
 	node_close(&client);
 	node_close(&server);
