@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The udp link on loopback: addresses, options, pollers, and a peer that is killed. */
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -182,7 +183,15 @@ TEST(qp1_on_a_later_poller_gets_its_packets_while_the_first_is_idle)
 	assert_int_equal(
 		plv_post_recv(gsi.qp, &(struct plv_recv_wr){ .sg_list = &sge, .num_sge = 1 }, 1),
 		1);
+	/* It can sleep again after a long time of polling. */
+	ok(plv_poller_arm(gsi.poller));
+	for (int i = 0; i < 2000; i++)
+		plv_poller_progress(gsi.poller);
+	ok(plv_poller_arm(gsi.poller));
 	assert_int_equal(plv_post_send(gsi.qp, &wr, 1), 1);
+	assert_int_equal(poll(&(struct pollfd){ .fd = plv_poller_fd(gsi.poller), .events = POLLIN },
+			      1, 20000),
+			 1);
 	assert_int_equal(await(&gsi, NULL).opcode, PLV_WC_RECV);
 	assert_int_equal(buffer[20 + 1], av.traffic_class);
 	assert_int_equal(buffer[20 + 8], av.hop_limit);

@@ -156,7 +156,7 @@ open_queue(struct roce_link *base, struct soft_poller *poller, struct roce_queue
 	uint32_t index = poller->base.index;
 	int err = index == link->socket_count ? add_socket(link) : 0;
 
-	err = err ?: steer(link) ?: plv_watch(poller->base.engine_fd, link->sockets[index]);
+	err = err ?: steer(link);
 	if (err)
 		return err;
 	*queue = udp_queue_new(link, poller, link->sockets[index]);

@@ -4,6 +4,7 @@
  * message, a "train", which the kernel cuts up (GSO) or hands over whole (GRO).
  */
 #include <netinet/udp.h>
+#include <sys/epoll.h>
 
 #include "soft/roce/udp/socket.h"
 #include "verbs/gid.h"
@@ -14,6 +15,7 @@
 #define TX_BYTES (2 * MAX_TRAIN)
 #define RX_TRAINS 8
 #define RX_TRAIN_BYTES 65536
+#define POLLS_WHILE_WATCHED 1024
 
 /* Room for a segment size, a traffic class and a hop limit. */
 union control {
@@ -44,6 +46,7 @@ struct train {
 struct udp_queue {
 	struct roce_queue base;
 	int fd;
+	uint32_t watched; /* polls left before the socket leaves the epoll set; 0 when it is out */
 
 	uint32_t max_segments;
 	uint32_t tx_count, tx_sent; /* trains */
@@ -321,6 +324,19 @@ read_trains(struct udp_queue *queue)
 	queue->rx_next = 0;
 }
 
+/*
+ * A socket in an epoll set runs a callback for every packet, so a poller that
+ * has stopped sleeping takes it out. With several threads, another may be asleep.
+ */
+static void
+count_poll(struct udp_queue *queue)
+{
+	const struct plv_poller *poller = &queue->base.poller->base;
+
+	if (!poller->thread_safe && --queue->watched == 0)
+		epoll_ctl(poller->engine_fd, EPOLL_CTL_DEL, queue->fd, NULL);
+}
+
 unsigned int
 udp_receive(struct roce_queue *base, struct roce_packet *packets)
 {
@@ -328,6 +344,8 @@ udp_receive(struct roce_queue *base, struct roce_packet *packets)
 	bool v4 = link_of(queue)->is_ipv4;
 	unsigned int count = 0;
 
+	if (unlikely(queue->watched))
+		count_poll(queue);
 	if (queue->rx_next == queue->rx_count)
 		read_trains(queue);
 	for (; count < ROCE_BURST && queue->rx_next < queue->rx_count; count++) {
@@ -357,7 +375,10 @@ udp_receive(struct roce_queue *base, struct roce_packet *packets)
 bool
 udp_prepare_sleep(struct roce_queue *base)
 {
-	const struct udp_queue *queue = (const struct udp_queue *)base;
+	struct udp_queue *queue = (struct udp_queue *)base;
 
+	if (!queue->watched && plv_watch(base->poller->base.engine_fd, queue->fd) < 0)
+		return false;
+	queue->watched = POLLS_WHILE_WATCHED;
 	return !queue->tx_count && queue->rx_next == queue->rx_count;
 }
