@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "histogram.h"
 
-static uint64_t
-bucket_top(uint64_t bucket)
+uint64_t
+histogram_bucket_top(uint64_t bucket)
 {
 	uint64_t shift = bucket >> HISTOGRAM_BITS ? (bucket >> HISTOGRAM_BITS) - 1 : 0;
 
@@ -18,8 +18,9 @@ histogram_percentile(const struct histogram *histogram, double percent)
 
 	for (uint64_t bucket = 0; bucket < HISTOGRAM_BUCKETS; bucket++) {
 		seen += histogram->buckets[bucket];
-		if (seen > 0 && (double)seen >= rank && bucket_top(bucket) < histogram->max)
-			return bucket_top(bucket);
+		if (seen > 0 && (double)seen >= rank &&
+		    histogram_bucket_top(bucket) < histogram->max)
+			return histogram_bucket_top(bucket);
 	}
 	return histogram->max;
 }

@@ -28,6 +28,9 @@ histogram_add(struct histogram *histogram, uint64_t value)
 		histogram->max = value;
 }
 
+/* The largest value that falls into @bucket. */
+uint64_t histogram_bucket_top(uint64_t bucket);
+
 /* A value that at least @percent of the samples do not exceed: the top of their bucket. */
 uint64_t histogram_percentile(const struct histogram *histogram, double percent);
 

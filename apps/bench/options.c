@@ -7,10 +7,7 @@
 
 #include "base/util.h"
 
-#define MAX_SIZE (UINT32_C(1) << 31)
 #define MAX_ITERATIONS UINT64_C(1000000000000)
-#define MAX_QPS 65536
-#define MAX_DEPTH 65536
 #define MAX_SECONDS 1e6
 
 static const char help[] =
@@ -40,6 +37,8 @@ static const char help[] =
 	"  -I, --inline_size BYTES send messages up to this size inline (64)\n"
 	"  -A, --atomic_type TYPE  FETCH_AND_ADD (default) or CMP_AND_SWAP\n"
 	"      --verify            send changing data, and check all of it where it lands\n"
+	"      --rate COUNT        messages a second; a late one's wait counts (latency)\n"
+	"      --gap TIME          idle this long before each message, as in 50us (latency)\n"
 	"Queues:\n"
 	"  -c, --connection TYPE   RC (default), UC or UD\n"
 	"  -q, --qp COUNT          active QPs (bandwidth; 1)\n"
@@ -54,6 +53,8 @@ static const char help[] =
 	"      --poller-cpu CPU    give the polling core this CPU (not with --pair)\n"
 	"Output:\n"
 	"      --json              one JSON object for each size\n"
+	"      --histogram         draw the distribution of latencies\n"
+	"      --percentiles FILE  write it as CSV, for plotting\n"
 	"  -h, --help              this text\n"
 	"  -V, --version           the version\n"
 	"\n"
@@ -72,6 +73,10 @@ enum {
 	OPT_POLLER,
 	OPT_POLLER_CPU,
 	OPT_JSON,
+	OPT_RATE,
+	OPT_GAP,
+	OPT_HISTOGRAM,
+	OPT_PERCENTILES,
 };
 
 static const char short_options[] = ":d:p:s:an:D:bl:Q:I:A:c:q:t:r:m:eRhV";
@@ -106,6 +111,10 @@ static const struct option long_options[] = {
 	{ "poller", required_argument, NULL, OPT_POLLER },
 	{ "poller-cpu", required_argument, NULL, OPT_POLLER_CPU },
 	{ "json", no_argument, NULL, OPT_JSON },
+	{ "rate", required_argument, NULL, OPT_RATE },
+	{ "gap", required_argument, NULL, OPT_GAP },
+	{ "histogram", no_argument, NULL, OPT_HISTOGRAM },
+	{ "percentiles", required_argument, NULL, OPT_PERCENTILES },
 	{ "help", no_argument, NULL, 'h' },
 	{ "version", no_argument, NULL, 'V' },
 	{ 0 },
@@ -174,6 +183,35 @@ parse_choice(struct options *o, int key)
 	return choice < 0 ? -1 : 0;
 }
 
+static int
+parse_rate(struct options *o)
+{
+	uint64_t rate;
+
+	if (app_parse_amount("--rate", optarg, 1000, 1, 1000000000, &rate) < 0)
+		return -1;
+	o->interval = 1 / (double)rate;
+	return 0;
+}
+
+/* A bare number is in microseconds, as the results are. */
+static int
+parse_gap(struct options *o)
+{
+	static const struct {
+		const char *name;
+		double seconds;
+	} units[] = { { "us", 1e-6 }, { "ns", 1e-9 }, { "ms", 1e-3 }, { "s", 1 } };
+
+	for (size_t i = 0; i < RTE_DIM(units); i++) {
+		if (app_parse_real("--gap", optarg, units[i].name, 0, 1e12, &o->gap) == 0) {
+			o->gap *= units[i].seconds;
+			return 0;
+		}
+	}
+	return app_fail("--gap: '%s' is not a time such as 500ns, 50us, 2ms or 1s", optarg);
+}
+
 static bool *
 flag_of(struct options *o, int key)
 {
@@ -194,6 +232,8 @@ flag_of(struct options *o, int key)
 		return &o->srq;
 	case OPT_MALLOC:
 		return &o->malloc;
+	case OPT_HISTOGRAM:
+		return &o->histogram;
 	case OPT_JSON:
 		return &o->json;
 	default:
@@ -243,6 +283,13 @@ parse_value(struct options *o, int key, char **argv)
 		return parse_cpus(o);
 	case OPT_POLLER_CPU:
 		return parse_cpu("--poller-cpu", optarg, &o->poller_cpu);
+	case OPT_RATE:
+		return parse_rate(o);
+	case OPT_GAP:
+		return parse_gap(o);
+	case OPT_PERCENTILES:
+		o->percentile_file = optarg;
+		return 0;
 	case OPT_LOSS:
 		return app_parse_real("--loss", optarg, "%", 0, 100, &o->loss);
 	case OPT_TIMEOUT:
@@ -258,21 +305,28 @@ parse_value(struct options *o, int key, char **argv)
 	}
 }
 
+int
+options_set_test(struct options *o, const char *name)
+{
+	int test = app_parse_choice("TEST", name, tests);
+
+	if (test < 0)
+		return -1;
+	o->test = tests[test];
+	o->op = (enum operation)(test / 2);
+	o->latency = test % 2 == 0;
+	return 0;
+}
+
 static int
 parse_operands(struct options *o, int count, char **words)
 {
 	if (count == 0)
 		return app_fail("name a test, as in: plv-bench send_lat -d shm --pair");
-
-	int test = app_parse_choice("TEST", words[0], tests);
-
-	if (test < 0)
+	if (options_set_test(o, words[0]) < 0)
 		return -1;
 	if (count > 2)
 		return app_fail("unexpected '%s' after the server '%s'", words[2], words[1]);
-	o->test = tests[test];
-	o->op = (enum operation)(test / 2);
-	o->latency = test % 2 == 0;
 	o->server = count == 2 ? words[1] : NULL;
 	return 0;
 }
@@ -302,6 +356,12 @@ check_combinations(const struct options *o)
 		  "-q, -l and -b are for bandwidth tests" },
 		{ o->latency && o->op == OP_WRITE && o->events,
 		  "write_lat watches memory, so -e has no completion to sleep on" },
+		{ !o->latency &&
+			  (o->interval > 0 || o->gap > 0 || o->histogram || o->percentile_file),
+		  "--rate, --gap, --histogram and --percentiles are for latency tests" },
+		{ o->interval > 0 && o->gap > 0, "give --rate or --gap, not both" },
+		{ 2 * (o->interval + o->gap) > o->timeout,
+		  "--timeout must be at least twice the time between two messages" },
 		{ o->srq && o->op != OP_SEND, "--use-srq is for send_lat and send_bw" },
 		{ o->qp_type == PLV_QP_UD && o->op != OP_SEND, "UD carries only SEND" },
 		{ o->qp_type == PLV_QP_UC && o->op > OP_WRITE, "UC carries only SEND and WRITE" },
@@ -336,6 +396,15 @@ fill_defaults(struct options *o)
 }
 
 int
+options_finish(struct options *o)
+{
+	if (check_combinations(o) < 0)
+		return -1;
+	fill_defaults(o);
+	return 0;
+}
+
+int
 options_parse(struct options *o, int argc, char **argv)
 {
 	int key;
@@ -360,10 +429,7 @@ options_parse(struct options *o, int argc, char **argv)
 		if (flag)
 			*flag = true;
 	}
-	if (parse_operands(o, argc - optind, argv + optind) < 0 || check_combinations(o) < 0)
-		return -1;
-	fill_defaults(o);
-	return 0;
+	return parse_operands(o, argc - optind, argv + optind) < 0 ? -1 : options_finish(o);
 }
 
 json_t *

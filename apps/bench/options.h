@@ -16,6 +16,9 @@ enum operation {
 	OP_ATOMIC,
 };
 
+#define MAX_SIZE (UINT32_C(1) << 31)
+#define MAX_QPS 65536
+#define MAX_DEPTH 65536
 #define INLINE_DEFAULT UINT32_MAX /* 64 bytes, or the device's limit if that is lower */
 
 struct options {
@@ -59,11 +62,27 @@ struct options {
 	bool events;
 	bool verify;
 
+	double interval; /* seconds from one message's due time to the next one's; 0: no --rate */
+	double gap;	 /* seconds from an answer to the next message */
+
 	bool json;
+	bool histogram;
+	const char *percentile_file;
+
+	/* The shell. */
+	bool interactive;
+	const char *cmdline_file;
+	double stats_period;
 };
 
 /* Returns 1 if it has printed the help or the version, and there is nothing to run. */
 int options_parse(struct options *options, int argc, char **argv);
+
+/* Choose the TEST of this name. */
+int options_set_test(struct options *options, const char *name);
+
+/* Check the options together, and fill in defaults. With -i, options_parse() leaves this undone. */
+int options_finish(struct options *options);
 
 /* The options on which both ends must agree, by their names on the command line. */
 json_t *options_shared(const struct options *options);

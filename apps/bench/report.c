@@ -16,18 +16,23 @@ static const struct {
 	{ "p9999_us", "p99.99 us", 99.99 }, { "max_us", "max us", 100 },
 };
 
+double
+report_microseconds(const struct options *o, uint64_t cycles)
+{
+	/* SEND and WRITE are answered in kind, so a message takes half a round trip. */
+	return cycles_to_seconds(cycles) * (o->op <= OP_WRITE ? 0.5e6 : 1e6);
+}
+
 static void
 add_latency(json_t *row, const struct options *o, const struct histogram *histogram)
 {
-	/* SEND and WRITE are answered in kind, so a message takes half a round trip. */
-	double scale = o->op <= OP_WRITE ? 0.5e6 : 1e6;
-	double sum = cycles_to_seconds(histogram->sum) * scale;
+	double sum = report_microseconds(o, histogram->sum);
 
 	for (size_t i = 0; i < RTE_DIM(percentiles); i++) {
 		uint64_t cycles = histogram_percentile(histogram, percentiles[i].percent);
 
 		json_object_set_new(row, percentiles[i].key,
-				    json_real(cycles_to_seconds(cycles) * scale));
+				    json_real(report_microseconds(o, cycles)));
 	}
 	json_object_set_new(row, "mean_us",
 			    json_real(histogram->count ? sum / (double)histogram->count : 0));
@@ -85,6 +90,10 @@ report_heading(const struct end *end)
 		printf("malloc memory");
 	if (o->latency)
 		printf(", %s round trip", o->op <= OP_WRITE ? "half a" : "a whole");
+	if (o->interval > 0 && end->client)
+		printf(" plus any wait to send, %.0f a second", 1 / o->interval);
+	if (o->gap > 0 && end->client)
+		printf(", after %g us of idling", o->gap * 1e6);
 	printf("%s\n%10s %12s", o->bidirectional ? ", both directions" : "", "bytes", "iterations");
 	if (!o->latency)
 		printf(" %14s %10s", "messages/s", "Gbit/s");

@@ -3,6 +3,8 @@
 #ifndef BENCH_REPORT_H
 #define BENCH_REPORT_H
 
+#include <stdio.h>
+
 #include "end.h"
 #include "histogram.h"
 
@@ -23,9 +25,19 @@ struct result {
 	const struct histogram *histogram; /* of round trips, in cycles */
 };
 
+/* The latency that a sample of the histogram stands for. */
+double report_microseconds(const struct options *options, uint64_t cycles);
+
 json_t *report_row(const struct end *end, const struct result *result);
 
 int report_heading(const struct end *end);
 int report_print(const struct options *options, const json_t *row);
+
+/* distribution.c: a bar chart for the terminal. */
+void distribution_draw(FILE *out, const struct options *options, const struct histogram *histogram);
+
+/* distribution.c: start the file of --percentiles, if there is one, and add a size to it. */
+int distribution_start_file(const struct options *options);
+int distribution_add_to_file(const struct options *options, const struct result *result);
 
 #endif

@@ -196,14 +196,17 @@ warm_up(struct session *session, uint32_t size, uint64_t *count)
 static int
 publish(struct session *session, const struct result *result)
 {
+	const struct options *o = session->options;
 	struct side *client = session->sides;
 	json_t *row = report_row(&client->end, result);
-	int status = report_print(session->options, row);
+	int status = report_print(o, row);
 
-	if (status == 0 && result->complete && !session->options->pair)
+	if (status == 0 && result->complete && !o->pair)
 		status = control_send(&client->control, "row", json_pack("{sO}", "row", row));
 	json_decref(row);
-	return status;
+	if (o->histogram)
+		distribution_draw(o->json ? stderr : stdout, o, result->histogram);
+	return status < 0 || app_flush() < 0 ? -1 : distribution_add_to_file(o, result);
 }
 
 static int
@@ -218,7 +221,7 @@ measure(struct session *session, uint32_t size)
 
 	int status = warm_up(session, size, &count);
 
-	memset(t->histogram, 0, sizeof(*t->histogram));
+	traffic_forget(t);
 	t->started = 0;
 	session->measured = 0;
 	session->size_started = cycles_now();
@@ -241,6 +244,8 @@ lead(struct session *session)
 {
 	const struct options *o = session->options;
 
+	if (distribution_start_file(o) < 0)
+		return -1;
 	if (!o->all_sizes)
 		return measure(session, o->size);
 	for (uint32_t size = 2; size <= session->max_size; size *= 2)

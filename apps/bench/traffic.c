@@ -164,18 +164,50 @@ step_serve(struct traffic *t)
 }
 
 /*
+ * The client's turn with --rate or --gap. --rate keeps a timetable that slow answers do not
+ * move, and a message's latency starts when it was due. Otherwise a stall would spoil one
+ * sample, and hide its cost to all the messages that had to wait.
+ */
+static int
+take_paced_turn(struct traffic *t, struct lane *lane)
+{
+	const struct options *o = t->end->options;
+	uint64_t now = cycles_now();
+	double elapsed = (double)(now - t->started);
+
+	if (t->asking) {
+		histogram_add(t->histogram, now - t->asked_at);
+		t->asking = false;
+		t->due = (o->gap > 0 ? elapsed : t->due) + t->pause;
+		t->lead = t->due - elapsed;
+	}
+	if (elapsed < t->due || lane->room == 0 || lane->left == 0)
+		return 0;
+
+	int posted = post(t, lane, 1);
+	uint64_t waited = o->gap > 0 ? 0 : (uint64_t)(elapsed - t->due);
+
+	/* The report halves the round trip of a SEND or WRITE, but all of the wait must count. */
+	t->asked_at = now - waited * (o->op <= OP_WRITE ? 2 : 1);
+	t->asking = posted > 0;
+	return posted;
+}
+
+/*
  * Post the next message if @answers of the peer allow it. As in perftest and
  * ucx_perftest, one clock reading ends a round trip and starts the next, so no
  * time goes uncounted. The bookkeeping follows the post, while the message travels.
  */
 static __rte_always_inline int
-take_turn(struct traffic *t, uint64_t answers)
+take_turn(struct traffic *t, uint64_t answers, bool paced)
 {
 	struct lane *lane = t->end->lanes;
 	const bool client = t->end->client;
 
 	if (answers + client <= t->sent)
 		return 0;
+	if (paced)
+		return take_paced_turn(t, lane);
 
 	uint64_t now = client ? cycles_now() : 0;
 	int posted = lane->room > 0 && lane->left > 0 ? post(t, lane, 1) : 0;
@@ -189,8 +221,8 @@ take_turn(struct traffic *t, uint64_t answers)
 	return posted;
 }
 
-static int
-step_send_latency(struct traffic *t)
+static __rte_always_inline int
+send_latency(struct traffic *t, bool paced)
 {
 	struct lane *lane = t->end->lanes;
 	int reaped = reap(t, POLL_BURST, false);
@@ -201,7 +233,7 @@ step_send_latency(struct traffic *t)
 	if (unlikely(lane->feed->room == t->end->rx_depth) && refill(t, lane) < 0)
 		return -1;
 
-	int posted = take_turn(t, t->received);
+	int posted = take_turn(t, t->received, paced);
 
 	if (posted > 0 && lane->feed->room >= t->refill_at && refill(t, lane) < 0)
 		return -1;
@@ -221,8 +253,8 @@ write_has_landed(const struct traffic *t)
 }
 
 /* The last byte of a WRITE announces it: the outbox has two starts, which end in 1 and in 2. */
-static int
-step_write_latency(struct traffic *t)
+static __rte_always_inline int
+write_latency(struct traffic *t, bool paced)
 {
 	if (!traffic_all_received(t) && write_has_landed(t)) {
 		if (unlikely(t->verify))
@@ -232,7 +264,7 @@ step_write_latency(struct traffic *t)
 		t->received++;
 	}
 
-	int posted = take_turn(t, t->received);
+	int posted = take_turn(t, t->received, paced);
 
 	if (posted > 0)
 		t->sge.addr = (uintptr_t)t->end->outbox + (t->sent & 1) * PLV_CACHE_LINE;
@@ -240,13 +272,44 @@ step_write_latency(struct traffic *t)
 	return posted ? posted : reap(t, POLL_BURST, false);
 }
 
+static __rte_always_inline int
+fetch_latency(struct traffic *t, bool paced)
+{
+	int reaped = reap(t, 1, false);
+	int posted = reaped < 0 ? -1 : take_turn(t, t->completed, paced);
+
+	return posted < 0 ? -1 : reaped + posted;
+}
+
+/* Each unpaced loop is compiled apart, with no trace of pacing. */
+static int
+step_send_latency(struct traffic *t)
+{
+	return send_latency(t, false);
+}
+
+static int
+step_write_latency(struct traffic *t)
+{
+	return write_latency(t, false);
+}
+
 static int
 step_fetch_latency(struct traffic *t)
 {
-	int reaped = reap(t, 1, false);
-	int posted = reaped < 0 ? -1 : take_turn(t, t->completed);
+	return fetch_latency(t, false);
+}
 
-	return posted < 0 ? -1 : reaped + posted;
+static int
+step_paced(struct traffic *t)
+{
+	enum operation op = t->end->options->op;
+	int work = op == OP_SEND    ? send_latency(t, true)
+		   : op == OP_WRITE ? write_latency(t, true)
+				    : fetch_latency(t, true);
+
+	/* Watching the clock is work: a caller that slept or yielded would send late. */
+	return work ? work : !t->asking && t->end->lanes->left > 0 && t->end->lanes->room > 0;
 }
 
 static uint8_t
@@ -351,8 +414,17 @@ traffic_prepare(struct traffic *t, const struct round *round)
 }
 
 void
+traffic_forget(struct traffic *t)
+{
+	memset(t->histogram, 0, sizeof(*t->histogram));
+	t->lead = t->pause;
+}
+
+void
 traffic_start(struct traffic *t)
 {
+	/* The timetable stands still between rounds. */
+	t->due = t->lead;
 	t->started = cycles_now();
 }
 
@@ -366,6 +438,8 @@ choose_step(struct traffic *t)
 		t->step = end->receives ? step_sink : step_serve;
 	else if (!o->latency)
 		t->step = step_stream;
+	else if (end->client && t->pause > 0)
+		t->step = step_paced;
 	else if (o->op == OP_SEND)
 		t->step = step_send_latency;
 	else
@@ -390,6 +464,7 @@ traffic_open(struct traffic *t, struct end *end)
 		.custom_wrs = plv_zalloc(o->post_list * sizeof(*t->custom_wrs)),
 		.custom_sges = plv_zalloc(o->post_list * sizeof(*t->custom_sges)),
 	};
+	t->lead = t->pause = (o->interval + o->gap) * (double)cycles_from_seconds(1);
 	choose_step(t);
 	if (!t->histogram || !t->wrs || !t->phases || !t->custom_wrs || !t->custom_sges)
 		return app_fail("out of memory");

@@ -61,6 +61,11 @@ struct traffic {
 	struct plv_recv_wr recv_wrs[RECV_BURST];
 	struct plv_sge recv_sges[RECV_BURST];
 	struct plv_wc wcs[POLL_BURST] __attribute__((aligned(64)));
+
+	/* Pacing, in cycles. Fractions count: an interval may be only a few ticks of the clock. */
+	double pause; /* --rate's interval, or --gap */
+	double due;   /* the next message's time, counted from `started` */
+	double lead;  /* how far off that was at the last answer; below zero if overdue */
 };
 
 /* After a failure too, call traffic_close(). */
@@ -69,6 +74,9 @@ void traffic_close(struct traffic *traffic);
 
 /* Fill the buffers and post the first receives. Both ends must do so before either starts. */
 int traffic_prepare(struct traffic *traffic, const struct round *round);
+
+/* Drop the latencies so far, and any backlog of paced messages. */
+void traffic_forget(struct traffic *traffic);
 
 /* Start the clock. Call traffic->step() until all is sent and received, and the peer is done. */
 void traffic_start(struct traffic *traffic);

@@ -11,3 +11,6 @@ test('plv-info', pytest, args: [pytest_args, files('test_plv_info.py')], suite: 
 shared_module('spoil', 'spoil.c', include_directories: public_include)
 test('plv-bench-verify', pytest, args: [pytest_args, files('test_verify_fails.py')],
   suite: ['apps', 'unsanitized'], is_parallel: false)
+
+test('plv-bench-pacing', pytest, args: [pytest_args, files('test_pacing.py')], suite: 'apps',
+  is_parallel: false)
