@@ -34,6 +34,8 @@ static const char *const counter_names[] = {
 	NAME(ROCE_UNREACHABLE) = "unreachable_packets",
 	NAME(ROCE_FORWARDED) = "forwarded_packets",
 	NAME(ROCE_FORWARD_DROPS) = "forward_drops",
+	NAME(ROCE_DC_REFUSALS) = "dc_refusals",
+	NAME(ROCE_DC_STALE) = "dc_stale_packets",
 };
 static_assert(RTE_DIM(counter_names) == ROCE_LINK_COUNTERS - SOFT_CORE_COUNTERS,
 	      "the core's list ends at the first gap");
@@ -59,6 +61,9 @@ refresh_port(struct soft_device *dev)
 	if (link->ops->refresh)
 		link->ops->refresh(link, &dev->base.port);
 	dev->base.port.path_mtu = plv_path_mtu_of_link(dev->base.port.link_mtu);
+	plv_store(&((struct roce_device *)dev)->max_packet,
+		  dev->base.port.link_mtu -
+			  (plv_gid_is_ipv4(&link->gid) ? ROCE_IPV4_HEADERS : ROCE_IPV6_HEADERS));
 }
 
 static int
@@ -111,7 +116,7 @@ create_poller(struct soft_poller *soft)
 {
 	struct roce_poller *poller = (struct roce_poller *)soft;
 	struct roce_link *link = link_of(soft->dev);
-	int err = roce_inbox_open(poller) ?: roce_stash_pool_init(&poller->pool);
+	int err = roce_dc_poller_init(poller) ?: roce_inbox_open(poller) ?: roce_stash_pool_init(&poller->pool);
 
 	if (err)
 		return err;
@@ -212,15 +217,18 @@ prepare_qp(struct soft_qp *qp, const struct plv_qp_attr *attr, uint64_t mask)
 	const struct plv_gid *own = &qp->dev->base.port.gids[0];
 	char peer[PLV_GID_TEXT_SIZE];
 
-	if (mask & PLV_QP_AV && plv_gid_is_ipv4(&attr->av.dgid) != plv_gid_is_ipv4(own))
+	if (qp->base.init.type == PLV_QP_DCT)
+		return roce_dct_prepare((struct roce_qp *)qp);
+	if (mask & PLV_QP_AV && plv_qp_is_connected(&qp->base) &&
+	    plv_gid_is_ipv4(&attr->av.dgid) != plv_gid_is_ipv4(own))
 		return plv_fail(EINVAL,
 				"%s cannot reach %s: one address is IPv4 and the other IPv6",
 				qp->dev->base.info.name, plv_gid_format(&attr->av.dgid, peer));
 	return 0;
 }
 
-static void
-set_path_mtu(struct roce_qp *qp, uint32_t mtu)
+void
+roce_mtu_set(struct roce_qp *qp, uint32_t mtu)
 {
 	const struct roce_link *link = link_of(qp->soft.dev);
 
@@ -242,14 +250,16 @@ change_qp(struct soft_qp *soft, uint64_t mask)
 		qp->service = plv_qp_is_datagram(&soft->base)	  ? ROCE_UD
 			      : soft->base.init.type == PLV_QP_UC ? ROCE_UC
 								  : ROCE_RC;
+		if (soft->base.init.type == PLV_QP_DCI || soft->base.init.type == PLV_QP_DCT)
+			qp->trailer = ROCE_DC_TRAILER;
 		TAILQ_INIT(&qp->resp.stash);
-		set_path_mtu(qp, 4096);
+		roce_mtu_set(qp, 4096);
 		if (soft->base.num == PLV_GSI_QPN && link->ops->steer_gsi)
 			link->ops->steer_gsi(link, soft->base.poller->index);
 	}
 	qp->pkey = soft->dev->base.port.pkeys[attr->pkey_index];
 	if (mask & PLV_QP_PATH_MTU)
-		set_path_mtu(qp, attr->path_mtu);
+		roce_mtu_set(qp, qp->trailer ? roce_dc_mtu(qp, attr->path_mtu) : attr->path_mtu);
 	if (mask & PLV_QP_AV)
 		roce_path_set(qp, &attr->av, attr->dest_qpn);
 	if (mask & PLV_QP_RQ_PSN)
@@ -271,6 +281,7 @@ stop_qp(struct soft_qp *soft)
 static void
 release_qp(struct soft_qp *soft)
 {
+	roce_dct_release((struct roce_qp *)soft);
 	memset(soft + 1, 0, sizeof(struct roce_qp) - sizeof(*soft));
 }
 
@@ -292,6 +303,7 @@ static const struct soft_transport roce_transport = {
 	.qp_changed = change_qp,
 	.qp_stop = stop_qp,
 	.qp_release = release_qp,
+	.retarget = roce_dc_retarget,
 };
 
 /* Such as "0xffff:0x8001". */

@@ -155,6 +155,7 @@ drain(struct roce_poller *poller, struct ring *ring)
 	uint32_t at = plv_load(&ring->read), end = plv_load_acquire(&ring->written);
 	int count = 0;
 
+	poller->dc.now = 0;
 	for (; at != end && count < ROCE_BURST; count++) {
 		struct record *record = (struct record *)(ring->bytes + at % RING_BYTES);
 

@@ -17,8 +17,8 @@
 #define ROCE_UDP_PORT 4791
 #define ROCE_IPV4_HEADERS 28 /* IP, without options, and UDP */
 #define ROCE_IPV6_HEADERS 48
-#define ROCE_MAX_PACKET (12 + 20 + 4096 + 4) /* BTH to ICRC */
-#define ROCE_BURST 64			     /* the most that one `receive` returns */
+#define ROCE_MAX_PACKET (12 + 20 + 4096 + 28 + 4) /* BTH to ICRC */
+#define ROCE_BURST 64				  /* the most that one `receive` returns */
 
 #define ROCE_ECN_MASK 3u /* of the traffic class */
 #define ROCE_ECN_CAPABLE 2u
@@ -36,7 +36,7 @@ enum roce_shared_counter {
 	ROCE_FAULT_CORRUPTIONS,
 	ROCE_CAPTURE_DROPS,
 	ROCE_TRANSPORT_COUNTERS,
-	ROCE_LINK_COUNTERS = ROCE_TRANSPORT_COUNTERS + 18,
+	ROCE_LINK_COUNTERS = ROCE_TRANSPORT_COUNTERS + 20,
 };
 
 struct roce_packet {

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files('capture.c', 'fault.c', 'wrap.c')
 sources += files(
+  'dc.c',
+  'dc_target.c',
   'device.c',
   'forward.c',
   'icrc.c',

@@ -5,25 +5,6 @@
 #include "soft/roce/transport.h"
 #include "verbs/gid.h"
 
-static inline bool
-is_ipv4(const uint8_t *ip)
-{
-	return roce_headers_size(ip) == ROCE_IPV4_HEADERS;
-}
-
-static inline bool
-comes_from(const uint8_t *ip, const struct plv_gid *gid)
-{
-	return is_ipv4(ip) ? memcmp(ip + 12, gid->raw + PLV_GID_IPV4_OFFSET, 4) == 0
-			   : memcmp(ip + 8, gid, sizeof(*gid)) == 0;
-}
-
-static inline bool
-met_congestion(const uint8_t *ip)
-{
-	return ((is_ipv4(ip) ? ip[1] : ip[1] >> 4) & ROCE_ECN_MASK) == ROCE_ECN_CONGESTED;
-}
-
 /* The entry that is the packet's P_Key, or else the first that admits it, or -1. */
 static int
 find_pkey(const struct plv_port_info *port, uint16_t pkey)
@@ -42,7 +23,7 @@ fill_grh(uint8_t grh[PLV_GRH_SIZE], const uint8_t *ip)
 {
 	struct rte_ipv4_hdr v4;
 
-	if (!is_ipv4(ip)) {
+	if (!roce_is_ipv4(ip)) {
 		memcpy(grh, ip, PLV_GRH_SIZE);
 		return;
 	}
@@ -89,21 +70,6 @@ accept_datagram(struct roce_qp *qp, const struct roce_packet *packet,
 	soft_deliver(&qp->soft, &datagram);
 }
 
-static inline bool
-is_from_peer(struct roce_qp *qp, const struct roce_packet *packet)
-{
-	unsigned int reason;
-
-	if (unlikely(!comes_from(packet->ip, &qp->path.av.dgid)))
-		reason = ROCE_WRONG_SOURCE;
-	else if (unlikely(!roce_pkeys_match(qp->pkey, roce_get16(packet->data + 2))))
-		reason = ROCE_PKEY_VIOLATIONS;
-	else
-		return true;
-	roce_drop(soft_poller_of(&qp->soft), reason);
-	return false;
-}
-
 /* A packet that is not of the QP's service, or whose operation is unknown. */
 static __attribute__((cold)) void
 accept_other(struct roce_qp *qp, const struct roce_packet *packet, struct roce_frame *frame)
@@ -113,7 +79,7 @@ accept_other(struct roce_qp *qp, const struct roce_packet *packet, struct roce_f
 	if (qp->service != ROCE_RC ||
 	    (opcode != ROCE_CNP && (opcode & ROCE_SERVICE_MASK) != ROCE_RC))
 		roce_drop(soft_poller_of(&qp->soft), ROCE_MALFORMED);
-	else if (!is_from_peer(qp, packet))
+	else if (!roce_is_from_peer(qp, packet))
 		return;
 	else if (opcode == ROCE_CNP)
 		roce_on_cnp(qp);
@@ -131,6 +97,10 @@ roce_accept(struct roce_poller *poller, struct roce_packet *packet)
 		roce_drop(soft, ROCE_ICRC_ERRORS);
 		return;
 	}
+	if ((packet->data[0] & ROCE_SERVICE_MASK) == ROCE_DC) {
+		roce_dc_accept(poller, packet);
+		return;
+	}
 	if (unlikely(!roce_frame_parse(packet->data, packet->length, &frame))) {
 		roce_drop(soft, ROCE_MALFORMED);
 		return;
@@ -139,10 +109,10 @@ roce_accept(struct roce_poller *poller, struct roce_packet *packet)
 	uint32_t qpn = roce_get32(packet->data + 4) & ROCE_QPN_MASK;
 	struct roce_qp *qp = (struct roce_qp *)soft_qp_find(soft, qpn);
 
-	if (unlikely(!qp || !soft_qp_can_receive(&qp->soft))) {
+	if (unlikely(!qp || !soft_qp_can_receive(&qp->soft) || qp->trailer)) {
 		if (!qp || !qp->resp.last_word || !frame.ack_req)
 			roce_drop(soft, ROCE_UNKNOWN_QP);
-		else if (is_from_peer(qp, packet))
+		else if (roce_is_from_peer(qp, packet))
 			roce_on_request_after_failure(qp);
 		return;
 	}
@@ -156,9 +126,9 @@ roce_accept(struct roce_poller *poller, struct roce_packet *packet)
 		accept_datagram(qp, packet, &frame);
 		return;
 	}
-	if (!is_from_peer(qp, packet))
+	if (!roce_is_from_peer(qp, packet))
 		return;
-	if (unlikely(met_congestion(packet->ip)))
+	if (unlikely(roce_met_congestion(packet->ip)))
 		roce_on_congestion(qp);
 	if (frame.format.traits & ROCE_IS_RESPONSE)
 		roce_on_response(qp, &frame);
@@ -199,6 +169,7 @@ roce_receive(struct soft_poller *soft)
 
 	int count = (int)queue->ops->receive(queue, packets);
 
+	poller->dc.now = 0;
 	for (int i = 0; i < count; i++)
 		route(poller, &packets[i]);
 	if (unlikely(poller->forwarded_to))

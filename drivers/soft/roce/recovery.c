@@ -374,6 +374,35 @@ roce_on_cnp(struct roce_qp *qp)
 	shrink_window(qp, true);
 }
 
+void
+roce_start_over(struct roce_qp *qp)
+{
+	struct roce_requester *req = &qp->req;
+	uint64_t pause = RTE_MIN(req->waited / 4 + PROBE_SLACK, MAX_PROBE_GAP);
+
+	req->waited += pause;
+	if (req->waited >= patience(qp)) {
+		soft_sq_fail(&qp->soft, PLV_WC_RETRY_EXC_ERR);
+		return;
+	}
+	req->awaits_receive = true;
+	req->rewinds_left = 1;
+	req->timed_at = req->weight = 0;
+	roce_share_update(qp);
+	soft_timer_set(soft_poller_of(&qp->soft), &req->timer, now_of(qp) + pause);
+}
+
+void
+roce_forget_path(struct roce_qp *qp)
+{
+	struct roce_requester *req = &qp->req;
+
+	req->window = RTE_MIN(FIRST_WINDOW, max_window(qp));
+	req->threshold = max_window(qp);
+	req->round_trip = req->grow_from = 0;
+	req->rewinds_left = req->backoff = 0;
+}
+
 static void
 expire(struct soft_timer *timer)
 {

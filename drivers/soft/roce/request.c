@@ -3,6 +3,8 @@
 #include "soft/roce/transport.h"
 #include "verbs/gid.h"
 
+#define MAX_OVERHEAD (ROCE_MAX_PACKET - 4096)
+
 static inline uint8_t
 data_opcode(const struct soft_wqe *wqe, bool first, bool last)
 {
@@ -234,6 +236,40 @@ could_disturb_a_read(const struct roce_qp *qp, const struct soft_wqe *wqe)
 	return false;
 }
 
+/* The longest packet that a request sends, or gets in reply. */
+static uint32_t
+longest_packet(const struct roce_qp *qp, const struct soft_wqe *wqe)
+{
+	uint32_t data = RTE_ALIGN_CEIL(RTE_MIN(wqe->length, qp->mtu), 4);
+	uint32_t size = ROCE_BTH + ROCE_ATOMIC_ETH;
+
+	if (wqe->opcode == PLV_WR_READ) {
+		size = ROCE_BTH + ROCE_AETH + data;
+	} else if (!plv_op_in(wqe->opcode, PLV_OPS_ATOMIC)) {
+		bool only = wqe->length <= qp->mtu;
+		uint32_t tail = RTE_ALIGN_CEIL(((wqe->length - 1) & (qp->mtu - 1)) + 1, 4);
+
+		size = roce_formats[qp->service | data_opcode(wqe, true, only)].size + data;
+		if (!only)
+			size = RTE_MAX(size,
+				       roce_formats[data_opcode(wqe, false, true)].size + tail);
+	}
+	return size + qp->trailer + ROCE_ICRC;
+}
+
+/* A QP keeps its path MTU when the link's is lowered. What no longer fits fails alone. */
+static inline bool
+fits_link(struct roce_qp *qp, struct soft_wqe *wqe)
+{
+	uint32_t room = plv_load(&((struct roce_device *)qp->soft.dev)->max_packet);
+
+	if (likely(RTE_MIN(wqe->length, qp->mtu) + MAX_OVERHEAD <= room) ||
+	    longest_packet(qp, wqe) <= room)
+		return true;
+	soft_sq_abort(&qp->soft, wqe, PLV_WC_GENERAL_ERR, PLV_VENDOR_FRAME_REFUSED);
+	return false;
+}
+
 static inline void
 number(struct roce_qp *qp, struct soft_wqe *wqe)
 {
@@ -260,6 +296,8 @@ send_new(struct roce_qp *qp, struct soft_wqe *wqe)
 		return 0;
 	if (!req->midway) {
 		if (unlikely(req->fetches) && could_disturb_a_read(qp, wqe))
+			return 0;
+		if (!fits_link(qp, wqe))
 			return 0;
 		number(qp, wqe);
 	}
@@ -360,8 +398,11 @@ roce_send_unreliable(struct roce_qp *qp)
 			soft_qp_schedule(&qp->soft);
 			return;
 		}
-		if (!qp->req.midway)
+		if (!qp->req.midway) {
+			if (!fits_link(qp, wqe))
+				return;
 			number(qp, wqe);
+		}
 		if (!(qp->service == ROCE_UD ? send_datagram(qp, wqe)
 					     : send_data(qp, wqe, qp->req.next, false)))
 			return;

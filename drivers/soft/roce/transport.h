@@ -8,13 +8,16 @@
  *   recovery.c   the RC requester's answers, timer and congestion window
  *   share.c      the limit on all of a poller's QPs together
  *   respond.c    the RC and UC responders; stash.c keeps what came early
+ *   dc.c         DC initiators; dc_target.c has the targets
  */
 #ifndef PLV_ROCE_TRANSPORT_H
 #define PLV_ROCE_TRANSPORT_H
 
 #include "soft/core/requester.h"
 #include "soft/core/responder.h"
+#include "soft/roce/dc.h"
 #include "soft/roce/wire.h"
+#include "verbs/gid.h"
 
 #define ROCE_MAX_WINDOW 1024u	/* PSNs in flight on a QP */
 #define ROCE_STASH_PACKETS 4096 /* that a poller keeps until their turn */
@@ -43,6 +46,8 @@ enum roce_counter {
 	ROCE_UNREACHABLE,
 	ROCE_FORWARDED,
 	ROCE_FORWARD_DROPS,
+	ROCE_DC_REFUSALS,
+	ROCE_DC_STALE,
 	ROCE_COUNTERS_END,
 };
 static_assert((int)ROCE_COUNTERS_END == (int)ROCE_LINK_COUNTERS, "the link's counters follow");
@@ -57,6 +62,7 @@ struct roce_device {
 	const char *counter_names[SOFT_MAX_COUNTERS - SOFT_CORE_COUNTERS + 1];
 	struct roce_inbox *inboxes[SOFT_MAX_POLLERS]; /* by poller; they outlive it */
 	_Atomic uint32_t inbox_count;
+	_Atomic uint32_t max_packet; /* that the link now takes, BTH to ICRC */
 };
 
 /* A request that waits for its turn. Its bytes are apart, so that a search touches few lines. */
@@ -86,6 +92,7 @@ struct roce_poller {
 	uint32_t load, max_load;    /* in flight on all QPs, in short packets */
 	TAILQ_HEAD(, roce_qp) line; /* QPs that wait for the load to fall */
 	uint64_t round_trip;	    /* the latest that any QP measured */
+	struct roce_dc_poller dc;
 	struct roce_stash_pool pool;
 	uint8_t nowhere[ROCE_MAX_PACKET]; /* where a packet without a route is built */
 };
@@ -163,12 +170,14 @@ struct roce_qp {
 	/* All below is zero in RESET. */
 	uint8_t service;
 	uint8_t mtu_shift;
+	uint8_t trailer; /* its size: only DC has one */
 	uint16_t pkey;
 	uint32_t mtu;
 	uint32_t long_window; /* the most full packets that the link takes */
 	uint32_t long_weight; /* one of them, in short packets */
 	uint32_t read_piece;  /* packets that one READ request asks for; a power of two */
 	struct roce_path path;
+	struct roce_dc dc;
 	struct roce_requester req;
 	struct roce_responder resp;
 };
@@ -198,7 +207,42 @@ roce_packets_of(const struct roce_qp *qp, uint32_t length)
 	return length ? ((length - 1) >> qp->mtu_shift) + 1 : 1;
 }
 
+static inline bool
+roce_is_ipv4(const uint8_t *ip)
+{
+	return roce_headers_size(ip) == ROCE_IPV4_HEADERS;
+}
+
+static inline bool
+roce_comes_from(const uint8_t *ip, const struct plv_gid *gid)
+{
+	return roce_is_ipv4(ip) ? memcmp(ip + 12, gid->raw + PLV_GID_IPV4_OFFSET, 4) == 0
+				: memcmp(ip + 8, gid, sizeof(*gid)) == 0;
+}
+
+static inline bool
+roce_met_congestion(const uint8_t *ip)
+{
+	return ((roce_is_ipv4(ip) ? ip[1] : ip[1] >> 4) & ROCE_ECN_MASK) == ROCE_ECN_CONGESTED;
+}
+
+static inline bool
+roce_is_from_peer(struct roce_qp *qp, const struct roce_packet *packet)
+{
+	unsigned int reason;
+
+	if (unlikely(!roce_comes_from(packet->ip, &qp->path.av.dgid)))
+		reason = ROCE_WRONG_SOURCE;
+	else if (unlikely(!roce_pkeys_match(qp->pkey, roce_get16(packet->data + 2))))
+		reason = ROCE_PKEY_VIOLATIONS;
+	else
+		return true;
+	roce_drop(soft_poller_of(&qp->soft), reason);
+	return false;
+}
+
 /* device.c */
+void roce_mtu_set(struct roce_qp *qp, uint32_t mtu);
 void roce_path_set(struct roce_qp *qp, const struct plv_av *av, uint32_t dest_qpn);
 bool roce_begin_failed(struct roce_qp *qp, enum roce_tx status, struct roce_packet *packet);
 
@@ -213,14 +257,14 @@ roce_begin(struct roce_qp *qp, struct roce_packet *packet, uint8_t opcode, uint3
 	struct roce_queue *queue = roce_poller_of(qp)->queue;
 	uint32_t pad = -length & 3;
 
-	packet->length = roce_formats[opcode].size + length + pad + ROCE_ICRC;
+	packet->length = roce_formats[opcode].size + length + pad + qp->trailer + ROCE_ICRC;
 
 	enum roce_tx status = queue->ops->begin(queue, &qp->path, packet);
 
 	if (unlikely(status) && !roce_begin_failed(qp, status, packet))
 		return false;
 	if (pad)
-		roce_put32(packet->data + packet->length - ROCE_ICRC - 4, 0);
+		roce_put32(packet->data + packet->length - ROCE_ICRC - qp->trailer - 4, 0);
 	roce_put32(packet->data,
 		   (uint32_t)opcode << 24 | pad << (16 + ROCE_BTH_PAD_SHIFT) | qp->pkey);
 	roce_put32(packet->data + 4, qp->path.dest_qpn);
@@ -233,7 +277,7 @@ roce_commit(struct roce_qp *qp, const struct roce_packet *packet, uint32_t lengt
 {
 	struct roce_poller *poller = roce_poller_of(qp);
 
-	if (unlikely(packet->data == poller->nowhere))
+	if ((qp->trailer && !roce_dc_seal(qp, packet)) || unlikely(packet->data == poller->nowhere))
 		return;
 	roce_icrc_seal(packet);
 	poller->queue->ops->commit(poller->queue, &qp->path, packet);
@@ -267,6 +311,10 @@ void roce_await_answer(struct roce_qp *qp);
 bool roce_can_spare_ack(struct roce_qp *qp, const struct soft_wqe *wqe);
 void roce_on_response(struct roce_qp *qp, const struct roce_frame *frame);
 void roce_on_cnp(struct roce_qp *qp);
+/* The peer has dropped all that is in flight: send it again after a pause, if patience lasts. */
+void roce_start_over(struct roce_qp *qp);
+/* An idle QP turns to another host. */
+void roce_forget_path(struct roce_qp *qp);
 
 /* share.c */
 /* Whether the QP may send although the poller is loaded. If not, it is called in its turn. */

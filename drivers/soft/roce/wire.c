@@ -46,6 +46,8 @@ const struct roce_format roce_formats[256] = {
 	[ROCE_ACK] = { ROCE_BTH + ROCE_AETH, ROCE_IS_RESPONSE, 0 },
 	[ROCE_ATOMIC_ACK] = { ROCE_BTH + ROCE_AETH + sizeof(uint64_t), ROCE_IS_RESPONSE, 0 },
 	[ROCE_CNP] = { ROCE_BTH + ROCE_CNP_BODY, 0, 0 },
+	[ROCE_DC_REFUSE] = { ROCE_BTH + ROCE_DC_REFUSAL, 0, 0 },
+	[ROCE_DC_DISCONNECT] = { ROCE_BTH, 0, 0 },
 };
 
 uint32_t

@@ -24,6 +24,8 @@ enum roce_size {
 	ROCE_IMM = 4,
 	ROCE_ICRC = 4,
 	ROCE_CNP_BODY = 16,
+	ROCE_DC_TRAILER = 28,
+	ROCE_DC_REFUSAL = 20,
 };
 
 /* An opcode is a service and an operation. */
@@ -31,6 +33,7 @@ enum roce_service {
 	ROCE_RC = 0x00,
 	ROCE_UC = 0x20,
 	ROCE_UD = 0x60,
+	ROCE_DC = 0xc0,
 	ROCE_SERVICE_MASK = 0xe0,
 };
 
@@ -59,6 +62,9 @@ enum roce_opcode {
 	ROCE_SEND_LAST_INV = 0x16,
 	ROCE_SEND_ONLY_INV,
 	ROCE_CNP = 0x81,
+	ROCE_DC_REFUSE = 0xd8,
+	ROCE_DC_DISCONNECT,
+	ROCE_DC_CNP,
 };
 
 #define ROCE_BTH_SOLICITED 0x80u /* byte 1 */

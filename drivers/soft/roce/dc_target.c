@@ -1,0 +1,203 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A DCT's sessions: finding, opening and forgetting them. */
+#include "soft/core/dc.h"
+#include "soft/roce/transport.h"
+#include "verbs/gid.h"
+
+#define BUCKET_BITS 8
+
+/* The initiators of one hash: their sessions, and all that is left of the forgotten ones. */
+struct roce_dc_bucket {
+	LIST_HEAD(, roce_qp) sessions;
+	uint64_t floor;	   /* no session is opened for a stamp up to this; it never falls */
+	uint64_t heard_at; /* the last packet of any that was forgotten while open, or 0 */
+};
+
+int
+roce_dct_prepare(struct roce_qp *dct)
+{
+	if (!dct->dc.buckets)
+		dct->dc.buckets = calloc(1u << BUCKET_BITS, sizeof(*dct->dc.buckets));
+	return dct->dc.buckets ? 0 : plv_fail(ENOMEM, "no memory for the DCT's table");
+}
+
+void
+roce_dct_release(struct roce_qp *qp)
+{
+	if (qp->dc.bucket)
+		LIST_REMOVE(qp, dc.bucket_link);
+	free(qp->dc.buckets);
+}
+
+static struct roce_dc_bucket *
+bucket_of(const struct roce_qp *dct, const struct roce_dc_trailer *trailer)
+{
+	uint32_t hash = (trailer->id.incarnation + trailer->source_qpn) * 0x9e3779b1u;
+
+	return &dct->dc.buckets[hash >> (32 - BUCKET_BITS)];
+}
+
+static inline struct roce_qp *
+find(const struct roce_dc_bucket *bucket, const uint8_t *ip, const struct roce_dc_trailer *trailer)
+{
+	struct roce_qp *session;
+
+	LIST_FOREACH(session, &bucket->sessions, dc.bucket_link)
+		if (session->path.dest_qpn == trailer->source_qpn &&
+		    session->dc.id.incarnation == trailer->id.incarnation &&
+		    roce_comes_from(ip, &session->path.av.dgid))
+			break;
+	return session;
+}
+
+static inline uint64_t
+arrival_time(const struct roce_qp *dct)
+{
+	struct roce_poller *poller = roce_poller_of(dct);
+
+	if (!poller->dc.now)
+		poller->dc.now = soft_now(&poller->soft);
+	return poller->dc.now;
+}
+
+static struct plv_av
+way_back(const struct roce_qp *dct, const uint8_t *ip)
+{
+	struct plv_av av = dct->soft.base.attr.av;
+
+	if (roce_is_ipv4(ip))
+		av.dgid = plv_gid_of_ipv4(ip + 12);
+	else
+		memcpy(&av.dgid, ip + 8, sizeof(av.dgid));
+	return av;
+}
+
+/* There is no session to answer, so the DCT does. */
+static __attribute__((cold)) void
+refuse(struct roce_qp *dct, const uint8_t *ip, const struct roce_dc_trailer *trailer,
+       enum roce_dc_reason reason)
+{
+	const struct roce_dc_bucket *bucket = bucket_of(dct, trailer);
+	uint64_t age = bucket->heard_at ? arrival_time(dct) - bucket->heard_at : UINT64_MAX;
+	bool has_key = reason != ROCE_DC_WRONG_KEY;
+	struct plv_av av = way_back(dct, ip);
+	struct roce_packet packet;
+
+	roce_drop(soft_poller_of(&dct->soft), ROCE_DC_REFUSALS);
+	roce_path_set(dct, &av, trailer->source_qpn);
+	dct->dc.id = trailer->id;
+	if (!roce_begin(dct, &packet, ROCE_DC_REFUSE, 0, 0))
+		return;
+	roce_put32(packet.data + ROCE_BTH, (uint32_t)reason << 24);
+	roce_put64(packet.data + ROCE_BTH + 4, has_key ? bucket->floor : 0);
+	roce_put64(packet.data + ROCE_BTH + 12, has_key ? age : 0);
+	roce_commit(dct, &packet, 0);
+}
+
+/* The least recently used session, if its initiator has left or its lease has run out. */
+static struct roce_qp *
+reclaim(struct roce_qp *dct)
+{
+	struct roce_qp *session = (struct roce_qp *)TAILQ_LAST(&dct->soft.sessions, soft_waitq);
+
+	if (!session ||
+	    (session->dc.open && arrival_time(dct) - session->dc.heard_at < ROCE_DC_LEASE))
+		return NULL;
+
+	struct roce_dc_bucket *bucket = session->dc.bucket;
+
+	bucket->floor = RTE_MAX(bucket->floor, session->dc.id.stamp);
+	if (session->dc.open)
+		bucket->heard_at = RTE_MAX(bucket->heard_at, session->dc.heard_at);
+	roce_count(dct, SOFT_DC_RECLAIMS);
+	return session;
+}
+
+/* `session` is that of the initiator's previous connection, or NULL. */
+static struct roce_qp *
+open_session(struct roce_qp *dct, struct roce_qp *session, const uint8_t *ip,
+	     const struct roce_dc_trailer *trailer)
+{
+	struct roce_dc_bucket *bucket = bucket_of(dct, trailer);
+	struct plv_av av = way_back(dct, ip);
+
+	if (!session && trailer->id.stamp > bucket->floor)
+		session = (struct roce_qp *)soft_session_add(&dct->soft) ?: reclaim(dct);
+	if (!session) {
+		/* The initiator will use a new stamp, so a late copy must find this one shut. */
+		bucket->floor = RTE_MAX(bucket->floor, trailer->id.stamp);
+		refuse(dct, ip, trailer, ROCE_DC_NO_SESSION);
+		return NULL;
+	}
+	roce_count(dct, SOFT_DC_CONNECTS);
+	soft_session_bind(&session->soft, &av, trailer->source_qpn);
+	session->soft.base.attr.max_dest_rd_atomic = SOFT_MAX_RD_ATOMIC;
+	session->service = ROCE_RC;
+	session->trailer = ROCE_DC_TRAILER;
+	session->pkey = dct->pkey;
+	roce_mtu_set(session, RTE_MIN(dct->mtu, 1u << (trailer->flags & ROCE_DC_MTU_MASK)));
+	roce_path_set(session, &av, trailer->source_qpn);
+	TAILQ_INIT(&session->resp.stash);
+	session->resp.expected = trailer->id.first_psn;
+	session->dc = (struct roce_dc){ .id = trailer->id, .open = true, .bucket = bucket };
+	LIST_INSERT_HEAD(&bucket->sessions, session, dc.bucket_link);
+	return session;
+}
+
+static void
+close_session(struct roce_qp *session)
+{
+	struct soft_waitq *sessions = &session->soft.dct->sessions;
+
+	session->dc.open = false;
+	TAILQ_REMOVE(sessions, &session->soft, session_link);
+	TAILQ_INSERT_TAIL(sessions, &session->soft, session_link);
+}
+
+static inline void
+serve(struct roce_qp *session, const struct roce_packet *packet, struct roce_frame *frame)
+{
+	session->dc.heard_at = arrival_time(session);
+	soft_session_touch(&session->soft);
+	if (unlikely(!soft_qp_can_receive(&session->soft))) {
+		if (session->resp.last_word && frame->ack_req)
+			roce_on_request_after_failure(session);
+		return;
+	}
+	if (unlikely(roce_met_congestion(packet->ip)))
+		roce_on_congestion(session);
+	roce_on_request(session, frame);
+}
+
+void
+roce_dct_accept(struct roce_qp *dct, const struct roce_packet *packet, struct roce_frame *frame,
+		const struct roce_dc_trailer *trailer)
+{
+	struct soft_poller *poller = soft_poller_of(&dct->soft);
+	bool is_request = packet->data[0] < ROCE_CNP && !(frame->format.traits & ROCE_IS_RESPONSE);
+
+	if (unlikely(!roce_pkeys_match(dct->pkey, roce_get16(packet->data + 2)))) {
+		roce_drop(poller, ROCE_PKEY_VIOLATIONS);
+		return;
+	}
+	if (unlikely(trailer->key != dct->soft.base.init.dc_key)) {
+		soft_count(poller, SOFT_DC_KEY_VIOLATIONS, 1);
+		if (is_request)
+			refuse(dct, packet->ip, trailer, ROCE_DC_WRONG_KEY);
+		return;
+	}
+
+	struct roce_qp *session = find(bucket_of(dct, trailer), packet->ip, trailer);
+
+	if (unlikely(!session || trailer->id.stamp > session->dc.id.stamp) && is_request) {
+		session = open_session(dct, session, packet->ip, trailer);
+		if (!session)
+			return;
+	}
+	if (unlikely(!session || trailer->id.stamp != session->dc.id.stamp || !session->dc.open))
+		roce_drop(poller, ROCE_DC_STALE);
+	else if (likely(is_request))
+		serve(session, packet, frame);
+	else if (packet->data[0] == ROCE_DC_DISCONNECT)
+		close_session(session);
+}
