@@ -4,6 +4,7 @@
  * a QP of this CQ and a request that is outstanding there.
  */
 #include "erdma/objects.h"
+#include "verbs/failure.h"
 
 /* Added to a status that has no vendor code of its own. */
 #define VENDOR_RAW_STATUS 0x100
@@ -261,7 +262,10 @@ take_other(struct erdma_cq *cq, struct erdma_qp *qp, const struct erdma_cqe *cqe
 			  status ? VENDOR_RAW_STATUS + status
 				 : VENDOR_BAD_OPCODE + ERDMA_GET(ERDMA_TAG_OPCODE, tag));
 	}
-	stop(cq->dev, qp, false);
+	if (plv_failure_spares_qp(wc->status, wc->vendor_err))
+		wc->flags = PLV_WC_QP_SURVIVED;
+	else
+		stop(cq->dev, qp, false);
 	return 1;
 }
 

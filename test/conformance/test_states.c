@@ -14,6 +14,35 @@ struct rule {
 	uint64_t required, optional;
 };
 
+static bool
+is_dc(uint32_t type)
+{
+	return type == PLV_QP_DCI || type == PLV_QP_DCT;
+}
+
+/* DC is not in the standard: these are mlx5's tables. */
+static struct rule
+dc_rule_of(uint32_t type, uint32_t from, uint32_t to)
+{
+	if (type == PLV_QP_DCT && from == PLV_QP_RESET && to == PLV_QP_INIT)
+		return (struct rule){ true, PLV_QP_ACCESS | PLACE, 0 };
+	if (type == PLV_QP_DCT)
+		return (struct rule){ from == PLV_QP_INIT && to == PLV_QP_RTR,
+				      PLV_QP_MIN_RNR_TIMER | PLV_QP_PATH_MTU | PLV_QP_AV, 0 };
+	if (from == PLV_QP_RESET && to == PLV_QP_INIT)
+		return (struct rule){ true, PLACE, 0 };
+	if (from == PLV_QP_INIT && to == PLV_QP_INIT)
+		return (struct rule){ true, 0, PLACE };
+	if (from == PLV_QP_INIT && to == PLV_QP_RTR)
+		return (struct rule){ true, PLV_QP_PATH_MTU, PLV_QP_PKEY_INDEX | PLV_QP_AV };
+	if (from == PLV_QP_RTR && to == PLV_QP_RTS)
+		return (struct rule){ true, REQUESTING | PLV_QP_SQ_PSN, PLV_QP_MIN_RNR_TIMER };
+	if (from == PLV_QP_RTS && to == PLV_QP_RTS)
+		return (struct rule){ true, 0, PLV_QP_MIN_RNR_TIMER };
+	return (struct rule){ to == PLV_QP_RESET || (to == PLV_QP_ERR && from != PLV_QP_RESET), 0,
+			      0 };
+}
+
 static struct rule
 rule_of(uint32_t type, uint32_t from, uint32_t to)
 {
@@ -22,6 +51,8 @@ rule_of(uint32_t type, uint32_t from, uint32_t to)
 	const uint64_t place = type == PLV_QP_GSI ? PLV_QP_PKEY_INDEX : PLACE;
 	const uint64_t while_ready = PLV_QP_CUR_STATE | guard | (rc ? PLV_QP_MIN_RNR_TIMER : 0);
 
+	if (is_dc(type))
+		return dc_rule_of(type, from, to);
 	if (to == PLV_QP_RESET || (to == PLV_QP_ERR && from != PLV_QP_RESET))
 		return (struct rule){ true, 0, 0 };
 	if (from == PLV_QP_RESET && to == PLV_QP_INIT)
@@ -55,7 +86,10 @@ modify(struct plv_qp *qp, struct plv_qp_attr attr, uint32_t from, uint32_t to, u
 static struct plv_qp *
 qp_in_state(uint32_t type, struct plv_qp_attr attr, uint32_t state)
 {
-	struct plv_qp *qp = qp_new(.type = type, .max_send_wr = 1, .max_recv_wr = 1);
+	struct plv_srq *srq =
+		type == PLV_QP_DCT ? srq_new((struct plv_srq_attr){ .max_wr = 1 }) : NULL;
+	struct plv_qp *qp =
+		qp_new(.type = type, .srq = srq, .max_send_wr = !srq, .max_recv_wr = !is_dc(type));
 
 	for (uint32_t from = PLV_QP_RESET, to; from != state; from = to) {
 		to = state == PLV_QP_ERR && from == PLV_QP_INIT ? PLV_QP_ERR : from + 1;
@@ -78,6 +112,12 @@ try_refused_masks(uint32_t type, struct plv_qp_attr attr, uint32_t from)
 
 		if (to == PLV_QP_SQD && !has(PLV_CAP_SQ_DRAIN))
 			continue;
+		if (is_dc(type)) {
+			note("state %u to %u without PLV_QP_STATE", from, to);
+			check_fails(modify(qp, attr, from, to, rule.required), EINVAL);
+			check_fails(modify(qp, attr, from, to, rule.required | rule.optional),
+				    EINVAL);
+		}
 		/* Bit 0 is PLV_QP_STATE, so that round tries the required bits alone. */
 		for (int bit = rule.exists; bit < 64; bit++) {
 			const uint64_t mask = (rule.required ^ BIT(bit)) | PLV_QP_STATE;
@@ -129,8 +169,8 @@ try_allowed_masks(uint32_t type, struct plv_qp_attr attr, uint32_t from)
 		/* All at once; and without PLV_QP_STATE, the state stays. */
 		if (rule.optional)
 			try_allowed_mask(type, attr, from, to,
-					 (from == to ? 0 : PLV_QP_STATE) | rule.required |
-						 rule.optional);
+					 (from == to && !is_dc(type) ? 0 : PLV_QP_STATE) |
+						 rule.required | rule.optional);
 	}
 }
 
@@ -141,6 +181,9 @@ walk_table(uint32_t type)
 
 	for (uint32_t from = PLV_QP_RESET; self.is_requester && from <= PLV_QP_ERR; from++) {
 		if (from == PLV_QP_SQE || (from == PLV_QP_SQD && !has(PLV_CAP_SQ_DRAIN)))
+			continue;
+		if ((is_dc(type) && from == PLV_QP_SQD) ||
+		    (type == PLV_QP_DCT && from > PLV_QP_RTR))
 			continue;
 		try_refused_masks(type, attr, from);
 		try_allowed_masks(type, attr, from);
@@ -165,6 +208,16 @@ TEST(ud_transitions_follow_the_table, .needs = PLV_CAP_UD)
 TEST(gsi_transitions_follow_the_table, .needs = PLV_CAP_GSI)
 {
 	walk_table(PLV_QP_GSI);
+}
+
+TEST(dci_transitions_follow_the_table, .needs = PLV_CAP_DC)
+{
+	walk_table(PLV_QP_DCI);
+}
+
+TEST(dct_transitions_follow_the_table, .needs = PLV_CAP_DC)
+{
+	walk_table(PLV_QP_DCT);
 }
 
 #define check_value_refused(field, value, from)                                                    \

@@ -104,3 +104,15 @@ is_readable(int fd, int timeout_ms)
 
 	return poll(&entry, 1, timeout_ms) == 1 && (entry.revents & POLLIN);
 }
+
+uint64_t
+counter(const char *name)
+{
+	struct plv_counter counters[256];
+	int count = plv_device_counters(self.dev, counters, COUNT(counters));
+
+	for (int i = 0; i < MIN(count, (int)COUNT(counters)); i++)
+		if (!strcmp(counters[i].name, name))
+			return counters[i].value;
+	fail_test("the device has no counter %s", name);
+}

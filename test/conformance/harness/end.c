@@ -36,6 +36,9 @@ static const char *const capability_names[] = {
 	"exact statuses",
 	"offload",
 	"QP reuse",
+	"DC",
+	"TID RDMA",
+	"errors that spare the QP",
 };
 
 static void

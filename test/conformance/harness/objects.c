@@ -5,7 +5,7 @@
 #include "objects.h"
 #include "runner.h"
 
-#define MAX_OBJECTS 1024
+#define MAX_OBJECTS 4096
 
 /* In the order of destruction. */
 enum kind {

@@ -133,6 +133,9 @@ struct plv_event await_event(enum plv_event_type type, const void *object);
 
 bool is_readable(int fd, int timeout_ms);
 
+/* A counter of this end's device, since it was opened. */
+uint64_t counter(const char *name);
+
 /* data.c */
 
 #define BLANK 0xee

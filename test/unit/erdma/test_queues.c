@@ -304,6 +304,7 @@ check_forgery(struct rig *rig, const struct forgery *forgery)
 		assert_int_equal(wc.wr_id, 42);
 		assert_int_equal(wc.status, PLV_WC_GENERAL_ERR);
 		assert_int_equal(wc.vendor_err, forgery->vendor_err);
+		assert_false(wc.flags & PLV_WC_QP_SURVIVED);
 	}
 	assert_int_equal(state_of(rig->a.qp), forgery->qpn_change ? PLV_QP_RTS : PLV_QP_ERR);
 	assert_int_equal(rig_counter(rig, "bad_completions"), before + 1);
@@ -316,6 +317,9 @@ test_a_malformed_completion_never_passes_for_a_good_one(void **state)
 {
 	static const struct forgery forgeries[] = {
 		{ ERDMA_QUEUE_SQ, ERDMA_OP_SEND, .status = 200, .vendor_err = 0x100 + 200 },
+		/* An unknown status is fatal, even with the number of a harmless vendor code. */
+		{ ERDMA_QUEUE_SQ, ERDMA_OP_SEND, .status = PLV_VENDOR_FRAME_REFUSED,
+		  .vendor_err = 0x100 + PLV_VENDOR_FRAME_REFUSED },
 		{ ERDMA_QUEUE_SQ, ERDMA_OP_READ, .vendor_err = 0x200 + ERDMA_OP_READ },
 		{ ERDMA_QUEUE_SQ, ERDMA_OP_SEND, .index = 1 },
 		{ ERDMA_QUEUE_SQ, ERDMA_OP_SEND, .index = 16 }, /* the right slot, a lap ahead */
