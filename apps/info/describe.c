@@ -25,6 +25,8 @@ static const struct bit_name capabilities[] = {
 	{ PLV_CAP_EXACT_STATUS, "exact_status" },
 	{ PLV_CAP_OFFLOAD, "offload" },
 	{ PLV_CAP_QP_REUSE, "qp_reuse" },
+	{ PLV_CAP_DC, "dc" },
+	{ PLV_CAP_GENERAL_ERR, "general_err" },
 	{ 0 },
 };
 

@@ -100,7 +100,8 @@ plv_qp_export(struct plv_qp *qp, struct plv_endpoint *endpoint)
 	PLV_REQUIRE(qp);
 	PLV_REQUIRE(endpoint);
 
-	int err = plv_port_query(qp->pd->dev, &port) ?: prepare(qp);
+	bool serves = qp->init.type == PLV_QP_DCT && plv_load(&qp->state) == PLV_QP_RTR;
+	int err = plv_port_query(qp->pd->dev, &port) ?: serves ? 0 : prepare(qp);
 
 	if (err)
 		return err;

@@ -227,7 +227,7 @@ TEST(dc_send_with_invalidate_ends_a_key_that_a_dci_registered, DC)
 							 .addr = buffer.data,
 							 .length = PAGE }));
 	wr.mr = mr;
-	wr.access = all_rights();
+	wr.access = PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE_WRITE;
 	post(dci, wr);
 	expect_send(1, PLV_WC_SUCCESS);
 	stock(target, 2, whole(&buffer));

@@ -15,7 +15,8 @@ struct plv_endpoint {
 };
 
 /**
- * Describe a QP for its peer. It is then in INIT, and takes receives.
+ * Describe a QP for its peer. It is then in INIT, and takes receives. A DCT may be
+ * described at any time, and stays in RTR.
  *
  * @retval -EISCONN The QP is beyond INIT, here and in plv_qp_connect().
  */
