@@ -55,6 +55,7 @@ struct eth_queue {
 	struct eth_channel *channel;
 	_Atomic uint64_t adopted; /* bit n: it also reads channel n, which has no poller */
 	unsigned int next_adopted;
+	unsigned int next_burst; /* how many frames to ask for */
 
 	unsigned int spare_count, out_count, lent_count, inbox_count;
 	uint32_t out_bytes;

@@ -230,8 +230,8 @@ size_buffers(struct eth_port *port, const struct rte_eth_dev_info *info)
 	uint32_t slot = 0;
 
 	port->mtu = RTE_ETHER_MTU;
-	port->max_mtu =
-		RTE_MIN((uint32_t)info->max_mtu, info->max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
+	port->max_mtu = RTE_MIN((uint32_t)info->max_mtu,
+				info->max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
 	if (port->driver == ETH_DRIVER_MEMIF) {
 		slot = driver_number(args, ",bsize=", RTE_ETHER_MTU + ETH_MAX_L2_HEADER);
 		port->mtu = port->max_mtu = RTE_MAX(slot, 64u) - ETH_MAX_L2_HEADER;

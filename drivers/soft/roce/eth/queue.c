@@ -49,6 +49,7 @@ eth_queue_open(struct roce_link *base, struct soft_poller *poller, struct roce_q
 	q->link = link;
 	q->channel = &link->port->channels[poller->base.index % link->port->channel_count];
 	q->was_active = true;
+	q->next_burst = ETH_BURST;
 	q->nap_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
 	err = q->nap_fd < 0 ? plv_fail_errno("cannot make the poller's timer")
 			    : plv_watch(engine_fd, q->nap_fd);

@@ -6,6 +6,9 @@
 
 #define UDP(field) offsetof(struct rte_udp_hdr, field)
 #define UDP_SIZE 8u
+/* Long frames are fetched a few at a time: each is read twice, best from the first-level cache. */
+#define LONG_FRAME 2048
+#define LONG_BURST 4
 #define FRAGMENT_BITS (RTE_IPV4_HDR_MF_FLAG | RTE_IPV4_HDR_OFFSET_MASK)
 
 /* True if the frame is for this MAC address, or a group's, on this VLAN. */
@@ -157,8 +160,10 @@ fetch(struct eth_queue *q)
 
 	if (q->lent_count)
 		rte_pktmbuf_free_bulk(q->lent, q->lent_count);
-	q->lent_count = eth_channel_receive(channel, q->lent, ETH_BURST);
+	q->lent_count = eth_channel_receive(channel, q->lent, q->next_burst);
 	eth_channel_leave(channel, locked);
+	if (q->lent_count)
+		q->next_burst = q->lent[0]->data_len > LONG_FRAME ? LONG_BURST : ETH_BURST;
 	if (unlikely(q->inbox_count)) {
 		/* They came first. */
 		memmove(q->lent + q->inbox_count, q->lent, q->lent_count * sizeof(q->lent[0]));
