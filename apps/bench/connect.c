@@ -111,9 +111,10 @@ session_greet(struct session *session)
 static int
 send_endpoint(struct side *side, struct lane *lane)
 {
-	struct plv_endpoint endpoint;
+	struct plv_endpoint endpoint = { 0 };
+	struct plv_qp *qp = options_dc(side->end.options) ? lane->dct : lane->qp;
 
-	if (app_call(plv_qp_export(lane->qp, &endpoint), "export a QP") < 0)
+	if (qp && app_call(plv_qp_export(qp, &endpoint), "export a QP") < 0)
 		return -1;
 
 	json_t *bytes = json_array();
@@ -143,11 +144,15 @@ connect_lane(struct end *end, struct lane *lane, const struct plv_endpoint *peer
 {
 	struct plv_endpoint_info info = { .size = sizeof(info) };
 
+	if (options_dc(end->options) && !end->sends)
+		return 0;
 	if (app_call(plv_endpoint_parse(peer, &info), "read the peer's endpoint record") < 0 ||
-	    app_call(plv_qp_connect(lane->qp, peer), "connect a QP") < 0)
+	    (lane->qp && app_call(plv_qp_connect(lane->qp, peer), "connect a QP") < 0))
 		return -1;
 	lane->remote_qpn = info.qp_num;
 	lane->remote_qkey = info.qkey;
+	if (options_dc(end->options))
+		return app_call(plv_ah_create(end->pd, &info.av, &lane->ah), "create an AH");
 	if (end->options->qp_type == PLV_QP_UD && !end->ah)
 		return app_call(plv_ah_create(end->pd, &info.av, &end->ah), "create an AH");
 	return 0;

@@ -25,6 +25,7 @@ check_capabilities(const struct end *end)
 		{ o->op == OP_ATOMIC, PLV_CAP_ATOMIC, "atomics" },
 		{ o->qp_type == PLV_QP_UC, PLV_CAP_UC, "UC" },
 		{ o->qp_type == PLV_QP_UD, PLV_CAP_UD, "UD" },
+		{ options_dc(o), PLV_CAP_DC, "DC" },
 		{ o->srq, PLV_CAP_SRQ, "shared receive queues" },
 	};
 
@@ -171,6 +172,8 @@ describe_qp(struct end *end, uint32_t index)
 	}
 	if (end->srq)
 		init.max_recv_wr = 0;
+	if (options_dc(o))
+		init.srq = NULL;
 	return init;
 }
 
@@ -180,11 +183,12 @@ cq_depth(const struct end *end)
 {
 	const struct options *o = end->options;
 	uint64_t receives = end->receives ? end->rx_depth : 1;
-	uint64_t depth = (uint64_t)o->qps * o->tx_depth + receives * (o->srq ? 1 : o->qps);
+	uint64_t depth =
+		(uint64_t)options_senders(o) * o->tx_depth + receives * (o->srq ? 1 : o->qps);
 
 	if (!(end->info.capabilities & PLV_CAP_CQ_OVERFLOW))
 		depth += (uint64_t)o->idle_qps * 2 * IDLE_DEPTH;
-	else if (o->qps > 1)
+	else if (options_senders(o) > 1)
 		depth -= (uint64_t)(o->qps - 1) * (o->tx_depth - (o->tx_depth - 1) / o->cq_mod - 1);
 	return (uint32_t)RTE_MIN(depth, (uint64_t)UINT32_MAX);
 }
@@ -200,6 +204,7 @@ end_open(struct end *end, const struct options *o, struct plv_device *device, bo
 		.options = o,
 		.client = client,
 		.sends = client || both,
+		.serves = !client || both,
 		.receives = o->op == OP_SEND && (!client || both),
 		.device = device,
 		.info.size = sizeof(end->info),
@@ -227,14 +232,39 @@ static int
 destroy_qps(struct end *end)
 {
 	for (uint32_t i = 0; i < end->lane_count; i++) {
-		if (app_call(plv_qp_destroy(end->lanes[i].qp), "destroy a QP") < 0)
+		struct lane *lane = &end->lanes[i];
+
+		if (app_call(plv_qp_destroy(lane->qp), "destroy a QP") < 0)
 			return -1;
-		end->lanes[i].qp = NULL;
+		lane->qp = NULL;
+		if (app_call(plv_qp_destroy(lane->dct), "destroy a DCT") < 0)
+			return -1;
+		lane->dct = NULL;
+		if (app_call(plv_ah_destroy(lane->ah), "destroy an AH") < 0)
+			return -1;
+		lane->ah = NULL;
 	}
 	if (app_call(plv_srq_destroy(end->srq), "destroy the SRQ") < 0)
 		return -1;
 	end->srq = NULL;
 	return 0;
+}
+
+static int
+create_dct(struct end *end, struct lane *lane)
+{
+	struct plv_qp_init init = {
+		.size = sizeof(init),
+		.type = PLV_QP_DCT,
+		.recv_cq = end->cq,
+		.srq = end->srq,
+		.context = end->lanes,
+		.dc_key = DC_KEY,
+	};
+
+	if (app_call(plv_qp_create(end->pd, &init, &lane->dct), "create a DCT") < 0)
+		return -1;
+	return app_call(plv_qp_connect(lane->dct, NULL), "start a DCT");
 }
 
 int
@@ -252,7 +282,10 @@ end_create_qps(struct end *end)
 		struct lane *lane = &end->lanes[i];
 
 		lane->feed = end->srq ? &end->srq_feed : &lane->own_feed;
-		if (app_call(plv_qp_create(end->pd, &init, &lane->qp), "create a QP") < 0)
+		if (options_dc(end->options) && end->serves && create_dct(end, lane) < 0)
+			return -1;
+		if ((!i || !options_dc(end->options)) &&
+		    app_call(plv_qp_create(end->pd, &init, &lane->qp), "create a QP") < 0)
 			return -1;
 	}
 	return 0;

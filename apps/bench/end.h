@@ -13,9 +13,16 @@ struct feed {
 	uint64_t left; /* receives still to post in this round */
 };
 
-/* A QP, and its progress in this round. It is the QP's context. */
+#define DC_KEY UINT64_C(0x706c762d62656e63)
+
+/*
+ * A QP, and its progress in this round. It is the QP's context. With DC, the first lane
+ * has the one DCI and all the progress, and each lane stands for a target at the peer.
+ */
 struct lane {
 	struct plv_qp *qp;
+	struct plv_qp *dct; /* where the peer sends with DC */
+	struct plv_ah *ah;  /* one for each target, as if each were a host */
 	struct feed *feed;
 	struct feed own_feed;
 	uint64_t left;	/* requests still to post */
@@ -39,6 +46,7 @@ struct end {
 	bool client;
 	bool sends; /* it posts send requests */
 	bool receives;
+	bool serves;   /* the peer posts send requests */
 	bool windowed; /* a SEND must find a receive already posted, as nothing retries it */
 	uint32_t max_size;
 	uint32_t inline_size;

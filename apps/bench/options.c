@@ -40,8 +40,8 @@ static const char help[] =
 	"      --rate COUNT        messages a second; a late one's wait counts (latency)\n"
 	"      --gap TIME          idle this long before each message, as in 50us (latency)\n"
 	"Queues:\n"
-	"  -c, --connection TYPE   RC (default), UC or UD\n"
-	"  -q, --qp COUNT          active QPs (bandwidth; 1)\n"
+	"  -c, --connection TYPE   RC (default), UC, UD or DC\n"
+	"  -q, --qp COUNT          active QPs; for DC, targets of one DCI (bandwidth; 1)\n"
 	"      --idle-qps COUNT    further connected QPs that carry nothing (0)\n"
 	"  -t, --tx-depth COUNT    send queue depth (128)\n"
 	"  -r, --rx-depth COUNT    receive queue depth (512)\n"
@@ -125,9 +125,8 @@ static const char *const tests[] = {
 	"send_lat", "send_bw",	  "write_lat", "write_bw", "read_lat",
 	"read_bw",  "atomic_lat", "atomic_bw", NULL,
 };
-static const char *const qp_types[] = {
-	[PLV_QP_RC] = "RC", [PLV_QP_UC] = "UC", [PLV_QP_UD] = "UD", NULL
-};
+static const char *const connection_names[] = { "RC", "UC", "UD", "DC", NULL };
+static const enum plv_qp_type connection_types[] = { PLV_QP_RC, PLV_QP_UC, PLV_QP_UD, PLV_QP_DCI };
 static const char *const atomic_types[] = { "FETCH_AND_ADD", "CMP_AND_SWAP", NULL };
 
 static int
@@ -174,8 +173,8 @@ parse_choice(struct options *o, int key)
 		choice = app_parse_choice("-A", optarg, atomic_types);
 		o->compare_swap = choice == 1;
 	} else if (key == 'c') {
-		choice = app_parse_choice("-c", optarg, qp_types);
-		o->qp_type = (enum plv_qp_type)RTE_MAX(choice, 0);
+		choice = app_parse_choice("-c", optarg, connection_names);
+		o->qp_type = connection_types[RTE_MAX(choice, 0)];
 	} else {
 		choice = app_parse_choice("--poller", optarg, poller_names);
 		o->poller_mode = poller_modes[RTE_MAX(choice, 0)];
@@ -363,6 +362,7 @@ check_combinations(const struct options *o)
 		{ 2 * (o->interval + o->gap) > o->timeout,
 		  "--timeout must be at least twice the time between two messages" },
 		{ o->srq && o->op != OP_SEND, "--use-srq is for send_lat and send_bw" },
+		{ options_dc(o) && o->rdma_cm, "DC connects by itself, so it takes no -R" },
 		{ o->qp_type == PLV_QP_UD && o->op != OP_SEND, "UD carries only SEND" },
 		{ o->qp_type == PLV_QP_UC && o->op > OP_WRITE, "UC carries only SEND and WRITE" },
 		{ o->loss > 0 && !options_device_is(o, "udp") && !options_device_is(o, "eth"),
@@ -384,6 +384,7 @@ fill_defaults(struct options *o)
 		o->size = 8;
 		o->all_sizes = false;
 	}
+	o->srq |= options_dc(o);
 	if (!o->size && !o->all_sizes)
 		o->size = o->latency ? 2 : 65536;
 	if (!o->iterations && o->duration == 0)
@@ -455,5 +456,9 @@ options_device_is(const struct options *o, const char *driver)
 const char *
 options_qp_type_name(const struct options *o)
 {
-	return qp_types[o->qp_type];
+	size_t i = 0;
+
+	while (connection_types[i] != o->qp_type)
+		i++;
+	return connection_names[i];
 }

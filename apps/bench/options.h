@@ -93,6 +93,19 @@ bool options_device_is(const struct options *options, const char *driver);
 const char *options_qp_type_name(const struct options *options);
 
 static inline bool
+options_dc(const struct options *options)
+{
+	return options->qp_type == PLV_QP_DCI;
+}
+
+/* How many QPs post requests. */
+static inline uint32_t
+options_senders(const struct options *options)
+{
+	return options_dc(options) ? 1 : options->qps;
+}
+
+static inline bool
 options_reliable(const struct options *options)
 {
 	return options->qp_type != PLV_QP_UC && options->qp_type != PLV_QP_UD;

@@ -83,11 +83,17 @@ static __rte_noinline const struct plv_send_wr *
 customise(struct traffic *t, const struct lane *lane, uint32_t count)
 {
 	struct plv_send_wr *wrs = t->custom_wrs;
+	const struct end *end = t->end;
+	const struct lane *target = lane;
 
+	/* A DCI turns to the next target with each post. */
+	if (options_dc(end->options))
+		target = &end->lanes[t->posts++ % end->options->qps];
 	for (uint32_t i = 0; i < count; i++) {
 		wrs[i] = t->wrs[lane->phase + i];
-		wrs[i].remote_qpn = lane->remote_qpn;
-		wrs[i].remote_qkey = lane->remote_qkey;
+		wrs[i].ah = target->ah ?: end->ah;
+		wrs[i].remote_qpn = target->remote_qpn;
+		wrs[i].remote_qkey = target->remote_qkey;
 	}
 	if (t->verify)
 		verify_aim_requests(t, lane, count);
@@ -125,7 +131,7 @@ post(struct traffic *t, struct lane *lane, uint32_t count)
 static int
 step_stream(struct traffic *t)
 {
-	struct lane *first = t->end->lanes, *last = first + t->end->options->qps - 1;
+	struct lane *first = t->end->lanes, *last = first + options_senders(t->end->options) - 1;
 	const uint32_t burst = t->end->options->post_list;
 	struct lane *lane = t->next_lane;
 	int work = 0;
@@ -342,7 +348,8 @@ build_requests(struct traffic *t)
 		.remote_addr = pushes ? end->remote.inbox : end->remote.outbox,
 		.rkey = end->remote.rkey,
 		.compare_add = 1,
-		.ah = end->ah,
+		.ah = end->lanes->ah ?: end->ah,
+		.dc_key = DC_KEY,
 		.remote_qpn = end->lanes->remote_qpn,
 		.remote_qkey = end->lanes->remote_qkey,
 	};
@@ -371,9 +378,9 @@ reset_lanes(struct traffic *t)
 	const struct options *o = end->options;
 
 	end->srq_feed = (struct feed){ end->rx_depth, t->to_receive };
-	for (struct lane *lane = end->lanes; lane < end->lanes + o->qps; lane++) {
+	for (struct lane *lane = end->lanes; lane < end->lanes + options_senders(o); lane++) {
 		lane->own_feed = (struct feed){ end->rx_depth, t->round.count };
-		lane->left = end->sends ? t->round.count : 0;
+		lane->left = t->to_send / options_senders(o);
 		lane->room = o->tx_depth;
 		lane->phase = 0;
 		lane->checked = 0;
@@ -456,7 +463,8 @@ traffic_open(struct traffic *t, struct end *end)
 	*t = (struct traffic){
 		.end = end,
 		.verify = o->verify,
-		.uniform = !o->verify && (o->qp_type != PLV_QP_UD || o->qps == 1),
+		.uniform =
+			!o->verify && ((o->qp_type != PLV_QP_UD && !options_dc(o)) || o->qps == 1),
 		.refill_at = RTE_MIN(refill_at, (end->rx_depth + 1) / 2),
 		.histogram = plv_zalloc(sizeof(*t->histogram)),
 		.wrs = plv_zalloc(prebuilt * sizeof(*t->wrs)),

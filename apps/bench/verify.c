@@ -117,7 +117,8 @@ verify_aim_requests(struct traffic *t, const struct lane *lane, uint32_t count)
 	const struct end *end = t->end;
 	const struct options *o = end->options;
 	const uint8_t *box = o->op <= OP_WRITE ? end->outbox : end->inbox;
-	uint64_t message = (uint64_t)(lane - end->lanes + 1) * t->round.count - lane->left;
+	uint64_t message =
+		(uint64_t)(lane - end->lanes + 1) * (t->to_send / options_senders(o)) - lane->left;
 
 	for (uint32_t i = 0; i < count; i++, message++) {
 		struct plv_send_wr *wr = &t->custom_wrs[i];

@@ -136,9 +136,9 @@ def plv(rig: Rig, arguments: str) -> Figures:
     return plv_rows(rig, arguments)[0]
 
 
-def resident_kib(rig: Rig, idle_qps: int) -> int:
+def resident_kib(rig: Rig, arguments: str) -> int:
     """Of the client of a running pair. VmRSS leaves hugepages out."""
-    with started(plv_command(rig, f"send_lat -d shm -s 8 --idle-qps {idle_qps}", 0.5)) as bench:
+    with started(plv_command(rig, arguments, 0.5)) as bench:
         assert bench.stdout
         if not bench.stdout.readline():
             raise failure(bench)
@@ -148,7 +148,15 @@ def resident_kib(rig: Rig, idle_qps: int) -> int:
 
 
 def idle_memory(rig: Rig, qps: int) -> Figures:
-    return {"kib_per_qp": (resident_kib(rig, qps) - resident_kib(rig, 0)) / qps}
+    many, none = (resident_kib(rig, f"send_lat -d shm -s 8 --idle-qps {n}") for n in (qps, 0))
+    return {"kib_per_qp": (many - none) / qps}
+
+
+def initiator_memory(rig: Rig, connection: str, targets: int) -> Figures:
+    """What writing to that many targets adds to a client with one RC QP."""
+    test = "write_bw -d udp -s 8"
+    grown = resident_kib(rig, f"{test} -c {connection} -q {targets}") - resident_kib(rig, test)
+    return {"kib_per_qp": grown / targets}
 
 
 def floor(rig: Rig, kind: str) -> Figures:

@@ -32,6 +32,8 @@ class Outcome:
         if self.problem:
             return "skipped" if isinstance(self.problem, Skip) else "FAILED"
         aim_met = self.row.aim is not None and self.reaches(self.row.aim)
+        if self.row.must is None and self.row.aim is None:
+            return "no target"
         if self.row.must is None:
             return "aim met" if aim_met else "short of aim"
         if not self.reaches(self.row.must):

@@ -49,6 +49,22 @@ SEND_BANDWIDTH = plv("send_bw -d shm -s 1M")
 ETH_BULK = "write_bw -d eth -s 1M -m 4096"
 ETH_BANDWIDTH = plv(ETH_BULK, "no loss")
 
+
+def dc_rows(device: str) -> list[list[Row]]:
+    """DC against RC: to one target, and with a change of target at every request."""
+    def row(name: str, test: str, key: str, must: float | None, more: str = "") -> Row:
+        command = f"{test} -d {device} -s 8"
+        return Row(f"dc-{device}-{name}", plv(f"{command} -c DC{more}"), key, plv(command, "RC"),
+                   must)
+
+    return [
+        [row("send_lat-8", "send_lat", LATENCY, 1.2)],
+        [row("send_bw-8", f"send_bw {BURST}", RATE, 0.8)],
+        [row("write_bw-8", f"write_bw {BURST}", RATE, 0.8)],
+        [row("write_bw-8-1000-targets", "write_bw", RATE, None, " -q 1000")],
+    ]
+
+
 # Counts, which one run settles.
 COUNTS = [
     Row("erdma-post-instructions", ERDMA, "post_instructions", must=50),
@@ -58,6 +74,8 @@ COUNTS = [
     # Time per GiB at 10 GiB over that at 1 GiB: linear is 1, and quadratic 10.
     Row("erdma-registration-10g/1g", ERDMA, "registration_ratio", must=1.5),
     Row("shm-idle-qp-memory", Probe("", probes.idle_memory, (1000,)), "kib_per_qp", must=64),
+    Row("dc-memory-1000-targets", Probe("", probes.initiator_memory, ("DC", 1000)), "kib_per_qp",
+        Probe("RC", probes.initiator_memory, ("RC", 1000)), 0.05),
 ]
 
 GROUPS = [
@@ -107,4 +125,7 @@ GROUPS = [
          ucx("tag_bw", 8, 30_000, "tcp"), 10, 25)],
     [Row("udp-write_bw-1m", plv("write_bw -d udp -s 1M"), BANDWIDTH,
          ucx("tag_bw", MIB, 200, "tcp"), 2, 5)],
+    *dc_rows("shm"),
+    *dc_rows("eth"),
+    *dc_rows("udp"),
 ]
