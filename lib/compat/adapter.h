@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The process's one device, and the thread that stands in for the kernel.
+ *
+ * The device opens at its first use and stays open, so that its address does not
+ * change between a program's contexts. A child of fork() opens its own.
+ */
+#ifndef PLV_COMPAT_ADAPTER_H
+#define PLV_COMPAT_ADAPTER_H
+
+#include <errno.h>
+#include <netinet/in.h>
+
+#include <pollverbs.h>
+
+#include "base/util.h"
+#include "compat/cancel.h"
+#include "compat/mailbox.h"
+
+#pragma GCC visibility push(hidden)
+
+#define PORT_NUMBER 1
+#define IPV4_IN_GID 12
+
+/* Work for the adapter's thread. */
+struct service {
+	int fd;
+	void (*serve)(struct service *service); /* while `fd` is readable */
+	void (*leave)(struct service *service); /* the process is ending; may be NULL */
+};
+
+enum service_slot {
+	SERVICE_EVENTS,
+	SERVICE_CM,
+	SERVICE_LOCALHOST,
+	SERVICE_SLOTS,
+};
+
+struct adapter {
+	struct plv_device *device;
+	struct plv_poller *poller;
+	struct plv_device_info info;
+	struct plv_gid address;
+	bool address_was_given;
+	bool inherited; /* through fork(): its objects are the parent's, and must be left alone */
+	_Atomic uint32_t channels; /* completion channels */
+	struct service *_Atomic services[SERVICE_SLOTS];
+	pid_t pid;
+	int kick; /* eventfds: to the thread, and from it at exit */
+	int flushed;
+	_Atomic bool leaving;
+};
+
+/* NULL comes with errno, and with the cause on stderr. */
+struct adapter *adapter_get(void);
+
+/* Whether this thread is inside adapter_get(), where EAL's drivers may call libibverbs. */
+bool adapter_is_opening(void);
+
+/* `service` must last as long as the process. */
+void adapter_serve(struct adapter *adapter, enum service_slot slot, struct service *service);
+
+static inline bool
+adapter_can(const struct adapter *adapter, uint64_t capability)
+{
+	return adapter->info.capabilities & capability;
+}
+
+/* On shm, where it would show, only a program that sleeps pays for putting off cancellation. */
+#define DATA_PATH_NO_CANCEL(adapter)                                                               \
+	NO_CANCEL_IF((adapter)->info.protocol != PLV_PROTOCOL_SHM || plv_load(&(adapter)->channels))
+
+static inline bool
+gid_is_ipv4(const struct plv_gid *gid)
+{
+	static const uint8_t prefix[IPV4_IN_GID] = { [10] = 0xff, [11] = 0xff };
+
+	return memcmp(gid->raw, prefix, sizeof(prefix)) == 0;
+}
+
+static inline bool
+gid_is_loopback(const struct plv_gid *gid)
+{
+	return gid_is_ipv4(gid) && gid->raw[IPV4_IN_GID] == IN_LOOPBACKNET;
+}
+
+/*
+ * Verbs report only a number. These two set errno and return it, and with
+ * `plv-run -v` they print the cause.
+ */
+int refuse(int code, const char *format, ...) __attribute__((cold, format(printf, 2, 3)));
+
+/* Pass on the result of a library call: 0 unless it is negative. */
+static inline int
+passed(int result)
+{
+	if (likely(result >= 0))
+		return 0;
+	refuse(-result, "%s", plv_last_error());
+	return -result;
+}
+
+/* For calls that return a pointer. */
+#define refuse_null(...) (refuse(__VA_ARGS__), NULL)
+
+/* Free a half-made object, and fail with `code`. */
+static inline void *
+abandon(void *object, int code)
+{
+	free(object);
+	errno = code;
+	return NULL;
+}
+
+/* For calls that fail with -1. */
+static inline int
+minus_one_if(int code)
+{
+	if (code)
+		errno = code;
+	return code ? -1 : 0;
+}
+
+#pragma GCC visibility pop
+
+#endif

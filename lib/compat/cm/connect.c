@@ -1,0 +1,227 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Making and ending connections. */
+#include "compat/cm/id.h"
+#include "compat/cm/localhost.h"
+
+#define MOST_RETRIES 7
+#define LONG_RNR_TIMER 0 /* 655 ms */
+
+int
+rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attr, int *mask)
+{
+	struct plv_qp_attr ours = { .size = sizeof(ours), .state = attr->qp_state };
+	uint64_t our_mask;
+
+	if (passed(plv_cm_qp_attr(id_of(rdma)->plv, &ours, &our_mask)))
+		return minus_one_if(EINVAL);
+	qp_attr_to_ibv(&ours, attr);
+	*mask = (int)our_mask;
+	return 0;
+}
+
+/* `accepting` has the terms that the CM does not know yet, or is NULL. */
+static int
+move_qp_on_terms(struct id *id, enum ibv_qp_state state, const struct plv_cm_param *accepting)
+{
+	struct ibv_qp_attr attr = { .qp_state = state };
+	int mask = IBV_QP_STATE;
+
+	if (!id->rdma.qp)
+		return 0;
+	if (state != IBV_QPS_ERR && rdma_init_qp_attr(&id->rdma, &attr, &mask))
+		return errno;
+	if (accepting) {
+		attr.max_dest_rd_atomic =
+			RTE_MIN(attr.max_dest_rd_atomic, accepting->responder_resources);
+		attr.max_rd_atomic = RTE_MIN(attr.max_rd_atomic, accepting->initiator_depth);
+		attr.timeout = accepting->ack_timeout ?: attr.timeout;
+		/* A few retries at the short timer would be over before a receive could be posted.
+		 */
+		if (accepting->rnr_retry < MOST_RETRIES)
+			attr.min_rnr_timer = LONG_RNR_TIMER;
+	}
+	return ibv_modify_qp(id->rdma.qp, &attr, mask);
+}
+
+int
+move_qp(struct id *id, enum ibv_qp_state state)
+{
+	return move_qp_on_terms(id, state, NULL);
+}
+
+int
+confirm_reply(struct id *id)
+{
+	int err = move_qp(id, IBV_QPS_RTR) ?: move_qp(id, IBV_QPS_RTS);
+
+	err = err ?: passed(plv_cm_establish(id->plv));
+	if (err) {
+		plv_cm_reject(id->plv, NULL, 0);
+		move_qp(id, IBV_QPS_ERR);
+	}
+	return err;
+}
+
+static struct plv_cm_param
+terms_of(const struct id *id, const struct rdma_conn_param *given)
+{
+	static const struct rdma_conn_param defaults = {
+		.responder_resources = RDMA_MAX_RESP_RES,
+		.initiator_depth = RDMA_MAX_INIT_DEPTH,
+		.retry_count = MOST_RETRIES,
+		.rnr_retry_count = MOST_RETRIES,
+	};
+	const struct rdma_conn_param *param = given ?: &defaults;
+	const uint32_t deepest = id->manager->adapter->info.max_rd_atomic;
+	const struct ibv_qp *qp = id->rdma.qp;
+
+	return (struct plv_cm_param){
+		.size = sizeof(struct plv_cm_param),
+		.flags = PLV_CM_EXACT,
+		.qp_num = qp ? qp->qp_num : param->qp_num,
+		.qp_type = (qp ? qp->qp_type : id->rdma.qp_type) - IBV_QPT_RC,
+		.private_data = param->private_data,
+		.private_data_len = param->private_data ? param->private_data_len : 0,
+		.responder_resources = RTE_MIN(param->responder_resources, deepest),
+		.initiator_depth = RTE_MIN(param->initiator_depth, deepest),
+		.retry_count = RTE_MIN(param->retry_count, MOST_RETRIES),
+		.rnr_retry = RTE_MIN(param->rnr_retry_count, MOST_RETRIES),
+		.ack_timeout = id->ack_timeout,
+		.traffic_class = id->traffic_class,
+	};
+}
+
+/* The kernel says EINVAL for too much private data. */
+static int
+sent(int result)
+{
+	return passed(result == -EMSGSIZE ? -EINVAL : result);
+}
+
+/*
+ * If no process has claimed the port, 127.0.0.1 may still be a program on the library's own
+ * API. Any other spelling of localhost is then this device, whose CM sends the rejection.
+ */
+static void
+find_localhost(const struct id *id, struct plv_cm_addr *peer)
+{
+	const struct adapter *adapter = id->manager->adapter;
+
+	if (!gid_is_loopback(&peer->ip))
+		peer->ip = adapter->address;
+	if (gid_is_loopback(&adapter->address))
+		localhost_find(adapter, id->rdma.ps, peer->port, &peer->ip);
+}
+
+static int
+send_request(struct id *id, const struct rdma_conn_param *param)
+{
+	NO_CANCEL;
+	const struct plv_cm_param terms = terms_of(id, param);
+	struct plv_cm_addr peer;
+
+	if (!id->rdma.route.num_paths)
+		return refuse(EINVAL, "resolve the route before connecting");
+
+	int err = addr_from_socket(&id->rdma.route.addr.dst_addr, &peer);
+
+	if (err)
+		return err;
+	if (is_localhost(&peer.ip))
+		find_localhost(id, &peer);
+	route_set_peer(id, &peer.ip);
+	return sent(plv_cm_connect(id->plv, &peer, &terms));
+}
+
+int
+rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *param)
+{
+	return minus_one_if(send_request(id_of(id), param) ?: await_outcome(id_of(id)));
+}
+
+static int
+send_reply(struct id *id, const struct rdma_conn_param *param)
+{
+	NO_CANCEL;
+	const struct plv_cm_param terms = terms_of(id, param);
+
+	if (!id->is_passive)
+		return refuse(EINVAL, "the id is not from a request");
+	if (is_datagram(id))
+		return sent(plv_cm_accept(id->plv, &terms));
+
+	int err = move_qp_on_terms(id, IBV_QPS_RTR, &terms)
+			  ?: move_qp_on_terms(id, IBV_QPS_RTS, &terms);
+
+	if (err)
+		return err;
+	err = sent(plv_cm_accept(id->plv, &terms));
+	if (err)
+		move_qp(id, IBV_QPS_ERR);
+	return err;
+}
+
+int
+rdma_accept(struct rdma_cm_id *rdma, struct rdma_conn_param *param)
+{
+	struct id *id = id_of(rdma);
+	int err = send_reply(id, param);
+
+	if (!err && is_datagram(id))
+		acknowledge_kept_event(id);
+	return minus_one_if(err || is_datagram(id) ? err : await_outcome(id));
+}
+
+int
+rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t length)
+{
+	NO_CANCEL;
+
+	return minus_one_if(sent(plv_cm_reject(id_of(id)->plv, private_data, length)));
+}
+
+int
+rdma_reject_ece(struct rdma_cm_id *id, const void *private_data, uint8_t length)
+{
+	return rdma_reject(id, private_data, length);
+}
+
+int
+rdma_establish(struct rdma_cm_id *id)
+{
+	NO_CANCEL;
+
+	if (id->qp)
+		return minus_one_if(refuse(EINVAL, "an id with a QP establishes itself"));
+	return minus_one_if(passed(plv_cm_establish(id_of(id)->plv)));
+}
+
+int
+rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
+{
+	NO_CANCEL;
+
+	if (event != IBV_EVENT_COMM_EST)
+		return minus_one_if(refuse(EINVAL, "the CM takes only IBV_EVENT_COMM_EST"));
+	return minus_one_if(passed(plv_cm_establish(id_of(id)->plv)));
+}
+
+static int
+send_disconnect(struct id *id)
+{
+	NO_CANCEL;
+
+	return move_qp(id, IBV_QPS_ERR) ?: passed(plv_cm_disconnect(id->plv));
+}
+
+int
+rdma_disconnect(struct rdma_cm_id *rdma)
+{
+	struct id *id = id_of(rdma);
+	int err = send_disconnect(id);
+
+	/* A connection has one last event, and a lookup has none. */
+	if (err || is_datagram(id) || id->has_ended)
+		return minus_one_if(err);
+	return minus_one_if(await_outcome(id));
+}

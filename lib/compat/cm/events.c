@@ -1,0 +1,316 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Event channels, and the way of an event from the CM to the program. */
+#include "compat/cm/id.h"
+
+struct channel {
+	struct rdma_event_channel rdma;
+	struct mailbox box;
+};
+
+/* A request is counted against its listener, so the program may destroy the new id first. */
+struct event {
+	struct rdma_cm_event rdma;
+	struct letter letter;
+	uint8_t private_data[PLV_CM_MAX_DATA];
+};
+
+static struct mailbox *
+box_of(struct rdma_event_channel *channel)
+{
+	return &((struct channel *)channel)->box;
+}
+
+struct rdma_event_channel *
+rdma_create_event_channel(void)
+{
+	struct channel *channel = calloc(1, sizeof(*channel));
+
+	if (!channel)
+		return NULL;
+
+	int err = mailbox_open(&channel->box);
+
+	if (err)
+		return abandon(channel, -err);
+	channel->rdma.fd = channel->box.fd;
+	return &channel->rdma;
+}
+
+void
+rdma_destroy_event_channel(struct rdma_event_channel *channel)
+{
+	if (!channel)
+		return;
+	orphan_ids(channel);
+	mailbox_close(box_of(channel));
+	free(channel);
+}
+
+/* Under the manager's lock. */
+static int
+post(struct id *owner, const struct event *contents)
+{
+	struct event *event = owner->rdma.channel ? malloc(sizeof(*event)) : NULL;
+
+	if (!event)
+		return ENOMEM;
+	*event = *contents;
+	event->letter.owner = &owner->events;
+	/* The datagram parameters start with the same two fields. */
+	if (event->rdma.param.conn.private_data_len)
+		event->rdma.param.conn.private_data = event->private_data;
+	mailbox_post(box_of(owner->rdma.channel), &event->letter);
+	return 0;
+}
+
+int
+post_local_event(struct id *id, enum rdma_cm_event_type type)
+{
+	pthread_mutex_lock(&id->manager->lock);
+
+	int err = post(id, &(struct event){ .rdma = { .id = &id->rdma, .event = type } });
+
+	pthread_mutex_unlock(&id->manager->lock);
+	return err ?: await_outcome(id);
+}
+
+/* An event that passes on the peer's message. */
+static struct event
+describe(struct id *id, enum rdma_cm_event_type type, const struct plv_cm_info *info)
+{
+	struct event event = { .rdma = { .id = &id->rdma, .event = type } };
+
+	memcpy(event.private_data, info->private_data, sizeof(event.private_data));
+	if (is_datagram(id))
+		event.rdma.param.ud = (struct rdma_ud_param){
+			.private_data_len = info->private_data_len,
+			.ah_attr = av_to_ibv(&info->av),
+			.qp_num = info->peer_qp_num,
+			.qkey = info->peer_qkey,
+		};
+	else
+		event.rdma.param.conn = (struct rdma_conn_param){
+			.private_data_len = info->private_data_len,
+			.responder_resources = info->responder_resources,
+			.initiator_depth = info->initiator_depth,
+			.retry_count = info->retry_count,
+			.rnr_retry_count = info->rnr_retry,
+			.qp_num = info->peer_qp_num,
+		};
+	return event;
+}
+
+static void
+take_request(struct id *listener, struct plv_cm_id *plv)
+{
+	struct id *id = id_new(listener->manager, listener->rdma.channel, listener->rdma.context,
+			       listener->rdma.ps);
+
+	if (!id) {
+		plv_cm_close(plv);
+		return;
+	}
+	id->plv = plv;
+	id->is_passive = true;
+	plv_cm_set_context(plv, id);
+
+	const struct plv_cm_info info = info_of(id);
+	struct event event = describe(id, RDMA_CM_EVENT_CONNECT_REQUEST, &info);
+
+	id->rdma.qp_type = IBV_QPT_RC + info.qp_type;
+	route_from_request(id, &info);
+	event.rdma.listen_id = &listener->rdma;
+	if (post(listener, &event)) {
+		plv_cm_close(plv);
+		LIST_REMOVE(id, link);
+		free(id);
+	}
+}
+
+static void
+take_failure(struct id *id, const struct plv_cm_info *info, int status)
+{
+	struct event event = {
+		.rdma = { .id = &id->rdma, .event = RDMA_CM_EVENT_UNREACHABLE, .status = status }
+	};
+
+	refuse(-status, "%s", plv_last_error());
+	if (status == -ECONNREFUSED) {
+		event = describe(
+			id, is_datagram(id) ? RDMA_CM_EVENT_UNREACHABLE : RDMA_CM_EVENT_REJECTED,
+			info);
+		event.rdma.status = (int)info->reject_reason;
+	}
+	post(id, &event);
+}
+
+static void
+take_event(const struct plv_cm_event *ours)
+{
+	struct id *id = ours->context;
+
+	if (ours->type == PLV_CM_REQUEST) {
+		take_request(id, ours->id);
+		return;
+	}
+
+	const struct plv_cm_info info = info_of(id);
+	struct event event = { .rdma = { .id = &id->rdma, .event = RDMA_CM_EVENT_ESTABLISHED } };
+
+	if (ours->type == PLV_CM_FAILED) {
+		take_failure(id, &info, ours->status);
+		return;
+	}
+	/* A connection's active end and a datagram's passive end are not told that they are ready.
+	 */
+	if (ours->type == PLV_CM_ESTABLISHED && id->is_passive == is_datagram(id))
+		return;
+	if (ours->type == PLV_CM_DISCONNECTED)
+		event.rdma.event = RDMA_CM_EVENT_DISCONNECTED;
+	else if (ours->type == PLV_CM_RESPONSE)
+		event = describe(id, RDMA_CM_EVENT_CONNECT_RESPONSE, &info);
+	else if (is_datagram(id))
+		event = describe(id, RDMA_CM_EVENT_ESTABLISHED, &info);
+	post(id, &event);
+}
+
+void
+serve_cm(struct service *service)
+{
+	struct manager *manager = (struct manager *)service;
+	struct plv_cm_event event;
+
+	pthread_mutex_lock(&manager->lock);
+	do {
+		while (plv_cm_next_event(manager->cm, &event) == 1)
+			take_event(&event);
+	} while (plv_cm_arm(manager->cm) > 0 && !adapter_can(manager->adapter, PLV_CAP_OFFLOAD));
+	pthread_mutex_unlock(&manager->lock);
+}
+
+static int
+move_to_channel(struct id *id, struct rdma_event_channel *channel)
+{
+	struct rdma_event_channel *from = id->rdma.channel;
+	struct rdma_event_channel *to = channel ?: rdma_create_event_channel();
+	struct letters unread = TAILQ_HEAD_INITIALIZER(unread);
+	struct letter *letter;
+
+	if (!to)
+		return errno;
+	pthread_mutex_lock(&id->manager->lock);
+	id->rdma.channel = to;
+	if (from)
+		mailbox_recall(box_of(from), &id->events, &unread);
+	while ((letter = TAILQ_FIRST(&unread))) {
+		TAILQ_REMOVE(&unread, letter, link);
+		mailbox_post(box_of(to), letter);
+	}
+	pthread_mutex_unlock(&id->manager->lock);
+	if (id->is_synchronous)
+		rdma_destroy_event_channel(from);
+	id->is_synchronous = !channel;
+	return 0;
+}
+
+void
+acknowledge_kept_event(struct id *id)
+{
+	if (id->rdma.event)
+		rdma_ack_cm_event(id->rdma.event);
+	id->rdma.event = NULL;
+}
+
+int
+rdma_migrate_id(struct rdma_cm_id *rdma, struct rdma_event_channel *channel)
+{
+	struct id *id = id_of(rdma);
+
+	if (id->is_synchronous && !channel)
+		return minus_one_if(refuse(EINVAL, "the id is synchronous already"));
+	if (id->is_synchronous)
+		acknowledge_kept_event(id);
+	return minus_one_if(move_to_channel(id, channel));
+}
+
+/* The part of an event that happens on the program's thread, because it touches its QP. */
+static void
+act_on(struct rdma_cm_event *event)
+{
+	NO_CANCEL;
+	struct id *id = id_of(event->id);
+
+	if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+		const struct id *listener = id_of(event->listen_id);
+
+		if (listener->is_synchronous || listener->rdma.channel != id->rdma.channel)
+			event->status = -move_to_channel(
+				id, listener->is_synchronous ? NULL : listener->rdma.channel);
+	} else if (event->event == RDMA_CM_EVENT_CONNECT_RESPONSE && id->rdma.qp) {
+		event->status = -confirm_reply(id);
+		event->event =
+			event->status ? RDMA_CM_EVENT_CONNECT_ERROR : RDMA_CM_EVENT_ESTABLISHED;
+	} else if (event->event == RDMA_CM_EVENT_REJECTED) {
+		move_qp(id, IBV_QPS_ERR);
+	}
+	if (event->status || event->event == RDMA_CM_EVENT_DISCONNECTED)
+		id->has_ended = true;
+}
+
+int
+rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
+{
+	if (!event)
+		return minus_one_if(EINVAL);
+
+	struct letter *letter = mailbox_take(box_of(channel));
+
+	if (!letter)
+		return -1;
+	*event = &container_of(letter, struct event, letter)->rdma;
+	act_on(*event);
+	return 0;
+}
+
+int
+rdma_ack_cm_event(struct rdma_cm_event *event)
+{
+	if (!event)
+		return minus_one_if(EINVAL);
+	receipts_acknowledge(((struct event *)event)->letter.owner, 1);
+	free(event);
+	return 0;
+}
+
+void
+discard_cm_events(struct id *id)
+{
+	struct letters unread;
+	struct letter *next;
+
+	if (!id->rdma.channel)
+		return;
+	mailbox_recall(box_of(id->rdma.channel), &id->events, &unread);
+	for (struct letter *letter = TAILQ_FIRST(&unread); letter; letter = next) {
+		struct event *event = container_of(letter, struct event, letter);
+
+		next = TAILQ_NEXT(letter, link);
+		if (event->rdma.event == RDMA_CM_EVENT_CONNECT_REQUEST)
+			rdma_destroy_id(event->rdma.id);
+		free(event);
+	}
+}
+
+int
+await_outcome(struct id *id)
+{
+	if (!id->is_synchronous)
+		return 0;
+	acknowledge_kept_event(id);
+	if (rdma_get_cm_event(id->rdma.channel, &id->rdma.event))
+		return errno;
+
+	const int status = id->rdma.event->status;
+
+	return status > 0 ? ECONNREFUSED : -status;
+}

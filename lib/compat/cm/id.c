@@ -1,0 +1,204 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The lifetime of the manager and of ids, and their options. */
+#include "compat/cm/id.h"
+#include "compat/cm/localhost.h"
+
+#define DEFAULT_ACK_TIMEOUT 16 /* 268 ms */
+#define LONGEST_ACK_TIMEOUT 31
+
+static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct manager *current;
+
+/* As the kernel does at exit, so that peers hear of it. */
+static void
+end_connections(struct service *service)
+{
+	struct manager *manager = (struct manager *)service;
+	struct id *id;
+
+	pthread_mutex_lock(&manager->lock);
+	LIST_FOREACH(id, &manager->ids, link)
+		if (id->plv && !is_datagram(id))
+			plv_cm_disconnect(id->plv);
+	pthread_mutex_unlock(&manager->lock);
+}
+
+static struct manager *
+start_manager(void)
+{
+	struct ibv_device **list = ibv_get_device_list(NULL);
+	struct ibv_context *context = list && list[0] ? ibv_open_device(list[0]) : NULL;
+
+	ibv_free_device_list(list);
+	if (!context)
+		return NULL;
+
+	struct manager *manager = calloc(1, sizeof(*manager));
+	struct ibv_pd *pd = ibv_alloc_pd(context);
+	struct adapter *adapter = adapter_of(context);
+	int err = manager && pd
+			  ? passed(plv_cm_create(adapter->device, adapter->poller, &manager->cm))
+			  : ENOMEM;
+
+	if (err) {
+		ibv_close_device(context);
+		return abandon(manager, err);
+	}
+	manager->service = (struct service){ plv_cm_fd(manager->cm), serve_cm, end_connections };
+	manager->adapter = adapter;
+	manager->context = context;
+	manager->pd = pd;
+	pthread_mutex_init(&manager->lock, NULL);
+	serve_cm(&manager->service);
+	adapter_serve(adapter, SERVICE_CM, &manager->service);
+	return manager;
+}
+
+static struct manager *
+get_manager(void)
+{
+	NO_CANCEL;
+
+	pthread_mutex_lock(&start_lock);
+	current = current ?: start_manager();
+
+	struct manager *manager = current;
+
+	pthread_mutex_unlock(&start_lock);
+	return manager;
+}
+
+static void
+forget_parents_manager(void)
+{
+	pthread_mutex_init(&start_lock, NULL);
+	current = NULL;
+}
+
+__attribute__((constructor)) static void
+watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_parents_manager);
+}
+
+struct ibv_context **
+rdma_get_devices(int *count)
+{
+	const struct manager *manager = get_manager();
+	struct ibv_context **list = manager ? calloc(2, sizeof(struct ibv_context *)) : NULL;
+
+	if (list)
+		list[0] = manager->context;
+	if (count)
+		*count = list != NULL;
+	return list;
+}
+
+void
+rdma_free_devices(struct ibv_context **list)
+{
+	free(list);
+}
+
+struct id *
+id_new(struct manager *manager, struct rdma_event_channel *channel, void *context,
+       enum rdma_port_space space)
+{
+	struct id *id = calloc(1, sizeof(*id));
+
+	if (!id)
+		return NULL;
+	id->rdma.channel = channel;
+	id->rdma.context = context;
+	id->rdma.ps = space;
+	id->rdma.qp_type = is_datagram(id) ? IBV_QPT_UD : IBV_QPT_RC;
+	id->manager = manager;
+	LIST_INSERT_HEAD(&manager->ids, id, link);
+	return id;
+}
+
+void
+orphan_ids(const struct rdma_event_channel *channel)
+{
+	struct id *id;
+
+	pthread_mutex_lock(&start_lock);
+	if (current) {
+		pthread_mutex_lock(&current->lock);
+		LIST_FOREACH(id, &current->ids, link)
+			if (id->rdma.channel == channel)
+				id->rdma.channel = NULL;
+		pthread_mutex_unlock(&current->lock);
+	}
+	pthread_mutex_unlock(&start_lock);
+}
+
+int
+rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **rdma, void *context,
+	       enum rdma_port_space space)
+{
+	if (space != RDMA_PS_TCP && space != RDMA_PS_UDP)
+		return minus_one_if(refuse(EOPNOTSUPP, "port space %#x is not TCP or UDP", space));
+
+	struct manager *manager = get_manager();
+	struct rdma_event_channel *own = manager && !channel ? rdma_create_event_channel() : NULL;
+
+	if (!manager || !(channel || own))
+		return -1;
+	pthread_mutex_lock(&manager->lock);
+
+	struct id *id = id_new(manager, channel ?: own, context, space);
+
+	pthread_mutex_unlock(&manager->lock);
+	if (!id) {
+		rdma_destroy_event_channel(own);
+		return minus_one_if(ENOMEM);
+	}
+	id->is_synchronous = own;
+	id->ack_timeout = DEFAULT_ACK_TIMEOUT;
+	*rdma = &id->rdma;
+	return 0;
+}
+
+int
+rdma_destroy_id(struct rdma_cm_id *rdma)
+{
+	NO_CANCEL;
+	struct id *id = id_of(rdma);
+
+	if (context_check_owner(id->manager->context))
+		return -1;
+	if (rdma->event)
+		rdma_ack_cm_event(rdma->event);
+	localhost_release(id->claim);
+	pthread_mutex_lock(&id->manager->lock);
+	plv_cm_close(id->plv);
+	LIST_REMOVE(id, link);
+	pthread_mutex_unlock(&id->manager->lock);
+	discard_cm_events(id);
+	receipts_await(&id->events);
+	if (id->is_synchronous)
+		rdma_destroy_event_channel(rdma->channel);
+	free(id->request_qp);
+	free(id);
+	return 0;
+}
+
+int
+rdma_set_option(struct rdma_cm_id *rdma, int level, int name, void *value, size_t length)
+{
+	const bool is_byte = name == RDMA_OPTION_ID_TOS || name == RDMA_OPTION_ID_ACK_TIMEOUT;
+
+	if (level != RDMA_OPTION_ID || name < 0 || name > RDMA_OPTION_ID_ACK_TIMEOUT)
+		return minus_one_if(
+			refuse(EOPNOTSUPP, "there is no option %d at level %d", name, level));
+	if (length != (is_byte ? 1 : sizeof(int)) ||
+	    (name == RDMA_OPTION_ID_ACK_TIMEOUT && *(uint8_t *)value > LONGEST_ACK_TIMEOUT))
+		return minus_one_if(refuse(EINVAL, "option %d has the wrong size or value", name));
+	/* The other two change nothing: a port is free at once, and a device has one family. */
+	if (name == RDMA_OPTION_ID_TOS)
+		id_of(rdma)->traffic_class = *(uint8_t *)value;
+	else if (name == RDMA_OPTION_ID_ACK_TIMEOUT)
+		id_of(rdma)->ack_timeout = *(uint8_t *)value;
+	return 0;
+}

@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * librdmacm on the library's CM. As with the kernel's, the CM is given only a QP's
+ * number, and the QP changes state in the program's calls.
+ */
+#ifndef PLV_COMPAT_CM_ID_H
+#define PLV_COMPAT_CM_ID_H
+
+#include <infiniband/sa.h>
+#include <rdma/rdma_cma.h>
+
+#include <pollverbs/cm.h>
+
+#include "compat/verbs/objects.h"
+
+#pragma GCC visibility push(hidden)
+
+/* What all the ids of a process share. It starts with the first, and stays. */
+struct manager {
+	struct service service;
+	struct adapter *adapter;
+	struct plv_cm *cm;
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	/* Covers the list, each id's channel, and an event's way from the CM to a mailbox. */
+	pthread_mutex_t lock;
+	LIST_HEAD(, id) ids;
+};
+
+struct id {
+	struct rdma_cm_id rdma;
+	struct manager *manager;
+	struct plv_cm_id *plv; /* NULL until it is bound */
+	LIST_ENTRY(id) link;
+	struct receipts events;
+	struct claim *claim;
+	struct ibv_sa_path_rec path;
+	struct ibv_qp_init_attr *request_qp; /* what rdma_get_request() gives each new id */
+	bool is_synchronous;		     /* then the channel is its own */
+	bool is_passive;
+	bool has_ended; /* the program has taken its last event */
+	uint8_t traffic_class;
+	uint8_t ack_timeout;
+};
+
+static inline struct id *
+id_of(struct rdma_cm_id *rdma)
+{
+	return (struct id *)rdma;
+}
+
+static inline bool
+is_datagram(const struct id *id)
+{
+	return id->rdma.ps == RDMA_PS_UDP;
+}
+
+static inline struct plv_cm_info
+info_of(const struct id *id)
+{
+	struct plv_cm_info info = { .size = sizeof(info) };
+
+	plv_cm_query(id->plv, &info);
+	return info;
+}
+
+/* These return 0 or a positive errno. */
+
+/* id.c */
+struct id *id_new(struct manager *manager, struct rdma_event_channel *channel, void *context,
+		  enum rdma_port_space space); /* under the lock */
+/* Programs destroy a channel before its ids. Their events then go nowhere. */
+void orphan_ids(const struct rdma_event_channel *channel);
+
+/* events.c */
+void serve_cm(struct service *service);
+int post_local_event(struct id *id, enum rdma_cm_event_type type);
+void discard_cm_events(struct id *id);
+void acknowledge_kept_event(struct id *id);
+/* For a synchronous id, await the outcome of the call just made. */
+int await_outcome(struct id *id);
+
+/* route.c */
+bool is_localhost(const struct plv_gid *ip);
+int addr_from_socket(const struct sockaddr *socket, struct plv_cm_addr *addr);
+void route_from_request(struct id *id, const struct plv_cm_info *info);
+void route_set_peer(struct id *id, const struct plv_gid *peer);
+
+/* connect.c */
+int move_qp(struct id *id, enum ibv_qp_state state);
+/* Take an active id's QP to RTS and confirm the peer's reply. */
+int confirm_reply(struct id *id);
+
+#pragma GCC visibility pop
+
+#endif

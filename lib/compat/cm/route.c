@@ -1,0 +1,292 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Binding, listening, and resolving addresses and routes. */
+#include <netdb.h>
+#include <netinet/ip.h>
+
+#include "compat/cm/id.h"
+#include "compat/cm/localhost.h"
+
+#define DEFAULT_PKEY 0xffff
+#define MOST_BACKLOG 65536
+#define EXACTLY 2 /* a path record's selector */
+
+static const struct plv_gid any_v6, any_v4 = { { [10] = 0xff, 0xff } };
+static const struct plv_gid localhost_v6 = { { [15] = 1 } };
+static const struct plv_gid localhost_v4 = { { [10] = 0xff, 0xff, 127, 0, 0, 1 } };
+
+static bool
+same(const struct plv_gid *a, const struct plv_gid *b)
+{
+	return memcmp(a, b, sizeof(*a)) == 0;
+}
+
+static bool
+is_any(const struct plv_gid *ip)
+{
+	return same(ip, &any_v4) || same(ip, &any_v6);
+}
+
+bool
+is_localhost(const struct plv_gid *ip)
+{
+	return is_any(ip) || same(ip, &localhost_v4) || same(ip, &localhost_v6);
+}
+
+int
+addr_from_socket(const struct sockaddr *socket, struct plv_cm_addr *addr)
+{
+	const struct sockaddr_in *v4 = (const void *)socket;
+	const struct sockaddr_in6 *v6 = (const void *)socket;
+
+	*addr = (struct plv_cm_addr){ .ip = any_v4 };
+	if (!socket || (socket->sa_family != AF_INET && socket->sa_family != AF_INET6))
+		return refuse(socket ? EAFNOSUPPORT : EINVAL, "the address is not IPv4 or IPv6");
+	if (socket->sa_family == AF_INET)
+		memcpy(addr->ip.raw + IPV4_IN_GID, &v4->sin_addr, sizeof(v4->sin_addr));
+	else
+		memcpy(&addr->ip, &v6->sin6_addr, sizeof(addr->ip));
+	addr->port = ntohs(v4->sin_port); /* at the same place in both */
+	return 0;
+}
+
+static void
+addr_to_socket(const struct plv_gid *ip, uint16_t port, struct sockaddr_storage *socket)
+{
+	struct sockaddr_in *v4 = memset(socket, 0, sizeof(*socket));
+	struct sockaddr_in6 *v6 = (void *)socket;
+
+	socket->ss_family = gid_is_ipv4(ip) ? AF_INET : AF_INET6;
+	v4->sin_port = htons(port);
+	if (gid_is_ipv4(ip))
+		memcpy(&v4->sin_addr, ip->raw + IPV4_IN_GID, sizeof(v4->sin_addr));
+	else
+		memcpy(&v6->sin6_addr, ip, sizeof(*ip));
+}
+
+__be16
+rdma_get_src_port(struct rdma_cm_id *id)
+{
+	return id->route.addr.src_sin.sin_port;
+}
+
+__be16
+rdma_get_dst_port(struct rdma_cm_id *id)
+{
+	return id->route.addr.dst_sin.sin_port;
+}
+
+static void
+attach_to_device(struct id *id)
+{
+	struct rdma_ib_addr *gids = &id->rdma.route.addr.addr.ibaddr;
+
+	id->rdma.verbs = id->manager->context;
+	id->rdma.pd = id->rdma.pd ?: id->manager->pd;
+	id->rdma.port_num = PORT_NUMBER;
+	memcpy(&gids->sgid, &id->manager->adapter->address, sizeof(gids->sgid));
+	gids->pkey = htons(DEFAULT_PKEY);
+}
+
+void
+route_set_peer(struct id *id, const struct plv_gid *peer)
+{
+	memcpy(&id->path.dgid, peer, sizeof(*peer));
+	id->rdma.route.addr.addr.ibaddr.dgid = id->path.dgid;
+}
+
+static int
+make_path(struct id *id)
+{
+	struct rdma_route *route = &id->rdma.route;
+	struct ibv_port_attr port = { 0 };
+	int err = query_port(id->rdma.verbs, PORT_NUMBER, &port, sizeof(port));
+
+	id->path = (struct ibv_sa_path_rec){ .dgid = route->addr.addr.ibaddr.dgid,
+					     .sgid = route->addr.addr.ibaddr.sgid,
+					     .hop_limit = IPDEFTTL,
+					     .traffic_class = id->traffic_class,
+					     .reversible = 1,
+					     .numb_path = 1,
+					     .pkey = route->addr.addr.ibaddr.pkey,
+					     .mtu_selector = EXACTLY,
+					     .mtu = port.active_mtu };
+	route->path_rec = &id->path;
+	route->num_paths = 1;
+	return err;
+}
+
+void
+route_from_request(struct id *id, const struct plv_cm_info *info)
+{
+	addr_to_socket(&info->local.ip, info->local.port, &id->rdma.route.addr.src_storage);
+	addr_to_socket(&info->peer.ip, info->peer.port, &id->rdma.route.addr.dst_storage);
+	attach_to_device(id);
+	route_set_peer(id, &info->av.dgid);
+	make_path(id);
+}
+
+static int
+bind_id(struct id *id, const struct plv_cm_addr *asked)
+{
+	NO_CANCEL;
+	const struct manager *manager = id->manager;
+	struct plv_cm_addr local = *asked;
+
+	if (id->plv)
+		return refuse(EINVAL, "the id is bound already");
+	if (localhost_covers(manager->adapter) && is_localhost(&local.ip))
+		local.ip = any_v6;
+
+	int err = passed(plv_cm_bind(manager->cm, is_datagram(id) ? PLV_CM_UDP : PLV_CM_TCP, &local,
+				     &id->plv));
+
+	if (err)
+		return err;
+	plv_cm_set_context(id->plv, id);
+	addr_to_socket(&asked->ip, info_of(id).local.port, &id->rdma.route.addr.src_storage);
+	if (!is_any(&asked->ip))
+		attach_to_device(id);
+	return 0;
+}
+
+int
+rdma_bind_addr(struct rdma_cm_id *rdma, struct sockaddr *addr)
+{
+	struct plv_cm_addr local;
+
+	return minus_one_if(addr_from_socket(addr, &local) ?: bind_id(id_of(rdma), &local));
+}
+
+int
+rdma_listen(struct rdma_cm_id *rdma, int backlog)
+{
+	NO_CANCEL;
+	struct id *id = id_of(rdma);
+	struct adapter *adapter = id->manager->adapter;
+	struct plv_cm_addr local;
+	int err = id->plv ? 0 : bind_id(id, &(struct plv_cm_addr){ .ip = any_v4 });
+
+	err = err ?: addr_from_socket(&rdma->route.addr.src_addr, &local);
+	if (!err && !id->claim && localhost_covers(adapter) && is_localhost(&local.ip))
+		err = localhost_claim(adapter, rdma->ps, local.port, &id->claim);
+	backlog = RTE_MAX(backlog, 0);
+	return minus_one_if(err ?: passed(plv_cm_listen(id->plv, RTE_MIN(backlog, MOST_BACKLOG))));
+}
+
+static int
+resolve_addr(struct id *id, const struct sockaddr *source, const struct sockaddr *destination)
+{
+	const struct plv_gid *own = &id->manager->adapter->address;
+	struct rdma_addr *addrs = &id->rdma.route.addr;
+	struct plv_cm_addr local = { .ip = any_v4 }, peer;
+	int err = addr_from_socket(destination, &peer);
+
+	if (!err && source && source->sa_family)
+		err = addr_from_socket(source, &local);
+	if (!err && !id->plv)
+		err = bind_id(id, &local);
+	err = err ?: addr_from_socket(&addrs->src_addr, &local);
+	if (err)
+		return err;
+	if (gid_is_loopback(own) && !gid_is_loopback(&peer.ip) && !is_localhost(&peer.ip) &&
+	    id->manager->adapter->info.protocol != PLV_PROTOCOL_SHM &&
+	    !adapter_can(id->manager->adapter, PLV_CAP_OFFLOAD))
+		return refuse(ENETUNREACH,
+			      "%s reaches only loopback addresses: give the device ip=ADDRESS",
+			      id->manager->adapter->info.name);
+	if (is_any(&local.ip))
+		addr_to_socket(own, local.port, &addrs->src_storage);
+	addr_to_socket(&peer.ip, peer.port, &addrs->dst_storage);
+	attach_to_device(id);
+	route_set_peer(id, &peer.ip);
+	return post_local_event(id, RDMA_CM_EVENT_ADDR_RESOLVED);
+}
+
+/* The device finds the next hop when it sends, so neither of these has anything to wait for. */
+int
+rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *source, struct sockaddr *destination,
+		  int timeout_ms __rte_unused)
+{
+	return minus_one_if(resolve_addr(id_of(id), source, destination));
+}
+
+int
+rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms __rte_unused)
+{
+	if (!id->route.addr.dst_addr.sa_family)
+		return minus_one_if(refuse(EINVAL, "resolve the address before the route"));
+	return minus_one_if(make_path(id_of(id))
+				    ?: post_local_event(id_of(id), RDMA_CM_EVENT_ROUTE_RESOLVED));
+}
+
+struct addrinfo_block {
+	struct rdma_addrinfo rdma;
+	struct sockaddr_storage source, destination;
+};
+
+static void
+keep_address(struct addrinfo_block *block, bool is_source, const struct sockaddr *addr,
+	     socklen_t length)
+{
+	struct rdma_addrinfo *info = &block->rdma;
+
+	if (!addr || !length || length > sizeof(block->source))
+		return;
+	info->ai_family = addr->sa_family;
+	if (is_source) {
+		info->ai_src_addr = memcpy(&block->source, addr, length);
+		info->ai_src_len = length;
+	} else {
+		info->ai_dst_addr = memcpy(&block->destination, addr, length);
+		info->ai_dst_len = length;
+	}
+}
+
+/* The system's would look for a kernel device first. Failures are getaddrinfo()'s. */
+int
+rdma_getaddrinfo(const char *node, const char *service, const struct rdma_addrinfo *hints,
+		 struct rdma_addrinfo **result)
+{
+	const struct rdma_addrinfo asked = hints ? *hints : (struct rdma_addrinfo){ 0 };
+	const bool passive = asked.ai_flags & RAI_PASSIVE;
+	const bool datagrams = asked.ai_port_space == RDMA_PS_UDP || asked.ai_qp_type == IBV_QPT_UD;
+	const struct addrinfo wanted = {
+		.ai_flags = (passive ? AI_PASSIVE : 0) |
+			    (asked.ai_flags & RAI_NUMERICHOST ? AI_NUMERICHOST : 0),
+		.ai_family = asked.ai_family,
+		.ai_socktype = datagrams ? SOCK_DGRAM : SOCK_STREAM,
+	};
+	struct addrinfo *found = NULL;
+
+	if (!node && !service && !hints)
+		return minus_one_if(EINVAL);
+
+	int err = node || service ? getaddrinfo(node, service, &wanted, &found) : 0;
+
+	if (err)
+		return err;
+
+	struct addrinfo_block *block = calloc(1, sizeof(*block));
+
+	if (block) {
+		block->rdma.ai_flags = asked.ai_flags;
+		block->rdma.ai_qp_type = asked.ai_qp_type ?: datagrams ? IBV_QPT_UD : IBV_QPT_RC;
+		block->rdma.ai_port_space = asked.ai_port_space
+						    ?: datagrams ? RDMA_PS_UDP
+								 : RDMA_PS_TCP;
+		keep_address(block, true, asked.ai_src_addr, asked.ai_src_len);
+		keep_address(block, false, asked.ai_dst_addr, asked.ai_dst_len);
+		if (found)
+			keep_address(block, passive, found->ai_addr, found->ai_addrlen);
+		*result = &block->rdma;
+	}
+	if (found)
+		freeaddrinfo(found);
+	return minus_one_if(block ? 0 : ENOMEM);
+}
+
+void
+rdma_freeaddrinfo(struct rdma_addrinfo *info)
+{
+	free(info);
+}

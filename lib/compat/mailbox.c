@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "compat/mailbox.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "compat/cancel.h"
+
+static pthread_mutex_t receipts_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t receipts_changed = PTHREAD_COND_INITIALIZER;
+
+int
+mailbox_open(struct mailbox *box)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return -errno;
+	box->fd = ends[0];
+	box->writer = ends[1];
+	pthread_mutex_init(&box->lock, NULL);
+	TAILQ_INIT(&box->letters);
+	return 0;
+}
+
+/* The lock stays usable: programs close a channel on which a thread of theirs still sleeps. */
+void
+mailbox_close(struct mailbox *box)
+{
+	close(box->fd);
+	close(box->writer);
+}
+
+void
+mailbox_post(struct mailbox *box, struct letter *letter)
+{
+	NO_CANCEL;
+
+	pthread_mutex_lock(&box->lock);
+	if (TAILQ_EMPTY(&box->letters))
+		send(box->writer, "", 1, MSG_NOSIGNAL);
+	if (!letter->copies++)
+		TAILQ_INSERT_TAIL(&box->letters, letter, link);
+	pthread_mutex_unlock(&box->lock);
+}
+
+static void
+unlink_letter(struct mailbox *box, struct letter *letter)
+{
+	char byte;
+
+	letter->copies = 0;
+	TAILQ_REMOVE(&box->letters, letter, link);
+	if (TAILQ_EMPTY(&box->letters))
+		recv(box->fd, &byte, 1, MSG_DONTWAIT);
+}
+
+static void
+owe(struct receipts *receipts, int64_t change)
+{
+	pthread_mutex_lock(&receipts_lock);
+	receipts->owed += change;
+	if (receipts->owed <= 0)
+		pthread_cond_broadcast(&receipts_changed);
+	pthread_mutex_unlock(&receipts_lock);
+}
+
+static struct letter *
+take_now(struct mailbox *box)
+{
+	NO_CANCEL;
+
+	pthread_mutex_lock(&box->lock);
+
+	struct letter *letter = TAILQ_FIRST(&box->letters);
+
+	if (letter && letter->owner)
+		owe(letter->owner, 1);
+	if (letter && !--letter->copies)
+		unlink_letter(box, letter);
+	pthread_mutex_unlock(&box->lock);
+	return letter;
+}
+
+struct letter *
+mailbox_take(struct mailbox *box)
+{
+	const int fd = box->fd;
+	struct letter *letter;
+	char byte;
+
+	while (!(letter = take_now(box))) {
+		ssize_t got = recv(fd, &byte, 1, MSG_PEEK);
+
+		if (got < 0)
+			return NULL;
+		/* The box is closed and freed. The kernel leaves such a reader asleep. */
+		if (got == 0) {
+			pause();
+			return NULL;
+		}
+	}
+	return letter;
+}
+
+void
+mailbox_recall(struct mailbox *box, const struct receipts *owner, struct letters *out)
+{
+	NO_CANCEL;
+	struct letter *next;
+
+	TAILQ_INIT(out);
+	pthread_mutex_lock(&box->lock);
+	for (struct letter *letter = TAILQ_FIRST(&box->letters); letter; letter = next) {
+		next = TAILQ_NEXT(letter, link);
+		if (letter->owner != owner)
+			continue;
+		unlink_letter(box, letter);
+		TAILQ_INSERT_TAIL(out, letter, link);
+	}
+	pthread_mutex_unlock(&box->lock);
+}
+
+void
+receipts_acknowledge(struct receipts *receipts, unsigned int count)
+{
+	owe(receipts, -(int64_t)count);
+}
+
+void
+receipts_await(struct receipts *receipts)
+{
+	NO_CANCEL;
+
+	pthread_mutex_lock(&receipts_lock);
+	while (receipts->owed > 0)
+		pthread_cond_wait(&receipts_changed, &receipts_lock);
+	pthread_mutex_unlock(&receipts_lock);
+}
+
+void
+receipts_after_fork(void)
+{
+	pthread_mutex_init(&receipts_lock, NULL);
+	pthread_cond_init(&receipts_changed, NULL);
+}

@@ -1,0 +1,25 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# Only the headers of the system's libraries: this one stands in for their code.
+compat_headers = []
+foreach dep : [dependency('libibverbs'), dependency('librdmacm'), dpdk]
+  compat_headers += dep.partial_dependency(compile_args: true, includes: true)
+endforeach
+
+compat_dir = get_option('libdir') / 'pollverbs'
+compat_versions = meson.current_source_dir() / 'version.map'
+compat_lib = shared_library('plv-compat',
+  files(
+    'adapter.c', 'lacking.c', 'mailbox.c',
+    'cm/connect.c', 'cm/endpoint.c', 'cm/events.c', 'cm/id.c', 'cm/localhost.c', 'cm/route.c',
+    'verbs/address.c', 'verbs/atomic_write.c', 'verbs/batch.c', 'verbs/context.c', 'verbs/cq.c',
+    'verbs/memory.c', 'verbs/poll.c', 'verbs/post.c', 'verbs/qp.c', 'verbs/query.c',
+  ),
+  include_directories: private_include,
+  dependencies: [pollverbs, threads, compat_headers],
+  c_args: ['-fno-semantic-interposition', '-fno-plt'],
+  link_args: ['-Wl,--version-script=' + compat_versions, '-Wl,-Bsymbolic-functions'],
+  link_depends: compat_versions,
+  install: true,
+  install_dir: compat_dir,
+  install_rpath: '$ORIGIN/..',
+)

@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Address vectors and address handles. */
+#include "compat/verbs/objects.h"
+
+#define LID_IN_GID 14
+#define LONGEST_HOP_LIMIT 255
+
+/* Programs written for InfiniBand exchange only LIDs. In 127.0/16 a LID is the address's end. */
+uint16_t
+lid_of(const struct plv_gid *gid)
+{
+	if (!gid_is_loopback(gid) || gid->raw[IPV4_IN_GID + 1])
+		return 0;
+	return gid->raw[LID_IN_GID] << 8 | gid->raw[LID_IN_GID + 1];
+}
+
+int
+av_from_ibv(const struct adapter *adapter, const struct ibv_ah_attr *attr, struct plv_av *av)
+{
+	*av = (struct plv_av){ .dgid = adapter->address, .sl = attr->sl };
+	if (attr->is_global) {
+		memcpy(&av->dgid, &attr->grh.dgid, sizeof(av->dgid));
+		av->flow_label = attr->grh.flow_label;
+		av->sgid_index = attr->grh.sgid_index;
+		av->traffic_class = attr->grh.traffic_class;
+		av->hop_limit = attr->grh.hop_limit;
+		return 0;
+	}
+	if (!attr->dlid || !lid_of(&adapter->address))
+		return refuse(EINVAL,
+			      "the address has no GID: tell the program to use GID index 0");
+	av->dgid.raw[LID_IN_GID] = attr->dlid >> 8;
+	av->dgid.raw[LID_IN_GID + 1] = attr->dlid & UINT8_MAX;
+	return 0;
+}
+
+struct ibv_ah_attr
+av_to_ibv(const struct plv_av *av)
+{
+	struct ibv_ah_attr attr = {
+		.grh = { .flow_label = av->flow_label,
+			 .sgid_index = av->sgid_index,
+			 .hop_limit = av->hop_limit ?: LONGEST_HOP_LIMIT,
+			 .traffic_class = av->traffic_class },
+		.dlid = lid_of(&av->dgid),
+		.sl = av->sl,
+		.is_global = 1,
+		.port_num = PORT_NUMBER,
+	};
+
+	memcpy(&attr.grh.dgid, &av->dgid, sizeof(av->dgid));
+	return attr;
+}
+
+static int
+destroy_ah(void *object)
+{
+	struct ah *ah = object;
+	int err = context_check_owner(ah->ibv.context) ?: passed(plv_ah_destroy(ah->plv));
+
+	if (!err) {
+		context_remove(ah->ibv.context, &ah->member);
+		free(ah);
+	}
+	return err;
+}
+
+struct ibv_ah *
+ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	struct ah *ah = calloc(1, sizeof(*ah));
+	struct plv_av av;
+
+	if (!ah)
+		return NULL;
+
+	int err =
+		context_check_owner(pd->context) ?: av_from_ibv(adapter_of(pd->context), attr, &av);
+
+	err = err ?: passed(plv_ah_create(pd_of(pd), &av, &ah->plv));
+	if (err)
+		return abandon(ah, err);
+	ah->ibv = (struct ibv_ah){ .context = pd->context, .pd = pd };
+	context_add(pd->context, &ah->member, ah, destroy_ah);
+	return &ah->ibv;
+}
+
+int
+ibv_destroy_ah(struct ibv_ah *ah)
+{
+	return destroy_ah(ah);
+}
+
+int
+ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct ibv_wc *wc,
+		    struct ibv_grh *grh, struct ibv_ah_attr *attr)
+{
+	struct plv_av av;
+
+	if (port != PORT_NUMBER || !(wc->wc_flags & IBV_WC_GRH))
+		return minus_one_if(
+			refuse(EINVAL, "the completion is not of a datagram on port 1"));
+	if (passed(plv_av_from_grh(adapter_of(context)->device, grh, &av)))
+		return -1;
+	av.sl = wc->sl;
+	*attr = av_to_ibv(&av);
+	return 0;
+}
+
+struct ibv_ah *
+ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struct ibv_grh *grh, uint8_t port)
+{
+	struct ibv_ah_attr attr;
+
+	return ibv_init_ah_from_wc(pd->context, port, wc, grh, &attr) ? NULL
+								      : ibv_create_ah(pd, &attr);
+}

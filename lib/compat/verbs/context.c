@@ -1,0 +1,292 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The device list, contexts, and their asynchronous events. */
+#include "compat/verbs/objects.h"
+
+struct async_event {
+	struct letter letter;
+	struct ibv_async_event ibv;
+};
+
+/* Vendors' libraries recognise their own devices by private fields after the struct. */
+static struct {
+	struct ibv_device ibv;
+	void *private_fields[16];
+} the_device = { .ibv = { .node_type = IBV_NODE_CA,
+			  .transport_type = IBV_TRANSPORT_IB,
+			  .name = "plv0",
+			  .dev_name = "plv0" } };
+
+/* Covers the lists, and an event's way from the device to a mailbox. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, context) contexts;
+static struct adapter *served;
+
+struct ibv_device **
+ibv_get_device_list(int *count)
+{
+	struct ibv_device **list = calloc(2, sizeof(struct ibv_device *));
+
+	/* DPDK's mlx5 driver must not find the device that is loading it. */
+	if (list && !adapter_is_opening())
+		list[0] = &the_device.ibv;
+	if (count)
+		*count = list && list[0];
+	return list;
+}
+
+void
+ibv_free_device_list(struct ibv_device **list)
+{
+	free(list);
+}
+
+const char *
+ibv_get_device_name(struct ibv_device *device)
+{
+	return device->name;
+}
+
+int
+ibv_get_device_index(struct ibv_device *device __rte_unused)
+{
+	return -1; /* the kernel has none for it */
+}
+
+__be64
+ibv_get_device_guid(struct ibv_device *device __rte_unused)
+{
+	const struct adapter *adapter = adapter_get();
+
+	return adapter ? guid_of(adapter) : 0;
+}
+
+/* Nothing is mapped for a card that a child's copy-on-write could take away. */
+int
+ibv_fork_init(void)
+{
+	return 0;
+}
+
+enum ibv_fork_status
+ibv_is_fork_initialized(void)
+{
+	return IBV_FORK_UNNEEDED;
+}
+
+/* The object that an event is about, and its context; NULL for the device and its port. */
+static struct member *
+subject_of(const struct ibv_async_event *event, struct ibv_context **context)
+{
+	switch (event->event_type) {
+	case IBV_EVENT_DEVICE_FATAL:
+	case IBV_EVENT_PORT_ACTIVE:
+	case IBV_EVENT_PORT_ERR:
+		return NULL;
+	case IBV_EVENT_CQ_ERR:
+		*context = event->element.cq->context;
+		return &((struct cq *)event->element.cq)->member;
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		*context = event->element.srq->context;
+		return &((struct srq *)event->element.srq)->member;
+	default:
+		*context = event->element.qp->context;
+		return &((struct qp *)event->element.qp)->member;
+	}
+}
+
+static void
+post_event(struct context *context, const struct ibv_async_event *ibv, struct member *subject)
+{
+	struct async_event *event = malloc(sizeof(*event));
+
+	if (!event)
+		return;
+	*event = (struct async_event){ .letter.owner = subject ? &subject->events : NULL,
+				       .ibv = *ibv };
+	mailbox_post(&context->events, &event->letter);
+}
+
+static void
+deliver(const struct plv_event *event)
+{
+	struct ibv_async_event ibv = { .event_type = event->type, .element.qp = event->context };
+	struct ibv_context *owner = NULL;
+	struct context *context;
+
+	/* The CM's own QP and CQs are none of the program's business. */
+	if (event->object && !event->context)
+		return;
+
+	struct member *subject = subject_of(&ibv, &owner);
+
+	if (event->type == PLV_EVENT_SRQ_LIMIT_REACHED)
+		((struct srq *)event->context)->attr.srq_limit = 0;
+	if (!subject)
+		ibv.element.port_num = PORT_NUMBER;
+	LIST_FOREACH(context, &contexts, link)
+		if (!subject || &context->verbs.context == owner)
+			post_event(context, &ibv, subject);
+}
+
+static void
+serve_events(struct service *service __rte_unused)
+{
+	struct plv_event event;
+
+	pthread_mutex_lock(&lock);
+	while (plv_device_next_event(served->device, &event) == 1)
+		deliver(&event);
+	pthread_mutex_unlock(&lock);
+}
+
+static void
+discard_events(struct context *context, const struct receipts *owner)
+{
+	struct letters unread;
+	struct letter *next;
+
+	mailbox_recall(&context->events, owner, &unread);
+	for (struct letter *letter = TAILQ_FIRST(&unread); letter; letter = next) {
+		next = TAILQ_NEXT(letter, link);
+		free(letter);
+	}
+}
+
+int
+ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	struct async_event *taken = (void *)mailbox_take(&context_of(context)->events);
+
+	if (!taken)
+		return -1;
+	*event = taken->ibv;
+	free(taken);
+	return 0;
+}
+
+void
+ibv_ack_async_event(struct ibv_async_event *event)
+{
+	struct ibv_context *context;
+	struct member *subject = subject_of(event, &context);
+
+	if (subject)
+		receipts_acknowledge(&subject->events, 1);
+}
+
+void
+context_add(struct ibv_context *context, struct member *member, void *object,
+	    int (*destroy)(void *object))
+{
+	member->object = object;
+	member->destroy = destroy;
+	pthread_mutex_lock(&lock);
+	LIST_INSERT_HEAD(&context_of(context)->members, member, link);
+	pthread_mutex_unlock(&lock);
+}
+
+void
+context_remove(struct ibv_context *context, struct member *member)
+{
+	pthread_mutex_lock(&lock);
+	LIST_REMOVE(member, link);
+	pthread_mutex_unlock(&lock);
+	discard_events(context_of(context), &member->events);
+	receipts_await(&member->events);
+}
+
+int
+context_check_owner(struct ibv_context *context)
+{
+	if (adapter_of(context)->inherited)
+		return refuse(EACCES, "this context is the parent's: open the device again");
+	return 0;
+}
+
+static void
+forget_parents_contexts(void)
+{
+	pthread_mutex_init(&lock, NULL);
+	LIST_INIT(&contexts);
+}
+
+__attribute__((constructor)) static void
+watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_parents_contexts);
+}
+
+static void
+enlist(struct context *context)
+{
+	static struct service events = { .serve = serve_events };
+
+	pthread_mutex_lock(&lock);
+	LIST_INSERT_HEAD(&contexts, context, link);
+	if (served != context->adapter) {
+		served = context->adapter;
+		events.fd = plv_device_event_fd(served->device);
+		adapter_serve(served, SERVICE_EVENTS, &events);
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+/* The header's inline calls give EOPNOTSUPP for each operation that is left out here. */
+struct ibv_context *
+ibv_open_device(struct ibv_device *device)
+{
+	struct adapter *adapter = adapter_get();
+	struct context *context = adapter ? calloc(1, sizeof(*context)) : NULL;
+
+	if (!context)
+		return NULL;
+
+	int err = mailbox_open(&context->events);
+
+	if (err)
+		return abandon(context, -err);
+	context->adapter = adapter;
+	context->verbs = (struct verbs_context){
+		.sz = sizeof(struct verbs_context),
+		.query_port = query_port,
+		.query_device_ex = query_device_ex,
+		.create_cq_ex = create_cq_ex,
+		.create_qp_ex = create_qp_ex,
+		.context = { .device = device,
+			     .ops = { .poll_cq = poll_cq,
+				      .req_notify_cq = req_notify_cq,
+				      .post_send = post_send,
+				      .post_recv = post_recv,
+				      .post_srq_recv = post_srq_recv },
+			     .cmd_fd = -1,
+			     .async_fd = context->events.fd,
+			     .num_comp_vectors = 1,
+			     .mutex = PTHREAD_MUTEX_INITIALIZER,
+			     .abi_compat = __VERBS_ABI_IS_EXTENDED },
+	};
+	enlist(context);
+	return &context->verbs.context;
+}
+
+int
+ibv_close_device(struct ibv_context *ibv)
+{
+	struct context *context = context_of(ibv);
+	struct member *member;
+
+	if (context->adapter->inherited)
+		return 0;
+	/* As the kernel does, so that no peer reaches the program's memory afterwards. */
+	while ((member = LIST_FIRST(&context->members))) {
+		receipts_acknowledge(&member->events, UINT32_MAX);
+		if (member->destroy(member->object))
+			return -1;
+	}
+	pthread_mutex_lock(&lock);
+	LIST_REMOVE(context, link);
+	pthread_mutex_unlock(&lock);
+	discard_events(context, NULL);
+	mailbox_close(&context->events);
+	free(context);
+	return 0;
+}

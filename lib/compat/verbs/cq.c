@@ -1,0 +1,208 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Completion queues and completion channels. */
+#include "compat/verbs/objects.h"
+
+/* Programs size a CQ for what they signal, but a card reserves room for every request. */
+#define RESERVING_FACTOR 4u
+#define RESERVING_MINIMUM 16384u
+
+struct channel {
+	struct ibv_comp_channel ibv;
+	struct adapter *adapter;
+	struct mailbox box;
+	_Atomic int users;
+};
+
+struct ibv_comp_channel *
+ibv_create_comp_channel(struct ibv_context *context)
+{
+	struct channel *channel = calloc(1, sizeof(*channel));
+
+	if (!channel)
+		return NULL;
+
+	int err = mailbox_open(&channel->box);
+
+	if (err)
+		return abandon(channel, -err);
+	channel->ibv = (struct ibv_comp_channel){ .context = context, .fd = channel->box.fd };
+	channel->adapter = adapter_of(context);
+	channel->adapter->channels++;
+	return &channel->ibv;
+}
+
+int
+ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
+{
+	struct channel *channel = (struct channel *)ibv;
+
+	if (channel->users)
+		return refuse(EBUSY, "%d CQs still use the channel", channel->users);
+	channel->adapter->channels--;
+	mailbox_close(&channel->box);
+	free(channel);
+	return 0;
+}
+
+static struct channel *
+channel_of(const struct cq *cq)
+{
+	return (struct channel *)cq->ibv.channel;
+}
+
+static void
+fire(void *context)
+{
+	struct cq *cq = context;
+
+	if (channel_of(cq))
+		mailbox_post(&channel_of(cq)->box, &cq->firing);
+}
+
+int
+req_notify_cq(struct ibv_cq *cq, int solicited_only)
+{
+	NO_CANCEL;
+
+	/* Arming hands the work to the library's thread, for an event that would go nowhere. */
+	if (!cq->channel)
+		return 0;
+	return passed(plv_cq_arm(((struct cq *)cq)->plv, solicited_only ? PLV_ARM_SOLICITED : 0));
+}
+
+int
+ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
+{
+	struct letter *letter = mailbox_take(&((struct channel *)channel)->box);
+
+	if (!letter)
+		return -1;
+	*cq = &container_of(letter, struct cq, firing)->ibv;
+	*cq_context = (*cq)->cq_context;
+	return 0;
+}
+
+void
+ibv_ack_cq_events(struct ibv_cq *cq, unsigned int count)
+{
+	receipts_acknowledge(&((struct cq *)cq)->firings, count);
+}
+
+static int
+destroy_cq(struct cq *cq)
+{
+	struct channel *channel = channel_of(cq);
+	struct letters unread;
+	int err = context_check_owner(cq->ibv.context) ?: passed(plv_cq_destroy(cq->plv));
+
+	if (err)
+		return err;
+	if (channel) {
+		mailbox_recall(&channel->box, &cq->firings, &unread);
+		receipts_await(&cq->firings);
+		channel->ibv.refcnt = --channel->users;
+	}
+	context_remove(cq->ibv.context, &cq->member);
+	free(cq);
+	return 0;
+}
+
+static int
+destroy_forgotten_cq(void *cq)
+{
+	ibv_ack_cq_events(cq, UINT32_MAX);
+	return destroy_cq(cq);
+}
+
+int
+ibv_destroy_cq(struct ibv_cq *cq)
+{
+	return destroy_cq((struct cq *)cq);
+}
+
+static int
+check_depth(const struct adapter *adapter, uint32_t depth)
+{
+	if (!depth || depth > adapter->info.max_cq_depth)
+		return refuse(EINVAL, "a CQ's depth must be from 1 to %u, not %d",
+			      adapter->info.max_cq_depth, (int)depth);
+	return 0;
+}
+
+static uint32_t
+generous_depth(const struct adapter *adapter, uint32_t depth)
+{
+	const uint32_t reserving = RTE_MAX(depth * RESERVING_FACTOR, RESERVING_MINIMUM);
+
+	/* Cards round depth + 1 up, and programs have come to lean on the slack. */
+	return RTE_MIN(adapter_can(adapter, PLV_CAP_CQ_OVERFLOW) ? depth + 1 : reserving,
+		       adapter->info.max_cq_depth);
+}
+
+static int
+check_attr(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
+{
+	const uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
+
+	if (attr->comp_vector >= (uint32_t)context->num_comp_vectors)
+		return refuse(EINVAL, "there is no completion vector %u", attr->comp_vector);
+	if (attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS ||
+	    flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED || attr->wc_flags & ~IBV_WC_STANDARD_FLAGS)
+		return refuse(EOPNOTSUPP, "a CQ has only the standard fields and options");
+	return context_check_owner(context) ?: check_depth(adapter_of(context), attr->cqe);
+}
+
+struct ibv_cq_ex *
+create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+	struct adapter *adapter = adapter_of(context);
+	struct cq *cq = check_attr(context, attr) ? NULL : plv_zalloc(sizeof(*cq));
+
+	if (!cq)
+		return NULL;
+
+	const struct plv_cq_attr ours = { .size = sizeof(ours),
+					  .depth = generous_depth(adapter, attr->cqe),
+					  .context = cq,
+					  .on_fire = fire };
+	int err = passed(plv_cq_create(adapter->poller, &ours, &cq->plv));
+
+	if (err)
+		return abandon(cq, err);
+	cq->ibv = (struct ibv_cq){ .context = context,
+				   .channel = attr->channel,
+				   .cq_context = attr->cq_context,
+				   .cqe = (int)attr->cqe,
+				   .mutex = PTHREAD_MUTEX_INITIALIZER };
+	cq->adapter = adapter;
+	cq->firing.owner = &cq->firings;
+	cq_extend(&cq->ex);
+	if (attr->channel)
+		attr->channel->refcnt = ++channel_of(cq)->users;
+	context_add(context, &cq->member, cq, destroy_forgotten_cq);
+	return &cq->ex;
+}
+
+struct ibv_cq *
+ibv_create_cq(struct ibv_context *context, int depth, void *cq_context,
+	      struct ibv_comp_channel *channel, int vector)
+{
+	struct ibv_cq_init_attr_ex attr = {
+		.cqe = depth, .cq_context = cq_context, .channel = channel, .comp_vector = vector
+	};
+
+	return (struct ibv_cq *)create_cq_ex(context, &attr);
+}
+
+int
+ibv_resize_cq(struct ibv_cq *ibv, int depth)
+{
+	struct cq *cq = (struct cq *)ibv;
+	int err = context_check_owner(ibv->context) ?: check_depth(cq->adapter, depth);
+
+	if (!err && (uint32_t)depth > plv_cq_depth(cq->plv))
+		err = refuse(EOPNOTSUPP, "a CQ cannot grow past %u", plv_cq_depth(cq->plv));
+	if (!err)
+		ibv->cqe = depth;
+	return err;
+}

@@ -1,0 +1,189 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Protection domains and memory regions. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "compat/verbs/objects.h"
+
+#define RIGHTS (IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS)
+#define HINTS (IBV_ACCESS_OPTIONAL_RANGE | IBV_ACCESS_HUGETLB | IBV_ACCESS_MW_BIND)
+
+struct registration {
+	struct ibv_pd *pd;
+	void *addr;
+	size_t length;
+	uint64_t iova;
+	unsigned int access;
+};
+
+struct mr {
+	struct ibv_mr ibv;
+	struct plv_mr *plv;
+	struct registration terms;
+	struct member member;
+};
+
+static int
+destroy_pd(void *object)
+{
+	struct pd *pd = object;
+	int err = context_check_owner(pd->ibv.context) ?: passed(plv_pd_destroy(pd->plv));
+
+	if (!err) {
+		context_remove(pd->ibv.context, &pd->member);
+		free(pd);
+	}
+	return err;
+}
+
+struct ibv_pd *
+ibv_alloc_pd(struct ibv_context *context)
+{
+	struct pd *pd = calloc(1, sizeof(*pd));
+
+	if (!pd)
+		return NULL;
+
+	int err = context_check_owner(context)
+			  ?: passed(plv_pd_create(adapter_of(context)->device, &pd->plv));
+
+	if (err)
+		return abandon(pd, err);
+	pd->ibv.context = context;
+	context_add(context, &pd->member, pd, destroy_pd);
+	return &pd->ibv;
+}
+
+int
+ibv_dealloc_pd(struct ibv_pd *pd)
+{
+	return destroy_pd(pd);
+}
+
+/* The kernel fails to pin such memory. A software device would crash on it later. */
+static int
+check_mapped(void *addr, size_t length)
+{
+	const size_t offset = (uintptr_t)addr % getpagesize();
+
+	if (length + offset < length || msync((char *)addr - offset, length + offset, MS_ASYNC) < 0)
+		return refuse(EFAULT, "the %zu bytes at %p are not all mapped", length, addr);
+	return 0;
+}
+
+static int
+register_memory(const struct registration *terms, struct plv_mr **mr)
+{
+	static char nothing;
+	const struct plv_mr_layout layout = {
+		.size = sizeof(layout),
+		.iova = terms->access & IBV_ACCESS_ZERO_BASED ? 0 : terms->iova,
+		.length = terms->length,
+		.addr = terms->addr,
+	};
+
+	if (terms->access & IBV_ACCESS_ON_DEMAND)
+		return refuse(EOPNOTSUPP, "on-demand paging is not supported");
+	if (terms->access & ~(RIGHTS | HINTS | IBV_ACCESS_ZERO_BASED))
+		return refuse(EINVAL, "access flags %#x have unknown bits", terms->access);
+	/* An empty region needs a key, and nothing that the key opens. */
+	if (!terms->length)
+		return passed(plv_mr_reg(pd_of(terms->pd), &nothing, 1, 0, mr));
+	return check_mapped(terms->addr, terms->length)
+		       ?: passed(plv_mr_reg_layout(pd_of(terms->pd), &layout,
+						   terms->access & RIGHTS, mr));
+}
+
+static int
+destroy_mr(void *object)
+{
+	struct mr *mr = object;
+	int err = context_check_owner(mr->ibv.context) ?: passed(plv_mr_dereg(mr->plv));
+
+	if (!err) {
+		context_remove(mr->ibv.context, &mr->member);
+		free(mr);
+	}
+	return err;
+}
+
+static void
+publish(struct mr *mr, struct plv_mr *plv, const struct registration *terms)
+{
+	mr->plv = plv;
+	mr->terms = *terms;
+	mr->ibv = (struct ibv_mr){ .context = terms->pd->context,
+				   .pd = terms->pd,
+				   .addr = terms->addr,
+				   .length = terms->length,
+				   .lkey = plv_mr_lkey(plv),
+				   .rkey = plv_mr_rkey(plv) };
+	context_add(mr->ibv.context, &mr->member, mr, destroy_mr);
+}
+
+struct ibv_mr *
+ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned int access)
+{
+	const struct registration terms = { pd, addr, length, iova, access };
+	struct mr *mr = calloc(1, sizeof(*mr));
+	struct plv_mr *plv = NULL;
+
+	if (!mr)
+		return NULL;
+
+	int err = context_check_owner(pd->context) ?: register_memory(&terms, &plv);
+
+	if (err)
+		return abandon(mr, err);
+	publish(mr, plv, &terms);
+	return &mr->ibv;
+}
+
+struct ibv_mr *
+ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, int access)
+{
+	return ibv_reg_mr_iova2(pd, addr, length, iova, access);
+}
+
+struct ibv_mr *
+ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
+}
+
+/* The region gets new keys, which the standard allows. */
+int
+ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, size_t length,
+	     int access)
+{
+	struct mr *mr = (struct mr *)ibv;
+	struct registration terms = mr->terms;
+	struct plv_mr *plv = NULL;
+
+	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) {
+		refuse(EINVAL, "flags %#x have unknown bits", flags);
+		return IBV_REREG_MR_ERR_INPUT;
+	}
+	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)
+		terms = (struct registration){ terms.pd, addr, length, (uintptr_t)addr,
+					       terms.access };
+	if (flags & IBV_REREG_MR_CHANGE_PD)
+		terms.pd = pd;
+	if (flags & IBV_REREG_MR_CHANGE_ACCESS)
+		terms.access = access;
+	if (context_check_owner(ibv->context) || register_memory(&terms, &plv))
+		return IBV_REREG_MR_ERR_INPUT;
+	if (passed(plv_mr_dereg(mr->plv))) {
+		plv_mr_dereg(plv);
+		return IBV_REREG_MR_ERR_CMD;
+	}
+	context_remove(ibv->context, &mr->member);
+	publish(mr, plv, &terms);
+	return 0;
+}
+
+int
+ibv_dereg_mr(struct ibv_mr *mr)
+{
+	return destroy_mr(mr);
+}

@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What stands behind each of libibverbs's structs. A program's pointer is to the first member. */
+#ifndef PLV_COMPAT_VERBS_OBJECTS_H
+#define PLV_COMPAT_VERBS_OBJECTS_H
+
+#include <infiniband/verbs.h>
+
+#include "compat/adapter.h"
+
+#pragma GCC visibility push(hidden)
+
+/* The header wraps these in macros, and this library defines the functions. */
+#undef ibv_get_device_list
+#undef ibv_query_port
+#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
+
+#define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
+
+/* An object's place in its context, which destroys what is left when it closes. */
+struct member {
+	LIST_ENTRY(member) link;
+	void *object;
+	int (*destroy)(void *object);
+	struct receipts events; /* asynchronous ones */
+};
+
+struct context {
+	struct adapter *adapter;
+	struct mailbox events;
+	LIST_HEAD(, member) members; /* newest first, so each precedes those that it uses */
+	LIST_ENTRY(context) link;
+	struct verbs_context verbs;
+};
+
+struct pd {
+	struct ibv_pd ibv;
+	struct plv_pd *plv;
+	struct member member;
+};
+
+struct ah {
+	struct ibv_ah ibv;
+	struct plv_ah *plv;
+	struct member member;
+};
+
+struct cq {
+	union {
+		struct ibv_cq ibv;
+		struct ibv_cq_ex ex;
+	};
+	struct plv_cq *plv;
+	struct adapter *adapter;
+	_Atomic bool has_atomic_writes; /* a QP that reports here may post them */
+	struct ibv_wc current;		/* of ibv_start_poll() */
+	struct letter firing;
+	struct receipts firings;
+	struct member member;
+};
+
+struct srq {
+	struct ibv_srq ibv;
+	struct plv_srq *plv;
+	struct ibv_srq_attr attr;
+	struct member member;
+};
+
+struct qp {
+	union {
+		struct ibv_qp ibv;
+		struct ibv_qp_ex ex;
+	};
+	struct plv_qp *plv;
+	struct adapter *adapter;
+	struct batch *batch;		     /* of the ibv_wr_* calls, or NULL */
+	struct atomic_writes *atomic_writes; /* NULL unless it was made for them */
+	struct ibv_qp_cap cap;
+	bool signals_all;
+	struct member member;
+};
+
+static inline struct context *
+context_of(struct ibv_context *context)
+{
+	return container_of(context, struct context, verbs.context);
+}
+
+static inline struct adapter *
+adapter_of(struct ibv_context *context)
+{
+	return context_of(context)->adapter;
+}
+
+static inline struct plv_pd *
+pd_of(struct ibv_pd *pd)
+{
+	return ((struct pd *)pd)->plv;
+}
+
+/* Unless they say otherwise, these return 0 or a positive errno, as verbs do. */
+
+/* context.c */
+void context_add(struct ibv_context *context, struct member *member, void *object,
+		 int (*destroy)(void *object));
+/* After the library's object is gone: drop its events, and await those that were taken. */
+void context_remove(struct ibv_context *context, struct member *member);
+int context_check_owner(struct ibv_context *context);
+
+/* query.c */
+int query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+		    struct ibv_device_attr_ex *attr, size_t size);
+int query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr,
+	       size_t size);
+__be64 guid_of(const struct adapter *adapter);
+enum ibv_mtu mtu_code(uint32_t bytes);
+
+/* address.c */
+uint16_t lid_of(const struct plv_gid *gid);
+int av_from_ibv(const struct adapter *adapter, const struct ibv_ah_attr *attr, struct plv_av *av);
+struct ibv_ah_attr av_to_ibv(const struct plv_av *av);
+
+/* cq.c */
+struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
+int req_notify_cq(struct ibv_cq *cq, int solicited_only);
+
+/* poll.c */
+int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wcs);
+void cq_extend(struct ibv_cq_ex *cq);
+
+/* qp.c */
+struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
+void qp_attr_to_ibv(const struct plv_qp_attr *ours, struct ibv_qp_attr *attr);
+
+/* post.c */
+int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
+int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+/* `marks` says which requests are atomic writes; NULL means none. */
+int submit(struct qp *qp, const struct plv_send_wr *wrs, const bool *marks, unsigned int count,
+	   unsigned int *posted);
+
+/* batch.c: make the ibv_wr_* calls work for the operations in `ops`. free() undoes it. */
+int batch_create(struct qp *qp, uint64_t ops);
+
+/* atomic_write.c */
+int atomic_writes_create(struct qp *qp);
+int atomic_writes_post(struct qp *qp, const struct plv_send_wr *wrs, const bool *marks,
+		       unsigned int count);
+void atomic_writes_reset(struct qp *qp);
+/* Poll a CQ whose has_atomic_writes is set. They get the opcode IBV_WC_ATOMIC_WRITE. */
+int atomic_writes_poll(struct cq *cq, struct plv_wc *wcs, unsigned int count);
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,119 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Polling, by ibv_poll_cq() and by ibv_start_poll(). */
+#include "compat/verbs/objects.h"
+
+#define BURST 32
+
+static inline void
+convert(const struct plv_wc *ours, struct ibv_wc *wc)
+{
+	static_assert((int)PLV_WC_GRH == IBV_WC_GRH && (int)PLV_WC_WITH_IMM == IBV_WC_WITH_IMM,
+		      "these two flags pass as they are");
+
+	*wc = (struct ibv_wc){
+		.wr_id = ours->wr_id,
+		.status = ours->status,
+		.opcode = ours->opcode,
+		.vendor_err = ours->vendor_err,
+		.byte_len = ours->byte_len,
+		.imm_data =
+			ours->flags & PLV_WC_WITH_IMM ? htonl(ours->imm) : ours->invalidated_key,
+		.qp_num = ours->qp_num,
+		.src_qp = ours->src_qp,
+		.wc_flags = (ours->flags & (PLV_WC_GRH | PLV_WC_WITH_IMM)) |
+			    (ours->flags & PLV_WC_WITH_INV ? IBV_WC_WITH_INV : 0),
+		.pkey_index = ours->pkey_index,
+		.sl = ours->sl,
+	};
+}
+
+/* A short count tells a program that the CQ is empty, so this goes on until it is. */
+int
+poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
+{
+	struct cq *cq = (struct cq *)ibv;
+	DATA_PATH_NO_CANCEL(cq->adapter);
+	struct plv_wc burst[BURST];
+	int total = 0, got = BURST;
+
+	while (total < count && got == BURST) {
+		const unsigned int wanted = RTE_MIN(count - total, BURST);
+
+		got = unlikely(plv_load(&cq->has_atomic_writes))
+			      ? atomic_writes_poll(cq, burst, wanted)
+			      : plv_cq_poll(cq->plv, burst, wanted);
+		if (unlikely(got < 0))
+			return total ?: -passed(got);
+		for (int i = 0; i < got; i++)
+			convert(&burst[i], &wcs[total++]);
+	}
+	return total;
+}
+
+static int
+next_poll(struct ibv_cq_ex *ex)
+{
+	struct cq *cq = (struct cq *)ex;
+	int got = poll_cq(&cq->ibv, 1, &cq->current);
+
+	if (got <= 0)
+		return got ? -got : ENOENT;
+	ex->wr_id = cq->current.wr_id;
+	ex->status = cq->current.status;
+	return 0;
+}
+
+static void
+end_poll(struct ibv_cq_ex *ex)
+{
+	pthread_mutex_unlock(&ex->mutex);
+}
+
+static int
+start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
+{
+	if (attr && attr->comp_mask)
+		return EINVAL;
+	pthread_mutex_lock(&ex->mutex);
+
+	int err = next_poll(ex);
+
+	if (err)
+		end_poll(ex);
+	return err;
+}
+
+#define READER(type, field)                                                                        \
+	static type read_##field(struct ibv_cq_ex *ex)                                             \
+	{                                                                                          \
+		return ((struct cq *)ex)->current.field;                                           \
+	}
+
+READER(enum ibv_wc_opcode, opcode)
+READER(uint32_t, vendor_err)
+READER(uint32_t, byte_len)
+READER(__be32, imm_data)
+READER(uint32_t, qp_num)
+READER(uint32_t, src_qp)
+READER(unsigned int, wc_flags)
+READER(uint32_t, slid)
+READER(uint8_t, sl)
+READER(uint8_t, dlid_path_bits)
+
+void
+cq_extend(struct ibv_cq_ex *cq)
+{
+	cq->start_poll = start_poll;
+	cq->next_poll = next_poll;
+	cq->end_poll = end_poll;
+	cq->read_opcode = read_opcode;
+	cq->read_vendor_err = read_vendor_err;
+	cq->read_byte_len = read_byte_len;
+	cq->read_imm_data = read_imm_data;
+	cq->read_qp_num = read_qp_num;
+	cq->read_src_qp = read_src_qp;
+	cq->read_wc_flags = read_wc_flags;
+	cq->read_slid = read_slid;
+	cq->read_sl = read_sl;
+	cq->read_dlid_path_bits = read_dlid_path_bits;
+}

@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Posting: linked lists become bursts. */
+#include "compat/verbs/post.h"
+
+#define BURST 64
+
+static_assert(sizeof(struct ibv_sge) == sizeof(struct plv_sge) &&
+		      offsetof(struct ibv_sge, length) == offsetof(struct plv_sge, length) &&
+		      offsetof(struct ibv_sge, lkey) == offsetof(struct plv_sge, lkey),
+	      "a program's scatter lists pass as they are");
+
+/* What verbs call the result of a post that queued nothing. */
+static int
+stopped(int result)
+{
+	if (!result)
+		return refuse(ENOMEM, "the queue is full");
+	return refuse(result == -ENOTSUP ? EOPNOTSUPP : EINVAL, "%s", plv_last_error());
+}
+
+int
+submit(struct qp *qp, const struct plv_send_wr *wrs, const bool *marks, unsigned int count,
+       unsigned int *posted)
+{
+	DATA_PATH_NO_CANCEL(qp->adapter);
+
+	/* A short count does not say why, but posting the rest does. */
+	for (*posted = 0; *posted < count;) {
+		const unsigned int at = *posted;
+		const int result =
+			unlikely(qp->atomic_writes)
+				? atomic_writes_post(qp, wrs + at, marks ? marks + at : NULL,
+						     count - at)
+				: plv_post_send(qp->plv, wrs + at, count - at);
+
+		if (unlikely(result <= 0))
+			return stopped(result);
+		*posted += result;
+	}
+	return 0;
+}
+
+static inline int
+convert_send(const struct ibv_send_wr *wr, bool is_datagram, struct plv_send_wr *ours)
+{
+	if (unlikely((unsigned int)wr->opcode > IBV_WR_SEND_WITH_INV ||
+		     wr->opcode == IBV_WR_BIND_MW))
+		return refuse(EOPNOTSUPP, "ibv_post_send does not take opcode %d", wr->opcode);
+	send_start(ours, wr->wr_id, wr->opcode, wr->send_flags);
+	ours->sg_list = (const struct plv_sge *)wr->sg_list;
+	ours->num_sge = piece_count(wr->num_sge);
+	ours->imm = wr->opcode > IBV_WR_SEND_WITH_IMM ? wr->invalidate_rkey : ntohl(wr->imm_data);
+	if (is_datagram) {
+		send_to(ours, wr->wr.ud.ah, wr->wr.ud.remote_qpn, wr->wr.ud.remote_qkey);
+	} else if (wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+		   wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+		ours->remote_addr = wr->wr.atomic.remote_addr;
+		ours->rkey = wr->wr.atomic.rkey;
+		ours->compare_add = wr->wr.atomic.compare_add;
+		ours->swap = wr->wr.atomic.swap;
+	} else {
+		ours->remote_addr = wr->wr.rdma.remote_addr;
+		ours->rkey = wr->wr.rdma.rkey;
+	}
+	return 0;
+}
+
+int
+post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	const bool is_datagram = qp->qp_type == IBV_QPT_UD;
+	struct plv_send_wr burst[BURST];
+	int err = 0;
+
+	while (wr && !err) {
+		struct ibv_send_wr *first = wr;
+		unsigned int count = 0, posted;
+
+		while (wr && count < BURST &&
+		       !(err = convert_send(wr, is_datagram, &burst[count]))) {
+			count++;
+			wr = wr->next;
+		}
+		err = submit((struct qp *)qp, burst, NULL, count, &posted) ?: err;
+		if (unlikely(err))
+			for (*bad = first; posted; posted--)
+				*bad = (*bad)->next;
+	}
+	return err;
+}
+
+/* One of `qp` and `srq` is NULL. */
+static inline int
+post_receives(struct plv_qp *qp, struct plv_srq *srq, struct ibv_recv_wr *wr,
+	      struct ibv_recv_wr **bad)
+{
+	struct plv_recv_wr burst[BURST];
+
+	while (wr) {
+		struct ibv_recv_wr *next = wr;
+		unsigned int count = 0;
+
+		for (; next && count < BURST; next = next->next)
+			burst[count++] = (struct plv_recv_wr){
+				.wr_id = next->wr_id,
+				.sg_list = (const struct plv_sge *)next->sg_list,
+				.num_sge = piece_count(next->num_sge),
+			};
+
+		int posted =
+			qp ? plv_post_recv(qp, burst, count) : plv_post_srq_recv(srq, burst, count);
+
+		if (unlikely(posted <= 0)) {
+			*bad = wr;
+			return stopped(posted);
+		}
+		while (posted-- && wr)
+			wr = wr->next;
+	}
+	return 0;
+}
+
+int
+post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	DATA_PATH_NO_CANCEL(((struct qp *)qp)->adapter);
+
+	return post_receives(((struct qp *)qp)->plv, NULL, wr, bad);
+}
+
+int
+post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	return post_receives(NULL, ((struct srq *)srq)->plv, wr, bad);
+}

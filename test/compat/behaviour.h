@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#ifndef PLV_TEST_COMPAT_BEHAVIOUR_H
+#define PLV_TEST_COMPAT_BEHAVIOUR_H
+
+#include <poll.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+#include <infiniband/verbs.h>
+
+#include "support/test.h"
+
+#define PATIENCE_MS 20000
+
+#define assert_ok(call) assert_int_equal(call, 0)
+
+static inline bool
+is_readable(int fd, int timeout_ms)
+{
+	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, timeout_ms) == 1;
+}
+
+/* Returns how many failed. */
+int run_cm_tests(void);
+
+#endif

@@ -1,0 +1,190 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* RDMA-CM's promises, with both ends in one process. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <rdma/rdma_cma.h>
+
+#include "behaviour.h"
+
+#define REJECTED_BY_PROGRAM 28
+
+static struct rdma_event_channel *server, *client;
+static struct rdma_cm_id *listener;
+
+static struct rdma_cm_event *
+expect(struct rdma_event_channel *channel, enum rdma_cm_event_type type)
+{
+	struct rdma_cm_event *event;
+
+	assert_true(is_readable(channel->fd, PATIENCE_MS));
+	assert_ok(rdma_get_cm_event(channel, &event));
+	assert_string_equal(rdma_event_str(event->event), rdma_event_str(type));
+	return event;
+}
+
+static void
+give_qp(struct rdma_cm_id *id)
+{
+	struct ibv_qp_init_attr attr = { .qp_type = IBV_QPT_RC };
+
+	assert_ok(rdma_create_qp(id, NULL, &attr));
+}
+
+static struct rdma_cm_id *
+call(void)
+{
+	struct sockaddr_in peer = { .sin_family = AF_INET,
+				    .sin_port = rdma_get_src_port(listener),
+				    .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	struct rdma_conn_param terms = { "hello", 6, .responder_resources = 3,
+					 .initiator_depth = 2 };
+	struct rdma_cm_id *id;
+
+	assert_ok(rdma_create_id(client, &id, NULL, RDMA_PS_TCP));
+	assert_ok(rdma_resolve_addr(id, NULL, (struct sockaddr *)&peer, 1000));
+	rdma_ack_cm_event(expect(client, RDMA_CM_EVENT_ADDR_RESOLVED));
+	assert_ok(rdma_resolve_route(id, 1000));
+	rdma_ack_cm_event(expect(client, RDMA_CM_EVENT_ROUTE_RESOLVED));
+	give_qp(id);
+	assert_ok(rdma_connect(id, &terms));
+	return id;
+}
+
+static struct rdma_cm_id *
+take_request(void)
+{
+	struct rdma_cm_event *event = expect(server, RDMA_CM_EVENT_CONNECT_REQUEST);
+	struct rdma_cm_id *id = event->id;
+
+	assert_ptr_equal(event->listen_id, listener);
+	assert_ptr_equal(id->context, &listener);
+	assert_string_equal(event->param.conn.private_data, "hello");
+	assert_int_equal(event->param.conn.responder_resources, 2);
+	assert_int_equal(event->param.conn.initiator_depth, 3);
+	rdma_ack_cm_event(event);
+	give_qp(id);
+	return id;
+}
+
+static int
+set_up(void **state)
+{
+	(void)state;
+	server = rdma_create_event_channel();
+	client = rdma_create_event_channel();
+	return rdma_create_id(server, &listener, &listener, RDMA_PS_TCP) ||
+	       rdma_listen(listener, 4);
+}
+
+static int
+tear_down(void **state)
+{
+	(void)state;
+	rdma_destroy_event_channel(client);
+	rdma_destroy_event_channel(server);
+	return listener ? rdma_destroy_id(listener) : 0;
+}
+
+static void
+test_private_data_and_addresses_reach_each_end(void **state)
+{
+	struct rdma_cm_id *active = call(), *passive = take_request();
+
+	(void)state;
+	assert_int_equal(rdma_get_dst_port(passive), rdma_get_src_port(active));
+	assert_ok(
+		rdma_accept(passive, &(struct rdma_conn_param){ "welcome", 8, .retry_count = 7 }));
+
+	struct rdma_cm_event *event = expect(client, RDMA_CM_EVENT_ESTABLISHED);
+
+	assert_string_equal(event->param.conn.private_data, "welcome");
+	rdma_ack_cm_event(event);
+	rdma_ack_cm_event(expect(server, RDMA_CM_EVENT_ESTABLISHED));
+	assert_int_equal(active->qp->state, IBV_QPS_RTS);
+	assert_ok(rdma_disconnect(passive));
+	rdma_ack_cm_event(expect(client, RDMA_CM_EVENT_DISCONNECTED));
+	rdma_ack_cm_event(expect(server, RDMA_CM_EVENT_DISCONNECTED));
+	assert_ok(rdma_disconnect(active));
+	assert_ok(fcntl(client->fd, F_SETFL, O_NONBLOCK));
+	assert_int_equal(rdma_get_cm_event(client, &event), -1);
+	assert_int_equal(errno, EAGAIN);
+	rdma_destroy_ep(active);
+	rdma_destroy_ep(passive);
+}
+
+static void
+test_rejection_carries_its_reason_and_data(void **state)
+{
+	struct rdma_cm_id *active = call(), *passive = take_request();
+
+	(void)state;
+	assert_ok(rdma_reject(passive, "go away", 8));
+
+	struct rdma_cm_event *event = expect(client, RDMA_CM_EVENT_REJECTED);
+
+	assert_int_equal(event->status, REJECTED_BY_PROGRAM);
+	assert_string_equal(event->param.conn.private_data, "go away");
+	rdma_ack_cm_event(event);
+	rdma_destroy_ep(active);
+	rdma_destroy_ep(passive);
+}
+
+static void
+test_destroying_a_listener_rejects_its_unread_requests(void **state)
+{
+	struct rdma_cm_id *active = call();
+
+	(void)state;
+	assert_true(is_readable(server->fd, PATIENCE_MS));
+	assert_ok(rdma_destroy_id(listener));
+	listener = NULL;
+	assert_false(is_readable(server->fd, 0));
+	rdma_ack_cm_event(expect(client, RDMA_CM_EVENT_REJECTED));
+	rdma_destroy_ep(active);
+}
+
+static void
+test_peer_that_exits_is_disconnected(void **state)
+{
+	int status;
+
+	(void)state;
+	fflush(NULL);
+
+	const pid_t pid = fork();
+
+	if (!pid) {
+		setenv("CMOCKA_TEST_ABORT", "1", 1);
+		client = rdma_create_event_channel();
+		call();
+		expect(client, RDMA_CM_EVENT_ESTABLISHED);
+		exit(0);
+	}
+
+	struct rdma_cm_id *passive = take_request();
+
+	assert_ok(rdma_accept(passive, NULL));
+	rdma_ack_cm_event(expect(server, RDMA_CM_EVENT_ESTABLISHED));
+	rdma_ack_cm_event(expect(server, RDMA_CM_EVENT_DISCONNECTED));
+	assert_int_equal(waitpid(pid, &status, 0), pid);
+	assert_int_equal(status, 0);
+	rdma_destroy_ep(passive);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int
+run_cm_tests(void)
+{
+	const struct CMUnitTest cm[] = {
+		TEST(test_private_data_and_addresses_reach_each_end),
+		TEST(test_rejection_carries_its_reason_and_data),
+		TEST(test_destroying_a_listener_rejects_its_unread_requests),
+		TEST(test_peer_that_exits_is_disconnected),
+	};
+
+	return cmocka_run_group_tests(cm, NULL, NULL);
+}

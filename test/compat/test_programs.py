@@ -1,0 +1,110 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Debian's own verbs and RDMA-CM programs, unchanged."""
+
+import re
+
+import pytest
+
+both_devices = pytest.mark.parametrize("device", ["udp", "shm"])
+ITERATIONS = 200
+PINGS = 20
+
+
+@pytest.mark.parametrize("device", ["udp", "shm", "emu", "emu,personality=roce"])
+def test_devinfo_shows_one_active_device(host, device):
+    output = host.script(f'"$RUN" -d {device} ibv_devinfo -v')
+    assert re.findall(r"hca_id:\s+(\S+)", output) == ["plv0"]
+    assert "PORT_ACTIVE" in output
+    assert re.search(r"GID\[  0\]:\s+::ffff:127\.0\.0\.1, RoCE v2", output)
+    assert re.search(r"max_mw:\s+0\n", output) and re.search(r"max_mcast_grp:\s+0\n", output)
+    assert "MEM_WINDOW" not in output and "XRC" not in output and "ODP_SUPPORT" not in output
+
+
+def pingpong(host, device, command):
+    command += f" -n {ITERATIONS}"
+    for output in host.pair(device, command, f"{command} localhost"):
+        assert f"{ITERATIONS} iters in" in output
+        assert "invalid data" not in output
+
+
+@both_devices
+@pytest.mark.parametrize("flags", ["", "-e", "-c"])
+@pytest.mark.parametrize("kind", ["rc", "uc", "ud", "srq"])
+def test_pingpong(host, device, kind, flags):
+    pingpong(host, device, f"ibv_{kind}_pingpong -g 0 {flags}")
+
+
+@both_devices
+def test_pingpong_that_knows_only_lids(host, device):
+    pingpong(host, device, "ibv_rc_pingpong")
+
+
+@both_devices
+def test_pingpong_through_the_wr_calls(host, device):
+    pingpong(host, device, "ibv_rc_pingpong -g 0 -N -c")
+
+
+@pytest.mark.parametrize("flags", ["-c", "-e"])
+def test_pingpong_on_the_model(host, flags):
+    pingpong(host, "emu,personality=roce", f"ibv_rc_pingpong -g 0 {flags}")
+
+
+@both_devices
+@pytest.mark.parametrize("flags", ["", "-R"])
+@pytest.mark.parametrize("measure", ["lat", "bw"])
+@pytest.mark.parametrize("verb", ["write", "read", "send", "atomic"])
+def test_perftest(host, device, verb, measure, flags):
+    command = f"ib_{verb}_{measure} -F -n {ITERATIONS} {flags}"
+    _, client = host.pair(device, command, f"{command} 127.0.0.1")
+    assert re.search(rf"^ \d+ +{ITERATIONS} +\d", client, re.MULTILINE), client
+
+
+def rping(host, device, bind, address, first=":"):
+    command = f"rping -V -v -C {PINGS} -S 5000"
+    server, client = host.pair(device, f"{command} -s {bind}", f"{command} -c -a {address}", first)
+    assert server.count("server ping data: rdma-ping-") == PINGS
+    assert client.count("ping data: rdma-ping-") == PINGS
+    assert "mismatch" not in client
+
+
+@both_devices
+@pytest.mark.parametrize("bind, address", [
+    ("", "127.0.0.1"), ("-a localhost", "localhost"), ("-a ::", "::1"), ("-q", "127.0.0.1 -q")])
+def test_rping(host, device, bind, address):
+    rping(host, device, bind, address)
+
+
+@both_devices
+def test_localhost_works_while_another_process_has_that_address(host, device):
+    rping(host, device, "-a 127.0.0.1", "127.0.0.1", first=f"""
+        "$RUN" -d {device} stdbuf -oL ibv_asyncwatch >watch.log &
+        await grep -q 'async event FD' watch.log
+        "$RUN" -d {device} ibv_devinfo -v | grep ffff:127.0.0.2""")
+
+
+@both_devices
+def test_second_listener_on_a_port_of_localhost_is_refused(host, device):
+    output = host.script(f"""
+        "$RUN" -d {device} rping -s &
+        await listening
+        ! "$RUN" -d {device} rping -s 2>&1""")
+    assert "Address already in use" in output
+
+
+@both_devices
+def test_call_to_a_port_without_a_listener_is_rejected(host, device):
+    output = host.script(f'! "$RUN" -d {device} rping -c -a localhost 2>&1')
+    assert "RDMA_CM_EVENT_REJECTED, error 8" in output
+
+
+@both_devices
+@pytest.mark.parametrize("command", ["ucmatose -c 8", "ucmatose -m", "udaddy -c 4"])
+def test_cm_example(host, device, command):
+    for output in host.pair(device, command, f"{command} -s 127.0.0.1"):
+        assert "data transfers complete" in output and "return status 0" in output
+
+
+@both_devices
+def test_synchronous_endpoints(host, device):
+    for output in host.pair(device, "rdma_server", "rdma_client"):
+        assert "end 0" in output
