@@ -49,5 +49,6 @@ shared_lib = shared_library('pollverbs',
 # The public API alone, as an application sees it.
 pollverbs = declare_dependency(link_with: shared_lib, include_directories: public_include)
 
+subdir('lib/compat')
 subdir('apps')
 subdir('test')
