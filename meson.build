@@ -32,6 +32,7 @@ internal_lib = static_library('pollverbs', sources,
   dependencies: libraries,
   gnu_symbol_visibility: 'hidden',
   pic: true,
+  install: true,
 )
 internal = declare_dependency(link_with: internal_lib, dependencies: libraries,
   include_directories: [public_include, private_include])
@@ -50,5 +51,19 @@ shared_lib = shared_library('pollverbs',
 pollverbs = declare_dependency(link_with: shared_lib, include_directories: public_include)
 
 subdir('lib/compat')
+
+install_subdir('lib/verbs/include', install_dir: get_option('includedir'), strip_directory: true)
+# No public header includes DPDK's, so its compiler flags are not passed on.
+import('pkgconfig').generate(
+  name: 'pollverbs',
+  description: 'Poll-mode userspace RDMA',
+  libraries: ['-L${libdir}', '-lpollverbs'],
+  libraries_private: run_command('pkg-config', '--libs', 'libdpdk', 'pciaccess', 'libisal',
+    check: true).stdout().split() + ['-pthread'],
+)
+
 subdir('apps')
-subdir('test')
+subdir('docs')
+if get_option('tests')
+  subdir('test')
+endif

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-configure_file(input: 'plv-setup', output: 'plv-setup', copy: true,
+plv_setup = configure_file(input: 'plv-setup', output: 'plv-setup', copy: true,
   install_dir: get_option('bindir'))
 
 # Not into /etc: they widen access, which is an administrator's choice.

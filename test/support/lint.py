@@ -101,6 +101,7 @@ def main() -> int:
     problems = check_licences(files)
     if any(path.is_relative_to(PUBLIC) for path in files):
         problems += check_exports(build)
+        problems += filter(None, [run([PYTHON, "test/support/abi.py", str(build)])])
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         problems += filter(None, pool.map(run, commands(build, files)))
     for problem in problems:

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /**
- * @file pollverbs: poll-mode RDMA verbs.
+ * @file
+ * pollverbs: poll-mode RDMA verbs.
  *
  * Errors. A function that can fail returns a negative errno, and
  * plv_last_error() then names the cause. What a device lacks is -ENOTSUP.

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/** @file Handles, the error text and the log. */
+/**
+ * @file
+ * Handles, the error text and the log.
+ */
 #ifndef POLLVERBS_BASE_H
 #define POLLVERBS_BASE_H
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /**
- * @file The connection manager: connecting by IP address and port, as RDMA-CM does.
+ * @file
+ * The connection manager: connecting by IP address and port, as RDMA-CM does.
  *
  * A CM has no thread. It answers peers and repeats lost messages only inside
  * plv_cm_next_event() and the calls that block, and it changes the states of

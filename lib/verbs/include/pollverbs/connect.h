@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/** @file Connecting in one call. */
+/**
+ * @file
+ * Connecting in one call.
+ */
 #ifndef POLLVERBS_CONNECT_H
 #define POLLVERBS_CONNECT_H
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/** @file Completion queues and completions. */
+/**
+ * @file
+ * Completion queues and completions.
+ */
 #ifndef POLLVERBS_CQ_H
 #define POLLVERBS_CQ_H
 

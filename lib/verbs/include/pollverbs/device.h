@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/** @file Devices: opening, capabilities, asynchronous events and counters. */
+/**
+ * @file
+ * Devices: opening, capabilities, asynchronous events and counters.
+ */
 #ifndef POLLVERBS_DEVICE_H
 #define POLLVERBS_DEVICE_H
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/** @file RoCEv2 on a DPDK port that the application has set up itself. */
+/**
+ * @file
+ * RoCEv2 on a DPDK port that the application has set up itself.
+ */
 #ifndef POLLVERBS_DPDK_H
 #define POLLVERBS_DPDK_H
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/** @file Protection domains, fast memory and memory regions. */
+/**
+ * @file
+ * Protection domains, fast memory and memory regions.
+ */
 #ifndef POLLVERBS_MEMORY_H
 #define POLLVERBS_MEMORY_H
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/** @file Pollers: who does a device's work, and how to sleep until there is some. */
+/**
+ * @file
+ * Pollers: who does a device's work, and how to sleep until there is some.
+ */
 #ifndef POLLVERBS_POLLER_H
 #define POLLVERBS_POLLER_H
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/** @file Queue pairs and their states, shared receive queues and address handles. */
+/**
+ * @file
+ * Queue pairs and their states, shared receive queues and address handles.
+ */
 #ifndef POLLVERBS_QP_H
 #define POLLVERBS_QP_H
 

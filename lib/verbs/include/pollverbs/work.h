@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/** @file Work requests. */
+/**
+ * @file
+ * Work requests.
+ */
 #ifndef POLLVERBS_WORK_H
 #define POLLVERBS_WORK_H
 
