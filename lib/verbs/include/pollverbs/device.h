@@ -12,7 +12,7 @@
 extern "C" {
 #endif
 
-/** A port's address: an IPv6 address, or ::ffff:a.b.c.d. */
+/** A port's address: an IPv6 address, or an IPv4-mapped one. */
 struct plv_gid {
 	uint8_t raw[16];
 };
