@@ -68,6 +68,27 @@ plv_cq_destroy(struct plv_cq *cq)
 	return err;
 }
 
+int
+plv_cq_resize(struct plv_cq *cq, uint32_t depth)
+{
+	PLV_REQUIRE(cq);
+
+	struct plv_device *dev = cq->poller->dev;
+
+	if (!dev->ops->cq_resize)
+		return plv_fail(ENOTSUP, "%s cannot resize a CQ", dev->info.name);
+	if (!depth)
+		return plv_fail(EINVAL, "a CQ's depth cannot be 0");
+	plv_control_begin(cq->poller);
+
+	int err =
+		plv_check_limit(dev, "the CQ's depth (max_cq_depth)", depth, dev->info.max_cq_depth)
+			?: dev->ops->cq_resize(cq, depth);
+
+	plv_control_end(cq->poller);
+	return err;
+}
+
 uint32_t
 plv_cq_depth(const struct plv_cq *cq)
 {

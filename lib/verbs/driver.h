@@ -79,6 +79,7 @@ struct plv_ops {
 
 	/* Sets cq->poll, and may raise cq->depth. */
 	int (*cq_create)(struct plv_cq *cq);
+	int (*cq_resize)(struct plv_cq *cq, uint32_t depth); /* may be NULL */
 	int (*cq_destroy)(struct plv_cq *cq);
 	/* Excludes the data path, but runs without the device's lock. */
 	int (*cq_arm)(struct plv_cq *cq, bool solicited_only);

@@ -134,6 +134,30 @@ soft_cq_create(struct plv_cq *base)
 }
 
 int
+soft_cq_resize(struct plv_cq *base, uint32_t depth)
+{
+	struct soft_cq *cq = (struct soft_cq *)base;
+	const uint32_t mask = rte_align32pow2(depth) - 1;
+
+	if (waiting(cq) > depth)
+		return plv_fail(EINVAL, "%u completions wait in the CQ, more than a depth of %u",
+				waiting(cq), depth);
+
+	struct soft_cqe *ring = aligned_alloc(PLV_CACHE_LINE, (mask + 1ul) * sizeof(*ring));
+
+	if (!ring)
+		return plv_fail(ENOMEM, "no memory for a CQ of depth %u", depth);
+	cq->known_consumed = plv_load(&cq->consumed);
+	for (uint32_t i = cq->known_consumed; i != plv_load(&cq->produced); i++)
+		ring[i & mask] = cq->ring[i & cq->mask];
+	free(cq->ring);
+	cq->ring = ring;
+	cq->mask = mask;
+	base->depth = mask + 1;
+	return 0;
+}
+
+int
 soft_cq_destroy(struct plv_cq *cq)
 {
 	free(((struct soft_cq *)cq)->ring);

@@ -85,6 +85,7 @@ static const struct plv_ops soft_ops = {
 	.mr_map = soft_mr_map,
 	.mr_dereg = soft_mr_dereg,
 	.cq_create = soft_cq_create,
+	.cq_resize = soft_cq_resize,
 	.cq_destroy = soft_cq_destroy,
 	.cq_arm = soft_cq_arm,
 	.qp_create = soft_qp_create,

@@ -22,6 +22,7 @@ int soft_mr_dereg(struct plv_mr *mr);
 
 /* cq.c */
 int soft_cq_create(struct plv_cq *cq);
+int soft_cq_resize(struct plv_cq *base, uint32_t depth);
 int soft_cq_destroy(struct plv_cq *cq);
 int soft_cq_arm(struct plv_cq *cq, bool solicited_only);
 /* Remove a QP's completions, as if they had been polled. */

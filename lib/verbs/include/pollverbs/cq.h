@@ -97,6 +97,13 @@ PLV_API int plv_cq_create(struct plv_poller *poller, const struct plv_cq_attr *a
 			  struct plv_cq **cq);
 PLV_API int plv_cq_destroy(struct plv_cq *cq);
 
+/**
+ * Make at least @p depth completions fit, keeping those that wait. Software devices only.
+ *
+ * @retval -EINVAL More than @p depth completions wait.
+ */
+PLV_API int plv_cq_resize(struct plv_cq *cq, uint32_t depth);
+
 /** How many completions really fit. */
 PLV_API uint32_t plv_cq_depth(const struct plv_cq *cq);
 PLV_API void *plv_cq_context(const struct plv_cq *cq);
