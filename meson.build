@@ -41,7 +41,9 @@ version_script = meson.current_source_dir() / 'lib/verbs/version.map'
 shared_lib = shared_library('pollverbs',
   link_whole: internal_lib,
   dependencies: libraries,
-  link_args: ['-Wl,--version-script=' + version_script, '-Wl,-Bsymbolic-functions'],
+  # nodelete: DPDK cannot unregister a telemetry callback, so dlclose must leave it mapped.
+  link_args: ['-Wl,--version-script=' + version_script, '-Wl,-Bsymbolic-functions',
+    '-Wl,-z,nodelete'],
   link_depends: version_script,
   version: meson.project_version(),
   soversion: '0',

@@ -9,6 +9,7 @@
 #include "soft/roce/eth/eth.h"
 #include "soft/roce/udp/udp.h"
 #include "soft/soft.h"
+#include "telemetry/telemetry.h"
 #include "verbs/gid.h"
 
 #define NAME_SIZE sizeof(((struct plv_device_info *)NULL)->name)
@@ -166,26 +167,40 @@ forget_devices(void)
 }
 
 static void
-watch_forks(void)
+walk_devices(void (*visit)(struct plv_device *dev, void *context), void *context)
+{
+	struct plv_device *dev;
+
+	pthread_mutex_lock(&lock);
+	LIST_FOREACH(dev, &devices, link)
+		visit(dev, context);
+	pthread_mutex_unlock(&lock);
+}
+
+/* At load time, as with DPDK's own libraries: the commands answer before any device is open. */
+static __attribute__((constructor)) void
+start_registry(void)
 {
 	pthread_atfork(NULL, NULL, forget_devices);
+	plv_telemetry_register(walk_devices);
 }
 
 static int
 open_listed(const struct kind *kind, const struct plv_devargs *args, struct plv_device **device)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	static uint32_t next_id;
 	struct plv_device *dev;
 	int err = 0;
 
-	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&lock);
 	dev = find_open(kind, args);
 	if (!dev)
 		err = kind->open(args, &dev);
 	if (!err) {
-		if (dev->openings++ == 0)
+		if (dev->openings++ == 0) {
+			dev->id = next_id++;
 			LIST_INSERT_HEAD(&devices, dev, link);
+		}
 		*device = dev;
 	}
 	pthread_mutex_unlock(&lock);

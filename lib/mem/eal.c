@@ -134,7 +134,6 @@ start(void *for_dma)
 	bool huge = *(bool *)for_dma && has_spare_hugepages();
 	char *argv[] = {
 		program_invocation_short_name,
-		"--no-telemetry",
 		"--allow=" NO_SUCH_FUNCTION,
 		lcore,
 		huge ? "--in-memory" : "--no-shconf",

@@ -9,6 +9,10 @@
 #define PLV_MEM_EAL_H
 
 #include <stdbool.h>
+#include <stdint.h>
+
+#include <rte_telemetry.h>
+#include <rte_version.h>
 
 bool plv_eal_is_running(void);
 
@@ -35,5 +39,15 @@ int plv_eal_call(void (*work)(void *context), void *context);
  * at any level. There is one such hook, and it stays.
  */
 int plv_eal_hook_log(const char *log_name, void (*hook)(void));
+
+static inline void
+plv_tel_add_uint(struct rte_tel_data *dict, const char *name, uint64_t value)
+{
+#if RTE_VERSION >= RTE_VERSION_NUM(23, 3, 0, 0)
+	rte_tel_data_add_dict_uint(dict, name, value);
+#else
+	rte_tel_data_add_dict_u64(dict, name, value);
+#endif
+}
 
 #endif

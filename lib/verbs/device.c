@@ -24,6 +24,7 @@ plv_device_init(struct plv_device *dev, const struct plv_ops *ops)
 	pthread_mutex_init(&dev->lock, NULL);
 	pthread_mutex_init(&dev->event_lock, NULL);
 	LIST_INIT(&dev->pollers);
+	LIST_INIT(&dev->qps);
 	TAILQ_INIT(&dev->events);
 	dev->event_signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 	dev->event_fd = epoll_create1(EPOLL_CLOEXEC);
@@ -105,8 +106,9 @@ plv_port_set_mtu(struct plv_device *device, uint32_t link_mtu)
 void
 plv_counters_add(struct plv_counters *counters, const char *name, uint64_t value)
 {
-	if (counters->count < counters->capacity) {
-		struct plv_counter *counter = &counters->out[counters->count];
+	if (counters->count >= counters->skip &&
+	    counters->count - counters->skip < counters->capacity) {
+		struct plv_counter *counter = &counters->out[counters->count - counters->skip];
 
 		*counter = (struct plv_counter){ .value = value };
 		snprintf(counter->name, sizeof(counter->name), "%s", name);

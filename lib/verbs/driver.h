@@ -39,6 +39,7 @@ struct plv_counters {
 	struct plv_counter *out;
 	unsigned int capacity;
 	unsigned int count;
+	unsigned int skip; /* so many are counted before `out` starts to fill */
 };
 
 void plv_counters_add(struct plv_counters *counters, const char *name, uint64_t value);
@@ -116,6 +117,7 @@ struct plv_device {
 
 	pthread_mutex_t lock;
 	LIST_HEAD(, plv_poller) pollers;
+	LIST_HEAD(, plv_qp) qps;
 	struct {
 		uint32_t pollers, pds, mrs, cqs, qps, srqs, ahs;
 	} count;
@@ -131,6 +133,7 @@ struct plv_device {
 
 	LIST_ENTRY(plv_device) link;
 	unsigned int openings;
+	uint32_t id; /* for telemetry; not reused in the process */
 };
 
 struct plv_runner;
@@ -207,6 +210,7 @@ struct plv_qp {
 	bool exported;
 	plv_post_send_fn *inner_post_send;
 	plv_post_recv_fn *inner_post_recv;
+	LIST_ENTRY(plv_qp) link;
 };
 
 struct plv_srq {

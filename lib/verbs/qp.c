@@ -112,6 +112,10 @@ account(struct plv_qp *qp, int sign)
 {
 	struct plv_qp_init *init = &qp->init;
 
+	if (sign > 0)
+		LIST_INSERT_HEAD(&qp->pd->dev->qps, qp, link);
+	else
+		LIST_REMOVE(qp, link);
 	qp->pd->dev->count.qps += sign;
 	qp->pd->users += sign;
 	init->send_cq->users += sign;
