@@ -61,7 +61,7 @@ def dc_rows(device: str) -> list[list[Row]]:
         [row("send_lat-8", "send_lat", LATENCY, 1.2)],
         [row("send_bw-8", f"send_bw {BURST}", RATE, 0.8)],
         [row("write_bw-8", f"write_bw {BURST}", RATE, 0.8)],
-        [row("write_bw-8-1000-targets", "write_bw", RATE, None, " -q 1000")],
+        [row("1000-targets", "write_bw", RATE, None, " -q 1000")],
     ]
 
 
