@@ -6,6 +6,7 @@ import re
 import pytest
 
 both_devices = pytest.mark.parametrize("device", ["udp", "shm"])
+with_the_model = pytest.mark.parametrize("device", ["udp", "shm", "emu,personality=roce"])
 ITERATIONS = 200
 PINGS = 20
 
@@ -49,7 +50,7 @@ def test_pingpong_on_the_model(host, flags):
     pingpong(host, "emu,personality=roce", f"ibv_rc_pingpong -g 0 {flags}")
 
 
-@both_devices
+@with_the_model
 @pytest.mark.parametrize("flags", ["", "-R"])
 @pytest.mark.parametrize("measure", ["lat", "bw"])
 @pytest.mark.parametrize("verb", ["write", "read", "send", "atomic"])
@@ -67,7 +68,7 @@ def rping(host, device, bind, address, first=":"):
     assert "mismatch" not in client
 
 
-@both_devices
+@with_the_model
 @pytest.mark.parametrize("bind, address", [
     ("", "127.0.0.1"), ("-a localhost", "localhost"), ("-a ::", "::1"), ("-q", "127.0.0.1 -q")])
 def test_rping(host, device, bind, address):

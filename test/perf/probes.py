@@ -17,6 +17,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 BUILD = Path(os.environ.get("PLV_BUILD_DIR", HERE.parent.parent / "build"))
 PLV_BENCH = BUILD / "apps/bench/plv-bench"
+PLV_RUN = BUILD / "apps/run/plv-run"
 DEADLINE = 60
 SECONDS = 0.25
 LOOPBACK = "127.0.0.1"
@@ -197,6 +198,20 @@ def sockperf(rig: Rig) -> Figures:
         output = output_of(["taskset", "-c", rig.client_cpu, program, "ping-pong", *common,
                             "-t", 1, "-m", 14])
     return {"p50_us": float(find(r"percentile 50.000 = +([\d.]+)", output)[1])}
+
+
+def perftest(rig: Rig, test: str, flags: str, count: int) -> Figures:
+    """Debian's ib_TEST under plv-run, on shm."""
+    port = free_port(socket.SOCK_STREAM)
+    command = [PLV_RUN, "-d", "shm", installed(f"ib_{test}"), "-F", "-p", port, "-n", count,
+               *flags.split(), *(["--noPeak"] if test.endswith("bw") else [])]
+    with started(["taskset", "-c", rig.server_cpu, *command]) as server:
+        await_socket(server, "tcp", rf":{port:04X} 0+:0000 0A")
+        output = output_of(["taskset", "-c", rig.client_cpu, *command, LOOPBACK])
+        server.wait()
+    fields = [float(field) for field in find(rf"(?m)^ \d+ +{count} +(.*)$", output)[1].split()]
+    # minimum, maximum, median, ...; or peak, average, millions of messages a second
+    return {"p50_us": fields[2]} if test.endswith("lat") else {"msg_per_s": fields[2] * 1e6}
 
 
 def frames_per_second(receiver: "subprocess.Popen[str]", seconds: float) -> float:
