@@ -2,10 +2,14 @@
 #include "compat/mailbox.h"
 
 #include <errno.h>
+#include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "compat/cancel.h"
+
+#define KEPT_BOXES 64
 
 static pthread_mutex_t receipts_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t receipts_changed = PTHREAD_COND_INITIALIZER;
@@ -19,17 +23,26 @@ mailbox_open(struct mailbox *box)
 		return -errno;
 	box->fd = ends[0];
 	box->writer = ends[1];
+	box->closed = false;
 	pthread_mutex_init(&box->lock, NULL);
 	TAILQ_INIT(&box->letters);
 	return 0;
 }
 
-/* The lock stays usable: programs close a channel on which a thread of theirs still sleeps. */
+/*
+ * Programs such as rping destroy a channel while a thread of theirs is in, or on its way
+ * to, the next read. So the memory is kept for a while, and tells that thread to sleep.
+ */
 void
-mailbox_close(struct mailbox *box)
+mailbox_close(struct mailbox *box, void *holder)
 {
+	static void *_Atomic kept[KEPT_BOXES];
+	static _Atomic unsigned int turn;
+
+	box->closed = true;
 	close(box->fd);
 	close(box->writer);
+	free(atomic_exchange(&kept[turn++ % KEPT_BOXES], holder));
 }
 
 void
@@ -86,22 +99,22 @@ take_now(struct mailbox *box)
 struct letter *
 mailbox_take(struct mailbox *box)
 {
-	const int fd = box->fd;
-	struct letter *letter;
-	char byte;
+	for (char byte; !box->closed;) {
+		struct letter *letter = take_now(box);
 
-	while (!(letter = take_now(box))) {
-		ssize_t got = recv(fd, &byte, 1, MSG_PEEK);
+		if (letter)
+			return letter;
 
-		if (got < 0)
+		const ssize_t got = recv(box->fd, &byte, 1, MSG_PEEK);
+
+		if (got == 0)
+			break;
+		if (got < 0 && !box->closed)
 			return NULL;
-		/* The box is closed and freed. The kernel leaves such a reader asleep. */
-		if (got == 0) {
-			pause();
-			return NULL;
-		}
 	}
-	return letter;
+	/* The kernel leaves the reader of a closed descriptor asleep. */
+	pause();
+	return NULL;
 }
 
 void

@@ -11,6 +11,7 @@
 #define PLV_COMPAT_MAILBOX_H
 
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/queue.h>
 
@@ -32,13 +33,16 @@ TAILQ_HEAD(letters, letter);
 struct mailbox {
 	int fd; /* the program's */
 	int writer;
+	_Atomic bool closed;
 	pthread_mutex_t lock;
 	struct letters letters;
 };
 
 /* Returns 0 or a negative errno. */
 int mailbox_open(struct mailbox *box);
-void mailbox_close(struct mailbox *box);
+
+/* Also frees `holder`, the allocation that the box is in. */
+void mailbox_close(struct mailbox *box, void *holder);
 
 /* A letter that is already queued will be taken once more. */
 void mailbox_post(struct mailbox *box, struct letter *letter);

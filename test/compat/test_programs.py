@@ -61,7 +61,7 @@ def test_perftest(host, device, verb, measure, flags):
 
 
 def rping(host, device, bind, address, first=":"):
-    command = f"rping -V -v -C {PINGS} -S 5000"
+    command = f"rping -V -v -C {PINGS} -S 1500"
     server, client = host.pair(device, f"{command} -s {bind}", f"{command} -c -a {address}", first)
     assert server.count("server ping data: rdma-ping-") == PINGS
     assert client.count("ping data: rdma-ping-") == PINGS

@@ -42,8 +42,7 @@ rdma_destroy_event_channel(struct rdma_event_channel *channel)
 	if (!channel)
 		return;
 	orphan_ids(channel);
-	mailbox_close(box_of(channel));
-	free(channel);
+	mailbox_close(box_of(channel), channel);
 }
 
 /* Under the manager's lock. */

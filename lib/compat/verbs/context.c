@@ -286,7 +286,6 @@ ibv_close_device(struct ibv_context *ibv)
 	LIST_REMOVE(context, link);
 	pthread_mutex_unlock(&lock);
 	discard_events(context, NULL);
-	mailbox_close(&context->events);
-	free(context);
+	mailbox_close(&context->events, context);
 	return 0;
 }

@@ -39,8 +39,7 @@ ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 	if (channel->users)
 		return refuse(EBUSY, "%d CQs still use the channel", channel->users);
 	channel->adapter->channels--;
-	mailbox_close(&channel->box);
-	free(channel);
+	mailbox_close(&channel->box, channel);
 	return 0;
 }
 
@@ -200,8 +199,9 @@ ibv_resize_cq(struct ibv_cq *ibv, int depth)
 	struct cq *cq = (struct cq *)ibv;
 	int err = context_check_owner(ibv->context) ?: check_depth(cq->adapter, depth);
 
-	if (!err && (uint32_t)depth > plv_cq_depth(cq->plv))
-		err = refuse(EOPNOTSUPP, "a CQ cannot grow past %u", plv_cq_depth(cq->plv));
+	err = err ?: passed(plv_cq_resize(cq->plv, depth));
+	if (err == EOPNOTSUPP && (uint32_t)depth <= plv_cq_depth(cq->plv))
+		err = 0;
 	if (!err)
 		ibv->cqe = depth;
 	return err;
