@@ -56,9 +56,13 @@ serve_fetch(struct shm_link *link, struct shm_qp *qp, const struct shm_body *req
 	struct shm_body *response = shm_claim(&link->responses);
 	bool reads = request->opcode == PLV_WR_READ;
 	uint32_t length = request->length;
-	uint8_t *data = response->plain;
 	enum soft_verdict verdict;
 	uint64_t old_value = 0;
+
+	if (!response)
+		return STALLED;
+
+	uint8_t *data = response->plain;
 
 	if (qp->soft.base.init.type != PLV_QP_RC ||
 	    length > (reads ? RTE_MIN(request->rest, SHM_FRAGMENT) : sizeof(old_value)))
