@@ -17,7 +17,7 @@
 #define DIAL_SECONDS 5.0 /* of retries: a script may start both ends at once */
 #define NOT_OURS "the peer is not a plv-bench of this version"
 
-volatile sig_atomic_t interrupted;
+atomic_int interrupted;
 
 static void
 enable(int fd, int level, int option)
@@ -107,7 +107,7 @@ open_first(const struct addrinfo *list, int family, double seconds,
 }
 
 int
-control_accept(const struct options *options)
+control_listen(const struct options *options)
 {
 	struct addrinfo *list;
 
@@ -122,15 +122,33 @@ control_accept(const struct options *options)
 	freeaddrinfo(list);
 	if (listener < 0)
 		return app_fail("cannot listen on port %u: %s", options->port, strerror(-listener));
-	fprintf(stderr, "Waiting for a client on port %u (--pair runs both ends here).\n",
-		options->port);
+	return listener;
+}
 
+int
+control_admit(int listener)
+{
 	int error = await_socket(listener, POLLIN, ACCEPT_SECONDS);
 	int fd = error ? -1 : accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 
 	if (fd < 0)
 		app_set_error("no client came: %s",
 			      interrupted ? "interrupted" : strerror(error ? error : errno));
+	return fd;
+}
+
+int
+control_accept(const struct options *options)
+{
+	int listener = control_listen(options);
+
+	if (listener < 0)
+		return -1;
+	fprintf(stderr, "Waiting for a client on port %u (--pair runs both ends here).\n",
+		options->port);
+
+	int fd = control_admit(listener);
+
 	close(listener);
 	return fd;
 }

@@ -7,13 +7,14 @@
 #define BENCH_CONTROL_H
 
 #include <signal.h>
+#include <stdatomic.h>
 
 #include "options.h"
 
 #define CONTROL_MAX_MESSAGE 4096
 
 /* Set by SIGINT and SIGTERM. Every wait ends when it is. */
-extern volatile sig_atomic_t interrupted;
+extern atomic_int interrupted;
 
 struct control {
 	int fd;
@@ -27,6 +28,10 @@ struct control {
 /* Each returns a connected socket. */
 int control_accept(const struct options *options);
 int control_dial(const struct options *options);
+
+/* The two halves of control_accept(). */
+int control_listen(const struct options *options);
+int control_admit(int listener);
 
 void control_close(struct control *control);
 

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "end.h"
 
+#include <stdio.h>
+
 #include "base/util.h"
 
 #define PAGE 4096
@@ -12,6 +14,27 @@
 #define HEADER_ROOM 128	      /* from path MTU to link MTU: fits the headers, not the next MTU */
 #define VERIFY_BYTES ((size_t)16 << 20)
 #define VERIFY_MESSAGES 16384
+
+/* "port=" takes the rest of a device string, so the loss goes before it. */
+int
+end_open_device(const struct options *o, const char *suffix, struct plv_device **device)
+{
+	const char *port = strcasestr(o->device, "port=");
+	const char *comma = port ? memrchr(o->device, ',', (size_t)(port - o->device)) : NULL;
+	const char *tail = comma ? comma : strchr(o->device, '\0');
+	char loss[32] = "", *name;
+
+	if (o->loss > 0)
+		snprintf(loss, sizeof(loss), ",loss=%g", o->loss);
+	if (asprintf(&name, "%.*s%s%s%s", (int)(tail - o->device), o->device, loss, tail, suffix) <
+	    0)
+		return app_fail("out of memory");
+
+	int result = app_call(plv_device_open(name, device), "open the device");
+
+	free(name);
+	return result;
+}
 
 static int
 check_capabilities(const struct end *end)

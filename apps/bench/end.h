@@ -73,6 +73,9 @@ struct end {
 	struct boxes remote;
 };
 
+/* Open the device of -d, with --loss, and with @suffix after its string. */
+int end_open_device(const struct options *options, const char *suffix, struct plv_device **device);
+
 /* Make everything but the QPs. After a failure too, call end_close(). */
 int end_open(struct end *end, const struct options *options, struct plv_device *device,
 	     bool client);

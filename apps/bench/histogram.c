@@ -1,6 +1,20 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "histogram.h"
 
+#include <string.h>
+
+void
+histogram_move(struct histogram *to, struct histogram *from)
+{
+	to->count += from->count;
+	to->sum += from->sum;
+	if (from->max > to->max)
+		to->max = from->max;
+	for (uint64_t bucket = 0; bucket < HISTOGRAM_BUCKETS; bucket++)
+		to->buckets[bucket] += from->buckets[bucket];
+	memset(from, 0, sizeof(*from));
+}
+
 uint64_t
 histogram_bucket_top(uint64_t bucket)
 {

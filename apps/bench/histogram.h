@@ -28,6 +28,9 @@ histogram_add(struct histogram *histogram, uint64_t value)
 		histogram->max = value;
 }
 
+/* Add the samples of @from to @to, and empty @from. */
+void histogram_move(struct histogram *to, struct histogram *from);
+
 /* The largest value that falls into @bucket. */
 uint64_t histogram_bucket_top(uint64_t bucket);
 

@@ -11,6 +11,7 @@
 #include "base/util.h"
 #include "cycles.h"
 #include "session.h"
+#include "shell/shell.h"
 
 #define EXIT_SECONDS 10.0 /* for the other process of a pair to clean up */
 
@@ -35,28 +36,15 @@ name_memif_end(char *text, size_t size, bool client, pid_t pair_id)
 		 client ? 2 : 1, client ? "client" : "server", (int)pair_id);
 }
 
-/* "port=" takes the rest of a device string, so the loss goes before it. */
 static int
 open_device(struct process *p)
 {
 	const struct options *o = &p->options;
-	const char *port = strcasestr(o->device, "port=");
-	const char *comma = port ? memrchr(o->device, ',', (size_t)(port - o->device)) : NULL;
-	const char *tail = comma ? comma : strchr(o->device, '\0');
-	char loss[32] = "", memif[128] = "", *name;
+	char memif[128] = "";
 
-	if (o->loss > 0)
-		snprintf(loss, sizeof(loss), ",loss=%g", o->loss);
-	if (o->pair && options_device_is(o, "eth") && !port)
+	if (o->pair && options_device_is(o, "eth") && !strcasestr(o->device, "port="))
 		name_memif_end(memif, sizeof(memif), p->client, p->pair_id);
-	if (asprintf(&name, "%.*s%s%s%s", (int)(tail - o->device), o->device, loss, tail, memif) <
-	    0)
-		return app_fail("out of memory");
-
-	int result = app_call(plv_device_open(name, &p->device), "open the device");
-
-	free(name);
-	return result;
+	return end_open_device(o, memif, &p->device);
 }
 
 static int
@@ -229,6 +217,8 @@ main(int argc, char **argv)
 
 	if (parsed != 0)
 		return parsed < 0 ? app_complain(APP_USAGE) : APP_OK;
+	if (o->interactive)
+		return shell_main(o, p.eal_split, argv);
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);
 	cycles_calibrate();

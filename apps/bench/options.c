@@ -12,6 +12,7 @@
 
 static const char help[] =
 	"Usage: plv-bench [EAL options --] TEST [options] [SERVER]\n"
+	"       plv-bench [EAL options --] -i [TEST] [options]\n"
 	"Measure RDMA latency or bandwidth. Without SERVER or --pair, wait for a client.\n"
 	"\n"
 	"TEST is send_lat, write_lat, read_lat, atomic_lat, send_bw, write_bw, read_bw or\n"
@@ -51,6 +52,10 @@ static const char help[] =
 	"  -e, --events            sleep until there is work, instead of polling\n"
 	"      --poller MODE       caller (default), core or assisted\n"
 	"      --poller-cpu CPU    give the polling core this CPU (not with --pair)\n"
+	"Shell:\n"
+	"  -i, --interactive       take commands as testpmd does; 'help' lists them\n"
+	"      --cmdline-file FILE run these commands first\n"
+	"      --stats-period TIME show the port's statistics every so many seconds\n"
 	"Output:\n"
 	"      --json              one JSON object for each size\n"
 	"      --histogram         draw the distribution of latencies\n"
@@ -73,13 +78,15 @@ enum {
 	OPT_POLLER,
 	OPT_POLLER_CPU,
 	OPT_JSON,
+	OPT_CMDLINE_FILE,
+	OPT_STATS_PERIOD,
 	OPT_RATE,
 	OPT_GAP,
 	OPT_HISTOGRAM,
 	OPT_PERCENTILES,
 };
 
-static const char short_options[] = ":d:p:s:an:D:bl:Q:I:A:c:q:t:r:m:eRhV";
+static const char short_options[] = ":d:p:s:an:D:bl:Q:I:A:c:q:t:r:m:eRihV";
 static const struct option long_options[] = {
 	{ "ib-dev", required_argument, NULL, 'd' },
 	{ "pair", no_argument, NULL, OPT_PAIR },
@@ -115,6 +122,9 @@ static const struct option long_options[] = {
 	{ "gap", required_argument, NULL, OPT_GAP },
 	{ "histogram", no_argument, NULL, OPT_HISTOGRAM },
 	{ "percentiles", required_argument, NULL, OPT_PERCENTILES },
+	{ "interactive", no_argument, NULL, 'i' },
+	{ "cmdline-file", required_argument, NULL, OPT_CMDLINE_FILE },
+	{ "stats-period", required_argument, NULL, OPT_STATS_PERIOD },
 	{ "help", no_argument, NULL, 'h' },
 	{ "version", no_argument, NULL, 'V' },
 	{ 0 },
@@ -231,6 +241,8 @@ flag_of(struct options *o, int key)
 		return &o->srq;
 	case OPT_MALLOC:
 		return &o->malloc;
+	case 'i':
+		return &o->interactive;
 	case OPT_HISTOGRAM:
 		return &o->histogram;
 	case OPT_JSON:
@@ -282,6 +294,13 @@ parse_value(struct options *o, int key, char **argv)
 		return parse_cpus(o);
 	case OPT_POLLER_CPU:
 		return parse_cpu("--poller-cpu", optarg, &o->poller_cpu);
+	case OPT_CMDLINE_FILE:
+		o->cmdline_file = optarg;
+		o->interactive = true;
+		return 0;
+	case OPT_STATS_PERIOD:
+		return app_parse_real("--stats-period", optarg, "s", 0, MAX_SECONDS,
+				      &o->stats_period);
 	case OPT_RATE:
 		return parse_rate(o);
 	case OPT_GAP:
@@ -320,6 +339,8 @@ options_set_test(struct options *o, const char *name)
 static int
 parse_operands(struct options *o, int count, char **words)
 {
+	if (count == 0 && o->interactive)
+		return options_set_test(o, "send_bw");
 	if (count == 0)
 		return app_fail("name a test, as in: plv-bench send_lat -d shm --pair");
 	if (options_set_test(o, words[0]) < 0)
@@ -338,6 +359,13 @@ check_combinations(const struct options *o)
 		bool broken;
 		const char *text;
 	} rules[] = {
+		{ o->interactive && (o->server || o->pair || o->rdma_cm || o->cpus[0] >= 0),
+		  "-i takes no SERVER, --pair, -R or --cpus: it has 'connect', and EAL's lcores" },
+		{ o->interactive && (o->all_sizes || o->iterations || o->duration > 0),
+		  "-i runs one size until 'stop', so it takes no -a, -n or -D" },
+		{ o->interactive && (o->json || o->histogram || o->percentile_file),
+		  "-i takes no --json, --histogram or --percentiles; it has 'show latency'" },
+		{ !o->interactive && o->stats_period > 0, "--stats-period needs -i" },
 		{ o->pair && o->server, "--pair runs both ends, so it takes no SERVER" },
 		{ o->bind && (o->pair || o->server), "--bind is for the end that listens" },
 		{ o->pair && o->cpus[0] >= 0 && o->cpus[1] < 0,
@@ -430,7 +458,9 @@ options_parse(struct options *o, int argc, char **argv)
 		if (flag)
 			*flag = true;
 	}
-	return parse_operands(o, argc - optind, argv + optind) < 0 ? -1 : options_finish(o);
+	if (parse_operands(o, argc - optind, argv + optind) < 0)
+		return -1;
+	return o->interactive ? 0 : options_finish(o);
 }
 
 json_t *

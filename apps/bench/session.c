@@ -11,6 +11,7 @@
 #define TALLY "{sI sI sI sf}"
 #define WARM_UP_SECONDS 0.05
 #define ROUND_SECONDS 0.5
+#define STREAM_SECONDS 0.1   /* a round of session_stream(): how soon it shows and stops */
 #define GROWTH 8	     /* of a round over the last, whose rate says little beyond that */
 #define SETTLE_SECONDS 50e-6 /* for the server to get from sending "ready" into its loop */
 
@@ -77,7 +78,11 @@ settle_round(struct session *session, struct result *result)
 	add_flow(result, &result->back, o, &theirs, &ours);
 	session->sides->traffic.started = 0;
 	/* The receives of lost messages are still posted, and name this round's places. */
-	return result->lost != lost ? session_connect(session) : 0;
+	if (result->lost != lost && session_connect(session) < 0)
+		return -1;
+	if (session->on_round)
+		session->on_round(session, result);
+	return 0;
 }
 
 static int
@@ -105,7 +110,8 @@ prepare_server(struct session *session, struct side *server)
 	if (session_await(session, server) < 0 || take_round(server, &round) < 0 ||
 	    traffic_prepare(&server->traffic, &round) < 0)
 		return -1;
-	return control_send(&server->control, "ready", json_object());
+	return control_send(&server->control, "ready",
+			    json_pack("{sb}", "last", session->stopping && *session->stopping));
 }
 
 static int
@@ -113,6 +119,7 @@ lead_round(struct session *session, uint64_t count, struct result *result)
 {
 	struct round round = { result->size, count, ++session->rounds };
 	struct side *client = session->sides;
+	int last = false;
 
 	if (traffic_prepare(&client->traffic, &round) < 0 ||
 	    control_send(&client->control, "round",
@@ -121,8 +128,10 @@ lead_round(struct session *session, uint64_t count, struct result *result)
 		return -1;
 	if (session->side_count == 2 && prepare_server(session, &session->sides[1]) < 0)
 		return -1;
-	if (session_await(session, client) < 0 || control_take(&client->control, "ready", "{}") < 0)
+	if (session_await(session, client) < 0 ||
+	    control_take(&client->control, "ready", "{s?b}", "last", &last) < 0)
 		return -1;
+	session->peer_stopping = last;
 	for (uint64_t start = cycles_now();
 	     session->options->latency && seconds_since(start) < SETTLE_SECONDS;)
 		continue;
@@ -140,6 +149,15 @@ round_limit(const struct session *session, uint32_t size)
 	return o->iterations ? RTE_MIN(limit, o->iterations) : limit;
 }
 
+/* The length of a round that should take @wanted seconds, after one of @count took @taken. */
+static uint64_t
+next_count(uint64_t count, double taken, double wanted, uint64_t limit)
+{
+	double factor = RTE_MIN(wanted / taken, (double)GROWTH);
+
+	return RTE_MIN((uint64_t)((double)count * factor) + 1, limit);
+}
+
 /* Run rounds for @seconds. @count is the first round's length, and becomes a next one's. */
 static int
 run_for(struct session *session, double seconds, uint64_t *count, struct result *result)
@@ -155,9 +173,8 @@ run_for(struct session *session, double seconds, uint64_t *count, struct result 
 
 		double left = seconds - seconds_since(start);
 		double next = RTE_MIN(left > 0 ? left : seconds, ROUND_SECONDS);
-		double factor = RTE_MIN(next / (result->out.seconds - before), (double)GROWTH);
 
-		*count = RTE_MIN((uint64_t)((double)*count * factor) + 1, limit);
+		*count = next_count(*count, result->out.seconds - before, next, limit);
 		if (left < seconds / 20)
 			return 0;
 	}
@@ -270,20 +287,34 @@ static int
 follow(struct session *session)
 {
 	struct side *server = session->sides;
-	struct result ignored = { 0 };
 
 	while (session_await(session, server) == 0) {
+		struct result result = { 0 };
+
 		if (control_has(&server->control, "bye"))
 			return 0;
 		if (control_has(&server->control, "row")) {
 			if (print_clients_row(session, server) < 0)
 				return -1;
 		} else if (prepare_server(session, server) < 0 || session_drive(session) < 0 ||
-			   settle_round(session, &ignored) < 0) {
+			   settle_round(session, &result) < 0) {
 			return -1;
 		}
 	}
 	return -1;
+}
+
+static int
+say_goodbye(struct session *session)
+{
+	FOR_EACH_SIDE(side, session)
+		if (control_send(&side->control, "bye", json_object()) < 0)
+			return -1;
+	FOR_EACH_SIDE(side, session)
+		if (session_await(session, side) < 0 ||
+		    control_take(&side->control, "bye", "{}") < 0)
+			return -1;
+	return 0;
 }
 
 int
@@ -295,14 +326,23 @@ session_run(struct session *session)
 		return -1;
 	if ((end->client || !session->options->pair) && report_heading(end) < 0)
 		return -1;
-	if ((end->client ? lead(session) : follow(session)) < 0)
-		return -1;
-	FOR_EACH_SIDE(side, session)
-		if (control_send(&side->control, "bye", json_object()) < 0)
+	return (end->client ? lead(session) : follow(session)) < 0 ? -1 : say_goodbye(session);
+}
+
+int
+session_stream(struct session *session)
+{
+	const uint32_t size = session->options->size;
+	uint64_t limit = round_limit(session, size), count = 1;
+
+	if (!session->sides->end.client)
+		return follow(session) < 0 ? -1 : say_goodbye(session);
+	do {
+		struct result result = { .size = size };
+
+		if (lead_round(session, count, &result) < 0)
 			return -1;
-	FOR_EACH_SIDE(side, session)
-		if (session_await(session, side) < 0 ||
-		    control_take(&side->control, "bye", "{}") < 0)
-			return -1;
-	return 0;
+		count = next_count(count, result.out.seconds, STREAM_SECONDS, limit);
+	} while (!*session->stopping && !session->peer_stopping);
+	return say_goodbye(session);
 }

@@ -23,6 +23,8 @@ struct side {
 	bool gave_up; /* on messages that an unreliable QP has lost */
 };
 
+struct result;
+
 struct session {
 	struct side sides[2]; /* the client first, if it is here */
 	unsigned int side_count;
@@ -42,6 +44,11 @@ struct session {
 	uint64_t last_report;
 	uint64_t measured; /* messages in this size's earlier rounds */
 	uint64_t rounds;
+
+	/* For session_stream(). */
+	void (*on_round)(struct session *session, const struct result *result);
+	const atomic_bool *stopping;
+	bool peer_stopping;
 };
 
 #define FOR_EACH_SIDE(each, session)                                                               \
@@ -50,6 +57,9 @@ struct session {
 
 /* session.c: connect, then measure every size, or serve a client that does. */
 int session_run(struct session *session);
+
+/* session.c: on connected QPs, run rounds until either end is stopping. */
+int session_stream(struct session *session);
 
 /* connect.c: compare options and learn the peer's buffers. */
 int session_greet(struct session *session);

@@ -14,3 +14,5 @@ test('plv-bench-verify', pytest, args: [pytest_args, files('test_verify_fails.py
 
 test('plv-bench-pacing', pytest, args: [pytest_args, files('test_pacing.py')], suite: 'apps',
   is_parallel: false)
+test('plv-bench-shell', pytest, args: [pytest_args, files('test_shell.py')], suite: 'apps',
+  is_parallel: false)

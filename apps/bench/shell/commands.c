@@ -1,0 +1,269 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The commands, and the settings that they change. */
+#include "../cycles.h"
+#include "base/util.h"
+#include "shell.h"
+
+static const struct number {
+	const char *name;
+	size_t offset; /* of a uint32_t in struct options */
+	unsigned int kilo;
+	uint32_t min, max;
+} numbers[] = {
+	{ "burst", offsetof(struct options, post_list), 1024, 1, MAX_DEPTH },
+	{ "size", offsetof(struct options, size), 1024, 1, MAX_SIZE },
+	{ "qps", offsetof(struct options, qps), 1000, 1, MAX_QPS },
+	{ "depth", offsetof(struct options, tx_depth), 1024, 1, MAX_DEPTH },
+	{ "mtu", offsetof(struct options, mtu), 1024, 256, 4096 },
+};
+
+static int
+set_number(struct options *o, const struct number *number, const char *text)
+{
+	uint64_t value;
+
+	if (app_parse_amount(number->name, text, number->kilo, number->min, number->max, &value) <
+	    0)
+		return -1;
+	*(uint32_t *)((char *)o + number->offset) = (uint32_t)value;
+	return o->mtu & (o->mtu - 1) ? app_fail("mtu is 256, 512, 1024, 2048 or 4096") : 0;
+}
+
+/* Settings that a mode has no use for are kept for the next mode, not refused. */
+int
+settings_resolve(const struct options *settings, struct options *run)
+{
+	*run = *settings;
+	if (run->op == OP_ATOMIC)
+		run->size = 0;
+	if (run->op != OP_SEND)
+		run->srq = false;
+	if (run->latency) {
+		run->qps = run->post_list = 1;
+		run->bidirectional = false;
+	} else {
+		run->interval = run->gap = 0;
+	}
+	if (run->post_list > run->tx_depth)
+		return app_fail("a burst of %u does not fit a depth of %u", run->post_list,
+				run->tx_depth);
+	return options_finish(run);
+}
+
+/* As text, so that the server reads them as if they had been typed there. */
+json_t *
+settings_export(const struct options *o)
+{
+	json_t *values = json_pack("{ss}", "fwd", o->test);
+
+	for (const struct number *n = numbers; n < numbers + RTE_DIM(numbers); n++) {
+		uint32_t value = *(const uint32_t *)((const char *)o + n->offset);
+
+		if (value)
+			json_object_set_new(values, n->name, json_sprintf("%u", value));
+	}
+	return values;
+}
+
+int
+settings_import(struct options *o, const json_t *values)
+{
+	o->mtu = 0;
+	for (const struct number *n = numbers; n < numbers + RTE_DIM(numbers); n++) {
+		const char *text = json_string_value(json_object_get(values, n->name));
+
+		if (text && set_number(o, n, text) < 0)
+			return -1;
+	}
+	return options_set_test(o, json_string_value(json_object_get(values, "fwd")) ?: "");
+}
+
+static int
+require_idle(const struct shell *shell)
+{
+	if (!workers_launched(shell))
+		return 0;
+	return app_fail(shell->role == ROLE_SERVER
+				? "this end is listening, and its client sets and starts the "
+				  "traffic; 'stop' ends that"
+				: "traffic is running; 'stop' it first");
+}
+
+static int
+set_fwd(struct shell *shell, const struct words *words)
+{
+	const char *mode = words->word[2];
+	char test[sizeof(words->word[2]) + 8];
+
+	snprintf(test, sizeof(test), "%s%s", mode, strchr(mode, '_') ? "" : "_bw");
+	if (require_idle(shell) < 0)
+		return -1;
+	return options_set_test(&shell->settings, strcmp(mode, "echo") == 0 ? "send_lat" : test);
+}
+
+static int
+set_value(struct shell *shell, const struct words *words)
+{
+	struct options changed = shell->settings;
+	const struct number *number = numbers;
+
+	while (strcmp(number->name, words->word[1]) != 0)
+		number++;
+	if (require_idle(shell) < 0 || set_number(&changed, number, words->rest) < 0)
+		return -1;
+	shell->settings = changed;
+	return 0;
+}
+
+/* Loss is an argument of the device, so that is opened again. */
+static int
+set_loss(struct shell *shell, const struct words *words)
+{
+	struct options changed = shell->settings;
+
+	if (require_idle(shell) < 0 ||
+	    app_parse_real("loss", words->rest, "%", 0, 100, &changed.loss) < 0)
+		return -1;
+	if (changed.loss == shell->settings.loss)
+		return 0;
+	if (!options_device_is(&changed, "udp") && !options_device_is(&changed, "eth"))
+		return app_fail("loss needs a udp or eth device");
+	if (workers_close_ends(shell) < 0 ||
+	    app_call(plv_device_close(shell->device), "close the device") < 0)
+		return -1;
+	shell->device = NULL;
+	shell->cleared_count = 0;
+	shell->settings = changed;
+	if (end_open_device(&changed, "", &shell->device) == 0)
+		return 0;
+	shell->quit = shell->failed = true;
+	return -1;
+}
+
+static int
+read_port(const char *text, uint32_t *port)
+{
+	uint64_t value = *port;
+
+	if (*text && app_parse_amount("port", text, 1000, 1, UINT16_MAX, &value) < 0)
+		return -1;
+	*port = (uint32_t)value;
+	return 0;
+}
+
+static int
+do_listen(struct shell *shell, const struct words *words)
+{
+	struct options address = shell->settings;
+
+	if (require_idle(shell) < 0 || read_port(words->word[1], &address.port) < 0)
+		return -1;
+	shell->listener = control_listen(&address);
+	if (shell->listener < 0)
+		return -1;
+	printf("Listening on port %u.\n", address.port);
+	return workers_listen(shell);
+}
+
+static int
+do_connect(struct shell *shell, const struct words *words)
+{
+	struct options address = shell->settings;
+
+	address.server = words->word[1];
+	if (require_idle(shell) < 0 || read_port(words->word[2], &address.port) < 0)
+		return -1;
+	return workers_connect(shell, &address);
+}
+
+static int
+do_start(struct shell *shell, const struct words *words __rte_unused)
+{
+	return require_idle(shell) < 0 ? -1 : workers_start(shell);
+}
+
+static int
+do_stop(struct shell *shell, const struct words *words __rte_unused)
+{
+	if (!workers_launched(shell))
+		puts("Nothing is running.");
+	return workers_stop(shell);
+}
+
+static int
+do_disconnect(struct shell *shell, const struct words *words __rte_unused)
+{
+	int result = workers_stop(shell);
+
+	workers_disconnect(shell);
+	return result;
+}
+
+static int
+do_sleep(struct shell *shell, const struct words *words)
+{
+	uint64_t start = cycles_now();
+	double seconds;
+
+	if (app_parse_real("sleep", words->rest, "s", 0, 1e6, &seconds) < 0)
+		return -1;
+	while (seconds_since(start) < seconds && shell_idle(shell))
+		continue;
+	return 0;
+}
+
+static int
+do_wait(struct shell *shell, const struct words *words __rte_unused)
+{
+	while (workers_launched(shell) && shell_idle(shell))
+		continue;
+	return 0;
+}
+
+static int
+do_quit(struct shell *shell, const struct words *words __rte_unused)
+{
+	shell->quit = true;
+	return 0;
+}
+
+static int
+do_help(struct shell *shell __rte_unused, const struct words *words __rte_unused)
+{
+	for (const struct command *command = commands; command->pattern; command++) {
+		grammar_print_usage(stdout, command);
+		printf("\n    %s\n", command->help);
+	}
+	puts("Tab completes a word, ? explains it, and the up arrow recalls a line.");
+	return 0;
+}
+
+const struct command commands[] = {
+	{ "show port info [all#0]", "The device and its port", show_port_info },
+	{ "show port stats [all#0]", "Messages, and rates since the last show", show_port_stats },
+	{ "show port xstats [all#0]", "The device's counters", show_port_xstats },
+	{ "clear port stats#xstats [all#0]", "Count both from zero again", clear_port_stats },
+	{ "show config [fwd#rxtx]", "The settings, the peer and the lcores", show_config },
+	{ "show qp", "The QPs of the last start", show_qps },
+	{ "show mr", "Its memory regions, with their MTT level and page size", show_mrs },
+	{ "show latency", "Its latencies, as a histogram", show_latency },
+	{ "set fwd send#write#read#atomic#echo#send_lat#write_lat#read_lat#atomic_lat#send_bw#"
+	  "write_bw#read_bw#atomic_bw",
+	  "Stream an operation, or time one at a time; echo is send_lat", set_fwd },
+	{ "set burst COUNT", "Requests in one post", set_value },
+	{ "set size BYTES", "Message size, such as 64 or 4k", set_value },
+	{ "set qps COUNT", "QPs, which take turns", set_value },
+	{ "set depth COUNT", "Send queue depth", set_value },
+	{ "set mtu BYTES", "Path MTU: 256, 512, 1024, 2048 or 4096", set_value },
+	{ "set loss PERCENT", "Drop this share of packets (udp, eth)", set_loss },
+	{ "listen [PORT]", "Serve another shell, which sets and starts the traffic", do_listen },
+	{ "connect HOST [PORT]", "Use a listening shell as the other end", do_connect },
+	{ "disconnect", "Run both ends here again", do_disconnect },
+	{ "start", "Start the traffic", do_start },
+	{ "stop", "Stop the traffic or the listening, and print the totals", do_stop },
+	{ "sleep SECONDS", "Pause before the next command", do_sleep },
+	{ "wait", "Pause until the peer ends the traffic or the listening", do_wait },
+	{ "help", "List the commands", do_help },
+	{ "quit", "Stop and leave; so do Ctrl-C and Ctrl-D", do_quit },
+	{ 0 },
+};

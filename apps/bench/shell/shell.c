@@ -1,0 +1,264 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The shell's life: EAL, the command file, then the terminal or standard input. */
+#include "shell.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <cmdline_socket.h>
+#include <rte_eal.h>
+#include <rte_lcore.h>
+
+#include "../cycles.h"
+#include "base/util.h"
+
+#define PROMPT "plv-bench> "
+#define LOOK_MS 10
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define REDRAW "\f" /* Ctrl-L */
+
+atomic_bool shell_signalled;
+static struct shell the_shell = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+static void
+on_signal(int number __rte_unused)
+{
+	shell_signalled = true;
+	/* Traffic gets to end its round. Any other wait ends now. */
+	if (!the_shell.running)
+		interrupted = 1;
+}
+
+/* The prompt may run on any CPU, as it sleeps. The workers get the first two. */
+static void
+choose_lcores(FILE *out)
+{
+	cpu_set_t allowed;
+	int workers = 0;
+
+	sched_getaffinity(0, sizeof(allowed), &allowed);
+	fputs("--lcores=", out);
+	for (int cpu = 0; cpu < CPU_SETSIZE && workers < 2; cpu++)
+		if (CPU_ISSET(cpu, &allowed))
+			fprintf(out, "%d@%d,", ++workers, cpu);
+	for (int cpu = 0, count = 0; cpu < CPU_SETSIZE; cpu++)
+		if (CPU_ISSET(cpu, &allowed))
+			fprintf(out, "%s%d", count++ ? "," : "0@(", cpu);
+	fputc(')', out);
+}
+
+static int
+start_eal(struct shell *shell, int split, char **argv)
+{
+	static char lcores[8 * CPU_SETSIZE];
+	/* No root, no hugepages, and an allow list that matches no PCI device. */
+	char *plain[] = { argv[0],
+			  "--no-huge",
+			  "-m128",
+			  "--no-shconf",
+			  lcores,
+			  "--allow=ffff:ff:1f.7",
+			  "--log-level=warning",
+			  NULL };
+	FILE *out = fmemopen(lcores, sizeof(lcores), "w");
+	unsigned int lcore;
+
+	if (!out)
+		return app_fail("out of memory");
+	choose_lcores(out);
+	fclose(out);
+	if (split > 1 ? app_eal_start(split, argv) : app_eal_start(RTE_DIM(plain) - 1, plain))
+		return -1;
+	RTE_LCORE_FOREACH_WORKER(lcore)
+	if (shell->lcore_count < RTE_DIM(shell->lcores))
+		shell->lcores[shell->lcore_count++] = lcore;
+	if (!shell->lcore_count)
+		return app_fail("traffic needs a worker lcore: give EAL two or more, as in -l 0-1");
+	return 0;
+}
+
+/* Print what has happened by itself. Returns true if anything had. */
+static bool
+report_news(struct shell *shell, const char *first)
+{
+	double period = shell->settings.stats_period;
+	bool ended = workers_launched(shell) && !shell->running;
+	bool left = workers_peer_has_left(shell);
+
+	if (!workers_launched(shell))
+		shell->last_stats = cycles_now();
+
+	bool due = period > 0 && seconds_since(shell->last_stats) >= period;
+
+	if (!ended && !left && !due)
+		return false;
+	fputs(first, stdout);
+	if (due) {
+		shell->last_stats = cycles_now();
+		show_port_stats(shell, NULL);
+	}
+	if (ended && workers_stop(shell) < 0)
+		printf("Error: %s\n", app_error());
+	else if (ended && shell->role != ROLE_CLIENT)
+		left = true;
+	if (left)
+		puts("The peer has left.");
+	fflush(stdout);
+	return true;
+}
+
+bool
+shell_idle(struct shell *shell)
+{
+	report_news(shell, "");
+	poll(NULL, 0, LOOK_MS);
+	return !shell_signalled;
+}
+
+/* Returns false if the shell must end first. */
+static bool
+await_input(struct shell *shell, int fd)
+{
+	struct pollfd input = { .fd = fd, .events = POLLIN };
+
+	do {
+		if (shell->quit || shell_signalled)
+			return false;
+		if (report_news(shell, shell->prompt ? "\n" : "") && shell->prompt)
+			cmdline_in(shell->prompt, REDRAW, 1);
+	} while (poll(&input, 1, LOOK_MS) <= 0);
+	return true;
+}
+
+static int
+run_line(struct cmdline *parser, char *line, size_t length)
+{
+	if (strlen(line) != length)
+		return app_fail("this is not UTF-8 or ASCII text");
+	if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+		line += strlen(BYTE_ORDER_MARK);
+	for (char *command; (command = strsep(&line, "\r\n")) && !the_shell.quit;)
+		if (grammar_run(parser, command) < 0)
+			return -1;
+	return 0;
+}
+
+/* A bad line ends the shell: the lines after it would measure something else than was meant. */
+static int
+run_script(struct shell *shell, cmdline_parse_ctx_t *grammar, FILE *file, const char *name)
+{
+	struct cmdline *parser = cmdline_new(grammar, "", -1, -1);
+	int result = parser ? 0 : app_fail("out of memory");
+	char *line = NULL;
+	size_t room = 0;
+
+	/* poll() cannot see what a buffer holds. */
+	setbuf(file, NULL);
+	for (unsigned int number = 1; result == 0 && await_input(shell, fileno(file)); number++) {
+		ssize_t length = getline(&line, &room, file);
+
+		if (length < 0) {
+			if (ferror(file) && !shell_signalled)
+				result = app_fail("cannot read '%s': %m", name);
+			break;
+		}
+		if (run_line(parser, line, (size_t)length) < 0)
+			result = app_fail("%s, line %u: %s", name, number, app_error());
+	}
+	free(line);
+	cmdline_free(parser);
+	return result;
+}
+
+static int
+run_terminal(struct shell *shell, cmdline_parse_ctx_t *grammar)
+{
+	struct termios modes;
+	char key;
+
+	fflush(stdout);
+	shell->prompt = cmdline_stdin_new(grammar, PROMPT);
+	if (!shell->prompt)
+		return app_fail("out of memory");
+	/* The library makes Ctrl-C a plain key. The other signal keys would leave the terminal raw.
+	 */
+	tcgetattr(STDIN_FILENO, &modes);
+	modes.c_lflag |= ISIG;
+	modes.c_cc[VSUSP] = modes.c_cc[VQUIT] = _POSIX_VDISABLE;
+	tcsetattr(STDIN_FILENO, TCSANOW, &modes);
+	while (await_input(shell, STDIN_FILENO) && read(STDIN_FILENO, &key, 1) == 1 &&
+	       cmdline_in(shell->prompt, &key, 1) >= 0)
+		continue;
+	cmdline_stdin_exit(shell->prompt);
+	shell->prompt = NULL;
+	putchar('\n');
+	return 0;
+}
+
+static int
+run_commands(struct shell *shell, FILE *script)
+{
+	cmdline_parse_ctx_t *grammar = grammar_build(shell);
+	int result = grammar ? 0 : app_fail("out of memory");
+
+	if (result == 0 && script)
+		result = run_script(shell, grammar, script, shell->settings.cmdline_file);
+	if (result == 0 && !shell->quit && !shell_signalled)
+		result = isatty(STDIN_FILENO) ? run_terminal(shell, grammar)
+					      : run_script(shell, grammar, stdin, "standard input");
+	grammar_free(grammar);
+	return result;
+}
+
+static int
+run_device(struct shell *shell, FILE *script)
+{
+	int status = APP_OK;
+
+	if (end_open_device(&shell->settings, "", &shell->device) < 0)
+		return app_complain(APP_FAILED);
+	if (run_commands(shell, script) < 0) {
+		fflush(stdout);
+		status = app_complain(shell->failed ? APP_FAILED : APP_USAGE);
+	}
+	if (workers_stop(shell) < 0)
+		app_complain(APP_FAILED);
+	workers_disconnect(shell);
+	if (workers_close_ends(shell) < 0 ||
+	    app_call(plv_device_close(shell->device), "close the device") < 0 || app_flush() < 0)
+		return app_complain(APP_FAILED);
+	return shell->failed ? APP_FAILED : status;
+}
+
+int
+shell_main(const struct options *options, int eal_split, char **argv)
+{
+	/* A second signal ends the process at once. */
+	const struct sigaction action = { .sa_handler = on_signal, .sa_flags = (int)SA_RESETHAND };
+	struct shell *shell = &the_shell;
+	FILE *script = NULL;
+
+	shell->settings = *options;
+	if (settings_resolve(options, &shell->run) < 0)
+		return app_complain(APP_USAGE);
+	if (options->cmdline_file && !(script = fopen(options->cmdline_file, "re"))) {
+		app_set_error("cannot read '%s': %m", options->cmdline_file);
+		return app_complain(APP_USAGE);
+	}
+	for (size_t i = 0; i < RTE_DIM(shell->workers); i++)
+		for (size_t j = 0; j < RTE_DIM(shell->workers[i].session.sides); j++)
+			shell->workers[i].session.sides[j].control.fd = -1;
+	sigaction(SIGINT, &action, NULL);
+	sigaction(SIGTERM, &action, NULL);
+	cycles_calibrate();
+
+	int status = start_eal(shell, eal_split, argv) < 0 ? app_complain(APP_FAILED)
+							   : run_device(shell, script);
+
+	if (script)
+		fclose(script);
+	return status;
+}
