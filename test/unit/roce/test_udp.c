@@ -213,8 +213,9 @@ connect_through(int channel)
 	return end;
 }
 
-/* How soon is tested on a virtual clock. */
-TEST(sleeping_sender_notices_a_killed_peer)
+/* Returns how long the sender took to notice. */
+static uint64_t
+kill_a_peer(void)
 {
 	int channels[2];
 
@@ -230,10 +231,24 @@ TEST(sleeping_sender_notices_a_killed_peer)
 	assert_int_equal(await(&end, NULL).status, PLV_WC_SUCCESS);
 	ok(kill(child, SIGKILL));
 	assert_int_equal(waitpid(child, NULL, 0), child);
+
+	uint64_t start = plv_now_ns();
+
 	write_nothing(&end);
 	assert_int_equal(await(&end, NULL).status, PLV_WC_RETRY_EXC_ERR);
+
+	uint64_t elapsed = plv_now_ns() - start;
+
 	end_free(&end);
 	ok(plv_device_close(dev) ?: close(channels[0]) ?: close(channels[1]));
+	return elapsed;
+}
+
+/* A busy machine can only add to the time, so one trial within the bound shows it. */
+TEST(sleeping_sender_notices_a_killed_peer_within_a_second)
+{
+	for (int trial = 1; kill_a_peer() > PLV_SECOND; trial++)
+		assert_true(trial < 10);
 }
 
 int
@@ -246,7 +261,7 @@ main(void)
 		cmocka_unit_test(peer_of_the_other_ip_version_is_refused),
 		cmocka_unit_test(each_poller_gets_its_packets_while_the_others_are_idle),
 		cmocka_unit_test(qp1_on_a_later_poller_gets_its_packets_while_the_first_is_idle),
-		cmocka_unit_test(sleeping_sender_notices_a_killed_peer),
+		cmocka_unit_test(sleeping_sender_notices_a_killed_peer_within_a_second),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
