@@ -1,19 +1,24 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* plv-info: list the devices of this machine, or describe one. */
 #include <getopt.h>
-#include <glob.h>
 #include <stdio.h>
 
+#include "adapters.h"
 #include "base/util.h"
 #include "describe.h"
 #include "selftest.h"
 
+#define PCI_DEVICES "/sys/bus/pci/devices"
+#define NAME_SIZE 128
+
 static const char help[] =
-	"Usage: plv-info [EAL options --] [-d DEVICE [--selftest]] [--json]\n"
+	"Usage: plv-info [EAL options --] [-d DEVICE] [--selftest [--noiommu]] [--json]\n"
 	"List the devices of this machine, or describe one.\n"
 	"\n"
 	"  -d, --device DEVICE  open it, and show its capabilities, limits, port and counters\n"
-	"      --selftest       also try on it what the ERDMA driver assumes of its adapter\n"
+	"      --selftest       also try on it what the ERDMA driver assumes of its adapter;\n"
+	"                       without -d, on the first adapter that is bound to vfio-pci\n"
+	"      --noiommu        accept that this adapter has no IOMMU\n"
 	"      --json           one JSON object for each device\n"
 	"  -h, --help           this text\n"
 	"  -V, --version        the version\n"
@@ -24,6 +29,7 @@ struct request {
 	const char *device;
 	bool json;
 	bool selftest;
+	bool noiommu;
 };
 
 /* Returns 1 if it has printed the help or the version. */
@@ -31,9 +37,13 @@ static int
 parse(struct request *request, int argc, char **argv)
 {
 	static const struct option options[] = {
-		{ "device", required_argument, NULL, 'd' }, { "json", no_argument, NULL, 'j' },
-		{ "selftest", no_argument, NULL, 's' },	    { "help", no_argument, NULL, 'h' },
-		{ "version", no_argument, NULL, 'V' },	    { 0 },
+		{ "device", required_argument, NULL, 'd' },
+		{ "json", no_argument, NULL, 'j' },
+		{ "selftest", no_argument, NULL, 's' },
+		{ "help", no_argument, NULL, 'h' },
+		{ "version", no_argument, NULL, 'V' },
+		{ "noiommu", no_argument, NULL, 'n' },
+		{ 0 },
 	};
 
 	for (int key; (key = getopt_long(argc, argv, ":d:hV", options, NULL)) != -1;) {
@@ -47,6 +57,9 @@ parse(struct request *request, int argc, char **argv)
 		case 's':
 			request->selftest = true;
 			break;
+		case 'n':
+			request->noiommu = true;
+			break;
 		case 'h':
 			fputs(help, stdout);
 			return 1;
@@ -59,8 +72,8 @@ parse(struct request *request, int argc, char **argv)
 	}
 	if (optind < argc)
 		return app_fail("unexpected '%s': name a device with -d", argv[optind]);
-	if (request->selftest && !request->device)
-		return app_fail("--selftest needs -d DEVICE; plv-info alone lists the adapters");
+	if (request->noiommu && (request->device || !request->selftest))
+		return app_fail("--noiommu is for --selftest without -d; a device takes noiommu=1");
 	return 0;
 }
 
@@ -79,19 +92,6 @@ list_one(const struct request *request, const char *device, const char *what)
 	return result;
 }
 
-static bool
-is_erdma(const char *modalias_path)
-{
-	static const char ids[] = "pci:v00001DEDd0000107F";
-	FILE *file = fopen(modalias_path, "re");
-	char text[sizeof(ids)];
-	bool found = file && fgets(text, sizeof(text), file) && strcmp(text, ids) == 0;
-
-	if (file)
-		fclose(file);
-	return found;
-}
-
 /* Nothing is opened: opening an adapter resets it, and needs its address. */
 static int
 list_devices(const struct request *request)
@@ -102,21 +102,17 @@ list_devices(const struct request *request)
 		{ "eth,ip=ADDR/LEN,port=DEVARGS", "RoCEv2 on a DPDK port" },
 		{ "emu[,personality=iwarp|roce]", "the ERDMA driver on a software model" },
 	};
-	glob_t found = { 0 };
+	struct adapter found[MAX_ADAPTERS];
+	const size_t count = adapters_find(PCI_DEVICES, found);
 	int result = 0;
 
-	glob("/sys/bus/pci/devices/*/modalias", 0, NULL, &found);
-	for (size_t i = 0; i < found.gl_pathc; i++) {
-		char *path = found.gl_pathv[i], device[64];
+	for (size_t i = 0; i < count; i++) {
+		char device[NAME_SIZE];
 
-		if (!is_erdma(path))
-			continue;
-		*strrchr(path, '/') = '\0';
-		snprintf(device, sizeof(device), "%s,ip=ADDR", strrchr(path, '/') + 1);
+		snprintf(device, sizeof(device), "%.31s,ip=ADDR", found[i].address);
 		result |=
 			list_one(request, device, "ERDMA adapter; plv-setup binds it to vfio-pci");
 	}
-	globfree(&found);
 	for (size_t i = 0; i < RTE_DIM(built_in); i++)
 		result |= list_one(request, built_in[i][0], built_in[i][1]);
 	if (!request->json)
@@ -139,11 +135,36 @@ describe(const struct request *request, struct plv_device *device)
 }
 
 static int
+choose_adapter(const struct request *request, char name[NAME_SIZE])
+{
+	struct adapter found[MAX_ADAPTERS];
+	const size_t count = adapters_find(PCI_DEVICES, found);
+	char partial[NAME_SIZE];
+	size_t chosen = 0;
+
+	if (!count)
+		return app_fail("this machine has no ERDMA adapter; -d emu tries the model");
+	while (chosen < count && !found[chosen].bound)
+		chosen++;
+	/* If none is bound, opening one says how to bind it. */
+	snprintf(partial, sizeof(partial), "%.31s%s", found[chosen % count].address,
+		 request->noiommu ? ",noiommu=1" : "");
+	if (adapter_complete_name(partial, name, NAME_SIZE) == 0)
+		return 0;
+	return !request->noiommu && strstr(app_error(), "noiommu=1")
+		       ? app_fail("%s, or give --noiommu", app_error())
+		       : -1;
+}
+
+static int
 inspect(const struct request *request)
 {
 	struct plv_device *device;
+	char found[NAME_SIZE];
 
-	if (app_call(plv_device_open(request->device, &device), "open the device") < 0)
+	if (!request->device && choose_adapter(request, found) < 0)
+		return -1;
+	if (app_call(plv_device_open(request->device ?: found, &device), "open the device") < 0)
 		return -1;
 
 	int result = describe(request, device);
@@ -163,7 +184,8 @@ main(int argc, char **argv)
 	if (parsed != 0)
 		return parsed < 0 ? app_complain(APP_USAGE) : APP_OK;
 	if (app_eal_start(split, argv) < 0 ||
-	    (request.device ? inspect(&request) : list_devices(&request)) < 0 || app_flush() < 0)
+	    (request.device || request.selftest ? inspect : list_devices)(&request) < 0 ||
+	    app_flush() < 0)
 		return app_complain(APP_FAILED);
 	return APP_OK;
 }

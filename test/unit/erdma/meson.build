@@ -14,3 +14,8 @@ foreach name : ['device', 'queues', 'regions', 'threads']
 endforeach
 test('erdma-selftest', pytest, args: [pytest_args, files('test_selftest.py')], suite: 'apps',
   is_parallel: false)
+test('erdma-adapters',
+  executable('test_erdma_adapters', 'test_adapters.c', dependencies: [info_adapters, cmocka],
+    include_directories: include_directories('../..')),
+  suite: 'unit',
+)

@@ -22,6 +22,7 @@ def checks_of(run):
 @pytest.mark.parametrize("options, skipped, levels", [
     ("personality=iwarp", {"datagram"}, "levels 0 1 2 3"),
     ("personality=roce", set(), "levels 0 1 2 3"),
+    ("personality=roce,via=udp", set(), "levels 0 1 2 3"),
     ("atomics=off,mtt_va=off,extend_db=off", {"atomics", "datagram"}, "levels 0 1 1 1"),
 ])
 def test_the_model_passes_every_check_that_it_offers(selftest, options, skipped, levels):
@@ -41,6 +42,14 @@ def test_a_hung_adapter_fails_and_the_manual_lists_each_check(selftest, source_d
     assert names == re.findall(r"^\|[^|]+\| `([a-z-]+)` \|$", manual, re.MULTILINE)
 
 
-def test_it_needs_a_device(selftest):
+def test_without_a_device_or_an_adapter_it_offers_the_model(selftest, program):
+    if "ERDMA adapter" in subprocess.check_output([program("plv-info")], text=True, timeout=60):
+        pytest.skip("this machine has an adapter, which the self-test would reset")
     run = selftest()
-    assert run.returncode == 2 and "-d" in run.stderr
+    assert (run.returncode, run.stdout) == (1, "")
+    assert "no ERDMA adapter; -d emu" in run.stderr
+
+
+def test_noiommu_beside_a_device_string_is_refused(selftest):
+    run = selftest("-d", "emu", "--noiommu")
+    assert run.returncode == 2 and "noiommu=1" in run.stderr
