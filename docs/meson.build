@@ -5,6 +5,7 @@ foreach page : [
   ['plv-bench', plv_bench, 'measure RDMA latency and bandwidth'],
   ['plv-emu', plv_emu, 'give QEMU a model of the ERDMA adapter'],
   ['plv-info', plv_info, 'describe pollverbs devices'],
+  ['plv-run', plv_run, 'run an unmodified verbs program on pollverbs'],
   ['plv-setup', plv_setup, 'prepare a machine for pollverbs'],
 ]
   custom_target(page[0] + '.1',

@@ -12,7 +12,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 MESON = "/usr/bin/meson"
-TOOLS = ["plv-bench", "plv-emu", "plv-info", "plv-setup"]
+TOOLS = ["plv-bench", "plv-emu", "plv-info", "plv-run", "plv-setup"]
 
 
 def run(*command, cwd=None, **env):
@@ -87,6 +87,11 @@ def test_hello_links_with_the_static_library(installed, tmp_path):
     run("gcc", installed.prefix / "share/pollverbs/examples/hello.c", *flags, "-o",
         tmp_path / "hello")
     assert run(tmp_path / "hello", "emu") == "SUCCESS: hello, RDMA\n"
+
+
+def test_installed_launcher_finds_the_drop_in(installed):
+    assert "plv0" in run(installed.prefix / "bin/plv-run", "-d", "shm", "ibv_devices", cwd="/",
+                         **installed.env)
 
 
 def test_shared_library_has_a_soname_and_versioned_symbols(installed):
