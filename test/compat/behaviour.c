@@ -500,7 +500,7 @@ main(void)
 		TEST(test_regions_may_be_empty_or_changed_but_not_unmapped),
 		TEST(test_what_is_lacking_fails_with_eopnotsupp),
 	};
-	/* A card has coarser errors and no atomic write, and EAL does not survive fork(). */
+	/* These need exact errors, atomic writes, or a device that a child can open again. */
 	const struct CMUnitTest in_software[] = {
 		TEST(test_writes_land_while_the_target_spins_or_sleeps),
 		TEST(test_ack_leaves_when_the_receiver_exits_at_once),

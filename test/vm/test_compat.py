@@ -1,0 +1,104 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Stock programs under plv-run: against soft-RoCE, and on the PMD."""
+
+import re
+
+import pytest
+from rig import USER, Guest, Network
+
+GUEST, HOST = "10.0.0.1", "10.0.0.100"
+PORT = 18515
+PINGS = 20
+RPING = f"rping -V -v -C {PINGS} -S 5000"
+ON_HOST = f"plv-run -v -d udp,ip={HOST}"
+# Soft-RoCE's GID 0 is link-local, and 1 is the interface's IPv4 address.
+SOFT_ROCE = "-d rxe0 -x 1"
+
+
+@pytest.fixture(scope="module", name="network")
+def fixture_network():
+    with Network(f"{HOST}/24") as network:
+        yield network
+
+
+@pytest.fixture(scope="module", name="guest")
+def fixture_guest(network):
+    with Guest(network=network) as guest:
+        guest.run(f"ip address add {GUEST}/24 dev eth0; ip link set eth0 up")
+        guest.load_soft_roce()
+        yield guest
+
+
+def serve_on_host(network, command, table, pattern):
+    server = network.start(command)
+    network.run(f"until grep -q '{pattern}' /proc/net/{table}; do sleep 0.05; done")
+    return server
+
+
+def rate(job, count):
+    """Millions of messages a second."""
+    return float(re.search(rf"^ \d+ +{count} +\S+ +\S+\s+(\S+)", job.stdout, re.MULTILINE)[1])
+
+
+def test_write_bw_each_way_between_soft_roce_and_the_host(guest, network):
+    command = "ib_write_bw -F -n 50 -m 1024 -u 18"
+    server = guest.serve(f"{command} {SOFT_ROCE}", PORT)
+    assert rate(network.run(f"{ON_HOST} {command} {GUEST}"), 50) > 0
+    server.wait()
+    server = serve_on_host(network, f"{ON_HOST} {command}", "tcp", f":{PORT:04X} 0*:0000 0A")
+    assert rate(guest.run(f"{command} {SOFT_ROCE} {HOST}"), 50) > 0
+    server.wait()
+
+
+def test_rping_each_way_between_soft_roce_and_the_host(guest, network):
+    server = guest.start(f"{RPING} -s -a {GUEST}")
+    guest.run("until rdma resource show cm_id | grep LISTEN; do sleep 0.2; done")
+    assert network.run(f"{ON_HOST} {RPING} -c -a {GUEST}").stdout.count("ping data:") == PINGS
+    server.wait()
+    server = network.start(f"{ON_HOST} stdbuf -oL {RPING} -d -s")
+    server.wait_for_output("rdma_listen")
+    assert guest.run(f"{RPING} -c -a {HOST}").stdout.count("ping data:") == PINGS
+    server.wait()
+
+
+def test_send_bw_runs_on_both_stacks_in_one_guest(guest):
+    """With -s it prints their rates. Timings of an emulated guest are no ground for failure."""
+    rates = {}
+    for name, prefix, flags, count in (("soft-RoCE", "", SOFT_ROCE, 2000),
+                                       ("shm", "plv-run -d shm", "", 50000)):
+        command = f"{prefix} ib_send_bw -F -s 64 --noPeak -n {count} {flags}"
+        server = guest.serve(command, PORT)
+        rates[name] = rate(guest.run(f"{command} 127.0.0.1"), count)
+        server.wait()
+    print(f"ib_send_bw, M messages/s: {rates}")
+    assert min(rates.values()) > 0
+
+
+class TestPmd:
+    """An adapter belongs to one process, so each end has its own."""
+
+    @pytest.fixture(scope="class", name="guest")
+    def fixture_guest(self):
+        with Guest(adapters=["personality=roce,timeout=18"] * 2) as guest:
+            addresses = " ".join(adapter.address for adapter in guest.adapters)
+            guest.run(f"plv-setup hugepages 128M; plv-setup bind --user {USER} {addresses}")
+            yield guest
+
+    @pytest.mark.parametrize("command, result", [
+        ("ibv_rc_pingpong -g 0 -c -e -n 50", r"50 iters in"),
+        ("ib_write_bw -F -s 4096 -n 50", r"(?m)^ 4096 +50 "),
+    ])
+    def test_stock_program_runs_between_two_adapters(self, guest, command, result):
+        first, second = (f"plv-run -v -d {adapter.device} {command}" for adapter in guest.adapters)
+        server = guest.serve(first, PORT)
+        client = guest.run(f"{second} 127.0.0.1", user=True)
+        assert re.search(result, client.stdout)
+        assert "invalid data" not in server.wait().stdout
+
+    def test_rping_runs_between_two_adapters(self, guest):
+        first, second = guest.adapters
+        server = guest.start(f"plv-run -v -d {first.device} stdbuf -oL {RPING} -d -s")
+        server.wait_for_output("rdma_listen")
+        client = guest.run(f"plv-run -v -d {second.device} {RPING} -c -a {first.ip}", user=True)
+        assert client.stdout.count("ping data:") == PINGS
+        server.wait()
