@@ -36,10 +36,11 @@ def ucx(test: str, size: int, count: int, transport: str = "sm") -> Probe:
     return Probe(f"UCX {transport} {test}", probes.ucx, (transport, test, size, count))
 
 
-def drop_in(name: str, test: str, flags: str, count: int, key: str, must: float) -> Row:
+def drop_in(name: str, test: str, flags: str, count: int, key: str, must: float,
+            memory: str = "") -> Row:
     """Stock perftest under plv-run, against plv-bench with the same flags."""
     return Row(f"compat-{test}-{name}", Probe("", probes.perftest, (test, flags, count)), key,
-               plv(f"{test} -d shm {flags}", "plv-bench"), must)
+               plv(f"{test} -d shm {flags} {memory}", f"plv-bench {memory}".strip()), must)
 
 
 LINE = Probe("cache line", probes.floor, ("line",))
@@ -137,5 +138,6 @@ GROUPS = [
     [drop_in("8", "send_lat", "-s 8", 200_000, LATENCY, 2)],
     [drop_in("8", "send_bw", f"-s 8 {BURST}", 4_000_000, RATE, 0.5)],
     [drop_in("8-singly", "send_bw", "-s 8", 2_000_000, RATE, 0.5)],
-    [drop_in("64k", "send_bw", "-s 65536", 30_000, RATE, 0.5)],
+    [drop_in("64k", "send_bw", "-s 65536", 30_000, RATE, 0.5),
+     drop_in("64k-malloc", "send_bw", "-s 65536", 30_000, RATE, 0.5, "--malloc")],
 ]
