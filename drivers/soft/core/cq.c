@@ -2,6 +2,7 @@
 /* Completion queues: one ring from the engine to the application. */
 #include "soft/core/complete.h"
 #include "soft/core/internal.h"
+#include "soft/core/requester.h"
 
 #define WC_PREFIX offsetof(struct soft_cqe, freed)
 /* A poll that can be answered from the ring still makes progress this often. */
@@ -85,6 +86,12 @@ poll_with_progress(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 		plv_gate_leave(&base->poller->gate);
 	}
 	return poll_ring(base, wcs, count);
+}
+
+void
+soft_sq_hasten_progress(struct soft_qp *qp)
+{
+	((struct soft_cq *)qp->base.init.send_cq)->polls = POLLS_PER_PROGRESS - 1;
 }
 
 void

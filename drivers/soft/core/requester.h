@@ -117,6 +117,9 @@ soft_sq_retire_many(struct soft_qp *qp, uint32_t count)
 	soft_sq_retire(qp);
 }
 
+/* Have the next poll of the QP's send CQ make progress, even if completions are waiting there. */
+void soft_sq_hasten_progress(struct soft_qp *qp) __attribute__((cold));
+
 /* The oldest request failed: complete it with `status`, enter ERR and flush the rest. */
 void soft_sq_fail(struct soft_qp *qp, enum plv_wc_status status);
 

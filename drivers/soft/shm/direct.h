@@ -49,6 +49,21 @@ shm_direct_target(struct shm_direct *direct, struct shm_qp *qp, const struct sof
 	return window->memory + (wqe->remote_addr - window->iova);
 }
 
+/*
+ * Direct requests succeed in a dead peer's memory too, and polls that take their completions
+ * seldom make progress. So after the copies, see whether it is time to look for the dead.
+ */
+static inline void
+shm_direct_mind_the_time(struct shm_qp *qp)
+{
+	struct shm_poller *poller = shm_poller_of(qp);
+
+	if (unlikely(plv_clock_ns(CLOCK_MONOTONIC_COARSE) >= poller->next_housekeeping)) {
+		poller->polls = SHM_POLLS_PER_CLOCK - 1;
+		soft_sq_hasten_progress(&qp->soft);
+	}
+}
+
 enum shm_outcome {
 	SHM_DONE,
 	SHM_NEEDS_RING,

@@ -9,7 +9,6 @@
 
 /* How often a poller that never sleeps asks the kernel which peers have died. */
 #define HOUSEKEEPING_NS (100 * PLV_MS)
-#define POLLS_PER_CLOCK 8
 /* A few microseconds of empty polls. */
 #define PATIENCE 256
 /* How long a poller that ends waits for peers to pick up its first datagrams. */
@@ -196,7 +195,7 @@ shm_receive(struct soft_poller *soft)
 	struct shm_link *link;
 	int work = 0;
 
-	if (++poller->polls % POLLS_PER_CLOCK == 0) {
+	if (++poller->polls % SHM_POLLS_PER_CLOCK == 0) {
 		uint64_t tick = plv_clock_ns(CLOCK_MONOTONIC_COARSE);
 
 		if (unlikely(tick != poller->tick))
@@ -221,7 +220,9 @@ shm_prepare_sleep(struct soft_poller *soft)
 	plv_store(&poller->entry->sleeping, 1);
 	shm_fence_all();
 	lose_patience(poller);
-	return !shm_receive(soft) && poller->next_housekeeping;
+	/* Housekeeping in that round may swallow a wake-up, whose sender has cleared the flag. */
+	return !shm_receive(soft) && poller->next_housekeeping &&
+	       plv_load(&poller->entry->sleeping);
 }
 
 void

@@ -151,8 +151,10 @@ send_burst(struct shm_qp *qp, struct soft_wqe *wqe)
 		shm_window_leave(link);
 		soft_count(poller, SHM_DIRECT_REQUESTS, direct.requests);
 	}
-	if (direct.requests)
+	if (direct.requests) {
 		qp->stuck_since = 0;
+		shm_direct_mind_the_time(qp);
+	}
 	if (link->requests.head != head)
 		shm_link_wake(link);
 	soft_count(poller, SOFT_TX_PACKETS, link->requests.head - head + direct.requests);

@@ -102,6 +102,8 @@ struct shm_link {
 	struct shm_sent sent[SHM_SLOTS];
 };
 
+#define SHM_POLLS_PER_CLOCK 8
+
 struct shm_poller {
 	struct soft_poller soft;
 	struct shm_poller_entry *entry;

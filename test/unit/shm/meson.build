@@ -4,3 +4,6 @@ foreach name : ['direct', 'peers']
     executable('test_shm_' + name, 'test_@0@.c'.format(name), 'ends.c', dependencies: [internal, cmocka]),
     suite: ['unit', 'memory'], is_parallel: false)
 endforeach
+test('shm-sleep',
+  executable('test_shm_sleep', 'test_sleep.c', 'ends.c', dependencies: [internal, cmocka]),
+  suite: ['unit'], is_parallel: false)

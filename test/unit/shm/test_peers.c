@@ -121,6 +121,38 @@ test_kill_wakes_an_idle_sleeper_in_every_mode(void **state __rte_unused)
 	}
 }
 
+/* Direct requests complete in the post, so the polls that take them never have to wait. */
+static void
+test_kill_is_noticed_by_an_application_that_writes_seldom(void **state __rte_unused)
+{
+	for (int is_inline = 0; is_inline < 2; is_inline++) {
+		unsigned int successes = 0;
+		struct end end;
+
+		end_open(&end, "shm", NULL);
+		start_child(&end, "shm", sleep_for_ever);
+
+		struct plv_sge sge = { (uintptr_t)end.buffer, 8, plv_mr_lkey(end.mr) };
+		struct plv_send_wr wr = { .sg_list = &sge,
+					  .num_sge = 1,
+					  .opcode = PLV_WR_WRITE,
+					  .flags = PLV_SEND_SIGNALED |
+						   (is_inline ? PLV_SEND_INLINE : 0),
+					  .remote_addr = end.peer.addr,
+					  .rkey = end.peer.key };
+
+		assert_int_equal(plv_post_send(end.qp, &wr, 1), 1);
+		assert_int_equal(next_completion(&end).status, PLV_WC_SUCCESS);
+		kill_child(&end);
+		do {
+			assert_in_range(successes++, 0, 3);
+			usleep(150 * 1000);
+			assert_int_equal(plv_post_send(end.qp, &wr, 1), 1);
+		} while (next_completion(&end).status == PLV_WC_SUCCESS);
+		end_close(&end);
+	}
+}
+
 static void
 receive_one_and_exit(struct end *end)
 {
@@ -364,6 +396,7 @@ main(void)
 		cmocka_unit_test(
 			test_kill_at_any_moment_fails_the_qp_within_a_second_and_it_connects_again),
 		cmocka_unit_test(test_kill_wakes_an_idle_sleeper_in_every_mode),
+		cmocka_unit_test(test_kill_is_noticed_by_an_application_that_writes_seldom),
 		cmocka_unit_test(test_send_that_arrived_succeeds_though_the_receiver_exits_at_once),
 		cmocka_unit_test(test_stopped_peer_hangs_no_call_and_loses_nothing),
 		cmocka_unit_test(
