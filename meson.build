@@ -42,7 +42,7 @@ shared_lib = shared_library('pollverbs',
   link_whole: internal_lib,
   dependencies: libraries,
   # nodelete: DPDK cannot unregister a telemetry callback, so dlclose must leave it mapped.
-  link_args: ['-Wl,--version-script=' + version_script, '-Wl,-Bsymbolic-functions',
+  link_args: ['-Xlinker', '--version-script=' + version_script, '-Wl,-Bsymbolic-functions',
     '-Wl,-z,nodelete'],
   link_depends: version_script,
   version: meson.project_version(),
