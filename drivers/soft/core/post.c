@@ -104,18 +104,21 @@ fill_any(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wr)
 	return 0;
 }
 
-/* Queue the leading requests that are one piece of a SEND or WRITE. Returns how many. */
 static __rte_always_inline unsigned int
-fill_plain(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, unsigned int count)
+fill_run(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, unsigned int count,
+	 bool has_target)
 {
 	const struct soft_sq_ring ring = qp->sq.ring;
-	const bool connected = plv_qp_is_connected(&qp->base);
+	const struct plv_ah *ah = wrs->ah;
+	const uint64_t key = wrs->dc_key;
+	const uint32_t qpn = wrs->remote_qpn;
 	unsigned int i;
 
-	/* Of the other types, only a DCI has a posted_target. */
-	for (i = 0; i < count && likely(plv_send_has_plain_shape(&qp->base, &wrs[i]) &&
-					(connected || keeps_target(qp, &wrs[i])));
-	     i++) {
+	for (i = 0; i < count && likely(plv_send_has_plain_shape(&qp->base, &wrs[i])); i++) {
+		if (has_target &&
+		    unlikely(wrs[i].ah != ah || wrs[i].dc_key != key || wrs[i].remote_qpn != qpn))
+			break;
+
 		const struct plv_sge *sge = wrs[i].sg_list;
 		struct soft_wqe *wqe = soft_sq_at(ring, index + i);
 		uint32_t length = sge->length;
@@ -128,6 +131,18 @@ fill_plain(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, un
 			wqe->sges[0] = *sge;
 	}
 	return i;
+}
+
+/* Queue the leading requests that are one piece of a SEND or WRITE. Returns how many. */
+static __rte_always_inline unsigned int
+fill_plain(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, unsigned int count)
+{
+	if (unlikely(!count))
+		return 0;
+	if (plv_qp_is_connected(&qp->base))
+		return fill_run(qp, index, wrs, count, false);
+	/* Of the other types, only a DCI has a posted_target. */
+	return keeps_target(qp, wrs) ? fill_run(qp, index, wrs, count, true) : 0;
 }
 
 static __attribute__((noinline)) int
