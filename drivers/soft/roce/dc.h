@@ -43,6 +43,7 @@ struct roce_dc_poller {
 	uint64_t now; /* read after the packets in hand arrived, or 0 */
 	uint64_t clock_offset, last_stamp;
 	uint32_t incarnation;
+	uint32_t requests; /* packets that its DCTs have served */
 };
 
 struct roce_dc {

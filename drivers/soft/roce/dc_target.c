@@ -158,6 +158,7 @@ static inline void
 serve(struct roce_qp *session, const struct roce_packet *packet, struct roce_frame *frame)
 {
 	session->dc.heard_at = arrival_time(session);
+	roce_poller_of(session)->dc.requests++;
 	soft_session_touch(&session->soft);
 	if (unlikely(!soft_qp_can_receive(&session->soft))) {
 		if (session->resp.last_word && frame->ack_req)

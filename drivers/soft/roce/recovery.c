@@ -113,7 +113,7 @@ roce_can_spare_ack(struct roce_qp *qp, const struct soft_wqe *wqe)
 {
 	struct roce_requester *req = &qp->req;
 
-	req->heard_msn = qp->resp.msn;
+	req->heard_msn = roce_heard(qp);
 	if (wqe->flags & PLV_SEND_SIGNALED || !req->round_trip || req->repair || req->backoff)
 		return false;
 

@@ -309,7 +309,7 @@ send_new(struct roce_qp *qp, struct soft_wqe *wqe)
 		req->reads += psns && wqe->opcode == PLV_WR_READ;
 	} else {
 		ack_req = wants_ack(qp, wqe, req->next, window);
-		if (req->next == wqe->last_psn && req->heard_msn != qp->resp.msn &&
+		if (req->next == wqe->last_psn && req->heard_msn != roce_heard(qp) &&
 		    !is_due_for_ack(qp, req->next, window))
 			ack_req = !roce_can_spare_ack(qp, wqe);
 		psns = send_data(qp, wqe, req->next, ack_req);

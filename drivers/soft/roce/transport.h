@@ -241,6 +241,20 @@ roce_is_from_peer(struct roce_qp *qp, const struct roce_packet *packet)
 	return false;
 }
 
+/*
+ * Changes when the peer has spoken. A DCI's peer speaks to a DCT beside it; that counts only
+ * once the DCI has stayed with one target, as a spared ACK would delay turning to the next.
+ */
+static inline uint32_t
+roce_heard(const struct roce_qp *qp)
+{
+	if (!qp->trailer)
+		return qp->resp.msn;
+	return qp->dc.open && qp->req.next - qp->dc.id.first_psn >= ROCE_TURN
+		       ? roce_poller_of(qp)->dc.requests
+		       : qp->req.heard_msn;
+}
+
 /* device.c */
 void roce_mtu_set(struct roce_qp *qp, uint32_t mtu);
 void roce_path_set(struct roce_qp *qp, const struct plv_av *av, uint32_t dest_qpn);

@@ -90,7 +90,7 @@ def test_every_size_arrives_intact(start, test, device):
     ("write_bw -s 64k -n 20 -d eth -m 4096 --loss 1", 20),
     ("send_lat -n 20 -c UD", 20),
     ("send_lat -n 20 -c dc", 20),
-    ("send_bw -s 5000 -n 50 -q 3 -c DC -b", 300),
+    ("send_bw -s 5000 -n 50 -q 3 -c DC -b", 150),
     ("read_bw -s 100 -n 40 -q 5 -l 4 -c DC --idle-qps 2", 200),
     ("send_lat -n 20 -e -d udp", 20),
     ("send_lat -n 20 -e --idle-qps 10", 20),
