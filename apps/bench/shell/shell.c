@@ -18,7 +18,8 @@
 #define PROMPT "plv-bench> "
 #define LOOK_MS 10
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
-#define REDRAW "\f" /* Ctrl-L */
+#define NO_BREAK_SPACE "\xc2\xa0" /* comes with text pasted from a web page */
+#define REDRAW "\f"		  /* Ctrl-L */
 
 atomic_bool shell_signalled;
 static struct shell the_shell = { .lock = PTHREAD_MUTEX_INITIALIZER };
@@ -61,7 +62,7 @@ start_eal(struct shell *shell, int split, char **argv)
 			  "--no-shconf",
 			  lcores,
 			  "--allow=ffff:ff:1f.7",
-			  "--log-level=warning",
+			  "--log-level=error",
 			  NULL };
 	FILE *out = fmemopen(lcores, sizeof(lcores), "w");
 	unsigned int lcore;
@@ -140,6 +141,8 @@ run_line(struct cmdline *parser, char *line, size_t length)
 		return app_fail("this is not UTF-8 or ASCII text");
 	if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
 		line += strlen(BYTE_ORDER_MARK);
+	for (char *space = line; (space = strstr(space, NO_BREAK_SPACE));)
+		memset(space, ' ', strlen(NO_BREAK_SPACE));
 	for (char *command; (command = strsep(&line, "\r\n")) && !the_shell.quit;)
 		if (grammar_run(parser, command) < 0)
 			return -1;

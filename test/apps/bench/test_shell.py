@@ -162,8 +162,9 @@ def test_loss_and_mtu_reach_the_device_and_clear_resets_its_counters(script):
 
 
 def test_file_may_have_bom_crlf_blanks_comments_any_case_and_no_final_newline(script):
-    done = script(b"\xef\xbb\xbf# a run\r\n\r\n \t\r\nSET Size 2 KiB  # why\r\n\tset  qps 3 \r\n"
-                  b"show config", eal="--no-huge --no-shconf --no-pci --lcores=(0,1)@0 --".split())
+    done = script(b"\xef\xbb\xbf# a run\r\n\r\n \t\r\nSET Size 2 KiB  # why\r\n\tset\xc2\xa0qps 3 "
+                  b"\r\nshow config",
+                  eal="--no-huge --no-shconf --no-pci --lcores=(0,1)@0 --".split())
     assert done.returncode == 0, done.stderr
     assert "size: 2048\n" in done.stdout and "qps: 3\n" in done.stdout
 
