@@ -50,6 +50,12 @@ flush(struct adapter *adapter)
 	}
 	while (plv_poller_progress(adapter->poller) > 0 && plv_now_ns() < deadline)
 		;
+	/* Otherwise shm peers take the exit for a crash, and fail their QPs at once. */
+	if (!adapter->contexts) {
+		current = NULL;
+		plv_poller_destroy(adapter->poller);
+		plv_device_close(adapter->device);
+	}
 	eventfd_write(adapter->flushed, 1);
 }
 

@@ -43,6 +43,7 @@ struct adapter {
 	struct plv_gid address;
 	bool address_was_given;
 	bool inherited; /* through fork(): its objects are the parent's, and must be left alone */
+	_Atomic uint32_t contexts;
 	_Atomic uint32_t channels; /* completion channels */
 	struct service *_Atomic services[SERVICE_SLOTS];
 	pid_t pid;

@@ -490,7 +490,6 @@ int
 main(void)
 {
 	const struct CMUnitTest anywhere[] = {
-		TEST(test_idle_program_uses_under_two_percent_of_a_core),
 		TEST(test_channel_works_with_epoll_and_nonblock),
 		TEST(test_destroying_a_cq_withdraws_its_unread_event),
 		TEST(test_threads_share_a_qp_and_a_cq),
@@ -500,8 +499,9 @@ main(void)
 		TEST(test_regions_may_be_empty_or_changed_but_not_unmapped),
 		TEST(test_what_is_lacking_fails_with_eopnotsupp),
 	};
-	/* These need exact errors, atomic writes, or a device that a child can open again. */
+	/* These need exact errors, atomic writes, fork(), or no thread of the model's. */
 	const struct CMUnitTest in_software[] = {
+		TEST(test_idle_program_uses_under_two_percent_of_a_core),
 		TEST(test_writes_land_while_the_target_spins_or_sleeps),
 		TEST(test_ack_leaves_when_the_receiver_exits_at_once),
 		TEST(test_async_event_goes_to_its_own_context),

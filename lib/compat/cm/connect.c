@@ -147,8 +147,10 @@ send_reply(struct id *id, const struct rdma_conn_param *param)
 
 	if (!id->is_passive)
 		return refuse(EINVAL, "the id is not from a request");
-	if (is_datagram(id))
+	if (is_datagram(id)) {
+		id->manager->answered_at = plv_now_ns();
 		return sent(plv_cm_accept(id->plv, &terms));
+	}
 
 	int err = move_qp_on_terms(id, IBV_QPS_RTR, &terms)
 			  ?: move_qp_on_terms(id, IBV_QPS_RTS, &terms);
@@ -177,6 +179,7 @@ rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t length)
 {
 	NO_CANCEL;
 
+	id_of(id)->manager->answered_at = plv_now_ns();
 	return minus_one_if(sent(plv_cm_reject(id_of(id)->plv, private_data, length)));
 }
 

@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The lifetime of the manager and of ids, and their options. */
+#include <poll.h>
+
 #include "compat/cm/id.h"
 #include "compat/cm/localhost.h"
 
 #define DEFAULT_ACK_TIMEOUT 16 /* 268 ms */
 #define LONGEST_ACK_TIMEOUT 31
+#define LINGER_NS (500 * PLV_MS)
 
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct manager *current;
@@ -21,6 +24,11 @@ end_connections(struct service *service)
 		if (id->plv && !is_datagram(id))
 			plv_cm_disconnect(id->plv);
 	pthread_mutex_unlock(&manager->lock);
+	/* On shm, a first message is lost if its sender is gone before the peer has looked. */
+	while (manager->answered_at && plv_now_ns() < manager->answered_at + LINGER_NS) {
+		serve_cm(service);
+		poll(NULL, 0, 1);
+	}
 }
 
 static struct manager *

@@ -25,6 +25,7 @@ struct manager {
 	/* Covers the list, each id's channel, and an event's way from the CM to a mailbox. */
 	pthread_mutex_t lock;
 	LIST_HEAD(, id) ids;
+	_Atomic uint64_t answered_at; /* the last message that the peer does not confirm */
 };
 
 struct id {

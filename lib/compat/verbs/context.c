@@ -246,6 +246,7 @@ ibv_open_device(struct ibv_device *device)
 	if (err)
 		return abandon(context, -err);
 	context->adapter = adapter;
+	adapter->contexts++;
 	context->verbs = (struct verbs_context){
 		.sz = sizeof(struct verbs_context),
 		.query_port = query_port,
@@ -286,6 +287,7 @@ ibv_close_device(struct ibv_context *ibv)
 	LIST_REMOVE(context, link);
 	pthread_mutex_unlock(&lock);
 	discard_events(context, NULL);
+	context->adapter->contexts--;
 	mailbox_close(&context->events, context);
 	return 0;
 }
