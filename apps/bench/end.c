@@ -115,7 +115,10 @@ choose_sizes(struct end *end)
 size_t
 end_stride(const struct end *end, uint32_t size)
 {
-	return RTE_ALIGN_CEIL((size_t)end->grh + size + GUARD_BYTES, PLV_CACHE_LINE);
+	/* TID RDMA takes only whole pages. */
+	size_t unit = end->options->tid && size >= PAGE ? PAGE : PLV_CACHE_LINE;
+
+	return RTE_ALIGN_CEIL((size_t)end->grh + size + GUARD_BYTES, unit);
 }
 
 /* With --verify each message of a round has a place of its own. Otherwise all share one. */
@@ -183,6 +186,7 @@ describe_qp(struct end *end, uint32_t index)
 		.type = o->qp_type,
 		.send_cq = end->cq,
 		.srq = end->srq,
+		.flags = o->tid ? PLV_QP_TID_RDMA : 0,
 		.context = &end->lanes[index],
 		.max_send_wr = IDLE_DEPTH,
 		.max_recv_wr = IDLE_DEPTH,

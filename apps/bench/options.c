@@ -48,6 +48,7 @@ static const char help[] =
 	"  -r, --rx-depth COUNT    receive queue depth (512)\n"
 	"  -m, --mtu BYTES         path MTU: 256, 512, 1024, 2048 or 4096\n"
 	"      --use-srq           receive through a shared receive queue\n"
+	"      --tid               use TID RDMA for READs and WRITEs from 256k (udp, eth)\n"
 	"      --malloc            take buffers from malloc, not plv_mem_alloc\n"
 	"  -e, --events            sleep until there is work, instead of polling\n"
 	"      --poller MODE       caller (default), core or assisted\n"
@@ -74,6 +75,7 @@ enum {
 	OPT_VERIFY,
 	OPT_IDLE_QPS,
 	OPT_SRQ,
+	OPT_TID,
 	OPT_MALLOC,
 	OPT_POLLER,
 	OPT_POLLER_CPU,
@@ -113,6 +115,7 @@ static const struct option long_options[] = {
 	{ "rx-depth", required_argument, NULL, 'r' },
 	{ "mtu", required_argument, NULL, 'm' },
 	{ "use-srq", no_argument, NULL, OPT_SRQ },
+	{ "tid", no_argument, NULL, OPT_TID },
 	{ "malloc", no_argument, NULL, OPT_MALLOC },
 	{ "events", no_argument, NULL, 'e' },
 	{ "poller", required_argument, NULL, OPT_POLLER },
@@ -239,6 +242,8 @@ flag_of(struct options *o, int key)
 		return &o->verify;
 	case OPT_SRQ:
 		return &o->srq;
+	case OPT_TID:
+		return &o->tid;
 	case OPT_MALLOC:
 		return &o->malloc;
 	case 'i':
@@ -389,6 +394,8 @@ check_combinations(const struct options *o)
 		{ o->interval > 0 && o->gap > 0, "give --rate or --gap, not both" },
 		{ 2 * (o->interval + o->gap) > o->timeout,
 		  "--timeout must be at least twice the time between two messages" },
+		{ o->tid && (o->qp_type != PLV_QP_RC || (o->op != OP_READ && o->op != OP_WRITE)),
+		  "--tid is for READ and WRITE tests on RC" },
 		{ o->srq && o->op != OP_SEND, "--use-srq is for send_lat and send_bw" },
 		{ options_dc(o) && o->rdma_cm, "DC connects by itself, so it takes no -R" },
 		{ o->qp_type == PLV_QP_UD && o->op != OP_SEND, "UD carries only SEND" },
@@ -466,12 +473,12 @@ options_parse(struct options *o, int argc, char **argv)
 json_t *
 options_shared(const struct options *o)
 {
-	return json_pack("{ss sb sI sI sf sb ss ss si si si sb sb}", "TEST", o->test, "-a",
+	return json_pack("{ss sb sI sI sf sb ss ss si si si sb sb sb}", "TEST", o->test, "-a",
 			 o->all_sizes, "-s", (json_int_t)o->size, "-n", (json_int_t)o->iterations,
 			 "-D", o->duration, "-b", o->bidirectional, "-A",
 			 atomic_types[o->compare_swap], "-c", options_qp_type_name(o), "-q",
 			 (int)o->qps, "--idle-qps", (int)o->idle_qps, "-m", (int)o->mtu, "--verify",
-			 o->verify, "-R", o->rdma_cm);
+			 o->verify, "-R", o->rdma_cm, "--tid", o->tid);
 }
 
 bool

@@ -48,6 +48,7 @@ struct options {
 	uint32_t mtu;
 	uint32_t inline_size;
 	bool srq;
+	bool tid;
 	bool malloc;
 
 	/* The traffic. */

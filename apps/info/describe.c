@@ -26,6 +26,7 @@ static const struct bit_name capabilities[] = {
 	{ PLV_CAP_OFFLOAD, "offload" },
 	{ PLV_CAP_QP_REUSE, "qp_reuse" },
 	{ PLV_CAP_DC, "dc" },
+	{ PLV_CAP_TID_RDMA, "tid_rdma" },
 	{ PLV_CAP_GENERAL_ERR, "general_err" },
 	{ 0 },
 };

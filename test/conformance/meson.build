@@ -24,6 +24,7 @@ conformance = executable('conformance',
   'test_dc.c',
   'test_general_error.c',
   'test_pollers.c',
+  'test_tid.c',
   dependencies: [pollverbs, cmocka, threads],
   override_options: ['optimization=1'],
 )

@@ -171,6 +171,10 @@ def erdma(_: Rig) -> Figures:
     return dict(json.loads(output_of([program], {"PLV_BUILD_DIR": str(BUILD)})))
 
 
+def incast(_: Rig) -> Figures:
+    return dict(json.loads(output_of([BUILD / "test/unit/roce/incast"])))
+
+
 def ucx(rig: Rig, transport: str, test: str, size: int, count: int) -> Figures:
     if not rig.ucx:
         raise Skip("no ucx_perftest on PATH; name one with --ucx")

@@ -25,7 +25,7 @@ class Row:
 
     @property
     def higher_is_better(self) -> bool:
-        return self.key in (RATE, BANDWIDTH)
+        return self.key in (RATE, BANDWIDTH, "link_share", "fairness")
 
 
 def plv(arguments: str, label: str = "") -> Probe:
@@ -46,6 +46,7 @@ def drop_in(name: str, test: str, flags: str, count: int, key: str, must: float,
 LINE = Probe("cache line", probes.floor, ("line",))
 MEMCPY = Probe("memcpy", probes.floor, ("memcpy",))
 ERDMA = Probe("", probes.erdma)
+INCAST = Probe("plain RC", probes.incast)
 TAG_RATE = ucx("tag_bw", 8, 3_000_000)
 TAG_BANDWIDTH = ucx("tag_bw", MIB, 3000)
 AM_LATENCY = ucx("ucp_am_lat", 8, 500_000)
@@ -81,6 +82,9 @@ COUNTS = [
     # Time per GiB at 10 GiB over that at 1 GiB: linear is 1, and quadratic 10.
     Row("erdma-registration-10g/1g", ERDMA, "registration_ratio", must=1.5),
     Row("shm-idle-qp-memory", Probe("", probes.idle_memory, (1000,)), "kib_per_qp", must=64),
+    Row("tid-incast-link-share", INCAST, "link_share", must=0.9),
+    Row("tid-incast-fairness", INCAST, "fairness", must=0.95),
+    Row("tid-incast-drops", INCAST, "drops", INCAST, 0.1, base_key="rc_drops"),
     Row("dc-memory-1000-targets", Probe("", probes.initiator_memory, ("DC", 1000)), "kib_per_qp",
         Probe("RC", probes.initiator_memory, ("RC", 1000)), 0.05),
 ]
@@ -135,6 +139,9 @@ GROUPS = [
     *dc_rows("shm"),
     *dc_rows("eth"),
     *dc_rows("udp"),
+    *([Row(f"{device}-{test}-1m-tid", plv(f"{test} -d {device} -s 1M -m 4096 --tid"), BANDWIDTH,
+           plv(f"{test} -d {device} -s 1M -m 4096", "plain RC"), 0.95)]
+      for device in ("eth", "udp") for test in ("write_bw", "read_bw")),
     [drop_in("8", "send_lat", "-s 8", 200_000, LATENCY, 2)],
     [drop_in("8", "send_bw", f"-s 8 {BURST}", 4_000_000, RATE, 0.5)],
     [drop_in("8-singly", "send_bw", "-s 8", 2_000_000, RATE, 0.5)],

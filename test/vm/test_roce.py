@@ -37,8 +37,8 @@ def check(*jobs):
     assert all("checked" in job.stdout + job.stderr for job in jobs)
 
 
-def exchange(guest, network, device, environment=""):
-    ours = network.start(f"exec busybox nc -l -p {TCP_PORT}"
+def exchange(guest, network, device, environment="", our_environment=""):
+    ours = network.start(f"{our_environment} exec busybox nc -l -p {TCP_PORT}"
                          f" -e sh -c 'exec vm-exchange-plv {device} 0 wire 2>&9' 9>&2")
     network.run(f"until ss -ltn | grep -q :{TCP_PORT}; do sleep 0.02; done")
     try:
@@ -52,6 +52,10 @@ def exchange(guest, network, device, environment=""):
                          ids=["eth", "udp"])
 def test_every_operation_carries_checked_data(guest, network, device):
     exchange(guest, network, device)
+
+
+def test_qp_that_offers_tid_rdma_gets_plain_rc(guest, network):
+    exchange(guest, network, f"udp,ip={HOST}", our_environment="END_TID=1")
 
 
 @pytest.mark.parametrize("faults", ["loss=5", "loss=1,duplicate=3,reorder=3,corrupt=1"])

@@ -2,6 +2,7 @@
 /* A RoCEv2 device on a link: opening it, its pollers, and its QPs' parameters. */
 #include <stdio.h>
 
+#include "soft/roce/tid/hooks.h"
 #include "soft/roce/transport.h"
 #include "verbs/gid.h"
 
@@ -36,6 +37,13 @@ static const char *const counter_names[] = {
 	NAME(ROCE_FORWARD_DROPS) = "forward_drops",
 	NAME(ROCE_DC_REFUSALS) = "dc_refusals",
 	NAME(ROCE_DC_STALE) = "dc_stale_packets",
+	NAME(ROCE_TID_NEGOTIATIONS) = "tid_negotiations",
+	NAME(ROCE_TID_REQUESTS) = "tid_requests",
+	NAME(ROCE_TID_SEGMENTS) = "tid_segments",
+	NAME(ROCE_TID_WAIT) = "tid_wait",
+	NAME(ROCE_TID_GAPS) = "tid_gaps",
+	NAME(ROCE_TID_RESYNCS) = "tid_resyncs",
+	NAME(ROCE_TID_STALE) = "tid_stale_packets",
 };
 static_assert(RTE_DIM(counter_names) == ROCE_LINK_COUNTERS - SOFT_CORE_COUNTERS,
 	      "the core's list ends at the first gap");
@@ -136,6 +144,7 @@ destroy_poller(struct soft_poller *soft)
 	struct roce_poller *poller = (struct roce_poller *)soft;
 
 	poller->queue->ops->queue_close(poller->queue);
+	free(poller->tid);
 	roce_stash_pool_fini(&poller->pool);
 }
 
@@ -150,6 +159,8 @@ transmit(struct soft_qp *soft)
 	}
 	if (unlikely(qp->resp.reply.packets))
 		roce_resume_reply(qp);
+	if (unlikely(qp->tid))
+		tid_transmit(qp);
 	/* A NAK is urgent. An ACK goes last, as a link can join a short packet to longer ones. */
 	if (unlikely(qp->resp.owed > ROCE_SYNDROME_ACK))
 		roce_send_ack(qp);
@@ -166,6 +177,8 @@ end_burst(struct soft_poller *soft)
 
 	if (unlikely(!TAILQ_EMPTY(&poller->line)))
 		roce_share_serve(poller);
+	if (unlikely(poller->tid))
+		tid_serve(poller->tid);
 	if (!LIST_EMPTY(&poller->owing) && !poller->holding_acks)
 		roce_send_acks(poller);
 	poller->holding_acks = false;
@@ -224,7 +237,7 @@ prepare_qp(struct soft_qp *qp, const struct plv_qp_attr *attr, uint64_t mask)
 		return plv_fail(EINVAL,
 				"%s cannot reach %s: one address is IPv4 and the other IPv6",
 				qp->dev->base.info.name, plv_gid_format(&attr->av.dgid, peer));
-	return 0;
+	return mask & PLV_QP_RQ_PSN ? tid_qp_prepare((struct roce_qp *)qp) : 0;
 }
 
 void
@@ -266,6 +279,8 @@ change_qp(struct soft_qp *soft, uint64_t mask)
 		qp->resp.expected = attr->rq_psn;
 	if (mask & PLV_QP_SQ_PSN)
 		roce_requester_start(qp);
+	if (qp->tid)
+		tid_qp_changed(qp, mask);
 }
 
 static void
@@ -276,12 +291,15 @@ stop_qp(struct soft_qp *soft)
 	soft_timer_cancel(&qp->req.timer);
 	roce_share_stop(qp);
 	roce_responder_stop(qp);
+	if (qp->tid)
+		tid_qp_stop(qp);
 }
 
 static void
 release_qp(struct soft_qp *soft)
 {
 	roce_dct_release((struct roce_qp *)soft);
+	free(((struct roce_qp *)soft)->tid);
 	memset(soft + 1, 0, sizeof(struct roce_qp) - sizeof(*soft));
 }
 
@@ -352,6 +370,7 @@ adopt_link(struct roce_device *dev, struct roce_link *link)
 		dev->soft.ops.set_mtu = NULL;
 	snprintf(base->info.name, sizeof(base->info.name), "%s", link->name);
 	base->info.protocol = PLV_PROTOCOL_ROCE_V2;
+	base->info.capabilities |= PLV_CAP_TID_RDMA;
 	base->info.max_pollers = RTE_MIN(base->info.max_pollers, link->max_queues);
 	base->info.numa_node = link->numa_node;
 	base->port.gids[0] = link->gid;

@@ -19,3 +19,4 @@ sources += files(
 )
 libraries += dependency('libisal')
 subdir('eth')
+subdir('tid')

@@ -2,6 +2,7 @@
 /* What every packet must pass before its QP sees it, and the delivery of datagrams. */
 #include <rte_ip.h>
 
+#include "soft/roce/tid/hooks.h"
 #include "soft/roce/transport.h"
 #include "verbs/gid.h"
 
@@ -87,6 +88,22 @@ accept_other(struct roce_qp *qp, const struct roce_packet *packet, struct roce_f
 		roce_on_request(qp, frame);
 }
 
+/* False for a standard packet, which is then handled as on any QP. */
+static bool
+accept_for_tid(struct roce_qp *qp, const struct roce_packet *packet, const struct roce_frame *frame)
+{
+	if (!roce_is_from_peer(qp, packet))
+		return true;
+	if (packet->data[0] < ROCE_TID_WRITE_REQUEST) {
+		if (roce_get32(packet->data + 8) & ROCE_BTH_TID && soft_qp_can_receive(&qp->soft))
+			tid_on_advert(qp);
+		return false;
+	}
+	roce_count(qp, SOFT_RX_PACKETS);
+	tid_on_packet(qp, frame, roce_met_congestion(packet->ip));
+	return true;
+}
+
 void
 roce_accept(struct roce_poller *poller, struct roce_packet *packet)
 {
@@ -109,6 +126,8 @@ roce_accept(struct roce_poller *poller, struct roce_packet *packet)
 	uint32_t qpn = roce_get32(packet->data + 4) & ROCE_QPN_MASK;
 	struct roce_qp *qp = (struct roce_qp *)soft_qp_find(soft, qpn);
 
+	if (unlikely(qp && qp->tid) && accept_for_tid(qp, packet, &frame))
+		return;
 	if (unlikely(!qp || !soft_qp_can_receive(&qp->soft) || qp->trailer)) {
 		if (!qp || !qp->resp.last_word || !frame.ack_req)
 			roce_drop(soft, ROCE_UNKNOWN_QP);

@@ -74,8 +74,8 @@ shrink_window(struct roce_qp *qp, bool congested)
 	req->window = req->threshold = RTE_MIN(RTE_MAX(window, MIN_WINDOW), req->window);
 }
 
-static uint64_t
-patience(const struct roce_qp *qp)
+uint64_t
+roce_patience(const struct roce_qp *qp)
 {
 	const struct plv_qp_attr *attr = &qp->soft.base.attr;
 
@@ -89,7 +89,7 @@ set_timer(struct roce_qp *qp, uint64_t now)
 	struct roce_requester *req = &qp->req;
 	uint64_t delay = req->round_trip ? 2 * req->round_trip + PROBE_SLACK
 					 : FIRST_PROBE_DELAY + 2 * roce_poller_of(qp)->round_trip;
-	uint64_t limit = patience(qp);
+	uint64_t limit = roce_patience(qp);
 
 	delay = RTE_MIN(delay << req->backoff, RTE_MAX(delay, MAX_PROBE_GAP));
 	delay = RTE_MIN(delay, soft_ack_timeout_ns(qp->soft.base.attr.timeout));
@@ -381,7 +381,7 @@ roce_start_over(struct roce_qp *qp)
 	uint64_t pause = RTE_MIN(req->waited / 4 + PROBE_SLACK, MAX_PROBE_GAP);
 
 	req->waited += pause;
-	if (req->waited >= patience(qp)) {
+	if (req->waited >= roce_patience(qp)) {
 		soft_sq_fail(&qp->soft, PLV_WC_RETRY_EXC_ERR);
 		return;
 	}
@@ -419,7 +419,7 @@ expire(struct soft_timer *timer)
 	}
 	/* Time in which this poller did not run is not held against the peer. */
 	req->waited += req->interval;
-	if (req->waited >= patience(qp)) {
+	if (req->waited >= roce_patience(qp)) {
 		soft_sq_fail(&qp->soft, PLV_WC_RETRY_EXC_ERR);
 		return;
 	}

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Turning requests into packets. Any packet can be made again from its request and its PSN. */
+#include "soft/roce/tid/hooks.h"
 #include "soft/roce/transport.h"
 #include "verbs/gid.h"
 
@@ -337,6 +338,15 @@ send_all_new(struct roce_qp *qp)
 			return;
 		}
 
+		if (unlikely(qp->tid) && !qp->req.midway) {
+			enum tid_choice choice = tid_offer(qp, wqe);
+
+			if (choice == TID_LATER)
+				return;
+			if (choice == TID_TAKEN)
+				continue;
+		}
+
 		uint32_t psns = send_new(qp, wqe);
 
 		if (!psns)
@@ -360,7 +370,7 @@ roce_send_reliable(struct roce_qp *qp)
 	roce_share_update(qp);
 	/* A link that takes nothing must time out too. A failed QP has nothing started. */
 	if (!req->timer.deadline && sq->done != sq->started &&
-	    (!req->in_line || req->unacked != req->next))
+	    (!req->in_line || req->unacked != req->next) && !(qp->tid && tid_is_busy(qp)))
 		roce_await_answer(qp);
 }
 

@@ -48,6 +48,13 @@ enum roce_counter {
 	ROCE_FORWARD_DROPS,
 	ROCE_DC_REFUSALS,
 	ROCE_DC_STALE,
+	ROCE_TID_NEGOTIATIONS,
+	ROCE_TID_REQUESTS,
+	ROCE_TID_SEGMENTS,
+	ROCE_TID_WAIT,
+	ROCE_TID_GAPS,
+	ROCE_TID_RESYNCS,
+	ROCE_TID_STALE,
 	ROCE_COUNTERS_END,
 };
 static_assert((int)ROCE_COUNTERS_END == (int)ROCE_LINK_COUNTERS, "the link's counters follow");
@@ -94,6 +101,7 @@ struct roce_poller {
 	uint64_t round_trip;	    /* the latest that any QP measured */
 	struct roce_dc_poller dc;
 	struct roce_stash_pool pool;
+	struct tid_pool *tid;		  /* once a QP has asked for TID RDMA */
 	uint8_t nowhere[ROCE_MAX_PACKET]; /* where a packet without a route is built */
 };
 
@@ -176,6 +184,8 @@ struct roce_qp {
 	uint32_t long_window; /* the most full packets that the link takes */
 	uint32_t long_weight; /* one of them, in short packets */
 	uint32_t read_piece;  /* packets that one READ request asks for; a power of two */
+	uint32_t advert;      /* ROCE_BTH_TID, or 0 */
+	struct tid_qp *tid;   /* with PLV_QP_TID_RDMA */
 	struct roce_path path;
 	struct roce_dc dc;
 	struct roce_requester req;
@@ -282,7 +292,7 @@ roce_begin(struct roce_qp *qp, struct roce_packet *packet, uint8_t opcode, uint3
 	roce_put32(packet->data,
 		   (uint32_t)opcode << 24 | pad << (16 + ROCE_BTH_PAD_SHIFT) | qp->pkey);
 	roce_put32(packet->data + 4, qp->path.dest_qpn);
-	roce_put32(packet->data + 8, psn);
+	roce_put32(packet->data + 8, psn | qp->advert);
 	return true;
 }
 
@@ -325,6 +335,8 @@ void roce_await_answer(struct roce_qp *qp);
 bool roce_can_spare_ack(struct roce_qp *qp, const struct soft_wqe *wqe);
 void roce_on_response(struct roce_qp *qp, const struct roce_frame *frame);
 void roce_on_cnp(struct roce_qp *qp);
+/* How long the peer may be silent before a request fails. */
+uint64_t roce_patience(const struct roce_qp *qp);
 /* The peer has dropped all that is in flight: send it again after a pause, if patience lasts. */
 void roce_start_over(struct roce_qp *qp);
 /* An idle QP turns to another host. */

@@ -62,6 +62,15 @@ enum roce_opcode {
 	ROCE_SEND_LAST_INV = 0x16,
 	ROCE_SEND_ONLY_INV,
 	ROCE_CNP = 0x81,
+	/* Ours, for a peer that has sent ROCE_BTH_TID: see docs/tid.md. */
+	ROCE_TID_WRITE_REQUEST = 0xe0,
+	ROCE_TID_GRANT,
+	ROCE_TID_WRITE_DATA,
+	ROCE_TID_PARAMS,
+	ROCE_TID_READ_REQUEST,
+	ROCE_TID_READ_DATA,
+	ROCE_TID_RESYNC,
+	ROCE_TID_ACK,
 	ROCE_DC_REFUSE = 0xd8,
 	ROCE_DC_DISCONNECT,
 	ROCE_DC_CNP,
@@ -72,6 +81,7 @@ enum roce_opcode {
 #define ROCE_BTH_VERSION 0x0fu
 #define ROCE_BTH_BECN 0x40u	     /* byte 4 */
 #define ROCE_BTH_ACK_REQ 0x80000000u /* of the PSN's word */
+#define ROCE_BTH_TID 0x01000000u     /* of the same; reserved, so others ignore it */
 #define ROCE_QPN_MASK 0xffffffu
 #define ROCE_PKEY_FULL 0x8000u
 

@@ -87,6 +87,7 @@ def test_every_size_arrives_intact(start, test, device):
     ("send_bw -s 64 -n 100 -e", 100),
     ("send_bw -s 64 -n 100 -r 32 -d emu", 100),
     ("send_bw -s 5000 -n 200 -d udp -m 1024 --loss 5%", 200),
+    ("write_bw -s 1M -n 10 -d udp --tid", 10),
     ("write_bw -s 64k -n 20 -d eth -m 4096 --loss 1", 20),
     ("send_lat -n 20 -c UD", 20),
     ("send_lat -n 20 -c dc", 20),

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 roce_net = static_library('roce_net', 'net.c', dependencies: [internal, cmocka])
-foreach name : ['wire', 'packets', 'recovery', 'mixed', 'dc', 'udp']
+foreach name : ['wire', 'packets', 'recovery', 'mixed', 'tid', 'dc', 'udp']
   test('roce-' + name,
     executable('test_roce_' + name, 'test_@0@.c'.format(name),
       link_with: roce_net,
@@ -10,3 +10,7 @@ foreach name : ['wire', 'packets', 'recovery', 'mixed', 'dc', 'udp']
     suite: 'unit',
   )
 endforeach
+test('roce-incast',
+  executable('incast', 'incast.c', link_with: roce_net, dependencies: [internal, cmocka]),
+  suite: ['unit', 'unsanitized'],
+)

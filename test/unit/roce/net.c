@@ -167,7 +167,7 @@ node_new(const char *address, uint32_t link_mtu, const char *options)
 	plv_devargs_free(&args);
 	((struct soft_device *)node->dev)->clock = virtual_clock;
 
-	node->memory = plv_zalloc(NET_MEMORY);
+	node->memory = memset(aligned_alloc(PLV_PAGE_SIZE, NET_MEMORY), 0, NET_MEMORY);
 	ok(plv_poller_create(node->dev, NULL, &node->poller));
 	ok(plv_pd_create(node->dev, &node->pd));
 	ok(plv_cq_create(node->poller, NULL, &node->cq));
@@ -184,6 +184,7 @@ node_add_qp(struct node *node, enum plv_qp_type type)
 {
 	struct plv_qp_init init = { .size = sizeof(init),
 				    .type = type,
+				    .flags = net.qp_flags,
 				    .send_cq = node->cq,
 				    .recv_cq = node->recv_cq,
 				    .max_send_wr = NET_DEPTH,

@@ -46,7 +46,8 @@ extern struct net {
 	uint64_t now, latency;
 	/* Sees each packet as it leaves, and may change it. */
 	void (*tamper)(struct flight *packet);
-	struct node *nodes[4];
+	uint32_t qp_flags; /* for node_add_qp() */
+	struct node *nodes[20];
 } net;
 
 int net_setup(void **state);

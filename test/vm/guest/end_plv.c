@@ -39,6 +39,8 @@ end_open(const char *name, size_t size, struct end_record *self)
 				    .max_send_wr = END_QUEUE_DEPTH,
 				    .max_recv_wr = END_QUEUE_DEPTH };
 
+	if (getenv("END_TID"))
+		init.flags |= PLV_QP_TID_RDMA;
 	MUST_PLV(plv_mr_reg(pd, region, size, PLV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS, &mr));
 	MUST_PLV(plv_qp_create(pd, &init, &qp));
 	local = (struct end_record){ .addr = (uintptr_t)region,
@@ -64,6 +66,7 @@ end_add_datagrams(struct end_record *self)
 
 	MUST_PLV(plv_qp_query(qp, NULL, &init));
 	init.type = PLV_QP_UD;
+	init.flags &= ~PLV_QP_TID_RDMA;
 	MUST_PLV(plv_qp_create(pd, &init, &datagram_qp));
 	move_to(datagram_qp, &attr, PLV_QP_INIT, PLV_QP_PKEY_INDEX | PLV_QP_PORT | PLV_QP_QKEY);
 	move_to(datagram_qp, &attr, PLV_QP_RTR, 0);

@@ -1,0 +1,229 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A poller's sinks take turns, first at flows and then at the budget: the data
+ * that all its peers together may have on the way. A single limit at the
+ * receiver is what keeps many senders from overrunning the last switch.
+ */
+#include "soft/roce/tid/tid.h"
+
+#define MIN_BUDGET (32u * 1024)
+#define GRANTS_PER_BUDGET 4
+#define GROWTH_DIVISOR 64
+
+static void
+join(struct tid_queue *queue, struct tid_ticket *ticket)
+{
+	if (!ticket->queued)
+		TAILQ_INSERT_TAIL(queue, ticket, link);
+	ticket->queued = true;
+}
+
+static void
+leave(struct tid_queue *queue, struct tid_ticket *ticket)
+{
+	if (ticket->queued)
+		TAILQ_REMOVE(queue, ticket, link);
+	ticket->queued = false;
+}
+
+void
+tid_leave_queues(struct tid_sink *sink)
+{
+	struct tid_pool *pool = tid_pool_of(sink->qp);
+
+	leave(&pool->flow_queue, &sink->for_flow);
+	leave(&pool->budget_queue, &sink->for_budget);
+}
+
+void
+tid_set_asked(struct tid_sink *sink, struct tid_inbound *segment, uint64_t asked)
+{
+	sink->asked += __builtin_popcountll(asked) - __builtin_popcountll(segment->asked);
+	segment->asked = asked;
+
+	uint32_t load = sink->backoff < TID_SILENT ? sink->asked * sink->qp->tid->packet_cost : 0;
+
+	tid_pool_of(sink->qp)->load += load - sink->load;
+	sink->load = load;
+}
+
+/* The budget doubles each round trip until the first loss, and then creeps. */
+void
+tid_budget_earn(const struct roce_qp *qp)
+{
+	struct tid_pool *pool = tid_pool_of(qp);
+
+	pool->arrived += qp->tid->packet_cost;
+	if (pool->arrived < pool->budget)
+		return;
+	pool->arrived = 0;
+	if (!pool->just_cut)
+		pool->budget += pool->was_cut ? pool->budget / GROWTH_DIVISOR : pool->budget;
+	pool->budget = RTE_MIN(pool->budget, pool->max_budget);
+	pool->just_cut = false;
+}
+
+/* Once for all that was on the way together. */
+void
+tid_budget_cut(const struct roce_qp *qp)
+{
+	struct tid_pool *pool = tid_pool_of(qp);
+
+	if (pool->just_cut)
+		return;
+	pool->was_cut = pool->just_cut = true;
+	pool->arrived = 0;
+	pool->budget = RTE_MIN(RTE_MAX(pool->budget - pool->budget / 4, MIN_BUDGET), pool->budget);
+}
+
+/* The first segment with packets to ask for, and those. After a loss, none that would be early. */
+static uint64_t
+find_wanted(struct tid_sink *sink, uint32_t *number)
+{
+	for (*number = sink->done; *number != sink->mapped; ++*number) {
+		const struct tid_inbound *segment = tid_inbound_at(sink, *number);
+		uint64_t wanted = segment->missing & ~segment->asked;
+		uint64_t final = tid_final_packet(sink->qp, &segment->range);
+
+		if (sink->repairing && final)
+			return *number == sink->done && segment->missing == final ? wanted
+										  : wanted & ~final;
+		if (wanted)
+			return wanted;
+	}
+	return 0;
+}
+
+static bool
+send_grant(struct tid_sink *sink, uint32_t number, uint64_t packets)
+{
+	struct roce_qp *qp = sink->qp;
+	const struct tid_pool *pool = tid_pool_of(qp);
+	const struct tid_inbound *segment = tid_inbound_at(sink, number);
+	const struct tid_flow *flow = segment->flow;
+	uint8_t opcode = sink->lane == TID_READS ? ROCE_TID_READ_REQUEST
+			 : sink->backoff	 ? ROCE_TID_RESYNC
+						 : ROCE_TID_GRANT;
+	struct roce_packet packet;
+
+	if (!tid_begin(qp, &packet, opcode, sink->serial + 1, flow->entry_count * 4))
+		return false;
+	sink->serial++;
+	roce_put32(packet.data + TID_SEGMENT, number);
+	tid_range_put(packet.data, &segment->range);
+	roce_put32(packet.data + TID_GRANT_DONE, sink->done);
+	roce_put32(packet.data + TID_GRANT_GENERATION, flow->generation);
+	roce_put32(packet.data + TID_GRANT_FLOW, flow - pool->flows);
+	roce_put64(packet.data + TID_GRANT_PACKETS, packets);
+	for (size_t i = 0; i < flow->entry_count; i++)
+		roce_put32(packet.data + roce_formats[opcode].size + i * 4,
+			   flow->entries[i] << 16 |
+				   pool->entries[flow->entries[i]].length / TID_PAGE);
+	roce_commit(qp, &packet, 0);
+	return true;
+}
+
+/* Ask for up to `count` packets of one segment. If the link is busy, `transmit` comes back. */
+static bool
+grant(struct tid_sink *sink, uint32_t count)
+{
+	uint32_t number;
+	uint64_t wanted = find_wanted(sink, &number), beyond = wanted;
+	struct tid_inbound *segment = tid_inbound_at(sink, number);
+
+	for (; count && beyond; count--)
+		beyond &= beyond - 1;
+	wanted &= ~beyond;
+	if (!wanted || !send_grant(sink, number, wanted))
+		return false;
+	if (!sink->asked)
+		tid_sink_set_timer(sink);
+	if (!sink->timed_at) {
+		sink->timed_at = tid_now(sink->qp);
+		sink->timed_segment = number;
+		sink->timed_packet = UINT64_C(1) << (63 - __builtin_clzll(wanted));
+	}
+	tid_set_asked(sink, segment, segment->asked | wanted);
+	return true;
+}
+
+static void
+seek_budget(struct tid_sink *sink)
+{
+	uint32_t number;
+
+	if (sink->backoff >= TID_SILENT) {
+		if (!sink->asked)
+			grant(sink, 1);
+	} else if (!sink->for_budget.queued && find_wanted(sink, &number)) {
+		join(&tid_pool_of(sink->qp)->budget_queue, &sink->for_budget);
+	}
+}
+
+/* A fault waits until its segment is the oldest, so that the requests before it complete. */
+static bool
+survives(struct tid_sink *sink, enum soft_fault fault)
+{
+	if (!fault || sink->mapped != sink->done)
+		return true;
+	tid_sink_fail(sink, fault);
+	return false;
+}
+
+void
+tid_advance(struct tid_sink *sink)
+{
+	struct tid_pool *pool = tid_pool_of(sink->qp);
+	enum soft_fault fault = SOFT_FAULT_NONE;
+
+	/* Without a timer it is idle, or has let go of a silent peer. */
+	if (!sink->timer.deadline)
+		return;
+	while (sink->mapped != sink->opened && !sink->for_flow.queued && !fault) {
+		if ((TAILQ_EMPTY(&pool->flow_queue) && tid_map(sink, &fault)) || fault)
+			continue;
+		join(&pool->flow_queue, &sink->for_flow);
+		roce_count(sink->qp, ROCE_TID_WAIT);
+	}
+	if (survives(sink, fault))
+		seek_budget(sink);
+}
+
+static void
+serve_flows(struct tid_pool *pool)
+{
+	struct tid_ticket *ticket;
+	enum soft_fault fault;
+
+	while ((ticket = TAILQ_FIRST(&pool->flow_queue))) {
+		struct tid_sink *sink = container_of(ticket, struct tid_sink, for_flow);
+
+		if (!tid_map(sink, &fault) && !fault)
+			return;
+		leave(&pool->flow_queue, ticket);
+		if (!fault)
+			tid_advance(sink);
+		else
+			survives(sink, fault);
+	}
+}
+
+void
+tid_serve(struct tid_pool *pool)
+{
+	struct tid_ticket *ticket;
+
+	serve_flows(pool);
+
+	uint32_t share = pool->budget / GRANTS_PER_BUDGET;
+
+	while ((ticket = TAILQ_FIRST(&pool->budget_queue)) && pool->load + share <= pool->budget) {
+		struct tid_sink *sink = container_of(ticket, struct tid_sink, for_budget);
+		/* Whole fractions of a segment leave no crumbs, which would cost a grant each. */
+		uint32_t count = rte_align32prevpow2(share / sink->qp->tid->packet_cost ?: 1);
+
+		leave(&pool->budget_queue, ticket);
+		if (sink->backoff >= TID_SILENT || grant(sink, count))
+			seek_budget(sink);
+	}
+}

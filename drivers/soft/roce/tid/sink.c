@@ -1,0 +1,279 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The end that data flows to: a READ's requester or a WRITE's responder. */
+#include "soft/roce/tid/tid.h"
+
+#define FIRST_TIMEOUT PLV_MS
+#define TIMEOUT_SLACK (100 * PLV_US)
+#define MAX_HOLD PLV_SECOND /* of flows, for a WRITE whose requester is silent */
+
+void
+tid_sink_set_timer(struct tid_sink *sink)
+{
+	uint64_t first = sink->round_trip ? 2 * sink->round_trip + TIMEOUT_SLACK : FIRST_TIMEOUT;
+
+	sink->interval = tid_interval(sink->qp, first, sink->backoff);
+	sink->heard = false;
+	soft_timer_set(soft_poller_of(&sink->qp->soft), &sink->timer,
+		       tid_now(sink->qp) + sink->interval);
+}
+
+void
+tid_sink_open(struct tid_sink *sink, const struct tid_range *range)
+{
+	*tid_inbound_at(sink, sink->opened++) =
+		(struct tid_inbound){ .range = *range,
+				      .wqe = sink->qp->soft.sq.next,
+				      .missing = tid_packets_of(sink->qp, range) };
+	if (!sink->timer.deadline)
+		tid_sink_set_timer(sink);
+}
+
+void
+tid_sink_fail(struct tid_sink *sink, enum soft_fault fault)
+{
+	struct soft_qp *soft = &sink->qp->soft;
+
+	if (sink->lane == TID_WRITES)
+		tid_refuse(sink->qp, TID_WRITES, fault, true);
+	else
+		soft_sq_abort(soft, soft_wqe_at(soft, soft->sq.done), PLV_WC_LOC_PROT_ERR, fault);
+}
+
+/* Stop expecting these packets, so that they are asked for again. */
+static void
+give_up(struct tid_sink *sink, struct tid_inbound *segment, uint64_t packets)
+{
+	segment->retried |= packets;
+	tid_set_asked(sink, segment, segment->asked & ~packets);
+	sink->repairing = true;
+	sink->timed_at = 0;
+}
+
+void
+tid_sink_release(struct tid_sink *sink)
+{
+	while (sink->mapped != sink->done) {
+		struct tid_inbound *segment = tid_inbound_at(sink, --sink->mapped);
+
+		give_up(sink, segment, segment->asked);
+		tid_unmap(sink, segment);
+	}
+	sink->entries_needed = 0;
+	sink->waited = 0;
+	tid_leave_queues(sink);
+	soft_timer_cancel(&sink->timer);
+}
+
+void
+tid_on_write_request(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	struct tid_sink *sink = &qp->tid->sinks[TID_WRITES];
+	struct tid_range range;
+
+	if (!tid_range_get(frame->bth, &range) || range.addr % TID_PAGE) {
+		tid_drop(qp, ROCE_MALFORMED);
+		return;
+	}
+	if (roce_get32(frame->bth + TID_SEGMENT) == sink->opened &&
+	    sink->opened - sink->done < qp->tid->terms.segments[TID_WRITES]) {
+		if (sink->opened == sink->done && !tid_admit(qp, TID_WRITES))
+			return;
+		tid_sink_open(sink, &range);
+	} else {
+		qp->tid->owes_ack = true;
+		soft_qp_schedule(&qp->soft);
+	}
+	if (!sink->timer.deadline && sink->done != sink->opened)
+		tid_sink_set_timer(sink);
+	tid_advance(sink);
+}
+
+/*
+ * A source sends the lowest packet first, so one that arrives shows the loss of
+ * those below it. Packets that were asked for again are a sequence of their own.
+ */
+static void
+find_gaps(struct tid_sink *sink, uint32_t number, uint64_t packet)
+{
+	bool is_retry = tid_inbound_at(sink, number)->retried & packet;
+
+	for (uint32_t n = sink->done; n != number + 1; n++) {
+		struct tid_inbound *segment = tid_inbound_at(sink, n);
+		uint64_t lost = segment->asked & (is_retry ? segment->retried : ~segment->retried) &
+				(n == number ? packet - 1 : UINT64_MAX);
+
+		if (unlikely(lost)) {
+			roce_count(sink->qp, ROCE_TID_GAPS);
+			give_up(sink, segment, lost);
+			tid_budget_cut(sink->qp);
+		}
+	}
+}
+
+/* Packets land in any order within a request, but for its last; requests land in order. */
+static bool
+is_early(struct tid_sink *sink, uint32_t number, uint64_t packet)
+{
+	const struct tid_inbound *segment = tid_inbound_at(sink, number);
+
+	for (uint32_t n = sink->done; n != number; n++)
+		if (tid_ends_request(sink->qp, &tid_inbound_at(sink, n)->range))
+			return true;
+	return packet == tid_final_packet(sink->qp, &segment->range) &&
+	       (number != sink->done || segment->missing != packet);
+}
+
+static void
+measure(struct tid_sink *sink)
+{
+	uint64_t sample = tid_now(sink->qp) - sink->timed_at;
+
+	/* Quick to rise, as a needless resync throws away all that is on the way. */
+	sink->round_trip = RTE_MAX(sample, (7 * sink->round_trip + sample) / 8);
+	sink->timed_at = 0;
+}
+
+static void
+retire(struct tid_sink *sink)
+{
+	struct roce_qp *qp = sink->qp;
+	struct tid_inbound *segment;
+
+	while (sink->done != sink->mapped &&
+	       !(segment = tid_inbound_at(sink, sink->done))->missing) {
+		bool ends_request = tid_ends_request(qp, &segment->range);
+
+		tid_unmap(sink, segment);
+		sink->done++;
+		sink->repairing &= !ends_request;
+		roce_count(qp, ROCE_TID_SEGMENTS);
+		if (sink->lane == TID_WRITES)
+			qp->tid->owes_ack = true;
+		else if (ends_request)
+			soft_sq_retire(&qp->soft);
+	}
+	if (sink->done == sink->opened)
+		soft_timer_cancel(&sink->timer);
+	soft_qp_schedule(&qp->soft);
+}
+
+static void
+place(struct tid_sink *sink, const struct tid_entry *entry, uint32_t offset,
+      const struct roce_frame *frame)
+{
+	uint32_t number = entry->flow->segment;
+	struct tid_inbound *segment = tid_inbound_at(sink, number);
+	uint64_t packet = UINT64_C(1) << frame->psn;
+
+	if (unlikely(!(segment->missing & packet))) {
+		roce_count(sink->qp, ROCE_DUPLICATES);
+		return;
+	}
+	if (likely(segment->asked & packet))
+		find_gaps(sink, number, packet);
+	if (unlikely(is_early(sink, number, packet))) {
+		tid_drop(sink->qp, ROCE_OUT_OF_ORDER);
+		give_up(sink, segment, packet);
+		return;
+	}
+	if (unlikely(!tid_entry_is_live(sink->qp, entry))) {
+		tid_sink_fail(sink, SOFT_FAULT_KEY);
+		return;
+	}
+	soft_copy_in_order(entry->memory + offset, frame->payload, frame->length);
+	soft_count(soft_poller_of(&sink->qp->soft), SOFT_RX_BYTES, frame->length);
+	segment->missing &= ~packet;
+	sink->heard = true;
+	sink->waited = sink->backoff = 0;
+	tid_set_asked(sink, segment, segment->asked & ~packet);
+	tid_budget_earn(sink->qp);
+	if (sink->timed_at && packet == sink->timed_packet && number == sink->timed_segment)
+		measure(sink);
+	if (!segment->missing)
+		retire(sink);
+}
+
+void
+tid_on_data(struct tid_sink *sink, const struct roce_frame *frame)
+{
+	const struct roce_qp *qp = sink->qp;
+	const struct tid_pool *pool = tid_pool_of(qp);
+	const struct tid_flow *flow =
+		&pool->flows[roce_get16(frame->bth + TID_DATA_PLACE) % TID_FLOWS];
+	const struct tid_entry *entry =
+		&pool->entries[roce_get16(frame->bth + TID_DATA_PLACE + 2) % TID_ENTRIES];
+	uint32_t offset = roce_get32(frame->bth + TID_DATA_OFFSET);
+
+	if (unlikely(flow->sink != sink ||
+		     flow->generation != roce_get32(frame->bth + TID_DATA_GENERATION))) {
+		tid_drop(qp, ROCE_TID_STALE);
+	} else if (unlikely(entry->flow != flow || frame->length != qp->mtu ||
+			    offset >= entry->length ||
+			    entry->start + offset != (uint64_t)frame->psn << qp->mtu_shift)) {
+		tid_drop(qp, ROCE_MALFORMED);
+	} else {
+		place(sink, entry, offset, frame);
+		tid_advance(sink);
+	}
+}
+
+/* Whatever is still on the way belongs to an old generation from now on. */
+static void
+resync(struct tid_sink *sink)
+{
+	roce_count(sink->qp, ROCE_TID_RESYNCS);
+	if (!sink->backoff)
+		tid_budget_cut(sink->qp);
+	sink->backoff += sink->backoff < UINT8_MAX;
+	for (uint32_t n = sink->done; n != sink->mapped; n++) {
+		struct tid_inbound *segment = tid_inbound_at(sink, n);
+
+		segment->flow->generation++;
+		give_up(sink, segment, segment->asked);
+	}
+}
+
+static bool
+has_lost_its_region(struct tid_sink *sink)
+{
+	const struct tid_flow *flow = tid_inbound_at(sink, sink->done)->flow;
+
+	for (uint32_t i = 0; flow && i < flow->entry_count; i++)
+		if (!tid_entry_is_live(sink->qp, &tid_pool_of(sink->qp)->entries[flow->entries[i]]))
+			return true;
+	return false;
+}
+
+static void
+expire(struct soft_timer *timer)
+{
+	struct tid_sink *sink = container_of(timer, struct tid_sink, timer);
+	struct roce_qp *qp = sink->qp;
+
+	if (has_lost_its_region(sink)) {
+		tid_sink_fail(sink, SOFT_FAULT_KEY);
+		return;
+	}
+	/* Time in a queue is not held against the peer, but a link that takes nothing is. */
+	if (!sink->heard && sink->mapped != sink->done &&
+	    (sink->asked || !sink->for_budget.queued)) {
+		sink->waited += sink->interval;
+		resync(sink);
+	}
+	if (sink->lane == TID_READS && sink->waited >= roce_patience(qp)) {
+		soft_sq_fail(&qp->soft, PLV_WC_RETRY_EXC_ERR);
+	} else if (sink->lane == TID_WRITES &&
+		   sink->waited >= RTE_MIN(soft_ack_timeout_ns(qp->tid->terms.timeout), MAX_HOLD)) {
+		/* A requester that is alive repeats its request, and so gets flows again. */
+		tid_sink_release(sink);
+	} else {
+		tid_sink_set_timer(sink);
+		tid_advance(sink);
+	}
+}
+
+void
+tid_sink_init(struct roce_qp *qp, enum tid_lane lane)
+{
+	qp->tid->sinks[lane] = (struct tid_sink){ .qp = qp, .lane = lane, .timer.expire = expire };
+}
