@@ -84,6 +84,11 @@ def script(program, private, tmp_path):
     return run
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 def counts(text):
     return [int(re.search(rf"{way}-messages: (\d+)", text)[1]) for way in ("TX", "RX")]
 
@@ -105,6 +110,7 @@ def test_prompt_is_live_under_traffic_and_ctrl_c_prints_totals(shell):
     terminal = shell("--verify")
     for line in "set fwd write", "set size 4 KiB", "set qps 3", "set depth 64", "set burst 8":
         assert terminal.ask(line) == ""
+    assert "burst: 8\r\n" in terminal.ask("show config")
     assert "Started write_bw: 4096 B, 3 QPs" in terminal.ask("start")
     terminal.await_traffic()
     assert len(re.findall(r"RC +RTS +64 ", terminal.ask("show qp"))) == 6
@@ -119,8 +125,7 @@ def test_prompt_is_live_under_traffic_and_ctrl_c_prints_totals(shell):
 
 @pytest.mark.parametrize("device", ["shm", "udp"])
 def test_two_shells_agree_on_totals_whichever_stops(shell, device):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     server, client = shell("-d", device, "--bind", "127.0.0.1"), shell("-d", device)
     assert "Listening" in server.ask(f"listen {port}")
     assert "Connected" in client.ask(f"connect 127.0.0.1 {port}")
@@ -140,6 +145,31 @@ def test_two_shells_agree_on_totals_whichever_stops(shell, device):
     for terminal in client, server:
         terminal.press("quit\r")
         assert terminal.process.wait(DEADLINE) == 0
+
+
+def test_wait_lasts_until_the_client_disconnects(shell):
+    port = free_port()
+    server, client = shell("--bind", "127.0.0.1"), shell()
+    server.ask(f"listen {port}")
+    server.press("wait\r")
+    client.ask(f"connect 127.0.0.1 {port}")
+    assert "peer: connected" in client.ask("show config")
+    client.ask("disconnect")
+    assert "The peer has left" in server.expect(r"(.*?)" + PROMPT)[1]
+    assert "both ends here" in client.ask("start")
+
+
+def test_show_mr_gives_the_table_of_small_pages(script):
+    done = script(b"set size 1M\nstart\nstop\nshow mr\n", "-d", "emu,max_page_shift=12")
+    length, level, page, table = map(int, done.stdout.splitlines()[-1].split()[2:6])
+    assert (length, page) == (2 * (2**20 + 4096), 4096)
+    assert level >= 1 and table >= 8 * length // page
+
+
+def test_show_latency_holds_every_echo(script):
+    output = script(b"set fwd echo\nstart\nsleep 0.05\nstop\nshow latency\n").stdout
+    samples = sum(map(int, re.findall(r"(\d+) +[\d.]+% \|", output)))
+    assert counts(output) == [2 * samples] * 2 and samples > 0
 
 
 @pytest.mark.parametrize("device", ["shm", "udp", "emu"])
