@@ -56,7 +56,8 @@ class Adapter:
     @property
     def ip(self) -> str:
         # Models find each other by address throughout the host, so each rig has its own subnet.
-        return f"10.{os.getpid() >> 8 & 255}.{os.getpid() & 255}.{self.index + 1}"
+        network = 127 if "via=udp" in self.options else 10
+        return f"{network}.{os.getpid() >> 8 & 255}.{os.getpid() & 255}.{self.index + 1}"
 
     @property
     def mac(self) -> str:
