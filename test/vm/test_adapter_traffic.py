@@ -10,13 +10,13 @@ from rig.host import programs
 
 OVER_UDP = "personality=roce,via=udp,timeout=18"
 # The two ends swap their addresses and keys over a serial port.
-PORT = "/dev/$(grep -l peer /sys/class/virtio-ports/*/name | cut -d/ -f5)"
+PORT = "$(ls /dev/vport*p2)"
 
 
 def guest_with_port(adapters, chardev):
     return Guest(iommu=False, adapters=adapters, qemu_args=[
         "-chardev", f"socket,id=peer,{chardev}", "-device", "virtio-serial-pci,id=peers,addr=8",
-        "-device", "virtserialport,bus=peers.0,chardev=peer,name=peer"])
+        "-device", "virtserialport,bus=peers.0,chardev=peer,nr=2"])
 
 
 @pytest.fixture(scope="module", name="path")
