@@ -339,7 +339,9 @@ send_all_new(struct roce_qp *qp)
 		}
 
 		if (unlikely(qp->tid) && !qp->req.midway) {
-			enum tid_choice choice = tid_offer(qp, wqe);
+			enum tid_choice choice = tid_is_midway(qp) || fits_link(qp, wqe)
+							 ? tid_offer(qp, wqe)
+							 : TID_LATER;
 
 			if (choice == TID_LATER)
 				return;

@@ -23,6 +23,8 @@ void tid_on_packet(struct roce_qp *qp, const struct roce_frame *frame, bool cong
 
 /* Decide on the request at sq.next, of which RC has sent nothing. */
 enum tid_choice tid_offer(struct roce_qp *qp, const struct soft_wqe *wqe);
+/* Whether part of that request has been taken. */
+bool tid_is_midway(const struct roce_qp *qp);
 /* Whether requests of this QP are under way, so that RC has none. */
 bool tid_is_busy(const struct roce_qp *qp);
 void tid_transmit(struct roce_qp *qp);

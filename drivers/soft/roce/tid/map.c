@@ -48,6 +48,7 @@ collect(struct page_sets *found, const struct soft_mr *mr, uint32_t key, uint64_
 		else
 			found->sets[found->count++] = (struct tid_entry){ .memory = memory,
 									  .mr = mr,
+									  .addr = addr + done,
 									  .key = key,
 									  .start = found->length,
 									  .length = run };

@@ -194,6 +194,12 @@ segments_open(const struct tid_qp *tid, enum tid_lane lane)
 }
 
 bool
+tid_is_midway(const struct roce_qp *qp)
+{
+	return qp->tid->taken;
+}
+
+bool
 tid_is_busy(const struct roce_qp *qp)
 {
 	return segments_open(qp->tid, TID_WRITES) || segments_open(qp->tid, TID_READS);

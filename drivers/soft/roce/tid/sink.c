@@ -4,7 +4,7 @@
 
 #define FIRST_TIMEOUT PLV_MS
 #define TIMEOUT_SLACK (100 * PLV_US)
-#define MAX_HOLD PLV_SECOND /* of flows, for a WRITE whose requester is silent */
+#define MAX_HOLD PLV_SECOND /* of flows, while the peer is silent */
 
 void
 tid_sink_set_timer(struct tid_sink *sink)
@@ -123,6 +123,25 @@ is_early(struct tid_sink *sink, uint32_t number, uint64_t packet)
 	       (number != sink->done || segment->missing != packet);
 }
 
+/* A fast-registration key can become valid again, with other rights or pages. */
+static bool
+can_store(const struct tid_sink *sink, const struct tid_entry *entry, uint32_t offset)
+{
+	const struct soft_qp *qp = &sink->qp->soft;
+	uint32_t right =
+		sink->lane == TID_WRITES ? PLV_ACCESS_REMOTE_WRITE : PLV_ACCESS_LOCAL_WRITE;
+	uint32_t run = sink->qp->mtu;
+	const struct soft_mr *mr;
+
+	if (unlikely(!tid_entry_is_live(sink->qp, entry)))
+		return false;
+	return likely(!entry->mr->base.max_pages) ||
+	       (!soft_key_check(qp->dev, qp->base.pd, entry->key, entry->addr + offset, run, right,
+				&mr) &&
+		soft_mr_run(mr, entry->addr + offset, true, &run) == entry->memory + offset &&
+		run == sink->qp->mtu);
+}
+
 static void
 measure(struct tid_sink *sink)
 {
@@ -176,7 +195,7 @@ place(struct tid_sink *sink, const struct tid_entry *entry, uint32_t offset,
 		give_up(sink, segment, packet);
 		return;
 	}
-	if (unlikely(!tid_entry_is_live(sink->qp, entry))) {
+	if (unlikely(!can_store(sink, entry, offset))) {
 		tid_sink_fail(sink, SOFT_FAULT_KEY);
 		return;
 	}
@@ -267,6 +286,9 @@ expire(struct soft_timer *timer)
 		/* A requester that is alive repeats its request, and so gets flows again. */
 		tid_sink_release(sink);
 	} else {
+		/* A READ that may wait for ever must let others have a turn at its flows. */
+		if (sink->waited >= MAX_HOLD && roce_patience(qp) == SOFT_NEVER)
+			tid_sink_release(sink);
 		tid_sink_set_timer(sink);
 		tid_advance(sink);
 	}

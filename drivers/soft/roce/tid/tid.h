@@ -77,6 +77,7 @@ struct tid_entry {
 	uint8_t *memory;
 	const struct soft_mr *mr; /* may dangle: see tid_entry_is_live() */
 	struct tid_flow *flow;	  /* NULL while free */
+	uint64_t addr;
 	uint32_t key;
 	uint32_t start, length; /* within the segment */
 };
