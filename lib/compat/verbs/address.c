@@ -69,7 +69,7 @@ struct ibv_ah *
 ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
 	struct ah *ah = calloc(1, sizeof(*ah));
-	struct plv_av av;
+	struct plv_av av = { 0 };
 
 	if (!ah)
 		return NULL;
@@ -95,7 +95,7 @@ int
 ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct ibv_wc *wc,
 		    struct ibv_grh *grh, struct ibv_ah_attr *attr)
 {
-	struct plv_av av;
+	struct plv_av av = { 0 };
 
 	if (port != PORT_NUMBER || !(wc->wc_flags & IBV_WC_GRH))
 		return minus_one_if(
