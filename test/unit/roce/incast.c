@@ -88,8 +88,10 @@ run(uint32_t qp_flags)
 		struct plv_wc wc;
 		double bytes = 0;
 
-		for (; plv_cq_poll(net.nodes[i]->cq, &wc, 1) == 1; bytes += NET_MEMORY)
+		while (plv_cq_poll(net.nodes[i]->cq, &wc, 1) == 1) {
 			assert_int_equal(wc.status, PLV_WC_SUCCESS);
+			bytes += NET_MEMORY;
+		}
 		sum += bytes;
 		squares += bytes * bytes;
 	}
