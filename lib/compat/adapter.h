@@ -67,10 +67,6 @@ adapter_can(const struct adapter *adapter, uint64_t capability)
 	return adapter->info.capabilities & capability;
 }
 
-/* On shm, where it would show, only a program that sleeps pays for putting off cancellation. */
-#define DATA_PATH_NO_CANCEL(adapter)                                                               \
-	NO_CANCEL_IF((adapter)->info.protocol != PLV_PROTOCOL_SHM || plv_load(&(adapter)->channels))
-
 static inline bool
 gid_is_ipv4(const struct plv_gid *gid)
 {

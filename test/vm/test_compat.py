@@ -84,16 +84,36 @@ class TestPmd:
             guest.run(f"plv-setup hugepages 128M; plv-setup bind --user {USER} {addresses}")
             yield guest
 
-    @pytest.mark.parametrize("command, result", [
-        ("ibv_rc_pingpong -g 0 -c -e -n 50", r"50 iters in"),
-        ("ib_write_bw -F -s 4096 -n 50", r"(?m)^ 4096 +50 "),
-    ])
-    def test_stock_program_runs_between_two_adapters(self, guest, command, result):
+    def run_pair(self, guest, command, client_arguments, wait_for_tcp):
         first, second = (f"plv-run -v -d {adapter.device} {command}" for adapter in guest.adapters)
-        server = guest.serve(first, PORT)
-        client = guest.run(f"{second} 127.0.0.1", user=True)
-        assert re.search(result, client.stdout)
-        assert "invalid data" not in server.wait().stdout
+        server = guest.serve(first, PORT) if wait_for_tcp else guest.start(first)
+        # Nothing shows when an RDMA-CM server listens. perftest's listens twice, and its client
+        # counts on being the slower.
+        attempts = 1 if wait_for_tcp else 5
+        client = guest.run(f"for _ in $(seq {attempts}); do"
+                           f" nice -n 19 {second} {client_arguments} && exit; done; false")
+        return server.wait().stdout, client.stdout
+
+    def test_devinfo_shows_the_adapter_to_an_ordinary_user(self, guest):
+        adapter = guest.adapters[0]
+        output = guest.run(f"plv-run -d {adapter.device} ibv_devinfo -v", user=True).stdout
+        assert "PORT_ACTIVE" in output and f"::ffff:{adapter.ip}" in output
+
+    def test_pingpong_checks_its_data(self, guest):
+        for output in self.run_pair(guest, "ibv_rc_pingpong -g 0 -c -e -n 50", "127.0.0.1", True):
+            assert "50 iters in" in output and "invalid data" not in output
+
+    @pytest.mark.parametrize("flags", ["", "-R"])
+    @pytest.mark.parametrize("measure", ["lat", "bw"])
+    @pytest.mark.parametrize("verb", ["write", "read", "send", "atomic"])
+    def test_perftest(self, guest, verb, measure, flags):
+        peer = guest.adapters[0].ip if flags else "127.0.0.1"
+        _, client = self.run_pair(guest, f"ib_{verb}_{measure} -F -n 5 {flags}", peer, not flags)
+        assert re.search(r"(?m)^ \d+ +5 +\d", client)
+
+    def test_ucmatose(self, guest):
+        for output in self.run_pair(guest, "ucmatose", f"-s {guest.adapters[0].ip}", False):
+            assert "data transfers complete" in output
 
     def test_rping_runs_between_two_adapters(self, guest):
         first, second = guest.adapters

@@ -32,7 +32,7 @@ int
 poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
 {
 	struct cq *cq = (struct cq *)ibv;
-	DATA_PATH_NO_CANCEL(cq->adapter);
+	NO_CANCEL;
 	struct plv_wc burst[BURST];
 	int total = 0, got = BURST;
 

@@ -22,7 +22,7 @@ int
 submit(struct qp *qp, const struct plv_send_wr *wrs, const bool *marks, unsigned int count,
        unsigned int *posted)
 {
-	DATA_PATH_NO_CANCEL(qp->adapter);
+	NO_CANCEL;
 
 	/* A short count does not say why, but posting the rest does. */
 	for (*posted = 0; *posted < count;) {
@@ -123,7 +123,8 @@ post_receives(struct plv_qp *qp, struct plv_srq *srq, struct ibv_recv_wr *wr,
 int
 post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-	DATA_PATH_NO_CANCEL(((struct qp *)qp)->adapter);
+	/* On shm this makes no system call, and the cost would show. */
+	NO_CANCEL_IF(((struct qp *)qp)->adapter->info.protocol != PLV_PROTOCOL_SHM);
 
 	return post_receives(((struct qp *)qp)->plv, NULL, wr, bad);
 }
