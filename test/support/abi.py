@@ -2,8 +2,12 @@
 """Hold the shared library to the recorded ABI, or record it.
 
 Usage: abi.py BUILD_DIR [--record]
+
+libabigail reads a probe with one variable for each exported function and each public type. Unlike
+the library itself, that shows the enums that no prototype names, and nothing private.
 """
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,19 +18,27 @@ RULES = ROOT / "lib/verbs/pollverbs.abignore"
 HEADERS = ROOT / "lib/verbs/include"
 
 
-def describe(library: Path, out: Path) -> None:
-    subprocess.run(["abidw", "--headers-dir", HEADERS, "--drop-private-types",
-                    "--exported-interfaces-only", "--drop-undefined-syms", "--no-show-locs",
-                    "--no-corpus-path", "--no-comp-dir-path", "--no-elf-needed", "--short-locs",
-                    "--no-architecture", "--suppressions", RULES,
-                    "--type-id-style", "hash", "--out-file", out, library],
-                   check=True)
+def probe_source(library: Path) -> str:
+    headers = sorted(HEADERS.rglob("*.h"))
+    symbols = subprocess.check_output(["nm", "--dynamic", "--defined-only", library], text=True)
+    lines = [f"#include <{path.relative_to(HEADERS)}>" for path in headers]
+    lines += [f"__typeof__({name}) *{version}_{name};"
+              for name, version in sorted(re.findall(r" T (\w+)@+(\w+)", symbols))]
+    for path in headers:
+        lines += [f"{kind} {name} *{kind}_{name};"
+                  for kind, name in re.findall(r"^(enum|struct) (\w+) {", path.read_text(), re.M)]
+    return "\n".join(lines) + "\n"
 
 
 def main() -> int:
-    build = Path(sys.argv[1])
+    build = Path(sys.argv[1]).resolve()
     current = BASELINE if sys.argv[2:] == ["--record"] else build / "pollverbs.abi"
-    describe(build / "libpollverbs.so", current)
+    (build / "abi_probe.c").write_text(probe_source(build / "libpollverbs.so"))
+    subprocess.run(["gcc", "-g", "-shared", "-fPIC", f"-I{HEADERS}", "abi_probe.c", "-o",
+                    "abi_probe.so"], cwd=build, check=True)
+    subprocess.run(["abidw", "--no-show-locs", "--no-corpus-path", "--no-comp-dir-path",
+                    "--no-elf-needed", "--no-architecture", "--type-id-style", "hash",
+                    "--out-file", current, "abi_probe.so"], cwd=build, check=True)
     return subprocess.run(["abidiff", "--no-added-syms", "--suppressions", RULES,
                            BASELINE, current]).returncode
 

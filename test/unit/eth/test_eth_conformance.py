@@ -12,7 +12,8 @@ from scapy.contrib.roce import BTH
 from scapy.layers.inet import IP
 from scapy.utils import RawPcapReader
 
-LOSS = pytest.mark.parametrize("faults", ["", ",loss=5,duplicate=2,reorder=2"], ids=["clean", "lossy"])
+LOSS = pytest.mark.parametrize("faults", ["", ",loss=5,duplicate=2,reorder=2"],
+                               ids=["clean", "lossy"])
 RC = {*range(0x15), 0x17}
 UC = {0x20, 0x21, 0x23, 0x24, 0x25, 0x26, 0x27, 0x29, 0x2a, 0x2b}
 UD = {0x64, 0x65}

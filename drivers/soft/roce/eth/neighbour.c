@@ -59,6 +59,9 @@ insert(struct eth_neighbours *table, const struct key *key)
 {
 	struct eth_neighbour *oldest = key->set;
 
+	/* For the static analyser, which takes a failed search for a null set. */
+	assert(oldest);
+
 	for (unsigned int i = 1; i < ETH_NEIGHBOUR_WAYS; i++)
 		if (key->set[i].touched < oldest->touched)
 			oldest = &key->set[i];
