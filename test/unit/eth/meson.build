@@ -8,7 +8,8 @@ test('icrc-fold', executable('test_icrc_fold', 'test_icrc_fold.c', dependencies:
   suite: 'unit')
 test('eth-faults', executable('test_faults', 'test_faults.c', dependencies: eth_node), suite: 'unit')
 test('eth-memif', executable('test_memif', 'test_memif.c', dependencies: eth_node),
-  suite: ['unit', 'memory', 'threads'], is_parallel: false)
+  # Not in 'threads': ThreadSanitizer cannot see the locks inside Debian's uninstrumented DPDK.
+  suite: ['unit', 'memory'], is_parallel: false)
 test('eth-attach', executable('test_attach', 'test_attach.c', dependencies: eth_node),
   suite: 'unit')
 
