@@ -138,6 +138,7 @@ struct soft_poller {
 	struct soft_doorbells *doorbells; /* only where the engine is on another thread */
 	_Alignas(PLV_CACHE_LINE) struct soft_waitq ready;
 	uint64_t next_deadline; /* no timer is due before this */
+	uint32_t busy_rounds;
 	bool slept;
 	bool cq_overflowed;
 	int timer_fd;

@@ -80,6 +80,13 @@ poll_with_progress(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 {
 	struct soft_cq *cq = (struct soft_cq *)base;
 
+	/* Both ends of the ring are ours here, so an empty one can start over, and stay in cache.
+	 */
+	if (!waiting(cq)) {
+		plv_store(&cq->produced, 0);
+		plv_store(&cq->consumed, 0);
+		cq->known_consumed = 0;
+	}
 	if (waiting(cq) < count || ++cq->polls % POLLS_PER_PROGRESS == 0) {
 		plv_gate_enter(&base->poller->gate);
 		soft_progress(base->poller);

@@ -8,6 +8,7 @@
 
 /* Scans of the timers are at least this far apart for each that is set, to bound their cost. */
 #define SCAN_GAP_PER_TIMER_NS 50
+#define BUSY_ROUNDS_PER_CLOCK 4
 
 uint64_t
 soft_ack_timeout_ns(uint8_t timeout)
@@ -155,7 +156,9 @@ soft_progress(struct plv_poller *base)
 		work += answer_doorbells(poller);
 	/* Receive before the timers run: the answer may be waiting. */
 	work += transport->receive(poller);
-	if (poller->next_deadline != SOFT_NEVER) {
+	/* What has just arrived should not wait for the clock, unless that goes on. */
+	if (poller->next_deadline != SOFT_NEVER &&
+	    (!work || ++poller->busy_rounds % BUSY_ROUNDS_PER_CLOCK == 0)) {
 		uint64_t now = soft_now(poller);
 
 		if (now >= poller->next_deadline)

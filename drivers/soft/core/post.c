@@ -155,6 +155,9 @@ post_burst(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int coun
 	if (unlikely(!plv_can_send(plv_load(&base->state))))
 		return plv_refuse_state(base, "a send request");
 	count = RTE_MIN(count, base->init.max_send_wr - (first - qp->sq.freed));
+	/* With many QPs the slots have left the cache: let the misses overlap. */
+	for (unsigned int i = 0; i < count; i++)
+		__builtin_prefetch(soft_wqe_at(qp, first + i), 1);
 
 	unsigned int filled = fill_plain(qp, first, wrs, count);
 

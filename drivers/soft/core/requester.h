@@ -30,9 +30,26 @@ soft_wqe_is_simple(const struct soft_wqe *wqe)
 	return (wqe->flags & ~(PLV_SEND_SIGNALED | PLV_SEND_SOLICITED)) == PLV_SEND_INLINE;
 }
 
+/* The data of a simple SEND, or of one that would be but for its one good, contiguous piece. */
+static __rte_always_inline const void *
+soft_wqe_plain_data(const struct soft_qp *qp, const struct soft_wqe *wqe)
+{
+	const struct plv_sge *sge = wqe->sges;
+	const struct soft_mr *mr;
+
+	if (soft_wqe_is_simple(wqe))
+		return wqe->sges;
+	if (wqe->flags & ~(PLV_SEND_SIGNALED | PLV_SEND_SOLICITED) || wqe->num_sge != 1 ||
+	    soft_key_check(qp->dev, qp->base.pd, sge->lkey, sge->addr, sge->length, 0, &mr) ||
+	    !mr->memory)
+		return NULL;
+	return mr->memory + (sge->addr - mr->iova);
+}
+
 /*
  * For a transport's innermost loop: how many new requests follow sq.next. It may
- * transmit the leading simple ones without soft_sq_peek(), then soft_sq_sent() them.
+ * transmit the leading ones that are simple, or have plain data, without soft_sq_peek(), and
+ * then soft_sq_sent() them.
  */
 static inline uint32_t
 soft_sq_fresh(const struct soft_qp *qp)

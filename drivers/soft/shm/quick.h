@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The requester's innermost loops, for bursts of small inline requests. Each takes
+ * The requester's innermost loops, for bursts of small requests. Each takes
  * the leading requests that suit it, of `count` fresh ones, and returns how many.
  */
 #ifndef PLV_SHM_QUICK_H
@@ -84,15 +84,19 @@ shm_send_quickly(struct shm_qp *qp, uint32_t count)
 		const uint32_t at = (head + n) % SHM_SLOTS, length = wqe->length;
 		struct shm_body *body = &slots[at].body;
 
-		if (unlikely(!shm_is_plain_send(wqe->opcode) || !soft_wqe_is_simple(wqe) ||
-			     length > SHM_INLINE_PLAIN))
+		if (unlikely(!shm_is_plain_send(wqe->opcode) || length > SHM_INLINE_PLAIN))
+			break;
+
+		const void *data = soft_wqe_plain_data(&qp->soft, wqe);
+
+		if (unlikely(!data))
 			break;
 		shm_fill_header(body, link, qp, wqe, SHM_FIRST | SHM_LAST);
 		body->dest_qpn = qp->soft.base.attr.dest_qpn;
 		body->psn = wqe->first_psn = psn + n;
 		body->length = length;
 		body->rest = 0;
-		soft_copy(body->plain, wqe->sges, length);
+		soft_copy(body->plain, data, length);
 		if (n)
 			plv_store_release(&slots[at].stamp, head + n + 1);
 		else if (count == 1)

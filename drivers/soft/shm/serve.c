@@ -311,8 +311,12 @@ serve_quickly(struct shm_link *link, struct round *round, uint32_t count, bool a
 	    unlikely(!qp || qp->link != link || !soft_can_respond_quickly(&qp->soft)))
 		return;
 
-	if (announced)
+	if (announced) {
 		shm_prefetch(ring, round->first + 1, count - 1, false);
+		/* With many QPs the receives have left the cache too. Two share a line. */
+		for (uint32_t i = 0; i < count; i += 2)
+			__builtin_prefetch(soft_rqe_at(qp->soft.rq, qp->soft.rq->taken + i));
+	}
 	for (n = 0; n < count; n++) {
 		const struct shm_slot *slot = &ring->slots[(round->first + n) % SHM_SLOTS];
 
