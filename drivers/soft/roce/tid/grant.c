@@ -7,7 +7,7 @@
 #include "soft/roce/tid/tid.h"
 
 #define MIN_BUDGET (32u * 1024)
-#define GRANTS_PER_BUDGET 4
+#define GRANTS_PER_BUDGET 2
 #define GROWTH_DIVISOR 64
 
 static void
