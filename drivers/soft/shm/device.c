@@ -46,8 +46,14 @@ follow_qp(struct soft_qp *soft, uint64_t mask)
 	struct shm_qp *qp = (struct shm_qp *)soft;
 	const struct plv_qp *base = &soft->base;
 
-	if (mask & PLV_QP_RQ_PSN)
+	if (mask & PLV_QP_RQ_PSN) {
+		/* A lane keeps a request for as long as nobody polls, and its PSN may come again.
+		 */
+		if (qp->was_connected)
+			shm_void_requests(shm_poller_of(qp), base->num);
+		qp->was_connected = true;
 		qp->recv_psn = base->attr.rq_psn;
+	}
 	if (mask & PLV_QP_SQ_PSN) {
 		qp->send_psn = base->attr.sq_psn;
 		qp->expected_connection =

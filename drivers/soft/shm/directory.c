@@ -23,6 +23,8 @@ shm_connection_id(const struct plv_gid *sender, uint32_t sender_qpn, uint32_t re
 	uint64_t halves[2];
 
 	memcpy(halves, sender, sizeof(halves));
+	/* UC starts wherever its sender does. */
+	psn = type == PLV_QP_UC ? 0 : psn;
 	return mix(mix(mix(mix(0, halves[0]), halves[1]),
 		       (uint64_t)sender_qpn << 32 | receiver_qpn),
 		   (uint64_t)type << 32 | psn)

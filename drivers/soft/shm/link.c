@@ -10,9 +10,12 @@
 void
 shm_link_wake_slow(struct shm_link *link)
 {
-	plv_store(&link->their_poller->sleeping, 0);
+	uint32_t sleep = plv_load_acquire(&link->their_poller->sleeping);
+
 	/* It fails only when the pipe is full, and then they are awake. */
 	(void)!write(link->wake_fd, "", 1);
+	/* Afterwards, so that being stopped here silences nobody; and only for the same sleep. */
+	atomic_compare_exchange_strong(&link->their_poller->sleeping, &sleep, 0);
 }
 
 static void
@@ -241,6 +244,23 @@ shm_accept_lanes(struct shm_poller *poller)
 		/* A sender that is still there must not be left waiting. */
 		if (atomic_compare_exchange_strong(&visitor->offer, &id, 0) && err)
 			plv_store(&visitor->refused, 1);
+	}
+}
+
+void
+shm_void_requests(struct shm_poller *poller, uint32_t qpn)
+{
+	struct shm_link *link;
+	struct shm_body body;
+
+	shm_accept_lanes(poller);
+	LIST_FOREACH(link, &poller->links, link) {
+		for (uint32_t at = link->requests_taken;
+		     link->in && at - link->requests_taken < SHM_SLOTS &&
+		     shm_peek(&link->in->requests, at, &body) == SHM_READY;
+		     at++)
+			if (body.dest_qpn == qpn)
+				link->in->requests.slots[at % SHM_SLOTS].body.dest_qpn = 0;
 	}
 }
 

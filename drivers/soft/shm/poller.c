@@ -120,8 +120,10 @@ read_kernel_events(struct shm_poller *poller)
 	char wakes[256];
 
 	for (int i = 0; i < count; i++) {
-		if (events[i].data.fd == poller->wake_pipe[0])
+		if (events[i].data.fd == poller->wake_pipe[0]) {
 			(void)!read(poller->wake_pipe[0], wakes, sizeof(wakes));
+			plv_store(&poller->entry->sleeping, 0);
+		}
 		LIST_FOREACH(peer, &poller->peers, link) {
 			if (peer->pidfd == events[i].data.fd) {
 				peer->dead = true;
@@ -217,10 +219,10 @@ shm_prepare_sleep(struct soft_poller *soft)
 
 	read_kernel_events(poller);
 	/* A peer either sees this, or has published what the round below finds. */
-	plv_store(&poller->entry->sleeping, 1);
+	plv_store_release(&poller->entry->sleeping, ++poller->sleeps << 1 | 1);
 	shm_fence_all();
 	lose_patience(poller);
-	/* Housekeeping in that round may swallow a wake-up, whose sender has cleared the flag. */
+	/* Housekeeping in that round may swallow a wake-up, which ends this sleep. */
 	return !shm_receive(soft) && poller->next_housekeeping &&
 	       plv_load(&poller->entry->sleeping);
 }

@@ -214,8 +214,9 @@ is_expected(struct shm_link *link, struct shm_qp *qp, const struct shm_body *req
 		qp->link = link;
 		qp->peer = link->peer;
 	}
-	return qp->link == link &&
-	       (request->psn == qp->recv_psn || qp->soft.base.init.type != PLV_QP_RC);
+	if (qp->link == link && qp->soft.base.init.type == PLV_QP_UC)
+		qp->recv_psn = request->psn;
+	return qp->link == link && request->psn == qp->recv_psn;
 }
 
 static void

@@ -110,6 +110,7 @@ struct shm_poller {
 	LIST_HEAD(, shm_link) links;
 	uint32_t knocks;
 	uint32_t polls;
+	uint32_t sleeps;
 	uint64_t tick; /* CLOCK_MONOTONIC_COARSE */
 	uint64_t next_housekeeping;
 	LIST_HEAD(, shm_peer) peers;
@@ -123,9 +124,10 @@ struct shm_qp {
 	uint64_t expected_connection; /* what the peer's entry shows while it accepts us */
 	uint32_t offset;	      /* of the next byte to send, in the request at sq.next */
 	uint32_t send_psn, recv_psn;
-	uint8_t rnr_naks;     /* since the last progress */
-	bool must_connect;    /* a DCI whose target has no session for what it sends next */
-	bool reachable;	      /* peers may have seen it open, and it has not settled since */
+	uint8_t rnr_naks;  /* since the last progress */
+	bool must_connect; /* a DCI whose target has no session for what it sends next */
+	bool reachable;	   /* peers may have seen it open, and it has not settled since */
+	bool was_connected;
 	uint64_t stuck_since; /* when the peer was first found not to be ready */
 	struct soft_timer backoff;
 };
@@ -194,6 +196,8 @@ int shm_link_to_qp(struct shm_poller *poller, struct shm_peer *peer, uint32_t qp
 		   struct shm_link **link);
 int shm_link_open_lane(struct shm_link *link);
 void shm_accept_lanes(struct shm_poller *poller);
+/* Readdress to nobody the requests for a QP that wait in the poller's lanes. */
+void shm_void_requests(struct shm_poller *poller, uint32_t qpn);
 void shm_link_break(struct shm_link *link) __attribute__((cold));
 bool shm_link_is_broken(const struct shm_link *link);
 void shm_link_free(struct shm_link *link);

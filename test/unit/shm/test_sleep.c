@@ -2,6 +2,8 @@
 /* Wake-ups that come at the worst moment. */
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "ends.h"
 
@@ -18,11 +20,22 @@ epoll_wait(int fd, struct epoll_event *events, int count, int timeout)
 	return epoll_pwait(fd, events, count, timeout, NULL);
 }
 
+/* A poller whose flag is looked at when anybody writes to a descriptor. */
+static const struct shm_poller_entry *watched;
+static bool flagged_during_write;
+
+ssize_t
+write(int fd, const void *bytes, size_t length)
+{
+	if (watched)
+		flagged_during_write = plv_load(&watched->sleeping);
+	return syscall(SYS_write, fd, bytes, length);
+}
+
 static void
-test_wake_up_that_housekeeping_swallows_does_not_silence_the_next(void **state __rte_unused)
+open_idle_pair(struct end ends[2])
 {
 	struct plv_endpoint records[2];
-	struct end ends[2], *sleeper = &ends[0], *sender = &ends[1];
 
 	for (int i = 0; i < 2; i++) {
 		end_open(&ends[i], "shm", NULL);
@@ -30,10 +43,37 @@ test_wake_up_that_housekeeping_swallows_does_not_silence_the_next(void **state _
 	}
 	for (int i = 0; i < 2; i++)
 		require(!plv_qp_connect(ends[i].qp, &records[!i]));
-	post_receive(sleeper, 8);
-	while (plv_poller_progress(sleeper->poller))
+	post_receive(&ends[0], 8);
+	while (plv_poller_progress(ends[0].poller))
 		;
+}
 
+static void
+test_waker_that_stops_before_its_write_does_not_silence_others(void **state __rte_unused)
+{
+	struct end ends[2];
+
+	open_idle_pair(ends);
+	for (int tries = 0; plv_poller_arm(ends[0].poller); tries++)
+		assert_true(tries < 10);
+
+	const struct shm_poller_entry *entry = ((struct shm_poller *)ends[0].poller)->entry;
+
+	watched = entry;
+	assert_int_equal(post(&ends[1], PLV_WR_SEND, 8, 0), 1);
+	watched = NULL;
+	assert_true(flagged_during_write);
+	assert_int_equal(plv_load(&entry->sleeping), 0);
+	for (int i = 0; i < 2; i++)
+		end_close(&ends[i]);
+}
+
+static void
+test_wake_up_that_housekeeping_swallows_does_not_silence_the_next(void **state __rte_unused)
+{
+	struct end ends[2], *sleeper = &ends[0], *sender = &ends[1];
+
+	open_idle_pair(ends);
 	/* Housekeeping falls due in the last look before the sleep. */
 	((struct shm_poller *)sleeper->poller)->next_housekeeping = 0;
 	late_waker = ((struct shm_qp *)sender->qp)->link;
@@ -53,6 +93,7 @@ int
 main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_waker_that_stops_before_its_write_does_not_silence_others),
 		cmocka_unit_test(test_wake_up_that_housekeeping_swallows_does_not_silence_the_next),
 	};
 
