@@ -58,6 +58,6 @@ main(int argc, char **argv)
 	write.rkey = plv_mr_rkey(mr);
 	check(plv_post_send(qp[0], &write, 1));
 	check(plv_cq_wait(cq, &done, 1, 5000));
-	printf("%s: %s\n", plv_wc_status_name((enum plv_wc_status)done.status), inbox);
+	printf("%s: %s\n", plv_wc_status_name(done.status), inbox);
 	return done.status;
 }

@@ -66,21 +66,6 @@ name_bits(uint64_t bits, const struct bit_name *names)
 	return list;
 }
 
-static const char *
-protocol_name(uint32_t protocol)
-{
-	switch (protocol) {
-	case PLV_PROTOCOL_SHM:
-		return "shared memory";
-	case PLV_PROTOCOL_ROCE_V2:
-		return "RoCEv2";
-	case PLV_PROTOCOL_IWARP:
-		return "iWARP";
-	default:
-		return "unknown";
-	}
-}
-
 static json_t *
 describe_limits(const struct plv_device_info *info)
 {
@@ -170,7 +155,7 @@ describe_device(struct plv_device *device)
 		return NULL;
 	return json_pack("{so ss so ss si so so so so so so}", "device", app_json_text(info.name),
 			 "driver", info.driver, "firmware", app_json_text(info.firmware),
-			 "protocol", protocol_name(info.protocol), "numa_node", info.numa_node,
+			 "protocol", plv_protocol_name(info.protocol), "numa_node", info.numa_node,
 			 "capabilities", name_bits(info.capabilities, capabilities),
 			 "unenforced_attrs", name_bits(info.unenforced_attrs, qp_attributes),
 			 "page_sizes", describe_page_sizes(info.page_sizes), "port",

@@ -13,10 +13,6 @@
 #define LINGER_NS (200 * PLV_MS)
 #define NAP_MS 1
 
-/* Results of plv_poller_arm(). */
-#define POLLER_IDLE 0
-#define POLLER_BUSY 1
-
 void
 cm_enter(struct plv_cm *cm)
 {
@@ -196,13 +192,14 @@ doze(struct plv_cm *cm, int signal, int timeout_ms)
 		{ .fd = signal, .events = POLLIN },
 		{ .fd = cm->timer_fd, .events = POLLIN },
 		{ .fd = cm->gsi.signal, .events = POLLIN },
-		{ .fd = poller == POLLER_IDLE ? plv_poller_fd(cm->poller) : -1, .events = POLLIN },
+		{ .fd = poller == PLV_READY_NONE ? plv_poller_fd(cm->poller) : -1,
+		  .events = POLLIN },
 	};
 	eventfd_t ignored;
 
-	if (poller == POLLER_BUSY)
+	if (poller == PLV_READY_WORK)
 		return 0;
-	if (poll(fds, RTE_DIM(fds), poller == POLLER_IDLE ? timeout_ms : NAP_MS) < 0 &&
+	if (poll(fds, RTE_DIM(fds), poller == PLV_READY_NONE ? timeout_ms : NAP_MS) < 0 &&
 	    errno != EINTR)
 		return plv_fail_errno("cannot sleep on the CM");
 	eventfd_read(signal, &ignored);

@@ -37,21 +37,6 @@ struct record {
 };
 static_assert(sizeof(struct record) == sizeof(struct plv_endpoint), "the record is frozen");
 
-static const char *
-protocol_name(uint32_t protocol)
-{
-	switch (protocol) {
-	case PLV_PROTOCOL_SHM:
-		return "shared memory";
-	case PLV_PROTOCOL_ROCE_V2:
-		return "RoCEv2";
-	case PLV_PROTOCOL_IWARP:
-		return "iWARP";
-	default:
-		return "an unknown protocol";
-	}
-}
-
 /* Go to the next state, setting just the attributes that the tables require. */
 static int
 advance(struct plv_qp *qp, struct plv_qp_attr *attr, uint32_t state)
@@ -179,8 +164,8 @@ read_peer(const struct plv_qp *qp, const struct plv_endpoint *endpoint,
 		return err;
 	if (peer->protocol != dev->info.protocol)
 		return plv_fail(EINVAL, "the peer's protocol is %s, but that of %s is %s",
-				protocol_name(peer->protocol), dev->info.name,
-				protocol_name(dev->info.protocol));
+				plv_protocol_name(peer->protocol), dev->info.name,
+				plv_protocol_name(dev->info.protocol));
 	if (peer->qp_type != qp->init.type)
 		return plv_fail(EINVAL, "the peer's QP has type %u, but QP %u has type %u",
 				peer->qp_type, qp->num, qp->init.type);

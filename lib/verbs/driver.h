@@ -193,6 +193,7 @@ struct plv_cq {
 	plv_poll_fn *inner_poll; /* the driver's, where `poll` wraps it */
 	bool has_fired;
 	TAILQ_ENTRY(plv_cq) fired_link;
+	LIST_HEAD(, plv_waiter) waiters; /* under the poller's fired_lock */
 };
 
 struct plv_qp {

@@ -115,19 +115,23 @@ void
 plv_cq_fire(struct plv_cq *cq)
 {
 	struct plv_poller *poller = cq->poller;
+	struct plv_waiter *waiter;
 
-	if (cq->on_fire) {
-		cq->on_fire(cq->context);
-		return;
-	}
 	pthread_mutex_lock(&poller->fired_lock);
-	if (!cq->has_fired) {
+
+	bool awaited = !LIST_EMPTY(&cq->waiters);
+
+	LIST_FOREACH(waiter, &cq->waiters, link)
+		eventfd_write(waiter->signal, 1);
+	if (!awaited && !cq->on_fire && !cq->has_fired) {
 		if (TAILQ_EMPTY(&poller->fired))
 			eventfd_write(poller->fired_signal, 1);
 		cq->has_fired = true;
 		TAILQ_INSERT_TAIL(&poller->fired, cq, fired_link);
 	}
 	pthread_mutex_unlock(&poller->fired_lock);
+	if (!awaited && cq->on_fire)
+		cq->on_fire(cq->context);
 }
 
 static void

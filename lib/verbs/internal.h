@@ -40,6 +40,12 @@ void plv_wrap_cq(struct plv_cq *cq);
 void plv_wrap_qp(struct plv_qp *qp);
 void plv_wrap_srq(struct plv_srq *srq);
 
+/* A thread in plv_cq_wait(). While a CQ has any, its firings go to them alone. */
+struct plv_waiter {
+	int signal; /* an eventfd */
+	LIST_ENTRY(plv_waiter) link;
+};
+
 void plv_forget_events(struct plv_device *dev, const void *object);
 void plv_forget_firing(struct plv_cq *cq);
 

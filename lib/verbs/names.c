@@ -9,7 +9,19 @@
 	((size_t)(value) < RTE_DIM(names) && (names)[value] ? (names)[value] : "UNKNOWN")
 
 const char *
-plv_event_name(enum plv_event_type type)
+plv_protocol_name(uint32_t protocol)
+{
+	static const char *const names[] = {
+		[PLV_PROTOCOL_SHM] = "shm",
+		[PLV_PROTOCOL_ROCE_V2] = "RoCEv2",
+		[PLV_PROTOCOL_IWARP] = "iWARP",
+	};
+
+	return LOOK_UP(names, protocol);
+}
+
+const char *
+plv_event_name(uint32_t type)
 {
 	static const char *const names[] = {
 		NAME(PLV_EVENT_, CQ_ERR),
@@ -29,7 +41,7 @@ plv_event_name(enum plv_event_type type)
 }
 
 const char *
-plv_wc_status_name(enum plv_wc_status status)
+plv_wc_status_name(uint32_t status)
 {
 	static const char *const names[] = {
 		NAME(PLV_WC_, SUCCESS),	       NAME(PLV_WC_, LOC_LEN_ERR),
@@ -45,7 +57,7 @@ plv_wc_status_name(enum plv_wc_status status)
 }
 
 const char *
-plv_qp_state_name(enum plv_qp_state state)
+plv_qp_state_name(uint32_t state)
 {
 	static const char *const names[] = {
 		NAME(PLV_QP_, RESET), NAME(PLV_QP_, INIT), NAME(PLV_QP_, RTR), NAME(PLV_QP_, RTS),

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* How an application sleeps. */
 #include <poll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "verbs/internal.h"
 
@@ -14,23 +16,32 @@ plv_poller_fd(struct plv_poller *poller)
 	return poller->fd;
 }
 
+/* Make progress. True if there is no more to do until engine_fd or kick_signal is readable. */
+static bool
+may_sleep(struct plv_poller *poller)
+{
+	if (poller->mode != PLV_POLLER_CALLER)
+		return true;
+	plv_poller_pause(poller);
+
+	bool idle = plv_engine_may_sleep(poller);
+
+	plv_poller_resume(poller);
+	return idle;
+}
+
 int
 plv_poller_arm(struct plv_poller *poller)
 {
-	bool idle = true;
-
 	PLV_REQUIRE(poller);
-	if (poller->mode == PLV_POLLER_CALLER) {
-		plv_poller_pause(poller);
-		idle = plv_engine_may_sleep(poller);
-		plv_poller_resume(poller);
-	}
+	if (!may_sleep(poller))
+		return PLV_READY_WORK;
 	pthread_mutex_lock(&poller->fired_lock);
 
 	bool fired = !TAILQ_EMPTY(&poller->fired);
 
 	pthread_mutex_unlock(&poller->fired_lock);
-	return idle ? 2 * fired : 1;
+	return fired ? PLV_READY_FIRED : PLV_READY_NONE;
 }
 
 static int
@@ -42,16 +53,24 @@ deadline_in(int timeout_ms, uint64_t *deadline)
 		       : 0;
 }
 
-/* Make progress, and sleep if there is nothing more to do. False once the deadline has passed. */
+/*
+ * Make progress, and if there is nothing more to do, sleep until there is or `signal`
+ * is readable. False once the deadline has passed.
+ */
 static bool
-doze(struct plv_poller *poller, uint64_t deadline)
+doze(struct plv_poller *poller, int signal, uint64_t deadline)
 {
-	struct pollfd sleeper = { .fd = poller->fd, .events = POLLIN };
-	bool busy = plv_poller_arm(poller);
+	struct pollfd fds[] = {
+		{ .fd = signal, .events = POLLIN },
+		{ .fd = poller->engine_fd, .events = POLLIN },
+		{ .fd = poller->kick_signal, .events = POLLIN },
+	};
+	bool idle = may_sleep(poller);
 	uint64_t now = plv_now_ns();
 
-	if (now < deadline && !busy)
-		poll(&sleeper, 1, (int)((deadline - now + PLV_MS - 1) / PLV_MS));
+	if (now < deadline && idle)
+		poll(fds, poller->mode == PLV_POLLER_CALLER ? RTE_DIM(fds) : 1,
+		     (int)((deadline - now + PLV_MS - 1) / PLV_MS));
 	return now < deadline;
 }
 
@@ -63,36 +82,75 @@ plv_poller_wait(struct plv_poller *poller, int timeout_ms, struct plv_cq **cq)
 	PLV_REQUIRE(poller);
 	if (deadline_in(timeout_ms, &deadline))
 		return -EINVAL;
-	for (bool in_time = true; !plv_poller_next_cq(poller, cq); in_time = doze(poller, deadline))
+	for (bool in_time = true; !plv_poller_next_cq(poller, cq);
+	     in_time = doze(poller, poller->fired_signal, deadline))
 		if (!in_time)
 			return plv_fail(ETIMEDOUT, "no armed CQ fired in %d ms", timeout_ms);
 	return 0;
+}
+
+/* 0 if the deadline passes. */
+static int
+sleep_and_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, int signal,
+	       uint64_t deadline)
+{
+	eventfd_t ignored;
+
+	for (;;) {
+		int err = plv_cq_arm(cq, 0);
+
+		if (err)
+			return err;
+
+		bool in_time = doze(cq->poller, signal, deadline);
+		int result = plv_cq_poll(cq, wcs, count);
+
+		if (result || !in_time)
+			return result;
+		eventfd_read(signal, &ignored);
+	}
+}
+
+static int
+wait_asleep(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, uint64_t deadline)
+{
+	struct plv_waiter waiter = { .signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC) };
+	pthread_mutex_t *lock = &cq->poller->fired_lock;
+
+	if (waiter.signal < 0)
+		return plv_fail_errno("cannot make a descriptor to sleep on");
+	pthread_mutex_lock(lock);
+	LIST_INSERT_HEAD(&cq->waiters, &waiter, link);
+	pthread_mutex_unlock(lock);
+
+	int result = sleep_and_poll(cq, wcs, count, waiter.signal, deadline);
+
+	pthread_mutex_lock(lock);
+	LIST_REMOVE(&waiter, link);
+	pthread_mutex_unlock(lock);
+	close(waiter.signal);
+	return result;
 }
 
 int
 plv_cq_wait(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, int timeout_ms)
 {
 	uint64_t deadline;
-	bool in_time = true;
 	int result;
 
 	PLV_REQUIRE(cq);
 	PLV_REQUIRE(wcs);
+	if (!count)
+		return plv_fail(EINVAL, "count is 0: a wait takes at least one completion");
 	if (deadline_in(timeout_ms, &deadline))
 		return -EINVAL;
 
-	uint64_t spin_until = plv_now_ns() + SPIN_NS;
+	uint64_t spin_until = RTE_MIN(plv_now_ns() + SPIN_NS, deadline);
 
-	while (!(result = plv_cq_poll(cq, wcs, count))) {
-		if (plv_now_ns() < spin_until)
-			continue;
-		if (!in_time)
-			return plv_fail(ETIMEDOUT, "no completion came in %d ms", timeout_ms);
-		result = plv_cq_arm(cq, 0);
-		if (result)
-			break;
-		in_time = doze(cq->poller, deadline);
-		plv_forget_firing(cq);
-	}
-	return result;
+	do
+		result = plv_cq_poll(cq, wcs, count);
+	while (!result && plv_now_ns() < spin_until);
+	if (!result && timeout_ms)
+		result = wait_asleep(cq, wcs, count, deadline);
+	return result ?: plv_fail(ETIMEDOUT, "no completion came in %d ms", timeout_ms);
 }

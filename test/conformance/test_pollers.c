@@ -180,6 +180,47 @@ TEST(idle_poller_lets_its_owner_sleep)
 	wait_until(plv_poller_arm(self.poller) == 0 && !is_readable(plv_poller_fd(self.poller), 5));
 }
 
+static uint64_t
+cpu_ms(void)
+{
+	struct timespec spent;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &spent);
+	return spent.tv_sec * 1000 + spent.tv_nsec / 1000000;
+}
+
+TEST(wait_on_one_cq_sleeps_and_leaves_the_firing_of_another)
+{
+	struct plv_qp *qp = connected_qp();
+	struct plv_wc wc;
+
+	check_ok(plv_cq_arm(self.send_cq, 0));
+	post(qp, request(1, PLV_WR_WRITE, NULL, NOWHERE));
+	wait_until(plv_poller_arm(self.poller) == PLV_READY_FIRED);
+	barrier();
+
+	uint64_t before = cpu_ms();
+
+	check_fails(plv_cq_wait(self.recv_cq, &wc, 1, 100), ETIMEDOUT);
+	check(cpu_ms() - before < 80);
+	HERE(expect_firing(self.send_cq));
+}
+
+TEST(wait_on_a_cq_takes_its_firing_too)
+{
+	struct plv_qp *qp = qp_with_receives(1);
+	struct plv_wc wc;
+
+	barrier();
+	if (self.is_requester) {
+		linger();
+		send_empty(qp, 0);
+		return;
+	}
+	check_eq(plv_cq_wait(self.recv_cq, &wc, 1, options.deadline_ms), 1);
+	check_eq(plv_poller_next_cq(self.poller, NULL), 0);
+}
+
 TEST(destroyed_cq_is_not_reported_as_fired)
 {
 	struct plv_cq *cq = cq_new(0);

@@ -19,7 +19,7 @@ def test_without_a_device_it_lists_them(info):
 
 
 @pytest.mark.parametrize("device, protocol, datagrams", [
-    ("shm", "shared memory", True),
+    ("shm", "shm", True),
     ("emu,personality=iwarp", "iWARP", False),
     ("emu,personality=roce", "RoCEv2", True),
 ])

@@ -122,6 +122,7 @@ PLV_API int plv_cq_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int coun
 /**
  * plv_cq_poll() that waits for at least one completion: it polls for a few
  * microseconds, then arms the CQ and sleeps, serving the poller's peers and timers.
+ * It takes that firing itself, and leaves those of other CQs alone.
  *
  * @param timeout_ms  The deadline; must not be negative.
  * @retval -ETIMEDOUT
@@ -138,7 +139,7 @@ enum plv_arm_flag {
  */
 PLV_API int plv_cq_arm(struct plv_cq *cq, uint32_t flags);
 
-PLV_API const char *plv_wc_status_name(enum plv_wc_status status);
+PLV_API const char *plv_wc_status_name(uint32_t status);
 
 #ifdef __cplusplus
 }

@@ -32,6 +32,9 @@ enum plv_protocol {
 	PLV_PROTOCOL_IWARP = 3,
 };
 
+/** "shm", "RoCEv2" or "iWARP". */
+PLV_API const char *plv_protocol_name(uint32_t protocol);
+
 /** What a device can do. RC with SEND, WRITE and READ is always there. */
 enum plv_capability {
 	PLV_CAP_ATOMIC = 1 << 0,
@@ -166,7 +169,8 @@ PLV_API int plv_device_next_event(struct plv_device *device, struct plv_event *e
 /** A descriptor that is readable while an event may wait. The device owns it. */
 PLV_API int plv_device_event_fd(struct plv_device *device);
 
-PLV_API const char *plv_event_name(enum plv_event_type type);
+/** Such as "QP_FATAL". These names are static, and "UNKNOWN" for any other number. */
+PLV_API const char *plv_event_name(uint32_t type);
 
 struct plv_counter {
 	char name[56];

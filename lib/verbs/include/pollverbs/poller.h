@@ -74,13 +74,17 @@ PLV_API int plv_poller_wait(struct plv_poller *poller, int timeout_ms, struct pl
  */
 PLV_API int plv_poller_fd(struct plv_poller *poller);
 
+/** Why not to sleep. */
+enum plv_ready {
+	PLV_READY_NONE = 0,  /**< Sleep now. */
+	PLV_READY_WORK = 1,  /**< There is more work, and a CQ may have fired. */
+	PLV_READY_FIRED = 2, /**< There is no work, but a CQ has fired. */
+};
+
 /**
  * Make progress, then ask for the descriptor to turn readable at the next work.
  *
- * @retval 0  Sleep now.
- * @retval 1  Do not sleep: there is more work, and a CQ may have fired. Call
- *            plv_poller_next_cq(), then try again.
- * @retval 2  The same, but only because a CQ has fired.
+ * @return An enum plv_ready. If it is above 0, call plv_poller_next_cq() and try again.
  */
 PLV_API int plv_poller_arm(struct plv_poller *poller);
 

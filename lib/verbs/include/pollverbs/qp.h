@@ -133,7 +133,7 @@ PLV_API int plv_qp_modify(struct plv_qp *qp, const struct plv_qp_attr *attr, uin
 PLV_API int plv_qp_query(struct plv_qp *qp, struct plv_qp_attr *attr, struct plv_qp_init *init);
 
 PLV_API uint32_t plv_qp_num(const struct plv_qp *qp);
-PLV_API const char *plv_qp_state_name(enum plv_qp_state state);
+PLV_API const char *plv_qp_state_name(uint32_t state);
 
 struct plv_srq_attr {
 	uint32_t size;
