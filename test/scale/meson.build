@@ -1,0 +1,5 @@
+# SPDX-License-Identifier: BSD-3-Clause
+scale_end = declare_dependency(dependencies: pollverbs,
+  link_with: static_library('scale_end', 'end.c', dependencies: pollverbs))
+
+executable('soak', 'soak.c', 'traffic.c', dependencies: [scale_end, app])
