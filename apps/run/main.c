@@ -26,7 +26,7 @@ static const char usage[] =
 	"Run an unmodified libibverbs or librdmacm program. It sees one device, plv0.\n"
 	"\n"
 	"  -d, --device DEVICE  udp (the default), shm, emu, eth,... or a PCI address\n"
-	"  -v, --verbose        print the cause of each call that fails\n"
+	"  -v, --verbose        print why a call fails, and when RDMA-CM listens\n"
 	"  -V, --version        print the version\n"
 	"  -h, --help           print this\n";
 

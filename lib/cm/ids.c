@@ -15,6 +15,12 @@ compare_keys(const void *a, const void *b)
 	return memcmp(a, b, sizeof(struct cm_key));
 }
 
+static int
+compare_without_owner(const void *a, const void *b)
+{
+	return memcmp(a, b, offsetof(struct cm_key, owner));
+}
+
 static struct cm_key
 key_of(enum cm_index index, uint32_t space, uint32_t number, const struct plv_gid *ip)
 {
@@ -30,9 +36,9 @@ cm_find(struct plv_cm *cm, enum cm_index index, uint32_t space, uint32_t number,
 	const struct plv_gid *ip)
 {
 	struct cm_key key = key_of(index, space, number, ip);
-	struct cm_key **found = tfind(&key, &cm->tree, compare_keys);
+	struct cm_key **found = tfind(&key, &cm->tree, compare_without_owner);
 
-	return found ? (void *)((char *)(*found - index) - offsetof(struct plv_cm_id, keys)) : NULL;
+	return found ? (*found)->owner : NULL;
 }
 
 static void
@@ -43,12 +49,12 @@ unindex(struct plv_cm_id *id, enum cm_index index)
 	id->indexed &= ~(1u << index);
 }
 
-/* No other id may have the key. */
 int
 cm_index(struct plv_cm_id *id, enum cm_index index, uint32_t number, const struct plv_gid *ip)
 {
 	unindex(id, index);
 	id->keys[index] = key_of(index, id->info.space, number, ip);
+	id->keys[index].owner = id;
 	if (!tsearch(&id->keys[index], &id->cm->tree, compare_keys))
 		return plv_fail(ENOMEM, "out of memory");
 	id->indexed |= 1u << index;
@@ -93,7 +99,14 @@ cm_set_state(struct plv_cm_id *id, enum cm_state state)
 		id->listener->request_count--;
 		id->listener = NULL;
 	}
+	/* Without memory for this, the peer only loses its grace. */
+	if (state == (id->passive ? CM_REP_SENT : CM_ESTABLISHED))
+		cm_index(id, CM_BY_SERVICE,
+			 cm_service(id->passive,
+				    (id->passive ? id->info.local : id->info.peer).port),
+			 &id->info.peer.ip);
 	if (state >= CM_DREQ_SENT) {
+		unindex(id, CM_BY_SERVICE);
 		unindex(id, CM_BY_PEER_QP);
 		cm_flush_qp(id);
 	}

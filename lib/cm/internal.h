@@ -35,6 +35,8 @@ enum cm_index {
 	CM_BY_LOCAL_ID,
 	CM_BY_REQUEST, /* the peer's address and id; passive ends only */
 	CM_BY_PEER_QP, /* the peer's address and QP; live connections only */
+	CM_BY_SERVICE, /* the peer's address and cm_service(); accepted connections, so not unique
+			*/
 	CM_INDEXES,
 };
 
@@ -43,6 +45,7 @@ struct cm_key {
 	uint16_t space;
 	uint32_t number;
 	struct plv_gid ip;
+	struct plv_cm_id *owner; /* last: it orders the keys that are otherwise equal */
 };
 
 TAILQ_HEAD(cm_ids, plv_cm_id);
@@ -75,6 +78,7 @@ struct plv_cm_id {
 	uint64_t patience;	/* nanoseconds of silence before giving up */
 	uint64_t interval, resend_at, give_up_at; /* resend_at is 0 without a timer */
 	uint64_t forget_at;
+	uint64_t grace_ends; /* of the peer's further requests, while the port has no listener */
 
 	uint32_t events; /* bit n: enum plv_cm_event_type n waits; they happen in that order */
 	int status;
@@ -112,6 +116,13 @@ struct plv_cm {
 	int event_signal; /* readable while `eventful` is not empty */
 	LIST_HEAD(, cm_waiter) waiters;
 };
+
+/* The listener's port, and which end has it. */
+static inline uint32_t
+cm_service(bool passive, uint16_t port)
+{
+	return (uint32_t)passive << 16 | port;
+}
 
 /* cm.c: every call of the API lies between these two. */
 void cm_enter(struct plv_cm *cm);

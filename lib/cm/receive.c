@@ -5,6 +5,13 @@
 #define SMALLEST_MTU 256
 #define LARGEST_MTU_CODE 5
 #define MAX_STALE_TRIES 4
+/*
+ * Servers such as perftest's close their listener, tell the client over its first connection to
+ * make more, and only then listen again. So while two ends have a connection through a port,
+ * the lack of a listener there is not final for this long, and the request is repeated. Each
+ * end applies the rule, because the other may be a card.
+ */
+#define GRACE_NS (5 * PLV_SECOND)
 
 static bool
 is_qp_num(uint32_t number)
@@ -162,6 +169,21 @@ admit(struct plv_cm_id *listener, const struct gsi_route *from, const struct cm_
 	cm_raise(id, PLV_CM_REQUEST);
 }
 
+static bool
+may_listen_again(struct plv_cm *cm, uint16_t port, const struct plv_gid *peer)
+{
+	struct plv_cm_id *earlier =
+		cm_find(cm, CM_BY_SERVICE, PLV_CM_TCP, cm_service(true, port), peer);
+	const uint64_t now = plv_now_ns();
+
+	if (!earlier)
+		return false;
+	/* The requests that used up the last grace have had their refusals by then. */
+	if (!earlier->grace_ends || now > earlier->grace_ends + GRACE_NS)
+		earlier->grace_ends = now + GRACE_NS;
+	return now < earlier->grace_ends;
+}
+
 static void
 on_request(struct plv_cm *cm, const struct gsi_route *from, const struct cm_message *m,
 	   uint32_t space)
@@ -180,6 +202,8 @@ on_request(struct plv_cm *cm, const struct gsi_route *from, const struct cm_mess
 	enum cm_reason reason =
 		listener ? find_fault(cm, m, &from->av.dgid, local) : CM_REJ_NO_LISTENER;
 
+	if (!listener && may_listen_again(cm, (uint16_t)m->service_id, &from->av.dgid))
+		return;
 	/* Beyond the backlog a request is dropped, and its sender repeats it. */
 	if (reason)
 		cm_refuse(cm, from, m, reason);
@@ -228,9 +252,23 @@ on_reply(struct plv_cm *cm, struct plv_cm_id *id, const struct gsi_route *from,
 		cm_resend(id);
 }
 
+/* Half of the request's time is kept for the refusal, which says more than a timeout. */
+static bool
+peer_may_listen_again(const struct plv_cm_id *id)
+{
+	const struct plv_cm_addr *peer = &id->info.peer;
+	const uint64_t asked_at = id->give_up_at - id->patience;
+
+	return id->state == CM_REQ_SENT && !id->peer_busy &&
+	       plv_now_ns() < asked_at + RTE_MIN(GRACE_NS, id->patience / 2) &&
+	       cm_find(id->cm, CM_BY_SERVICE, PLV_CM_TCP, cm_service(false, peer->port), &peer->ip);
+}
+
 static void
 on_lookup_reply(struct plv_cm_id *id, const struct cm_message *m)
 {
+	if (m->reason == CM_SIDR_UNSUPPORTED && peer_may_listen_again(id))
+		return;
 	if (m->reason != CM_SIDR_OK) {
 		fail_rejected(id, m);
 	} else if (is_qp_num(m->qp_num)) {
@@ -254,6 +292,8 @@ try_again(struct plv_cm_id *id, uint32_t reason)
 static void
 on_rejection(struct plv_cm_id *id, const struct cm_message *m)
 {
+	if (m->reason == CM_REJ_NO_LISTENER && peer_may_listen_again(id))
+		return;
 	if (id->state == CM_ESTABLISHED || id->state == CM_DREQ_SENT)
 		cm_disconnected(id);
 	else if (id->state != CM_ENDED && (id->state != CM_REQ_SENT || !try_again(id, m->reason)))

@@ -19,13 +19,21 @@ static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct adapter *_Atomic current;
 static __thread bool opening;
 
+bool
+is_verbose(void)
+{
+	const char *value = getenv(COMPAT_VERBOSE_VARIABLE) ?: "";
+
+	return *value && strcmp(value, "0") != 0;
+}
+
 int
 refuse(int code, const char *format, ...)
 {
 	char text[512];
 	va_list args;
 
-	if (getenv(COMPAT_VERBOSE_VARIABLE)) {
+	if (is_verbose()) {
 		va_start(args, format);
 		vsnprintf(text, sizeof(text), format, args);
 		va_end(args);

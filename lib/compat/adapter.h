@@ -70,9 +70,10 @@ adapter_can(const struct adapter *adapter, uint64_t capability)
 static inline bool
 gid_is_ipv4(const struct plv_gid *gid)
 {
-	static const uint8_t prefix[IPV4_IN_GID] = { [10] = 0xff, [11] = 0xff };
+	struct in6_addr address;
 
-	return memcmp(gid->raw, prefix, sizeof(prefix)) == 0;
+	memcpy(&address, gid, sizeof(address));
+	return IN6_IS_ADDR_V4MAPPED(&address);
 }
 
 static inline bool
@@ -80,6 +81,9 @@ gid_is_loopback(const struct plv_gid *gid)
 {
 	return gid_is_ipv4(gid) && gid->raw[IPV4_IN_GID] == IN_LOOPBACKNET;
 }
+
+/* Whether plv-run was given -v. */
+bool is_verbose(void);
 
 /*
  * Verbs report only a number. These two set errno and return it, and with

@@ -34,10 +34,10 @@ give_qp(struct rdma_cm_id *id)
 }
 
 static struct rdma_cm_id *
-call(void)
+call_port(__be16 port)
 {
 	struct sockaddr_in peer = { .sin_family = AF_INET,
-				    .sin_port = rdma_get_src_port(listener),
+				    .sin_port = port,
 				    .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
 	struct rdma_conn_param terms = { "hello", 6, .responder_resources = 3,
 					 .initiator_depth = 2 };
@@ -51,6 +51,12 @@ call(void)
 	give_qp(id);
 	assert_ok(rdma_connect(id, &terms));
 	return id;
+}
+
+static struct rdma_cm_id *
+call(void)
+{
+	return call_port(rdma_get_src_port(listener));
 }
 
 static struct rdma_cm_id *
@@ -174,6 +180,76 @@ test_peer_that_exits_is_disconnected(void **state)
 	rdma_destroy_ep(passive);
 }
 
+static void
+pass_turn(int link)
+{
+	assert_int_equal(write(link, "", 1), 1);
+}
+
+static void
+await_turn(int link)
+{
+	assert_true(is_readable(link, PATIENCE_MS));
+	assert_int_equal(read(link, &(char){ 0 }, 1), 1);
+}
+
+static void
+listen_twice(__be16 port, int link)
+{
+	struct sockaddr_in any = { .sin_family = AF_INET, .sin_port = port };
+
+	setenv("CMOCKA_TEST_ABORT", "1", 1);
+	server = rdma_create_event_channel();
+	for (int round = 0; round < 2; round++) {
+		assert_ok(rdma_create_id(server, &listener, &listener, RDMA_PS_TCP));
+		assert_ok(rdma_bind_addr(listener, (struct sockaddr *)&any));
+		assert_ok(rdma_listen(listener, 1));
+		pass_turn(link);
+		assert_ok(rdma_accept(take_request(), NULL));
+		rdma_ack_cm_event(expect(server, RDMA_CM_EVENT_ESTABLISHED));
+		assert_ok(rdma_destroy_id(listener));
+		pass_turn(link);
+		await_turn(link);
+	}
+	exit(0);
+}
+
+/* As perftest -R does. The server is the child, so it does not have 127.0.0.1. */
+static void
+test_second_call_waits_for_a_server_that_listens_again(void **state)
+{
+	const __be16 port = htons(7471);
+	int link[2], status;
+
+	(void)state;
+	assert_ok(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, link));
+	fflush(NULL);
+
+	const pid_t pid = fork();
+
+	if (!pid)
+		listen_twice(port, link[1]);
+	await_turn(link[0]);
+
+	struct rdma_cm_id *first = call_port(port);
+
+	rdma_ack_cm_event(expect(client, RDMA_CM_EVENT_ESTABLISHED));
+	await_turn(link[0]);
+
+	struct rdma_cm_id *second = call_port(port);
+
+	assert_false(is_readable(client->fd, 50));
+	pass_turn(link[0]);
+	rdma_ack_cm_event(expect(client, RDMA_CM_EVENT_ESTABLISHED));
+	pass_turn(link[0]);
+	assert_int_equal(waitpid(pid, &status, 0), pid);
+	assert_int_equal(status, 0);
+	rdma_destroy_ep(first);
+	rdma_destroy_ep(second);
+	close(link[0]);
+	close(link[1]);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int
@@ -184,6 +260,7 @@ run_cm_tests(void)
 		TEST(test_rejection_carries_its_reason_and_data),
 		TEST(test_destroying_a_listener_rejects_its_unread_requests),
 		TEST(test_peer_that_exits_is_disconnected),
+		TEST(test_second_call_waits_for_a_server_that_listens_again),
 	};
 
 	return cmocka_run_group_tests(cm, NULL, NULL);

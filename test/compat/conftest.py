@@ -14,7 +14,7 @@ UNSHARE = ["unshare", *(["--map-root-user"] if os.geteuid() else []), "--net", "
 PRELUDE = """
 ip link set lo up
 await() { until "$@"; do kill -0 $!; sleep 0.01; done; }
-listening() { grep -qsE ' 0A |@pollverbs/cm/' /proc/net/tcp /proc/net/tcp6 /proc/net/unix; }
+listening() { grep -qsE ' 0A |listening on RDMA-CM port' /proc/net/tcp{,6} server.log; }
 """
 
 

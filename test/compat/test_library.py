@@ -88,6 +88,12 @@ def test_exit_status(program, arguments, status, text):
     assert done.returncode == status and text in done.stderr
 
 
+@pytest.mark.parametrize("value, speaks", [("", False), ("0", False), ("1", True)])
+def test_verbose_variable_is_off_when_empty_or_zero(host, value, speaks):
+    output = host.script(f'! PLV_RUN_VERBOSE={value} "$RUN" rping -c -a localhost 2>&1')
+    assert ("nothing listens on that port" in output) == speaks
+
+
 def test_users_own_preload_is_kept(program, library):
     output = output_of(program("plv-run"), "--", "printenv", "LD_PRELOAD",
                        env=os.environ | {"LD_PRELOAD": "libm.so.6"})

@@ -60,6 +60,14 @@ def test_perftest(host, device, verb, measure, flags):
     assert re.search(rf"^ \d+ +{ITERATIONS} +\d", client, re.MULTILINE), client
 
 
+@both_devices
+@pytest.mark.parametrize("flags", ["-q 4", "-c UD"])
+def test_perftest_with_several_qps_or_datagrams_through_the_cm(host, device, flags):
+    command = f"ib_send_bw -F -R -s 64 -n {ITERATIONS} {flags}"
+    _, client = host.pair(device, command, f"{command} 127.0.0.1")
+    assert re.search(r"^ 64 +\d+ +\d", client, re.MULTILINE), client
+
+
 def rping(host, device, bind, address, first=":"):
     command = f"rping -V -v -C {PINGS} -S 1500"
     server, client = host.pair(device, f"{command} -s {bind}", f"{command} -c -a {address}", first)
@@ -79,14 +87,14 @@ def test_rping(host, device, bind, address):
 def test_localhost_works_while_another_process_has_that_address(host, device):
     rping(host, device, "-a 127.0.0.1", "127.0.0.1", first=f"""
         "$RUN" -d {device} stdbuf -oL ibv_asyncwatch >watch.log &
-        await grep -q 'async event FD' watch.log
+        await grep -qs 'async event FD' watch.log
         "$RUN" -d {device} ibv_devinfo -v | grep ffff:127.0.0.2""")
 
 
 @both_devices
 def test_second_listener_on_a_port_of_localhost_is_refused(host, device):
     output = host.script(f"""
-        "$RUN" -d {device} rping -s &
+        "$RUN" -v -d {device} rping -s >server.log 2>&1 &
         await listening
         ! "$RUN" -d {device} rping -s 2>&1""")
     assert "Address already in use" in output

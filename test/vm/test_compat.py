@@ -9,6 +9,7 @@ from rig import USER, Guest, Network
 GUEST, HOST = "10.0.0.1", "10.0.0.100"
 PORT = 18515
 PINGS = 20
+LISTENING = "listening on RDMA-CM port"
 RPING = f"rping -V -v -C {PINGS} -S 5000"
 ON_HOST = f"plv-run -v -d udp,ip={HOST}"
 # Soft-RoCE's GID 0 is link-local, and 1 is the interface's IPv4 address.
@@ -55,8 +56,8 @@ def test_rping_each_way_between_soft_roce_and_the_host(guest, network):
     guest.run("until rdma resource show cm_id | grep LISTEN; do sleep 0.2; done")
     assert network.run(f"{ON_HOST} {RPING} -c -a {GUEST}").stdout.count("ping data:") == PINGS
     server.wait()
-    server = network.start(f"{ON_HOST} stdbuf -oL {RPING} -d -s")
-    server.wait_for_output("rdma_listen")
+    server = network.start(f"{ON_HOST} {RPING} -s")
+    server.wait_for_output(LISTENING)
     assert guest.run(f"{RPING} -c -a {HOST}").stdout.count("ping data:") == PINGS
     server.wait()
 
@@ -87,11 +88,9 @@ class TestPmd:
     def run_pair(self, guest, command, client_arguments, wait_for_tcp):
         first, second = (f"plv-run -v -d {adapter.device} {command}" for adapter in guest.adapters)
         server = guest.serve(first, PORT) if wait_for_tcp else guest.start(first)
-        # Nothing shows when an RDMA-CM server listens. perftest's listens twice, and its client
-        # counts on being the slower.
-        attempts = 1 if wait_for_tcp else 5
-        client = guest.run(f"for _ in $(seq {attempts}); do"
-                           f" nice -n 19 {second} {client_arguments} && exit; done; false")
+        if not wait_for_tcp:
+            server.wait_for_output(LISTENING)
+        client = guest.run(f"{second} {client_arguments}")
         return server.wait().stdout, client.stdout
 
     def test_devinfo_shows_the_adapter_to_an_ordinary_user(self, guest):
@@ -117,8 +116,8 @@ class TestPmd:
 
     def test_rping_runs_between_two_adapters(self, guest):
         first, second = guest.adapters
-        server = guest.start(f"plv-run -v -d {first.device} stdbuf -oL {RPING} -d -s")
-        server.wait_for_output("rdma_listen")
+        server = guest.start(f"plv-run -v -d {first.device} {RPING} -s")
+        server.wait_for_output(LISTENING)
         client = guest.run(f"plv-run -v -d {second.device} {RPING} -c -a {first.ip}", user=True)
         assert client.stdout.count("ping data:") == PINGS
         server.wait()

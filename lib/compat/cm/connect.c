@@ -98,6 +98,27 @@ sent(int result)
 	return passed(result == -EMSGSIZE ? -EINVAL : result);
 }
 
+/* A server that has stopped listening may start again, and the CM waits for that. */
+static void
+find_earlier_server(struct manager *manager, struct plv_cm_addr *peer)
+{
+	const struct id *id;
+
+	pthread_mutex_lock(&manager->lock);
+	LIST_FOREACH(id, &manager->ids, link) {
+		if (!id->is_calling)
+			continue;
+
+		const struct plv_cm_addr server = info_of(id).peer;
+
+		if (server.port == peer->port && gid_is_loopback(&server.ip)) {
+			*peer = server;
+			break;
+		}
+	}
+	pthread_mutex_unlock(&manager->lock);
+}
+
 /*
  * If no process has claimed the port, 127.0.0.1 may still be a program on the library's own
  * API. Any other spelling of localhost is then this device, whose CM sends the rejection.
@@ -109,8 +130,9 @@ find_localhost(const struct id *id, struct plv_cm_addr *peer)
 
 	if (!gid_is_loopback(&peer->ip))
 		peer->ip = adapter->address;
-	if (gid_is_loopback(&adapter->address))
-		localhost_find(adapter, id->rdma.ps, peer->port, &peer->ip);
+	if (gid_is_loopback(&adapter->address) &&
+	    !localhost_find(adapter, id->rdma.ps, peer->port, &peer->ip))
+		find_earlier_server(id->manager, peer);
 }
 
 static int

@@ -156,6 +156,8 @@ take_event(const struct plv_cm_event *ours)
 	const struct plv_cm_info info = info_of(id);
 	struct event event = { .rdma = { .id = &id->rdma, .event = RDMA_CM_EVENT_ESTABLISHED } };
 
+	if (ours->type != PLV_CM_ESTABLISHED)
+		id->is_calling = ours->type == PLV_CM_RESPONSE;
 	if (ours->type == PLV_CM_FAILED) {
 		take_failure(id, &info, ours->status);
 		return;

@@ -1,14 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "compat/cm/localhost.h"
 
-#include <poll.h>
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #define ANSWER_SECONDS 5
-#define RETURN_NS (2 * PLV_SECOND)
 
 struct claim {
 	int fd;
@@ -127,10 +125,12 @@ localhost_release(struct claim *claim)
 	free(claim);
 }
 
-static bool
-ask(const struct sockaddr_un *name, socklen_t size, struct plv_gid *ip)
+bool
+localhost_find(const struct adapter *adapter, uint32_t space, uint16_t port, struct plv_gid *ip)
 {
 	const struct timeval patience = { .tv_sec = ANSWER_SECONDS };
+	struct sockaddr_un name;
+	const socklen_t size = name_of(adapter, space, port, &name);
 	const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	struct plv_gid said;
 
@@ -141,7 +141,7 @@ ask(const struct sockaddr_un *name, socklen_t size, struct plv_gid *ip)
 
 	/* Anyone can bind the name, so its answer must not lead off the host. */
 	const bool found =
-		connect(fd, name, size) == 0 &&
+		connect(fd, &name, size) == 0 &&
 		TEMP_FAILURE_RETRY(recv(fd, &said, sizeof(said), MSG_WAITALL)) == sizeof(said) &&
 		gid_is_loopback(&said);
 
@@ -149,23 +149,4 @@ ask(const struct sockaddr_un *name, socklen_t size, struct plv_gid *ip)
 		*ip = said;
 	close(fd);
 	return found;
-}
-
-/*
- * perftest's server stops listening and listens again, and its client counts on being
- * the slower. So the port that answered last is given time to come back.
- */
-void
-localhost_find(const struct adapter *adapter, uint32_t space, uint16_t port, struct plv_gid *ip)
-{
-	static _Atomic uint32_t last_found;
-	const uint32_t wanted = space << 16 | port;
-	const uint64_t deadline = plv_now_ns() + (last_found == wanted ? RETURN_NS : 0);
-	struct sockaddr_un name;
-	const socklen_t size = name_of(adapter, space, port, &name);
-	bool found;
-
-	while (!(found = ask(&name, size, ip)) && plv_now_ns() < deadline)
-		poll(NULL, 0, 1);
-	last_found = found ? wanted : 0;
 }

@@ -28,7 +28,7 @@ int localhost_claim(struct adapter *adapter, uint32_t space, uint16_t port, stru
 void localhost_release(struct claim *claim);
 
 /* Store the address of the port's listener; if there is none, leave `ip` alone. */
-void localhost_find(const struct adapter *adapter, uint32_t space, uint16_t port,
+bool localhost_find(const struct adapter *adapter, uint32_t space, uint16_t port,
 		    struct plv_gid *ip);
 
 #pragma GCC visibility pop

@@ -2,6 +2,7 @@
 /* Binding, listening, and resolving addresses and routes. */
 #include <netdb.h>
 #include <netinet/ip.h>
+#include <stdio.h>
 
 #include "compat/cm/id.h"
 #include "compat/cm/localhost.h"
@@ -167,10 +168,18 @@ rdma_listen(struct rdma_cm_id *rdma, int backlog)
 	int err = id->plv ? 0 : bind_id(id, &(struct plv_cm_addr){ .ip = any_v4 });
 
 	err = err ?: addr_from_socket(&rdma->route.addr.src_addr, &local);
-	if (!err && !id->claim && localhost_covers(adapter) && is_localhost(&local.ip))
-		err = localhost_claim(adapter, rdma->ps, local.port, &id->claim);
+	if (err)
+		return minus_one_if(err);
 	backlog = RTE_MAX(backlog, 0);
-	return minus_one_if(err ?: passed(plv_cm_listen(id->plv, RTE_MIN(backlog, MOST_BACKLOG))));
+	/* The lock holds back the request of a caller that has seen the claim. */
+	pthread_mutex_lock(&id->manager->lock);
+	if (!id->claim && localhost_covers(adapter) && is_localhost(&local.ip))
+		err = localhost_claim(adapter, rdma->ps, local.port, &id->claim);
+	err = err ?: passed(plv_cm_listen(id->plv, RTE_MIN(backlog, MOST_BACKLOG)));
+	pthread_mutex_unlock(&id->manager->lock);
+	if (!err && is_verbose())
+		fprintf(stderr, "pollverbs: listening on RDMA-CM port %u\n", local.port);
+	return minus_one_if(err);
 }
 
 static int
