@@ -8,12 +8,11 @@
 #include <signal.h>
 #include <stdalign.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "mem/region.h"
+#include "mem/rights.h"
 
 #define DEFAULT_TIMEOUT 15 /* about a second in all */
 
@@ -75,28 +74,16 @@ find_mapping(struct embedded *self, uint64_t iova)
 	return node ? *node : NULL;
 }
 
-/* Pinning would try every page. This tries the two ends, so that sparse memory stays sparse. */
-static bool
-is_usable(uint8_t *memory, size_t length, bool writable)
-{
-	int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-
-	/* Not msync(), whose wrapper in the sanitizers objects to what this is asking about. */
-	return syscall(SYS_msync, memory, length, MS_ASYNC) == 0 &&
-	       madvise(memory, 1, advice) == 0 &&
-	       madvise(memory + length - getpagesize(), 1, advice) == 0;
-}
-
 static int
 dma_map(void *context, void *addr, uint64_t iova, size_t length, bool writable)
 {
 	struct embedded *self = context;
 	struct mapping *mapping;
 	void *node = NULL;
+	int err = plv_check_rights(addr, length, writable);
 
-	if (!is_usable(addr, length, writable))
-		return plv_fail(EFAULT, "the %zu bytes at %p are not all mapped for %s", length,
-				addr, writable ? "writing" : "reading");
+	if (err)
+		return err;
 	mapping = malloc(sizeof(*mapping));
 	if (mapping) {
 		*mapping = (struct mapping){ iova, length, addr, writable, false };

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Allocation, regions at chosen addresses, page lists and overlapping regions. */
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -271,4 +272,27 @@ TEST(impossible_regions_are_refused, .alone = true)
 		layout.size = sizeof(layout);
 		check_fails(plv_mr_reg_layout(self.pd, &layout, 0, &mr), EINVAL);
 	}
+}
+
+TEST(memory_with_one_forbidden_page_anywhere_is_refused, .alone = true)
+{
+	const size_t page = getpagesize(), pages = 5, length = pages * page;
+	uint8_t *memory =
+		mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct plv_mr *mr;
+
+	check(memory != MAP_FAILED);
+	for (size_t i = 0; i < pages; i++) {
+		note("page %zu", i);
+		check_ok(mprotect(memory + i * page, page, PROT_READ));
+		check_fails(plv_mr_reg(self.pd, memory, length, PLV_ACCESS_LOCAL_WRITE, &mr),
+			    EFAULT);
+		check_ok(plv_mr_reg(self.pd, memory, length, PLV_ACCESS_REMOTE_READ, &mr));
+		check_ok(plv_mr_dereg(mr));
+		check_ok(mprotect(memory + i * page, page, PROT_NONE));
+		check_fails(plv_mr_reg(self.pd, memory, length, PLV_ACCESS_REMOTE_READ, &mr),
+			    EFAULT);
+		check_ok(mprotect(memory + i * page, page, PROT_READ | PROT_WRITE));
+	}
+	munmap(memory, length);
 }

@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Asking now whether memory can be touched later, where nothing pins it. */
+#ifndef PLV_MEM_RIGHTS_H
+#define PLV_MEM_RIGHTS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/*
+ * -EFAULT unless every page of the range is mapped and readable, and writable if
+ * asked. Populates two pages at most, so sparse memory stays sparse.
+ */
+int plv_check_rights(void *addr, size_t length, bool writable);
+
+#endif
