@@ -14,6 +14,7 @@
 #define PLV_SOFT_CORE_H
 
 #include "config/limits.h"
+#include "soft/core/shuffle.h"
 #include "soft/soft.h"
 #include "verbs/check.h"
 
@@ -105,6 +106,7 @@ struct soft_device {
 	struct soft_qp **qps;		/* by soft_qp_slot(); read only by the owner */
 	_Atomic uint8_t *qp_owners;	/* by the same: the poller's index + 1, or 0 */
 	uint32_t next_qp_slot;
+	struct soft_shuffle keys;
 	uint64_t past_counters[SOFT_MAX_COUNTERS]; /* of pollers that are gone */
 };
 

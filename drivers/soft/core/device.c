@@ -160,6 +160,7 @@ soft_device_create(const struct soft_transport *transport, size_t size,
 		.link_up = 1, .path_mtu = 4096, .gid_count = 1, .pkey_count = 1, .pkeys = { 0xffff }
 	};
 	dev->next_qp_slot = arc4random();
+	arc4random_buf(&dev->keys, sizeof(dev->keys));
 	dev->mrs = calloc(SOFT_MAX_MR, sizeof(*dev->mrs));
 	dev->qps = calloc(SOFT_MAX_QP, sizeof(void *));
 	dev->qp_owners = calloc(SOFT_MAX_QP, sizeof(*dev->qp_owners));

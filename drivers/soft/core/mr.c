@@ -1,9 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Regions and their keys. */
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
+#include "mem/rights.h"
 #include "soft/core/internal.h"
 #include "soft/core/keys.h"
 
@@ -15,15 +12,18 @@ device_of(const struct soft_mr *mr)
 	return (struct soft_device *)mr->base.pd->dev;
 }
 
-/* Every bit is random, so that a peer can neither guess a key nor meet an old one again. */
+/* A key that no peer can guess or has met before, and whose slot is free. */
 static uint32_t
-choose_key(const struct soft_device *dev)
+choose_key(const struct soft_mr *mr)
 {
-	uint32_t key = arc4random();
+	struct soft_device *dev = device_of(mr);
 
-	while (key <= KEY_BYTE || plv_load(&dev->mrs[soft_key_slot(key)]))
-		key = key * 1664525 + 1013904223;
-	return key;
+	for (;;) {
+		uint32_t key = soft_shuffle_next(&dev->keys);
+
+		if (key > KEY_BYTE && !plv_load(&dev->mrs[soft_key_slot(key)]))
+			return key;
+	}
 }
 
 static void
@@ -77,42 +77,21 @@ set_layout(struct soft_mr *mr, const struct plv_mr_layout *layout)
 		memcpy(mr->pages, layout->pages, layout->page_count * sizeof(*mr->pages));
 }
 
-/*
- * Refuse now what would crash the engine later. Only the first page is tried for
- * writing, as trying all would populate sparse memory.
- */
-static int
-check_memory(void *addr, size_t length, bool writable)
-{
-	char *page = RTE_PTR_ALIGN_FLOOR((char *)addr, (size_t)getpagesize());
-
-	if (syscall(SYS_msync, page, (char *)addr + length - page, MS_ASYNC) < 0)
-		return plv_fail(EFAULT,
-				"cannot register %zu bytes at %p: not all of them are mapped",
-				length, addr);
-	if (writable && madvise(page, 1, MADV_POPULATE_READ) == 0 &&
-	    madvise(page, 1, MADV_POPULATE_WRITE) < 0)
-		return plv_fail(EFAULT,
-				"cannot register the memory at %p for writing: it is read-only",
-				addr);
-	return 0;
-}
-
 int
 soft_mr_reg(struct plv_mr *base, const struct plv_mr_layout *layout)
 {
 	struct soft_mr *mr = (struct soft_mr *)base;
 	struct soft_device *dev = device_of(mr);
 	int err = layout->pages ? allocate_list(mr, layout->page_count, layout->page_size)
-				: check_memory(layout->addr, layout->length,
-					       base->info.access & PLV_ACCESS_LOCAL_WRITE);
+				: plv_check_rights(layout->addr, layout->length,
+						   base->info.access & PLV_ACCESS_LOCAL_WRITE);
 
 	if (err)
 		return err;
 	set_layout(mr, layout);
 	mr->pd = base->pd;
 	mr->access = base->info.access;
-	enter(mr, choose_key(dev), true);
+	enter(mr, choose_key(mr), true);
 	if (mr->memory && dev->transport->mr_publish)
 		dev->transport->mr_publish(dev, mr);
 	return 0;
@@ -127,7 +106,7 @@ soft_mr_alloc(struct plv_mr *base)
 	if (err)
 		return err;
 	mr->pd = base->pd;
-	enter(mr, choose_key(device_of(mr)), false);
+	enter(mr, choose_key(mr), false);
 	return 0;
 }
 
@@ -152,7 +131,9 @@ soft_mr_map(struct plv_mr *base, const struct plv_mr_layout *layout)
 	if (dev->count.pollers > 1)
 		plv_device_quiesce(dev);
 	set_layout(mr, layout);
-	set_key(mr, (base->key & ~KEY_BYTE) | ((base->key + 1) & KEY_BYTE));
+	/* The slot changes too: a peer that had the last key must learn nothing of this one. */
+	plv_store(&device_of(mr)->mrs[soft_key_slot(base->key)], NULL);
+	enter(mr, choose_key(mr), false);
 	return 0;
 }
 
