@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A range is a list of pieces, and a piece holds a count on one mapping. It is the
- * pieces, not the mappings, that are indexed by address: only they prove that the
- * memory there is still what was pinned.
+ * A range is a list of pieces, and a piece holds a count on one mapping. Pieces in
+ * regions are indexed by address, so that later ranges can share their mappings. It
+ * is the pieces, not the mappings: only they prove that the memory is still in use.
  */
 #include "mem/dma.h"
 
@@ -21,7 +21,6 @@ struct mapping {
 	char *addr;
 	uint64_t file; /* the inode of the region under it, or 0 for other memory */
 	size_t users;
-	bool writable;
 };
 
 struct piece {
@@ -122,7 +121,8 @@ choose_iova(struct plv_dma_space *space, uint64_t addr, uint64_t length)
 }
 
 static int
-map_through_iommu(struct plv_dma_space *space, struct mapping *mapping, size_t length)
+map_through_iommu(struct plv_dma_space *space, struct mapping *mapping, size_t length,
+		  bool writable)
 {
 	const struct plv_dma_backend *backend = &space->backend;
 	uint64_t iova;
@@ -138,12 +138,10 @@ map_through_iommu(struct plv_dma_space *space, struct mapping *mapping, size_t l
 	if (!iova)
 		return plv_fail(ENOSPC, "the IOMMU has no free range of %zu bytes", length);
 
-	/* Writable if it can be, so that any later range can share it. */
+	/* Writable if it can be: a later range may share it, or a fast registration grant that. */
 	rc = backend->map(backend->context, mapping->addr, iova, length, true);
-	if (rc == -EFAULT && !mapping->writable)
+	if (rc == -EFAULT && !writable && !mapping->file)
 		rc = backend->map(backend->context, mapping->addr, iova, length, false);
-	else
-		mapping->writable = true;
 	if (rc)
 		return rc;
 	mapping->iovas.start = iova;
@@ -166,13 +164,12 @@ create_mapping(struct plv_dma_space *space, const struct request *request, char 
 		return plv_fail(ENOMEM, "out of memory");
 	mapping->addr = addr;
 	mapping->file = request->file;
-	mapping->writable = request->writable;
 	if (backend->resolve) {
 		rc = backend->resolve(backend->context, addr, request->writable,
 				      &mapping->iovas.start, &length);
 		mapping->iovas.end = mapping->iovas.start + length;
 	} else {
-		rc = map_through_iommu(space, mapping, length);
+		rc = map_through_iommu(space, mapping, length, request->writable);
 	}
 	if (rc) {
 		free(mapping);
@@ -194,18 +191,13 @@ iova_of(const struct mapping *mapping, const char *addr)
 	return mapping->iovas.start + (uint64_t)(addr - mapping->addr);
 }
 
-static struct plv_interval **
-index_for(struct plv_dma_space *space, const struct mapping *mapping)
-{
-	return mapping->writable ? &space->writable : &space->read_only;
-}
-
 static void
 drop_piece(struct plv_dma_space *space, struct piece *piece)
 {
 	struct mapping *mapping = piece->mapping;
 
-	plv_interval_remove(index_for(space, mapping), &piece->pages);
+	if (mapping->file)
+		plv_interval_remove(&space->pieces, &piece->pages);
 	free(piece);
 	if (--mapping->users)
 		return;
@@ -218,14 +210,14 @@ drop_piece(struct plv_dma_space *space, struct piece *piece)
 	free(mapping);
 }
 
+/* Comparing files keeps rings clear of memory that was freed while still registered. */
 static const struct piece *
-piece_over(const struct plv_dma_space *space, uint64_t addr, bool writable)
+piece_to_share(const struct plv_dma_space *space, uint64_t addr, uint64_t file)
 {
-	struct plv_interval *pages = plv_interval_find(space->writable, addr, addr + 1);
+	struct plv_interval *pages = plv_interval_find(space->pieces, addr, addr + 1);
+	const struct piece *piece = pages ? container_of(pages, struct piece, pages) : NULL;
 
-	if (!pages && !writable)
-		pages = plv_interval_find(space->read_only, addr, addr + 1);
-	return pages ? container_of(pages, struct piece, pages) : NULL;
+	return piece && piece->mapping->file == file ? piece : NULL;
 }
 
 /* Give a piece the request's first pages: from a mapping that has them, or a new one. */
@@ -235,19 +227,16 @@ cover(struct plv_dma_space *space, const struct request *request, struct piece *
 	char *base = request->addr - (uintptr_t)request->addr % request->unit;
 	uint64_t start = (uintptr_t)base;
 	uint64_t end = RTE_ALIGN_CEIL((uintptr_t)request->addr + request->length, request->unit);
-	const struct piece *other = piece_over(space, start, request->writable);
+	const struct piece *other = piece_to_share(space, start, request->file);
 
-	/* Comparing files keeps rings clear of memory that was freed while still registered. */
-	if (other && other->mapping->file == request->file) {
+	if (other) {
 		piece->mapping = other->mapping;
 		end = RTE_MIN(end, other->pages.end);
 	} else {
-		uint64_t next = plv_interval_next_start(space->writable, start);
+		uint64_t next = plv_interval_next_start(space->pieces, start);
 		int rc;
 
-		if (!request->writable)
-			next = RTE_MIN(next, plv_interval_next_start(space->read_only, start));
-		if (next < end)
+		if (request->file && next < end)
 			end = RTE_ALIGN_CEIL(next, request->unit);
 		rc = create_mapping(space, request, base, end - start, &piece->mapping);
 		if (rc)
@@ -258,7 +247,8 @@ cover(struct plv_dma_space *space, const struct request *request, struct piece *
 	piece->iova = iova_of(piece->mapping, request->addr);
 	piece->pages.start = start;
 	piece->pages.end = end;
-	plv_interval_insert(index_for(space, piece->mapping), &piece->pages);
+	if (request->file)
+		plv_interval_insert(&space->pieces, &piece->pages);
 	return 0;
 }
 
@@ -420,24 +410,4 @@ plv_dma_run(const struct plv_dma_range *range, size_t offset)
 	piece = range->pieces[low];
 	return (struct plv_dma_run){ piece->iova + (offset - piece->offset),
 				     piece->run_end - offset };
-}
-
-struct plv_dma_run
-plv_dma_lookup(struct plv_dma_space *space, const void *addr)
-{
-	struct plv_dma_run run = { 0, 0 };
-	const struct piece *piece;
-
-	pthread_mutex_lock(&space->lock);
-	while ((piece = piece_over(space, (uintptr_t)addr + run.length, false))) {
-		uint64_t iova = iova_of(piece->mapping, (const char *)addr + run.length);
-
-		if (!run.length)
-			run.iova = iova;
-		else if (iova != run.iova + run.length)
-			break;
-		run.length = piece->pages.end - (uintptr_t)addr;
-	}
-	pthread_mutex_unlock(&space->lock);
-	return run;
 }

@@ -2,10 +2,10 @@
 /*
  * A device's view of memory. Thread-safe.
  *
- * Ranges that overlap share the back end's mappings, which are counted and only
- * ever removed whole. A page is shared only while some range covers it: what a
- * mapping still holds beyond that may be stale, so it is mapped anew, at another
- * IOVA. Hence IOVA = VA is usual but never promised: ask the range.
+ * Ranges that overlap in a region (region.h) share the back end's mappings, which are
+ * counted and only ever removed whole. Other memory is mapped anew for each range, at
+ * another IOVA if need be: the process may have replaced the pages that an older range
+ * pinned there, and nothing tells us. Hence IOVA = VA is usual but never promised.
  */
 #ifndef PLV_MEM_DMA_H
 #define PLV_MEM_DMA_H
@@ -48,8 +48,8 @@ int plv_dma_space_create(const struct plv_dma_backend *backend, struct plv_dma_s
 void plv_dma_space_destroy(struct plv_dma_space *space);
 
 /*
- * Make bytes reachable, at any alignment. Where other ranges cover them this makes
- * no system call. The memory must stay mapped in the process until plv_dma_unmap().
+ * Make bytes reachable, at any alignment. Where other ranges cover them in a region this
+ * makes no system call. The memory must stay mapped in the process until plv_dma_unmap().
  */
 int plv_dma_map(struct plv_dma_space *space, void *addr, size_t length, bool writable,
 		struct plv_dma_range **range);
@@ -70,9 +70,6 @@ size_t plv_dma_length(const struct plv_dma_range *range);
 
 /* Where a range's byte is; valid as long as the range. Takes no lock. offset < its length. */
 struct plv_dma_run plv_dma_run(const struct plv_dma_range *range, size_t offset);
-
-/* The same by address, valid while every range that now covers it lives; length 0 if none does. */
-struct plv_dma_run plv_dma_lookup(struct plv_dma_space *space, const void *addr);
 
 /* Memory that a driver shares with its device: rings, records, table pages. */
 struct plv_dma_buffer {

@@ -15,9 +15,8 @@ struct plv_dma_space {
 	struct plv_dma_backend backend;
 
 	pthread_mutex_t lock;
-	struct plv_interval *writable;	/* pieces of ranges, by virtual address */
-	struct plv_interval *read_only; /* likewise */
-	struct plv_interval *mappings;	/* by IOVA; empty without an IOMMU */
+	struct plv_interval *pieces;   /* of ranges in regions, by virtual address */
+	struct plv_interval *mappings; /* by IOVA; empty without an IOMMU */
 	uint32_t mapping_count;
 	uint64_t next_alias; /* where the search for a free IOVA resumes */
 

@@ -8,7 +8,6 @@
 
 #define PAGE ((size_t)getpagesize())
 #define ARENA_PAGES 96
-#define READ_ONLY_FROM 80 /* the arena's last pages */
 
 static struct plv_dma_range *
 map(struct fake_iommu *iommu, char *addr, size_t length, bool writable)
@@ -17,6 +16,15 @@ map(struct fake_iommu *iommu, char *addr, size_t length, bool writable)
 
 	assert_int_equal(plv_dma_map(iommu->space, addr, length, writable, &range), 0);
 	return range;
+}
+
+static char *
+region(size_t length)
+{
+	static void *addr; /* were it automatic, gcc 12 would take the result for dangling */
+
+	assert_int_equal(plv_region_alloc(length, PLV_ANY_NODE, &addr), 0);
+	return addr;
 }
 
 static void
@@ -32,7 +40,6 @@ test_sparse_ten_gib_is_one_mapping_at_its_own_address(void **state __rte_unused)
 	assert_int_equal(plv_dma_run(range, 9 * GIB).iova, (uintptr_t)addr + 9 * GIB);
 	assert_int_equal(plv_dma_run(range, 9 * GIB).length, GIB);
 	plv_dma_unmap(range);
-	assert_int_equal(plv_dma_lookup(iommu.space, addr).length, 0);
 	fake_close(&iommu);
 }
 
@@ -40,18 +47,40 @@ static void
 test_neighbouring_mappings_merge_into_one_run(void **state __rte_unused)
 {
 	struct fake_iommu iommu = { 0 };
-	char *addr = address_space();
+	char *addr = region(6 * MIB);
 	struct plv_dma_range *inner;
 	struct plv_dma_range *outer;
 
 	fake_open(&iommu);
-	inner = map(&iommu, addr + PAGE, PAGE, true);
-	outer = map(&iommu, addr, 3 * PAGE, true);
+	inner = map(&iommu, addr + 2 * MIB, 2 * MIB, true);
+	outer = map(&iommu, addr, 6 * MIB, true);
 	plv_dma_unmap(inner);
 	assert_int_equal(iommu.count, 3);
-	assert_int_equal(plv_dma_run(outer, 0).length, 3 * PAGE);
-	assert_int_equal(plv_dma_lookup(iommu.space, addr + 1).length, 3 * PAGE - 1);
+	assert_int_equal(plv_dma_run(outer, 0).length, 6 * MIB);
 	plv_dma_unmap(outer);
+	fake_close(&iommu);
+	plv_region_free(addr);
+}
+
+/* The process may have unmapped it and mapped other pages there, which the old range lacks. */
+static void
+test_foreign_memory_under_a_live_range_is_pinned_anew(void **state __rte_unused)
+{
+	struct fake_iommu iommu = { 0 };
+	char *addr = address_space();
+	struct plv_dma_range *old;
+	struct plv_dma_range *new;
+	struct plv_dma_run run;
+
+	fake_open(&iommu);
+	old = map(&iommu, addr + PAGE, PAGE, true);
+	new = map(&iommu, addr, 3 * PAGE, true);
+	run = plv_dma_run(new, PAGE);
+	assert_int_equal(fake_find(&iommu, run.iova)->serial, 2);
+	assert_int_equal(run.length, 2 * PAGE);
+	plv_dma_unmap(old);
+	assert_ptr_equal(fake_translate(&iommu, run.iova), addr + PAGE);
+	plv_dma_unmap(new);
 	fake_close(&iommu);
 }
 
@@ -59,7 +88,7 @@ static void
 test_released_part_of_a_live_mapping_is_mapped_anew(void **state __rte_unused)
 {
 	struct fake_iommu iommu = { 0 };
-	char *addr = address_space();
+	char *addr = region(8 * MIB);
 	struct plv_dma_range *whole;
 	struct plv_dma_range *head;
 	struct plv_dma_range *tail;
@@ -69,14 +98,15 @@ test_released_part_of_a_live_mapping_is_mapped_anew(void **state __rte_unused)
 	whole = map(&iommu, addr, 8 * MIB, true);
 	head = map(&iommu, addr, 1, true);
 	plv_dma_unmap(whole);
-	tail = map(&iommu, addr + 3 * MIB, 4 * MIB, true);
+	tail = map(&iommu, addr + 2 * MIB, 4 * MIB, true);
 	iova = plv_dma_run(tail, 0).iova;
 	assert_int_equal(fake_find(&iommu, iova)->serial, 2);
-	assert_int_equal(iova % (4 * MIB), 3 * MIB);
+	assert_int_equal(iova % (4 * MIB), (uintptr_t)(addr + 2 * MIB) % (4 * MIB));
 	assert_ptr_equal(fake_translate(&iommu, plv_dma_run(head, 0).iova), addr);
 	plv_dma_unmap(head);
 	plv_dma_unmap(tail);
 	fake_close(&iommu);
+	plv_region_free(addr);
 }
 
 static void
@@ -101,6 +131,8 @@ test_memory_made_writable_gets_a_writable_mapping(void **state __rte_unused)
 /* The plain reference: a count for each page, and when that last fell to zero. */
 struct reference {
 	struct fake_iommu iommu;
+	char *arena;
+	bool shares; /* the arena is a region */
 	unsigned int users[ARENA_PAGES];
 	uint64_t released[ARENA_PAGES];
 	struct held {
@@ -115,21 +147,19 @@ static void
 hold(struct reference *reference, struct held *held, uint64_t *seed)
 {
 	uint64_t calls = reference->iommu.calls;
-	size_t size;
+	size_t size = ARENA_PAGES * PAGE;
 	bool covered = true;
 
 	held->writable = random_below(seed, 2);
-	size = (held->writable ? READ_ONLY_FROM : ARENA_PAGES) * PAGE;
 	held->offset = random_below(seed, size);
 	size = RTE_MIN(size - held->offset, 30 * PAGE);
 	held->length = 1 + random_below(seed, size);
-	held->range = map(&reference->iommu, address_space() + held->offset, held->length,
+	held->range = map(&reference->iommu, reference->arena + held->offset, held->length,
 			  held->writable);
 	for (size_t page = held->offset / PAGE; page * PAGE < held->offset + held->length; page++)
 		covered &= reference->users[page]++ > 0;
-	/* A writer may find its pages in a reader's mapping that spans read-only memory. */
-	if (covered && !held->writable)
-		assert_int_equal(reference->iommu.calls, calls);
+	if (covered || !reference->shares)
+		assert_int_equal(reference->iommu.calls, calls + !reference->shares);
 }
 
 static void
@@ -150,15 +180,16 @@ check_held(const struct reference *reference, const struct held *held)
 	for (size_t at = 0; at < held->length; at += PAGE - (held->offset + at) % PAGE) {
 		struct plv_dma_run run = plv_dma_run(held->range, at);
 		const struct fake_mapping *mapping = fake_find(iommu, run.iova);
-		char *addr = address_space() + held->offset + at;
+		char *addr = reference->arena + held->offset + at;
 
 		assert_ptr_equal(fake_translate(iommu, run.iova), addr);
 		assert_in_range(run.length, 1, held->length - at);
 		assert_ptr_equal(fake_translate(iommu, run.iova + run.length - 1),
 				 addr + run.length - 1);
 		assert_true(mapping->writable || !held->writable);
-		/* Once released, the page may have been replaced. */
-		assert_true(mapping->serial > reference->released[(held->offset + at) / PAGE]);
+		/* Once released, the page may have been replaced; a hugepage only as a whole. */
+		assert_true(mapping->serial > reference->released[(held->offset + at) / PAGE] ||
+			    mapping->length == 2 * MIB);
 	}
 }
 
@@ -168,14 +199,6 @@ check_reference(const struct reference *reference)
 	for (size_t i = 0; i < RTE_DIM(reference->held); i++)
 		if (reference->held[i].range)
 			check_held(reference, &reference->held[i]);
-	for (size_t page = 0; page < ARENA_PAGES; page++) {
-		char *addr = address_space() + page * PAGE;
-		struct plv_dma_run run = plv_dma_lookup(reference->iommu.space, addr);
-
-		assert_int_equal(run.length > 0, reference->users[page] > 0);
-		if (run.length)
-			assert_ptr_equal(fake_translate(&reference->iommu, run.iova), addr);
-	}
 }
 
 static void
@@ -183,14 +206,16 @@ test_random_overlaps_agree_with_a_count_per_page(void **state __rte_unused)
 {
 	const struct plv_dma_backend narrow = {
 		.window_count = 2,
-		.windows = { { 0, 200 * PAGE - 1 }, { 300 * PAGE, 900 * PAGE - 1 } },
+		.windows = { { 0, 200 * PAGE - 1 }, { 300 * PAGE, 1200 * PAGE - 1 } },
 	};
 
+	char *own = region(ARENA_PAGES * PAGE);
+
 	for (uint64_t round = 0; round < 8; round++) {
-		struct reference reference = { .iommu.read_only_length = GIB };
+		struct reference reference = { .shares = round >= 2 };
 		uint64_t seed = round;
 
-		reference.iommu.read_only = address_space() + READ_ONLY_FROM * PAGE;
+		reference.arena = reference.shares ? own : address_space();
 		if (round % 2)
 			reference.iommu.limits = narrow;
 		fake_open(&reference.iommu);
@@ -208,6 +233,7 @@ test_random_overlaps_agree_with_a_count_per_page(void **state __rte_unused)
 			plv_dma_unmap(reference.held[i].range);
 		fake_close(&reference.iommu);
 	}
+	plv_region_free(own);
 }
 
 /* Quadratic work would outlast the suite's time limit. */
@@ -226,30 +252,34 @@ test_hundred_thousand_regions_apart_and_nested(void **state __rte_unused)
 	for (size_t i = 0; i < count; i++)
 		plv_dma_unmap(ranges[i]);
 
+	char *own = region(8 * MIB);
+
 	iommu.calls = 0;
 	for (size_t i = 0; i < count; i++)
-		ranges[i] = map(&iommu, address_space() + i * PAGE, 2 * (count - i) * PAGE, true);
+		ranges[i] = map(&iommu, own + 40 * i, 8 * MIB - 80 * i, true);
 	for (size_t i = 0; i < count; i++)
 		plv_dma_unmap(ranges[i]);
 	assert_int_equal(iommu.calls, 2);
 	fake_close(&iommu);
+	plv_region_free(own);
 }
 
 static void
 test_failure_midway_leaves_only_what_was_there(void **state __rte_unused)
 {
 	struct fake_iommu iommu = { .failing_call = 3 };
+	char *addr = region(6 * MIB);
 	struct plv_dma_range *middle;
 	struct plv_dma_range *range;
 
 	fake_open(&iommu);
-	middle = map(&iommu, address_space() + PAGE, 1, true);
-	assert_int_equal(plv_dma_map(iommu.space, address_space(), 3 * PAGE, true, &range),
-			 -ENOMEM);
+	middle = map(&iommu, addr + 2 * MIB, 1, true);
+	assert_int_equal(plv_dma_map(iommu.space, addr, 6 * MIB, true, &range), -ENOMEM);
 	assert_string_equal(plv_last_error(), "the planned failure");
 	assert_int_equal(iommu.count, 1);
 	plv_dma_unmap(middle);
 	fake_close(&iommu);
+	plv_region_free(addr);
 }
 
 static void
@@ -365,6 +395,7 @@ main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_sparse_ten_gib_is_one_mapping_at_its_own_address),
 		cmocka_unit_test(test_neighbouring_mappings_merge_into_one_run),
+		cmocka_unit_test(test_foreign_memory_under_a_live_range_is_pinned_anew),
 		cmocka_unit_test(test_released_part_of_a_live_mapping_is_mapped_anew),
 		cmocka_unit_test(test_memory_made_writable_gets_a_writable_mapping),
 		cmocka_unit_test(test_random_overlaps_agree_with_a_count_per_page),
