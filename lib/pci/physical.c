@@ -12,6 +12,7 @@
 #include "mem/region.h"
 
 #define PAGEMAP_PRESENT (UINT64_C(1) << 63)
+#define PAGEMAP_SHARED (UINT64_C(1) << 61)
 #define PAGEMAP_FRAME ((UINT64_C(1) << 55) - 1) /* reads as 0 without CAP_SYS_ADMIN */
 #define BATCH (PLV_HUGEPAGE_2M / 4096)
 #define NEEDS_ROOT "without an IOMMU the driver needs physical addresses; run it as root"
@@ -72,6 +73,7 @@ plv_physical_resolve(void *context, void *addr, bool writable, uint64_t *iova, s
 	uint64_t words[BATCH];
 	uint64_t frame;
 	size_t run = 1;
+	bool shared;
 
 	/* EINVAL is a kernel before 5.14, where the caller must have touched the pages. */
 	if (madvise(addr, count * page, writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) &&
@@ -84,8 +86,9 @@ plv_physical_resolve(void *context, void *addr, bool writable, uint64_t *iova, s
 	frame = words[0] & PAGEMAP_FRAME;
 	if (!frame)
 		return plv_fail(EPERM, NEEDS_ROOT);
-	while (run < count && (words[run] & (PAGEMAP_PRESENT | PAGEMAP_FRAME)) ==
-				      (PAGEMAP_PRESENT | (frame + run)))
+	shared = words[0] & PAGEMAP_SHARED;
+	while (run < count && (words[run] & (PAGEMAP_PRESENT | PAGEMAP_SHARED | PAGEMAP_FRAME)) ==
+				      (PAGEMAP_PRESENT | PAGEMAP_SHARED | (frame + run)))
 		run++;
 
 	count = read_words(physical->page_flags, frame, run, words);
@@ -93,6 +96,13 @@ plv_physical_resolve(void *context, void *addr, bool writable, uint64_t *iova, s
 		run++;
 	if (!run)
 		return refuse_small_pages(addr);
+	/* After fork(), a write would move the process to a copy, and leave the device behind. */
+	if (!shared)
+		return plv_fail(
+			ENOTSUP,
+			"the hugepages at %p are private, and without an IOMMU fork() could "
+			"move them; map them with MAP_SHARED, or use plv_mem_alloc()",
+			addr);
 	*iova = frame * page;
 	*length = run * page;
 	return 0;

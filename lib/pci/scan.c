@@ -22,6 +22,28 @@
 /* libpciaccess keeps one list for the process. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
+/* The host may have made that list: another would replace it. Returns whether it is ours. */
+static bool
+open_list(void)
+{
+	pthread_mutex_lock(&lock);
+
+	/* Without a list there are no iterators. */
+	struct pci_device_iterator *existing = pci_slot_match_iterator_create(NULL);
+	bool ours = !existing && !pci_system_init();
+
+	pci_iterator_destroy(existing);
+	return ours;
+}
+
+static void
+close_list(bool ours)
+{
+	if (ours)
+		pci_system_cleanup();
+	pthread_mutex_unlock(&lock);
+}
+
 static bool
 parse_address(const char *text, struct rte_pci_addr *address)
 {
@@ -86,36 +108,30 @@ unsigned int
 plv_pci_scan(uint16_t vendor, uint16_t device, struct plv_pci_info *found, unsigned int max)
 {
 	const struct pci_id_match ids = { vendor, device, PCI_MATCH_ANY, PCI_MATCH_ANY, 0, 0, 0 };
+	const bool ours = open_list();
+	struct pci_device_iterator *iterator = pci_id_match_iterator_create(&ids);
 	unsigned int count = 0;
 
-	pthread_mutex_lock(&lock);
-	if (!pci_system_init()) {
-		struct pci_device_iterator *iterator = pci_id_match_iterator_create(&ids);
-
-		for (struct pci_device *next; (next = pci_device_next(iterator)); count++)
-			if (count < max)
-				describe(next, &found[count]);
-		pci_iterator_destroy(iterator);
-		pci_system_cleanup();
-	}
-	pthread_mutex_unlock(&lock);
+	for (struct pci_device *next; iterator && (next = pci_device_next(iterator)); count++)
+		if (count < max)
+			describe(next, &found[count]);
+	pci_iterator_destroy(iterator);
+	close_list(ours);
 	return count;
 }
 
 int
 plv_pci_find(const char *address, uint16_t vendor, uint16_t device, struct plv_pci_info *info)
 {
-	const struct pci_device *found = NULL;
+	const struct pci_device *found;
 	struct rte_pci_addr slot;
-	bool listed;
+	bool ours;
 	int rc = 0;
 
 	if (!parse_address(address, &slot))
 		return plv_fail(EINVAL, "'%s' is not a PCI address such as 0000:00:05.0", address);
-	pthread_mutex_lock(&lock);
-	listed = !pci_system_init();
-	if (listed)
-		found = pci_device_find_by_slot(slot.domain, slot.bus, slot.devid, slot.function);
+	ours = open_list();
+	found = pci_device_find_by_slot(slot.domain, slot.bus, slot.devid, slot.function);
 	if (!found)
 		rc = plv_fail(ENODEV, "there is no PCI device at %s; `plv-setup status` lists them",
 			      address);
@@ -127,9 +143,7 @@ plv_pci_find(const char *address, uint16_t vendor, uint16_t device, struct plv_p
 			address, found->vendor_id, found->device_id, vendor, device, address);
 	else
 		describe(found, info);
-	if (listed)
-		pci_system_cleanup();
-	pthread_mutex_unlock(&lock);
+	close_list(ours);
 	return rc;
 }
 

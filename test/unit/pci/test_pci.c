@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What needs no device. test/vm/test_vfio_setup.py has the rest. */
+#include <pciaccess.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -37,6 +38,31 @@ test_absent_device_is_named(void **state __rte_unused)
 	assert_int_equal(plv_vfio_open("5.0", NO_VENDOR, 0, false, &pci), -EINVAL);
 	assert_int_equal(plv_vfio_open("fffe:ff:1f.7", NO_VENDOR, 0, false, &pci), -ENODEV);
 	assert_non_null(strstr(plv_last_error(), "no PCI device at fffe:ff:1f.7"));
+}
+
+static bool
+has_pci_list(void)
+{
+	struct pci_device_iterator *iterator = pci_slot_match_iterator_create(NULL);
+	bool exists = iterator;
+
+	pci_iterator_destroy(iterator);
+	return exists;
+}
+
+static void
+test_hosts_list_of_pci_devices_outlives_ours(void **state __rte_unused)
+{
+	struct plv_pci_info info;
+
+	if (pci_system_init())
+		skip_because("this system has no PCI bus");
+	assert_int_equal(plv_pci_scan(NO_VENDOR, 0, NULL, 0), 0);
+	assert_int_equal(plv_pci_find("fffe:ff:1f.7", NO_VENDOR, 0, &info), -ENODEV);
+	assert_true(has_pci_list());
+	pci_system_cleanup();
+	assert_int_equal(plv_pci_scan(NO_VENDOR, 0, NULL, 0), 0);
+	assert_false(has_pci_list());
 }
 
 static int
@@ -92,14 +118,31 @@ test_hugepage_is_one_aligned_run(void **state __rte_unused)
 	plv_region_free(addr);
 }
 
+static void
+test_private_hugepage_is_refused_as_fork_could_move_it(void **state __rte_unused)
+{
+	size_t length = PLV_HUGEPAGE_2M;
+	char *addr = mmap(NULL, length, PROT_READ | PROT_WRITE,
+			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | 21 << MAP_HUGE_SHIFT, -1, 0);
+	uint64_t iova;
+
+	if (addr == MAP_FAILED)
+		skip_because("no hugepage is free");
+	assert_int_equal(resolve(addr, true, &iova, &length), -ENOTSUP);
+	assert_non_null(strstr(plv_last_error(), "MAP_SHARED"));
+	munmap(addr, PLV_HUGEPAGE_2M);
+}
+
 int
 main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_short_and_upper_case_addresses_are_recognised),
 		cmocka_unit_test(test_absent_device_is_named),
+		cmocka_unit_test(test_hosts_list_of_pci_devices_outlives_ours),
 		cmocka_unit_test(test_ordinary_and_absent_pages_get_no_physical_address),
 		cmocka_unit_test(test_hugepage_is_one_aligned_run),
+		cmocka_unit_test(test_private_hugepage_is_refused_as_fork_could_move_it),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
