@@ -123,7 +123,15 @@ has_spare_hugepages(void)
 	void *trial = mmap(NULL, HUGEPAGE_BYTES_NEEDED, PROT_READ | PROT_WRITE,
 			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
 
-	return trial != MAP_FAILED && munmap(trial, HUGEPAGE_BYTES_NEEDED) == 0;
+	if (trial == MAP_FAILED)
+		return false;
+
+	/* A cgroup can refuse what mmap() has reserved. EINVAL is a kernel before 5.14. */
+	bool usable =
+		!madvise(trial, HUGEPAGE_BYTES_NEEDED, MADV_POPULATE_WRITE) || errno == EINVAL;
+
+	munmap(trial, HUGEPAGE_BYTES_NEEDED);
+	return usable;
 }
 
 /* EAL pins the thread that starts it and makes it an lcore, so that is a thread of its own. */

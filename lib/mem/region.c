@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/queue.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -37,7 +38,6 @@ struct file {
 	uint16_t taken[MAX_SLOTS]; /* at an allocation's first slot, how many it has */
 };
 
-static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct plv_interval *files;
 static LIST_HEAD(, file) shared_files;
@@ -54,17 +54,10 @@ drop_lock(void)
 	pthread_mutex_unlock(&lock);
 }
 
-static void
+static __attribute__((constructor)) void
 guard_fork(void)
 {
 	pthread_atfork(take_lock, drop_lock, drop_lock);
-}
-
-static void
-enter(void)
-{
-	pthread_once(&once, guard_fork);
-	take_lock();
 }
 
 static size_t
@@ -106,6 +99,28 @@ close_backing(const struct plv_backing *backing)
 	close(backing->fd);
 }
 
+int
+plv_size_file(int fd, size_t length)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_FSIZE, &limit))
+		return -1;
+	if (length <= limit.rlim_cur)
+		return ftruncate(fd, (off_t)length);
+	errno = EFBIG;
+	return -1;
+}
+
+const char *
+plv_limit_remedy(int error)
+{
+	return error == EMFILE	 ? "; raise ulimit -n"
+	       : error == EFBIG	 ? "; raise ulimit -f"
+	       : error == EAGAIN ? "; raise ulimit -l, as this process locks its memory"
+				 : "";
+}
+
 /* Returns 0 or an errno. */
 static int
 open_backing(size_t length, size_t page_size, int node, struct plv_backing *backing)
@@ -123,7 +138,7 @@ open_backing(size_t length, size_t page_size, int node, struct plv_backing *back
 					 .fd = memfd_create("pollverbs", flags) };
 	if (backing->fd < 0)
 		return errno;
-	if (ftruncate(backing->fd, (off_t)backing->length) ||
+	if (plv_size_file(backing->fd, backing->length) ||
 	    fcntl(backing->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) ||
 	    fstat(backing->fd, &status))
 		goto fail;
@@ -156,7 +171,7 @@ open_best_backing(size_t length, int node, struct plv_backing *backing)
 	if (!error)
 		return 0;
 	return plv_fail(error, "cannot allocate %zu bytes of shared memory: %s%s", length,
-			strerror(error), error == EMFILE ? "; raise ulimit -n" : "");
+			strerror(error), plv_limit_remedy(error));
 }
 
 /* Called without the lock: clearing gigabytes of hugepages takes seconds. */
@@ -231,7 +246,7 @@ take_from_shared(uint32_t count, int node)
 	void *addr = NULL;
 	struct file *file;
 
-	enter();
+	take_lock();
 	LIST_FOREACH(file, &shared_files, link) {
 		/* The free slots of a file inherited through fork() are the parent's. */
 		if (count < file->no_room_for && file->node == node && file->owner == self)
@@ -266,7 +281,7 @@ plv_region_alloc(size_t length, int node, void **addr)
 	if (rc)
 		return rc;
 	*addr = file->backing.base;
-	enter();
+	take_lock();
 	plv_interval_insert(&files, &file->span);
 	if (shared) {
 		LIST_INSERT_HEAD(&shared_files, file, link);
@@ -320,7 +335,7 @@ plv_region_free(void *addr)
 	struct file *file;
 	bool empty;
 
-	enter();
+	take_lock();
 	file = file_at(addr);
 	empty = length_at(file, addr) && release(file, addr);
 	drop_lock();
@@ -333,7 +348,7 @@ plv_region_length(const void *addr)
 {
 	size_t length;
 
-	enter();
+	take_lock();
 	length = length_at(file_at(addr), addr);
 	drop_lock();
 	return length;
@@ -345,7 +360,7 @@ plv_region_find(const void *addr, size_t length, struct plv_backing *backing)
 	const struct file *file;
 	bool found;
 
-	enter();
+	take_lock();
 	file = file_at(addr);
 	found = file && length <= file->span.end - (uintptr_t)addr;
 	if (found)

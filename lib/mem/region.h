@@ -38,4 +38,10 @@ size_t plv_region_length(const void *addr);
 /* Whether all of [addr, addr + length) lies in one backing file, and which. */
 bool plv_region_find(const void *addr, size_t length, struct plv_backing *backing);
 
+/* ftruncate() that fails with EFBIG beyond the limit on file sizes, and raises no SIGXFSZ. */
+int plv_size_file(int fd, size_t length);
+
+/* What to append to the text of an errno from making or mapping shared memory; may be empty. */
+const char *plv_limit_remedy(int error);
+
 #endif
