@@ -25,8 +25,8 @@ free_flights(struct flights *list)
 	TAILQ_INIT(list);
 }
 
-static void
-launch(struct node *to, const struct flight *packet)
+void
+net_launch(struct node *to, const struct flight *packet)
 {
 	struct flight *copy = malloc(sizeof(*copy)), *before = TAILQ_LAST(&to->coming, flights);
 
@@ -64,12 +64,14 @@ commit(struct roce_queue *queue, struct roce_path *path, const struct roce_packe
 	draft->copies = 1;
 	draft->length = packet->length;
 	node->sent[draft->data[0]]++;
-	if (net.tamper)
-		net.tamper(draft);
+	draft->to = NULL;
 	for (struct node **to = net.nodes; *to; to++)
 		if (plv_gid_equal(&(*to)->link.gid, &path->av.dgid))
-			for (unsigned int i = 0; i < draft->copies; i++)
-				launch(*to, draft);
+			draft->to = *to;
+	if (net.tamper)
+		net.tamper(draft);
+	for (unsigned int i = 0; draft->to && i < draft->copies; i++)
+		net_launch(draft->to, draft);
 }
 
 static unsigned int
@@ -127,7 +129,15 @@ close_link(struct roce_link *link)
 	free_flights(&((struct node *)link)->held);
 }
 
+static int
+set_mtu(struct roce_link *link, uint32_t link_mtu)
+{
+	link->link_mtu = link_mtu;
+	return 0;
+}
+
 static const struct roce_link_ops ops = {
+	.set_mtu = set_mtu,
 	.close = close_link,
 	.queue_open = open_queue,
 	.queue_close = close_queue,
@@ -145,7 +155,7 @@ virtual_clock(struct soft_device *dev __rte_unused)
 }
 
 struct node *
-node_new(const char *address, uint32_t link_mtu, const char *options)
+node_open(const char *address, uint32_t link_mtu, const char *options)
 {
 	struct node *node = plv_zalloc(sizeof(*node)), **slot = net.nodes;
 	struct plv_devargs args;
@@ -166,6 +176,15 @@ node_new(const char *address, uint32_t link_mtu, const char *options)
 	ok(roce_device_open(&node->link, &args, &node->dev));
 	plv_devargs_free(&args);
 	((struct soft_device *)node->dev)->clock = virtual_clock;
+	while (*slot)
+		slot++;
+	return *slot = node;
+}
+
+struct node *
+node_new(const char *address, uint32_t link_mtu, const char *options)
+{
+	struct node *node = node_open(address, link_mtu, options);
 
 	node->memory = memset(aligned_alloc(PLV_PAGE_SIZE, NET_MEMORY), 0, NET_MEMORY);
 	ok(plv_poller_create(node->dev, NULL, &node->poller));
@@ -174,9 +193,7 @@ node_new(const char *address, uint32_t link_mtu, const char *options)
 	ok(plv_cq_create(node->poller, NULL, &node->recv_cq));
 	ok(plv_mr_reg(node->pd, node->memory, NET_MEMORY,
 		      PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE, &node->mr));
-	while (*slot)
-		slot++;
-	return *slot = node;
+	return node;
 }
 
 struct plv_qp *
@@ -343,7 +360,7 @@ net_inject(const struct node *from, struct node *to, const void *bytes, uint32_t
 	memcpy(packet.data, bytes, length);
 	if (length >= ROCE_BTH)
 		flight_reseal(&packet);
-	launch(to, &packet);
+	net_launch(to, &packet);
 }
 
 void

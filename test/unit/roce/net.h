@@ -14,7 +14,7 @@ struct node;
 
 struct flight {
 	TAILQ_ENTRY(flight) link;
-	struct node *from;
+	struct node *from, *to; /* `to` is NULL if no node has the address */
 	uint64_t arrival;
 	unsigned int copies; /* 1 unless tampered with */
 	uint32_t length;
@@ -55,6 +55,8 @@ int net_teardown(void **state);
 
 /* `options` are a device string's, such as "loss=5". */
 struct node *node_new(const char *address, uint32_t link_mtu, const char *options);
+/* Only the link and the device, which the caller closes; it then frees the node. */
+struct node *node_open(const char *address, uint32_t link_mtu, const char *options);
 struct plv_qp *node_add_qp(struct node *node, enum plv_qp_type type);
 uint64_t node_counter(const struct node *node, const char *name);
 /* Make its responder drop early packets, as other implementations do. */
@@ -74,6 +76,8 @@ struct plv_wc net_await(struct plv_cq *cq);
 
 /* Deliver bytes, from a BTH on, as if `from` had sent them; an ICRC is added. */
 void net_inject(const struct node *from, struct node *to, const void *bytes, uint32_t length);
+/* Deliver a copy of a packet at its time of arrival. */
+void net_launch(struct node *to, const struct flight *packet);
 void flight_reseal(struct flight *packet);
 
 static inline uint32_t
