@@ -83,13 +83,19 @@ TEST(regions_work_after_a_fork_and_the_child_shares_allocated_memory)
 		check_holds_only(&buffer, 0, pattern(1), buffer.length);
 }
 
+static void
+need_ordinary_memory(void)
+{
+	if (strstr(options.devices[0], "noiommu"))
+		skip_test("without an IOMMU only hugepages can be registered");
+}
+
 TEST(read_only_data_and_the_stack_can_be_registered)
 {
 	static const char text[] = "constant, and mapped read-only";
 	char received[sizeof(text)] = "";
 
-	if (strstr(options.devices[0], "noiommu"))
-		skip_test("without an IOMMU only hugepages can be registered");
+	need_ordinary_memory();
 
 	struct plv_qp *qp = connected_qp();
 	struct buffer out = { (uint8_t *)text, sizeof(text),
@@ -276,6 +282,8 @@ TEST(impossible_regions_are_refused, .alone = true)
 
 TEST(memory_with_one_forbidden_page_anywhere_is_refused, .alone = true)
 {
+	need_ordinary_memory();
+
 	const size_t page = getpagesize(), pages = 5, length = pages * page;
 	uint8_t *memory =
 		mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
