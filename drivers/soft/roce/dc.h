@@ -57,6 +57,7 @@ struct roce_dc {
 	/* A session's. */
 	struct roce_dc_bucket *bucket;
 	LIST_ENTRY(roce_qp) bucket_link;
+	uint32_t *held_by_host;
 	uint64_t heard_at;
 };
 

@@ -11,6 +11,7 @@ struct roce_dc_bucket {
 	LIST_HEAD(, roce_qp) sessions;
 	uint64_t floor;	   /* no session is opened for a stamp up to this; it never falls */
 	uint64_t heard_at; /* the last packet of any that was forgotten while open, or 0 */
+	uint32_t held;	   /* apart from those: the sessions of the addresses with this hash */
 };
 
 int
@@ -24,8 +25,10 @@ roce_dct_prepare(struct roce_qp *dct)
 void
 roce_dct_release(struct roce_qp *qp)
 {
-	if (qp->dc.bucket)
+	if (qp->dc.bucket) {
 		LIST_REMOVE(qp, dc.bucket_link);
+		--*qp->dc.held_by_host;
+	}
 	free(qp->dc.buckets);
 }
 
@@ -35,6 +38,16 @@ bucket_of(const struct roce_qp *dct, const struct roce_dc_trailer *trailer)
 	uint32_t hash = (trailer->id.incarnation + trailer->source_qpn) * 0x9e3779b1u;
 
 	return &dct->dc.buckets[hash >> (32 - BUCKET_BITS)];
+}
+
+static uint32_t *
+held_by(const struct roce_qp *dct, const struct plv_gid *host)
+{
+	uint32_t hash = 0;
+
+	for (size_t i = 0; i < sizeof(host->raw); i += 4)
+		hash = (hash + roce_get32(host->raw + i)) * 0x9e3779b1u;
+	return &dct->dc.buckets[hash >> (32 - BUCKET_BITS)].held;
 }
 
 static inline struct roce_qp *
@@ -94,14 +107,36 @@ refuse(struct roce_qp *dct, const uint8_t *ip, const struct roce_dc_trailer *tra
 	roce_commit(dct, &packet, 0);
 }
 
-/* The least recently used session, if its initiator has left or its lease has run out. */
+/*
+ * The least recently used session, if its initiator has left or its lease has run out.
+ * A host that has half of them must leave alone those that others have only just used.
+ */
 static struct roce_qp *
-reclaim(struct roce_qp *dct)
+find_spare(const struct roce_qp *dct, const struct plv_gid *host)
 {
-	struct roce_qp *session = (struct roce_qp *)TAILQ_LAST(&dct->soft.sessions, soft_waitq);
+	const bool is_greedy = *held_by(dct, host) >= SOFT_MAX_DC_SESSIONS / 2;
+	struct soft_qp *soft;
 
-	if (!session ||
-	    (session->dc.open && arrival_time(dct) - session->dc.heard_at < ROCE_DC_LEASE))
+	TAILQ_FOREACH_REVERSE(soft, &dct->soft.sessions, soft_waitq, session_link)
+	{
+		struct roce_qp *session = (struct roce_qp *)soft;
+
+		if (arrival_time(dct) - session->dc.heard_at >= ROCE_DC_LEASE)
+			return session;
+		if (session->dc.open)
+			break;
+		if (!is_greedy || plv_gid_equal(host, &session->path.av.dgid))
+			return session;
+	}
+	return NULL;
+}
+
+static struct roce_qp *
+reclaim(struct roce_qp *dct, const struct plv_gid *host)
+{
+	struct roce_qp *session = find_spare(dct, host);
+
+	if (!session)
 		return NULL;
 
 	struct roce_dc_bucket *bucket = session->dc.bucket;
@@ -122,7 +157,7 @@ open_session(struct roce_qp *dct, struct roce_qp *session, const uint8_t *ip,
 	struct plv_av av = way_back(dct, ip);
 
 	if (!session && trailer->id.stamp > bucket->floor)
-		session = (struct roce_qp *)soft_session_add(&dct->soft) ?: reclaim(dct);
+		session = (struct roce_qp *)soft_session_add(&dct->soft) ?: reclaim(dct, &av.dgid);
 	if (!session) {
 		/* The initiator will use a new stamp, so a late copy must find this one shut. */
 		bucket->floor = RTE_MAX(bucket->floor, trailer->id.stamp);
@@ -139,7 +174,11 @@ open_session(struct roce_qp *dct, struct roce_qp *session, const uint8_t *ip,
 	roce_path_set(session, &av, trailer->source_qpn);
 	TAILQ_INIT(&session->resp.stash);
 	session->resp.expected = trailer->id.first_psn;
-	session->dc = (struct roce_dc){ .id = trailer->id, .open = true, .bucket = bucket };
+	session->dc = (struct roce_dc){ .id = trailer->id,
+					.open = true,
+					.bucket = bucket,
+					.held_by_host = held_by(dct, &av.dgid) };
+	++*session->dc.held_by_host;
 	LIST_INSERT_HEAD(&bucket->sessions, session, dc.bucket_link);
 	return session;
 }
@@ -185,6 +224,8 @@ roce_dct_accept(struct roce_qp *dct, const struct roce_packet *packet, struct ro
 		soft_count(poller, SOFT_DC_KEY_VIOLATIONS, 1);
 		if (is_request)
 			refuse(dct, packet->ip, trailer, ROCE_DC_WRONG_KEY);
+		else
+			soft_count(poller, SOFT_RX_DROPS, 1);
 		return;
 	}
 

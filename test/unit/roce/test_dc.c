@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* DC on the wire: its format, and that nothing is executed twice, whatever a target forgets. */
+#include <malloc.h>
+
 #include "pair.h"
 
 #define KEY UINT64_C(0x1122334455667788)
@@ -278,11 +280,46 @@ TEST(initiator_leaves_a_crowded_target_so_that_its_session_is_free_at_once)
 	count_to(1);
 	net_run(ROUND_TRIP);
 	assert_int_equal(a->sent[ROCE_DC_DISCONNECT], 1);
+	c = node_new("192.0.2.4", 9000, "");
 	crowd(1, 1);
 	assert_int_equal(node_counter(b, "dc_reclaims"), 1);
 	skip_time(ROCE_DC_LEASE);
 	replay_all();
 	count_to(2);
+}
+
+TEST(flood_from_one_host_takes_bounded_memory_and_no_session_that_is_in_use)
+{
+	size_t full = 0;
+
+	start(9000, "");
+	/* Over several leases, and with pauses in which the DCI has disconnected. */
+	for (uint64_t round = 1; round <= 20; round++) {
+		assert_in_range(count_to(round), 0, ROUND_TRIP + 3 * PLV_US);
+		net_run(ROUND_TRIP);
+		crowd(2 * SOFT_MAX_DC_SESSIONS, round);
+		skip_time(ROCE_DC_LEASE / 4);
+		full = full ?: mallinfo2().uordblks;
+	}
+	assert_true(node_counter(b, "dc_reclaims") > 0 && node_counter(b, "dc_refusals") > 0);
+	assert_int_equal(((struct soft_qp *)b->qp)->session_count, SOFT_MAX_DC_SESSIONS);
+	assert_true(mallinfo2().uordblks <= full + (1 << 20));
+}
+
+TEST(flood_without_the_key_opens_no_session)
+{
+	uint8_t bytes[STRANGER_SIZE];
+
+	start(9000, "");
+	for (unsigned int i = 0; i < 4 * SOFT_MAX_DC_SESSIONS; i++) {
+		build_stranger(bytes, ROCE_DC_MAX_STAMP - 1);
+		bytes[STRANGER_SIZE - 1 - i % 8] ^= 1;
+		net_inject(c, b, bytes, sizeof(bytes));
+	}
+	net_run(100 * PLV_US);
+	assert_int_equal(node_counter(b, "dc_key_violations"), 4 * SOFT_MAX_DC_SESSIONS);
+	assert_int_equal(((struct soft_qp *)b->qp)->session_count, 0);
+	assert_in_range(count_to(1), 0, ROUND_TRIP + 3 * PLV_US);
 }
 
 TEST(initiator_whose_clock_is_behind_loses_one_round_trip_once)
@@ -345,6 +382,8 @@ main(void)
 		DC_TEST(full_target_makes_a_newcomer_wait_and_never_runs_its_refused_copies),
 		DC_TEST(target_that_stays_full_exhausts_the_retries),
 		DC_TEST(initiator_leaves_a_crowded_target_so_that_its_session_is_free_at_once),
+		DC_TEST(flood_from_one_host_takes_bounded_memory_and_no_session_that_is_in_use),
+		DC_TEST(flood_without_the_key_opens_no_session),
 		DC_TEST(initiator_whose_clock_is_behind_loses_one_round_trip_once),
 		DC_TEST(path_mtu_leaves_room_for_the_trailer),
 		DC_TEST(count_is_exact_under_faults_evictions_and_replays),
