@@ -79,7 +79,7 @@ static __attribute__((cold)) enum soft_verdict
 reject(struct soft_qp *qp, enum soft_verdict verdict, enum plv_event_type event,
        enum soft_fault fault)
 {
-	if (verdict == SOFT_ACCESS_ERROR)
+	if (verdict == SOFT_ACCESS_ERROR || fault)
 		soft_count(soft_poller_of(qp), SOFT_ACCESS_VIOLATIONS, 1);
 	if (qp->base.init.type != PLV_QP_RC) {
 		soft_abandon_message(qp);

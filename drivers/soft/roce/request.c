@@ -376,6 +376,25 @@ roce_send_reliable(struct roce_qp *qp)
 		roce_await_answer(qp);
 }
 
+/*
+ * QP1 answers anybody, so a host that is slow to be found must not hold up the
+ * messages for others. Their protocols repeat what is dropped.
+ */
+static __attribute__((cold)) bool
+gives_way(struct roce_qp *qp, const struct plv_av *av)
+{
+	struct soft_qp *soft = &qp->soft;
+	const struct plv_av *newest =
+		&soft_wqe_extra_at(soft, plv_load_acquire(&soft->sq.posted) - 1)->av;
+
+	if (soft->base.init.type != PLV_QP_GSI || soft->waiting_in != &roce_poller_of(qp)->parked ||
+	    plv_gid_equal(&av->dgid, &newest->dgid))
+		return false;
+	soft_qp_stop_waiting(soft);
+	roce_count(qp, ROCE_UNREACHABLE);
+	return true;
+}
+
 static uint32_t
 send_datagram(struct roce_qp *qp, struct soft_wqe *wqe)
 {
@@ -392,7 +411,7 @@ send_datagram(struct roce_qp *qp, struct soft_wqe *wqe)
 		roce_path_set(qp, &extra->av, extra->remote_qpn);
 	if (!roce_begin(qp, &packet, ROCE_UD | data_opcode(wqe, true, true),
 			qp->req.next & PLV_PSN_MASK, wqe->length))
-		return 0;
+		return gives_way(qp, &extra->av);
 	packet.data[2] = port->pkeys[extra->pkey_index] >> 8;
 	packet.data[3] = port->pkeys[extra->pkey_index] & 0xff;
 	roce_put32(packet.data + ROCE_BTH, extra->qkey);

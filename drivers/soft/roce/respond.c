@@ -311,6 +311,7 @@ repeat_read(struct roce_qp *qp, const struct roce_frame *frame)
 	if (!(soft->base.attr.access & PLV_ACCESS_REMOTE_READ) ||
 	    (reply.length && soft_key_check(soft->dev, soft->base.pd, reply.key, reply.addr,
 					    reply.length, PLV_ACCESS_REMOTE_READ, &mr))) {
+		roce_count(qp, SOFT_ACCESS_VIOLATIONS);
 		send_answer(qp, ROCE_SYNDROME_ACCESS, reply.psn, NULL);
 		return;
 	}

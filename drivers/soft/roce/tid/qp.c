@@ -168,6 +168,7 @@ tid_on_packet(struct roce_qp *qp, const struct roce_frame *frame, bool congested
 	if (unlikely(!frame->format.size)) {
 		tid_drop(qp, ROCE_MALFORMED);
 	} else if (unlikely(!soft_qp_can_receive(&qp->soft))) {
+		tid_drop(qp, ROCE_UNKNOWN_QP);
 		/* Were a lost NAK not repeated, the peer would report a timeout. */
 		if (tid->last_word &&
 		    (opcode == ROCE_TID_WRITE_REQUEST || opcode == ROCE_TID_READ_REQUEST))
