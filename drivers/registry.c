@@ -29,7 +29,7 @@ static int
 open_pci(const struct plv_devargs *args, struct plv_device **dev)
 {
 	char name[NAME_SIZE], text[PLV_GID_TEXT_SIZE];
-	uint64_t noiommu = 0;
+	bool noiommu = false;
 	struct plv_pci *pci;
 	struct plv_gid ip;
 	int err = plv_devargs_gid(args, "ip", &ip);
@@ -39,7 +39,7 @@ open_pci(const struct plv_devargs *args, struct plv_device **dev)
 			EINVAL,
 			"an adapter needs the address of its network interface: \"%s,ip=ADDR\"",
 			args->kind);
-	if (err < 0 || plv_devargs_uint(args, "noiommu", 0, 1, &noiommu) < 0)
+	if (err < 0 || plv_devargs_switch(args, "noiommu", &noiommu) < 0)
 		return -EINVAL;
 	err = plv_vfio_open(args->kind, ERDMA_PCI_VENDOR, ERDMA_PCI_DEVICE, noiommu, &pci);
 	if (err)

@@ -97,13 +97,11 @@ describe_limits(const struct plv_device_info *info)
 static json_t *
 describe_page_sizes(uint64_t bits)
 {
-	static const char *const units[] = { "B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB" };
 	json_t *list = json_array();
 
-	for (int bit = 0; bit < 64; bit++)
+	for (int bit = 0; bit < 63; bit++)
 		if (bits >> bit & 1)
-			json_array_append_new(list,
-					      json_sprintf("%d%s", 1 << bit % 10, units[bit / 10]));
+			json_array_append_new(list, json_integer(1LL << bit));
 	return list;
 }
 
@@ -178,8 +176,12 @@ print_field(int indent, const char *name, const json_t *value)
 		printf(" %s", json_is_true(value) ? "yes" : "no");
 	else if (json_array_size(value) == 0)
 		printf(" none");
-	json_array_foreach(value, index, item)
-		printf(" %s", json_string_value(item));
+	json_array_foreach(value, index, item) {
+		if (json_is_integer(item))
+			printf(" %lld", json_integer_value(item));
+		else
+			printf(" %s", json_string_value(item));
+	}
 	putchar('\n');
 }
 

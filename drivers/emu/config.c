@@ -11,7 +11,6 @@
 static int
 parse_capabilities(const struct plv_devargs *args, uint32_t *capabilities)
 {
-	static const char *const settings[] = { "off", "on", "0", "1", NULL };
 	static const struct {
 		const char *key;
 		uint32_t flag;
@@ -23,11 +22,11 @@ parse_capabilities(const struct plv_devargs *args, uint32_t *capabilities)
 	};
 
 	for (size_t i = 0; i < RTE_DIM(switches); i++) {
-		unsigned int setting = 1;
+		bool on = true;
 
-		if (plv_devargs_choice(args, switches[i].key, settings, &setting) < 0)
+		if (plv_devargs_switch(args, switches[i].key, &on) < 0)
 			return -EINVAL;
-		if (setting % 2)
+		if (on)
 			*capabilities |= switches[i].flag;
 	}
 	return 0;

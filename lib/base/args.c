@@ -3,6 +3,8 @@
 
 #include "base/util.h"
 
+/* None has ever been smaller, and a pointer, whose sizeof is an easy slip, is. */
+#define SMALLEST_SIZED_STRUCT 16
 #define LARGEST_SIZED_STRUCT 4096
 
 static int
@@ -10,7 +12,7 @@ size_of_theirs(const void *theirs, const char *type)
 {
 	uint32_t size = *(const uint32_t *)theirs;
 
-	if (size < 2 * sizeof(size) || size > LARGEST_SIZED_STRUCT)
+	if (size < SMALLEST_SIZED_STRUCT || size > LARGEST_SIZED_STRUCT)
 		return plv_fail(EINVAL, "struct %s has size %u: set its size field to its sizeof",
 				type, size);
 	return (int)size;

@@ -13,8 +13,6 @@
 #define RESPONDER (PLV_QP_MAX_DEST_RD_ATOMIC | PLV_QP_MIN_RNR_TIMER)
 #define REQUESTER (PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT | PLV_QP_RNR_RETRY | PLV_QP_MAX_RD_ATOMIC)
 
-static const char *const type_names[] = { "RC", "UC", "UD", "GSI" };
-
 static uint8_t
 deepest(const struct plv_cm *cm)
 {
@@ -178,8 +176,8 @@ check_qp(const struct plv_cm_id *id, uint32_t type, uint32_t state)
 
 	if (is_free ? type > PLV_QP_UC : type != id->info.qp_type)
 		return plv_fail(EINVAL, "the QP has type %s, but this id needs %s",
-				type_names[type],
-				is_free ? "RC or UC" : type_names[id->info.qp_type]);
+				plv_qp_type_name(type),
+				is_free ? "RC or UC" : plv_qp_type_name(id->info.qp_type));
 	if (state > PLV_QP_INIT && (type != PLV_QP_UD || state != PLV_QP_RTS))
 		return plv_fail(EISCONN, "the QP is in state %s: reset it before connecting again",
 				plv_qp_state_name(state));

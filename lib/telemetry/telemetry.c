@@ -95,7 +95,7 @@ describe_device(struct request *request)
 
 	if (dev->ops->port_refresh)
 		dev->ops->port_refresh(dev);
-	rte_tel_data_add_dict_string(reply, "name", dev->info.name);
+	rte_tel_data_add_dict_string(reply, "device", dev->info.name);
 	rte_tel_data_add_dict_string(reply, "driver", dev->info.driver);
 	rte_tel_data_add_dict_string(reply, "address", plv_gid_format(dev->port.gids, text));
 	rte_tel_data_add_dict_int(reply, "numa_node", dev->info.numa_node);
@@ -185,10 +185,6 @@ list_qps(struct request *request)
 static int
 describe_qp(struct request *request)
 {
-	static const char *const types[] = {
-		[PLV_QP_RC] = "RC",   [PLV_QP_UC] = "UC",   [PLV_QP_UD] = "UD",
-		[PLV_QP_GSI] = "GSI", [PLV_QP_DCI] = "DCI", [PLV_QP_DCT] = "DCT",
-	};
 	struct rte_tel_data *reply = request->reply;
 	char text[PLV_GID_TEXT_SIZE];
 	const struct plv_qp *qp;
@@ -198,7 +194,7 @@ describe_qp(struct request *request)
 			break;
 	if (!qp)
 		return plv_fail(ENOENT, "the device has no QP %u", request->numbers[1]);
-	rte_tel_data_add_dict_string(reply, "type", types[qp->init.type]);
+	rte_tel_data_add_dict_string(reply, "type", plv_qp_type_name(qp->init.type));
 	rte_tel_data_add_dict_string(reply, "state", plv_qp_state_name(plv_load(&qp->state)));
 	plv_tel_add_uint(reply, "poller", qp->poller->index);
 	plv_tel_add_uint(reply, "max_send_wr", qp->init.max_send_wr);
@@ -208,7 +204,7 @@ describe_qp(struct request *request)
 	if (!plv_qp_is_connected(qp) || !qp->attr.dest_qpn)
 		return 0;
 	rte_tel_data_add_dict_string(reply, "peer", plv_gid_format(&qp->attr.av.dgid, text));
-	plv_tel_add_uint(reply, "peer_qp", qp->attr.dest_qpn);
+	plv_tel_add_uint(reply, "peer_qpn", qp->attr.dest_qpn);
 	plv_tel_add_uint(reply, "path_mtu", qp->attr.path_mtu);
 	return 0;
 }

@@ -31,11 +31,22 @@ plv_check_capability(const struct plv_device *dev, uint64_t capability, const ch
 }
 
 int
+plv_check_zero(const char *what, const void *bytes, size_t length)
+{
+	for (size_t i = 0; i < length; i++)
+		if (((const uint8_t *)bytes)[i])
+			return plv_fail(EINVAL, "%s is not zero: zero the struct before filling it",
+					what);
+	return 0;
+}
+
+int
 plv_check_av(const struct plv_device *dev, const struct plv_av *av)
 {
 	return plv_check_limit(dev, "av.sgid_index", av->sgid_index, dev->port.gid_count - 1)
 		?: plv_check_limit(dev, "av.flow_label", av->flow_label, 0xfffff)
-		?: plv_check_limit(dev, "av.sl", av->sl, 15);
+		?: plv_check_limit(dev, "av.sl", av->sl, 15)
+		?: plv_check_zero("av.reserved", av->reserved, sizeof(av->reserved));
 }
 
 int

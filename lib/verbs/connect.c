@@ -9,9 +9,9 @@
 #define RECORD_MAGIC "PLVE"
 #define RECORD_VERSION 1
 
-/* 67 ms, tried 8 times: a dead peer is noticed in about half a second. */
-#define DEFAULT_TIMEOUT 14
-#define DEFAULT_RETRY_COUNT 7
+#define DEFAULT_TIMEOUT_MS 500
+#define RETRY_COUNT 7
+#define LONGEST_TIMEOUT 31
 /* Wait for a receive 40 us at a time, for as long as the peer keeps answering. */
 #define DEFAULT_RNR_TIMER 4
 #define DEFAULT_RNR_RETRY 7
@@ -167,14 +167,29 @@ read_peer(const struct plv_qp *qp, const struct plv_endpoint *endpoint,
 				plv_protocol_name(peer->protocol), dev->info.name,
 				plv_protocol_name(dev->info.protocol));
 	if (peer->qp_type != qp->init.type)
-		return plv_fail(EINVAL, "the peer's QP has type %u, but QP %u has type %u",
-				peer->qp_type, qp->num, qp->init.type);
+		return plv_fail(EINVAL, "the peer's QP has type %s, but QP %u has type %s",
+				plv_qp_type_name(peer->qp_type), qp->num,
+				plv_qp_type_name(qp->init.type));
 	return 0;
 }
 
-int
-plv_qp_connect(struct plv_qp *qp, const struct plv_endpoint *peer)
+/* The shortest `timeout` whose tries take at least that long together. */
+static uint8_t
+timeout_for(uint32_t ms)
 {
+	uint8_t timeout = 1;
+
+	while (timeout < LONGEST_TIMEOUT &&
+	       (UINT64_C(4096) << timeout) * (RETRY_COUNT + 1) < ms * PLV_MS)
+		timeout++;
+	return timeout;
+}
+
+int
+plv_qp_connect_with(struct plv_qp *qp, const struct plv_endpoint *peer,
+		    const struct plv_connect_attr *attr)
+{
+	struct plv_connect_attr choices;
 	struct plv_endpoint_info info = { .size = sizeof(info),
 					  .path_mtu = UINT32_MAX,
 					  .max_rd_atomic = UINT32_MAX };
@@ -182,15 +197,18 @@ plv_qp_connect(struct plv_qp *qp, const struct plv_endpoint *peer)
 
 	PLV_REQUIRE(qp);
 
-	int err = plv_qp_is_connected(qp) ? read_peer(qp, peer, &info) : 0;
+	int err = plv_sized_in(&choices, sizeof(choices), attr, "plv_connect_attr")
+			  ?: plv_check_zero("reserved", choices.reserved, sizeof(choices.reserved));
 
+	if (!err && plv_qp_is_connected(qp))
+		err = read_peer(qp, peer, &info);
 	err = err ?: prepare(qp) ?: plv_port_query(qp->pd->dev, &port);
 	if (err)
 		return err;
 
 	uint8_t depth = RTE_MIN(info.max_rd_atomic, qp->pd->dev->info.max_rd_atomic);
-	struct plv_qp_attr attr = {
-		.size = sizeof(attr),
+	struct plv_qp_attr next = {
+		.size = sizeof(next),
 		.av = info.av,
 		.path_mtu = RTE_MIN(info.path_mtu, port.path_mtu),
 		.dest_qpn = info.qp_num,
@@ -199,11 +217,20 @@ plv_qp_connect(struct plv_qp *qp, const struct plv_endpoint *peer)
 		.max_rd_atomic = depth,
 		.max_dest_rd_atomic = depth,
 		.min_rnr_timer = DEFAULT_RNR_TIMER,
-		.timeout = DEFAULT_TIMEOUT,
-		.retry_count = DEFAULT_RETRY_COUNT,
+		.timeout = timeout_for(choices.timeout_ms ?: DEFAULT_TIMEOUT_MS),
+		.retry_count = RETRY_COUNT,
 		.rnr_retry = DEFAULT_RNR_RETRY,
 	};
 
-	err = advance(qp, &attr, PLV_QP_RTR);
-	return err || qp->init.type == PLV_QP_DCT ? err : advance(qp, &attr, PLV_QP_RTS);
+	next.av.flow_label = choices.flow_label;
+	next.av.traffic_class = choices.traffic_class;
+	next.av.sl = choices.sl;
+	err = advance(qp, &next, PLV_QP_RTR);
+	return err || qp->init.type == PLV_QP_DCT ? err : advance(qp, &next, PLV_QP_RTS);
+}
+
+int
+plv_qp_connect(struct plv_qp *qp, const struct plv_endpoint *peer)
+{
+	return plv_qp_connect_with(qp, peer, NULL);
 }

@@ -189,3 +189,14 @@ plv_devargs_choice(const struct plv_devargs *args, const char *key, const char *
 	*index = found;
 	return 1;
 }
+
+int
+plv_devargs_switch(const struct plv_devargs *args, const char *key, bool *on)
+{
+	static const char *const settings[] = { "off", "on", "0", "1", NULL };
+	unsigned int index = *on;
+	int given = plv_devargs_choice(args, key, settings, &index);
+
+	*on = index % 2;
+	return given;
+}

@@ -13,6 +13,8 @@ int plv_check_limit(const struct plv_device *dev, const char *what, uint64_t val
 /* -ENOSPC if the device already has `limit` of these. */
 int plv_check_room(const struct plv_device *dev, const char *what, uint32_t count, uint32_t limit);
 int plv_check_capability(const struct plv_device *dev, uint64_t capability, const char *what);
+/* Reserved bytes that were let through could never be given a meaning. */
+int plv_check_zero(const char *what, const void *bytes, size_t length);
 int plv_check_av(const struct plv_device *dev, const struct plv_av *av);
 int plv_check_access(const struct plv_device *dev, uint32_t access);
 

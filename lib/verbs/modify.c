@@ -120,7 +120,8 @@ plv_qp_modify(struct plv_qp *qp, const struct plv_qp_attr *attr, uint64_t mask)
 	PLV_REQUIRE(qp);
 	PLV_REQUIRE(attr);
 
-	int err = plv_sized_in(&wanted, sizeof(wanted), attr, "plv_qp_attr");
+	int err = plv_sized_in(&wanted, sizeof(wanted), attr, "plv_qp_attr")
+			  ?: plv_check_zero("reserved", wanted.reserved, sizeof(wanted.reserved));
 
 	if (err)
 		return err;

@@ -57,6 +57,17 @@ plv_wc_status_name(uint32_t status)
 }
 
 const char *
+plv_qp_type_name(uint32_t type)
+{
+	static const char *const names[] = {
+		NAME(PLV_QP_, RC),  NAME(PLV_QP_, UC),	NAME(PLV_QP_, UD),
+		NAME(PLV_QP_, GSI), NAME(PLV_QP_, DCI), NAME(PLV_QP_, DCT),
+	};
+
+	return LOOK_UP(names, type);
+}
+
+const char *
 plv_qp_state_name(uint32_t state)
 {
 	static const char *const names[] = {

@@ -19,6 +19,7 @@ plv_srq_create(struct plv_pd *pd, struct plv_poller *poller, const struct plv_sr
 
 	int err = plv_check_capability(dev, PLV_CAP_SRQ, "shared receive queues")
 		?: plv_sized_in(&a, sizeof(a), attr, "plv_srq_attr")
+		?: plv_check_zero("reserved", &a.reserved, sizeof(a.reserved))
 		?: plv_check_limit(dev, "max_wr", a.max_wr, dev->info.max_recv_wr)
 		?: plv_check_limit(dev, "max_sge", a.max_sge, dev->info.max_recv_sge);
 

@@ -25,6 +25,29 @@ TEST(export_gives_init_and_connect_gives_rts)
 	check_traffic_flows(qp);
 }
 
+TEST(connect_takes_a_timeout_and_a_traffic_class)
+{
+	struct plv_qp *qp = qp_new();
+	struct plv_qp_attr *attr = PLV_SIZED(plv_qp_attr, .state = 0);
+	struct plv_endpoint record;
+
+	check_ok(plv_qp_export(qp, &record));
+	exchange(&record);
+	check_fails(plv_qp_connect_with(qp, &record, PLV_SIZED(plv_connect_attr, .sl = 16)),
+		    EINVAL);
+	check_fails(plv_qp_connect_with(qp, &record, PLV_SIZED(plv_connect_attr, .reserved[1] = 1)),
+		    EINVAL);
+	check_ok(plv_qp_connect_with(
+		qp, &record,
+		PLV_SIZED(plv_connect_attr, .timeout_ms = 5000, .traffic_class = 104)));
+	check_ok(plv_qp_query(qp, attr, NULL));
+	/* Eight tries of 4.096 us * 2^17 would end after 4.3 s. */
+	check(attr->timeout == 18 && attr->retry_count == 7 && attr->av.traffic_class == 104);
+	check_traffic_flows(qp);
+	check_ok(plv_qp_query(connected_qp(), attr, NULL));
+	check_eq(attr->timeout, 14);
+}
+
 TEST(bad_endpoint_record_is_refused_and_the_qp_can_still_connect)
 {
 	struct plv_qp *qp = qp_new();

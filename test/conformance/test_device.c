@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Opening and describing devices; limits, lifetimes and sized structs. */
 
+#include <stdio.h>
+
 #include "harness/objects.h"
 
 #define MAX_COUNTERS 128
@@ -11,7 +13,7 @@ TEST(device_and_port_describe_themselves, .alone = true)
 	char text[PLV_GID_TEXT_SIZE];
 	struct plv_gid gid;
 
-	check(info->name[0] && info->driver[0] && plv_version()[0]);
+	check(info->name[0] && info->driver[0]);
 	check(info->protocol >= PLV_PROTOCOL_SHM && info->protocol <= PLV_PROTOCOL_IWARP);
 	check(info->page_sizes & PAGE);
 	check(info->max_inline >= 64 && info->max_read_sge >= 1 && info->max_rd_atomic >= 1);
@@ -82,6 +84,15 @@ TEST(destroying_null_succeeds, .alone = true)
 	check(!plv_ah_destroy(NULL) && !plv_mr_dereg(NULL) && !plv_pd_destroy(NULL));
 	check(!plv_poller_destroy(NULL) && !plv_device_close(NULL));
 	check_ok(plv_mem_free(self.dev, NULL));
+}
+
+TEST(library_has_the_version_of_its_headers, .alone = true)
+{
+	char version[32];
+
+	snprintf(version, sizeof(version), "%d.%d.%d", PLV_VERSION_MAJOR, PLV_VERSION_MINOR,
+		 PLV_VERSION_PATCH);
+	check(strcmp(plv_version(), version) == 0);
 }
 
 TEST(zero_selects_the_defaults, .alone = true)
@@ -160,8 +171,9 @@ TEST(sized_structs_of_older_and_newer_programs_work, .alone = true)
 	check_ok(plv_cq_destroy(cq));
 	newer.future = 1;
 	check(plv_cq_create(self.poller, &newer.attr, &cq) < 0);
-	newer.attr.size = 0;
-	check_fails(plv_cq_create(self.poller, &newer.attr, &cq), EINVAL);
+	for (newer.attr.size = 0; newer.attr.size <= sizeof(void *);
+	     newer.attr.size += sizeof(void *))
+		check_fails(plv_cq_create(self.poller, &newer.attr, &cq), EINVAL);
 
 	/* A short struct may be refused or filled, but nothing after it is written. */
 	memset(&older, BLANK, sizeof(older));
@@ -169,6 +181,22 @@ TEST(sized_structs_of_older_and_newer_programs_work, .alone = true)
 	if (plv_device_query(self.dev, &older) == 0)
 		check_eq(older.protocol, self.info.protocol);
 	check_blank((uint8_t *)&older + older_size, sizeof(older) - older_size);
+}
+
+TEST(reserved_bytes_that_are_not_zero_are_refused, .alone = true)
+{
+	struct plv_av av = { .dgid = self.port.gids[0], .reserved[17] = 1 };
+	struct plv_srq *srq;
+	struct plv_ah *ah;
+
+	check_fails(plv_qp_modify(qp_new(), PLV_SIZED(plv_qp_attr, .reserved[1] = 1), PLV_QP_STATE),
+		    EINVAL);
+	if (has(PLV_CAP_UD))
+		check_fails(plv_ah_create(self.pd, &av, &ah), EINVAL);
+	if (has(PLV_CAP_SRQ))
+		check_fails(plv_srq_create(self.pd, self.poller,
+					   PLV_SIZED(plv_srq_attr, .reserved = 1), &srq),
+			    EINVAL);
 }
 
 TEST(counters_have_unique_names_and_count_up)

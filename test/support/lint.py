@@ -12,10 +12,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from layers import check_includes
+
 ROOT = Path(__file__).resolve().parents[2]
 PUBLIC = Path("lib/verbs/include")
 PYTHON = "/usr/bin/python3"
-STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsyntax-only", f"-I{PUBLIC}"]
+# Padding would be bytes that callers do not zero, where a struct later grows.
+STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wpadded", "-Werror", "-fsyntax-only", f"-I{PUBLIC}"]
 
 
 def list_files(paths: list[str]) -> list[Path]:
@@ -98,7 +101,7 @@ def main() -> int:
     files = list_files(paths)
     os.chdir(ROOT)
 
-    problems = check_licences(files)
+    problems = check_licences(files) + check_includes(ROOT, files)
     if any(path.is_relative_to(PUBLIC) for path in files):
         problems += check_exports(build)
         problems += filter(None, [run([PYTHON, "test/support/abi.py", str(build)])])

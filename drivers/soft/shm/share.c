@@ -238,12 +238,15 @@ shm_find_device(const struct plv_gid *gid, pid_t *pid, struct shm_directory **di
 	name_of(gid, name);
 
 	int fd = find_owner(name, plv_gid_format(gid, text), pid) ?: open_by_name(*pid, name);
-	int err = fd < 0 ? fd : shm_file_map(fd, &size, (void **)dir);
+	uint32_t version;
 
-	if (err || (*dir)->version == SHM_VERSION)
-		return err;
-	err = plv_fail(EPROTO, "the shm device at %s has format %u; ours is %u", text,
-		       (*dir)->version, SHM_VERSION);
-	munmap(*dir, size);
-	return err;
+	if (fd < 0)
+		return fd;
+	/* Every format starts with its version, whatever its size. */
+	if (pread(fd, &version, sizeof(version), 0) == sizeof(version) && version != SHM_VERSION) {
+		close(fd);
+		return plv_fail(EPROTO, "the shm device at %s has format %u; ours is %u", text,
+				version, SHM_VERSION);
+	}
+	return shm_file_map(fd, &size, (void **)dir);
 }

@@ -8,8 +8,15 @@
  * An object that others still depend on cannot be destroyed: -EBUSY.
  * Destroying NULL succeeds.
  *
- * Sized structs. A struct whose first field is `size` may grow. Zero it, set
- * `size` to its sizeof, then set what you need: zero selects the default.
+ * Arguments. The object comes first, then inputs, then outputs, and a wait's
+ * timeout last. NULL is -EINVAL, but for posts, polls and functions that cannot
+ * fail, which do not look.
+ *
+ * Growth. A struct whose first field is `size` may grow. Zero it, set `size` to
+ * its sizeof, then set what you need. A library that is older than the program
+ * refuses a field that it does not know with -ENOTSUP unless it is zero, and
+ * gives such a field back as zero. Reserved bytes are zero. Later releases may
+ * add to any enum: expect results and events that you do not know.
  *
  * Threads. Calls on a device, PD, MR or AH are thread-safe. Calls on a poller
  * and on its CQs, QPs and SRQs are for one thread at a time, unless the poller

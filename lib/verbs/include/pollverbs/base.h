@@ -27,6 +27,11 @@ struct plv_qp;	   /**< Queue pair. */
 struct plv_srq;	   /**< Shared receive queue. */
 struct plv_ah;	   /**< Address handle: a destination for datagrams. */
 
+/** The version of these headers. */
+#define PLV_VERSION_MAJOR 0
+#define PLV_VERSION_MINOR 1
+#define PLV_VERSION_PATCH 0
+
 /** The library's version, as "MAJOR.MINOR.PATCH". */
 PLV_API const char *plv_version(void);
 

@@ -35,6 +35,21 @@ PLV_API int plv_qp_export(struct plv_qp *qp, struct plv_endpoint *endpoint);
  */
 PLV_API int plv_qp_connect(struct plv_qp *qp, const struct plv_endpoint *peer);
 
+/** What plv_qp_connect() would choose for you. Only RC and UC QPs have a path. */
+struct plv_connect_attr {
+	uint32_t size;
+	/** Fail a request when the peer has been silent for at least this long; 0 means 500. */
+	uint32_t timeout_ms;
+	uint32_t flow_label;
+	uint8_t traffic_class; /**< DSCP and ECN: a lossless fabric picks its queue by this. */
+	uint8_t sl;
+	uint8_t reserved[2];
+};
+
+/** plv_qp_connect() with choices of your own. The two ends' need not be the same. */
+PLV_API int plv_qp_connect_with(struct plv_qp *qp, const struct plv_endpoint *peer,
+				const struct plv_connect_attr *attr);
+
 struct plv_endpoint_info {
 	uint32_t size;
 	uint32_t protocol; /**< enum plv_protocol */

@@ -66,7 +66,7 @@ enum plv_capability {
 struct plv_device_info {
 	uint32_t size;
 	uint32_t protocol; /**< enum plv_protocol */
-	char name[128];	   /**< A device string that names this device. */
+	char name[128];	   /**< Its kind and address, as in a device string. */
 	char driver[16];
 	char firmware[32];
 	uint64_t capabilities; /**< enum plv_capability */

@@ -40,7 +40,7 @@ enum plv_access {
 struct plv_mr_layout {
 	uint32_t size;
 	uint32_t page_size; /**< Of `pages`: one of the device's page_sizes; 0 means 4096. */
-	/** The first byte's address in requests. It has that byte's offset in a 4 KiB page. */
+	/** The first byte's address in requests, even if 0. It has that byte's offset in 4 KiB. */
 	uint64_t iova;
 	uint64_t length;
 	void *addr; /**< The first byte of contiguous memory, or NULL with `pages`. */

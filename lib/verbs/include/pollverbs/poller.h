@@ -36,7 +36,7 @@ struct plv_poller_attr {
 	uint32_t size;
 	uint32_t mode;	/**< enum plv_poller_mode */
 	uint32_t flags; /**< enum plv_poller_flag */
-	uint32_t cpu;
+	uint32_t cpu;	/**< Ignored without PLV_POLLER_PINNED. */
 };
 
 /** @param attr NULL for a caller-driven poller. */

@@ -41,7 +41,7 @@ struct plv_qp_init {
 	uint32_t max_send_sge;	/**< 0 means 1. */
 	uint32_t max_recv_sge;	/**< 0 means 1. */
 	uint32_t max_inline;	/**< Bytes; 0 means 64. */
-	uint64_t dc_key;	/**< A DCT's access key. */
+	uint64_t dc_key;	/**< A DCT's access key; other types ignore it. */
 };
 
 enum plv_qp_state {
@@ -63,7 +63,7 @@ struct plv_av {
 	uint8_t hop_limit; /**< 0 means 64. */
 	uint8_t sl;
 	uint8_t dmac[6]; /**< The next hop, for an adapter that cannot look it up. */
-	uint8_t reserved[2];
+	uint8_t reserved[18];
 };
 
 /** Which fields plv_qp_modify() sets. The bits are those of the verbs standard. */
@@ -117,15 +117,18 @@ PLV_API int plv_qp_create(struct plv_pd *pd, const struct plv_qp_init *init, str
 /**
  * Destroy a QP in any state, with its unpolled completions.
  *
- * @retval -EBUSY A stopped peer is in the middle of an access; call again later.
+ * @retval -EBUSY A stopped peer is in the middle of an access. The QP is in
+ *                PLV_QP_ERR; call again later.
  */
 PLV_API int plv_qp_destroy(struct plv_qp *qp);
 
 /**
  * Change state and attributes by the standard's tables. plv_qp_connect() is the
- * easy way. PLV_QP_RESET discards requests and unpolled completions.
+ * easy way. PLV_QP_RESET discards requests and unpolled completions. A DCT stays
+ * in RTR until it is destroyed.
  *
  * @retval -EINVAL No such transition, or a bit is missing or not allowed. Nothing changed.
+ * @retval -EBUSY  To RESET or ERR: as for plv_qp_destroy().
  */
 PLV_API int plv_qp_modify(struct plv_qp *qp, const struct plv_qp_attr *attr, uint64_t mask);
 
@@ -133,6 +136,7 @@ PLV_API int plv_qp_modify(struct plv_qp *qp, const struct plv_qp_attr *attr, uin
 PLV_API int plv_qp_query(struct plv_qp *qp, struct plv_qp_attr *attr, struct plv_qp_init *init);
 
 PLV_API uint32_t plv_qp_num(const struct plv_qp *qp);
+PLV_API const char *plv_qp_type_name(uint32_t type);
 PLV_API const char *plv_qp_state_name(uint32_t state);
 
 struct plv_srq_attr {

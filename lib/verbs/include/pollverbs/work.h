@@ -66,18 +66,19 @@ struct plv_send_wr {
 	uint64_t dc_key;      /**< The access key of a dynamically connected target. */
 	uint32_t remote_qkey; /**< Datagrams. With bit 31 set, the QP's own is sent. */
 	uint16_t pkey_index;  /**< The GSI QP. */
-	uint8_t reserved[18]; /**< Must be zero. */
+	uint8_t reserved[18]; /**< Zero. Only a new opcode or flag will give it a meaning. */
 };
 
 struct plv_recv_wr {
 	uint64_t wr_id;
 	const struct plv_sge *sg_list;
 	uint8_t num_sge;
-	uint8_t reserved[15]; /**< Must be zero. */
+	uint8_t reserved[15]; /**< Zero. Only a new flag of the queue will give it a meaning. */
 };
 
 /**
- * Queue send requests and notify the device once. Never blocks.
+ * Queue send requests and notify the device once. It never blocks, but for one
+ * command that has an ERDMA adapter flush a QP in PLV_QP_ERR.
  *
  * The arrays may be reused on return. The buffers that they name, unless
  * inline, belong to the device until the request or a later one completes. Keys
