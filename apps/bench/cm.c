@@ -8,6 +8,7 @@
 #include "cycles.h"
 #include "session.h"
 
+#define MAX_QP_NUM 0xffffffu
 #define MAX_PENDING 128 /* connects at once, to stay within the peer's queues */
 
 /* A request's private data, big-endian. A datagram server needs the QP number to reply. */
@@ -63,10 +64,11 @@ learn_address(struct session *session, struct side *client, struct plv_cm_addr *
 	    control_take(&client->control, "listening", "{sO}", "address", &text) < 0)
 		return -1;
 
-	int result = plv_cm_addr_parse(json_string_value(text), addr);
+	int result = plv_cm_addr_parse(json_string_value(text) ?: "", addr);
 
 	json_decref(text);
-	return app_call(result, "read the server's address");
+	/* The library's error would quote the text, control characters and all. */
+	return result < 0 ? app_fail("the server's address is not an IP address and a port") : 0;
 }
 
 static int
@@ -103,7 +105,8 @@ accept_request(struct end *server, struct plv_cm_id *id, const struct plv_cm_inf
 
 	uint32_t index = ntohl(greeting.lane);
 
-	if (index >= server->lane_count || server->lanes[index].id)
+	if (index >= server->lane_count || server->lanes[index].id ||
+	    ntohl(greeting.qp_num) > MAX_QP_NUM)
 		return plv_cm_close(id);
 
 	struct lane *lane = &server->lanes[index];

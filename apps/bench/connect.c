@@ -40,7 +40,8 @@ compare_options(const struct options *options, const json_t *theirs)
 			continue;
 
 		char *here = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(9));
-		char *there = json_dumps(other, JSON_ENCODE_ANY | JSON_REAL_PRECISION(9));
+		char *there = json_dumps(other, JSON_ENCODE_ANY | JSON_ENSURE_ASCII |
+							JSON_REAL_PRECISION(9));
 
 		result = app_fail("the ends' options differ: %s is %s here and %s at the peer",
 				  name, here, there ? there : "unknown");
@@ -68,7 +69,16 @@ take_hello(struct session *session, struct side *side)
 	if (result == 0)
 		result = compare_options(session->options, options);
 	json_decref(options);
-	if (result < 0)
+
+	/* With -a the ends' limits may differ. Addresses and keys are the peer's device's to judge.
+	 */
+	const struct options *o = session->options;
+
+	if (result < 0 || control_check("outbox", outbox, 0, INT64_MAX) < 0 ||
+	    control_check("inbox", inbox, 0, INT64_MAX) < 0 ||
+	    control_check("rkey", rkey, 0, UINT32_MAX) < 0 ||
+	    control_check("max_size", max_size, o->all_sizes ? 2 : o->size, MAX_SIZE) < 0 ||
+	    control_check("window", window, 0, UINT32_MAX) < 0)
 		return -1;
 	side->end.remote = (struct boxes){ (uint64_t)outbox, (uint64_t)inbox, (uint32_t)rkey };
 	session->max_size = RTE_MIN(side->end.max_size, (uint32_t)max_size);
@@ -133,8 +143,14 @@ take_endpoint(struct side *side, struct plv_endpoint *endpoint)
 	if (result == 0 && json_array_size(bytes) != sizeof(endpoint->bytes))
 		result = app_fail("the peer's endpoint record has %zu bytes, not %zu",
 				  json_array_size(bytes), sizeof(endpoint->bytes));
-	for (size_t i = 0; i < sizeof(endpoint->bytes); i++)
-		endpoint->bytes[i] = (uint8_t)json_integer_value(json_array_get(bytes, i));
+	for (size_t i = 0; result == 0 && i < sizeof(endpoint->bytes); i++) {
+		const json_t *byte = json_array_get(bytes, i);
+
+		endpoint->bytes[i] = (uint8_t)json_integer_value(byte);
+		if (!json_is_integer(byte) || json_integer_value(byte) != endpoint->bytes[i])
+			result = app_fail("entry %zu of the peer's endpoint record is not a byte",
+					  i);
+	}
 	json_decref(bytes);
 	return result;
 }

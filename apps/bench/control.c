@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "control.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <netdb.h>
 #include <netinet/in.h>
@@ -14,7 +15,8 @@
 
 #define HEADER sizeof(uint32_t)
 #define ACCEPT_SECONDS 3600
-#define DIAL_SECONDS 5.0 /* of retries: a script may start both ends at once */
+#define DIAL_SECONDS 5.0     /* of retries: a script may start both ends at once */
+#define MESSAGES_PER_POLL 64 /* a stream of "alive" must not keep the caller from its deadlines */
 #define NOT_OURS "the peer is not a plv-bench of this version"
 
 atomic_int interrupted;
@@ -256,21 +258,27 @@ drop_message(struct control *control)
 int
 control_poll(struct control *control)
 {
-	while (!control->message) {
-		int result = read_message(control);
+	for (int budget = MESSAGES_PER_POLL; !control->message; budget--) {
+		int result = budget ? read_message(control) : 0;
 
 		if (result <= 0)
 			return result;
-		if (control_has(control, "alive"))
+		if (control->greeted && control_has(control, "alive"))
 			drop_message(control);
 	}
 	if (!control_has(control, "error"))
 		return 0;
 
 	const char *text = json_string_value(json_object_get(control->message, "text"));
+	char shown[512];
 
+	/* It goes to a terminal, which would obey control characters. */
+	snprintf(shown, sizeof(shown), "%s", text ? text : "no reason given");
+	for (char *c = shown; *c; c++)
+		if (!isascii(*c) || iscntrl(*c))
+			*c = '?';
 	control->peer_failed = true;
-	return app_fail("at the other end: %s", text ? text : "no reason given");
+	return app_fail("at the other end: %s", shown);
 }
 
 bool
@@ -295,7 +303,17 @@ control_take(struct control *control, const char *type, const char *format, ...)
 
 	va_end(args);
 	drop_message(control);
+	control->greeted = true;
 	return result < 0 ? app_fail(NOT_OURS ": in its '%s' message: %s", type, error.text) : 0;
+}
+
+int
+control_check(const char *name, json_int_t value, json_int_t min, json_int_t max)
+{
+	if (value < min || value > max)
+		return app_fail("the peer's %s is %lld, not from %lld to %lld", name, value, min,
+				max);
+	return 0;
 }
 
 void

@@ -19,6 +19,7 @@ extern atomic_int interrupted;
 struct control {
 	int fd;
 	bool peer_failed; /* the error text is already the peer's */
+	bool greeted;	  /* a message has been taken; before that, "alive" prolongs no wait */
 	json_t *message;  /* the oldest that has arrived and is not taken, or NULL */
 	uint64_t heard;	  /* when anything last arrived, in cycles */
 	uint32_t filled;
@@ -49,6 +50,9 @@ bool control_has(const struct control *control, const char *type);
 
 /* Take control->message, which must be of @type, apart as json_unpack() does. "O" keeps a part. */
 int control_take(struct control *control, const char *type, const char *format, ...);
+
+/* Fail unless a number that the peer has sent lies in its range. */
+int control_check(const char *name, json_int_t value, json_int_t min, json_int_t max);
 
 /* Tell the peer this end's error. If the peer has sent one too, add that to the error text. */
 void control_share_error(struct control *control);

@@ -74,6 +74,26 @@ report_row(const struct end *end, const struct result *result)
 }
 
 int
+report_check(const struct end *end, json_t *row)
+{
+	static struct histogram empty;
+	json_t *model = report_row(end, &(struct result){ .histogram = &empty }), *wanted;
+	bool fits = json_object_size(row) == json_object_size(model);
+	const char *key;
+
+	json_object_foreach(model, key, wanted) {
+		const json_t *value = json_object_get(row, key);
+
+		fits &= value && json_number_value(value) >= 0 &&
+			(json_is_boolean(wanted) ? json_is_boolean(value)
+						 : json_typeof(value) == json_typeof(wanted));
+	}
+	fits &= json_equal(json_object_get(row, "test"), json_object_get(model, "test"));
+	json_decref(model);
+	return fits ? 0 : app_fail("the client's row is not a result of this test");
+}
+
+int
 report_heading(const struct end *end)
 {
 	const struct options *o = end->options;

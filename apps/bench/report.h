@@ -40,4 +40,7 @@ void distribution_draw(FILE *out, const struct options *options, const struct hi
 int distribution_start_file(const struct options *options);
 int distribution_add_to_file(const struct options *options, const struct result *result);
 
+/* Fail unless the peer's row has just the fields of ours, of the same types and not negative. */
+int report_check(const struct end *end, json_t *row);
+
 #endif

@@ -11,7 +11,9 @@
 #define TALLY "{sI sI sI sf}"
 #define WARM_UP_SECONDS 0.05
 #define ROUND_SECONDS 0.5
-#define STREAM_SECONDS 0.1   /* a round of session_stream(): how soon it shows and stops */
+#define STREAM_SECONDS 0.1 /* a round of session_stream(): how soon it shows and stops */
+#define SHORTEST_ROUND_SECONDS 1e-12
+#define LONGEST_ROUND_SECONDS 1e9
 #define GROWTH 8	     /* of a round over the last, whose rate says little beyond that */
 #define SETTLE_SECONDS 50e-6 /* for the server to get from sending "ready" into its loop */
 
@@ -44,6 +46,28 @@ add_flow(struct result *result, struct flow *flow, const struct options *o,
 	result->checked += (uint64_t)sender->checked;
 }
 
+/* The peer's account goes into our results, so it must be possible. */
+static int
+take_tally(struct side *side, struct tally *peer)
+{
+	const json_int_t messages =
+		(json_int_t)(side->traffic.round.count * side->end.options->qps);
+	const json_int_t due = side->end.serves ? messages : 0;
+
+	if (control_take(&side->control, "tally", TALLY, "completed", &peer->completed, "received",
+			 &peer->received, "checked", &peer->checked, "seconds",
+			 &peer->seconds) < 0 ||
+	    control_check("count of completions", peer->completed, due, due) < 0 ||
+	    control_check("count of arrivals", peer->received, 0, messages) < 0 ||
+	    control_check("count of checks", peer->checked, 0,
+			  side->end.options->verify ? 2 * messages : 0) < 0)
+		return -1;
+	if (peer->seconds < 0 || peer->seconds > LONGEST_ROUND_SECONDS ||
+	    (peer->seconds > 0 && peer->seconds < SHORTEST_ROUND_SECONDS))
+		return app_fail("the peer's round cannot have taken %g s", peer->seconds);
+	return 0;
+}
+
 /* Check the data, swap tallies, and add the round to @result as the first side sees it. */
 static int
 settle_round(struct session *session, struct result *result)
@@ -65,15 +89,10 @@ settle_round(struct session *session, struct result *result)
 			return -1;
 	}
 	ours.checked = (json_int_t)session->sides->traffic.checked;
-	FOR_EACH_SIDE(side, session) {
-		struct tally *peer = side == session->sides ? &theirs : &other;
-
+	FOR_EACH_SIDE(side, session)
 		if (session_await(session, side) < 0 ||
-		    control_take(&side->control, "tally", TALLY, "completed", &peer->completed,
-				 "received", &peer->received, "checked", &peer->checked, "seconds",
-				 &peer->seconds) < 0)
+		    take_tally(side, side == session->sides ? &theirs : &other) < 0)
 			return -1;
-	}
 	add_flow(result, &result->out, o, &ours, &theirs);
 	add_flow(result, &result->back, o, &theirs, &ours);
 	session->sides->traffic.started = 0;
@@ -88,12 +107,14 @@ settle_round(struct session *session, struct result *result)
 static int
 take_round(struct side *server, struct round *round)
 {
+	const struct options *o = server->end.options;
 	json_int_t size, count, seed;
 
 	if (control_take(&server->control, "round", ROUND, "size", &size, "count", &count, "seed",
 			 &seed) < 0)
 		return -1;
-	if (size < 1 || size > server->end.max_size || count < 1 ||
+	if (size < (o->all_sizes ? 2 : o->size) || size > server->end.max_size || count < 1 ||
+	    (o->iterations && (uint64_t)count > o->iterations) ||
 	    (uint64_t)count > end_round_limit(&server->end, (uint32_t)size))
 		return app_fail(
 			"the client asked for %lld messages of %lld bytes, which do not fit", count,
@@ -278,7 +299,8 @@ print_clients_row(struct session *session, struct side *server)
 	int status = control_take(&server->control, "row", "{sO}", "row", &row);
 
 	if (status == 0)
-		status = report_print(session->options, row);
+		status = report_check(&server->end, row) < 0 ? -1
+							     : report_print(session->options, row);
 	json_decref(row);
 	return status;
 }

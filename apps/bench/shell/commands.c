@@ -65,17 +65,26 @@ settings_export(const struct options *o)
 	return values;
 }
 
+/* Errors quote the text, so it must be fit for a terminal. */
+static const char *
+imported_word(const json_t *value)
+{
+	const char *text = json_string_value(value);
+
+	return text && !text[strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789_")] ? text : "?";
+}
+
 int
 settings_import(struct options *o, const json_t *values)
 {
 	o->mtu = 0;
 	for (const struct number *n = numbers; n < numbers + RTE_DIM(numbers); n++) {
-		const char *text = json_string_value(json_object_get(values, n->name));
+		const json_t *value = json_object_get(values, n->name);
 
-		if (text && set_number(o, n, text) < 0)
+		if (value && set_number(o, n, imported_word(value)) < 0)
 			return -1;
 	}
-	return options_set_test(o, json_string_value(json_object_get(values, "fwd")) ?: "");
+	return options_set_test(o, imported_word(json_object_get(values, "fwd")));
 }
 
 static int

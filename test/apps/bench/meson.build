@@ -16,3 +16,5 @@ test('plv-bench-pacing', pytest, args: [pytest_args, files('test_pacing.py')], s
   is_parallel: false)
 test('plv-bench-shell', pytest, args: [pytest_args, files('test_shell.py')], suite: 'apps',
   is_parallel: false)
+test('plv-bench-control', pytest, args: [pytest_args, files('test_control.py')], suite: 'apps',
+  is_parallel: false)

@@ -261,3 +261,19 @@ def test_telemetry_survives_objects_and_devices_that_come_and_go(shell, telemetr
     terminal.press("quit\r")
     terminal.expect("quit")
     assert terminal.process.wait(DEADLINE) == 0
+
+
+@pytest.mark.parametrize("settings, complaint", [
+    ({"fwd": "send_bw", "qps": 2}, "qps: '?' is not a number"),
+    ({"fwd": "send_bw", "depth": "65537"}, "from 1 to 65536"),
+    ({"fwd": "\x1b[2J"}, "'?' is not one of"),
+])
+def test_listening_shell_refuses_nonsense_settings(shell, settings, complaint):
+    port = free_port()
+    shell("--bind", "127.0.0.1").ask(f"listen {port}")
+    body = json.dumps({"type": "start", "settings": settings}).encode()
+    with socket.create_connection(("127.0.0.1", port), DEADLINE) as connection:
+        connection.sendall(len(body).to_bytes(4, "big") + body)
+        with connection.makefile("rb") as stream:
+            answer = json.loads(stream.read(int.from_bytes(stream.read(4), "big")))
+    assert complaint in answer["text"]
