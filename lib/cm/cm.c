@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The CM's lifetime, progress and sleep. */
 #include <poll.h>
+#include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
@@ -51,6 +52,8 @@ serve(struct plv_cm *cm)
 		got = gsi_receive(&cm->gsi, &from, &message);
 		if (got == 1 && message.type)
 			cm_receive(cm, &from, &message);
+		else if (got == 1)
+			cm->counters[CM_MALFORMED]++;
 	}
 
 	uint64_t now = plv_now_ns();
@@ -160,6 +163,29 @@ plv_cm_next_event(struct plv_cm *cm, struct plv_cm_event *event)
 	PLV_REQUIRE(event);
 	cm_enter(cm);
 	return cm_leave(cm, serve(cm) ?: cm_take_event(cm, NULL, event));
+}
+
+int
+plv_cm_counters(struct plv_cm *cm, struct plv_counter *counters, unsigned int capacity)
+{
+	static const char *const names[CM_COUNTERS] = {
+		[CM_MALFORMED] = "cm_malformed",
+		[CM_WRONG_SOURCE] = "cm_wrong_source",
+		[CM_PKEY_VIOLATIONS] = "cm_pkey_violations",
+		[CM_UNKNOWN_ID] = "cm_unknown_id",
+		[CM_REFUSED_REQUESTS] = "cm_refused_requests",
+		[CM_BACKLOG_DROPS] = "cm_backlog_drops",
+	};
+
+	PLV_REQUIRE(cm);
+	if (capacity)
+		PLV_REQUIRE(counters);
+	cm_enter(cm);
+	for (unsigned int i = 0; i < capacity && i < CM_COUNTERS; i++) {
+		counters[i] = (struct plv_counter){ .value = cm->counters[i] };
+		snprintf(counters[i].name, sizeof(counters[i].name), "%s", names[i]);
+	}
+	return cm_leave(cm, CM_COUNTERS);
 }
 
 int

@@ -34,10 +34,20 @@ enum cm_index {
 	CM_BY_PORT,
 	CM_BY_LOCAL_ID,
 	CM_BY_REQUEST, /* the peer's address and id; passive ends only */
-	CM_BY_PEER_QP, /* the peer's address and QP; live connections only */
+	CM_BY_PEER_QP, /* the peer's address, partition and QP; live connections only */
 	CM_BY_SERVICE, /* the peer's address and cm_service(); accepted connections, so not unique
 			*/
 	CM_INDEXES,
+};
+
+enum cm_counter {
+	CM_MALFORMED,
+	CM_WRONG_SOURCE,
+	CM_PKEY_VIOLATIONS,
+	CM_UNKNOWN_ID,
+	CM_REFUSED_REQUESTS,
+	CM_BACKLOG_DROPS,
+	CM_COUNTERS,
 };
 
 struct cm_key {
@@ -104,6 +114,7 @@ struct plv_cm {
 	struct plv_device_info device;
 	struct plv_port_info port;
 	uint64_t guid;
+	uint64_t counters[CM_COUNTERS];
 
 	void *tree; /* of struct cm_key */
 	uint32_t open_count, closed_count;
@@ -128,6 +139,7 @@ cm_service(bool passive, uint16_t port)
 void cm_enter(struct plv_cm *cm);
 int cm_leave(struct plv_cm *cm, int result);
 int cm_refresh_port(struct plv_cm *cm);
+int plv_cm_counters(struct plv_cm *cm, struct plv_counter *counters, unsigned int capacity);
 
 /* ids.c */
 struct plv_cm_id *cm_id_new(struct plv_cm *cm, enum plv_cm_space space);

@@ -66,11 +66,35 @@ fail_rejected(struct plv_cm_id *id, const struct cm_message *m)
 			     cm_addr_format(&id->info.peer, peer), reason_text(m), m->reason));
 }
 
+static int
+partition_at(const struct plv_cm *cm, uint16_t pkey_index)
+{
+	return cm_find_pkey(cm, cm->port.pkeys[pkey_index]);
+}
+
+/* QP1 hears all of the port's partitions, so it is the CM that keeps them apart. */
+static bool
+came_by(struct plv_cm *cm, const struct gsi_route *from, int partition)
+{
+	const bool same = partition_at(cm, from->pkey_index) == partition;
+
+	cm->counters[CM_PKEY_VIOLATIONS] += !same;
+	return same;
+}
+
+/* The id's number in CM_BY_PEER_QP. */
+static uint32_t
+peer_qp_of(const struct plv_cm_id *id)
+{
+	return (uint32_t)partition_at(id->cm, id->pkey_index) << 24 | id->info.peer_qp_num;
+}
+
 /* A QP has one connection: if the peer offers it again, it has forgotten the last. */
 static bool
-end_stale(struct plv_cm *cm, const struct plv_gid *peer, uint32_t qp_num)
+end_stale(const struct plv_cm_id *successor)
 {
-	struct plv_cm_id *old = cm_find(cm, CM_BY_PEER_QP, PLV_CM_TCP, qp_num, peer);
+	struct plv_cm_id *old = cm_find(successor->cm, CM_BY_PEER_QP, PLV_CM_TCP,
+					peer_qp_of(successor), &successor->info.peer.ip);
 
 	if (!old)
 		return false;
@@ -111,12 +135,14 @@ find_listener(struct plv_cm *cm, uint32_t space, uint64_t service_id, const stru
 	return NULL;
 }
 
-/* The reason to reject a request that `peer` sent to `local`, or 0. */
+/* The reason to reject a request that came to `local`, or 0. */
 static enum cm_reason
-find_fault(const struct plv_cm *cm, const struct cm_message *m, const struct plv_gid *peer,
+find_fault(struct plv_cm *cm, const struct cm_message *m, const struct gsi_route *from,
 	   const struct plv_gid *local)
 {
-	if (!cm_ip_header_matches(m, peer, local) || cm_find_pkey(cm, m->pkey) < 0)
+	const struct plv_gid *peer = &from->av.dgid;
+
+	if (!cm_ip_header_matches(m, peer, local) || !came_by(cm, from, cm_find_pkey(cm, m->pkey)))
 		return CM_REJ_UNSUPPORTED;
 	if (m->type == CM_SIDR_REQ)
 		return 0;
@@ -153,10 +179,11 @@ admit(struct plv_cm_id *listener, const struct gsi_route *from, const struct cm_
 	/* The refusal of a stale request is remembered: a copy of it would no longer be stale. */
 	if (cm_choose_local_id(id) || cm_index(id, CM_BY_REQUEST, m->sender_id, peer))
 		reason = CM_REJ_NO_RESOURCES;
-	else if (m->type == CM_REQ && end_stale(cm, peer, m->qp_num))
+	else if (m->type == CM_REQ && end_stale(id))
 		reason = CM_REJ_STALE;
 	else if (m->type == CM_REQ)
-		reason = cm_index(id, CM_BY_PEER_QP, m->qp_num, peer) ? CM_REJ_NO_RESOURCES : 0;
+		reason =
+			cm_index(id, CM_BY_PEER_QP, peer_qp_of(id), peer) ? CM_REJ_NO_RESOURCES : 0;
 	if (reason) {
 		cm_send_rejection(id, reason, NULL, 0);
 		cm_id_release(id);
@@ -191,7 +218,8 @@ on_request(struct plv_cm *cm, const struct gsi_route *from, const struct cm_mess
 	struct plv_cm_id *known = cm_find(cm, CM_BY_REQUEST, space, m->sender_id, &from->av.dgid);
 
 	if (known) {
-		on_repeated_request(known);
+		if (came_by(cm, from, partition_at(cm, known->pkey_index)))
+			on_repeated_request(known);
 		return;
 	}
 	if (cm_refresh_port(cm) < 0)
@@ -199,16 +227,19 @@ on_request(struct plv_cm *cm, const struct gsi_route *from, const struct cm_mess
 
 	const struct plv_gid *local = &cm->port.gids[from->av.sgid_index];
 	struct plv_cm_id *listener = find_listener(cm, space, m->service_id, local);
-	enum cm_reason reason =
-		listener ? find_fault(cm, m, &from->av.dgid, local) : CM_REJ_NO_LISTENER;
+	enum cm_reason reason = listener ? find_fault(cm, m, from, local) : CM_REJ_NO_LISTENER;
 
 	if (!listener && may_listen_again(cm, (uint16_t)m->service_id, &from->av.dgid))
 		return;
 	/* Beyond the backlog a request is dropped, and its sender repeats it. */
-	if (reason)
+	if (reason) {
+		cm->counters[CM_REFUSED_REQUESTS]++;
 		cm_refuse(cm, from, m, reason);
-	else if (listener->request_count < listener->backlog)
+	} else if (listener->request_count < listener->backlog) {
 		admit(listener, from, m);
+	} else {
+		cm->counters[CM_BACKLOG_DROPS]++;
+	}
 }
 
 static void
@@ -221,9 +252,9 @@ take_reply(struct plv_cm_id *id, const struct cm_message *m)
 		return;
 	}
 	/* This reply names our new id, so unlike a request it cannot be the stale one itself. */
-	end_stale(id->cm, &id->info.peer.ip, m->qp_num);
+	end_stale(id);
 
-	int err = cm_index(id, CM_BY_PEER_QP, m->qp_num, &id->info.peer.ip);
+	int err = cm_index(id, CM_BY_PEER_QP, peer_qp_of(id), &id->info.peer.ip);
 
 	if (!err && id->qp)
 		err = cm_start_qp(id);
@@ -339,19 +370,25 @@ on_dreq(struct plv_cm *cm, struct plv_cm_id *id, const struct gsi_route *from,
 	cm_disconnected(id);
 }
 
-/* The id that an answer names, if it comes from that id's peer. */
+/* The id that an answer names, if it comes from that id's peer and partition. */
 static struct plv_cm_id *
-addressee(struct plv_cm *cm, const struct plv_gid *peer, const struct cm_message *m, uint32_t space)
+addressee(struct plv_cm *cm, const struct gsi_route *from, const struct cm_message *m,
+	  uint32_t space)
 {
 	/* A requester that gives up may never have learned our id. */
-	if (m->type == CM_REJ && !m->receiver_id)
-		return cm_find(cm, CM_BY_REQUEST, space, m->sender_id, peer);
+	struct plv_cm_id *id =
+		m->type == CM_REJ && !m->receiver_id
+			? cm_find(cm, CM_BY_REQUEST, space, m->sender_id, &from->av.dgid)
+			: cm_find(cm, CM_BY_LOCAL_ID, space, m->receiver_id, NULL);
 
-	struct plv_cm_id *id = cm_find(cm, CM_BY_LOCAL_ID, space, m->receiver_id, NULL);
-
-	if (!id || id->state == CM_BOUND || !cm_same_ip(peer, &id->info.peer.ip))
-		return NULL;
-	return id->state == CM_REQ_SENT || m->sender_id == id->peer_id ? id : NULL;
+	if (!id || id->state == CM_BOUND ||
+	    (id->state != CM_REQ_SENT && m->sender_id != id->peer_id))
+		cm->counters[CM_UNKNOWN_ID]++;
+	else if (!cm_same_ip(&from->av.dgid, &id->info.peer.ip))
+		cm->counters[CM_WRONG_SOURCE]++;
+	else if (came_by(cm, from, partition_at(cm, id->pkey_index)))
+		return id;
+	return NULL;
 }
 
 void
@@ -364,7 +401,7 @@ cm_receive(struct plv_cm *cm, const struct gsi_route *from, const struct cm_mess
 		return;
 	}
 
-	struct plv_cm_id *id = addressee(cm, &from->av.dgid, m, space);
+	struct plv_cm_id *id = addressee(cm, from, m, space);
 
 	if (m->type == CM_REP)
 		on_reply(cm, id, from, m);

@@ -1,35 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Keys, PSNs and session values: what has been seen does not tell what comes next. */
 #include "pair.h"
+#include "pattern.h"
 #include "soft/roce/tid/tid.h"
 
 #define ok(call) assert_int_equal(call, 0)
-#define FEW 1024
 /* Among this many random keys, 18 pairs would be equal. */
 #define MANY 400000
 
 static uint32_t values[MANY];
-
-/*
- * Each bit is set in about half of the values, and of their differences, which
- * counters and linear generators fail. The margin is 8 standard deviations.
- */
-static void
-assert_no_pattern(unsigned int bits)
-{
-	for (unsigned int bit = 0; bit < bits; bit++) {
-		unsigned int set = 0, changed = 0, in_step = 0;
-
-		for (size_t i = 1; i < FEW; i++) {
-			set += values[i] >> bit & 1;
-			changed += (values[i] ^ values[i - 1]) >> bit & 1;
-			in_step += (values[i] - values[i - 1]) >> bit & 1;
-		}
-		assert_in_range(set, FEW * 3 / 8, FEW * 5 / 8);
-		assert_in_range(changed, FEW * 3 / 8, FEW * 5 / 8);
-		assert_in_range(in_step, FEW * 3 / 8, FEW * 5 / 8);
-	}
-}
 
 static int
 compare(const void *left, const void *right)
@@ -93,7 +72,7 @@ TEST(keys_of_regions_have_no_pattern_and_do_not_come_again)
 		values[i] = plv_mr_rkey(mr);
 		ok(plv_mr_dereg(mr));
 	}
-	assert_no_pattern(32);
+	assert_no_pattern(values, 32);
 	assert_all_differ();
 }
 
@@ -109,7 +88,7 @@ TEST(keys_of_one_fast_region_have_no_pattern_and_do_not_come_again)
 		values[i] = plv_mr_rkey(mr);
 	}
 	ok(plv_mr_dereg(mr));
-	assert_no_pattern(32);
+	assert_no_pattern(values, 32);
 	assert_all_differ();
 }
 
@@ -130,25 +109,25 @@ TEST(first_psns_of_one_qp_have_no_pattern)
 	struct plv_endpoint record;
 
 	make_nodes("", "", PLV_QP_RC);
-	for (size_t i = 0; i < FEW; i++) {
+	for (size_t i = 0; i < PATTERN_SAMPLES; i++) {
 		ok(plv_qp_export(a->qp, &record) ?: plv_endpoint_parse(&record, &info));
 		values[i] = info.psn;
 		reset(a->qp);
 	}
-	assert_no_pattern(24);
+	assert_no_pattern(values, 24);
 }
 
 TEST(tid_job_keys_and_generations_have_no_pattern)
 {
 	net.qp_flags = PLV_QP_TID_RDMA;
 	make_nodes("", "", PLV_QP_RC);
-	for (size_t i = 0; i < FEW; i++) {
+	for (size_t i = 0; i < PATTERN_SAMPLES; i++) {
 		net_connect_as(a, b, usual);
 		values[i] = ((struct roce_qp *)a->qp)->tid->job_key;
 		reset(a->qp);
 	}
-	assert_no_pattern(32);
-	for (size_t i = 0; i < FEW;) {
+	assert_no_pattern(values, 32);
+	for (size_t i = 0; i < PATTERN_SAMPLES;) {
 		struct tid_pool *pool = tid_pool_new(&a->link);
 
 		assert_non_null(pool);
@@ -156,7 +135,7 @@ TEST(tid_job_keys_and_generations_have_no_pattern)
 			values[i++] = pool->flows[flow].generation;
 		free(pool);
 	}
-	assert_no_pattern(32);
+	assert_no_pattern(values, 32);
 }
 
 TEST(dc_incarnations_have_no_pattern)
@@ -164,12 +143,12 @@ TEST(dc_incarnations_have_no_pattern)
 	struct plv_poller *poller;
 
 	a = node_new("192.0.2.1", 9000, "");
-	for (size_t i = 0; i < FEW; i++) {
+	for (size_t i = 0; i < PATTERN_SAMPLES; i++) {
 		ok(plv_poller_create(a->dev, NULL, &poller));
 		values[i] = ((struct roce_poller *)poller)->dc.incarnation;
 		ok(plv_poller_destroy(poller));
 	}
-	assert_no_pattern(32);
+	assert_no_pattern(values, 32);
 }
 
 int
