@@ -114,6 +114,22 @@ test_overfull_table_keeps_the_latest_hosts(void **state __rte_unused)
 	assert_int_equal(find(1, hosts), ROCE_TX_RESOLVING);
 }
 
+static void
+test_floods_displace_neither_a_host_in_use_nor_an_awaited_one(void **state __rte_unused)
+{
+	learn(1, 7, true, 0);
+	assert_int_equal(find(1, 1), ROCE_TX_OK);
+	find(2, 1);
+	for (uint32_t i = 3; i < 100000; i++)
+		learn(i, 9, true, i);
+	learn(2, 8, false, PLV_MS);
+	assert_true(find(2, PLV_MS) == ROCE_TX_OK && found.addr_bytes[5] == 8);
+	/* Answers to forged addresses. */
+	for (uint32_t i = 100000; i < 200000; i++)
+		find(i, PLV_MS + i);
+	assert_true(find(1, 2 * PLV_MS) == ROCE_TX_OK && found.addr_bytes[5] == 7);
+}
+
 int
 main(void)
 {
@@ -127,6 +143,8 @@ main(void)
 				       clear),
 		cmocka_unit_test_setup(test_renewal_keeps_answers_unless_told_to_forget, clear),
 		cmocka_unit_test_setup(test_overfull_table_keeps_the_latest_hosts, clear),
+		cmocka_unit_test_setup(
+			test_floods_displace_neither_a_host_in_use_nor_an_awaited_one, clear),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -54,27 +54,54 @@ set_entry(struct eth_neighbours *table, struct eth_neighbour *entry, const struc
 	step_version(table);
 }
 
-static struct eth_neighbour *
-insert(struct eth_neighbours *table, const struct key *key)
+enum worth {
+	SPARE,	 /* only heard from, or long out of use */
+	AWAITED, /* perhaps a forged address, that we were made to answer */
+	IN_USE,
+};
+
+static enum worth
+worth_of(const struct eth_neighbour *entry, uint64_t now)
 {
-	struct eth_neighbour *oldest = key->set;
+	if (!plv_load(&entry->wanted) ||
+	    now > entry->touched + ETH_NEIGHBOUR_FRESH_NS + ETH_NEIGHBOUR_DOUBT_NS)
+		return SPARE;
+	return plv_load(&entry->mac) ? IN_USE : AWAITED;
+}
+
+static struct eth_neighbour *
+least_valuable(const struct key *key, uint64_t now)
+{
+	struct eth_neighbour *least = key->set;
 
 	/* For the static analyser, which takes a failed search for a null set. */
-	assert(oldest);
+	assert(least);
 
-	for (unsigned int i = 1; i < ETH_NEIGHBOUR_WAYS; i++)
-		if (key->set[i].touched < oldest->touched)
-			oldest = &key->set[i];
-	set_entry(table, oldest, key, 0);
-	oldest->asking_since = 0;
-	return oldest;
+	for (struct eth_neighbour *entry = least + 1; entry < key->set + ETH_NEIGHBOUR_WAYS;
+	     entry++) {
+		enum worth theirs = worth_of(entry, now), lowest = worth_of(least, now);
+
+		if (theirs < lowest || (theirs == lowest && entry->touched < least->touched))
+			least = entry;
+	}
+	return least;
+}
+
+static struct eth_neighbour *
+replace(struct eth_neighbours *table, struct eth_neighbour *entry, const struct key *key)
+{
+	set_entry(table, entry, key, 0);
+	plv_store(&entry->wanted, false);
+	entry->asking_since = 0;
+	return entry;
 }
 
 static enum roce_tx
 inquire(struct eth_neighbours *table, const struct key *key, uint64_t now, uint64_t *mac, bool *ask)
 {
-	struct eth_neighbour *entry = search(key) ?: insert(table, key);
+	struct eth_neighbour *entry = search(key) ?: replace(table, least_valuable(key, now), key);
 
+	plv_store(&entry->wanted, true);
 	*mac = plv_load(&entry->mac);
 	if (*mac && now < plv_load(&entry->fresh_until))
 		return ROCE_TX_OK;
@@ -107,7 +134,8 @@ eth_neighbour_find(struct eth_neighbours *table, const struct plv_gid *address, 
 	enum roce_tx result = ROCE_TX_OK;
 
 	*ask = false;
-	if (unlikely(!found || now >= plv_load_acquire(&entry->fresh_until) || version % 2 ||
+	if (unlikely(!found || !plv_load(&entry->wanted) ||
+		     now >= plv_load_acquire(&entry->fresh_until) || version % 2 ||
 		     version != plv_load(&table->version))) {
 		plv_lock(&table->lock);
 		result = inquire(table, &key, now, &found, ask);
@@ -128,8 +156,12 @@ eth_neighbour_learn(struct eth_neighbours *table, const struct plv_gid *address,
 	memcpy(&word, mac, sizeof(*mac));
 	plv_lock(&table->lock);
 	entry = search(&key);
-	if (!entry && add)
-		entry = insert(table, &key);
+	if (!entry && add) {
+		struct eth_neighbour *least = least_valuable(&key, now);
+
+		if (worth_of(least, now) == SPARE)
+			entry = replace(table, least, &key);
+	}
 	if (entry) {
 		if (plv_load(&entry->mac) != word)
 			set_entry(table, entry, &key, word);

@@ -8,7 +8,7 @@
 #include "soft/roce/link.h"
 
 #define ETH_NEIGHBOUR_SET_BITS 9
-#define ETH_NEIGHBOUR_WAYS 8 /* a full set forgets the entry that was longest out of use */
+#define ETH_NEIGHBOUR_WAYS 8 /* a full set forgets the oldest of the entries that matter least */
 
 #define ETH_NEIGHBOUR_FRESH_NS (30 * PLV_SECOND)
 #define ETH_NEIGHBOUR_WAIT_NS PLV_SECOND	/* packets wait this long for an answer */
@@ -18,6 +18,7 @@ struct eth_neighbour {
 	_Atomic uint64_t address[2];
 	_Atomic uint64_t mac; /* 0 while it is unknown */
 	_Atomic uint64_t fresh_until;
+	_Atomic bool wanted; /* we have looked for it, not only heard from it */
 	uint64_t asking_since, ask_at, touched;
 };
 
@@ -33,7 +34,10 @@ struct eth_neighbours {
 enum roce_tx eth_neighbour_find(struct eth_neighbours *table, const struct plv_gid *address,
 				uint64_t now, struct rte_ether_addr *mac, bool *ask);
 
-/* Without `add`, only an address that is in the table is updated. */
+/*
+ * Without `add`, only an address that is in the table is updated. With it, a
+ * newcomer still displaces no entry that we use or wait for.
+ */
 void eth_neighbour_learn(struct eth_neighbours *table, const struct plv_gid *address,
 			 const struct rte_ether_addr *mac, bool add, uint64_t now);
 
