@@ -9,7 +9,7 @@
 /* A packet up to this size takes one pass over a copy, which costs less than two passes. */
 #define SHORT_PACKET 128
 
-static uint32_t
+static __rte_noinline uint32_t
 compute_anywhere(const struct roce_packet *packet)
 {
 	uint8_t masked[ROCE_IPV6_HEADERS + SHORT_PACKET];
@@ -39,8 +39,12 @@ static inline uint32_t
 compute(const struct roce_packet *packet)
 {
 #ifdef __x86_64__
-	if (likely(roce_icrc_can_fold(packet->length)))
-		return roce_icrc_fold(packet);
+	if (likely(packet->length >= ROCE_FOLD_MIN_LENGTH && packet->length % 4 == 0)) {
+		if (likely(packet->length <= roce_icrc_weigh_limit))
+			return roce_icrc_weigh(packet);
+		if (packet->length <= roce_icrc_fold_limit)
+			return roce_icrc_fold(packet);
+	}
 #endif
 	return compute_anywhere(packet);
 }
@@ -85,7 +89,7 @@ multiply(uint32_t a, uint32_t b)
  * word that holds the identification. If only those 16 bits are left, they
  * explain it. That leaves a 16-bit check of the rest.
  */
-static bool
+static __rte_noinline bool
 solve_for_id(struct roce_packet *packet, uint32_t difference)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;

@@ -8,15 +8,11 @@
 #define ROCE_CRC_POLYNOMIAL 0xedb88320u
 #define ROCE_FOLD_MIN_LENGTH (16 + ROCE_ICRC)
 
-/* The longest packet for which this processor is faster here than in ISA-L; 0 if none. */
-extern uint32_t roce_icrc_fold_limit;
+/* The longest packet for which each way is this processor's best; 0 if it lacks that way. */
+extern uint32_t roce_icrc_weigh_limit, roce_icrc_fold_limit;
 
-static inline bool
-roce_icrc_can_fold(uint32_t length)
-{
-	return length >= ROCE_FOLD_MIN_LENGTH && length <= roce_icrc_fold_limit && length % 4 == 0;
-}
-
+/* Both need a length that is a multiple of 4, and ROCE_FOLD_MIN_LENGTH or more. */
+uint32_t roce_icrc_weigh(const struct roce_packet *packet);
 uint32_t roce_icrc_fold(const struct roce_packet *packet);
 
 #endif

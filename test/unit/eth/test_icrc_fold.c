@@ -18,7 +18,7 @@ random_bytes(size_t length)
 static void
 compare(uint32_t version, uint32_t length)
 {
-	const uint32_t limit = roce_icrc_fold_limit;
+	const uint32_t limit = roce_icrc_fold_limit, weigh_limit = roce_icrc_weigh_limit;
 	struct roce_packet packet = {
 		.ip = random_bytes(version == 4 ? ROCE_IPV4_HEADERS : ROCE_IPV6_HEADERS),
 		.data = random_bytes(length),
@@ -26,9 +26,11 @@ compare(uint32_t version, uint32_t length)
 	};
 
 	packet.ip[0] = version << 4 | (packet.ip[0] & 0xf);
-	roce_icrc_fold_limit = 0;
+	roce_icrc_fold_limit = roce_icrc_weigh_limit = 0;
 	roce_icrc_seal(&packet);
 	roce_icrc_fold_limit = limit;
+	assert_true(roce_icrc_check(&packet));
+	roce_icrc_weigh_limit = weigh_limit;
 	assert_true(roce_icrc_check(&packet));
 	packet.data[length - ROCE_ICRC - 1] ^= 1;
 	assert_false(roce_icrc_check(&packet));
