@@ -172,6 +172,32 @@ test_each_frame_goes_to_the_transport_the_host_or_a_counter(void **state __rte_u
 	check_every_mbuf_is_back();
 }
 
+/* The link remembers its last good frame, but only for frames of the same size. */
+static void
+test_verdict_on_a_frame_does_not_depend_on_the_one_before(void **state __rte_unused)
+{
+	static const char *const verdicts[] = { "eth_rx_foreign", "eth_rx_malformed" };
+	struct plv_device *dev = attach("eth,ip=192.0.2.2/24", 0, 1);
+	uint64_t refused = 0;
+	struct node node;
+
+	node_open(&node, dev, PLV_POLLER_CALLER);
+	for (size_t at = 0; at < UDP_AT + 8; at++)
+		for (size_t i = 0; i < RTE_DIM(verdicts); i++) {
+			assert_int_equal(inject(&node, SAMPLE_SIZE + 1, 0, 0, verdicts[i]), 0);
+
+			uint64_t alone = inject(&node, SAMPLE_SIZE, at, 1, verdicts[i]);
+
+			assert_int_equal(inject(&node, SAMPLE_SIZE, 0, 0, verdicts[i]), 0);
+			assert_int_equal(inject(&node, SAMPLE_SIZE, at, 1, verdicts[i]), alone);
+			refused += alone;
+		}
+	assert_true(refused > UDP_AT - IP_AT);
+	node_close(&node);
+	assert_ok(plv_device_close(dev));
+	check_every_mbuf_is_back();
+}
+
 static void
 test_port_that_the_host_probed_can_be_opened_twice_and_stays(void **state __rte_unused)
 {
@@ -194,6 +220,7 @@ main(void)
 		cmocka_unit_test(test_bad_attachments_are_refused),
 		cmocka_unit_test(test_devices_on_the_hosts_queues_talk_and_return_every_mbuf),
 		cmocka_unit_test(test_each_frame_goes_to_the_transport_the_host_or_a_counter),
+		cmocka_unit_test(test_verdict_on_a_frame_does_not_depend_on_the_one_before),
 		cmocka_unit_test(test_port_that_the_host_probed_can_be_opened_twice_and_stays),
 	};
 

@@ -10,6 +10,9 @@
 #include "verbs/gid.h"
 
 #define ETH_BURST 32u
+/* Ethernet to UDP, in whole words. The shortest packet makes a frame longer than this. */
+#define ETH_IPV4_HEADERS 48u
+#define ETH_MAX_HEADERS 72u
 #define ETH_VLAN_ID_MASK 0xfffu
 #define ETH_VLAN_PRIORITY_SHIFT 13
 
@@ -48,6 +51,17 @@ struct eth_link {
 	struct eth_neighbours neighbours;
 };
 
+/* The last frame that held a packet: all that led to that verdict, and the verdict. */
+struct eth_precedent {
+	uint64_t headers[ETH_MAX_HEADERS / 8];
+	uint64_t ol_flags;
+	uint32_t data_len; /* plus 1, so that none matches at first */
+	uint16_t vlan_tci;
+	uint16_t length;
+	uint8_t ip_at, data_at;
+	uint8_t sl;
+};
+
 /* Every mbuf here may be freed only inside `channel`. */
 struct eth_queue {
 	struct roce_queue base;
@@ -65,6 +79,8 @@ struct eth_queue {
 	bool interrupt_armed;
 	int nap_fd;
 	uint64_t active_at;
+
+	struct eth_precedent precedent;
 
 	struct rte_mbuf *spare[ETH_BURST];    /* empty; the last is the one on offer */
 	struct rte_mbuf *out[ETH_BURST];      /* committed */

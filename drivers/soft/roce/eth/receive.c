@@ -108,6 +108,82 @@ classify(struct eth_queue *q, struct rte_mbuf *mbuf, struct roce_packet *packet)
 	return ETH_PACKET;
 }
 
+static void
+set_precedent(struct eth_queue *q, const struct rte_mbuf *mbuf, const struct roce_packet *packet)
+{
+	struct eth_precedent *last = &q->precedent;
+	const uint8_t *start = rte_pktmbuf_mtod(mbuf, const uint8_t *);
+
+	if (unlikely(mbuf->data_len < (q->link->ipv4 ? ETH_IPV4_HEADERS : ETH_MAX_HEADERS)))
+		return;
+	if (q->link->ipv4)
+		memcpy(last->headers, start, ETH_IPV4_HEADERS);
+	else
+		memcpy(last->headers, start, ETH_MAX_HEADERS);
+	last->ol_flags = mbuf->ol_flags;
+	last->data_len = mbuf->data_len + 1u;
+	last->vlan_tci = mbuf->vlan_tci;
+	last->length = packet->length;
+	last->ip_at = packet->ip - start;
+	last->data_at = packet->data - start;
+	last->sl = packet->sl;
+}
+
+static inline uint64_t
+difference(const uint8_t *frame, const uint64_t *words, size_t from, size_t to)
+{
+	uint64_t bits = 0, word;
+
+	for (size_t at = from; at < to; at += sizeof(word)) {
+		memcpy(&word, frame + at, sizeof(word));
+		bits |= word ^ words[at / sizeof(word)];
+	}
+	return bits;
+}
+
+/* A flow's frames mostly have the same headers, and comparing costs less than reading them. */
+static inline bool
+follow_precedent(const struct eth_queue *q, const struct rte_mbuf *mbuf, struct roce_packet *packet)
+{
+	const struct eth_precedent *last = &q->precedent;
+	uint8_t *start = rte_pktmbuf_mtod(mbuf, uint8_t *);
+
+	if (mbuf->data_len + 1u != last->data_len || mbuf->ol_flags != last->ol_flags ||
+	    mbuf->vlan_tci != last->vlan_tci ||
+	    difference(start, last->headers, 0, ETH_IPV4_HEADERS) ||
+	    (!q->link->ipv4 && difference(start, last->headers, ETH_IPV4_HEADERS, ETH_MAX_HEADERS)))
+		return false;
+	*packet = (struct roce_packet){
+		.ip = start + last->ip_at,
+		.data = start + last->data_at,
+		.length = last->length,
+		.sl = last->sl,
+	};
+	return true;
+}
+
+/* True if the lent frame holds a packet. Others are dealt with. */
+static __rte_noinline bool
+judge(struct eth_queue *q, struct rte_mbuf **frame, struct roce_packet *packet)
+{
+	enum eth_verdict verdict = classify(q, *frame, packet);
+	const struct eth_link *link = q->link;
+
+	q->was_active |= verdict != ETH_FOREIGN;
+	if (likely(verdict == ETH_PACKET)) {
+		set_precedent(q, *frame, packet);
+	} else if (verdict == ETH_MALFORMED) {
+		soft_count(q->base.poller, ETH_RX_MALFORMED, 1);
+	} else if (verdict == ETH_FOREIGN) {
+		soft_count(q->base.poller, ETH_RX_FOREIGN, 1);
+		if (link->other_frame) {
+			link->other_frame(link->context, *frame);
+			*frame = NULL;
+		}
+	}
+	return verdict == ETH_PACKET;
+}
+
 /* The frames are copied, as the channel and its pool may get a poller of their own. */
 static void
 read_adopted_channel(struct eth_queue *q, struct eth_channel *other)
@@ -178,27 +254,15 @@ eth_receive(struct roce_queue *queue, struct roce_packet *packets)
 {
 	struct eth_queue *q = (struct eth_queue *)queue;
 	struct eth_link *link = q->link;
-	unsigned int count = 0;
+	struct roce_packet *next = packets;
 
 	static_assert(RTE_DIM(q->lent) <= ROCE_BURST, "a burst fits the transport's array");
 	if (unlikely(plv_load(&q->adopted) || plv_load(&link->announce)))
 		do_chores(q);
 	fetch(q);
-	for (unsigned int i = 0; i < q->lent_count; i++) {
-		enum eth_verdict verdict = classify(q, q->lent[i], &packets[count]);
-
-		q->was_active |= verdict != ETH_FOREIGN;
-		if (likely(verdict == ETH_PACKET)) {
-			count++;
-		} else if (verdict == ETH_MALFORMED) {
-			soft_count(queue->poller, ETH_RX_MALFORMED, 1);
-		} else if (verdict == ETH_FOREIGN) {
-			soft_count(queue->poller, ETH_RX_FOREIGN, 1);
-			if (link->other_frame) {
-				link->other_frame(link->context, q->lent[i]);
-				q->lent[i] = NULL;
-			}
-		}
-	}
-	return count;
+	for (struct rte_mbuf **frame = q->lent, **end = frame + q->lent_count; frame < end; frame++)
+		if (likely(follow_precedent(q, *frame, next)) || judge(q, frame, next))
+			next++;
+	q->was_active |= next != packets;
+	return next - packets;
 }

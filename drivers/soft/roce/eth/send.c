@@ -9,9 +9,10 @@
 
 /* What a path keeps. */
 struct __attribute__((may_alias)) route {
-	uint8_t headers[80]; /* Ethernet to UDP */
-	uint32_t stamp;	     /* stamp_of() the neighbour table when it was made */
-	uint16_t sum;	     /* of an IPv4 header without its length, in host order */
+	uint8_t headers[ETH_MAX_HEADERS]; /* Ethernet to UDP */
+	uint32_t stamp;			  /* stamp_of() the neighbour table when it was made */
+	uint16_t sum;			  /* of an IPv4 header without its length, in host order */
+	uint16_t length; /* of the packets that the headers are now for; 0 at first */
 	uint8_t l2_size, size;
 	bool is_local;
 	bool offload;
@@ -71,7 +72,13 @@ eth_flush(struct roce_queue *queue)
 		transmit(q);
 }
 
-static __rte_noinline bool
+static inline bool
+is_ready(const struct eth_queue *q)
+{
+	return q->spare_count && q->out_count < ETH_BURST;
+}
+
+static bool
 make_room(struct eth_queue *q)
 {
 	if (q->out_count == ETH_BURST)
@@ -85,13 +92,7 @@ make_room(struct eth_queue *q)
 			soft_count(q->base.poller, ETH_NO_MBUF, 1);
 		eth_channel_leave(q->channel, locked);
 	}
-	return q->spare_count && q->out_count < ETH_BURST;
-}
-
-static inline bool
-has_room(struct eth_queue *q)
-{
-	return likely(q->spare_count && q->out_count < ETH_BURST) || make_room(q);
+	return is_ready(q);
 }
 
 static uint32_t
@@ -112,7 +113,7 @@ uint8_t *
 eth_control_frame(struct eth_queue *q, const struct rte_ether_addr *to, uint16_t type,
 		  uint32_t length)
 {
-	if (length + ETH_MAX_L2_HEADER > q->link->port->room || !has_room(q))
+	if (length + ETH_MAX_L2_HEADER > q->link->port->room || !make_room(q))
 		return NULL;
 
 	struct rte_mbuf *mbuf = q->spare[--q->spare_count];
@@ -156,7 +157,7 @@ find_next_hop(struct eth_queue *q, const struct plv_gid *destination, struct rte
 	return result;
 }
 
-static __rte_noinline enum roce_tx
+static enum roce_tx
 make_route(struct eth_queue *q, struct roce_path *path, struct route *route)
 {
 	struct eth_link *link = q->link;
@@ -177,10 +178,60 @@ make_route(struct eth_queue *q, struct roce_path *path, struct route *route)
 
 	route->size = route->l2_size + roce_headers_build(ip, &link->base.gid, path);
 	route->sum = rte_be_to_cpu_16(rte_raw_cksum(ip, IPV4_SIZE));
+	route->length = 0;
 	route->is_local = is_local;
 	route->offload = link->ipv4 && link->port->checksum_offload && !is_local;
 	route->stamp = stamp;
 	return ROCE_TX_OK;
+}
+
+static inline void
+set_length(const struct eth_link *link, const struct route *route, uint8_t *ip, uint32_t length)
+{
+	roce_headers_set_length(ip, length);
+	if (link->ipv4 && !route->offload) {
+		uint32_t sum = route->sum + ROCE_IPV4_HEADERS + length;
+
+		eth_put16(ip + IPV4(hdr_checksum), ~(sum + (sum >> 16)));
+	}
+}
+
+static inline enum roce_tx
+offer(struct eth_queue *q, struct route *route, struct roce_packet *packet)
+{
+	uint32_t length = packet->length, size = route->size, l2_size = route->l2_size;
+
+	if (unlikely(route->is_local && q->inbox_count == ETH_BURST))
+		return ROCE_TX_FULL;
+	/* A connected QP keeps its path MTU when the link's shrinks. */
+	if (unlikely(size + length > l2_size + plv_load(&q->link->port->mtu)))
+		return ROCE_TX_UNREACHABLE;
+
+	uint8_t *frame = rte_pktmbuf_mtod(q->spare[q->spare_count - 1], uint8_t *);
+
+	packet->ip = frame + l2_size;
+	packet->data = frame + size;
+	if (unlikely(length != route->length)) {
+		route->length = length;
+		set_length(q->link, route, route->headers + l2_size, length);
+	}
+	memcpy(frame, route->headers, ETH_IPV4_HEADERS);
+	if (size > ETH_IPV4_HEADERS)
+		memcpy(frame + ETH_IPV4_HEADERS, route->headers + ETH_IPV4_HEADERS,
+		       sizeof(route->headers) - ETH_IPV4_HEADERS);
+	return ROCE_TX_OK;
+}
+
+static __rte_noinline enum roce_tx
+prepare_and_offer(struct eth_queue *q, struct roce_path *path, struct roce_packet *packet)
+{
+	struct route *route = (struct route *)path->cache;
+	enum roce_tx result =
+		route->stamp == stamp_of(q->link) ? ROCE_TX_OK : make_route(q, path, route);
+
+	if (result != ROCE_TX_OK)
+		return result;
+	return make_room(q) ? offer(q, route, packet) : ROCE_TX_FULL;
 }
 
 enum roce_tx
@@ -189,33 +240,9 @@ eth_begin(struct roce_queue *queue, struct roce_path *path, struct roce_packet *
 	struct eth_queue *q = (struct eth_queue *)queue;
 	struct route *route = (struct route *)path->cache;
 
-	if (unlikely(route->stamp != stamp_of(q->link))) {
-		enum roce_tx result = make_route(q, path, route);
-
-		if (result != ROCE_TX_OK)
-			return result;
-	}
-	if (unlikely(!has_room(q) || (route->is_local && q->inbox_count == ETH_BURST)))
-		return ROCE_TX_FULL;
-	/* A connected QP keeps its path MTU when the link's shrinks. */
-	if (unlikely(route->size + packet->length > route->l2_size + plv_load(&q->link->port->mtu)))
-		return ROCE_TX_UNREACHABLE;
-
-	uint8_t *frame = rte_pktmbuf_mtod(q->spare[q->spare_count - 1], uint8_t *);
-	uint8_t *ip = frame + route->l2_size;
-	uint32_t length = packet->length;
-	bool ipv4 = q->link->ipv4;
-
-	packet->ip = ip;
-	packet->data = frame + route->size;
-	memcpy(frame, route->headers, sizeof(route->headers));
-	roce_headers_set_length(ip, length);
-	if (ipv4 && !route->offload) {
-		uint32_t sum = route->sum + ROCE_IPV4_HEADERS + length;
-
-		eth_put16(ip + IPV4(hdr_checksum), ~(sum + (sum >> 16)));
-	}
-	return ROCE_TX_OK;
+	if (unlikely(route->stamp != stamp_of(q->link) || !is_ready(q)))
+		return prepare_and_offer(q, path, packet);
+	return offer(q, route, packet);
 }
 
 void
