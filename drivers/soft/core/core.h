@@ -94,6 +94,11 @@ struct soft_transport {
 	/* Optional: offer a new contiguous region to peers, and take it back. */
 	void (*mr_publish)(struct soft_device *dev, struct soft_mr *mr);
 	int (*mr_revoke)(struct soft_device *dev, struct soft_mr *mr);
+	/*
+	 * Optional: let go of a region that is being deregistered; true if that leaves work. The
+	 * gate is closed, but the application may be polling, so nothing may be completed.
+	 */
+	bool (*mr_forget)(struct soft_poller *poller, const struct soft_mr *mr);
 };
 
 struct soft_device {
@@ -306,6 +311,7 @@ struct soft_qp {
 	/* A DCT's sessions, or a session's DCT. */
 	struct soft_waitq sessions;
 	uint32_t session_count;
+	uint8_t *session_room;
 	struct soft_qp *dct;
 	TAILQ_ENTRY(soft_qp) session_link;
 	TAILQ_ENTRY(soft_qp) wait_link;

@@ -118,14 +118,28 @@ soft_cq_purge(struct plv_cq *base, uint32_t qp_num)
 	plv_store(&cq->consumed, kept);
 }
 
+/* Sending may touch regions, so a deregistration on another thread must be able to wait for it. */
+static void
+send_deferred(struct soft_poller *poller)
+{
+	const bool is_closed = plv_poller_is_remote(&poller->base);
+
+	if (!poller->transport->send_deferred)
+		return;
+	if (!is_closed)
+		plv_gate_enter(&poller->base.gate);
+	poller->transport->send_deferred(poller);
+	if (!is_closed)
+		plv_gate_leave(&poller->base.gate);
+}
+
 int
 soft_cq_arm(struct plv_cq *base, bool solicited_only)
 {
 	struct soft_cq *cq = (struct soft_cq *)base;
 	struct soft_poller *poller = (struct soft_poller *)base->poller;
 
-	if (poller->transport->send_deferred)
-		poller->transport->send_deferred(poller);
+	send_deferred(poller);
 	if (!solicited_only && waiting(cq)) {
 		cq->arming = SOFT_UNARMED;
 		plv_cq_fire(base);

@@ -12,17 +12,38 @@ soft_dct_admits(struct soft_qp *dct, uint64_t key)
 	return right;
 }
 
+/* A session is followed by its copy of the receive in use. */
+static size_t
+session_size(const struct soft_qp *dct)
+{
+	return RTE_ALIGN_CEIL(soft_poller_of(dct)->transport->qp_size, sizeof(uint64_t));
+}
+
+static size_t
+session_stride(const struct soft_qp *dct)
+{
+	return RTE_ALIGN_CEIL(session_size(dct) + dct->rq->stride, PLV_CACHE_LINE);
+}
+
+bool
+soft_sessions_reserve(struct soft_qp *dct)
+{
+	/* Not zeroed: only the pages of sessions that have been used are touched. */
+	dct->session_room =
+		aligned_alloc(PLV_CACHE_LINE, SOFT_MAX_DC_SESSIONS * session_stride(dct));
+	return dct->session_room;
+}
+
 struct soft_qp *
 soft_session_add(struct soft_qp *dct)
 {
 	if (dct->session_count == SOFT_MAX_DC_SESSIONS)
 		return NULL;
 
-	size_t size = RTE_ALIGN_CEIL(dct->dev->transport->qp_size, sizeof(uint64_t));
-	struct soft_qp *session = plv_zalloc(size + dct->rq->stride);
+	size_t size = session_size(dct);
+	struct soft_qp *session =
+		memset(dct->session_room + dct->session_count * session_stride(dct), 0, size);
 
-	if (!session)
-		return NULL;
 	session->base.poller = dct->base.poller;
 	session->base.pd = dct->base.pd;
 	session->base.num = dct->base.num;
@@ -63,11 +84,14 @@ soft_session_bind(struct soft_qp *session, const struct plv_av *initiator, uint3
 }
 
 void
-soft_session_remove(struct soft_qp *session)
+soft_sessions_end(struct soft_qp *dct)
 {
-	unbind(session);
-	soft_rq_flush(session);
-	TAILQ_REMOVE(&session->dct->sessions, session, session_link);
-	session->dct->session_count--;
-	free(session);
+	struct soft_qp *session;
+
+	while ((session = TAILQ_FIRST(&dct->sessions))) {
+		unbind(session);
+		soft_rq_flush(session);
+		TAILQ_REMOVE(&dct->sessions, session, session_link);
+	}
+	dct->session_count = 0;
 }

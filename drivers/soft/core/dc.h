@@ -18,9 +18,12 @@
 /* Whether a connecting initiator has the DCT's key. A wrong one is counted. */
 bool soft_dct_admits(struct soft_qp *dct, uint64_t key);
 
+/* Allocate room for all of a new DCT's sessions, so that the data path need not. */
+bool soft_sessions_reserve(struct soft_qp *dct);
+
 /*
- * A new session, at the front of dct->sessions. NULL if there is no memory, or
- * the DCT has SOFT_MAX_DC_SESSIONS: the transport may then recycle one.
+ * A new session, at the front of dct->sessions. NULL if the DCT has
+ * SOFT_MAX_DC_SESSIONS: the transport may then recycle one.
  */
 struct soft_qp *soft_session_add(struct soft_qp *dct);
 
@@ -30,8 +33,8 @@ struct soft_qp *soft_session_add(struct soft_qp *dct);
  */
 void soft_session_bind(struct soft_qp *session, const struct plv_av *initiator, uint32_t qpn);
 
-/* Free a session. A receive that it was using is flushed. */
-void soft_session_remove(struct soft_qp *session);
+/* End all sessions. The receives that they were using are flushed. */
+void soft_sessions_end(struct soft_qp *dct);
 
 /* Keep dct->sessions in order of last use. */
 static inline void

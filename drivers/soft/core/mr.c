@@ -137,6 +137,24 @@ soft_mr_map(struct plv_mr *base, const struct plv_mr_layout *layout)
 	return 0;
 }
 
+/* As plv_device_quiesce(), with a word to the transport while each engine stands still. */
+static void
+withdraw(struct soft_device *dev, const struct soft_mr *mr)
+{
+	struct plv_poller *poller;
+
+	LIST_FOREACH(poller, &dev->base.pollers, link) {
+		plv_gate_close(&poller->gate);
+
+		bool has_work = dev->transport->mr_forget &&
+				dev->transport->mr_forget((struct soft_poller *)poller, mr);
+
+		plv_gate_open(&poller->gate);
+		if (has_work)
+			plv_poller_wake(poller);
+	}
+}
+
 int
 soft_mr_dereg(struct plv_mr *base)
 {
@@ -150,7 +168,7 @@ soft_mr_dereg(struct plv_mr *base)
 
 	if (!err)
 		plv_store(&dev->mrs[soft_key_slot(base->key)], NULL);
-	plv_device_quiesce(&dev->base);
+	withdraw(dev, mr);
 	if (!err)
 		free(mr->pages);
 	return err;

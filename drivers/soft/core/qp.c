@@ -48,7 +48,7 @@ queues_init(struct soft_qp *qp)
 	}
 	qp->rq = &((struct soft_srq *)init->srq)->rq;
 	qp->srq_rqe = malloc(qp->rq->stride);
-	return qp->srq_rqe;
+	return qp->srq_rqe && (init->type != PLV_QP_DCT || soft_sessions_reserve(qp));
 }
 
 static void
@@ -58,6 +58,7 @@ queues_free(struct soft_qp *qp)
 	free(qp->sq.extras);
 	free(qp->own_rq.ring);
 	free(qp->srq_rqe);
+	free(qp->session_room);
 }
 
 /*
@@ -109,8 +110,7 @@ stop(struct soft_qp *qp)
 	qp->dev->transport->qp_stop(qp);
 	soft_qp_stop_waiting(qp);
 	qp->draining = false;
-	while (!TAILQ_EMPTY(&qp->sessions))
-		soft_session_remove(TAILQ_FIRST(&qp->sessions));
+	soft_sessions_end(qp);
 }
 
 void

@@ -322,6 +322,7 @@ static const struct soft_transport roce_transport = {
 	.qp_stop = stop_qp,
 	.qp_release = release_qp,
 	.retarget = roce_dc_retarget,
+	.mr_forget = tid_forget_region,
 };
 
 /* Such as "0xffff:0x8001". */

@@ -189,6 +189,7 @@ TEST(error_reset_destroy_and_deregistration_release_everything)
 		} else {
 			ok(plv_mr_dereg(sink->mr));
 			sink->mr = NULL;
+			assert_true(holds_nothing(sink));
 			expect(a->cq, i % 2 ? PLV_WC_LOC_PROT_ERR : PLV_WC_REM_ACCESS_ERR);
 		}
 		assert_true(holds_nothing(sink));
@@ -231,6 +232,169 @@ TEST(requests_whose_data_never_arrives_time_out)
 	connect_and_agree();
 	net_post(a, b, PLV_WR_WRITE, 0, 0, LARGE);
 	expect(a->cq, PLV_WC_RETRY_EXC_ERR);
+}
+
+/* Of an IPv4 packet with one MTU of data after these transport headers. */
+#define LINK_MTU_FOR(headers) (ROCE_IPV4_HEADERS + (headers) + MTU + ROCE_ICRC)
+
+TEST(lowered_link_mtu_fails_the_next_request_but_not_one_under_way)
+{
+	make_tid_pair("");
+	net_post(a, b, PLV_WR_WRITE, 0, 0, NET_MEMORY);
+	net_post(a, b, PLV_WR_WRITE, 0, 0, LARGE);
+	net_run(50 * PLV_US);
+	assert_true(tid_is_midway((struct roce_qp *)a->qp));
+	ok(plv_port_set_mtu(a->dev, MTU));
+	expect(a->cq, PLV_WC_SUCCESS);
+	assert_memory_equal(a->memory, b->memory, NET_MEMORY);
+
+	struct plv_wc wc = net_await(a->cq);
+
+	assert_int_equal(wc.status, PLV_WC_GENERAL_ERR);
+	assert_int_equal(wc.vendor_err, PLV_VENDOR_FRAME_REFUSED);
+	ok(plv_port_set_mtu(a->dev, 9000));
+	write_and_check(LARGE);
+	assert_int_equal(node_counter(a, "tid_requests"), 2);
+}
+
+static void
+lose_what_a_cannot_take(struct flight *packet)
+{
+	packet->copies = ROCE_IPV4_HEADERS + packet->length <= a->link.link_mtu;
+}
+
+TEST(read_goes_as_plain_rc_when_only_its_shorter_replies_fit_the_link)
+{
+	const uint32_t tid_headers = roce_formats[ROCE_TID_READ_DATA].size;
+
+	make_tid_pair("");
+	net.tamper = lose_what_a_cannot_take;
+	for (uint32_t short_by = 0; short_by <= 1; short_by++) {
+		ok(plv_port_set_mtu(a->dev, LINK_MTU_FOR(tid_headers) - short_by));
+		memset(b->memory, 1 + short_by, LARGE);
+		net_post(a, b, PLV_WR_READ, 0, 0, LARGE);
+		expect(a->cq, PLV_WC_SUCCESS);
+		assert_memory_equal(a->memory, b->memory, LARGE);
+		assert_int_equal(node_counter(a, "tid_requests"), 1);
+	}
+}
+
+static void
+post_local(struct node *node, struct plv_send_wr wr)
+{
+	wr.flags = PLV_SEND_SIGNALED;
+	assert_int_equal(plv_post_send(node->qp, &wr, 1), 1);
+	assert_int_equal(plv_cq_poll(node->cq, &(struct plv_wc){ 0 }, 1), 1);
+}
+
+TEST(fast_key_revived_without_the_right_to_write_takes_no_granted_data)
+{
+	struct plv_mr_layout layout = { .size = sizeof(layout), .length = LARGE };
+	struct plv_send_wr reg = { .opcode = PLV_WR_REG_MR,
+				   .access = PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE_WRITE };
+
+	make_tid_pair("");
+	layout.addr = b->memory;
+	layout.iova = (uintptr_t)b->memory;
+	ok(plv_mr_alloc(b->pd, LARGE / TID_PAGE, &reg.mr) ?: plv_mr_map(reg.mr, &layout));
+	post_local(b, reg);
+
+	uint32_t key = plv_mr_rkey(reg.mr);
+
+	net_post_wr(
+		a, b,
+		(struct plv_send_wr){ .opcode = PLV_WR_WRITE, .rkey = key ^ plv_mr_rkey(b->mr) }, 0,
+		LARGE);
+	while (!b->sent[ROCE_TID_GRANT] && net.now < 2 * PLV_SECOND)
+		net_step();
+	post_local(b, (struct plv_send_wr){ .opcode = PLV_WR_LOCAL_INV, .invalidate_key = key });
+	reg.access = PLV_ACCESS_REMOTE_READ;
+	post_local(b, reg);
+	expect(a->cq, PLV_WC_REM_ACCESS_ERR);
+	assert_memory_equal(b->memory, b->memory + LARGE, LARGE);
+	ok(plv_mr_dereg(reg.mr));
+}
+
+static void
+lose_read_data(struct flight *packet)
+{
+	packet->copies = packet->data[0] != ROCE_TID_READ_DATA ||
+			 (roce_get32(packet->data + 4) & ROCE_QPN_MASK) == plv_qp_num(a->qp);
+}
+
+TEST(read_that_may_wait_for_ever_lets_others_have_its_flows_and_ends_later)
+{
+	struct plv_qp_attr patient = usual;
+
+	patient.timeout = 0;
+	net.qp_flags = PLV_QP_TID_RDMA;
+	make_nodes("", "", PLV_QP_RC);
+	connect_as(patient);
+	net_run(50 * PLV_US);
+	((struct roce_poller *)a->poller)->tid->free_flow_count = 1;
+	net_post(a, b, PLV_WR_READ, 0, 0, LARGE);
+	node_add_qp(a, PLV_QP_RC);
+	node_add_qp(b, PLV_QP_RC);
+	net.tamper = lose_read_data;
+	connect_and_agree();
+	net_post(a, b, PLV_WR_READ, LARGE, 0, LARGE);
+	assert_int_equal(net_await(a->cq).qp_num, plv_qp_num(a->qp));
+	net.tamper = NULL;
+	expect(a->cq, PLV_WC_SUCCESS);
+	assert_memory_equal(a->memory, b->memory, (size_t)2 * LARGE);
+}
+
+static void
+lose_first_packet_of_the_first_segment(struct flight *packet)
+{
+	const struct tid_sink *sink = &((struct roce_qp *)b->qp)->tid->sinks[TID_WRITES];
+	const struct tid_flow *flow = sink->window[0].flow;
+
+	packet->copies = packet->data[0] != ROCE_TID_WRITE_DATA || flight_psn(packet) || !flow ||
+			 roce_get32(packet->data + TID_DATA_GENERATION) != flow->generation;
+}
+
+TEST(segment_that_was_whole_when_its_flow_was_given_up_does_not_stall_its_request)
+{
+	make_tid_pair("");
+	net.tamper = lose_first_packet_of_the_first_segment;
+	net_post(a, b, PLV_WR_WRITE, 0, 0, LARGE);
+	net_run(5 * PLV_MS);
+	assert_int_equal(((struct roce_qp *)b->qp)->tid->sinks[TID_WRITES].window[1].missing, 0);
+	a->stopped = true;
+	net_run(150 * PLV_MS);
+	assert_true(holds_nothing(b));
+	((struct roce_poller *)b->poller)->tid->free_flow_count = 1;
+	net.tamper = NULL;
+	a->stopped = false;
+	expect(a->cq, PLV_WC_SUCCESS);
+	assert_memory_equal(a->memory, b->memory, LARGE);
+}
+
+static void
+count_packets_inside_the_gate(struct flight *packet)
+{
+	assert_true(plv_load(&packet->from->poller->gate.busy));
+	seen++;
+}
+
+TEST(grant_that_arming_a_cq_sends_is_covered_by_the_gate_that_deregistration_closes)
+{
+	make_tid_pair("");
+	((struct roce_poller *)b->poller)->tid->free_flow_count = 1;
+	net.tamper = lose_data;
+	for (int i = 0; i < 2; i++) {
+		node_add_qp(a, PLV_QP_RC);
+		node_add_qp(b, PLV_QP_RC);
+		connect_and_agree();
+		net_post(a, b, PLV_WR_WRITE, 0, 0, LARGE);
+		net_run(50 * PLV_US);
+	}
+	move_to(b->qps[1], PLV_QP_ERR);
+	seen = 0;
+	net.tamper = count_packets_inside_the_gate;
+	ok(plv_cq_arm(b->cq, 0));
+	assert_true(seen > 0);
 }
 
 /* Each READ lands in a place of its own; WRITEs overlap each other and the READs' sources. */
@@ -290,6 +454,14 @@ main(void)
 		NET_TEST(data_on_the_way_does_not_touch_a_deregistered_region),
 		NET_TEST(silent_requester_loses_its_flows_and_can_go_on_later),
 		NET_TEST(requests_whose_data_never_arrives_time_out),
+		NET_TEST(lowered_link_mtu_fails_the_next_request_but_not_one_under_way),
+		NET_TEST(read_goes_as_plain_rc_when_only_its_shorter_replies_fit_the_link),
+		NET_TEST(fast_key_revived_without_the_right_to_write_takes_no_granted_data),
+		NET_TEST(read_that_may_wait_for_ever_lets_others_have_its_flows_and_ends_later),
+		NET_TEST(
+			segment_that_was_whole_when_its_flow_was_given_up_does_not_stall_its_request),
+		NET_TEST(
+			grant_that_arming_a_cq_sends_is_covered_by_the_gate_that_deregistration_closes),
 		NET_TEST(mixed_requests_keep_their_order_under_every_fault),
 	};
 

@@ -30,5 +30,7 @@ bool tid_is_busy(const struct roce_qp *qp);
 void tid_transmit(struct roce_qp *qp);
 /* Hand out what has become free, on a poller whose `tid` is set. */
 void tid_serve(struct tid_pool *pool);
+/* The mr_forget of any poller. */
+bool tid_forget_region(struct soft_poller *poller, const struct soft_mr *mr);
 
 #endif

@@ -221,6 +221,14 @@ is_eligible(const struct soft_wqe *wqe)
 	return bits % TID_PAGE == 0;
 }
 
+/* READ DATA is longer than RC's reply, so a link whose MTU was lowered may take only that. */
+static bool
+fits_link(const struct roce_qp *qp)
+{
+	return roce_formats[ROCE_TID_READ_DATA].size + qp->mtu + ROCE_ICRC <=
+	       plv_load(&((struct roce_device *)qp->soft.dev)->max_packet);
+}
+
 /* RC, TID READs and TID WRITEs have no order among them, so only one kind is ever under way. */
 enum tid_choice
 tid_offer(struct roce_qp *qp, const struct soft_wqe *wqe)
@@ -228,7 +236,7 @@ tid_offer(struct roce_qp *qp, const struct soft_wqe *wqe)
 	struct tid_qp *tid = qp->tid;
 	enum tid_lane lane = wqe->opcode == PLV_WR_READ ? TID_READS : TID_WRITES;
 
-	if (!tid->agreed || !is_eligible(wqe))
+	if (!tid->agreed || !is_eligible(wqe) || (!tid->taken && !fits_link(qp)))
 		return tid_is_busy(qp) ? TID_LATER : TID_PLAIN;
 	if (qp->req.unacked != qp->req.next || segments_open(tid, !lane))
 		return TID_LATER;

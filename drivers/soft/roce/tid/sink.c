@@ -57,11 +57,35 @@ tid_sink_release(struct tid_sink *sink)
 
 		give_up(sink, segment, segment->asked);
 		tid_unmap(sink, segment);
+		/* Only a packet retires a segment, and this one may next be mapped as the oldest.
+		 */
+		segment->missing = segment->missing ?: 1;
 	}
 	sink->entries_needed = 0;
 	sink->waited = 0;
 	tid_leave_queues(sink);
 	soft_timer_cancel(&sink->timer);
+}
+
+/* Each such sink maps its segments again in the next progress, and meets the fault in its turn. */
+bool
+tid_forget_region(struct soft_poller *poller, const struct soft_mr *mr)
+{
+	struct tid_pool *pool = ((struct roce_poller *)poller)->tid;
+	bool found = false;
+
+	for (uint32_t i = 0; pool && pool->free_entry_count < TID_ENTRIES && i < TID_ENTRIES; i++) {
+		if (!pool->entries[i].flow || pool->entries[i].mr != mr)
+			continue;
+
+		struct tid_sink *sink = pool->entries[i].flow->sink;
+
+		tid_sink_release(sink);
+		tid_sink_set_timer(sink);
+		soft_qp_schedule(&sink->qp->soft);
+		found = true;
+	}
+	return found;
 }
 
 void
