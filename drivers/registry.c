@@ -5,6 +5,7 @@
 #include "emu/embedded.h"
 #include "erdma/erdma.h"
 #include "erdma/hw.h"
+#include "pci/scan.h"
 #include "pci/vfio.h"
 #include "soft/roce/eth/eth.h"
 #include "soft/roce/udp/udp.h"
@@ -205,6 +206,29 @@ open_listed(const struct kind *kind, const struct plv_devargs *args, struct plv_
 	}
 	pthread_mutex_unlock(&lock);
 	return err;
+}
+
+int
+plv_adapter_list(struct plv_adapter *adapters, unsigned int capacity)
+{
+	if (capacity && !adapters)
+		return plv_fail(EINVAL, "plv_adapter_list: adapters is NULL");
+
+	struct plv_pci_info *found = calloc(capacity ?: 1, sizeof(*found));
+
+	if (!found)
+		return plv_fail(ENOMEM, "out of memory");
+
+	unsigned int count = plv_pci_scan(ERDMA_PCI_VENDOR, ERDMA_PCI_DEVICE, found, capacity);
+
+	for (unsigned int i = 0; i < RTE_MIN(count, capacity); i++) {
+		adapters[i] =
+			(struct plv_adapter){ .bound = strcmp(found[i].driver, "vfio-pci") == 0,
+					      .numa_node = found[i].node };
+		snprintf(adapters[i].address, sizeof(adapters->address), "%s", found[i].name);
+	}
+	free(found);
+	return (int)count;
 }
 
 int

@@ -2,13 +2,10 @@
 #include "adapters.h"
 
 #include <arpa/inet.h>
-#include <glob.h>
 #include <ifaddrs.h>
-#include <limits.h>
 #include <netpacket/packet.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include <pollverbs.h>
 
@@ -16,51 +13,6 @@
 
 /* Opening needs some address, but sends nothing. */
 #define STAND_IN_IP "127.0.0.254"
-
-static bool
-is_erdma(const char *modalias_path)
-{
-	static const char ids[] = "pci:v00001DEDd0000107F";
-	FILE *file = fopen(modalias_path, "re");
-	char text[sizeof(ids)];
-	bool found = file && fgets(text, sizeof(text), file) && strcmp(text, ids) == 0;
-
-	if (file)
-		fclose(file);
-	return found;
-}
-
-static bool
-is_bound(const char *function_path)
-{
-	char link[PATH_MAX], driver[PATH_MAX] = "";
-
-	snprintf(link, sizeof(link), "%s/driver", function_path);
-	return readlink(link, driver, sizeof(driver) - 1) > 0 &&
-	       strcmp(basename(driver), "vfio-pci") == 0;
-}
-
-size_t
-adapters_find(const char *directory, struct adapter found[MAX_ADAPTERS])
-{
-	char pattern[PATH_MAX];
-	glob_t paths = { 0 };
-	size_t count = 0;
-
-	snprintf(pattern, sizeof(pattern), "%s/*/modalias", directory);
-	glob(pattern, 0, NULL, &paths);
-	for (size_t i = 0; i < paths.gl_pathc && count < MAX_ADAPTERS; i++) {
-		char *path = paths.gl_pathv[i];
-
-		if (!is_erdma(path))
-			continue;
-		*strrchr(path, '/') = '\0';
-		snprintf(found[count].address, sizeof(found->address), "%s", basename(path));
-		found[count++].bound = is_bound(path);
-	}
-	globfree(&paths);
-	return count;
-}
 
 static bool
 is_of_family(const struct ifaddrs *entry, int family)

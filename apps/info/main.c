@@ -8,7 +8,7 @@
 #include "describe.h"
 #include "selftest.h"
 
-#define PCI_DEVICES "/sys/bus/pci/devices"
+#define MAX_ADAPTERS 256
 #define NAME_SIZE 128
 
 static const char help[] =
@@ -92,6 +92,16 @@ list_one(const struct request *request, const char *device, const char *what)
 	return result;
 }
 
+static size_t
+find_adapters(struct plv_adapter found[MAX_ADAPTERS])
+{
+	int count = plv_adapter_list(found, MAX_ADAPTERS);
+
+	if (app_call(count, "list the adapters") < 0)
+		exit(app_complain(APP_FAILED));
+	return RTE_MIN(count, MAX_ADAPTERS);
+}
+
 /* Nothing is opened: opening an adapter resets it, and needs its address. */
 static int
 list_devices(const struct request *request)
@@ -102,8 +112,8 @@ list_devices(const struct request *request)
 		{ "eth,ip=ADDR/LEN,port=DEVARGS", "RoCEv2 on a DPDK port" },
 		{ "emu[,personality=iwarp|roce]", "the ERDMA driver on a software model" },
 	};
-	struct adapter found[MAX_ADAPTERS];
-	const size_t count = adapters_find(PCI_DEVICES, found);
+	struct plv_adapter found[MAX_ADAPTERS];
+	const size_t count = find_adapters(found);
 	int result = 0;
 
 	for (size_t i = 0; i < count; i++) {
@@ -111,7 +121,9 @@ list_devices(const struct request *request)
 
 		snprintf(device, sizeof(device), "%.31s,ip=ADDR", found[i].address);
 		result |=
-			list_one(request, device, "ERDMA adapter; plv-setup binds it to vfio-pci");
+			list_one(request, device,
+				 found[i].bound ? "ERDMA adapter, bound to vfio-pci"
+						: "ERDMA adapter; plv-setup binds it to vfio-pci");
 	}
 	for (size_t i = 0; i < RTE_DIM(built_in); i++)
 		result |= list_one(request, built_in[i][0], built_in[i][1]);
@@ -137,8 +149,8 @@ describe(const struct request *request, struct plv_device *device)
 static int
 choose_adapter(const struct request *request, char name[NAME_SIZE])
 {
-	struct adapter found[MAX_ADAPTERS];
-	const size_t count = adapters_find(PCI_DEVICES, found);
+	struct plv_adapter found[MAX_ADAPTERS];
+	const size_t count = find_adapters(found);
 	char partial[NAME_SIZE];
 	size_t chosen = 0;
 

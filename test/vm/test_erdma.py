@@ -142,9 +142,20 @@ def test_pmd_bench_verifies_its_data(guest, personality, arguments):
     bench(guest, ours(guest, personality), arguments)
 
 
+def test_info_lists_the_adapters_and_which_are_bound(guest):
+    rows = map(json.loads, guest.run("plv-info --json").stdout.splitlines())
+    bound = {row["device"].split(",")[0]: "bound" in row["description"]
+             for row in rows if "ERDMA adapter" in row["description"]}
+    assert bound == {adapter.address: adapter.index < len(PERSONALITIES)
+                     for adapter in guest.adapters}
+
+
 @each_personality
 def test_pmd_passes_its_selftest(guest, personality):
-    start_pmd(guest, f"plv-info -d {ours(guest, personality).device} --selftest").wait()
+    adapter = ours(guest, personality)
+    # It finds the first adapter, and that one's address, by itself.
+    choice = f"-d {adapter.device}" if adapter.index else "" if guest.iommu else "--noiommu"
+    assert adapter.ip in start_pmd(guest, f"plv-info {choice} --selftest").wait().stdout
 
 
 @each_personality

@@ -111,6 +111,21 @@ struct plv_port_info {
 	uint8_t reserved[2];
 };
 
+/** An ERDMA adapter of this machine. */
+struct plv_adapter {
+	char address[32];  /**< Its PCI address, with which its device string starts. */
+	uint32_t bound;	   /**< 1 if vfio-pci has it, as opening it needs. */
+	int32_t numa_node; /**< -1 if it has none. */
+	uint64_t reserved[3];
+};
+
+/**
+ * Describe up to @p capacity adapters, without opening any. Software devices are always there.
+ *
+ * @return How many the machine has, which may exceed @p capacity.
+ */
+PLV_API int plv_adapter_list(struct plv_adapter *adapters, unsigned int capacity);
+
 /**
  * Open the device that a string such as "shm" or "emu,personality=roce" names.
  *
