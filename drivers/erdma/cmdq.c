@@ -34,6 +34,7 @@ write32(struct erdma_device *dev, enum erdma_register reg, uint32_t value)
 static bool
 await(const struct erdma_device *dev, bool (*done)(const struct erdma_device *dev))
 {
+	NO_CANCEL;
 	const uint64_t start = plv_now_ns();
 
 	for (uint64_t waited = 0; waited < dev->options.timeout_ms * PLV_MS;) {

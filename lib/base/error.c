@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/cancel.h"
+
 #define TEXT_SIZE 512
 
 static _Thread_local char last_error[TEXT_SIZE];
@@ -52,6 +54,7 @@ plv_log_set_sink(plv_log_fn *new_sink, void *context)
 void
 plv_log(enum plv_log_level level, const char *format, ...)
 {
+	NO_CANCEL;
 	char text[TEXT_SIZE];
 	va_list args;
 

@@ -162,6 +162,8 @@ open_adapter(const char *name)
 	err = err ?: plv_port_query(adapter->device, &port);
 	err = err ?: plv_poller_create(adapter->device, &attr, &adapter->poller);
 	adapter->address = port.gids[0];
+	adapter->calls_kernel = adapter->info.protocol != PLV_PROTOCOL_SHM &&
+				!adapter_can(adapter, PLV_CAP_OFFLOAD);
 
 	const bool library_failed = err;
 

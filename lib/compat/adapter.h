@@ -13,8 +13,8 @@
 
 #include <pollverbs.h>
 
+#include "base/cancel.h"
 #include "base/util.h"
-#include "compat/cancel.h"
 #include "compat/mailbox.h"
 
 #pragma GCC visibility push(hidden)
@@ -42,6 +42,7 @@ struct adapter {
 	struct plv_device_info info;
 	struct plv_gid address;
 	bool address_was_given;
+	bool calls_kernel; /* any post or poll may, so the caller must hold cancellation off */
 	bool inherited; /* through fork(): its objects are the parent's, and must be left alone */
 	_Atomic uint32_t contexts;
 	_Atomic uint32_t channels; /* completion channels */

@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "compat/cancel.h"
+#include "base/cancel.h"
 
 #define KEPT_BOXES 64
 
@@ -27,6 +27,19 @@ mailbox_open(struct mailbox *box)
 	pthread_mutex_init(&box->lock, NULL);
 	TAILQ_INIT(&box->letters);
 	return 0;
+}
+
+void *
+mailbox_new_holder(size_t size, size_t offset)
+{
+	char *holder = calloc(1, size);
+	const int err = holder ? mailbox_open((struct mailbox *)(holder + offset)) : -ENOMEM;
+
+	if (!err)
+		return holder;
+	free(holder);
+	errno = -err;
+	return NULL;
 }
 
 /*

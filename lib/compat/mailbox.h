@@ -41,6 +41,9 @@ struct mailbox {
 /* Returns 0 or a negative errno. */
 int mailbox_open(struct mailbox *box);
 
+/* A zeroed holder of `size` bytes, with an open box at `offset`. NULL comes with errno. */
+void *mailbox_new_holder(size_t size, size_t offset);
+
 /* Also frees `holder`, the allocation that the box is in. */
 void mailbox_close(struct mailbox *box, void *holder);
 

@@ -4,8 +4,12 @@
 
 #include "verbs/internal.h"
 
-/* Empty polls in a row between yields, where the poller's thread may want this core. */
-#define POLLS_PER_YIELD 64
+/*
+ * Where the poller's thread may want this core, empty polls yield: once in so many, and only
+ * after longer than the answer of a peer that is running takes.
+ */
+#define POLLS_PER_YIELD 32
+#define YIELD_AFTER_NS (2 * PLV_US)
 
 static_assert(sizeof(struct plv_send_wr) == 96, "the layout is frozen");
 static_assert(sizeof(struct plv_recv_wr) == 32, "the layout is frozen");
@@ -38,11 +42,10 @@ plv_cq_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
 static int
 locked_post_send(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count)
 {
-	plv_lock(&qp->poller->lock);
-
+	_Atomic bool *mark = plv_biased_lock(&qp->poller->lock);
 	int posted = qp->inner_post_send(qp, wrs, count);
 
-	plv_unlock(&qp->poller->lock);
+	plv_biased_unlock(mark);
 	plv_poller_wake(qp->poller);
 	return posted;
 }
@@ -50,35 +53,45 @@ locked_post_send(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int 
 static int
 locked_post_recv(struct plv_qp *qp, const struct plv_recv_wr *wrs, unsigned int count)
 {
-	plv_lock(&qp->poller->lock);
-
+	_Atomic bool *mark = plv_biased_lock(&qp->poller->lock);
 	int posted = qp->inner_post_recv(qp, wrs, count);
 
-	plv_unlock(&qp->poller->lock);
+	plv_biased_unlock(mark);
 	return posted;
 }
 
 static int
 locked_post_srq(struct plv_srq *srq, const struct plv_recv_wr *wrs, unsigned int count)
 {
-	plv_lock(&srq->poller->lock);
-
+	_Atomic bool *mark = plv_biased_lock(&srq->poller->lock);
 	int posted = srq->inner_post(srq, wrs, count);
 
-	plv_unlock(&srq->poller->lock);
+	plv_biased_unlock(mark);
 	return posted;
 }
 
+static __rte_noinline bool
+is_time_to_yield(struct plv_poller *poller)
+{
+	if (!poller->shares_core)
+		return false;
+
+	const uint64_t now = plv_now_ns();
+
+	if (poller->empty_polls == POLLS_PER_YIELD)
+		poller->yield_at = now + YIELD_AFTER_NS;
+	else /* So many empty polls show that the application is not going to sleep after all. */
+		plv_store(&poller->handed_over, false);
+	return now >= poller->yield_at;
+}
+
 /* Whether this poll should yield. */
-static bool
+static inline bool
 count_poll(struct plv_poller *poller, int polled)
 {
 	poller->empty_polls = polled ? 0 : poller->empty_polls + 1;
-	if (polled || poller->empty_polls % POLLS_PER_YIELD)
-		return false;
-	/* So many empty polls show that the application is not going to sleep after all. */
-	plv_store(&poller->handed_over, false);
-	return poller->shares_core;
+	return !polled && unlikely(poller->empty_polls % POLLS_PER_YIELD == 0) &&
+	       is_time_to_yield(poller);
 }
 
 static int
@@ -95,21 +108,21 @@ static int
 locked_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
 {
 	struct plv_poller *poller = cq->poller;
+	_Atomic bool *mark = plv_biased_lock(&poller->lock);
 
-	plv_lock(&poller->lock);
 	plv_store(&poller->calls, plv_load(&poller->calls) + 1);
 
 	int polled = cq->inner_poll(cq, wcs, count);
 	bool yield = count_poll(poller, polled);
 
-	plv_unlock(&poller->lock);
+	plv_biased_unlock(mark);
 	/* This poll ran the engine, and so undid what a sleeper had prepared. */
 	if (!plv_poller_is_remote(poller))
 		plv_poller_wake(poller);
 	if (yield)
 		sched_yield();
-	else if (!polled)
-		plv_lock_give_way(&poller->lock);
+	else if (!polled && mark == &poller->lock.plain.held)
+		plv_lock_give_way(&poller->lock.plain);
 	return polled;
 }
 

@@ -17,6 +17,7 @@
 
 #include <pollverbs.h>
 
+#include "base/cancel.h"
 #include "base/error.h"
 #include "base/util.h"
 #include "verbs/gate.h"
@@ -148,10 +149,12 @@ struct plv_poller {
 	bool shares_core; /* its thread has no core of its own, so empty polls yield */
 	int engine_fd;	  /* the driver's; see prepare_sleep */
 
-	struct plv_lock lock;	  /* of a thread-safe poller */
-	_Atomic uint32_t calls;	  /* rises when the application makes progress under that lock */
-	_Atomic bool handed_over; /* it has armed a CQ and may sleep: the assistant must serve */
-	uint32_t empty_polls;	  /* in a row */
+	struct plv_biased_lock lock; /* of a thread-safe poller */
+	_Atomic bool *pause_mark;    /* what plv_poller_resume() releases it by */
+	_Atomic uint32_t calls;	     /* rises when the application makes progress under that lock */
+	_Atomic bool handed_over;    /* it has armed a CQ and may sleep: the assistant must serve */
+	uint32_t empty_polls;	     /* in a row */
+	uint64_t yield_at;	     /* if they go on until then */
 	struct plv_runner *runner;
 	_Atomic bool asleep; /* a thread sleeps on engine_fd and kick_signal */
 	int kick_signal;     /* an eventfd that only that thread clears */

@@ -33,6 +33,7 @@ void
 plv_raise_event(struct plv_device *dev, enum plv_event_type type, void *object,
 		uint32_t vendor_code)
 {
+	NO_CANCEL;
 	struct plv_queued_event *queued;
 
 	pthread_mutex_lock(&dev->event_lock);
@@ -114,6 +115,7 @@ plv_device_event_fd(struct plv_device *device)
 void
 plv_cq_fire(struct plv_cq *cq)
 {
+	NO_CANCEL;
 	struct plv_poller *poller = cq->poller;
 	struct plv_waiter *waiter;
 

@@ -11,6 +11,8 @@
 #include "base/error.h"
 
 #define SPINS_BEFORE_YIELD 64
+/* So many atomic exchanges cost about as much as the fence that ends a favour. */
+#define STREAK_FOR_FAVOUR 1024
 
 int
 plv_fence_init(void)
@@ -79,4 +81,46 @@ plv_lock_give_way(struct plv_lock *lock)
 {
 	if (plv_load(&lock->waiters))
 		sched_yield();
+}
+
+_Atomic bool *
+plv_biased_lock_briefly(struct plv_biased_lock *lock)
+{
+	const void *self = __builtin_thread_pointer();
+	_Atomic bool *mark = plv_biased_lock_quickly(lock);
+
+	if (mark)
+		return mark;
+	plv_lock(&lock->plain);
+
+	struct plv_seat *seat = plv_load(&lock->favoured);
+
+	if (seat) {
+		plv_store(&lock->favoured, NULL);
+		plv_fence_threads();
+		await_clear(&seat->busy);
+	}
+	if (lock->last_thread != self)
+		lock->streak = 0;
+	lock->last_thread = self;
+	return &lock->plain.held;
+}
+
+_Atomic bool *
+plv_biased_lock_slowly(struct plv_biased_lock *lock)
+{
+	const void *self = __builtin_thread_pointer();
+	_Atomic bool *mark = plv_biased_lock_briefly(lock);
+
+	if (++lock->streak % STREAK_FOR_FAVOUR)
+		return mark;
+	for (struct plv_seat *seat = lock->seats; seat < lock->seats + PLV_LOCK_SEATS; seat++) {
+		if (!seat->thread)
+			seat->thread = self;
+		if (seat->thread == self) {
+			plv_store_release(&lock->favoured, seat);
+			break;
+		}
+	}
+	return mark;
 }

@@ -46,7 +46,7 @@ plv_gate_leave(struct plv_gate *gate)
 	plv_store_release(&gate->busy, false);
 }
 
-/* The lock of a thread-safe poller: it spins briefly, then yields. */
+/* It spins briefly, then yields. */
 struct plv_lock {
 	_Atomic bool held;
 	_Atomic uint32_t waiters;
@@ -74,6 +74,63 @@ static inline void
 plv_unlock(struct plv_lock *lock)
 {
 	plv_store_release(&lock->held, false);
+}
+
+/*
+ * The lock of a thread-safe poller, which mostly has one caller.
+ *
+ * A thread that takes it many times in a row is favoured, and from then on only marks itself
+ * busy, as at a gate. Anyone else takes the plain lock, ends the favour, and pays for the fence.
+ * A seat is never given to another thread: its owner may have been stopped just before marking
+ * it, and would later clear a mark that is not its own. Threads without one use the plain lock.
+ */
+#define PLV_LOCK_SEATS 16
+
+struct plv_seat {
+	const void *thread;
+	_Atomic bool busy;
+};
+
+struct plv_biased_lock {
+	struct plv_seat *_Atomic favoured;
+	struct plv_lock plain;
+	/* Under `plain`. */
+	const void *last_thread;
+	uint32_t streak;
+	struct plv_seat seats[PLV_LOCK_SEATS];
+};
+
+/* These return the mark that plv_biased_unlock() takes. This one never earns the favour. */
+_Atomic bool *plv_biased_lock_briefly(struct plv_biased_lock *lock);
+_Atomic bool *plv_biased_lock_slowly(struct plv_biased_lock *lock);
+
+/* NULL unless this thread is favoured. */
+static inline _Atomic bool *
+plv_biased_lock_quickly(struct plv_biased_lock *lock)
+{
+	struct plv_seat *seat = plv_load_acquire(&lock->favoured);
+
+	if (unlikely(!seat || seat->thread != __builtin_thread_pointer()))
+		return NULL;
+	plv_store(&seat->busy, true);
+	/* The store above must precede the load below; whoever ends the favour sees to the CPU. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (likely(plv_load_acquire(&lock->favoured) == seat))
+		return &seat->busy;
+	plv_store_release(&seat->busy, false);
+	return NULL;
+}
+
+static inline _Atomic bool *
+plv_biased_lock(struct plv_biased_lock *lock)
+{
+	return plv_biased_lock_quickly(lock) ?: plv_biased_lock_slowly(lock);
+}
+
+static inline void
+plv_biased_unlock(_Atomic bool *mark)
+{
+	plv_store_release(mark, false);
 }
 
 #endif

@@ -160,7 +160,7 @@ void
 plv_poller_pause(struct plv_poller *poller)
 {
 	if (poller->thread_safe)
-		plv_lock(&poller->lock);
+		poller->pause_mark = plv_biased_lock_briefly(&poller->lock);
 	if (plv_poller_is_remote(poller))
 		plv_gate_close(&poller->gate);
 }
@@ -171,7 +171,7 @@ plv_poller_resume(struct plv_poller *poller)
 	if (plv_poller_is_remote(poller))
 		plv_gate_open(&poller->gate);
 	if (poller->thread_safe)
-		plv_unlock(&poller->lock);
+		plv_biased_unlock(poller->pause_mark);
 }
 
 void
@@ -204,6 +204,8 @@ plv_device_quiesce(struct plv_device *dev)
 void
 plv_poller_kick(struct plv_poller *poller)
 {
+	NO_CANCEL;
+
 	plv_store(&poller->asleep, false);
 	eventfd_write(poller->kick_signal, 1);
 }
@@ -248,12 +250,14 @@ plv_poller_progress(struct plv_poller *poller)
 		return plv_engine_step(poller);
 	if (poller->engine_is_elsewhere)
 		return 0;
-	plv_lock(&poller->lock);
+
+	_Atomic bool *mark = plv_biased_lock(&poller->lock);
+
 	plv_store(&poller->calls, plv_load(&poller->calls) + 1);
 
 	int work = plv_engine_step(poller);
 
-	plv_unlock(&poller->lock);
+	plv_biased_unlock(mark);
 	plv_poller_wake(poller);
 	return work;
 }

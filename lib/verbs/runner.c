@@ -52,17 +52,17 @@ run_pinned(void *arg)
 static bool
 engine_is_idle(struct plv_poller *poller, bool for_sleep)
 {
-	bool shared = poller->mode == PLV_POLLER_ASSISTED;
+	_Atomic bool *mark = NULL;
 
-	if (shared) {
-		plv_lock_give_way(&poller->lock);
-		plv_lock(&poller->lock);
+	if (poller->mode == PLV_POLLER_ASSISTED) {
+		plv_lock_give_way(&poller->lock.plain);
+		mark = plv_biased_lock_briefly(&poller->lock);
 	}
 
 	bool idle = for_sleep ? plv_engine_may_sleep(poller) : !plv_engine_step(poller);
 
-	if (shared)
-		plv_unlock(&poller->lock);
+	if (mark)
+		plv_biased_unlock(mark);
 	return idle;
 }
 

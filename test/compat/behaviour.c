@@ -388,6 +388,43 @@ test_cancelling_a_polling_thread_leaves_no_lock_held(void **state)
 	}
 }
 
+/* The first request, an event, a wake-up, housekeeping and an error all enter the kernel. */
+static void *
+work_while_cancelled(void *statuses)
+{
+	const double end = seconds(CLOCK_MONOTONIC) + PATIENCE_MS / 1e3;
+	const double housekeeping = seconds(CLOCK_MONOTONIC) + 0.12;
+	struct ibv_wc wc;
+
+	pthread_cancel(pthread_self());
+	for (int i = 0; i < 2 && !post(&a, IBV_WR_RDMA_WRITE, &b.address, 1); i++) {
+		while (ibv_poll_cq(a.cq, 1, &wc) == 0 && seconds(CLOCK_MONOTONIC) < end)
+			sched_yield();
+		((int *)statuses)[i] = (int)wc.status;
+		while (ibv_poll_cq(a.cq, 1, &wc) == 0 && seconds(CLOCK_MONOTONIC) < housekeeping)
+			sched_yield();
+		b.address.rkey++;
+	}
+	pthread_testcancel();
+	return NULL;
+}
+
+static void
+test_post_and_poll_are_not_cancellation_points(void **state)
+{
+	int statuses[2] = { -1, -1 };
+	pthread_t thread;
+	void *result;
+
+	(void)state;
+	assert_ok(ibv_req_notify_cq(a.cq, 0));
+	assert_ok(pthread_create(&thread, NULL, work_while_cancelled, statuses));
+	assert_ok(pthread_join(thread, &result));
+	assert_ptr_equal(result, PTHREAD_CANCELED);
+	assert_int_equal(statuses[0], IBV_WC_SUCCESS);
+	assert_in_range(statuses[1], 1, IBV_WC_GENERAL_ERR);
+}
+
 static void
 test_post_names_the_first_request_that_it_did_not_take(void **state)
 {
@@ -494,6 +531,7 @@ main(void)
 		TEST(test_destroying_a_cq_withdraws_its_unread_event),
 		TEST(test_threads_share_a_qp_and_a_cq),
 		TEST(test_cancelling_a_polling_thread_leaves_no_lock_held),
+		TEST(test_post_and_poll_are_not_cancellation_points),
 		TEST(test_post_names_the_first_request_that_it_did_not_take),
 		TEST(test_resized_cq_keeps_its_completions_and_takes_more),
 		TEST(test_regions_may_be_empty_or_changed_but_not_unmapped),

@@ -79,8 +79,11 @@ soft_plain_buffer(const struct soft_qp *qp, const struct soft_rqe *rqe)
 static inline bool
 soft_can_respond_quickly(const struct soft_qp *qp)
 {
-	return plv_load(&qp->base.state) == PLV_QP_RTS && plv_qp_is_connected(&qp->base) &&
-	       !qp->in.open && !qp->in.rqe && !qp->rq->limit;
+	const uint32_t state = plv_load(&qp->base.state);
+
+	/* A QP that only receives may stay in RTR for good. */
+	return (likely(state == PLV_QP_RTS) || (state == PLV_QP_RTR && qp->established)) &&
+	       plv_qp_is_connected(&qp->base) && !qp->in.open && !qp->in.rqe && !qp->rq->limit;
 }
 
 /*

@@ -77,6 +77,7 @@ shm_qp_withdraw(struct shm_qp *qp)
 static int
 await_visitors(struct shm_directory *dir, uint64_t mask, uint64_t value)
 {
+	NO_CANCEL;
 	uint64_t deadline = plv_now_ns() + REVOKE_TIMEOUT_NS;
 
 	shm_fence_all();

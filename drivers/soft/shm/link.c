@@ -10,6 +10,7 @@
 void
 shm_link_wake_slow(struct shm_link *link)
 {
+	NO_CANCEL;
 	uint32_t sleep = plv_load_acquire(&link->their_poller->sleeping);
 
 	/* It fails only when the pipe is full, and then they are awake. */
@@ -68,6 +69,7 @@ open_wake_pipe(const struct shm_peer *peer, uint32_t index, uint32_t generation)
 static int
 create_link(struct shm_poller *poller, struct shm_peer *peer, uint32_t index, uint32_t generation)
 {
+	NO_CANCEL;
 	int wake_fd = open_wake_pipe(peer, index, generation);
 
 	if (wake_fd < 0)
@@ -131,6 +133,9 @@ shm_link_open_lane(struct shm_link *link)
 
 	if (link->out)
 		return 0;
+
+	NO_CANCEL;
+
 	link->out_fd = shm_file_create("pollverbs-lane", sizeof(*link->out), (void **)&link->out);
 	if (link->out_fd < 0)
 		return link->out_fd;
@@ -226,6 +231,7 @@ accept_lane(struct shm_poller *poller, const struct shm_visitor *visitor, uint64
 void
 shm_accept_lanes(struct shm_poller *poller)
 {
+	NO_CANCEL;
 	struct shm_directory *dir = shm_device_of(poller)->dir;
 	uint32_t used = RTE_MIN(plv_load_acquire(&dir->visitors_used), SHM_VISITORS);
 

@@ -44,6 +44,9 @@ shm_peer_get(struct shm_poller *poller, const struct plv_gid *gid, struct shm_pe
 			return 0;
 		}
 	}
+
+	NO_CANCEL;
+
 	peer = plv_zalloc(sizeof(*peer));
 	if (!peer)
 		return plv_fail(ENOMEM, "out of memory");
@@ -116,6 +119,7 @@ get_segment(struct shm_peer *peer, const struct shm_key_facts *facts)
 		if (segment->inode == facts->inode && segment->page_size == facts->page_size)
 			return segment;
 
+	NO_CANCEL;
 	int fd = shm_open_theirs(peer->pid, facts->fd, O_RDWR);
 
 	if (fd < 0)

@@ -145,6 +145,7 @@ empty_backlog(int listener)
 static __attribute__((noinline)) int
 keep_house(struct shm_poller *poller)
 {
+	NO_CANCEL;
 	uint32_t knocks = plv_load_acquire(&poller->entry->knocks);
 	struct shm_peer *next_peer;
 	struct shm_link *next_link;

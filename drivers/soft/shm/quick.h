@@ -8,6 +8,9 @@
 
 #include "soft/shm/direct.h"
 
+/* So many slots ahead, a fetch is done in time, and the receiver's own do not take it back. */
+#define SHM_STREAM_LEAD 16
+
 static inline void
 shm_fill_header(struct shm_body *body, const struct shm_link *link, const struct shm_qp *qp,
 		const struct soft_wqe *wqe, uint8_t flags)
@@ -79,6 +82,8 @@ shm_send_quickly(struct shm_qp *qp, uint32_t count)
 	count = RTE_MIN(count, SHM_SLOTS - (head - producer->tail));
 	if (count > 1)
 		shm_prefetch(producer->ring, head + 1, RTE_MIN(count - 1, SHM_BURST), true);
+	else if (head - producer->tail > 1) /* a stream of single requests */
+		shm_prefetch(producer->ring, head + SHM_STREAM_LEAD, 1, true);
 	for (n = 0; n < count; n++) {
 		struct soft_wqe *wqe = soft_sq_at(ring, first + n);
 		const uint32_t at = (head + n) % SHM_SLOTS, length = wqe->length;

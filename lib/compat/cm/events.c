@@ -23,15 +23,11 @@ box_of(struct rdma_event_channel *channel)
 struct rdma_event_channel *
 rdma_create_event_channel(void)
 {
-	struct channel *channel = calloc(1, sizeof(*channel));
+	struct channel *channel =
+		mailbox_new_holder(sizeof(*channel), offsetof(struct channel, box));
 
 	if (!channel)
 		return NULL;
-
-	int err = mailbox_open(&channel->box);
-
-	if (err)
-		return abandon(channel, -err);
 	channel->rdma.fd = channel->box.fd;
 	return &channel->rdma;
 }

@@ -191,6 +191,7 @@ finish(struct ibv_qp_ex *ex)
 static int
 complete(struct ibv_qp_ex *ex)
 {
+	NO_CANCEL_IF(((struct qp *)ex)->adapter->calls_kernel);
 	const struct batch *batch = batch_of(ex);
 	unsigned int posted;
 	int err = batch->error

@@ -231,6 +231,30 @@ enlist(struct context *context)
 	pthread_mutex_unlock(&lock);
 }
 
+static int
+poll_cq_uncancelled(struct ibv_cq *cq, int count, struct ibv_wc *wcs)
+{
+	NO_CANCEL;
+
+	return poll_cq(cq, count, wcs);
+}
+
+static int
+post_send_uncancelled(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	NO_CANCEL;
+
+	return post_send(qp, wr, bad);
+}
+
+static int
+post_recv_uncancelled(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	NO_CANCEL;
+
+	return post_recv(qp, wr, bad);
+}
+
 /* The header's inline calls give EOPNOTSUPP for each operation that is left out here. */
 struct ibv_context *
 ibv_open_device(struct ibv_device *device)
@@ -265,6 +289,11 @@ ibv_open_device(struct ibv_device *device)
 			     .mutex = PTHREAD_MUTEX_INITIALIZER,
 			     .abi_compat = __VERBS_ABI_IS_EXTENDED },
 	};
+	if (adapter->calls_kernel) {
+		context->verbs.context.ops.poll_cq = poll_cq_uncancelled;
+		context->verbs.context.ops.post_send = post_send_uncancelled;
+		context->verbs.context.ops.post_recv = post_recv_uncancelled;
+	}
 	enlist(context);
 	return &context->verbs.context;
 }

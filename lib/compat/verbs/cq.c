@@ -16,15 +16,11 @@ struct channel {
 struct ibv_comp_channel *
 ibv_create_comp_channel(struct ibv_context *context)
 {
-	struct channel *channel = calloc(1, sizeof(*channel));
+	struct channel *channel =
+		mailbox_new_holder(sizeof(*channel), offsetof(struct channel, box));
 
 	if (!channel)
 		return NULL;
-
-	int err = mailbox_open(&channel->box);
-
-	if (err)
-		return abandon(channel, -err);
 	channel->ibv = (struct ibv_comp_channel){ .context = context, .fd = channel->box.fd };
 	channel->adapter = adapter_of(context);
 	channel->adapter->channels++;

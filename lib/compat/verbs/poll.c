@@ -28,11 +28,9 @@ convert(const struct plv_wc *ours, struct ibv_wc *wc)
 }
 
 /* A short count tells a program that the CQ is empty, so this goes on until it is. */
-int
-poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
+static __rte_noinline int
+poll_bursts(struct cq *cq, int count, struct ibv_wc *wcs)
 {
-	struct cq *cq = (struct cq *)ibv;
-	NO_CANCEL;
 	struct plv_wc burst[BURST];
 	int total = 0, got = BURST;
 
@@ -50,11 +48,27 @@ poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
 	return total;
 }
 
+int
+poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
+{
+	struct cq *cq = (struct cq *)ibv;
+	struct plv_wc ours;
+
+	if (count != 1 || unlikely(plv_load(&cq->has_atomic_writes)))
+		return poll_bursts(cq, count, wcs);
+
+	const int got = plv_cq_poll(cq->plv, &ours, 1);
+
+	if (got > 0)
+		convert(&ours, wcs);
+	return likely(got >= 0) ? got : -passed(got);
+}
+
 static int
 next_poll(struct ibv_cq_ex *ex)
 {
 	struct cq *cq = (struct cq *)ex;
-	int got = poll_cq(&cq->ibv, 1, &cq->current);
+	int got = ibv_poll_cq(&cq->ibv, 1, &cq->current);
 
 	if (got <= 0)
 		return got ? -got : ENOENT;

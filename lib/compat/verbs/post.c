@@ -10,7 +10,7 @@ static_assert(sizeof(struct ibv_sge) == sizeof(struct plv_sge) &&
 	      "a program's scatter lists pass as they are");
 
 /* What verbs call the result of a post that queued nothing. */
-static int
+static __rte_cold int
 stopped(int result)
 {
 	if (!result)
@@ -22,8 +22,6 @@ int
 submit(struct qp *qp, const struct plv_send_wr *wrs, const bool *marks, unsigned int count,
        unsigned int *posted)
 {
-	NO_CANCEL;
-
 	/* A short count does not say why, but posting the rest does. */
 	for (*posted = 0; *posted < count;) {
 		const unsigned int at = *posted;
@@ -40,9 +38,41 @@ submit(struct qp *qp, const struct plv_send_wr *wrs, const bool *marks, unsigned
 	return 0;
 }
 
+/* SENDs and WRITEs between connected QPs, which most requests are. */
+static inline bool
+is_plain(const struct ibv_send_wr *wr, bool is_datagram)
+{
+	return (unsigned int)wr->opcode <= IBV_WR_SEND_WITH_IMM && !is_datagram &&
+	       (unsigned int)wr->num_sge <= UINT8_MAX;
+}
+
+/*
+ * A driver loads from `opcode` to `remote_addr` at once. Unless one store wrote all of that, the
+ * load waits for every earlier store, and some of those are to a peer's cache lines.
+ */
+static inline void
+convert_plain(const struct ibv_send_wr *wr, struct plv_send_wr *ours)
+{
+	typedef uint64_t two_words __attribute__((vector_size(16)));
+	const uint16_t flags = wr->send_flags & (SEND_FLAGS | PLV_SEND_INLINE);
+	const uint64_t head = wr->opcode | wr->num_sge << 8 | (uint64_t)htole16(flags) << 16 |
+			      (uint64_t)htole32(ntohl(wr->imm_data)) << 32;
+	const two_words words = { htole64(head), wr->wr.rdma.remote_addr };
+
+	ours->wr_id = wr->wr_id;
+	ours->sg_list = (const struct plv_sge *)wr->sg_list;
+	memcpy((char *)ours + offsetof(struct plv_send_wr, opcode), &words, sizeof(words));
+	memset(&ours->rkey, 0, sizeof(*ours) - offsetof(struct plv_send_wr, rkey));
+	ours->rkey = wr->wr.rdma.rkey;
+}
+
 static inline int
 convert_send(const struct ibv_send_wr *wr, bool is_datagram, struct plv_send_wr *ours)
 {
+	if (likely(is_plain(wr, is_datagram))) {
+		convert_plain(wr, ours);
+		return 0;
+	}
 	if (unlikely((unsigned int)wr->opcode > IBV_WR_SEND_WITH_INV ||
 		     wr->opcode == IBV_WR_BIND_MW))
 		return refuse(EOPNOTSUPP, "ibv_post_send does not take opcode %d", wr->opcode);
@@ -65,8 +95,8 @@ convert_send(const struct ibv_send_wr *wr, bool is_datagram, struct plv_send_wr 
 	return 0;
 }
 
-int
-post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+static __rte_noinline int
+post_sends(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
 	const bool is_datagram = qp->qp_type == IBV_QPT_UD;
 	struct plv_send_wr burst[BURST];
@@ -89,8 +119,34 @@ post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 	return err;
 }
 
+int
+post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	const struct qp *qp = (struct qp *)ibv;
+	struct plv_send_wr ours;
+
+	if (!wr || wr->next || !is_plain(wr, ibv->qp_type == IBV_QPT_UD) || qp->atomic_writes)
+		return post_sends(ibv, wr, bad);
+	convert_plain(wr, &ours);
+
+	const int posted = plv_post_send(qp->plv, &ours, 1);
+
+	if (likely(posted == 1))
+		return 0;
+	*bad = wr;
+	return stopped(posted);
+}
+
+static inline struct plv_recv_wr
+convert_receive(const struct ibv_recv_wr *wr)
+{
+	return (struct plv_recv_wr){ .wr_id = wr->wr_id,
+				     .sg_list = (const struct plv_sge *)wr->sg_list,
+				     .num_sge = piece_count(wr->num_sge) };
+}
+
 /* One of `qp` and `srq` is NULL. */
-static inline int
+static __rte_noinline int
 post_receives(struct plv_qp *qp, struct plv_srq *srq, struct ibv_recv_wr *wr,
 	      struct ibv_recv_wr **bad)
 {
@@ -101,11 +157,7 @@ post_receives(struct plv_qp *qp, struct plv_srq *srq, struct ibv_recv_wr *wr,
 		unsigned int count = 0;
 
 		for (; next && count < BURST; next = next->next)
-			burst[count++] = (struct plv_recv_wr){
-				.wr_id = next->wr_id,
-				.sg_list = (const struct plv_sge *)next->sg_list,
-				.num_sge = piece_count(next->num_sge),
-			};
+			burst[count++] = convert_receive(next);
 
 		int posted =
 			qp ? plv_post_recv(qp, burst, count) : plv_post_srq_recv(srq, burst, count);
@@ -123,10 +175,16 @@ post_receives(struct plv_qp *qp, struct plv_srq *srq, struct ibv_recv_wr *wr,
 int
 post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-	/* On shm this makes no system call, and the cost would show. */
-	NO_CANCEL_IF(((struct qp *)qp)->adapter->info.protocol != PLV_PROTOCOL_SHM);
+	if (!wr || wr->next)
+		return post_receives(((struct qp *)qp)->plv, NULL, wr, bad);
 
-	return post_receives(((struct qp *)qp)->plv, NULL, wr, bad);
+	const struct plv_recv_wr ours = convert_receive(wr);
+	const int posted = plv_post_recv(((struct qp *)qp)->plv, &ours, 1);
+
+	if (likely(posted == 1))
+		return 0;
+	*bad = wr;
+	return stopped(posted);
 }
 
 int

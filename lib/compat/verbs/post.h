@@ -5,6 +5,8 @@
 
 #include "compat/verbs/objects.h"
 
+#define SEND_FLAGS (PLV_SEND_FENCE | PLV_SEND_SIGNALED | PLV_SEND_SOLICITED)
+
 /* A count that does not fit becomes one that the library refuses. */
 static inline uint8_t
 piece_count(size_t count)
@@ -23,8 +25,7 @@ send_start(struct plv_send_wr *wr, uint64_t id, unsigned int opcode, unsigned in
 	memset(&wr->swap, 0, sizeof(*wr) - offsetof(struct plv_send_wr, swap));
 	wr->wr_id = id;
 	wr->opcode = opcode;
-	wr->flags = flags & (PLV_SEND_FENCE | PLV_SEND_SIGNALED | PLV_SEND_SOLICITED |
-			     (has_data ? PLV_SEND_INLINE : 0));
+	wr->flags = flags & (SEND_FLAGS | (has_data ? PLV_SEND_INLINE : 0));
 }
 
 static inline void

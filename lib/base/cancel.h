@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Programs cancel their polling and event threads. On hardware, posting and polling
- * are not cancellation points; here they make system calls under a lock.
+ * Programs cancel their polling and event threads, and a thread that ends inside the library
+ * leaves its locks held. On shm and ERDMA, post and poll enter the kernel only in their slow
+ * paths, and each of those holds cancellation off, so that callers need not.
  */
-#ifndef PLV_COMPAT_CANCEL_H
-#define PLV_COMPAT_CANCEL_H
+#ifndef PLV_BASE_CANCEL_H
+#define PLV_BASE_CANCEL_H
 
 #include <pthread.h>
 #include <stdbool.h>

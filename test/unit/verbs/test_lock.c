@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The biased lock: it excludes while its favour moves between threads. */
+#include "support/test.h"
+#include "verbs/gate.h"
+
+#define THREADS (PLV_LOCK_SEATS + 2)
+#define TURNS 20000
+
+static struct plv_biased_lock lock;
+static volatile uint64_t total;
+static _Atomic bool stop;
+
+static void
+add_one(_Atomic bool *mark)
+{
+	total = total + 1;
+	plv_biased_unlock(mark);
+}
+
+static bool
+is_favoured(void)
+{
+	_Atomic bool *mark = plv_biased_lock_quickly(&lock);
+
+	if (mark)
+		plv_biased_unlock(mark);
+	return mark;
+}
+
+static void *
+take_turns(void *favoured)
+{
+	for (int i = 0; i < TURNS; i++)
+		add_one(plv_biased_lock(&lock));
+	*(bool *)favoured = is_favoured();
+	return NULL;
+}
+
+static void *
+add_until_stopped(void *count)
+{
+	for (; !plv_load(&stop); ++*(uint64_t *)count)
+		add_one(plv_biased_lock(&lock));
+	return NULL;
+}
+
+static int
+set_up(void **state __rte_unused)
+{
+	memset(&lock, 0, sizeof(lock));
+	total = 0;
+	return plv_fence_init();
+}
+
+static void
+test_favour_goes_to_a_steady_caller_and_not_to_a_brief_one(void **state __rte_unused)
+{
+	pthread_t thread;
+	bool favoured;
+
+	for (int i = 0; i < TURNS; i++)
+		add_one(plv_biased_lock_briefly(&lock));
+	assert_false(is_favoured());
+	take_turns(&favoured);
+	assert_true(favoured);
+	assert_int_equal(pthread_create(&thread, NULL, take_turns, &favoured), 0);
+	assert_int_equal(pthread_join(thread, NULL), 0);
+	assert_true(favoured);
+	assert_false(is_favoured());
+}
+
+static void
+test_ending_a_busy_threads_favour_loses_no_update(void **state __rte_unused)
+{
+	const uint64_t enough = plv_now_ns() + 200 * PLV_MS;
+	uint64_t theirs = 0, ours = 0;
+	pthread_t thread;
+
+	assert_int_equal(pthread_create(&thread, NULL, add_until_stopped, &theirs), 0);
+	while (!ours || plv_now_ns() < enough) {
+		if (plv_load(&lock.favoured)) {
+			add_one(plv_biased_lock(&lock));
+			ours++;
+		}
+	}
+	plv_store(&stop, true);
+	assert_int_equal(pthread_join(thread, NULL), 0);
+	assert_int_equal(total, ours + theirs);
+}
+
+static void
+test_more_threads_than_seats_lose_no_update(void **state __rte_unused)
+{
+	pthread_t threads[THREADS];
+	bool favoured[THREADS];
+
+	for (int i = 0; i < THREADS; i++)
+		assert_int_equal(pthread_create(&threads[i], NULL, take_turns, &favoured[i]), 0);
+	for (int i = 0; i < THREADS; i++)
+		assert_int_equal(pthread_join(threads[i], NULL), 0);
+	assert_int_equal(total, THREADS * TURNS);
+}
+
+int
+main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_setup(test_favour_goes_to_a_steady_caller_and_not_to_a_brief_one,
+				       set_up),
+		cmocka_unit_test_setup(test_ending_a_busy_threads_favour_loses_no_update, set_up),
+		cmocka_unit_test_setup(test_more_threads_than_seats_lose_no_update, set_up),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
