@@ -161,6 +161,7 @@ start(struct raw *raw)
 {
 	struct raw_ring command_eq = make_ring(raw, ERDMA_REG_EQ_DOORBELL);
 	union erdma_cmd eq = { .eq = { .vector = 1, .eqn = 1, .type = ERDMA_EQ_TYPE_CEQ } };
+	union erdma_cmd gid = { 0 };
 
 	raw->commands = make_ring(raw, ERDMA_REG_CMD_SQ_DOORBELL);
 	raw->answers = make_ring(raw, ERDMA_REG_CMD_CQ_DOORBELL);
@@ -181,13 +182,26 @@ start(struct raw *raw)
 	eq.eq.record_low = (uint32_t)raw_iova(raw, raw->ceq.record);
 	eq.eq.record_high = raw_iova(raw, raw->ceq.record) >> 32;
 	assert_int_equal(raw_command(raw, ERDMA_CMD_CREATE_EQ, eq), 0);
+	memcpy(gid.set_gid.gid, &raw->soft->port.gids[0], sizeof(gid.set_gid.gid));
+	if (raw->roce)
+		assert_int_equal(raw_command(raw, ERDMA_CMD_SET_GID, gid), 0);
+}
+
+void
+raw_restart(struct raw *raw)
+{
+	emu_reset(raw->emu);
+	emu_forget_mappings(raw->emu);
+	memset(raw->unmapped, 0, sizeof(raw->unmapped));
+	raw->used_pages = 0;
+	raw->page_set = 0;
+	start(raw);
 }
 
 struct raw *
 raw_open(void **state, const char *options)
 {
 	struct raw *raw = calloc(1, sizeof(*raw));
-	union erdma_cmd gid = { 0 };
 	struct emu_config config;
 	struct plv_devargs args;
 	char name[128];
@@ -202,11 +216,8 @@ raw_open(void **state, const char *options)
 	assert_int_equal(plv_device_open("shm", &raw->soft), 0);
 	assert_int_equal(emu_create(&config, &raw->host, raw->soft, &raw->emu), 0);
 	plv_log_set_sink(take_log, raw);
-	start(raw);
 	raw->roce = config.personality == ERDMA_PROTO_ROCE;
-	memcpy(gid.set_gid.gid, &raw->soft->port.gids[0], sizeof(gid.set_gid.gid));
-	if (raw->roce)
-		assert_int_equal(raw_command(raw, ERDMA_CMD_SET_GID, gid), 0);
+	start(raw);
 	return raw;
 }
 

@@ -63,6 +63,8 @@ extern bool raw_trapped, raw_untrapped;
 
 /* An initialised adapter with completion EQ 1. `options` follow "emu," in a device string. */
 struct raw *raw_open(void **state, const char *options);
+/* Reset and initialise it again. raw_alloc() then hands out the same pages as before. */
+void raw_restart(struct raw *raw);
 /* Fails the test if there has been a fault that raw_expect_fault() did not take. */
 void raw_close(struct raw *raw);
 void raw_expect_fault(struct raw *raw, enum emu_fault kind, const char *text);
