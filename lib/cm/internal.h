@@ -139,7 +139,6 @@ cm_service(bool passive, uint16_t port)
 void cm_enter(struct plv_cm *cm);
 int cm_leave(struct plv_cm *cm, int result);
 int cm_refresh_port(struct plv_cm *cm);
-int plv_cm_counters(struct plv_cm *cm, struct plv_counter *counters, unsigned int capacity);
 
 /* ids.c */
 struct plv_cm_id *cm_id_new(struct plv_cm *cm, enum plv_cm_space space);

@@ -172,6 +172,9 @@ PLV_API int plv_cm_qp_attr(struct plv_cm_id *id, struct plv_qp_attr *attr, uint6
  */
 PLV_API int plv_cm_next_event(struct plv_cm *cm, struct plv_cm_event *event);
 
+/** Read the counters of messages that the CM dropped or refused, as plv_device_counters() does. */
+PLV_API int plv_cm_counters(struct plv_cm *cm, struct plv_counter *counters, unsigned int capacity);
+
 /** The one descriptor to sleep on: it covers the CM's timers and its poller. The CM owns it. */
 PLV_API int plv_cm_fd(struct plv_cm *cm);
 
