@@ -12,6 +12,8 @@ test('eth-memif', executable('test_memif', 'test_memif.c', dependencies: eth_nod
   suite: ['unit', 'memory'], is_parallel: false)
 test('eth-attach', executable('test_attach', 'test_attach.c', dependencies: eth_node),
   suite: 'unit')
+test('eth-control', executable('test_control', 'test_control.c', dependencies: eth_node),
+  suite: 'unit')
 
 executable('eth-host', 'host.c', dependencies: pollverbs)
 test('eth-network', pytest, args: [pytest_args, files('test_eth_network.py')], suite: 'unit',

@@ -6,6 +6,7 @@
 #define BURST_BYTES (16 * 1024)
 /* A port that takes nothing for this long loses frames, so that the QPs' timers can judge. */
 #define STALL_NS (100 * PLV_MS)
+#define MIN_FRAME (RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN)
 
 /* What a path keeps. */
 struct __attribute__((may_alias)) route {
@@ -109,6 +110,17 @@ put_ethernet(const struct eth_link *link, uint8_t *frame, const struct rte_ether
 	return size;
 }
 
+/* Some ports fill a short frame up with whatever follows it in its mbuf. */
+static inline void
+set_frame_size(struct rte_mbuf *mbuf, uint32_t size)
+{
+	if (unlikely(size < MIN_FRAME)) {
+		memset(rte_pktmbuf_mtod(mbuf, uint8_t *) + size, 0, MIN_FRAME - size);
+		size = MIN_FRAME;
+	}
+	mbuf->pkt_len = mbuf->data_len = size;
+}
+
 uint8_t *
 eth_control_frame(struct eth_queue *q, const struct rte_ether_addr *to, uint16_t type,
 		  uint32_t length)
@@ -120,7 +132,7 @@ eth_control_frame(struct eth_queue *q, const struct rte_ether_addr *to, uint16_t
 	uint8_t *frame = rte_pktmbuf_mtod(mbuf, uint8_t *);
 	uint32_t l2_size = put_ethernet(q->link, frame, to, type, 0);
 
-	mbuf->pkt_len = mbuf->data_len = l2_size + length;
+	set_frame_size(mbuf, l2_size + length);
 	q->out[q->out_count++] = mbuf;
 	return frame + l2_size;
 }
@@ -253,7 +265,7 @@ eth_commit(struct roce_queue *queue, struct roce_path *path, const struct roce_p
 	struct rte_mbuf *mbuf = q->spare[--q->spare_count];
 	uint32_t size = route->size + packet->length;
 
-	mbuf->pkt_len = mbuf->data_len = size;
+	set_frame_size(mbuf, size);
 	if (route->offload) {
 		mbuf->ol_flags |= RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM;
 		mbuf->l2_len = route->l2_size;
