@@ -34,19 +34,30 @@ put_reth(uint8_t *reth, uint64_t addr, uint32_t key, uint32_t length)
 	roce_put32(reth + 12, length);
 }
 
-/* Add the immediate and the data to a packet that has its other headers, and send it. */
-static inline bool
-finish_data(struct roce_qp *qp, struct soft_wqe *wqe, struct roce_packet *packet, uint32_t offset,
-	    uint32_t length)
+/* Add what a SEND or WRITE has in its headers. Returns where the data goes. */
+static __rte_always_inline uint8_t *
+put_request(const struct soft_wqe *wqe, uint8_t opcode, uint8_t *bth)
 {
-	struct roce_format format = roce_formats[packet->data[0]];
-	uint8_t *payload = packet->data + format.size;
+	struct roce_format format = roce_formats[opcode];
+	uint8_t *payload = bth + format.size;
 
+	if (format.traits & ROCE_HAS_RETH)
+		put_reth(bth + ROCE_BTH, wqe->remote_addr, wqe->rkey, wqe->length);
 	if (format.traits & ROCE_HAS_IMM)
 		roce_put32(payload - ROCE_IMM, wqe->imm);
 	if (unlikely(wqe->flags & PLV_SEND_SOLICITED) && format.traits & ROCE_LAST &&
 	    wqe->opcode != PLV_WR_WRITE)
-		packet->data[1] |= ROCE_BTH_SOLICITED;
+		bth[1] |= ROCE_BTH_SOLICITED;
+	return payload;
+}
+
+/* Fill a packet that has been begun, and send it. */
+static inline bool
+finish_data(struct roce_qp *qp, struct soft_wqe *wqe, struct roce_packet *packet, uint32_t offset,
+	    uint32_t length)
+{
+	uint8_t *payload = put_request(wqe, packet->data[0], packet->data);
+
 	if (unlikely(!soft_wqe_gather(&qp->soft, wqe, offset, payload, length)))
 		return false;
 	roce_commit(qp, packet, length);
@@ -65,8 +76,6 @@ send_data(struct roce_qp *qp, struct soft_wqe *wqe, uint32_t psn, bool ack_req)
 	if (unlikely(!roce_begin(qp, &packet, opcode,
 				 (psn & PLV_PSN_MASK) | (ack_req ? ROCE_BTH_ACK_REQ : 0), length)))
 		return 0;
-	if (roce_formats[opcode].traits & ROCE_HAS_RETH)
-		put_reth(packet.data + ROCE_BTH, wqe->remote_addr, wqe->rkey, wqe->length);
 	return finish_data(qp, wqe, &packet, offset, length);
 }
 
@@ -167,7 +176,7 @@ resend(struct roce_qp *qp, uint32_t index, uint32_t psn, bool ack_req)
  * After silence, the oldest packet fills a gap whose NAK or repair was lost, and
  * the newest reveals any other. If nothing was lost, they are two duplicates.
  */
-static bool
+static __rte_noinline bool
 send_probes(struct roce_qp *qp)
 {
 	struct roce_requester *req = &qp->req;
@@ -188,7 +197,7 @@ send_probes(struct roce_qp *qp)
 	return resend(qp, index, psn, true);
 }
 
-static bool
+static __rte_noinline bool
 send_repairs(struct roce_qp *qp)
 {
 	struct roce_requester *req = &qp->req;
@@ -258,11 +267,17 @@ longest_packet(const struct roce_qp *qp, const struct soft_wqe *wqe)
 	return size + qp->trailer + ROCE_ICRC;
 }
 
+static inline uint32_t
+link_room(const struct roce_qp *qp)
+{
+	return plv_load(&((struct roce_device *)qp->soft.dev)->max_packet);
+}
+
 /* A QP keeps its path MTU when the link's is lowered. What no longer fits fails alone. */
 static inline bool
 fits_link(struct roce_qp *qp, struct soft_wqe *wqe)
 {
-	uint32_t room = plv_load(&((struct roce_device *)qp->soft.dev)->max_packet);
+	uint32_t room = link_room(qp);
 
 	if (likely(RTE_MIN(wqe->length, qp->mtu) + MAX_OVERHEAD <= room) ||
 	    longest_packet(qp, wqe) <= room)
@@ -284,6 +299,24 @@ advance(struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t psns)
 	qp->req.next += psns;
 	qp->req.midway = qp->req.next != wqe->last_psn + 1;
 	qp->soft.sq.next += !qp->req.midway;
+}
+
+/* For the last packet of a new request. */
+static __rte_always_inline bool
+ends_with_ack(struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t window)
+{
+	return qp->req.heard_msn == roce_heard(qp) || is_due_for_ack(qp, qp->req.next, window) ||
+	       !roce_can_spare_ack(qp, wqe);
+}
+
+/* The packet at req.next has asked for an answer. */
+static inline void
+time_answer(struct roce_qp *qp)
+{
+	if (unlikely(!qp->req.timed_at)) {
+		qp->req.timed_psn = qp->req.next;
+		qp->req.timed_at = soft_now(soft_poller_of(&qp->soft));
+	}
 }
 
 static inline uint32_t
@@ -309,29 +342,67 @@ send_new(struct roce_qp *qp, struct soft_wqe *wqe)
 		req->fetches += !!psns;
 		req->reads += psns && wqe->opcode == PLV_WR_READ;
 	} else {
-		ack_req = wants_ack(qp, wqe, req->next, window);
-		if (req->next == wqe->last_psn && req->heard_msn != roce_heard(qp) &&
-		    !is_due_for_ack(qp, req->next, window))
-			ack_req = !roce_can_spare_ack(qp, wqe);
+		ack_req = req->next == wqe->last_psn ? ends_with_ack(qp, wqe, window)
+						     : is_due_for_ack(qp, req->next, window);
 		psns = send_data(qp, wqe, req->next, ack_req);
 	}
-	if (psns && ack_req && unlikely(!req->timed_at)) {
-		req->timed_psn = req->next;
-		req->timed_at = soft_now(soft_poller_of(&qp->soft));
-	}
+	if (psns && ack_req)
+		time_answer(qp);
 	return psns;
 }
 
-static inline void
-send_all_new(struct roce_qp *qp)
+/* False means only that send_new() must decide. */
+static __rte_always_inline bool
+send_short(struct roce_qp *qp, struct soft_wqe *wqe)
 {
-	const struct roce_poller *poller = roce_poller_of(qp);
-	uint32_t first = qp->req.next;
+	const uint32_t length = wqe->length, psn = qp->req.next;
+	struct roce_packet packet;
+	const void *data;
+
+	if (!plv_op_in(wqe->opcode, PLV_OPS_SEND | PLV_OPS_WRITE) || length > ROCE_SHORT_REQUEST ||
+	    !(data = soft_wqe_plain_data(&qp->soft, wqe)))
+		return false;
+
+	uint8_t opcode = data_opcode(wqe, true, true);
+	bool ack_req = ends_with_ack(qp, wqe, qp->req.window);
+
+	if (unlikely(!roce_begin(qp, &packet, opcode,
+				 (psn & PLV_PSN_MASK) | (ack_req ? ROCE_BTH_ACK_REQ : 0), length)))
+		return false;
+	soft_copy(put_request(wqe, opcode, packet.data), data, length);
+	roce_commit(qp, &packet, length);
+	if (ack_req)
+		time_answer(qp);
+	wqe->first_psn = wqe->last_psn = psn;
+	qp->req.next = psn + 1;
+	soft_sq_sent(&qp->soft, 1);
+	return true;
+}
+
+/* Short requests are one packet each, so what could hold them back is asked once for a run. */
+static inline void
+send_short_run(struct roce_qp *qp)
+{
+	struct roce_requester *req = &qp->req;
+	uint32_t in_flight = req->next - req->unacked;
+
+	if (unlikely(req->fetches || qp->tid || in_flight >= req->window ||
+		     link_room(qp) < ROCE_SHORT_REQUEST + MAX_OVERHEAD))
+		return;
+
+	uint32_t allowed = RTE_MIN(req->window - in_flight, (uint32_t)ROCE_TURN);
+
+	for (uint32_t left = RTE_MIN(soft_sq_fresh(&qp->soft), allowed);
+	     left && send_short(qp, soft_wqe_at(&qp->soft, qp->soft.sq.next)); left--)
+		req->weight = 1;
+}
+
+/* The QP's turn began at PSN `first`. */
+static __rte_noinline void
+send_any_run(struct roce_qp *qp, uint32_t first)
+{
 	struct soft_wqe *wqe;
 
-	if (unlikely(poller->load >= poller->max_load || !TAILQ_EMPTY(&poller->line)) &&
-	    !roce_share_ask(qp))
-		return;
 	while ((wqe = soft_sq_peek(&qp->soft))) {
 		if (unlikely(qp->req.next - first >= ROCE_TURN)) {
 			soft_qp_schedule(&qp->soft);
@@ -356,6 +427,20 @@ send_all_new(struct roce_qp *qp)
 		advance(qp, wqe, psns);
 		qp->req.weight = wqe->length <= ROCE_SHORT_REQUEST ? 1 : qp->long_weight;
 	}
+}
+
+static inline void
+send_all_new(struct roce_qp *qp)
+{
+	const struct roce_poller *poller = roce_poller_of(qp);
+	uint32_t first = qp->req.next;
+
+	if (unlikely(poller->load >= poller->max_load || !TAILQ_EMPTY(&poller->line)) &&
+	    !roce_share_ask(qp))
+		return;
+	send_short_run(qp);
+	if (qp->soft.sq.next != plv_load(&qp->soft.sq.posted))
+		send_any_run(qp, first);
 }
 
 void
