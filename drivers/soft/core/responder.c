@@ -125,7 +125,7 @@ not_ready(struct soft_qp *qp)
 }
 
 /* What every new request must pass. `rights` are those that it needs of the QP. */
-static inline enum soft_verdict
+static __rte_always_inline enum soft_verdict
 admit(struct soft_qp *qp, uint32_t rights)
 {
 	if (unlikely(plv_load(&qp->base.state) == PLV_QP_RTR) && !qp->established) {
@@ -140,7 +140,7 @@ admit(struct soft_qp *qp, uint32_t rights)
 }
 
 /* An empty range names no memory, and passes whatever its key. */
-static inline enum soft_verdict
+static __rte_always_inline enum soft_verdict
 check_remote(struct soft_qp *qp, uint32_t key, uint64_t addr, uint32_t length, uint32_t rights,
 	     const struct soft_mr **mr)
 {
@@ -219,7 +219,7 @@ respond_to_send(struct soft_qp *qp, const struct soft_fragment *f)
 	return SOFT_OK;
 }
 
-static inline enum soft_verdict
+static __rte_always_inline enum soft_verdict
 respond_to_write(struct soft_qp *qp, const struct soft_fragment *f)
 {
 	struct soft_inbound *in = &qp->in;
@@ -245,7 +245,10 @@ respond_to_write(struct soft_qp *qp, const struct soft_fragment *f)
 
 	if (unlikely(verdict))
 		return verdict;
-	if (mr && unlikely(soft_mr_write(mr, in->addr + in->offset, f->data, f->length)))
+	if (likely(mr && mr->memory && f->length))
+		soft_copy_in_order(mr->memory + (in->addr + in->offset - mr->iova), f->data,
+				   f->length);
+	else if (mr && soft_mr_write(mr, in->addr + in->offset, f->data, f->length))
 		return soft_reject(qp, SOFT_ACCESS_ERROR, SOFT_FAULT_TRANSLATION);
 	in->offset += f->length;
 	in->open = f->last ? 0 : PLV_OPS_WRITE;
@@ -254,8 +257,8 @@ respond_to_write(struct soft_qp *qp, const struct soft_fragment *f)
 	return SOFT_OK;
 }
 
-enum soft_verdict
-soft_respond(struct soft_qp *qp, const struct soft_fragment *fragment)
+static __rte_always_inline enum soft_verdict
+respond(struct soft_qp *qp, const struct soft_fragment *fragment)
 {
 	bool writes = plv_op_in(fragment->opcode, PLV_OPS_WRITE);
 	enum soft_verdict verdict;
@@ -275,6 +278,28 @@ soft_respond(struct soft_qp *qp, const struct soft_fragment *fragment)
 		return SOFT_OPERATION_ERROR;
 	}
 	return verdict;
+}
+
+enum soft_verdict
+soft_respond(struct soft_qp *qp, const struct soft_fragment *fragment)
+{
+	return respond(qp, fragment);
+}
+
+enum soft_verdict
+soft_respond_to_write(struct soft_qp *qp, uint32_t key, uint64_t addr, const void *data,
+		      uint32_t length)
+{
+	const struct soft_fragment whole = { .data = data,
+					     .length = length,
+					     .opcode = PLV_WR_WRITE,
+					     .first = true,
+					     .last = true,
+					     .total = length,
+					     .key = key,
+					     .addr = addr };
+
+	return respond(qp, &whole);
 }
 
 enum soft_verdict

@@ -47,6 +47,9 @@ struct soft_fragment {
 };
 
 enum soft_verdict soft_respond(struct soft_qp *qp, const struct soft_fragment *fragment);
+/* The same, compiled for a plain WRITE in one piece. */
+enum soft_verdict soft_respond_to_write(struct soft_qp *qp, uint32_t key, uint64_t addr,
+					const void *data, uint32_t length);
 
 static inline struct soft_rqe *
 soft_rqe_at(const struct soft_rq *rq, uint32_t index)

@@ -36,7 +36,7 @@ fill_grh(uint8_t grh[PLV_GRH_SIZE], const uint8_t *ip)
 	memcpy(grh + PLV_GRH_SIZE - sizeof(v4), &v4, sizeof(v4));
 }
 
-static void
+static __rte_noinline void
 accept_datagram(struct roce_qp *qp, const struct roce_packet *packet,
 		const struct roce_frame *frame)
 {
@@ -89,7 +89,7 @@ accept_other(struct roce_qp *qp, const struct roce_packet *packet, struct roce_f
 }
 
 /* False for a standard packet, which is then handled as on any QP. */
-static bool
+static __rte_noinline bool
 accept_for_tid(struct roce_qp *qp, const struct roce_packet *packet, const struct roce_frame *frame)
 {
 	if (!roce_is_from_peer(qp, packet))
@@ -104,74 +104,114 @@ accept_for_tid(struct roce_qp *qp, const struct roce_packet *packet, const struc
 	return true;
 }
 
-void
-roce_accept(struct roce_poller *poller, struct roce_packet *packet)
+/* Returns the QP if the packet was a request on a plain RC QP, and passed every check. */
+static struct roce_qp *
+accept_packet(struct roce_poller *poller, struct roce_packet *packet, struct roce_frame *frame)
 {
 	struct soft_poller *soft = &poller->soft;
-	struct roce_frame frame;
 
 	if (unlikely(!roce_icrc_check(packet))) {
 		roce_drop(soft, ROCE_ICRC_ERRORS);
-		return;
+		return NULL;
 	}
 	if ((packet->data[0] & ROCE_SERVICE_MASK) == ROCE_DC) {
 		roce_dc_accept(poller, packet);
-		return;
+		return NULL;
 	}
-	if (unlikely(!roce_frame_parse(packet->data, packet->length, &frame))) {
+	if (unlikely(!roce_frame_parse(packet->data, packet->length, frame))) {
 		roce_drop(soft, ROCE_MALFORMED);
-		return;
+		return NULL;
 	}
 
 	uint32_t qpn = roce_get32(packet->data + 4) & ROCE_QPN_MASK;
 	struct roce_qp *qp = (struct roce_qp *)soft_qp_find(soft, qpn);
 
-	if (unlikely(qp && qp->tid) && accept_for_tid(qp, packet, &frame))
-		return;
+	if (unlikely(qp && qp->tid) && accept_for_tid(qp, packet, frame))
+		return NULL;
 	if (unlikely(!qp || !soft_qp_can_receive(&qp->soft) || qp->trailer)) {
-		if (!qp || !qp->resp.last_word || !frame.ack_req)
+		if (!qp || !qp->resp.last_word || !frame->ack_req)
 			roce_drop(soft, ROCE_UNKNOWN_QP);
 		else if (roce_is_from_peer(qp, packet))
 			roce_on_request_after_failure(qp);
-		return;
+		return NULL;
 	}
 	soft_count(soft, SOFT_RX_PACKETS, 1);
-	if (unlikely((packet->data[0] & ROCE_SERVICE_MASK) != qp->service || !frame.format.size)) {
-		accept_other(qp, packet, &frame);
-		return;
+	if (unlikely((packet->data[0] & ROCE_SERVICE_MASK) != qp->service || !frame->format.size)) {
+		accept_other(qp, packet, frame);
+		return NULL;
 	}
-	soft_count(soft, SOFT_RX_BYTES, frame.length);
+	soft_count(soft, SOFT_RX_BYTES, frame->length);
 	if (qp->service == ROCE_UD) {
-		accept_datagram(qp, packet, &frame);
-		return;
+		accept_datagram(qp, packet, frame);
+		return NULL;
 	}
 	if (!roce_is_from_peer(qp, packet))
-		return;
+		return NULL;
 	if (unlikely(roce_met_congestion(packet->ip)))
 		roce_on_congestion(qp);
-	if (frame.format.traits & ROCE_IS_RESPONSE)
-		roce_on_response(qp, &frame);
-	else if (likely(qp->service == ROCE_RC))
-		roce_on_request(qp, &frame);
-	else
-		roce_on_uc_request(qp, &frame);
+	if (frame->format.traits & ROCE_IS_RESPONSE) {
+		roce_on_response(qp, frame);
+	} else if (likely(qp->service == ROCE_RC)) {
+		roce_on_request(qp, frame);
+		return qp->tid ? NULL : qp;
+	} else {
+		roce_on_uc_request(qp, frame);
+	}
+	return NULL;
 }
 
-static inline void
-route(struct roce_poller *poller, struct roce_packet *packet)
+void
+roce_accept(struct roce_poller *poller, struct roce_packet *packet)
+{
+	struct roce_frame frame;
+
+	accept_packet(poller, packet, &frame);
+}
+
+static inline struct roce_qp *
+route(struct roce_poller *poller, struct roce_packet *packet, struct roce_frame *frame)
 {
 	if (unlikely(packet->length < ROCE_BTH + ROCE_ICRC || packet->length > ROCE_MAX_PACKET ||
 		     packet->length % 4)) {
 		roce_drop(&poller->soft, ROCE_MALFORMED);
-		return;
+		return NULL;
 	}
 
 	int owner = soft_qp_owner(poller->soft.dev, roce_get32(packet->data + 4));
 
 	if (likely(owner == (int)poller->soft.base.index || owner < 0))
-		roce_accept(poller, packet);
-	else
-		roce_forward(poller, owner, packet);
+		return accept_packet(poller, packet, frame);
+	roce_forward(poller, owner, packet);
+	return NULL;
+}
+
+/*
+ * A packet that has the length, opcode, flags, P_Key and QP of the request in `frame`
+ * would pass the same checks of those. False means only that route() must decide.
+ */
+static inline bool
+accept_alike(struct roce_qp *qp, struct roce_packet *packet, struct roce_frame *frame)
+{
+	if (packet->length != frame->size || memcmp(packet->data, frame->bth, 8) != 0 ||
+	    !roce_comes_from(packet->ip, &qp->path.av.dgid) || roce_met_congestion(packet->ip) ||
+	    !soft_qp_can_receive(&qp->soft) || !roce_icrc_check(packet))
+		return false;
+	roce_frame_move(frame, packet->data);
+	roce_count(qp, SOFT_RX_PACKETS);
+	soft_count(soft_poller_of(&qp->soft), SOFT_RX_BYTES, frame->length);
+	roce_on_request(qp, frame);
+	return true;
+}
+
+static __rte_noinline void
+route_burst(struct roce_poller *poller, struct roce_packet *packets, int count)
+{
+	struct roce_qp *qp = NULL;
+	struct roce_frame frame;
+
+	for (struct roce_packet *packet = packets; packet < packets + count; packet++)
+		if (!qp || !accept_alike(qp, packet, &frame))
+			qp = route(poller, packet, &frame);
 }
 
 int
@@ -189,8 +229,8 @@ roce_receive(struct soft_poller *soft)
 	int count = (int)queue->ops->receive(queue, packets);
 
 	poller->dc.now = 0;
-	for (int i = 0; i < count; i++)
-		route(poller, &packets[i]);
+	if (count)
+		route_burst(poller, packets, count);
 	if (unlikely(poller->forwarded_to))
 		roce_forward_finish(poller);
 	if (plv_load(&((struct roce_device *)soft->dev)->inbox_count) > 1)

@@ -126,8 +126,8 @@ roce_on_congestion(struct roce_qp *qp)
 	qp->resp.next_cnp = now + ROCE_CNP_GAP;
 }
 
-static inline enum soft_verdict
-place(struct roce_qp *qp, const struct roce_frame *frame)
+static __rte_noinline enum soft_verdict
+place_fragment(struct roce_qp *qp, const struct roce_frame *frame)
 {
 	uint8_t traits = frame->format.traits;
 	struct soft_fragment fragment = {
@@ -150,6 +150,24 @@ place(struct roce_qp *qp, const struct roce_frame *frame)
 	if (traits & ROCE_HAS_IMM)
 		fragment.imm = roce_get32(frame->payload - ROCE_IMM);
 	return soft_respond(&qp->soft, &fragment);
+}
+
+/* The two commonest whole messages have quicker ways into the core. */
+static __rte_always_inline enum soft_verdict
+place(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	const uint8_t *bth = frame->bth, *reth = bth + ROCE_BTH;
+
+	if (unlikely(frame->length > qp->mtu))
+		return place_fragment(qp, frame);
+	if (bth[0] == ROCE_WRITE_ONLY && likely(roce_get32(reth + 12) == frame->length))
+		return soft_respond_to_write(&qp->soft, roce_get32(reth + 8), roce_get64(reth),
+					     frame->payload, frame->length);
+	if (bth[0] == ROCE_SEND_ONLY && soft_can_respond_quickly(&qp->soft) &&
+	    soft_respond_quickly(&qp->soft, frame->payload, frame->length,
+				 bth[1] & ROCE_BTH_SOLICITED ? PLV_WC_SOLICITED : 0, 0))
+		return SOFT_OK;
+	return place_fragment(qp, frame);
 }
 
 static void
@@ -213,7 +231,7 @@ pass_fetch(struct roce_responder *resp, uint32_t psns)
 	resp->owed = resp->naks = 0;
 }
 
-static enum soft_verdict
+static __rte_noinline enum soft_verdict
 execute_read(struct roce_qp *qp, const struct roce_frame *frame)
 {
 	struct roce_reply reply = reply_to(qp, frame);
@@ -230,7 +248,7 @@ execute_read(struct roce_qp *qp, const struct roce_frame *frame)
 	return verdict;
 }
 
-static enum soft_verdict
+static __rte_noinline enum soft_verdict
 execute_atomic(struct roce_qp *qp, const struct roce_frame *frame)
 {
 	struct roce_responder *resp = &qp->resp;
@@ -253,7 +271,7 @@ execute_atomic(struct roce_qp *qp, const struct roce_frame *frame)
 	return verdict;
 }
 
-static inline enum soft_verdict
+static __rte_always_inline enum soft_verdict
 execute_data(struct roce_qp *qp, const struct roce_frame *frame)
 {
 	struct roce_responder *resp = &qp->resp;
@@ -273,7 +291,7 @@ execute_data(struct roce_qp *qp, const struct roce_frame *frame)
 	return SOFT_OK;
 }
 
-static inline void
+static __rte_always_inline void
 execute(struct roce_qp *qp, const struct roce_frame *frame)
 {
 	enum soft_verdict verdict;
@@ -334,7 +352,7 @@ repeat_atomic(struct roce_qp *qp, uint32_t psn)
 	}
 }
 
-static void
+static __rte_noinline void
 repeat(struct roce_qp *qp, const struct roce_frame *frame)
 {
 	struct roce_responder *resp = &qp->resp;
@@ -351,7 +369,7 @@ repeat(struct roce_qp *qp, const struct roce_frame *frame)
 }
 
 /* Execute what has waited, up to the next gap. */
-static void
+static __rte_noinline void
 catch_up(struct roce_qp *qp)
 {
 	struct roce_responder *resp = &qp->resp;
@@ -425,5 +443,5 @@ roce_on_uc_request(struct roce_qp *qp, const struct roce_frame *frame)
 	if (!in_sequence)
 		roce_count(qp, ROCE_OUT_OF_ORDER);
 	qp->resp.expected = frame->psn + 1;
-	place(qp, frame);
+	place_fragment(qp, frame);
 }

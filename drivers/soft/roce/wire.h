@@ -160,23 +160,29 @@ roce_put64(uint8_t *at, uint64_t value)
 	memcpy(at, &big, sizeof(big));
 }
 
+/* Make `frame` describe the packet at `bth`, which has the same size, opcode and flags. */
+static inline void
+roce_frame_move(struct roce_frame *frame, const uint8_t *bth)
+{
+	uint32_t word = roce_get32(bth + 8);
+
+	frame->bth = bth;
+	frame->payload = bth + frame->format.size;
+	frame->psn = word & PLV_PSN_MASK;
+	frame->ack_req = word & ROCE_BTH_ACK_REQ;
+}
+
 /* `size` is at least a BTH and an ICRC. False if the opcode does not allow it. */
 static inline bool
 roce_frame_parse(const uint8_t *bth, uint32_t size, struct roce_frame *frame)
 {
 	struct roce_format format = roce_formats[bth[0]];
 	uint32_t overhead = format.size + (bth[1] >> ROCE_BTH_PAD_SHIFT & 3) + ROCE_ICRC;
-	uint32_t word = roce_get32(bth + 8);
 
-	*frame = (struct roce_frame){
-		.bth = bth,
-		.payload = bth + format.size,
-		.length = size - overhead,
-		.psn = word & PLV_PSN_MASK,
-		.size = size,
-		.format = format,
-		.ack_req = word & ROCE_BTH_ACK_REQ,
-	};
+	frame->length = size - overhead;
+	frame->size = size;
+	frame->format = format;
+	roce_frame_move(frame, bth);
 	if (unlikely(bth[1] & ROCE_BTH_VERSION))
 		return false;
 	return format.traits & ROCE_HAS_DATA ? size >= overhead : size == overhead || !format.size;
