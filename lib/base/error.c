@@ -16,6 +16,19 @@ static pthread_mutex_t sink_lock = PTHREAD_MUTEX_INITIALIZER;
 static plv_log_fn *sink;
 static void *sink_context;
 
+/* Another thread may have been logging. */
+static void
+free_lock_in_child(void)
+{
+	pthread_mutex_init(&sink_lock, NULL);
+}
+
+static __attribute__((constructor)) void
+watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, free_lock_in_child);
+}
+
 const char *
 plv_version(void)
 {

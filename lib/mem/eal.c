@@ -4,7 +4,6 @@
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -17,7 +16,9 @@
 #include <rte_log.h>
 
 #include "base/error.h"
+#include "base/thread.h"
 #include "base/util.h"
+#include "mem/descriptors.h"
 
 #define HUGEPAGE_BYTES_NEEDED (32u << 20)
 #define PLAIN_HEAP_MIB "128" /* resident only where it is touched */
@@ -31,7 +32,7 @@ static char start_failure[256];
 static FILE *log_stream;
 static FILE *host_stream; /* where the host's EAL logged before a hook took its place */
 static int hooked_type, hooked_level;
-static void (*_Atomic log_hook)(void);
+static void (*_Atomic log_hook)(const char *line);
 
 static _Thread_local bool catching;
 static _Thread_local char caught[200];
@@ -52,12 +53,14 @@ report(int level, const char *text, size_t size)
 static ssize_t
 write_log(void *cookie __rte_unused, const char *text, size_t size)
 {
-	void (*hook)(void) = plv_load_acquire(&log_hook);
+	void (*hook)(const char *line) = plv_load_acquire(&log_hook);
 	int level = rte_log_cur_msg_loglevel();
 
 	if (hook && rte_log_cur_msg_logtype() == hooked_type) {
-		if (rte_thread_is_intr())
-			hook();
+		char line[256];
+
+		snprintf(line, sizeof(line), "%.*s", (int)size, text);
+		hook(line);
 		if (level > hooked_level)
 			return (ssize_t)size;
 	}
@@ -78,7 +81,7 @@ take_log(void)
 }
 
 int
-plv_eal_hook_log(const char *log_name, void (*hook)(void))
+plv_eal_hook_log(const char *log_name, void (*hook)(const char *line))
 {
 	int err = 0;
 
@@ -159,24 +162,16 @@ start(void *for_dma)
 static int
 start_on_a_thread(bool for_dma)
 {
-	pthread_attr_t attr;
+	struct plv_census census;
 	pthread_t thread;
-	sigset_t blocked;
 	int err = log_stream ? 0 : take_log();
 
-	if (err)
-		return err;
-	/* EAL's threads inherit this mask, and so take none of the host's signals. */
-	sigfillset(&blocked);
-	sigdelset(&blocked, SIGBUS);
-	sigdelset(&blocked, SIGSEGV);
-	pthread_attr_init(&attr);
-	err = pthread_attr_setsigmask_np(&attr, &blocked)
-		      ?: pthread_create(&thread, &attr, start, &for_dma);
-	pthread_attr_destroy(&attr);
-	if (err)
-		return plv_fail(err, "cannot start a thread for DPDK: %s", strerror(err));
-	return -pthread_join(thread, NULL);
+	plv_census_take(&census);
+	err = err ?: plv_thread_start(&thread, "DPDK", PLV_ANY_CPU, start, &for_dma);
+	if (!err)
+		pthread_join(thread, NULL);
+	plv_census_mark_dpdks(&census);
+	return err;
 }
 
 int
@@ -230,5 +225,5 @@ plv_eal_call(void (*work)(void *context), void *context)
 	while (!err && sem_wait(&call.done) < 0)
 		continue;
 	sem_destroy(&call.done);
-	return err ? plv_fail(ENOMEM, "cannot reach DPDK's interrupt thread") : 0;
+	return err ? plv_fail(ENOMEM, "no memory to reach DPDK's interrupt thread") : 0;
 }

@@ -35,10 +35,10 @@ const char *plv_eal_caught(int err);
 int plv_eal_call(void (*work)(void *context), void *context);
 
 /*
- * Call `hook` whenever DPDK's component `log_name` logs on the interrupt thread,
- * at any level. There is one such hook, and it stays.
+ * Call `hook` with each line that DPDK's component `log_name` logs, on any thread
+ * and at any level. There is one such hook, and it stays.
  */
-int plv_eal_hook_log(const char *log_name, void (*hook)(void));
+int plv_eal_hook_log(const char *log_name, void (*hook)(const char *line));
 
 static inline void
 plv_tel_add_uint(struct rte_tel_data *dict, const char *name, uint64_t value)

@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/util.h"
 #include "pci/physical.h"
 
@@ -153,7 +154,7 @@ open_group(struct vfio *vfio)
 
 	snprintf(text, sizeof(text), "/dev/vfio/%s%d", info->noiommu ? "noiommu-" : "",
 		 info->group);
-	vfio->group = open(text, O_RDWR | O_CLOEXEC);
+	vfio->group = plv_withhold(open(text, O_RDWR | O_CLOEXEC));
 	if (vfio->group < 0)
 		return explain_open_failure(info, text);
 	if (ioctl(vfio->group, VFIO_GROUP_GET_STATUS, &status))
@@ -172,7 +173,7 @@ open_container(struct vfio *vfio)
 {
 	unsigned long type = vfio->info.noiommu ? VFIO_NOIOMMU_IOMMU : VFIO_TYPE1v2_IOMMU;
 
-	vfio->container = open("/dev/vfio/vfio", O_RDWR | O_CLOEXEC);
+	vfio->container = plv_withhold(open("/dev/vfio/vfio", O_RDWR | O_CLOEXEC));
 	if (vfio->container < 0)
 		return plv_fail_errno("%s: cannot open /dev/vfio/vfio, which should have mode 0666",
 				      vfio->pci.name);
@@ -255,7 +256,7 @@ open_device(struct vfio *vfio)
 {
 	struct vfio_device_info info = { .argsz = sizeof(info) };
 
-	vfio->device = ioctl(vfio->group, VFIO_GROUP_GET_DEVICE_FD, vfio->pci.name);
+	vfio->device = plv_withhold(ioctl(vfio->group, VFIO_GROUP_GET_DEVICE_FD, vfio->pci.name));
 	if (vfio->device < 0 || ioctl(vfio->device, VFIO_DEVICE_GET_INFO, &info))
 		return plv_fail_errno("%s: vfio-pci does not hand the device over (see dmesg)",
 				      vfio->pci.name);
@@ -279,6 +280,9 @@ map_bar0(struct vfio *vfio)
 		return plv_fail_errno("%s: cannot map BAR0 (see dmesg)", vfio->pci.name);
 	vfio->pci.bar0 = bar;
 	vfio->pci.bar0_size = region.size;
+	/* A child's copy of the mapping would hold the device, as a descriptor does. */
+	if (madvise(bar, region.size, MADV_DONTFORK))
+		return plv_fail_errno("%s: cannot keep BAR0 from children", vfio->pci.name);
 	return 0;
 }
 
@@ -369,18 +373,16 @@ close_vfio(struct plv_pci *pci)
 	if (pci->bar0)
 		munmap(pci->bar0, pci->bar0_size);
 	if (vfio->device >= 0) {
-		/* The last close does this too, but a child of fork() may hold a copy. */
+		/* The last close does this too, but a child that is being made may hold a copy. */
 		stop_dma(pci);
-		close(vfio->device);
+		plv_close_withheld(vfio->device);
 	}
 	keep_vectors(pci, 0);
 	plv_dma_space_destroy(pci->dma);
 	if (vfio->has_physical)
 		plv_physical_close(&vfio->physical);
-	if (vfio->group >= 0)
-		close(vfio->group);
-	if (vfio->container >= 0)
-		close(vfio->container);
+	plv_close_withheld(vfio->group);
+	plv_close_withheld(vfio->container);
 	free(vfio);
 }
 

@@ -2,9 +2,9 @@
 /* The library's thread behind a poller. */
 #include <poll.h>
 #include <sched.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 
+#include "base/thread.h"
 #include "verbs/internal.h"
 
 /* An unpinned thread yields for this long without work before it sleeps. */
@@ -143,31 +143,14 @@ static int
 spawn(struct plv_poller *poller, const struct plv_poller_attr *attr)
 {
 	void *(*run)(void *) = attr->mode == PLV_POLLER_ASSISTED ? run_assistant : run_unpinned;
-	pthread_attr_t thread_attr;
-	sigset_t all;
-	cpu_set_t cpus;
+	const bool pinned = attr->flags & PLV_POLLER_PINNED;
+	int err = plv_thread_start(&poller->runner->thread, "the poller",
+				   pinned ? (long)attr->cpu : PLV_ANY_CPU,
+				   pinned ? run_pinned : run, poller);
 
-	pthread_attr_init(&thread_attr);
-	/* The application's signals must go to the application's threads. */
-	sigfillset(&all);
-	pthread_attr_setsigmask_np(&thread_attr, &all);
-	if (attr->flags & PLV_POLLER_PINNED) {
-		CPU_ZERO(&cpus);
-		CPU_SET(attr->cpu, &cpus);
-		pthread_attr_setaffinity_np(&thread_attr, sizeof(cpus), &cpus);
-		run = run_pinned;
-	}
-
-	int err = pthread_create(&poller->runner->thread, &thread_attr, run, poller);
-
-	pthread_attr_destroy(&thread_attr);
-	if (err == EINVAL)
-		return plv_fail(EINVAL, "cannot poll on CPU %u: this process has no such CPU",
-				attr->cpu);
-	if (err)
-		return plv_fail(err, "cannot start the poller's thread: %s", strerror(err));
-	pthread_setname_np(poller->runner->thread, "plv-poller");
-	return 0;
+	if (!err)
+		pthread_setname_np(poller->runner->thread, "plv-poller");
+	return err;
 }
 
 int

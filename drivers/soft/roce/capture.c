@@ -9,6 +9,7 @@
 
 #include <rte_ip.h>
 
+#include "base/fork.h"
 #include "soft/roce/wrap.h"
 
 /* The classic pcap format, in the writer's byte order. */
@@ -132,10 +133,7 @@ capture_queue_close(struct roce_queue *queue)
 static void
 capture_close(struct roce_link *link)
 {
-	int fd = ((struct capture_link *)link)->fd;
-
-	flock(fd, LOCK_UN); /* a child of fork() would keep it */
-	close(fd);
+	plv_close_withheld(((struct capture_link *)link)->fd);
 	wrap_close(link);
 }
 
@@ -166,7 +164,9 @@ start_file(int fd, const char *path)
 	};
 	struct stat status;
 
-	if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+	if (fstat(fd, &status) < 0)
+		return plv_fail_errno("capture: cannot examine %s", path);
+	if (!S_ISREG(status.st_mode))
 		return plv_fail(EINVAL, "capture: %s is not a regular file", path);
 	if (flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
 		return plv_fail(EBUSY,
@@ -194,7 +194,8 @@ roce_capture_wrap(const struct plv_devargs *args, struct roce_link **link)
 	}
 
 	/* The packets hold the application's data and keys. */
-	int fd = open(name, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK | O_CLOEXEC, 0600);
+	int fd = plv_withhold(
+		open(name, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK | O_CLOEXEC, 0600));
 
 	if (fd < 0)
 		return plv_fail_errno("capture: cannot open %s", name);
@@ -204,7 +205,7 @@ roce_capture_wrap(const struct plv_devargs *args, struct roce_link **link)
 
 	if (err) {
 		free(capture);
-		close(fd);
+		plv_close_withheld(fd);
 		return err;
 	}
 	capture->fd = fd;

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "soft/shm/shm.h"
 
 #define ADDRESS_ATTEMPTS 65534
@@ -85,8 +86,7 @@ release_address(struct soft_device *soft)
 {
 	struct shm_device *dev = (struct shm_device *)soft;
 
-	if (dev->listener >= 0)
-		close(dev->listener);
+	plv_close_withheld(dev->listener);
 	if (dev->dir) {
 		plv_store_release(&dev->dir->closed, 1);
 		munmap(dev->dir, sizeof(*dev->dir));

@@ -20,6 +20,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/fork.h"
+#include "mem/region.h"
 #include "soft/shm/shm.h"
 
 #define NAME_SIZE 96
@@ -35,7 +37,17 @@ shm_fence_init(void)
 void
 shm_fence_all(void)
 {
-	syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL_EXPEDITED, 0, 0);
+	while (syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL_EXPEDITED, 0, 0) < 0 &&
+	       errno == ENOMEM)
+		sched_yield();
+}
+
+static int
+fail_to(const char *action, size_t size)
+{
+	plv_set_error("cannot %s %zu bytes of shared memory: %m%s", action, size,
+		      plv_limit_remedy(errno));
+	return plv_negative_errno();
 }
 
 static int
@@ -44,7 +56,7 @@ map_shared(int fd, size_t size, void **memory)
 	void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
 
 	if (mapped == MAP_FAILED)
-		return plv_fail_errno("cannot map %zu bytes of shared memory", size);
+		return fail_to("map", size);
 	*memory = mapped;
 	return 0;
 }
@@ -55,10 +67,10 @@ shm_file_create(const char *name, size_t size, void **memory)
 	int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
 
 	if (fd < 0)
-		return plv_fail_errno("cannot create shared memory");
+		return fail_to("create", size);
 
-	int err = ftruncate(fd, (off_t)size) < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) < 0
-			  ? plv_fail_errno("cannot size shared memory")
+	int err = plv_size_file(fd, size) < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) < 0
+			  ? fail_to("create", size)
 			  : map_shared(fd, size, memory);
 
 	if (err)
@@ -87,8 +99,10 @@ shm_file_map(int fd, size_t *size, void **memory)
 	int seals = fcntl(fd, F_GET_SEALS), err;
 
 	/* A file that could shrink could give us SIGBUS. */
-	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &st) < 0 ||
-	    (*size && *size != (size_t)st.st_size)) {
+	if ((seals < 0 && errno != EINVAL) || fstat(fd, &st) < 0) {
+		err = plv_fail_errno("cannot examine a peer's shared memory");
+	} else if (seals < 0 || !(seals & F_SEAL_SHRINK) ||
+		   (*size && *size != (size_t)st.st_size)) {
 		err = plv_fail(
 			EPROTO,
 			"a peer's shared memory is not what this release of pollverbs expects");
@@ -132,7 +146,8 @@ socket_at(const char *name, bool own)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	socklen_t length = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name);
-	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	const int type = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC;
+	int fd = own ? plv_withhold(socket(AF_UNIX, type, 0)) : socket(AF_UNIX, type, 0);
 
 	memcpy(address.sun_path + 1, name, strlen(name));
 	if (fd < 0 || (own ? bind(fd, (struct sockaddr *)&address, length)
@@ -141,7 +156,10 @@ socket_at(const char *name, bool own)
 
 	int saved = errno;
 
-	close(fd);
+	if (own)
+		plv_close_withheld(fd);
+	else
+		close(fd);
 	errno = saved;
 	return -1;
 }
@@ -212,7 +230,7 @@ open_by_name(pid_t pid, const char *name)
 	for (struct dirent *entry; fds && found < 0 && (entry = readdir(fds));) {
 		ssize_t got = readlinkat(dirfd(fds), entry->d_name, target, sizeof(target));
 
-		if (got < 0 && errno == EACCES)
+		if (got < 0 && errno != ENOENT && errno != ESRCH && errno != EINVAL)
 			denied = errno;
 		if (got == length && memcmp(target, wanted, length) == 0)
 			found = (int)strtol(entry->d_name, NULL, 10);
@@ -221,6 +239,8 @@ open_by_name(pid_t pid, const char *name)
 		closedir(fds);
 	if (found >= 0)
 		return shm_open_theirs(pid, found, O_RDWR);
+	if (denied && denied != EACCES && denied != EPERM)
+		return plv_fail(denied, "cannot read %s: %s", path, strerror(denied));
 	if (denied && !shm_process_is_gone(pid))
 		return plv_fail(denied,
 				"cannot read %s: %s. An shm peer needs our user and group, no more "

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
   'control.c',
+  'memif.c',
   'neighbour.c',
   'open.c',
   'pool.c',

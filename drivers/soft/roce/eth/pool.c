@@ -81,18 +81,27 @@ register_ops(void)
 		ops_name = "ring_sp_sc";
 }
 
+static struct rte_mempool *
+create(const char *name, unsigned int count, uint32_t room, int node)
+{
+	return rte_pktmbuf_pool_create_by_ops(name, count, 0, 0, room + RTE_PKTMBUF_HEADROOM, node,
+					      ops_name);
+}
+
+/* The queues of a port that the host probed keep their pools when we leave, so names find them. */
 int
-eth_pool_create(unsigned int count, uint32_t room, int node, struct rte_mempool **pool)
+eth_pool_get(struct eth_port *port, uint16_t channel, unsigned int count)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	static _Atomic unsigned int serial;
 	char name[RTE_MEMPOOL_NAMESIZE];
+	struct rte_mempool *pool;
 
 	pthread_once(&once, register_ops);
-	snprintf(name, sizeof(name), "plv%x-%x", getpid(), serial++);
-	*pool = rte_pktmbuf_pool_create_by_ops(name, count, 0, 0, room + RTE_PKTMBUF_HEADROOM, node,
-					       ops_name);
-	if (!*pool && node != SOCKET_ID_ANY)
-		return eth_pool_create(count, room, SOCKET_ID_ANY, pool);
-	return *pool ? 0 : -rte_errno;
+	snprintf(name, sizeof(name), "p%x-%x-%x-%x-%x", getpid() & 0x3fffff, port->id & 0xfff,
+		 channel & 0xff, count & 0xffff, port->room & 0xffff);
+	pool = rte_mempool_lookup(name) ?: create(name, count, port->room, port->numa_node);
+	if (!pool && port->numa_node != SOCKET_ID_ANY)
+		pool = create(name, count, port->room, SOCKET_ID_ANY);
+	port->channels[channel].pool = pool;
+	return pool ? 0 : -rte_errno;
 }

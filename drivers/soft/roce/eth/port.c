@@ -9,6 +9,7 @@
 #include <rte_dev.h>
 #include <rte_pci.h>
 
+#include "mem/descriptors.h"
 #include "mem/eal.h"
 
 #define DESCRIPTORS 512
@@ -219,7 +220,7 @@ identify(struct eth_port *port, const struct rte_eth_dev_info *info)
 	/* Some virtual ports have no address, and filter by none. */
 	if (rte_eth_macaddr_get(port->id, &port->mac) < 0 || rte_is_zero_ether_addr(&port->mac))
 		rte_eth_random_addr(port->mac.addr_bytes);
-	return eth_watch_prepare(port);
+	return port->driver == ETH_DRIVER_MEMIF ? eth_watch_memif() : 0;
 }
 
 /* memif and af_packet claim 1500 bytes, but carry whatever their slots hold. */
@@ -270,8 +271,7 @@ configure(struct eth_port *port, const struct rte_eth_dev_info *info)
 		uint32_t held = port->driver == ETH_DRIVER_PLAIN ? rx + tx : 0;
 
 		if (!channel->pool)
-			err = eth_pool_create(held + SPARE_MBUFS, port->room, port->numa_node,
-					      &channel->pool);
+			err = eth_pool_get(port, i, held + SPARE_MBUFS);
 		if (!err && port->wants_interrupts && channel->interrupt_fd < 0)
 			channel->interrupt_fd = epoll_create1(EPOLL_CLOEXEC);
 		err = err
@@ -304,9 +304,12 @@ static int
 claim(struct eth_port *port, const char *name)
 {
 	struct rte_eth_dev_owner owner = { .name = "pollverbs" };
+	const bool is_memif = strncmp(name, "net_memif", strlen("net_memif")) == 0;
 	uint16_t id;
-	int err;
+	int err = is_memif ? eth_watch_memif() : 0; /* a server listens once it is probed */
 
+	if (err)
+		return err;
 	plv_eal_catch_errors();
 	if (rte_eth_dev_get_port_by_name(name, &id) < 0) {
 		err = rte_dev_probe(port->devargs) ?: rte_eth_dev_get_port_by_name(name, &id);
@@ -319,9 +322,8 @@ claim(struct eth_port *port, const char *name)
 	if (err)
 		return plv_fail(
 			EBUSY, "DPDK port %s is in use in this process%s", name,
-			strncmp(name, "net_memif", strlen("net_memif")) == 0
-				? ", or was a server with other options: choose another name"
-				: "");
+			is_memif ? ", or was a server with other options: choose another name"
+				 : "");
 	port->id = id;
 	port->owner = owner.id;
 	return 0;
@@ -380,8 +382,13 @@ eth_port_open(const char *devargs, unsigned int channels, uint32_t mtu, struct e
 		port = port_new(channels);
 		if (!port)
 			return plv_fail(ENOMEM, "out of memory");
+
+		struct plv_census census;
+
 		port->devargs = strdup(devargs);
+		plv_census_take(&census);
 		err = port->devargs ? set_up(port) : plv_fail(ENOMEM, "out of memory");
+		plv_census_mark_dpdks(&census);
 		if (err) {
 			port_free(port);
 			return err;

@@ -91,15 +91,18 @@ struct eth_watcher {
 	void (*tick)(struct eth_watcher *watcher); /* ten times a second, or more */
 };
 
-int eth_watch_prepare(const struct eth_port *port);
+/* Follow what the memif driver does, from now on. */
+int eth_watch_memif(void);
+void eth_memif_follow(const char *line);
+
 int eth_watch_start(struct eth_port *port, struct eth_watcher *watcher);
 /* Once this returns, the watcher is not called again. A memif port hangs up. */
 void eth_watch_stop(struct eth_port *port);
 /* Look at the carrier now. Needs the port's lock. */
 void eth_watch_look(struct eth_port *port);
 
-/* An mbuf pool for one thread at a time. */
-int eth_pool_create(unsigned int count, uint32_t room, int node, struct rte_mempool **pool);
+/* Give a channel a pool for one thread at a time: a new one, or the one that it had before. */
+int eth_pool_get(struct eth_port *port, uint16_t channel, unsigned int count);
 
 /* Returns what eth_channel_leave() needs. */
 static inline bool

@@ -3,6 +3,8 @@
  * Watching ports from EAL's interrupt thread. The carrier is polled, as few
  * virtual ports announce it. Everything static here belongs to that thread.
  */
+#include <unistd.h>
+
 #include <rte_alarm.h>
 
 #include "mem/eal.h"
@@ -59,12 +61,18 @@ guard_memif_ports(void)
 		}
 }
 
-int
-eth_watch_prepare(const struct eth_port *port)
+static void
+hear_memif(const char *line)
 {
-	return port->driver == ETH_DRIVER_MEMIF
-		       ? plv_eal_hook_log("pmd.net.memif", guard_memif_ports)
-		       : 0;
+	if (rte_thread_is_intr())
+		guard_memif_ports();
+	eth_memif_follow(line);
+}
+
+int
+eth_watch_memif(void)
+{
+	return plv_eal_hook_log("pmd.net.memif", hear_memif);
 }
 
 /* A memif client tries to connect once when it starts, and never again. */
@@ -102,8 +110,13 @@ tick(void *argument)
 		port->watcher->tick(port->watcher);
 		pthread_mutex_unlock(&port->lock);
 	}
-	rte_eal_alarm_set(port->is_client && !plv_load(&port->link_up) ? DIALLING_TICK_US : TICK_US,
-			  tick, port);
+
+	const uint64_t us =
+		port->is_client && !plv_load(&port->link_up) ? DIALLING_TICK_US : TICK_US;
+
+	/* Nothing else would look at the port again. Only a lack of memory can fail the call. */
+	while (rte_eal_alarm_set(us, tick, port) < 0)
+		usleep(DIALLING_TICK_US);
 }
 
 static void

@@ -9,6 +9,7 @@
 
 #include <linux/filter.h>
 
+#include "base/fork.h"
 #include "soft/roce/udp/socket.h"
 #include "soft/roce/udp/udp.h"
 #include "verbs/gid.h"
@@ -101,7 +102,7 @@ static int
 add_socket(struct udp_link *link)
 {
 	int family = link->is_ipv4 ? AF_INET : AF_INET6;
-	int fd = socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int fd = plv_withhold(socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 
 	if (fd < 0)
 		return plv_fail_errno("cannot make a UDP socket");
@@ -112,7 +113,7 @@ add_socket(struct udp_link *link)
 		err = share_port(link->sockets[0], true) ?: share_port(fd, true);
 	err = err ?: bind_socket(link, fd);
 	if (err)
-		close(fd);
+		plv_close_withheld(fd);
 	else
 		link->sockets[link->socket_count++] = fd;
 	return err;
@@ -175,7 +176,7 @@ close_link(struct roce_link *base)
 	struct udp_link *link = (struct udp_link *)base;
 
 	for (uint32_t i = 0; i < link->socket_count; i++)
-		close(link->sockets[i]);
+		plv_close_withheld(link->sockets[i]);
 	free(link);
 }
 
@@ -291,6 +292,8 @@ claim(struct udp_link *link, const struct plv_devargs *args)
 		return err;
 	link->is_ipv4 = plv_gid_is_ipv4(&link->base.gid);
 	link->interface = if_nametoindex(interface.ifr_name);
+	if (!link->interface)
+		return plv_fail_errno("cannot query %s", interface.ifr_name);
 	return (chosen ? add_socket(link) : claim_loopback(link)) ?: describe(link, &interface);
 }
 

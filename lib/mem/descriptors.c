@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "mem/descriptors.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/util.h"
+
+struct marking {
+	const struct plv_census *census;
+	const char *const *kinds;
+};
+
+bool
+plv_each_inheritable(void (*visit)(int fd, void *context), void *context)
+{
+	DIR *all = opendir("/proc/self/fd");
+
+	if (!all)
+		return false;
+	for (struct dirent *entry; (entry = readdir(all));) {
+		const int fd = (int)strtol(entry->d_name, NULL, 10);
+
+		if (fd > STDERR_FILENO && fcntl(fd, F_GETFD) == 0)
+			visit(fd, context);
+	}
+	closedir(all);
+	return true;
+}
+
+static void
+record(int fd, void *context)
+{
+	struct plv_census *census = context;
+
+	if (fd < PLV_CENSUS_LIMIT)
+		census->bits[fd / 8] |= 1u << fd % 8;
+}
+
+void
+plv_census_take(struct plv_census *census)
+{
+	memset(census, 0, sizeof(*census));
+	census->taken = plv_each_inheritable(record, census);
+}
+
+static void
+mark_if_new(int fd, void *context)
+{
+	const struct marking *marking = context;
+	const struct plv_census *census = marking->census;
+	char path[32], target[32] = "";
+
+	if (fd >= PLV_CENSUS_LIMIT || census->bits[fd / 8] >> fd % 8 & 1)
+		return;
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	if (readlink(path, target, sizeof(target) - 1) < 0)
+		return;
+	for (const char *const *kind = marking->kinds; *kind; kind++)
+		if (strncmp(target, *kind, strlen(*kind)) == 0)
+			fcntl(fd, F_SETFD, FD_CLOEXEC);
+}
+
+void
+plv_census_mark_new(const struct plv_census *census, const char *const *kinds)
+{
+	if (census->taken)
+		plv_each_inheritable(mark_if_new, &(struct marking){ census, kinds });
+}
+
+void
+plv_census_mark_dpdks(const struct plv_census *census)
+{
+	static const char *const kinds[] = { "anon_inode:", "pipe:",	    "socket:", "/memfd:",
+					     "/dev/vfio/",  "/dev/net/tun", NULL };
+
+	plv_census_mark_new(census, kinds);
+}

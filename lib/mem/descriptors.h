@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * DPDK opens descriptors without close-on-exec and does not tell their numbers. They
+ * are found by comparing the process's descriptors before and after. This is best
+ * effort: without /proc, they stay as they are.
+ */
+#ifndef PLV_MEM_DESCRIPTORS_H
+#define PLV_MEM_DESCRIPTORS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define PLV_CENSUS_LIMIT 65536 /* higher descriptors are left alone */
+
+/* The descriptors that exec would pass on. */
+struct plv_census {
+	bool taken;
+	uint8_t bits[PLV_CENSUS_LIMIT / 8];
+};
+
+/* Call `visit` for each descriptor that exec would pass on. False if they cannot be listed. */
+bool plv_each_inheritable(void (*visit)(int fd, void *context), void *context);
+
+void plv_census_take(struct plv_census *census);
+
+/*
+ * Set close-on-exec on those that have come since, if their link in /proc starts with
+ * one of `kinds`, which ends with NULL. Another thread's cannot be told from DPDK's.
+ */
+void plv_census_mark_new(const struct plv_census *census, const char *const *kinds);
+
+/* The same for all the kinds that EAL and its drivers open. */
+void plv_census_mark_dpdks(const struct plv_census *census);
+
+#endif
