@@ -171,6 +171,9 @@ serve_one(struct emu *emu, struct emu_queue *queue)
 		memcpy(cmd.bytes + i * ERDMA_BLOCK_SIZE, block, ERDMA_BLOCK_SIZE);
 	}
 	err = execute(emu, &cmd, index, result);
+	/* The driver gets only a status, which cannot say what the process has run out of. */
+	if (err == -ENOMEM || err == -EMFILE || err == -ENFILE || err == -EFBIG)
+		plv_log(PLV_LOG_ERROR, "the adapter model refuses a command: %s", plv_last_error());
 	queue->head += ERDMA_CMD_BLOCKS;
 	queue->done = queue->head;
 	emu->stalled = ++emu->stats.commands == emu->config.stall_after;

@@ -91,9 +91,12 @@ plv_devargs_parse(const char *text, struct plv_devargs *args)
 	int err = tidy(rest, pairs, sizeof(pairs), &args->port);
 
 	if (!err) {
+		errno = 0;
 		args->pairs = rte_kvargs_parse(pairs, NULL);
 		err = args->pairs ? refuse_repeats(args->pairs)
-				  : plv_fail(EINVAL, "cannot read the device string \"%s\"", text);
+		      : errno == ENOMEM
+			      ? plv_fail(ENOMEM, "out of memory")
+			      : plv_fail(EINVAL, "cannot read the device string \"%s\"", text);
 	}
 	if (err)
 		plv_devargs_free(args);

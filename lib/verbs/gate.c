@@ -25,7 +25,10 @@ plv_fence_init(void)
 void
 plv_fence_threads(void)
 {
-	syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0);
+	/* The kernel allocates a mask of CPUs for this. Going on without the fence is not safe. */
+	while (syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) < 0 &&
+	       errno == ENOMEM)
+		sched_yield();
 }
 
 /* The other side is a thread of ours that holds the flag for bounded work. */

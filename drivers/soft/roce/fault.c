@@ -180,6 +180,10 @@ parse_chance(const struct plv_devargs *args, const char *key, uint64_t *chance)
 		return 0;
 
 	locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+
+	if (!plain)
+		return plv_fail(ENOMEM, "out of memory");
+
 	double percent = strtod_l(text, &end, plain);
 
 	freelocale(plain);
@@ -198,8 +202,10 @@ roce_fault_wrap(const struct plv_devargs *args, struct roce_link **link)
 	uint64_t any = 0;
 
 	for (unsigned int i = 0; i < FAULTS; i++) {
-		if (parse_chance(args, keys[i], &wanted.chances[i]) < 0)
-			return -EINVAL;
+		int err = parse_chance(args, keys[i], &wanted.chances[i]);
+
+		if (err)
+			return err;
 		any |= wanted.chances[i];
 	}
 	if (plv_devargs_uint(args, "seed", 0, UINT64_MAX, &wanted.seed) < 0)
