@@ -15,6 +15,7 @@ sources += files(
   'stash.c',
   'udp/link.c',
   'udp/queue.c',
+  'unreliable.c',
   'wire.c',
 )
 libraries += dependency('libisal')
