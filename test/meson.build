@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 subdir('support')
 subdir('unit')
+subdir('sim')
 subdir('conformance')
 subdir('perf')
 subdir('vm')
