@@ -20,7 +20,7 @@ executable('sim', 'main.c', dependencies: sim)
 
 plant_wraps = []
 foreach name : ['plv_mr_dereg', 'roce_await_answer', 'roce_icrc_check', 'roce_on_request',
-    'roce_on_response', 'soft_mr_write', 'soft_sq_retire_slow', 'tid_unmap']
+    'roce_on_response', 'soft_sq_retire_slow', 'tid_unmap']
   plant_wraps += '-Wl,--wrap=' + name
 endforeach
 test('sim',

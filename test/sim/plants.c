@@ -15,7 +15,6 @@ WRAP(roce_on_response);
 WRAP(roce_icrc_check);
 WRAP(roce_await_answer);
 WRAP(soft_sq_retire_slow);
-WRAP(soft_mr_write);
 WRAP(plv_mr_dereg);
 WRAP(tid_unmap);
 
@@ -51,6 +50,19 @@ run_now(struct roce_qp *qp, const struct roce_frame *frame)
 	soft_respond(&qp->soft, &whole);
 }
 
+/* A WRITE that ends where its region does stores one byte more, as a copy of whole words would. */
+static void
+overrun(const struct roce_qp *qp, const struct roce_frame *frame)
+{
+	const uint8_t *reth = frame->bth + ROCE_BTH;
+	const struct soft_mr *mr;
+
+	if (!soft_key_check(qp->soft.dev, qp->soft.base.pd, roce_get32(reth + 8), roce_get64(reth),
+			    frame->length, PLV_ACCESS_REMOTE_WRITE, &mr) &&
+	    mr->memory && roce_get64(reth) + frame->length == mr->iova + mr->length)
+		mr->memory[mr->length] = 0;
+}
+
 void
 __wrap_roce_on_request(struct roce_qp *qp, struct roce_frame *frame)
 {
@@ -64,6 +76,8 @@ __wrap_roce_on_request(struct roce_qp *qp, struct roce_frame *frame)
 		run_now(qp, frame);
 	if (plant == PLANT_EARLY_WRITE_RUNS_AT_ONCE && opcode == ROCE_WRITE_ONLY && ahead > 0)
 		run_now(qp, frame);
+	if (plant == PLANT_WRITE_OVERRUNS_REGION && opcode == ROCE_WRITE_ONLY)
+		overrun(qp, frame);
 	if (soft_qp_can_receive(&qp->soft))
 		__real_roce_on_request(qp, frame);
 }
@@ -99,16 +113,6 @@ __wrap_soft_sq_retire_slow(struct soft_qp *qp, const struct soft_wqe *wqe)
 	if (plant == PLANT_COMPLETION_IS_LOST && ((struct roce_qp *)qp)->req.repair)
 		silent.flags &= ~PLV_SEND_SIGNALED;
 	__real_soft_sq_retire_slow(qp, &silent);
-}
-
-/* As a copy of whole words would. */
-enum soft_fault
-__wrap_soft_mr_write(const struct soft_mr *mr, uint64_t addr, const void *from, uint32_t length)
-{
-	if (plant == PLANT_WRITE_OVERRUNS_REGION && mr->memory &&
-	    addr + length == mr->iova + mr->length && mr->length % 8)
-		mr->memory[mr->length] = 0;
-	return __real_soft_mr_write(mr, addr, from, length);
 }
 
 /* The region is forgotten, but stays in the table of keys. */
