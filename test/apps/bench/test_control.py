@@ -186,3 +186,15 @@ def test_half_a_message_does_not_outlast_the_timeout(bench):
     peer = bench("write_bw --timeout 0.2")
     peer.connection.sendall(framed(b"{}")[:-1])
     assert "has not answered" in peer.failure()
+
+
+def test_stream_of_heartbeats_does_not_keep_a_signal_from_ending_the_run(bench):
+    peer = bench()
+    peer.play_client("endpoint", {})
+    heartbeats = framed(b'{"type":"alive"}') * 50000
+    peer.connection.sendall(heartbeats)
+    peer.process.terminate()
+    with pytest.raises(ConnectionError):
+        for _ in range(200):
+            peer.connection.sendall(heartbeats)
+    assert "interrupted" in peer.failure()

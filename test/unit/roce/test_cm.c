@@ -17,8 +17,9 @@ static struct node *c;
 static struct plv_cm *cm;
 static struct plv_cm_id *listener, *connection;
 static struct cm_message heard;
+static unsigned int unclean;
 
-/* Whatever the CM sends must be all fields and zeros. */
+/* Whatever the CM sends must be all fields and zeros. Failing here would leave it locked. */
 static void
 watch(struct flight *packet)
 {
@@ -26,9 +27,9 @@ watch(struct flight *packet)
 
 	if (packet->from != b || packet->data[0] != (ROCE_UD | ROCE_SEND_ONLY))
 		return;
-	assert_true(cm_decode(packet->data + MAD_AT, packet->length - MAD_AT - ROCE_ICRC, &heard));
-	cm_encode(&heard, clean);
-	assert_memory_equal(packet->data + MAD_AT, clean, sizeof(clean));
+	if (cm_decode(packet->data + MAD_AT, packet->length - MAD_AT - ROCE_ICRC, &heard))
+		cm_encode(&heard, clean);
+	unclean += memcmp(packet->data + MAD_AT, clean, sizeof(clean)) != 0;
 }
 
 static void
@@ -117,6 +118,7 @@ setup(void **state)
 	make_nodes("", "pkeys=ffff:8001", PLV_QP_RC);
 	c = node_new("192.0.2.3", 9000, "");
 	net.tamper = watch;
+	unclean = 0;
 	ok(plv_cm_create(b->dev, b->poller, &cm));
 	memset((void *)((struct soft_mr *)cm->gsi.mr)->memory, POISON, cm->gsi.mr->info.length);
 	ok(plv_cm_bind(cm, PLV_CM_TCP, &(struct plv_cm_addr){ .port = PORT }, &listener));
@@ -138,7 +140,9 @@ teardown(void **state)
 	say(a, 0xffff, about_connection(CM_DREQ));
 	assert_ptr_equal(next_event(PLV_CM_DISCONNECTED), connection);
 	ok(plv_cm_close(connection) ?: plv_cm_close(listener) ?: plv_cm_destroy(cm));
-	return net_teardown(state);
+	net_teardown(state);
+	assert_int_equal(unclean, 0);
+	return 0;
 }
 
 TEST(message_from_another_address_partition_or_id_is_counted_and_does_nothing)
