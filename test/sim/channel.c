@@ -228,7 +228,7 @@ channel_open(enum kind kind, struct host *a, struct host *b)
 
 		socket->host = i ? b : a;
 		socket->core = &socket->host->cores[below(socket->host->core_count)];
-		socket->depth = ONE_OF(1, 5, 16, 16, 64, 64);
+		socket->depth = ONE_OF(1, 5, 16, 16, 64, 128);
 		socket->shares =
 			kind == KIND_DCT || (kind != KIND_DCI && kind != KIND_UC && one_in(4));
 		socket->signals_all = kind != KIND_DCT && one_in(8);

@@ -79,7 +79,7 @@ storm(void)
 			channel_mend(channel);
 			mends++;
 		} else if (!end->failed || one_in(4)) {
-			post_requests(end, ONE_OF(1, 1, 1, 2, 4, 16));
+			post_requests(end, one_in(80) ? MAX_BURST : ONE_OF(1, 1, 1, 2, 4, 16));
 		}
 		run_for(one_in(2) ? below(2 * pace) * PLV_US : 0);
 		if (below(turns) < 2 * breaks)

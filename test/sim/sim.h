@@ -25,6 +25,7 @@
 #define MAX_ENDS 160
 #define MAX_REGIONS 2048
 #define MAX_REQUESTS 1024
+#define MAX_BURST 80
 #define MAX_TARGETS 3
 #define MAX_PIECES 3
 #define MAX_INLINE 96

@@ -2,8 +2,6 @@
 /* Random requests, a few of them wrong on purpose. */
 #include "sim.h"
 
-#define MAX_BURST 16
-
 struct request requests[MAX_REQUESTS];
 
 /* A request as the library sees it. */
@@ -13,11 +11,16 @@ struct draft {
 	uint8_t bytes[MAX_INLINE];
 };
 
+/* The engine has fast paths for runs of like requests: these copy the first of their burst. */
+static const struct request *leader;
+
 static uint32_t
 choose_length(const struct end *end, uint32_t limit)
 {
 	uint32_t length;
 
+	if (leader)
+		return RTE_MIN(RTE_MIN(leader->length, limit), 300u);
 	switch (below(8)) {
 	case 0:
 		length = one_in(3) ? 0 : 8;
@@ -59,7 +62,7 @@ choose_source(struct request *request)
 	bool can_borrow = end->borrowed.state == FAST_COMING || end->borrowed.state == FAST_VALID;
 	uint32_t rest = request->length;
 
-	request->local.count = !rest && one_in(2) ? 0 : ONE_OF(1, 1, 2, MAX_PIECES);
+	request->local.count = leader ? 1 : !rest && one_in(2) ? 0 : ONE_OF(1, 1, 2, MAX_PIECES);
 	for (unsigned int i = 0; i < request->local.count; i++) {
 		struct region *region =
 			can_borrow && one_in(2) ? end->borrowed.region : end->source;
@@ -198,12 +201,13 @@ plan_local(struct request *request)
 }
 
 static bool
-plan(struct request *request)
+plan(struct request *request, bool follows)
 {
 	enum kind kind = request->end->kind;
 
 	request->opcode =
-		kind == KIND_UD ? ONE_OF(PLV_WR_SEND, PLV_WR_SEND_IMM)
+		follows		  ? leader->opcode
+		: kind == KIND_UD ? ONE_OF(PLV_WR_SEND, PLV_WR_SEND_IMM)
 		: kind == KIND_UC
 			? ONE_OF(PLV_WR_SEND, PLV_WR_SEND_IMM, PLV_WR_WRITE, PLV_WR_WRITE_IMM)
 			: ONE_OF(PLV_WR_SEND, PLV_WR_SEND, PLV_WR_SEND_IMM, PLV_WR_SEND_INV,
@@ -326,8 +330,9 @@ static void
 add_request(struct end *end, struct draft *draft, bool must_signal)
 {
 	struct request *request = &requests[world.request_count++];
+	unsigned int tries = 0;
 
-	if (one_in(4))
+	if (!leader && one_in(4))
 		end->aim = below(end->target_count);
 	do
 		*request = (struct request){ .end = end,
@@ -335,11 +340,11 @@ add_request(struct end *end, struct draft *draft, bool must_signal)
 					     .index = end->posted,
 					     .imm = roll(STORY),
 					     .posted_at = net.now };
-	while (!plan(request));
+	while (!plan(request, leader && !tries++));
 	if (must_signal || !request->target || !one_in(3))
 		request->flags |= PLV_SEND_SIGNALED;
-	request->flags |= one_in(8) ? PLV_SEND_FENCE : 0;
-	request->flags |= is_message(request) && one_in(4) ? PLV_SEND_SOLICITED : 0;
+	request->flags |= !leader && one_in(8) ? PLV_SEND_FENCE : 0;
+	request->flags |= !leader && is_message(request) && one_in(4) ? PLV_SEND_SOLICITED : 0;
 	write_out(request, draft);
 	request->flags |= end->socket->signals_all ? PLV_SEND_SIGNALED : 0;
 	request->doom = fate_of(request);
@@ -359,6 +364,7 @@ post_requests(struct end *end, unsigned int count)
 	unsigned int room = end->socket->depth - (end->posted - end->retired);
 	struct plv_send_wr wrs[MAX_BURST];
 	struct draft drafts[MAX_BURST];
+	bool alike = count == MAX_BURST || one_in(3);
 
 	count = RTE_MIN(RTE_MIN(count, room), (unsigned int)MAX_BURST);
 	if (!count || !end->up || end->gone || !end->target_count)
@@ -369,7 +375,10 @@ post_requests(struct end *end, unsigned int count)
 		drafts[i].wr = &wrs[i];
 		/* Only a completion frees places, and shows that the last requests are done. */
 		add_request(end, &drafts[i], i + 1 == room || (world.calm && i + 1 == count));
+		if (alike && !i && requests[world.request_count - 1].target)
+			leader = &requests[world.request_count - 1];
 	}
+	leader = NULL;
 	require(plv_post_send(end->socket->qp, wrs, count) == (int)count,
 		"QP %u has room, but refuses a request: %s", end->qpn, plv_last_error());
 	/* Nothing of this belongs to the library any more, inline data included. */
