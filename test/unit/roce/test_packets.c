@@ -106,6 +106,52 @@ TEST(packet_from_another_address_is_dropped_and_counted)
 	assert_int_equal(b->memory[0], 0x55);
 }
 
+static const char *const spoilers[] = { "icrc_errors",	      "wrong_source_packets",
+					"pkey_violations",    "malformed_packets",
+					"unknown_qp_packets", "ecn_marks" };
+static size_t spoiler;
+
+static void
+spoil_second(struct flight *packet)
+{
+	uint8_t *const bytes[] = { packet->data + 30, packet->ip + 15,	packet->data + 3,
+				   packet->data + 1,  packet->data + 5, packet->ip + 1 };
+
+	if (packet->from != a || flight_psn(packet) != 1)
+		return;
+	*bytes[spoiler] ^= 1;
+	if (spoiler)
+		flight_reseal(packet);
+	net.tamper = NULL;
+}
+
+TEST(packet_that_arrives_behind_its_like_is_checked_all_the_same)
+{
+	make_nodes("", "", PLV_QP_RC);
+	for (spoiler = 0; spoiler < RTE_DIM(spoilers); spoiler++) {
+		add_connection();
+		net.tamper = spoil_second;
+		for (int i = 0; i < 3; i++)
+			net_post(a, b, PLV_WR_WRITE, 0, 0, 8);
+		for (int i = 0; i < 3; i++)
+			expect(a->cq, PLV_WC_SUCCESS);
+		assert_int_equal(node_counter(b, spoilers[spoiler]), 1);
+	}
+}
+
+TEST(request_that_arrives_behind_a_fatal_one_stores_nothing)
+{
+	uint8_t *bytes;
+
+	make_pair();
+	bytes = forge(ROCE_WRITE_ONLY, 4);
+	bytes[23] ^= 1; /* the key */
+	net_inject(a, b, bytes, 32);
+	deliver(a, forge(ROCE_WRITE_ONLY, 4), 32);
+	assert_int_equal(node_counter(b, "access_violations"), 1);
+	assert_int_equal(b->memory[0], 0);
+}
+
 TEST(packet_too_short_or_long_for_its_opcode_is_dropped_and_counted)
 {
 	static const struct {
@@ -339,6 +385,8 @@ main(void)
 		NET_TEST(peers_with_different_mtus_agree_on_the_smaller),
 		NET_TEST(every_path_mtu_segments_writes_and_reads),
 		NET_TEST(packet_from_another_address_is_dropped_and_counted),
+		NET_TEST(packet_that_arrives_behind_its_like_is_checked_all_the_same),
+		NET_TEST(request_that_arrives_behind_a_fatal_one_stores_nothing),
 		NET_TEST(packet_too_short_or_long_for_its_opcode_is_dropped_and_counted),
 		NET_TEST(request_that_breaks_the_rules_is_refused_and_stores_nothing),
 		NET_TEST(read_reply_of_the_wrong_length_fails_the_request),
