@@ -58,7 +58,7 @@ plv_cq_destroy(struct plv_cq *cq)
 			    : dev->ops->cq_destroy(cq);
 
 	if (!err) {
-		plv_forget_events(dev, cq);
+		plv_forget_events(dev, &cq->own_events);
 		plv_forget_firing(cq);
 		dev->count.cqs--;
 		poller->users--;

@@ -41,7 +41,7 @@ plv_device_init(struct plv_device *dev, const struct plv_ops *ops)
 void
 plv_device_fini(struct plv_device *dev)
 {
-	plv_forget_events(dev, NULL);
+	plv_forget_events(dev, &dev->own_events);
 	close(dev->event_fd);
 	close(dev->event_signal);
 	pthread_mutex_destroy(&dev->event_lock);

@@ -108,7 +108,8 @@ struct plv_ops {
 	int (*ah_destroy)(struct plv_ah *ah);
 };
 
-struct plv_queued_event;
+/* The events that wait for one object: at most one of each type. Under event_lock. */
+LIST_HEAD(plv_own_events, plv_queued_event);
 
 struct plv_device {
 	const struct plv_ops *ops;
@@ -129,6 +130,7 @@ struct plv_device {
 
 	pthread_mutex_t event_lock;
 	TAILQ_HEAD(, plv_queued_event) events;
+	struct plv_own_events own_events;
 	int event_signal; /* an eventfd, readable while `events` is not empty */
 	int event_fd; /* an epoll set: event_signal, and what the driver adds with plv_watch() */
 
@@ -197,6 +199,7 @@ struct plv_cq {
 	bool has_fired;
 	TAILQ_ENTRY(plv_cq) fired_link;
 	LIST_HEAD(, plv_waiter) waiters; /* under the poller's fired_lock */
+	struct plv_own_events own_events;
 };
 
 struct plv_qp {
@@ -215,6 +218,7 @@ struct plv_qp {
 	plv_post_send_fn *inner_post_send;
 	plv_post_recv_fn *inner_post_recv;
 	LIST_ENTRY(plv_qp) link;
+	struct plv_own_events own_events;
 };
 
 struct plv_srq {
@@ -224,6 +228,7 @@ struct plv_srq {
 	struct plv_srq_attr attr;
 	uint32_t users;
 	plv_post_srq_fn *inner_post;
+	struct plv_own_events own_events;
 };
 
 struct plv_ah {

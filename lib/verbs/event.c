@@ -7,6 +7,7 @@
 struct plv_queued_event {
 	struct plv_event event;
 	TAILQ_ENTRY(plv_queued_event) link;
+	LIST_ENTRY(plv_queued_event) own_link;
 };
 
 static void
@@ -17,16 +18,25 @@ clear_signal(int fd)
 	eventfd_read(fd, &ignored);
 }
 
-static void *
-context_of(enum plv_event_type type, void *object)
+struct subject {
+	struct plv_own_events *events;
+	void *context;
+};
+
+static struct subject
+subject_of(struct plv_device *dev, enum plv_event_type type, void *object)
 {
+	struct plv_srq *srq = object;
+	struct plv_cq *cq = object;
+	struct plv_qp *qp = object;
+
 	if (!object)
-		return NULL;
+		return (struct subject){ &dev->own_events, NULL };
 	if (type == PLV_EVENT_CQ_ERR)
-		return ((struct plv_cq *)object)->context;
+		return (struct subject){ &cq->own_events, cq->context };
 	if (type == PLV_EVENT_SRQ_LIMIT_REACHED)
-		return ((struct plv_srq *)object)->attr.context;
-	return ((struct plv_qp *)object)->init.context;
+		return (struct subject){ &srq->own_events, srq->attr.context };
+	return (struct subject){ &qp->own_events, qp->init.context };
 }
 
 void
@@ -34,22 +44,23 @@ plv_raise_event(struct plv_device *dev, enum plv_event_type type, void *object,
 		uint32_t vendor_code)
 {
 	NO_CANCEL;
+	struct subject subject = subject_of(dev, type, object);
 	struct plv_queued_event *queued;
 
 	pthread_mutex_lock(&dev->event_lock);
-	TAILQ_FOREACH(queued, &dev->events, link)
-		if (queued->event.object == object && queued->event.type == type)
+	LIST_FOREACH(queued, subject.events, own_link)
+		if (queued->event.type == type)
 			break;
 	/* A repeat moves to the back, so that the last port event tells the link's state. */
 	if (queued)
 		TAILQ_REMOVE(&dev->events, queued, link);
-	else
-		queued = malloc(sizeof(*queued));
+	else if ((queued = malloc(sizeof(*queued))))
+		LIST_INSERT_HEAD(subject.events, queued, own_link);
 	if (queued) {
 		queued->event = (struct plv_event){ .type = type,
 						    .vendor_code = vendor_code,
 						    .object = object,
-						    .context = context_of(type, object) };
+						    .context = subject.context };
 		TAILQ_INSERT_TAIL(&dev->events, queued, link);
 		eventfd_write(dev->event_signal, 1);
 	}
@@ -63,21 +74,21 @@ static void
 drop_event(struct plv_device *dev, struct plv_queued_event *queued)
 {
 	TAILQ_REMOVE(&dev->events, queued, link);
+	LIST_REMOVE(queued, own_link);
 	free(queued);
 	if (TAILQ_EMPTY(&dev->events))
 		clear_signal(dev->event_signal);
 }
 
 void
-plv_forget_events(struct plv_device *dev, const void *object)
+plv_forget_events(struct plv_device *dev, struct plv_own_events *events)
 {
 	struct plv_queued_event *next;
 
 	pthread_mutex_lock(&dev->event_lock);
-	for (struct plv_queued_event *queued = TAILQ_FIRST(&dev->events); queued; queued = next) {
-		next = TAILQ_NEXT(queued, link);
-		if (queued->event.object == object)
-			drop_event(dev, queued);
+	for (struct plv_queued_event *queued = LIST_FIRST(events); queued; queued = next) {
+		next = LIST_NEXT(queued, own_link);
+		drop_event(dev, queued);
 	}
 	pthread_mutex_unlock(&dev->event_lock);
 }

@@ -48,7 +48,7 @@ struct plv_waiter {
 	LIST_ENTRY(plv_waiter) link;
 };
 
-void plv_forget_events(struct plv_device *dev, const void *object);
+void plv_forget_events(struct plv_device *dev, struct plv_own_events *events);
 void plv_forget_firing(struct plv_cq *cq);
 
 /* Keep the plv_mem_alloc() memory under a region from being freed. Under the device's lock. */

@@ -212,7 +212,7 @@ plv_qp_destroy(struct plv_qp *qp)
 	int err = poller->dev->ops->qp_destroy(qp);
 
 	if (!err) {
-		plv_forget_events(poller->dev, qp);
+		plv_forget_events(poller->dev, &qp->own_events);
 		account(qp, -1);
 		free(qp);
 	}

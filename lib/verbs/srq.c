@@ -66,7 +66,7 @@ plv_srq_destroy(struct plv_srq *srq)
 		err = plv_fail(EBUSY, "%u QPs still use the SRQ: destroy them first", srq->users);
 	} else {
 		dev->ops->srq_destroy(srq);
-		plv_forget_events(dev, srq);
+		plv_forget_events(dev, &srq->own_events);
 		dev->count.srqs--;
 		poller->users--;
 		srq->pd->users--;
