@@ -28,6 +28,7 @@ emu_queue_rung(struct emu_qp *qp, struct emu_queue *queue, uint64_t value)
 
 	emu->stats.doorbells++;
 	queue->last_record = value;
+	emu_qp_watch(qp);
 	if (qp->stopped)
 		return;
 	/* The SQ's and the RQ's values differ only in bits that must be zero or are ignored. */
@@ -51,6 +52,12 @@ static uint32_t
 first_set_page(const struct emu *emu)
 {
 	return EMU_PAGE_SETS_START >> emu->now.host_page_shift;
+}
+
+static uint32_t
+page_of(const struct emu *emu, uint32_t set, enum emu_page_role role)
+{
+	return first_set_page(emu) + set * PAGES_PER_SET + role;
 }
 
 static struct place
@@ -218,16 +225,72 @@ scan_cq(struct emu *emu, struct emu_cq *cq)
 	if (!emu_record_read(emu, &cq->record, &value) || value == cq->last_record)
 		return false;
 	cq->last_record = value;
+	emu_roster_watch(&emu->now.cq_roster, &cq->member, emu->rounds);
 	if (value & ERDMA_CQ_DB_ARM)
 		emu_cq_rung(emu, cq, value);
 	return true;
+}
+
+/* Take a queue's doorbell, check it, and watch the queue that it names. */
+static void
+audit_doorbell(struct emu *emu, uint32_t offset)
+{
+	uint64_t value = take_doorbell(emu, offset);
+	struct claimants found;
+
+	if (!value || !find_claimants(emu, place_of(emu, offset), value, &found))
+		return;
+	if (found.queue)
+		emu_qp_watch(found.qp);
+	if (found.cq)
+		emu_roster_watch(&emu->now.cq_roster, &found.cq->member, emu->rounds);
+}
+
+/* An SQ's doorbell names the last QP that rang there, which then need not wait for its turn. */
+static void
+audit_next_sq_page(struct emu *emu)
+{
+	uint32_t set = emu->rounds % emu->now.page_sets_used;
+	uint32_t start = page_of(emu, set, EMU_PAGE_SQ) << emu->now.host_page_shift;
+
+	for (uint32_t at = 0; at < ERDMA_PAGE_SIZE; at += ERDMA_SQ_DOORBELL_OFFSET(1))
+		audit_doorbell(emu, start + at);
+}
+
+static void
+scan_resting_queues(struct emu *emu)
+{
+	struct emu_roster *qps = &emu->now.qp_roster, *cqs = &emu->now.cq_roster;
+
+	if (emu->now.page_sets_used)
+		audit_next_sq_page(emu);
+	for (uint32_t n = RTE_MIN(qps->resting_count, EMU_TURNS_PER_ROUND); n; n--) {
+		struct emu_member *turn = emu_roster_next_turn(qps);
+		struct emu_qp *qp = container_of(turn, struct emu_qp, member);
+
+		emu_queue_scan(qp, &qp->sq);
+		emu_queue_scan(qp, &qp->rq);
+	}
+	for (uint32_t n = RTE_MIN(cqs->resting_count, EMU_TURNS_PER_ROUND); n; n--) {
+		struct emu_member *turn = emu_roster_next_turn(cqs);
+
+		scan_cq(emu, container_of(turn, struct emu_cq, member));
+	}
+}
+
+uint32_t
+emu_rounds_per_lap(const struct emu *emu)
+{
+	uint32_t most = RTE_MAX(emu->now.qp_roster.resting_count, emu->now.cq_roster.resting_count);
+
+	return (most + EMU_TURNS_PER_ROUND - 1) / EMU_TURNS_PER_ROUND;
 }
 
 bool
 emu_scan_doorbells(struct emu *emu)
 {
 	struct emu_queue *commands = &emu->now.commands;
-	struct emu_cq *cq;
+	struct emu_member *each, *next;
 	uint64_t value;
 	bool rung;
 
@@ -243,8 +306,13 @@ emu_scan_doorbells(struct emu *emu)
 	rung |= scan_own_doorbell(emu, ERDMA_REG_CMD_CQ_DOORBELL);
 	for (uint32_t eqn = 0; eqn < emu->config.vectors; eqn++)
 		rung |= scan_own_doorbell(emu, ERDMA_REG_EQ_DOORBELL + eqn * sizeof(uint64_t));
-	LIST_FOREACH(cq, &emu->now.cqs, link)
-		rung |= scan_cq(emu, cq);
+	if (unlikely(emu->now.qp_roster.resting_count || emu->now.cq_roster.resting_count))
+		scan_resting_queues(emu);
+	for (each = LIST_FIRST(&emu->now.cq_roster.watched); each; each = next) {
+		next = LIST_NEXT(each, link);
+		rung |= scan_cq(emu, container_of(each, struct emu_cq, member));
+		emu_roster_idle(&emu->now.cq_roster, each, emu->rounds);
+	}
 	return rung;
 }
 
@@ -258,15 +326,8 @@ audit_end(const struct emu *emu)
 static void
 audit_page(struct emu *emu, uint32_t start)
 {
-	struct claimants found;
-
-	for (uint32_t offset = start; offset < start + ERDMA_PAGE_SIZE;
-	     offset += sizeof(uint64_t)) {
-		uint64_t value = take_doorbell(emu, offset);
-
-		if (value)
-			find_claimants(emu, place_of(emu, offset), value, &found);
-	}
+	for (uint32_t offset = start; offset < start + ERDMA_PAGE_SIZE; offset += sizeof(uint64_t))
+		audit_doorbell(emu, offset);
 }
 
 void
@@ -288,12 +349,6 @@ emu_audit_doorbells(struct emu *emu)
 		return;
 	for (uint32_t start = ERDMA_SQ_SPACE; start < audit_end(emu); start += ERDMA_PAGE_SIZE)
 		audit_page(emu, start);
-}
-
-static uint32_t
-page_of(const struct emu *emu, uint32_t set, enum emu_page_role role)
-{
-	return first_set_page(emu) + set * PAGES_PER_SET + role;
 }
 
 int

@@ -151,21 +151,26 @@ run_round(struct embedded *self)
 	return worked;
 }
 
-static void
+/* Returns how many rounds must come before the next nap: after a long one, all queues get a look.
+ */
+static uint32_t
 nap(struct embedded *self, uint64_t idle_ns)
 {
 	uint64_t ns = RTE_MAX(idle_ns / NAP_SHARE, MIN_NAP_NS);
 	struct timespec length = { .tv_nsec = (long)RTE_MIN(ns, MAX_NAP_NS) };
 	struct pollfd peers = { .fd = -1, .events = POLLIN };
+	uint32_t lap = 0;
 	bool quiet = true;
 
 	if (ns >= WAKEABLE_NAP_NS) {
 		plv_gate_enter(&self->gate);
 		quiet = emu_prepare_sleep(self->emu, &peers.fd);
+		lap = emu_rounds_per_lap(self->emu);
 		plv_gate_leave(&self->gate);
 	}
 	if (quiet)
 		ppoll(&peers, 1, &length, NULL);
+	return lap;
 }
 
 /* Run until there is work or the function stops. Returns how long that took, roughly. */
@@ -173,6 +178,7 @@ static uint64_t
 await_work(struct embedded *self, uint64_t spin_ns)
 {
 	uint64_t since = 0, idle_ns = 0;
+	uint32_t lap = 0;
 
 	for (uint32_t round = 1; !plv_load(&self->stopping) && !run_round(self); round++) {
 		if (round % ROUNDS_PER_CLOCK_READ == 0 || idle_ns > spin_ns) {
@@ -181,8 +187,10 @@ await_work(struct embedded *self, uint64_t spin_ns)
 			since = since ?: now - 1;
 			idle_ns = now - since;
 		}
-		if (idle_ns > spin_ns)
-			nap(self, idle_ns);
+		if (lap)
+			lap--;
+		else if (idle_ns > spin_ns)
+			lap = nap(self, idle_ns);
 	}
 	return idle_ns;
 }

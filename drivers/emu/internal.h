@@ -6,6 +6,7 @@
 #include <inttypes.h>
 
 #include "emu/model.h"
+#include "emu/roster.h"
 #include "erdma/hw.h"
 
 #define EMU_QP_BLOCKS 64
@@ -72,6 +73,7 @@ struct emu_eq {
 };
 
 struct emu_cq {
+	struct emu_member member;
 	struct emu_ring record;
 	uint64_t last_record;
 	struct emu_ring ring;
@@ -107,7 +109,7 @@ struct emu_sink {
 };
 
 struct emu_qp {
-	LIST_ENTRY(emu_qp) link;
+	struct emu_member member;
 	struct emu_qp *next_sender;
 	bool stopped; /* it has failed: only REFLUSH moves its PIs */
 	bool datagram;
@@ -127,6 +129,7 @@ struct emu_qp {
 	struct emu_sink *sink;
 	uint32_t pd;
 	int page_set;
+	LIST_ENTRY(emu_qp) link;
 };
 
 struct emu_pd {
@@ -155,6 +158,7 @@ struct emu_session {
 	bool running;
 	LIST_HEAD(, emu_qp) qps;
 	LIST_HEAD(, emu_cq) cqs; /* without the command CQ */
+	struct emu_roster qp_roster, cq_roster;
 	LIST_HEAD(, emu_sink) sinks;
 	LIST_HEAD(, emu_mr) mrs;
 	uint32_t ah_count;
@@ -226,6 +230,12 @@ emu_find_cq(const struct emu *emu, uint64_t cqn)
 	return cqn < EMU_MAX_CQ ? emu->objects->cqs[cqn] : NULL;
 }
 
+static inline void
+emu_qp_watch(struct emu_qp *qp)
+{
+	emu_roster_watch(&qp->emu->now.qp_roster, &qp->member, qp->emu->rounds);
+}
+
 /* model.c */
 
 void emu_report_fault(struct emu *emu, enum emu_fault kind, const char *format, ...)
@@ -285,7 +295,7 @@ emu_ring_owner(const struct emu_ring *ring, uint32_t pi)
 bool emu_queue_advance(struct emu *emu, struct emu_queue *queue, uint16_t pi);
 void emu_queue_rung(struct emu_qp *qp, struct emu_queue *queue, uint64_t value);
 void emu_doorbell_write(struct emu *emu, uint32_t offset, uint64_t value);
-/* Without traps: serve the doorbells of EQs and of the command queue, and the CQs' records. */
+/* Without traps: serve the doorbells of EQs and of the command queue, and queues' records. */
 bool emu_scan_doorbells(struct emu *emu);
 void emu_audit_next_page(struct emu *emu);
 /* The number of the set that has `page` in that role, or a negative errno after a fault. */

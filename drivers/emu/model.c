@@ -156,21 +156,29 @@ serve_control(struct emu *emu)
 static bool
 serve_queues(struct emu *emu)
 {
+	struct emu_roster *roster = &emu->now.qp_roster;
+	struct emu_member *each, *next;
 	struct emu_qp *senders = NULL;
 	struct emu_qp *qp;
 	bool worked = false;
 
-	LIST_FOREACH(qp, &emu->now.qps, link) {
+	LIST_FOREACH(each, &roster->watched, link) {
+		qp = container_of(each, struct emu_qp, member);
 		emu_queue_scan(qp, &qp->sq);
 		if (qp->sq.head != qp->sq.pi) {
 			qp->next_sender = senders;
 			senders = qp;
 		}
 	}
-	LIST_FOREACH(qp, &emu->now.qps, link) {
+	for (each = LIST_FIRST(&roster->watched); each; each = next) {
+		next = LIST_NEXT(each, link);
+		qp = container_of(each, struct emu_qp, member);
 		emu_queue_scan(qp, &qp->rq);
-		if (qp->rq.head == qp->rq.pi)
+		if (qp->rq.head == qp->rq.pi) {
+			if (qp->sq.head == qp->sq.pi)
+				emu_roster_idle(roster, each, emu->rounds);
 			continue;
+		}
 		worked |= emu_feed_receives(qp);
 		if (unlikely(qp->rq.ring.broken))
 			emu_qp_break(qp);

@@ -101,6 +101,9 @@ void emu_bar_write(struct emu *emu, uint64_t offset, uint64_t value, unsigned in
 /* Serve registers, queues and peers once. Returns whether there was work. */
 bool emu_run(struct emu *emu);
 
+/* Without traps: so many rounds look at every queue at least once. */
+uint32_t emu_rounds_per_lap(const struct emu *emu);
+
 /*
  * Returns false if there is more work. Otherwise *fd, unless it is -1, turns
  * readable when a peer or a timer needs emu_run(). The driver's writes do not show in it.

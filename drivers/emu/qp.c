@@ -17,13 +17,18 @@ static int
 join_sink(struct emu_qp *qp)
 {
 	struct plv_cq_attr attr = { .size = sizeof(attr) };
+	uint64_t total = 0;
 	struct emu_sink *sink;
 
-	LIST_FOREACH(sink, &qp->emu->now.sinks, link)
+	LIST_FOREACH(sink, &qp->emu->now.sinks, link) {
 		if (sink->room >= places_of(qp))
 			break;
+		total += plv_cq_depth(sink->cq);
+	}
 	if (!sink) {
-		attr.depth = RTE_MAX(SINK_DEPTH, places_of(qp));
+		/* Each round polls every sink, so each new one doubles their room. */
+		total = RTE_MIN(total, (uint64_t)qp->emu->soft->info.max_cq_depth);
+		attr.depth = RTE_MAX((uint32_t)total ?: SINK_DEPTH, places_of(qp));
 		sink = calloc(1, sizeof(*sink));
 		if (!sink || plv_cq_create(qp->emu->poller, &attr, &sink->cq)) {
 			free(sink);
@@ -190,6 +195,7 @@ emu_qp_free(struct emu_qp *qp)
 	count_uses(qp, -1);
 	qp->emu->objects->qps[qp->num] = NULL;
 	LIST_REMOVE(qp, link);
+	emu_roster_remove(&qp->emu->now.qp_roster, &qp->member);
 	free(qp);
 }
 
@@ -211,6 +217,7 @@ emu_cmd_create_qp(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2
 	count_uses(qp, 1);
 	emu->objects->qps[qp->num] = qp;
 	LIST_INSERT_HEAD(&emu->now.qps, qp, link);
+	emu_roster_join(&emu->now.qp_roster, &qp->member);
 	result[0] = qp->num; /* iWARP's cookie */
 	err = join_sink(qp) ?: create_soft(qp, pd);
 	if (err) {
@@ -243,6 +250,7 @@ emu_cmd_reflush(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2] 
 	/* Linux's delayed work may send it after the QP has been reset. */
 	if (!qp->stopped)
 		return -EBUSY;
+	emu_qp_watch(qp);
 	if (!emu_queue_advance(emu, &qp->sq, (uint16_t)rte_le_to_cpu_32(in->sq_pi)) ||
 	    !emu_queue_advance(emu, &qp->rq, (uint16_t)rte_le_to_cpu_32(in->rq_pi)))
 		return -EINVAL;
