@@ -9,6 +9,7 @@
 /* Scans of the timers are at least this far apart for each that is set, to bound their cost. */
 #define SCAN_GAP_PER_TIMER_NS 50
 #define BUSY_ROUNDS_PER_CLOCK 4
+#define TURNS_PER_ROUND 16
 
 uint64_t
 soft_ack_timeout_ns(uint8_t timeout)
@@ -115,14 +116,17 @@ run_timers(struct soft_poller *poller, uint64_t now)
 	return expired;
 }
 
-/* Each QP that is ready now gets one turn. */
+/*
+ * The QPs that have been ready longest get one turn each. Were it all of them, thousands
+ * that time out together would resend far more than a round receives, and never catch up.
+ */
 static int
 run_ready(struct soft_poller *poller)
 {
 	struct soft_waitq turn = TAILQ_HEAD_INITIALIZER(turn);
 	struct soft_qp *qp;
 
-	while ((qp = soft_waitq_pop(&poller->ready)))
+	for (int n = 0; n < TURNS_PER_ROUND && (qp = soft_waitq_pop(&poller->ready)); n++)
 		soft_qp_wait(qp, &turn);
 	while ((qp = soft_waitq_pop(&turn)))
 		soft_qp_run(qp);

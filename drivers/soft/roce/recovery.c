@@ -18,6 +18,12 @@
 #define PROBE_SLACK (20 * PLV_US)
 #define MAX_PROBE_GAP (32 * PLV_MS)
 #define MAX_BACKOFF 12
+/*
+ * In a crowd, an answer queues behind the others', and probes must be fewer than a peer
+ * can take. So each busy QP beyond the first few lengthens everybody's least delay.
+ */
+#define CROWD 16u
+#define DELAY_PER_BUSY_QP (50 * PLV_US)
 #define RNR_RETRY_FOR_EVER 7
 
 static uint64_t
@@ -90,7 +96,10 @@ set_timer(struct roce_qp *qp, uint64_t now)
 	uint64_t delay = req->round_trip ? 2 * req->round_trip + PROBE_SLACK
 					 : FIRST_PROBE_DELAY + 2 * roce_poller_of(qp)->round_trip;
 	uint64_t limit = roce_patience(qp);
+	uint32_t busy = roce_poller_of(qp)->busy_qps;
 
+	if (unlikely(busy > CROWD))
+		delay = RTE_MAX(delay, RTE_MIN((busy - CROWD) * DELAY_PER_BUSY_QP, MAX_PROBE_GAP));
 	delay = RTE_MIN(delay << req->backoff, RTE_MAX(delay, MAX_PROBE_GAP));
 	delay = RTE_MIN(delay, soft_ack_timeout_ns(qp->soft.base.attr.timeout));
 	req->interval = RTE_MIN(delay, limit - RTE_MIN(req->waited, limit));

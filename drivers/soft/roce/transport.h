@@ -23,6 +23,9 @@
 #define ROCE_STASH_PACKETS 4096 /* that a poller keeps until their turn */
 #define ROCE_TURN 64		/* packets that a QP sends before the next has its turn */
 
+/* A poller's other QPs wait in line, where no timer runs, however large the link's buffer. */
+#define ROCE_MAX_BUSY_QPS 256
+
 /* Requests up to this size may fill the whole window; a link takes fewer long packets. */
 #define ROCE_SHORT_REQUEST 256
 #define ROCE_CNP_GAP (50 * PLV_US)
@@ -97,6 +100,7 @@ struct roce_poller {
 	struct soft_waitq parked;   /* QPs whose next hop is not yet known */
 	struct soft_timer unpark;
 	uint32_t load, max_load;    /* in flight on all QPs, in short packets */
+	uint32_t busy_qps;	    /* that have any in flight, answered lately or not */
 	TAILQ_HEAD(, roce_qp) line; /* QPs that wait for the load to fall */
 	uint64_t round_trip;	    /* the latest that any QP measured */
 	struct roce_dc_poller dc;
@@ -133,7 +137,7 @@ struct roce_requester {
 
 	uint32_t load;	 /* its part of the poller's */
 	uint32_t weight; /* of a PSN in that */
-	bool in_line, has_turn;
+	bool in_line, has_turn, is_busy;
 	TAILQ_ENTRY(roce_qp) line_link;
 
 	struct soft_timer timer;
@@ -354,11 +358,17 @@ void roce_share_stop(struct roce_qp *qp);
 static inline void
 roce_share_update(struct roce_qp *qp)
 {
+	struct roce_poller *poller = roce_poller_of(qp);
 	struct roce_requester *req = &qp->req;
-	uint32_t load =
-		req->waited < ROCE_SILENT_AFTER ? (req->next - req->unacked) * req->weight : 0;
+	uint32_t load = (req->next - req->unacked) * req->weight;
 
-	roce_poller_of(qp)->load += load - req->load;
+	poller->busy_qps += (load != 0) - req->is_busy;
+	req->is_busy = load != 0;
+	if (load && req->waited < ROCE_SILENT_AFTER)
+		load = RTE_MAX(load, poller->max_load / ROCE_MAX_BUSY_QPS);
+	else
+		load = 0;
+	poller->load += load - req->load;
 	req->load = load;
 }
 

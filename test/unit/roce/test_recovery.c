@@ -441,6 +441,32 @@ TEST(many_qps_together_stay_within_two_windows_and_all_finish)
 	assert_int_equal(((struct roce_poller *)a->poller)->load, 0);
 }
 
+/* The peer takes a burst every 0.5 ms, so most answers are later than a lone QP would wait. */
+TEST(thousands_of_qps_do_not_bury_a_slow_peer_in_probes)
+{
+	static struct plv_qp *crowd[3000][2];
+	struct plv_wc wc;
+
+	make_pair();
+	for (size_t i = 0; i < RTE_DIM(crowd); i++) {
+		crowd[i][0] = node_add_qp(a, PLV_QP_RC);
+		crowd[i][1] = node_add_qp(b, PLV_QP_RC);
+		a->qps[1] = b->qps[1] = NULL;
+		connect_as(usual);
+		net_post(a, b, PLV_WR_WRITE, 0, 0, 8);
+	}
+	for (size_t done = 0; done < RTE_DIM(crowd);) {
+		b->stopped = net.now / PLV_US % 500;
+		net_step();
+		for (; plv_cq_poll(a->cq, &wc, 1) == 1; done++)
+			assert_int_equal(wc.status, PLV_WC_SUCCESS);
+	}
+	assert_in_range(node_counter(a, "retransmits"), 0, RTE_DIM(crowd) / 20);
+	assert_int_equal(((struct roce_poller *)a->poller)->busy_qps, 0);
+	for (size_t i = 0; i < RTE_DIM(crowd); i++)
+		assert_int_equal(plv_qp_destroy(crowd[i][0]) ?: plv_qp_destroy(crowd[i][1]), 0);
+}
+
 TEST(qps_of_a_dead_peer_hold_up_the_others_only_briefly)
 {
 	make_pair();
@@ -515,6 +541,7 @@ main(void)
 		NET_TEST(own_pause_is_not_held_against_the_peer),
 		NET_TEST(work_goes_on_when_a_refusing_link_recovers),
 		NET_TEST(many_qps_together_stay_within_two_windows_and_all_finish),
+		NET_TEST(thousands_of_qps_do_not_bury_a_slow_peer_in_probes),
 		NET_TEST(qps_of_a_dead_peer_hold_up_the_others_only_briefly),
 		NET_TEST(quick_unsignalled_exchange_needs_few_acks_and_still_recovers),
 	};
