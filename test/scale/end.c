@@ -6,15 +6,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 #include <time.h>
 #include <unistd.h>
 
 #define PATIENT_TIMEOUT 22 /* 17 s for each of 8 tries */
 
 const char *const resource_names[RESOURCES] = {
-	"resident KiB", "heap KiB", "descriptors", "mappings", "threads",
+	"resident_kib", "heap_kib", "descriptors", "mappings", "threads",
 };
+
+void
+fail_on_complaint(void *context __attribute__((unused)), enum plv_log_level level, const char *text)
+{
+	require(level > PLV_LOG_WARNING, "the library logged: %s", text);
+}
 
 bool
 device_is(const char *device, const char *driver)
@@ -71,39 +76,10 @@ end_close(struct end *end)
 }
 
 void
-connect_patiently(struct plv_qp *qp, const struct plv_endpoint *own,
-		  const struct plv_endpoint *peer)
+connect_patiently(struct plv_qp *qp, const struct plv_endpoint *peer)
 {
-	struct plv_endpoint_info here = { .size = sizeof(here) }, there = here;
-
-	must(plv_endpoint_parse(own, &here));
-	must(plv_endpoint_parse(peer, &there));
-
-	struct plv_qp_attr attr = {
-		.size = sizeof(attr),
-		.state = PLV_QP_RTR,
-		.access = ALL_RIGHTS & ~PLV_ACCESS_LOCAL_WRITE,
-		.path_mtu = MIN(here.path_mtu, there.path_mtu),
-		.dest_qpn = there.qp_num,
-		.rq_psn = there.psn,
-		.sq_psn = here.psn,
-		.av = there.av,
-		.timeout = PATIENT_TIMEOUT,
-		.retry_count = 7,
-		.rnr_retry = 7,
-		.min_rnr_timer = 10,
-		.max_rd_atomic = there.max_rd_atomic,
-		.max_dest_rd_atomic = here.max_rd_atomic,
-	};
-
-	must(plv_qp_modify(qp, &attr,
-			   PLV_QP_STATE | PLV_QP_ACCESS | PLV_QP_AV | PLV_QP_PATH_MTU |
-				   PLV_QP_RQ_PSN | PLV_QP_MIN_RNR_TIMER |
-				   PLV_QP_MAX_DEST_RD_ATOMIC | PLV_QP_DEST_QPN));
-	attr.state = PLV_QP_RTS;
-	must(plv_qp_modify(qp, &attr,
-			   PLV_QP_STATE | PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT | PLV_QP_RNR_RETRY |
-				   PLV_QP_MAX_RD_ATOMIC | PLV_QP_SQ_PSN));
+	must(plv_qp_connect_with(
+		qp, peer, PLV_SIZED(plv_connect_attr, .timeout_ms = PATIENCE_SECONDS * 1000)));
 }
 
 double

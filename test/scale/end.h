@@ -22,6 +22,9 @@ void give_up(const char *format, ...) __attribute__((format(printf, 1, 2), noret
 #define require(condition, ...) ((condition) ? (void)0 : give_up(__VA_ARGS__))
 #define must(call) require((call) >= 0, "%s: %s", #call, plv_last_error())
 
+/* A log sink: a warning or an error is a failure. */
+plv_log_fn fail_on_complaint;
+
 struct end {
 	struct plv_device *device;
 	struct plv_poller *poller;
@@ -39,8 +42,7 @@ void end_await_link(struct end *end);
 void end_close(struct end *end);
 
 /* As plv_qp_connect(), but a peer may wait minutes for a CPU before it counts as dead. */
-void connect_patiently(struct plv_qp *qp, const struct plv_endpoint *own,
-		       const struct plv_endpoint *peer);
+void connect_patiently(struct plv_qp *qp, const struct plv_endpoint *peer);
 
 double seconds_on(clockid_t clock);
 

@@ -35,8 +35,13 @@ static const char usage_text[] =
 	"  --seed N        of the traffic (1)\n\n"
 	"Exit status: 0; 1 after an error, wrong data or growth; 2 on bad usage.\n";
 
-/* Rings and tables of a fixed size become resident bit by bit; the heap shows small leaks. */
-static const struct usage allowance = { { [RESIDENT_KIB] = 4096, [HEAP_KIB] = 64 } };
+/*
+ * Rings and tables of a fixed size become resident bit by bit; the heap shows small leaks.
+ * Any caller on EAL's telemetry socket leaves a thread's stack and arena mapped.
+ */
+static const struct usage allowance = {
+	{ [RESIDENT_KIB] = 4096, [HEAP_KIB] = 64, [MAPPINGS] = 16 }
+};
 
 static struct {
 	double minutes, load, loss;
@@ -69,12 +74,6 @@ give_up(const char *format, ...)
 	_exit(APP_FAILED);
 }
 
-static void
-fail_on_complaint(void *context __attribute__((unused)), enum plv_log_level level, const char *text)
-{
-	require(level > PLV_LOG_WARNING, "the library logged: %s", text);
-}
-
 static double
 elapsed(void)
 {
@@ -97,8 +96,11 @@ serve(int fd, double until)
 	if (count)
 		return;
 	must(plv_cq_arm(self.end.cq, 0));
-	if (plv_poller_arm(self.end.poller) == 0)
-		poll(fds, 2, (int)MAX(0, 1 + 1000 * (until - elapsed())));
+
+	double left = until - elapsed();
+
+	if (plv_poller_arm(self.end.poller) == 0 && left > 0)
+		poll(fds, 2, 1 + (int)(1000 * left));
 	plv_poller_next_cq(self.end.poller, &fired);
 }
 
@@ -156,12 +158,10 @@ connection_open(struct connection *c)
 	must(plv_mr_reg(self.end.pd, memory, 2 * HALF, ALL_RIGHTS, &c->mr));
 	must(plv_qp_create(self.end.pd, &init, &c->qp));
 
-	struct greeting own = { .addr = (uintptr_t)memory, .rkey = plv_mr_rkey(c->mr) };
-
-	must(plv_qp_export(c->qp, &own.endpoint));
-	c->peer = own;
+	c->peer = (struct greeting){ .addr = (uintptr_t)memory, .rkey = plv_mr_rkey(c->mr) };
+	must(plv_qp_export(c->qp, &c->peer.endpoint));
 	exchange(&c->peer, sizeof(c->peer));
-	connect_patiently(c->qp, &own.endpoint, &c->peer.endpoint);
+	connect_patiently(c->qp, &c->peer.endpoint);
 }
 
 static void
@@ -251,6 +251,27 @@ run_quarter(int quarter, struct usage *least, struct usage *most)
 	fflush(stdout);
 }
 
+/*
+ * An shm directory has a fixed size, but random keys take minutes to touch all its
+ * pages. Touching them now keeps that from looking like growth, or hiding it.
+ */
+static void
+touch_directories(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	char line[512], *rest;
+
+	require(maps, "cannot list the mappings: %m");
+	while (fgets(line, sizeof(line), maps)) {
+		uintptr_t start = strtoull(line, &rest, 16);
+
+		if (strstr(line, "/memfd:pollverbs-shm:"))
+			madvise((void *)start, strtoull(rest + 1, NULL, 16) - start,
+				MADV_POPULATE_READ);
+	}
+	fclose(maps);
+}
+
 /* Growth is when a later quarter's least is above the first quarter's most. */
 static void
 run_end(pid_t pair_id)
@@ -267,6 +288,7 @@ run_end(pid_t pair_id)
 	end_await_link(&self.end);
 	for (int i = 0; i < CONNECTIONS; i++)
 		connection_open(&self.connections[i]);
+	touch_directories();
 	run_quarter(1, &least, &warm);
 	for (int quarter = 2; quarter <= 4; quarter++) {
 		run_quarter(quarter, &least, &most);
