@@ -50,8 +50,7 @@ add_flow(struct result *result, struct flow *flow, const struct options *o,
 static int
 take_tally(struct side *side, struct tally *peer)
 {
-	const json_int_t messages =
-		(json_int_t)(side->traffic.round.count * side->end.options->qps);
+	const json_int_t messages = (json_int_t)side->traffic.round.count * side->end.options->qps;
 	const json_int_t due = side->end.serves ? messages : 0;
 
 	if (control_take(&side->control, "tally", TALLY, "completed", &peer->completed, "received",

@@ -229,7 +229,7 @@ assert_heard(enum cm_type type, const char *data)
 {
 	uint8_t wanted[sizeof(heard.data)] = { 0 };
 
-	memcpy(wanted, data, strlen(data));
+	memcpy(wanted, data, strlen(data) + 1);
 	assert_int_equal(heard.type, type);
 	assert_memory_equal(heard.data, wanted, sizeof(wanted));
 }
