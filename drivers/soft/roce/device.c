@@ -183,6 +183,8 @@ end_burst(struct soft_poller *soft)
 		roce_send_acks(poller);
 	poller->holding_acks = false;
 	poller->queue->ops->flush(poller->queue);
+	if (poller->speaker)
+		roce_time_exchange(poller);
 }
 
 static bool
@@ -288,6 +290,8 @@ stop_qp(struct soft_qp *soft)
 {
 	struct roce_qp *qp = (struct roce_qp *)soft;
 
+	if (roce_poller_of(qp)->speaker == qp)
+		roce_poller_of(qp)->speaker = NULL;
 	soft_timer_cancel(&qp->req.timer);
 	roce_share_stop(qp);
 	roce_responder_stop(qp);

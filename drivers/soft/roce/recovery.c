@@ -120,19 +120,31 @@ roce_await_answer(struct roce_qp *qp)
 bool
 roce_can_spare_ack(struct roce_qp *qp, const struct soft_wqe *wqe)
 {
+	struct roce_poller *poller = roce_poller_of(qp);
 	struct roce_requester *req = &qp->req;
 
 	req->heard_msn = roce_heard(qp);
 	if (wqe->flags & PLV_SEND_SIGNALED || !req->round_trip || req->repair || req->backoff)
 		return false;
+	if (poller->speaker)
+		roce_time_exchange(poller);
+	poller->speaker = qp;
+	return req->is_quick;
+}
 
-	uint64_t now = now_of(qp), gap = now - req->spoke_at;
+/* Reading the clock would delay the message, so each is judged by the gap before the last. */
+void
+roce_time_exchange(struct roce_poller *poller)
+{
+	struct roce_qp *qp = poller->speaker;
+	struct roce_requester *req = &qp->req;
+	uint64_t now = now_of(qp);
 
+	if (req->is_quick && req->timer.deadline && !req->awaits_receive)
+		set_timer(qp, now);
+	req->is_quick = now - req->spoke_at <= req->round_trip + PROBE_SLACK;
 	req->spoke_at = now;
-	if (gap > req->round_trip + PROBE_SLACK)
-		return false;
-	set_timer(qp, now);
-	return true;
+	poller->speaker = NULL;
 }
 
 static void

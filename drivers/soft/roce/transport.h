@@ -96,6 +96,7 @@ struct roce_poller {
 	struct roce_queue *queue;
 	LIST_HEAD(, roce_qp) owing; /* QPs that owe an ACK or NAK */
 	bool holding_acks;	    /* until the next post or progress */
+	struct roce_qp *speaker;    /* has answered its peer since the last flush */
 	uint64_t forwarded_to;	    /* bit n: poller n may need waking */
 	struct soft_waitq parked;   /* QPs whose next hop is not yet known */
 	struct soft_timer unpark;
@@ -148,6 +149,7 @@ struct roce_requester {
 	uint32_t timed_psn;
 	uint32_t heard_msn; /* the peer's messages so far, when we last answered one */
 	uint64_t spoke_at;  /* and when that was */
+	bool is_quick;	    /* that was soon after the time before */
 	uint8_t backoff;
 	uint8_t rnr_naks;
 	bool awaits_receive; /* the timer is an RNR NAK's */
@@ -337,6 +339,8 @@ void roce_requester_start(struct roce_qp *qp);
 void roce_await_answer(struct roce_qp *qp);
 /* Whether a message that follows one of the peer's may end without AckReq. */
 bool roce_can_spare_ack(struct roce_qp *qp, const struct soft_wqe *wqe);
+/* Note the time for poller->speaker, and clear that. */
+void roce_time_exchange(struct roce_poller *poller);
 void roce_on_response(struct roce_qp *qp, const struct roce_frame *frame);
 void roce_on_cnp(struct roce_qp *qp);
 /* How long the peer may be silent before a request fails. */
