@@ -145,7 +145,9 @@ struct soft_poller {
 	struct soft_doorbells *doorbells; /* only where the engine is on another thread */
 	_Alignas(PLV_CACHE_LINE) struct soft_waitq ready;
 	uint64_t next_deadline; /* no timer is due before this */
-	uint32_t busy_rounds;
+	uint32_t busy_rounds, idle_rounds;
+	bool spins; /* idle rounds have been following each other closely */
+	uint64_t clocked_at;
 	bool slept;
 	bool cq_overflowed;
 	int timer_fd;

@@ -9,6 +9,9 @@
 /* Scans of the timers are at least this far apart for each that is set, to bound their cost. */
 #define SCAN_GAP_PER_TIMER_NS 50
 #define BUSY_ROUNDS_PER_CLOCK 4
+/* Idle rounds this short are a caller that spins: the clock would be much of each. */
+#define SPIN_ROUND_NS 1000
+#define SPIN_ROUNDS_PER_CLOCK 8
 #define TURNS_PER_ROUND 16
 
 uint64_t
@@ -144,6 +147,27 @@ fail_qps_of_overflowed_cqs(struct soft_poller *poller)
 			soft_qp_fatal(qp);
 }
 
+/* What has just arrived should not wait for the clock, unless that goes on. */
+static inline bool
+is_time_for_clock(struct soft_poller *poller, bool busy)
+{
+	if (busy)
+		return ++poller->busy_rounds % BUSY_ROUNDS_PER_CLOCK == 0;
+	return !poller->spins || ++poller->idle_rounds % SPIN_ROUNDS_PER_CLOCK == 0;
+}
+
+static int
+look_at_clock(struct soft_poller *poller)
+{
+	uint64_t now = soft_now(poller), elapsed = now - poller->clocked_at;
+
+	/* A clock that stands still says nothing about the caller. */
+	poller->spins =
+		elapsed && elapsed < (poller->spins ? SPIN_ROUNDS_PER_CLOCK : 1) * SPIN_ROUND_NS;
+	poller->clocked_at = now;
+	return now >= poller->next_deadline ? run_timers(poller, now) : 0;
+}
+
 int
 soft_progress(struct plv_poller *base)
 {
@@ -160,14 +184,8 @@ soft_progress(struct plv_poller *base)
 		work += answer_doorbells(poller);
 	/* Receive before the timers run: the answer may be waiting. */
 	work += transport->receive(poller);
-	/* What has just arrived should not wait for the clock, unless that goes on. */
-	if (poller->next_deadline != SOFT_NEVER &&
-	    (!work || ++poller->busy_rounds % BUSY_ROUNDS_PER_CLOCK == 0)) {
-		uint64_t now = soft_now(poller);
-
-		if (now >= poller->next_deadline)
-			work += run_timers(poller, now);
-	}
+	if (poller->next_deadline != SOFT_NEVER && is_time_for_clock(poller, work))
+		work += look_at_clock(poller);
 	if (!TAILQ_EMPTY(&poller->ready))
 		work += run_ready(poller);
 	if (unlikely(poller->cq_overflowed))
@@ -183,6 +201,7 @@ soft_prepare_sleep(struct plv_poller *base)
 	struct soft_poller *poller = (struct soft_poller *)base;
 
 	poller->slept = true;
+	poller->spins = false;
 	if (!poller->transport->prepare_sleep(poller) || !TAILQ_EMPTY(&poller->ready))
 		return false;
 	if (LIST_EMPTY(&poller->timers))
