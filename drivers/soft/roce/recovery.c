@@ -234,6 +234,20 @@ note_progress(struct roce_qp *qp, uint32_t before)
 		soft_qp_schedule(&qp->soft);
 }
 
+/* Retire in one step a run of SENDs and WRITEs, of a packet each, that ends before `psn`. */
+static inline void
+acknowledge_run(struct roce_qp *qp, uint32_t psn)
+{
+	const struct soft_sq *sq = &qp->soft.sq;
+	uint32_t count = psn - qp->req.unacked;
+
+	if (count - 1 < sq->next - sq->done && !qp->req.fetches && !qp->tid &&
+	    soft_wqe_at(&qp->soft, sq->done + count - 1)->last_psn == psn - 1) {
+		qp->req.unacked = psn;
+		soft_sq_retire_many(&qp->soft, count);
+	}
+}
+
 /* The peer has executed all before `psn`. False if a READ or atomic there lacks its reply. */
 static inline bool
 acknowledge(struct roce_qp *qp, uint32_t psn)
@@ -241,6 +255,7 @@ acknowledge(struct roce_qp *qp, uint32_t psn)
 	struct roce_requester *req = &qp->req;
 	uint32_t before = req->unacked;
 
+	acknowledge_run(qp, psn);
 	while (req->unacked != psn) {
 		const struct soft_wqe *wqe = soft_wqe_at(&qp->soft, qp->soft.sq.done);
 

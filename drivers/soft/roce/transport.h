@@ -4,7 +4,7 @@
  *
  *   device.c     opening, pollers and QPs
  *   receive.c    checks each packet and finds its QP; forward.c takes it to that poller
- *   request.c    turns requests into packets
+ *   request.c    turns RC requests into packets; unreliable.c has the others
  *   recovery.c   the RC requester's answers, timer and congestion window
  *   share.c      the limit on all of a poller's QPs together
  *   respond.c    the RC and UC responders; stash.c keeps what came early
@@ -293,12 +293,14 @@ roce_begin(struct roce_qp *qp, struct roce_packet *packet, uint8_t opcode, uint3
 
 	if (unlikely(status) && !roce_begin_failed(qp, status, packet))
 		return false;
+
+	uint8_t *bth = packet->data;
+	uint32_t word = (uint32_t)opcode << 24 | pad << (16 + ROCE_BTH_PAD_SHIFT) | qp->pkey;
+
 	if (pad)
-		roce_put32(packet->data + packet->length - ROCE_ICRC - qp->trailer - 4, 0);
-	roce_put32(packet->data,
-		   (uint32_t)opcode << 24 | pad << (16 + ROCE_BTH_PAD_SHIFT) | qp->pkey);
-	roce_put32(packet->data + 4, qp->path.dest_qpn);
-	roce_put32(packet->data + 8, psn | qp->advert);
+		roce_put32(bth + packet->length - ROCE_ICRC - qp->trailer - 4, 0);
+	roce_put64(bth, (uint64_t)word << 32 | qp->path.dest_qpn);
+	roce_put32(bth + 8, psn | qp->advert);
 	return true;
 }
 
@@ -331,6 +333,8 @@ void roce_inbox_wake(struct roce_poller *poller);
 
 /* request.c */
 void roce_send_reliable(struct roce_qp *qp);
+
+/* unreliable.c */
 void roce_send_unreliable(struct roce_qp *qp);
 
 /* recovery.c */
