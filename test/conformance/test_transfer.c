@@ -153,6 +153,7 @@ TEST(sequence_numbers_wrap_inside_a_message)
 		qp_start(qp, attr);
 		move_message(qp, &buffer, peer, opcodes[i], 64 * KIB, i);
 		move_message(qp, &buffer, peer, opcodes[i], 100, i + 1);
+		barrier(); /* a lost ACK is repeated only by a QP that still exists */
 		destroy(qp);
 	}
 }
