@@ -269,6 +269,15 @@ finish_end(struct end *end, bool destroy)
 }
 
 void
+end_fail(struct end *end)
+{
+	host_serve(end->host);
+	say("fail QP %u", end->qpn);
+	move(end, PLV_QP_ERR);
+	end->failed = true;
+}
+
+void
 end_drain(struct end *end, bool drains)
 {
 	if (end->drains == drains || !end->up || end->gone || end->kind >= KIND_DCI)
@@ -308,10 +317,7 @@ channel_break(struct channel *channel)
 	if (one_in(2)) {
 		deregister_something(end);
 	} else if (end->kind != KIND_DCT && one_in(4)) {
-		host_serve(end->host);
-		say("fail QP %u", end->qpn);
-		move(end, PLV_QP_ERR);
-		end->failed = true;
+		end_fail(end);
 	} else {
 		finish_end(end, one_in(2));
 	}

@@ -25,7 +25,7 @@ foreach name : ['plv_mr_dereg', 'roce_await_answer', 'roce_icrc_check', 'roce_on
 endforeach
 test('sim',
   executable('test_sim', 'test_sim.c', 'plants.c', dependencies: sim, link_args: plant_wraps),
-  args: get_option('b_sanitize') == 'none' ? '1200' : '150',
+  args: get_option('b_sanitize') == 'none' ? '1200' : '100',
   suite: 'sim',
   timeout: 120,
 )

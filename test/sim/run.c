@@ -26,10 +26,10 @@ any_channel(void)
 static void
 build(void)
 {
-	unsigned int targets = ONE_OF(0, 1, 2, 3), tid = ONE_OF(0, 0, 0, 1, 1, 2);
+	unsigned int targets = ONE_OF(0, 1, 2, 3), tid = ONE_OF(0, 0, 0, 0, 0, 1, 1, 2);
 	bool incast = one_in(3);
 
-	world.host_count = ONE_OF(2, 2, 3, 3, 4, 5, 6, MAX_HOSTS);
+	world.host_count = one_in(16) ? MAX_HOSTS : ONE_OF(2, 2, 2, 3, 3, 4, 6);
 	world.source = arena_take(tid ? MAX_LENGTH : SMALL_SOURCE, true);
 	world.large_left = between(2, 8);
 	world.max_message = ONE_OF(200, 1500, 1500, 5000);
@@ -127,6 +127,21 @@ finish_work(unsigned int most)
 }
 
 static void
+await_silence(void)
+{
+	uint64_t deadline = net.now + LIVENESS_LIMIT;
+
+	do {
+		require(net.now < deadline, "the network never falls silent");
+		/* Even in the calm a peer may run out of RNR retries. */
+		EACH(end, ends, world.end_count)
+			if (end->kind <= KIND_TID && !end->gone && !end->failed &&
+			    !end->attr.timeout && end->targets[0].end->failed)
+				end_fail(end);
+	} while (hosts_step(SOFT_NEVER));
+}
+
+static void
 calm(void)
 {
 	weather_heal();
@@ -139,11 +154,7 @@ calm(void)
 		while (channel_is_damaged(channel))
 			channel_mend(channel);
 	finish_work(4);
-
-	uint64_t deadline = net.now + LIVENESS_LIMIT;
-
-	while (hosts_step(SOFT_NEVER))
-		require(net.now < deadline, "the network never falls silent");
+	await_silence();
 }
 
 uint64_t

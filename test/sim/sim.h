@@ -236,8 +236,11 @@ extern struct totals totals;
 extern bool verbose;
 extern const char *const kind_names[KINDS];
 
+/* `item` is declared here, so it cannot be in parentheses. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define EACH(item, array, count)                                                                   \
 	for (__auto_type item = &(array)[0]; item < (array) + (count); item++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline bool
 is_reliable(const struct end *end)
@@ -311,6 +314,7 @@ bool channel_is_damaged(const struct channel *channel);
 /* Take one step towards a new connection. */
 void channel_mend(struct channel *channel);
 void channel_close(struct channel *channel);
+void end_fail(struct end *end);
 /* Enter or leave SQD, if the QP can. */
 void end_drain(struct end *end, bool drains);
 
