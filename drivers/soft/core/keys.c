@@ -1,6 +1,23 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "soft/core/keys.h"
 
+/* No packet or piece of a ring is longer. */
+#define LONGEST_PIECE (32u << 10)
+
+/*
+ * Above SOFT_COPY_STEP glibc copies with a string instruction, which on AMD's Zen 3 fetches
+ * another core's lines at less than half the speed of its vector loop.
+ */
+void
+soft_copy_in_steps(void *to, const void *from, size_t length)
+{
+	const bool overlaps_ahead = (uintptr_t)to - (uintptr_t)from < length;
+	const size_t step = length > LONGEST_PIECE || overlaps_ahead ? length : SOFT_COPY_STEP;
+
+	for (size_t done = 0; done < length; done += step)
+		memmove((char *)to + done, (const char *)from + done, RTE_MIN(step, length - done));
+}
+
 enum soft_fault
 soft_mr_read(const struct soft_mr *mr, uint64_t addr, void *to, uint32_t length)
 {
@@ -26,7 +43,12 @@ soft_mr_write(const struct soft_mr *mr, uint64_t addr, const void *from, uint32_
 
 		if (unlikely(!bytes))
 			return SOFT_FAULT_TRANSLATION;
-		soft_copy_in_order(bytes, (const uint8_t *)from + done, run);
+
+		const uint8_t *source = (const uint8_t *)from + done;
+		const uint32_t most = run > SOFT_COPY_STEP ? run - 1 : 0;
+
+		soft_copy_arrival(bytes, source, most);
+		soft_copy_in_order(bytes + most, source + most, run - most);
 	}
 	return SOFT_FAULT_NONE;
 }

@@ -66,6 +66,20 @@ soft_copy(void *to, const void *from, size_t length)
 	}
 }
 
+#define SOFT_COPY_STEP 2048u
+
+void soft_copy_in_steps(void *to, const void *from, size_t length);
+
+/* soft_copy() from a packet or a ring, which another core has just written. */
+static inline void
+soft_copy_arrival(void *to, const void *from, size_t length)
+{
+	if (length > SOFT_COPY_STEP)
+		soft_copy_in_steps(to, from, length);
+	else
+		soft_copy(to, from, length);
+}
+
 /* Copy at least one byte, so that whoever sees the last also sees all that came before. */
 static inline void
 soft_copy_in_order(void *to, const void *from, size_t length)

@@ -160,7 +160,7 @@ place(struct soft_qp *qp, uint32_t offset, const void *data, uint32_t length)
 	uint8_t *buffer = soft_plain_buffer(qp, rqe);
 
 	if (likely(buffer)) {
-		soft_copy(buffer + offset, data, length);
+		soft_copy_arrival(buffer + offset, data, length);
 		return SOFT_FAULT_NONE;
 	}
 	/* One bad piece spares the others too. */

@@ -20,7 +20,8 @@
 #define SHM_KEYS (1u << 18)
 
 #define SHM_SLOTS 1024u
-#define SHM_BULK_SIZE (512u << 10)
+/* Above a core's own cache, which is slower to read from than the shared one. */
+#define SHM_BULK_SIZE (1u << 20)
 #define SHM_FRAGMENT (32u << 10) /* the most that one slot moves through the bulk area */
 
 struct shm_poller_entry {

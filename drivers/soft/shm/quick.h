@@ -8,8 +8,8 @@
 
 #include "soft/shm/direct.h"
 
-/* So many slots ahead, a fetch is done in time, and the receiver's own do not take it back. */
-#define SHM_STREAM_LEAD 16
+/* How far ahead a stream of single requests fetches slots. From 9 on, nothing was gained. */
+#define SHM_STREAM_LEAD 3
 
 static inline void
 shm_fill_header(struct shm_body *body, const struct shm_link *link, const struct shm_qp *qp,
