@@ -28,7 +28,7 @@
 #define MIN_SPIN_NS (2 * PLV_US)
 #define VAIN_SPINS_PER_RETRY 64
 #define MIN_NAP_NS (10 * PLV_US)
-#define MAX_NAP_NS PLV_MS
+#define MAX_NAP_NS (10 * PLV_MS)
 #define NAP_SHARE 8
 #define WAKEABLE_NAP_NS (50 * PLV_US) /* for less, asking peers for a wake-up costs too much */
 #define ROUNDS_PER_CLOCK_READ 16
