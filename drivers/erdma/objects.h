@@ -114,6 +114,7 @@ struct erdma_mr {
 
 /* post.c */
 plv_post_send_fn erdma_post_send;
+uint32_t erdma_send_room(struct plv_qp *qp);
 plv_post_recv_fn erdma_post_recv;
 
 /* poll.c */

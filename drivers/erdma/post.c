@@ -352,6 +352,14 @@ notify(struct erdma_qp *qp, const struct erdma_doorbell *doorbell, uint64_t valu
 		erdma_qp_reflush(qp);
 }
 
+uint32_t
+erdma_send_room(struct plv_qp *base)
+{
+	const struct erdma_sq *sq = &erdma_qp_of(base)->sq;
+
+	return base->init.max_send_wr - (sq->posted - sq->completed);
+}
+
 int
 erdma_post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count)
 {
@@ -361,7 +369,7 @@ erdma_post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int
 
 	if (unlikely(!plv_can_send(plv_load(&base->state))))
 		return plv_refuse_state(base, "a send");
-	count = RTE_MIN(count, base->init.max_send_wr - (sq->posted - sq->completed));
+	count = RTE_MIN(count, erdma_send_room(base));
 	if (unlikely(count == 0))
 		return 0;
 	do {

@@ -2,6 +2,7 @@
 /* The data path's entry points, and what a poller's mode wraps around a driver's. */
 #include <sched.h>
 
+#include "verbs/check.h"
 #include "verbs/internal.h"
 
 /*
@@ -37,6 +38,41 @@ int
 plv_cq_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
 {
 	return cq->poll(cq, wcs, count);
+}
+
+static int
+post_all(struct plv_qp *qp, plv_post_send_fn *post, const struct plv_send_wr *wrs,
+	 unsigned int count)
+{
+	if (unlikely(!plv_can_send(plv_load(&qp->state))))
+		return plv_refuse_state(qp, "a send request");
+	for (unsigned int i = 0; i < count; i++) {
+		const int64_t length =
+			plv_send_is_plain(qp, &wrs[i]) ? 0 : plv_check_send(qp, &wrs[i]);
+
+		if (unlikely(length < 0))
+			return (int)length;
+	}
+	if (count > qp->poller->dev->ops->send_room(qp))
+		return plv_fail(ENOBUFS, "the send queue has no room for all of the requests");
+
+	const int posted = post(qp, wrs, count);
+
+	return RTE_MIN(posted, 0);
+}
+
+int
+plv_post_send_bulk(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count)
+{
+	if (!qp->poller->thread_safe)
+		return post_all(qp, qp->post_send, wrs, count);
+
+	_Atomic bool *mark = plv_biased_lock(&qp->poller->lock);
+	int err = post_all(qp, qp->inner_post_send, wrs, count);
+
+	plv_biased_unlock(mark);
+	plv_poller_wake(qp->poller);
+	return err;
 }
 
 static int

@@ -98,6 +98,8 @@ struct plv_ops {
 	void (*qp_modified)(struct plv_qp *qp);
 	/* Bring qp->state up to date. */
 	void (*qp_refresh)(struct plv_qp *qp);
+	/* Data path: how many sound requests the next post would take. */
+	uint32_t (*send_room)(struct plv_qp *qp);
 
 	/* Sets srq->post. */
 	int (*srq_create)(struct plv_srq *srq);

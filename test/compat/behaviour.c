@@ -1,167 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What programs expect of a card, and no stock program checks. Run it under plv-run. */
-#include "behaviour.h"
-
 #include <fcntl.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
-#define DEPTH 256
+#include "pair.h"
+
 #define THREADS 4
-#define RIGHTS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
-
-struct address {
-	union ibv_gid gid;
-	uint64_t addr;
-	uint32_t qp_num, rkey;
-};
-
-/* Teardown closes only the context, which must take all the rest with it. */
-static struct end {
-	struct ibv_context *context;
-	struct ibv_comp_channel *channel;
-	struct ibv_pd *pd;
-	struct ibv_mr *mr;
-	struct ibv_cq *cq;
-	struct ibv_qp *qp;
-	struct address address;
-	uint64_t words[DEPTH];
-} a, b;
-
-static double
-seconds(clockid_t clock)
-{
-	struct timespec now;
-
-	clock_gettime(clock, &now);
-	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
-#define AWAIT(condition)                                                                           \
-	for (double end = seconds(CLOCK_MONOTONIC) + PATIENCE_MS / 1e3; !(condition);              \
-	     sched_yield())                                                                        \
-	assert_true(seconds(CLOCK_MONOTONIC) < end)
-
-static void
-open_end(struct end *e, uint64_t extra_ops)
-{
-	struct ibv_device **list = ibv_get_device_list(NULL);
-
-	*e = (struct end){ .context = ibv_open_device(list[0]) };
-	ibv_free_device_list(list);
-	assert_non_null(e->context);
-	e->pd = ibv_alloc_pd(e->context);
-	e->mr = ibv_reg_mr(e->pd, e->words, sizeof(e->words), RIGHTS);
-	e->channel = ibv_create_comp_channel(e->context);
-	e->cq = ibv_create_cq(e->context, DEPTH, e, e->channel, 0);
-
-	struct ibv_qp_init_attr_ex init = {
-		.send_cq = e->cq,
-		.recv_cq = e->cq,
-		.cap = { DEPTH, DEPTH, 1, 1, 16 },
-		.qp_type = IBV_QPT_RC,
-		.sq_sig_all = 1,
-		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-		.pd = e->pd,
-		.send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE | extra_ops,
-	};
-
-	e->qp = ibv_create_qp_ex(e->context, &init);
-	assert_non_null(e->qp);
-	e->address = (struct address){ { { 0 } }, (uintptr_t)e->words, e->qp->qp_num, e->mr->rkey };
-	assert_ok(ibv_query_gid(e->context, 1, 0, &e->address.gid));
-}
-
-static void
-connect_end(struct end *e, const struct address *peer)
-{
-	struct ibv_qp_attr attr = {
-		.qp_state = IBV_QPS_INIT,
-		.qp_access_flags = RIGHTS,
-		.port_num = 1,
-		.path_mtu = IBV_MTU_1024,
-		.dest_qp_num = peer->qp_num,
-		.ah_attr = { .is_global = 1, .grh.dgid = peer->gid, .port_num = 1 },
-		.min_rnr_timer = 1,
-		.timeout = 18,
-		.retry_cnt = 7,
-		.rnr_retry = 7,
-	};
-
-	assert_ok(ibv_modify_qp(e->qp, &attr,
-				IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
-					IBV_QP_ACCESS_FLAGS));
-	attr.qp_state = IBV_QPS_RTR;
-	assert_ok(ibv_modify_qp(e->qp, &attr,
-				IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-					IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-					IBV_QP_MIN_RNR_TIMER));
-	attr.qp_state = IBV_QPS_RTS;
-	assert_ok(ibv_modify_qp(e->qp, &attr,
-				IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-					IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
-					IBV_QP_MAX_QP_RD_ATOMIC));
-}
-
-static void
-open_pair(uint64_t extra_ops)
-{
-	open_end(&a, extra_ops);
-	open_end(&b, 0);
-	connect_end(&a, &b.address);
-	connect_end(&b, &a.address);
-}
-
-static int
-set_up(void **state)
-{
-	(void)state;
-	open_pair(0);
-	return 0;
-}
-
-static int
-tear_down(void **state)
-{
-	(void)state;
-	return ibv_close_device(a.context) || ibv_close_device(b.context) ||
-	       ibv_destroy_comp_channel(a.channel) || ibv_destroy_comp_channel(b.channel);
-}
-
-/* Send or write the value `id`, to the peer's word of that index. */
-static int
-post(struct end *e, enum ibv_wr_opcode opcode, const struct address *peer, uint64_t id)
-{
-	struct ibv_sge sge = { (uintptr_t)&id, sizeof(id), 0 };
-	struct ibv_send_wr *bad, wr = { .wr_id = id,
-					.sg_list = &sge,
-					.num_sge = 1,
-					.opcode = opcode,
-					.send_flags = IBV_SEND_INLINE,
-					.wr.rdma = { peer->addr + id * sizeof(id), peer->rkey } };
-
-	return ibv_post_send(e->qp, &wr, &bad);
-}
-
-static struct ibv_wc
-completion(struct end *e)
-{
-	struct ibv_wc wc;
-
-	AWAIT(ibv_poll_cq(e->cq, 1, &wc) == 1);
-	return wc;
-}
-
-static uint64_t
-word(const struct end *e, int index)
-{
-	return __atomic_load_n(&e->words[index], __ATOMIC_ACQUIRE);
-}
 
 /* A child opens `b` anew and runs `body`; `a` is opened anew and connected to it. */
 static pid_t
@@ -256,6 +105,15 @@ test_ack_leaves_when_the_receiver_exits_at_once(void **state)
 	}
 }
 
+static long
+sleeps(void)
+{
+	struct rusage usage;
+
+	assert_ok(getrusage(RUSAGE_SELF, &usage));
+	return usage.ru_nvcsw;
+}
+
 static void
 test_idle_program_uses_under_two_percent_of_a_core(void **state)
 {
@@ -265,10 +123,21 @@ test_idle_program_uses_under_two_percent_of_a_core(void **state)
 	assert_ok(ibv_req_notify_cq(a.cq, 0));
 	usleep(100000);
 
-	const double before = seconds(CLOCK_PROCESS_CPUTIME_ID);
+	const double start = seconds(CLOCK_MONOTONIC), before = seconds(CLOCK_PROCESS_CPUTIME_ID);
+	const long sleeps_before = sleeps();
 
-	sleep(1);
-	assert_in_range((seconds(CLOCK_PROCESS_CPUTIME_ID) - before) * 1e6, 0, 20000);
+	usleep(500000);
+
+	const double used = seconds(CLOCK_PROCESS_CPUTIME_ID) - before;
+	const long slept = sleeps() - sleeps_before;
+	const double passed = seconds(CLOCK_MONOTONIC) - start;
+
+	/*
+	 * The model wakes to look for work. What that costs depends on the machine's load, so its
+	 * wake-ups are counted instead: at some 20 us each, 1000 a second would be 2%.
+	 */
+	assert_in_range(slept / passed, 0, 300);
+	assert_in_range(used / passed * 1000, 0, is_card() ? 200 : 20);
 }
 
 static void
@@ -448,6 +317,33 @@ test_post_names_the_first_request_that_it_did_not_take(void **state)
 		assert_int_equal(completion(&a).wr_id, i);
 }
 
+/* Empty WRITEs with the ids from `first` on, of which the last has `last_length`. */
+static int
+post_batch(uint64_t first, int count, uint32_t last_length)
+{
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(a.qp);
+
+	ibv_wr_start(qp);
+	for (int i = 0; i < count; i++) {
+		qp->wr_id = first + i;
+		ibv_wr_rdma_write(qp, b.address.rkey, b.address.addr);
+		ibv_wr_set_sge(qp, a.mr->lkey, a.address.addr, i == count - 1 ? last_length : 0);
+	}
+	return ibv_wr_complete(qp);
+}
+
+static void
+test_batch_that_fails_posts_nothing(void **state)
+{
+	(void)state;
+	assert_int_equal(post_batch(1000, 3, UINT32_MAX), EINVAL);
+	assert_ok(post_batch(0, DEPTH - 2, 8));
+	assert_int_equal(post_batch(1000, 3, 8), ENOMEM);
+	assert_ok(post_batch(DEPTH - 2, 2, 8));
+	for (int i = 0; i < DEPTH; i++)
+		assert_int_equal(completion(&a).wr_id, i);
+}
+
 static void
 test_resized_cq_keeps_its_completions_and_takes_more(void **state)
 {
@@ -482,6 +378,7 @@ test_atomic_write_has_its_own_opcode_among_plain_writes(void **state)
 		assert_int_equal(completion(&a).opcode, IBV_WC_ATOMIC_WRITE);
 		assert_int_equal(word(&b, 0), value);
 	}
+	test_batch_that_fails_posts_nothing(state);
 }
 
 #define assert_null_with(code, call)                                                               \
@@ -527,26 +424,26 @@ int
 main(void)
 {
 	const struct CMUnitTest anywhere[] = {
+		TEST(test_idle_program_uses_under_two_percent_of_a_core),
 		TEST(test_channel_works_with_epoll_and_nonblock),
 		TEST(test_destroying_a_cq_withdraws_its_unread_event),
 		TEST(test_threads_share_a_qp_and_a_cq),
 		TEST(test_cancelling_a_polling_thread_leaves_no_lock_held),
 		TEST(test_post_and_poll_are_not_cancellation_points),
 		TEST(test_post_names_the_first_request_that_it_did_not_take),
+		TEST(test_batch_that_fails_posts_nothing),
 		TEST(test_resized_cq_keeps_its_completions_and_takes_more),
 		TEST(test_regions_may_be_empty_or_changed_but_not_unmapped),
 		TEST(test_what_is_lacking_fails_with_eopnotsupp),
 	};
-	/* These need exact errors, atomic writes, fork(), or no thread of the model's. */
+	/* These need exact errors, atomic writes or fork(). */
 	const struct CMUnitTest in_software[] = {
-		TEST(test_idle_program_uses_under_two_percent_of_a_core),
 		TEST(test_writes_land_while_the_target_spins_or_sleeps),
 		TEST(test_ack_leaves_when_the_receiver_exits_at_once),
 		TEST(test_async_event_goes_to_its_own_context),
 		TEST(test_atomic_write_has_its_own_opcode_among_plain_writes),
 	};
-	const bool is_card = strncmp(getenv("PLV_RUN_DEVICE") ?: "", "emu", 3) == 0;
 
 	return cmocka_run_group_tests(anywhere, NULL, NULL) ||
-	       (!is_card && (cmocka_run_group_tests(in_software, NULL, NULL) || run_cm_tests()));
+	       (!is_card() && (cmocka_run_group_tests(in_software, NULL, NULL) || run_cm_tests()));
 }

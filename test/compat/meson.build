@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # An ordinary verbs program: it knows nothing of pollverbs, and runs under plv-run.
-executable('compat-behaviour', 'behaviour.c', 'behaviour_cm.c',
+executable('compat-behaviour', 'behaviour.c', 'behaviour_cm.c', 'pair.c',
   dependencies: [cmocka, threads, dependency('libibverbs'), dependency('librdmacm')])
+
+test('compat-behaviour', pytest, args: [pytest_args, files('test_behaviour.py')],
+  suite: ['compat', 'unsanitized'], is_parallel: false, timeout: 60)
 
 # A sanitizer's runtime cannot be preloaded after the start of Debian's programs.
 foreach name : ['library', 'programs', 'rdma_core']

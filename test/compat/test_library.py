@@ -1,9 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""The preloaded library's symbols, plv-run itself, and the promises that behaviour.c checks."""
+"""The preloaded library's symbols, and plv-run itself."""
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -56,12 +55,6 @@ def test_every_public_function_that_touches_an_object_is_ours(library, system):
 
 def test_exports_have_the_systems_versions_and_nothing_else_leaks(library, system):
     assert functions_of(library).items() - system.items() == {("_exit", "")}
-
-
-@pytest.mark.parametrize("device", ["udp", "shm", "emu"])
-def test_behaviour(host, program, device):
-    output = host.script(f'"$RUN" -d {device} {shlex.quote(program("compat-behaviour"))} 2>&1')
-    assert "[  PASSED  ]" in output and "SKIPPED" not in output
 
 
 def test_eal_loading_drivers_that_call_verbs_does_not_deadlock(host):

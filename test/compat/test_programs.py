@@ -113,7 +113,12 @@ def test_cm_example(host, device, command):
         assert "data transfers complete" in output and "return status 0" in output
 
 
-@both_devices
+def test_ucmatose_on_the_model(host):
+    for output in host.pair("emu,personality=roce", "ucmatose", "ucmatose -s 127.0.0.1"):
+        assert "data transfers complete" in output and "return status 0" in output
+
+
+@with_the_model
 def test_synchronous_endpoints(host, device):
     for output in host.pair(device, "rdma_server", "rdma_client"):
         assert "end 0" in output

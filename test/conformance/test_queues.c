@@ -51,6 +51,25 @@ TEST(full_send_queue_gives_a_short_count_until_a_completion_is_polled)
 	expect_nothing(self.send_cq);
 }
 
+TEST(bulk_post_takes_all_of_its_requests_or_none)
+{
+	struct plv_qp *qp = connected_qp(.max_send_wr = 7);
+	struct plv_send_wr wrs[8];
+
+	for (unsigned int id = 0; id < COUNT(wrs); id++)
+		wrs[id] = empty_write(id, true);
+	check_ok(plv_post_send_bulk(qp, wrs, 0));
+	check_ok(plv_post_send_bulk(qp, wrs, 4));
+	check_fails(plv_post_send_bulk(qp, wrs + 4, 4), ENOBUFS);
+	wrs[6].opcode = 99;
+	check_fails(plv_post_send_bulk(qp, wrs + 4, 3), EINVAL);
+	wrs[6].opcode = PLV_WR_WRITE;
+	check_ok(plv_post_send_bulk(qp, wrs + 4, 3));
+	for (int id = 0; id < 7; id++)
+		expect_send(id, PLV_WC_SUCCESS);
+	expect_nothing(self.send_cq);
+}
+
 TEST(send_queue_holds_its_depth_of_the_largest_requests)
 {
 	enum {

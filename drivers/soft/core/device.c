@@ -92,6 +92,7 @@ static const struct plv_ops soft_ops = {
 	.qp_destroy = soft_qp_destroy,
 	.qp_modify = soft_qp_modify,
 	.qp_modified = soft_qp_modified,
+	.send_room = soft_send_room,
 	.srq_create = soft_srq_create,
 	.srq_destroy = soft_srq_destroy,
 	.srq_arm = soft_srq_arm,

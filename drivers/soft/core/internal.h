@@ -30,6 +30,7 @@ void soft_cq_purge(struct plv_cq *cq, uint32_t qp_num);
 
 /* post.c */
 plv_post_send_fn soft_post_send;
+uint32_t soft_send_room(struct plv_qp *qp);
 plv_post_recv_fn soft_post_recv;
 plv_post_srq_fn soft_post_srq;
 

@@ -145,6 +145,14 @@ fill_plain(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, un
 	return keeps_target(qp, wrs) ? fill_run(qp, index, wrs, count, true) : 0;
 }
 
+uint32_t
+soft_send_room(struct plv_qp *base)
+{
+	struct soft_sq *sq = &((struct soft_qp *)base)->sq;
+
+	return base->init.max_send_wr - (plv_load(&sq->posted) - sq->freed);
+}
+
 static __attribute__((noinline)) int
 post_burst(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count)
 {
@@ -154,7 +162,7 @@ post_burst(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int coun
 
 	if (unlikely(!plv_can_send(plv_load(&base->state))))
 		return plv_refuse_state(base, "a send request");
-	count = RTE_MIN(count, base->init.max_send_wr - (first - qp->sq.freed));
+	count = RTE_MIN(count, soft_send_room(base));
 	/* With many QPs the slots have left the cache: let the misses overlap. */
 	for (unsigned int i = 0; i < count; i++)
 		__builtin_prefetch(soft_wqe_at(qp, first + i), 1);
@@ -193,7 +201,7 @@ soft_post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int 
 	return 1;
 }
 
-static inline int
+static __rte_always_inline int
 post_receives(struct soft_rq *rq, const struct plv_recv_wr *wrs, unsigned int count)
 {
 	uint32_t first = plv_load(&rq->posted);
@@ -207,8 +215,10 @@ post_receives(struct soft_rq *rq, const struct plv_recv_wr *wrs, unsigned int co
 		uint64_t length = 0;
 
 		if (likely(wr->num_sge == 1)) {
-			rqe->sges[0] = wr->sg_list[0];
-			length = wr->sg_list[0].length;
+			/* Apart: a wider load would wait for the caller's store of the address. */
+			rqe->sges->addr = *(const volatile uint64_t *)&wr->sg_list->addr;
+			rqe->sges->lkey = wr->sg_list->lkey;
+			length = rqe->sges->length = wr->sg_list->length;
 		} else if (wr->num_sge <= rq->max_sge) {
 			for (unsigned int s = 0; s < wr->num_sge; s++) {
 				rqe->sges[s] = wr->sg_list[s];
@@ -227,8 +237,15 @@ post_receives(struct soft_rq *rq, const struct plv_recv_wr *wrs, unsigned int co
 	return plv_post_result(i, err);
 }
 
-int
-soft_post_recv(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int count)
+static __rte_noinline int
+flush_receives(struct soft_qp *qp, int posted)
+{
+	notify(qp);
+	return posted;
+}
+
+static __rte_always_inline int
+post_to_qp(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int count)
 {
 	struct soft_qp *qp = (struct soft_qp *)base;
 
@@ -245,9 +262,21 @@ soft_post_recv(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int 
 
 	/* Either the flush sees these receives or this sees ERR: soft_qp_halt() has the fence. */
 	atomic_signal_fence(memory_order_seq_cst);
-	if (unlikely(plv_load(&base->state) == PLV_QP_ERR))
-		notify(qp);
-	return posted;
+	return unlikely(plv_load(&base->state) == PLV_QP_ERR) ? flush_receives(qp, posted) : posted;
+}
+
+static __rte_noinline int
+post_many_to_qp(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int count)
+{
+	return post_to_qp(base, wrs, count);
+}
+
+/* Most verbs programs replace each receive by itself. Compiled for that, this saves no register. */
+int
+soft_post_recv(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int count)
+{
+	return count == 1 && likely(wrs->num_sge == 1) ? post_to_qp(base, wrs, 1)
+						       : post_many_to_qp(base, wrs, count);
 }
 
 int

@@ -191,12 +191,10 @@ finish(struct ibv_qp_ex *ex)
 static int
 complete(struct ibv_qp_ex *ex)
 {
-	NO_CANCEL_IF(((struct qp *)ex)->adapter->calls_kernel);
 	const struct batch *batch = batch_of(ex);
-	unsigned int posted;
 	int err = batch->error
-			  ?: submit((struct qp *)ex, batch->wrs, batch->is_atomic_write,
-				    batch->count, &posted);
+			  ?: submit_all((struct qp *)ex, batch->wrs, batch->is_atomic_write,
+					batch->count);
 
 	finish(ex);
 	return err;

@@ -136,15 +136,15 @@ void qp_attr_to_ibv(const struct plv_qp_attr *ours, struct ibv_qp_attr *attr);
 int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
-/* `marks` says which requests are atomic writes; NULL means none. */
-int submit(struct qp *qp, const struct plv_send_wr *wrs, const bool *marks, unsigned int count,
-	   unsigned int *posted);
+/* Post all of them or none. `marks` says which are atomic writes. */
+int submit_all(struct qp *qp, const struct plv_send_wr *wrs, const bool *marks, unsigned int count);
 
 /* batch.c: make the ibv_wr_* calls work for the operations in `ops`. free() undoes it. */
 int batch_create(struct qp *qp, uint64_t ops);
 
 /* atomic_write.c */
 int atomic_writes_create(struct qp *qp);
+/* As plv_post_send(); but with `marks` it takes all or none. */
 int atomic_writes_post(struct qp *qp, const struct plv_send_wr *wrs, const bool *marks,
 		       unsigned int count);
 void atomic_writes_reset(struct qp *qp);

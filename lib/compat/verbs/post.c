@@ -13,23 +13,30 @@ static_assert(sizeof(struct ibv_sge) == sizeof(struct plv_sge) &&
 static __rte_cold int
 stopped(int result)
 {
-	if (!result)
+	if (!result || result == -ENOBUFS)
 		return refuse(ENOMEM, "the queue is full");
 	return refuse(result == -ENOTSUP ? EOPNOTSUPP : EINVAL, "%s", plv_last_error());
 }
 
 int
-submit(struct qp *qp, const struct plv_send_wr *wrs, const bool *marks, unsigned int count,
-       unsigned int *posted)
+submit_all(struct qp *qp, const struct plv_send_wr *wrs, const bool *marks, unsigned int count)
+{
+	NO_CANCEL_IF(qp->adapter->calls_kernel);
+	const int result = unlikely(qp->atomic_writes) ? atomic_writes_post(qp, wrs, marks, count)
+						       : plv_post_send_bulk(qp->plv, wrs, count);
+
+	return result < 0 ? stopped(result) : 0;
+}
+
+static inline int
+submit(struct qp *qp, const struct plv_send_wr *wrs, unsigned int count, unsigned int *posted)
 {
 	/* A short count does not say why, but posting the rest does. */
 	for (*posted = 0; *posted < count;) {
 		const unsigned int at = *posted;
-		const int result =
-			unlikely(qp->atomic_writes)
-				? atomic_writes_post(qp, wrs + at, marks ? marks + at : NULL,
-						     count - at)
-				: plv_post_send(qp->plv, wrs + at, count - at);
+		const int result = unlikely(qp->atomic_writes)
+					   ? atomic_writes_post(qp, wrs + at, NULL, count - at)
+					   : plv_post_send(qp->plv, wrs + at, count - at);
 
 		if (unlikely(result <= 0))
 			return stopped(result);
@@ -111,7 +118,7 @@ post_sends(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 			count++;
 			wr = wr->next;
 		}
-		err = submit((struct qp *)qp, burst, NULL, count, &posted) ?: err;
+		err = submit((struct qp *)qp, burst, count, &posted) ?: err;
 		if (unlikely(err))
 			for (*bad = first; posted; posted--)
 				*bad = (*bad)->next;

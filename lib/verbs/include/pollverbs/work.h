@@ -91,6 +91,14 @@ struct plv_recv_wr {
  */
 PLV_API int plv_post_send(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count);
 
+/**
+ * plv_post_send() that queues all of the requests, or none.
+ *
+ * @retval -ENOBUFS They do not all fit. Other errors are plv_post_send()'s, for any request.
+ */
+PLV_API int plv_post_send_bulk(struct plv_qp *qp, const struct plv_send_wr *wrs,
+			       unsigned int count);
+
 /** Queue receives, from INIT on. Results are as for plv_post_send(). */
 PLV_API int plv_post_recv(struct plv_qp *qp, const struct plv_recv_wr *wrs, unsigned int count);
 

@@ -1,0 +1,19 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""The promises that behaviour.c checks. That program is ours, so it can be sanitized."""
+
+import shlex
+
+import pytest
+
+# The drop-in is loaded before a sanitizer's runtime, and starts its threads anew after a fork.
+SANITIZERS = """
+export ASAN_OPTIONS="$ASAN_OPTIONS:verify_asan_link_order=0"
+export TSAN_OPTIONS="$TSAN_OPTIONS:die_after_fork=0:atexit_sleep_ms=0"
+"""
+
+
+@pytest.mark.parametrize("device", ["udp", "shm", "emu"])
+def test_behaviour(host, program, device):
+    behaviour = shlex.quote(program("compat-behaviour"))
+    output = host.script(f'{SANITIZERS}"$RUN" -d {device} {behaviour} 2>&1')
+    assert "[  PASSED  ]" in output and "SKIPPED" not in output
