@@ -284,7 +284,7 @@ post_local(struct node *node, struct plv_send_wr wr)
 {
 	wr.flags = PLV_SEND_SIGNALED;
 	assert_int_equal(plv_post_send(node->qp, &wr, 1), 1);
-	assert_int_equal(plv_cq_poll(node->cq, &(struct plv_wc){ 0 }, 1), 1);
+	expect(node->cq, PLV_WC_SUCCESS);
 }
 
 TEST(fast_key_revived_without_the_right_to_write_takes_no_granted_data)
@@ -307,6 +307,7 @@ TEST(fast_key_revived_without_the_right_to_write_takes_no_granted_data)
 		LARGE);
 	while (!b->sent[ROCE_TID_GRANT] && net.now < 2 * PLV_SECOND)
 		net_step();
+	assert_false(holds_nothing(b));
 	post_local(b, (struct plv_send_wr){ .opcode = PLV_WR_LOCAL_INV, .invalidate_key = key });
 	reg.access = PLV_ACCESS_REMOTE_READ;
 	post_local(b, reg);
