@@ -11,7 +11,8 @@
 #define MAX_TIMEOUT_MS 3600000
 #define DEFAULT_MTU 1500
 #define MIN_MTU 336
-#define MAX_POLLERS 1024
+/* Each watches the AEQ through two epoll sets, and Linux allows a file 500 such paths. */
+#define MAX_POLLERS 384
 #define MAX_MESSAGE (1u << 31)
 #define NUMBER_BITS 20	       /* of QPNs, CQNs and MR indices in commands */
 #define MAX_LOG_RQ_DEPTH 15    /* indices have 16 bits */

@@ -86,8 +86,10 @@ check_length(const struct plv_qp *qp, const struct plv_send_wr *wr)
 				length, qp->num, qp->init.max_inline);
 	if (length > qp->max_message)
 		return plv_fail(EMSGSIZE,
-				"the message has %" PRId64 " bytes, but QP %u carries at most %u",
-				length, qp->num, qp->max_message);
+				"the message has %" PRId64
+				" bytes, but QP %u carries at most %u (%s)",
+				length, qp->num, qp->max_message,
+				plv_qp_is_datagram(qp) ? "path_mtu" : "max_message_size");
 	if (plv_op_in(wr->opcode, PLV_OPS_ATOMIC) &&
 	    (wr->num_sge != 1 || length != sizeof(uint64_t)))
 		return plv_fail(EINVAL, "an atomic needs one piece of 8 bytes for its result");
