@@ -8,13 +8,16 @@
 static int
 query_device(struct emu *emu, const union erdma_cmd *cmd __rte_unused, uint64_t result[2])
 {
+	const uint32_t qps = emu->config.qp_blocks * ERDMA_QPS_PER_BLOCK;
+
+	static_assert(EMU_MAX_QP <= 1u << EMU_LOG_MAX_AH, "there is an AH for each QP");
 	result[0] = ERDMA_PUT(ERDMA_DEV0_MR_SIZE, EMU_LOG_MAX_MR_SIZE) |
-		    ERDMA_PUT(ERDMA_DEV0_AH_COUNT, EMU_LOG_MAX_AH) |
+		    ERDMA_PUT(ERDMA_DEV0_AH_COUNT, rte_log2_u32(qps)) |
 		    ERDMA_PUT(ERDMA_DEV0_RQ_DEPTH, EMU_LOG_MAX_DEPTH) |
 		    ERDMA_PUT(ERDMA_DEV0_FLAGS, emu->config.capabilities) |
 		    ERDMA_PUT(ERDMA_DEV0_CQ_DEPTH, EMU_LOG_MAX_CQ_DEPTH) |
 		    ERDMA_PUT(ERDMA_DEV0_GID_COUNT, EMU_LOG_MAX_GID);
-	result[1] = ERDMA_PUT(ERDMA_DEV1_QP_BLOCKS, EMU_QP_BLOCKS) |
+	result[1] = ERDMA_PUT(ERDMA_DEV1_QP_BLOCKS, emu->config.qp_blocks) |
 		    ERDMA_PUT(ERDMA_DEV1_CONGESTION, ERDMA_CC_CUBIC) |
 		    ERDMA_PUT(ERDMA_DEV1_DMA_KEY, EMU_LOCAL_DMA_KEY);
 	return 0;

@@ -54,16 +54,19 @@ emu_config_parse(const struct plv_devargs *args, uint8_t timeout, struct emu_con
 		NULL,
 	};
 	uint64_t vectors = ERDMA_MAX_VECTORS;
+	uint64_t qp_blocks = EMU_QP_BLOCKS;
 	uint64_t exponent = timeout;
 
 	*config = (struct emu_config){ .stall_after = EMU_ANSWER_ALWAYS };
 	if (plv_devargs_choice(args, "personality", personalities, &config->personality) < 0 ||
 	    plv_devargs_uint(args, "vectors", 1, ERDMA_MAX_VECTORS, &vectors) < 0 ||
+	    plv_devargs_uint(args, "qp_blocks", 1, EMU_QP_BLOCKS, &qp_blocks) < 0 ||
 	    plv_devargs_uint(args, "timeout", 1, MAX_TIMEOUT, &exponent) < 0 ||
 	    plv_devargs_uint(args, "stall_after", 0, UINT32_MAX, &config->stall_after) < 0 ||
 	    parse_capabilities(args, &config->capabilities) < 0)
 		return -EINVAL;
 	config->vectors = (uint32_t)vectors;
+	config->qp_blocks = (uint32_t)qp_blocks;
 	config->timeout = (uint8_t)exponent;
 	return parse_mac(plv_devargs_get(args, "mac"), config->mac);
 }

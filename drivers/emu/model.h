@@ -21,17 +21,19 @@
  *   mac
  *   atomics, mtt_va, extend_db, ipv6   capabilities: on or off
  *   vectors      MSI-X vectors
+ *   qp_blocks    the QPs that it reports, in blocks of 1024; CQs, regions and AHs follow
  *   timeout      a silent peer gets 8 times 4.096 us * 2^timeout
  *   stall_after  stop answering after so many commands; with 0, never answer
  */
 #define EMU_KEYS                                                                                   \
 	"personality", "via", "ip", "gw", "port", "mac", "atomics", "mtt_va", "extend_db", "ipv6", \
-		"vectors", "timeout", "stall_after"
+		"vectors", "qp_blocks", "timeout", "stall_after"
 
 struct emu_config {
 	unsigned int personality; /* enum erdma_proto */
 	uint32_t capabilities;	  /* ERDMA_CAP_* */
 	uint32_t vectors;
+	uint32_t qp_blocks;
 	uint8_t timeout;
 	uint8_t mac[6]; /* all zero: made from the address */
 	uint64_t stall_after;
