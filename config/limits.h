@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Limits of the software devices. A device's own are in struct plv_device_info. */
+/* Limits of the software devices. docs/devices.md lists them for users. */
 #ifndef PLV_CONFIG_LIMITS_H
 #define PLV_CONFIG_LIMITS_H
 

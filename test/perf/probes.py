@@ -175,6 +175,17 @@ def incast(_: Rig) -> Figures:
     return dict(json.loads(output_of([BUILD / "test/unit/roce/incast"])))
 
 
+def growth(_: Rig, scenario: str, device: str, amount: int) -> Figures:
+    """What ten times as much costs for each unit: linear is 1, and quadratic 10."""
+    def run(size: int) -> Figures:
+        return dict(json.loads(output_of([BUILD / "test/scale/scale", scenario, device, size])))
+
+    tenth = sorted((run(amount // 10) for _ in range(3)), key=lambda each: each["cpu_seconds"])[1]
+    full = run(amount)
+    return {"time": full["cpu_seconds"] / tenth["cpu_seconds"] / 10,
+            "memory": max(full["resident_kib"], 1) / max(tenth["resident_kib"], 1) / 10}
+
+
 def ucx(rig: Rig, transport: str, test: str, size: int, count: int) -> Figures:
     if not rig.ucx:
         raise Skip("no ucx_perftest on PATH; name one with --ucx")

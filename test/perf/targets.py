@@ -73,6 +73,15 @@ def dc_rows(device: str) -> list[list[Row]]:
     ]
 
 
+def scale_rows(device: str) -> list[Row]:
+    """CPU time and memory for each unit at full size, over those at a tenth of it."""
+    sizes = [("qps", "qps", 10_000), ("regions", "mrs", 100_000),
+             ("region", "mr-10g", 10240 * MIB), ("message", "msg-1g", 1024 * MIB)]
+    return [Row(f"scale-{device}-{name}-{key}",
+                Probe("", probes.growth, (scenario, device, amount)), key, must=must)
+            for scenario, name, amount in sizes for key, must in (("time", 2), ("memory", 1.5))]
+
+
 # Counts, which one run settles.
 COUNTS = [
     Row("erdma-post-instructions", ERDMA, "post_instructions", must=50),
@@ -87,6 +96,7 @@ COUNTS = [
     Row("tid-incast-drops", INCAST, "drops", INCAST, 0.1, base_key="rc_drops"),
     Row("dc-memory-1000-targets", Probe("", probes.initiator_memory, ("DC", 1000)), "kib_per_qp",
         Probe("RC", probes.initiator_memory, ("RC", 1000)), 0.05),
+    *(row for device in ("shm", "udp", "eth", "emu") for row in scale_rows(device)),
 ]
 
 GROUPS = [

@@ -54,7 +54,7 @@ link_open(void)
 		must(plv_qp_export(link.qps[side], &records[side]));
 	}
 	for (int side = 0; side < 2; side++)
-		must(plv_qp_connect(link.qps[side], &records[!side]));
+		connect_patiently(link.qps[side], &records[!side]);
 	return link;
 }
 
