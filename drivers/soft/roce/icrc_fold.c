@@ -124,10 +124,11 @@ fold_pair(__m256i pair, uint32_t distance)
 	return _mm256_clmulepi64_epi128(pair, by, 0x00) ^ _mm256_clmulepi64_epi128(pair, by, 0x11);
 }
 
+/* Tuned for DPDK's baseline processor, GCC would split the usual unaligned load in two. */
 static inline WIDE __m256i
 load_pair(const uint8_t *bytes)
 {
-	return _mm256_loadu_si256((const void *)bytes);
+	return _mm256_lddqu_si256((const void *)bytes);
 }
 
 /* `before` ends where the bytes start. `length` is a multiple of STRIDE. */
@@ -190,7 +191,8 @@ roce_icrc_fold(const struct roce_packet *packet)
 static inline WIDE __m256i
 weigh(__m256i pair, size_t left)
 {
-	__m256i by = load_pair((const uint8_t *)weights + left * (sizeof(*weights) / 4));
+	__m256i by = _mm256_load_si256(
+		(const void *)((const uint8_t *)weights + left * (sizeof(*weights) / 4)));
 
 	return _mm256_clmulepi64_epi128(pair, by, 0x00) ^ _mm256_clmulepi64_epi128(pair, by, 0x11);
 }

@@ -13,8 +13,8 @@ struct __attribute__((may_alias)) route {
 	uint8_t headers[ETH_MAX_HEADERS]; /* Ethernet to UDP */
 	uint32_t stamp;			  /* stamp_of() the neighbour table when it was made */
 	uint16_t sum;			  /* of an IPv4 header without its length, in host order */
-	uint16_t length; /* of the packets that the headers are now for; 0 at first */
-	uint8_t l2_size, size;
+	uint16_t length;	/* of the packets that the headers are now for; 0 at first */
+	uint32_t l2_size, size; /* as bytes, GCC would vectorise them by way of the stack */
 	bool is_local;
 	bool offload;
 };
