@@ -513,6 +513,33 @@ TEST(quick_unsignalled_exchange_needs_few_acks_and_still_recovers)
 	assert_int_equal(((struct soft_qp *)a->qp)->sq.done, 203);
 }
 
+/* How many polls, a second apart, it takes for the timer to expire once more. */
+static unsigned int
+slow_polls_to_a_probe(void)
+{
+	const uint64_t before = node_counter(a, "loss_probes");
+	unsigned int polls = 0;
+
+	for (; polls < 100 && node_counter(a, "loss_probes") == before; polls++) {
+		net.now += PLV_SECOND;
+		plv_poller_progress(a->poller);
+	}
+	return polls;
+}
+
+TEST(caller_that_stops_spinning_soon_has_its_timers_run_at_every_poll)
+{
+	make_pair();
+	net_post(a, b, PLV_WR_WRITE, 0, 0, 8);
+	assert_int_equal(slow_polls_to_a_probe(), 1);
+	for (int i = 0; i < 100; i++) {
+		net.now += 50;
+		plv_poller_progress(a->poller);
+	}
+	assert_in_range(slow_polls_to_a_probe(), 1, 8);
+	assert_int_equal(slow_polls_to_a_probe(), 1);
+}
+
 int
 main(void)
 {
@@ -543,6 +570,7 @@ main(void)
 		NET_TEST(many_qps_together_stay_within_two_windows_and_all_finish),
 		NET_TEST(thousands_of_qps_do_not_bury_a_slow_peer_in_probes),
 		NET_TEST(qps_of_a_dead_peer_hold_up_the_others_only_briefly),
+		NET_TEST(caller_that_stops_spinning_soon_has_its_timers_run_at_every_poll),
 		NET_TEST(quick_unsignalled_exchange_needs_few_acks_and_still_recovers),
 	};
 
