@@ -140,13 +140,10 @@ TEST(tid_job_keys_and_generations_have_no_pattern)
 
 TEST(dc_incarnations_have_no_pattern)
 {
-	struct plv_poller *poller;
-
 	a = node_new("192.0.2.1", 9000, "");
 	for (size_t i = 0; i < PATTERN_SAMPLES; i++) {
-		ok(plv_poller_create(a->dev, NULL, &poller));
-		values[i] = ((struct roce_poller *)poller)->dc.incarnation;
-		ok(plv_poller_destroy(poller));
+		ok(roce_dc_poller_init((struct roce_poller *)a->poller));
+		values[i] = ((struct roce_poller *)a->poller)->dc.incarnation;
 	}
 	assert_no_pattern(values, 32);
 }
