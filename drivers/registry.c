@@ -159,10 +159,6 @@ find_open(const struct kind *kind, const struct plv_devargs *args)
 static void
 forget_devices(void)
 {
-	struct plv_device *dev;
-
-	LIST_FOREACH(dev, &devices, link)
-		dev->openings = 0;
 	LIST_INIT(&devices);
 	pthread_mutex_init(&lock, NULL);
 }
@@ -256,6 +252,7 @@ plv_device_close(struct plv_device *device)
 
 	if (!device)
 		return 0;
+	PLV_REQUIRE_OWNER(device);
 	pthread_mutex_lock(&lock);
 	if (device->openings > 1) {
 		device->openings--;

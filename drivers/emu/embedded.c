@@ -5,12 +5,12 @@
 #include <poll.h>
 #include <sched.h>
 #include <search.h>
-#include <signal.h>
 #include <stdalign.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "mem/region.h"
 #include "mem/rights.h"
 
@@ -224,29 +224,15 @@ start_thread(struct embedded *self, const struct plv_devargs *args)
 {
 	uint64_t cpu = 0;
 	int pinned = plv_devargs_uint(args, "cpu", 0, CPU_SETSIZE - 1, &cpu);
-	pthread_attr_t attr;
-	sigset_t signals;
-	cpu_set_t cpus;
 	int err;
 
 	if (pinned < 0)
 		return pinned;
-	pthread_attr_init(&attr);
-	sigfillset(&signals);
-	pthread_attr_setsigmask_np(&attr, &signals);
-	if (pinned) {
-		CPU_ZERO(&cpus);
-		CPU_SET(cpu, &cpus);
-		pthread_attr_setaffinity_np(&attr, sizeof(cpus), &cpus);
-	}
-	err = pthread_create(&self->thread, &attr, run_model, self);
-	pthread_attr_destroy(&attr);
+	err = plv_thread_start(&self->thread, "the adapter model", pinned ? (long)cpu : PLV_ANY_CPU,
+			       run_model, self);
 	self->has_thread = err == 0;
-	if (err == EINVAL && pinned)
-		return plv_fail(EINVAL, "cpu=%u: this process cannot use that CPU",
-				(unsigned int)cpu);
-	errno = err;
-	return err ? plv_fail_errno("cannot start the adapter model's thread") : 0;
+	return err == -EINVAL ? plv_fail(EINVAL, "cpu=%u: %s", (unsigned int)cpu, plv_last_error())
+			      : err;
 }
 
 static void

@@ -173,15 +173,6 @@ erdma_stop(struct erdma_device *dev)
 }
 
 int
-erdma_check_owner(const struct erdma_device *dev)
-{
-	if (getpid() == dev->owner)
-		return 0;
-	return plv_fail(EPERM, "%s belongs to process %d: a child of fork() cannot use it",
-			dev->base.info.name, dev->owner);
-}
-
-int
 erdma_refuse_dead(const struct erdma_device *dev)
 {
 	return plv_fail(ETIMEDOUT,
@@ -258,10 +249,8 @@ int
 erdma_command(struct erdma_device *dev, enum erdma_command command, union erdma_cmd *cmd,
 	      uint64_t results[2])
 {
-	int err = erdma_check_owner(dev);
+	int err;
 
-	if (err)
-		return err;
 	pthread_mutex_lock(&dev->cmdq.lock);
 	err = plv_load(&dev->cmdq.dead) ? erdma_refuse_dead(dev)
 					: execute(dev, command, cmd, results);
@@ -285,11 +274,9 @@ erdma_query(struct erdma_device *dev, enum erdma_command command, uint32_t index
 {
 	union erdma_cmd cmd = ERDMA_BLANK_CMD;
 	struct plv_dma_buffer buffer;
-	int err = erdma_check_owner(dev);
-
 	/* Small buffers come from a pool, zeroed and aligned to their size. */
-	if (!err)
-		err = plv_dma_alloc(dev->pci->dma, ERDMA_RESPONSE_SIZE, true, &buffer);
+	int err = plv_dma_alloc(dev->pci->dma, ERDMA_RESPONSE_SIZE, true, &buffer);
+
 	if (err)
 		return err;
 

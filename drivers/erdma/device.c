@@ -12,12 +12,9 @@ close_device(struct plv_device *base)
 	struct erdma_device *dev = erdma_device_of(base);
 	struct erdma_table *tables[] = { &dev->qps, &dev->cqs, &dev->pds, &dev->mrs, &dev->ahs };
 
-	/* A child of fork() must not reset or unmap what its parent is using. */
-	if (!erdma_check_owner(dev)) {
-		erdma_ceqs_destroy(dev);
-		erdma_stop(dev);
-		plv_pci_close(dev->pci);
-	}
+	erdma_ceqs_destroy(dev);
+	erdma_stop(dev);
+	plv_pci_close(dev->pci);
 	erdma_release_ports(dev);
 	for (size_t i = 0; i < RTE_DIM(tables); i++)
 		erdma_table_fini(tables[i]);
@@ -107,7 +104,6 @@ erdma_open(struct plv_pci *pci, const struct plv_gid *ip, const char *name,
 		return err;
 	}
 	dev->pci = pci;
-	dev->owner = getpid();
 	pthread_mutex_init(&dev->event_lock, NULL);
 	pthread_mutex_init(&dev->cmdq.lock, NULL);
 	snprintf(dev->base.info.name, sizeof(dev->base.info.name), "%s", name);

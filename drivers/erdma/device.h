@@ -88,7 +88,6 @@ struct erdma_device {
 	/* Over the AEQ, a QP's failure, and the removal of a QP or CQ from its table. */
 	pthread_mutex_t event_lock;
 	struct plv_pci *pci;
-	pid_t owner;
 	bool started; /* the adapter has been given memory */
 	bool roce;
 	uint8_t flags; /* ERDMA_CAP_* */
@@ -178,7 +177,7 @@ int erdma_start(struct erdma_device *dev);
 void erdma_stop(struct erdma_device *dev);
 /*
  * Run a command, whose unused bytes are zero; `results` may be NULL. From any thread.
- * -EIO: the adapter refused. -ETIMEDOUT: it is dead. -EPERM: this is a child of fork().
+ * -EIO: the adapter refused. -ETIMEDOUT: it is dead.
  */
 int erdma_command(struct erdma_device *dev, enum erdma_command command, union erdma_cmd *cmd,
 		  uint64_t results[2]);
@@ -187,8 +186,6 @@ int erdma_command_word(struct erdma_device *dev, enum erdma_command command, uin
 /* A command that answers into a buffer. `size` is that of the response's struct. */
 int erdma_query(struct erdma_device *dev, enum erdma_command command, uint32_t index,
 		void *response, size_t size);
-/* -EPERM in a child of fork(), whose rings are still its parent's. */
-int erdma_check_owner(const struct erdma_device *dev);
 int erdma_refuse_dead(const struct erdma_device *dev) __attribute__((cold));
 
 /* A dead adapter holds nothing, so a command that releases something has then succeeded. */

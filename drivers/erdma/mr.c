@@ -46,10 +46,7 @@ map_layout(struct erdma_device *dev, const struct plv_mr_layout *layout, bool wr
 	   struct plv_dma_range **range)
 {
 	struct plv_dma_space *space = dev->pci->dma;
-	int err = erdma_check_owner(dev);
 
-	if (err)
-		return err;
 	if (!layout->pages)
 		return plv_dma_map(space, layout->addr, layout->length, writable, range);
 	return plv_dma_map_pages(space, layout->pages, layout->page_size,
@@ -142,10 +139,8 @@ erdma_mr_alloc(struct plv_mr *base)
 {
 	struct erdma_device *dev = device_of(base);
 	struct erdma_mr *mr = erdma_mr_of(base);
-	int err = erdma_check_owner(dev);
+	int err = plv_mtt_alloc_flat(dev->pci->dma, base->max_pages, &mr->mtt);
 
-	if (!err)
-		err = plv_mtt_alloc_flat(dev->pci->dma, base->max_pages, &mr->mtt);
 	if (err)
 		return err;
 

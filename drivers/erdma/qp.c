@@ -249,10 +249,8 @@ erdma_qp_destroy(struct plv_qp *base)
 {
 	struct erdma_qp *qp = erdma_qp_of(base);
 	struct erdma_device *dev = device_of(qp);
-	int err = erdma_check_owner(dev);
+	int err;
 
-	if (err)
-		return err;
 	pthread_mutex_lock(&dev->event_lock);
 	err = erdma_released(destroy_in_adapter(qp));
 	if (!err) {
@@ -358,10 +356,8 @@ int
 erdma_qp_modify(struct plv_qp *base, const struct plv_qp_attr *attr, uint64_t mask)
 {
 	struct erdma_device *dev = erdma_device_of(base->pd->dev);
-	int err = erdma_check_owner(dev);
+	int err;
 
-	if (err)
-		return err;
 	pthread_mutex_lock(&dev->event_lock);
 	err = modify(erdma_qp_of(base), attr, mask);
 	pthread_mutex_unlock(&dev->event_lock);
@@ -387,8 +383,6 @@ erdma_qp_refresh(struct plv_qp *base)
 	struct erdma_device *dev = erdma_device_of(base->pd->dev);
 	uint64_t results[2];
 
-	if (erdma_check_owner(dev))
-		return;
 	pthread_mutex_lock(&dev->event_lock);
 	erdma_drain_aeq_locked(dev);
 

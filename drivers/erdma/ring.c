@@ -7,10 +7,8 @@ erdma_ring_alloc(struct erdma_device *dev, size_t bytes, const struct plv_mtt_ru
 		 struct erdma_ring *ring)
 {
 	struct plv_dma_space *space = dev->pci->dma;
-	int err = erdma_check_owner(dev);
+	int err;
 
-	if (err)
-		return err;
 	/* A command gives a ring's offset in whole pages. */
 	err = plv_dma_alloc(space, RTE_MAX(bytes, (size_t)ERDMA_PAGE_SIZE), !rules, &ring->entries);
 	if (!err)

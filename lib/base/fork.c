@@ -42,7 +42,7 @@ plv_refuse_child(pid_t owner)
 }
 
 static bool
-is_open(const struct foreign *socket)
+is_still_open(const struct foreign *socket)
 {
 	struct stat status;
 
@@ -96,7 +96,7 @@ in_child(void)
 		forget(entry);
 	}
 	for (size_t i = 0; i < MAX_FOREIGN; i++)
-		if (is_open(&sockets[i]))
+		if (is_still_open(&sockets[i]))
 			close(sockets[i].fd);
 	end_children_pipe(0);
 	pthread_mutex_unlock(&lock);
@@ -159,7 +159,7 @@ plv_withhold_foreign(int fd)
 	size_t i = 0;
 
 	pthread_mutex_lock(&lock);
-	while (i < MAX_FOREIGN && is_open(&sockets[i]))
+	while (i < MAX_FOREIGN && is_still_open(&sockets[i]))
 		i++;
 	if (i < MAX_FOREIGN && !fstat(fd, &status))
 		sockets[i] = (struct foreign){ fd, status.st_ino };

@@ -104,6 +104,7 @@ plv_cm_bind(struct plv_cm *cm, enum plv_cm_space space, const struct plv_cm_addr
 {
 	PLV_REQUIRE(cm);
 	PLV_REQUIRE(id);
+	PLV_REQUIRE_OWNER(cm);
 	if (space != PLV_CM_TCP && space != PLV_CM_UDP)
 		return plv_fail(EINVAL, "port space %d is unknown", space);
 	cm_enter(cm);
@@ -131,6 +132,7 @@ plv_cm_close(struct plv_cm_id *id)
 {
 	if (!id)
 		return 0;
+	PLV_REQUIRE_OWNER(id->cm);
 
 	struct plv_cm *cm = id->cm;
 
@@ -169,6 +171,7 @@ int
 plv_cm_listen(struct plv_cm_id *id, unsigned int backlog)
 {
 	PLV_REQUIRE(id);
+	PLV_REQUIRE_OWNER(id->cm);
 	if (backlog > MAX_BACKLOG)
 		return plv_fail(EINVAL, "backlog is %u, above the limit of %u", backlog,
 				MAX_BACKLOG);
@@ -237,6 +240,7 @@ plv_cm_connect(struct plv_cm_id *id, const struct plv_cm_addr *peer,
 	PLV_REQUIRE(id);
 	PLV_REQUIRE(peer);
 	PLV_REQUIRE(param);
+	PLV_REQUIRE_OWNER(id->cm);
 	cm_enter(id->cm);
 
 	int err = plv_sized_in(&p, sizeof(p), param, "plv_cm_param") ?: connect_id(id, peer, &p);
@@ -266,6 +270,7 @@ plv_cm_accept(struct plv_cm_id *id, const struct plv_cm_param *param)
 
 	PLV_REQUIRE(id);
 	PLV_REQUIRE(param);
+	PLV_REQUIRE_OWNER(id->cm);
 	cm_enter(id->cm);
 
 	int err = plv_sized_in(&p, sizeof(p), param, "plv_cm_param") ?: accept_id(id, &p);
@@ -277,6 +282,7 @@ int
 plv_cm_reject(struct plv_cm_id *id, const void *private_data, size_t length)
 {
 	PLV_REQUIRE(id);
+	PLV_REQUIRE_OWNER(id->cm);
 	cm_enter(id->cm);
 
 	int err = cm_check_data(id->info.space == PLV_CM_UDP ? CM_SIDR_REP : CM_REJ, private_data,
@@ -295,6 +301,7 @@ plv_cm_establish(struct plv_cm_id *id)
 	int err = 0;
 
 	PLV_REQUIRE(id);
+	PLV_REQUIRE_OWNER(id->cm);
 	cm_enter(id->cm);
 	if (id->state == CM_REP_RCVD)
 		cm_send_rtu(id);
@@ -311,6 +318,7 @@ plv_cm_disconnect(struct plv_cm_id *id)
 	int err = 0;
 
 	PLV_REQUIRE(id);
+	PLV_REQUIRE_OWNER(id->cm);
 	cm_enter(id->cm);
 	if (id->state == CM_REP_SENT || id->state == CM_ESTABLISHED)
 		cm_send_dreq(id);

@@ -117,6 +117,7 @@ plv_cm_create(struct plv_device *device, struct plv_poller *poller, struct plv_c
 	if (!c)
 		return plv_fail(ENOMEM, "out of memory");
 	pthread_mutex_init(&c->lock, NULL);
+	c->owner = plv_pid;
 	c->poller = poller;
 	c->device.size = sizeof(c->device);
 	c->port.size = sizeof(c->port);
@@ -142,6 +143,7 @@ plv_cm_destroy(struct plv_cm *cm)
 {
 	if (!cm)
 		return 0;
+	PLV_REQUIRE_OWNER(cm);
 	cm_enter(cm);
 	if (cm->open_count)
 		return cm_leave(cm, plv_fail(EBUSY, "the CM still has %u ids: close them first",
@@ -161,6 +163,7 @@ plv_cm_next_event(struct plv_cm *cm, struct plv_cm_event *event)
 {
 	PLV_REQUIRE(cm);
 	PLV_REQUIRE(event);
+	PLV_REQUIRE_OWNER(cm);
 	cm_enter(cm);
 	return cm_leave(cm, serve(cm) ?: cm_take_event(cm, NULL, event));
 }
@@ -199,6 +202,7 @@ int
 plv_cm_arm(struct plv_cm *cm)
 {
 	PLV_REQUIRE(cm);
+	PLV_REQUIRE_OWNER(cm);
 	cm_enter(cm);
 
 	int err = serve(cm) ?: gsi_arm(&cm->gsi);
@@ -259,6 +263,7 @@ plv_cm_wait(struct plv_cm *cm, struct plv_cm_id *id, int timeout_ms, struct plv_
 {
 	PLV_REQUIRE(cm);
 	PLV_REQUIRE(event);
+	PLV_REQUIRE_OWNER(cm);
 	if (timeout_ms < 0)
 		return plv_fail(EINVAL, "timeout_ms is %d: a wait needs a deadline", timeout_ms);
 	if (id && id->cm != cm)

@@ -7,6 +7,7 @@
 #include <sys/queue.h>
 
 #include "base/args.h"
+#include "base/fork.h"
 #include "base/util.h"
 #include "cm/gsi.h"
 
@@ -108,6 +109,7 @@ struct cm_waiter {
 };
 
 struct plv_cm {
+	pid_t owner;
 	pthread_mutex_t lock;
 	struct gsi gsi;
 	struct plv_poller *poller;

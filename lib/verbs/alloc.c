@@ -35,6 +35,7 @@ plv_mem_alloc(struct plv_device *device, size_t length, void **addr)
 
 	PLV_REQUIRE(device);
 	PLV_REQUIRE(addr);
+	PLV_REQUIRE_OWNER(device);
 	if (!length)
 		return plv_fail(EINVAL, "cannot allocate 0 bytes");
 
@@ -68,6 +69,7 @@ plv_mem_free(struct plv_device *device, void *addr)
 	PLV_REQUIRE(device);
 	if (!addr)
 		return 0;
+	PLV_REQUIRE_OWNER(device);
 	pthread_mutex_lock(&device->lock);
 
 	struct plv_allocation *allocation = find(device, (uintptr_t)addr, (uintptr_t)addr + 1);

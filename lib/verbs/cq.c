@@ -11,6 +11,7 @@ plv_cq_create(struct plv_poller *poller, const struct plv_cq_attr *attr, struct 
 
 	PLV_REQUIRE(poller);
 	PLV_REQUIRE(cq);
+	PLV_REQUIRE_OWNER(poller->dev);
 
 	struct plv_device *dev = poller->dev;
 	int err = plv_sized_in(&a, sizeof(a), attr, "plv_cq_attr")
@@ -33,6 +34,7 @@ plv_cq_create(struct plv_poller *poller, const struct plv_cq_attr *attr, struct 
 		      ?: dev->ops->cq_create(c);
 	if (!err) {
 		plv_wrap_cq(c);
+		LIST_INSERT_HEAD(&dev->cqs, c, link);
 		dev->count.cqs++;
 		poller->users++;
 		*cq = c;
@@ -48,6 +50,7 @@ plv_cq_destroy(struct plv_cq *cq)
 {
 	if (!cq)
 		return 0;
+	PLV_REQUIRE_OWNER(cq->poller->dev);
 
 	struct plv_poller *poller = cq->poller;
 	struct plv_device *dev = poller->dev;
@@ -60,6 +63,7 @@ plv_cq_destroy(struct plv_cq *cq)
 	if (!err) {
 		plv_forget_events(dev, &cq->own_events);
 		plv_forget_firing(cq);
+		LIST_REMOVE(cq, link);
 		dev->count.cqs--;
 		poller->users--;
 		free(cq);
@@ -72,6 +76,7 @@ int
 plv_cq_resize(struct plv_cq *cq, uint32_t depth)
 {
 	PLV_REQUIRE(cq);
+	PLV_REQUIRE_OWNER(cq->poller->dev);
 
 	struct plv_device *dev = cq->poller->dev;
 
@@ -105,6 +110,7 @@ int
 plv_cq_arm(struct plv_cq *cq, uint32_t flags)
 {
 	PLV_REQUIRE(cq);
+	PLV_REQUIRE_OWNER(cq->poller->dev);
 	if (flags & ~PLV_ARM_SOLICITED)
 		return plv_fail(EINVAL, "arming flags %#x have unknown bits", flags);
 

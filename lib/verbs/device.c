@@ -26,6 +26,7 @@ plv_device_init(struct plv_device *dev, const struct plv_ops *ops)
 	LIST_INIT(&dev->pollers);
 	LIST_INIT(&dev->qps);
 	TAILQ_INIT(&dev->events);
+	plv_device_own(dev);
 	dev->event_signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 	dev->event_fd = epoll_create1(EPOLL_CLOEXEC);
 
@@ -41,6 +42,7 @@ plv_device_init(struct plv_device *dev, const struct plv_ops *ops)
 void
 plv_device_fini(struct plv_device *dev)
 {
+	plv_device_disown(dev);
 	plv_forget_events(dev, &dev->own_events);
 	close(dev->event_fd);
 	close(dev->event_signal);
@@ -77,6 +79,7 @@ plv_port_query(struct plv_device *device, struct plv_port_info *info)
 {
 	PLV_REQUIRE(device);
 	PLV_REQUIRE(info);
+	PLV_REQUIRE_OWNER(device);
 	pthread_mutex_lock(&device->lock);
 	if (device->ops->port_refresh)
 		device->ops->port_refresh(device);
@@ -91,6 +94,7 @@ int
 plv_port_set_mtu(struct plv_device *device, uint32_t link_mtu)
 {
 	PLV_REQUIRE(device);
+	PLV_REQUIRE_OWNER(device);
 	if (!device->ops->set_mtu || !device->port.link_mtu)
 		return plv_fail(ENOTSUP, "%s has no link MTU to set", device->info.name);
 	if (!plv_path_mtu_of_link(link_mtu) || link_mtu > UINT16_MAX)
@@ -122,6 +126,7 @@ plv_device_counters(struct plv_device *device, struct plv_counter *counters, uns
 	struct plv_counters list = { .out = counters, .capacity = capacity };
 
 	PLV_REQUIRE(device);
+	PLV_REQUIRE_OWNER(device);
 	if (capacity)
 		PLV_REQUIRE(counters);
 	pthread_mutex_lock(&device->lock);

@@ -4,7 +4,7 @@
  *
  * This layer allocates each object zeroed, at the size that the driver names,
  * with the public part first. It checks arguments, limits, capabilities, state
- * transitions and lifetimes, fills the public part, and only then calls the
+ * transitions, lifetimes and the process, fills the public part, and only then calls the
  * driver. Control operations run under the device's lock; those on a poller's
  * objects also exclude its data path (see gate.h). A failing operation sets the
  * last-error text and returns a negative errno.
@@ -19,6 +19,7 @@
 
 #include "base/cancel.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/util.h"
 #include "verbs/gate.h"
 
@@ -121,6 +122,7 @@ struct plv_device {
 
 	pthread_mutex_t lock;
 	LIST_HEAD(, plv_poller) pollers;
+	LIST_HEAD(, plv_cq) cqs;
 	LIST_HEAD(, plv_qp) qps;
 	struct {
 		uint32_t pollers, pds, mrs, cqs, qps, srqs, ahs;
@@ -136,6 +138,8 @@ struct plv_device {
 	int event_signal; /* an eventfd, readable while `events` is not empty */
 	int event_fd; /* an epoll set: event_signal, and what the driver adds with plv_watch() */
 
+	pid_t owner;
+	LIST_ENTRY(plv_device) in_process; /* with those that the registry does not list */
 	LIST_ENTRY(plv_device) link;
 	unsigned int openings;
 	uint32_t id; /* for telemetry; not reused in the process */
@@ -200,6 +204,7 @@ struct plv_cq {
 	plv_poll_fn *inner_poll; /* the driver's, where `poll` wraps it */
 	bool has_fired;
 	TAILQ_ENTRY(plv_cq) fired_link;
+	LIST_ENTRY(plv_cq) link;
 	LIST_HEAD(, plv_waiter) waiters; /* under the poller's fired_lock */
 	struct plv_own_events own_events;
 };

@@ -98,6 +98,7 @@ plv_device_next_event(struct plv_device *device, struct plv_event *event)
 {
 	PLV_REQUIRE(device);
 	PLV_REQUIRE(event);
+	PLV_REQUIRE_OWNER(device);
 	if (device->ops->collect_events) {
 		pthread_mutex_lock(&device->lock);
 		device->ops->collect_events(device);
@@ -171,6 +172,7 @@ int
 plv_poller_next_cq(struct plv_poller *poller, struct plv_cq **cq)
 {
 	PLV_REQUIRE(poller);
+	PLV_REQUIRE_OWNER(poller->dev);
 	pthread_mutex_lock(&poller->fired_lock);
 
 	struct plv_cq *first = TAILQ_FIRST(&poller->fired);

@@ -21,6 +21,10 @@ int plv_check_access(const struct plv_device *dev, uint32_t access);
 /* A zeroed object of the driver's size, or NULL with the error text set. */
 void *plv_object_alloc(size_t driver_size, size_t public_size);
 
+/* Tie a device to this process, so that its children cannot use it; and undo that. */
+void plv_device_own(struct plv_device *dev);
+void plv_device_disown(struct plv_device *dev);
+
 /* Exclude the poller's data path, whoever runs it. */
 void plv_poller_pause(struct plv_poller *poller);
 void plv_poller_resume(struct plv_poller *poller);

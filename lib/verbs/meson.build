@@ -3,6 +3,7 @@ sources += files(
   'alloc.c',
   'args.c',
   'check.c',
+  'children.c',
   'connect.c',
   'cq.c',
   'datapath.c',

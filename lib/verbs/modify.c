@@ -119,6 +119,7 @@ plv_qp_modify(struct plv_qp *qp, const struct plv_qp_attr *attr, uint64_t mask)
 
 	PLV_REQUIRE(qp);
 	PLV_REQUIRE(attr);
+	PLV_REQUIRE_OWNER(qp->pd->dev);
 
 	int err = plv_sized_in(&wanted, sizeof(wanted), attr, "plv_qp_attr")
 			  ?: plv_check_zero("reserved", wanted.reserved, sizeof(wanted.reserved));
@@ -135,6 +136,7 @@ int
 plv_qp_query(struct plv_qp *qp, struct plv_qp_attr *attr, struct plv_qp_init *init)
 {
 	PLV_REQUIRE(qp);
+	PLV_REQUIRE_OWNER(qp->pd->dev);
 	plv_control_begin(qp->poller);
 
 	struct plv_qp_attr now = current_attr(qp);

@@ -111,6 +111,7 @@ plv_mr_reg_layout(struct plv_pd *pd, const struct plv_mr_layout *layout, uint32_
 	PLV_REQUIRE(pd);
 	PLV_REQUIRE(layout);
 	PLV_REQUIRE(mr);
+	PLV_REQUIRE_OWNER(pd->dev);
 	return plv_check_access(pd->dev, access) ?: read_layout(pd->dev, layout, &reg.layout) ?: plv_mr_make(pd, fill_registered, &reg, mr);
 }
 
@@ -136,6 +137,7 @@ plv_mr_alloc(struct plv_pd *pd, uint32_t max_pages, struct plv_mr **mr)
 {
 	PLV_REQUIRE(pd);
 	PLV_REQUIRE(mr);
+	PLV_REQUIRE_OWNER(pd->dev);
 	if (!max_pages)
 		return plv_fail(EINVAL, "max_pages is 0");
 	return plv_check_capability(pd->dev, PLV_CAP_FAST_REG, "fast registration")
@@ -169,6 +171,7 @@ plv_mr_map(struct plv_mr *mr, const struct plv_mr_layout *layout)
 
 	PLV_REQUIRE(mr);
 	PLV_REQUIRE(layout);
+	PLV_REQUIRE_OWNER(mr->pd->dev);
 	if (!mr->max_pages)
 		return plv_fail(EINVAL, "plv_mr_map needs a region from plv_mr_alloc");
 
@@ -196,6 +199,7 @@ plv_mr_dereg(struct plv_mr *mr)
 {
 	if (!mr)
 		return 0;
+	PLV_REQUIRE_OWNER(mr->pd->dev);
 
 	struct plv_device *dev = mr->pd->dev;
 

@@ -7,6 +7,7 @@ plv_pd_create(struct plv_device *device, struct plv_pd **pd)
 {
 	PLV_REQUIRE(device);
 	PLV_REQUIRE(pd);
+	PLV_REQUIRE_OWNER(device);
 
 	struct plv_pd *p = plv_object_alloc(device->ops->pd_size, sizeof(*p));
 
@@ -35,6 +36,7 @@ plv_pd_destroy(struct plv_pd *pd)
 {
 	if (!pd)
 		return 0;
+	PLV_REQUIRE_OWNER(pd->dev);
 
 	struct plv_device *dev = pd->dev;
 	int err = 0;
@@ -60,6 +62,7 @@ plv_ah_create(struct plv_pd *pd, const struct plv_av *av, struct plv_ah **ah)
 	PLV_REQUIRE(pd);
 	PLV_REQUIRE(av);
 	PLV_REQUIRE(ah);
+	PLV_REQUIRE_OWNER(pd->dev);
 
 	struct plv_device *dev = pd->dev;
 	int err = plv_check_capability(dev, PLV_CAP_UD, "datagrams") ?: plv_check_av(dev, av);
@@ -95,6 +98,7 @@ plv_ah_destroy(struct plv_ah *ah)
 {
 	if (!ah)
 		return 0;
+	PLV_REQUIRE_OWNER(ah->pd->dev);
 
 	struct plv_device *dev = ah->pd->dev;
 

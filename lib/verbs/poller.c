@@ -102,6 +102,7 @@ plv_poller_create(struct plv_device *device, const struct plv_poller_attr *attr,
 
 	PLV_REQUIRE(device);
 	PLV_REQUIRE(poller);
+	PLV_REQUIRE_OWNER(device);
 
 	int err = plv_sized_in(&a, sizeof(a), attr, "plv_poller_attr") ?: check_attr(&a);
 
@@ -146,6 +147,7 @@ plv_poller_destroy(struct plv_poller *poller)
 {
 	if (!poller)
 		return 0;
+	PLV_REQUIRE_OWNER(poller->dev);
 	if (poller->users)
 		return plv_fail(EBUSY, "the poller still has %u CQs and SRQs: destroy them first",
 				poller->users);

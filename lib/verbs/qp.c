@@ -196,6 +196,7 @@ plv_qp_create(struct plv_pd *pd, const struct plv_qp_init *init, struct plv_qp *
 	PLV_REQUIRE(pd);
 	PLV_REQUIRE(init);
 	PLV_REQUIRE(qp);
+	PLV_REQUIRE_OWNER(pd->dev);
 	return plv_qp_create_numbered(pd, init, 0, qp);
 }
 
@@ -204,6 +205,7 @@ plv_qp_destroy(struct plv_qp *qp)
 {
 	if (!qp)
 		return 0;
+	PLV_REQUIRE_OWNER(qp->pd->dev);
 
 	struct plv_poller *poller = qp->poller;
 

@@ -34,6 +34,7 @@ int
 plv_poller_arm(struct plv_poller *poller)
 {
 	PLV_REQUIRE(poller);
+	PLV_REQUIRE_OWNER(poller->dev);
 	if (!may_sleep(poller))
 		return PLV_READY_WORK;
 	pthread_mutex_lock(&poller->fired_lock);
@@ -80,6 +81,7 @@ plv_poller_wait(struct plv_poller *poller, int timeout_ms, struct plv_cq **cq)
 	uint64_t deadline;
 
 	PLV_REQUIRE(poller);
+	PLV_REQUIRE_OWNER(poller->dev);
 	if (deadline_in(timeout_ms, &deadline))
 		return -EINVAL;
 	for (bool in_time = true; !plv_poller_next_cq(poller, cq);

@@ -11,6 +11,7 @@ plv_srq_create(struct plv_pd *pd, struct plv_poller *poller, const struct plv_sr
 	PLV_REQUIRE(pd);
 	PLV_REQUIRE(poller);
 	PLV_REQUIRE(srq);
+	PLV_REQUIRE_OWNER(pd->dev);
 
 	struct plv_device *dev = pd->dev;
 
@@ -56,6 +57,7 @@ plv_srq_destroy(struct plv_srq *srq)
 {
 	if (!srq)
 		return 0;
+	PLV_REQUIRE_OWNER(srq->pd->dev);
 
 	struct plv_poller *poller = srq->poller;
 	struct plv_device *dev = poller->dev;
@@ -80,6 +82,7 @@ int
 plv_srq_arm(struct plv_srq *srq, uint32_t limit)
 {
 	PLV_REQUIRE(srq);
+	PLV_REQUIRE_OWNER(srq->pd->dev);
 	if (limit > srq->attr.max_wr)
 		return plv_fail(EINVAL, "limit %u is above the SRQ's max_wr of %u", limit,
 				srq->attr.max_wr);

@@ -105,10 +105,11 @@ eth_memif_follow(const char *line)
 {
 	const bool begins = strstr(line, " accepted.") || strstr(line, "Memif socket: ");
 
-	if (begins || strstr(line, "Memif listener socket "))
-		plv_each_inheritable(tend_socket, (void *)line);
 	if (begins && rte_thread_is_intr())
 		begin_handshake();
 	else if (strstr(line, ": Connected.") && rte_thread_is_intr())
 		end_handshake();
+	/* Last, to leave a client the least time to hang up unseen. */
+	if (begins || strstr(line, "Memif listener socket "))
+		plv_each_inheritable(tend_socket, (void *)line);
 }

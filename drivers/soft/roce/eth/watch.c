@@ -164,9 +164,24 @@ end_watching(void *argument)
 	plv_eal_caught(0);
 }
 
+/* Hanging up just as it is accepted would abort the server; see memif.c. */
+static void
+finish_dialling(struct eth_port *port)
+{
+	pthread_mutex_lock(&port->lock);
+
+	const uint64_t deadline = port->redial_at;
+
+	pthread_mutex_unlock(&port->lock);
+	while (!plv_load(&port->link_up) && plv_now_ns() < deadline)
+		usleep(DIALLING_TICK_US / 50);
+}
+
 void
 eth_watch_stop(struct eth_port *port)
 {
+	if (port->watcher && port->is_client)
+		finish_dialling(port);
 	/* The alarm must not outlive the port. Only a lack of memory can fail the call. */
 	while (port->watcher && plv_eal_call(end_watching, port) < 0)
 		sched_yield();

@@ -66,8 +66,8 @@ PLV_API int plv_mr_alloc(struct plv_pd *pd, uint32_t max_pages, struct plv_mr **
 /**
  * Choose the memory that the next PLV_WR_REG_MR of a plv_mr_alloc() region
  * exposes, and give the region a new key. The last registration must have
- * completed and been invalidated. Pages are 4 KiB. It is fastest on memory that
- * another region covers.
+ * completed and been invalidated. Pages are 4 KiB. It is fastest on memory from
+ * plv_mem_alloc() that another region covers.
  */
 PLV_API int plv_mr_map(struct plv_mr *mr, const struct plv_mr_layout *layout);
 

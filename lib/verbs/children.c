@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A child of fork() shares its parent's rings. Control calls check the device's owner.
+ * The data path has no time for that, so the child replaces its entry points.
+ */
+#include "verbs/internal.h"
+
+/* Held across fork(). */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, plv_device) devices;
+
+static int
+refuse_send(struct plv_qp *qp, const struct plv_send_wr *wrs __rte_unused,
+	    unsigned int count __rte_unused)
+{
+	return plv_refuse_child(qp->pd->dev->owner);
+}
+
+static int
+refuse_recv(struct plv_qp *qp, const struct plv_recv_wr *wrs __rte_unused,
+	    unsigned int count __rte_unused)
+{
+	return plv_refuse_child(qp->pd->dev->owner);
+}
+
+static int
+refuse_srq_recv(struct plv_srq *srq, const struct plv_recv_wr *wrs __rte_unused,
+		unsigned int count __rte_unused)
+{
+	return plv_refuse_child(srq->pd->dev->owner);
+}
+
+static int
+refuse_poll(struct plv_cq *cq, struct plv_wc *wcs __rte_unused, unsigned int count __rte_unused)
+{
+	return plv_refuse_child(cq->poller->dev->owner);
+}
+
+/* An object leaves its list before it is freed, so another thread's half-made call does no harm. */
+static void
+shut_data_path(struct plv_device *dev)
+{
+	struct plv_poller *poller;
+	struct plv_cq *cq;
+	struct plv_qp *qp;
+
+	/* As if it had a thread of its own and no lock: plv_poller_progress() does nothing. */
+	LIST_FOREACH(poller, &dev->pollers, link) {
+		poller->mode = PLV_POLLER_CORE;
+		poller->engine_is_elsewhere = true;
+		poller->thread_safe = false;
+	}
+	LIST_FOREACH(cq, &dev->cqs, link)
+		cq->poll = refuse_poll;
+	LIST_FOREACH(qp, &dev->qps, link) {
+		qp->post_send = refuse_send;
+		qp->post_recv = refuse_recv;
+		if (qp->init.srq)
+			qp->init.srq->post = refuse_srq_recv;
+	}
+}
+
+static void
+before_fork(void)
+{
+	pthread_mutex_lock(&lock);
+}
+
+static void
+in_parent(void)
+{
+	pthread_mutex_unlock(&lock);
+}
+
+static void
+in_child(void)
+{
+	struct plv_device *dev;
+
+	LIST_FOREACH(dev, &devices, in_process)
+		shut_data_path(dev);
+	LIST_INIT(&devices);
+	pthread_mutex_unlock(&lock);
+}
+
+static __attribute__((constructor)) void
+watch_forks(void)
+{
+	pthread_atfork(before_fork, in_parent, in_child);
+}
+
+void
+plv_device_own(struct plv_device *dev)
+{
+	dev->owner = plv_pid;
+	pthread_mutex_lock(&lock);
+	LIST_INSERT_HEAD(&devices, dev, in_process);
+	pthread_mutex_unlock(&lock);
+}
+
+void
+plv_device_disown(struct plv_device *dev)
+{
+	pthread_mutex_lock(&lock);
+	LIST_REMOVE(dev, in_process);
+	pthread_mutex_unlock(&lock);
+}
