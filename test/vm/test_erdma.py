@@ -126,6 +126,10 @@ def test_pmd_takes_malloc_memory_only_with_an_iommu(guest):
     assert guest.iommu or "plv_mem_alloc" in job.stderr
 
 
+def test_pmd_follows_remapped_memory_and_keeps_nothing_in_a_child(guest):
+    start_pmd(guest, f"vm-manners {ours(guest, 'roce').device}").wait()
+
+
 @each_personality
 def test_pmd_passes_the_conformance_suite(guest, personality):
     command = f"conformance --shared --deadline 100 {ours(guest, personality).device}"
