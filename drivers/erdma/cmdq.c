@@ -10,6 +10,8 @@
 /* A wait spins for this long, then naps. A yield would cost a time slice on a busy core. */
 #define EAGER_NS (20 * PLV_US)
 #define NAP_US 20
+/* A longer gap between looks means that this process was stopped, and a model in it too. */
+#define LONGEST_GAP_NS (100 * PLV_MS)
 
 uint32_t
 erdma_read32(const struct erdma_device *dev, enum erdma_register reg)
@@ -35,7 +37,7 @@ static bool
 await(const struct erdma_device *dev, bool (*done)(const struct erdma_device *dev))
 {
 	NO_CANCEL;
-	const uint64_t start = plv_now_ns();
+	uint64_t before = plv_now_ns();
 
 	for (uint64_t waited = 0; waited < dev->options.timeout_ms * PLV_MS;) {
 		if (done(dev))
@@ -44,7 +46,11 @@ await(const struct erdma_device *dev, bool (*done)(const struct erdma_device *de
 			rte_pause();
 		else
 			usleep(NAP_US);
-		waited = plv_now_ns() - start;
+
+		const uint64_t now = plv_now_ns();
+
+		waited += RTE_MIN(now - before, LONGEST_GAP_NS);
+		before = now;
 	}
 	return done(dev);
 }

@@ -3,6 +3,7 @@
 #include "support/test.h"
 
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -198,6 +199,48 @@ test_address_is_not_shared_with_a_model_or_a_child(void **state __rte_unused)
 	assert_ok(plv_device_close(dev));
 }
 
+static pthread_t commander;
+static _Atomic bool was_stopped;
+
+static void
+stay_stopped(int signal __rte_unused)
+{
+	nanosleep(&(struct timespec){ .tv_sec = 2, .tv_nsec = 100 * PLV_MS }, NULL);
+	was_stopped = true;
+}
+
+/* As after SIGSTOP and SIGCONT, when the model's thread is the later to get a CPU. */
+static void *
+stop_and_continue(void *pci)
+{
+	usleep(20000);
+	pthread_kill(commander, SIGUSR1);
+	while (!was_stopped)
+		usleep(1000);
+	usleep(20000);
+	emu_embedded_stall(pci, false);
+	return NULL;
+}
+
+static void
+test_time_stopped_does_not_count_against_a_command(void **state __rte_unused)
+{
+	struct plv_device *dev;
+	pthread_t stopper;
+
+	assert_ok(plv_device_open("emu,cmd_timeout_ms=2000", &dev));
+	commander = pthread_self();
+	signal(SIGUSR1, stay_stopped);
+	emu_embedded_stall(erdma_pci(dev), true);
+	assert_int_equal(pthread_create(&stopper, NULL, stop_and_continue, erdma_pci(dev)), 0);
+
+	int err = plv_port_set_mtu(dev, 9000);
+
+	pthread_join(stopper, NULL);
+	assert_ok(err);
+	assert_ok(plv_device_close(dev));
+}
+
 int
 main(void)
 {
@@ -208,6 +251,7 @@ main(void)
 		cmocka_unit_test(test_bad_string_names_its_cause),
 		cmocka_unit_test(test_opening_an_address_again_shares_its_device),
 		cmocka_unit_test(test_address_is_not_shared_with_a_model_or_a_child),
+		cmocka_unit_test(test_time_stopped_does_not_count_against_a_command),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
