@@ -18,3 +18,9 @@ add_test_setup('default', is_default: true, timeout_multiplier: 4, env: {
 test('run_tests', pytest, args: [pytest_args, files('test_run_tests.py')], suite: 'unsanitized')
 test('run', pytest, args: [pytest_args, files('test_run.py')], suite: 'unsanitized')
 test('layers', pytest, args: [pytest_args, files('test_layers.py')], suite: 'unsanitized')
+
+if get_option('b_sanitize') != 'none'
+  executable('canary', 'canary.c', dependencies: threads)
+  test('sanitizers', pytest, args: [pytest_args, files('test_sanitizers.py')],
+    env: {'PLV_SANITIZERS': get_option('b_sanitize')}, suite: ['unit', 'threads'])
+endif

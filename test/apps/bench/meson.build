@@ -10,7 +10,8 @@ test('plv-info', pytest, args: [pytest_args, files('test_plv_info.py')], suite: 
 
 shared_module('spoil', 'spoil.c', include_directories: public_include)
 test('plv-bench-verify', pytest, args: [pytest_args, files('test_verify_fails.py')],
-  suite: ['apps', 'unsanitized'], is_parallel: false)
+  # The spoiler is preloaded, and so comes before the sanitizer's runtime.
+  env: {'ASAN_OPTIONS': 'verify_asan_link_order=0'}, suite: 'apps', is_parallel: false)
 
 test('plv-bench-pacing', pytest, args: [pytest_args, files('test_pacing.py')], suite: 'apps',
   is_parallel: false)

@@ -12,5 +12,5 @@ foreach name : ['wire', 'packets', 'recovery', 'mixed', 'tid', 'dc', 'udp', 'sec
 endforeach
 test('roce-incast',
   executable('incast', 'incast.c', link_with: roce_net, dependencies: [internal, cmocka]),
-  suite: ['unit', 'unsanitized'],
+  suite: 'unit',
 )

@@ -2,7 +2,7 @@
 test('verbs-crowding',
   executable('test_verbs_crowding', 'test_crowding.c', '../shm/ends.c',
     dependencies: [internal, cmocka, threads]),
-  suite: ['unit', 'unsanitized'], is_parallel: false)
+  suite: 'unit', is_parallel: false)
 
 test('verbs-lock', executable('test_verbs_lock', 'test_lock.c', dependencies: [internal, cmocka]),
   suite: ['unit', 'threads'])
