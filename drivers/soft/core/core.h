@@ -148,6 +148,7 @@ struct soft_poller {
 	uint32_t busy_rounds, idle_rounds;
 	bool spins; /* idle rounds have been following each other closely */
 	uint64_t clocked_at;
+	const struct plv_cq *polled; /* last, by the application; only to be compared */
 	bool slept;
 	bool cq_overflowed;
 	int timer_fd;

@@ -89,6 +89,7 @@ poll_with_progress(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 	}
 	if (waiting(cq) < count || ++cq->polls % POLLS_PER_PROGRESS == 0) {
 		plv_gate_enter(&base->poller->gate);
+		((struct soft_poller *)base->poller)->polled = base;
 		soft_progress(base->poller);
 		plv_gate_leave(&base->poller->gate);
 	}

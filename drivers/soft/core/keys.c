@@ -5,8 +5,8 @@
 #define LONGEST_PIECE (32u << 10)
 
 /*
- * Above SOFT_COPY_STEP glibc copies with a string instruction, which on AMD's Zen 3 fetches
- * another core's lines at less than half the speed of its vector loop.
+ * Above SOFT_COPY_STEP glibc copies with a string instruction, which on AMD's Zen 3 often
+ * fetches another core's lines at half the speed of its vector loop.
  */
 void
 soft_copy_in_steps(void *to, const void *from, size_t length)

@@ -245,7 +245,7 @@ respond_to_write(struct soft_qp *qp, const struct soft_fragment *f)
 
 	if (unlikely(verdict))
 		return verdict;
-	if (likely(mr && mr->memory && f->length))
+	if (likely(mr && mr->memory && f->length && f->length <= SOFT_COPY_STEP))
 		soft_copy_in_order(mr->memory + (in->addr + in->offset - mr->iova), f->data,
 				   f->length);
 	else if (mr && soft_mr_write(mr, in->addr + in->offset, f->data, f->length))

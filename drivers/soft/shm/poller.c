@@ -14,7 +14,7 @@
 /* How long a poller that ends waits for peers to pick up its first datagrams. */
 #define LINGER_NS (100 * PLV_MS)
 
-/* A reply acknowledges what it replies to. That is taken a round later, off the latency path. */
+/* A reply acknowledges what it replies to. Unless awaited, that is taken a round later. */
 static __attribute__((noinline)) int
 take_carried_ack(struct shm_link *link)
 {
@@ -29,14 +29,31 @@ take_carried_ack(struct shm_link *link)
 	return shm_is_outstanding(&link->requests, ack - 1) ? shm_acknowledge(link, ack) : 0;
 }
 
+/* Whether the application looks for a request's completion before it will look for the reply. */
+static inline bool
+ack_is_awaited(const struct shm_link *link)
+{
+	const struct shm_qp *qp = link->sent[link->requests.tail % SHM_SLOTS].qp;
+	const struct plv_cq *polled = link->poller->soft.polled;
+
+	return link->requests.head != link->requests.tail && qp &&
+	       qp->soft.base.init.recv_cq != polled && qp->soft.base.init.send_cq == polled;
+}
+
 static __rte_always_inline int
 poll_link(struct shm_link *link)
 {
 	int work = link->has_carried_ack ? take_carried_ack(link) : 0;
 
+	/* It is our turn in a conversation: a look at the next slot could only cost a miss. */
+	if (work && link->patience && link->requests.head == link->requests.tail)
+		return work;
 	if (link->in && !shm_is_empty(&link->in->requests, link->requests_taken) &&
-	    likely(!link->broken))
+	    likely(!link->broken)) {
 		work += shm_serve(link);
+		if (link->patience && link->has_carried_ack && ack_is_awaited(link))
+			work += take_carried_ack(link);
+	}
 	if (link->requests.head == link->requests.tail || unlikely(link->broken))
 		return work;
 	/* Reading `consumed` would make the peer fetch that line before it can reply. */
