@@ -418,6 +418,15 @@ test_what_is_lacking_fails_with_eopnotsupp(void **state)
 	assert_int_equal(ibv_attach_mcast(a.qp, &a.address.gid, 0), EOPNOTSUPP);
 }
 
+#ifdef __SANITIZE_ADDRESS__
+/* Children set this variable. They end without tidying up, and lack their parent's threads. */
+int
+__lsan_is_turned_off(void)
+{
+	return getenv("CMOCKA_TEST_ABORT") != NULL;
+}
+#endif
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int
@@ -438,12 +447,17 @@ main(void)
 	};
 	/* These need exact errors, atomic writes or fork(). */
 	const struct CMUnitTest in_software[] = {
-		TEST(test_writes_land_while_the_target_spins_or_sleeps),
-		TEST(test_ack_leaves_when_the_receiver_exits_at_once),
 		TEST(test_async_event_goes_to_its_own_context),
 		TEST(test_atomic_write_has_its_own_opcode_among_plain_writes),
 	};
+	const struct CMUnitTest forking[] = {
+		TEST(test_writes_land_while_the_target_spins_or_sleeps),
+		TEST(test_ack_leaves_when_the_receiver_exits_at_once),
+	};
+	const int failed = cmocka_run_group_tests(anywhere, NULL, NULL);
 
-	return cmocka_run_group_tests(anywhere, NULL, NULL) ||
-	       (!is_card() && (cmocka_run_group_tests(in_software, NULL, NULL) || run_cm_tests()));
+	if (failed || is_card())
+		return failed;
+	return cmocka_run_group_tests(in_software, NULL, NULL) ||
+	       (CAN_FORK && cmocka_run_group_tests(forking, NULL, NULL)) || run_cm_tests();
 }

@@ -12,6 +12,13 @@
 
 #define PATIENCE_MS 20000
 
+/* ThreadSanitizer cannot follow a threaded process's child that starts threads of its own. */
+#ifdef __SANITIZE_THREAD__
+#define CAN_FORK false
+#else
+#define CAN_FORK true
+#endif
+
 #define assert_ok(call) assert_int_equal(call, 0)
 
 static inline bool

@@ -259,9 +259,12 @@ run_cm_tests(void)
 		TEST(test_private_data_and_addresses_reach_each_end),
 		TEST(test_rejection_carries_its_reason_and_data),
 		TEST(test_destroying_a_listener_rejects_its_unread_requests),
+	};
+	const struct CMUnitTest forking[] = {
 		TEST(test_peer_that_exits_is_disconnected),
 		TEST(test_second_call_waits_for_a_server_that_listens_again),
 	};
 
-	return cmocka_run_group_tests(cm, NULL, NULL);
+	return cmocka_run_group_tests(cm, NULL, NULL) ||
+	       (CAN_FORK && cmocka_run_group_tests(forking, NULL, NULL));
 }

@@ -4,7 +4,7 @@ executable('compat-behaviour', 'behaviour.c', 'behaviour_cm.c', 'pair.c',
   dependencies: [cmocka, threads, dependency('libibverbs'), dependency('librdmacm')])
 
 test('compat-behaviour', pytest, args: [pytest_args, files('test_behaviour.py')],
-  suite: ['compat', 'unsanitized'], is_parallel: false, timeout: 60)
+  suite: ['compat', 'threads'], is_parallel: false, timeout: 60)
 
 # A sanitizer's runtime cannot be preloaded after the start of Debian's programs.
 foreach name : ['library', 'programs', 'rdma_core']

@@ -5,10 +5,11 @@ import shlex
 
 import pytest
 
-# The drop-in is loaded before a sanitizer's runtime, and starts its threads anew after a fork.
+# The drop-in is loaded before a sanitizer's runtime. A cancelled thread leaves its stack
+# poisoned, and ASan would trip over that itself when it takes the thread's signal stack down.
 SANITIZERS = """
-export ASAN_OPTIONS="$ASAN_OPTIONS:verify_asan_link_order=0"
-export TSAN_OPTIONS="$TSAN_OPTIONS:die_after_fork=0:atexit_sleep_ms=0"
+export ASAN_OPTIONS="$ASAN_OPTIONS:verify_asan_link_order=0:use_sigaltstack=0"
+export TSAN_OPTIONS="$TSAN_OPTIONS:atexit_sleep_ms=0"
 """
 
 
