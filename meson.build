@@ -32,7 +32,6 @@ internal_lib = static_library('pollverbs', sources,
   dependencies: libraries,
   gnu_symbol_visibility: 'hidden',
   pic: true,
-  install: true,
 )
 internal = declare_dependency(link_with: internal_lib, dependencies: libraries,
   include_directories: [public_include, private_include])
@@ -52,6 +51,7 @@ shared_lib = shared_library('pollverbs',
 # The public API alone, as an application sees it.
 pollverbs = declare_dependency(link_with: shared_lib, include_directories: public_include)
 
+subdir('lib/archive')
 subdir('lib/compat')
 
 install_subdir('lib/verbs/include', install_dir: get_option('includedir'), strip_directory: true)

@@ -3,6 +3,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -87,6 +88,14 @@ def test_hello_links_with_the_static_library(installed, tmp_path):
     run("gcc", installed.prefix / "share/pollverbs/examples/hello.c", *flags, "-o",
         tmp_path / "hello")
     assert run(tmp_path / "hello", "emu") == "SUCCESS: hello, RDMA\n"
+
+
+def test_static_library_has_the_symbols_of_the_shared_one_and_no_others(installed):
+    def defined(option, name):
+        symbols = run("nm", "--defined-only", option, installed.libdir / name)
+        return set(re.findall(r"(?m)^\w+ [^A] (\w+)", symbols))
+
+    assert defined("--extern-only", "libpollverbs.a") == defined("--dynamic", "libpollverbs.so")
 
 
 def test_installed_launcher_finds_the_drop_in(installed):
