@@ -142,6 +142,14 @@ TEST(dci_takes_no_receives_and_dct_needs_an_srq, DC, .alone = true)
 	check_fails(plv_post_send(dci, &send, 1), EINVAL); /* it names no target */
 }
 
+TEST(local_request_on_a_dci_ignores_its_address_handle, DC, .alone = true)
+{
+	struct plv_send_wr wr = request(1, PLV_WR_LOCAL_INV, NULL, NOWHERE);
+
+	wr.ah = (struct plv_ah *)sizeof(wr);
+	check(plv_post_send(dci_new(), &wr, 1) == 1);
+}
+
 static void
 carry(struct plv_qp *dci, struct target target, uint8_t opcode, size_t length)
 {

@@ -141,7 +141,9 @@ fill_plain(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, un
 		return 0;
 	if (plv_qp_is_connected(&qp->base))
 		return fill_run(qp, index, wrs, count, false);
-	/* Of the other types, only a DCI has a posted_target. */
+	/* Only a DCI has a posted_target. A request of another shape may have anything in `ah`. */
+	if (!qp->posted_target.ah_serial || !plv_send_has_plain_shape(&qp->base, wrs))
+		return 0;
 	return keeps_target(qp, wrs) ? fill_run(qp, index, wrs, count, true) : 0;
 }
 
