@@ -9,6 +9,7 @@
 /* Added to a status that has no vendor code of its own. */
 #define VENDOR_RAW_STATUS 0x100
 #define VENDOR_BAD_OPCODE 0x200
+#define VENDOR_BAD_LENGTH 0x300
 
 /* The vendor codes are those that the adapter's other drivers report. */
 static const struct {
@@ -146,6 +147,16 @@ describe_recv(const struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t t
 	return true;
 }
 
+/* Applications read byte_len bytes of the buffer, and subtract the GRH's size from that. */
+static inline bool
+fits_buffer(const struct erdma_rq *rq, uint16_t index, const struct plv_wc *wc)
+{
+	if (unlikely(wc->flags & PLV_WC_GRH) && wc->byte_len < PLV_GRH_SIZE)
+		return false;
+	return likely(wc->byte_len <= rte_le_to_cpu_32(rq->ring[index & rq->mask].sge.length)) ||
+	       (wc->opcode == PLV_WC_RECV_WRITE_IMM && !(wc->flags & PLV_WC_GRH));
+}
+
 /* As take_sends(), for receives. */
 static __rte_noinline size_t
 take_recvs(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap, struct plv_wc *wcs,
@@ -164,7 +175,7 @@ take_recvs(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap, struc
 		if ((tag & ~ERDMA_TAG_OPCODE) != (success | ci) || cqe->qpn != qpn)
 			break;
 		start_wc(wc, blank, rq->wr_ids[ci & rq->mask], 0);
-		if (unlikely(!describe_recv(qp, cqe, tag, wc)))
+		if (unlikely(!describe_recv(qp, cqe, tag, wc) || !fits_buffer(rq, ci, wc)))
 			break;
 	}
 	rq->ci = ci;
@@ -174,6 +185,7 @@ take_recvs(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap, struc
 enum verdict {
 	VERDICT_VALID,
 	VERDICT_BAD_OPCODE, /* it names a request, which has therefore completed */
+	VERDICT_BAD_LENGTH, /* likewise */
 	VERDICT_STRAY,
 };
 
@@ -201,8 +213,13 @@ match_recv(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t tag, struc
 
 	if (rq->ci == rq->pi || ERDMA_GET(ERDMA_TAG_INDEX, tag) != rq->ci)
 		return VERDICT_STRAY;
-	wc->wr_id = rq->wr_ids[rq->ci++ & rq->mask];
-	return describe_recv(qp, cqe, tag, wc) ? VERDICT_VALID : VERDICT_BAD_OPCODE;
+
+	const uint16_t index = rq->ci++;
+
+	wc->wr_id = rq->wr_ids[index & rq->mask];
+	if (!describe_recv(qp, cqe, tag, wc))
+		return VERDICT_BAD_OPCODE;
+	return fits_buffer(rq, index, wc) ? VERDICT_VALID : VERDICT_BAD_LENGTH;
 }
 
 /* `raise` is for a failure that no completion reports. */
@@ -260,7 +277,9 @@ take_other(struct erdma_cq *cq, struct erdma_qp *qp, const struct erdma_cqe *cqe
 		erdma_count(cq->dev, ERDMA_COUNT_BAD_COMPLETIONS);
 		set_error(wc, PLV_WC_GENERAL_ERR,
 			  status ? VENDOR_RAW_STATUS + status
-				 : VENDOR_BAD_OPCODE + ERDMA_GET(ERDMA_TAG_OPCODE, tag));
+			  : verdict == VERDICT_BAD_LENGTH
+				  ? VENDOR_BAD_LENGTH
+				  : VENDOR_BAD_OPCODE + ERDMA_GET(ERDMA_TAG_OPCODE, tag));
 	}
 	if (plv_failure_spares_qp(wc->status, wc->vendor_err))
 		wc->flags = PLV_WC_QP_SURVIVED;

@@ -277,7 +277,7 @@ test_reset_removes_only_its_own_completions_across_the_end_of_the_cq(void **stat
 }
 
 struct forgery {
-	uint32_t queue, opcode, status, index, qpn_change;
+	uint32_t queue, opcode, status, index, length, qpn_change;
 	uint32_t vendor_err; /* 0: it completes nothing */
 };
 
@@ -298,6 +298,7 @@ check_forgery(struct rig *rig, const struct forgery *forgery)
 			ERDMA_PUT(ERDMA_CQE_OPCODE, forgery->opcode) | forgery->status),
 		.index = rte_cpu_to_be_32(forgery->index),
 		.qpn = rte_cpu_to_be_32(plv_qp_num(rig->a.qp) ^ forgery->qpn_change),
+		.length = rte_cpu_to_be_32(forgery->length),
 	};
 	assert_int_equal(plv_cq_poll(rig->a.cq, &wc, 1), forgery->vendor_err != 0);
 	if (forgery->vendor_err) {
@@ -329,6 +330,8 @@ test_a_malformed_completion_never_passes_for_a_good_one(void **state)
 		{ ERDMA_QUEUE_RQ, ERDMA_OP_RECV, .status = ERDMA_WC_COUNT, .vendor_err = 0x111 },
 		{ ERDMA_QUEUE_RQ, 255, .vendor_err = 0x2ff },
 		{ ERDMA_QUEUE_RQ, ERDMA_OP_RECV, .index = 1 },
+		{ ERDMA_QUEUE_RQ, ERDMA_OP_RECV, .length = SLOT + 1, .vendor_err = 0x300 },
+		{ ERDMA_QUEUE_RQ, ERDMA_OP_RECV_INV, .length = UINT32_MAX, .vendor_err = 0x300 },
 	};
 
 	for (size_t i = 0; i < RTE_DIM(forgeries); i++)
