@@ -6,8 +6,6 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include <rte_kvargs.h>
-
 #define MAX_TEXT 1024
 #define SPACES " \t\r\n"
 
@@ -28,9 +26,21 @@ lower(char *text)
 	return text;
 }
 
-/* Rewrite what follows the kind as rte_kvargs expects it, and set `port` aside. */
 static int
-tidy(char *rest, char *pairs, size_t size, const char **port)
+add_pair(struct plv_devargs *args, const char *key, const char *value)
+{
+	if (plv_devargs_get(args, key))
+		return plv_fail(EINVAL, "the device string gives \"%s\" twice", key);
+	if (args->count == RTE_DIM(args->pairs))
+		return plv_fail(EINVAL, "the device string has more than %u keys", args->count);
+	args->pairs[args->count].key = key;
+	args->pairs[args->count++].value = value;
+	return 0;
+}
+
+/* Not rte_kvargs: it misreads a value, such as a file's name, that has a [ or an = in it. */
+static int
+split(char *rest, struct plv_devargs *args)
 {
 	while (rest) {
 		char *part = rest;
@@ -45,10 +55,10 @@ tidy(char *rest, char *pairs, size_t size, const char **port)
 		if (!has_value && !*key)
 			continue;
 		if (has_value && strcmp(key, "port") == 0) {
-			*port = trim(rest);
-			return **port ? 0
-				      : plv_fail(EINVAL,
-						 "\"port\" in the device string has no value");
+			args->port = trim(rest);
+			return *args->port ? 0
+					   : plv_fail(EINVAL,
+						      "\"port\" in the device string has no value");
 		}
 
 		const char *value = has_value ? trim(strsep(&rest, ",")) : "";
@@ -58,26 +68,15 @@ tidy(char *rest, char *pairs, size_t size, const char **port)
 				EINVAL,
 				"\"%s%s\" in the device string is not of the form key=value", key,
 				value);
-		snprintf(pairs + strlen(pairs), size - strlen(pairs), "%s=%s,", key, value);
+		if (add_pair(args, key, value) < 0)
+			return -EINVAL;
 	}
-	return 0;
-}
-
-static int
-refuse_repeats(const struct rte_kvargs *pairs)
-{
-	for (unsigned int i = 0; i < pairs->count; i++)
-		if (rte_kvargs_count(pairs, pairs->pairs[i].key) > 1)
-			return plv_fail(EINVAL, "the device string gives \"%s\" twice",
-					pairs->pairs[i].key);
 	return 0;
 }
 
 int
 plv_devargs_parse(const char *text, struct plv_devargs *args)
 {
-	char pairs[MAX_TEXT + 2] = "";
-
 	*args = (struct plv_devargs){ 0 };
 	if (strlen(text) > MAX_TEXT)
 		return plv_fail(EINVAL, "the device string is longer than %d characters", MAX_TEXT);
@@ -88,16 +87,8 @@ plv_devargs_parse(const char *text, struct plv_devargs *args)
 		return plv_fail(ENOMEM, "out of memory");
 	args->kind = lower(trim(strsep(&rest, ",")));
 
-	int err = tidy(rest, pairs, sizeof(pairs), &args->port);
+	int err = split(rest, args);
 
-	if (!err) {
-		errno = 0;
-		args->pairs = rte_kvargs_parse(pairs, NULL);
-		err = args->pairs ? refuse_repeats(args->pairs)
-		      : errno == ENOMEM
-			      ? plv_fail(ENOMEM, "out of memory")
-			      : plv_fail(EINVAL, "cannot read the device string \"%s\"", text);
-	}
 	if (err)
 		plv_devargs_free(args);
 	return err;
@@ -106,7 +97,6 @@ plv_devargs_parse(const char *text, struct plv_devargs *args)
 void
 plv_devargs_free(struct plv_devargs *args)
 {
-	rte_kvargs_free(args->pairs);
 	free(args->kind);
 	*args = (struct plv_devargs){ 0 };
 }
@@ -129,8 +119,8 @@ plv_devargs_check(const struct plv_devargs *args, const char *const *known)
 {
 	char list[384];
 
-	for (unsigned int i = 0; i < args->pairs->count + !!args->port; i++) {
-		const char *key = i < args->pairs->count ? args->pairs->pairs[i].key : "port";
+	for (unsigned int i = 0; i < args->count + !!args->port; i++) {
+		const char *key = i < args->count ? args->pairs[i].key : "port";
 
 		if (find_name(key, known, list, sizeof(list)) < 0)
 			return plv_fail(EINVAL, "device %s has no key \"%s\"; its keys are: %s",
@@ -142,7 +132,10 @@ plv_devargs_check(const struct plv_devargs *args, const char *const *known)
 const char *
 plv_devargs_get(const struct plv_devargs *args, const char *key)
 {
-	return rte_kvargs_get(args->pairs, key);
+	for (unsigned int i = 0; i < args->count; i++)
+		if (strcmp(args->pairs[i].key, key) == 0)
+			return args->pairs[i].value;
+	return NULL;
 }
 
 int

@@ -5,13 +5,16 @@
 
 #include "verbs/driver.h"
 
-struct rte_kvargs;
+#define PLV_DEVARGS_MAX_KEYS 32
 
 /* Spaces around each part are gone, and the kind and the keys are in lower case. */
 struct plv_devargs {
 	char *kind;	  /* what precedes the first comma */
 	const char *port; /* all that follows "port=", as typed, or NULL */
-	struct rte_kvargs *pairs;
+	unsigned int count;
+	struct {
+		const char *key, *value;
+	} pairs[PLV_DEVARGS_MAX_KEYS];
 };
 
 int plv_devargs_parse(const char *text, struct plv_devargs *args);
