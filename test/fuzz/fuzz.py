@@ -12,7 +12,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 # How many inputs make the quick run.
-QUICK = {"roce": 1000}
+QUICK = {"roce": 2000, "eth": 1500, "cm": 2500, "endpoint": 1000, "devargs": 4000, "shm": 700,
+         "model": 1500, "erdma": 700}
 
 SETUP = ["-Db_sanitize=address,undefined", "-Db_lundef=false", "-Doptimization=1", "-Ddebug=false",
          "-Dc_args=-fsanitize=fuzzer-no-link -fno-sanitize-recover=all -gline-tables-only"]
@@ -40,7 +41,8 @@ def fuzz(folder: Path, name: str, seconds: int) -> bool:
         command = ["prlimit", f"--cpu={seconds}:", *command, str(corpus)]
         mode = {"PLV_FUZZ_CORPUS": str(corpus)}
     else:
-        command += ["-seed=1", f"-runs={QUICK[name]}"]
+        # Leaks show at the exit; looking for them after single inputs takes a varying time.
+        command += ["-seed=1", "-detect_leaks=0", f"-runs={QUICK[name]}"]
         mode = {"PLV_FUZZ_BLIND": "1"}
 
     log = work / ("search.log" if seconds else "quick.log")

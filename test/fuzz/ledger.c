@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "ledger.h"
 
-#include <sanitizer/asan_interface.h>
+#include <unistd.h>
 
 #include "verbs/internal.h"
 
@@ -9,8 +9,12 @@
 #define FIRST_ID UINT64_C(0x1d00000000)
 #define QKEY 0x11111111u
 #define FIRST_RECEIVES 4
+#define FLUSH_US 10
 /* So that inputs stay quick. */
-#define AREAS_TO_SEND 3
+#define MAX_BYTES (768u << 10)
+/* An RNR NAK can ask for 655 ms, several times for each request. */
+#define PATIENCE (600 * PLV_SECOND)
+#define MAX_ROUNDS 20000
 
 static uint8_t *
 area_of(const struct ledger *end, enum ledger_area area)
@@ -39,15 +43,6 @@ ledger_open(struct ledger *end, struct plv_device *dev, struct plv_poller *polle
 	for (int area = 0; area <= LEDGER_AREAS; area++)
 		fuzz_guard(area_of(end, area) - LEDGER_PAGE, LEDGER_PAGE);
 	memset(area_of(end, LEDGER_SOURCE), 1, area_size);
-}
-
-void
-ledger_close(struct ledger *end)
-{
-	ASAN_UNPOISON_MEMORY_REGION(end->memory, LEDGER_MEMORY(end->area_size));
-	for (int area = 0; area < LEDGER_AREAS; area++)
-		must(plv_mr_dereg(end->mrs[area]));
-	must(plv_pd_destroy(end->pd));
 }
 
 static void
@@ -108,8 +103,17 @@ connect_end(struct ledger *end, struct plv_qp_attr attr)
 }
 
 void
-ledger_connect(struct ledger *a, struct ledger *b, struct plv_qp_attr attr)
+ledger_connect(struct ledger *a, struct ledger *b, uint32_t path_mtu, uint32_t psn,
+	       uint8_t max_rd_atomic)
 {
+	const struct plv_qp_attr attr = { .path_mtu = path_mtu,
+					  .sq_psn = psn & PLV_PSN_MASK,
+					  .max_rd_atomic = max_rd_atomic,
+					  .timeout = 8,
+					  .retry_count = 2,
+					  .rnr_retry = 2,
+					  .min_rnr_timer = 1 };
+
 	connect_end(a, attr);
 	connect_end(b, attr);
 }
@@ -167,7 +171,7 @@ ledger_send(struct ledger *end, const struct fuzz_step *step)
 				  .ah = end->ah,
 				  .dc_key = LEDGER_DC_KEY };
 
-	if (end->posted == LEDGER_REQUESTS || end->bytes > AREAS_TO_SEND * end->area_size)
+	if (end->posted == LEDGER_REQUESTS || end->bytes > MAX_BYTES)
 		return;
 	wr.invalidate_key = plv_mr_rkey(opcode == PLV_WR_LOCAL_INV ? end->fast : end->peer->fast);
 	if (opcode == PLV_WR_REG_MR)
@@ -235,8 +239,8 @@ ledger_poll(struct ledger *end)
 	return count;
 }
 
-bool
-ledger_is_waiting(const struct ledger *end)
+static bool
+is_waiting(const struct ledger *end)
 {
 	for (uint32_t i = 0; i < end->posted; i++)
 		if (!end->requests[i].is_receive && end->requests[i].is_signalled &&
@@ -246,13 +250,42 @@ ledger_is_waiting(const struct ledger *end)
 }
 
 void
+ledger_settle(struct ledger *a, struct ledger *b, bool (*run_round)(void), uint64_t *now)
+{
+	const uint64_t deadline = *now + PATIENCE;
+	uint64_t pause = PLV_US;
+
+	for (unsigned int round = 0;; round++) {
+		check(round < MAX_ROUNDS && *now < deadline);
+		ledger_poll(a);
+		ledger_poll(b);
+		if (run_round())
+			continue;
+		if (!is_waiting(a) && !is_waiting(b))
+			break;
+		*now += pause;
+		pause += pause < 100 * PLV_MS ? pause : 0;
+	}
+	ledger_poll(a);
+	ledger_poll(b);
+}
+
+bool
+ledger_went_well(const struct ledger *a, const struct ledger *b)
+{
+	return a->successes && !a->failures && !b->failures;
+}
+
+void
 ledger_flush(struct ledger *end)
 {
 	if (end->type == PLV_QP_DCT)
 		return;
 	must(plv_qp_modify(end->qp, PLV_SIZED(plv_qp_attr, .state = PLV_QP_ERR), PLV_QP_STATE));
-	while (ledger_poll(end) > 0)
-		continue;
+	/* An adapter flushes in its own time. */
+	do
+		usleep(FLUSH_US);
+	while (ledger_poll(end) > 0);
 	for (uint32_t i = 0; i < end->posted; i++)
 		check(end->requests[i].is_done || !end->requests[i].is_signalled);
 }

@@ -47,12 +47,12 @@ struct ledger {
 
 void ledger_open(struct ledger *end, struct plv_device *dev, struct plv_poller *poller,
 		 uint8_t *memory, uint32_t area_size);
-void ledger_close(struct ledger *end);
 
 /* Make a QP of this type at `a`, and its partner at `b`. */
 void ledger_begin(struct ledger *a, struct ledger *b, enum plv_qp_type type, uint32_t flags);
-/* Take both to RTS, and give each a few receives. `attr` has the MTU, a PSN and the timers. */
-void ledger_connect(struct ledger *a, struct ledger *b, struct plv_qp_attr attr);
+/* Take both to RTS with short timers, and give each a few receives. */
+void ledger_connect(struct ledger *a, struct ledger *b, uint32_t path_mtu, uint32_t psn,
+		    uint8_t max_rd_atomic);
 
 /* Post opcode `b`, with flags `c`, of `x` bytes. The QP may refuse. */
 void ledger_send(struct ledger *end, const struct fuzz_step *step);
@@ -62,8 +62,12 @@ void ledger_receive(struct ledger *end, uint32_t length);
 
 /* Take and check completions and events. Returns how many completions. */
 int ledger_poll(struct ledger *end);
-/* Whether a signalled send has yet to complete. */
-bool ledger_is_waiting(const struct ledger *end);
+/*
+ * Left alone, the ends must fall silent, and every send must succeed or fail. `run_round` returns
+ * whether anything is on its way; while nothing is, the clock at `now` jumps.
+ */
+void ledger_settle(struct ledger *a, struct ledger *b, bool (*run_round)(void), uint64_t *now);
+bool ledger_went_well(const struct ledger *a, const struct ledger *b);
 /* Fail the QP, after which every request must have completed. A DCT cannot be failed. */
 void ledger_flush(struct ledger *end);
 /* Destroy the input's objects, and check the memory. */

@@ -9,9 +9,6 @@
 #define AREA (TID_MIN_REQUEST + 4 * TID_PAGE)
 #define HISTORY 64
 #define LINK_MTU 9000
-/* An RNR NAK can ask for 655 ms, several times for each request. */
-#define PATIENCE (600 * PLV_SECOND)
-#define MAX_ROUNDS 20000
 
 /* Bit 0 of `a` is the node that acts or receives; the other bits choose among its packets. */
 enum op {
@@ -29,7 +26,10 @@ enum op {
 	OPS,
 };
 
-/* The first step: `op` is one of these, `a` the IP version, `b` the MTU, `c` the depth of READs. */
+/*
+ * The first step: `op` is one of these, `b` the MTU, `c` the depth of READs and `x` the first PSN.
+ * Bit 0 of `a` is for IPv6, and bit 1 for hides_id.
+ */
 static const struct {
 	enum plv_qp_type type;
 	uint32_t flags;
@@ -43,6 +43,17 @@ static struct side {
 	struct flight history[HISTORY];
 	uint32_t heard;
 } networks[2][2], *sides;
+
+static bool hides_id;
+
+/* As a UDP socket does, which cannot see the IPv4 identification. */
+WRAP(bool, roce_icrc_check, (struct roce_packet * packet))
+{
+	packet->id_unknown = hides_id && roce_is_ipv4(packet->ip);
+	if (packet->id_unknown)
+		packet->ip[5] ^= 1;
+	return __real_roce_icrc_check(packet);
+}
 
 static struct roce_poller *
 poller_of(const struct side *side)
@@ -60,7 +71,7 @@ record(struct flight *packet)
 	       offsetof(struct flight, data) + packet->length);
 }
 
-/* Returns whether anything was on its way. */
+/* Returns whether anything was, or is, on its way. */
 static bool
 run_round(void)
 {
@@ -79,14 +90,7 @@ run_round(void)
 		busy |= plv_poller_progress(side->node->poller) > 0;
 		side->node->refusal = ROCE_TX_OK;
 	}
-	return busy;
-}
-
-static void
-poll_both(void)
-{
-	for (struct side *side = sides; side < sides + 2; side++)
-		ledger_poll(&side->end);
+	return busy || !TAILQ_EMPTY(&sides[0].node->coming);
 }
 
 static struct flight *
@@ -164,7 +168,7 @@ tamper(struct side *side, const struct fuzz_step *step)
 	if (!packet || packet->length < ROCE_BTH + ROCE_ICRC)
 		return;
 
-	const uint8_t version = packet->ip[0] & 0xf0;
+	const uint8_t version = packet->ip[0];
 
 	switch (step->op % OPS) {
 	case DROP:
@@ -178,9 +182,9 @@ tamper(struct side *side, const struct fuzz_step *step)
 		recast(packet, step->b);
 		break;
 	case EDIT_IP:
-		/* A link delivers only its own version. */
+		/* A link delivers only its own version, without options. */
 		fuzz_edit(packet->ip, roce_headers_size(packet->ip), step);
-		packet->ip[0] = version | (packet->ip[0] & 0x0f);
+		packet->ip[0] = version;
 		break;
 	default:
 		fuzz_edit(packet->data, packet->length - ROCE_ICRC, step);
@@ -198,7 +202,8 @@ perform(const struct fuzz_step *step)
 	case RUN:
 		for (uint32_t i = 0; i <= step->x % 8; i++) {
 			run_round();
-			poll_both();
+			ledger_poll(&sides[0].end);
+			ledger_poll(&sides[1].end);
 		}
 		break;
 	case SEND:
@@ -220,28 +225,6 @@ perform(const struct fuzz_step *step)
 		break;
 	default:
 		tamper(side, step);
-	}
-}
-
-/* Left alone, the nodes fall silent, and every send succeeds or fails. */
-static void
-settle(void)
-{
-	const uint64_t deadline = net.now + PATIENCE;
-	uint64_t pause = PLV_US;
-
-	for (unsigned int round = 0;; round++) {
-		bool busy = run_round();
-
-		poll_both();
-		check(round < MAX_ROUNDS && net.now < deadline);
-		if (busy || !TAILQ_EMPTY(&sides[0].node->coming) ||
-		    !TAILQ_EMPTY(&sides[1].node->coming))
-			continue;
-		if (!ledger_is_waiting(&sides[0].end) && !ledger_is_waiting(&sides[1].end))
-			return;
-		net.now += pause;
-		pause += pause < 100 * PLV_MS ? pause : 0;
 	}
 }
 
@@ -270,25 +253,19 @@ run(const void *input, size_t count)
 	struct plv_event event;
 
 	sides = networks[steps->a & 1];
+	hides_id = steps->a & 2;
 	net.now = PLV_SECOND;
 
 	struct ledger *a = &sides[0].end, *b = &sides[1].end;
 	size_t service = steps->op % RTE_DIM(services);
 
 	ledger_begin(a, b, services[service].type, services[service].flags);
-	ledger_connect(a, b,
-		       (struct plv_qp_attr){ .path_mtu = 4096 >> steps->b % 5,
-					     .sq_psn = steps->x & PLV_PSN_MASK,
-					     .max_rd_atomic = 1 + steps->c % 4,
-					     .timeout = 8,
-					     .retry_count = 2,
-					     .rnr_retry = 2,
-					     .min_rnr_timer = 1 });
+	ledger_connect(a, b, 4096 >> steps->b % 5, steps->x, 1 + steps->c % 4);
 	for (size_t i = 1; i < count; i++)
 		perform(&steps[i]);
-	settle();
+	ledger_settle(a, b, run_round, &net.now);
 
-	bool went_well = a->successes && !a->failures && !b->failures;
+	bool went_well = ledger_went_well(a, b);
 
 	for (struct side *side = sides; side < sides + 2; side++) {
 		while (plv_device_next_event(side->node->dev, &event) == 1)
@@ -322,7 +299,7 @@ seed_request(size_t service, uint8_t opcode, uint32_t length, bool is_rough)
 {
 	bool is_tid = services[service].flags;
 
-	SEED_STEP(service, opcode & 1, is_tid ? is_rough : 2, 1, is_rough ? PLV_PSN_MASK - 1 : 0);
+	SEED_STEP(service, opcode & 3, is_tid ? is_rough : 2, 1, is_rough ? PLV_PSN_MASK - 1 : 0);
 	seed_trips(is_tid ? 4 : 0);
 	if (opcode == PLV_WR_SEND_INV)
 		SEED_SEND(SEND, 1, PLV_WR_REG_MR, 0);
@@ -346,6 +323,20 @@ seed_request(size_t service, uint8_t opcode, uint32_t length, bool is_rough)
 	fuzz_end_seed();
 }
 
+/* A DCT refuses only when it is full, so an ACK is made to say so. */
+static void
+seed_dc_refusal(size_t service)
+{
+	SEED_STEP(service);
+	SEED_SEND(SEND, 0, PLV_WR_WRITE, 100);
+	SEED_STEP(RUN);
+	SEED_STEP(RECAST, 0, ROCE_DC_REFUSE);
+	SEED_STEP(EDIT, 0, FUZZ_SET, ROCE_BTH, .y = ROCE_DC_NO_SESSION);
+	SEED_STEP(EDIT, 0, FUZZ_SET | 3, ROCE_BTH + 12, .y = ROCE_DC_LEASE);
+	seed_trips(3);
+	fuzz_end_seed();
+}
+
 static void
 make_seeds(void)
 {
@@ -355,6 +346,8 @@ make_seeds(void)
 		uint8_t last =
 			type == PLV_QP_UC || is_datagram ? PLV_WR_SEND_IMM : PLV_WR_FETCH_ADD;
 
+		if (type == PLV_QP_DCI)
+			seed_dc_refusal(service);
 		for (int is_rough = 0; is_rough < 2; is_rough++) {
 			if (services[service].flags) {
 				seed_request(service, PLV_WR_WRITE, AREA, is_rough);
