@@ -39,6 +39,3 @@ else
   static_library('fuzz', fuzz_sources, dependencies: [internal, cmocka],
     override_options: ['optimization=0'])
 endif
-
-test('devargs', executable('test_devargs', 'test_devargs.c', dependencies: [internal, cmocka]),
-  suite: 'unit')

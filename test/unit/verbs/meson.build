@@ -6,3 +6,7 @@ test('verbs-crowding',
 
 test('verbs-lock', executable('test_verbs_lock', 'test_lock.c', dependencies: [internal, cmocka]),
   suite: ['unit', 'threads'])
+
+test('verbs-devargs',
+  executable('test_verbs_devargs', 'test_devargs.c', dependencies: [internal, cmocka]),
+  suite: 'unit')
