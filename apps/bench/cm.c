@@ -29,7 +29,7 @@ struct setup {
 static enum plv_cm_space
 space_of(const struct end *end)
 {
-	return end->options->qp_type == PLV_QP_UD ? PLV_CM_UDP : PLV_CM_TCP;
+	return end->options->qp_type == PLV_QPT_UD ? PLV_CM_UDP : PLV_CM_TCP;
 }
 
 static struct plv_cm_param
@@ -126,16 +126,16 @@ handle(struct setup *s, const struct plv_cm_event *event)
 
 	if (app_call(event->status ?: plv_cm_query(event->id, &info), "connect a QP") < 0)
 		return -1;
-	if (s->server && event->type == PLV_CM_REQUEST)
+	if (s->server && event->type == PLV_CM_EVENT_REQUEST)
 		return accept_request(s->server, event->id, &info);
-	if (event->type != PLV_CM_ESTABLISHED)
+	if (event->type != PLV_CM_EVENT_ESTABLISHED)
 		return app_fail("the peer disconnected a QP");
 	if (!s->client || !event->context) {
 		s->server_ready++;
 		return 0;
 	}
 	s->client_ready++;
-	return note_peer(s->client, event->context, info.peer_qp_num, &info.av);
+	return note_peer(s->client, event->context, info.peer_qpn, &info.av);
 }
 
 /* Returns 1 if there was an event. */

@@ -169,7 +169,7 @@ connect_lane(struct end *end, struct lane *lane, const struct plv_endpoint *peer
 	lane->remote_qkey = info.qkey;
 	if (options_dc(end->options))
 		return app_call(plv_ah_create(end->pd, &info.av, &lane->ah), "create an AH");
-	if (end->options->qp_type == PLV_QP_UD && !end->ah)
+	if (end->options->qp_type == PLV_QPT_UD && !end->ah)
 		return app_call(plv_ah_create(end->pd, &info.av, &end->ah), "create an AH");
 	return 0;
 }

@@ -46,8 +46,8 @@ check_capabilities(const struct end *end)
 		const char *name;
 	} needs[] = {
 		{ o->op == OP_ATOMIC, PLV_CAP_ATOMIC, "atomics" },
-		{ o->qp_type == PLV_QP_UC, PLV_CAP_UC, "UC" },
-		{ o->qp_type == PLV_QP_UD, PLV_CAP_UD, "UD" },
+		{ o->qp_type == PLV_QPT_UC, PLV_CAP_UC, "UC" },
+		{ o->qp_type == PLV_QPT_UD, PLV_CAP_UD, "UD" },
 		{ options_dc(o), PLV_CAP_DC, "DC" },
 		{ o->srq, PLV_CAP_SRQ, "shared receive queues" },
 	};
@@ -86,7 +86,7 @@ static int
 choose_sizes(struct end *end)
 {
 	const struct options *o = end->options;
-	bool datagrams = o->qp_type == PLV_QP_UD;
+	bool datagrams = o->qp_type == PLV_QPT_UD;
 	uint32_t limit = datagrams ? end->port.path_mtu : end->info.max_message_size;
 
 	if (o->size > limit)
@@ -186,7 +186,7 @@ describe_qp(struct end *end, uint32_t index)
 		.type = o->qp_type,
 		.send_cq = end->cq,
 		.srq = end->srq,
-		.flags = o->tid ? PLV_QP_TID_RDMA : 0,
+		.flags = o->tid ? PLV_QP_F_TID_RDMA : 0,
 		.context = &end->lanes[index],
 		.max_send_wr = IDLE_DEPTH,
 		.max_recv_wr = IDLE_DEPTH,
@@ -237,7 +237,7 @@ end_open(struct end *end, const struct options *o, struct plv_device *device, bo
 		.info.size = sizeof(end->info),
 	};
 	if (o->poller_cpu >= 0) {
-		poller.flags = PLV_POLLER_PINNED;
+		poller.flags = PLV_POLLER_F_PINNED;
 		poller.cpu = (uint32_t)o->poller_cpu;
 	}
 	if (app_call(plv_device_query(device, &end->info), "query the device") < 0 ||
@@ -282,7 +282,7 @@ create_dct(struct end *end, struct lane *lane)
 {
 	struct plv_qp_init init = {
 		.size = sizeof(init),
-		.type = PLV_QP_DCT,
+		.type = PLV_QPT_DCT,
 		.recv_cq = end->cq,
 		.srq = end->srq,
 		.context = end->lanes,

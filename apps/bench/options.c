@@ -139,7 +139,8 @@ static const char *const tests[] = {
 	"read_bw",  "atomic_lat", "atomic_bw", NULL,
 };
 static const char *const connection_names[] = { "RC", "UC", "UD", "DC", NULL };
-static const enum plv_qp_type connection_types[] = { PLV_QP_RC, PLV_QP_UC, PLV_QP_UD, PLV_QP_DCI };
+static const enum plv_qp_type connection_types[] = { PLV_QPT_RC, PLV_QPT_UC, PLV_QPT_UD,
+						     PLV_QPT_DCI };
 static const char *const atomic_types[] = { "FETCH_AND_ADD", "CMP_AND_SWAP", NULL };
 
 static int
@@ -394,12 +395,12 @@ check_combinations(const struct options *o)
 		{ o->interval > 0 && o->gap > 0, "give --rate or --gap, not both" },
 		{ 2 * (o->interval + o->gap) > o->timeout,
 		  "--timeout must be at least twice the time between two messages" },
-		{ o->tid && (o->qp_type != PLV_QP_RC || (o->op != OP_READ && o->op != OP_WRITE)),
+		{ o->tid && (o->qp_type != PLV_QPT_RC || (o->op != OP_READ && o->op != OP_WRITE)),
 		  "--tid is for READ and WRITE tests on RC" },
 		{ o->srq && o->op != OP_SEND, "--use-srq is for send_lat and send_bw" },
 		{ options_dc(o) && o->rdma_cm, "DC connects by itself, so it takes no -R" },
-		{ o->qp_type == PLV_QP_UD && o->op != OP_SEND, "UD carries only SEND" },
-		{ o->qp_type == PLV_QP_UC && o->op > OP_WRITE, "UC carries only SEND and WRITE" },
+		{ o->qp_type == PLV_QPT_UD && o->op != OP_SEND, "UD carries only SEND" },
+		{ o->qp_type == PLV_QPT_UC && o->op > OP_WRITE, "UC carries only SEND and WRITE" },
 		{ o->loss > 0 && !options_device_is(o, "udp") && !options_device_is(o, "eth"),
 		  "--loss needs a udp or eth device" },
 		{ o->loss > 0 && !options_reliable(o) && !send_bw,

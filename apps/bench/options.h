@@ -96,7 +96,7 @@ const char *options_qp_type_name(const struct options *options);
 static inline bool
 options_dc(const struct options *options)
 {
-	return options->qp_type == PLV_QP_DCI;
+	return options->qp_type == PLV_QPT_DCI;
 }
 
 /* How many QPs post requests. */
@@ -109,7 +109,7 @@ options_senders(const struct options *options)
 static inline bool
 options_reliable(const struct options *options)
 {
-	return options->qp_type != PLV_QP_UC && options->qp_type != PLV_QP_UD;
+	return options->qp_type != PLV_QPT_UC && options->qp_type != PLV_QPT_UD;
 }
 
 #endif

@@ -464,7 +464,7 @@ traffic_open(struct traffic *t, struct end *end)
 		.end = end,
 		.verify = o->verify,
 		.uniform =
-			!o->verify && ((o->qp_type != PLV_QP_UD && !options_dc(o)) || o->qps == 1),
+			!o->verify && ((o->qp_type != PLV_QPT_UD && !options_dc(o)) || o->qps == 1),
 		.refill_at = RTE_MIN(refill_at, (end->rx_depth + 1) / 2),
 		.histogram = plv_zalloc(sizeof(*t->histogram)),
 		.wrs = plv_zalloc(prebuilt * sizeof(*t->wrs)),

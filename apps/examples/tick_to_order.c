@@ -45,7 +45,7 @@ trade(void *unused)
 		post_receive(&trader, 0, (struct plv_sge){ 0 });
 	}
 	/* A lossy link may need the last order sent again, so go on serving until the exit. */
-	while (plv_poller_wait(trader.poller, TIMEOUT_MS, NULL) == 0)
+	while (plv_poller_wait(trader.poller, NULL, TIMEOUT_MS) == 0)
 		;
 	return unused;
 }

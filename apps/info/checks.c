@@ -351,14 +351,14 @@ check_flush(struct trial *t)
 	struct plv_wc wc;
 
 	TRY(post_receives(t, 8, MESSAGE));
-	TRY(set_state(t, FAR, PLV_QP_ERR));
+	TRY(set_state(t, FAR, PLV_QPS_ERR));
 	TRY(post_receives(t, 2, MESSAGE));
 	for (unsigned int i = 0; i < 10; i++) {
 		TRY(trial_expect(t, FAR, PLV_WC_WR_FLUSH_ERR, &wc));
 		if (wc.wr_id != i % 8)
 			return app_fail("flush %u is out of order", i);
 	}
-	TRY(set_state(t, NEAR, PLV_QP_ERR));
+	TRY(set_state(t, NEAR, PLV_QPS_ERR));
 	TRY(post(t, &(struct plv_send_wr){ .opcode = PLV_WR_SEND }, 1));
 	return trial_expect(t, NEAR, PLV_WC_WR_FLUSH_ERR, &wc);
 }
@@ -377,7 +377,7 @@ check_interrupts(struct trial *t)
 		if (i % 2 == 0)
 			TRY(post(t, &wr, 1));
 		TRY(app_call(plv_cq_arm(t->cqs[NEAR], 0), "arm"));
-		TRY(app_call(plv_poller_wait(t->pollers[NEAR], TRIAL_PATIENCE_MS, NULL), "sleep"));
+		TRY(app_call(plv_poller_wait(t->pollers[NEAR], NULL, TRIAL_PATIENCE_MS), "sleep"));
 		/* At its deadline a wait looks once more, and finds the event without an interrupt.
 		 */
 		if (plv_now_ns() - start >= TRIAL_PATIENCE_MS * PLV_MS)
@@ -392,8 +392,8 @@ static int
 check_reuse(struct trial *t)
 {
 	TRY(check_loopback(t));
-	TRY(set_state(t, NEAR, PLV_QP_RESET));
-	TRY(set_state(t, FAR, PLV_QP_RESET));
+	TRY(set_state(t, NEAR, PLV_QPS_RESET));
+	TRY(set_state(t, FAR, PLV_QPS_RESET));
 	TRY(trial_connect(t));
 	memset(t->buffer + TARGET, 0, TARGET);
 	return check_loopback(t);
@@ -445,6 +445,6 @@ const struct check selftest_checks[] = {
 	{ "reuse", "a QP connects again after a reset", .run = check_reuse,
 	  .capability = PLV_CAP_QP_REUSE },
 	{ "datagram", "a datagram lands after 40 bytes of header", .run = check_datagram,
-	  .capability = PLV_CAP_UD, .qp_type = PLV_QP_UD },
+	  .capability = PLV_CAP_UD, .qp_type = PLV_QPT_UD },
 	{ 0 },
 };

@@ -34,7 +34,7 @@ emu_feed_receives(struct emu_qp *qp)
 	struct plv_sge sges[EMU_BATCH];
 	uint16_t first = rq->head;
 
-	while (rq->head != rq->pi && qp->state != PLV_QP_RESET && !rq->ring.broken) {
+	while (rq->head != rq->pi && qp->state != PLV_QPS_RESET && !rq->ring.broken) {
 		unsigned int count = 0;
 
 		for (; count < EMU_BATCH && rq->head != rq->pi; count++, rq->head++) {

@@ -151,7 +151,7 @@ create_soft(struct emu_qp *qp, struct plv_pd *pd)
 	struct plv_av own = { .dgid = qp->emu->address };
 	struct plv_qp_init init = {
 		.size = sizeof(init),
-		.type = PLV_QP_RC,
+		.type = PLV_QPT_RC,
 		.send_cq = qp->sink->cq,
 		.context = qp,
 		.max_send_wr = qp->window,
@@ -162,7 +162,7 @@ create_soft(struct emu_qp *qp, struct plv_pd *pd)
 	int err;
 
 	if (qp->datagram)
-		init.type = qp->num == PLV_GSI_QPN ? PLV_QP_GSI : PLV_QP_UD;
+		init.type = qp->num == PLV_GSI_QPN ? PLV_QPT_GSI : PLV_QPT_UD;
 	err = plv_qp_create_numbered(pd, &init, qp->num, &qp->soft);
 	if (err)
 		return err;

@@ -326,7 +326,7 @@ static inline bool
 must_wait(const struct emu_qp *qp, const struct request *request)
 {
 	return unlikely(ERDMA_GET(ERDMA_SQE_OPCODE, request->header) == ERDMA_OP_FAST_REG) &&
-	       !qp->stopped && (qp->sent != qp->reaped || qp->state != PLV_QP_RTS);
+	       !qp->stopped && (qp->sent != qp->reaped || qp->state != PLV_QPS_RTS);
 }
 
 bool
@@ -340,7 +340,7 @@ emu_feed_sends(struct emu_qp *qp)
 	unsigned int count = 0;
 	bool readable = true;
 
-	if (qp->state < PLV_QP_RTS)
+	if (qp->state < PLV_QPS_RTS)
 		return false;
 	while (qp->sq.head != qp->sq.pi && count + 1 < room) {
 		struct request *request = &requests[count];

@@ -12,7 +12,7 @@
 #define IMPLIED_FOR_RTS                                                                            \
 	(PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT | PLV_QP_RNR_RETRY | PLV_QP_MAX_RD_ATOMIC)
 
-static_assert((int)ERDMA_ROCE_RTS == PLV_QP_RTS && (int)ERDMA_ROCE_ERROR == PLV_QP_ERR,
+static_assert((int)ERDMA_ROCE_RTS == PLV_QPS_RTS && (int)ERDMA_ROCE_ERROR == PLV_QPS_ERR,
 	      "RoCEv2 states have the standard's numbers");
 
 static struct plv_qp_attr
@@ -36,16 +36,16 @@ implied_attributes(const struct emu *emu)
 static uint64_t
 implied_mask(const struct emu_qp *qp, uint32_t next)
 {
-	if (qp->state == PLV_QP_RESET && next == PLV_QP_INIT) {
+	if (qp->state == PLV_QPS_RESET && next == PLV_QPS_INIT) {
 		if (!qp->datagram)
 			return PLV_QP_PKEY_INDEX | PLV_QP_PORT | PLV_QP_ACCESS;
 		return PLV_QP_PKEY_INDEX | PLV_QP_QKEY | (qp->num == PLV_GSI_QPN ? 0 : PLV_QP_PORT);
 	}
-	if (qp->state == PLV_QP_RTS && next == PLV_QP_SQD)
+	if (qp->state == PLV_QPS_RTS && next == PLV_QPS_SQD)
 		return PLV_QP_SQD_NOTIFY;
-	if (!qp->datagram && qp->state == PLV_QP_INIT && next == PLV_QP_RTR)
+	if (!qp->datagram && qp->state == PLV_QPS_INIT && next == PLV_QPS_RTR)
 		return IMPLIED_FOR_RTR;
-	if (!qp->datagram && qp->state == PLV_QP_RTR && next == PLV_QP_RTS)
+	if (!qp->datagram && qp->state == PLV_QPS_RTR && next == PLV_QPS_RTS)
 		return IMPLIED_FOR_RTS;
 	return 0;
 }
@@ -59,7 +59,7 @@ move(struct emu_qp *qp, struct plv_qp_attr *attr, uint32_t next, uint64_t mask)
 	err = plv_qp_modify(qp->soft, attr, mask | PLV_QP_STATE | implied_mask(qp, next));
 	if (err)
 		return err;
-	qp->draining = next == PLV_QP_SQD && (qp->state == PLV_QP_RTS || qp->draining);
+	qp->draining = next == PLV_QPS_SQD && (qp->state == PLV_QPS_RTS || qp->draining);
 	qp->state = next;
 	return 0;
 }
@@ -70,7 +70,7 @@ emu_qp_init(struct emu_qp *qp, uint32_t qkey)
 	struct plv_qp_attr attr = implied_attributes(qp->emu);
 
 	attr.qkey = qkey;
-	return move(qp, &attr, PLV_QP_INIT, 0);
+	return move(qp, &attr, PLV_QPS_INIT, 0);
 }
 
 static void
@@ -80,9 +80,9 @@ halt(struct emu_qp *qp)
 
 	qp->stopped = true;
 	/* Linux stops a QP in any state before destroying it; the standard has no such way. */
-	if (qp->state == PLV_QP_RESET)
+	if (qp->state == PLV_QPS_RESET)
 		emu_qp_init(qp, 0);
-	move(qp, &attr, PLV_QP_ERR, 0);
+	move(qp, &attr, PLV_QPS_ERR, 0);
 }
 
 void
@@ -109,7 +109,7 @@ judge(struct emu_qp *qp, int err)
 {
 	struct plv_qp_attr attr = { .size = sizeof(attr) };
 
-	if (!err || (plv_qp_query(qp->soft, &attr, NULL) == 0 && attr.state == PLV_QP_ERR))
+	if (!err || (plv_qp_query(qp->soft, &attr, NULL) == 0 && attr.state == PLV_QPS_ERR))
 		return err;
 	if (err == -EINVAL)
 		return emu_bad_command(qp->emu, "QP %u: %s", qp->num, plv_last_error());
@@ -167,8 +167,8 @@ connect_iwarp(struct emu_qp *qp, const struct erdma_cmd_modify_iwarp *in)
 	attr.rq_psn = psn_of(in->recv_next, in->remote_port, in->local_port);
 	if (attr.dest_qpn == qp->num && plv_gid_equal(&attr.av.dgid, &qp->emu->address))
 		attr.rq_psn = attr.sq_psn;
-	err = move(qp, &attr, PLV_QP_RTR, PLV_QP_AV | PLV_QP_DEST_QPN | PLV_QP_RQ_PSN);
-	return judge(qp, err ?: move(qp, &attr, PLV_QP_RTS, PLV_QP_SQ_PSN));
+	err = move(qp, &attr, PLV_QPS_RTR, PLV_QP_AV | PLV_QP_DEST_QPN | PLV_QP_RQ_PSN);
+	return judge(qp, err ?: move(qp, &attr, PLV_QPS_RTS, PLV_QP_SQ_PSN));
 }
 
 static int
@@ -201,7 +201,7 @@ static int
 reset(struct emu_qp *qp)
 {
 	struct plv_qp_attr attr = implied_attributes(qp->emu);
-	int err = move(qp, &attr, PLV_QP_RESET, 0);
+	int err = move(qp, &attr, PLV_QPS_RESET, 0);
 
 	if (err)
 		return err;
@@ -267,7 +267,7 @@ emu_cmd_query_qp(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2]
 	err = plv_qp_query(qp->soft, &attr, NULL);
 	/* A driver that is told of an error may send REFLUSH at once. */
 	emu_forward_events(emu);
-	if (attr.state == PLV_QP_ERR)
+	if (attr.state == PLV_QPS_ERR)
 		emu_qp_stop(qp);
 	result[0] = ERDMA_PUT(ERDMA_QUERY_SEND_PSN, attr.sq_psn) |
 		    ERDMA_PUT(ERDMA_QUERY_RECV_PSN, attr.rq_psn) |

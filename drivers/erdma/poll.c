@@ -264,7 +264,7 @@ take_other(struct erdma_cq *cq, struct erdma_qp *qp, const struct erdma_cqe *cqe
 	}
 	if (verdict == VERDICT_STRAY) {
 		erdma_count(cq->dev, ERDMA_COUNT_BAD_COMPLETIONS);
-		if (qp && plv_load(&qp->base.state) != PLV_QP_RESET)
+		if (qp && plv_load(&qp->base.state) != PLV_QPS_RESET)
 			stop(cq->dev, qp, true);
 		return 0;
 	}

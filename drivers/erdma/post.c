@@ -403,7 +403,7 @@ erdma_post_recv(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int
 	uint16_t pi = rq->pi;
 	unsigned int done;
 
-	if (unlikely(plv_load(&base->state) == PLV_QP_RESET))
+	if (unlikely(plv_load(&base->state) == PLV_QPS_RESET))
 		return plv_refuse_state(base, "a receive");
 	count = RTE_MIN(count, base->init.max_recv_wr - (uint16_t)(pi - rq->ci));
 	for (done = 0; done < count; done++) {

@@ -107,7 +107,7 @@ alloc_queues(struct erdma_qp *qp)
 	qp->sq.ring = sq->entries.addr;
 	qp->sq.mask = (uint32_t)blocks - 1;
 	qp->sq.header = ERDMA_PUT(ERDMA_SQE_QPN, qp->base.num) |
-			(init->flags & PLV_QP_SIGNAL_ALL ? ERDMA_SQE_SIGNALED : 0);
+			(init->flags & PLV_QP_F_SIGNAL_ALL ? ERDMA_SQE_SIGNALED : 0);
 	qp->sq.doorbell =
 		erdma_doorbell_of(dev, sq, poller->sq_doorbells + ERDMA_SQ_DOORBELL_OFFSET(spread));
 	qp->rq.ring = rq->entries.addr;
@@ -123,7 +123,7 @@ erdma_qp_create(struct plv_qp *base)
 {
 	struct erdma_qp *qp = erdma_qp_of(base);
 	struct erdma_device *dev = device_of(qp);
-	int err = base->init.type == PLV_QP_GSI ? 0 : erdma_table_add(&dev->qps, NULL, &base->num);
+	int err = base->init.type == PLV_QPT_GSI ? 0 : erdma_table_add(&dev->qps, NULL, &base->num);
 
 	if (!err)
 		err = alloc_queues(qp) ?: create_in_adapter(qp);
@@ -162,7 +162,7 @@ static void
 mark_failed(struct erdma_qp *qp)
 {
 	plv_store(&qp->failed, true);
-	plv_store_release(&qp->base.state, PLV_QP_ERR);
+	plv_store_release(&qp->base.state, PLV_QPS_ERR);
 }
 
 /* The records hold the last PIs rung, and unlike the queues' own may be read by any thread. */
@@ -266,7 +266,7 @@ erdma_qp_destroy(struct plv_qp *base)
 static int
 modify_roce(struct erdma_qp *qp, const struct plv_qp_attr *attr, uint64_t mask)
 {
-	static_assert((int)PLV_QP_RESET == ERDMA_ROCE_RESET && (int)PLV_QP_RTS == ERDMA_ROCE_RTS,
+	static_assert((int)PLV_QPS_RESET == ERDMA_ROCE_RESET && (int)PLV_QPS_RTS == ERDMA_ROCE_RTS,
 		      "the adapter numbers states as verbs does");
 	union erdma_cmd cmd = ERDMA_BLANK_CMD;
 	struct erdma_cmd_modify_roce *modify = &cmd.modify_roce;
@@ -307,7 +307,7 @@ modify_iwarp(struct erdma_qp *qp, const struct plv_qp_attr *attr)
 	struct erdma_device *dev = device_of(qp);
 	union erdma_cmd cmd = ERDMA_BLANK_CMD;
 
-	if (attr->state != PLV_QP_RTR)
+	if (attr->state != PLV_QPS_RTR)
 		return 0;
 	cmd.modify_iwarp.target =
 		target_of(qp, ERDMA_IWARP_RTS) |
@@ -322,7 +322,7 @@ reset(struct erdma_qp *qp, const struct plv_qp_attr *attr)
 {
 	const bool roce = device_of(qp)->roce;
 
-	if (plv_load(&qp->base.state) == PLV_QP_RESET)
+	if (plv_load(&qp->base.state) == PLV_QPS_RESET)
 		return 0;
 
 	int err = roce ? modify_roce(qp, attr, 0) : destroy_in_adapter(qp);
@@ -340,9 +340,9 @@ reset(struct erdma_qp *qp, const struct plv_qp_attr *attr)
 static int
 modify(struct erdma_qp *qp, const struct plv_qp_attr *attr, uint64_t mask)
 {
-	if (attr->state == PLV_QP_RESET)
+	if (attr->state == PLV_QPS_RESET)
 		return reset(qp, attr);
-	if (attr->state == PLV_QP_ERR)
+	if (attr->state == PLV_QPS_ERR)
 		return erdma_qp_fail(qp);
 	if (plv_load(&qp->failed))
 		return plv_fail(EINVAL, "QP %u has just failed: reset it", qp->base.num);
@@ -388,7 +388,7 @@ erdma_qp_refresh(struct plv_qp *base)
 
 	const uint32_t state = plv_load(&base->state);
 
-	if (dev->roce && (state == PLV_QP_RTR || state == PLV_QP_RTS) &&
+	if (dev->roce && (state == PLV_QPS_RTR || state == PLV_QPS_RTS) &&
 	    !erdma_command_word(dev, ERDMA_CMD_QUERY_QP, base->num, results) &&
 	    ERDMA_GET(ERDMA_QUERY_STATE, results[0]) >= ERDMA_ROCE_SQ_ERROR)
 		erdma_qp_fail(erdma_qp_of(base));

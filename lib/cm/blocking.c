@@ -59,7 +59,7 @@ await_result(struct plv_cm_id *id, int timeout_ms)
 {
 	char peer[CM_ADDR_TEXT_SIZE];
 	struct plv_cm_event event;
-	int err = plv_cm_wait(id->cm, id, timeout_ms, &event);
+	int err = plv_cm_wait(id->cm, id, &event, timeout_ms);
 
 	if (err == -ETIMEDOUT)
 		return plv_fail(ETIMEDOUT, "%s did not answer in %d ms",
@@ -108,7 +108,7 @@ plv_cm_dial(struct plv_cm *cm, const char *peer, const struct plv_cm_param *para
 	int err = plv_cm_addr_parse(peer, &addr) ?: plv_qp_query(p.qp, NULL, &init);
 
 	err = err
-		      ?: plv_cm_bind(cm, init.type == PLV_QP_UD ? PLV_CM_UDP : PLV_CM_TCP, NULL,
+		      ?: plv_cm_bind(cm, init.type == PLV_QPT_UD ? PLV_CM_UDP : PLV_CM_TCP, NULL,
 				     &dialled);
 	err = err ?: plv_cm_connect(dialled, &addr, param) ?: await_result(dialled, timeout_ms);
 	if (!err)
@@ -132,7 +132,7 @@ plv_cm_answer(struct plv_cm_id *listener, const struct plv_cm_param *param, stru
 	if (!listener->backlog)
 		return plv_fail(EINVAL, "the id is not listening: call plv_cm_listen first");
 
-	int err = plv_cm_wait(listener->cm, listener, timeout_ms, &request);
+	int err = plv_cm_wait(listener->cm, listener, &request, timeout_ms);
 
 	if (err == -ETIMEDOUT)
 		return plv_fail(ETIMEDOUT, "nobody connected to port %u in %d ms",

@@ -259,7 +259,7 @@ wait_for_event(struct plv_cm *cm, struct plv_cm_id *id, int timeout_ms, int sign
 }
 
 int
-plv_cm_wait(struct plv_cm *cm, struct plv_cm_id *id, int timeout_ms, struct plv_cm_event *event)
+plv_cm_wait(struct plv_cm *cm, struct plv_cm_id *id, struct plv_cm_event *event, int timeout_ms)
 {
 	PLV_REQUIRE(cm);
 	PLV_REQUIRE(event);

@@ -56,10 +56,10 @@ start_qp(struct gsi *gsi)
 {
 	struct plv_qp_init init = {
 		.size = sizeof(init),
-		.type = PLV_QP_GSI,
+		.type = PLV_QPT_GSI,
 		.send_cq = gsi->send_cq,
 		.recv_cq = gsi->recv_cq,
-		.flags = PLV_QP_SIGNAL_ALL,
+		.flags = PLV_QP_F_SIGNAL_ALL,
 		.max_send_wr = GSI_SENDS,
 		.max_recv_wr = GSI_RECEIVES,
 	};

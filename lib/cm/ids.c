@@ -83,7 +83,7 @@ cm_id_new(struct plv_cm *cm, enum plv_cm_space space)
 	}
 	id->cm = cm;
 	id->info.space = space;
-	id->info.qp_type = space == PLV_CM_UDP ? PLV_QP_UD : PLV_QP_RC;
+	id->info.qp_type = space == PLV_CM_UDP ? PLV_QPT_UD : PLV_QPT_RC;
 	id->psn = arc4random() & CM_24_BITS;
 	TAILQ_INIT(&id->requests);
 	cm->open_count++;
@@ -189,20 +189,20 @@ void
 cm_disconnected(struct plv_cm_id *id)
 {
 	cm_set_state(id, CM_ENDED);
-	cm_raise(id, PLV_CM_DISCONNECTED);
+	cm_raise(id, PLV_CM_EVENT_DISCONNECTED);
 }
 
 void
 cm_established(struct plv_cm_id *id)
 {
 	cm_set_state(id, CM_ESTABLISHED);
-	cm_raise(id, PLV_CM_ESTABLISHED);
+	cm_raise(id, PLV_CM_EVENT_ESTABLISHED);
 }
 
 bool
 cm_is_unseen(const struct plv_cm_id *id)
 {
-	return id->events & 1u << PLV_CM_REQUEST;
+	return id->events & 1u << PLV_CM_EVENT_REQUEST;
 }
 
 void
@@ -214,7 +214,7 @@ cm_fail(struct plv_cm_id *id, int status)
 	if (cm_is_unseen(id))
 		cm_id_release(id);
 	else
-		cm_raise(id, PLV_CM_FAILED);
+		cm_raise(id, PLV_CM_EVENT_FAILED);
 }
 
 static struct plv_cm_id *
@@ -240,7 +240,7 @@ cm_take_event(struct plv_cm *cm, struct plv_cm_id *only, struct plv_cm_event *ev
 	*event = (struct plv_cm_event){ .type = __builtin_ctz(id->events),
 					.id = id,
 					.context = id->context };
-	if (event->type == PLV_CM_FAILED)
+	if (event->type == PLV_CM_EVENT_FAILED)
 		event->status = plv_fail(-id->status, "%s", id->failure ?: strerror(-id->status));
 	drop_events(id, 1u << event->type);
 	return true;

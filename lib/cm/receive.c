@@ -86,7 +86,7 @@ came_by(struct plv_cm *cm, const struct gsi_route *from, int partition)
 static uint32_t
 peer_qp_of(const struct plv_cm_id *id)
 {
-	return (uint32_t)partition_at(id->cm, id->pkey_index) << 24 | id->info.peer_qp_num;
+	return (uint32_t)partition_at(id->cm, id->pkey_index) << 24 | id->info.peer_qpn;
 }
 
 /* A QP has one connection: if the peer offers it again, it has forgotten the last. */
@@ -148,8 +148,8 @@ find_fault(struct plv_cm *cm, const struct cm_message *m, const struct gsi_route
 		return 0;
 	if (!cm_same_ip(&m->sender_gid, peer) || !cm_same_ip(&m->receiver_gid, local))
 		return CM_REJ_BAD_GID;
-	if (m->qp_type > PLV_QP_UC || m->extended_type ||
-	    (m->qp_type == PLV_QP_UC && !(cm->device.capabilities & PLV_CAP_UC)))
+	if (m->qp_type > PLV_QPT_UC || m->extended_type ||
+	    (m->qp_type == PLV_QPT_UC && !(cm->device.capabilities & PLV_CAP_UC)))
 		return CM_REJ_BAD_TRANSPORT;
 	if (!m->mtu_code || m->mtu_code > LARGEST_MTU_CODE ||
 	    128u << m->mtu_code > cm->port.path_mtu)
@@ -193,7 +193,7 @@ admit(struct plv_cm_id *listener, const struct gsi_route *from, const struct cm_
 	id->listener = listener;
 	TAILQ_INSERT_TAIL(&listener->requests, id, request_link);
 	listener->request_count++;
-	cm_raise(id, PLV_CM_REQUEST);
+	cm_raise(id, PLV_CM_EVENT_REQUEST);
 }
 
 static bool
@@ -246,7 +246,7 @@ static void
 take_reply(struct plv_cm_id *id, const struct cm_message *m)
 {
 	cm_take_peer(id, m);
-	if (id->info.qp_type == PLV_QP_RC && m->initiator_depth > id->cm->device.max_rd_atomic) {
+	if (id->info.qp_type == PLV_QPT_RC && m->initiator_depth > id->cm->device.max_rd_atomic) {
 		cm_send_rejection(id, CM_REJ_RESPONDER_RESOURCES, NULL, 0);
 		fail_by_peer(id, EPROTO, "would send more READs at once than this device serves");
 		return;
@@ -265,7 +265,7 @@ take_reply(struct plv_cm_id *id, const struct cm_message *m)
 		cm_send_rtu(id);
 	} else {
 		cm_set_state(id, CM_REP_RCVD);
-		cm_raise(id, PLV_CM_RESPONSE);
+		cm_raise(id, PLV_CM_EVENT_RESPONSE);
 	}
 }
 
@@ -305,7 +305,7 @@ on_lookup_reply(struct plv_cm_id *id, const struct cm_message *m)
 	} else if (is_qp_num(m->qp_num)) {
 		cm_take_peer(id, m);
 		cm_set_state(id, CM_ENDED);
-		cm_raise(id, PLV_CM_ESTABLISHED);
+		cm_raise(id, PLV_CM_EVENT_ESTABLISHED);
 	}
 }
 

@@ -170,7 +170,7 @@ cm_send_reply(struct plv_cm_id *id, const void *data, size_t length)
 	cm_resend(id);
 	if (lookup) {
 		cm_set_state(id, CM_ENDED);
-		cm_raise(id, PLV_CM_ESTABLISHED);
+		cm_raise(id, PLV_CM_EVENT_ESTABLISHED);
 	} else {
 		await_answer(id, CM_REP_SENT);
 	}
@@ -248,7 +248,7 @@ cm_send_dreq(struct plv_cm_id *id)
 	struct cm_message *dreq = compose(id, CM_DREQ, NULL, 0);
 
 	arc4random_buf(&dreq->transaction, sizeof(dreq->transaction));
-	dreq->qp_num = id->info.peer_qp_num;
+	dreq->qp_num = id->info.peer_qpn;
 	/* Before the flush: the post also releases any ACK that the QP is holding back. */
 	cm_resend(id);
 	await_answer(id, CM_DREQ_SENT);

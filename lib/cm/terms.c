@@ -31,15 +31,15 @@ cm_find_pkey(const struct plv_cm *cm, uint32_t pkey)
 static uint64_t
 mask_for(uint32_t type, uint32_t state)
 {
-	const uint64_t rights = type == PLV_QP_UD ? PLV_QP_QKEY : PLV_QP_ACCESS;
+	const uint64_t rights = type == PLV_QPT_UD ? PLV_QP_QKEY : PLV_QP_ACCESS;
 
-	if (state == PLV_QP_INIT)
+	if (state == PLV_QPS_INIT)
 		return PLV_QP_PKEY_INDEX | PLV_QP_PORT | rights;
-	if (state == PLV_QP_RTS)
-		return PLV_QP_SQ_PSN | (type == PLV_QP_RC ? REQUESTER : 0);
-	if (type == PLV_QP_UD)
+	if (state == PLV_QPS_RTS)
+		return PLV_QP_SQ_PSN | (type == PLV_QPT_RC ? REQUESTER : 0);
+	if (type == PLV_QPT_UD)
 		return PLV_QP_PKEY_INDEX | PLV_QP_QKEY;
-	return PATH | (type == PLV_QP_RC ? RESPONDER : 0);
+	return PATH | (type == PLV_QPT_RC ? RESPONDER : 0);
 }
 
 static uint64_t
@@ -60,7 +60,7 @@ fill_attr(const struct plv_cm_id *id, uint32_t state, struct plv_qp_attr *attr)
 		.qkey = PLV_CM_UDP_QKEY,
 		.av = info->av,
 		.path_mtu = info->path_mtu,
-		.dest_qpn = info->peer_qp_num,
+		.dest_qpn = info->peer_qpn,
 		.rq_psn = id->psn,
 		.sq_psn = id->peer_psn,
 		.max_dest_rd_atomic = info->responder_resources,
@@ -85,16 +85,16 @@ move_qp(const struct plv_cm_id *id, uint32_t state)
 int
 cm_start_qp(struct plv_cm_id *id)
 {
-	int err = move_qp(id, PLV_QP_RTR);
+	int err = move_qp(id, PLV_QPS_RTR);
 
 	id->owns_qp = !err && id->info.space == PLV_CM_TCP;
-	return err ?: move_qp(id, PLV_QP_RTS);
+	return err ?: move_qp(id, PLV_QPS_RTS);
 }
 
 void
 cm_flush_qp(struct plv_cm_id *id)
 {
-	const struct plv_qp_attr attr = { .size = sizeof(attr), .state = PLV_QP_ERR };
+	const struct plv_qp_attr attr = { .size = sizeof(attr), .state = PLV_QPS_ERR };
 
 	if (id->owns_qp)
 		plv_qp_modify(id->qp, &attr, PLV_QP_STATE);
@@ -109,10 +109,10 @@ qp_attr(const struct plv_cm_id *id, struct plv_qp_attr *attr, uint64_t *mask)
 
 	if (err)
 		return err;
-	if (ours.state < PLV_QP_INIT || ours.state > PLV_QP_RTS)
+	if (ours.state < PLV_QPS_INIT || ours.state > PLV_QPS_RTS)
 		return plv_fail(EINVAL, "the CM has attributes for INIT, RTR and RTS, not for %s",
 				plv_qp_state_name(ours.state));
-	if (ours.state != PLV_QP_INIT && id->info.space == PLV_CM_TCP && !id->info.peer_qp_num)
+	if (ours.state != PLV_QPS_INIT && id->info.space == PLV_CM_TCP && !id->info.peer_qpn)
 		return plv_fail(ENOTCONN, "%s needs the peer's request or reply",
 				plv_qp_state_name(ours.state));
 	*mask = fill_attr(id, ours.state, &ours);
@@ -154,14 +154,14 @@ check_numbers(const struct plv_cm *cm, const struct plv_cm_param *p)
 {
 	static const uint8_t zeroes[sizeof(p->reserved)];
 
-	if (p->flags & ~PLV_CM_EXACT || memcmp(p->reserved, zeroes, sizeof(zeroes)) != 0)
+	if (p->flags & ~PLV_CM_F_EXACT || memcmp(p->reserved, zeroes, sizeof(zeroes)) != 0)
 		return plv_fail(EINVAL, "struct plv_cm_param has unknown flags or reserved bytes");
 	if (p->path_mtu && (p->path_mtu < 256 || !rte_is_power_of_2(p->path_mtu)))
 		return plv_fail(EINVAL, "path_mtu %u is not a power of two from 256", p->path_mtu);
 	if (!p->qp && p->qp_num < 2)
 		return plv_fail(EINVAL, "struct plv_cm_param needs a qp, or a qp_num above 1");
 	return check_limit("qp_num", p->qp_num, CM_24_BITS - 1)
-		?: check_limit("qp_type", p->qp_type, PLV_QP_UD)
+		?: check_limit("qp_type", p->qp_type, PLV_QPT_UD)
 		?: check_limit("responder_resources", p->responder_resources, deepest(cm))
 		?: check_limit("initiator_depth", p->initiator_depth, deepest(cm))
 		?: check_limit("retry_count", p->retry_count, MOST_RETRIES)
@@ -174,11 +174,11 @@ check_qp(const struct plv_cm_id *id, uint32_t type, uint32_t state)
 {
 	const bool is_free = !id->passive && id->info.space == PLV_CM_TCP;
 
-	if (is_free ? type > PLV_QP_UC : type != id->info.qp_type)
+	if (is_free ? type > PLV_QPT_UC : type != id->info.qp_type)
 		return plv_fail(EINVAL, "the QP has type %s, but this id needs %s",
 				plv_qp_type_name(type),
 				is_free ? "RC or UC" : plv_qp_type_name(id->info.qp_type));
-	if (state > PLV_QP_INIT && (type != PLV_QP_UD || state != PLV_QP_RTS))
+	if (state > PLV_QPS_INIT && (type != PLV_QPT_UD || state != PLV_QPS_RTS))
 		return plv_fail(EISCONN, "the QP is in state %s: reset it before connecting again",
 				plv_qp_state_name(state));
 	return 0;
@@ -187,7 +187,7 @@ check_qp(const struct plv_cm_id *id, uint32_t type, uint32_t state)
 static uint8_t
 count_or(const struct plv_cm_param *p, uint8_t count, uint8_t otherwise)
 {
-	return count || p->flags & PLV_CM_EXACT ? count : otherwise;
+	return count || p->flags & PLV_CM_F_EXACT ? count : otherwise;
 }
 
 static void
@@ -230,12 +230,12 @@ cm_take_terms(struct plv_cm_id *id, const struct plv_cm_param *param, enum cm_ty
 	id->has_srq = init.srq;
 	id->qp = param->qp;
 	id->qp_num = id->qp ? plv_qp_num(id->qp) : param->qp_num;
-	id->qkey = attr.state == PLV_QP_RTS ? attr.qkey : PLV_CM_UDP_QKEY;
+	id->qkey = attr.state == PLV_QPS_RTS ? attr.qkey : PLV_CM_UDP_QKEY;
 	if (!id->passive)
 		id->pkey_index = attr.pkey_index;
-	if (!id->qp || attr.state == PLV_QP_RTS)
+	if (!id->qp || attr.state == PLV_QPS_RTS)
 		return 0;
-	err = attr.state == PLV_QP_RESET ? move_qp(id, PLV_QP_INIT) : 0;
+	err = attr.state == PLV_QPS_RESET ? move_qp(id, PLV_QPS_INIT) : 0;
 	return err || type == CM_REQ ? err : cm_start_qp(id);
 }
 
@@ -250,7 +250,7 @@ cm_take_peer(struct plv_cm_id *id, const struct cm_message *message)
 		return;
 	id->peer_id = message->sender_id;
 	id->peer_psn = message->psn;
-	info->peer_qp_num = message->qp_num;
+	info->peer_qpn = message->qp_num;
 	info->peer_qkey = message->qkey;
 	info->rnr_retry = message->rnr_retry;
 	/* What one end may send is what the other must serve. */

@@ -161,7 +161,7 @@ describe_poller(struct request *request)
 		return plv_fail(ENOENT, "the device has no poller %u", request->numbers[1]);
 	LIST_FOREACH(qp, &request->dev->qps, link) {
 		qps += qp->poller == poller;
-		failed += qp->poller == poller && plv_load(&qp->state) == PLV_QP_ERR;
+		failed += qp->poller == poller && plv_load(&qp->state) == PLV_QPS_ERR;
 	}
 	rte_tel_data_add_dict_string(request->reply, "mode", modes[poller->mode]);
 	plv_tel_add_uint(request->reply, "thread_safe", poller->thread_safe);

@@ -58,7 +58,7 @@ check_destination(const struct plv_qp *qp, const struct plv_send_wr *wr)
 			"a request on a UD QP or a DCI needs an address handle of its QP's PD");
 	if (wr->remote_qpn > PLV_PSN_MASK)
 		return plv_fail(EINVAL, "remote_qpn %u has more than 24 bits", wr->remote_qpn);
-	if (qp->init.type == PLV_QP_GSI)
+	if (qp->init.type == PLV_QPT_GSI)
 		return plv_check_limit(qp->pd->dev, "pkey_index", wr->pkey_index,
 				       qp->pd->dev->port.pkey_count - 1);
 	return 0;

@@ -23,7 +23,7 @@ plv_op_in(unsigned int opcode, uint32_t set)
 static inline bool
 plv_can_send(uint32_t state)
 {
-	return state >= PLV_QP_RTS;
+	return state >= PLV_QPS_RTS;
 }
 
 /*

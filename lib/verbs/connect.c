@@ -52,12 +52,12 @@ enter_init(struct plv_qp *qp)
 		.size = sizeof(attr),
 		.port = 1,
 		.access = PLV_ACCESS_REMOTE,
-		.qkey = qp->init.type == PLV_QP_GSI ? PLV_GSI_QKEY : DEFAULT_QKEY,
+		.qkey = qp->init.type == PLV_QPT_GSI ? PLV_GSI_QKEY : DEFAULT_QKEY,
 	};
 
 	if (!(qp->pd->dev->info.capabilities & PLV_CAP_ATOMIC))
 		attr.access &= ~PLV_ACCESS_REMOTE_ATOMIC;
-	return advance(qp, &attr, PLV_QP_INIT);
+	return advance(qp, &attr, PLV_QPS_INIT);
 }
 
 static int
@@ -65,13 +65,13 @@ prepare(struct plv_qp *qp)
 {
 	uint32_t state = plv_load(&qp->state);
 
-	if (state > PLV_QP_INIT)
+	if (state > PLV_QPS_INIT)
 		return plv_fail(EISCONN, "QP %u is in state %s: reset it before connecting again",
 				qp->num, plv_qp_state_name(state));
 	if (!qp->exported && getrandom(&qp->exported_psn, sizeof(qp->exported_psn), 0) < 0)
 		return plv_fail_errno("cannot choose a sequence number");
 
-	int err = state == PLV_QP_RESET ? enter_init(qp) : 0;
+	int err = state == PLV_QPS_RESET ? enter_init(qp) : 0;
 
 	qp->exported = !err;
 	return err;
@@ -85,7 +85,7 @@ plv_qp_export(struct plv_qp *qp, struct plv_endpoint *endpoint)
 	PLV_REQUIRE(qp);
 	PLV_REQUIRE(endpoint);
 
-	bool serves = qp->init.type == PLV_QP_DCT && plv_load(&qp->state) == PLV_QP_RTR;
+	bool serves = qp->init.type == PLV_QPT_DCT && plv_load(&qp->state) == PLV_QPS_RTR;
 	int err = plv_port_query(qp->pd->dev, &port) ?: serves ? 0 : prepare(qp);
 
 	if (err)
@@ -225,8 +225,8 @@ plv_qp_connect_with(struct plv_qp *qp, const struct plv_endpoint *peer,
 	next.av.flow_label = choices.flow_label;
 	next.av.traffic_class = choices.traffic_class;
 	next.av.sl = choices.sl;
-	err = advance(qp, &next, PLV_QP_RTR);
-	return err || qp->init.type == PLV_QP_DCT ? err : advance(qp, &next, PLV_QP_RTS);
+	err = advance(qp, &next, PLV_QPS_RTR);
+	return err || qp->init.type == PLV_QPT_DCT ? err : advance(qp, &next, PLV_QPS_RTS);
 }
 
 int

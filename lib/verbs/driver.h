@@ -214,7 +214,7 @@ struct plv_qp {
 	plv_post_recv_fn *post_recv;
 	struct plv_poller *poller;
 	struct plv_pd *pd;
-	_Atomic uint32_t state; /* the driver stores PLV_QP_ERR when the QP fails */
+	_Atomic uint32_t state; /* the driver stores PLV_QPS_ERR when the QP fails */
 	uint32_t num;
 	uint32_t opcodes;	 /* bit n: enum plv_wr_opcode n may be posted */
 	uint32_t max_message;	 /* bytes */
@@ -253,7 +253,7 @@ int plv_device_check_unused(struct plv_device *dev);
 
 /* Queue an asynchronous event, from any thread. `object` is what the type names, or NULL. */
 void plv_raise_event(struct plv_device *dev, enum plv_event_type type, void *object,
-		     uint32_t vendor_code);
+		     uint32_t vendor_err);
 
 /* An armed CQ has fired: wake its poller's sleeper. From any thread. */
 void plv_cq_fire(struct plv_cq *cq);
@@ -289,20 +289,20 @@ int plv_mr_make(struct plv_pd *pd, int (*fill)(struct plv_mr *mr, const void *ar
 static inline bool
 plv_qp_is_datagram(const struct plv_qp *qp)
 {
-	return qp->init.type == PLV_QP_UD || qp->init.type == PLV_QP_GSI;
+	return qp->init.type == PLV_QPT_UD || qp->init.type == PLV_QPT_GSI;
 }
 
 static inline bool
 plv_qp_is_reliable(const struct plv_qp *qp)
 {
-	return qp->init.type == PLV_QP_RC || qp->init.type == PLV_QP_DCI;
+	return qp->init.type == PLV_QPT_RC || qp->init.type == PLV_QPT_DCI;
 }
 
 /* Whether the QP has one peer, from RTR on. */
 static inline bool
 plv_qp_is_connected(const struct plv_qp *qp)
 {
-	return qp->init.type <= PLV_QP_UC;
+	return qp->init.type <= PLV_QPT_UC;
 }
 
 /* Whether the data path runs on another thread than post and poll. */

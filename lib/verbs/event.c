@@ -40,8 +40,7 @@ subject_of(struct plv_device *dev, enum plv_event_type type, void *object)
 }
 
 void
-plv_raise_event(struct plv_device *dev, enum plv_event_type type, void *object,
-		uint32_t vendor_code)
+plv_raise_event(struct plv_device *dev, enum plv_event_type type, void *object, uint32_t vendor_err)
 {
 	NO_CANCEL;
 	struct subject subject = subject_of(dev, type, object);
@@ -58,7 +57,7 @@ plv_raise_event(struct plv_device *dev, enum plv_event_type type, void *object,
 		LIST_INSERT_HEAD(subject.events, queued, own_link);
 	if (queued) {
 		queued->event = (struct plv_event){ .type = type,
-						    .vendor_code = vendor_code,
+						    .vendor_err = vendor_err,
 						    .object = object,
 						    .context = subject.context };
 		TAILQ_INSERT_TAIL(&dev->events, queued, link);

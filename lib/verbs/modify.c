@@ -95,13 +95,13 @@ modify(struct plv_qp *qp, const struct plv_qp_attr *wanted, uint64_t mask)
 	int err = plv_check_transition(qp, next.cur_state, next.state, mask)
 			  ?: check_values(dev, &next, mask);
 
-	if (!err && next.state == PLV_QP_SQD)
+	if (!err && next.state == PLV_QPS_SQD)
 		err = plv_check_capability(dev, PLV_CAP_SQ_DRAIN, "the SQD state");
 	if (!err)
 		err = dev->ops->qp_modify(qp, &next, mask);
 	if (err)
 		return err;
-	if (next.state == PLV_QP_RESET) {
+	if (next.state == PLV_QPS_RESET) {
 		memset(&next, 0, sizeof(next));
 		qp->exported = false;
 	}

@@ -60,8 +60,8 @@ const char *
 plv_qp_type_name(uint32_t type)
 {
 	static const char *const names[] = {
-		NAME(PLV_QP_, RC),  NAME(PLV_QP_, UC),	NAME(PLV_QP_, UD),
-		NAME(PLV_QP_, GSI), NAME(PLV_QP_, DCI), NAME(PLV_QP_, DCT),
+		NAME(PLV_QPT_, RC),  NAME(PLV_QPT_, UC),  NAME(PLV_QPT_, UD),
+		NAME(PLV_QPT_, GSI), NAME(PLV_QPT_, DCI), NAME(PLV_QPT_, DCT),
 	};
 
 	return LOOK_UP(names, type);
@@ -71,8 +71,9 @@ const char *
 plv_qp_state_name(uint32_t state)
 {
 	static const char *const names[] = {
-		NAME(PLV_QP_, RESET), NAME(PLV_QP_, INIT), NAME(PLV_QP_, RTR), NAME(PLV_QP_, RTS),
-		NAME(PLV_QP_, SQD),   NAME(PLV_QP_, SQE),  NAME(PLV_QP_, ERR),
+		NAME(PLV_QPS_, RESET), NAME(PLV_QPS_, INIT), NAME(PLV_QPS_, RTR),
+		NAME(PLV_QPS_, RTS),   NAME(PLV_QPS_, SQD),  NAME(PLV_QPS_, SQE),
+		NAME(PLV_QPS_, ERR),
 	};
 
 	return LOOK_UP(names, state);

@@ -11,10 +11,10 @@ check_attr(const struct plv_poller_attr *attr)
 {
 	if (attr->mode > PLV_POLLER_ASSISTED)
 		return plv_fail(EINVAL, "poller mode %u is unknown", attr->mode);
-	if (attr->flags & ~(PLV_POLLER_THREAD_SAFE | PLV_POLLER_PINNED))
+	if (attr->flags & ~(PLV_POLLER_F_THREAD_SAFE | PLV_POLLER_F_PINNED))
 		return plv_fail(EINVAL, "poller flags %#x have unknown bits", attr->flags);
-	if (attr->flags & PLV_POLLER_PINNED && attr->mode != PLV_POLLER_CORE)
-		return plv_fail(EINVAL, "PLV_POLLER_PINNED needs the mode PLV_POLLER_CORE");
+	if (attr->flags & PLV_POLLER_F_PINNED && attr->mode != PLV_POLLER_CORE)
+		return plv_fail(EINVAL, "PLV_POLLER_F_PINNED needs the mode PLV_POLLER_CORE");
 	return 0;
 }
 
@@ -116,9 +116,9 @@ plv_poller_create(struct plv_device *device, const struct plv_poller_attr *attr,
 	p->dev = device;
 	p->mode = device->info.capabilities & PLV_CAP_OFFLOAD ? PLV_POLLER_CALLER : a.mode;
 	p->engine_is_elsewhere = a.mode == PLV_POLLER_CORE || a.mode == PLV_POLLER_EXTERNAL;
-	p->thread_safe = a.flags & PLV_POLLER_THREAD_SAFE || a.mode == PLV_POLLER_ASSISTED;
+	p->thread_safe = a.flags & PLV_POLLER_F_THREAD_SAFE || a.mode == PLV_POLLER_ASSISTED;
 	p->shares_core = p->mode == PLV_POLLER_ASSISTED ||
-			 (p->mode == PLV_POLLER_CORE && !(a.flags & PLV_POLLER_PINNED));
+			 (p->mode == PLV_POLLER_CORE && !(a.flags & PLV_POLLER_F_PINNED));
 	pthread_mutex_init(&p->gate.closer, NULL);
 	pthread_mutex_init(&p->fired_lock, NULL);
 	TAILQ_INIT(&p->fired);

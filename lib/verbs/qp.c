@@ -12,14 +12,15 @@ static const struct {
 	uint64_t capability;
 	uint32_t opcodes;
 } types[] = {
-	[PLV_QP_RC] = { "RC QPs", 0, PLV_OPS_SEND | PLV_OPS_WRITE | PLV_OPS_FETCH | PLV_OPS_LOCAL },
-	[PLV_QP_UC] = { "UC QPs", PLV_CAP_UC,
-			1u << PLV_WR_SEND | 1u << PLV_WR_SEND_IMM | PLV_OPS_WRITE },
-	[PLV_QP_UD] = { "UD QPs", PLV_CAP_UD, 1u << PLV_WR_SEND | 1u << PLV_WR_SEND_IMM },
-	[PLV_QP_GSI] = { "the GSI QP", PLV_CAP_GSI, 1u << PLV_WR_SEND | 1u << PLV_WR_SEND_IMM },
-	[PLV_QP_DCI] = { "DC QPs", PLV_CAP_DC,
+	[PLV_QPT_RC] = { "RC QPs", 0,
 			 PLV_OPS_SEND | PLV_OPS_WRITE | PLV_OPS_FETCH | PLV_OPS_LOCAL },
-	[PLV_QP_DCT] = { "DC QPs", PLV_CAP_DC, 0 },
+	[PLV_QPT_UC] = { "UC QPs", PLV_CAP_UC,
+			 1u << PLV_WR_SEND | 1u << PLV_WR_SEND_IMM | PLV_OPS_WRITE },
+	[PLV_QPT_UD] = { "UD QPs", PLV_CAP_UD, 1u << PLV_WR_SEND | 1u << PLV_WR_SEND_IMM },
+	[PLV_QPT_GSI] = { "the GSI QP", PLV_CAP_GSI, 1u << PLV_WR_SEND | 1u << PLV_WR_SEND_IMM },
+	[PLV_QPT_DCI] = { "DC QPs", PLV_CAP_DC,
+			  PLV_OPS_SEND | PLV_OPS_WRITE | PLV_OPS_FETCH | PLV_OPS_LOCAL },
+	[PLV_QPT_DCT] = { "DC QPs", PLV_CAP_DC, 0 },
 };
 
 static uint32_t
@@ -42,30 +43,30 @@ check_type(const struct plv_device *dev, const struct plv_qp_init *init)
 
 	if (err)
 		return err;
-	if (init->type == PLV_QP_DCI && (init->max_recv_wr || init->max_recv_sge || init->srq))
+	if (init->type == PLV_QPT_DCI && (init->max_recv_wr || init->max_recv_sge || init->srq))
 		return plv_fail(EINVAL,
 				"a DCI only sends: it takes no max_recv_wr, max_recv_sge or srq");
-	if (init->type == PLV_QP_DCT && !init->srq)
+	if (init->type == PLV_QPT_DCT && !init->srq)
 		return plv_fail(EINVAL, "a DCT needs an SRQ");
-	if (init->type == PLV_QP_DCT &&
+	if (init->type == PLV_QPT_DCT &&
 	    (init->max_send_wr || init->max_send_sge || init->max_inline || init->flags))
 		return plv_fail(EINVAL, "a DCT only responds: it takes no max_send_wr, "
 					"max_send_sge, max_inline or flags");
-	if (!(init->flags & PLV_QP_TID_RDMA))
+	if (!(init->flags & PLV_QP_F_TID_RDMA))
 		return 0;
-	if (init->type != PLV_QP_RC)
-		return plv_fail(EINVAL, "PLV_QP_TID_RDMA needs an RC QP");
+	if (init->type != PLV_QPT_RC)
+		return plv_fail(EINVAL, "PLV_QP_F_TID_RDMA needs an RC QP");
 	return plv_check_capability(dev, PLV_CAP_TID_RDMA, "TID RDMA");
 }
 
 static void
 fill_defaults(const struct plv_device *dev, struct plv_qp_init *init)
 {
-	bool receives = !init->srq && init->type != PLV_QP_DCI;
+	bool receives = !init->srq && init->type != PLV_QPT_DCI;
 
 	init->max_recv_wr = receives ? init->max_recv_wr ?: PLV_DEFAULT_QUEUE_DEPTH : 0;
 	init->max_recv_sge = receives ? init->max_recv_sge ?: 1 : 0;
-	if (init->type == PLV_QP_DCT)
+	if (init->type == PLV_QPT_DCT)
 		return;
 	init->max_send_wr = init->max_send_wr ?: PLV_DEFAULT_QUEUE_DEPTH;
 	init->max_send_sge = init->max_send_sge ?: 1;
@@ -81,12 +82,12 @@ read_init(const struct plv_device *dev, const struct plv_qp_init *theirs, struct
 		return err;
 	if (init->type >= RTE_DIM(types))
 		return plv_fail(EINVAL, "QP type %u is unknown", init->type);
-	if (init->flags & ~(PLV_QP_SIGNAL_ALL | PLV_QP_TID_RDMA))
+	if (init->flags & ~(PLV_QP_F_SIGNAL_ALL | PLV_QP_F_TID_RDMA))
 		return plv_fail(EINVAL, "QP flags %#x have unknown bits", init->flags);
 	err = check_type(dev, init);
 	if (err)
 		return err;
-	if (init->type == PLV_QP_DCT && init->recv_cq)
+	if (init->type == PLV_QPT_DCT && init->recv_cq)
 		init->send_cq = init->recv_cq;
 	if (!init->send_cq)
 		return plv_fail(EINVAL, "a QP needs a send_cq");
@@ -124,7 +125,7 @@ account(struct plv_qp *qp, int sign)
 	init->recv_cq->reserved += (int64_t)sign * init->max_recv_wr;
 	if (init->srq)
 		init->srq->users += sign;
-	if (init->type == PLV_QP_GSI)
+	if (init->type == PLV_QPT_GSI)
 		qp->pd->dev->has_gsi = sign > 0;
 }
 
@@ -149,7 +150,7 @@ create_in_driver(struct plv_qp *qp)
 
 	if (err)
 		return err;
-	if (qp->init.type == PLV_QP_GSI && dev->has_gsi)
+	if (qp->init.type == PLV_QPT_GSI && dev->has_gsi)
 		return plv_fail(EBUSY, "%s already has its GSI QP", dev->info.name);
 	qp->max_message = plv_qp_is_datagram(qp) ? dev->port.path_mtu : dev->info.max_message_size;
 	account(qp, 1);
@@ -177,7 +178,7 @@ plv_qp_create_numbered(struct plv_pd *pd, const struct plv_qp_init *init, uint32
 		return -ENOMEM;
 	q->poller = i.send_cq->poller;
 	q->pd = pd;
-	q->num = i.type == PLV_QP_GSI ? PLV_GSI_QPN : num;
+	q->num = i.type == PLV_QPT_GSI ? PLV_GSI_QPN : num;
 	q->init = i;
 	q->opcodes = opcodes_of(pd->dev, i.type);
 	plv_control_begin(q->poller);

@@ -143,7 +143,7 @@ static int
 spawn(struct plv_poller *poller, const struct plv_poller_attr *attr)
 {
 	void *(*run)(void *) = attr->mode == PLV_POLLER_ASSISTED ? run_assistant : run_unpinned;
-	const bool pinned = attr->flags & PLV_POLLER_PINNED;
+	const bool pinned = attr->flags & PLV_POLLER_F_PINNED;
 	int err = plv_thread_start(&poller->runner->thread, "the poller",
 				   pinned ? (long)attr->cpu : PLV_ANY_CPU,
 				   pinned ? run_pinned : run, poller);

@@ -76,7 +76,7 @@ doze(struct plv_poller *poller, int signal, uint64_t deadline)
 }
 
 int
-plv_poller_wait(struct plv_poller *poller, int timeout_ms, struct plv_cq **cq)
+plv_poller_wait(struct plv_poller *poller, struct plv_cq **cq, int timeout_ms)
 {
 	uint64_t deadline;
 

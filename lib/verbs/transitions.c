@@ -24,28 +24,28 @@ static const struct transition {
 	struct cell cells[3]; /* RC, UC, UD; the GSI QP is UD without PORT */
 } transitions[] = {
 	/* clang-format off */
-	{ PLV_QP_RESET, PLV_QP_INIT, { { ACCESS | PKEY | PORT, 0 },
+	{ PLV_QPS_RESET, PLV_QPS_INIT, { { ACCESS | PKEY | PORT, 0 },
 				       { ACCESS | PKEY | PORT, 0 },
 				       { PKEY | PORT | QKEY, 0 } } },
-	{ PLV_QP_INIT, PLV_QP_INIT,  { { 0, ACCESS | PKEY | PORT },
+	{ PLV_QPS_INIT, PLV_QPS_INIT,  { { 0, ACCESS | PKEY | PORT },
 				       { 0, ACCESS | PKEY | PORT },
 				       { 0, PKEY | PORT | QKEY } } },
-	{ PLV_QP_INIT, PLV_QP_RTR,   { { PATH | RESPONDER, ACCESS | PKEY },
+	{ PLV_QPS_INIT, PLV_QPS_RTR,   { { PATH | RESPONDER, ACCESS | PKEY },
 				       { PATH, ACCESS | PKEY },
 				       { 0, PKEY | QKEY } } },
-	{ PLV_QP_RTR, PLV_QP_RTS,    { { PLV_QP_SQ_PSN | RETRIES, CUR | ACCESS | RNR_TIMER },
+	{ PLV_QPS_RTR, PLV_QPS_RTS,    { { PLV_QP_SQ_PSN | RETRIES, CUR | ACCESS | RNR_TIMER },
 				       { PLV_QP_SQ_PSN, CUR | ACCESS },
 				       { PLV_QP_SQ_PSN, CUR | QKEY } } },
-	{ PLV_QP_RTS, PLV_QP_RTS,    { { 0, CUR | ACCESS | RNR_TIMER },
+	{ PLV_QPS_RTS, PLV_QPS_RTS,    { { 0, CUR | ACCESS | RNR_TIMER },
 				       { 0, CUR | ACCESS },
 				       { 0, CUR | QKEY } } },
-	{ PLV_QP_RTS, PLV_QP_SQD,    { { 0, PLV_QP_SQD_NOTIFY },
+	{ PLV_QPS_RTS, PLV_QPS_SQD,    { { 0, PLV_QP_SQD_NOTIFY },
 				       { 0, PLV_QP_SQD_NOTIFY },
 				       { 0, PLV_QP_SQD_NOTIFY } } },
-	{ PLV_QP_SQD, PLV_QP_RTS,    { { 0, CUR | ACCESS | RNR_TIMER },
+	{ PLV_QPS_SQD, PLV_QPS_RTS,    { { 0, CUR | ACCESS | RNR_TIMER },
 				       { 0, CUR | ACCESS },
 				       { 0, CUR | QKEY } } },
-	{ PLV_QP_SQD, PLV_QP_SQD,    { { 0, ACCESS | PKEY | PORT | PLV_QP_AV | RETRIES | RESPONDER },
+	{ PLV_QPS_SQD, PLV_QPS_SQD,    { { 0, ACCESS | PKEY | PORT | PLV_QP_AV | RETRIES | RESPONDER },
 				       { 0, ACCESS | PKEY | PLV_QP_AV },
 				       { 0, PKEY | QKEY } } },
 	/* clang-format on */
@@ -56,25 +56,25 @@ static const struct {
 	uint8_t type, from, to;
 	struct cell cell;
 } dc_transitions[] = {
-	{ PLV_QP_DCI, PLV_QP_RESET, PLV_QP_INIT, { PKEY | PORT, 0 } },
-	{ PLV_QP_DCI, PLV_QP_INIT, PLV_QP_INIT, { 0, PKEY | PORT } },
-	{ PLV_QP_DCI, PLV_QP_INIT, PLV_QP_RTR, { PLV_QP_PATH_MTU, PKEY | PLV_QP_AV } },
-	{ PLV_QP_DCI, PLV_QP_RTR, PLV_QP_RTS, { PLV_QP_SQ_PSN | RETRIES, RNR_TIMER } },
-	{ PLV_QP_DCI, PLV_QP_RTS, PLV_QP_RTS, { 0, RNR_TIMER } },
-	{ PLV_QP_DCT, PLV_QP_RESET, PLV_QP_INIT, { ACCESS | PKEY | PORT, 0 } },
-	{ PLV_QP_DCT, PLV_QP_INIT, PLV_QP_RTR, { RNR_TIMER | PLV_QP_PATH_MTU | PLV_QP_AV, 0 } },
+	{ PLV_QPT_DCI, PLV_QPS_RESET, PLV_QPS_INIT, { PKEY | PORT, 0 } },
+	{ PLV_QPT_DCI, PLV_QPS_INIT, PLV_QPS_INIT, { 0, PKEY | PORT } },
+	{ PLV_QPT_DCI, PLV_QPS_INIT, PLV_QPS_RTR, { PLV_QP_PATH_MTU, PKEY | PLV_QP_AV } },
+	{ PLV_QPT_DCI, PLV_QPS_RTR, PLV_QPS_RTS, { PLV_QP_SQ_PSN | RETRIES, RNR_TIMER } },
+	{ PLV_QPT_DCI, PLV_QPS_RTS, PLV_QPS_RTS, { 0, RNR_TIMER } },
+	{ PLV_QPT_DCT, PLV_QPS_RESET, PLV_QPS_INIT, { ACCESS | PKEY | PORT, 0 } },
+	{ PLV_QPT_DCT, PLV_QPS_INIT, PLV_QPS_RTR, { RNR_TIMER | PLV_QP_PATH_MTU | PLV_QP_AV, 0 } },
 };
 
 static bool
 stops(uint32_t from, uint32_t to)
 {
-	return to == PLV_QP_RESET || (to == PLV_QP_ERR && from != PLV_QP_RESET);
+	return to == PLV_QPS_RESET || (to == PLV_QPS_ERR && from != PLV_QPS_RESET);
 }
 
 static bool
 find_dc_cell(uint32_t type, uint32_t from, uint32_t to, struct cell *cell)
 {
-	bool found = type == PLV_QP_DCI && stops(from, to);
+	bool found = type == PLV_QPT_DCI && stops(from, to);
 
 	for (size_t i = 0; i < RTE_DIM(dc_transitions); i++) {
 		if (dc_transitions[i].type == type && dc_transitions[i].from == from &&
@@ -91,15 +91,15 @@ static bool
 find_cell(uint32_t type, uint32_t from, uint32_t to, struct cell *cell)
 {
 	*cell = (struct cell){ 0 };
-	if (type == PLV_QP_DCI || type == PLV_QP_DCT)
+	if (type == PLV_QPT_DCI || type == PLV_QPT_DCT)
 		return find_dc_cell(type, from, to, cell);
 	if (stops(from, to))
 		return true;
 	for (size_t i = 0; i < RTE_DIM(transitions); i++) {
 		if (transitions[i].from != from || transitions[i].to != to)
 			continue;
-		*cell = transitions[i].cells[type == PLV_QP_GSI ? PLV_QP_UD : type];
-		if (type == PLV_QP_GSI) {
+		*cell = transitions[i].cells[type == PLV_QPT_GSI ? PLV_QPT_UD : type];
+		if (type == PLV_QPT_GSI) {
 			cell->required &= ~PORT;
 			cell->optional &= ~PORT;
 		}

@@ -10,16 +10,16 @@ TEST(export_gives_init_and_connect_gives_rts)
 	struct plv_endpoint record;
 	struct plv_endpoint_info info = { .size = sizeof(info) };
 
-	check_eq(qp_state(qp), PLV_QP_RESET);
+	check_eq(qp_state(qp), PLV_QPS_RESET);
 	check_ok(plv_qp_export(qp, &record));
-	check_eq(qp_state(qp), PLV_QP_INIT);
+	check_eq(qp_state(qp), PLV_QPS_INIT);
 	check_ok(plv_endpoint_parse(&record, &info));
-	check(info.protocol == self.info.protocol && info.qp_type == PLV_QP_RC);
+	check(info.protocol == self.info.protocol && info.qp_type == PLV_QPT_RC);
 	check(info.qp_num == plv_qp_num(qp) && info.psn < 1u << 24);
 	check_eq(info.path_mtu, self.port.path_mtu);
 	check_bytes(&info.av.dgid, &self.port.gids[0], sizeof(info.av.dgid));
 
-	check_eq(qp_state(qp_connect(qp)), PLV_QP_RTS);
+	check_eq(qp_state(qp_connect(qp)), PLV_QPS_RTS);
 	check_fails(plv_qp_export(qp, &record), EISCONN);
 	check_fails(plv_qp_connect(qp, &record), EISCONN);
 	check_traffic_flows(qp);
@@ -75,7 +75,7 @@ TEST(record_of_another_qp_type_is_refused, .needs = PLV_CAP_UD, .alone = true)
 	struct plv_endpoint record;
 
 	check_ok(plv_qp_export(qp, &record));
-	check_ok(plv_qp_export(qp_new(.type = PLV_QP_UD), &record));
+	check_ok(plv_qp_export(qp_new(.type = PLV_QPT_UD), &record));
 	check_fails(plv_qp_connect(qp, &record), EINVAL);
 }
 
@@ -135,7 +135,7 @@ expect_failure_then_flush(struct plv_qp *qp, uint8_t opcode, int status)
 	check_eq(plv_post_send(qp, wrs, 2), 2);
 	expect_send(1, status);
 	expect_send(2, PLV_WC_WR_FLUSH_ERR);
-	wait_until(qp_state(qp) == PLV_QP_ERR);
+	wait_until(qp_state(qp) == PLV_QPS_ERR);
 }
 
 TEST(send_without_a_receive_fails_when_rnr_retries_run_out, .enforced = PLV_QP_RNR_RETRY)
@@ -166,7 +166,7 @@ write_to_a_silent_peer(bool destroyed)
 	if (!self.is_requester && destroyed)
 		destroy(qp);
 	else if (!self.is_requester)
-		qp_move(qp, PLV_QP_ERR);
+		qp_move(qp, PLV_QPS_ERR);
 	barrier();
 	if (self.is_requester)
 		expect_failure_then_flush(qp, PLV_WR_WRITE, PLV_WC_RETRY_EXC_ERR);
@@ -192,7 +192,7 @@ TEST(write_to_a_qp_that_has_since_failed_writes_nothing)
 		perform(qp, PLV_WR_WRITE, whole(&buffer), peer);
 	barrier();
 	if (!self.is_requester)
-		qp_move(qp, PLV_QP_ERR);
+		qp_move(qp, PLV_QPS_ERR);
 	barrier();
 	if (self.is_requester) {
 		memcpy(buffer.data, pattern(1), buffer.length);

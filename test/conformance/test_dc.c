@@ -18,7 +18,7 @@ static struct target
 target_new(uint64_t key)
 {
 	struct plv_srq *srq = srq_new((struct plv_srq_attr){ 0 });
-	struct plv_qp *qp = qp_new(.type = PLV_QP_DCT, .srq = srq, .dc_key = key);
+	struct plv_qp *qp = qp_new(.type = PLV_QPT_DCT, .srq = srq, .dc_key = key);
 
 	check_ok(plv_qp_connect(qp, NULL));
 
@@ -30,7 +30,7 @@ target_new(uint64_t key)
 static struct plv_qp *
 dci_new(void)
 {
-	struct plv_qp *qp = qp_new(.type = PLV_QP_DCI);
+	struct plv_qp *qp = qp_new(.type = PLV_QPT_DCI);
 
 	check_ok(plv_qp_connect(qp, NULL));
 	return qp;
@@ -41,7 +41,7 @@ static struct plv_qp *
 dci_start(struct plv_qp *qp, uint8_t timeout, uint8_t rnr_retry)
 {
 	struct plv_qp_attr attr = { .size = sizeof(attr),
-				    .state = PLV_QP_INIT,
+				    .state = PLV_QPS_INIT,
 				    .port = 1,
 				    .path_mtu = self.port.path_mtu,
 				    .timeout = timeout,
@@ -50,9 +50,9 @@ dci_start(struct plv_qp *qp, uint8_t timeout, uint8_t rnr_retry)
 				    .max_rd_atomic = 4 };
 
 	check_ok(plv_qp_modify(qp, &attr, PLV_QP_STATE | PLV_QP_PKEY_INDEX | PLV_QP_PORT));
-	attr.state = PLV_QP_RTR;
+	attr.state = PLV_QPS_RTR;
 	check_ok(plv_qp_modify(qp, &attr, PLV_QP_STATE | PLV_QP_PATH_MTU));
-	attr.state = PLV_QP_RTS;
+	attr.state = PLV_QPS_RTS;
 	check_ok(plv_qp_modify(qp, &attr,
 			       PLV_QP_STATE | PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT |
 				       PLV_QP_RNR_RETRY | PLV_QP_MAX_RD_ATOMIC | PLV_QP_SQ_PSN));
@@ -62,8 +62,8 @@ dci_start(struct plv_qp *qp, uint8_t timeout, uint8_t rnr_retry)
 static void
 dci_recover(struct plv_qp *qp)
 {
-	check_eq(qp_state(qp), PLV_QP_ERR);
-	qp_move(qp, PLV_QP_RESET);
+	check_eq(qp_state(qp), PLV_QPS_ERR);
+	qp_move(qp, PLV_QPS_RESET);
 	check_ok(plv_qp_connect(qp, NULL));
 }
 
@@ -110,7 +110,7 @@ check_serves(struct plv_qp *dci, struct target target)
 		stock(target, 99, whole(&buffer));
 		expect_receive(99, PLV_WC_SUCCESS);
 		check_holds_only(&buffer, 0, pattern(9), buffer.length);
-		check_eq(qp_state(target.qp), PLV_QP_RTR);
+		check_eq(qp_state(target.qp), PLV_QPS_RTR);
 	}
 	barrier();
 }
@@ -126,15 +126,15 @@ TEST(dci_takes_no_receives_and_dct_needs_an_srq, DC, .alone = true)
 {
 	struct plv_srq *srq = srq_new((struct plv_srq_attr){ 0 });
 	struct plv_cq *cq = self.send_cq;
-	struct plv_qp *dct = qp_new(.type = PLV_QP_DCT, .srq = srq), *dci = dci_new();
+	struct plv_qp *dct = qp_new(.type = PLV_QPT_DCT, .srq = srq), *dci = dci_new();
 	struct plv_send_wr send = request(1, PLV_WR_SEND, NULL, NOWHERE);
 
-	check_init_refused(.type = PLV_QP_DCI, .send_cq = cq, .max_recv_wr = 1);
-	check_init_refused(.type = PLV_QP_DCI, .send_cq = cq, .max_recv_sge = 1);
-	check_init_refused(.type = PLV_QP_DCI, .send_cq = cq, .srq = srq);
-	check_init_refused(.type = PLV_QP_DCT, .recv_cq = cq);
-	check_init_refused(.type = PLV_QP_DCT, .srq = srq);
-	check_init_refused(.type = PLV_QP_DCT, .recv_cq = cq, .srq = srq, .max_send_wr = 1);
+	check_init_refused(.type = PLV_QPT_DCI, .send_cq = cq, .max_recv_wr = 1);
+	check_init_refused(.type = PLV_QPT_DCI, .send_cq = cq, .max_recv_sge = 1);
+	check_init_refused(.type = PLV_QPT_DCI, .send_cq = cq, .srq = srq);
+	check_init_refused(.type = PLV_QPT_DCT, .recv_cq = cq);
+	check_init_refused(.type = PLV_QPT_DCT, .srq = srq);
+	check_init_refused(.type = PLV_QPT_DCT, .recv_cq = cq, .srq = srq, .max_send_wr = 1);
 	check_ok(plv_qp_connect(dct, NULL));
 	check_fails(plv_post_send(dct, &send, 1), ENOTCONN);
 	check_fails(plv_post_recv(dct, &(struct plv_recv_wr){ 0 }, 1), EINVAL);
@@ -328,7 +328,7 @@ TEST(long_messages_of_several_dcis_interleave_in_one_dct, DC)
 TEST(dci_waits_for_a_receive_or_runs_out_of_rnr_retries, DC)
 {
 	struct target target = target_new(KEY);
-	struct plv_qp *hasty = dci_start(qp_new(.type = PLV_QP_DCI), 17, 0), *patient = dci_new();
+	struct plv_qp *hasty = dci_start(qp_new(.type = PLV_QPT_DCI), 17, 0), *patient = dci_new();
 	uint64_t naks;
 
 	if (self.is_requester) {
@@ -401,7 +401,7 @@ TEST(remote_access_error_fails_the_dci_but_not_the_dct, DC)
 TEST(target_that_is_gone_or_no_dct_exhausts_the_retries, DC)
 {
 	struct target target = target_new(KEY), absent[] = { target_new(KEY), target };
-	struct plv_qp *dci = qp_new(.type = PLV_QP_DCI), *rc = connected_qp();
+	struct plv_qp *dci = qp_new(.type = PLV_QPT_DCI), *rc = connected_qp();
 	struct buffer buffer = buffer_new(8);
 	struct remote remote = share(&buffer);
 
@@ -415,7 +415,7 @@ TEST(target_that_is_gone_or_no_dct_exhausts_the_retries, DC)
 		post_to(dci, target, 2, PLV_WR_WRITE, whole(&buffer), remote);
 		expect_send(1, PLV_WC_RETRY_EXC_ERR);
 		expect_send(2, PLV_WC_WR_FLUSH_ERR);
-		qp_move(dci, PLV_QP_RESET);
+		qp_move(dci, PLV_QPS_RESET);
 	}
 	barrier();
 	if (!self.is_requester)
@@ -435,7 +435,7 @@ TEST(more_initiators_than_sessions_are_each_served_exactly_once, DC)
 	bool seen[2 * COUNT(dcis)] = { 0 };
 
 	for (size_t i = 0; i < COUNT(dcis) && self.is_requester; i++)
-		dcis[i] = dci_start(qp_new(.type = PLV_QP_DCI, .max_send_wr = 2), 17, 7);
+		dcis[i] = dci_start(qp_new(.type = PLV_QPT_DCI, .max_send_wr = 2), 17, 7);
 	for (size_t i = 0; i < 4 * batch; i++)
 		stock(target, 0, whole(&buffer));
 	barrier();

@@ -102,7 +102,7 @@ TEST(zero_selects_the_defaults, .alone = true)
 
 	check(plv_cq_depth(cq) >= 1024 && plv_cq_context(cq) == &init);
 	check_ok(plv_qp_query(qp_new(.send_cq = cq), NULL, &init));
-	check(init.type == PLV_QP_RC && init.send_cq == cq && init.recv_cq == cq);
+	check(init.type == PLV_QPT_RC && init.send_cq == cq && init.recv_cq == cq);
 	check(init.max_send_wr == 128 && init.max_recv_wr == 128 && init.max_inline == 64);
 	check(init.max_send_sge == 1 && init.max_recv_sge == 1);
 }
@@ -142,7 +142,7 @@ TEST(each_limit_can_be_reached_and_not_passed, .alone = true)
 TEST(what_the_device_lacks_is_not_supported_and_the_rest_is, .alone = true)
 {
 	static const uint64_t needs[] = {
-		[PLV_QP_UC] = PLV_CAP_UC, [PLV_QP_UD] = PLV_CAP_UD, [PLV_QP_GSI] = PLV_CAP_GSI
+		[PLV_QPT_UC] = PLV_CAP_UC, [PLV_QPT_UD] = PLV_CAP_UD, [PLV_QPT_GSI] = PLV_CAP_GSI
 	};
 	struct plv_qp_init init = { .size = sizeof(init), .send_cq = self.send_cq };
 	struct plv_srq *srq = NULL;

@@ -42,7 +42,7 @@ TEST(eight_posted_before_the_failure_and_two_after_give_ten_flushes_on_each_queu
 	post_sends(qp, 0, 8);
 	post_receives(qp, 0, 8);
 	linger();
-	qp_move(qp, PLV_QP_ERR);
+	qp_move(qp, PLV_QPS_ERR);
 	post_sends(qp, 8, 2);
 	post_receives(qp, 8, 2);
 	expect_flushes(qp, self.send_cq, 0, 10);
@@ -80,7 +80,7 @@ TEST(failed_qp_keeps_flushing_lap_after_lap)
 {
 	struct plv_qp *qp = connected_qp(.max_send_wr = 4, .max_recv_wr = 4);
 
-	qp_move(qp, PLV_QP_ERR);
+	qp_move(qp, PLV_QPS_ERR);
 	for (int id = 0; id < 40; id++) {
 		post_sends(qp, id, 1);
 		expect_send(id, PLV_WC_WR_FLUSH_ERR);
@@ -96,7 +96,7 @@ TEST(qp_that_fails_before_it_connects_flushes_its_receives, .alone = true)
 
 	check_ok(plv_qp_export(qp, &record));
 	post_receives(qp, 0, 3);
-	qp_move(qp, PLV_QP_ERR);
+	qp_move(qp, PLV_QPS_ERR);
 	expect_flushes(qp, self.recv_cq, 0, 3);
 }
 
@@ -105,7 +105,7 @@ TEST(failure_of_one_qp_leaves_its_neighbour_alone)
 	struct plv_qp *failing = connected_qp(), *neighbour = connected_qp();
 
 	post_receives(failing, 0, 2);
-	qp_move(failing, PLV_QP_ERR);
+	qp_move(failing, PLV_QPS_ERR);
 	expect_flushes(failing, self.recv_cq, 0, 2);
 	check_traffic_flows(neighbour);
 }
@@ -141,8 +141,8 @@ TEST(reset_discards_requests_and_completions_and_allows_a_new_connection, .needs
 		}
 		barrier();
 		if (round % 2)
-			qp_move(qp, PLV_QP_ERR);
-		qp_move(qp, PLV_QP_RESET);
+			qp_move(qp, PLV_QPS_ERR);
+		qp_move(qp, PLV_QPS_RESET);
 		expect_nothing(self.send_cq);
 		expect_nothing(self.recv_cq);
 		barrier();
@@ -153,7 +153,7 @@ TEST(reset_discards_requests_and_completions_and_allows_a_new_connection, .needs
 TEST(drained_send_queue_holds_new_requests_but_still_receives, .needs = PLV_CAP_SQ_DRAIN)
 {
 	struct plv_qp *qp = connected_qp(.context = &self);
-	struct plv_qp_attr attr = { .size = sizeof(attr), .state = PLV_QP_SQD, .sqd_notify = 1 };
+	struct plv_qp_attr attr = { .size = sizeof(attr), .state = PLV_QPS_SQD, .sqd_notify = 1 };
 
 	post_receives(qp, 0, 1);
 	if (self.is_requester) {
@@ -166,20 +166,20 @@ TEST(drained_send_queue_holds_new_requests_but_still_receives, .needs = PLV_CAP_
 	expect_nothing(self.is_requester ? self.send_cq : self.recv_cq);
 	barrier();
 	if (self.is_requester)
-		qp_move(qp, PLV_QP_RTS);
+		qp_move(qp, PLV_QPS_RTS);
 	expect_on(self.is_requester ? self.send_cq : self.recv_cq, 0, PLV_WC_SUCCESS);
 }
 
 TEST(drain_is_reported_only_when_that_change_asks_for_it, .needs = PLV_CAP_SQ_DRAIN)
 {
 	struct plv_qp *qp = connected_qp();
-	struct plv_qp_attr attr = { .size = sizeof(attr), .state = PLV_QP_SQD, .sqd_notify = 1 };
+	struct plv_qp_attr attr = { .size = sizeof(attr), .state = PLV_QPS_SQD, .sqd_notify = 1 };
 	struct plv_event event;
 
 	check_ok(plv_qp_modify(qp, &attr, PLV_QP_STATE | PLV_QP_SQD_NOTIFY));
 	expect_event(PLV_EVENT_SQ_DRAINED, qp);
-	qp_move(qp, PLV_QP_RTS);
-	qp_move(qp, PLV_QP_SQD);
+	qp_move(qp, PLV_QPS_RTS);
+	qp_move(qp, PLV_QPS_SQD);
 	linger();
 	check(!take_event(PLV_EVENT_SQ_DRAINED, qp, &event));
 }
@@ -187,7 +187,7 @@ TEST(drain_is_reported_only_when_that_change_asks_for_it, .needs = PLV_CAP_SQ_DR
 TEST(drain_is_reported_only_after_started_sends_finish, .needs = PLV_CAP_SQ_DRAIN)
 {
 	struct plv_qp *qp = connected_qp();
-	struct plv_qp_attr attr = { .size = sizeof(attr), .state = PLV_QP_SQD, .sqd_notify = 1 };
+	struct plv_qp_attr attr = { .size = sizeof(attr), .state = PLV_QPS_SQD, .sqd_notify = 1 };
 	struct plv_event event;
 
 	if (self.is_requester) {

@@ -5,11 +5,11 @@
 #define SPARING .needs = PLV_CAP_GENERAL_ERR
 
 static void
-expect_survival(uint64_t id, uint32_t vendor_code)
+expect_survival(uint64_t id, uint32_t vendor_err)
 {
 	struct plv_wc wc = expect_send(id, PLV_WC_GENERAL_ERR);
 
-	check_eq(wc.vendor_err, vendor_code);
+	check_eq(wc.vendor_err, vendor_err);
 	check(wc.flags & PLV_WC_QP_SURVIVED);
 }
 
@@ -69,7 +69,7 @@ TEST(general_errors_in_mid_stream_keep_their_place_and_flush_nothing, SPARING)
 			check_bytes(buffer.data + id * length, pattern(id), length);
 	}
 	check(!self.is_requester || counter("general_errors") == errors + doomed);
-	check_eq(qp_state(qp), PLV_QP_RTS);
+	check_eq(qp_state(qp), PLV_QPS_RTS);
 	check_traffic_flows(qp);
 }
 
@@ -104,7 +104,7 @@ TEST(other_errors_stay_fatal_and_flush_a_doomed_request_too, SPARING)
 		expect_survival(1, PLV_VENDOR_INJECTED);
 		check(!(expect_send(2, PLV_WC_REM_ACCESS_ERR).flags & PLV_WC_QP_SURVIVED));
 		check(!(expect_send(3, PLV_WC_WR_FLUSH_ERR).flags & PLV_WC_QP_SURVIVED));
-		check_eq(qp_state(qp), PLV_QP_ERR);
+		check_eq(qp_state(qp), PLV_QPS_ERR);
 	}
 	barrier();
 }
@@ -154,8 +154,8 @@ refuse_frames(uint32_t type, uint8_t opcode)
 		check(wcs[1].flags & PLV_WC_QP_SURVIVED);
 	}
 	barrier();
-	check_eq(qp_state(qp), PLV_QP_RTS);
-	if (type != PLV_QP_RC)
+	check_eq(qp_state(qp), PLV_QPS_RTS);
+	if (type != PLV_QPT_RC)
 		return;
 	if (!self.is_requester)
 		check_holds_only(&buffer, 0, pattern(1), 1000);
@@ -166,8 +166,8 @@ TEST(request_that_a_lowered_mtu_cannot_carry_fails_alone, SPARING)
 {
 	if (self.port.path_mtu < 1024 || !self.port.link_mtu)
 		skip_test("the device has no link MTU to lower");
-	refuse_frames(PLV_QP_RC, PLV_WR_SEND);
-	refuse_frames(PLV_QP_RC, PLV_WR_WRITE_IMM);
-	refuse_frames(PLV_QP_RC, PLV_WR_READ);
-	refuse_frames(PLV_QP_UC, PLV_WR_WRITE);
+	refuse_frames(PLV_QPT_RC, PLV_WR_SEND);
+	refuse_frames(PLV_QPT_RC, PLV_WR_WRITE_IMM);
+	refuse_frames(PLV_QPT_RC, PLV_WR_READ);
+	refuse_frames(PLV_QPT_UC, PLV_WR_WRITE);
 }

@@ -43,7 +43,7 @@ expect_firing(struct plv_cq *expected)
 	struct plv_cq *cq = NULL;
 
 	if (expected) {
-		check_ok(plv_poller_wait(self.poller, options.deadline_ms, &cq));
+		check_ok(plv_poller_wait(self.poller, &cq, options.deadline_ms));
 		check(cq == expected);
 	}
 	linger();
@@ -55,10 +55,10 @@ TEST(wait_times_out_when_nothing_fires, .alone = true)
 	uint64_t start = now_ms();
 
 	check_ok(plv_cq_arm(self.recv_cq, 0));
-	check_fails(plv_poller_wait(self.poller, 0, NULL), ETIMEDOUT);
-	check_fails(plv_poller_wait(self.poller, 20, NULL), ETIMEDOUT);
+	check_fails(plv_poller_wait(self.poller, NULL, 0), ETIMEDOUT);
+	check_fails(plv_poller_wait(self.poller, NULL, 20), ETIMEDOUT);
 	check(now_ms() - start >= 20);
-	check_fails(plv_poller_wait(self.poller, -1, NULL), EINVAL);
+	check_fails(plv_poller_wait(self.poller, NULL, -1), EINVAL);
 	check_fails(plv_cq_arm(self.recv_cq, 1u << 9), EINVAL);
 }
 
@@ -97,7 +97,7 @@ TEST(solicited_arming_fires_only_for_a_solicited_message_or_an_error)
 		expect_receive(id, PLV_WC_SUCCESS);
 	check_ok(plv_cq_arm(self.recv_cq, PLV_ARM_SOLICITED));
 	HERE(expect_firing(NULL));
-	qp_move(qp, PLV_QP_ERR);
+	qp_move(qp, PLV_QPS_ERR);
 	HERE(expect_firing(self.recv_cq));
 }
 
@@ -286,7 +286,7 @@ TEST(pinned_polling_core_carries_traffic_and_leaves_the_callers_affinity_alone)
 
 	check_ok(sched_getaffinity(0, sizeof(before), &before));
 	use_another_poller((struct plv_poller_attr){
-		.mode = PLV_POLLER_CORE, .flags = PLV_POLLER_PINNED, .cpu = sched_getcpu() });
+		.mode = PLV_POLLER_CORE, .flags = PLV_POLLER_F_PINNED, .cpu = sched_getcpu() });
 	check_ok(sched_getaffinity(0, sizeof(after), &after));
 	check(CPU_EQUAL(&before, &after));
 }
@@ -339,7 +339,7 @@ work(void *argument)
 	return NULL;
 }
 
-TEST(threads_share_a_thread_safe_poller, .poller_flags = PLV_POLLER_THREAD_SAFE)
+TEST(threads_share_a_thread_safe_poller, .poller_flags = PLV_POLLER_F_THREAD_SAFE)
 {
 	struct crew crew = { .qp = connected_qp(),
 			     .cq = self.send_cq,

@@ -105,7 +105,7 @@ post_doomed(struct plv_qp *qp, uint8_t opcode, struct plv_sge local, struct remo
 	check_eq(wc.qp_num, plv_qp_num(qp));
 	check(wc.qp_context == &self);
 	check(!(wc.opcode & PLV_WC_RECV) && !(wc.flags & PLV_WC_QP_SURVIVED));
-	wait_until(qp_state(qp) == PLV_QP_ERR);
+	wait_until(qp_state(qp) == PLV_QPS_ERR);
 }
 
 static void
@@ -128,7 +128,7 @@ try_remote(enum fault fault, uint8_t opcode)
 	if (stays_blank)
 		check_untouched(&buffer);
 	if (!self.is_requester && has(PLV_CAP_EXACT_STATUS)) {
-		wait_until(qp_state(qp) == PLV_QP_ERR);
+		wait_until(qp_state(qp) == PLV_QPS_ERR);
 		if (opcode != PLV_WR_WRITE_IMM)
 			check(expect_event(PLV_EVENT_QP_ACCESS_ERR, qp).context == &self);
 	}
@@ -200,7 +200,7 @@ send_to_bad_receive(struct buffer *buffer, struct plv_sge named, int send_status
 	post_receive(qp, 9, named);
 	barrier();
 	check(expect_receive(9, recv_status).opcode & PLV_WC_RECV);
-	wait_until(qp_state(qp) == PLV_QP_ERR);
+	wait_until(qp_state(qp) == PLV_QPS_ERR);
 }
 
 static void

@@ -25,7 +25,7 @@ TEST(only_signalled_requests_complete_and_they_free_those_before)
 
 TEST(signal_all_completes_unsignalled_requests)
 {
-	struct plv_qp *qp = connected_qp(.flags = PLV_QP_SIGNAL_ALL);
+	struct plv_qp *qp = connected_qp(.flags = PLV_QP_F_SIGNAL_ALL);
 
 	for (int id = 0; id < 3; id++)
 		post(qp, empty_write(id, false));
@@ -295,7 +295,7 @@ TEST(overflowed_cq_gives_what_fitted_then_an_error, .needs = PLV_CAP_CQ_OVERFLOW
 		post(qp, empty_write(id, true));
 	check(expect_event(PLV_EVENT_CQ_ERR, cq).context == &self);
 	expect_event(PLV_EVENT_QP_FATAL, qp);
-	check_eq(qp_state(qp), PLV_QP_ERR);
+	check_eq(qp_state(qp), PLV_QPS_ERR);
 	for (uint32_t id = 0; id < depth; id++)
 		expect_on(cq, id, PLV_WC_SUCCESS);
 	check_fails(plv_cq_poll(cq, &wc, 1), EOVERFLOW);

@@ -85,7 +85,7 @@ TEST(failed_qp_reports_its_last_request_and_leaves_the_srq_alone, .needs = PLV_C
 	struct plv_qp *failing = connected_qp(.srq = srq), *other = connected_qp(.srq = srq);
 
 	check_eq(post_shared(srq, 1, NULL), 1);
-	qp_move(failing, PLV_QP_ERR);
+	qp_move(failing, PLV_QPS_ERR);
 	expect_event(PLV_EVENT_QP_LAST_WQE_REACHED, failing);
 	expect_nothing(self.recv_cq);
 	consume(other, 1);
@@ -103,8 +103,8 @@ TEST(events_make_the_descriptor_readable_and_die_with_their_object, .needs = PLV
 	check_eq(plv_device_next_event(self.dev, &event), 0);
 	for (size_t i = 0; i < COUNT(qps); i++) {
 		check_ok(plv_qp_export(qps[i], &record));
-		qp_move(qps[i], PLV_QP_ERR);
-		qp_move(qps[i], PLV_QP_ERR);
+		qp_move(qps[i], PLV_QPS_ERR);
+		qp_move(qps[i], PLV_QPS_ERR);
 		linger();
 	}
 	destroy(qps[1]);

@@ -9,7 +9,7 @@ static struct plv_qp *
 agreed_qp(void)
 {
 	uint64_t before = counter("tid_negotiations");
-	struct plv_qp *qp = connected_qp(.flags = PLV_QP_TID_RDMA, .max_send_sge = 2);
+	struct plv_qp *qp = connected_qp(.flags = PLV_QP_F_TID_RDMA, .max_send_sge = 2);
 
 	for (bool both = false; !both;) {
 		check_traffic_flows(qp);

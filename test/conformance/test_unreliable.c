@@ -47,13 +47,13 @@ send_into_the_void(struct plv_qp *qp, struct plv_send_wr wr)
 	}
 	barrier();
 	expect_nothing(self.recv_cq);
-	check_eq(qp_state(qp), PLV_QP_RTS);
+	check_eq(qp_state(qp), PLV_QPS_RTS);
 }
 
 TEST(uc_sends_and_writes_arrive, .needs = PLV_CAP_UC)
 {
 	const size_t sizes[] = { 0, 1, 1025, options.lossy ? 4100 : 30001 };
-	struct plv_qp *qp = connected_qp(.type = PLV_QP_UC);
+	struct plv_qp *qp = connected_qp(.type = PLV_QPT_UC);
 	struct buffer buffer = buffer_new(32 * KIB);
 	struct remote peer = share(&buffer);
 
@@ -77,7 +77,7 @@ TEST(uc_sends_and_writes_arrive, .needs = PLV_CAP_UC)
 
 TEST(uc_drops_what_it_cannot_place_and_lives_on, .needs = PLV_CAP_UC)
 {
-	struct plv_qp *qp = connected_qp(.type = PLV_QP_UC);
+	struct plv_qp *qp = connected_qp(.type = PLV_QPT_UC);
 	struct buffer buffer = buffer_new(64);
 	struct plv_sge local = whole(&buffer);
 	struct remote peer = share(&buffer);
@@ -159,7 +159,7 @@ TEST(datagrams_up_to_the_path_mtu_arrive_after_a_grh, .needs = PLV_CAP_UD)
 {
 	struct mailbox box;
 
-	mailbox_open(&box, PLV_QP_UD);
+	mailbox_open(&box, PLV_QPT_UD);
 	for (unsigned int i = 0; i < 8; i++) {
 		const uint32_t sizes[] = { 0, 1, 63, MIN(self.port.path_mtu, box.peer.path_mtu) };
 		struct plv_wc wc;
@@ -180,7 +180,7 @@ TEST(grh_shows_the_way_back, .needs = PLV_CAP_UD)
 	struct mailbox box;
 	struct plv_av av;
 
-	mailbox_open(&box, PLV_QP_UD);
+	mailbox_open(&box, PLV_QPT_UD);
 	mail(&box, self.is_requester);
 	if (!self.is_requester) {
 		check_ok(plv_av_from_grh(self.dev, box.in.data, &av));
@@ -195,7 +195,7 @@ TEST(datagram_needs_the_qkey_and_bit_31_sends_the_own_one, .needs = PLV_CAP_UD)
 {
 	struct mailbox box;
 
-	mailbox_open(&box, PLV_QP_UD);
+	mailbox_open(&box, PLV_QPT_UD);
 	set_qkey(box.qp, 0x4321);
 	post_receive(box.qp, 1, whole(&box.in));
 	box.wr.remote_qkey = 0x4320;
@@ -210,7 +210,7 @@ TEST(datagram_without_a_receive_or_a_qp_is_dropped, .needs = PLV_CAP_UD)
 	struct mailbox box;
 	struct plv_send_wr astray;
 
-	mailbox_open(&box, PLV_QP_UD);
+	mailbox_open(&box, PLV_QPT_UD);
 	astray = box.wr;
 	astray.remote_qpn = 0xabcde;
 	send_into_the_void(box.qp, astray);
@@ -225,7 +225,7 @@ TEST(datagram_longer_than_the_receive_writes_nothing_past_it, .needs = PLV_CAP_U
 	struct mailbox box;
 	struct plv_wc wc;
 
-	mailbox_open(&box, PLV_QP_UD);
+	mailbox_open(&box, PLV_QPT_UD);
 	post_receive(box.qp, 1, piece(&box.in, 0, room));
 	barrier();
 	if (self.is_requester) {
@@ -244,11 +244,11 @@ TEST(datagram_with_a_bad_key_fails_its_qp, .needs = PLV_CAP_UD)
 {
 	struct mailbox box;
 
-	mailbox_open(&box, PLV_QP_UD);
+	mailbox_open(&box, PLV_QPT_UD);
 	box.piece.lkey ^= 0x7fff0000;
 	post(box.qp, box.wr);
 	expect_send(1, status_or(PLV_WC_LOC_PROT_ERR, PLV_WC_LOC_ACCESS_ERR));
-	wait_until(qp_state(box.qp) == PLV_QP_ERR);
+	wait_until(qp_state(box.qp) == PLV_QPS_ERR);
 }
 
 TEST(datagram_takes_a_shared_receive, .needs = PLV_CAP_UD | PLV_CAP_SRQ)
@@ -258,7 +258,7 @@ TEST(datagram_takes_a_shared_receive, .needs = PLV_CAP_UD | PLV_CAP_SRQ)
 	struct plv_sge slot;
 	const struct plv_recv_wr receive = { .wr_id = 1, .sg_list = &slot, .num_sge = 1 };
 
-	mailbox_open_with(&box, qp_new(.type = PLV_QP_UD, .srq = srq));
+	mailbox_open_with(&box, qp_new(.type = PLV_QPT_UD, .srq = srq));
 	slot = whole(&box.in);
 	check_eq(plv_post_srq_recv(srq, &receive, 1), 1);
 	deliver(box.qp, self.is_requester, box.wr);
@@ -271,7 +271,7 @@ TEST(datagram_qp_refuses_what_a_datagram_cannot_be, .needs = PLV_CAP_UD)
 	struct mailbox box;
 	struct plv_send_wr wr;
 
-	mailbox_open(&box, PLV_QP_UD);
+	mailbox_open(&box, PLV_QPT_UD);
 	wr = box.wr, wr.opcode = PLV_WR_WRITE;
 	check_fails(plv_post_send(box.qp, &wr, 1), EINVAL);
 	wr = box.wr, wr.ah = NULL;
@@ -283,7 +283,7 @@ TEST(datagram_qp_refuses_what_a_datagram_cannot_be, .needs = PLV_CAP_UD)
 TEST(gsi_qp_is_number_1_and_the_only_one, .needs = PLV_CAP_GSI, .alone = true)
 {
 	struct plv_qp_init init = { .size = sizeof(init),
-				    .type = PLV_QP_GSI,
+				    .type = PLV_QPT_GSI,
 				    .send_cq = self.send_cq };
 	struct plv_qp *qp = qp_new_with(init), *second;
 
@@ -298,7 +298,7 @@ TEST(gsi_qp_exchanges_management_datagrams, .needs = PLV_CAP_GSI)
 	struct mailbox box;
 
 	/* A device has one GSI QP, so where the ends share it, one of them stands in with UD. */
-	mailbox_open(&box, self.is_requester || !options.shared ? PLV_QP_GSI : PLV_QP_UD);
+	mailbox_open(&box, self.is_requester || !options.shared ? PLV_QPT_GSI : PLV_QPT_UD);
 	set_qkey(box.qp, GSI_QKEY);
 	box.wr.remote_qkey = GSI_QKEY;
 	mail(&box, self.is_requester);

@@ -92,29 +92,29 @@ check_event(struct side *side, const struct plv_cm_event *event)
 
 	while (c < end && c->id != event->id)
 		c++;
-	check((c == end) == (event->type == PLV_CM_REQUEST));
+	check((c == end) == (event->type == PLV_CM_EVENT_REQUEST));
 	if (c == side->connections + MAX_IDS) {
 		must(plv_cm_close(event->id));
 		return;
 	}
 	c = c == end ? add_connection(side, event->id) : c;
-	check(event->type <= PLV_CM_DISCONNECTED && c->events >> event->type == 0);
-	check(!(c->events & 1u << PLV_CM_FAILED));
-	check(event->type != PLV_CM_DISCONNECTED || c->events & 1u << PLV_CM_ESTABLISHED ||
-	      c->has_hung_up);
-	check((event->type == PLV_CM_FAILED) == (event->status < 0));
+	check(event->type <= PLV_CM_EVENT_DISCONNECTED && c->events >> event->type == 0);
+	check(!(c->events & 1u << PLV_CM_EVENT_FAILED));
+	check(event->type != PLV_CM_EVENT_DISCONNECTED ||
+	      c->events & 1u << PLV_CM_EVENT_ESTABLISHED || c->has_hung_up);
+	check((event->type == PLV_CM_EVENT_FAILED) == (event->status < 0));
 	c->events |= 1u << event->type;
 	c->awaits_outcome = false;
-	established += event->type == PLV_CM_ESTABLISHED;
-	failed += event->type == PLV_CM_FAILED;
+	established += event->type == PLV_CM_EVENT_ESTABLISHED;
+	failed += event->type == PLV_CM_EVENT_FAILED;
 
 	struct plv_cm_info info = info_of(c->id);
-	uint32_t state = c->qp ? attr_of(c->qp).state : PLV_QP_RESET;
+	uint32_t state = c->qp ? attr_of(c->qp).state : PLV_QPS_RESET;
 
 	check(info.private_data_len <= PLV_CM_MAX_DATA);
 	check(cm_same_ip(&info.peer.ip, &sides[side == sides].node.addr.ip));
-	if (c->qp && info.space == PLV_CM_TCP && event->type >= PLV_CM_ESTABLISHED)
-		check(c->id->state == CM_ESTABLISHED ? state == PLV_QP_RTS : state != PLV_QP_RTS);
+	if (c->qp && info.space == PLV_CM_TCP && event->type >= PLV_CM_EVENT_ESTABLISHED)
+		check(c->id->state == CM_ESTABLISHED ? state == PLV_QPS_RTS : state != PLV_QPS_RTS);
 }
 
 static void
@@ -163,7 +163,7 @@ terms_of(struct side *side, struct connection *c, const struct fuzz_step *step, 
 	struct plv_qp *qp = node_qp(&side->node, type);
 
 	return (struct plv_cm_param){ .size = sizeof(struct plv_cm_param),
-				      .flags = step->c & 2 ? PLV_CM_EXACT : 0,
+				      .flags = step->c & 2 ? PLV_CM_F_EXACT : 0,
 				      .qp = step->c & 1 || c->qp ? NULL : qp,
 				      .qp_num = plv_qp_num(qp),
 				      .qp_type = type,
@@ -177,10 +177,10 @@ terms_of(struct side *side, struct connection *c, const struct fuzz_step *step, 
 static void
 connect_anew(struct side *side, const struct fuzz_step *step)
 {
-	const uint32_t type = step->b % (PLV_QP_UD + 1);
+	const uint32_t type = step->b % (PLV_QPT_UD + 1);
 	struct plv_cm_id *id;
 
-	must(plv_cm_bind(side->node.cm, type == PLV_QP_UD ? PLV_CM_UDP : PLV_CM_TCP, NULL, &id));
+	must(plv_cm_bind(side->node.cm, type == PLV_QPT_UD ? PLV_CM_UDP : PLV_CM_TCP, NULL, &id));
 
 	struct connection *c = add_connection(side, id);
 	struct plv_cm_param param = terms_of(side, c, step, type);
@@ -197,7 +197,7 @@ start_own_qp(struct side *side, struct plv_cm_id *id)
 	struct plv_qp *qp = node_qp(&side->node, info_of(id).qp_type);
 	uint64_t mask;
 
-	for (uint32_t state = PLV_QP_INIT; state <= PLV_QP_RTS; state++) {
+	for (uint32_t state = PLV_QPS_INIT; state <= PLV_QPS_RTS; state++) {
 		struct plv_qp_attr attr = { .size = sizeof(attr), .state = state };
 
 		if (explained(plv_cm_qp_attr(id, &attr, &mask)) < 0)
@@ -228,7 +228,7 @@ call(struct side *side, struct connection *c, const struct fuzz_step *step)
 		break;
 	case DISCONNECT:
 		c->has_hung_up |= explained(plv_cm_disconnect(c->id)) == 0;
-		if (c->has_hung_up && c->events >> PLV_CM_ESTABLISHED == 1 &&
+		if (c->has_hung_up && c->events >> PLV_CM_EVENT_ESTABLISHED == 1 &&
 		    info_of(c->id).space == PLV_CM_TCP)
 			c->awaits_outcome = true;
 		break;
@@ -377,7 +377,7 @@ start(void)
 {
 	node_open(&sides[0].node, "shm", PLV_POLLER_CALLER, 0);
 	node_open(&sides[1].node, "shm", PLV_POLLER_CALLER, 0);
-	for (uint8_t type = 0; type <= PLV_QP_UD; type++)
+	for (uint8_t type = 0; type <= PLV_QPT_UD; type++)
 		for (int variant = 0; variant < 8; variant++)
 			make_seed(type, variant & 1, variant & 2, variant & 4);
 }

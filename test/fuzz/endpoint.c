@@ -18,7 +18,7 @@ enum device {
 	DEVICES,
 };
 
-static const enum plv_qp_type types[] = { PLV_QP_RC, PLV_QP_UD, PLV_QP_UC, PLV_QP_DCI };
+static const enum plv_qp_type types[] = { PLV_QPT_RC, PLV_QPT_UD, PLV_QPT_UC, PLV_QPT_DCI };
 static const uint8_t type_counts[DEVICES] = { 4, 4, 4, 2, 1 };
 static struct ledger ends[DEVICES][2];
 static enum device device;
@@ -60,14 +60,14 @@ connect_with(struct ledger *end, const struct plv_endpoint *record,
 		if (is_readable)
 			explained(plv_ah_create(end->pd, &info.av, &end->ah));
 	} else if (explained(plv_qp_connect(end->qp, record)) < 0) {
-		check(attr_of(end->qp).state == PLV_QP_INIT);
+		check(attr_of(end->qp).state == PLV_QPS_INIT);
 		must(plv_qp_connect(end->qp, truth));
 	} else {
 		struct plv_qp_attr attr = attr_of(end->qp);
 
 		check(is_readable && info.qp_type == end->type);
 		check(info.protocol == end->pd->dev->info.protocol);
-		check(attr.state == PLV_QP_RTS && attr.dest_qpn == info.qp_num);
+		check(attr.state == PLV_QPS_RTS && attr.dest_qpn == info.qp_num);
 		check(attr.path_mtu <= info.path_mtu && attr.max_rd_atomic <= info.max_rd_atomic);
 		check(plv_gid_equal(&attr.av.dgid, &info.av.dgid));
 	}
@@ -94,7 +94,7 @@ run(const void *input, size_t count)
 	connect_with(a, &record, &of_b);
 	must(plv_qp_connect(b->qp, &of_a));
 	/* The record may lead a QP to itself, which then waits for a receive without limit. */
-	if (a->type != PLV_QP_DCI)
+	if (a->type != PLV_QPT_DCI)
 		ledger_receive(a, AREA);
 	ledger_receive(b, AREA);
 	ledger_send(a, &(struct fuzz_step){ .b = PLV_WR_SEND, .x = 600 });

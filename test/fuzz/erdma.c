@@ -160,7 +160,7 @@ perform(const struct fuzz_step *step)
 		explained(plv_cq_arm(end->cq, step->b & PLV_ARM_SOLICITED));
 		break;
 	case FAIL:
-		must(plv_qp_modify(end->qp, PLV_SIZED(plv_qp_attr, .state = PLV_QP_ERR),
+		must(plv_qp_modify(end->qp, PLV_SIZED(plv_qp_attr, .state = PLV_QPS_ERR),
 				   PLV_QP_STATE));
 		break;
 	default:
@@ -178,7 +178,7 @@ run_traffic(const struct fuzz_step *steps, size_t count)
 
 	dev->qps.next = dev->qps.first;
 	dev->cqs.next = dev->cqs.first;
-	ledger_begin(a, b, steps->a % 3 == 2 ? PLV_QP_UD : PLV_QP_RC, 0);
+	ledger_begin(a, b, steps->a % 3 == 2 ? PLV_QPT_UD : PLV_QPT_RC, 0);
 	ledger_connect(a, b, 1024, 0, 4);
 	for (size_t i = 1; i < count; i++)
 		perform(&steps[i]);

@@ -234,7 +234,7 @@ run(const void *input, size_t count)
 
 	struct ledger *a = &hosts[0].end, *b = &hosts[1].end;
 
-	ledger_begin(a, b, steps->a & 1 ? PLV_QP_UD : PLV_QP_RC, 0);
+	ledger_begin(a, b, steps->a & 1 ? PLV_QPT_UD : PLV_QPT_RC, 0);
 	ledger_connect(a, b, 1024, 0, 1);
 	for (size_t i = 1; i < count; i++)
 		perform(&steps[i]);

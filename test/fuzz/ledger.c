@@ -53,16 +53,16 @@ begin(struct ledger *end, struct ledger *peer, enum plv_qp_type type, uint32_t f
 				    .type = type,
 				    .flags = flags,
 				    .context = end,
-				    .max_send_wr = type != PLV_QP_DCT ? LEDGER_DEPTH : 0,
-				    .max_recv_wr = type < PLV_QP_DCI ? LEDGER_DEPTH : 0 };
+				    .max_send_wr = type != PLV_QPT_DCT ? LEDGER_DEPTH : 0,
+				    .max_recv_wr = type < PLV_QPT_DCI ? LEDGER_DEPTH : 0 };
 
 	memset((char *)end + kept, 0, sizeof(*end) - kept);
 	end->peer = peer;
 	end->type = type;
-	end->qkey = type == PLV_QP_GSI ? PLV_GSI_QKEY : QKEY;
+	end->qkey = type == PLV_QPT_GSI ? PLV_GSI_QKEY : QKEY;
 	must(plv_cq_create(end->poller, PLV_SIZED(plv_cq_attr, .depth = 2 * LEDGER_DEPTH),
 			   &end->cq));
-	if (type == PLV_QP_DCT) {
+	if (type == PLV_QPT_DCT) {
 		must(plv_srq_create(end->pd, end->poller,
 				    PLV_SIZED(plv_srq_attr, .max_wr = LEDGER_DEPTH), &end->srq));
 		init.dc_key = LEDGER_DC_KEY;
@@ -77,7 +77,7 @@ void
 ledger_begin(struct ledger *a, struct ledger *b, enum plv_qp_type type, uint32_t flags)
 {
 	begin(a, b, type, flags);
-	begin(b, a, type == PLV_QP_DCI ? PLV_QP_DCT : type, flags);
+	begin(b, a, type == PLV_QPT_DCI ? PLV_QPT_DCT : type, flags);
 }
 
 static void
@@ -91,7 +91,7 @@ connect_end(struct ledger *end, struct plv_qp_attr attr)
 	attr.dest_qpn = plv_qp_num(end->peer->qp);
 	attr.rq_psn = attr.sq_psn;
 	attr.max_dest_rd_atomic = attr.max_rd_atomic;
-	for (attr.state = PLV_QP_INIT; attr.state <= (end->srq ? PLV_QP_RTR : PLV_QP_RTS);
+	for (attr.state = PLV_QPS_INIT; attr.state <= (end->srq ? PLV_QPS_RTR : PLV_QPS_RTS);
 	     attr.state++)
 		must(plv_qp_modify(end->qp, &attr,
 				   PLV_QP_STATE |
@@ -279,9 +279,9 @@ ledger_went_well(const struct ledger *a, const struct ledger *b)
 void
 ledger_flush(struct ledger *end)
 {
-	if (end->type == PLV_QP_DCT)
+	if (end->type == PLV_QPT_DCT)
 		return;
-	must(plv_qp_modify(end->qp, PLV_SIZED(plv_qp_attr, .state = PLV_QP_ERR), PLV_QP_STATE));
+	must(plv_qp_modify(end->qp, PLV_SIZED(plv_qp_attr, .state = PLV_QPS_ERR), PLV_QP_STATE));
 	/* An adapter flushes in its own time. */
 	do
 		usleep(FLUSH_US);

@@ -33,8 +33,8 @@ enum op {
 static const struct {
 	enum plv_qp_type type;
 	uint32_t flags;
-} services[] = { { PLV_QP_RC, 0 },  { PLV_QP_UC, 0 },  { PLV_QP_UD, 0 },
-		 { PLV_QP_GSI, 0 }, { PLV_QP_DCI, 0 }, { PLV_QP_RC, PLV_QP_TID_RDMA } };
+} services[] = { { PLV_QPT_RC, 0 },  { PLV_QPT_UC, 0 },	 { PLV_QPT_UD, 0 },
+		 { PLV_QPT_GSI, 0 }, { PLV_QPT_DCI, 0 }, { PLV_QPT_RC, PLV_QP_F_TID_RDMA } };
 
 static struct side {
 	struct node *node;
@@ -342,11 +342,11 @@ make_seeds(void)
 {
 	for (size_t service = 0; service < RTE_DIM(services); service++) {
 		enum plv_qp_type type = services[service].type;
-		bool is_datagram = type == PLV_QP_UD || type == PLV_QP_GSI;
+		bool is_datagram = type == PLV_QPT_UD || type == PLV_QPT_GSI;
 		uint8_t last =
-			type == PLV_QP_UC || is_datagram ? PLV_WR_SEND_IMM : PLV_WR_FETCH_ADD;
+			type == PLV_QPT_UC || is_datagram ? PLV_WR_SEND_IMM : PLV_WR_FETCH_ADD;
 
-		if (type == PLV_QP_DCI)
+		if (type == PLV_QPT_DCI)
 			seed_dc_refusal(service);
 		for (int is_rough = 0; is_rough < 2; is_rough++) {
 			if (services[service].flags) {
@@ -357,7 +357,7 @@ make_seeds(void)
 			for (uint8_t opcode = is_datagram ? PLV_WR_SEND : 0; opcode <= last;
 			     opcode++)
 				seed_request(service, opcode, is_datagram ? 99 : 3333, is_rough);
-			if (type == PLV_QP_RC)
+			if (type == PLV_QPT_RC)
 				seed_request(service, PLV_WR_SEND_INV, 1111, is_rough);
 		}
 	}

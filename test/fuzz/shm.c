@@ -22,7 +22,7 @@ enum op {
 };
 
 /* The first step: `op` is one of these, and bit n of `a` gives end n plv_mem_alloc() memory. */
-static const enum plv_qp_type types[] = { PLV_QP_RC, PLV_QP_UC, PLV_QP_UD, PLV_QP_DCI };
+static const enum plv_qp_type types[] = { PLV_QPT_RC, PLV_QPT_UC, PLV_QPT_UD, PLV_QPT_DCI };
 
 static struct end devices[2];
 static struct ledger all_ends[2][2], *ends[2];
@@ -175,9 +175,9 @@ start(void)
 		ledger_open(&all_ends[i][1], devices[i].dev, NULL, devices[i].buffer, AREA);
 	}
 	for (uint8_t type = 0; type < RTE_DIM(types); type++) {
-		uint8_t first = types[type] == PLV_QP_UD ? PLV_WR_SEND : 0;
-		uint8_t last =
-			type == 0 || types[type] == PLV_QP_DCI ? PLV_WR_FETCH_ADD : PLV_WR_SEND_IMM;
+		uint8_t first = types[type] == PLV_QPT_UD ? PLV_WR_SEND : 0;
+		uint8_t last = type == 0 || types[type] == PLV_QPT_DCI ? PLV_WR_FETCH_ADD
+								       : PLV_WR_SEND_IMM;
 
 		for (uint8_t opcode = first; opcode <= last; opcode++) {
 			bool is_send = opcode == PLV_WR_SEND || opcode == PLV_WR_SEND_IMM;

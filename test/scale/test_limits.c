@@ -263,7 +263,7 @@ TEST(a_datagram_stops_at_the_path_mtu)
 
 	need(PLV_CAP_UD, "datagrams");
 	must(plv_qp_create(ends[0].pd,
-			   PLV_SIZED(plv_qp_init, .type = PLV_QP_UD, .send_cq = ends[0].cq), &qp));
+			   PLV_SIZED(plv_qp_init, .type = PLV_QPT_UD, .send_cq = ends[0].cq), &qp));
 	must(plv_qp_export(qp, &record) ?: plv_endpoint_parse(&record, &own));
 	must(plv_qp_connect(qp, NULL) ?: plv_ah_create(ends[0].pd, &own.av, &wr.ah));
 	sge.length = own.path_mtu + 1;
@@ -281,7 +281,7 @@ TEST(reads_in_flight_stop_at_max_rd_atomic)
 	must(plv_qp_export(qp, &record) ?: plv_endpoint_parse(&record, &own));
 
 	struct plv_qp_attr *attr =
-		PLV_SIZED(plv_qp_attr, .state = PLV_QP_RTR, .av = own.av, .path_mtu = own.path_mtu,
+		PLV_SIZED(plv_qp_attr, .state = PLV_QPS_RTR, .av = own.av, .path_mtu = own.path_mtu,
 			  .dest_qpn = own.qp_num, .max_dest_rd_atomic = info->max_rd_atomic + 1,
 			  .max_rd_atomic = info->max_rd_atomic + 1);
 	uint64_t mask = PLV_QP_STATE | PLV_QP_AV | PLV_QP_PATH_MTU | PLV_QP_DEST_QPN |
@@ -290,7 +290,7 @@ TEST(reads_in_flight_stop_at_max_rd_atomic)
 	check_refused(plv_qp_modify(qp, attr, mask), EINVAL, "rd_atomic", info->max_rd_atomic);
 	attr->max_dest_rd_atomic--;
 	must(plv_qp_modify(qp, attr, mask));
-	attr->state = PLV_QP_RTS;
+	attr->state = PLV_QPS_RTS;
 	mask = PLV_QP_STATE | PLV_QP_SQ_PSN | PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT |
 	       PLV_QP_RNR_RETRY | PLV_QP_MAX_RD_ATOMIC;
 	check_refused(plv_qp_modify(qp, attr, mask), EINVAL, "max_rd_atomic", info->max_rd_atomic);

@@ -31,8 +31,8 @@ shared_queue(const struct socket *socket)
 static void
 create_qp(struct socket *socket, const struct end *end)
 {
-	static const enum plv_qp_type types[KINDS] = { PLV_QP_RC, PLV_QP_RC,  PLV_QP_UC,
-						       PLV_QP_UD, PLV_QP_DCI, PLV_QP_DCT };
+	static const enum plv_qp_type types[KINDS] = { PLV_QPT_RC, PLV_QPT_RC,	PLV_QPT_UC,
+						       PLV_QPT_UD, PLV_QPT_DCI, PLV_QPT_DCT };
 	struct plv_qp_init init = {
 		.size = sizeof(init),
 		.type = types[end->kind],
@@ -40,8 +40,8 @@ create_qp(struct socket *socket, const struct end *end)
 		.recv_cq = socket->core->cq,
 		.srq = socket->shares ? shared_queue(socket) : NULL,
 		.context = socket,
-		.flags = (end->kind == KIND_TID ? PLV_QP_TID_RDMA : 0) |
-			 (socket->signals_all ? PLV_QP_SIGNAL_ALL : 0),
+		.flags = (end->kind == KIND_TID ? PLV_QP_F_TID_RDMA : 0) |
+			 (socket->signals_all ? PLV_QP_F_SIGNAL_ALL : 0),
 		.max_send_wr = socket->depth,
 		.max_send_sge = MAX_PIECES,
 		.max_recv_sge = MAX_PIECES,
@@ -61,7 +61,7 @@ move(const struct end *end, enum plv_qp_state state)
 {
 	struct plv_qp *qp = end->socket->qp;
 	struct plv_qp_attr attr = end->attr;
-	bool connects = state != PLV_QP_RESET && !end->up;
+	bool connects = state != PLV_QPS_RESET && !end->up;
 
 	attr.state = state;
 	must(plv_qp_modify(qp, &attr,
@@ -104,7 +104,7 @@ begin_end(struct socket *socket, enum kind kind)
 		create_qp(socket, end);
 	end->qpn = plv_qp_num(socket->qp);
 	choose_attributes(&end->attr, host);
-	move(end, PLV_QP_INIT);
+	move(end, PLV_QPS_INIT);
 	if (socket->shares) {
 		end->pool = &socket->core->shared;
 	} else if (kind != KIND_DCI) {
@@ -208,9 +208,9 @@ bring_up(struct end *end)
 	say("connect %s QP %u of host %u: MTU %u, PSN %06x, timeout %u", kind_names[end->kind],
 	    end->qpn, end->host->index, end->attr.path_mtu, end->attr.sq_psn & PLV_PSN_MASK,
 	    end->attr.timeout);
-	move(end, PLV_QP_RTR);
+	move(end, PLV_QPS_RTR);
 	if (end->kind != KIND_DCT)
-		move(end, PLV_QP_RTS);
+		move(end, PLV_QPS_RTS);
 	age(end);
 	end->up = true;
 	end->up_at = net.now;
@@ -257,7 +257,7 @@ finish_end(struct end *end, bool destroy)
 		socket->qp = NULL;
 		end->host->wake_at = net.now;
 	} else {
-		move(end, PLV_QP_RESET);
+		move(end, PLV_QPS_RESET);
 	}
 	end->gone = true;
 	end->cut_short = true;
@@ -273,7 +273,7 @@ end_fail(struct end *end)
 {
 	host_serve(end->host);
 	say("fail QP %u", end->qpn);
-	move(end, PLV_QP_ERR);
+	move(end, PLV_QPS_ERR);
 	end->failed = true;
 }
 
@@ -286,7 +286,7 @@ end_drain(struct end *end, bool drains)
 	if (end->failed)
 		return;
 	say("%s QP %u", drains ? "drain" : "resume", end->qpn);
-	move(end, drains ? PLV_QP_SQD : PLV_QP_RTS);
+	move(end, drains ? PLV_QPS_SQD : PLV_QPS_RTS);
 	end->drains = drains;
 }
 

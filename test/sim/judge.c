@@ -36,7 +36,7 @@ is_provoked(const struct end *responder)
 void
 judge_state(struct end *end)
 {
-	if (end->failed || plv_load(&end->socket->qp->state) != PLV_QP_ERR)
+	if (end->failed || plv_load(&end->socket->qp->state) != PLV_QPS_ERR)
 		return;
 	require(end->kind != KIND_DCT && is_provoked(end), "QP %u has failed without a cause",
 		end->qpn);

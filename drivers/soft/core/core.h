@@ -435,7 +435,7 @@ soft_qp_find(const struct soft_poller *poller, uint32_t qpn)
 static inline bool
 soft_qp_can_receive(const struct soft_qp *qp)
 {
-	return plv_load(&qp->base.state) - PLV_QP_RTR <= PLV_QP_SQD - PLV_QP_RTR;
+	return plv_load(&qp->base.state) - PLV_QPS_RTR <= PLV_QPS_SQD - PLV_QPS_RTR;
 }
 
 /* Fail the QP for a reason that no request explains: raise PLV_EVENT_QP_FATAL and flush. */

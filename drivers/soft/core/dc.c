@@ -48,7 +48,7 @@ soft_session_add(struct soft_qp *dct)
 	session->base.pd = dct->base.pd;
 	session->base.num = dct->base.num;
 	session->base.init = dct->base.init;
-	session->base.init.type = PLV_QP_RC;
+	session->base.init.type = PLV_QPT_RC;
 	session->base.attr = dct->base.attr;
 	session->dev = dct->dev;
 	session->rq = dct->rq;
@@ -64,7 +64,7 @@ unbind(struct soft_qp *session)
 {
 	const struct soft_transport *transport = session->dev->transport;
 
-	if (plv_load(&session->base.state) == PLV_QP_RESET)
+	if (plv_load(&session->base.state) == PLV_QPS_RESET)
 		return;
 	transport->qp_stop(session);
 	soft_qp_stop_waiting(session);
@@ -79,7 +79,7 @@ soft_session_bind(struct soft_qp *session, const struct plv_av *initiator, uint3
 	session->in.open = 0;
 	session->base.attr.av = *initiator;
 	session->base.attr.dest_qpn = qpn;
-	plv_store(&session->base.state, PLV_QP_RTS);
+	plv_store(&session->base.state, PLV_QPS_RTS);
 	soft_session_touch(session);
 }
 

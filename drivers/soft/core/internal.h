@@ -53,10 +53,10 @@ void soft_rq_flush(struct soft_qp *qp);
 
 /* Raise a QP's event, unless it is a DCT's session, which the application does not know. */
 static inline void
-soft_qp_raise(struct soft_qp *qp, enum plv_event_type type, uint32_t vendor_code)
+soft_qp_raise(struct soft_qp *qp, enum plv_event_type type, uint32_t vendor_err)
 {
 	if (!qp->dct)
-		plv_raise_event(&qp->dev->base, type, qp, vendor_code);
+		plv_raise_event(&qp->dev->base, type, qp, vendor_err);
 }
 
 /* Whether completions have been lost, so that the QP must not go on. */
@@ -71,7 +71,7 @@ soft_qp_lost_its_cq(const struct soft_qp *qp)
 static inline void
 soft_qp_run(struct soft_qp *qp)
 {
-	if (unlikely(plv_load(&qp->base.state) == PLV_QP_ERR)) {
+	if (unlikely(plv_load(&qp->base.state) == PLV_QPS_ERR)) {
 		soft_sq_flush(qp);
 		soft_rq_flush(qp);
 	} else if (!qp->waiting_in) {

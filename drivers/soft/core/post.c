@@ -69,8 +69,8 @@ fill_extra(const struct soft_qp *qp, struct soft_wqe_extra *extra, const struct 
 		extra->av = wr->ah->av;
 		extra->remote_qpn = wr->remote_qpn;
 		extra->qkey = plv_qkey_of(&qp->base, wr);
-		extra->pkey_index = qp->base.init.type == PLV_QP_GSI ? wr->pkey_index
-								     : qp->base.attr.pkey_index;
+		extra->pkey_index = qp->base.init.type == PLV_QPT_GSI ? wr->pkey_index
+								      : qp->base.attr.pkey_index;
 	}
 }
 
@@ -89,7 +89,7 @@ fill_any(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wr)
 		wqe->rkey = wr->mr->key;
 	if (plv_op_in(wr->opcode, PLV_OPS_LOCAL))
 		return 0;
-	if (qp->base.init.type == PLV_QP_DCI && !keeps_target(qp, wr))
+	if (qp->base.init.type == PLV_QPT_DCI && !keeps_target(qp, wr))
 		fill_target(qp, wqe, soft_wqe_extra_at(qp, index), wr);
 	for (unsigned int i = 0; i < wr->num_sge; i++) {
 		const struct plv_sge *sge = &wr->sg_list[i];
@@ -178,7 +178,7 @@ post_burst(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int coun
 	}
 	if (unlikely(!filled))
 		return err;
-	if (base->init.flags & PLV_QP_SIGNAL_ALL)
+	if (base->init.flags & PLV_QP_F_SIGNAL_ALL)
 		for (unsigned int i = 0; i < filled; i++)
 			soft_wqe_at(qp, first + i)->flags |= PLV_SEND_SIGNALED;
 	plv_store_release(&qp->sq.posted, first + filled);
@@ -196,7 +196,7 @@ soft_post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int 
 	if (count != 1 ||
 	    unlikely(!plv_can_send(plv_load(&base->state)) ||
 		     posted - qp->sq.freed == base->init.max_send_wr ||
-		     base->init.flags & PLV_QP_SIGNAL_ALL || !fill_plain(qp, posted, wrs, 1)))
+		     base->init.flags & PLV_QP_F_SIGNAL_ALL || !fill_plain(qp, posted, wrs, 1)))
 		return post_burst(base, wrs, count);
 	plv_store_release(&qp->sq.posted, posted + 1);
 	notify(qp);
@@ -251,20 +251,21 @@ post_to_qp(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int coun
 {
 	struct soft_qp *qp = (struct soft_qp *)base;
 
-	if (unlikely(base->init.type == PLV_QP_DCI))
+	if (unlikely(base->init.type == PLV_QPT_DCI))
 		return plv_fail(EINVAL, "QP %u is a DCI, which takes no receives", base->num);
 	if (unlikely(qp->srq_rqe))
 		return plv_fail(EINVAL,
 				"QP %u takes its receives from an SRQ: use plv_post_srq_recv",
 				base->num);
-	if (unlikely(plv_load(&base->state) == PLV_QP_RESET))
+	if (unlikely(plv_load(&base->state) == PLV_QPS_RESET))
 		return plv_refuse_state(base, "a receive");
 
 	int posted = post_receives(&qp->own_rq, wrs, count);
 
 	/* Either the flush sees these receives or this sees ERR: soft_qp_halt() has the fence. */
 	atomic_signal_fence(memory_order_seq_cst);
-	return unlikely(plv_load(&base->state) == PLV_QP_ERR) ? flush_receives(qp, posted) : posted;
+	return unlikely(plv_load(&base->state) == PLV_QPS_ERR) ? flush_receives(qp, posted)
+							       : posted;
 }
 
 static __rte_noinline int

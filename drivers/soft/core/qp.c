@@ -48,7 +48,7 @@ queues_init(struct soft_qp *qp)
 	}
 	qp->rq = &((struct soft_srq *)init->srq)->rq;
 	qp->srq_rqe = malloc(qp->rq->stride);
-	return qp->srq_rqe && (init->type != PLV_QP_DCT || soft_sessions_reserve(qp));
+	return qp->srq_rqe && (init->type != PLV_QPT_DCT || soft_sessions_reserve(qp));
 }
 
 static void
@@ -117,7 +117,7 @@ void
 soft_qp_halt(struct soft_qp *qp)
 {
 	stop(qp);
-	plv_store_release(&qp->base.state, PLV_QP_ERR);
+	plv_store_release(&qp->base.state, PLV_QPS_ERR);
 	if (qp->dct)
 		return;
 	soft_count(soft_poller_of(qp), SOFT_QP_ERRORS, 1);
@@ -140,7 +140,7 @@ soft_qp_fatal(struct soft_qp *qp)
 {
 	uint32_t state = plv_load(&qp->base.state);
 
-	if (state == PLV_QP_RESET || state == PLV_QP_ERR)
+	if (state == PLV_QPS_RESET || state == PLV_QPS_ERR)
 		return;
 	soft_qp_halt(qp);
 	soft_qp_raise(qp, PLV_EVENT_QP_FATAL, 0);
@@ -191,17 +191,17 @@ soft_qp_modify(struct plv_qp *base, const struct plv_qp_attr *attr, uint64_t mas
 	const struct soft_transport *transport = qp->dev->transport;
 
 	qp->last_mask = mask;
-	if (attr->state != PLV_QP_RESET && attr->state != PLV_QP_ERR)
+	if (attr->state != PLV_QPS_RESET && attr->state != PLV_QPS_ERR)
 		return transport->qp_prepare ? transport->qp_prepare(qp, attr, mask) : 0;
 
 	int err = settle(qp);
 
 	if (err)
 		return err;
-	if (attr->state == PLV_QP_RESET) {
+	if (attr->state == PLV_QPS_RESET) {
 		reset(qp);
-	} else if (attr->cur_state != PLV_QP_ERR) {
-		plv_store_release(&base->state, PLV_QP_ERR);
+	} else if (attr->cur_state != PLV_QPS_ERR) {
+		plv_store_release(&base->state, PLV_QPS_ERR);
 		soft_qp_flush(qp);
 	}
 	return 0;
@@ -213,13 +213,13 @@ soft_qp_modified(struct plv_qp *base)
 	struct soft_qp *qp = (struct soft_qp *)base;
 	uint32_t state = base->attr.state;
 
-	if (state == PLV_QP_RESET || state == PLV_QP_ERR)
+	if (state == PLV_QPS_RESET || state == PLV_QPS_ERR)
 		return;
 	qp->dev->transport->qp_changed(qp, qp->last_mask);
-	qp->draining = state == PLV_QP_SQD && (qp->draining || base->attr.sqd_notify);
+	qp->draining = state == PLV_QPS_SQD && (qp->draining || base->attr.sqd_notify);
 	if (qp->draining)
 		soft_sq_check_drained(qp);
-	if (state == PLV_QP_RTS && qp->sq.next != plv_load(&qp->sq.posted))
+	if (state == PLV_QPS_RTS && qp->sq.next != plv_load(&qp->sq.posted))
 		soft_qp_schedule(qp);
 }
 

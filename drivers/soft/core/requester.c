@@ -181,7 +181,7 @@ soft_sq_peek_slow(struct soft_qp *qp)
 			soft_sq_abort(qp, wqe, wqe->status, wqe->fault);
 			break;
 		}
-		if (unlikely(plv_load(&qp->base.state) != PLV_QP_RTS))
+		if (unlikely(plv_load(&qp->base.state) != PLV_QPS_RTS))
 			break;
 		if (unlikely(must_wait(qp, wqe))) {
 			sq->held = true;

@@ -56,7 +56,7 @@ soft_sq_fresh(const struct soft_qp *qp)
 {
 	const struct soft_sq *sq = &qp->sq;
 
-	if (unlikely(sq->next != sq->started || plv_load(&qp->base.state) != PLV_QP_RTS))
+	if (unlikely(sq->next != sq->started || plv_load(&qp->base.state) != PLV_QPS_RTS))
 		return 0;
 	return plv_load_acquire(&sq->posted) - sq->next;
 }

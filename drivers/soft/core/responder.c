@@ -81,7 +81,7 @@ reject(struct soft_qp *qp, enum soft_verdict verdict, enum plv_event_type event,
 {
 	if (verdict == SOFT_ACCESS_ERROR || fault)
 		soft_count(soft_poller_of(qp), SOFT_ACCESS_VIOLATIONS, 1);
-	if (qp->base.init.type != PLV_QP_RC) {
+	if (qp->base.init.type != PLV_QPT_RC) {
 		soft_abandon_message(qp);
 		soft_count(soft_poller_of(qp), SOFT_RX_DROPS, 1);
 		return verdict;
@@ -116,7 +116,7 @@ reject_shape(struct soft_qp *qp)
 static __attribute__((cold)) enum soft_verdict
 not_ready(struct soft_qp *qp)
 {
-	bool reliable = qp->base.init.type == PLV_QP_RC;
+	bool reliable = qp->base.init.type == PLV_QPT_RC;
 
 	soft_count(soft_poller_of(qp), reliable ? SOFT_RNR_NAKS_SENT : SOFT_RX_DROPS, 1);
 	if (!reliable)
@@ -128,11 +128,11 @@ not_ready(struct soft_qp *qp)
 static __rte_always_inline enum soft_verdict
 admit(struct soft_qp *qp, uint32_t rights)
 {
-	if (unlikely(plv_load(&qp->base.state) == PLV_QP_RTR) && !qp->established) {
+	if (unlikely(plv_load(&qp->base.state) == PLV_QPS_RTR) && !qp->established) {
 		qp->established = true;
 		plv_raise_event(&qp->dev->base, PLV_EVENT_COMM_EST, qp, 0);
 	}
-	if (unlikely(qp->in.open) && qp->base.init.type == PLV_QP_RC)
+	if (unlikely(qp->in.open) && qp->base.init.type == PLV_QPT_RC)
 		return soft_reject(qp, SOFT_INVALID_REQUEST, 0);
 	if (unlikely((qp->base.attr.access & rights) != rights))
 		return soft_reject(qp, SOFT_INVALID_REQUEST, SOFT_FAULT_RIGHTS);

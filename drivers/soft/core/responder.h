@@ -85,7 +85,7 @@ soft_can_respond_quickly(const struct soft_qp *qp)
 	const uint32_t state = plv_load(&qp->base.state);
 
 	/* A QP that only receives may stay in RTR for good. */
-	return (likely(state == PLV_QP_RTS) || (state == PLV_QP_RTR && qp->established)) &&
+	return (likely(state == PLV_QPS_RTS) || (state == PLV_QPS_RTR && qp->established)) &&
 	       plv_qp_is_connected(&qp->base) && !qp->in.open && !qp->in.rqe && !qp->rq->limit;
 }
 

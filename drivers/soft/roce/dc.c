@@ -71,7 +71,7 @@ roce_dc_seal(struct roce_qp *qp, const struct roce_packet *packet)
 
 	if (dct && dct->session_count == SOFT_MAX_DC_SESSIONS)
 		flags |= ROCE_DC_CROWDED;
-	if (qp->soft.base.init.type == PLV_QP_DCI && is_idle(qp) && opcode < ROCE_CNP)
+	if (qp->soft.base.init.type == PLV_QPT_DCI && is_idle(qp) && opcode < ROCE_CNP)
 		begin_work(qp);
 	if (unlikely(qp->dc.unroutable)) {
 		roce_count(qp, ROCE_UNREACHABLE);
@@ -208,7 +208,7 @@ roce_dc_accept(struct roce_poller *poller, struct roce_packet *packet)
 	}
 	soft_count(&poller->soft, SOFT_RX_PACKETS, 1);
 	soft_count(&poller->soft, SOFT_RX_BYTES, frame.length);
-	if (qp->base.init.type == PLV_QP_DCT)
+	if (qp->base.init.type == PLV_QPT_DCT)
 		roce_dct_accept((struct roce_qp *)qp, packet, &frame, &trailer);
 	else
 		accept_answer((struct roce_qp *)qp, packet, &frame, &trailer);

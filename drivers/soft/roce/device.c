@@ -164,7 +164,7 @@ transmit(struct soft_qp *soft)
 	/* A NAK is urgent. An ACK goes last, as a link can join a short packet to longer ones. */
 	if (unlikely(qp->resp.owed > ROCE_SYNDROME_ACK))
 		roce_send_ack(qp);
-	if (likely(plv_load(&soft->base.state) != PLV_QP_ERR))
+	if (likely(plv_load(&soft->base.state) != PLV_QPS_ERR))
 		roce_send_reliable(qp);
 	if (qp->resp.owed)
 		roce_send_ack(qp);
@@ -232,7 +232,7 @@ prepare_qp(struct soft_qp *qp, const struct plv_qp_attr *attr, uint64_t mask)
 	const struct plv_gid *own = &qp->dev->base.port.gids[0];
 	char peer[PLV_GID_TEXT_SIZE];
 
-	if (qp->base.init.type == PLV_QP_DCT)
+	if (qp->base.init.type == PLV_QPT_DCT)
 		return roce_dct_prepare((struct roce_qp *)qp);
 	if (mask & PLV_QP_AV && plv_qp_is_connected(&qp->base) &&
 	    plv_gid_is_ipv4(&attr->av.dgid) != plv_gid_is_ipv4(own))
@@ -261,11 +261,11 @@ change_qp(struct soft_qp *soft, uint64_t mask)
 	const struct plv_qp_attr *attr = &soft->base.attr;
 	struct roce_link *link = link_of(soft->dev);
 
-	if (attr->state == PLV_QP_INIT) {
-		qp->service = plv_qp_is_datagram(&soft->base)	  ? ROCE_UD
-			      : soft->base.init.type == PLV_QP_UC ? ROCE_UC
-								  : ROCE_RC;
-		if (soft->base.init.type == PLV_QP_DCI || soft->base.init.type == PLV_QP_DCT)
+	if (attr->state == PLV_QPS_INIT) {
+		qp->service = plv_qp_is_datagram(&soft->base)	   ? ROCE_UD
+			      : soft->base.init.type == PLV_QPT_UC ? ROCE_UC
+								   : ROCE_RC;
+		if (soft->base.init.type == PLV_QPT_DCI || soft->base.init.type == PLV_QPT_DCT)
 			qp->trailer = ROCE_DC_TRAILER;
 		TAILQ_INIT(&qp->resp.stash);
 		roce_mtu_set(qp, 4096);

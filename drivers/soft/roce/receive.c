@@ -45,9 +45,9 @@ accept_datagram(struct roce_qp *qp, const struct roce_packet *packet,
 	uint16_t pkey = roce_get16(frame->bth + 2);
 	bool with_imm = frame->format.traits & ROCE_HAS_IMM;
 	uint8_t grh[PLV_GRH_SIZE];
-	int index = qp->soft.base.init.type == PLV_QP_GSI ? find_pkey(port, pkey)
-		    : roce_pkeys_match(qp->pkey, pkey)	  ? 0
-							  : -1;
+	int index = qp->soft.base.init.type == PLV_QPT_GSI ? find_pkey(port, pkey)
+		    : roce_pkeys_match(qp->pkey, pkey)	   ? 0
+							   : -1;
 
 	if (unlikely(index < 0)) {
 		roce_drop(soft_poller_of(&qp->soft), ROCE_PKEY_VIOLATIONS);

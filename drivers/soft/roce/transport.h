@@ -191,7 +191,7 @@ struct roce_qp {
 	uint32_t long_weight; /* one of them, in short packets */
 	uint32_t read_piece;  /* packets that one READ request asks for; a power of two */
 	uint32_t advert;      /* ROCE_BTH_TID, or 0 */
-	struct tid_qp *tid;   /* with PLV_QP_TID_RDMA */
+	struct tid_qp *tid;   /* with PLV_QP_F_TID_RDMA */
 	struct roce_path path;
 	struct roce_dc dc;
 	struct roce_requester req;

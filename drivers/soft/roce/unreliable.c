@@ -14,7 +14,8 @@ gives_way(struct roce_qp *qp, const struct plv_av *av)
 	const struct plv_av *newest =
 		&soft_wqe_extra_at(soft, plv_load_acquire(&soft->sq.posted) - 1)->av;
 
-	if (soft->base.init.type != PLV_QP_GSI || soft->waiting_in != &roce_poller_of(qp)->parked ||
+	if (soft->base.init.type != PLV_QPT_GSI ||
+	    soft->waiting_in != &roce_poller_of(qp)->parked ||
 	    plv_gid_equal(&av->dgid, &newest->dgid))
 		return false;
 	soft_qp_stop_waiting(soft);

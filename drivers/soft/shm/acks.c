@@ -23,7 +23,7 @@ shm_rewind(struct shm_qp *qp)
 {
 	struct soft_sq *sq = &qp->soft.sq;
 
-	qp->must_connect = qp->soft.base.init.type == PLV_QP_DCI;
+	qp->must_connect = qp->soft.base.init.type == PLV_QPT_DCI;
 	shm_disown_slots(qp);
 	if (sq->next == sq->done && !qp->offset)
 		return;

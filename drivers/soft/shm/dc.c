@@ -10,7 +10,8 @@
 uint64_t
 shm_dct_connection_id(uint32_t qpn, uint64_t key)
 {
-	return shm_connection_id(&(struct plv_gid){ 0 }, key >> 32, qpn, (uint32_t)key, PLV_QP_DCT);
+	return shm_connection_id(&(struct plv_gid){ 0 }, key >> 32, qpn, (uint32_t)key,
+				 PLV_QPT_DCT);
 }
 
 void

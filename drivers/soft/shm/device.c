@@ -23,7 +23,7 @@ prepare_qp(struct soft_qp *soft, const struct plv_qp_attr *attr, uint64_t mask)
 
 	if (!(mask & PLV_QP_AV) || !plv_qp_is_connected(&soft->base))
 		return 0;
-	if (attr->state == PLV_QP_SQD)
+	if (attr->state == PLV_QPS_SQD)
 		return plv_gid_equal(&attr->av.dgid, &soft->base.attr.av.dgid)
 			       ? 0
 			       : plv_fail(ENOTSUP, "an shm QP cannot move to another address");

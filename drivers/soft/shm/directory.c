@@ -24,7 +24,7 @@ shm_connection_id(const struct plv_gid *sender, uint32_t sender_qpn, uint32_t re
 
 	memcpy(halves, sender, sizeof(halves));
 	/* UC starts wherever its sender does. */
-	psn = type == PLV_QP_UC ? 0 : psn;
+	psn = type == PLV_QPT_UC ? 0 : psn;
 	return mix(mix(mix(mix(0, halves[0]), halves[1]),
 		       (uint64_t)sender_qpn << 32 | receiver_qpn),
 		   (uint64_t)type << 32 | psn)
@@ -48,10 +48,10 @@ shm_qp_publish(struct shm_qp *qp)
 	plv_store(&entry->pd, base->pd->id);
 	plv_store(&entry->access, attr->access);
 	plv_store_release(&entry->qpn, base->num);
-	if (attr->state == PLV_QP_INIT || plv_qp_is_datagram(base))
+	if (attr->state == PLV_QPS_INIT || plv_qp_is_datagram(base))
 		return;
 	qp->reachable = true;
-	if (base->init.type == PLV_QP_DCT)
+	if (base->init.type == PLV_QPT_DCT)
 		plv_store_release(&entry->connection,
 				  shm_dct_connection_id(base->num, base->init.dc_key));
 	else if (plv_qp_is_connected(base))

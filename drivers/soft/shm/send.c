@@ -186,7 +186,7 @@ can_send(struct shm_qp *qp)
 
 	if ((!qp->link || !qp->link->out) && shm_qp_resolve(qp, &base->attr) < 0)
 		return false;
-	return qp->link && (base->init.type == PLV_QP_DCI || shm_peer_accepts(qp));
+	return qp->link && (base->init.type == PLV_QPT_DCI || shm_peer_accepts(qp));
 }
 
 static void

@@ -42,7 +42,7 @@ conclude(struct shm_link *link, struct shm_qp *qp, enum soft_verdict verdict)
 {
 	if (likely(verdict == SOFT_OK))
 		qp->recv_psn++;
-	else if (qp->soft.base.init.type != PLV_QP_RC)
+	else if (qp->soft.base.init.type != PLV_QPT_RC)
 		return;
 	else if (verdict == SOFT_NOT_READY)
 		respond(link, SHM_NAK_RNR, qp->soft.base.attr.min_rnr_timer);
@@ -64,7 +64,7 @@ serve_fetch(struct shm_link *link, struct shm_qp *qp, const struct shm_body *req
 
 	uint8_t *data = response->plain;
 
-	if (qp->soft.base.init.type != PLV_QP_RC ||
+	if (qp->soft.base.init.type != PLV_QPT_RC ||
 	    length > (reads ? RTE_MIN(request->rest, SHM_FRAGMENT) : sizeof(old_value)))
 		return NONSENSE;
 	if (length > SHM_INLINE_PLAIN) {
@@ -214,7 +214,7 @@ is_expected(struct shm_link *link, struct shm_qp *qp, const struct shm_body *req
 		qp->link = link;
 		qp->peer = link->peer;
 	}
-	if (qp->link == link && qp->soft.base.init.type == PLV_QP_UC)
+	if (qp->link == link && qp->soft.base.init.type == PLV_QPT_UC)
 		qp->recv_psn = request->psn;
 	return qp->link == link && request->psn == qp->recv_psn;
 }
@@ -244,7 +244,7 @@ serve(struct shm_link *link, const struct shm_body *request)
 	if (unlikely(link->responses.head - link->responses.tail == SHM_SLOTS) &&
 	    !refresh_room(&link->responses))
 		return STALLED;
-	if (qp && qp->soft.base.init.type == PLV_QP_DCT && soft_qp_can_receive(&qp->soft)) {
+	if (qp && qp->soft.base.init.type == PLV_QPT_DCT && soft_qp_can_receive(&qp->soft)) {
 		if (request->opcode == SHM_CONNECT) {
 			serve_connect(link, qp, request);
 			return SERVED;
@@ -306,7 +306,7 @@ serve_quickly(struct shm_link *link, struct round *round, uint32_t count, bool a
 	struct shm_qp *qp = (struct shm_qp *)soft_qp_find(&link->poller->soft, qpn);
 	uint32_t n;
 
-	if (qp && qp->soft.base.init.type == PLV_QP_DCT)
+	if (qp && qp->soft.base.init.type == PLV_QPT_DCT)
 		qp = (struct shm_qp *)TAILQ_FIRST(&qp->soft.sessions);
 	if (!shm_is_plain_send(body->opcode) ||
 	    unlikely(!qp || qp->link != link || !soft_can_respond_quickly(&qp->soft)))

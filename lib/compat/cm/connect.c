@@ -77,7 +77,7 @@ terms_of(const struct id *id, const struct rdma_conn_param *given)
 
 	return (struct plv_cm_param){
 		.size = sizeof(struct plv_cm_param),
-		.flags = PLV_CM_EXACT,
+		.flags = PLV_CM_F_EXACT,
 		.qp_num = qp ? qp->qp_num : param->qp_num,
 		.qp_type = (qp ? qp->qp_type : id->rdma.qp_type) - IBV_QPT_RC,
 		.private_data = param->private_data,

@@ -80,7 +80,7 @@ describe(struct id *id, enum rdma_cm_event_type type, const struct plv_cm_info *
 		event.rdma.param.ud = (struct rdma_ud_param){
 			.private_data_len = info->private_data_len,
 			.ah_attr = av_to_ibv(&info->av),
-			.qp_num = info->peer_qp_num,
+			.qp_num = info->peer_qpn,
 			.qkey = info->peer_qkey,
 		};
 	else
@@ -90,7 +90,7 @@ describe(struct id *id, enum rdma_cm_event_type type, const struct plv_cm_info *
 			.initiator_depth = info->initiator_depth,
 			.retry_count = info->retry_count,
 			.rnr_retry_count = info->rnr_retry,
-			.qp_num = info->peer_qp_num,
+			.qp_num = info->peer_qpn,
 		};
 	return event;
 }
@@ -144,7 +144,7 @@ take_event(const struct plv_cm_event *ours)
 {
 	struct id *id = ours->context;
 
-	if (ours->type == PLV_CM_REQUEST) {
+	if (ours->type == PLV_CM_EVENT_REQUEST) {
 		take_request(id, ours->id);
 		return;
 	}
@@ -152,19 +152,19 @@ take_event(const struct plv_cm_event *ours)
 	const struct plv_cm_info info = info_of(id);
 	struct event event = { .rdma = { .id = &id->rdma, .event = RDMA_CM_EVENT_ESTABLISHED } };
 
-	if (ours->type != PLV_CM_ESTABLISHED)
-		id->is_calling = ours->type == PLV_CM_RESPONSE;
-	if (ours->type == PLV_CM_FAILED) {
+	if (ours->type != PLV_CM_EVENT_ESTABLISHED)
+		id->is_calling = ours->type == PLV_CM_EVENT_RESPONSE;
+	if (ours->type == PLV_CM_EVENT_FAILED) {
 		take_failure(id, &info, ours->status);
 		return;
 	}
 	/* A connection's active end and a datagram's passive end are not told that they are ready.
 	 */
-	if (ours->type == PLV_CM_ESTABLISHED && id->is_passive == is_datagram(id))
+	if (ours->type == PLV_CM_EVENT_ESTABLISHED && id->is_passive == is_datagram(id))
 		return;
-	if (ours->type == PLV_CM_DISCONNECTED)
+	if (ours->type == PLV_CM_EVENT_DISCONNECTED)
 		event.rdma.event = RDMA_CM_EVENT_DISCONNECTED;
-	else if (ours->type == PLV_CM_RESPONSE)
+	else if (ours->type == PLV_CM_EVENT_RESPONSE)
 		event = describe(id, RDMA_CM_EVENT_CONNECT_RESPONSE, &info);
 	else if (is_datagram(id))
 		event = describe(id, RDMA_CM_EVENT_ESTABLISHED, &info);

@@ -24,7 +24,8 @@ check_init(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
 static int
 make_qp(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 {
-	static_assert(IBV_QPT_UC - IBV_QPT_RC == PLV_QP_UC && IBV_QPT_UD - IBV_QPT_RC == PLV_QP_UD,
+	static_assert(IBV_QPT_UC - IBV_QPT_RC == PLV_QPT_UC &&
+			      IBV_QPT_UD - IBV_QPT_RC == PLV_QPT_UD,
 		      "the types are in the same order");
 	struct plv_qp_init init = {
 		.size = sizeof(init),
@@ -33,7 +34,7 @@ make_qp(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 		.recv_cq = ((struct cq *)attr->recv_cq)->plv,
 		.srq = attr->srq ? ((struct srq *)attr->srq)->plv : NULL,
 		.context = qp,
-		.flags = attr->sq_sig_all ? PLV_QP_SIGNAL_ALL : 0,
+		.flags = attr->sq_sig_all ? PLV_QP_F_SIGNAL_ALL : 0,
 		.max_send_wr = attr->cap.max_send_wr ?: 1,
 		.max_recv_wr = attr->cap.max_recv_wr ?: 1,
 		.max_send_sge = attr->cap.max_send_sge,

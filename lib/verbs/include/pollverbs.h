@@ -20,7 +20,7 @@
  *
  * Threads. Calls on a device, PD, MR or AH are thread-safe. Calls on a poller
  * and on its CQs, QPs and SRQs are for one thread at a time, unless the poller
- * has PLV_POLLER_THREAD_SAFE.
+ * has PLV_POLLER_F_THREAD_SAFE.
  */
 #ifndef POLLVERBS_H
 #define POLLVERBS_H

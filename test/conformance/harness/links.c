@@ -62,7 +62,7 @@ attributes_for_peer(struct plv_qp *qp)
 void
 qp_make_ready_to_receive(struct plv_qp *qp, struct plv_qp_attr attr)
 {
-	attr.state = PLV_QP_RTR;
+	attr.state = PLV_QPS_RTR;
 	check_ok(plv_qp_modify(qp, &attr,
 			       PLV_QP_STATE | PLV_QP_ACCESS | PLV_QP_AV | PLV_QP_PATH_MTU |
 				       PLV_QP_RQ_PSN | PLV_QP_MIN_RNR_TIMER |
@@ -73,7 +73,7 @@ void
 qp_start(struct plv_qp *qp, struct plv_qp_attr attr)
 {
 	qp_make_ready_to_receive(qp, attr);
-	attr.state = PLV_QP_RTS;
+	attr.state = PLV_QPS_RTS;
 	check_ok(plv_qp_modify(qp, &attr,
 			       PLV_QP_STATE | PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT |
 				       PLV_QP_RNR_RETRY | PLV_QP_MAX_RD_ATOMIC | PLV_QP_SQ_PSN));

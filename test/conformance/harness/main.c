@@ -32,7 +32,7 @@ static const char usage[] =
 	"  --shared           the ends are two threads that share one device\n"
 	"  --malloc           buffers from malloc instead of plv_mem_alloc\n"
 	"  --poller MODE      caller (the default), core, external or assisted\n"
-	"  --thread-safe      set PLV_POLLER_THREAD_SAFE\n"
+	"  --thread-safe      set PLV_POLLER_F_THREAD_SAFE\n"
 	"  --lossy            the link may drop packets\n"
 	"  --peer-netns FILE  the second end enters this network namespace\n"
 	"  --filter TEXT      only the tests whose name or file has TEXT in it\n"
@@ -97,7 +97,7 @@ parse_options(int argc, char **argv)
 		else if (letter == 'p')
 			options.poller_mode = parse_mode(optarg);
 		else if (letter == 't')
-			options.poller_flags |= PLV_POLLER_THREAD_SAFE;
+			options.poller_flags |= PLV_POLLER_F_THREAD_SAFE;
 		else if (letter == 'l')
 			options.lossy = true;
 		else if (letter == 'n')

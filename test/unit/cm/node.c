@@ -45,7 +45,7 @@ node_qp(struct node *node, enum plv_qp_type type)
 	struct plv_qp_init init = { .size = sizeof(init),
 				    .type = type,
 				    .send_cq = node->cq,
-				    .flags = PLV_QP_SIGNAL_ALL,
+				    .flags = PLV_QP_F_SIGNAL_ALL,
 				    .max_send_wr = 2,
 				    .max_recv_wr = 2 };
 

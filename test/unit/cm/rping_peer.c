@@ -47,7 +47,7 @@ complete(struct plv_cq *cq)
 
 	while (plv_cq_poll(cq, &wc, 1) != 1) {
 		must(plv_cq_arm(cq, 0));
-		must(plv_poller_wait(poller, TIMEOUT_MS, NULL));
+		must(plv_poller_wait(poller, NULL, TIMEOUT_MS));
 	}
 	if (wc.status != PLV_WC_SUCCESS)
 		errx(1, "a request failed: %s", plv_wc_status_name(wc.status));
@@ -155,12 +155,12 @@ report(struct plv_cm *cm, struct plv_cm_id *id, unsigned long count)
 
 	if (!count) {
 		must(plv_cm_query(id, &info));
-		printf("looked up: QP %u, Q_Key %#x\n", info.peer_qp_num, info.peer_qkey);
+		printf("looked up: QP %u, Q_Key %#x\n", info.peer_qpn, info.peer_qkey);
 		return;
 	}
-	must(plv_cm_wait(cm, id, TIMEOUT_MS, &event));
+	must(plv_cm_wait(cm, id, &event, TIMEOUT_MS));
 	printf("%lu pings, then %s\n", count,
-	       event.type == PLV_CM_DISCONNECTED ? "disconnected" : "another event");
+	       event.type == PLV_CM_EVENT_DISCONNECTED ? "disconnected" : "another event");
 }
 
 int
@@ -172,7 +172,7 @@ main(int argc, char **argv)
 		errx(2, "usage: rping_peer DEVICE server|client ADDRESS:PORT COUNT SIZE");
 
 	const unsigned long count = strtoul(argv[4], NULL, 10);
-	struct plv_cm *cm = open_device(argv[1], count ? PLV_QP_RC : PLV_QP_UD);
+	struct plv_cm *cm = open_device(argv[1], count ? PLV_QPT_RC : PLV_QPT_UD);
 	struct plv_cm_param param = { .size = sizeof(param),
 				      .qp = qp,
 				      .timeout_ms = TIMEOUT_MS,

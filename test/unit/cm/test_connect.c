@@ -49,10 +49,10 @@ connect_with(const struct plv_cm_param *request, const struct plv_cm_param *repl
 	struct link link = { .client_qp = request->qp, .server_qp = reply->qp };
 
 	link.active = node_connect(&client, PLV_CM_TCP, &server.addr, request);
-	link.passive = expect(&server, &client, PLV_CM_REQUEST).id;
+	link.passive = expect(&server, &client, PLV_CM_EVENT_REQUEST).id;
 	ok(plv_cm_accept(link.passive, reply));
-	assert_ptr_equal(expect(&client, &server, PLV_CM_ESTABLISHED).id, link.active);
-	assert_ptr_equal(expect(&server, &client, PLV_CM_ESTABLISHED).id, link.passive);
+	assert_ptr_equal(expect(&client, &server, PLV_CM_EVENT_ESTABLISHED).id, link.active);
+	assert_ptr_equal(expect(&server, &client, PLV_CM_EVENT_ESTABLISHED).id, link.passive);
 	return link;
 }
 
@@ -67,8 +67,8 @@ static void
 hang_up(struct link *link)
 {
 	ok(plv_cm_disconnect(link->active));
-	expect(&server, &client, PLV_CM_DISCONNECTED);
-	expect(&client, &server, PLV_CM_DISCONNECTED);
+	expect(&server, &client, PLV_CM_EVENT_DISCONNECTED);
+	expect(&client, &server, PLV_CM_EVENT_DISCONNECTED);
 	ok(plv_cm_close(link->active));
 	ok(plv_cm_close(link->passive));
 }
@@ -123,9 +123,9 @@ test_connection_carries_data_addresses_and_private_data(void **state __rte_unuse
 	arc4random_buf(question, sizeof(question));
 	arc4random_buf(answer, sizeof(answer));
 
-	struct link link = connect_with(PARAM(.qp = node_qp(&client, PLV_QP_RC),
+	struct link link = connect_with(PARAM(.qp = node_qp(&client, PLV_QPT_RC),
 					      .private_data = question, .private_data_len = 56),
-					PARAM(.qp = node_qp(&server, PLV_QP_RC),
+					PARAM(.qp = node_qp(&server, PLV_QPT_RC),
 					      .private_data = answer, .private_data_len = 196));
 	struct plv_cm_info active = info_of(link.active), passive = info_of(link.passive);
 
@@ -141,10 +141,10 @@ test_connection_carries_data_addresses_and_private_data(void **state __rte_unuse
 static void
 test_uc_qps_connect_to_each_other(void **state __rte_unused)
 {
-	struct link link = connect_pair(PLV_QP_UC);
+	struct link link = connect_pair(PLV_QPT_UC);
 	struct plv_qp_attr a = attr_of(link.client_qp), b = attr_of(link.server_qp);
 
-	assert_true(a.state == PLV_QP_RTS && b.state == PLV_QP_RTS);
+	assert_true(a.state == PLV_QPS_RTS && b.state == PLV_QPS_RTS);
 	assert_true(a.sq_psn == b.rq_psn && a.rq_psn == b.sq_psn);
 	assert_int_equal(a.dest_qpn, plv_qp_num(link.server_qp));
 	hang_up(&link);
@@ -154,10 +154,10 @@ static void
 test_terms_reach_both_qps(void **state __rte_unused)
 {
 	struct link link =
-		connect_with(PARAM(.qp = node_qp(&client, PLV_QP_RC), .responder_resources = 2,
+		connect_with(PARAM(.qp = node_qp(&client, PLV_QPT_RC), .responder_resources = 2,
 				   .initiator_depth = 9, .retry_count = 5, .rnr_retry = 3,
 				   .path_mtu = 512, .ack_timeout = 16, .traffic_class = 0x68),
-			     PARAM(.qp = node_qp(&server, PLV_QP_RC), .flags = PLV_CM_EXACT,
+			     PARAM(.qp = node_qp(&server, PLV_QPT_RC), .flags = PLV_CM_F_EXACT,
 				   .responder_resources = 4, .initiator_depth = 8));
 	struct plv_qp_attr a = attr_of(link.client_qp), b = attr_of(link.server_qp);
 
@@ -177,7 +177,7 @@ test_unequal_mtus_settle_on_the_smaller(void **state __rte_unused)
 {
 	ok(plv_port_set_mtu(server.device, 1500));
 
-	struct link link = connect_pair(PLV_QP_RC);
+	struct link link = connect_pair(PLV_QPT_RC);
 
 	assert_int_equal(attr_of(link.client_qp).path_mtu, 1024);
 	assert_int_equal(attr_of(link.server_qp).path_mtu, 1024);
@@ -188,8 +188,8 @@ test_unequal_mtus_settle_on_the_smaller(void **state __rte_unused)
 static void
 test_disconnect_flushes_both_qps_which_can_then_reconnect(void **state __rte_unused)
 {
-	struct plv_qp_attr reset = { .size = sizeof(reset), .state = PLV_QP_RESET };
-	struct link link = connect_pair(PLV_QP_RC);
+	struct plv_qp_attr reset = { .size = sizeof(reset), .state = PLV_QPS_RESET };
+	struct link link = connect_pair(PLV_QPT_RC);
 
 	node_post_recv(&client, link.client_qp);
 	node_post_recv(&server, link.server_qp);
@@ -207,10 +207,10 @@ test_disconnect_flushes_both_qps_which_can_then_reconnect(void **state __rte_unu
 static void
 test_closing_a_connected_id_disconnects_its_peer(void **state __rte_unused)
 {
-	struct link link = connect_pair(PLV_QP_RC);
+	struct link link = connect_pair(PLV_QPT_RC);
 
 	ok(plv_cm_close(link.passive));
-	expect(&client, &server, PLV_CM_DISCONNECTED);
+	expect(&client, &server, PLV_CM_EVENT_DISCONNECTED);
 	ok(plv_cm_disconnect(link.active));
 	ok(plv_cm_close(link.active));
 }
@@ -218,16 +218,16 @@ test_closing_a_connected_id_disconnects_its_peer(void **state __rte_unused)
 static void
 assert_refused(struct plv_cm_id *id, uint32_t reason, const char *text)
 {
-	assert_fails(expect(&client, &server, PLV_CM_FAILED).status, ECONNREFUSED, text);
+	assert_fails(expect(&client, &server, PLV_CM_EVENT_FAILED).status, ECONNREFUSED, text);
 	assert_int_equal(info_of(id).reject_reason, reason);
 }
 
 static void
 test_rejection_brings_its_data_and_leaves_the_qp_usable(void **state __rte_unused)
 {
-	struct plv_qp *qp = node_qp(&client, PLV_QP_RC);
+	struct plv_qp *qp = node_qp(&client, PLV_QPT_RC);
 	struct plv_cm_id *id = node_connect(&client, PLV_CM_TCP, &server.addr, PARAM(.qp = qp));
-	struct plv_cm_id *request = expect(&server, &client, PLV_CM_REQUEST).id;
+	struct plv_cm_id *request = expect(&server, &client, PLV_CM_EVENT_REQUEST).id;
 	uint8_t why[149];
 
 	arc4random_buf(why, sizeof(why));
@@ -238,7 +238,7 @@ test_rejection_brings_its_data_and_leaves_the_qp_usable(void **state __rte_unuse
 	assert_data(id, why, 148);
 	ok(plv_cm_close(id));
 
-	struct link link = connect_with(PARAM(.qp = qp), PARAM(.qp = node_qp(&server, PLV_QP_RC)));
+	struct link link = connect_with(PARAM(.qp = qp), PARAM(.qp = node_qp(&server, PLV_QPT_RC)));
 
 	hang_up(&link);
 }
@@ -273,39 +273,39 @@ move_by_hand(struct plv_cm_id *id, struct plv_qp *qp, uint32_t first, uint32_t l
 static void
 test_ids_without_qps_connect_through_qp_attr_and_establish(void **state __rte_unused)
 {
-	struct link link = { .client_qp = node_qp(&client, PLV_QP_RC),
-			     .server_qp = node_qp(&server, PLV_QP_RC) };
-	struct plv_qp_attr early = { .size = sizeof(early), .state = PLV_QP_RTR };
+	struct link link = { .client_qp = node_qp(&client, PLV_QPT_RC),
+			     .server_qp = node_qp(&server, PLV_QPT_RC) };
+	struct plv_qp_attr early = { .size = sizeof(early), .state = PLV_QPS_RTR };
 	uint64_t mask;
 
 	ok(plv_cm_set_context(listener, &link));
 	ok(plv_cm_bind(client.cm, PLV_CM_TCP, NULL, &link.active));
-	move_by_hand(link.active, link.client_qp, PLV_QP_INIT, PLV_QP_INIT);
+	move_by_hand(link.active, link.client_qp, PLV_QPS_INIT, PLV_QPS_INIT);
 	ok(plv_cm_connect(link.active, &server.addr, PARAM(.qp_num = plv_qp_num(link.client_qp))));
 	assert_fails(plv_cm_qp_attr(link.active, &early, &mask), ENOTCONN, "reply");
 
-	struct plv_cm_event request = expect(&server, &client, PLV_CM_REQUEST);
+	struct plv_cm_event request = expect(&server, &client, PLV_CM_EVENT_REQUEST);
 
 	assert_ptr_equal(request.context, &link);
 	link.passive = request.id;
-	move_by_hand(link.passive, link.server_qp, PLV_QP_INIT, PLV_QP_RTS);
+	move_by_hand(link.passive, link.server_qp, PLV_QPS_INIT, PLV_QPS_RTS);
 	ok(plv_cm_accept(link.passive, PARAM(.qp_num = plv_qp_num(link.server_qp))));
-	expect(&client, &server, PLV_CM_RESPONSE);
-	move_by_hand(link.active, link.client_qp, PLV_QP_RTR, PLV_QP_RTS);
+	expect(&client, &server, PLV_CM_EVENT_RESPONSE);
+	move_by_hand(link.active, link.client_qp, PLV_QPS_RTR, PLV_QPS_RTS);
 	ok(plv_cm_establish(link.active));
-	expect(&client, &server, PLV_CM_ESTABLISHED);
-	expect(&server, &client, PLV_CM_ESTABLISHED);
+	expect(&client, &server, PLV_CM_EVENT_ESTABLISHED);
+	expect(&server, &client, PLV_CM_EVENT_ESTABLISHED);
 	assert_link_works(&link);
 	hang_up(&link);
-	assert_int_equal(attr_of(link.client_qp).state, PLV_QP_RTS);
+	assert_int_equal(attr_of(link.client_qp).state, PLV_QPS_RTS);
 }
 
 static void
 test_lookup_finds_a_ud_qp_that_takes_datagrams(void **state __rte_unused)
 {
 	struct plv_cm_id *service = node_listen(&server, PLV_CM_UDP, 0);
-	struct plv_qp *sender = node_qp(&client, PLV_QP_UD),
-		      *receiver = node_qp(&server, PLV_QP_UD);
+	struct plv_qp *sender = node_qp(&client, PLV_QPT_UD),
+		      *receiver = node_qp(&server, PLV_QPT_UD);
 
 	arc4random_buf(client.out, MESSAGE_SIZE);
 	arc4random_buf(server.out, MESSAGE_SIZE);
@@ -313,13 +313,13 @@ test_lookup_finds_a_ud_qp_that_takes_datagrams(void **state __rte_unused)
 	struct plv_cm_id *id = node_connect(
 		&client, PLV_CM_UDP, &server.addr,
 		PARAM(.qp = sender, .private_data = client.out, .private_data_len = 180));
-	struct plv_cm_id *request = expect(&server, &client, PLV_CM_REQUEST).id;
+	struct plv_cm_id *request = expect(&server, &client, PLV_CM_EVENT_REQUEST).id;
 
 	assert_data(request, client.out, 180);
 	ok(plv_cm_accept(request, PARAM(.qp = receiver, .private_data = server.out,
 					.private_data_len = 136)));
 	ok(plv_cm_close(request));
-	expect(&client, &server, PLV_CM_ESTABLISHED);
+	expect(&client, &server, PLV_CM_EVENT_ESTABLISHED);
 	assert_data(id, server.out, 136);
 
 	struct plv_cm_info info = info_of(id);
@@ -327,7 +327,7 @@ test_lookup_finds_a_ud_qp_that_takes_datagrams(void **state __rte_unused)
 	struct plv_send_wr wr = { .sg_list = &sge,
 				  .num_sge = 1,
 				  .opcode = PLV_WR_SEND,
-				  .remote_qpn = info.peer_qp_num,
+				  .remote_qpn = info.peer_qpn,
 				  .remote_qkey = info.peer_qkey };
 	struct plv_wc wc;
 
@@ -353,12 +353,12 @@ serve_counting(struct node *node, enum plv_cm_event_type type)
 
 	if (plv_cm_next_event(node->cm, &event) != 1)
 		return false;
-	if (event.type == PLV_CM_REQUEST) {
-		ok(plv_cm_accept(event.id, PARAM(.qp = node_qp(node, PLV_QP_RC))));
+	if (event.type == PLV_CM_EVENT_REQUEST) {
+		ok(plv_cm_accept(event.id, PARAM(.qp = node_qp(node, PLV_QPT_RC))));
 		return false;
 	}
 	assert_int_equal(event.type, type);
-	if (type == PLV_CM_DISCONNECTED)
+	if (type == PLV_CM_EVENT_DISCONNECTED)
 		ok(plv_cm_close(event.id));
 	return true;
 }
@@ -381,12 +381,12 @@ test_burst_beyond_the_backlog_connects_each_qp_once(void **state __rte_unused)
 	for (int i = 0; i < MANY; i++)
 		ids[i] = node_connect(
 			&client, PLV_CM_TCP, &server.addr,
-			PARAM(.qp = node_qp(&client, PLV_QP_RC), .timeout_ms = DEADLINE_MS));
-	await_all(PLV_CM_ESTABLISHED);
+			PARAM(.qp = node_qp(&client, PLV_QPT_RC), .timeout_ms = DEADLINE_MS));
+	await_all(PLV_CM_EVENT_ESTABLISHED);
 	assert_int_equal(server.qp_count, MANY);
 	for (int i = 0; i < MANY; i++)
 		ok(plv_cm_disconnect(ids[i]));
-	await_all(PLV_CM_DISCONNECTED);
+	await_all(PLV_CM_EVENT_DISCONNECTED);
 }
 
 static void
@@ -414,7 +414,7 @@ test_bad_binds_and_lifetimes_name_their_cause(void **state __rte_unused)
 static void
 test_bad_terms_name_their_cause_and_leave_the_id_usable(void **state __rte_unused)
 {
-	struct link used = connect_pair(PLV_QP_RC);
+	struct link used = connect_pair(PLV_QPT_RC);
 	const struct {
 		const struct plv_cm_param *param;
 		int code;
@@ -432,7 +432,7 @@ test_bad_terms_name_their_cause_and_leave_the_id_usable(void **state __rte_unuse
 		{ PARAM(.qp_num = 9, .rnr_retry = 8), EINVAL, "rnr_retry" },
 		{ PARAM(.qp_num = 9, .ack_timeout = 32), EINVAL, "ack_timeout" },
 		{ PARAM(.qp_num = 9, .initiator_depth = 255), EINVAL, "initiator_depth" },
-		{ PARAM(.qp = node_qp(&client, PLV_QP_UD)), EINVAL, "needs RC or UC" },
+		{ PARAM(.qp = node_qp(&client, PLV_QPT_UD)), EINVAL, "needs RC or UC" },
 		{ PARAM(.qp = used.client_qp), EISCONN, "state RTS" },
 	};
 	struct plv_cm_addr v6, portless = { .ip = server.addr.ip };
@@ -447,9 +447,9 @@ test_bad_terms_name_their_cause_and_leave_the_id_usable(void **state __rte_unuse
 	assert_fails(plv_cm_connect(id, &portless, PARAM(.qp_num = 9)), EINVAL, "and a port");
 	ok(plv_cm_connect(id, &server.addr, PARAM(.qp_num = 9)));
 
-	struct plv_cm_id *request = expect(&server, &client, PLV_CM_REQUEST).id;
+	struct plv_cm_id *request = expect(&server, &client, PLV_CM_EVENT_REQUEST).id;
 
-	assert_fails(plv_cm_accept(request, PARAM(.qp = node_qp(&server, PLV_QP_UD))), EINVAL,
+	assert_fails(plv_cm_accept(request, PARAM(.qp = node_qp(&server, PLV_QPT_UD))), EINVAL,
 		     "has type UD, but this id needs RC");
 	ok(plv_cm_close(request));
 	assert_refused(id, CM_REJ_CONSUMER, "refused");
@@ -469,10 +469,10 @@ test_request_reaches_a_server_that_starts_late(void **state __rte_unused)
 	struct plv_cm_id *id = node_connect(&client, PLV_CM_TCP, &server.addr, PARAM(.qp_num = 9));
 	struct plv_cm_event event;
 
-	assert_int_equal(plv_cm_wait(client.cm, id, 30, &event), -ETIMEDOUT);
+	assert_int_equal(plv_cm_wait(client.cm, id, &event, 30), -ETIMEDOUT);
 	node_open(&server, info.name, PLV_POLLER_CALLER, 0);
 	listener = node_listen(&server, PLV_CM_TCP, 0);
-	ok(plv_cm_close(expect(&server, &client, PLV_CM_REQUEST).id));
+	ok(plv_cm_close(expect(&server, &client, PLV_CM_EVENT_REQUEST).id));
 	ok(plv_cm_close(id));
 }
 
@@ -486,7 +486,7 @@ test_cm_on_a_further_poller_connects_qps_of_the_first(void **state __rte_unused)
 	ok(plv_poller_create(client.device, &attr, &further));
 	ok(plv_cm_create(client.device, further, &client.cm));
 
-	struct link link = connect_pair(PLV_QP_RC);
+	struct link link = connect_pair(PLV_QPT_RC);
 
 	assert_link_works(&link);
 	hang_up(&link);
@@ -510,7 +510,7 @@ set_up_ipv6(void **state __rte_unused)
 static void
 test_connection_over_ipv6_carries_data(void **state __rte_unused)
 {
-	struct link link = connect_pair(PLV_QP_RC);
+	struct link link = connect_pair(PLV_QPT_RC);
 
 	assert_link_works(&link);
 	hang_up(&link);
@@ -526,13 +526,13 @@ static void
 test_connection_joins_the_requesters_partition(void **state __rte_unused)
 {
 	struct plv_qp_attr attr = { .size = sizeof(attr), .pkey_index = 1 };
-	struct plv_qp *qp = node_qp(&client, PLV_QP_RC);
+	struct plv_qp *qp = node_qp(&client, PLV_QPT_RC);
 	struct plv_endpoint unused;
 
 	ok(plv_qp_export(qp, &unused));
 	ok(plv_qp_modify(qp, &attr, PLV_QP_PKEY_INDEX));
 
-	struct link link = connect_with(PARAM(.qp = qp), PARAM(.qp = node_qp(&server, PLV_QP_RC)));
+	struct link link = connect_with(PARAM(.qp = qp), PARAM(.qp = node_qp(&server, PLV_QPT_RC)));
 
 	assert_int_equal(attr_of(link.server_qp).pkey_index, 2);
 	assert_link_works(&link);

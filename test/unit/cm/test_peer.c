@@ -124,7 +124,7 @@ connect_out(uint32_t timeout_ms, struct cm_message *req)
 {
 	struct plv_cm_id *id =
 		node_connect(&ours, PLV_CM_TCP, &theirs.addr,
-			     PARAM(.qp = node_qp(&ours, PLV_QP_RC), .timeout_ms = timeout_ms,
+			     PARAM(.qp = node_qp(&ours, PLV_QPT_RC), .timeout_ms = timeout_ms,
 				   .private_data = "hello", .private_data_len = 5));
 
 	*req = hear(CM_REQ);
@@ -136,9 +136,9 @@ accept_in(struct cm_message req, uint32_t timeout_ms, struct cm_message *rep)
 {
 	say(req);
 
-	struct plv_cm_id *id = expect(&ours, NULL, PLV_CM_REQUEST).id;
+	struct plv_cm_id *id = expect(&ours, NULL, PLV_CM_EVENT_REQUEST).id;
 
-	ok(plv_cm_accept(id, PARAM(.qp = node_qp(&ours, PLV_QP_RC), .timeout_ms = timeout_ms)));
+	ok(plv_cm_accept(id, PARAM(.qp = node_qp(&ours, PLV_QPT_RC), .timeout_ms = timeout_ms)));
 	*rep = hear(CM_REP);
 	assert_int_equal(rep->transaction, req.transaction);
 	return id;
@@ -149,7 +149,7 @@ static void
 finish(struct plv_cm_id *id, const struct cm_message *offer)
 {
 	say(answer(offer, CM_DREQ, 0));
-	assert_ptr_equal(expect(&ours, NULL, PLV_CM_DISCONNECTED).id, id);
+	assert_ptr_equal(expect(&ours, NULL, PLV_CM_EVENT_DISCONNECTED).id, id);
 	ok(plv_cm_close(id));
 }
 
@@ -164,7 +164,7 @@ test_lost_req_rtu_and_dreq_are_repeated(void **state __rte_unused)
 		say(answer(&req, CM_REP, 0));
 		assert_int_equal(hear(CM_RTU).transaction, req.transaction);
 	}
-	expect(&ours, NULL, PLV_CM_ESTABLISHED);
+	expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED);
 	assert_no_event();
 	ok(plv_cm_close(id));
 	hear(CM_DREQ);
@@ -192,7 +192,7 @@ test_copies_of_a_req_make_one_request_in_every_state(void **state __rte_unused)
 	say(answer(&rep, CM_RTU, 0));
 	say(answer(&rep, CM_RTU, 0));
 	say(req);
-	expect(&ours, NULL, PLV_CM_ESTABLISHED);
+	expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED);
 	finish(id, &rep);
 	barrier();
 	say(answer(&rep, CM_DREQ, 0));
@@ -207,7 +207,7 @@ test_lost_rejection_is_repeated_with_its_data_after_close(void **state __rte_unu
 {
 	say(request(PEER_ID, PEER_QP));
 
-	struct plv_cm_id *id = expect(&ours, NULL, PLV_CM_REQUEST).id;
+	struct plv_cm_id *id = expect(&ours, NULL, PLV_CM_EVENT_REQUEST).id;
 
 	ok(plv_cm_reject(id, "full", 4));
 	ok(plv_cm_close(id));
@@ -224,12 +224,12 @@ test_lost_rtu_is_made_up_for_by_a_dreq_or_by_establish(void **state __rte_unused
 	struct plv_cm_id *id = accept_in(request(PEER_ID, PEER_QP), 0, &rep);
 
 	say(answer(&rep, CM_DREQ, 0));
-	expect(&ours, NULL, PLV_CM_ESTABLISHED);
+	expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED);
 	finish(id, &rep);
 	barrier();
 	id = accept_in(request(PEER_ID + 1, PEER_QP), 0, &rep);
 	ok(plv_cm_establish(id));
-	expect(&ours, NULL, PLV_CM_ESTABLISHED);
+	expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED);
 	finish(id, &rep);
 }
 
@@ -239,10 +239,10 @@ test_silent_listener_times_out_and_its_late_reply_is_refused(void **state __rte_
 	struct cm_message req;
 	struct plv_cm_id *id = connect_out(30, &req);
 
-	assert_fails(expect(&ours, NULL, PLV_CM_FAILED).status, ETIMEDOUT,
+	assert_fails(expect(&ours, NULL, PLV_CM_EVENT_FAILED).status, ETIMEDOUT,
 		     ":7471 did not answer in 30 ms");
 	assert_int_equal(hear(CM_REJ).reason, CM_REJ_TIMEOUT);
-	assert_int_equal(attr_of(ours.qps[0]).state, PLV_QP_INIT);
+	assert_int_equal(attr_of(ours.qps[0]).state, PLV_QPS_INIT);
 	ok(plv_cm_close(id));
 	say(answer(&req, CM_REP, 0));
 	assert_int_equal(hear(CM_REJ).receiver_id, PEER_ID);
@@ -259,9 +259,9 @@ test_silent_requester_gets_the_time_that_it_announced(void **state __rte_unused)
 
 	struct plv_cm_id *id = accept_in(req, 1, &rep);
 
-	assert_int_equal(expect(&ours, NULL, PLV_CM_FAILED).status, -ETIMEDOUT);
+	assert_int_equal(expect(&ours, NULL, PLV_CM_EVENT_FAILED).status, -ETIMEDOUT);
 	assert_true(plv_now_ns() - start > 4 * 33 * PLV_MS);
-	assert_int_equal(attr_of(ours.qps[0]).state, PLV_QP_ERR);
+	assert_int_equal(attr_of(ours.qps[0]).state, PLV_QPS_ERR);
 	ok(plv_cm_close(id));
 }
 
@@ -285,7 +285,8 @@ test_mra_extends_the_wait_once(void **state __rte_unused)
 	say(mra);
 	mra.response_time = 31;
 	say(mra);
-	assert_fails(expect(&ours, NULL, PLV_CM_FAILED).status, ETIMEDOUT, "neither accepted");
+	assert_fails(expect(&ours, NULL, PLV_CM_EVENT_FAILED).status, ETIMEDOUT,
+		     "neither accepted");
 	assert_true(plv_now_ns() - start > 134 * PLV_MS);
 	ok(plv_cm_close(id));
 }
@@ -299,7 +300,7 @@ test_undecided_response_gets_an_mra_and_can_be_rejected(void **state __rte_unuse
 	say(answer(&req, CM_REP, 0));
 	say(answer(&req, CM_REP, 0));
 	assert_int_equal(hear(CM_MRA).subject, CM_ABOUT_REP);
-	expect(&ours, NULL, PLV_CM_RESPONSE);
+	expect(&ours, NULL, PLV_CM_EVENT_RESPONSE);
 	ok(plv_cm_reject(id, "no", 2));
 	assert_string_equal((char *)hear(CM_REJ).data, "no");
 	ok(plv_cm_close(id));
@@ -329,7 +330,8 @@ test_rejections_for_mtu_or_staleness_are_retried_within_bounds(void **state __rt
 	for (int i = 0; i < 4; i++)
 		req = reject_for_next(req, CM_REJ_STALE);
 	say(answer(&req, CM_REJ, CM_REJ_STALE));
-	assert_fails(expect(&ours, NULL, PLV_CM_FAILED).status, ECONNREFUSED, "older connection");
+	assert_fails(expect(&ours, NULL, PLV_CM_EVENT_FAILED).status, ECONNREFUSED,
+		     "older connection");
 	ok(plv_cm_close(id));
 	barrier();
 	id = connect_out(0, &req);
@@ -338,7 +340,7 @@ test_rejections_for_mtu_or_staleness_are_retried_within_bounds(void **state __rt
 		req = reject_for_next(req, CM_REJ_BAD_MTU);
 	}
 	say(answer(&req, CM_REJ, CM_REJ_BAD_MTU));
-	assert_fails(expect(&ours, NULL, PLV_CM_FAILED).status, ECONNREFUSED, "MTU");
+	assert_fails(expect(&ours, NULL, PLV_CM_EVENT_FAILED).status, ECONNREFUSED, "MTU");
 	ok(plv_cm_close(id));
 }
 
@@ -348,8 +350,8 @@ assert_old_connection_ends(struct plv_cm_id *old)
 	struct cm_message dreq = hear(CM_DREQ);
 
 	say(answer(&dreq, CM_DREP, 0));
-	assert_ptr_equal(expect(&ours, NULL, PLV_CM_DISCONNECTED).id, old);
-	assert_int_equal(attr_of(ours.qps[0]).state, PLV_QP_ERR);
+	assert_ptr_equal(expect(&ours, NULL, PLV_CM_EVENT_DISCONNECTED).id, old);
+	assert_int_equal(attr_of(ours.qps[0]).state, PLV_QPS_ERR);
 	ok(plv_cm_close(old));
 }
 
@@ -360,14 +362,14 @@ test_request_from_a_connected_qp_ends_the_stale_connection(void **state __rte_un
 	struct plv_cm_id *id = accept_in(request(PEER_ID, PEER_QP), 0, &rep);
 
 	say(answer(&rep, CM_RTU, 0));
-	expect(&ours, NULL, PLV_CM_ESTABLISHED);
+	expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED);
 	for (int copy = 0; copy < 2; copy++) {
 		say(request(PEER_ID + 1, PEER_QP));
 		assert_int_equal(hear(CM_REJ).reason, CM_REJ_STALE);
 	}
 	assert_old_connection_ends(id);
 	say(request(PEER_ID + 2, PEER_QP));
-	ok(plv_cm_close(expect(&ours, NULL, PLV_CM_REQUEST).id));
+	ok(plv_cm_close(expect(&ours, NULL, PLV_CM_EVENT_REQUEST).id));
 }
 
 static void
@@ -380,7 +382,7 @@ test_reply_from_a_connected_qp_replaces_the_stale_connection(void **state __rte_
 		barrier();
 		ids[i] = connect_out(0, &req);
 		say(answer(&req, CM_REP, 0));
-		assert_ptr_equal(expect(&ours, NULL, PLV_CM_ESTABLISHED).id, ids[i]);
+		assert_ptr_equal(expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED).id, ids[i]);
 	}
 	assert_old_connection_ends(ids[0]);
 	finish(ids[1], &req);
@@ -396,10 +398,10 @@ test_withdrawn_request_vanishes_if_unseen_and_fails_if_seen(void **state __rte_u
 	assert_no_event();
 	say(request(++rej.sender_id, PEER_QP));
 
-	struct plv_cm_id *id = expect(&ours, NULL, PLV_CM_REQUEST).id;
+	struct plv_cm_id *id = expect(&ours, NULL, PLV_CM_EVENT_REQUEST).id;
 
 	say(rej);
-	expect(&ours, NULL, PLV_CM_FAILED);
+	expect(&ours, NULL, PLV_CM_EVENT_FAILED);
 	assert_fails(plv_cm_accept(id, PARAM(.qp_num = 9)), ECONNREFUSED, "stopped waiting");
 	ok(plv_cm_close(id));
 }
@@ -409,7 +411,7 @@ test_closing_a_listener_refuses_only_unseen_requests(void **state __rte_unused)
 {
 	say(request(PEER_ID, PEER_QP));
 
-	struct plv_cm_id *seen = expect(&ours, NULL, PLV_CM_REQUEST).id;
+	struct plv_cm_id *seen = expect(&ours, NULL, PLV_CM_EVENT_REQUEST).id;
 
 	say(request(PEER_ID + 1, PEER_QP + 1));
 	barrier();
@@ -459,7 +461,7 @@ test_dreq_with_another_id_qp_or_address_leaves_the_connection(void **state __rte
 	struct gsi stranger;
 
 	say(answer(&rep, CM_RTU, 0));
-	expect(&ours, NULL, PLV_CM_ESTABLISHED);
+	expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED);
 	dreq = answer(&rep, CM_DREQ, 0);
 	dreq.qp_num++;
 	say(dreq);
@@ -492,7 +494,7 @@ test_flood_stops_at_the_backlog_and_at_the_time_wait_limit(void **state __rte_un
 	assert_int_equal(requests, 4);
 	for (uint32_t i = 100; i < 30000; i++) {
 		say(request(PEER_ID + i, PEER_QP));
-		ok(plv_cm_close(expect(&ours, NULL, PLV_CM_REQUEST).id));
+		ok(plv_cm_close(expect(&ours, NULL, PLV_CM_EVENT_REQUEST).id));
 		hear_any();
 	}
 	assert_true(mallinfo2().uordblks < before + (16 << 20));
@@ -507,12 +509,12 @@ test_lookup_is_repeated_and_its_copies_make_one_request(void **state __rte_unuse
 
 	assert_int_equal(hear(CM_SIDR_REQ).sender_id, lookup.sender_id);
 	say(answer(&lookup, CM_SIDR_REP, CM_SIDR_REJECTED));
-	assert_fails(expect(&ours, NULL, PLV_CM_FAILED).status, ECONNREFUSED, "refused");
+	assert_fails(expect(&ours, NULL, PLV_CM_EVENT_FAILED).status, ECONNREFUSED, "refused");
 	ok(plv_cm_close(id));
 	cm_set_ip_header(&lookup, &theirs.addr, &ours.addr.ip);
 	say(lookup);
 	say(lookup);
-	id = expect(&ours, NULL, PLV_CM_REQUEST).id;
+	id = expect(&ours, NULL, PLV_CM_EVENT_REQUEST).id;
 	ok(plv_cm_accept(id, PARAM(.qp_num = 9)));
 	ok(plv_cm_close(id));
 	barrier();
@@ -525,12 +527,12 @@ test_lookup_is_repeated_and_its_copies_make_one_request(void **state __rte_unuse
 static void
 test_failed_gsi_qp_is_replaced(void **state __rte_unused)
 {
-	struct plv_qp_attr error = { .size = sizeof(error), .state = PLV_QP_ERR };
+	struct plv_qp_attr error = { .size = sizeof(error), .state = PLV_QPS_ERR };
 
 	ok(plv_qp_modify(ours.cm->gsi.qp, &error, PLV_QP_STATE));
 	ok(plv_cm_arm(ours.cm));
 	say(request(PEER_ID, PEER_QP));
-	ok(plv_cm_close(expect(&ours, NULL, PLV_CM_REQUEST).id));
+	ok(plv_cm_close(expect(&ours, NULL, PLV_CM_EVENT_REQUEST).id));
 	assert_int_equal(hear(CM_REJ).reason, CM_REJ_CONSUMER);
 }
 
@@ -554,7 +556,7 @@ test_connected_peers_request_waits_a_while_for_the_listener_to_return(void **sta
 	struct plv_cm_id *first = accept_in(request(PEER_ID, PEER_QP), 0, &rep);
 
 	ok(plv_cm_establish(first));
-	expect(&ours, NULL, PLV_CM_ESTABLISHED);
+	expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED);
 	ok(plv_cm_close(listener));
 	assert_false(is_refused(next));
 	next.service_id++;
@@ -568,7 +570,7 @@ test_connected_peers_request_waits_a_while_for_the_listener_to_return(void **sta
 	struct plv_cm_id *second = accept_in(next, 0, &second_rep);
 
 	ok(plv_cm_establish(second));
-	expect(&ours, NULL, PLV_CM_ESTABLISHED);
+	expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED);
 	ok(plv_cm_close(listener));
 	listener = NULL;
 	finish(first, &rep);
@@ -584,7 +586,7 @@ test_refusal_by_a_port_that_has_our_connection_is_final_only_later(void **state 
 	struct plv_cm_id *first = connect_out(0, &req);
 
 	say(answer(&req, CM_REP, 0));
-	expect(&ours, NULL, PLV_CM_ESTABLISHED);
+	expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED);
 	barrier();
 
 	struct plv_cm_id *second = connect_out(0, &next);
@@ -594,7 +596,8 @@ test_refusal_by_a_port_that_has_our_connection_is_final_only_later(void **state 
 	assert_int_equal(hear(CM_REQ).sender_id, next.sender_id);
 	second->give_up_at -= second->patience / 2;
 	say(answer(&next, CM_REJ, CM_REJ_NO_LISTENER));
-	assert_fails(expect(&ours, NULL, PLV_CM_FAILED).status, ECONNREFUSED, "nothing listens");
+	assert_fails(expect(&ours, NULL, PLV_CM_EVENT_FAILED).status, ECONNREFUSED,
+		     "nothing listens");
 	ok(plv_cm_close(second));
 	finish(first, &req);
 }

@@ -44,8 +44,9 @@ dial_and_await_end(void *arg)
 
 	call->result = plv_cm_dial(client.cm, server.addr_text,
 				   PARAM(.qp = call->qp, .timeout_ms = DEADLINE_MS), &call->id);
-	call->result = call->result ?: plv_cm_wait(client.cm, call->id, DEADLINE_MS, &event);
-	call->result = call->result ?: event.id != call->id || event.type != PLV_CM_DISCONNECTED;
+	call->result = call->result ?: plv_cm_wait(client.cm, call->id, &event, DEADLINE_MS);
+	call->result =
+		call->result ?: event.id != call->id || event.type != PLV_CM_EVENT_DISCONNECTED;
 	plv_cm_close(call->id);
 	call->is_over = true;
 	return NULL;
@@ -54,7 +55,7 @@ dial_and_await_end(void *arg)
 static void
 start_call(struct call *call)
 {
-	*call = (struct call){ .qp = node_qp(&client, PLV_QP_RC) };
+	*call = (struct call){ .qp = node_qp(&client, PLV_QPT_RC) };
 	assert_int_equal(pthread_create(&call->thread, NULL, dial_and_await_end, call), 0);
 }
 
@@ -97,8 +98,8 @@ serve_one_call_asleep(uint32_t mode)
 
 	struct plv_cm_id *id = sleep_for_event(&server).id;
 
-	ok(plv_cm_accept(id, PARAM(.qp = node_qp(&server, PLV_QP_RC))));
-	assert_int_equal(sleep_for_event(&server).type, PLV_CM_ESTABLISHED);
+	ok(plv_cm_accept(id, PARAM(.qp = node_qp(&server, PLV_QPT_RC))));
+	assert_int_equal(sleep_for_event(&server).type, PLV_CM_EVENT_ESTABLISHED);
 	ok(plv_cm_close(id));
 	finish_call(&call);
 	ok(plv_cm_close(listener));
@@ -131,7 +132,7 @@ test_threads_dial_one_cm_at_once(void **state __rte_unused)
 	for (int i = 0; i < DIALLERS; i++)
 		ok(plv_cm_answer(
 			listener,
-			PARAM(.qp = node_qp(&server, PLV_QP_RC), .timeout_ms = DEADLINE_MS),
+			PARAM(.qp = node_qp(&server, PLV_QPT_RC), .timeout_ms = DEADLINE_MS),
 			&ids[i]));
 	for (int i = 0; i < DIALLERS; i++)
 		ok(plv_cm_close(ids[i]));
@@ -150,7 +151,7 @@ test_silence_ends_each_kind_of_wait(void **state __rte_unused)
 	node_open(&server, device, PLV_POLLER_CALLER, 0);
 
 	const struct plv_cm_param *param =
-		PARAM(.qp = node_qp(&client, PLV_QP_RC), .timeout_ms = 40);
+		PARAM(.qp = node_qp(&client, PLV_QPT_RC), .timeout_ms = 40);
 	struct plv_cm_id *listener = node_listen(&client, PLV_CM_TCP, 0);
 	struct plv_cm_id *id = node_connect(&client, PLV_CM_TCP, &server.addr, param);
 
@@ -168,14 +169,14 @@ test_silence_ends_each_kind_of_wait(void **state __rte_unused)
 static void
 test_wait_neither_takes_nor_spins_on_the_applications_fired_cq(void **state __rte_unused)
 {
-	struct plv_qp_attr error = { .size = sizeof(error), .state = PLV_QP_ERR };
+	struct plv_qp_attr error = { .size = sizeof(error), .state = PLV_QPS_ERR };
 	struct plv_endpoint endpoint;
 	struct plv_cm_event event;
 	struct plv_cq *fired;
 
 	node_open(&client, device, PLV_POLLER_CALLER, 0);
 
-	struct plv_qp *qp = node_qp(&client, PLV_QP_RC);
+	struct plv_qp *qp = node_qp(&client, PLV_QPT_RC);
 
 	ok(plv_qp_export(qp, &endpoint));
 	node_post_recv(&client, qp);
@@ -184,7 +185,7 @@ test_wait_neither_takes_nor_spins_on_the_applications_fired_cq(void **state __rt
 
 	const uint64_t start = plv_clock_ns(CLOCK_THREAD_CPUTIME_ID);
 
-	assert_int_equal(plv_cm_wait(client.cm, NULL, 200, &event), -ETIMEDOUT);
+	assert_int_equal(plv_cm_wait(client.cm, NULL, &event, 200), -ETIMEDOUT);
 	assert_true(plv_clock_ns(CLOCK_THREAD_CPUTIME_ID) - start < 100 * PLV_MS);
 	assert_true(plv_cm_arm(client.cm) > 0 && is_readable(&client, 0));
 	assert_int_equal(plv_poller_next_cq(client.poller, &fired), 1);

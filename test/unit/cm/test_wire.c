@@ -45,7 +45,7 @@ test_example_req_decodes_and_encodes(void **state __rte_unused)
 		{ m.psn, 0x200 },
 		{ m.responder_resources, 4 },
 		{ m.initiator_depth, 4 },
-		{ m.qp_type, PLV_QP_RC },
+		{ m.qp_type, PLV_QPT_RC },
 		{ m.wait_time, 20 },
 		{ m.response_time, 20 },
 		{ m.cm_retries, 15 },

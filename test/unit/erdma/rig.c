@@ -33,8 +33,8 @@ rig_open(struct rig *rig, const char *device)
 void
 rig_pair(struct rig *rig, uint32_t depth)
 {
-	rig->a = end_create(rig, rig->poller, PLV_QP_RC, depth);
-	rig->b = end_create(rig, rig->poller, PLV_QP_RC, depth);
+	rig->a = end_create(rig, rig->poller, PLV_QPT_RC, depth);
+	rig->b = end_create(rig, rig->poller, PLV_QPT_RC, depth);
 	ends_connect(rig->a.qp, rig->b.qp);
 }
 

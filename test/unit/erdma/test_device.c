@@ -18,7 +18,7 @@ write_and_sleep(struct rig *rig, struct plv_poller *poller, struct end *end)
 
 	OK(plv_cq_arm(end->cq, 0));
 	assert_int_equal(plv_post_send(end->qp, &wr, 1), 1);
-	OK(plv_poller_wait(poller, RIG_PATIENCE_MS, &fired));
+	OK(plv_poller_wait(poller, &fired, RIG_PATIENCE_MS));
 	assert_ptr_equal(fired, end->cq);
 	assert_int_equal(plv_cq_poll(end->cq, &wc, 1), 1);
 	assert_int_equal(wc.status, PLV_WC_SUCCESS);
@@ -63,8 +63,8 @@ static size_t
 station_start(struct rig *rig, struct station *station)
 {
 	OK(plv_poller_create(rig->dev, NULL, &station->poller));
-	station->a = end_create(rig, station->poller, PLV_QP_RC, 4);
-	station->b = end_create(rig, station->poller, PLV_QP_RC, 4);
+	station->a = end_create(rig, station->poller, PLV_QPT_RC, 4);
+	station->b = end_create(rig, station->poller, PLV_QPT_RC, 4);
 	ends_connect(station->a.qp, station->b.qp);
 	assert_int_equal(plv_post_recv(station->a.qp, &(struct plv_recv_wr){ 0 }, 1), 1);
 	write_and_sleep(rig, station->poller, &station->a);
@@ -206,7 +206,7 @@ test_a_larger_mtu_reaches_the_adapter_and_carries_larger_datagrams(void **state)
 	OK(plv_port_query(rig->dev, &port));
 	assert_true(port.link_mtu == 8500 && port.path_mtu == 4096);
 
-	rig->a = end_create(rig, rig->poller, PLV_QP_UD, 4);
+	rig->a = end_create(rig, rig->poller, PLV_QPT_UD, 4);
 	OK(plv_qp_export(rig->a.qp, &endpoint));
 	OK(plv_qp_connect(rig->a.qp, NULL));
 	OK(plv_endpoint_parse(&endpoint, &self));

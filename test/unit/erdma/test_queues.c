@@ -183,7 +183,7 @@ test_posts_to_a_failed_qp_are_reflushed_in_order(void **state)
 
 	rig_pair(rig, 16);
 	post_sends(rig->a.qp, 0, 8);
-	set_state(rig->a.qp, PLV_QP_ERR);
+	set_state(rig->a.qp, PLV_QPS_ERR);
 
 	const uint64_t before = rig_counter(rig, "reflushes");
 
@@ -230,7 +230,7 @@ test_sleeping_alone_flushes_a_qp_that_failed_unnoticed(void **state)
 	fail_responder(rig);
 	post_sends(rig->b.qp, 0, 1);
 	OK(plv_cq_arm(rig->b.cq, 0));
-	OK(plv_poller_wait(rig->poller, RIG_PATIENCE_MS, NULL));
+	OK(plv_poller_wait(rig->poller, NULL, RIG_PATIENCE_MS));
 	expect_flushes(rig->b.cq, 0, 1);
 }
 
@@ -255,21 +255,21 @@ test_reset_removes_only_its_own_completions_across_the_end_of_the_cq(void **stat
 	struct plv_endpoint unused;
 	struct plv_qp *other;
 
-	rig->a = end_create(rig, rig->poller, PLV_QP_RC, 8);
+	rig->a = end_create(rig, rig->poller, PLV_QPT_RC, 8);
 	init.send_cq = rig->a.cq;
 	OK(plv_qp_create(rig->pd, &init, &other));
 	OK(plv_qp_export(rig->a.qp, &unused));
-	set_state(rig->a.qp, PLV_QP_ERR);
+	set_state(rig->a.qp, PLV_QPS_ERR);
 	/* 14 entries a round, so that the ring's end falls at several places among them. */
 	for (uint32_t round = 0; round < 20; round++) {
 		OK(plv_qp_export(other, &unused));
-		set_state(other, PLV_QP_ERR);
+		set_state(other, PLV_QPS_ERR);
 		for (uint32_t i = 0; i < 7; i++) {
 			post_sends(rig->a.qp, i, 1);
 			post_sends(other, 100, 1);
 		}
 		await_entries(rig->a.cq, 14);
-		set_state(other, PLV_QP_RESET);
+		set_state(other, PLV_QPS_RESET);
 		expect_flushes(rig->a.cq, 0, 7);
 	}
 	OK(plv_qp_destroy(other));
@@ -307,7 +307,7 @@ check_forgery(struct rig *rig, const struct forgery *forgery)
 		assert_int_equal(wc.vendor_err, forgery->vendor_err);
 		assert_false(wc.flags & PLV_WC_QP_SURVIVED);
 	}
-	assert_int_equal(state_of(rig->a.qp), forgery->qpn_change ? PLV_QP_RTS : PLV_QP_ERR);
+	assert_int_equal(state_of(rig->a.qp), forgery->qpn_change ? PLV_QPS_RTS : PLV_QPS_ERR);
 	assert_int_equal(rig_counter(rig, "bad_completions"), before + 1);
 	end_destroy(&rig->a);
 	end_destroy(&rig->b);

@@ -14,8 +14,8 @@ static _Atomic unsigned int finished;
 static void
 race_posts_with_a_failure(struct rig *rig, struct plv_poller *poller)
 {
-	struct end a = end_create(rig, poller, PLV_QP_RC, RECEIVES);
-	struct end b = end_create(rig, poller, PLV_QP_RC, RECEIVES);
+	struct end a = end_create(rig, poller, PLV_QPT_RC, RECEIVES);
+	struct end b = end_create(rig, poller, PLV_QPT_RC, RECEIVES);
 	const struct plv_sge sge = rig_sge(rig, 0, 8);
 	const struct plv_send_wr beyond = rig_write(rig, &sge, RIG_BUFFER);
 	struct plv_wc wc;
@@ -32,7 +32,7 @@ race_posts_with_a_failure(struct rig *rig, struct plv_poller *poller)
 			const uint64_t start = rig_now_ms();
 
 			OK(plv_cq_arm(b.cq, 0));
-			OK(plv_poller_wait(poller, RIG_PATIENCE_MS, NULL));
+			OK(plv_poller_wait(poller, NULL, RIG_PATIENCE_MS));
 			/* A wait also finds, at its deadline, an event that did not wake it. */
 			assert_true(rig_now_ms() - start < RIG_PATIENCE_MS);
 		}

@@ -76,7 +76,7 @@ send_to(const char *address)
 	MUST(plv_ah_create(pd, &av, &wr.ah));
 	MUST(plv_cq_arm(cq, 0));
 	MUST(plv_post_send(qp, &wr, 1) - 1);
-	MUST(plv_poller_wait(poller, DEADLINE_MS, NULL));
+	MUST(plv_poller_wait(poller, NULL, DEADLINE_MS));
 	MUST(plv_cq_poll(cq, &wc, 1) - 1);
 	MUST(plv_ah_destroy(wr.ah));
 	printf("%u\n", wc.status);
@@ -86,7 +86,7 @@ int
 main(int argc, char **argv)
 {
 	struct plv_poller_attr attr = { .size = sizeof(attr), .mode = PLV_POLLER_CORE };
-	struct plv_qp_init init = { .size = sizeof(init), .type = PLV_QP_UD };
+	struct plv_qp_init init = { .size = sizeof(init), .type = PLV_QPT_UD };
 	struct plv_endpoint endpoint;
 	char line[128];
 

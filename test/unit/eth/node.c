@@ -13,7 +13,7 @@ void
 node_open(struct node *node, struct plv_device *dev, enum plv_poller_mode mode)
 {
 	struct plv_poller_attr attr = { .size = sizeof(attr), .mode = mode };
-	struct plv_qp_init init = { .size = sizeof(init), .flags = PLV_QP_SIGNAL_ALL };
+	struct plv_qp_init init = { .size = sizeof(init), .flags = PLV_QP_F_SIGNAL_ALL };
 
 	*node = (struct node){ .dev = dev, .buffer = calloc(1, NODE_BUFFER) };
 	assert_ok(plv_poller_create(dev, &attr, &node->poller));

@@ -152,9 +152,9 @@ run_engine(void *argument)
 int
 end_make_qp(const struct end *end, struct plv_qp **qp)
 {
-	return plv_qp_create(end->pd,
-			     PLV_SIZED(plv_qp_init, .send_cq = end->cq, .flags = PLV_QP_SIGNAL_ALL),
-			     qp);
+	return plv_qp_create(
+		end->pd, PLV_SIZED(plv_qp_init, .send_cq = end->cq, .flags = PLV_QP_F_SIGNAL_ALL),
+		qp);
 }
 
 int
@@ -277,12 +277,12 @@ await_connection(struct plv_cm *cm, struct call_home *call)
 	for (int ready = 0; !err && ready < 2;) {
 		struct plv_cm_event event;
 
-		err = plv_cm_wait(cm, NULL, DEADLINE_MS, &event);
-		if (!err && event.type == PLV_CM_REQUEST) {
+		err = plv_cm_wait(cm, NULL, &event, DEADLINE_MS);
+		if (!err && event.type == PLV_CM_EVENT_REQUEST) {
 			call->ids[1] = event.id;
 			err = plv_cm_accept(event.id, PLV_SIZED(plv_cm_param, .qp = call->qps[1]));
 		} else if (!err) {
-			require(event.type != PLV_CM_DISCONNECTED);
+			require(event.type != PLV_CM_EVENT_DISCONNECTED);
 			err = event.status;
 			ready++;
 		}

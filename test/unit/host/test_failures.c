@@ -210,10 +210,10 @@ static void
 making_pollers(void)
 {
 	static const struct plv_poller_attr kinds[] = {
-		{ .mode = PLV_POLLER_CALLER, .flags = PLV_POLLER_THREAD_SAFE },
+		{ .mode = PLV_POLLER_CALLER, .flags = PLV_POLLER_F_THREAD_SAFE },
 		{ .mode = PLV_POLLER_CORE },
 		{ .mode = PLV_POLLER_EXTERNAL },
-		{ .mode = PLV_POLLER_CORE, .flags = PLV_POLLER_PINNED },
+		{ .mode = PLV_POLLER_CORE, .flags = PLV_POLLER_F_PINNED },
 		{ .mode = PLV_POLLER_ASSISTED },
 	};
 	struct plv_poller *poller = NULL;
@@ -306,10 +306,13 @@ make_each_qp(struct end *end, struct plv_srq *srq)
 		uint64_t needs;
 		uint32_t type, flags;
 	} kinds[] = {
-		{ UINT64_MAX, PLV_QP_RC, 0 },	{ PLV_CAP_TID_RDMA, PLV_QP_RC, PLV_QP_TID_RDMA },
-		{ PLV_CAP_UC, PLV_QP_UC, 0 },	{ PLV_CAP_UD, PLV_QP_UD, 0 },
-		{ PLV_CAP_GSI, PLV_QP_GSI, 0 }, { PLV_CAP_DC, PLV_QP_DCI, 0 },
-		{ PLV_CAP_DC, PLV_QP_DCT, 0 },
+		{ UINT64_MAX, PLV_QPT_RC, 0 },
+		{ PLV_CAP_TID_RDMA, PLV_QPT_RC, PLV_QP_F_TID_RDMA },
+		{ PLV_CAP_UC, PLV_QPT_UC, 0 },
+		{ PLV_CAP_UD, PLV_QPT_UD, 0 },
+		{ PLV_CAP_GSI, PLV_QPT_GSI, 0 },
+		{ PLV_CAP_DC, PLV_QPT_DCI, 0 },
+		{ PLV_CAP_DC, PLV_QPT_DCT, 0 },
 	};
 
 	for (size_t i = 0; i < RTE_DIM(kinds); i++) {
@@ -317,7 +320,8 @@ make_each_qp(struct end *end, struct plv_srq *srq)
 						  .type = kinds[i].type,
 						  .flags = kinds[i].flags,
 						  .send_cq = end->cq,
-						  .srq = kinds[i].type == PLV_QP_DCT ? srq : NULL };
+						  .srq = kinds[i].type == PLV_QPT_DCT ? srq
+										      : NULL };
 		struct plv_endpoint record;
 		struct plv_qp *qp;
 

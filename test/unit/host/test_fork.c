@@ -92,12 +92,12 @@ tear_down(void)
 	require_refused(plv_cm_close(listener));
 	require_refused(plv_cm_destroy(cm));
 	require_refused(
-		plv_qp_modify(end.qp, PLV_SIZED(plv_qp_attr, .state = PLV_QP_ERR), PLV_QP_STATE));
+		plv_qp_modify(end.qp, PLV_SIZED(plv_qp_attr, .state = PLV_QPS_ERR), PLV_QP_STATE));
 	require_refused(plv_cq_poll(end.cq, &wc, 1));
 	require_refused(plv_cq_wait(end.cq, &wc, 1, 0));
 	require_refused(plv_cq_arm(end.cq, 0));
 	require_refused(plv_poller_arm(end.poller));
-	require_refused(plv_poller_wait(end.poller, 0, NULL));
+	require_refused(plv_poller_wait(end.poller, NULL, 0));
 	require(plv_poller_progress(end.poller) == 0);
 	require_refused(plv_device_next_event(end.dev, &event));
 	require_refused(plv_qp_destroy(end.qp));

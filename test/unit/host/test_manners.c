@@ -85,7 +85,7 @@ check_settings_in_each_mode(bool eal_for_dma)
 		require_ok(end_open(&end, our_device, mode));
 		require_ok(plv_poller_create(end.dev,
 					     PLV_SIZED(plv_poller_attr, .mode = PLV_POLLER_CORE,
-						       .flags = PLV_POLLER_PINNED,
+						       .flags = PLV_POLLER_F_PINNED,
 						       .cpu = sched_getcpu()),
 					     &pinned));
 		/* In that mode the test has a thread of its own. */

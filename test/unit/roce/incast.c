@@ -60,8 +60,8 @@ start(uint32_t qp_flags)
 	for (int i = 1; i <= SENDERS; i++) {
 		snprintf(address, sizeof(address), "192.0.2.%d", i);
 		a = node_new(address, 9000, "");
-		node_add_qp(a, PLV_QP_RC);
-		node_add_qp(b, PLV_QP_RC);
+		node_add_qp(a, PLV_QPT_RC);
+		node_add_qp(b, PLV_QPT_RC);
 		connect_as(attr);
 	}
 	net_run(100 * PLV_US);
@@ -105,7 +105,7 @@ run(uint32_t qp_flags)
 int
 main(void)
 {
-	struct result tid = run(PLV_QP_TID_RDMA), rc = run(0);
+	struct result tid = run(PLV_QP_F_TID_RDMA), rc = run(0);
 
 	printf("{\"link_share\": %.4f, \"fairness\": %.4f, \"drops\": %.0f, "
 	       "\"rc_link_share\": %.4f, \"rc_fairness\": %.4f, \"rc_drops\": %.0f}\n",

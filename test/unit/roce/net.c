@@ -287,11 +287,11 @@ net_connect_as(struct node *node, const struct node *peer, struct plv_qp_attr at
 	attr.dest_qpn = plv_qp_num(peer->qp);
 	attr.path_mtu = attr.path_mtu ?: 1024;
 	attr.max_rd_atomic = attr.max_dest_rd_atomic = attr.max_rd_atomic ?: 16;
-	move(node->qp, attr, PLV_QP_INIT, PLV_QP_ACCESS | PLV_QP_PKEY_INDEX | PLV_QP_PORT);
-	move(node->qp, attr, PLV_QP_RTR,
+	move(node->qp, attr, PLV_QPS_INIT, PLV_QP_ACCESS | PLV_QP_PKEY_INDEX | PLV_QP_PORT);
+	move(node->qp, attr, PLV_QPS_RTR,
 	     PLV_QP_AV | PLV_QP_PATH_MTU | PLV_QP_DEST_QPN | PLV_QP_RQ_PSN |
 		     PLV_QP_MAX_DEST_RD_ATOMIC | PLV_QP_MIN_RNR_TIMER);
-	move(node->qp, attr, PLV_QP_RTS,
+	move(node->qp, attr, PLV_QPS_RTS,
 	     PLV_QP_SQ_PSN | PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT | PLV_QP_RNR_RETRY |
 		     PLV_QP_MAX_RD_ATOMIC);
 }
@@ -300,12 +300,12 @@ void
 net_start_datagrams(struct node *node, const struct node *peer, uint16_t pkey_index)
 {
 	struct plv_qp_attr attr = { .qkey = PLV_GSI_QKEY, .pkey_index = pkey_index };
-	bool is_gsi = node->qp->init.type == PLV_QP_GSI;
+	bool is_gsi = node->qp->init.type == PLV_QPT_GSI;
 
-	move(node->qp, attr, PLV_QP_INIT,
+	move(node->qp, attr, PLV_QPS_INIT,
 	     PLV_QP_PKEY_INDEX | PLV_QP_QKEY | (is_gsi ? 0 : PLV_QP_PORT));
-	move(node->qp, attr, PLV_QP_RTR, 0);
-	move(node->qp, attr, PLV_QP_RTS, PLV_QP_SQ_PSN);
+	move(node->qp, attr, PLV_QPS_RTR, 0);
+	move(node->qp, attr, PLV_QPS_RTS, PLV_QP_SQ_PSN);
 	if (!node->ah)
 		ok(plv_ah_create(node->pd, &(struct plv_av){ .dgid = peer->link.gid }, &node->ah));
 }

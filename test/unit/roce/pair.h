@@ -37,7 +37,7 @@ connect_as(struct plv_qp_attr attr)
 static inline void
 make_pair(void)
 {
-	make_nodes("", "", PLV_QP_RC);
+	make_nodes("", "", PLV_QPT_RC);
 	connect_as(usual);
 }
 

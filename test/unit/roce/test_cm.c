@@ -115,7 +115,7 @@ setup(void **state)
 	struct plv_qp_attr attr = usual;
 
 	net_setup(state);
-	make_nodes("", "pkeys=ffff:8001", PLV_QP_RC);
+	make_nodes("", "pkeys=ffff:8001", PLV_QPT_RC);
 	c = node_new("192.0.2.3", 9000, "");
 	net.tamper = watch;
 	unclean = 0;
@@ -124,13 +124,13 @@ setup(void **state)
 	ok(plv_cm_bind(cm, PLV_CM_TCP, &(struct plv_cm_addr){ .port = PORT }, &listener));
 	ok(plv_cm_listen(listener, BACKLOG));
 	say(a, 0xffff, request(a, PEER_ID, plv_qp_num(a->qp), 0xffff));
-	connection = next_event(PLV_CM_REQUEST);
+	connection = next_event(PLV_CM_EVENT_REQUEST);
 	param.qp = b->qp;
 	ok(plv_cm_accept(connection, &param));
 	attr.sq_psn = heard.psn;
 	net_connect_as(a, b, attr);
 	say(a, 0xffff, about_connection(CM_RTU));
-	next_event(PLV_CM_ESTABLISHED);
+	next_event(PLV_CM_EVENT_ESTABLISHED);
 	return 0;
 }
 
@@ -138,7 +138,7 @@ static int
 teardown(void **state)
 {
 	say(a, 0xffff, about_connection(CM_DREQ));
-	assert_ptr_equal(next_event(PLV_CM_DISCONNECTED), connection);
+	assert_ptr_equal(next_event(PLV_CM_EVENT_DISCONNECTED), connection);
 	ok(plv_cm_close(connection) ?: plv_cm_close(listener) ?: plv_cm_destroy(cm));
 	net_teardown(state);
 	assert_int_equal(unclean, 0);
@@ -172,7 +172,7 @@ TEST(request_cannot_claim_a_partition_that_it_did_not_come_by)
 	assert_int_equal(listener->request_count, 0);
 	assert_int_equal(counter("cm_pkey_violations"), 1);
 	say(c, 0x0001, request(c, 2, 7, 0x0001));
-	ok(plv_cm_close(next_event(PLV_CM_REQUEST)));
+	ok(plv_cm_close(next_event(PLV_CM_EVENT_REQUEST)));
 }
 
 TEST(request_in_another_partition_neither_repeats_nor_replaces_a_connection)
@@ -181,7 +181,7 @@ TEST(request_in_another_partition_neither_repeats_nor_replaces_a_connection)
 	assert_int_equal(counter("cm_pkey_violations"), 1);
 	say(a, 0x8001, request(a, PEER_ID + 1, plv_qp_num(a->qp), 0x8001));
 	assert_connection_lives();
-	ok(plv_cm_close(next_event(PLV_CM_REQUEST)));
+	ok(plv_cm_close(next_event(PLV_CM_EVENT_REQUEST)));
 }
 
 TEST(datagram_that_is_no_cm_message_is_counted)
@@ -221,7 +221,7 @@ TEST(flood_of_requests_takes_bounded_memory_and_spares_the_connection)
 	assert_int_equal(cm->open_count, 2 + BACKLOG);
 	assert_true(cm->closed_count <= 8192 && mallinfo2().uordblks < before + (16 << 20));
 	for (int i = 0; i < BACKLOG; i++)
-		ok(plv_cm_close(next_event(PLV_CM_REQUEST)));
+		ok(plv_cm_close(next_event(PLV_CM_EVENT_REQUEST)));
 }
 
 static void
@@ -246,7 +246,7 @@ TEST(private_data_is_padded_with_zeros)
 	memset(data, 'x', sizeof(data));
 	memset(full.data, 'y', sizeof(full.data));
 	say(c, 0xffff, full);
-	id = next_event(PLV_CM_REQUEST);
+	id = next_event(PLV_CM_EVENT_REQUEST);
 	poison_stack();
 	ok(plv_cm_reject(id, data, 3));
 	assert_heard(CM_REJ, "xxx");
@@ -254,7 +254,7 @@ TEST(private_data_is_padded_with_zeros)
 
 	full.sender_id++;
 	say(c, 0xffff, full);
-	id = next_event(PLV_CM_REQUEST);
+	id = next_event(PLV_CM_EVENT_REQUEST);
 	poison_stack();
 	ok(plv_cm_accept(id, &param));
 	assert_heard(CM_REP, "xx");

@@ -45,8 +45,8 @@ replay_all(void)
 static void
 start(uint32_t link_mtu, const char *faults)
 {
-	struct plv_qp_init dci = { .size = sizeof(dci), .type = PLV_QP_DCI };
-	struct plv_qp_init dct = { .size = sizeof(dct), .type = PLV_QP_DCT, .dc_key = KEY };
+	struct plv_qp_init dci = { .size = sizeof(dci), .type = PLV_QPT_DCI };
+	struct plv_qp_init dct = { .size = sizeof(dct), .type = PLV_QPT_DCT, .dc_key = KEY };
 
 	a = node_new("192.0.2.1", link_mtu, faults);
 	b = node_new("192.0.2.2", link_mtu, faults);

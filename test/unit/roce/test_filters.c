@@ -31,8 +31,8 @@ is_reliable(void)
 static void
 start_dc(void)
 {
-	struct plv_qp_init dci = { .size = sizeof(dci), .type = PLV_QP_DCI, .send_cq = a->cq };
-	struct plv_qp_init dct = { .size = sizeof(dct), .type = PLV_QP_DCT, .dc_key = DC_KEY };
+	struct plv_qp_init dci = { .size = sizeof(dci), .type = PLV_QPT_DCI, .send_cq = a->cq };
+	struct plv_qp_init dct = { .size = sizeof(dct), .type = PLV_QPT_DCT, .dc_key = DC_KEY };
 
 	ok(plv_srq_create(b->pd, b->poller, NULL, &srq));
 	dct.recv_cq = b->recv_cq;
@@ -55,15 +55,15 @@ stop(void **state)
 static void
 start(bool ipv6)
 {
-	static const uint8_t types[] = { [RC] = PLV_QP_RC,
-					 [UC] = PLV_QP_UC,
-					 [TID] = PLV_QP_RC,
-					 [UD] = PLV_QP_UD,
-					 [GSI] = PLV_QP_GSI };
+	static const uint8_t types[] = { [RC] = PLV_QPT_RC,
+					 [UC] = PLV_QPT_UC,
+					 [TID] = PLV_QPT_RC,
+					 [UD] = PLV_QPT_UD,
+					 [GSI] = PLV_QPT_GSI };
 
 	stop(NULL);
 	net_setup(NULL);
-	net.qp_flags = kind == TID ? PLV_QP_TID_RDMA : 0;
+	net.qp_flags = kind == TID ? PLV_QP_F_TID_RDMA : 0;
 	a = node_new(ipv6 ? "2001:db8::1" : "192.0.2.1", 9000, "");
 	b = node_new(ipv6 ? "2001:db8::2" : "192.0.2.2", 9000, "");
 	stranger = node_new(ipv6 ? "2001:db8:1::1" : "192.0.2.3", 9000, "");
@@ -503,7 +503,7 @@ TEST(endpoint_record_is_zero_after_its_fields)
 	const size_t fields = 44;
 	struct plv_endpoint record;
 
-	make_nodes("", "", PLV_QP_RC);
+	make_nodes("", "", PLV_QPT_RC);
 	memset(&record, POISON, sizeof(record));
 	poison_stack();
 	ok(plv_qp_export(a->qp, &record));

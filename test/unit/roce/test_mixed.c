@@ -59,7 +59,7 @@ run_once(const char *faults, unsigned int number, bool keeps)
 
 	seed = number;
 	snprintf(options, sizeof(options), "%s,seed=%u", faults, number);
-	make_nodes(options, options, PLV_QP_RC);
+	make_nodes(options, options, PLV_QPT_RC);
 	if (!keeps)
 		node_keep_nothing(b);
 	attr.path_mtu = 256u << below(3);

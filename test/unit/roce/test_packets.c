@@ -39,8 +39,8 @@ deliver(const struct node *from, const uint8_t *bytes, uint32_t length)
 static void
 add_connection(void)
 {
-	node_add_qp(a, PLV_QP_RC);
-	node_add_qp(b, PLV_QP_RC);
+	node_add_qp(a, PLV_QPT_RC);
+	node_add_qp(b, PLV_QPT_RC);
 	connect_as(usual);
 }
 
@@ -65,8 +65,8 @@ TEST(peers_with_different_mtus_agree_on_the_smaller)
 
 	a = node_new("2001:db8::1", 9000, "");
 	b = node_new("2001:db8::2", 1500, "");
-	node_add_qp(a, PLV_QP_RC);
-	node_add_qp(b, PLV_QP_RC);
+	node_add_qp(a, PLV_QPT_RC);
+	node_add_qp(b, PLV_QPT_RC);
 	net_connect(a, b);
 	assert_int_equal(plv_qp_query(a->qp, &attr, NULL), 0);
 	assert_int_equal(attr.path_mtu, 1024);
@@ -79,13 +79,13 @@ TEST(every_path_mtu_segments_writes_and_reads)
 {
 	struct plv_qp_attr attr = usual;
 
-	make_nodes("", "", PLV_QP_RC);
+	make_nodes("", "", PLV_QPT_RC);
 	for (attr.path_mtu = 256; attr.path_mtu <= 4096; attr.path_mtu *= 2) {
 		uint32_t length = 70 * attr.path_mtu + 1;
 		uint64_t before = node_counter(a, "tx_packets");
 
-		node_add_qp(a, PLV_QP_RC);
-		node_add_qp(b, PLV_QP_RC);
+		node_add_qp(a, PLV_QPT_RC);
+		node_add_qp(b, PLV_QPT_RC);
 		connect_as(attr);
 		write_and_check(length);
 		memset(b->memory, 0, length);
@@ -127,7 +127,7 @@ spoil_second(struct flight *packet)
 
 TEST(packet_that_arrives_behind_its_like_is_checked_all_the_same)
 {
-	make_nodes("", "", PLV_QP_RC);
+	make_nodes("", "", PLV_QPT_RC);
 	for (spoiler = 0; spoiler < RTE_DIM(spoilers); spoiler++) {
 		add_connection();
 		net.tamper = spoil_second;
@@ -210,7 +210,7 @@ TEST(request_that_breaks_the_rules_is_refused_and_stores_nothing)
 		{ 0x1d, 8, 8 }, /* ATOMIC WRITE */
 	};
 
-	make_nodes("", "", PLV_QP_RC);
+	make_nodes("", "", PLV_QPT_RC);
 	net.tamper = remember_syndrome;
 	for (size_t i = 0; i < RTE_DIM(cases); i++) {
 		add_connection();
@@ -267,7 +267,7 @@ send_datagram(uint16_t pkey_index)
 
 TEST(pkey_index_is_reported_on_qp1_only)
 {
-	make_nodes("pkeys=ffff:8001", "pkeys=0xffff:0x8002:0x0001", PLV_QP_GSI);
+	make_nodes("pkeys=ffff:8001", "pkeys=0xffff:0x8002:0x0001", PLV_QPT_GSI);
 	net_start_datagrams(a, b, 0);
 	net_start_datagrams(b, a, 0);
 	send_datagram(1);
@@ -275,7 +275,7 @@ TEST(pkey_index_is_reported_on_qp1_only)
 	send_datagram(0);
 	assert_int_equal(net_await(b->recv_cq).pkey_index, 0);
 
-	node_add_qp(b, PLV_QP_UD);
+	node_add_qp(b, PLV_QPT_UD);
 	net_start_datagrams(b, a, 2);
 	send_datagram(1);
 	assert_int_equal(net_await(b->recv_cq).pkey_index, 0);
@@ -288,7 +288,7 @@ TEST(two_limited_members_cannot_talk_but_each_can_with_a_full_one)
 {
 	struct plv_qp_attr attr = usual;
 
-	make_nodes("pkeys=0001 : 8001", "pkeys=0001", PLV_QP_GSI);
+	make_nodes("pkeys=0001 : 8001", "pkeys=0001", PLV_QPT_GSI);
 	net_start_datagrams(a, b, 0);
 	net_start_datagrams(b, a, 0);
 	send_datagram(0);
@@ -297,8 +297,8 @@ TEST(two_limited_members_cannot_talk_but_each_can_with_a_full_one)
 
 	attr.timeout = 8;
 	for (attr.pkey_index = 0; attr.pkey_index < 2; attr.pkey_index++) {
-		node_add_qp(a, PLV_QP_RC);
-		node_add_qp(b, PLV_QP_RC);
+		node_add_qp(a, PLV_QPT_RC);
+		node_add_qp(b, PLV_QPT_RC);
 		net_connect_as(a, b, attr);
 		net_connect_as(b, a, usual);
 		net_post(a, b, PLV_WR_WRITE, 0, 0, 8);
@@ -316,7 +316,7 @@ lose_first_middle(struct flight *packet)
 
 TEST(uc_drops_a_message_with_a_gap_and_reuses_its_receive)
 {
-	make_nodes("", "", PLV_QP_UC);
+	make_nodes("", "", PLV_QPT_UC);
 	net_connect(a, b);
 	net.tamper = lose_first_middle;
 	net_post_receive(b, 0, 20000);
@@ -331,7 +331,7 @@ TEST(packets_reach_a_qp_of_another_poller)
 	struct plv_poller *second;
 	struct plv_cq *cq;
 
-	make_nodes("", "", PLV_QP_RC);
+	make_nodes("", "", PLV_QPT_RC);
 	assert_int_equal(plv_poller_create(b->dev, NULL, &second), 0);
 	assert_int_equal(plv_cq_create(second, NULL, &cq), 0);
 	assert_int_equal(plv_qp_create(b->pd,
@@ -356,7 +356,7 @@ TEST(packets_reach_a_qp_of_another_poller)
 
 TEST(held_ack_leaves_at_the_next_post_poll_arm_or_reset)
 {
-	struct plv_qp_attr reset = { .size = sizeof(reset), .state = PLV_QP_RESET };
+	struct plv_qp_attr reset = { .size = sizeof(reset), .state = PLV_QPS_RESET };
 
 	make_pair();
 	b->link.delays_acks = true;

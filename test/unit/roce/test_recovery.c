@@ -167,7 +167,7 @@ TEST(psns_wrap_inside_a_lossy_write_and_read)
 {
 	struct plv_qp_attr attr = usual;
 
-	make_nodes("", "", PLV_QP_RC);
+	make_nodes("", "", PLV_QPT_RC);
 	attr.sq_psn = attr.rq_psn = PLV_PSN_MASK - 4;
 	connect_as(attr);
 	lose(a, PLV_PSN_MASK);
@@ -311,7 +311,7 @@ TEST(ecn_marks_bring_cnps_that_slow_the_sender_until_they_stop)
 
 TEST(sender_stalls_about_as_long_as_receives_are_lacking)
 {
-	make_nodes("", "", PLV_QP_RC);
+	make_nodes("", "", PLV_QPT_RC);
 	net_connect(a, b);
 	for (uint32_t i = 0; i < 8; i++)
 		net_post(a, b, PLV_WR_SEND, 8 * i, 0, 8);
@@ -334,7 +334,7 @@ TEST(sequence_nak_after_an_rnr_nak_does_not_cut_the_wait_short)
 					      0xff, [12] = ROCE_SYNDROME_SEQUENCE };
 	struct plv_qp_attr attr = usual;
 
-	make_nodes("", "", PLV_QP_RC);
+	make_nodes("", "", PLV_QPT_RC);
 	attr.min_rnr_timer = 16; /* 2.56 ms */
 	connect_as(attr);
 	net_post(a, b, PLV_WR_SEND, 0, 0, 8);
@@ -360,7 +360,7 @@ expect_timeout_within_a_second(void)
 
 TEST(dead_peer_is_noticed_within_a_second)
 {
-	make_nodes("", "", PLV_QP_RC);
+	make_nodes("", "", PLV_QPT_RC);
 	net_connect(a, b);
 	write_and_check(8);
 	b->stopped = true;
@@ -416,8 +416,8 @@ static void
 start_crowd(struct node *peer, unsigned int count)
 {
 	for (unsigned int i = 0; i < count; i++) {
-		node_add_qp(a, PLV_QP_RC);
-		node_add_qp(peer, PLV_QP_RC);
+		node_add_qp(a, PLV_QPT_RC);
+		node_add_qp(peer, PLV_QPT_RC);
 		net_connect_as(a, peer, usual);
 		net_connect_as(peer, a, usual);
 		net_post(a, peer, PLV_WR_WRITE, 0, 0, 64 * MTU);
@@ -449,8 +449,8 @@ TEST(thousands_of_qps_do_not_bury_a_slow_peer_in_probes)
 
 	make_pair();
 	for (size_t i = 0; i < RTE_DIM(crowd); i++) {
-		crowd[i][0] = node_add_qp(a, PLV_QP_RC);
-		crowd[i][1] = node_add_qp(b, PLV_QP_RC);
+		crowd[i][0] = node_add_qp(a, PLV_QPT_RC);
+		crowd[i][1] = node_add_qp(b, PLV_QPT_RC);
 		a->qps[1] = b->qps[1] = NULL;
 		connect_as(usual);
 		net_post(a, b, PLV_WR_WRITE, 0, 0, 8);

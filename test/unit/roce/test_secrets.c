@@ -37,7 +37,7 @@ map(struct plv_mr *mr)
 static void
 reset(struct plv_qp *qp)
 {
-	struct plv_qp_attr attr = { .size = sizeof(attr), .state = PLV_QP_RESET };
+	struct plv_qp_attr attr = { .size = sizeof(attr), .state = PLV_QPS_RESET };
 
 	ok(plv_qp_modify(qp, &attr, PLV_QP_STATE));
 }
@@ -96,7 +96,7 @@ TEST(devices_have_different_keys)
 {
 	struct plv_mr *of_a, *of_b;
 
-	make_nodes("", "", PLV_QP_RC);
+	make_nodes("", "", PLV_QPT_RC);
 	ok(plv_mr_alloc(a->pd, 1, &of_a) ?: plv_mr_alloc(b->pd, 1, &of_b));
 	assert_true(plv_mr_rkey(a->mr) != plv_mr_rkey(b->mr) ||
 		    plv_mr_rkey(of_a) != plv_mr_rkey(of_b));
@@ -108,7 +108,7 @@ TEST(first_psns_of_one_qp_have_no_pattern)
 	struct plv_endpoint_info info = { .size = sizeof(info) };
 	struct plv_endpoint record;
 
-	make_nodes("", "", PLV_QP_RC);
+	make_nodes("", "", PLV_QPT_RC);
 	for (size_t i = 0; i < PATTERN_SAMPLES; i++) {
 		ok(plv_qp_export(a->qp, &record) ?: plv_endpoint_parse(&record, &info));
 		values[i] = info.psn;
@@ -119,8 +119,8 @@ TEST(first_psns_of_one_qp_have_no_pattern)
 
 TEST(tid_job_keys_and_generations_have_no_pattern)
 {
-	net.qp_flags = PLV_QP_TID_RDMA;
-	make_nodes("", "", PLV_QP_RC);
+	net.qp_flags = PLV_QP_F_TID_RDMA;
+	make_nodes("", "", PLV_QPT_RC);
 	for (size_t i = 0; i < PATTERN_SAMPLES; i++) {
 		net_connect_as(a, b, usual);
 		values[i] = ((struct roce_qp *)a->qp)->tid->job_key;

@@ -20,8 +20,8 @@ connect_and_agree(void)
 static void
 make_tid_pair(const char *faults)
 {
-	net.qp_flags = PLV_QP_TID_RDMA;
-	make_nodes(faults, faults, PLV_QP_RC);
+	net.qp_flags = PLV_QP_F_TID_RDMA;
+	make_nodes(faults, faults, PLV_QPT_RC);
 	connect_and_agree();
 }
 
@@ -51,9 +51,9 @@ lose_data(struct flight *packet)
 
 TEST(peer_without_it_sees_no_vendor_opcode)
 {
-	make_nodes("", "", PLV_QP_RC);
-	net.qp_flags = PLV_QP_TID_RDMA;
-	node_add_qp(a, PLV_QP_RC);
+	make_nodes("", "", PLV_QPT_RC);
+	net.qp_flags = PLV_QP_F_TID_RDMA;
+	node_add_qp(a, PLV_QPT_RC);
 	connect_and_agree();
 	write_and_check(LARGE);
 	for (unsigned int opcode = ROCE_CNP + 1; opcode < 256; opcode++)
@@ -70,8 +70,8 @@ TEST(terms_are_agreed_after_connecting_and_again_after_an_error)
 		net_post_wr(a, b, (struct plv_send_wr){ .opcode = PLV_WR_WRITE, .rkey = 1 }, 0,
 			    LARGE);
 		expect(a->cq, PLV_WC_REM_ACCESS_ERR);
-		move_to(a->qp, PLV_QP_RESET);
-		move_to(b->qp, PLV_QP_RESET);
+		move_to(a->qp, PLV_QPS_RESET);
+		move_to(b->qp, PLV_QPS_RESET);
 		connect_and_agree();
 	}
 	assert_int_equal(a->sent[ROCE_WRITE_FIRST], 0);
@@ -149,14 +149,14 @@ TEST(qps_wait_for_flows_first_come_first_served)
 	net.tamper = lose_data;
 	for (int i = 0; i < HOLDERS + WAITERS; i++) {
 		net_post(a, b, PLV_WR_WRITE, 0, 0, LARGE);
-		node_add_qp(a, PLV_QP_RC);
-		node_add_qp(b, PLV_QP_RC);
+		node_add_qp(a, PLV_QPT_RC);
+		node_add_qp(b, PLV_QPT_RC);
 		connect_and_agree();
 	}
 	net_run(5 * PLV_MS);
 	assert_int_equal(node_counter(b, "tid_wait"), WAITERS);
 	/* Four flows come free: one for each in turn, and a second for the first. */
-	move_to(b->qps[0], PLV_QP_ERR);
+	move_to(b->qps[0], PLV_QPS_ERR);
 	net_step();
 	for (int i = 0; i < WAITERS; i++)
 		assert_int_equal(
@@ -182,7 +182,7 @@ TEST(error_reset_destroy_and_deregistration_release_everything)
 
 		assert_false(holds_nothing(sink));
 		if (i < 4) {
-			move_to(sink->qp, i < 2 ? PLV_QP_ERR : PLV_QP_RESET);
+			move_to(sink->qp, i < 2 ? PLV_QPS_ERR : PLV_QPS_RESET);
 		} else if (i < 6) {
 			ok(plv_qp_destroy(sink->qp));
 			sink->qps[0] = NULL;
@@ -227,8 +227,8 @@ TEST(requests_whose_data_never_arrives_time_out)
 	net.tamper = lose_data;
 	net_post(a, b, PLV_WR_READ, 0, 0, LARGE);
 	expect(a->cq, PLV_WC_RETRY_EXC_ERR);
-	node_add_qp(a, PLV_QP_RC);
-	node_add_qp(b, PLV_QP_RC);
+	node_add_qp(a, PLV_QPT_RC);
+	node_add_qp(b, PLV_QPT_RC);
 	connect_and_agree();
 	net_post(a, b, PLV_WR_WRITE, 0, 0, LARGE);
 	expect(a->cq, PLV_WC_RETRY_EXC_ERR);
@@ -328,14 +328,14 @@ TEST(read_that_may_wait_for_ever_lets_others_have_its_flows_and_ends_later)
 	struct plv_qp_attr patient = usual;
 
 	patient.timeout = 0;
-	net.qp_flags = PLV_QP_TID_RDMA;
-	make_nodes("", "", PLV_QP_RC);
+	net.qp_flags = PLV_QP_F_TID_RDMA;
+	make_nodes("", "", PLV_QPT_RC);
 	connect_as(patient);
 	net_run(50 * PLV_US);
 	((struct roce_poller *)a->poller)->tid->free_flow_count = 1;
 	net_post(a, b, PLV_WR_READ, 0, 0, LARGE);
-	node_add_qp(a, PLV_QP_RC);
-	node_add_qp(b, PLV_QP_RC);
+	node_add_qp(a, PLV_QPT_RC);
+	node_add_qp(b, PLV_QPT_RC);
 	net.tamper = lose_read_data;
 	connect_and_agree();
 	net_post(a, b, PLV_WR_READ, LARGE, 0, LARGE);
@@ -385,13 +385,13 @@ TEST(grant_that_arming_a_cq_sends_is_covered_by_the_gate_that_deregistration_clo
 	((struct roce_poller *)b->poller)->tid->free_flow_count = 1;
 	net.tamper = lose_data;
 	for (int i = 0; i < 2; i++) {
-		node_add_qp(a, PLV_QP_RC);
-		node_add_qp(b, PLV_QP_RC);
+		node_add_qp(a, PLV_QPT_RC);
+		node_add_qp(b, PLV_QPT_RC);
 		connect_and_agree();
 		net_post(a, b, PLV_WR_WRITE, 0, 0, LARGE);
 		net_run(50 * PLV_US);
 	}
-	move_to(b->qps[1], PLV_QP_ERR);
+	move_to(b->qps[1], PLV_QPS_ERR);
 	seen = 0;
 	net.tamper = count_packets_inside_the_gate;
 	ok(plv_cq_arm(b->cq, 0));

@@ -65,7 +65,7 @@ await(const struct end *end, const struct end *other)
 		if (other)
 			plv_poller_progress(other->poller);
 		else
-			ok(plv_cq_arm(end->cq, 0) ?: plv_poller_wait(end->poller, 20000, NULL));
+			ok(plv_cq_arm(end->cq, 0) ?: plv_poller_wait(end->poller, NULL, 20000));
 	}
 	return wc;
 }
@@ -91,7 +91,7 @@ TEST(each_opening_without_an_address_claims_another)
 TEST(address_with_several_pollers_is_still_refused_to_another_process)
 {
 	struct plv_device *dev = open_udp(), *other;
-	struct end ends[] = { end_new(dev, PLV_QP_RC), end_new(dev, PLV_QP_RC) };
+	struct end ends[] = { end_new(dev, PLV_QPT_RC), end_new(dev, PLV_QPT_RC) };
 	pid_t child = fork();
 	int status;
 
@@ -126,9 +126,9 @@ TEST(bad_options_are_refused_with_their_cause)
 TEST(peer_of_the_other_ip_version_is_refused)
 {
 	struct plv_device *dev = open_udp();
-	struct end end = end_new(dev, PLV_QP_UC);
+	struct end end = end_new(dev, PLV_QPT_UC);
 	struct plv_qp_attr attr = {
-		.size = sizeof(attr), .state = PLV_QP_RTR, .path_mtu = 1024, .dest_qpn = 2
+		.size = sizeof(attr), .state = PLV_QPS_RTR, .path_mtu = 1024, .dest_qpn = 2
 	};
 
 	ok(plv_gid_parse("::1", &attr.av.dgid));
@@ -147,8 +147,8 @@ TEST(each_poller_gets_its_packets_while_the_others_are_idle)
 	struct end clients[4], servers[4];
 
 	for (size_t i = 0; i < RTE_DIM(clients); i++) {
-		clients[i] = end_new(near, PLV_QP_RC);
-		servers[i] = end_new(far, PLV_QP_RC);
+		clients[i] = end_new(near, PLV_QPT_RC);
+		servers[i] = end_new(far, PLV_QPT_RC);
 	}
 	for (size_t i = 0; i < RTE_DIM(clients); i++) {
 		struct end *server = &servers[RTE_DIM(servers) - 1 - i];
@@ -168,7 +168,7 @@ TEST(each_poller_gets_its_packets_while_the_others_are_idle)
 TEST(qp1_on_a_later_poller_gets_its_packets_while_the_first_is_idle)
 {
 	struct plv_device *dev = open_udp();
-	struct end idle = end_new(dev, PLV_QP_RC), gsi = end_new(dev, PLV_QP_GSI);
+	struct end idle = end_new(dev, PLV_QPT_RC), gsi = end_new(dev, PLV_QPT_GSI);
 	uint8_t buffer[PLV_GRH_SIZE];
 	struct plv_sge sge = { .addr = (uintptr_t)buffer, .length = sizeof(buffer) };
 	struct plv_send_wr wr = { .opcode = PLV_WR_SEND,
@@ -204,7 +204,7 @@ TEST(qp1_on_a_later_poller_gets_its_packets_while_the_first_is_idle)
 static struct end
 connect_through(int channel)
 {
-	struct end end = end_new(open_udp(), PLV_QP_RC);
+	struct end end = end_new(open_udp(), PLV_QPT_RC);
 	struct plv_endpoint peer;
 
 	assert_int_equal(write(channel, &end.record, sizeof(peer)), sizeof(peer));
@@ -226,7 +226,7 @@ kill_a_peer(void)
 	struct plv_device *dev = end.pd->dev;
 
 	if (!child)
-		_exit(plv_poller_wait(end.poller, 20000, NULL));
+		_exit(plv_poller_wait(end.poller, NULL, 20000));
 	write_nothing(&end);
 	assert_int_equal(await(&end, NULL).status, PLV_WC_SUCCESS);
 	ok(kill(child, SIGKILL));

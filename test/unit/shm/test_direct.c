@@ -102,7 +102,7 @@ abandon_large_send(struct end *end)
 	require(post(end, PLV_WR_SEND, BUFFER_SIZE, 0) == 1);
 	require(!plv_qp_modify(
 		end->qp,
-		&(struct plv_qp_attr){ .size = sizeof(struct plv_qp_attr), .state = PLV_QP_ERR },
+		&(struct plv_qp_attr){ .size = sizeof(struct plv_qp_attr), .state = PLV_QPS_ERR },
 		PLV_QP_STATE));
 	require(next_completion(end).status == PLV_WC_WR_FLUSH_ERR);
 	memset(end->buffer, 0xee, BUFFER_SIZE);

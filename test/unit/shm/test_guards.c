@@ -108,7 +108,7 @@ test_lane_holds_nothing_from_around_a_message(void **state __rte_unused)
 					   PLV_WR_READ };
 
 	poison_heap();
-	connect_first_two(PLV_QP_RC);
+	connect_first_two(PLV_QPT_RC);
 	send_every_short_length(opcodes, RTE_DIM(opcodes), NULL);
 	assert_lane_is_clean();
 	for (int i = 0; i < 2; i++)
@@ -122,7 +122,7 @@ test_datagram_and_its_grh_hold_nothing_stale(void **state __rte_unused)
 	struct plv_ah *ah;
 
 	poison_heap();
-	connect_first_two(PLV_QP_UD);
+	connect_first_two(PLV_QPT_UD);
 	require(!plv_ah_create(ends[0].pd, &(struct plv_av){ .dgid = ends[1].dev->port.gids[0] },
 			       &ah));
 	memset(ends[1].buffer, POISON, PLV_GRH_SIZE);
@@ -142,7 +142,7 @@ test_request_of_a_third_device_is_dropped_and_counted(void **state __rte_unused)
 	struct plv_endpoint unused;
 	struct plv_wc wc;
 
-	connect_first_two(PLV_QP_RC);
+	connect_first_two(PLV_QPT_RC);
 	end_open(stranger, "shm", NULL);
 	require(!plv_qp_export(stranger->qp, &unused));
 	require(!plv_qp_connect(stranger->qp, &ends[0].peer.endpoint));

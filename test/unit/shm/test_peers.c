@@ -111,9 +111,9 @@ test_kill_wakes_an_idle_sleeper_in_every_mode(void **state __rte_unused)
 		start_child(&end, "shm", sleep_for_ever);
 		post_receive(&end, 1);
 		assert_int_equal(plv_cq_arm(end.cq, 0), 0);
-		assert_int_equal(plv_poller_wait(end.poller, 20, NULL), -ETIMEDOUT);
+		assert_int_equal(plv_poller_wait(end.poller, NULL, 20), -ETIMEDOUT);
 		kill_child(&end);
-		assert_int_equal(plv_poller_wait(end.poller, 1000, NULL), 0);
+		assert_int_equal(plv_poller_wait(end.poller, NULL, 1000), 0);
 		assert_int_equal(next_completion(&end).status, PLV_WC_WR_FLUSH_ERR);
 		assert_int_equal(plv_device_next_event(end.dev, &event), 1);
 		assert_int_equal(event.type, PLV_EVENT_QP_FATAL);
@@ -269,7 +269,7 @@ test_garbage_in_any_part_of_a_lane_fails_the_qp_and_spares_other_peers(void **st
 			scribble(theirs, offsetof(struct shm_lane, requests), &seed);
 		assert_int_equal(next_completion(&target).status, PLV_WC_RETRY_EXC_ERR);
 		plv_poller_progress(rogue.poller);
-		assert_int_equal(plv_load(&rogue.qp->state), PLV_QP_ERR);
+		assert_int_equal(plv_load(&rogue.qp->state), PLV_QPS_ERR);
 		assert_int_equal(post(&victim, PLV_WR_WRITE, 8, 0), 1);
 		assert_int_equal(next_completion(&victim).status, PLV_WC_SUCCESS);
 	}
@@ -309,7 +309,7 @@ test_plausible_garbage_writes_nothing_outside_the_receive_buffer(void **state __
 			plv_poller_progress(victim.poller);
 			plv_poller_progress(rogue.poller);
 		}
-		failures += plv_load(&victim.qp->state) == PLV_QP_ERR;
+		failures += plv_load(&victim.qp->state) == PLV_QPS_ERR;
 	}
 	assert_in_range(failures, 300, 999);
 	assert_int_equal(victim.buffer[4096], 0);

@@ -5,22 +5,22 @@
 static void
 connect_by_hand(struct end *end, const struct end *peer, uint32_t rq_psn, uint32_t sq_psn)
 {
-	const bool reliable = end->qp->init.type == PLV_QP_RC;
+	const bool reliable = end->qp->init.type == PLV_QPT_RC;
 	struct plv_qp_attr *attr =
 		PLV_SIZED(plv_qp_attr, .port = 1, .path_mtu = 4096, .dest_qpn = peer->qp->num,
 			  .av.dgid = peer->dev->port.gids[0], .rq_psn = rq_psn, .sq_psn = sq_psn,
 			  .timeout = 18, .retry_count = 7, .rnr_retry = 7, .min_rnr_timer = 1);
 	const uint64_t masks[] = {
-		[PLV_QP_INIT] = PLV_QP_PKEY_INDEX | PLV_QP_PORT | PLV_QP_ACCESS,
-		[PLV_QP_RTR] = PLV_QP_AV | PLV_QP_PATH_MTU | PLV_QP_DEST_QPN | PLV_QP_RQ_PSN |
-			       (reliable ? PLV_QP_MAX_DEST_RD_ATOMIC | PLV_QP_MIN_RNR_TIMER : 0),
-		[PLV_QP_RTS] =
+		[PLV_QPS_INIT] = PLV_QP_PKEY_INDEX | PLV_QP_PORT | PLV_QP_ACCESS,
+		[PLV_QPS_RTR] = PLV_QP_AV | PLV_QP_PATH_MTU | PLV_QP_DEST_QPN | PLV_QP_RQ_PSN |
+				(reliable ? PLV_QP_MAX_DEST_RD_ATOMIC | PLV_QP_MIN_RNR_TIMER : 0),
+		[PLV_QPS_RTS] =
 			PLV_QP_SQ_PSN | (reliable ? PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT |
 							    PLV_QP_RNR_RETRY | PLV_QP_MAX_RD_ATOMIC
 						  : 0),
 	};
 
-	for (attr->state = PLV_QP_RESET; attr->state <= PLV_QP_RTS; attr->state++)
+	for (attr->state = PLV_QPS_RESET; attr->state <= PLV_QPS_RTS; attr->state++)
 		require(!plv_qp_modify(end->qp, attr, PLV_QP_STATE | masks[attr->state]));
 }
 
@@ -41,7 +41,7 @@ test_send_of_an_earlier_connection_is_not_delivered_in_the_next(void **state __r
 {
 	struct end ends[2];
 
-	for (enum plv_qp_type type = PLV_QP_RC; type <= PLV_QP_UC; type++) {
+	for (enum plv_qp_type type = PLV_QPT_RC; type <= PLV_QPT_UC; type++) {
 		open_pair(ends, type);
 		/* The receiver does not poll until the second connection. */
 		for (uint32_t length = 1; length <= 2; length++) {
@@ -62,7 +62,7 @@ test_uc_starts_at_whatever_number_its_sender_chose(void **state __rte_unused)
 {
 	struct end ends[2];
 
-	open_pair(ends, PLV_QP_UC);
+	open_pair(ends, PLV_QPT_UC);
 	for (int i = 0; i < 2; i++)
 		connect_by_hand(&ends[i], &ends[!i], 5, 1000);
 	for (uint32_t length = 1; length <= 2; length++) {

@@ -35,12 +35,12 @@ end_open(const char *name, size_t size, struct end_record *self)
 	struct plv_qp_init init = { .size = sizeof(init),
 				    .send_cq = cqs[0],
 				    .recv_cq = cqs[1],
-				    .flags = PLV_QP_SIGNAL_ALL,
+				    .flags = PLV_QP_F_SIGNAL_ALL,
 				    .max_send_wr = END_QUEUE_DEPTH,
 				    .max_recv_wr = END_QUEUE_DEPTH };
 
 	if (getenv("END_TID"))
-		init.flags |= PLV_QP_TID_RDMA;
+		init.flags |= PLV_QP_F_TID_RDMA;
 	MUST_PLV(plv_mr_reg(pd, region, size, PLV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS, &mr));
 	MUST_PLV(plv_qp_create(pd, &init, &qp));
 	local = (struct end_record){ .addr = (uintptr_t)region,
@@ -65,12 +65,12 @@ end_add_datagrams(struct end_record *self)
 	struct plv_qp_init init = { .size = sizeof(init) };
 
 	MUST_PLV(plv_qp_query(qp, NULL, &init));
-	init.type = PLV_QP_UD;
-	init.flags &= ~PLV_QP_TID_RDMA;
+	init.type = PLV_QPT_UD;
+	init.flags &= ~PLV_QP_F_TID_RDMA;
 	MUST_PLV(plv_qp_create(pd, &init, &datagram_qp));
-	move_to(datagram_qp, &attr, PLV_QP_INIT, PLV_QP_PKEY_INDEX | PLV_QP_PORT | PLV_QP_QKEY);
-	move_to(datagram_qp, &attr, PLV_QP_RTR, 0);
-	move_to(datagram_qp, &attr, PLV_QP_RTS, PLV_QP_SQ_PSN);
+	move_to(datagram_qp, &attr, PLV_QPS_INIT, PLV_QP_PKEY_INDEX | PLV_QP_PORT | PLV_QP_QKEY);
+	move_to(datagram_qp, &attr, PLV_QPS_RTR, 0);
+	move_to(datagram_qp, &attr, PLV_QPS_RTS, PLV_QP_SQ_PSN);
 	self->datagram_qp_num = plv_qp_num(datagram_qp);
 }
 
@@ -101,11 +101,11 @@ end_connect(const struct end_record *peer)
 	memcpy(attr.av.dgid.raw, peer->gid, sizeof(peer->gid));
 	if (datagram_qp)
 		MUST_PLV(plv_ah_create(pd, &attr.av, &ah));
-	move_to(qp, &attr, PLV_QP_INIT, PLV_QP_ACCESS | PLV_QP_PKEY_INDEX | PLV_QP_PORT);
-	move_to(qp, &attr, PLV_QP_RTR,
+	move_to(qp, &attr, PLV_QPS_INIT, PLV_QP_ACCESS | PLV_QP_PKEY_INDEX | PLV_QP_PORT);
+	move_to(qp, &attr, PLV_QPS_RTR,
 		PLV_QP_AV | PLV_QP_PATH_MTU | PLV_QP_DEST_QPN | PLV_QP_RQ_PSN |
 			PLV_QP_MAX_DEST_RD_ATOMIC | PLV_QP_MIN_RNR_TIMER);
-	move_to(qp, &attr, PLV_QP_RTS,
+	move_to(qp, &attr, PLV_QPS_RTS,
 		PLV_QP_SQ_PSN | PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT | PLV_QP_RNR_RETRY |
 			PLV_QP_MAX_RD_ATOMIC);
 }

@@ -74,7 +74,7 @@ main(int argc, char **argv)
 		MUST_PLV(plv_post_recv(sleeper.qp, &(struct plv_recv_wr){ 0 }, 1) - 1);
 		MUST_PLV(plv_cq_arm(sleeper.cq, 0));
 		dprintf(1, "asleep %u\n", round);
-		MUST_PLV(plv_poller_wait(sleeper.poller, SLEEP_MS, NULL));
+		MUST_PLV(plv_poller_wait(sleeper.poller, NULL, SLEEP_MS));
 		MUST(plv_cq_poll(sleeper.cq, &wc, 1) == 1);
 		MUST(wc.status == PLV_WC_SUCCESS && wc.imm == round);
 	}

@@ -11,7 +11,7 @@ tid_qp_prepare(struct roce_qp *qp)
 {
 	struct roce_poller *poller = roce_poller_of(qp);
 
-	if (!(qp->soft.base.init.flags & PLV_QP_TID_RDMA) || qp->tid)
+	if (!(qp->soft.base.init.flags & PLV_QP_F_TID_RDMA) || qp->tid)
 		return 0;
 	poller->tid = poller->tid ?: tid_pool_new(poller->queue->link);
 	qp->tid = poller->tid ? plv_zalloc(sizeof(*qp->tid)) : NULL;

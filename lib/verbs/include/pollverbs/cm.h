@@ -38,7 +38,7 @@ struct plv_cm_addr {
 
 enum plv_cm_flag {
 	/** Zero means zero in responder_resources, initiator_depth, retry_count and rnr_retry. */
-	PLV_CM_EXACT = 1 << 0,
+	PLV_CM_F_EXACT = 1 << 0,
 };
 
 /** One end's terms. */
@@ -74,7 +74,7 @@ struct plv_cm_info {
 	struct plv_cm_addr peer;
 	struct plv_av av; /**< Ready for plv_ah_create(). */
 	uint32_t qp_type; /**< enum plv_qp_type */
-	uint32_t peer_qp_num;
+	uint32_t peer_qpn;
 	uint32_t peer_qkey;
 	uint32_t path_mtu;
 	/** The standard's code, such as 8 (no listener) or 28 (refused); in PLV_CM_UDP, 1 or 2. */
@@ -89,16 +89,16 @@ struct plv_cm_info {
 };
 
 enum plv_cm_event_type {
-	PLV_CM_REQUEST = 0,	 /**< `id` is new and yours: accept, reject or close it. */
-	PLV_CM_RESPONSE = 1,	 /**< A connect without a QP was accepted: establish or reject. */
-	PLV_CM_ESTABLISHED = 2,	 /**< The QPs are ready. */
-	PLV_CM_FAILED = 3,	 /**< No connection was made; plv_last_error() says why. */
-	PLV_CM_DISCONNECTED = 4, /**< Either end has ended the connection. */
+	PLV_CM_EVENT_REQUEST = 0,  /**< `id` is new and yours: accept, reject or close it. */
+	PLV_CM_EVENT_RESPONSE = 1, /**< A connect without a QP was accepted: establish or reject. */
+	PLV_CM_EVENT_ESTABLISHED = 2,  /**< The QPs are ready. */
+	PLV_CM_EVENT_FAILED = 3,       /**< No connection was made; plv_last_error() says why. */
+	PLV_CM_EVENT_DISCONNECTED = 4, /**< Either end has ended the connection. */
 };
 
 struct plv_cm_event {
 	uint32_t type; /**< enum plv_cm_event_type */
-	/** PLV_CM_FAILED: -ECONNREFUSED (see reject_reason), -ETIMEDOUT or the QP's error. */
+	/** PLV_CM_EVENT_FAILED: -ECONNREFUSED (see reject_reason), -ETIMEDOUT or the QP's error. */
 	int32_t status;
 	struct plv_cm_id *id;
 	void *context; /**< The id's. A request starts with its listener's. */
@@ -153,7 +153,7 @@ PLV_API int plv_cm_accept(struct plv_cm_id *id, const struct plv_cm_param *param
 /** Refuse a request or a response. Private data: 148 bytes, or 136 in PLV_CM_UDP. */
 PLV_API int plv_cm_reject(struct plv_cm_id *id, const void *private_data, size_t length);
 
-/** Confirm a PLV_CM_RESPONSE; or, after accepting, report that data has arrived. */
+/** Confirm a PLV_CM_EVENT_RESPONSE; or, after accepting, report that data has arrived. */
 PLV_API int plv_cm_establish(struct plv_cm_id *id);
 
 /** Flush the QP and tell the peer; an event follows. Succeeds if the connection has ended. */
@@ -192,8 +192,8 @@ PLV_API int plv_cm_arm(struct plv_cm *cm);
  * @param timeout_ms  The deadline; must not be negative.
  * @retval -ETIMEDOUT
  */
-PLV_API int plv_cm_wait(struct plv_cm *cm, struct plv_cm_id *id, int timeout_ms,
-			struct plv_cm_event *event);
+PLV_API int plv_cm_wait(struct plv_cm *cm, struct plv_cm_id *id, struct plv_cm_event *event,
+			int timeout_ms);
 
 /**
  * Bind, connect param->qp and wait, for param->timeout_ms at most. A UD QP uses PLV_CM_UDP.

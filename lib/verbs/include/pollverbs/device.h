@@ -57,8 +57,8 @@ enum plv_capability {
 	PLV_CAP_OFFLOAD = 1 << 10,
 	PLV_CAP_QP_REUSE =
 		1 << 11,      /**< A QP that was connected can be reset and connected again. */
-	PLV_CAP_DC = 1 << 12, /**< PLV_QP_DCI and PLV_QP_DCT. */
-	PLV_CAP_TID_RDMA = 1 << 13, /**< PLV_QP_TID_RDMA. */
+	PLV_CAP_DC = 1 << 12, /**< PLV_QPT_DCI and PLV_QPT_DCT. */
+	PLV_CAP_TID_RDMA = 1 << 13, /**< PLV_QP_F_TID_RDMA. */
 	PLV_CAP_GENERAL_ERR =
 		1 << 14, /**< Errors with PLV_WC_QP_SURVIVED, and PLV_SEND_INJECT_ERROR. */
 };
@@ -159,7 +159,7 @@ enum plv_event_type {
 
 struct plv_event {
 	uint32_t type; /**< enum plv_event_type */
-	uint32_t vendor_code;
+	uint32_t vendor_err;
 	/** The object that the type names. */
 	union {
 		void *object;

@@ -26,17 +26,17 @@ enum plv_poller_mode {
 
 enum plv_poller_flag {
 	/** Several threads may use the poller and its queues. Each call takes a lock. */
-	PLV_POLLER_THREAD_SAFE = 1 << 0,
+	PLV_POLLER_F_THREAD_SAFE = 1 << 0,
 	/** PLV_POLLER_CORE: the thread spins on `cpu`. Without this it yields, and sleeps when
 	 * idle. */
-	PLV_POLLER_PINNED = 1 << 1,
+	PLV_POLLER_F_PINNED = 1 << 1,
 };
 
 struct plv_poller_attr {
 	uint32_t size;
 	uint32_t mode;	/**< enum plv_poller_mode */
 	uint32_t flags; /**< enum plv_poller_flag */
-	uint32_t cpu;	/**< Ignored without PLV_POLLER_PINNED. */
+	uint32_t cpu;	/**< Ignored without PLV_POLLER_F_PINNED. */
 };
 
 /** @param attr NULL for a caller-driven poller. */
@@ -66,7 +66,7 @@ PLV_API int plv_poller_next_cq(struct plv_poller *poller, struct plv_cq **cq);
  * @param cq          Receives the CQ; may be NULL.
  * @retval -ETIMEDOUT None fired in time.
  */
-PLV_API int plv_poller_wait(struct plv_poller *poller, int timeout_ms, struct plv_cq **cq);
+PLV_API int plv_poller_wait(struct plv_poller *poller, struct plv_cq **cq, int timeout_ms);
 
 /**
  * The one descriptor to sleep on in your own event loop; it covers timers too.

@@ -13,19 +13,19 @@ extern "C" {
 #endif
 
 enum plv_qp_type {
-	PLV_QP_RC = 0,	/**< Reliable, connected. */
-	PLV_QP_UC = 1,	/**< Unreliable, connected: SEND and WRITE. */
-	PLV_QP_UD = 2,	/**< Datagrams: SEND, up to the path MTU. */
-	PLV_QP_GSI = 3, /**< QP1: management datagrams. A device's second is -EBUSY. */
-	PLV_QP_DCI = 4, /**< Reliable, to the DCT that each request names. It takes no receives. */
-	PLV_QP_DCT = 5, /**< Serves any number of DCIs from an SRQ. It sends nothing. */
+	PLV_QPT_RC = 0,	 /**< Reliable, connected. */
+	PLV_QPT_UC = 1,	 /**< Unreliable, connected: SEND and WRITE. */
+	PLV_QPT_UD = 2,	 /**< Datagrams: SEND, up to the path MTU. */
+	PLV_QPT_GSI = 3, /**< QP1: management datagrams. A device's second is -EBUSY. */
+	PLV_QPT_DCI = 4, /**< Reliable, to the DCT that each request names. It takes no receives. */
+	PLV_QPT_DCT = 5, /**< Serves any number of DCIs from an SRQ. It sends nothing. */
 };
 
 enum plv_qp_flag {
-	PLV_QP_SIGNAL_ALL = 1 << 0, /**< Every send request acts as if PLV_SEND_SIGNALED. */
+	PLV_QP_F_SIGNAL_ALL = 1 << 0, /**< Every send request acts as if PLV_SEND_SIGNALED. */
 	/** RC: large READs and WRITEs move in segments that the receiver grants, if the peer
 	 * agrees. */
-	PLV_QP_TID_RDMA = 1 << 1,
+	PLV_QP_F_TID_RDMA = 1 << 1,
 };
 
 struct plv_qp_init {
@@ -45,13 +45,13 @@ struct plv_qp_init {
 };
 
 enum plv_qp_state {
-	PLV_QP_RESET = 0,
-	PLV_QP_INIT = 1, /**< Receives may be posted. */
-	PLV_QP_RTR = 2,	 /**< Ready to receive. */
-	PLV_QP_RTS = 3,	 /**< Ready to send. */
-	PLV_QP_SQD = 4,	 /**< Sends that have started finish; the others wait. */
-	PLV_QP_SQE = 5,	 /**< Never entered: a send error takes every QP type to PLV_QP_ERR. */
-	PLV_QP_ERR = 6,	 /**< Every request, queued or posted later, is flushed in order. */
+	PLV_QPS_RESET = 0,
+	PLV_QPS_INIT = 1, /**< Receives may be posted. */
+	PLV_QPS_RTR = 2,  /**< Ready to receive. */
+	PLV_QPS_RTS = 3,  /**< Ready to send. */
+	PLV_QPS_SQD = 4,  /**< Sends that have started finish; the others wait. */
+	PLV_QPS_SQE = 5,  /**< Never entered: a send error takes every QP type to PLV_QPS_ERR. */
+	PLV_QPS_ERR = 6,  /**< Every request, queued or posted later, is flushed in order. */
 };
 
 /** The way to a peer. */
@@ -111,20 +111,20 @@ struct plv_qp_attr {
 	uint8_t reserved[2];
 };
 
-/** Create a QP in PLV_QP_RESET. Its queues hold exactly the number of requests asked for. */
+/** Create a QP in PLV_QPS_RESET. Its queues hold exactly the number of requests asked for. */
 PLV_API int plv_qp_create(struct plv_pd *pd, const struct plv_qp_init *init, struct plv_qp **qp);
 
 /**
  * Destroy a QP in any state, with its unpolled completions.
  *
  * @retval -EBUSY A stopped peer is in the middle of an access. The QP is in
- *                PLV_QP_ERR; call again later.
+ *                PLV_QPS_ERR; call again later.
  */
 PLV_API int plv_qp_destroy(struct plv_qp *qp);
 
 /**
  * Change state and attributes by the standard's tables. plv_qp_connect() is the
- * easy way. PLV_QP_RESET discards requests and unpolled completions. A DCT stays
+ * easy way. PLV_QPS_RESET discards requests and unpolled completions. A DCT stays
  * in RTR until it is destroyed.
  *
  * @retval -EINVAL No such transition, or a bit is missing or not allowed. Nothing changed.

@@ -78,7 +78,7 @@ struct plv_recv_wr {
 
 /**
  * Queue send requests and notify the device once. It never blocks, but for one
- * command that has an ERDMA adapter flush a QP in PLV_QP_ERR.
+ * command that has an ERDMA adapter flush a QP in PLV_QPS_ERR.
  *
  * The arrays may be reused on return. The buffers that they name, unless
  * inline, belong to the device until the request or a later one completes. Keys
