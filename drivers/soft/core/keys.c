@@ -45,10 +45,17 @@ soft_mr_write(const struct soft_mr *mr, uint64_t addr, const void *from, uint32_
 			return SOFT_FAULT_TRANSLATION;
 
 		const uint8_t *source = (const uint8_t *)from + done;
-		const uint32_t most = run > SOFT_COPY_STEP ? run - 1 : 0;
 
-		soft_copy_arrival(bytes, source, most);
-		soft_copy_in_order(bytes + most, source + most, run - most);
+		if (run <= SOFT_COPY_STEP) {
+			soft_copy_in_order(bytes, source, run);
+			continue;
+		}
+
+		/* Loaded first, as the buffers may overlap. */
+		const uint8_t last = source[run - 1];
+
+		soft_copy_arrival(bytes, source, run - 1);
+		soft_copy_in_order(bytes + run - 1, &last, 1);
 	}
 	return SOFT_FAULT_NONE;
 }

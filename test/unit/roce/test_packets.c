@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include "pair.h"
+#include "soft/core/keys.h"
 
 static struct flight last;
 
@@ -377,6 +378,25 @@ TEST(held_ack_leaves_at_the_next_post_poll_arm_or_reset)
 	}
 }
 
+TEST(write_to_a_region_from_an_overlapping_buffer_moves_every_byte)
+{
+	static const uint32_t lengths[] = { 8, 2048, 2049, 2050, 8192, 40000 };
+	static uint8_t before[40000];
+
+	make_pair();
+	for (size_t i = 0; i < 2 * RTE_DIM(lengths); i++) {
+		const uint32_t length = lengths[i / 2];
+		uint8_t *from = a->memory + 3, *to = i % 2 ? from - 3 : from + 3;
+
+		for (uint32_t at = 0; at < length; at++)
+			from[at] = before[at] = at % 251;
+		assert_int_equal(
+			soft_mr_write((struct soft_mr *)a->mr, (uintptr_t)to, from, length),
+			SOFT_FAULT_NONE);
+		assert_memory_equal(to, before, length);
+	}
+}
+
 int
 main(void)
 {
@@ -396,6 +416,7 @@ main(void)
 		NET_TEST(uc_drops_a_message_with_a_gap_and_reuses_its_receive),
 		NET_TEST(packets_reach_a_qp_of_another_poller),
 		NET_TEST(held_ack_leaves_at_the_next_post_poll_arm_or_reset),
+		NET_TEST(write_to_a_region_from_an_overlapping_buffer_moves_every_byte),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
