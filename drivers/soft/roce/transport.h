@@ -196,6 +196,7 @@ struct roce_qp {
 	struct roce_dc dc;
 	struct roce_requester req;
 	struct roce_responder resp;
+	uint64_t first_wait_end; /* of QP1 for an unknown next hop, or 0 */
 };
 
 static inline struct roce_poller *

@@ -379,33 +379,101 @@ TEST(stranger_with_the_key_cannot_end_a_dc_session)
 	assert_int_equal(node_counter(b, "dc_connects"), 1);
 }
 
-TEST(unresolved_host_does_not_hold_up_qp1)
+static const struct roce_link_ops *plain_ops;
+static struct plv_ah *to_stranger;
+static uint64_t stranger_found_at;
+
+static enum roce_tx
+begin_seeking(struct roce_queue *queue, struct roce_path *path, struct roce_packet *packet)
 {
-	struct plv_ah *to_b, *to_nobody;
+	if (net.now < stranger_found_at &&
+	    memcmp(&path->av.dgid, &stranger->link.gid, sizeof(path->av.dgid)) == 0)
+		return ROCE_TX_RESOLVING;
+	return plain_ops->begin(queue, path, packet);
+}
+
+static void
+start_seeking(uint64_t duration)
+{
+	static struct roce_link_ops ops;
 
 	kind = GSI;
 	start(false);
-	to_b = a->ah;
-	ok(plv_ah_create(a->pd, &(struct plv_av){ .dgid = stranger->link.gid }, &to_nobody));
-	a->refusal = ROCE_TX_RESOLVING;
-	a->ah = to_nobody;
-	post(PLV_WR_SEND, 8);
-	expect_nothing(a->cq);
-	a->ah = to_b;
+	plain_ops = a->queue.ops;
+	ops = *plain_ops;
+	ops.begin = begin_seeking;
+	a->queue.ops = &ops;
+	stranger_found_at = net.now + duration;
+	ok(plv_ah_create(a->pd, &(struct plv_av){ .dgid = stranger->link.gid }, &to_stranger));
 	post_receive();
-	post(PLV_WR_SEND, 8);
-	expect(a->cq, PLV_WC_SUCCESS);
-	assert_int_equal(node_counter(a, "unreachable_packets"), 1);
-	a->refusal = ROCE_TX_OK;
+}
+
+static void
+post_to_stranger(uint32_t count)
+{
+	struct plv_ah *to_b = a->ah;
+
+	a->ah = to_stranger;
+	while (count--)
+		post(PLV_WR_SEND, 8);
+	a->ah = to_b;
+}
+
+static void
+expect_arrival(uint64_t within, uint64_t dropped)
+{
+	const uint64_t posted_at = net.now;
+
 	expect(b->recv_cq, PLV_WC_SUCCESS);
-	ok(plv_ah_destroy(to_nobody));
+	assert_in_range(net.now - posted_at, 0, within);
+	assert_int_equal(node_counter(a, "unreachable_packets"), dropped);
+	ok(plv_ah_destroy(to_stranger));
+}
+
+TEST(unresolved_host_does_not_hold_up_qp1)
+{
+	for (uint32_t behind = 0; behind < 2; behind++) {
+		start_seeking(PLV_SECOND);
+		post_to_stranger(10);
+		post(PLV_WR_SEND, 8);
+		post_to_stranger(behind);
+		expect_arrival(3 * PLV_MS, 10);
+	}
+}
+
+TEST(unresolved_host_does_not_keep_qp1_full)
+{
+	start_seeking(PLV_SECOND);
+	post_to_stranger(NET_DEPTH - 1);
+	net_run(10 * PLV_MS);
+	expect_nothing(a->cq);
+	post_to_stranger(1);
+	expect(a->cq, PLV_WC_SUCCESS);
+	post(PLV_WR_SEND, 8);
+	expect_arrival(PLV_MS, NET_DEPTH);
+}
+
+TEST(host_that_is_soon_found_loses_nothing_on_qp1)
+{
+	start_seeking(PLV_MS);
+	post_to_stranger(3);
+	post(PLV_WR_SEND, 8);
+	expect_arrival(2 * PLV_MS, 0);
+}
+
+TEST(long_backlog_on_qp1_waits_for_no_host)
+{
+	start_seeking(PLV_SECOND);
+	post_to_stranger(1);
+	for (int i = 0; i < 64; i++)
+		post(PLV_WR_SEND, 8);
+	expect_arrival(PLV_MS, 1);
 }
 
 /* A byte is stale if it is the poison in every run, and each run has another poison. */
 static uint8_t poison;
 static uint8_t runs_seen[256], runs_stale[256][ROCE_MAX_PACKET];
 static bool seen[256];
-static const struct roce_link_ops *plain_ops;
 
 static enum roce_tx
 begin_poisoned(struct roce_queue *queue, struct roce_path *path, struct roce_packet *packet)
@@ -523,6 +591,9 @@ main(void)
 		FILTER_TEST(repeated_read_with_a_key_of_another_pd_is_refused_and_counted),
 		FILTER_TEST(stranger_with_the_key_cannot_end_a_dc_session),
 		FILTER_TEST(unresolved_host_does_not_hold_up_qp1),
+		FILTER_TEST(unresolved_host_does_not_keep_qp1_full),
+		FILTER_TEST(host_that_is_soon_found_loses_nothing_on_qp1),
+		FILTER_TEST(long_backlog_on_qp1_waits_for_no_host),
 		FILTER_TEST(no_byte_of_a_packet_is_left_from_its_buffer),
 		FILTER_TEST(grh_area_is_zero_before_an_ipv4_header),
 		FILTER_TEST(endpoint_record_is_zero_after_its_fields),
