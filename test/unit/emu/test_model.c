@@ -369,6 +369,30 @@ test_datagram_cannot_overtake_a_receive_posted_before_it(void **state)
 	raw_close(from);
 }
 
+/* Most of these rest, so that a round does not read their records. */
+static void
+test_datagram_finds_the_receive_of_any_of_200_qps(void **state)
+{
+	struct raw *raw = raw_open(state, "personality=roce");
+	union erdma_cmd ah = { .ah = { 0, RAW_PD, 5, raw_own_av(raw) } };
+	struct raw_qp qps[200];
+
+	raw_register_page(raw, SOURCE);
+	raw_register_page(raw, TARGET);
+	assert_int_equal(raw_command(raw, ERDMA_CMD_CREATE_AH, ah), 0);
+	for (uint32_t i = 0; i < RTE_DIM(qps); i++) {
+		raw_create_qp(raw, &qps[i], 2 + i, ERDMA_QP_UD);
+		raw_connect(raw, &qps[i], NULL);
+	}
+	for (uint32_t i = 1; i < RTE_DIM(qps); i++) {
+		raw_post_recv(raw, &qps[i], TARGET, ERDMA_PAGE_SIZE);
+		post_datagram(raw, &qps[0], &qps[i], 8);
+		raw_expect(raw, &qps[0], ERDMA_WC_SUCCESS);
+		raw_expect(raw, &qps[i], ERDMA_WC_SUCCESS);
+	}
+	raw_close(raw);
+}
+
 static void
 test_ends_that_do_not_mirror_each_other_cannot_talk(void **state)
 {
@@ -446,6 +470,7 @@ main(void)
 		RAW_TEST(test_adjacent_pages_need_few_walks),
 		RAW_TEST(test_datagrams_follow_the_mtu_and_are_counted),
 		RAW_TEST_WITH(test_datagram_cannot_overtake_a_receive_posted_before_it, untrapped),
+		RAW_TEST(test_datagram_finds_the_receive_of_any_of_200_qps),
 		RAW_TEST(test_ends_that_do_not_mirror_each_other_cannot_talk),
 		RAW_TEST(test_reset_qp_starts_at_index_zero_whatever_its_record_held),
 		RAW_TEST(test_reset_stops_all_dma_and_ignores_a_late_handler),
