@@ -343,17 +343,6 @@ plv_region_free(void *addr)
 		destroy_file(file);
 }
 
-size_t
-plv_region_length(const void *addr)
-{
-	size_t length;
-
-	take_lock();
-	length = length_at(file_at(addr), addr);
-	drop_lock();
-	return length;
-}
-
 bool
 plv_region_find(const void *addr, size_t length, struct plv_backing *backing)
 {

@@ -32,9 +32,6 @@ int plv_region_alloc(size_t length, int node, void **addr);
  */
 void plv_region_free(void *addr);
 
-/* The length, in whole host pages, of the allocation that starts at `addr`; 0 if none does. */
-size_t plv_region_length(const void *addr);
-
 /* Whether all of [addr, addr + length) lies in one backing file, and which. */
 bool plv_region_find(const void *addr, size_t length, struct plv_backing *backing);
 

@@ -72,7 +72,7 @@ struct plv_ops {
 
 	/*
 	 * Layouts are checked, and page_size is never 0 with a page list. These set
-	 * mr->key and the table fields of mr->info; mr_map changes the key's low byte.
+	 * mr->key and the table fields of mr->info; mr_map changes the key.
 	 */
 	int (*mr_reg)(struct plv_mr *mr, const struct plv_mr_layout *layout);
 	int (*mr_alloc)(struct plv_mr *mr);

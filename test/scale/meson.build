@@ -10,12 +10,12 @@ shared_module('faulty', 'faulty.c', include_directories: public_include)
 # Only the model has a thread of its own, and so needs both CPUs.
 foreach device : ['shm', 'udp', 'eth', 'emu']
   test('scale-' + device, pytest, args: [pytest_args, files('test_scale.py'), '-k', device],
-    suite: ['scale', 'unsanitized'], timeout: 200, is_parallel: device != 'emu')
+    env: plain_malloc, suite: ['scale', 'unsanitized'], timeout: 200, is_parallel: device != 'emu')
   test('limits-' + device, limits,
     args: device == 'emu' ? 'emu,personality=roce,qp_blocks=1' : device,
-    suite: ['scale', 'unsanitized'], timeout: 100, is_parallel: device != 'emu')
+    env: plain_malloc, suite: ['scale', 'unsanitized'], timeout: 100, is_parallel: device != 'emu')
   # Few enough for the sanitizers, and more than the model looks at in one round.
   test('qps-' + device, scale, args: ['qps', device, '200'], suite: 'scale', timeout: 100)
 endforeach
 test('soak', pytest, args: [pytest_args, files('test_scale.py'), '-k', 'soak or planted'],
-  suite: ['scale', 'unsanitized'], timeout: 100, is_parallel: false)
+  env: plain_malloc, suite: ['scale', 'unsanitized'], timeout: 100, is_parallel: false)

@@ -26,6 +26,7 @@ endforeach
 test('sim',
   executable('test_sim', 'test_sim.c', 'plants.c', dependencies: sim, link_args: plant_wraps),
   args: get_option('b_sanitize') == 'none' ? '1200' : '100',
+  env: plain_malloc,
   suite: 'sim',
   timeout: 120,
 )

@@ -7,6 +7,9 @@ cmocka = declare_dependency(dependencies: dependency('cmocka'),
 pytest = find_program('/usr/bin/python3')
 pytest_args = ['-m', 'pytest']
 
+# For tests that open devices by the thousand: meson's default has calloc touch every sparse table.
+plain_malloc = {'MALLOC_PERTURB_': '0'}
+
 # Time limits guard against hangs; they are not measurements.
 add_test_setup('default', is_default: true, timeout_multiplier: 4, env: {
   'PLV_BUILD_DIR': meson.project_build_root(),

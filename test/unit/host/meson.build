@@ -28,7 +28,8 @@ foreach name : ['failures', 'fork', 'manners']
     'emu': 'emu,personality=roce',
     'eth': 'eth',
   }
-    test('host-@0@-@1@'.format(name, label), program, args: device, suite: 'unit')
+    test('host-@0@-@1@'.format(name, label), program, args: device, suite: 'unit',
+      env: name == 'failures' ? plain_malloc : {})
   endforeach
 endforeach
 test('host-imports', pytest, args: [pytest_args, files('test_imports.py')], suite: 'unit')

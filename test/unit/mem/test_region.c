@@ -145,7 +145,7 @@ test_recycled_memory_is_zeroed_and_never_shared_between_threads(void **state __r
 }
 
 static void
-test_find_and_length_know_the_edges(void **state __rte_unused)
+test_find_knows_the_edges(void **state __rte_unused)
 {
 	char *addr = alloc(4 * MIB - 1);
 	struct plv_backing backing;
@@ -154,8 +154,6 @@ test_find_and_length_know_the_edges(void **state __rte_unused)
 	assert_false(plv_region_find(addr + 1, 4 * MIB, &backing));
 	assert_false(plv_region_find(addr + 1, SIZE_MAX, &backing));
 	assert_false(plv_region_find(&backing, 1, &backing));
-	assert_int_equal(plv_region_length(addr), 4 * MIB);
-	assert_int_equal(plv_region_length(addr + 64 * KIB), 0);
 	plv_region_free(addr);
 	assert_false(plv_region_find(addr, 1, &backing));
 }
@@ -171,7 +169,11 @@ test_freeing_a_stray_pointer_changes_nothing(void **state __rte_unused)
 	plv_region_free(NULL);
 	plv_region_free(kept + 1);
 	plv_region_free(kept + 64 * KIB);
-	assert_int_equal(plv_region_length(kept), 128 * KIB);
+
+	char *next = alloc(64 * KIB);
+
+	assert_true(next >= kept + 128 * KIB || next + 64 * KIB <= kept);
+	plv_region_free(next);
 	plv_region_free(kept);
 }
 
@@ -243,7 +245,7 @@ main(void)
 		cmocka_unit_test(test_absent_node_still_gives_memory),
 		cmocka_unit_test(test_ten_thousand_rings_share_few_files),
 		cmocka_unit_test(test_recycled_memory_is_zeroed_and_never_shared_between_threads),
-		cmocka_unit_test(test_find_and_length_know_the_edges),
+		cmocka_unit_test(test_find_knows_the_edges),
 		cmocka_unit_test(test_freeing_a_stray_pointer_changes_nothing),
 		cmocka_unit_test(test_freed_file_keeps_no_pages_for_another_mapping),
 		cmocka_unit_test(test_child_of_fork_leaves_the_parents_memory_alone),

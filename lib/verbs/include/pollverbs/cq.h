@@ -109,7 +109,8 @@ PLV_API uint32_t plv_cq_depth(const struct plv_cq *cq);
 PLV_API void *plv_cq_context(const struct plv_cq *cq);
 
 /**
- * Take up to @p count completions, oldest first. Never blocks.
+ * Take up to @p count completions, oldest first. It never blocks, but for
+ * one command when it finds that a QP of an ERDMA adapter has failed.
  *
  * Polling a completion frees its request's place in the work queue, and the
  * places of the unsignalled requests before it.
