@@ -42,6 +42,7 @@ static struct {
 	struct erdma_cqe history[HISTORY];
 	uint32_t lie_count, entries;
 	bool has_lied;
+	bool approves_all;
 } liar;
 
 static void
@@ -68,6 +69,8 @@ WRAP(void, emu_cq_push, (struct emu * emu, struct emu_cq *cq, const void *entry,
 		liar.entries++;
 	}
 	liar.has_lied |= is_lost;
+	if (liar.approves_all)
+		cqe.header &= ~RTE_BE32(ERDMA_CQE_STATUS);
 	/* An entry that is not new is merely late, and the ring would never recover. */
 	cqe.header &= ~RTE_BE32(ERDMA_CQE_OWNER);
 	if (!is_lost)
@@ -226,7 +229,9 @@ use_briefly(struct plv_device *dev)
 		explained(plv_qp_query(qp, PLV_SIZED(plv_qp_attr), NULL)) == 0 &&
 		explained(plv_device_counters(dev, counters, RTE_DIM(counters))) > 0;
 
+	/* The model holds what it was said to have refused, and lacks the opposite. */
 	liar.lie_count = 0;
+	liar.approves_all = true;
 	must(plv_qp_destroy(qp));
 	must(plv_cq_destroy(cq));
 	must(plv_mr_dereg(mr));

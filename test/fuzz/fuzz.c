@@ -46,7 +46,7 @@ fuzz_forget_error(void)
 int
 fuzz_check_error(int result)
 {
-	check(result >= 0 || (*plv_last_error() && !strstr(plv_last_error(), NO_ERROR)));
+	check(result >= 0 || (*plv_last_error() && strcmp(plv_last_error(), NO_ERROR) != 0));
 	return result;
 }
 
