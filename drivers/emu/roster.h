@@ -13,7 +13,7 @@
 
 #define EMU_ALWAYS_WATCHED 32u /* so many stay watched however idle */
 #define EMU_WATCH_ROUNDS 128u
-#define EMU_TURNS_PER_ROUND 32u
+#define EMU_TURNS_PER_ROUND 4u /* each is a few cache misses, which any work then waits behind */
 
 struct emu_member {
 	LIST_ENTRY(emu_member) link;
