@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A CM against a scripted peer, which loses, repeats and garbles exactly the messages chosen. */
-#include <malloc.h>
 
 #include "cm/internal.h"
 #include "node.h"
+#include "support/heap.h"
 
 #define PEER_QP 0x77
 #define PEER_ID 0x5000
@@ -482,7 +482,7 @@ test_dreq_with_another_id_qp_or_address_leaves_the_connection(void **state __rte
 static void
 test_flood_stops_at_the_backlog_and_at_the_time_wait_limit(void **state __rte_unused)
 {
-	const size_t before = mallinfo2().uordblks;
+	const size_t before = heap_in_use();
 	struct plv_cm_event event;
 	int requests = 0;
 
@@ -497,7 +497,7 @@ test_flood_stops_at_the_backlog_and_at_the_time_wait_limit(void **state __rte_un
 		ok(plv_cm_close(expect(&ours, NULL, PLV_CM_EVENT_REQUEST).id));
 		hear_any();
 	}
-	assert_true(mallinfo2().uordblks < before + (16 << 20));
+	assert_true(heap_in_use() < before + (16 << 20));
 }
 
 static void

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Two devices on a ring port of the test's own, which sees every frame and adds others. */
-#include <malloc.h>
 #include <netinet/icmp6.h>
 #include <stdio.h>
 
@@ -10,6 +9,7 @@
 
 #include "node.h"
 #include "soft/roce/eth/internal.h"
+#include "support/heap.h"
 #include "support/poison.h"
 
 #define MBUFS 1023
@@ -253,7 +253,7 @@ test_flood_of_neighbours_takes_no_memory_and_evicts_no_peer(void **state __rte_u
 		write_bytes(5000);
 
 		const uint64_t requests = device_counter(devices[0], "eth_neighbour_requests");
-		const size_t memory = mallinfo2().uordblks;
+		const size_t memory = heap_in_use();
 
 		for (uint32_t host = 1; host <= hosts; host++) {
 			ask_for_mac(ipv6, host);
@@ -262,7 +262,7 @@ test_flood_of_neighbours_takes_no_memory_and_evicts_no_peer(void **state __rte_u
 		}
 		assert_true(device_counter(devices[0], "eth_neighbour_replies") >= hosts);
 		assert_int_equal(device_counter(devices[0], "eth_neighbour_requests"), requests);
-		assert_true(mallinfo2().uordblks <= memory + 65536);
+		assert_true(heap_in_use() <= memory + 65536);
 		close_pair();
 	}
 }

@@ -3,6 +3,7 @@
 #include "cm/internal.h"
 #include "pair.h"
 #include "pattern.h"
+#include "support/heap.h"
 #include "support/poison.h"
 
 #define ok(call) assert_int_equal(call, 0)
@@ -196,7 +197,7 @@ TEST(datagram_that_is_no_cm_message_is_counted)
 
 TEST(flood_of_requests_takes_bounded_memory_and_spares_the_connection)
 {
-	const size_t before = mallinfo2().uordblks;
+	const size_t before = heap_in_use();
 	const uint32_t count = 20000;
 
 	/* Requests that are withdrawn, that have no listener, and that nobody takes. */
@@ -219,7 +220,7 @@ TEST(flood_of_requests_takes_bounded_memory_and_spares_the_connection)
 	assert_int_equal(counter("cm_refused_requests"), count);
 	assert_int_equal(counter("cm_backlog_drops"), 1000 - BACKLOG);
 	assert_int_equal(cm->open_count, 2 + BACKLOG);
-	assert_true(cm->closed_count <= 8192 && mallinfo2().uordblks < before + (16 << 20));
+	assert_true(cm->closed_count <= 8192 && heap_in_use() < before + (16 << 20));
 	for (int i = 0; i < BACKLOG; i++)
 		ok(plv_cm_close(next_event(PLV_CM_EVENT_REQUEST)));
 }

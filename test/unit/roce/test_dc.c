@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* DC on the wire: its format, and that nothing is executed twice, whatever a target forgets. */
-#include <malloc.h>
 
 #include "pair.h"
+#include "support/heap.h"
 
 #define KEY UINT64_C(0x1122334455667788)
 #define ROUND_TRIP (2 * NET_LATENCY)
@@ -299,11 +299,11 @@ TEST(flood_from_one_host_takes_bounded_memory_and_no_session_that_is_in_use)
 		net_run(ROUND_TRIP);
 		crowd(2 * SOFT_MAX_DC_SESSIONS, round);
 		skip_time(ROCE_DC_LEASE / 4);
-		full = full ?: mallinfo2().uordblks;
+		full = full ?: heap_in_use();
 	}
 	assert_true(node_counter(b, "dc_reclaims") > 0 && node_counter(b, "dc_refusals") > 0);
 	assert_int_equal(((struct soft_qp *)b->qp)->session_count, SOFT_MAX_DC_SESSIONS);
-	assert_true(mallinfo2().uordblks <= full + (1 << 20));
+	assert_true(heap_in_use() <= full + (1 << 20));
 }
 
 TEST(flood_without_the_key_opens_no_session)
