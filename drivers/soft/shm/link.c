@@ -58,12 +58,18 @@ open_wake_pipe(const struct shm_peer *peer, uint32_t index, uint32_t generation)
 	/* Being a reader too, we can never get SIGPIPE. */
 	int fd = shm_open_theirs(peer->pid, entry->wake_fd, O_RDWR);
 	struct stat st;
+	int err;
 
-	if (fd < 0 || (fstat(fd, &st) == 0 && S_ISFIFO(st.st_mode) &&
-		       plv_load_acquire(&entry->generation) == generation))
+	if (fd < 0)
+		return fd;
+	if (fstat(fd, &st) < 0)
+		err = plv_fail_errno("cannot examine the peer's pipe");
+	else if (!S_ISFIFO(st.st_mode) || plv_load_acquire(&entry->generation) != generation)
+		err = plv_fail(EHOSTUNREACH, "the peer's poller has gone");
+	else
 		return fd;
 	close(fd);
-	return plv_fail(EHOSTUNREACH, "the peer's poller has gone");
+	return err;
 }
 
 static int
