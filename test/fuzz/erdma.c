@@ -294,7 +294,7 @@ start(void)
 				    aligned_alloc(LEDGER_PAGE, LEDGER_MEMORY(AREA)), AREA);
 			end->trusts_adapter = true;
 		}
-		for (uint8_t opcode = 0; opcode <= PLV_WR_SEND_INV; opcode++)
+		for (int opcode = 0; opcode <= PLV_WR_SEND_INV; opcode++)
 			if (opcode != PLV_WR_LOCAL_INV)
 				make_seed(i, opcode);
 		make_seed(2, PLV_WR_SEND + i);

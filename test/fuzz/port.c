@@ -157,7 +157,7 @@ WRAP(int, eth_port_open,
 				   .mtu = RTE_MIN(mtu ?: UINT32_MAX, (uint32_t)RTE_ETHER_MTU),
 				   .link_up = true,
 				   .channel_count = channels };
-	for (uint16_t i = 0; i < channels; i++)
+	for (unsigned int i = 0; i < channels; i++)
 		port->channels[i] = (struct eth_channel){ .running = true,
 							  .port_id = id,
 							  .rx_queue = i,

@@ -174,7 +174,7 @@ start(void)
 			    aligned_alloc(LEDGER_PAGE, LEDGER_MEMORY(AREA)), AREA);
 		ledger_open(&all_ends[i][1], devices[i].dev, NULL, devices[i].buffer, AREA);
 	}
-	for (uint8_t type = 0; type < RTE_DIM(types); type++) {
+	for (size_t type = 0; type < RTE_DIM(types); type++) {
 		uint8_t first = types[type] == PLV_QPT_UD ? PLV_WR_SEND : 0;
 		uint8_t last = type == 0 || types[type] == PLV_QPT_DCI ? PLV_WR_FETCH_ADD
 								       : PLV_WR_SEND_IMM;
