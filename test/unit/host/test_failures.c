@@ -380,16 +380,19 @@ connecting(void)
 	record = peer_connect(&peer, &record);
 	STEP(plv_qp_connect(end.qp, &record));
 
-	/* Some set-up waits for the first request. That reports by its status, or in the log. */
+	/* Some set-up waits for the first request, which may fail only with a cause in the log. */
 	calls_watch(true);
 
 	const int status = end_write(&end, end.qp, end.mr, peer.addr, peer.key);
 
 	calls_watch(false);
-	if (calls_take_strike())
+
+	const enum strike strike = calls_take_strike();
+
+	require_that(status == PLV_WC_SUCCESS || (strike && complaints),
+		     "the first WRITE has status %d, and no cause is in the log", status);
+	if (strike)
 		peer_join(&peer, &end);
-	else
-		require(status == PLV_WC_SUCCESS);
 	check_round_trip(&peer, &end, end.buffer, end.mr);
 	end_close(&end);
 }
