@@ -112,3 +112,58 @@ TEST(tid_read_out_of_bounds_fetches_nothing_and_spares_the_one_before, .needs = 
 {
 	overrun(PLV_WR_READ);
 }
+
+/* Keep requests outstanding until one fails. */
+static void
+stream_until_refused(struct plv_qp *qp, uint8_t opcode, struct plv_sge local, struct remote peer)
+{
+	struct plv_wc wc = { .status = PLV_WC_SUCCESS };
+
+	for (int i = 0; i < 2; i++)
+		post_one(qp, 1, opcode, local, peer);
+	for (struct wait wait = { 0 }; wc.status == PLV_WC_SUCCESS;) {
+		if (plv_cq_poll(self.send_cq, &wc, 1) == 1)
+			post_one(qp, 1, opcode, local, peer);
+		keep_waiting(&wait, "a request to fail");
+	}
+	/* The refusal itself may be lost. */
+	check_completion(&wc, 1, options.lossy ? SOME_ERROR : PLV_WC_REM_ACCESS_ERR);
+}
+
+/* The owner reuses the memory at once, so ThreadSanitizer too sees a late access. */
+static void
+deregister_midway(uint8_t opcode)
+{
+	struct plv_qp *qp = agreed_qp();
+	struct buffer buffer = buffer_new(LARGE);
+	const char *packets = opcode == PLV_WR_WRITE ? "rx_packets" : "tx_packets";
+	const uint64_t requests = counter("tid_requests"), under_way = counter(packets) + 32;
+
+	memset(buffer.data, 1, LARGE);
+
+	struct remote peer = share(&buffer);
+
+	if (self.is_requester) {
+		stream_until_refused(qp, opcode, whole(&buffer), peer);
+		check(counter("tid_requests") > requests);
+	} else {
+		wait_until(counter(packets) >= under_way);
+		destroy(buffer.mr);
+		memset(buffer.data, BLANK, LARGE);
+	}
+	barrier();
+	if (self.is_requester)
+		check(!memchr(buffer.data, BLANK, LARGE));
+	else
+		check_untouched(&buffer);
+}
+
+TEST(tid_write_stores_nothing_after_deregistration_midway, .needs = PLV_CAP_TID_RDMA)
+{
+	deregister_midway(PLV_WR_WRITE);
+}
+
+TEST(tid_read_fetches_nothing_after_deregistration_midway, .needs = PLV_CAP_TID_RDMA)
+{
+	deregister_midway(PLV_WR_READ);
+}
