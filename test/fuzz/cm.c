@@ -377,7 +377,7 @@ start(void)
 {
 	node_open(&sides[0].node, "shm", PLV_POLLER_CALLER, 0);
 	node_open(&sides[1].node, "shm", PLV_POLLER_CALLER, 0);
-	for (uint8_t type = 0; type <= PLV_QPT_UD; type++)
+	for (int type = 0; type <= PLV_QPT_UD; type++)
 		for (int variant = 0; variant < 8; variant++)
 			make_seed(type, variant & 1, variant & 2, variant & 4);
 }
