@@ -157,13 +157,24 @@ find_fault(struct plv_cm *cm, const struct cm_message *m, const struct gsi_route
 	return is_qp_num(m->qp_num) ? 0 : CM_REJ_UNSUPPORTED;
 }
 
+/* A connection that `peer` has through our `port`. It keeps the time of the peer's grace. */
+static struct plv_cm_id *
+find_earlier(struct plv_cm *cm, uint16_t port, const struct plv_gid *peer)
+{
+	return cm_find(cm, CM_BY_SERVICE, PLV_CM_TCP, cm_service(true, port), peer);
+}
+
 static void
 admit(struct plv_cm_id *listener, const struct gsi_route *from, const struct cm_message *m)
 {
 	struct plv_cm *cm = listener->cm;
 	const struct plv_gid *peer = &from->av.dgid;
 	struct plv_cm_id *id = cm_id_new(cm, listener->info.space);
+	struct plv_cm_id *earlier = find_earlier(cm, listener->info.local.port, peer);
 
+	/* The listener is back, so its next absence gets a whole grace. */
+	if (earlier)
+		earlier->grace_ends = 0;
 	if (!id)
 		return;
 	id->passive = true;
@@ -199,8 +210,7 @@ admit(struct plv_cm_id *listener, const struct gsi_route *from, const struct cm_
 static bool
 may_listen_again(struct plv_cm *cm, uint16_t port, const struct plv_gid *peer)
 {
-	struct plv_cm_id *earlier =
-		cm_find(cm, CM_BY_SERVICE, PLV_CM_TCP, cm_service(true, port), peer);
+	struct plv_cm_id *earlier = find_earlier(cm, port, peer);
 	const uint64_t now = plv_now_ns();
 
 	if (!earlier)

@@ -580,6 +580,23 @@ test_connected_peers_request_waits_a_while_for_the_listener_to_return(void **sta
 }
 
 static void
+test_listener_that_has_returned_gets_a_new_grace(void **state __rte_unused)
+{
+	struct cm_message rep;
+	struct plv_cm_id *first = accept_in(request(PEER_ID, PEER_QP), 0, &rep);
+
+	ok(plv_cm_establish(first));
+	expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED);
+	first->grace_ends = plv_now_ns() - 1;
+	say(request(PEER_ID + 1, PEER_QP + 1));
+	ok(plv_cm_close(expect(&ours, NULL, PLV_CM_EVENT_REQUEST).id));
+	ok(plv_cm_close(listener));
+	listener = NULL;
+	assert_false(is_refused(request(PEER_ID + 2, PEER_QP + 2)));
+	finish(first, &rep);
+}
+
+static void
 test_refusal_by_a_port_that_has_our_connection_is_final_only_later(void **state __rte_unused)
 {
 	struct cm_message req, next;
@@ -625,6 +642,7 @@ main(void)
 		TEST(test_dreq_with_another_id_qp_or_address_leaves_the_connection),
 		TEST(test_flood_stops_at_the_backlog_and_at_the_time_wait_limit),
 		TEST(test_connected_peers_request_waits_a_while_for_the_listener_to_return),
+		TEST(test_listener_that_has_returned_gets_a_new_grace),
 		TEST(test_refusal_by_a_port_that_has_our_connection_is_final_only_later),
 		TEST(test_failed_gsi_qp_is_replaced),
 		TEST(test_lookup_is_repeated_and_its_copies_make_one_request),
