@@ -207,6 +207,8 @@ open_listed(const struct kind *kind, const struct plv_devargs *args, struct plv_
 int
 plv_adapter_list(struct plv_adapter *adapters, unsigned int capacity)
 {
+	NO_CANCEL;
+
 	if (capacity && !adapters)
 		return plv_fail(EINVAL, "plv_adapter_list: adapters is NULL");
 
@@ -230,6 +232,7 @@ plv_adapter_list(struct plv_adapter *adapters, unsigned int capacity)
 int
 plv_device_open(const char *name, struct plv_device **device)
 {
+	NO_CANCEL;
 	const struct kind *kind;
 	struct plv_devargs args;
 	int err;
@@ -248,6 +251,7 @@ plv_device_open(const char *name, struct plv_device **device)
 int
 plv_device_close(struct plv_device *device)
 {
+	NO_CANCEL;
 	int err = 0;
 
 	if (!device)

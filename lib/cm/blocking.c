@@ -54,13 +54,23 @@ read_param(const struct plv_cm_param *param, struct plv_cm_param *p)
 	return err ?: (int)RTE_MIN(p->timeout_ms ?: CM_DEFAULT_TIMEOUT_MS, (uint32_t)INT_MAX);
 }
 
+static void
+close_id(void *id)
+{
+	plv_cm_close(id);
+}
+
+/* The caller has not been given the id yet, so could not close it after a cancellation. */
 static int
 await_result(struct plv_cm_id *id, int timeout_ms)
 {
 	char peer[CM_ADDR_TEXT_SIZE];
 	struct plv_cm_event event;
-	int err = plv_cm_wait(id->cm, id, &event, timeout_ms);
+	int err;
 
+	pthread_cleanup_push(close_id, id);
+	err = plv_cm_wait(id->cm, id, &event, timeout_ms);
+	pthread_cleanup_pop(false);
 	if (err == -ETIMEDOUT)
 		return plv_fail(ETIMEDOUT, "%s did not answer in %d ms",
 				cm_addr_format(&id->info.peer, peer), timeout_ms);

@@ -18,6 +18,7 @@ void
 cm_enter(struct plv_cm *cm)
 {
 	pthread_mutex_lock(&cm->lock);
+	cm->cancel_state = cancel_hold(true);
 }
 
 /* Another thread may be asleep on the descriptor, so each call leaves the timer right. */
@@ -30,6 +31,7 @@ cm_leave(struct plv_cm *cm, int result)
 	if (cm->timer_fd_at != cm->next_timer)
 		timerfd_settime(cm->timer_fd, TFD_TIMER_ABSTIME, &at, NULL);
 	cm->timer_fd_at = cm->next_timer;
+	cancel_release(&cm->cancel_state);
 	pthread_mutex_unlock(&cm->lock);
 	return result;
 }
@@ -108,6 +110,8 @@ guid_of(const struct plv_gid *address)
 int
 plv_cm_create(struct plv_device *device, struct plv_poller *poller, struct plv_cm **cm)
 {
+	NO_CANCEL;
+
 	PLV_REQUIRE(device);
 	PLV_REQUIRE(poller);
 	PLV_REQUIRE(cm);
@@ -141,6 +145,8 @@ plv_cm_create(struct plv_device *device, struct plv_poller *poller, struct plv_c
 int
 plv_cm_destroy(struct plv_cm *cm)
 {
+	NO_CANCEL;
+
 	if (!cm)
 		return 0;
 	PLV_REQUIRE_OWNER(cm);
@@ -227,6 +233,7 @@ doze(struct plv_cm *cm, int signal, int timeout_ms)
 	};
 	eventfd_t ignored;
 
+	pthread_testcancel();
 	if (poller == PLV_READY_WORK)
 		return 0;
 	if (poll(fds, RTE_DIM(fds), poller == PLV_READY_NONE ? timeout_ms : NAP_MS) < 0 &&
@@ -258,6 +265,18 @@ wait_for_event(struct plv_cm *cm, struct plv_cm_id *id, int timeout_ms, int sign
 	}
 }
 
+/* A wait is cancelled only in doze(), which does not hold the lock. */
+static void
+stop_waiting(void *arg)
+{
+	struct cm_waiter *waiter = arg;
+
+	cm_enter(waiter->cm);
+	LIST_REMOVE(waiter, link);
+	close(waiter->signal);
+	cm_leave(waiter->cm, 0);
+}
+
 int
 plv_cm_wait(struct plv_cm *cm, struct plv_cm_id *id, struct plv_cm_event *event, int timeout_ms)
 {
@@ -270,16 +289,15 @@ plv_cm_wait(struct plv_cm *cm, struct plv_cm_id *id, struct plv_cm_event *event,
 		return plv_fail(EINVAL, "the id belongs to another CM");
 
 	/* Another thread may take this one's message off the GSI QP. */
-	struct cm_waiter waiter = { .signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC) };
+	struct cm_waiter waiter = { .cm = cm, .signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC) };
+	int err;
 
 	if (waiter.signal < 0)
 		return plv_fail_errno("cannot make a descriptor to sleep on");
 	cm_enter(cm);
 	LIST_INSERT_HEAD(&cm->waiters, &waiter, link);
-
-	int err = wait_for_event(cm, id, timeout_ms, waiter.signal, event);
-
-	LIST_REMOVE(&waiter, link);
-	close(waiter.signal);
-	return cm_leave(cm, err);
+	pthread_cleanup_push(stop_waiting, &waiter);
+	err = cm_leave(cm, wait_for_event(cm, id, timeout_ms, waiter.signal, event));
+	pthread_cleanup_pop(true);
+	return err;
 }

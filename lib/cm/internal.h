@@ -7,6 +7,7 @@
 #include <sys/queue.h>
 
 #include "base/args.h"
+#include "base/cancel.h"
 #include "base/fork.h"
 #include "base/util.h"
 #include "cm/gsi.h"
@@ -104,6 +105,7 @@ struct plv_cm_id {
 
 /* A thread in plv_cm_wait(). */
 struct cm_waiter {
+	struct plv_cm *cm;
 	int signal;
 	LIST_ENTRY(cm_waiter) link;
 };
@@ -111,6 +113,7 @@ struct cm_waiter {
 struct plv_cm {
 	pid_t owner;
 	pthread_mutex_t lock;
+	int cancel_state; /* what the holder of `lock` had before */
 	struct gsi gsi;
 	struct plv_poller *poller;
 	struct plv_device_info device;
@@ -137,7 +140,7 @@ cm_service(bool passive, uint16_t port)
 	return (uint32_t)passive << 16 | port;
 }
 
-/* cm.c: every call of the API lies between these two. */
+/* cm.c: every call of the API lies between these two, and cannot be cancelled there. */
 void cm_enter(struct plv_cm *cm);
 int cm_leave(struct plv_cm *cm, int result);
 int cm_refresh_port(struct plv_cm *cm);

@@ -31,6 +31,7 @@ find(struct plv_device *dev, uintptr_t start, uintptr_t end)
 int
 plv_mem_alloc(struct plv_device *device, size_t length, void **addr)
 {
+	NO_CANCEL;
 	void *memory;
 
 	PLV_REQUIRE(device);
@@ -50,9 +51,9 @@ plv_mem_alloc(struct plv_device *device, size_t length, void **addr)
 	if (allocation) {
 		*allocation = (struct plv_allocation){ .start = (uintptr_t)memory,
 						       .end = (uintptr_t)memory + length };
-		pthread_mutex_lock(&device->lock);
+		plv_device_lock(device);
 		recorded = tsearch(allocation, &device->allocations, compare);
-		pthread_mutex_unlock(&device->lock);
+		plv_device_unlock(device);
 	}
 	if (!recorded) {
 		free(allocation);
@@ -66,11 +67,13 @@ plv_mem_alloc(struct plv_device *device, size_t length, void **addr)
 int
 plv_mem_free(struct plv_device *device, void *addr)
 {
+	NO_CANCEL;
+
 	PLV_REQUIRE(device);
 	if (!addr)
 		return 0;
 	PLV_REQUIRE_OWNER(device);
-	pthread_mutex_lock(&device->lock);
+	plv_device_lock(device);
 
 	struct plv_allocation *allocation = find(device, (uintptr_t)addr, (uintptr_t)addr + 1);
 	int err = 0;
@@ -83,7 +86,7 @@ plv_mem_free(struct plv_device *device, void *addr)
 			       addr);
 	else
 		tdelete(allocation, &device->allocations, compare);
-	pthread_mutex_unlock(&device->lock);
+	plv_device_unlock(device);
 	if (err)
 		return err;
 	free(allocation);

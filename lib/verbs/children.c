@@ -41,6 +41,7 @@ static void
 shut_data_path(struct plv_device *dev)
 {
 	struct plv_poller *poller;
+	struct plv_srq *srq;
 	struct plv_cq *cq;
 	struct plv_qp *qp;
 
@@ -55,9 +56,9 @@ shut_data_path(struct plv_device *dev)
 	LIST_FOREACH(qp, &dev->qps, link) {
 		qp->post_send = refuse_send;
 		qp->post_recv = refuse_recv;
-		if (qp->init.srq)
-			qp->init.srq->post = refuse_srq_recv;
 	}
+	LIST_FOREACH(srq, &dev->srqs, link)
+		srq->post = refuse_srq_recv;
 }
 
 static void

@@ -109,6 +109,8 @@ plv_cq_context(const struct plv_cq *cq)
 int
 plv_cq_arm(struct plv_cq *cq, uint32_t flags)
 {
+	NO_CANCEL;
+
 	PLV_REQUIRE(cq);
 	PLV_REQUIRE_OWNER(cq->poller->dev);
 	if (flags & ~PLV_ARM_SOLICITED)

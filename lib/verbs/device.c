@@ -50,19 +50,33 @@ plv_device_fini(struct plv_device *dev)
 	pthread_mutex_destroy(&dev->lock);
 }
 
+void
+plv_device_lock(struct plv_device *dev)
+{
+	pthread_mutex_lock(&dev->lock);
+	dev->cancel_state = cancel_hold(true);
+}
+
+void
+plv_device_unlock(struct plv_device *dev)
+{
+	cancel_release(&dev->cancel_state);
+	pthread_mutex_unlock(&dev->lock);
+}
+
 int
 plv_device_check_unused(struct plv_device *dev)
 {
 	int err = 0;
 
-	pthread_mutex_lock(&dev->lock);
+	plv_device_lock(dev);
 	if (dev->count.pollers || dev->count.pds)
 		err = plv_fail(EBUSY, "%s still has %u pollers and %u PDs: destroy them first",
 			       dev->info.name, dev->count.pollers, dev->count.pds);
 	else if (dev->allocations)
 		err = plv_fail(EBUSY, "%s still has memory from plv_mem_alloc: free it first",
 			       dev->info.name);
-	pthread_mutex_unlock(&dev->lock);
+	plv_device_unlock(dev);
 	return err;
 }
 
@@ -80,13 +94,13 @@ plv_port_query(struct plv_device *device, struct plv_port_info *info)
 	PLV_REQUIRE(device);
 	PLV_REQUIRE(info);
 	PLV_REQUIRE_OWNER(device);
-	pthread_mutex_lock(&device->lock);
+	plv_device_lock(device);
 	if (device->ops->port_refresh)
 		device->ops->port_refresh(device);
 
 	int err = plv_sized_out(info, &device->port, sizeof(*info), "plv_port_info");
 
-	pthread_mutex_unlock(&device->lock);
+	plv_device_unlock(device);
 	return err;
 }
 
@@ -99,11 +113,11 @@ plv_port_set_mtu(struct plv_device *device, uint32_t link_mtu)
 		return plv_fail(ENOTSUP, "%s has no link MTU to set", device->info.name);
 	if (!plv_path_mtu_of_link(link_mtu) || link_mtu > UINT16_MAX)
 		return plv_fail(EINVAL, "link MTU %u is outside 336 to 65535", link_mtu);
-	pthread_mutex_lock(&device->lock);
+	plv_device_lock(device);
 
 	int err = device->ops->set_mtu(device, link_mtu);
 
-	pthread_mutex_unlock(&device->lock);
+	plv_device_unlock(device);
 	return err;
 }
 
@@ -129,10 +143,10 @@ plv_device_counters(struct plv_device *device, struct plv_counter *counters, uns
 	PLV_REQUIRE_OWNER(device);
 	if (capacity)
 		PLV_REQUIRE(counters);
-	pthread_mutex_lock(&device->lock);
+	plv_device_lock(device);
 
 	int err = device->ops->counters(device, &list);
 
-	pthread_mutex_unlock(&device->lock);
+	plv_device_unlock(device);
 	return err ?: (int)list.count;
 }

@@ -121,9 +121,11 @@ struct plv_device {
 	struct plv_port_info port;
 
 	pthread_mutex_t lock;
+	int cancel_state; /* what the holder of `lock` had before */
 	LIST_HEAD(, plv_poller) pollers;
 	LIST_HEAD(, plv_cq) cqs;
 	LIST_HEAD(, plv_qp) qps;
+	LIST_HEAD(, plv_srq) srqs;
 	struct {
 		uint32_t pollers, pds, mrs, cqs, qps, srqs, ahs;
 	} count;
@@ -235,6 +237,7 @@ struct plv_srq {
 	struct plv_srq_attr attr;
 	uint32_t users;
 	plv_post_srq_fn *inner_post;
+	LIST_ENTRY(plv_srq) link;
 	struct plv_own_events own_events;
 };
 

@@ -13,6 +13,7 @@ struct plv_queued_event {
 static void
 clear_signal(int fd)
 {
+	NO_CANCEL;
 	eventfd_t ignored;
 
 	eventfd_read(fd, &ignored);
@@ -99,9 +100,9 @@ plv_device_next_event(struct plv_device *device, struct plv_event *event)
 	PLV_REQUIRE(event);
 	PLV_REQUIRE_OWNER(device);
 	if (device->ops->collect_events) {
-		pthread_mutex_lock(&device->lock);
+		plv_device_lock(device);
 		device->ops->collect_events(device);
-		pthread_mutex_unlock(&device->lock);
+		plv_device_unlock(device);
 	}
 	pthread_mutex_lock(&device->event_lock);
 

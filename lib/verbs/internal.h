@@ -25,6 +25,10 @@ void *plv_object_alloc(size_t driver_size, size_t public_size);
 void plv_device_own(struct plv_device *dev);
 void plv_device_disown(struct plv_device *dev);
 
+/* The holder of a device's lock cannot be cancelled. */
+void plv_device_lock(struct plv_device *dev);
+void plv_device_unlock(struct plv_device *dev);
+
 /* Exclude the poller's data path, whoever runs it. */
 void plv_poller_pause(struct plv_poller *poller);
 void plv_poller_resume(struct plv_poller *poller);
@@ -48,7 +52,8 @@ void plv_wrap_srq(struct plv_srq *srq);
 
 /* A thread in plv_cq_wait(). While a CQ has any, its firings go to them alone. */
 struct plv_waiter {
-	int signal; /* an eventfd */
+	int signal;	       /* an eventfd */
+	pthread_mutex_t *lock; /* of the list */
 	LIST_ENTRY(plv_waiter) link;
 };
 

@@ -70,7 +70,7 @@ plv_mr_make(struct plv_pd *pd, int (*fill)(struct plv_mr *mr, const void *arg), 
 	if (!m)
 		return -ENOMEM;
 	m->pd = pd;
-	pthread_mutex_lock(&dev->lock);
+	plv_device_lock(dev);
 
 	int err = plv_check_room(dev, "max_mr", dev->count.mrs, dev->info.max_mr) ?: fill(m, arg);
 
@@ -82,7 +82,7 @@ plv_mr_make(struct plv_pd *pd, int (*fill)(struct plv_mr *mr, const void *arg), 
 		pd->users++;
 		*mr = m;
 	}
-	pthread_mutex_unlock(&dev->lock);
+	plv_device_unlock(dev);
 	return err;
 }
 
@@ -188,9 +188,9 @@ plv_mr_map(struct plv_mr *mr, const struct plv_mr_layout *layout)
 				"the memory spans %" PRIu64
 				" pages, but the region was made for %u (max_pages)",
 				pages_touched(&l, PLV_PAGE_SIZE), mr->max_pages);
-	pthread_mutex_lock(&dev->lock);
+	plv_device_lock(dev);
 	err = remap(mr, &l);
-	pthread_mutex_unlock(&dev->lock);
+	plv_device_unlock(dev);
 	return err;
 }
 
@@ -203,7 +203,7 @@ plv_mr_dereg(struct plv_mr *mr)
 
 	struct plv_device *dev = mr->pd->dev;
 
-	pthread_mutex_lock(&dev->lock);
+	plv_device_lock(dev);
 
 	int err = dev->ops->mr_dereg(mr);
 
@@ -213,7 +213,7 @@ plv_mr_dereg(struct plv_mr *mr)
 		mr->pd->users--;
 		free(mr);
 	}
-	pthread_mutex_unlock(&dev->lock);
+	plv_device_unlock(dev);
 	return err;
 }
 

@@ -14,7 +14,7 @@ plv_pd_create(struct plv_device *device, struct plv_pd **pd)
 	if (!p)
 		return -ENOMEM;
 	p->dev = device;
-	pthread_mutex_lock(&device->lock);
+	plv_device_lock(device);
 	p->id = ++device->last_pd_id ?: ++device->last_pd_id;
 
 	int err = plv_check_room(device, "max_pd", device->count.pds, device->info.max_pd);
@@ -25,7 +25,7 @@ plv_pd_create(struct plv_device *device, struct plv_pd **pd)
 		device->count.pds++;
 		*pd = p;
 	}
-	pthread_mutex_unlock(&device->lock);
+	plv_device_unlock(device);
 	if (err)
 		free(p);
 	return err;
@@ -41,7 +41,7 @@ plv_pd_destroy(struct plv_pd *pd)
 	struct plv_device *dev = pd->dev;
 	int err = 0;
 
-	pthread_mutex_lock(&dev->lock);
+	plv_device_lock(dev);
 	if (pd->users) {
 		err = plv_fail(EBUSY,
 			       "the PD still has %u regions, QPs, SRQs or AHs: destroy them first",
@@ -52,7 +52,7 @@ plv_pd_destroy(struct plv_pd *pd)
 		dev->count.pds--;
 		free(pd);
 	}
-	pthread_mutex_unlock(&dev->lock);
+	plv_device_unlock(dev);
 	return err;
 }
 
@@ -77,7 +77,7 @@ plv_ah_create(struct plv_pd *pd, const struct plv_av *av, struct plv_ah **ah)
 	a->pd = pd;
 	a->av = *av;
 	a->av.hop_limit = av->hop_limit ?: PLV_DEFAULT_HOP_LIMIT;
-	pthread_mutex_lock(&dev->lock);
+	plv_device_lock(dev);
 	err = plv_check_room(dev, "max_ah", dev->count.ahs, dev->info.max_ah);
 	if (!err && dev->ops->ah_create)
 		err = dev->ops->ah_create(a);
@@ -87,7 +87,7 @@ plv_ah_create(struct plv_pd *pd, const struct plv_av *av, struct plv_ah **ah)
 		pd->users++;
 		*ah = a;
 	}
-	pthread_mutex_unlock(&dev->lock);
+	plv_device_unlock(dev);
 	if (err)
 		free(a);
 	return err;
@@ -102,7 +102,7 @@ plv_ah_destroy(struct plv_ah *ah)
 
 	struct plv_device *dev = ah->pd->dev;
 
-	pthread_mutex_lock(&dev->lock);
+	plv_device_lock(dev);
 
 	int err = dev->ops->ah_destroy ? dev->ops->ah_destroy(ah) : 0;
 
@@ -111,6 +111,6 @@ plv_ah_destroy(struct plv_ah *ah)
 		ah->pd->users--;
 		free(ah);
 	}
-	pthread_mutex_unlock(&dev->lock);
+	plv_device_unlock(dev);
 	return err;
 }

@@ -49,7 +49,7 @@ attach(struct plv_poller *poller)
 {
 	struct plv_device *dev = poller->dev;
 
-	pthread_mutex_lock(&dev->lock);
+	plv_device_lock(dev);
 
 	int err = plv_check_room(dev, "max_pollers", dev->count.pollers, dev->info.max_pollers);
 
@@ -59,7 +59,7 @@ attach(struct plv_poller *poller)
 		if (err)
 			unlink_poller(poller);
 	}
-	pthread_mutex_unlock(&dev->lock);
+	plv_device_unlock(dev);
 	return err;
 }
 
@@ -68,10 +68,10 @@ detach(struct plv_poller *poller)
 {
 	struct plv_device *dev = poller->dev;
 
-	pthread_mutex_lock(&dev->lock);
+	plv_device_lock(dev);
 	dev->ops->poller_destroy(poller);
 	unlink_poller(poller);
-	pthread_mutex_unlock(&dev->lock);
+	plv_device_unlock(dev);
 }
 
 static void
@@ -98,6 +98,7 @@ int
 plv_poller_create(struct plv_device *device, const struct plv_poller_attr *attr,
 		  struct plv_poller **poller)
 {
+	NO_CANCEL;
 	struct plv_poller_attr a;
 
 	PLV_REQUIRE(device);
@@ -145,6 +146,8 @@ plv_poller_create(struct plv_device *device, const struct plv_poller_attr *attr,
 int
 plv_poller_destroy(struct plv_poller *poller)
 {
+	NO_CANCEL;
+
 	if (!poller)
 		return 0;
 	PLV_REQUIRE_OWNER(poller->dev);
@@ -179,7 +182,7 @@ plv_poller_resume(struct plv_poller *poller)
 void
 plv_control_begin(struct plv_poller *poller)
 {
-	pthread_mutex_lock(&poller->dev->lock);
+	plv_device_lock(poller->dev);
 	plv_poller_pause(poller);
 }
 
@@ -189,7 +192,7 @@ plv_control_end(struct plv_poller *poller)
 	plv_poller_resume(poller);
 	/* The operation may have started a timer or released queued work. */
 	plv_poller_wake(poller);
-	pthread_mutex_unlock(&poller->dev->lock);
+	plv_device_unlock(poller->dev);
 }
 
 void

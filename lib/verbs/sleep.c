@@ -22,6 +22,9 @@ may_sleep(struct plv_poller *poller)
 {
 	if (poller->mode != PLV_POLLER_CALLER)
 		return true;
+
+	NO_CANCEL;
+
 	plv_poller_pause(poller);
 
 	bool idle = plv_engine_may_sleep(poller);
@@ -56,7 +59,7 @@ deadline_in(int timeout_ms, uint64_t *deadline)
 
 /*
  * Make progress, and if there is nothing more to do, sleep until there is or `signal`
- * is readable. False once the deadline has passed.
+ * is readable. False once the deadline has passed. A wait can be cancelled here.
  */
 static bool
 doze(struct plv_poller *poller, int signal, uint64_t deadline)
@@ -69,6 +72,7 @@ doze(struct plv_poller *poller, int signal, uint64_t deadline)
 	bool idle = may_sleep(poller);
 	uint64_t now = plv_now_ns();
 
+	pthread_testcancel();
 	if (now < deadline && idle)
 		poll(fds, poller->mode == PLV_POLLER_CALLER ? RTE_DIM(fds) : 1,
 		     (int)((deadline - now + PLV_MS - 1) / PLV_MS));
@@ -91,6 +95,19 @@ plv_poller_wait(struct plv_poller *poller, struct plv_cq **cq, int timeout_ms)
 	return 0;
 }
 
+/* Poll at least once. Some devices enter the kernel for that, under the poller's lock. */
+static int
+poll_until(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, uint64_t deadline)
+{
+	NO_CANCEL;
+	int result;
+
+	do
+		result = plv_cq_poll(cq, wcs, count);
+	while (!result && plv_now_ns() < deadline);
+	return result;
+}
+
 /* 0 if the deadline passes. */
 static int
 sleep_and_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, int signal,
@@ -105,7 +122,7 @@ sleep_and_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, int si
 			return err;
 
 		bool in_time = doze(cq->poller, signal, deadline);
-		int result = plv_cq_poll(cq, wcs, count);
+		int result = poll_until(cq, wcs, count, 0);
 
 		if (result || !in_time)
 			return result;
@@ -113,24 +130,34 @@ sleep_and_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, int si
 	}
 }
 
+/* Being cancelled in close() would lose the completions that the wait has taken. */
+static void
+stop_waiting(void *arg)
+{
+	NO_CANCEL;
+	struct plv_waiter *waiter = arg;
+
+	pthread_mutex_lock(waiter->lock);
+	LIST_REMOVE(waiter, link);
+	pthread_mutex_unlock(waiter->lock);
+	close(waiter->signal);
+}
+
 static int
 wait_asleep(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, uint64_t deadline)
 {
-	struct plv_waiter waiter = { .signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC) };
-	pthread_mutex_t *lock = &cq->poller->fired_lock;
+	struct plv_waiter waiter = { .signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC),
+				     .lock = &cq->poller->fired_lock };
+	int result;
 
 	if (waiter.signal < 0)
 		return plv_fail_errno("cannot make a descriptor to sleep on");
-	pthread_mutex_lock(lock);
+	pthread_mutex_lock(waiter.lock);
 	LIST_INSERT_HEAD(&cq->waiters, &waiter, link);
-	pthread_mutex_unlock(lock);
-
-	int result = sleep_and_poll(cq, wcs, count, waiter.signal, deadline);
-
-	pthread_mutex_lock(lock);
-	LIST_REMOVE(&waiter, link);
-	pthread_mutex_unlock(lock);
-	close(waiter.signal);
+	pthread_mutex_unlock(waiter.lock);
+	pthread_cleanup_push(stop_waiting, &waiter);
+	result = sleep_and_poll(cq, wcs, count, waiter.signal, deadline);
+	pthread_cleanup_pop(true);
 	return result;
 }
 
@@ -146,12 +173,7 @@ plv_cq_wait(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, int timeo
 		return plv_fail(EINVAL, "count is 0: a wait takes at least one completion");
 	if (deadline_in(timeout_ms, &deadline))
 		return -EINVAL;
-
-	uint64_t spin_until = RTE_MIN(plv_now_ns() + SPIN_NS, deadline);
-
-	do
-		result = plv_cq_poll(cq, wcs, count);
-	while (!result && plv_now_ns() < spin_until);
+	result = poll_until(cq, wcs, count, RTE_MIN(plv_now_ns() + SPIN_NS, deadline));
 	if (!result && timeout_ms)
 		result = wait_asleep(cq, wcs, count, deadline);
 	return result ?: plv_fail(ETIMEDOUT, "no completion came in %d ms", timeout_ms);

@@ -41,6 +41,7 @@ plv_srq_create(struct plv_pd *pd, struct plv_poller *poller, const struct plv_sr
 		      ?: dev->ops->srq_create(s);
 	if (!err) {
 		plv_wrap_srq(s);
+		LIST_INSERT_HEAD(&dev->srqs, s, link);
 		dev->count.srqs++;
 		poller->users++;
 		pd->users++;
@@ -69,6 +70,7 @@ plv_srq_destroy(struct plv_srq *srq)
 	} else {
 		dev->ops->srq_destroy(srq);
 		plv_forget_events(dev, &srq->own_events);
+		LIST_REMOVE(srq, link);
 		dev->count.srqs--;
 		poller->users--;
 		srq->pd->users--;

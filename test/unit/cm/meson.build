@@ -8,6 +8,7 @@ test('cm-peer', executable('test_cm_peer', 'test_peer.c', dependencies: cm_node)
 
 cm_connect = executable('test_cm_connect', 'test_connect.c', dependencies: cm_node)
 cm_sleep = executable('test_cm_sleep', 'test_sleep.c', dependencies: cm_node)
+cm_cancel = executable('test_cm_cancel', 'test_cancel.c', dependencies: cm_node)
 foreach name, args : {
   'shm': ['shm', '*_mtus_*'],
   'udp': ['udp'],
@@ -16,6 +17,7 @@ foreach name, args : {
 }
   test('cm-connect-' + name, cm_connect, args: args, suite: 'unit')
   test('cm-sleep-' + name, cm_sleep, args: args[0], suite: ['unit', 'threads'])
+  test('cm-cancel-' + name, cm_cancel, args: args[0], suite: ['unit', 'threads'])
 endforeach
 
 # For test/vm/test_cm.py.

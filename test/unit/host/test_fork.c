@@ -127,6 +127,26 @@ test_child_that_tears_all_down_at_exit_leaves_connections_whole(void)
 }
 
 static void
+test_child_cannot_post_to_an_srq_that_has_no_qp(void)
+{
+	struct plv_srq *srq;
+
+	require_ok(end_open(&end, our_device, PLV_POLLER_CALLER));
+	require_ok(plv_srq_create(end.pd, end.poller, NULL, &srq));
+
+	const pid_t child = start_child();
+
+	if (!child) {
+		require_refused(plv_post_srq_recv(srq, &(struct plv_recv_wr){ 0 }, 1));
+		_exit(0);
+	}
+	check_exit(child);
+	require(plv_post_srq_recv(srq, &(struct plv_recv_wr){ 0 }, 1) == 1);
+	require_ok(plv_srq_destroy(srq));
+	end_close(&end);
+}
+
+static void
 use_own_device(void)
 {
 	struct end own;
@@ -278,6 +298,7 @@ main(int argc, char **argv)
 {
 	static const struct host_test tests[] = {
 		HOST_TEST(test_child_that_tears_all_down_at_exit_leaves_connections_whole, NULL),
+		HOST_TEST(test_child_cannot_post_to_an_srq_that_has_no_qp, "shm"),
 		HOST_TEST(test_child_uses_a_device_of_its_own_unless_that_needs_eal, NULL),
 		HOST_TEST(test_child_that_execs_gets_no_descriptor_and_leaves_connections_whole,
 			  NULL),

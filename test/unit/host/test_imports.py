@@ -24,6 +24,8 @@ CANNOT_FAIL = {
         timerfd_settime readdir64""",
     "only waits, or empties a descriptor": r"sched_yield usleep sem_wait read eventfd_read",
     "reads a file that is open, or writes a log": r"fgets fprintf fwrite fflush",
+    "serves cancellation": r"""
+        pthread_testcancel __pthread_((un)?register_cancel|unwind_next) __sigsetjmp""",
     "runs when the library is loaded": r"pthread_atfork",
 }
 HARMLESS = re.compile("|".join(" ".join(CANNOT_FAIL.values()).split()))
