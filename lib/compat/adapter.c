@@ -30,6 +30,7 @@ is_verbose(void)
 int
 refuse(int code, const char *format, ...)
 {
+	NO_CANCEL;
 	char text[512];
 	va_list args;
 
@@ -112,6 +113,8 @@ run(void *arg)
 void
 adapter_serve(struct adapter *adapter, enum service_slot slot, struct service *service)
 {
+	NO_CANCEL;
+
 	adapter->services[slot] = service;
 	eventfd_write(adapter->kick, 1);
 }
@@ -143,6 +146,18 @@ start_thread(struct adapter *adapter)
 	return 0;
 }
 
+/* As in any device string, the key may have either case, and spaces around it. */
+static bool
+has_ip_key(const char *name)
+{
+	char next;
+
+	for (const char *comma = strchr(name, ','); comma; comma = strchr(comma + 1, ','))
+		if (sscanf(comma, ", %*1[iI]%*1[pP] %c", &next) == 1 && next == '=')
+			return true;
+	return false;
+}
+
 static struct adapter *
 open_adapter(const char *name)
 {
@@ -154,7 +169,7 @@ open_adapter(const char *name)
 		return NULL;
 	adapter->info.size = sizeof(adapter->info);
 	adapter->pid = getpid();
-	adapter->address_was_given = strcasestr(name, "ip") != NULL;
+	adapter->address_was_given = has_ip_key(name);
 
 	int err = plv_device_open(name, &adapter->device);
 

@@ -49,6 +49,8 @@ mailbox_new_holder(size_t size, size_t offset)
 void
 mailbox_close(struct mailbox *box, void *holder)
 {
+	NO_CANCEL;
+
 	static void *_Atomic kept[KEPT_BOXES];
 	static _Atomic unsigned int turn;
 

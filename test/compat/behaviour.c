@@ -294,6 +294,33 @@ test_post_and_poll_are_not_cancellation_points(void **state)
 	assert_in_range(statuses[1], 1, IBV_WC_GENERAL_ERR);
 }
 
+/* Under plv-run -v, the refusal is printed. */
+static void *
+destroy_while_cancelled(void *finished)
+{
+	pthread_cancel(pthread_self());
+	*(bool *)finished =
+		ibv_destroy_cq(b.cq) == EBUSY && !ibv_destroy_qp(b.qp) && !ibv_destroy_cq(b.cq);
+	pthread_testcancel();
+	return NULL;
+}
+
+static void
+test_destroying_and_refusing_are_not_cancellation_points(void **state)
+{
+	bool finished = false;
+	pthread_t thread;
+	void *result;
+
+	(void)state;
+	assert_ok(post(&a, IBV_WR_RDMA_WRITE, &b.address, 1));
+	assert_ok(completion(&a).status);
+	assert_ok(pthread_create(&thread, NULL, destroy_while_cancelled, &finished));
+	assert_ok(pthread_join(thread, &result));
+	assert_ptr_equal(result, PTHREAD_CANCELED);
+	assert_true(finished);
+}
+
 static void
 test_post_names_the_first_request_that_it_did_not_take(void **state)
 {
@@ -439,6 +466,7 @@ main(void)
 		TEST(test_threads_share_a_qp_and_a_cq),
 		TEST(test_cancelling_a_polling_thread_leaves_no_lock_held),
 		TEST(test_post_and_poll_are_not_cancellation_points),
+		TEST(test_destroying_and_refusing_are_not_cancellation_points),
 		TEST(test_post_names_the_first_request_that_it_did_not_take),
 		TEST(test_batch_that_fails_posts_nothing),
 		TEST(test_resized_cq_keeps_its_completions_and_takes_more),

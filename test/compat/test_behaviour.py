@@ -16,5 +16,5 @@ export TSAN_OPTIONS="$TSAN_OPTIONS:atexit_sleep_ms=0"
 @pytest.mark.parametrize("device", ["udp", "shm", "emu"])
 def test_behaviour(host, program, device):
     behaviour = shlex.quote(program("compat-behaviour"))
-    output = host.script(f'{SANITIZERS}"$RUN" -d {device} {behaviour} 2>&1')
+    output = host.script(f'{SANITIZERS}"$RUN" -v -d {device} {behaviour} 2>&1')
     assert "[  PASSED  ]" in output and "SKIPPED" not in output

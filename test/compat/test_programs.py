@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Debian's own verbs and RDMA-CM programs, unchanged."""
 
+import os
 import re
+import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +37,25 @@ def pingpong(host, device, command):
 @pytest.mark.parametrize("kind", ["rc", "uc", "ud", "srq"])
 def test_pingpong(host, device, kind, flags):
     pingpong(host, device, f"ibv_{kind}_pingpong -g 0 {flags}")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_programs_need_no_root(host, build_dir):
+    # That user may be unable to read the build, or pytest's folders.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        for file in ("apps/run/plv-run", "lib/compat/libplv-compat.so", "libpollverbs.so.0"):
+            Path(folder, file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(build_dir / file, Path(folder, file))
+        Path(folder, "run").write_text(
+            "#!/bin/sh\nexec setpriv --reuid 65534 --regid 65534 --clear-groups "
+            f'{folder}/apps/run/plv-run "$@"\n')
+        for path in (Path(folder), *Path(folder).rglob("*")):
+            path.chmod(0o755)
+        host.plv_run = f"{folder}/run"
+        assert host.script('"$RUN" id -u') == "65534\n"
+        for device in ("udp", "shm"):
+            pingpong(host, device, "ibv_rc_pingpong -g 0 -c")
+        assert "PORT_ACTIVE" in host.script('"$RUN" -d emu ibv_devinfo')
 
 
 @both_devices
@@ -89,6 +112,18 @@ def test_localhost_works_while_another_process_has_that_address(host, device):
         "$RUN" -d {device} stdbuf -oL ibv_asyncwatch >watch.log &
         await grep -qs 'async event FD' watch.log
         "$RUN" -d {device} ibv_devinfo -v | grep ffff:127.0.0.2""")
+
+
+@pytest.mark.parametrize("device, answers", [
+    ("udp,capture=pipe", True), ("udp, Ip = 127.0.0.9", False)])
+def test_only_the_ip_key_takes_a_server_off_localhost(host, device, answers):
+    output = host.script(f"""
+        "$RUN" -v -d '{device}' rping -s >server.log 2>&1 &
+        await listening
+        "$RUN" -v rping -s >second.log 2>&1 &
+        until grep -qsE 'in use|listening on' second.log; do sleep 0.01; done
+        cat second.log""")
+    assert ("Address already in use" in output) == answers
 
 
 @both_devices
