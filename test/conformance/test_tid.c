@@ -130,22 +130,30 @@ stream_until_refused(struct plv_qp *qp, uint8_t opcode, struct plv_sge local, st
 	check_completion(&wc, 1, options.lossy ? SOME_ERROR : PLV_WC_REM_ACCESS_ERR);
 }
 
-/* The owner reuses the memory at once, so ThreadSanitizer too sees a late access. */
+/* The owner reuses the memory at once, so ThreadSanitizer too sees a late store. */
 static void
 deregister_midway(uint8_t opcode)
 {
 	struct plv_qp *qp = agreed_qp();
 	struct buffer buffer = buffer_new(LARGE);
 	const char *packets = opcode == PLV_WR_WRITE ? "rx_packets" : "tx_packets";
-	const uint64_t requests = counter("tid_requests"), under_way = counter(packets) + 32;
+	const uint64_t requests = counter("tid_requests");
 
 	memset(buffer.data, 1, LARGE);
 
 	struct remote peer = share(&buffer);
 
 	if (self.is_requester) {
+		perform(qp, opcode, whole(&buffer), peer);
+		check_eq(counter("tid_requests") - requests, 1);
+	}
+	barrier();
+
+	const uint64_t under_way = counter(packets) + 32;
+
+	barrier();
+	if (self.is_requester) {
 		stream_until_refused(qp, opcode, whole(&buffer), peer);
-		check(counter("tid_requests") > requests);
 	} else {
 		wait_until(counter(packets) >= under_way);
 		destroy(buffer.mr);

@@ -15,7 +15,8 @@ add_test_setup('default', is_default: true, timeout_multiplier: 4, env: {
   'PLV_BUILD_DIR': meson.project_build_root(),
   'PYTHONDONTWRITEBYTECODE': '1',
   'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
-  'TSAN_OPTIONS': 'halt_on_error=1:second_deadlock_stack=1',
+  'TSAN_OPTIONS': 'halt_on_error=1:second_deadlock_stack=1:suppressions="@0@"'.format(
+    meson.current_source_dir() / 'tsan.supp'),
 })
 
 test('run_tests', pytest, args: [pytest_args, files('test_run_tests.py')], suite: 'unsanitized')

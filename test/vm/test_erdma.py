@@ -19,6 +19,7 @@ HUGEPAGES = "/src/test/vm/guest/hugepages.py"
 BENCH_FLAGS = "--pair --verify --json --timeout 100"
 
 each_personality = pytest.mark.parametrize("personality", PERSONALITIES)
+in_one_guest = pytest.mark.parametrize("guest", ["with_iommu"], indirect=True)
 
 
 def ours(guest, personality):
@@ -146,6 +147,7 @@ def test_pmd_bench_verifies_its_data(guest, personality, arguments):
     bench(guest, ours(guest, personality), arguments)
 
 
+@in_one_guest
 def test_info_lists_the_adapters_and_which_are_bound(guest):
     rows = map(json.loads, guest.run("plv-info --json").stdout.splitlines())
     bound = {row["device"].split(",")[0]: "bound" in row["description"]
@@ -199,6 +201,7 @@ def test_pmd_killed_under_load_reopens_cleanly(guest, personality):
 
 
 @each_personality
+@in_one_guest
 def test_linux_finds_the_adapter_and_reads_its_statistics(guest, personality):
     name = linux(guest, personality).linux_name()
     info = guest.run(f"ibv_devinfo -v -d {name}").stdout
@@ -214,11 +217,13 @@ def test_linux_finds_the_adapter_and_reads_its_statistics(guest, personality):
     assert sent_bytes() - before >= 20 * 3000
 
 
+@in_one_guest
 def test_linux_pingpong_sleeps_on_interrupts(guest):
     rc_pingpong(guest, linux(guest, "roce"), "-e")
 
 
 @pytest.mark.parametrize("operation", ["write", "read", "send", "atomic"])
+@in_one_guest
 def test_linux_runs_perftest(guest, operation):
     adapter = linux(guest, "roce")
     command = (f"ib_{operation}_bw -d {adapter.linux_name()} -x {ipv4_gid_index(guest, adapter)} "

@@ -230,7 +230,8 @@ test_time_stopped_does_not_count_against_a_command(void **state __rte_unused)
 
 	assert_ok(plv_device_open("emu,cmd_timeout_ms=2000", &dev));
 	commander = pthread_self();
-	signal(SIGUSR1, stay_stopped);
+	sigaction(SIGUSR1,
+		  &(struct sigaction){ .sa_handler = stay_stopped, .sa_flags = SA_RESTART }, NULL);
 	emu_embedded_stall(erdma_pci(dev), true);
 	assert_int_equal(pthread_create(&stopper, NULL, stop_and_continue, erdma_pci(dev)), 0);
 

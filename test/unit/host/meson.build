@@ -28,7 +28,9 @@ foreach name : ['failures', 'fork', 'manners']
     'emu': 'emu,personality=roce',
     'eth': 'eth',
   }
-    test('host-@0@-@1@'.format(name, label), program, args: device, suite: 'unit',
+    test('host-@0@-@1@'.format(name, label), program, args: device,
+      # Their many starts of EAL take ten times as long under AddressSanitizer.
+      suite: label == 'eth' and name != 'failures' ? ['unit', 'unsanitized'] : 'unit',
       env: name == 'failures' ? plain_malloc : {})
   endforeach
 endforeach

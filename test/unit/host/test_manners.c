@@ -61,6 +61,7 @@ check_settings(const struct settings *before)
 static void
 note_signal(int number)
 {
+	/* NOLINTNEXTLINE(bugprone-signal-handler): it only has to end the test. */
 	give_up(__FILE__, __LINE__, "signal %d arrived", number);
 }
 
