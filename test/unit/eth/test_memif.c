@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* eth devices on memif pairs, in a process whose EAL the library starts. */
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -212,6 +214,35 @@ test_client_follows_its_server_down_and_up_with_events(void **state __rte_unused
 	assert_int_equal(complaints, 0);
 }
 
+/* DPDK aborts a server whose client hangs up just before the greeting. */
+static void
+test_client_stays_on_the_line_until_a_slow_server_answers(void **state __rte_unused)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	int length = snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "/plv-test-%d-40",
+			      getpid());
+	int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+	struct pollfd caller = { .fd = listener, .events = POLLIN };
+
+	assert_int_equal(
+		bind(listener, &address, offsetof(struct sockaddr_un, sun_path) + 1 + length), 0);
+	assert_int_equal(listen(listener, 8), 0);
+
+	struct plv_device *client = open_end(40, true, "");
+
+	assert_int_equal(poll(&caller, 1, 10000), 1);
+
+	struct pollfd line = { .fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC) };
+
+	assert_int_equal(poll(&line, 1, 300), 0);
+	/* Once it is turned away, it dials again without waiting out that patience. */
+	close(line.fd);
+	assert_int_equal(poll(&caller, 1, 4000), 1);
+	close(listener);
+	assert_ok(plv_device_close(client));
+	complaints = 0;
+}
+
 static void
 test_peers_agree_on_the_smaller_mtu(void **state __rte_unused)
 {
@@ -389,6 +420,7 @@ main(int argc, char **argv)
 		cmocka_unit_test(test_port_failures_name_their_cause),
 		cmocka_unit_test(test_child_of_fork_is_refused_and_the_parent_goes_on),
 		cmocka_unit_test(test_client_follows_its_server_down_and_up_with_events),
+		cmocka_unit_test(test_client_stays_on_the_line_until_a_slow_server_answers),
 		cmocka_unit_test(test_peers_agree_on_the_smaller_mtu),
 		cmocka_unit_test(test_poller_that_shares_a_queue_works_while_the_first_is_idle),
 		cmocka_unit_test(test_packets_cross_between_the_queues_of_sleeping_pollers),

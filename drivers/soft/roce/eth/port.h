@@ -63,6 +63,7 @@ struct eth_port {
 	struct eth_watcher *watcher;
 	bool guarded;
 	uint64_t redial_at, patience;
+	_Atomic uint64_t answer_due; /* of a handshake that the server has not ended; else 0 */
 	LIST_ENTRY(eth_port) watched;
 
 	LIST_ENTRY(eth_port) parked;

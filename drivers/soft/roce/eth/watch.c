@@ -12,9 +12,14 @@
 
 #define TICK_US 100000
 #define DIALLING_TICK_US 10000
-/* How long a memif client gives a handshake. It doubles with each that fails. */
+/* How long a memif client waits between handshakes. It doubles with each that fails. */
 #define MIN_PATIENCE (50 * PLV_MS)
 #define MAX_PATIENCE (2 * PLV_SECOND)
+/*
+ * Hanging up on a server that is about to greet us would abort it; see memif.c. One that is
+ * still making its pools can be slow just then, so a silent server gets this long.
+ */
+#define ANSWER_PATIENCE (5 * PLV_SECOND)
 
 static LIST_HEAD(, eth_port) ports = LIST_HEAD_INITIALIZER(ports);
 
@@ -64,8 +69,14 @@ guard_memif_ports(void)
 static void
 hear_memif(const char *line)
 {
-	if (rte_thread_is_intr())
+	struct eth_port *port;
+
+	if (rte_thread_is_intr()) {
 		guard_memif_ports();
+		if (strstr(line, "Disconnected, "))
+			LIST_FOREACH(port, &ports, watched)
+				plv_store(&port->answer_due, 0);
+	}
 	eth_memif_follow(line);
 }
 
@@ -84,13 +95,15 @@ redial(struct eth_port *port)
 	if (plv_load(&port->link_up)) {
 		port->redial_at = 0;
 		port->patience = MIN_PATIENCE;
+		plv_store(&port->answer_due, 0);
 		return;
 	}
-	if (now < port->redial_at)
+	if (now < port->redial_at || now < plv_load(&port->answer_due))
 		return;
 	guard_memif_ports();
 	plv_eal_catch_errors();
 	if (port->guarded && eth_port_restart(port) == 0) {
+		plv_store(&port->answer_due, now + ANSWER_PATIENCE);
 		port->redial_at = now + port->patience;
 		port->patience = RTE_MIN(2 * port->patience, MAX_PATIENCE);
 	}
@@ -164,16 +177,13 @@ end_watching(void *argument)
 	plv_eal_caught(0);
 }
 
-/* Hanging up just as it is accepted would abort the server; see memif.c. */
 static void
 finish_dialling(struct eth_port *port)
 {
 	pthread_mutex_lock(&port->lock);
-
-	const uint64_t deadline = port->redial_at;
-
+	port->redial_at = UINT64_MAX;
 	pthread_mutex_unlock(&port->lock);
-	while (!plv_load(&port->link_up) && plv_now_ns() < deadline)
+	while (plv_now_ns() < plv_load(&port->answer_due) && !plv_load(&port->link_up))
 		usleep(DIALLING_TICK_US / 50);
 }
 
