@@ -27,6 +27,7 @@ USER_ID = os.getuid() or 1000
 KERNEL_ARGUMENTS = ("console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off init_on_alloc=0"
                     " cryptomgr.notests no_timer_check tsc=reliable nosoftlockup norandmaps")
 BOOT_ATTEMPTS = 10
+BOOT_CRASH = re.compile(r"QEMU was ended by a signal: Segmentation fault|Oops: int3")
 KERNEL_FAULT = re.compile(r"WARNING:|BUG:|DMAR:.*fault")
 SETUP = f"""
 printf '%s\\n' root:x:0:0::/tmp:/bin/bash {USER}:x:{USER_ID}:{USER_ID}::/tmp:/bin/bash >/etc/passwd
@@ -121,13 +122,14 @@ class Guest:
         kernel = cached_kernel()
         # With a proxy device, QEMU 7.2 can free the IOMMU's register page in the middle of the
         # write that turns translation on. That happens once a boot, before any driver of ours.
+        # With two CPUs, one can hit a breakpoint that the kernel's code patching has removed.
         for _ in range(BOOT_ATTEMPTS - 1):
             try:
                 return self._boot(kernel)
             except RigError as error:
-                if "QEMU was ended by a signal: Segmentation fault" not in str(error):
+                if not BOOT_CRASH.search(str(error)):
                     raise
-                warnings.warn("QEMU crashed while booting, and was started again")
+                warnings.warn("the guest crashed while booting, and was started again")
         return self._boot(kernel)
 
     def _boot(self, kernel: Kernel) -> "Guest":
