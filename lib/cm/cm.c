@@ -265,18 +265,6 @@ wait_for_event(struct plv_cm *cm, struct plv_cm_id *id, int timeout_ms, int sign
 	}
 }
 
-/* A wait is cancelled only in doze(), which does not hold the lock. */
-static void
-stop_waiting(void *arg)
-{
-	struct cm_waiter *waiter = arg;
-
-	cm_enter(waiter->cm);
-	LIST_REMOVE(waiter, link);
-	close(waiter->signal);
-	cm_leave(waiter->cm, 0);
-}
-
 int
 plv_cm_wait(struct plv_cm *cm, struct plv_cm_id *id, struct plv_cm_event *event, int timeout_ms)
 {
@@ -289,14 +277,14 @@ plv_cm_wait(struct plv_cm *cm, struct plv_cm_id *id, struct plv_cm_event *event,
 		return plv_fail(EINVAL, "the id belongs to another CM");
 
 	/* Another thread may take this one's message off the GSI QP. */
-	struct cm_waiter waiter = { .cm = cm, .signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC) };
-	int err;
+	struct plv_waiter waiter;
+	int err = plv_waiter_join(&waiter, &cm->waiters, &cm->lock);
 
-	if (waiter.signal < 0)
-		return plv_fail_errno("cannot make a descriptor to sleep on");
+	if (err)
+		return err;
+	/* A wait is cancelled only in doze(), which does not hold the lock. */
+	pthread_cleanup_push(plv_waiter_leave, &waiter);
 	cm_enter(cm);
-	LIST_INSERT_HEAD(&cm->waiters, &waiter, link);
-	pthread_cleanup_push(stop_waiting, &waiter);
 	err = cm_leave(cm, wait_for_event(cm, id, timeout_ms, waiter.signal, event));
 	pthread_cleanup_pop(true);
 	return err;

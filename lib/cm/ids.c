@@ -172,7 +172,6 @@ void
 cm_raise(struct plv_cm_id *id, enum plv_cm_event_type type)
 {
 	struct plv_cm *cm = id->cm;
-	struct cm_waiter *waiter;
 
 	if (id->closed)
 		return;
@@ -181,8 +180,7 @@ cm_raise(struct plv_cm_id *id, enum plv_cm_event_type type)
 	if (!id->events)
 		TAILQ_INSERT_TAIL(&cm->eventful, id, event_link);
 	id->events |= 1u << type;
-	LIST_FOREACH(waiter, &cm->waiters, link)
-		eventfd_write(waiter->signal, 1);
+	plv_waiters_wake(&cm->waiters);
 }
 
 void

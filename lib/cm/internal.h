@@ -10,6 +10,7 @@
 #include "base/cancel.h"
 #include "base/fork.h"
 #include "base/util.h"
+#include "base/waiter.h"
 #include "cm/gsi.h"
 
 #define CM_DEFAULT_TIMEOUT_MS 10000
@@ -103,13 +104,6 @@ struct plv_cm_id {
 	TAILQ_ENTRY(plv_cm_id) request_link, timer_link, event_link, closed_link;
 };
 
-/* A thread in plv_cm_wait(). */
-struct cm_waiter {
-	struct plv_cm *cm;
-	int signal;
-	LIST_ENTRY(cm_waiter) link;
-};
-
 struct plv_cm {
 	pid_t owner;
 	pthread_mutex_t lock;
@@ -129,8 +123,8 @@ struct plv_cm {
 	uint64_t timer_fd_at;
 
 	int fd, timer_fd;
-	int event_signal; /* readable while `eventful` is not empty */
-	LIST_HEAD(, cm_waiter) waiters;
+	int event_signal;	    /* readable while `eventful` is not empty */
+	struct plv_waiters waiters; /* in plv_cm_wait() */
 };
 
 /* The listener's port, and which end has it. */

@@ -21,6 +21,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/util.h"
+#include "base/waiter.h"
 #include "verbs/gate.h"
 
 #define PLV_PAGE_SIZE 4096u
@@ -207,7 +208,8 @@ struct plv_cq {
 	bool has_fired;
 	TAILQ_ENTRY(plv_cq) fired_link;
 	LIST_ENTRY(plv_cq) link;
-	LIST_HEAD(, plv_waiter) waiters; /* under the poller's fired_lock */
+	/* In plv_cq_wait(), under the poller's fired_lock. Firings go to them alone. */
+	struct plv_waiters waiters;
 	struct plv_own_events own_events;
 };
 

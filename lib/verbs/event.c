@@ -129,14 +129,12 @@ plv_cq_fire(struct plv_cq *cq)
 {
 	NO_CANCEL;
 	struct plv_poller *poller = cq->poller;
-	struct plv_waiter *waiter;
 
 	pthread_mutex_lock(&poller->fired_lock);
 
 	bool awaited = !LIST_EMPTY(&cq->waiters);
 
-	LIST_FOREACH(waiter, &cq->waiters, link)
-		eventfd_write(waiter->signal, 1);
+	plv_waiters_wake(&cq->waiters);
 	if (!awaited && !cq->on_fire && !cq->has_fired) {
 		if (TAILQ_EMPTY(&poller->fired))
 			eventfd_write(poller->fired_signal, 1);

@@ -50,13 +50,6 @@ void plv_wrap_cq(struct plv_cq *cq);
 void plv_wrap_qp(struct plv_qp *qp);
 void plv_wrap_srq(struct plv_srq *srq);
 
-/* A thread in plv_cq_wait(). While a CQ has any, its firings go to them alone. */
-struct plv_waiter {
-	int signal;	       /* an eventfd */
-	pthread_mutex_t *lock; /* of the list */
-	LIST_ENTRY(plv_waiter) link;
-};
-
 void plv_forget_events(struct plv_device *dev, struct plv_own_events *events);
 void plv_forget_firing(struct plv_cq *cq);
 

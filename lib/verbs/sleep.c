@@ -2,7 +2,6 @@
 /* How an application sleeps. */
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #include "verbs/internal.h"
 
@@ -130,32 +129,15 @@ sleep_and_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, int si
 	}
 }
 
-/* Being cancelled in close() would lose the completions that the wait has taken. */
-static void
-stop_waiting(void *arg)
-{
-	NO_CANCEL;
-	struct plv_waiter *waiter = arg;
-
-	pthread_mutex_lock(waiter->lock);
-	LIST_REMOVE(waiter, link);
-	pthread_mutex_unlock(waiter->lock);
-	close(waiter->signal);
-}
-
 static int
 wait_asleep(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, uint64_t deadline)
 {
-	struct plv_waiter waiter = { .signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC),
-				     .lock = &cq->poller->fired_lock };
-	int result;
+	struct plv_waiter waiter;
+	int result = plv_waiter_join(&waiter, &cq->waiters, &cq->poller->fired_lock);
 
-	if (waiter.signal < 0)
-		return plv_fail_errno("cannot make a descriptor to sleep on");
-	pthread_mutex_lock(waiter.lock);
-	LIST_INSERT_HEAD(&cq->waiters, &waiter, link);
-	pthread_mutex_unlock(waiter.lock);
-	pthread_cleanup_push(stop_waiting, &waiter);
+	if (result)
+		return result;
+	pthread_cleanup_push(plv_waiter_leave, &waiter);
 	result = sleep_and_poll(cq, wcs, count, waiter.signal, deadline);
 	pthread_cleanup_pop(true);
 	return result;
