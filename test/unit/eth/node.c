@@ -1,7 +1,34 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "node.h"
 
+#include <stdio.h>
 #include <unistd.h>
+
+#include <rte_eal.h>
+#include <rte_ethdev.h>
+
+struct rte_mempool *
+start_ring_port(uint16_t queues)
+{
+	char lcore[32];
+	char *argv[] = { "host", "--no-huge",	   "--no-shconf",      "--no-pci",
+			 lcore,	 "--no-telemetry", "--vdev=net_ring0", "--log-level=error" };
+
+	snprintf(lcore, sizeof(lcore), "--lcores=0@%d", sched_getcpu());
+	assert_true(rte_eal_init(RTE_DIM(argv), argv) >= 0);
+
+	struct rte_mempool *pool = rte_pktmbuf_pool_create(
+		"host", MBUFS, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, SOCKET_ID_ANY);
+
+	assert_non_null(pool);
+	assert_int_equal(rte_eth_dev_configure(0, queues, queues, &(struct rte_eth_conf){ 0 }), 0);
+	for (uint16_t queue = 0; queue < queues; queue++) {
+		assert_int_equal(rte_eth_rx_queue_setup(0, queue, 0, 0, NULL, pool), 0);
+		assert_int_equal(rte_eth_tx_queue_setup(0, queue, 0, 0, NULL), 0);
+	}
+	assert_int_equal(rte_eth_dev_start(0), 0);
+	return pool;
+}
 
 void
 node_rest(void)

@@ -12,6 +12,7 @@
 #include "support/test.h"
 
 #define NODE_BUFFER (256 * 1024)
+#define MBUFS 1023
 
 #define assert_ok(call)                                                                            \
 	do {                                                                                       \
@@ -40,6 +41,9 @@ struct node {
 	struct plv_mr *mr;
 	uint8_t *buffer;
 };
+
+/* Start EAL as a DPDK application would, with port 0 a ring port on the pool that is returned. */
+struct rte_mempool *start_ring_port(uint16_t queues);
 
 void node_rest(void);
 void node_open(struct node *node, struct plv_device *dev, enum plv_poller_mode mode);

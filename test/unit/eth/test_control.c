@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include <pollverbs/dpdk.h>
-#include <rte_eal.h>
 #include <rte_ethdev.h>
 
 #include "node.h"
@@ -12,7 +11,6 @@
 #include "support/heap.h"
 #include "support/poison.h"
 
-#define MBUFS 1023
 #define QUEUES 4
 #define L2 RTE_ETHER_HDR_LEN
 #define ARP_SIZE 28
@@ -36,23 +34,8 @@ poison_mbuf(struct rte_mempool *from __rte_unused, void *arg __rte_unused, void 
 static int
 start_application(void **state __rte_unused)
 {
-	char lcore[32];
-	char *argv[] = {
-		"test_control", "--no-huge",	  "--no-shconf",      "--no-pci",
-		lcore,		"--no-telemetry", "--vdev=net_ring0", "--log-level=error"
-	};
-
-	snprintf(lcore, sizeof(lcore), "--lcores=0@%d", sched_getcpu());
-	assert_true(rte_eal_init(RTE_DIM(argv), argv) >= 0);
-	pool = rte_pktmbuf_pool_create("host", MBUFS, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE,
-				       SOCKET_ID_ANY);
-	assert_non_null(pool);
-	assert_int_equal(rte_eth_dev_configure(0, QUEUES, QUEUES, &(struct rte_eth_conf){ 0 }), 0);
-	for (uint16_t queue = 0; queue < QUEUES; queue++) {
-		assert_int_equal(rte_eth_rx_queue_setup(0, queue, 0, 0, NULL, pool), 0);
-		assert_int_equal(rte_eth_tx_queue_setup(0, queue, 0, 0, NULL), 0);
-	}
-	return rte_eth_dev_start(0);
+	pool = start_ring_port(QUEUES);
+	return 0;
 }
 
 /* A port would fill a short frame up with whatever follows it in its mbuf. */

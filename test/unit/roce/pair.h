@@ -41,6 +41,24 @@ make_pair(void)
 	connect_as(usual);
 }
 
+/* Give `a` a DCI and `b` a DCT. Returns the DCT's SRQ. */
+static inline struct plv_srq *
+start_dc(uint64_t key)
+{
+	struct plv_qp_init dci = { .size = sizeof(dci), .type = PLV_QPT_DCI, .send_cq = a->cq };
+	struct plv_qp_init dct = {
+		.size = sizeof(dct), .type = PLV_QPT_DCT, .recv_cq = b->recv_cq, .dc_key = key
+	};
+
+	assert_int_equal(plv_srq_create(b->pd, b->poller, NULL, &dct.srq), 0);
+	assert_int_equal(plv_qp_create(a->pd, &dci, &a->qp) ?: plv_qp_create(b->pd, &dct, &b->qp),
+			 0);
+	a->qps[0] = a->qp;
+	assert_int_equal(plv_qp_connect(a->qp, NULL) ?: plv_qp_connect(b->qp, NULL), 0);
+	assert_int_equal(plv_ah_create(a->pd, &(struct plv_av){ .dgid = b->link.gid }, &a->ah), 0);
+	return dct.srq;
+}
+
 static inline void
 expect(struct plv_cq *cq, enum plv_wc_status status)
 {

@@ -45,20 +45,10 @@ replay_all(void)
 static void
 start(uint32_t link_mtu, const char *faults)
 {
-	struct plv_qp_init dci = { .size = sizeof(dci), .type = PLV_QPT_DCI };
-	struct plv_qp_init dct = { .size = sizeof(dct), .type = PLV_QPT_DCT, .dc_key = KEY };
-
 	a = node_new("192.0.2.1", link_mtu, faults);
 	b = node_new("192.0.2.2", link_mtu, faults);
 	c = node_new("192.0.2.3", link_mtu, "");
-	ok(plv_srq_create(b->pd, b->poller, NULL, &srq));
-	dci.send_cq = a->cq;
-	dct.recv_cq = b->recv_cq;
-	dct.srq = srq;
-	ok(plv_qp_create(a->pd, &dci, &a->qp) ?: plv_qp_create(b->pd, &dct, &b->qp));
-	a->qps[0] = a->qp;
-	ok(plv_qp_connect(a->qp, NULL) ?: plv_qp_connect(b->qp, NULL));
-	ok(plv_ah_create(a->pd, &(struct plv_av){ .dgid = b->link.gid }, &a->ah));
+	srq = start_dc(KEY);
 	net.tamper = watch;
 }
 

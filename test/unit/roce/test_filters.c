@@ -28,21 +28,6 @@ is_reliable(void)
 	return kind == RC || kind == DC || kind == TID;
 }
 
-static void
-start_dc(void)
-{
-	struct plv_qp_init dci = { .size = sizeof(dci), .type = PLV_QPT_DCI, .send_cq = a->cq };
-	struct plv_qp_init dct = { .size = sizeof(dct), .type = PLV_QPT_DCT, .dc_key = DC_KEY };
-
-	ok(plv_srq_create(b->pd, b->poller, NULL, &srq));
-	dct.recv_cq = b->recv_cq;
-	dct.srq = srq;
-	ok(plv_qp_create(a->pd, &dci, &a->qp) ?: plv_qp_create(b->pd, &dct, &b->qp));
-	a->qps[0] = a->qp;
-	ok(plv_qp_connect(a->qp, NULL) ?: plv_qp_connect(b->qp, NULL));
-	ok(plv_ah_create(a->pd, &(struct plv_av){ .dgid = b->link.gid }, &a->ah));
-}
-
 static int
 stop(void **state)
 {
@@ -68,7 +53,7 @@ start(bool ipv6)
 	b = node_new(ipv6 ? "2001:db8::2" : "192.0.2.2", 9000, "");
 	stranger = node_new(ipv6 ? "2001:db8:1::1" : "192.0.2.3", 9000, "");
 	if (kind == DC) {
-		start_dc();
+		srq = start_dc(DC_KEY);
 		return;
 	}
 	node_add_qp(a, types[kind]);
