@@ -200,15 +200,16 @@ struct call {
 	sem_t done;
 };
 
-/* Stored with release and loaded with acquire, as sanitizers cannot see EAL's own lock. */
-static _Atomic unsigned int calls;
+/* Orders a call after all of its set-up where sanitizers can see it, unlike EAL's own lock. */
+static pthread_mutex_t calling = PTHREAD_MUTEX_INITIALIZER;
 
 static void
 run_call(void *argument)
 {
 	struct call *call = argument;
 
-	(void)plv_load_acquire(&calls);
+	pthread_mutex_lock(&calling);
+	pthread_mutex_unlock(&calling);
 	call->work(call->context);
 	sem_post(&call->done);
 }
@@ -220,8 +221,9 @@ plv_eal_call(void (*work)(void *context), void *context)
 	int err;
 
 	sem_init(&call.done, 0, 0);
-	atomic_fetch_add_explicit(&calls, 1, memory_order_release);
+	pthread_mutex_lock(&calling);
 	err = rte_eal_alarm_set(1, run_call, &call);
+	pthread_mutex_unlock(&calling);
 	while (!err && sem_wait(&call.done) < 0)
 		continue;
 	sem_destroy(&call.done);

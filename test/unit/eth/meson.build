@@ -8,15 +8,17 @@ test('icrc-fold', executable('test_icrc_fold', 'test_icrc_fold.c', dependencies:
   suite: 'unit')
 test('eth-faults', executable('test_faults', 'test_faults.c', dependencies: eth_node), suite: 'unit')
 test('eth-memif', executable('test_memif', 'test_memif.c', dependencies: eth_node),
-  # Not in 'threads': ThreadSanitizer cannot see the locks inside Debian's uninstrumented DPDK.
+  # Not in 'threads': memif uses DPDK's heap on two threads, under a lock that TSan cannot see.
   suite: ['unit', 'memory'], is_parallel: false)
 test('eth-attach', executable('test_attach', 'test_attach.c', dependencies: eth_node),
-  suite: 'unit')
+  suite: ['unit', 'threads'])
 test('eth-control', executable('test_control', 'test_control.c', dependencies: eth_node),
-  suite: 'unit')
+  suite: ['unit', 'threads'])
 
 executable('eth-host', 'host.c', dependencies: pollverbs)
 test('eth-network', pytest, args: [pytest_args, files('test_eth_network.py')], suite: 'unit',
   is_parallel: false)
-test('eth-conformance', pytest, args: [pytest_args, files('test_eth_conformance.py')],
-  suite: 'conformance', is_parallel: false)
+foreach run : [['conformance', 'not with_threads', []], ['threads', 'with_threads', ['threads']]]
+  test('eth-' + run[0], pytest, args: [pytest_args, files('test_eth_conformance.py'), '-k', run[1]],
+    suite: ['conformance'] + run[2], is_parallel: false)
+endforeach

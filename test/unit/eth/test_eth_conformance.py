@@ -60,6 +60,13 @@ def test_suite_passes_on_af_packet_between_namespaces(conform, spaces, faults):
                    f"eth,ip={IPV4[1]}{faults},port=net_af_packet0,iface=r0", enter=left.enter) > 100
 
 
+def test_suite_passes_with_threads_on_af_packet(conform, spaces):
+    left, right = spaces
+    assert conform("--poller", "core", "--peer-netns", f"/proc/{right.pid}/ns/net",
+                   f"eth,ip={IPV4[0]},port=net_af_packet0,iface=l0",
+                   f"eth,ip={IPV4[1]},port=net_af_packet0,iface=r0", enter=left.enter) > 100
+
+
 @pytest.mark.parametrize("subnet", ["10.0.{}.{}", "2001:db8:{}::{}"])
 def test_transfers_pass_a_kernel_router(conform, spaces, subnet):
     left, router = spaces
