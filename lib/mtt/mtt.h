@@ -87,8 +87,4 @@ int plv_mtt_check(const struct plv_mtt_shape *shape);
 int plv_mtt_read_pages(const struct plv_mtt_shape *shape, const struct plv_mtt_reader *reader,
 		       uint64_t first, uint64_t count, uint64_t *pages);
 
-/* Where an address lies. The run ends with its page or the region. Fails in the same ways. */
-int plv_mtt_walk(const struct plv_mtt_shape *shape, const struct plv_mtt_reader *reader,
-		 uint64_t address, struct plv_dma_run *run);
-
 #endif

@@ -127,23 +127,3 @@ plv_mtt_read_pages(const struct plv_mtt_shape *shape, const struct plv_mtt_reade
 				      first + i, pages[i], size);
 	return rc;
 }
-
-int
-plv_mtt_walk(const struct plv_mtt_shape *shape, const struct plv_mtt_reader *reader,
-	     uint64_t address, struct plv_dma_run *run)
-{
-	uint64_t size = UINT64_C(1) << shape->page_shift;
-	uint64_t offset = address & (size - 1);
-	uint64_t index = (address >> shape->page_shift) - (shape->start >> shape->page_shift);
-	uint64_t page;
-	int rc;
-
-	if (address - shape->start >= shape->length)
-		return plv_fail(ERANGE, "address 0x%" PRIx64 " is outside the region", address);
-	rc = plv_mtt_read_pages(shape, reader, index, 1, &page);
-	if (rc)
-		return rc;
-	run->iova = page + offset;
-	run->length = RTE_MIN(size - offset, shape->length - (address - shape->start));
-	return 0;
-}
