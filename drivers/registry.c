@@ -2,6 +2,7 @@
 /* From a device string to a driver, and the devices that this process has open. */
 #include <stdio.h>
 
+#include "base/args.h"
 #include "emu/embedded.h"
 #include "erdma/erdma.h"
 #include "erdma/hw.h"
@@ -182,25 +183,54 @@ start_registry(void)
 	plv_telemetry_register(walk_devices);
 }
 
+/* Under the lock. */
+static struct plv_device *
+count_opening(struct plv_device *dev)
+{
+	static uint32_t next_id;
+
+	if (dev->openings++ == 0) {
+		dev->id = next_id++;
+		LIST_INSERT_HEAD(&devices, dev, link);
+	}
+	return dev;
+}
+
 static int
 open_listed(const struct kind *kind, const struct plv_devargs *args, struct plv_device **device)
 {
-	static uint32_t next_id;
-	struct plv_device *dev;
-	int err = 0;
-
 	pthread_mutex_lock(&lock);
-	dev = find_open(kind, args);
-	if (!dev)
-		err = kind->open(args, &dev);
-	if (!err) {
-		if (dev->openings++ == 0) {
-			dev->id = next_id++;
-			LIST_INSERT_HEAD(&devices, dev, link);
-		}
-		*device = dev;
-	}
+
+	struct plv_device *dev = find_open(kind, args);
+	int err = dev ? 0 : kind->open(args, &dev);
+
+	if (!err)
+		*device = count_opening(dev);
 	pthread_mutex_unlock(&lock);
+	return err;
+}
+
+int
+plv_dpdk_attach(const char *name, const struct plv_dpdk_port *port, struct plv_device **device)
+{
+	NO_CANCEL;
+	struct plv_devargs args;
+	struct plv_device *dev;
+
+	PLV_REQUIRE(name);
+	PLV_REQUIRE(port);
+	PLV_REQUIRE(device);
+
+	int err = plv_devargs_parse(name, &args);
+
+	if (err)
+		return err;
+	pthread_mutex_lock(&lock);
+	err = soft_eth_attach(&args, port, &dev);
+	if (!err)
+		*device = count_opening(dev);
+	pthread_mutex_unlock(&lock);
+	plv_devargs_free(&args);
 	return err;
 }
 

@@ -3,9 +3,13 @@
 #ifndef PLV_ETH_H
 #define PLV_ETH_H
 
+#include <pollverbs/dpdk.h>
+
 #include "verbs/devargs.h"
 
 extern const char *const soft_eth_keys[];
 plv_open_fn soft_eth_open;
+int soft_eth_attach(const struct plv_devargs *args, const struct plv_dpdk_port *port,
+		    struct plv_device **dev);
 
 #endif

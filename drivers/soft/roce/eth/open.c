@@ -256,26 +256,18 @@ soft_eth_open(const struct plv_devargs *args, struct plv_device **dev)
 }
 
 int
-plv_dpdk_attach(const char *name, const struct plv_dpdk_port *port, struct plv_device **device)
+soft_eth_attach(const struct plv_devargs *args, const struct plv_dpdk_port *port,
+		struct plv_device **dev)
 {
 	static const char *const keys[] = { ADDRESS_KEYS, NULL };
 	struct plv_dpdk_port host;
-	struct plv_devargs args;
-	int err;
+	int err = plv_sized_in(&host, sizeof(host), port, "plv_dpdk_port");
 
-	PLV_REQUIRE(name);
-	PLV_REQUIRE(port);
-	PLV_REQUIRE(device);
-	err = plv_sized_in(&host, sizeof(host), port, "plv_dpdk_port")
-		      ?: plv_devargs_parse(name, &args);
 	if (err)
 		return err;
-	if (strcmp(args.kind, "eth") != 0)
-		err = plv_fail(EINVAL, "attaching needs a string such as \"eth,ip=192.0.2.1/24\"");
-	else if (host.reserved)
-		err = plv_fail(EINVAL, "plv_dpdk_port.reserved must be zero");
-	else
-		err = plv_devargs_check(&args, keys) ?: open_link(&args, &host, device);
-	plv_devargs_free(&args);
-	return err;
+	if (strcmp(args->kind, "eth") != 0)
+		return plv_fail(EINVAL, "attaching needs a string such as \"eth,ip=192.0.2.1/24\"");
+	if (host.reserved)
+		return plv_fail(EINVAL, "plv_dpdk_port.reserved must be zero");
+	return plv_devargs_check(args, keys) ?: open_link(args, &host, dev);
 }
