@@ -47,6 +47,7 @@ static const struct plv_ops ops = {
 	.mr_map = erdma_mr_map,
 	.mr_dereg = erdma_mr_dereg,
 	.cq_create = erdma_cq_create,
+	.cq_sweep = erdma_cq_sweep,
 	.cq_destroy = erdma_cq_destroy,
 	.cq_arm = erdma_cq_arm,
 	.qp_create = erdma_qp_create,

@@ -119,8 +119,7 @@ plv_post_recv_fn erdma_post_recv;
 
 /* poll.c */
 plv_poll_fn erdma_poll;
-/* Remove the completions of a QP that the device has stopped writing. */
-void erdma_cq_purge(struct erdma_cq *cq, uint32_t qpn);
+void erdma_cq_sweep(struct plv_cq *base);
 
 /* cq.c */
 int erdma_cq_create(struct plv_cq *base);

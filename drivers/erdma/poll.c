@@ -361,8 +361,9 @@ erdma_poll(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 
 /* Entries that stay move toward the newest, since the device may be writing beyond it. */
 void
-erdma_cq_purge(struct erdma_cq *cq, uint32_t qpn)
+erdma_cq_sweep(struct plv_cq *base)
 {
+	struct erdma_cq *cq = erdma_cq_of(base);
 	const rte_be32_t owner = rte_cpu_to_be_32(ERDMA_CQE_OWNER);
 	uint32_t pending = 0, removed = 0;
 
@@ -372,7 +373,8 @@ erdma_cq_purge(struct erdma_cq *cq, uint32_t qpn)
 		struct erdma_cqe entry = cq->ring[(cq->ci + pending) & cq->mask];
 		struct erdma_cqe *to = &cq->ring[(cq->ci + pending + removed) & cq->mask];
 
-		if (entry.qpn == rte_cpu_to_be_32(qpn)) {
+		if (plv_is_orphan(base,
+				  erdma_table_get(&cq->dev->qps, rte_be_to_cpu_32(entry.qpn)))) {
 			removed++;
 		} else if (removed) {
 			entry.header = (entry.header & ~owner) | (to->header & owner);

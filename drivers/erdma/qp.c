@@ -236,12 +236,8 @@ destroy_in_adapter(struct erdma_qp *qp)
 static void
 forget_reports(struct erdma_qp *qp)
 {
-	const struct plv_qp_init *init = &qp->base.init;
-
 	erdma_drain_aeq_locked(device_of(qp));
-	erdma_cq_purge(erdma_cq_of(init->send_cq), qp->base.num);
-	if (init->recv_cq != init->send_cq)
-		erdma_cq_purge(erdma_cq_of(init->recv_cq), qp->base.num);
+	plv_orphan_completions(&qp->base);
 }
 
 int

@@ -99,14 +99,14 @@ bind_id(struct plv_cm *cm, enum plv_cm_space space, struct plv_cm_addr local,
 }
 
 int
-plv_cm_bind(struct plv_cm *cm, enum plv_cm_space space, const struct plv_cm_addr *local,
+plv_cm_bind(struct plv_cm *cm, uint32_t space, const struct plv_cm_addr *local,
 	    struct plv_cm_id **id)
 {
 	PLV_REQUIRE(cm);
 	PLV_REQUIRE(id);
 	PLV_REQUIRE_OWNER(cm);
 	if (space != PLV_CM_TCP && space != PLV_CM_UDP)
-		return plv_fail(EINVAL, "port space %d is unknown", space);
+		return plv_fail(EINVAL, "port space %u is unknown", space);
 	cm_enter(cm);
 	return cm_leave(cm, bind_id(cm, space, local ? *local : (struct plv_cm_addr){ 0 }, id));
 }
@@ -227,6 +227,7 @@ connect_id(struct plv_cm_id *id, const struct plv_cm_addr *peer, const struct pl
 	if (err) {
 		id->info = before;
 		id->patience = 0;
+		cm_flush_qp(id);
 	}
 	return err;
 }

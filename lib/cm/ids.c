@@ -155,6 +155,7 @@ cm_id_release(struct plv_cm_id *id)
 {
 	struct plv_cm *cm = id->cm;
 
+	cm_flush_qp(id);
 	drop_events(id, UINT32_MAX);
 	unindex(id, CM_BY_PORT);
 	cm->open_count--;

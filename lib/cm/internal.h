@@ -86,6 +86,7 @@ struct plv_cm_id {
 	uint8_t given_rnr_retry;
 	uint8_t stale_tries;
 	bool has_srq;
+	bool is_exact; /* PLV_CM_F_EXACT */
 
 	struct cm_message sent; /* the last but for MRAs and DREPs; duplicates get it again */
 	uint64_t patience;	/* nanoseconds of silence before giving up */

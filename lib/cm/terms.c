@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The terms of a connection, and the QP attributes that follow from them. */
 #include "cm/internal.h"
+#include "verbs/hold.h"
 
 #define MOST_RETRIES 7
 #define DEFAULT_ACK_TIMEOUT 14 /* 67 ms */
@@ -82,6 +83,16 @@ move_qp(const struct plv_cm_id *id, uint32_t state)
 	return plv_qp_modify(id->qp, &attr, mask);
 }
 
+static void
+set_qp(struct plv_cm_id *id, struct plv_qp *qp)
+{
+	if (id->qp)
+		plv_qp_hold(id->qp, -1);
+	if (qp)
+		plv_qp_hold(qp, 1);
+	id->qp = qp;
+}
+
 int
 cm_start_qp(struct plv_cm_id *id)
 {
@@ -99,6 +110,7 @@ cm_flush_qp(struct plv_cm_id *id)
 	if (id->owns_qp)
 		plv_qp_modify(id->qp, &attr, PLV_QP_STATE);
 	id->owns_qp = false;
+	set_qp(id, NULL);
 }
 
 static int
@@ -202,6 +214,10 @@ note_numbers(struct plv_cm_id *id, const struct plv_cm_param *p)
 		info->av.traffic_class = p->traffic_class;
 		id->ack_timeout = DEFAULT_ACK_TIMEOUT;
 	}
+	/* As with librdmacm, an acceptor may go above what was asked for. */
+	if (p->flags & PLV_CM_F_EXACT)
+		info->responder_resources = info->initiator_depth = deepest(id->cm);
+	id->is_exact = p->flags & PLV_CM_F_EXACT;
 	info->responder_resources =
 		RTE_MIN(info->responder_resources, count_or(p, p->responder_resources, UINT8_MAX));
 	info->initiator_depth =
@@ -228,7 +244,7 @@ cm_take_terms(struct plv_cm_id *id, const struct plv_cm_param *param, enum cm_ty
 	note_numbers(id, param);
 	id->info.qp_type = init.type;
 	id->has_srq = init.srq;
-	id->qp = param->qp;
+	set_qp(id, param->qp);
 	id->qp_num = id->qp ? plv_qp_num(id->qp) : param->qp_num;
 	id->qkey = attr.state == PLV_QPS_RTS ? attr.qkey : PLV_CM_UDP_QKEY;
 	if (!id->passive)
@@ -255,8 +271,9 @@ cm_take_peer(struct plv_cm_id *id, const struct cm_message *message)
 	info->rnr_retry = message->rnr_retry;
 	/* What one end may send is what the other must serve. */
 	info->responder_resources = RTE_MIN(message->initiator_depth, deepest(id->cm));
-	info->initiator_depth = RTE_MIN(message->responder_resources,
-					id->passive ? deepest(id->cm) : info->initiator_depth);
+	info->initiator_depth =
+		RTE_MIN(message->responder_resources,
+			id->passive || id->is_exact ? deepest(id->cm) : info->initiator_depth);
 }
 
 void

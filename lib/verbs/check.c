@@ -44,6 +44,8 @@ check_registration(const struct plv_qp *qp, const struct plv_send_wr *wr)
 	if (!wr->mr->info.length)
 		return plv_fail(EINVAL,
 				"PLV_WR_REG_MR names an empty region: call plv_mr_map first");
+	if (wr->mr->read_only && wr->access & PLV_ACCESS_LOCAL_WRITE)
+		return plv_fail(EFAULT, "PLV_WR_REG_MR grants writing to memory that is read-only");
 	if (wr->access & PLV_ACCESS_REMOTE_ATOMIC)
 		return plv_fail(EINVAL, "PLV_WR_REG_MR cannot grant atomic access");
 	return plv_check_access(qp->pd->dev, wr->access);
@@ -67,6 +69,8 @@ check_destination(const struct plv_qp *qp, const struct plv_send_wr *wr)
 static int64_t
 check_length(const struct plv_qp *qp, const struct plv_send_wr *wr)
 {
+	/* A datagram may use an MTU that has been raised. */
+	const uint32_t max_message = RTE_MAX(qp->max_message, plv_load(&qp->pd->dev->path_mtu));
 	uint32_t max_sge = qp->init.max_send_sge;
 	int64_t length = 0;
 
@@ -84,11 +88,11 @@ check_length(const struct plv_qp *qp, const struct plv_send_wr *wr)
 				"%" PRId64
 				" bytes are inline, but QP %u was made for %u (max_inline)",
 				length, qp->num, qp->init.max_inline);
-	if (length > qp->max_message)
+	if (length > max_message)
 		return plv_fail(EMSGSIZE,
 				"the message has %" PRId64
 				" bytes, but QP %u carries at most %u (%s)",
-				length, qp->num, qp->max_message,
+				length, qp->num, max_message,
 				plv_qp_is_datagram(qp) ? "path_mtu" : "max_message_size");
 	if (plv_op_in(wr->opcode, PLV_OPS_ATOMIC) &&
 	    (wr->num_sge != 1 || length != sizeof(uint64_t)))

@@ -85,6 +85,7 @@ plv_cq_resize(struct plv_cq *cq, uint32_t depth)
 	if (!depth)
 		return plv_fail(EINVAL, "a CQ's depth cannot be 0");
 	plv_control_begin(cq->poller);
+	plv_cq_sweep(cq);
 
 	int err =
 		plv_check_limit(dev, "the CQ's depth (max_cq_depth)", depth, dev->info.max_cq_depth)
@@ -107,20 +108,15 @@ plv_cq_context(const struct plv_cq *cq)
 }
 
 int
-plv_cq_arm(struct plv_cq *cq, uint32_t flags)
+plv_cq_arm_driver(struct plv_cq *cq, bool solicited_only)
 {
 	NO_CANCEL;
-
-	PLV_REQUIRE(cq);
-	PLV_REQUIRE_OWNER(cq->poller->dev);
-	if (flags & ~PLV_ARM_SOLICITED)
-		return plv_fail(EINVAL, "arming flags %#x have unknown bits", flags);
-
 	struct plv_poller *poller = cq->poller;
 
 	plv_poller_pause(poller);
+	plv_cq_sweep(cq);
 
-	int err = poller->dev->ops->cq_arm(cq, flags & PLV_ARM_SOLICITED);
+	int err = poller->dev->ops->cq_arm(cq, solicited_only);
 
 	if (poller->mode == PLV_POLLER_ASSISTED && !plv_load(&poller->handed_over)) {
 		plv_store(&poller->handed_over, true);

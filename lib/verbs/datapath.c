@@ -53,26 +53,28 @@ post_all(struct plv_qp *qp, plv_post_send_fn *post, const struct plv_send_wr *wr
 		if (unlikely(length < 0))
 			return (int)length;
 	}
-	if (count > qp->poller->dev->ops->send_room(qp))
-		return plv_fail(ENOBUFS, "the send queue has no room for all of the requests");
-
-	const int posted = post(qp, wrs, count);
-
-	return RTE_MIN(posted, 0);
+	if (likely(count <= qp->poller->dev->ops->send_room(qp)))
+		return post(qp, wrs, count);
+	if (count > qp->init.max_send_wr)
+		return plv_fail(EINVAL,
+				"%u requests never fit: QP %u was made for %u (max_send_wr)", count,
+				qp->num, qp->init.max_send_wr);
+	return plv_fail(ENOBUFS, "the send queue has no room for all of the requests");
 }
 
 int
 plv_post_send_bulk(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count)
 {
+	PLV_REQUIRE_OWNER(qp->poller->dev);
 	if (!qp->poller->thread_safe)
 		return post_all(qp, qp->post_send, wrs, count);
 
 	_Atomic bool *mark = plv_biased_lock(&qp->poller->lock);
-	int err = post_all(qp, qp->inner_post_send, wrs, count);
+	int posted = post_all(qp, qp->inner_post_send, wrs, count);
 
 	plv_biased_unlock(mark);
 	plv_poller_wake(qp->poller);
-	return err;
+	return posted;
 }
 
 static int
@@ -165,7 +167,7 @@ locked_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
 void
 plv_wrap_cq(struct plv_cq *cq)
 {
-	cq->inner_poll = cq->poll;
+	cq->driver_poll = cq->inner_poll = cq->poll;
 	if (cq->poller->thread_safe)
 		cq->poll = locked_poll;
 	else if (cq->poller->shares_core)

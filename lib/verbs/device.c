@@ -97,6 +97,7 @@ plv_port_query(struct plv_device *device, struct plv_port_info *info)
 	plv_device_lock(device);
 	if (device->ops->port_refresh)
 		device->ops->port_refresh(device);
+	plv_store(&device->path_mtu, device->port.path_mtu);
 
 	int err = plv_sized_out(info, &device->port, sizeof(*info), "plv_port_info");
 
@@ -117,6 +118,7 @@ plv_port_set_mtu(struct plv_device *device, uint32_t link_mtu)
 
 	int err = device->ops->set_mtu(device, link_mtu);
 
+	plv_store(&device->path_mtu, device->port.path_mtu);
 	plv_device_unlock(device);
 	return err;
 }

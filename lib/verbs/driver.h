@@ -85,6 +85,8 @@ struct plv_ops {
 	int (*cq_create)(struct plv_cq *cq);
 	int (*cq_resize)(struct plv_cq *cq, uint32_t depth); /* may be NULL */
 	int (*cq_destroy)(struct plv_cq *cq);
+	/* Remove the completions for which plv_is_orphan() holds. Runs as cq_arm does. */
+	void (*cq_sweep)(struct plv_cq *cq);
 	/* Excludes the data path, but runs without the device's lock. */
 	int (*cq_arm)(struct plv_cq *cq, bool solicited_only);
 
@@ -120,6 +122,7 @@ struct plv_device {
 	/* The driver fills these two when it opens the device. */
 	struct plv_device_info info;
 	struct plv_port_info port;
+	_Atomic uint32_t path_mtu; /* the port's as last seen, for the data path */
 
 	pthread_mutex_t lock;
 	int cancel_state; /* what the holder of `lock` had before */
@@ -191,6 +194,7 @@ struct plv_mr {
 	struct plv_pd *pd;
 	uint32_t key;	    /* both lkey and rkey */
 	uint32_t max_pages; /* 0 unless made by plv_mr_alloc() */
+	bool read_only;	    /* the driver has found that plv_mr_map()'s memory cannot be written */
 	struct plv_mr_info info;
 	struct plv_allocation **held; /* the plv_mem_alloc() memory that it covers */
 	size_t held_count;
@@ -204,12 +208,17 @@ struct plv_cq {
 	uint32_t depth;
 	uint32_t users;
 	uint64_t reserved;	 /* places promised to QPs, without PLV_CAP_CQ_OVERFLOW */
-	plv_poll_fn *inner_poll; /* the driver's, where `poll` wraps it */
+	plv_poll_fn *inner_poll; /* what `poll` wraps */
+	plv_poll_fn *driver_poll;
+	bool has_orphans;
+	/* These are under the poller's fired_lock. */
+	bool armed; /* by the application, and not only for `waiters` */
 	bool has_fired;
 	TAILQ_ENTRY(plv_cq) fired_link;
+	struct plv_waiters waiters; /* in plv_cq_wait() */
+
 	LIST_ENTRY(plv_cq) link;
-	/* In plv_cq_wait(), under the poller's fired_lock. Firings go to them alone. */
-	struct plv_waiters waiters;
+
 	struct plv_own_events own_events;
 };
 
@@ -226,6 +235,7 @@ struct plv_qp {
 	struct plv_qp_attr attr; /* as last set; use `state`, not attr.state */
 	uint32_t exported_psn;
 	bool exported;
+	_Atomic int holders; /* see hold.h */
 	plv_post_send_fn *inner_post_send;
 	plv_post_recv_fn *inner_post_recv;
 	LIST_ENTRY(plv_qp) link;
@@ -262,6 +272,13 @@ void plv_raise_event(struct plv_device *dev, enum plv_event_type type, void *obj
 
 /* An armed CQ has fired: wake its poller's sleeper. From any thread. */
 void plv_cq_fire(struct plv_cq *cq);
+
+/* The QP is being reset or destroyed: its unpolled completions must never be seen. */
+void plv_orphan_completions(const struct plv_qp *qp);
+/* Remove those now: with the poller paused, or as its engine. */
+void plv_cq_sweep(struct plv_cq *cq);
+/* Whether a completion is one of them. `qp` has its QP number now, or is NULL. */
+bool plv_is_orphan(const struct plv_cq *cq, const struct plv_qp *qp);
 
 void plv_poller_kick(struct plv_poller *poller) __attribute__((cold));
 

@@ -132,18 +132,32 @@ plv_cq_fire(struct plv_cq *cq)
 
 	pthread_mutex_lock(&poller->fired_lock);
 
-	bool awaited = !LIST_EMPTY(&cq->waiters);
+	const bool wanted = cq->armed;
 
+	cq->armed = false;
 	plv_waiters_wake(&cq->waiters);
-	if (!awaited && !cq->on_fire && !cq->has_fired) {
+	if (wanted && !cq->on_fire && !cq->has_fired) {
 		if (TAILQ_EMPTY(&poller->fired))
 			eventfd_write(poller->fired_signal, 1);
 		cq->has_fired = true;
 		TAILQ_INSERT_TAIL(&poller->fired, cq, fired_link);
 	}
 	pthread_mutex_unlock(&poller->fired_lock);
-	if (!awaited && cq->on_fire)
+	if (wanted && cq->on_fire)
 		cq->on_fire(cq->context);
+}
+
+int
+plv_cq_arm(struct plv_cq *cq, uint32_t flags)
+{
+	PLV_REQUIRE(cq);
+	PLV_REQUIRE_OWNER(cq->poller->dev);
+	if (flags & ~PLV_ARM_SOLICITED)
+		return plv_fail(EINVAL, "arming flags %#x have unknown bits", flags);
+	pthread_mutex_lock(&cq->poller->fired_lock);
+	cq->armed = true;
+	pthread_mutex_unlock(&cq->poller->fired_lock);
+	return plv_cq_arm_driver(cq, flags & PLV_ARM_SOLICITED);
 }
 
 static void

@@ -50,6 +50,9 @@ void plv_wrap_cq(struct plv_cq *cq);
 void plv_wrap_qp(struct plv_qp *qp);
 void plv_wrap_srq(struct plv_srq *srq);
 
+/* A firing that only this has asked for goes to the CQ's waiters alone. */
+int plv_cq_arm_driver(struct plv_cq *cq, bool solicited_only);
+
 void plv_forget_events(struct plv_device *dev, struct plv_own_events *events);
 void plv_forget_firing(struct plv_cq *cq);
 

@@ -97,8 +97,14 @@ modify(struct plv_qp *qp, const struct plv_qp_attr *wanted, uint64_t mask)
 
 	if (!err && next.state == PLV_QPS_SQD)
 		err = plv_check_capability(dev, PLV_CAP_SQ_DRAIN, "the SQD state");
-	if (!err)
-		err = dev->ops->qp_modify(qp, &next, mask);
+	if (err)
+		return err;
+	/* From here on, they would pass for this QP's. */
+	if (next.cur_state == PLV_QPS_RESET) {
+		plv_cq_sweep(qp->init.send_cq);
+		plv_cq_sweep(qp->init.recv_cq);
+	}
+	err = dev->ops->qp_modify(qp, &next, mask);
 	if (err)
 		return err;
 	if (next.state == PLV_QPS_RESET) {

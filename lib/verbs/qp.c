@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "verbs/check.h"
+#include "verbs/hold.h"
 #include "verbs/internal.h"
 
 #define DEFAULT_INLINE 64u
@@ -207,6 +208,9 @@ plv_qp_destroy(struct plv_qp *qp)
 	if (!qp)
 		return 0;
 	PLV_REQUIRE_OWNER(qp->pd->dev);
+	if (plv_load_acquire(&qp->holders))
+		return plv_fail(EBUSY, "a CM id still uses QP %u: disconnect or close it first",
+				qp->num);
 
 	struct plv_poller *poller = qp->poller;
 
@@ -221,6 +225,12 @@ plv_qp_destroy(struct plv_qp *qp)
 	}
 	plv_control_end(poller);
 	return err;
+}
+
+void
+plv_qp_hold(struct plv_qp *qp, int change)
+{
+	qp->holders += change;
 }
 
 uint32_t

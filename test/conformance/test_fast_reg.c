@@ -187,6 +187,23 @@ TEST(one_post_registers_uses_and_invalidates_a_key, .needs = PLV_CAP_FAST_REG)
 	check_holds_only(&in, 0, pattern(!self.is_requester), window.length);
 }
 
+TEST(fast_region_cannot_open_read_only_memory_to_writing, .needs = PLV_CAP_FAST_REG)
+{
+	static const uint8_t constant[4 * PAGE] = { 1 };
+	struct plv_qp *qp = connected_qp();
+	struct plv_mr *mr = mr_new_empty(MAX_PAGES);
+	struct plv_send_wr wr = registration(mr, WRITABLE);
+
+	check_ok(
+		plv_mr_map(mr, PLV_SIZED(plv_mr_layout, .addr = (void *)constant,
+					 .iova = (uintptr_t)constant, .length = sizeof(constant))));
+	if (has(PLV_CAP_OFFLOAD))
+		skip_test("the IOMMU refuses the write instead");
+	check_fails(plv_post_send(qp, &wr, 1), EFAULT);
+	post(qp, registration(mr, PLV_ACCESS_REMOTE_READ));
+	expect_send(1, PLV_WC_SUCCESS);
+}
+
 TEST(ordinary_region_cannot_be_mapped_or_invalidated, .needs = PLV_CAP_FAST_REG)
 {
 	struct window window = window_new();

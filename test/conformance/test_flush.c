@@ -127,6 +127,41 @@ TEST(destroying_a_qp_takes_its_unpolled_completions_and_no_others)
 	expect_nothing(self.send_cq);
 }
 
+static struct plv_qp *
+qp_with_receives_for_flushing(struct plv_cq *cq, uint32_t count)
+{
+	struct plv_qp *qp = qp_new(.send_cq = cq, .max_send_wr = 1, .max_recv_wr = count);
+	struct plv_endpoint endpoint;
+
+	check_ok(plv_qp_export(qp, &endpoint));
+	for (uint32_t id = 0; id < count; id++)
+		check_eq(plv_post_recv(qp, &(struct plv_recv_wr){ .wr_id = id }, 1), 1);
+	return qp;
+}
+
+TEST(completions_of_a_destroyed_qp_take_no_room_and_fire_nothing, .alone = true)
+{
+	struct plv_cq *cq = cq_new(64);
+	const uint32_t depth = plv_cq_depth(cq),
+		       share = has(PLV_CAP_CQ_OVERFLOW) ? depth : depth / 2 - 1;
+	struct plv_qp *first = qp_with_receives_for_flushing(cq, share);
+	struct plv_qp *second = qp_with_receives_for_flushing(cq, share);
+
+	qp_move(first, PLV_QPS_ERR);
+	linger();
+	destroy(first);
+	qp_move(second, PLV_QPS_ERR);
+	for (uint32_t id = 0; id < share; id++)
+		check_eq(expect_on(cq, id, PLV_WC_WR_FLUSH_ERR).qp_num, plv_qp_num(second));
+	check_eq(plv_post_recv(second, &(struct plv_recv_wr){ 0 }, 1), 1);
+	linger();
+	destroy(second);
+	check_ok(plv_cq_arm(cq, 0));
+	linger();
+	check_eq(plv_poller_next_cq(self.poller, NULL), 0);
+	expect_nothing(cq);
+}
+
 TEST(reset_discards_requests_and_completions_and_allows_a_new_connection, .needs = PLV_CAP_QP_REUSE)
 {
 	struct plv_qp *qp = connected_qp(.max_send_wr = 4, .max_recv_wr = 4);

@@ -221,6 +221,28 @@ TEST(wait_on_a_cq_takes_its_firing_too)
 	check_eq(plv_poller_next_cq(self.poller, NULL), 0);
 }
 
+TEST(wait_on_a_cq_neither_leaves_an_arming_nor_uses_one_up)
+{
+	struct plv_qp *qp = qp_with_receives(2);
+	struct plv_cq *firing = self.is_requester ? NULL : self.recv_cq;
+	struct plv_wc wc;
+
+	check_fails(plv_cq_wait(self.recv_cq, &wc, 1, 2), ETIMEDOUT);
+	pass_message(qp, 0);
+	HERE(expect_firing(NULL));
+	if (firing)
+		expect_receive(0, PLV_WC_SUCCESS);
+	check_ok(plv_cq_arm(self.recv_cq, 0));
+	barrier();
+	if (self.is_requester) {
+		linger();
+		send_empty(qp, 0);
+		return;
+	}
+	check_eq(plv_cq_wait(self.recv_cq, &wc, 1, options.deadline_ms), 1);
+	HERE(expect_firing(firing));
+}
+
 TEST(destroyed_cq_is_not_reported_as_fired)
 {
 	struct plv_cq *cq = cq_new(0);

@@ -58,13 +58,14 @@ TEST(bulk_post_takes_all_of_its_requests_or_none)
 
 	for (unsigned int id = 0; id < COUNT(wrs); id++)
 		wrs[id] = empty_write(id, true);
-	check_ok(plv_post_send_bulk(qp, wrs, 0));
-	check_ok(plv_post_send_bulk(qp, wrs, 4));
+	check_eq(plv_post_send_bulk(qp, wrs, 0), 0);
+	check_fails(plv_post_send_bulk(qp, wrs, 8), EINVAL);
+	check_eq(plv_post_send_bulk(qp, wrs, 4), 4);
 	check_fails(plv_post_send_bulk(qp, wrs + 4, 4), ENOBUFS);
 	wrs[6].opcode = 99;
 	check_fails(plv_post_send_bulk(qp, wrs + 4, 3), EINVAL);
 	wrs[6].opcode = PLV_WR_WRITE;
-	check_ok(plv_post_send_bulk(qp, wrs + 4, 3));
+	check_eq(plv_post_send_bulk(qp, wrs + 4, 3), 3);
 	for (int id = 0; id < 7; id++)
 		expect_send(id, PLV_WC_SUCCESS);
 	expect_nothing(self.send_cq);
@@ -299,6 +300,8 @@ TEST(overflowed_cq_gives_what_fitted_then_an_error, .needs = PLV_CAP_CQ_OVERFLOW
 	for (uint32_t id = 0; id < depth; id++)
 		expect_on(cq, id, PLV_WC_SUCCESS);
 	check_fails(plv_cq_poll(cq, &wc, 1), EOVERFLOW);
+	check_fails(plv_cq_resize(cq, 4 * depth), EOVERFLOW);
+	check_fails(plv_qp_create(self.pd, PLV_SIZED(plv_qp_init, .send_cq = cq), &qp), EOVERFLOW);
 }
 
 TEST(qps_reserve_cq_room_where_overflow_cannot_be_seen, .alone = true)

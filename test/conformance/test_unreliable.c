@@ -175,6 +175,28 @@ TEST(datagrams_up_to_the_path_mtu_arrive_after_a_grh, .needs = PLV_CAP_UD)
 	}
 }
 
+TEST(datagram_may_use_an_mtu_that_was_raised_after_its_qp_was_made, .needs = PLV_CAP_UD)
+{
+	struct mailbox box;
+	struct plv_qp *qp;
+
+	if (self.port.path_mtu < 1024 || !self.port.link_mtu)
+		skip_test("the device has no link MTU to lower");
+	barrier();
+
+	const int lowered = self.is_requester ? plv_port_set_mtu(self.dev, 700) : 0;
+
+	if (lowered == -ENOTSUP)
+		skip_test("%s", plv_last_error());
+	qp = qp_new(.type = PLV_QPT_UD);
+	if (self.is_requester)
+		check_ok(lowered ?: plv_port_set_mtu(self.dev, self.port.link_mtu));
+	barrier();
+	mailbox_open_with(&box, qp);
+	box.piece.length = 1024;
+	mail(&box, self.is_requester);
+}
+
 TEST(grh_shows_the_way_back, .needs = PLV_CAP_UD)
 {
 	struct mailbox box;

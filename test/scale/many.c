@@ -119,6 +119,15 @@ fail_at_once(const struct crowd *c)
 	}
 }
 
+/* An ordinary shutdown: the QPs go with their flushed receives unpolled. */
+static void
+leave_completions(const struct crowd *c)
+{
+	for (size_t i = 0; i < c->count; i++)
+		for (int n = 0; n < QUEUE_DEPTH; n++)
+			post_receive(c->links[i].qps[0], CELL_OF(c, 0, i, sent[1]));
+}
+
 void
 many_qps(const char *device, size_t count)
 {
@@ -132,8 +141,11 @@ many_qps(const char *device, size_t count)
 	talk_at_once(&crowd, 1);
 	talk_in_turn(&crowd);
 	fail_at_once(&crowd);
+	leave_completions(&crowd);
 	note_peak();
 	crowd_close(&crowd);
+	require(plv_cq_poll(ends[0].cq, &(struct plv_wc){ 0 }, 1) == 0,
+		"a completion outlived its QP");
 	require(plv_device_next_event(ends[1].device, &event) == 0 || !event.object,
 		"an event outlived its QP");
 	pair_close();

@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[2]
 BASELINE = ROOT / "lib/verbs/pollverbs.abi"
@@ -27,7 +28,23 @@ def probe_source(library: Path) -> str:
     for path in headers:
         lines += [f"{kind} {name} *{kind}_{name};"
                   for kind, name in re.findall(r"^(enum|struct) (\w+) {", path.read_text(), re.M)]
+        macros = re.findall(r"^#define (PLV_(?!VERSION)\w+) \d", path.read_text(), re.M)
+        lines += [f"enum of_{name} {{ VALUE_OF_{name} = {name} }} *of_{name};" for name in macros]
     return "\n".join(lines) + "\n"
+
+
+def members(record: str) -> set[tuple[str | None, ...]]:
+    return {(struct.get("name"), field.get("name"), member.get("layout-offset-in-bits"),
+             field.get("type-id"))
+            for struct in ElementTree.fromstring(record).iter("class-decl")
+            for member in struct.findall("data-member") for field in member
+            if field.get("name") != "reserved"}
+
+
+def moved_members(before: str, after: str) -> list[str]:
+    """The rule that lets a struct grow also hides every other change to it from abidiff."""
+    return sorted(f"struct {struct}: {name} has gone, moved or changed its type"
+                  for struct, name, *_ in members(before) - members(after))
 
 
 def main() -> int:
@@ -39,8 +56,10 @@ def main() -> int:
     subprocess.run(["abidw", "--no-show-locs", "--no-corpus-path", "--no-comp-dir-path",
                     "--no-elf-needed", "--no-architecture", "--type-id-style", "hash",
                     "--out-file", current, "abi_probe.so"], cwd=build, check=True)
+    moved = moved_members(BASELINE.read_text(), current.read_text())
+    sys.stdout.writelines(f"{line}\n" for line in moved)
     return subprocess.run(["abidiff", "--no-added-syms", "--suppressions", RULES,
-                           BASELINE, current]).returncode
+                           BASELINE, current]).returncode or int(bool(moved))
 
 
 if __name__ == "__main__":

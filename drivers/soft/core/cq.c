@@ -29,6 +29,7 @@ soft_cq_make_room(struct soft_cq *cq)
 	struct soft_poller *poller = (struct soft_poller *)cq->base.poller;
 
 	if (!plv_load(&cq->overflowed)) {
+		plv_cq_sweep(&cq->base);
 		cq->known_consumed = plv_load_acquire(&cq->consumed);
 		if (plv_load(&cq->produced) - cq->known_consumed <= cq->mask)
 			return true;
@@ -58,11 +59,7 @@ poll_ring(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 	uint32_t first = plv_load(&cq->consumed), available = waiting(cq);
 
 	if (!available)
-		return unlikely(overflowed) ? plv_fail(EOVERFLOW,
-						       "the CQ overflowed its depth of %u: make it "
-						       "as deep as its QPs' queues together",
-						       base->depth)
-					    : 0;
+		return unlikely(overflowed) ? soft_cq_check(base) : 0;
 	count = RTE_MIN(count, available);
 	for (unsigned int i = 0; i < count; i++) {
 		const struct soft_cqe *cqe = &cq->ring[(first + i) & cq->mask];
@@ -103,20 +100,42 @@ soft_sq_hasten_progress(struct soft_qp *qp)
 }
 
 void
-soft_cq_purge(struct plv_cq *base, uint32_t qp_num)
+soft_cq_purge(struct plv_cq *base, const struct soft_qp *leaving)
 {
+	const struct soft_poller *poller = (struct soft_poller *)base->poller;
 	struct soft_cq *cq = (struct soft_cq *)base;
 	uint32_t first = plv_load(&cq->consumed), kept = plv_load(&cq->produced);
 
 	for (uint32_t i = kept; i != first; i--) {
 		const struct soft_cqe *cqe = &cq->ring[(i - 1) & cq->mask];
+		const struct soft_qp *qp = soft_qp_find(poller, cqe->qp_num);
 
-		if (cqe->qp_num == qp_num)
+		if (plv_is_orphan(base, (const struct plv_qp *)qp))
+			continue;
+		if (qp == leaving)
 			*cqe->freed += cqe->frees;
 		else
 			cq->ring[--kept & cq->mask] = *cqe;
 	}
 	plv_store(&cq->consumed, kept);
+}
+
+void
+soft_cq_sweep(struct plv_cq *base)
+{
+	soft_cq_purge(base, NULL);
+}
+
+int
+soft_cq_check(const struct plv_cq *base)
+{
+	if (!plv_load(&((const struct soft_cq *)base)->overflowed))
+		return 0;
+	return plv_fail(
+		EOVERFLOW,
+		"the CQ overflowed its depth of %u: replace it with one as deep as its QPs' "
+		"queues together",
+		base->depth);
 }
 
 /* Sending may touch regions, so a deregistration on another thread must be able to wait for it. */
@@ -168,6 +187,8 @@ soft_cq_resize(struct plv_cq *base, uint32_t depth)
 	struct soft_cq *cq = (struct soft_cq *)base;
 	const uint32_t mask = rte_align32pow2(depth) - 1;
 
+	if (soft_cq_check(base))
+		return -EOVERFLOW;
 	if (waiting(cq) > depth)
 		return plv_fail(EINVAL, "%u completions wait in the CQ, more than a depth of %u",
 				waiting(cq), depth);

@@ -26,7 +26,11 @@ int soft_cq_resize(struct plv_cq *base, uint32_t depth);
 int soft_cq_destroy(struct plv_cq *cq);
 int soft_cq_arm(struct plv_cq *cq, bool solicited_only);
 /* Remove a QP's completions, as if they had been polled. */
-void soft_cq_purge(struct plv_cq *cq, uint32_t qp_num);
+/* Remove the orphans, and the completions of `leaving`, which give back their places. */
+void soft_cq_purge(struct plv_cq *base, const struct soft_qp *leaving);
+void soft_cq_sweep(struct plv_cq *base);
+/* -EOVERFLOW once the CQ has overflowed. */
+int soft_cq_check(const struct plv_cq *base) __attribute__((cold));
 
 /* post.c */
 plv_post_send_fn soft_post_send;

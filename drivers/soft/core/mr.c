@@ -124,9 +124,15 @@ soft_mr_map(struct plv_mr *base, const struct plv_mr_layout *layout)
 	struct soft_mr *mr = (struct soft_mr *)base;
 	struct plv_device *dev = base->pd->dev;
 	int err = check_invalid(mr);
+	/* The rights come later. */
+	const bool read_only =
+		!err && layout->addr && plv_check_rights(layout->addr, layout->length, true);
 
+	if (read_only)
+		err = plv_check_rights(layout->addr, layout->length, false);
 	if (err)
 		return err;
+	base->read_only = read_only;
 	/* Another poller may have passed the key check just before the invalidation. */
 	if (dev->count.pollers > 1)
 		plv_device_quiesce(dev);

@@ -83,6 +83,8 @@ soft_qp_create(struct plv_qp *base)
 	struct soft_poller *poller = soft_poller_of(qp);
 	struct soft_device *dev = poller->dev;
 
+	if (soft_cq_check(base->init.send_cq) || soft_cq_check(base->init.recv_cq))
+		return -EOVERFLOW;
 	base->num = base->num ?: choose_number(dev, base->poller->index);
 
 	uint32_t slot = soft_qp_slot(base->num);
@@ -170,9 +172,10 @@ reset(struct soft_qp *qp)
 	if (qp->dev->transport->qp_release)
 		qp->dev->transport->qp_release(qp);
 	soft_forget_doorbells(qp);
-	soft_cq_purge(qp->base.init.send_cq, qp->base.num);
-	if (qp->base.init.recv_cq != qp->base.init.send_cq)
-		soft_cq_purge(qp->base.init.recv_cq, qp->base.num);
+	plv_orphan_completions(&qp->base);
+	/* The places of an SRQ cannot wait for the sweep. */
+	if (qp->srq_rqe && qp->rq->taken != qp->rq->freed)
+		soft_cq_purge(qp->base.init.recv_cq, qp);
 	/* An SRQ gets back the place of a receive that the QP was using. */
 	qp->rq->freed += qp->in.rqe != NULL;
 	qp->own_rq.freed = qp->own_rq.taken = plv_load(&qp->own_rq.posted);

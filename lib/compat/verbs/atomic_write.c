@@ -31,7 +31,7 @@ atomic_writes_post(struct qp *qp, const struct plv_send_wr *wrs, const bool *mar
 
 	pthread_mutex_lock(&lock);
 
-	int posted = marks ? plv_post_send_bulk(qp->plv, wrs, count) ?: (int)count
+	int posted = marks ? plv_post_send_bulk(qp->plv, wrs, count)
 			   : plv_post_send(qp->plv, wrs, count);
 
 	for (int i = 0; i < posted; i++)

@@ -9,14 +9,15 @@
  * Destroying NULL succeeds.
  *
  * Arguments. The object comes first, then inputs, then outputs, and a wait's
- * timeout last. NULL is -EINVAL, but for posts, polls and functions that cannot
- * fail, which do not look.
+ * timeout last. NULL is -EINVAL unless a function says otherwise; posts, polls and
+ * functions that cannot fail do not look.
  *
  * Growth. A struct whose first field is `size` may grow. Zero it, set `size` to
  * its sizeof, then set what you need. A library that is older than the program
  * refuses a field that it does not know with -ENOTSUP unless it is zero, and
- * gives such a field back as zero. Reserved bytes are zero. Later releases may
- * add to any enum: expect results and events that you do not know.
+ * gives such a field back as zero. It refuses a flag or an enum value that it does
+ * not know with -EINVAL. Reserved bytes are zero. Later releases may add to any
+ * enum: expect results and events that you do not know.
  *
  * Threads. Calls on a device, PD, MR or AH are thread-safe. Calls on a poller
  * and on its CQs, QPs and SRQs are for one thread at a time, unless the poller

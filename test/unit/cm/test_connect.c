@@ -162,13 +162,20 @@ test_terms_reach_both_qps(void **state __rte_unused)
 	struct plv_qp_attr a = attr_of(link.client_qp), b = attr_of(link.server_qp);
 
 	assert_true(a.max_rd_atomic == 4 && b.max_dest_rd_atomic == 4);
-	assert_true(b.max_rd_atomic == 2 && a.max_dest_rd_atomic == 2);
+	assert_true(b.max_rd_atomic == 8 && a.max_dest_rd_atomic == 8);
 	assert_true(a.retry_count == 5 && b.retry_count == 5);
 	assert_true(a.rnr_retry == 0 && b.rnr_retry == 3);
 	assert_true(a.min_rnr_timer == 0 && b.min_rnr_timer == 4);
 	assert_true(a.path_mtu == 512 && b.path_mtu == 512);
 	assert_true(a.timeout == 16 && b.timeout == 16);
 	assert_true(a.av.traffic_class == 0x68 && b.av.traffic_class == 0x68);
+	hang_up(&link);
+
+	/* Without PLV_CM_F_EXACT, the reply stays within the request. */
+	link = connect_with(PARAM(.qp = node_qp(&client, PLV_QPT_RC), .responder_resources = 2),
+			    PARAM(.qp = node_qp(&server, PLV_QPT_RC), .initiator_depth = 8));
+	assert_int_equal(attr_of(link.server_qp).max_rd_atomic, 2);
+	assert_int_equal(attr_of(link.client_qp).max_dest_rd_atomic, 2);
 	hang_up(&link);
 }
 
@@ -390,6 +397,20 @@ test_burst_beyond_the_backlog_connects_each_qp_once(void **state __rte_unused)
 }
 
 static void
+test_qp_cannot_be_destroyed_until_its_id_is_done_with_it(void **state __rte_unused)
+{
+	struct link link = connect_pair(PLV_QPT_RC);
+
+	assert_fails(plv_qp_destroy(link.client_qp), EBUSY, "a CM id still uses");
+	assert_fails(plv_qp_destroy(link.server_qp), EBUSY, "a CM id still uses");
+	ok(plv_cm_disconnect(link.active));
+	ok(plv_qp_destroy(client.qps[--client.qp_count]));
+	expect(&server, &client, PLV_CM_EVENT_DISCONNECTED);
+	ok(plv_qp_destroy(server.qps[--server.qp_count]));
+	ok(plv_cm_close(link.active) ?: plv_cm_close(link.passive));
+}
+
+static void
 test_bad_binds_and_lifetimes_name_their_cause(void **state __rte_unused)
 {
 	struct plv_cm_id *id;
@@ -558,6 +579,7 @@ main(int argc, char **argv)
 		TEST(test_burst_beyond_the_backlog_connects_each_qp_once),
 		TEST(test_cm_on_a_further_poller_connects_qps_of_the_first),
 		TEST(test_bad_binds_and_lifetimes_name_their_cause),
+		TEST(test_qp_cannot_be_destroyed_until_its_id_is_done_with_it),
 		TEST(test_bad_terms_name_their_cause_and_leave_the_id_usable),
 		cmocka_unit_test_setup_teardown(test_connection_joins_the_requesters_partition,
 						set_up_partitions, tear_down),

@@ -85,6 +85,7 @@ tear_down(void)
 	struct plv_wc wc;
 
 	require_refused(plv_post_send(end.qp, &(struct plv_send_wr){ 0 }, 1));
+	require_refused(plv_post_send_bulk(end.qp, &(struct plv_send_wr){ 0 }, 1));
 	require_refused(plv_post_recv(end.qp, &(struct plv_recv_wr){ 0 }, 1));
 	require_refused(plv_cm_disconnect(call.ids[0]));
 	require_refused(plv_cm_next_event(cm, &cm_event));

@@ -37,7 +37,10 @@ struct plv_cm_addr {
 };
 
 enum plv_cm_flag {
-	/** Zero means zero in responder_resources, initiator_depth, retry_count and rnr_retry. */
+	/**
+	 * As librdmacm: zero means zero in responder_resources, initiator_depth, retry_count
+	 * and rnr_retry, and the reply's depths hold even if they are above the request's.
+	 */
 	PLV_CM_F_EXACT = 1 << 0,
 };
 
@@ -46,8 +49,9 @@ struct plv_cm_param {
 	uint32_t size;
 	uint32_t flags; /**< enum plv_cm_flag */
 	/**
-	 * A QP in RESET or INIT (or RTS, if UD), which must outlive the id. The CM takes it to
-	 * RTS, and to ERR when a connection ends or fails; one that never left INIT stays there.
+	 * A QP in RESET or INIT (or RTS, if UD). The CM takes it to RTS, and to ERR when a
+	 * connection ends or fails; one that never left INIT stays there. Until then, or until
+	 * the id is closed, destroying the QP is -EBUSY.
 	 * With NULL that is your job: see plv_cm_qp_attr().
 	 */
 	struct plv_qp *qp;
@@ -121,11 +125,12 @@ PLV_API int plv_cm_addr_parse(const char *text, struct plv_cm_addr *addr);
 /**
  * Make an id that owns a port.
  *
+ * @param space  enum plv_cm_space
  * @param local  An address of zeroes or 0.0.0.0 means all of the device's, and port 0
  *               picks a free port. NULL means both.
  * @retval -EADDRINUSE, -EADDRNOTAVAIL
  */
-PLV_API int plv_cm_bind(struct plv_cm *cm, enum plv_cm_space space, const struct plv_cm_addr *local,
+PLV_API int plv_cm_bind(struct plv_cm *cm, uint32_t space, const struct plv_cm_addr *local,
 			struct plv_cm_id **id);
 
 /** Free an id in any state, with its events. It disconnects, rejects or stops listening first. */

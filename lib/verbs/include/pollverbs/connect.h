@@ -27,7 +27,8 @@ PLV_API int plv_qp_export(struct plv_qp *qp, struct plv_endpoint *endpoint);
 
 /**
  * Take an exported QP to RTS. Address, MTU, sequence numbers and timers are
- * chosen for you. The peer gets every remote right that its keys give it.
+ * chosen for you. The peer gets every remote right that its keys give it, unless
+ * plv_qp_modify() took the QP to INIT with fewer.
  *
  * Requests sent before the peer has connected too are retried for about half a second.
  *
@@ -38,7 +39,8 @@ PLV_API int plv_qp_connect(struct plv_qp *qp, const struct plv_endpoint *peer);
 /** What plv_qp_connect() would choose for you. Only RC and UC QPs have a path. */
 struct plv_connect_attr {
 	uint32_t size;
-	/** Fail a request when the peer has been silent for at least this long; 0 means 500. */
+	/** Fail a request after at least this much silence; 0 means 500. On shm, see plv_qp_attr.
+	 */
 	uint32_t timeout_ms;
 	uint32_t flow_label;
 	uint8_t traffic_class; /**< DSCP and ECN: a lossless fabric picks its queue by this. */
@@ -46,7 +48,7 @@ struct plv_connect_attr {
 	uint8_t reserved[2];
 };
 
-/** plv_qp_connect() with choices of your own. The two ends' need not be the same. */
+/** plv_qp_connect() with choices of your own, or NULL. The two ends' need not be the same. */
 PLV_API int plv_qp_connect_with(struct plv_qp *qp, const struct plv_endpoint *peer,
 				const struct plv_connect_attr *attr);
 

@@ -116,14 +116,15 @@ PLV_API void *plv_cq_context(const struct plv_cq *cq);
  * places of the unsignalled requests before it.
  *
  * @return How many were stored in @p wcs.
- * @retval -EOVERFLOW The CQ has overflowed, and all that fitted has been polled.
+ * @retval -EOVERFLOW The CQ has overflowed, and all that fitted has been polled. It
+ *                    is of no more use: destroy it.
  */
 PLV_API int plv_cq_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count);
 
 /**
  * plv_cq_poll() that waits for at least one completion: it polls for a few
- * microseconds, then arms the CQ and sleeps, serving the poller's peers and timers.
- * It takes that firing itself, and leaves those of other CQs alone.
+ * microseconds, then sleeps, serving the poller's peers and timers. It neither
+ * causes nor takes a firing, but may widen a PLV_ARM_SOLICITED arming to any completion.
  *
  * @param timeout_ms  The deadline; must not be negative.
  * @retval -ETIMEDOUT

@@ -172,7 +172,8 @@ struct plv_event {
 };
 
 /**
- * Take the oldest asynchronous event. Never blocks.
+ * Take the oldest asynchronous event. It never waits for one, but on ERDMA it waits
+ * for another thread's control call.
  *
  * Events need no acknowledgement: destroying an object discards those that
  * wait. One that is already waiting is not queued twice.

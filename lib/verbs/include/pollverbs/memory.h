@@ -25,7 +25,7 @@ PLV_API int plv_mem_alloc(struct plv_device *device, size_t length, void **addr)
 /** @retval -EBUSY A region of this device still covers some of it. */
 PLV_API int plv_mem_free(struct plv_device *device, void *addr);
 
-/** The size of the pages under @p addr, or 0 if plv_mem_alloc() did not provide it. */
+/** The size of the pages under memory from plv_mem_alloc(); 0 outside the mappings that it uses. */
 PLV_API size_t plv_mem_page_size(const void *addr);
 
 /** Rights of a region, and the remote rights of a QP. Local reading is always allowed. */
@@ -68,6 +68,8 @@ PLV_API int plv_mr_alloc(struct plv_pd *pd, uint32_t max_pages, struct plv_mr **
  * exposes, and give the region a new key. The last registration must have
  * completed and been invalidated. Pages are 4 KiB. It is fastest on memory from
  * plv_mem_alloc() that another region covers.
+ *
+ * @retval -EBUSY The last key is still valid. Software devices only.
  */
 PLV_API int plv_mr_map(struct plv_mr *mr, const struct plv_mr_layout *layout);
 
@@ -84,7 +86,7 @@ PLV_API uint32_t plv_mr_rkey(const struct plv_mr *mr);
 
 struct plv_mr_info {
 	uint32_t size;
-	uint32_t access;
+	uint32_t access; /**< 0 for a plv_mr_alloc() region, whose rights each request sets. */
 	uint64_t iova;
 	uint64_t length;
 	uint64_t page_size;   /**< Of its translation table; 0 if it needs none. */

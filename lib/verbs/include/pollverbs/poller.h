@@ -55,6 +55,7 @@ PLV_API int plv_poller_progress(struct plv_poller *poller);
 /**
  * Take a CQ that has fired since plv_cq_arm(). Never blocks.
  *
+ * @param cq  Receives the CQ; may be NULL.
  * @return 1, or 0 if there is none.
  */
 PLV_API int plv_poller_next_cq(struct plv_poller *poller, struct plv_cq **cq);

@@ -100,8 +100,12 @@ struct plv_qp_attr {
 	uint32_t sq_psn; /**< The low 24 bits count. */
 	struct plv_av av;
 	uint16_t pkey_index;
-	uint8_t port;	       /**< 1 */
-	uint8_t timeout;       /**< Wait 4.096 us * 2^timeout for an answer; 0 means for ever. */
+	uint8_t port; /**< 1 */
+	/**
+	 * Wait 4.096 us * 2^timeout for an answer; 0 means for ever. Nothing is lost on shm, so
+	 * there a connected peer that is alive but does not poll is awaited without limit.
+	 */
+	uint8_t timeout;
 	uint8_t retry_count;   /**< 0 to 7. */
 	uint8_t rnr_retry;     /**< 0 to 6, or 7 for no limit. */
 	uint8_t min_rnr_timer; /**< The standard's code: 1 is 10 us, 31 is 492 ms, 0 is 655 ms. */
@@ -117,8 +121,8 @@ PLV_API int plv_qp_create(struct plv_pd *pd, const struct plv_qp_init *init, str
 /**
  * Destroy a QP in any state, with its unpolled completions.
  *
- * @retval -EBUSY A stopped peer is in the middle of an access. The QP is in
- *                PLV_QPS_ERR; call again later.
+ * @retval -EBUSY A CM id still uses it. Or a stopped peer is in the middle of an
+ *                access: the QP is then in PLV_QPS_ERR; call again later.
  */
 PLV_API int plv_qp_destroy(struct plv_qp *qp);
 
@@ -128,7 +132,7 @@ PLV_API int plv_qp_destroy(struct plv_qp *qp);
  * in RTR until it is destroyed.
  *
  * @retval -EINVAL No such transition, or a bit is missing or not allowed. Nothing changed.
- * @retval -EBUSY  To RESET or ERR: as for plv_qp_destroy().
+ * @retval -EBUSY  To RESET or ERR: a stopped peer, as for plv_qp_destroy().
  */
 PLV_API int plv_qp_modify(struct plv_qp *qp, const struct plv_qp_attr *attr, uint64_t mask);
 

@@ -87,14 +87,16 @@ struct plv_recv_wr {
  * @return How many leading requests were queued. The post stops before a bad
  *         request or when the queue is full: poll, then post the rest.
  * @retval -ENOTCONN The QP has not reached RTS.
- * @retval -EINVAL, -EMSGSIZE, -ENOTSUP The first request is bad.
+ * @retval -EINVAL, -EMSGSIZE, -ENOTSUP, -EFAULT The first request is bad.
  */
 PLV_API int plv_post_send(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count);
 
 /**
  * plv_post_send() that queues all of the requests, or none.
  *
- * @retval -ENOBUFS They do not all fit. Other errors are plv_post_send()'s, for any request.
+ * @return @p count.
+ * @retval -ENOBUFS They do not all fit yet; with more than max_send_wr it is -EINVAL. Other
+ *                  errors are plv_post_send()'s, for any request.
  */
 PLV_API int plv_post_send_bulk(struct plv_qp *qp, const struct plv_send_wr *wrs,
 			       unsigned int count);
