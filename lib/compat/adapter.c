@@ -6,7 +6,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "compat/environment.h"
@@ -119,31 +118,42 @@ adapter_serve(struct adapter *adapter, enum service_slot slot, struct service *s
 	eventfd_write(adapter->kick, 1);
 }
 
-static int
-start_thread(struct adapter *adapter)
+int
+start_helper(const char *name, void *(*body)(void *argument), void *argument)
 {
 	pthread_attr_t attr;
 	pthread_t thread;
 	sigset_t all;
 
-	adapter->kick = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-	adapter->flushed = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-
-	int err = adapter->kick < 0 || adapter->flushed < 0 ? errno : 0;
-
 	sigfillset(&all);
 	pthread_attr_init(&attr);
 	pthread_attr_setsigmask_np(&attr, &all);
-	err = err ?: pthread_create(&thread, &attr, run, adapter);
+
+	int err = pthread_create(&thread, &attr, body, argument);
+
 	pthread_attr_destroy(&attr);
+	if (!err) {
+		pthread_setname_np(thread, name);
+		pthread_detach(thread);
+	}
+	return err;
+}
+
+static int
+start_thread(struct adapter *adapter)
+{
+	adapter->kick = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	adapter->flushed = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+
+	int err = adapter->kick < 0 || adapter->flushed < 0
+			  ? errno
+			  : start_helper("plv-events", run, adapter);
+
 	if (err) {
 		close(adapter->kick);
 		close(adapter->flushed);
-		return -err;
 	}
-	pthread_setname_np(thread, "plv-events");
-	pthread_detach(thread);
-	return 0;
+	return -err;
 }
 
 /* As in any device string, the key may have either case, and spaces around it. */
@@ -238,8 +248,8 @@ watch_forks(void)
  * The adapter's thread does the work, because this may run in a signal handler
  * that has interrupted a poll. The pid differs in a child of vfork().
  */
-__attribute__((destructor)) static void
-leave(void)
+void
+adapter_leave(void)
 {
 	struct adapter *adapter = current;
 
@@ -248,13 +258,4 @@ leave(void)
 	adapter->leaving = true;
 	eventfd_write(adapter->kick, 1);
 	poll(&(struct pollfd){ .fd = adapter->flushed, .events = POLLIN }, 1, EXIT_WAIT_MS);
-}
-
-/* Forked workers end this way, which runs no destructor. */
-void
-_exit(int status) /* NOLINT(bugprone-reserved-identifier) */
-{
-	leave();
-	for (;;)
-		syscall(SYS_exit_group, status);
 }

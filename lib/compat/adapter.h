@@ -59,6 +59,12 @@ struct adapter *adapter_get(void);
 /* Whether this thread is inside adapter_get(), where EAL's drivers may call libibverbs. */
 bool adapter_is_opening(void);
 
+/* The process is ending: send what a card and the kernel would. */
+void adapter_leave(void);
+
+/* Start a detached thread that takes no signal. Returns 0 or a positive errno. */
+int start_helper(const char *name, void *(*body)(void *argument), void *argument);
+
 /* `service` must last as long as the process. */
 void adapter_serve(struct adapter *adapter, enum service_slot slot, struct service *service);
 

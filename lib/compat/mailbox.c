@@ -66,8 +66,10 @@ mailbox_post(struct mailbox *box, struct letter *letter)
 	NO_CANCEL;
 
 	pthread_mutex_lock(&box->lock);
-	if (TAILQ_EMPTY(&box->letters))
-		send(box->writer, "", 1, MSG_NOSIGNAL);
+	/* One byte waits while there are letters. A new one gives edge-triggered epoll its edge. */
+	send(box->writer, "", 1, MSG_NOSIGNAL);
+	if (!TAILQ_EMPTY(&box->letters))
+		recv(box->fd, &(char){ 0 }, 1, MSG_DONTWAIT);
 	if (!letter->copies++)
 		TAILQ_INSERT_TAIL(&box->letters, letter, link);
 	pthread_mutex_unlock(&box->lock);

@@ -76,6 +76,13 @@ test_writes_land_while_the_target_spins_or_sleeps(void **state)
 static void (*ending)(int status);
 
 static void
+end_main_thread(int status)
+{
+	assert_ok(status);
+	pthread_exit(NULL);
+}
+
+static void
 receive_and_end(int link)
 {
 	struct ibv_sge sge = { (uintptr_t)b.words, sizeof(b.words), b.mr->lkey };
@@ -91,10 +98,11 @@ test_ack_leaves_when_the_receiver_exits_at_once(void **state)
 {
 	(void)state;
 	for (int round = 0; round < 10; round++) {
+		void (*const endings[])(int) = { exit, _exit, _Exit, quick_exit, end_main_thread };
 		struct address peer;
 		int link;
 
-		ending = round % 2 ? exit : _exit;
+		ending = endings[round % 5];
 
 		const pid_t pid = fork_peer(receive_and_end, &link, &peer);
 
@@ -162,6 +170,23 @@ test_channel_works_with_epoll_and_nonblock(void **state)
 		assert_ptr_equal(cq, a.cq);
 		assert_ptr_equal(context, &a);
 		ibv_ack_cq_events(cq, 1);
+		assert_int_equal(completion(&a).wr_id, id);
+	}
+	close(epoll);
+}
+
+static void
+test_each_event_is_an_edge_for_epoll(void **state)
+{
+	const int epoll = epoll_create1(0);
+	struct epoll_event ready = { .events = EPOLLIN | EPOLLET };
+
+	(void)state;
+	assert_ok(epoll_ctl(epoll, EPOLL_CTL_ADD, a.channel->fd, &ready));
+	for (uint64_t id = 0; id < 2; id++) {
+		assert_ok(ibv_req_notify_cq(a.cq, 0));
+		assert_ok(post(&a, IBV_WR_RDMA_WRITE, &b.address, id));
+		assert_int_equal(epoll_wait(epoll, &ready, 1, PATIENCE_MS), 1);
 		assert_int_equal(completion(&a).wr_id, id);
 	}
 	close(epoll);
@@ -462,6 +487,7 @@ main(void)
 	const struct CMUnitTest anywhere[] = {
 		TEST(test_idle_program_uses_under_two_percent_of_a_core),
 		TEST(test_channel_works_with_epoll_and_nonblock),
+		TEST(test_each_event_is_an_edge_for_epoll),
 		TEST(test_destroying_a_cq_withdraws_its_unread_event),
 		TEST(test_threads_share_a_qp_and_a_cq),
 		TEST(test_cancelling_a_polling_thread_leaves_no_lock_held),

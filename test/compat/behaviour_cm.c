@@ -122,6 +122,37 @@ test_private_data_and_addresses_reach_each_end(void **state)
 }
 
 static void
+expect_depths(struct rdma_cm_id *id, int served, int sent)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+
+	assert_ok(ibv_query_qp(id->qp, &attr, IBV_QP_STATE, &init));
+	assert_int_equal(attr.max_dest_rd_atomic, served);
+	assert_int_equal(attr.max_rd_atomic, sent);
+}
+
+static void
+test_acceptor_chooses_the_read_depths_or_takes_the_requests(void **state)
+{
+	struct rdma_conn_param more = { .responder_resources = 5, .initiator_depth = 6 };
+
+	(void)state;
+	for (int chooses = 0; chooses < 2; chooses++) {
+		struct rdma_cm_id *active = call(), *passive = take_request();
+
+		assert_ok(rdma_accept(passive, chooses ? &more : NULL));
+		rdma_ack_cm_event(expect(client, RDMA_CM_EVENT_ESTABLISHED));
+		rdma_ack_cm_event(expect(server, RDMA_CM_EVENT_ESTABLISHED));
+		expect_depths(passive, chooses ? 5 : 2, chooses ? 6 : 3);
+		expect_depths(active, chooses ? 6 : 3, chooses ? 5 : 2);
+		rdma_destroy_ep(active);
+		rdma_ack_cm_event(expect(server, RDMA_CM_EVENT_DISCONNECTED));
+		rdma_destroy_ep(passive);
+	}
+}
+
+static void
 test_rejection_carries_its_reason_and_data(void **state)
 {
 	struct rdma_cm_id *active = call(), *passive = take_request();
@@ -178,6 +209,37 @@ test_peer_that_exits_is_disconnected(void **state)
 	assert_int_equal(waitpid(pid, &status, 0), pid);
 	assert_int_equal(status, 0);
 	rdma_destroy_ep(passive);
+}
+
+/* With 400 ports each, the two would share about five by chance. */
+static void
+test_free_ports_are_free_in_other_processes_too(void **state)
+{
+	struct sockaddr_in any = { .sin_family = AF_INET };
+	struct rdma_cm_id *ids[400];
+	int status;
+
+	(void)state;
+	for (int i = 0; i < 400; i++)
+		assert_ok(rdma_create_id(server, &ids[i], NULL, RDMA_PS_TCP) ||
+			  rdma_listen(ids[i], 1));
+	fflush(NULL);
+
+	const pid_t pid = fork();
+
+	if (!pid) {
+		setenv("CMOCKA_TEST_ABORT", "1", 1);
+		server = rdma_create_event_channel();
+		for (int i = 0; i < 400; i++)
+			assert_ok(rdma_create_id(server, &ids[i], NULL, RDMA_PS_TCP) ||
+				  rdma_bind_addr(ids[i], (struct sockaddr *)&any) ||
+				  rdma_listen(ids[i], 1));
+		exit(0);
+	}
+	assert_int_equal(waitpid(pid, &status, 0), pid);
+	assert_int_equal(status, 0);
+	for (int i = 0; i < 400; i++)
+		assert_ok(rdma_destroy_id(ids[i]));
 }
 
 static void
@@ -257,11 +319,13 @@ run_cm_tests(void)
 {
 	const struct CMUnitTest cm[] = {
 		TEST(test_private_data_and_addresses_reach_each_end),
+		TEST(test_acceptor_chooses_the_read_depths_or_takes_the_requests),
 		TEST(test_rejection_carries_its_reason_and_data),
 		TEST(test_destroying_a_listener_rejects_its_unread_requests),
 	};
 	const struct CMUnitTest forking[] = {
 		TEST(test_peer_that_exits_is_disconnected),
+		TEST(test_free_ports_are_free_in_other_processes_too),
 		TEST(test_second_call_waits_for_a_server_that_listens_again),
 	};
 

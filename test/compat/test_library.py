@@ -54,7 +54,7 @@ def test_every_public_function_that_touches_an_object_is_ours(library, system):
 
 
 def test_exports_have_the_systems_versions_and_nothing_else_leaks(library, system):
-    assert functions_of(library).items() - system.items() == {("_exit", "")}
+    assert functions_of(library).items() - system.items() == {("_exit", ""), ("_Exit", "")}
 
 
 def test_eal_loading_drivers_that_call_verbs_does_not_deadlock(host):

@@ -3,6 +3,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import tempfile
 from pathlib import Path
@@ -157,3 +158,29 @@ def test_ucmatose_on_the_model(host):
 def test_synchronous_endpoints(host, device):
     for output in host.pair(device, "rdma_server", "rdma_client"):
         assert "end 0" in output
+
+
+@pytest.mark.parametrize("provider", ["verbs -e msg", "'verbs;ofi_rxm' -e rdm"])
+def test_libfabric(host, provider):
+    command = f"fi_pingpong -p {provider} -I 20 -c -S 4096"
+    output = host.script(f"""
+        ip link add v0 up type veth peer name v1
+        ip link set v1 up
+        ip address add 192.0.2.1/24 dev v0
+        ip address add 192.0.2.2/24 dev v1
+        "$RUN" -d udp,ip=192.0.2.1 {command} >server.log 2>&1 &
+        await listening
+        "$RUN" -d udp,ip=192.0.2.2 {command} 192.0.2.1
+        wait $!""")
+    assert re.search(r"^4k +20 +=20 ", output, re.MULTILINE), output
+
+
+def test_device_with_an_address_does_not_listen_in_place_of_localhost(host):
+    output = host.script('! "$RUN" -v -d shm,ip=192.0.2.1 rping -s -a 127.0.0.1 2>&1')
+    assert "does not answer to localhost" in output
+
+
+def test_destructor_of_a_library_can_still_use_the_device(host, build_dir):
+    farewell = shlex.quote(str(build_dir / "test/compat/libfarewell.so"))
+    assert host.script(f'"$RUN" sh -c \'LD_PRELOAD="$LD_PRELOAD:$0" exec true\' {farewell}') == \
+        "RDMA_CM_EVENT_REJECTED\n"

@@ -31,9 +31,8 @@ move_qp_on_terms(struct id *id, enum ibv_qp_state state, const struct plv_cm_par
 	if (state != IBV_QPS_ERR && rdma_init_qp_attr(&id->rdma, &attr, &mask))
 		return errno;
 	if (accepting) {
-		attr.max_dest_rd_atomic =
-			RTE_MIN(attr.max_dest_rd_atomic, accepting->responder_resources);
-		attr.max_rd_atomic = RTE_MIN(attr.max_rd_atomic, accepting->initiator_depth);
+		attr.max_dest_rd_atomic = accepting->responder_resources;
+		attr.max_rd_atomic = accepting->initiator_depth;
 		attr.timeout = accepting->ack_timeout ?: attr.timeout;
 		/* A few retries at the short timer would be over before a receive could be posted.
 		 */
@@ -74,7 +73,13 @@ terms_of(const struct id *id, const struct rdma_conn_param *given)
 	const struct rdma_conn_param *param = given ?: &defaults;
 	const uint32_t deepest = id->manager->adapter->info.max_rd_atomic;
 	const struct ibv_qp *qp = id->rdma.qp;
+	uint8_t served = param->responder_resources, issued = param->initiator_depth;
 
+	/* To accept, "the most" is what the request asked for. */
+	if (id->is_passive && served == RDMA_MAX_RESP_RES)
+		served = info_of(id).responder_resources;
+	if (id->is_passive && issued == RDMA_MAX_INIT_DEPTH)
+		issued = info_of(id).initiator_depth;
 	return (struct plv_cm_param){
 		.size = sizeof(struct plv_cm_param),
 		.flags = PLV_CM_F_EXACT,
@@ -82,8 +87,8 @@ terms_of(const struct id *id, const struct rdma_conn_param *given)
 		.qp_type = (qp ? qp->qp_type : id->rdma.qp_type) - IBV_QPT_RC,
 		.private_data = param->private_data,
 		.private_data_len = param->private_data ? param->private_data_len : 0,
-		.responder_resources = RTE_MIN(param->responder_resources, deepest),
-		.initiator_depth = RTE_MIN(param->initiator_depth, deepest),
+		.responder_resources = RTE_MIN(served, deepest),
+		.initiator_depth = RTE_MIN(issued, deepest),
 		.retry_count = RTE_MIN(param->retry_count, MOST_RETRIES),
 		.rnr_retry = RTE_MIN(param->rnr_retry_count, MOST_RETRIES),
 		.ack_timeout = id->ack_timeout,

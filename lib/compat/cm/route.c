@@ -9,6 +9,7 @@
 
 #define DEFAULT_PKEY 0xffff
 #define MOST_BACKLOG 65536
+#define PORT_TRIES 100
 #define EXACTLY 2 /* a path record's selector */
 
 static const struct plv_gid any_v6, any_v4 = { { [10] = 0xff, 0xff } };
@@ -126,6 +127,14 @@ route_from_request(struct id *id, const struct plv_cm_info *info)
 	make_path(id);
 }
 
+/* Of the addresses that can be bound, only localhost may be another's. */
+static bool
+answers_at(const struct adapter *adapter, const struct plv_gid *bound)
+{
+	return is_any(bound) || same(bound, &adapter->address) || !is_localhost(bound) ||
+	       localhost_covers(adapter);
+}
+
 static int
 bind_id(struct id *id, const struct plv_cm_addr *asked)
 {
@@ -135,7 +144,9 @@ bind_id(struct id *id, const struct plv_cm_addr *asked)
 
 	if (id->plv)
 		return refuse(EINVAL, "the id is bound already");
-	if (localhost_covers(manager->adapter) && is_localhost(&local.ip))
+	/* As in the kernel. libfabric binds to 127.0.0.1 just to learn whether there is a device.
+	 */
+	if (is_localhost(&local.ip))
 		local.ip = any_v6;
 
 	int err = passed(plv_cm_bind(manager->cm, is_datagram(id) ? PLV_CM_UDP : PLV_CM_TCP, &local,
@@ -145,9 +156,30 @@ bind_id(struct id *id, const struct plv_cm_addr *asked)
 		return err;
 	plv_cm_set_context(id->plv, id);
 	addr_to_socket(&asked->ip, info_of(id).local.port, &id->rdma.route.addr.src_storage);
-	if (!is_any(&asked->ip))
+	if (!is_any(&asked->ip) && answers_at(manager->adapter, &asked->ip))
 		attach_to_device(id);
 	return 0;
+}
+
+/* A free port must be free in the other processes that answer to localhost, too. */
+static int
+bind_for_listening(struct id *id, const struct plv_cm_addr *asked)
+{
+	NO_CANCEL;
+	struct adapter *adapter = id->manager->adapter;
+	int err = bind_id(id, asked);
+
+	if (err || asked->port || !localhost_covers(adapter) || !is_localhost(&asked->ip))
+		return err;
+	for (int tries = 1;; tries++) {
+		err = localhost_claim(adapter, id->rdma.ps, info_of(id).local.port, &id->claim);
+		if (!err)
+			return 0;
+		plv_cm_close(id->plv);
+		id->plv = NULL;
+		if (err != EADDRINUSE || tries == PORT_TRIES || (err = bind_id(id, asked)))
+			return err;
+	}
 }
 
 int
@@ -155,7 +187,8 @@ rdma_bind_addr(struct rdma_cm_id *rdma, struct sockaddr *addr)
 {
 	struct plv_cm_addr local;
 
-	return minus_one_if(addr_from_socket(addr, &local) ?: bind_id(id_of(rdma), &local));
+	return minus_one_if(addr_from_socket(addr, &local)
+				    ?: bind_for_listening(id_of(rdma), &local));
 }
 
 int
@@ -165,11 +198,14 @@ rdma_listen(struct rdma_cm_id *rdma, int backlog)
 	struct id *id = id_of(rdma);
 	struct adapter *adapter = id->manager->adapter;
 	struct plv_cm_addr local;
-	int err = id->plv ? 0 : bind_id(id, &(struct plv_cm_addr){ .ip = any_v4 });
+	int err = id->plv ? 0 : bind_for_listening(id, &(struct plv_cm_addr){ .ip = any_v4 });
 
 	err = err ?: addr_from_socket(&rdma->route.addr.src_addr, &local);
 	if (err)
 		return minus_one_if(err);
+	if (!answers_at(adapter, &local.ip))
+		return minus_one_if(refuse(EADDRNOTAVAIL, "%s does not answer to localhost",
+					   adapter->info.name));
 	backlog = RTE_MAX(backlog, 0);
 	/* The lock holds back the request of a caller that has seen the claim. */
 	pthread_mutex_lock(&id->manager->lock);
@@ -204,7 +240,8 @@ resolve_addr(struct id *id, const struct sockaddr *source, const struct sockaddr
 			      "%s reaches only loopback addresses: give the device ip=ADDRESS",
 			      id->manager->adapter->info.name);
 	if (is_any(&local.ip))
-		addr_to_socket(own, local.port, &addrs->src_storage);
+		addr_to_socket(same(&peer.ip, &localhost_v6) ? &peer.ip : own, local.port,
+			       &addrs->src_storage);
 	addr_to_socket(&peer.ip, peer.port, &addrs->dst_storage);
 	attach_to_device(id);
 	route_set_peer(id, &peer.ip);
