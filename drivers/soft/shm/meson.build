@@ -10,4 +10,5 @@ sources += files(
   'send.c',
   'serve.c',
   'share.c',
+  'stream.c',
 )

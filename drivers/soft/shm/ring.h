@@ -14,6 +14,17 @@ shm_is_plain_send(unsigned int opcode)
 	return opcode == PLV_WR_SEND || opcode == PLV_WR_SEND_IMM;
 }
 
+/* Which kind of store has been the faster; see stream.c. */
+struct shm_stream {
+	uint64_t usual_ns;
+	uint32_t pieces;
+	uint8_t wins; /* of the other kind, in a row */
+	bool past_cache;
+};
+
+/* Copy SHM_FRAGMENT bytes into the bulk area. */
+void shm_stream_fragment(struct shm_stream *stream, uint8_t *to, const uint8_t *from);
+
 struct shm_producer {
 	struct shm_ring *ring;
 	uint32_t head; /* the next position to fill */

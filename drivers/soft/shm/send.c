@@ -30,6 +30,17 @@ fill_data(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe, struct
 			return NO_ROOM;
 		*flags |= SHM_BULK;
 	}
+	if (length == SHM_FRAGMENT) {
+		uint32_t run = length;
+		const uint8_t *from = soft_wqe_run(&qp->soft, wqe, qp->offset, &run);
+
+		if (unlikely(!from))
+			return ABORTED;
+		if (run == length) {
+			shm_stream_fragment(&link->stream, to, from);
+			return FILLED;
+		}
+	}
 	return soft_wqe_gather(&qp->soft, wqe, qp->offset, to, length) ? FILLED : ABORTED;
 }
 

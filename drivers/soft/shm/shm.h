@@ -97,6 +97,7 @@ struct shm_link {
 	uint64_t full_since;	    /* when a datagram first found no room */
 	uint32_t index, generation; /* of their poller */
 	int wake_fd, out_fd;
+	struct shm_stream stream;
 	struct shm_producer requests;  /* on `out` */
 	struct shm_producer responses; /* on `in` */
 	struct shm_sent sent[SHM_SLOTS];
