@@ -18,7 +18,8 @@ test('eth-control', executable('test_control', 'test_control.c', dependencies: e
 executable('eth-host', 'host.c', dependencies: pollverbs)
 test('eth-network', pytest, args: [pytest_args, files('test_eth_network.py')], suite: 'unit',
   is_parallel: false)
-foreach run : [['conformance', 'not with_threads', []], ['threads', 'with_threads', ['threads']]]
+foreach run : [['conformance', 'not with_threads', []],
+    ['threads', 'with_threads', ['threads', 'unsanitized']]]
   test('eth-' + run[0], pytest, args: [pytest_args, files('test_eth_conformance.py'), '-k', run[1]],
     suite: ['conformance'] + run[2], is_parallel: false)
 endforeach
