@@ -16,8 +16,7 @@ leave_last(int status __rte_unused, void *argument __rte_unused)
 	adapter_leave();
 }
 
-/* Other libraries' destructors may follow this one, and need the device. The handler follows all.
- */
+/* Other libraries' destructors may follow this one, and need the device. The handler is last. */
 __attribute__((destructor)) static void
 leave_after_destructors(void)
 {
@@ -44,7 +43,8 @@ _Exit(int status) /* NOLINT(bugprone-reserved-identifier) */
 static int
 is_programs(const struct dirent *task)
 {
-	static const char *const helpers[] = { "plv-", "eal-intr-", "rte_mp_", "telemetry-v" };
+	static const char *const helpers[] = { "plv-events", "plv-exit", "plv-model",  "plv-poller",
+					       "eal-intr-",  "rte_mp_",	 "telemetry-v" };
 	char path[PATH_MAX], name[16] = "", state = 0;
 
 	if (task->d_name[0] == '.')

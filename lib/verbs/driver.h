@@ -218,7 +218,6 @@ struct plv_cq {
 	struct plv_waiters waiters; /* in plv_cq_wait() */
 
 	LIST_ENTRY(plv_cq) link;
-
 	struct plv_own_events own_events;
 };
 

@@ -206,18 +206,23 @@ TEST(wait_on_one_cq_sleeps_and_leaves_the_firing_of_another)
 	HERE(expect_firing(self.send_cq));
 }
 
-TEST(wait_on_a_cq_takes_its_firing_too)
+static void
+wait_for_a_late_message(struct plv_qp *qp)
 {
-	struct plv_qp *qp = qp_with_receives(1);
 	struct plv_wc wc;
 
 	barrier();
 	if (self.is_requester) {
 		linger();
 		send_empty(qp, 0);
-		return;
+	} else {
+		check_eq(plv_cq_wait(self.recv_cq, &wc, 1, options.deadline_ms), 1);
 	}
-	check_eq(plv_cq_wait(self.recv_cq, &wc, 1, options.deadline_ms), 1);
+}
+
+TEST(wait_on_a_cq_causes_no_firing)
+{
+	wait_for_a_late_message(qp_with_receives(1));
 	check_eq(plv_poller_next_cq(self.poller, NULL), 0);
 }
 
@@ -233,13 +238,7 @@ TEST(wait_on_a_cq_neither_leaves_an_arming_nor_uses_one_up)
 	if (firing)
 		expect_receive(0, PLV_WC_SUCCESS);
 	check_ok(plv_cq_arm(self.recv_cq, 0));
-	barrier();
-	if (self.is_requester) {
-		linger();
-		send_empty(qp, 0);
-		return;
-	}
-	check_eq(plv_cq_wait(self.recv_cq, &wc, 1, options.deadline_ms), 1);
+	wait_for_a_late_message(qp);
 	HERE(expect_firing(firing));
 }
 

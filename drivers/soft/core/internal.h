@@ -25,7 +25,6 @@ int soft_cq_create(struct plv_cq *cq);
 int soft_cq_resize(struct plv_cq *base, uint32_t depth);
 int soft_cq_destroy(struct plv_cq *cq);
 int soft_cq_arm(struct plv_cq *cq, bool solicited_only);
-/* Remove a QP's completions, as if they had been polled. */
 /* Remove the orphans, and the completions of `leaving`, which give back their places. */
 void soft_cq_purge(struct plv_cq *base, const struct soft_qp *leaving);
 void soft_cq_sweep(struct plv_cq *base);

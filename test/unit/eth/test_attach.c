@@ -86,6 +86,18 @@ check_devices_talk(const char *first, const char *second)
 	check_every_mbuf_is_back();
 }
 
+/* Telemetry walks the same list. */
+static void
+test_attached_device_is_among_those_that_are_open(void **state __rte_unused)
+{
+	struct plv_device *dev = attach("eth,ip=192.0.2.1/24", 0, 1), *same;
+
+	assert_ok(plv_device_open("eth,ip=192.0.2.1/24", &same));
+	assert_ptr_equal(same, dev);
+	assert_ok(plv_device_close(same) ?: plv_device_close(dev));
+	check_every_mbuf_is_back();
+}
+
 static void
 test_devices_on_the_hosts_queues_talk_and_return_every_mbuf(void **state __rte_unused)
 {
@@ -203,6 +215,7 @@ main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_bad_attachments_are_refused),
+		cmocka_unit_test(test_attached_device_is_among_those_that_are_open),
 		cmocka_unit_test(test_devices_on_the_hosts_queues_talk_and_return_every_mbuf),
 		cmocka_unit_test(test_each_frame_goes_to_the_transport_the_host_or_a_counter),
 		cmocka_unit_test(test_verdict_on_a_frame_does_not_depend_on_the_one_before),
