@@ -231,8 +231,6 @@ start_thread(struct embedded *self, const struct plv_devargs *args)
 	err = plv_thread_start(&self->thread, "the adapter model", pinned ? (long)cpu : PLV_ANY_CPU,
 			       run_model, self);
 	self->has_thread = err == 0;
-	if (!err)
-		pthread_setname_np(self->thread, "plv-model");
 	return err == -EINVAL ? plv_fail(EINVAL, "cpu=%u: %s", (unsigned int)cpu, plv_last_error())
 			      : err;
 }

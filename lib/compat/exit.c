@@ -40,45 +40,47 @@ _Exit(int status) /* NOLINT(bugprone-reserved-identifier) */
 }
 
 /* Whether the thread is alive, and neither ours nor EAL's. */
-static int
-is_programs(const struct dirent *task)
+static bool
+is_programs(const char *thread_id)
 {
-	static const char *const helpers[] = { "plv-events", "plv-exit", "plv-model",  "plv-poller",
-					       "eal-intr-",  "rte_mp_",	 "telemetry-v" };
-	char path[PATH_MAX], name[16] = "", state = 0;
+	static const char *const helpers[] = { "(plv-events)", "(plv-exit)", "(plv-emu)",
+					       "(plv-poller)", "(eal-intr-", "(rte_mp_",
+					       "(telemetry-v" };
+	char path[PATH_MAX], status[64] = ""; /* "ID (NAME) STATE ..." */
 
-	if (task->d_name[0] == '.')
-		return false;
-	snprintf(path, sizeof(path), "/proc/self/task/%s/stat", task->d_name);
+	snprintf(path, sizeof(path), "/proc/self/task/%s/stat", thread_id);
 
 	FILE *file = fopen(path, "re");
 
-	if (file) {
-		(void)!fscanf(file, "%*s (%15[^)]) %c", name, &state);
-		fclose(file);
-	}
+	if (!file)
+		return errno != ENOENT && errno != ESRCH;
+	(void)!fread(status, 1, sizeof(status) - 1, file);
+	fclose(file);
 	for (size_t i = 0; i < RTE_DIM(helpers); i++)
-		if (strncmp(name, helpers[i], strlen(helpers[i])) == 0)
+		if (strstr(status, helpers[i]))
 			return false;
-	return state != 'Z';
+
+	const char *name_end = strrchr(status, ')');
+
+	return name_end && strncmp(name_end, ") Z", 3) != 0;
 }
 
 static void *
 outlive_program(void *argument __rte_unused)
 {
-	struct dirent **tasks;
-	int count;
+	DIR *threads = opendir("/proc/self/task");
+	const struct dirent *thread;
 
+	if (!threads)
+		return NULL;
 	/* Twice in a row, as a thread may start another and end while the list is read. */
-	for (int empty = 0; empty < 2; empty = count ? 0 : empty + 1) {
+	for (int empty = 0; empty < 2; empty++) {
 		poll(NULL, 0, CENSUS_MS);
-		count = scandir("/proc/self/task", &tasks, is_programs, NULL);
-		if (count < 0)
-			return NULL;
-		for (int i = 0; i < count; i++)
-			free(tasks[i]);
-		free(tasks);
+		for (rewinddir(threads); (thread = readdir(threads));)
+			for (; thread->d_name[0] != '.' && is_programs(thread->d_name); empty = -1)
+				poll(NULL, 0, CENSUS_MS);
 	}
+	closedir(threads);
 	exit(0);
 }
 

@@ -2,6 +2,7 @@
 /* What programs expect of a card, and no stock program checks. Run it under plv-run. */
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -481,8 +482,17 @@ __lsan_is_turned_off(void)
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
+/* The process must end all the same, whatever its threads are called. */
+static void
+leave_main_thread(void)
+{
+	assert_non_null(ibv_open_device(ibv_get_device_list(NULL)[0]));
+	pthread_setname_np(pthread_self(), "a (b) c");
+	pthread_exit(NULL);
+}
+
 int
-main(void)
+main(int argc, char **argv)
 {
 	const struct CMUnitTest anywhere[] = {
 		TEST(test_idle_program_uses_under_two_percent_of_a_core),
@@ -508,6 +518,10 @@ main(void)
 		TEST(test_writes_land_while_the_target_spins_or_sleeps),
 		TEST(test_ack_leaves_when_the_receiver_exits_at_once),
 	};
+
+	if (argc > 1 && strcmp(argv[1], "pthread_exit") == 0)
+		leave_main_thread();
+
 	const int failed = cmocka_run_group_tests(anywhere, NULL, NULL);
 
 	if (failed || is_card())

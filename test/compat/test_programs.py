@@ -184,3 +184,9 @@ def test_destructor_of_a_library_can_still_use_the_device(host, build_dir):
     farewell = shlex.quote(str(build_dir / "test/compat/libfarewell.so"))
     assert host.script(f'"$RUN" sh -c \'LD_PRELOAD="$LD_PRELOAD:$0" exec true\' {farewell}') == \
         "RDMA_CM_EVENT_REJECTED\n"
+
+
+@pytest.mark.parametrize("device", ["udp", "shm", "emu", "eth,ip=10.9.0.1/24,port=net_ring0"])
+def test_process_ends_with_its_own_last_thread(host, program, device):
+    behaviour = shlex.quote(program("compat-behaviour"))
+    assert host.script(f'"$RUN" -d {device} {behaviour} pthread_exit; echo $?') == "0\n"

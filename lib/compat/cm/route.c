@@ -173,11 +173,13 @@ bind_for_listening(struct id *id, const struct plv_cm_addr *asked)
 		return err;
 	for (int tries = 1;; tries++) {
 		err = localhost_claim(adapter, id->rdma.ps, info_of(id).local.port, &id->claim);
-		if (!err)
+		/* Any other failure shows if the id goes on to listen. */
+		if (err != EADDRINUSE || tries == PORT_TRIES)
 			return 0;
 		plv_cm_close(id->plv);
 		id->plv = NULL;
-		if (err != EADDRINUSE || tries == PORT_TRIES || (err = bind_id(id, asked)))
+		err = bind_id(id, asked);
+		if (err)
 			return err;
 	}
 }
@@ -239,6 +241,9 @@ resolve_addr(struct id *id, const struct sockaddr *source, const struct sockaddr
 		return refuse(ENETUNREACH,
 			      "%s reaches only loopback addresses: give the device ip=ADDRESS",
 			      id->manager->adapter->info.name);
+	/* It will not listen, and many callers must not take a descriptor each. */
+	localhost_release(id->claim);
+	id->claim = NULL;
 	if (is_any(&local.ip))
 		addr_to_socket(same(&peer.ip, &localhost_v6) ? &peer.ip : own, local.port,
 			       &addrs->src_storage);
