@@ -361,7 +361,7 @@ erdma_poll(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 
 /* Entries that stay move toward the newest, since the device may be writing beyond it. */
 void
-erdma_cq_sweep(struct plv_cq *base)
+erdma_cq_sweep_locked(struct plv_cq *base)
 {
 	struct erdma_cq *cq = erdma_cq_of(base);
 	const rte_be32_t owner = rte_cpu_to_be_32(ERDMA_CQE_OWNER);
@@ -382,4 +382,15 @@ erdma_cq_sweep(struct plv_cq *base)
 		}
 	}
 	cq->ci += removed;
+}
+
+/* An orphan's number may have passed to a QP that another thread is destroying. */
+void
+erdma_cq_sweep(struct plv_cq *base)
+{
+	struct erdma_device *dev = erdma_cq_of(base)->dev;
+
+	pthread_mutex_lock(&dev->event_lock);
+	erdma_cq_sweep_locked(base);
+	pthread_mutex_unlock(&dev->event_lock);
 }

@@ -330,6 +330,13 @@ reset(struct erdma_qp *qp, const struct plv_qp_attr *attr)
 	rewind_queues(qp);
 	err = roce ? 0 : create_in_adapter(qp);
 	plv_store(&qp->failed, err != 0);
+	if (err) {
+		/* It stays in ERR, where its old completions would pass for new ones. */
+		plv_store(&qp->base.state, PLV_QPS_RESET);
+		erdma_cq_sweep_locked(qp->base.init.send_cq);
+		erdma_cq_sweep_locked(qp->base.init.recv_cq);
+		plv_store(&qp->base.state, PLV_QPS_ERR);
+	}
 	return err;
 }
 

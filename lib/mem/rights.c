@@ -37,8 +37,8 @@ walk_mappings(uintptr_t *at, uintptr_t end, bool writable)
 	return err;
 }
 
-int
-plv_check_rights(void *addr, size_t length, bool writable)
+static int
+check(void *addr, size_t length, bool writable, size_t most_pages)
 {
 	const size_t page = getpagesize();
 	const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
@@ -49,7 +49,7 @@ plv_check_rights(void *addr, size_t length, bool writable)
 
 	/* The list takes time in proportion to the process's mappings, so spare it if we can. */
 	if (plv_region_find(addr, length, &backing) ||
-	    (end - at <= 2 * page && madvise(first, end - at, advice) == 0))
+	    (end - at <= most_pages * page && madvise(first, end - at, advice) == 0))
 		return 0;
 
 	int err = walk_mappings(&at, end, writable);
@@ -66,4 +66,16 @@ plv_check_rights(void *addr, size_t length, bool writable)
 				"hugepages",
 				length, addr);
 	return err;
+}
+
+int
+plv_check_rights(void *addr, size_t length, bool writable)
+{
+	return check(addr, length, writable, 2);
+}
+
+int
+plv_check_rights_for_io(void *addr, size_t length, bool writable)
+{
+	return check(addr, length, writable, 1024);
 }

@@ -116,3 +116,32 @@ TEST(events_make_the_descriptor_readable_and_die_with_their_object, .needs = PLV
 	check_eq(plv_device_next_event(self.dev, &event), 0);
 	check(!is_readable(fd, 0));
 }
+
+TEST(each_qp_that_goes_gives_back_the_places_of_its_own_unpolled_receives, .needs = PLV_CAP_SRQ)
+{
+	struct plv_srq *srq = srq_new((struct plv_srq_attr){ .max_wr = 10 });
+	struct buffer buffer = buffer_new(1);
+	struct plv_qp *qps[4];
+
+	for (uint64_t id = 0; id < 10; id++)
+		check_eq(post_shared(srq, id, NULL), 1);
+	for (int i = 0; i < 4; i++)
+		qps[i] = connected_qp(.srq = srq);
+	/* QP i gets i + 1 messages. */
+	for (int round = 0; round < 4 && self.is_requester; round++)
+		for (int i = round; i < 4; i++)
+			perform(qps[i], PLV_WR_SEND, piece(&buffer, 0, 0), NOWHERE);
+	barrier();
+	if (self.is_requester)
+		return;
+	for (int i = 3; i >= 0; i--) {
+		/* A poll between two of them takes the oldest, which is QP 0's. */
+		if (i == 1)
+			expect_receive(0, PLV_WC_SUCCESS);
+		destroy(qps[i]);
+		for (int n = 0; n < (i == 1 ? 3 : i ? i + 1 : 0); n++)
+			check_eq(post_shared(srq, 99, NULL), 1);
+		check_eq(post_shared(srq, 99, NULL), 0);
+	}
+	expect_nothing(self.recv_cq);
+}

@@ -207,6 +207,7 @@ struct soft_cq {
 	/* The application's. */
 	_Alignas(PLV_CACHE_LINE) _Atomic uint32_t consumed;
 	uint32_t polls;
+	uint32_t tallied; /* so many of the oldest are in their QPs' unpolled_receives */
 };
 
 /* In a WQE's flags: its DC target, in the extras, differs from that of the request before. */
@@ -302,8 +303,9 @@ struct soft_qp {
 	struct soft_inbound in;
 	struct soft_rqe *srq_rqe; /* a copy, as an SRQ's slots are freed out of order */
 	void (*refill)(void *qp_context);
-	bool established; /* PLV_EVENT_COMM_EST has been raised */
-	bool draining;	  /* PLV_EVENT_SQ_DRAINED is owed */
+	bool established;	    /* PLV_EVENT_COMM_EST has been raised */
+	bool draining;		    /* PLV_EVENT_SQ_DRAINED is owed */
+	uint32_t unpolled_receives; /* see soft_cq_count_receives() */
 	uint64_t last_mask;
 	/* The application's: where a DCI's last request goes. */
 	struct {

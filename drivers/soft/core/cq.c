@@ -99,31 +99,50 @@ soft_sq_hasten_progress(struct soft_qp *qp)
 	((struct soft_cq *)qp->base.init.send_cq)->polls = POLLS_PER_PROGRESS - 1;
 }
 
-void
-soft_cq_purge(struct plv_cq *base, const struct soft_qp *leaving)
+/* NULL for an orphan. */
+static struct soft_qp *
+qp_of(const struct soft_cq *cq, const struct soft_cqe *cqe)
 {
-	const struct soft_poller *poller = (struct soft_poller *)base->poller;
-	struct soft_cq *cq = (struct soft_cq *)base;
-	uint32_t first = plv_load(&cq->consumed), kept = plv_load(&cq->produced);
+	struct soft_qp *qp = soft_qp_find((struct soft_poller *)cq->base.poller, cqe->qp_num);
 
-	for (uint32_t i = kept; i != first; i--) {
-		const struct soft_cqe *cqe = &cq->ring[(i - 1) & cq->mask];
-		const struct soft_qp *qp = soft_qp_find(poller, cqe->qp_num);
-
-		if (plv_is_orphan(base, (const struct plv_qp *)qp))
-			continue;
-		if (qp == leaving)
-			*cqe->freed += cqe->frees;
-		else
-			cq->ring[--kept & cq->mask] = *cqe;
-	}
-	plv_store(&cq->consumed, kept);
+	return plv_is_orphan(&cq->base, (const struct plv_qp *)qp) ? NULL : qp;
 }
 
 void
 soft_cq_sweep(struct plv_cq *base)
 {
-	soft_cq_purge(base, NULL);
+	struct soft_cq *cq = (struct soft_cq *)base;
+	uint32_t first = plv_load(&cq->consumed), kept = plv_load(&cq->produced);
+
+	for (uint32_t i = kept; i != first; i--) {
+		const struct soft_cqe *cqe = &cq->ring[(i - 1) & cq->mask];
+		struct soft_qp *qp = qp_of(cq, cqe);
+
+		if (!qp)
+			continue;
+		if (cqe->opcode & PLV_WC_RECV)
+			qp->unpolled_receives = 0;
+		cq->ring[--kept & cq->mask] = *cqe;
+	}
+	plv_store(&cq->consumed, kept);
+	cq->tallied = 0;
+}
+
+/* The tally serves every QP that leaves before the sweep, which precedes any poll. */
+uint32_t
+soft_cq_count_receives(struct soft_qp *leaving)
+{
+	struct soft_cq *cq = (struct soft_cq *)leaving->base.init.recv_cq;
+
+	for (; cq->tallied < waiting(cq); cq->tallied++) {
+		const struct soft_cqe *cqe =
+			&cq->ring[(plv_load(&cq->consumed) + cq->tallied) & cq->mask];
+		struct soft_qp *qp = qp_of(cq, cqe);
+
+		if (qp && cqe->opcode & PLV_WC_RECV)
+			qp->unpolled_receives++;
+	}
+	return leaving->unpolled_receives;
 }
 
 int

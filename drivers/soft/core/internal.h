@@ -25,8 +25,8 @@ int soft_cq_create(struct plv_cq *cq);
 int soft_cq_resize(struct plv_cq *base, uint32_t depth);
 int soft_cq_destroy(struct plv_cq *cq);
 int soft_cq_arm(struct plv_cq *cq, bool solicited_only);
-/* Remove the orphans, and the completions of `leaving`, which give back their places. */
-void soft_cq_purge(struct plv_cq *base, const struct soft_qp *leaving);
+/* How many of its receives wait in the CQ, for a QP that has just orphaned its completions. */
+uint32_t soft_cq_count_receives(struct soft_qp *leaving);
 void soft_cq_sweep(struct plv_cq *base);
 /* -EOVERFLOW once the CQ has overflowed. */
 int soft_cq_check(const struct plv_cq *base) __attribute__((cold));

@@ -126,10 +126,10 @@ soft_mr_map(struct plv_mr *base, const struct plv_mr_layout *layout)
 	int err = check_invalid(mr);
 	/* The rights come later. */
 	const bool read_only =
-		!err && layout->addr && plv_check_rights(layout->addr, layout->length, true);
+		!err && layout->addr && plv_check_rights_for_io(layout->addr, layout->length, true);
 
 	if (read_only)
-		err = plv_check_rights(layout->addr, layout->length, false);
+		err = plv_check_rights_for_io(layout->addr, layout->length, false);
 	if (err)
 		return err;
 	base->read_only = read_only;

@@ -173,10 +173,10 @@ reset(struct soft_qp *qp)
 		qp->dev->transport->qp_release(qp);
 	soft_forget_doorbells(qp);
 	plv_orphan_completions(&qp->base);
-	/* The places of an SRQ cannot wait for the sweep. */
-	if (qp->srq_rqe && qp->rq->taken != qp->rq->freed)
-		soft_cq_purge(qp->base.init.recv_cq, qp);
-	/* An SRQ gets back the place of a receive that the QP was using. */
+	if (qp->srq_rqe)
+		qp->rq->freed += soft_cq_count_receives(qp);
+	qp->unpolled_receives = 0;
+	/* An SRQ also gets back the place of a receive that the QP was using. */
 	qp->rq->freed += qp->in.rqe != NULL;
 	qp->own_rq.freed = qp->own_rq.taken = plv_load(&qp->own_rq.posted);
 	sq->freed = sq->done = sq->next = sq->started = sq->reported = plv_load(&sq->posted);

@@ -100,7 +100,8 @@ PLV_API int plv_cq_destroy(struct plv_cq *cq);
 /**
  * Make at least @p depth completions fit, keeping those that wait. Software devices only.
  *
- * @retval -EINVAL More than @p depth completions wait.
+ * @retval -EINVAL    More than @p depth completions wait.
+ * @retval -EOVERFLOW The CQ has overflowed.
  */
 PLV_API int plv_cq_resize(struct plv_cq *cq, uint32_t depth);
 
@@ -109,8 +110,9 @@ PLV_API uint32_t plv_cq_depth(const struct plv_cq *cq);
 PLV_API void *plv_cq_context(const struct plv_cq *cq);
 
 /**
- * Take up to @p count completions, oldest first. It never blocks, but for
- * one command when it finds that a QP of an ERDMA adapter has failed.
+ * Take up to @p count completions, oldest first. It never waits for one. It takes a
+ * command when it finds that a QP of an ERDMA adapter has failed, and the first poll after
+ * a QP's reset or destruction waits for the end of a polling core's round.
  *
  * Polling a completion frees its request's place in the work queue, and the
  * places of the unsignalled requests before it.
@@ -124,7 +126,8 @@ PLV_API int plv_cq_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int coun
 /**
  * plv_cq_poll() that waits for at least one completion: it polls for a few
  * microseconds, then sleeps, serving the poller's peers and timers. It neither
- * causes nor takes a firing, but may widen a PLV_ARM_SOLICITED arming to any completion.
+ * causes nor takes a firing, but the present or next PLV_ARM_SOLICITED arming may then fire
+ * for any completion.
  *
  * @param timeout_ms  The deadline; must not be negative.
  * @retval -ETIMEDOUT

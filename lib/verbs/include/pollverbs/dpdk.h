@@ -38,8 +38,9 @@ struct plv_dpdk_port {
 /**
  * Open an `eth` device on queues of a port that is running.
  *
- * Until plv_device_close(), the application must keep the port running and leave
- * those queues alone. It steers the address's traffic, ARP and neighbour
+ * Until the last plv_device_close(), as plv_device_open() of its address shares it,
+ * the application must keep the port running and leave those queues alone.
+ * It steers the address's traffic, ARP and neighbour
  * discovery included, to them, each frame in one mbuf. The device never
  * configures, starts or stops the port.
  *

@@ -69,7 +69,8 @@ PLV_API int plv_mr_alloc(struct plv_pd *pd, uint32_t max_pages, struct plv_mr **
  * completed and been invalidated. Pages are 4 KiB. It is fastest on memory from
  * plv_mem_alloc() that another region covers.
  *
- * @retval -EBUSY The last key is still valid. Software devices only.
+ * @retval -EBUSY  The last key is still valid. Software devices only.
+ * @retval -EFAULT The memory is not all mapped.
  */
 PLV_API int plv_mr_map(struct plv_mr *mr, const struct plv_mr_layout *layout);
 

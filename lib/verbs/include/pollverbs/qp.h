@@ -115,7 +115,11 @@ struct plv_qp_attr {
 	uint8_t reserved[2];
 };
 
-/** Create a QP in PLV_QPS_RESET. Its queues hold exactly the number of requests asked for. */
+/**
+ * Create a QP in PLV_QPS_RESET. Its queues hold exactly the number of requests asked for.
+ *
+ * @retval -EOVERFLOW One of its CQs has overflowed. Software devices only.
+ */
 PLV_API int plv_qp_create(struct plv_pd *pd, const struct plv_qp_init *init, struct plv_qp **qp);
 
 /**
