@@ -25,15 +25,21 @@ static_assert(offsetof(struct plv_wc, byte_len) - offsetof(struct plv_wc, status
 #define ERDMA_TAG_QUEUE (ERDMA_CQE_QUEUE << 32)
 #define ERDMA_TAG_STATUS (ERDMA_CQE_STATUS << 32)
 #define ERDMA_TAG_INDEX ERDMA_BITS(15, 0)
-#define ERDMA_TAG_NONE UINT64_MAX /* of a slot that holds no request */
+
+/* For the slot of `index` when it holds no request: that of its neighbour. */
+static inline uint64_t
+erdma_tag_of_none(uint64_t index)
+{
+	return (index & ERDMA_TAG_INDEX) ^ 1;
+}
 
 /* A posted send request, kept beside its WQE's first block. The device never sees it. */
 struct erdma_send_slot {
 	uint64_t wr_id;
 	/*
 	 * The tag of its CQE on success, so that one comparison validates owner, queue, status,
-	 * opcode and index. Where no such CQE is due it names no queue, but still has
-	 * ERDMA_TAG_NEW, which keeps an old entry from matching.
+	 * opcode and index. Where none is due it has another slot's index, which no CQE that
+	 * leads here can equal. An unsignalled request's is 1 higher, and has ERDMA_TAG_QUEUE.
 	 */
 	uint64_t tag;
 	union erdma_outcome outcome;

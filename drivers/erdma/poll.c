@@ -100,7 +100,7 @@ take_sends(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap, struc
 
 		if (tag != slot->tag || cqe->qpn != qpn)
 			break;
-		slot->tag = ERDMA_TAG_NONE;
+		slot->tag ^= 1; /* as erdma_tag_of_none(), in one instruction */
 		start_wc(wc, blank, slot->wr_id, slot->outcome.word);
 		cqe++;
 	} while (++wc != end);
@@ -193,12 +193,13 @@ static enum verdict
 match_send(struct erdma_sq *sq, uint64_t tag, struct plv_wc *wc)
 {
 	struct erdma_send_slot *slot = &sq->slots[tag & sq->mask];
+	const uint16_t index = slot->tag - !!(slot->tag & ERDMA_TAG_QUEUE);
 	const uint64_t difference = tag ^ slot->tag;
 
-	if (slot->tag == ERDMA_TAG_NONE || difference & ERDMA_TAG_INDEX ||
+	if (index != ERDMA_GET(ERDMA_TAG_INDEX, tag) ||
 	    slot->number - sq->completed - 1 >= sq->posted - sq->completed)
 		return VERDICT_STRAY;
-	slot->tag = ERDMA_TAG_NONE;
+	slot->tag = erdma_tag_of_none(index);
 	sq->completed = slot->number;
 	wc->wr_id = slot->wr_id;
 	wc->opcode = slot->outcome.opcode;

@@ -60,8 +60,8 @@ header_of(const struct erdma_sq *sq, unsigned int opcode, unsigned int flags, ui
 static inline uint64_t
 tag_of(const struct erdma_sq *sq, uint64_t header)
 {
-	return ERDMA_TAG_NEW | (header & ERDMA_SQE_SIGNALED ? 0 : ERDMA_TAG_QUEUE) |
-	       ERDMA_PUT(ERDMA_TAG_OPCODE, ERDMA_GET(ERDMA_SQE_OPCODE, header)) | sq->pi;
+	return ERDMA_TAG_NEW | ERDMA_PUT(ERDMA_TAG_OPCODE, ERDMA_GET(ERDMA_SQE_OPCODE, header)) |
+	       (header & ERDMA_SQE_SIGNALED ? sq->pi : ERDMA_TAG_QUEUE | (uint16_t)(sq->pi + 1));
 }
 
 static inline void
@@ -181,7 +181,7 @@ post_run(struct erdma_qp *qp, const struct plv_send_wr *first, unsigned int coun
 
 	count = number - sq->posted;
 	sq->posted = number;
-	sq->pi = (uint16_t)tag;
+	sq->pi += count * blocks;
 	return count;
 }
 

@@ -75,7 +75,7 @@ static void
 rewind_queues(struct erdma_qp *qp)
 {
 	for (uint32_t block = 0; block <= qp->sq.mask; block++)
-		qp->sq.slots[block].tag = ERDMA_TAG_NONE;
+		qp->sq.slots[block].tag = erdma_tag_of_none(block);
 	qp->sq.posted = qp->sq.completed = qp->sq.pi = 0;
 	qp->rq.pi = qp->rq.ci = 0;
 	plv_store_release(qp->sq.doorbell.record, 0);

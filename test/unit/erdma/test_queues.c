@@ -338,6 +338,36 @@ test_a_malformed_completion_never_passes_for_a_good_one(void **state)
 		check_forgery(*state, &forgeries[i]);
 }
 
+/* One comparison checks an entry that follows a good one, so no idle slot's tag may pass it. */
+static void
+test_no_entry_matches_a_slot_that_awaits_none(void **state)
+{
+	const struct plv_send_wr good = { .opcode = PLV_WR_SEND, .flags = PLV_SEND_SIGNALED };
+	struct rig *rig = *state;
+	struct plv_wc wcs[2];
+
+	for (uint32_t slot = 0; slot < 16; slot++) {
+		rig_pair(rig, 4);
+		assert_int_equal(plv_post_send(rig->a.qp, &good, 1), 1);
+		post_sends(rig->a.qp, 1, 1);
+
+		const struct erdma_sq *sq = &erdma_qp_of(rig->a.qp)->sq;
+		struct erdma_cqe *ring = erdma_cq_of(rig->a.cq)->ring;
+
+		for (int i = 0; i < 2; i++) {
+			const rte_be64_t tag =
+				rte_cpu_to_be_64(sq->slots[i ? slot : 0].tag | ERDMA_TAG_NEW);
+
+			memcpy(&ring[i], &tag, sizeof(tag));
+			ring[i].qpn = rte_cpu_to_be_32(plv_qp_num(rig->a.qp));
+		}
+		assert_int_equal(plv_cq_poll(rig->a.cq, wcs, 2), 1);
+		assert_int_equal(rig_counter(rig, "bad_completions"), slot + 1);
+		end_destroy(&rig->a);
+		end_destroy(&rig->b);
+	}
+}
+
 int
 main(void)
 {
@@ -353,6 +383,7 @@ main(void)
 		ON_BOTH(test_sleeping_alone_flushes_a_qp_that_failed_unnoticed),
 		ON_BOTH(test_reset_removes_only_its_own_completions_across_the_end_of_the_cq),
 		ON_BOTH(test_a_malformed_completion_never_passes_for_a_good_one),
+		ON("personality=roce", test_no_entry_matches_a_slot_that_awaits_none),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
