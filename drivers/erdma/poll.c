@@ -100,7 +100,9 @@ take_sends(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap, struc
 
 		if (tag != slot->tag || cqe->qpn != qpn)
 			break;
-		slot->tag ^= 1; /* as erdma_tag_of_none(), in one instruction */
+		/* As erdma_tag_of_none(). With the barrier it is one instruction, and no register. */
+		rte_compiler_barrier();
+		slot->tag ^= 1;
 		start_wc(wc, blank, slot->wr_id, slot->outcome.word);
 		cqe++;
 	} while (++wc != end);
