@@ -100,7 +100,7 @@ take_sends(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap, struc
 
 		if (tag != slot->tag || cqe->qpn != qpn)
 			break;
-		/* As erdma_tag_of_none(). With the barrier it is one instruction, and no register. */
+		/* As erdma_tag_of_none(). The barrier makes it one instruction. */
 		rte_compiler_barrier();
 		slot->tag ^= 1;
 		start_wc(wc, blank, slot->wr_id, slot->outcome.word);
