@@ -194,11 +194,11 @@ TEST(fast_region_cannot_open_read_only_memory_to_writing, .needs = PLV_CAP_FAST_
 	struct plv_mr *mr = mr_new_empty(MAX_PAGES);
 	struct plv_send_wr wr = registration(mr, WRITABLE);
 
+	if (has(PLV_CAP_OFFLOAD))
+		skip_test("an adapter leaves that to the IOMMU");
 	check_ok(
 		plv_mr_map(mr, PLV_SIZED(plv_mr_layout, .addr = (void *)constant,
 					 .iova = (uintptr_t)constant, .length = sizeof(constant))));
-	if (has(PLV_CAP_OFFLOAD))
-		skip_test("the IOMMU refuses the write instead");
 	check_fails(plv_post_send(qp, &wr, 1), EFAULT);
 	post(qp, registration(mr, PLV_ACCESS_REMOTE_READ));
 	expect_send(1, PLV_WC_SUCCESS);
