@@ -207,17 +207,16 @@ note_numbers(struct plv_cm_id *id, const struct plv_cm_param *p)
 {
 	struct plv_cm_info *info = &id->info;
 
-	if (!id->passive) {
+	id->is_exact = p->flags & PLV_CM_F_EXACT;
+	/* As with librdmacm, an exact acceptor may go above what was asked for. */
+	if (!id->passive || id->is_exact)
 		info->responder_resources = info->initiator_depth = deepest(id->cm);
+	if (!id->passive) {
 		info->retry_count = count_or(p, p->retry_count, MOST_RETRIES);
 		info->path_mtu = RTE_MIN(p->path_mtu ?: UINT32_MAX, id->cm->port.path_mtu);
 		info->av.traffic_class = p->traffic_class;
 		id->ack_timeout = DEFAULT_ACK_TIMEOUT;
 	}
-	/* As with librdmacm, an acceptor may go above what was asked for. */
-	if (p->flags & PLV_CM_F_EXACT)
-		info->responder_resources = info->initiator_depth = deepest(id->cm);
-	id->is_exact = p->flags & PLV_CM_F_EXACT;
 	info->responder_resources =
 		RTE_MIN(info->responder_resources, count_or(p, p->responder_resources, UINT8_MAX));
 	info->initiator_depth =
