@@ -170,9 +170,12 @@ check_random_list(size_t count, size_t page_size, const struct plv_mtt_rules *ru
 	}
 	for (int i = 0; i < 500; i++)
 		expect_byte(&region, &list, random_below(&seed, list.length));
-	assert_int_equal(
-		walk(&region, list.length + (UINT64_C(1) << region.mtt.shape.page_shift), &run),
-		-ERANGE);
+
+	const struct plv_mtt_shape *shape = &region.mtt.shape;
+	uint64_t past;
+
+	assert_int_equal(plv_mtt_read_pages(shape, &region.reader, shape->page_count, 1, &past),
+			 -ERANGE);
 	assert_int_equal(walk(&region, INT64_MAX, &run), -ERANGE);
 	level = region.mtt.shape.level;
 	close_region(&region);
