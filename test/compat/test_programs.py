@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from perftest_report import read_report
 
 both_devices = pytest.mark.parametrize("device", ["udp", "shm"])
 with_the_model = pytest.mark.parametrize("device", ["udp", "shm", "emu,personality=roce"])
@@ -81,7 +82,7 @@ def test_pingpong_on_the_model(host, flags):
 def test_perftest(host, device, verb, measure, flags):
     command = f"ib_{verb}_{measure} -F -n {ITERATIONS} {flags}"
     _, client = host.pair(device, command, f"{command} 127.0.0.1")
-    assert re.search(rf"^ \d+ +{ITERATIONS} +\d", client, re.MULTILINE), client
+    assert read_report(client).iterations == ITERATIONS
 
 
 @both_devices
@@ -89,7 +90,7 @@ def test_perftest(host, device, verb, measure, flags):
 def test_perftest_with_several_qps_or_datagrams_through_the_cm(host, device, flags):
     command = f"ib_send_bw -F -R -s 64 -n {ITERATIONS} {flags}"
     _, client = host.pair(device, command, f"{command} 127.0.0.1")
-    assert re.search(r"^ 64 +\d+ +\d", client, re.MULTILINE), client
+    assert read_report(client).size == 64
 
 
 def rping(host, device, bind, address, first=":"):

@@ -14,6 +14,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from perftest_report import read_report
+
 HERE = Path(__file__).resolve().parent
 BUILD = Path(os.environ.get("PLV_BUILD_DIR", HERE.parent.parent / "build"))
 PLV_BENCH = BUILD / "apps/bench/plv-bench"
@@ -21,6 +23,7 @@ PLV_RUN = BUILD / "apps/run/plv-run"
 DEADLINE = 60
 SECONDS = 0.25
 LOOPBACK = "127.0.0.1"
+PERFTEST_ATTEMPTS = 5
 
 Figures = dict[str, float]
 Command = Sequence[object]
@@ -215,8 +218,7 @@ def sockperf(rig: Rig) -> Figures:
     return {"p50_us": float(find(r"percentile 50.000 = +([\d.]+)", output)[1])}
 
 
-def perftest(rig: Rig, test: str, flags: str, count: int) -> Figures:
-    """Debian's ib_TEST under plv-run, on shm."""
+def perftest_output(rig: Rig, test: str, flags: str, count: int) -> str:
     port = free_port(socket.SOCK_STREAM)
     command = [PLV_RUN, "-d", "shm", installed(f"ib_{test}"), "-F", "-p", port, "-n", count,
                *flags.split(), *(["--noPeak"] if test.endswith("bw") else [])]
@@ -224,9 +226,19 @@ def perftest(rig: Rig, test: str, flags: str, count: int) -> Figures:
         await_socket(server, "tcp", rf":{port:04X} 0+:0000 0A")
         output = output_of(["taskset", "-c", rig.client_cpu, *command, LOOPBACK])
         server.wait()
-    fields = [float(field) for field in find(rf"(?m)^ \d+ +{count} +(.*)$", output)[1].split()]
-    # minimum, maximum, median, ...; or peak, average, millions of messages a second
-    return {"p50_us": fields[2]} if test.endswith("lat") else {"msg_per_s": fields[2] * 1e6}
+    return output
+
+
+def perftest(rig: Rig, test: str, flags: str, count: int) -> Figures:
+    """Debian's ib_TEST under plv-run, on shm."""
+    for _ in range(PERFTEST_ATTEMPTS):
+        try:
+            figure = read_report(perftest_output(rig, test, flags, count)).figure
+        except ValueError as error:
+            raise Failure(error) from None
+        if figure:
+            return {"p50_us": figure} if test.endswith("lat") else {"msg_per_s": figure * 1e6}
+    raise Failure(f"ib_{test} could not calibrate its clock in {PERFTEST_ATTEMPTS} runs")
 
 
 def frames_per_second(receiver: "subprocess.Popen[str]", seconds: float) -> float:

@@ -11,6 +11,7 @@ import signal
 import time
 
 import pytest
+from perftest_report import read_report
 from rig import USER, Guest
 
 PERSONALITIES = ["iwarp", "roce"]
@@ -229,7 +230,8 @@ def test_linux_runs_perftest(guest, operation):
     command = (f"ib_{operation}_bw -d {adapter.linux_name()} -x {ipv4_gid_index(guest, adapter)} "
                "-F -n 1000")
     client, _ = run_pair(guest, command, "127.0.0.1")
-    assert re.search(r"^ *(65536|8) +1000 ", client, re.MULTILINE), client
+    report = read_report(client)
+    assert (report.size, report.iterations) == (8 if operation == "atomic" else 65536, 1000)
 
 
 def test_linux_large_region_carries_checked_data(guest):
