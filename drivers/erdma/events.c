@@ -137,7 +137,7 @@ handle_async(struct erdma_device *dev, struct erdma_eq *eq __rte_unused, uint32_
 
 	struct erdma_qp *qp = erdma_table_get(&dev->qps, number);
 
-	if (!qp)
+	if (!qp || !qp->exists)
 		return;
 	erdma_qp_fail(qp);
 	plv_raise_event(&dev->base,

@@ -126,7 +126,6 @@ plv_post_recv_fn erdma_post_recv;
 /* poll.c */
 plv_poll_fn erdma_poll;
 void erdma_cq_sweep(struct plv_cq *base);
-void erdma_cq_sweep_locked(struct plv_cq *base); /* under event_lock */
 
 /* cq.c */
 int erdma_cq_create(struct plv_cq *base);

@@ -364,7 +364,7 @@ erdma_poll(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 
 /* Entries that stay move toward the newest, since the device may be writing beyond it. */
 void
-erdma_cq_sweep_locked(struct plv_cq *base)
+erdma_cq_sweep(struct plv_cq *base)
 {
 	struct erdma_cq *cq = erdma_cq_of(base);
 	const rte_be32_t owner = rte_cpu_to_be_32(ERDMA_CQE_OWNER);
@@ -372,6 +372,8 @@ erdma_cq_sweep_locked(struct plv_cq *base)
 
 	while (pending <= cq->mask && is_new(cq, cq->ci + pending))
 		pending++;
+	/* An orphan's number may have passed to a QP that another thread is destroying. */
+	pthread_mutex_lock(&cq->dev->event_lock);
 	while (pending--) {
 		struct erdma_cqe entry = cq->ring[(cq->ci + pending) & cq->mask];
 		struct erdma_cqe *to = &cq->ring[(cq->ci + pending + removed) & cq->mask];
@@ -384,16 +386,6 @@ erdma_cq_sweep_locked(struct plv_cq *base)
 			*to = entry;
 		}
 	}
+	pthread_mutex_unlock(&cq->dev->event_lock);
 	cq->ci += removed;
-}
-
-/* An orphan's number may have passed to a QP that another thread is destroying. */
-void
-erdma_cq_sweep(struct plv_cq *base)
-{
-	struct erdma_device *dev = erdma_cq_of(base)->dev;
-
-	pthread_mutex_lock(&dev->event_lock);
-	erdma_cq_sweep_locked(base);
-	pthread_mutex_unlock(&dev->event_lock);
 }

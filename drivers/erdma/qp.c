@@ -223,7 +223,7 @@ destroy_in_adapter(struct erdma_qp *qp)
 {
 	int err = 0;
 
-	if (!plv_load(&qp->failed))
+	if (qp->exists && !plv_load(&qp->failed))
 		enter_error(qp);
 	mark_failed(qp);
 	if (qp->exists)
@@ -312,32 +312,25 @@ modify_iwarp(struct erdma_qp *qp, const struct plv_qp_attr *attr)
 		       ?: erdma_command(dev, ERDMA_CMD_MODIFY_QP, &cmd, NULL);
 }
 
-/* Under iWARP a stopped QP never connects again, so it is replaced by one with its number. */
+/*
+ * Under iWARP a stopped QP never connects again, so it is replaced by one with its number. That is
+ * made on leaving RESET, where a refusal changes nothing and no request can be waiting.
+ */
 static int
 reset(struct erdma_qp *qp, const struct plv_qp_attr *attr)
 {
-	const bool roce = device_of(qp)->roce;
-
 	if (plv_load(&qp->base.state) == PLV_QPS_RESET)
 		return 0;
 
-	int err = roce ? modify_roce(qp, attr, 0) : destroy_in_adapter(qp);
+	int err = device_of(qp)->roce ? modify_roce(qp, attr, 0) : destroy_in_adapter(qp);
 
 	if (err)
 		return err;
 	mark_failed(qp);
 	forget_reports(qp);
 	rewind_queues(qp);
-	err = roce ? 0 : create_in_adapter(qp);
-	plv_store(&qp->failed, err != 0);
-	if (err) {
-		/* It stays in ERR, where its old completions would pass for new ones. */
-		plv_store(&qp->base.state, PLV_QPS_RESET);
-		erdma_cq_sweep_locked(qp->base.init.send_cq);
-		erdma_cq_sweep_locked(qp->base.init.recv_cq);
-		plv_store(&qp->base.state, PLV_QPS_ERR);
-	}
-	return err;
+	plv_store(&qp->failed, false);
+	return 0;
 }
 
 static int
@@ -345,6 +338,11 @@ modify(struct erdma_qp *qp, const struct plv_qp_attr *attr, uint64_t mask)
 {
 	if (attr->state == PLV_QPS_RESET)
 		return reset(qp, attr);
+
+	int err = qp->exists ? 0 : create_in_adapter(qp);
+
+	if (err)
+		return err;
 	if (attr->state == PLV_QPS_ERR)
 		return erdma_qp_fail(qp);
 	if (plv_load(&qp->failed))
