@@ -15,6 +15,9 @@ test('eth-attach', executable('test_attach', 'test_attach.c', dependencies: eth_
 test('eth-control', executable('test_control', 'test_control.c', dependencies: eth_node),
   suite: ['unit', 'threads'])
 
+test('eth-starved', executable('test_starved', 'test_starved.c', dependencies: eth_node,
+  link_args: '-Wl,--wrap=rte_eal_alarm_set'), suite: 'unit')
+
 executable('eth-host', 'host.c', dependencies: pollverbs)
 test('eth-network', pytest, args: [pytest_args, files('test_eth_network.py')], suite: 'unit',
   is_parallel: false)

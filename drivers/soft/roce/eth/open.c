@@ -54,8 +54,8 @@ eth_close(struct roce_link *base)
 {
 	struct eth_link *link = (struct eth_link *)base;
 
-	eth_watch_stop(link->port);
-	eth_port_close(link->port);
+	if (eth_watch_stop(link->port))
+		eth_port_close(link->port);
 	free(link);
 }
 

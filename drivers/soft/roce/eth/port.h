@@ -97,8 +97,11 @@ int eth_watch_memif(void);
 void eth_memif_follow(const char *line);
 
 int eth_watch_start(struct eth_port *port, struct eth_watcher *watcher);
-/* Once this returns, the watcher is not called again. A memif port hangs up. */
-void eth_watch_stop(struct eth_port *port);
+/*
+ * Once this returns, the watcher is not called again. A memif port hangs up.
+ * False: the interrupt thread could not be reached and still has the port, which must stay open.
+ */
+bool eth_watch_stop(struct eth_port *port);
 /* Look at the carrier now. Needs the port's lock. */
 void eth_watch_look(struct eth_port *port);
 

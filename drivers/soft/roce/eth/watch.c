@@ -20,6 +20,9 @@
  * still making its pools can be slow just then, so a silent server gets this long.
  */
 #define ANSWER_PATIENCE (5 * PLV_SECOND)
+/* Only a lack of memory can keep an alarm from being set. It gets a second to pass. */
+#define ALARM_ATTEMPTS 100
+#define ALARM_RETRY_US 10000
 
 static LIST_HEAD(, eth_port) ports = LIST_HEAD_INITIALIZER(ports);
 
@@ -120,16 +123,20 @@ tick(void *argument)
 		eth_watch_look(port);
 		if (port->is_client)
 			redial(port);
-		port->watcher->tick(port->watcher);
+		if (port->watcher)
+			port->watcher->tick(port->watcher);
 		pthread_mutex_unlock(&port->lock);
 	}
 
 	const uint64_t us =
 		port->is_client && !plv_load(&port->link_up) ? DIALLING_TICK_US : TICK_US;
 
-	/* Nothing else would look at the port again. Only a lack of memory can fail the call. */
-	while (rte_eal_alarm_set(us, tick, port) < 0)
-		usleep(DIALLING_TICK_US);
+	for (int attempt = 0; attempt < ALARM_ATTEMPTS; attempt++) {
+		if (rte_eal_alarm_set(us, tick, port) == 0)
+			return;
+		usleep(ALARM_RETRY_US);
+	}
+	plv_log(PLV_LOG_ERROR, "no memory to watch DPDK port %u: open its device again", port->id);
 }
 
 static void
@@ -187,12 +194,21 @@ finish_dialling(struct eth_port *port)
 		usleep(DIALLING_TICK_US / 50);
 }
 
-void
+bool
 eth_watch_stop(struct eth_port *port)
 {
-	if (port->watcher && port->is_client)
+	if (!port->watcher)
+		return true;
+	if (port->is_client)
 		finish_dialling(port);
-	/* The alarm must not outlive the port. Only a lack of memory can fail the call. */
-	while (port->watcher && plv_eal_call(end_watching, port) < 0)
-		sched_yield();
+	for (int attempt = 0; attempt < ALARM_ATTEMPTS; attempt++) {
+		if (plv_eal_call(end_watching, port) == 0)
+			return true;
+		usleep(ALARM_RETRY_US);
+	}
+	pthread_mutex_lock(&port->lock);
+	port->watcher = NULL;
+	pthread_mutex_unlock(&port->lock);
+	plv_log(PLV_LOG_ERROR, "no memory to release DPDK port %u: it stays open", port->id);
+	return false;
 }
