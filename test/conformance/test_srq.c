@@ -91,6 +91,30 @@ TEST(failed_qp_reports_its_last_request_and_leaves_the_srq_alone, .needs = PLV_C
 	consume(other, 1);
 }
 
+TEST(srq_gets_back_the_places_whose_completions_overflowed,
+     .needs = PLV_CAP_SRQ | PLV_CAP_CQ_OVERFLOW, .may_log = true)
+{
+	struct plv_cq *cq = cq_new(2);
+	const uint32_t depth = plv_cq_depth(cq), places = depth + 4;
+	struct plv_srq *srq = srq_new((struct plv_srq_attr){ .max_wr = places });
+	struct plv_qp *qp = connected_qp(.send_cq = self.send_cq, .recv_cq = cq, .srq = srq);
+	uint32_t taken = 0;
+
+	for (uint32_t id = 0; id < places; id++)
+		check_eq(post_shared(srq, id, NULL), 1);
+	barrier();
+	for (uint32_t id = 0; id <= depth && self.is_requester; id++)
+		post(qp, request(id, PLV_WR_SEND, NULL, NOWHERE));
+	if (!self.is_requester) {
+		expect_event(PLV_EVENT_QP_FATAL, qp);
+		destroy(qp);
+		while (post_shared(srq, 0, NULL) == 1)
+			taken++;
+		check_eq(taken, depth + 1);
+	}
+	barrier();
+}
+
 TEST(events_make_the_descriptor_readable_and_die_with_their_object, .needs = PLV_CAP_SRQ,
      .alone = true)
 {

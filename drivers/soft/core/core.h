@@ -306,6 +306,7 @@ struct soft_qp {
 	bool established;	    /* PLV_EVENT_COMM_EST has been raised */
 	bool draining;		    /* PLV_EVENT_SQ_DRAINED is owed */
 	uint32_t unpolled_receives; /* see soft_cq_count_receives() */
+	uint32_t lost_receives;	    /* to a CQ overflow; a reset frees their places */
 	uint64_t last_mask;
 	/* The application's: where a DCI's last request goes. */
 	struct {

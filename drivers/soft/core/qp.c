@@ -174,8 +174,8 @@ reset(struct soft_qp *qp)
 	soft_forget_doorbells(qp);
 	plv_orphan_completions(&qp->base);
 	if (qp->srq_rqe)
-		qp->rq->freed += soft_cq_count_receives(qp);
-	qp->unpolled_receives = 0;
+		qp->rq->freed += soft_cq_count_receives(qp) + qp->lost_receives;
+	qp->unpolled_receives = qp->lost_receives = 0;
 	/* An SRQ also gets back the place of a receive that the QP was using. */
 	qp->rq->freed += qp->in.rqe != NULL;
 	qp->own_rq.freed = qp->own_rq.taken = plv_load(&qp->own_rq.posted);

@@ -41,7 +41,8 @@ take_receive(struct soft_qp *qp)
 static __rte_always_inline void
 complete_receive(struct soft_qp *qp, struct soft_arrival arrival)
 {
-	soft_complete_receive(qp, qp->in.rqe, arrival);
+	if (unlikely(!soft_complete_receive(qp, qp->in.rqe, arrival)))
+		(qp->dct ?: qp)->lost_receives++;
 	qp->in.rqe = NULL;
 }
 
