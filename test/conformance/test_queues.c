@@ -300,6 +300,10 @@ TEST(overflowed_cq_gives_what_fitted_then_an_error, .needs = PLV_CAP_CQ_OVERFLOW
 	for (uint32_t id = 0; id < depth; id++)
 		expect_on(cq, id, PLV_WC_SUCCESS);
 	check_fails(plv_cq_poll(cq, &wc, 1), EOVERFLOW);
+	/* A later flush must not pass for the next completion: one before it is missing. */
+	post(qp, empty_write(depth + 1, true));
+	linger();
+	check_fails(plv_cq_poll(cq, &wc, 1), EOVERFLOW);
 	check_fails(plv_cq_resize(cq, 4 * depth), EOVERFLOW);
 	check_fails(plv_qp_create(self.pd, PLV_SIZED(plv_qp_init, .send_cq = cq), &qp), EOVERFLOW);
 }

@@ -77,9 +77,11 @@ poll_with_progress(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 {
 	struct soft_cq *cq = (struct soft_cq *)base;
 
-	/* Both ends of the ring are ours here, so an empty one can start over, and stay in cache.
+	/*
+	 * Both ends of the ring are ours here, so an empty one can start over, and stay in cache.
+	 * One that has overflowed must go on looking full to the engine.
 	 */
-	if (!waiting(cq)) {
+	if (!waiting(cq) && likely(!plv_load(&cq->overflowed))) {
 		plv_store(&cq->produced, 0);
 		plv_store(&cq->consumed, 0);
 		cq->known_consumed = 0;
