@@ -132,8 +132,8 @@ PLV_API int plv_qp_destroy(struct plv_qp *qp);
 
 /**
  * Change state and attributes by the standard's tables. plv_qp_connect() is the
- * easy way. PLV_QPS_RESET discards requests and unpolled completions. A DCT stays
- * in RTR until it is destroyed.
+ * easy way. PLV_QPS_RESET discards requests and unpolled completions. A DCT has no
+ * transition out of RTR.
  *
  * @retval -EINVAL No such transition, or a bit is missing or not allowed. Nothing changed.
  * @retval -EBUSY  To RESET or ERR: a stopped peer, as for plv_qp_destroy().
