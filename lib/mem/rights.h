@@ -11,8 +11,7 @@
  * asked. Populates two pages at most, so sparse memory stays sparse.
  */
 int plv_check_rights(void *addr, size_t length, bool writable);
-/* The same for memory that is about to be used. It is quick up to 1024 pages, and populates them.
- */
+/* The same for memory that is about to be used: quick up to 1024 pages, which it populates. */
 int plv_check_rights_for_io(void *addr, size_t length, bool writable);
 
 #endif

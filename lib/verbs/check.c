@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "mem/rights.h"
 #include "verbs/internal.h"
 
 int
@@ -44,11 +45,14 @@ check_registration(const struct plv_qp *qp, const struct plv_send_wr *wr)
 	if (!wr->mr->info.length)
 		return plv_fail(EINVAL,
 				"PLV_WR_REG_MR names an empty region: call plv_mr_map first");
-	if (wr->mr->read_only && wr->access & PLV_ACCESS_LOCAL_WRITE)
-		return plv_fail(EFAULT, "PLV_WR_REG_MR grants writing to memory that is read-only");
 	if (wr->access & PLV_ACCESS_REMOTE_ATOMIC)
 		return plv_fail(EINVAL, "PLV_WR_REG_MR cannot grant atomic access");
-	return plv_check_access(qp->pd->dev, wr->access);
+
+	int err = plv_check_access(qp->pd->dev, wr->access);
+
+	if (err || !wr->mr->maybe_read_only || !(wr->access & PLV_ACCESS_LOCAL_WRITE))
+		return err;
+	return plv_check_rights_for_io(wr->mr->maybe_read_only, wr->mr->info.length, true);
 }
 
 static int

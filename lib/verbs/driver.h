@@ -192,9 +192,9 @@ struct plv_allocation;
 
 struct plv_mr {
 	struct plv_pd *pd;
-	uint32_t key;	    /* both lkey and rkey */
-	uint32_t max_pages; /* 0 unless made by plv_mr_alloc() */
-	bool read_only;	    /* the driver has found that plv_mr_map()'s memory cannot be written */
+	uint32_t key;	       /* both lkey and rkey */
+	uint32_t max_pages;    /* 0 unless made by plv_mr_alloc() */
+	void *maybe_read_only; /* plv_mr_map()'s memory, if nothing else would notice that it is */
 	struct plv_mr_info info;
 	struct plv_allocation **held; /* the plv_mem_alloc() memory that it covers */
 	size_t held_count;

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Registration by work request, and local and remote invalidation. */
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "harness/objects.h"
 
 #define ADDRESS 0x500000123
@@ -202,6 +205,32 @@ TEST(fast_region_cannot_open_read_only_memory_to_writing, .needs = PLV_CAP_FAST_
 	check_fails(plv_post_send(qp, &wr, 1), EFAULT);
 	post(qp, registration(mr, PLV_ACCESS_REMOTE_READ));
 	expect_send(1, PLV_WC_SUCCESS);
+}
+
+TEST(fast_region_for_reading_dirties_no_page, .needs = PLV_CAP_FAST_REG)
+{
+	struct plv_qp *qp = connected_qp();
+	struct plv_mr *mr = mr_new_empty(MAX_PAGES);
+
+	if (has(PLV_CAP_OFFLOAD))
+		skip_test("an adapter's pages are pinned, which may copy them");
+
+	/* A private page follows its file until it is dirtied. */
+	const int file = memfd_create("served", MFD_CLOEXEC);
+
+	check_eq(ftruncate(file, PAGE), 0);
+
+	char *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
+
+	check(page != MAP_FAILED);
+	check_ok(plv_mr_map(mr, PLV_SIZED(plv_mr_layout, .addr = page, .length = PAGE)));
+	post(qp, registration(mr, PLV_ACCESS_REMOTE_READ));
+	expect_send(1, PLV_WC_SUCCESS);
+	check_eq(write(file, "new", 3), 3);
+	check_bytes(page, "new", 3);
+	destroy(mr);
+	munmap(page, PAGE);
+	close(file);
 }
 
 TEST(ordinary_region_cannot_be_mapped_or_invalidated, .needs = PLV_CAP_FAST_REG)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Regions and their keys. */
+#include "mem/region.h"
 #include "mem/rights.h"
 #include "soft/core/internal.h"
 #include "soft/core/keys.h"
@@ -123,16 +124,17 @@ soft_mr_map(struct plv_mr *base, const struct plv_mr_layout *layout)
 {
 	struct soft_mr *mr = (struct soft_mr *)base;
 	struct plv_device *dev = base->pd->dev;
+	struct plv_backing backing;
+	const bool foreign =
+		layout->addr && !plv_region_find(layout->addr, layout->length, &backing);
 	int err = check_invalid(mr);
-	/* The rights come later. */
-	const bool read_only =
-		!err && layout->addr && plv_check_rights_for_io(layout->addr, layout->length, true);
 
-	if (read_only)
+	if (!err && foreign)
 		err = plv_check_rights_for_io(layout->addr, layout->length, false);
 	if (err)
 		return err;
-	base->read_only = read_only;
+	/* Asking about writing dirties the pages, so it waits for a request that grants that. */
+	base->maybe_read_only = foreign ? layout->addr : NULL;
 	/* Another poller may have passed the key check just before the invalidation. */
 	if (dev->count.pollers > 1)
 		plv_device_quiesce(dev);

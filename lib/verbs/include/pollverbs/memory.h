@@ -67,10 +67,11 @@ PLV_API int plv_mr_alloc(struct plv_pd *pd, uint32_t max_pages, struct plv_mr **
  * Choose the memory that the next PLV_WR_REG_MR of a plv_mr_alloc() region
  * exposes, and give the region a new key. The last registration must have
  * completed and been invalidated. Pages are 4 KiB. It is fastest on memory from
- * plv_mem_alloc() that another region covers.
+ * plv_mem_alloc() that another region covers. On software devices other memory
+ * costs a system call, and one more in a request that grants writing.
  *
  * @retval -EBUSY  The last key is still valid. Software devices only.
- * @retval -EFAULT The memory is not all mapped.
+ * @retval -EFAULT The memory is not all mapped. Software devices trust a list of pages.
  */
 PLV_API int plv_mr_map(struct plv_mr *mr, const struct plv_mr_layout *layout);
 
