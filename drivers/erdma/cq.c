@@ -90,9 +90,10 @@ erdma_cq_destroy(struct plv_cq *base)
 
 /* Under the EQ's lock. */
 static int
-arm(struct erdma_cq *cq, bool solicited_only)
+arm(struct erdma_cq *cq, uint32_t flags)
 {
 	struct erdma_eq *eq = cq->eq;
+	const uint32_t ci = cq->ci + (flags & PLV_ARM_PAST_OLDEST && erdma_cq_has_entry(cq));
 
 	/*
 	 * Each armed CQ is owed one place in the EQ, which nothing else keeps from overflowing.
@@ -106,19 +107,19 @@ arm(struct erdma_cq *cq, bool solicited_only)
 				eq->armed_cqs);
 	eq->armed_cqs += !cq->armed;
 	/* A second arming never narrows the first. */
-	cq->solicited_only = solicited_only && (!cq->armed || cq->solicited_only);
+	cq->solicited_only = flags & PLV_ARM_SOLICITED && (!cq->armed || cq->solicited_only);
 	cq->armed = true;
 	erdma_ring_doorbell(&cq->doorbell,
 			    ERDMA_PUT(ERDMA_CQ_DB_COUNTER, cq->arm_count++) |
 				    ERDMA_PUT(ERDMA_CQ_DB_CQN, cq->number) | ERDMA_CQ_DB_ARM |
 				    ERDMA_PUT(ERDMA_CQ_DB_SOLICITED, cq->solicited_only) |
 				    ERDMA_PUT(ERDMA_CQ_DB_SEQUENCE, cq->event_count) |
-				    ERDMA_PUT(ERDMA_CQ_DB_CI, cq->ci));
+				    ERDMA_PUT(ERDMA_CQ_DB_CI, ci));
 	return 0;
 }
 
 int
-erdma_cq_arm(struct plv_cq *base, bool solicited_only)
+erdma_cq_arm(struct plv_cq *base, uint32_t flags)
 {
 	struct erdma_cq *cq = erdma_cq_of(base);
 
@@ -126,7 +127,7 @@ erdma_cq_arm(struct plv_cq *base, bool solicited_only)
 		return erdma_refuse_dead(cq->dev);
 	pthread_mutex_lock(&cq->eq->lock);
 
-	int err = arm(cq, solicited_only);
+	int err = arm(cq, flags);
 
 	pthread_mutex_unlock(&cq->eq->lock);
 	return err;

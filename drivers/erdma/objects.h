@@ -125,12 +125,13 @@ plv_post_recv_fn erdma_post_recv;
 
 /* poll.c */
 plv_poll_fn erdma_poll;
+bool erdma_cq_has_entry(const struct erdma_cq *cq);
 void erdma_cq_sweep(struct plv_cq *base);
 
 /* cq.c */
 int erdma_cq_create(struct plv_cq *base);
 int erdma_cq_destroy(struct plv_cq *base);
-int erdma_cq_arm(struct plv_cq *base, bool solicited_only);
+int erdma_cq_arm(struct plv_cq *base, uint32_t flags);
 
 /* qp.c */
 int erdma_qp_create(struct plv_qp *base);

@@ -354,6 +354,12 @@ is_new(const struct erdma_cq *cq, uint32_t ci)
 	return load_tag(&cq->ring[ci & cq->mask], lap_of(cq, ci)) & ERDMA_TAG_NEW;
 }
 
+bool
+erdma_cq_has_entry(const struct erdma_cq *cq)
+{
+	return is_new(cq, cq->ci);
+}
+
 int
 erdma_poll(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 {

@@ -108,7 +108,7 @@ plv_cq_context(const struct plv_cq *cq)
 }
 
 int
-plv_cq_arm_driver(struct plv_cq *cq, bool solicited_only)
+plv_cq_arm_driver(struct plv_cq *cq, uint32_t flags)
 {
 	NO_CANCEL;
 	struct plv_poller *poller = cq->poller;
@@ -116,7 +116,7 @@ plv_cq_arm_driver(struct plv_cq *cq, bool solicited_only)
 	plv_poller_pause(poller);
 	plv_cq_sweep(cq);
 
-	int err = poller->dev->ops->cq_arm(cq, solicited_only);
+	int err = poller->dev->ops->cq_arm(cq, flags);
 
 	if (poller->mode == PLV_POLLER_ASSISTED && !plv_load(&poller->handed_over)) {
 		plv_store(&poller->handed_over, true);

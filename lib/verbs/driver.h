@@ -87,8 +87,8 @@ struct plv_ops {
 	int (*cq_destroy)(struct plv_cq *cq);
 	/* Remove the completions for which plv_is_orphan() holds. Runs as cq_arm does. */
 	void (*cq_sweep)(struct plv_cq *cq);
-	/* Excludes the data path, but runs without the device's lock. */
-	int (*cq_arm)(struct plv_cq *cq, bool solicited_only);
+	/* Excludes the data path, but runs without the device's lock. Takes enum plv_arm_flag. */
+	int (*cq_arm)(struct plv_cq *cq, uint32_t flags);
 
 	/* Sets qp->num and both post functions. */
 	int (*qp_create)(struct plv_qp *qp);

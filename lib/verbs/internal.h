@@ -51,7 +51,7 @@ void plv_wrap_qp(struct plv_qp *qp);
 void plv_wrap_srq(struct plv_srq *srq);
 
 /* A firing that only this has asked for goes to the CQ's waiters alone. */
-int plv_cq_arm_driver(struct plv_cq *cq, bool solicited_only);
+int plv_cq_arm_driver(struct plv_cq *cq, uint32_t flags);
 
 void plv_forget_events(struct plv_device *dev, struct plv_own_events *events);
 void plv_forget_firing(struct plv_cq *cq);

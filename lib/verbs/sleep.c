@@ -115,7 +115,7 @@ sleep_and_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, int si
 	eventfd_t ignored;
 
 	for (;;) {
-		int err = plv_cq_arm_driver(cq, false);
+		int err = plv_cq_arm_driver(cq, 0);
 
 		if (err)
 			return err;

@@ -85,6 +85,14 @@ def test_perftest(host, device, verb, measure, flags):
     assert read_report(client).iterations == ITERATIONS
 
 
+@with_the_model
+@pytest.mark.parametrize("test", ["read_lat", "read_bw"])
+def test_perftest_asleep_on_events(host, device, test):
+    command = f"ib_{test} -F -e -n {ITERATIONS}"
+    _, client = host.pair(device, command, f"{command} 127.0.0.1")
+    assert read_report(client).iterations == ITERATIONS
+
+
 @both_devices
 @pytest.mark.parametrize("flags", ["-q 4", "-c UD"])
 def test_perftest_with_several_qps_or_datagrams_through_the_cm(host, device, flags):

@@ -83,6 +83,25 @@ TEST(cq_fires_once_for_each_arming_and_at_once_if_not_empty)
 	HERE(expect_firing(firing));
 }
 
+TEST(arming_past_the_oldest_completion_fires_for_any_other)
+{
+	struct plv_qp *qp = qp_with_receives(2);
+	struct plv_cq *firing = self.is_requester ? NULL : self.recv_cq;
+
+	/* An empty CQ has nothing to pass over. */
+	check_ok(plv_cq_arm(self.recv_cq, PLV_ARM_PAST_OLDEST));
+	pass_message(qp, 0);
+	HERE(expect_firing(firing));
+	check_ok(plv_cq_arm(self.recv_cq, PLV_ARM_PAST_OLDEST));
+	HERE(expect_firing(NULL));
+	pass_message(qp, 0);
+	HERE(expect_firing(firing));
+	check_ok(plv_cq_arm(self.recv_cq, PLV_ARM_PAST_OLDEST));
+	HERE(expect_firing(firing));
+	for (int id = 0; firing && id < 2; id++)
+		expect_receive(id, PLV_WC_SUCCESS);
+}
+
 TEST(solicited_arming_fires_only_for_a_solicited_message_or_an_error)
 {
 	struct plv_qp *qp = qp_with_receives(3);

@@ -160,7 +160,7 @@ perform(const struct fuzz_step *step)
 		forge_event(end, step);
 		break;
 	case ARM:
-		explained(plv_cq_arm(end->cq, step->b & PLV_ARM_SOLICITED));
+		explained(plv_cq_arm(end->cq, step->b & (PLV_ARM_SOLICITED | PLV_ARM_PAST_OLDEST)));
 		break;
 	case FAIL:
 		must(plv_qp_modify(end->qp, PLV_SIZED(plv_qp_attr, .state = PLV_QPS_ERR),

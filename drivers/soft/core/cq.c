@@ -175,13 +175,15 @@ send_deferred(struct soft_poller *poller)
 }
 
 int
-soft_cq_arm(struct plv_cq *base, bool solicited_only)
+soft_cq_arm(struct plv_cq *base, uint32_t flags)
 {
 	struct soft_cq *cq = (struct soft_cq *)base;
 	struct soft_poller *poller = (struct soft_poller *)base->poller;
+	const bool solicited_only = flags & PLV_ARM_SOLICITED;
+	const uint32_t known = flags & PLV_ARM_PAST_OLDEST && waiting(cq);
 
 	send_deferred(poller);
-	if (!solicited_only && waiting(cq)) {
+	if (!solicited_only && waiting(cq) > known) {
 		cq->arming = SOFT_UNARMED;
 		plv_cq_fire(base);
 	} else if (cq->arming != SOFT_ARMED) {

@@ -24,7 +24,7 @@ int soft_mr_dereg(struct plv_mr *mr);
 int soft_cq_create(struct plv_cq *cq);
 int soft_cq_resize(struct plv_cq *base, uint32_t depth);
 int soft_cq_destroy(struct plv_cq *cq);
-int soft_cq_arm(struct plv_cq *cq, bool solicited_only);
+int soft_cq_arm(struct plv_cq *cq, uint32_t flags);
 /* How many of its receives wait in the CQ, for a QP that has just orphaned its completions. */
 uint32_t soft_cq_count_receives(struct soft_qp *leaving);
 void soft_cq_sweep(struct plv_cq *base);

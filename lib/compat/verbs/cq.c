@@ -54,15 +54,20 @@ fire(void *context)
 		mailbox_post(&channel_of(cq)->box, &cq->firing);
 }
 
+/*
+ * Programs take an event, arm again and only then poll. A card gives no second event for the
+ * completion that it has just announced, and perftest's latency tests fail if one comes.
+ */
 int
-req_notify_cq(struct ibv_cq *cq, int solicited_only)
+req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 {
 	NO_CANCEL;
+	struct cq *cq = (struct cq *)ibv;
+	const uint32_t flags = (solicited_only ? PLV_ARM_SOLICITED : 0) |
+			       (plv_load(&cq->announced) ? PLV_ARM_PAST_OLDEST : 0);
 
 	/* Arming hands the work to the library's thread, for an event that would go nowhere. */
-	if (!cq->channel)
-		return 0;
-	return passed(plv_cq_arm(((struct cq *)cq)->plv, solicited_only ? PLV_ARM_SOLICITED : 0));
+	return ibv->channel ? passed(plv_cq_arm(cq->plv, flags)) : 0;
 }
 
 int
@@ -72,7 +77,11 @@ ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq
 
 	if (!letter)
 		return -1;
-	*cq = &container_of(letter, struct cq, firing)->ibv;
+
+	struct cq *fired = container_of(letter, struct cq, firing);
+
+	plv_store(&fired->announced, true);
+	*cq = &fired->ibv;
 	*cq_context = (*cq)->cq_context;
 	return 0;
 }

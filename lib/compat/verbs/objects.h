@@ -53,6 +53,7 @@ struct cq {
 	struct plv_cq *plv;
 	struct adapter *adapter;
 	_Atomic bool has_atomic_writes; /* a QP that reports here may post them */
+	_Atomic bool announced;		/* the program has taken an event, and not polled since */
 	struct ibv_wc current;		/* of ibv_start_poll() */
 	struct letter firing;
 	struct receipts firings;

@@ -54,6 +54,8 @@ poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
 	struct cq *cq = (struct cq *)ibv;
 	struct plv_wc ours;
 
+	if (unlikely(plv_load(&cq->announced)))
+		plv_store(&cq->announced, false);
 	if (count != 1 || unlikely(plv_load(&cq->has_atomic_writes)))
 		return poll_bursts(cq, count, wcs);
 

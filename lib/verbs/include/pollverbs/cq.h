@@ -136,6 +136,8 @@ PLV_API int plv_cq_wait(struct plv_cq *cq, struct plv_wc *wcs, unsigned int coun
 
 enum plv_arm_flag {
 	PLV_ARM_SOLICITED = 1 << 0, /**< Fire only for a solicited receive or an error. */
+	/** The oldest completion that waits now, if any, is known already and causes no firing. */
+	PLV_ARM_PAST_OLDEST = 1 << 1,
 };
 
 /**
