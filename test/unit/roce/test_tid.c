@@ -323,11 +323,13 @@ lose_read_data(struct flight *packet)
 			 (roce_get32(packet->data + 4) & ROCE_QPN_MASK) == plv_qp_num(a->qp);
 }
 
-TEST(read_that_may_wait_for_ever_lets_others_have_its_flows_and_ends_later)
+/* A READ whose data is lost holds the only flow, and another QP's READ gets it all the same. */
+static void
+overtake_a_silent_read(uint8_t timeout)
 {
 	struct plv_qp_attr patient = usual;
 
-	patient.timeout = 0;
+	patient.timeout = timeout;
 	net.qp_flags = PLV_QP_F_TID_RDMA;
 	make_nodes("", "", PLV_QPT_RC);
 	connect_as(patient);
@@ -340,9 +342,20 @@ TEST(read_that_may_wait_for_ever_lets_others_have_its_flows_and_ends_later)
 	connect_and_agree();
 	net_post(a, b, PLV_WR_READ, LARGE, 0, LARGE);
 	assert_int_equal(net_await(a->cq).qp_num, plv_qp_num(a->qp));
+}
+
+TEST(read_that_may_wait_for_ever_lets_others_have_its_flows_and_ends_later)
+{
+	overtake_a_silent_read(0);
 	net.tamper = NULL;
 	expect(a->cq, PLV_WC_SUCCESS);
 	assert_memory_equal(a->memory, b->memory, (size_t)2 * LARGE);
+}
+
+TEST(read_of_a_dead_peer_lets_others_have_its_flows_and_still_times_out)
+{
+	overtake_a_silent_read(14);
+	expect(a->cq, PLV_WC_RETRY_EXC_ERR);
 }
 
 static void
@@ -459,6 +472,7 @@ main(void)
 		NET_TEST(read_goes_as_plain_rc_when_only_its_shorter_replies_fit_the_link),
 		NET_TEST(fast_key_revived_without_the_right_to_write_takes_no_granted_data),
 		NET_TEST(read_that_may_wait_for_ever_lets_others_have_its_flows_and_ends_later),
+		NET_TEST(read_of_a_dead_peer_lets_others_have_its_flows_and_still_times_out),
 		NET_TEST(
 			segment_that_was_whole_when_its_flow_was_given_up_does_not_stall_its_request),
 		NET_TEST(

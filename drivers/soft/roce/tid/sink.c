@@ -62,7 +62,7 @@ tid_sink_release(struct tid_sink *sink)
 		segment->missing = segment->missing ?: 1;
 	}
 	sink->entries_needed = 0;
-	sink->waited = 0;
+	sink->waited = sink->held = 0;
 	tid_leave_queues(sink);
 	soft_timer_cancel(&sink->timer);
 }
@@ -227,7 +227,7 @@ place(struct tid_sink *sink, const struct tid_entry *entry, uint32_t offset,
 	soft_count(soft_poller_of(&sink->qp->soft), SOFT_RX_BYTES, frame->length);
 	segment->missing &= ~packet;
 	sink->heard = true;
-	sink->waited = sink->backoff = 0;
+	sink->waited = sink->held = sink->backoff = 0;
 	tid_set_asked(sink, segment, segment->asked & ~packet);
 	tid_budget_earn(sink->qp);
 	if (sink->timed_at && packet == sink->timed_packet && number == sink->timed_segment)
@@ -301,18 +301,25 @@ expire(struct soft_timer *timer)
 	if (!sink->heard && sink->mapped != sink->done &&
 	    (sink->asked || !sink->for_budget.queued)) {
 		sink->waited += sink->interval;
+		sink->held += sink->interval;
 		resync(sink);
 	}
-	if (sink->lane == TID_READS && sink->waited >= roce_patience(qp)) {
+
+	const uint64_t waited = sink->waited;
+	const bool overdue =
+		sink->held >= RTE_MIN(soft_ack_timeout_ns(qp->tid->terms.timeout), MAX_HOLD);
+
+	if (sink->lane == TID_READS && waited >= roce_patience(qp)) {
 		soft_sq_fail(&qp->soft, PLV_WC_RETRY_EXC_ERR);
-	} else if (sink->lane == TID_WRITES &&
-		   sink->waited >= RTE_MIN(soft_ack_timeout_ns(qp->tid->terms.timeout), MAX_HOLD)) {
+	} else if (sink->lane == TID_WRITES && overdue) {
 		/* A requester that is alive repeats its request, and so gets flows again. */
 		tid_sink_release(sink);
 	} else {
-		/* A READ that may wait for ever must let others have a turn at its flows. */
-		if (sink->waited >= MAX_HOLD && roce_patience(qp) == SOFT_NEVER)
+		/* A READ lets others have a turn at its flows, and its own timeout runs on. */
+		if (overdue && !TAILQ_EMPTY(&tid_pool_of(qp)->flow_queue)) {
 			tid_sink_release(sink);
+			sink->waited = waited;
+		}
 		tid_sink_set_timer(sink);
 		tid_advance(sink);
 	}

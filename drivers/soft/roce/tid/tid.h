@@ -119,7 +119,8 @@ struct tid_sink {
 	uint32_t entries_needed; /* by the next segment, once that has been tried */
 	struct tid_ticket for_flow, for_budget;
 	struct soft_timer timer;
-	uint64_t interval, waited, round_trip;
+	uint64_t interval, round_trip;
+	uint64_t waited, held; /* in silence: all of it, and with the present flows */
 	uint64_t timed_at, timed_packet;
 	uint32_t timed_segment;
 	struct tid_inbound window[TID_WINDOW];
