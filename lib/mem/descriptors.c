@@ -16,7 +16,7 @@ struct marking {
 bool
 plv_each_inheritable(void (*visit)(int fd, void *context), void *context)
 {
-	DIR *all = opendir("/proc/self/fd");
+	DIR *all = opendir("/proc/thread-self/fd");
 
 	if (!all)
 		return false;
@@ -51,11 +51,11 @@ mark_if_new(int fd, void *context)
 {
 	const struct marking *marking = context;
 	const struct plv_census *census = marking->census;
-	char path[32], target[32] = "";
+	char path[48], target[32] = "";
 
 	if (fd >= PLV_CENSUS_LIMIT || census->bits[fd / 8] >> fd % 8 & 1)
 		return;
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
 	if (readlink(path, target, sizeof(target) - 1) < 0)
 		return;
 	for (const char *const *kind = marking->kinds; *kind; kind++)

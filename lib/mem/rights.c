@@ -13,12 +13,12 @@
 static int
 walk_mappings(uintptr_t *at, uintptr_t end, bool writable)
 {
-	FILE *maps = fopen("/proc/self/maps", "re");
+	FILE *maps = fopen("/proc/thread-self/maps", "re");
 	char *line = NULL, *rest;
 	size_t size = 0;
 
 	if (!maps)
-		return plv_fail_errno("cannot check the memory's rights in /proc/self/maps");
+		return plv_fail_errno("cannot check the memory's rights in /proc/thread-self/maps");
 	errno = 0;
 	while (*at < end && getline(&line, &size, maps) > 0) {
 		uintptr_t from = strtoul(line, &rest, 16), to = strtoul(rest + 1, &rest, 16);
@@ -30,7 +30,7 @@ walk_mappings(uintptr_t *at, uintptr_t end, bool writable)
 		*at = to;
 	}
 
-	int err = *at < end && errno ? plv_fail_errno("cannot read /proc/self/maps") : 0;
+	int err = *at < end && errno ? plv_fail_errno("cannot read /proc/thread-self/maps") : 0;
 
 	free(line);
 	fclose(maps);

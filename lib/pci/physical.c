@@ -25,10 +25,10 @@ plv_physical_open(struct plv_physical *physical)
 	physical->page_flags = open("/proc/kpageflags", O_RDONLY | O_CLOEXEC);
 	if (physical->page_flags < 0)
 		return plv_fail_errno(NEEDS_ROOT ": /proc/kpageflags");
-	physical->pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+	physical->pagemap = open("/proc/thread-self/pagemap", O_RDONLY | O_CLOEXEC);
 	if (physical->pagemap >= 0)
 		return 0;
-	rc = plv_fail_errno(NEEDS_ROOT ": /proc/self/pagemap");
+	rc = plv_fail_errno(NEEDS_ROOT ": /proc/thread-self/pagemap");
 	close(physical->page_flags);
 	return rc;
 }

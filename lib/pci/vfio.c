@@ -37,7 +37,7 @@ struct vfio {
 static uint64_t
 locked_kib(void)
 {
-	FILE *status = fopen("/proc/self/status", "re");
+	FILE *status = fopen("/proc/thread-self/status", "re");
 	static const char key[] = "VmLck:";
 	uint64_t kib = 0;
 	char line[128];
