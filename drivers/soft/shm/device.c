@@ -15,22 +15,31 @@ static const char *const counter_names[] = {
 	"direct_requests", "pulls", "ring_full", "tx_drops", "broken_links", "dead_peers", NULL,
 };
 
+/* An address may have passed to a new process since the last housekeeping. NULL means any. */
+static void
+check_peers(struct shm_poller *poller, const struct plv_gid *gid)
+{
+	struct shm_peer *peer;
+
+	LIST_FOREACH(peer, &poller->peers, link)
+		if (!gid || plv_gid_equal(&peer->gid, gid))
+			shm_peer_check_alive(peer);
+}
+
 static int
 prepare_qp(struct soft_qp *soft, const struct plv_qp_attr *attr, uint64_t mask)
 {
 	struct shm_qp *qp = (struct shm_qp *)soft;
-	struct shm_peer *peer;
 
+	if (soft->base.init.type == PLV_QPT_DCI && attr->state == PLV_QPS_RTR)
+		check_peers(shm_poller_of(qp), NULL);
 	if (!(mask & PLV_QP_AV) || !plv_qp_is_connected(&soft->base))
 		return 0;
 	if (attr->state == PLV_QPS_SQD)
 		return plv_gid_equal(&attr->av.dgid, &soft->base.attr.av.dgid)
 			       ? 0
 			       : plv_fail(ENOTSUP, "an shm QP cannot move to another address");
-	/* The address may have passed to a new process since the last housekeeping. */
-	LIST_FOREACH(peer, &shm_poller_of(qp)->peers, link)
-		if (plv_gid_equal(&peer->gid, &attr->av.dgid))
-			shm_peer_check_alive(peer);
+	check_peers(shm_poller_of(qp), &attr->av.dgid);
 
 	int err = shm_qp_resolve(qp, attr);
 
@@ -92,6 +101,8 @@ release_address(struct soft_device *soft)
 		munmap(dev->dir, sizeof(*dev->dir));
 		close(dev->dir_fd);
 	}
+	/* After `closed`, so that no peer takes this for a crash. */
+	plv_close_withheld(dev->lifeline.fd);
 }
 
 static const struct soft_transport transport = {
@@ -141,6 +152,7 @@ soft_shm_open(const struct plv_devargs *args, struct plv_device **opened)
 	struct shm_device *dev = (struct shm_device *)soft;
 	struct plv_device *base = &soft->base;
 
+	dev->lifeline.fd = -1;
 	err = given ? shm_claim_address(dev, &gid) : claim_free_address(dev, &gid);
 	if (err) {
 		release_address(soft);

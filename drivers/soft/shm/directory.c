@@ -89,7 +89,7 @@ await_visitors(struct shm_directory *dir, uint64_t mask, uint64_t value)
 		while ((plv_load_acquire(&visitor->busy) & mask) == value) {
 			pid_t pid = plv_load(&visitor->pid);
 
-			if (shm_process_is_gone(pid))
+			if (shm_lifeline_is_cut(pid, visitor->lifeline))
 				break;
 			if (plv_now_ns() > deadline)
 				return plv_fail(EBUSY,

@@ -31,6 +31,13 @@ struct shm_poller_entry {
 	_Atomic uint32_t knocks; /* rises when a lane is offered, or a link ends */
 };
 
+/* The write end of a pipe that only a device's process holds, and only until the device ends. */
+struct shm_lifeline {
+	uint64_t inode;
+	int32_t fd;
+	uint32_t reserved;
+};
+
 /* A peer's poller that talks to one of ours. The peer claims and writes it. */
 struct shm_visitor {
 	/* QP number << 32 | key while it may be touching that region through that QP, else 0. */
@@ -42,7 +49,8 @@ struct shm_visitor {
 	struct plv_gid gid;
 	uint32_t from_poller, from_generation;
 	_Atomic uint16_t to_poller;
-	_Atomic uint16_t refused; /* the host could not take the lane */
+	_Atomic uint16_t refused;     /* the host could not take the lane */
+	struct shm_lifeline lifeline; /* set before `busy` first is */
 };
 
 struct shm_qp_entry {
@@ -74,6 +82,7 @@ struct shm_directory {
 	uint64_t id;			/* random */
 	_Atomic uint32_t visitors_used; /* no later entry has ever been claimed */
 	_Atomic uint32_t revocations;
+	struct shm_lifeline lifeline;
 	struct shm_poller_entry pollers[SHM_POLLERS];
 	struct shm_visitor visitors[SHM_VISITORS];
 	struct shm_qp_entry qps[SHM_QPS];

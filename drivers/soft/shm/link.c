@@ -95,6 +95,7 @@ create_link(struct shm_poller *poller, struct shm_peer *peer, uint32_t index, ui
 		free(link);
 		return err;
 	}
+	visitor->lifeline = shm_device_of(poller)->lifeline;
 	link->poller = poller;
 	link->peer = peer;
 	link->their_poller = &peer->dir->pollers[index];

@@ -7,6 +7,7 @@ sources += files(
   'link.c',
   'peer.c',
   'poller.c',
+  'process.c',
   'send.c',
   'serve.c',
   'share.c',

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Other devices, and the parts of their memory that are mapped here. */
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
-#include <sys/pidfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,7 +18,9 @@ shm_peer_is_gone(const struct shm_peer *peer)
 void
 shm_peer_check_alive(struct shm_peer *peer)
 {
-	peer->dead = peer->dead || shm_process_is_gone(peer->pid);
+	NO_CANCEL;
+
+	peer->dead = peer->dead || poll(&(struct pollfd){ .fd = peer->lifeline }, 1, 0) > 0;
 }
 
 static int
@@ -26,11 +28,9 @@ watch_process(struct shm_poller *poller, struct shm_peer *peer)
 {
 	if (peer->pid == getpid())
 		return 0;
-	peer->pidfd = pidfd_open(peer->pid, 0);
-	if (peer->pidfd < 0)
-		return errno == ESRCH ? plv_fail(EHOSTUNREACH, "process %d has ended", peer->pid)
-				      : plv_fail_errno("cannot watch process %d", peer->pid);
-	return plv_watch(poller->soft.base.engine_fd, peer->pidfd);
+	peer->lifeline = shm_lifeline_open(peer->pid, peer->dir->lifeline);
+	return peer->lifeline < 0 ? peer->lifeline
+				  : plv_watch(poller->soft.base.engine_fd, peer->lifeline);
 }
 
 int
@@ -51,7 +51,7 @@ shm_peer_get(struct shm_poller *poller, const struct plv_gid *gid, struct shm_pe
 	if (!peer)
 		return plv_fail(ENOMEM, "out of memory");
 	peer->gid = *gid;
-	peer->pidfd = -1;
+	peer->lifeline = -1;
 
 	int err = shm_find_device(gid, &peer->pid, &peer->dir);
 
@@ -99,10 +99,10 @@ void
 shm_peer_free(struct shm_poller *poller, struct shm_peer *peer)
 {
 	drop_segments(peer, true);
-	if (peer->pidfd >= 0) {
+	if (peer->lifeline >= 0) {
 		/* Closing alone would leave it in the set if a forked child has it too. */
-		epoll_ctl(poller->soft.base.engine_fd, EPOLL_CTL_DEL, peer->pidfd, NULL);
-		close(peer->pidfd);
+		epoll_ctl(poller->soft.base.engine_fd, EPOLL_CTL_DEL, peer->lifeline, NULL);
+		close(peer->lifeline);
 	}
 	munmap(peer->dir, sizeof(*peer->dir));
 	LIST_REMOVE(peer, link);
@@ -127,6 +127,7 @@ get_segment(struct shm_peer *peer, const struct shm_key_facts *facts)
 	segment = fstat(fd, &st) == 0 && st.st_ino == facts->inode ? calloc(1, sizeof(*segment))
 								   : NULL;
 	if (!segment) {
+		plv_set_error("its file has gone, or we are out of memory");
 		close(fd);
 		return NULL;
 	}
@@ -138,6 +139,14 @@ get_segment(struct shm_peer *peer, const struct shm_key_facts *facts)
 	segment->page_size = facts->page_size;
 	LIST_INSERT_HEAD(&peer->segments, segment, link);
 	return segment;
+}
+
+bool
+shm_peer_has_region(const struct shm_peer *peer, uint32_t key)
+{
+	const struct shm_key_entry *entry = &peer->dir->keys[soft_key_slot(key)];
+
+	return plv_load_acquire(&entry->serial) && entry->facts.key == key;
 }
 
 const struct shm_window *
@@ -162,8 +171,10 @@ shm_window_open(struct shm_peer *peer, uint32_t key)
 		return NULL;
 	segment->entry = entry;
 	segment->serial = serial;
-	if (!soft_in_range(facts.offset, facts.length, 0, segment->length))
+	if (!soft_in_range(facts.offset, facts.length, 0, segment->length)) {
+		plv_set_error("the region lies outside its file");
 		return NULL;
+	}
 
 	struct shm_window *window = &peer->windows[soft_key_slot(key) % SHM_WINDOWS];
 

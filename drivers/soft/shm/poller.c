@@ -142,7 +142,7 @@ read_kernel_events(struct shm_poller *poller)
 			plv_store(&poller->entry->sleeping, 0);
 		}
 		LIST_FOREACH(peer, &poller->peers, link) {
-			if (peer->pidfd == events[i].data.fd) {
+			if (peer->lifeline == events[i].data.fd) {
 				peer->dead = true;
 				poller->next_housekeeping = 0;
 			}

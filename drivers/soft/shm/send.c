@@ -182,8 +182,14 @@ shm_qp_resolve(struct shm_qp *qp, const struct plv_qp_attr *attr)
 	if (qp->link)
 		return shm_link_open_lane(qp->link);
 
-	int err = shm_peer_get(poller, &attr->av.dgid, &qp->peer)
-			  ?: shm_link_to_qp(poller, qp->peer, attr->dest_qpn, &link);
+	int err = shm_peer_get(poller, &attr->av.dgid, &qp->peer);
+
+	/* The target may be the successor of a device whose end we have yet to notice. */
+	if (!err && qp->soft.base.init.type == PLV_QPT_DCI && !shm_peer_accepts(qp)) {
+		shm_peer_check_alive(qp->peer);
+		err = shm_peer_get(poller, &attr->av.dgid, &qp->peer);
+	}
+	err = err ?: shm_link_to_qp(poller, qp->peer, attr->dest_qpn, &link);
 
 	qp->link = err ? NULL : link;
 	return err;

@@ -10,10 +10,8 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/membarrier.h>
-#include <poll.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -79,20 +77,6 @@ shm_file_create(const char *name, size_t size, void **memory)
 }
 
 int
-shm_open_theirs(pid_t pid, int fd, int flags)
-{
-	char path[NAME_SIZE];
-
-	snprintf(path, sizeof(path), "/proc/%d/fd/%d", pid, fd);
-
-	int ours = open(path, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-
-	if (ours < 0 && (errno == ENOENT || errno == ESRCH))
-		return plv_fail(EHOSTUNREACH, "%s has gone", path);
-	return ours < 0 ? plv_fail_errno("cannot open %s", path) : ours;
-}
-
-int
 shm_file_map(int fd, size_t *size, void **memory)
 {
 	struct stat st;
@@ -112,23 +96,6 @@ shm_file_map(int fd, size_t *size, void **memory)
 	}
 	close(fd);
 	return err;
-}
-
-bool
-shm_process_is_gone(pid_t pid)
-{
-	if (pid == getpid())
-		return false;
-
-	struct pollfd exited = { .fd = pidfd_open(pid, 0), .events = POLLIN };
-
-	if (exited.fd < 0)
-		return errno == ESRCH || errno == EINVAL;
-
-	bool gone = poll(&exited, 1, 0) > 0;
-
-	close(exited.fd);
-	return gone;
 }
 
 /* The name of both the socket and the directory's memfd. */
@@ -176,6 +143,12 @@ shm_claim_address(struct shm_device *dev, const struct plv_gid *gid)
 	dev->dir_fd = shm_file_create(name, sizeof(*dev->dir), (void **)&dev->dir);
 	if (dev->dir_fd < 0)
 		return dev->dir_fd;
+
+	int err = shm_lifeline_create(&dev->lifeline);
+
+	if (err)
+		return err;
+	dev->dir->lifeline = dev->lifeline;
 	dev->dir->version = SHM_VERSION;
 	arc4random_buf(&dev->dir->id, sizeof(dev->dir->id));
 	return listen(dev->listener, SOMAXCONN) < 0 ? plv_fail_errno("cannot listen for shm peers")
@@ -221,7 +194,7 @@ open_by_name(pid_t pid, const char *name)
 	int length = snprintf(wanted, sizeof(wanted), "/memfd:%s (deleted)", name);
 	int found = -1, denied = 0;
 
-	snprintf(path, sizeof(path), "/proc/%d/fd", pid);
+	snprintf(path, sizeof(path), "/proc/%d/fd", shm_thread_of(pid));
 
 	DIR *fds = opendir(path);
 

@@ -28,6 +28,7 @@ struct shm_device {
 	struct shm_directory *dir;
 	int dir_fd;
 	int listener; /* holds the address, and tells callers our pid */
+	struct shm_lifeline lifeline;
 	uint64_t last_serial;
 	uint32_t last_generation;
 };
@@ -58,7 +59,7 @@ struct shm_window {
 struct shm_peer {
 	struct plv_gid gid;
 	pid_t pid;
-	int pidfd; /* -1 for this process */
+	int lifeline; /* its read end; -1 for this process */
 	bool dead;
 	struct shm_directory *dir;
 	uint64_t dir_id;
@@ -160,15 +161,24 @@ shm_peer_accepts(const struct shm_qp *qp)
 	       qp->expected_connection;
 }
 
+/* process.c */
+/* A thread whose entry in /proc shows the process's descriptors. The first may have ended. */
+pid_t shm_thread_of(pid_t pid);
+int shm_open_theirs(pid_t pid, int fd, int flags);
+bool shm_process_is_gone(pid_t pid);
+int shm_lifeline_create(struct shm_lifeline *lifeline);
+/* A descriptor that hangs up when the peer's device ends. -EHOSTUNREACH if it has. */
+int shm_lifeline_open(pid_t pid, struct shm_lifeline lifeline);
+/* True only if that is certain. */
+bool shm_lifeline_is_cut(pid_t pid, struct shm_lifeline lifeline);
+
 /* share.c: sharing memory and descriptors through /proc, and finding devices. */
 int shm_file_create(const char *name, size_t size, void **memory);
-int shm_open_theirs(pid_t pid, int fd, int flags);
 /* Map a peer's memfd: of *size bytes, or of any size if that is 0. Closes `fd`. */
 int shm_file_map(int fd, size_t *size, void **memory);
 int shm_claim_address(struct shm_device *dev, const struct plv_gid *gid);
 /* -EHOSTUNREACH if no device has the address. */
 int shm_find_device(const struct plv_gid *gid, pid_t *pid, struct shm_directory **dir);
-bool shm_process_is_gone(pid_t pid);
 int shm_fence_init(void);
 /* Act as a full memory barrier in every running thread of every shm process. */
 void shm_fence_all(void);
@@ -188,6 +198,8 @@ void shm_peer_check_alive(struct shm_peer *peer);
 bool shm_peer_is_gone(const struct shm_peer *peer);
 void shm_peer_drop_unused_memory(struct shm_peer *peer);
 void shm_peer_free(struct shm_poller *poller, struct shm_peer *peer);
+bool shm_peer_has_region(const struct shm_peer *peer, uint32_t key);
+/* NULL if the peer has no such region; or else with the error text set. */
 const struct shm_window *shm_window_open(struct shm_peer *peer, uint32_t key);
 
 /* link.c */

@@ -141,6 +141,19 @@ stop_child(struct end *end)
 	require(waitpid(end->child, &status, WUNTRACED) == end->child && WIFSTOPPED(status));
 }
 
+void
+stop_child_in_a_copy(struct end *end)
+{
+	const struct shm_visitor *visitor = ((struct shm_device *)end->dev)->dir->visitors;
+	const uint64_t deadline = plv_now_ns() + DEADLINE_NS;
+
+	for (stop_child(end); !plv_load(&visitor->busy); stop_child(end)) {
+		require(plv_now_ns() < deadline);
+		kill(end->child, SIGCONT);
+		usleep(1000);
+	}
+}
+
 int
 post(struct end *end, unsigned int opcode, uint32_t length, uint64_t offset)
 {

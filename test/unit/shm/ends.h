@@ -43,6 +43,8 @@ void start_child(struct end *end, const char *device, void (*body)(struct end *c
 void kill_child(struct end *end);
 /* Returns once every thread of the child has stopped. */
 void stop_child(struct end *end);
+/* The same, at a moment when the child is touching our memory. */
+void stop_child_in_a_copy(struct end *end);
 
 void send_bytes(struct end *end, const void *bytes, size_t length);
 void receive_bytes(struct end *end, void *bytes, size_t length);

@@ -200,26 +200,15 @@ test_memory_never_changes_after_deregistration_under_a_stream_of_writes(void **s
 	}
 }
 
-static bool
-has_busy_visitor(struct end *end)
-{
-	return plv_load(&((struct shm_device *)end->dev)->dir->visitors[0].busy);
-}
-
 static void
 test_peer_stopped_in_a_copy_gives_ebusy_until_it_ends(void **state __rte_unused)
 {
-	uint64_t deadline = plv_now_ns() + DEADLINE_NS;
 	struct plv_mr *other;
 	struct end end;
 
 	end_open(&end, "shm", NULL);
 	start_child(&end, "shm", write_for_ever);
-	for (stop_child(&end); !has_busy_visitor(&end); stop_child(&end)) {
-		assert_true(plv_now_ns() < deadline);
-		kill(end.child, SIGCONT);
-		usleep(1000);
-	}
+	stop_child_in_a_copy(&end);
 	assert_int_equal(plv_mr_reg(end.pd, end.buffer, 100, 0, &other), 0);
 	assert_int_equal(plv_mr_dereg(other), 0);
 	assert_int_equal(plv_mr_dereg(end.mr), -EBUSY);

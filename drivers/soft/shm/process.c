@@ -1,0 +1,159 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A peer's process: its descriptors, and whether it is still there.
+ *
+ * A pid outlives exec(), but a device does not. So each device holds the only write end
+ * of a pipe, its lifeline, which hangs up however the device ends.
+ */
+#include <dirent.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/pidfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fork.h"
+#include "soft/shm/shm.h"
+
+#define PATH_SIZE 48
+
+static bool
+thread_is_running(pid_t thread)
+{
+	char path[PATH_SIZE], byte;
+
+	snprintf(path, sizeof(path), "/proc/%d/exe", thread);
+	return readlink(path, &byte, 1) >= 0;
+}
+
+pid_t
+shm_thread_of(pid_t pid)
+{
+	char path[PATH_SIZE];
+	pid_t found = 0;
+
+	if (pid == getpid())
+		return gettid();
+	if (thread_is_running(pid))
+		return pid;
+	snprintf(path, sizeof(path), "/proc/%d/task", pid);
+
+	DIR *threads = opendir(path);
+
+	for (struct dirent *entry; threads && !found && (entry = readdir(threads));) {
+		const pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
+
+		found = thread_is_running(thread) ? thread : 0;
+	}
+	if (threads)
+		closedir(threads);
+	return found ?: pid;
+}
+
+static int
+open_through(pid_t thread, int fd, int flags)
+{
+	char path[PATH_SIZE];
+
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", thread, fd);
+
+	int ours = open(path, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+
+	if (ours < 0 && (errno == ENOENT || errno == ESRCH))
+		return plv_fail(EHOSTUNREACH, "%s has gone", path);
+	return ours < 0 ? plv_fail_errno("cannot open %s", path) : ours;
+}
+
+int
+shm_open_theirs(pid_t pid, int fd, int flags)
+{
+	return open_through(shm_thread_of(pid), fd, flags);
+}
+
+bool
+shm_process_is_gone(pid_t pid)
+{
+	if (pid == getpid())
+		return false;
+
+	struct pollfd exited = { .fd = pidfd_open(pid, 0), .events = POLLIN };
+
+	if (exited.fd < 0)
+		return errno == ESRCH || errno == EINVAL;
+
+	bool gone = poll(&exited, 1, 0) > 0;
+
+	close(exited.fd);
+	return gone;
+}
+
+static int
+write_end_of_new_pipe(void)
+{
+	int ends[2];
+
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return -1;
+	close(ends[0]);
+	return ends[1];
+}
+
+int
+shm_lifeline_create(struct shm_lifeline *lifeline)
+{
+	struct stat st;
+
+	lifeline->fd = plv_withhold(write_end_of_new_pipe());
+	if (lifeline->fd < 0 || fstat(lifeline->fd, &st) < 0)
+		return plv_fail_errno("cannot make the shm device's pipe");
+	lifeline->inode = st.st_ino;
+	return 0;
+}
+
+/* Its number may have passed to another file, which O_PATH does not really open. */
+static int
+find_lifeline(pid_t thread, struct shm_lifeline lifeline)
+{
+	int fd = open_through(thread, lifeline.fd, O_PATH), err;
+	struct stat st;
+
+	if (fd < 0)
+		return fd;
+	if (fstat(fd, &st) < 0)
+		err = plv_fail_errno("cannot examine the peer's pipe");
+	else if (!S_ISFIFO(st.st_mode) || st.st_ino != lifeline.inode)
+		err = plv_fail(EHOSTUNREACH, "the peer's shm device has gone");
+	else
+		return fd;
+	close(fd);
+	return err;
+}
+
+int
+shm_lifeline_open(pid_t pid, struct shm_lifeline lifeline)
+{
+	const int found = find_lifeline(shm_thread_of(pid), lifeline);
+
+	if (found < 0)
+		return found;
+
+	const int fd = open_through(gettid(), found, O_RDONLY);
+
+	close(found);
+	return fd;
+}
+
+bool
+shm_lifeline_is_cut(pid_t pid, struct shm_lifeline lifeline)
+{
+	const pid_t thread = shm_thread_of(pid);
+	const int fd = find_lifeline(thread, lifeline);
+
+	if (fd >= 0) {
+		close(fd);
+		return false;
+	}
+	/* A thread that has just ended shows no descriptors, though the others go on. */
+	return (fd == -EHOSTUNREACH && thread_is_running(thread)) || shm_process_is_gone(pid);
+}
