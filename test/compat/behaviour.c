@@ -213,6 +213,25 @@ test_arming_before_polling_gives_one_event_for_each_completion(void **state)
 }
 
 static void
+test_event_whose_completion_was_polled_covers_no_later_one(void **state)
+{
+	struct ibv_cq *cq;
+	void *context;
+
+	(void)state;
+	assert_ok(ibv_req_notify_cq(a.cq, 0));
+	assert_ok(post(&a, IBV_WR_RDMA_WRITE, &b.address, 1));
+	assert_true(is_readable(a.channel->fd, PATIENCE_MS));
+	completion(&a);
+	assert_ok(post(&a, IBV_WR_RDMA_WRITE, &b.address, 2));
+	usleep(20 * 1000);
+	assert_ok(ibv_get_cq_event(a.channel, &cq, &context));
+	ibv_ack_cq_events(cq, 1);
+	assert_ok(ibv_req_notify_cq(a.cq, 0));
+	assert_true(is_readable(a.channel->fd, PATIENCE_MS));
+}
+
+static void
 test_destroying_a_cq_withdraws_its_unread_event(void **state)
 {
 	(void)state;
@@ -518,6 +537,7 @@ main(int argc, char **argv)
 		TEST(test_channel_works_with_epoll_and_nonblock),
 		TEST(test_each_event_is_an_edge_for_epoll),
 		TEST(test_arming_before_polling_gives_one_event_for_each_completion),
+		TEST(test_event_whose_completion_was_polled_covers_no_later_one),
 		TEST(test_destroying_a_cq_withdraws_its_unread_event),
 		TEST(test_threads_share_a_qp_and_a_cq),
 		TEST(test_cancelling_a_polling_thread_leaves_no_lock_held),

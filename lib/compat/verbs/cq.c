@@ -50,6 +50,7 @@ fire(void *context)
 {
 	struct cq *cq = context;
 
+	plv_store(&cq->announced, true);
 	if (channel_of(cq))
 		mailbox_post(&channel_of(cq)->box, &cq->firing);
 }
@@ -77,11 +78,7 @@ ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq
 
 	if (!letter)
 		return -1;
-
-	struct cq *fired = container_of(letter, struct cq, firing);
-
-	plv_store(&fired->announced, true);
-	*cq = &fired->ibv;
+	*cq = &container_of(letter, struct cq, firing)->ibv;
 	*cq_context = (*cq)->cq_context;
 	return 0;
 }

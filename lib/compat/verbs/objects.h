@@ -53,7 +53,7 @@ struct cq {
 	struct plv_cq *plv;
 	struct adapter *adapter;
 	_Atomic bool has_atomic_writes; /* a QP that reports here may post them */
-	_Atomic bool announced;		/* the program has taken an event, and not polled since */
+	_Atomic bool announced;		/* it has raised an event, and not been polled since */
 	struct ibv_wc current;		/* of ibv_start_poll() */
 	struct letter firing;
 	struct receipts firings;

@@ -141,8 +141,8 @@ enum plv_arm_flag {
 };
 
 /**
- * Make the CQ fire once, at its next completion; see plv_poller_wait(). Without
- * PLV_ARM_SOLICITED it fires at once if it is not empty, so that none is missed.
+ * Make the CQ fire once, at its next completion; see plv_poller_wait(). Without flags it
+ * fires at once if it is not empty, so that none is missed.
  */
 PLV_API int plv_cq_arm(struct plv_cq *cq, uint32_t flags);
 
