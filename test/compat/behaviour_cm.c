@@ -211,6 +211,38 @@ test_peer_that_exits_is_disconnected(void **state)
 	rdma_destroy_ep(passive);
 }
 
+static int
+listen_at(const void *address, int af_only, struct rdma_cm_id **id)
+{
+	assert_ok(rdma_create_id(server, id, NULL, RDMA_PS_TCP));
+	assert_ok(rdma_set_option(*id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &af_only,
+				  sizeof(af_only)));
+	return rdma_bind_addr(*id, (struct sockaddr *)address) || rdma_listen(*id, 1) ? errno : 0;
+}
+
+static void
+test_each_family_can_listen_once_on_a_port_with_afonly(void **state)
+{
+	const __be16 port = rdma_get_src_port(listener);
+	const struct sockaddr_in v4 = { .sin_family = AF_INET, .sin_port = port };
+	const struct sockaddr_in6 v6 = { .sin6_family = AF_INET6, .sin6_port = port };
+	struct rdma_cm_id *ids[4];
+
+	(void)state;
+	assert_int_equal(listen_at(&v6, 0, &ids[0]), EADDRINUSE);
+	assert_int_equal(listen_at(&v6, 1, &ids[1]), 0);
+	assert_int_equal(listen_at(&v6, 1, &ids[2]), EADDRINUSE);
+	assert_int_equal(listen_at(&v4, 1, &ids[3]), EADDRINUSE);
+	assert_int_equal(rdma_get_src_port(ids[1]), port);
+
+	struct rdma_cm_id *active = call(), *passive = take_request();
+
+	rdma_destroy_ep(active);
+	rdma_destroy_ep(passive);
+	for (int i = 0; i < 4; i++)
+		assert_ok(rdma_destroy_id(ids[i]));
+}
+
 /* With 400 ports each, the two would share about five by chance. */
 static void
 test_free_ports_are_free_in_other_processes_too(void **state)
@@ -322,6 +354,7 @@ run_cm_tests(void)
 		TEST(test_acceptor_chooses_the_read_depths_or_takes_the_requests),
 		TEST(test_rejection_carries_its_reason_and_data),
 		TEST(test_destroying_a_listener_rejects_its_unread_requests),
+		TEST(test_each_family_can_listen_once_on_a_port_with_afonly),
 	};
 	const struct CMUnitTest forking[] = {
 		TEST(test_peer_that_exits_is_disconnected),

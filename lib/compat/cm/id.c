@@ -203,10 +203,12 @@ rdma_set_option(struct rdma_cm_id *rdma, int level, int name, void *value, size_
 	if (length != (is_byte ? 1 : sizeof(int)) ||
 	    (name == RDMA_OPTION_ID_ACK_TIMEOUT && *(uint8_t *)value > LONGEST_ACK_TIMEOUT))
 		return minus_one_if(refuse(EINVAL, "option %d has the wrong size or value", name));
-	/* The other two change nothing: a port is free at once, and a device has one family. */
+	/* REUSEADDR changes nothing: a port is free at once. */
 	if (name == RDMA_OPTION_ID_TOS)
 		id_of(rdma)->traffic_class = *(uint8_t *)value;
 	else if (name == RDMA_OPTION_ID_ACK_TIMEOUT)
 		id_of(rdma)->ack_timeout = *(uint8_t *)value;
+	else if (name == RDMA_OPTION_ID_AFONLY)
+		id_of(rdma)->is_af_only = *(int *)value;
 	return 0;
 }

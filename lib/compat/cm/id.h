@@ -39,6 +39,8 @@ struct id {
 	struct ibv_qp_init_attr *request_qp; /* what rdma_get_request() gives each new id */
 	bool is_synchronous;		     /* then the channel is its own */
 	bool is_passive;
+	bool is_af_only;
+	bool is_twin;	 /* shares its port with an id of the other family, which gets the calls */
 	bool is_calling; /* the active end of a live connection; under the manager's lock */
 	bool has_ended;	 /* the program has taken its last event */
 	uint8_t traffic_class;

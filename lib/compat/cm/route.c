@@ -142,7 +142,7 @@ bind_id(struct id *id, const struct plv_cm_addr *asked)
 	const struct manager *manager = id->manager;
 	struct plv_cm_addr local = *asked;
 
-	if (id->plv)
+	if (id->plv || id->is_twin)
 		return refuse(EINVAL, "the id is bound already");
 	/* As in the kernel. libfabric binds to 127.0.0.1 just to learn whether there is a device.
 	 */
@@ -161,6 +161,31 @@ bind_id(struct id *id, const struct plv_cm_addr *asked)
 	return 0;
 }
 
+/* Servers bind one port in each family, which works if the IPv6 id has AFONLY. */
+static bool
+has_twin(const struct id *id, const struct plv_cm_addr *asked)
+{
+	const bool is_v4 = gid_is_ipv4(&asked->ip);
+	const struct id *other;
+	struct plv_cm_addr theirs;
+	unsigned int alike = 0, twins = 0;
+
+	pthread_mutex_lock(&id->manager->lock);
+	LIST_FOREACH(other, &id->manager->ids, link) {
+		const struct sockaddr *source = &other->rdma.route.addr.src_addr;
+
+		if (other->is_passive || other->rdma.ps != id->rdma.ps || !source->sa_family ||
+		    addr_from_socket(source, &theirs) || theirs.port != asked->port)
+			continue;
+		if (gid_is_ipv4(&theirs.ip) == is_v4)
+			alike++;
+		else
+			twins += other->plv && (is_v4 ? other : id)->is_af_only;
+	}
+	pthread_mutex_unlock(&id->manager->lock);
+	return twins && !alike;
+}
+
 /* A free port must be free in the other processes that answer to localhost, too. */
 static int
 bind_for_listening(struct id *id, const struct plv_cm_addr *asked)
@@ -169,6 +194,11 @@ bind_for_listening(struct id *id, const struct plv_cm_addr *asked)
 	struct adapter *adapter = id->manager->adapter;
 	int err = bind_id(id, asked);
 
+	if (err == EADDRINUSE && has_twin(id, asked)) {
+		id->is_twin = true;
+		addr_to_socket(&asked->ip, asked->port, &id->rdma.route.addr.src_storage);
+		return 0;
+	}
 	if (err || asked->port || !localhost_covers(adapter) || !is_localhost(&asked->ip))
 		return err;
 	for (int tries = 1;; tries++) {
@@ -200,6 +230,10 @@ rdma_listen(struct rdma_cm_id *rdma, int backlog)
 	struct id *id = id_of(rdma);
 	struct adapter *adapter = id->manager->adapter;
 	struct plv_cm_addr local;
+
+	if (id->is_twin)
+		return 0;
+
 	int err = id->plv ? 0 : bind_for_listening(id, &(struct plv_cm_addr){ .ip = any_v4 });
 
 	err = err ?: addr_from_socket(&rdma->route.addr.src_addr, &local);
