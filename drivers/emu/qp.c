@@ -154,6 +154,7 @@ create_soft(struct emu_qp *qp, struct plv_pd *pd)
 		.type = PLV_QPT_RC,
 		.send_cq = qp->sink->cq,
 		.context = qp,
+		.flags = PLV_QP_F_ACK_FIRST,
 		.max_send_wr = qp->window,
 		.max_recv_wr = qp->rq.ring.depth,
 		.max_send_sge = ERDMA_MAX_SEND_SGE,

@@ -83,7 +83,7 @@ read_init(const struct plv_device *dev, const struct plv_qp_init *theirs, struct
 		return err;
 	if (init->type >= RTE_DIM(types))
 		return plv_fail(EINVAL, "QP type %u is unknown", init->type);
-	if (init->flags & ~(PLV_QP_F_SIGNAL_ALL | PLV_QP_F_TID_RDMA))
+	if (init->flags & ~(PLV_QP_F_SIGNAL_ALL | PLV_QP_F_TID_RDMA | PLV_QP_F_ACK_FIRST))
 		return plv_fail(EINVAL, "QP flags %#x have unknown bits", init->flags);
 	err = check_type(dev, init);
 	if (err)

@@ -86,7 +86,7 @@ def test_perftest(host, device, verb, measure, flags):
 
 
 @with_the_model
-@pytest.mark.parametrize("test", ["read_lat", "read_bw"])
+@pytest.mark.parametrize("test", ["read_lat", "read_bw", "send_lat"])
 def test_perftest_asleep_on_events(host, device, test):
     command = f"ib_{test} -F -e -n {ITERATIONS}"
     _, client = host.pair(device, command, f"{command} 127.0.0.1")

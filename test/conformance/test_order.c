@@ -19,6 +19,39 @@ TEST(read_sees_the_write_before_it)
 	check_bytes(buffer.data + length, pattern(1), length);
 }
 
+/* How many of 20 replies were received before their requests completed. */
+static int
+count_early_replies(struct plv_qp *qp, struct plv_cq *cq, struct plv_sge in, struct plv_sge out)
+{
+	int early = 0;
+
+	for (int round = 0; round < 20; round++) {
+		post_receive(qp, 0, in);
+		barrier();
+		if (!self.is_requester)
+			expect_on(cq, 0, PLV_WC_SUCCESS);
+		post_one(qp, 0, PLV_WR_SEND, out, NOWHERE);
+		early += expect_on(cq, 0, PLV_WC_SUCCESS).opcode == PLV_WC_RECV;
+		if (self.is_requester)
+			expect_on(cq, 0, PLV_WC_SUCCESS);
+	}
+	return early;
+}
+
+TEST(send_completes_before_its_reply_arrives_if_acks_go_first)
+{
+	static const size_t lengths[] = { 0, 1, 8, 1024, 5000, 70000 };
+	struct plv_cq *cq = cq_new(256);
+	struct plv_qp *qp = connected_qp(.flags = PLV_QP_F_ACK_FIRST, .send_cq = cq, .recv_cq = cq);
+	struct buffer in = buffer_new(70000), out = buffer_new(70000);
+
+	if (options.lossy)
+		skip_test("a lost ACK lets the reply come first");
+	/* The kernel can reorder what two threads send. */
+	for (size_t i = 0; i < COUNT(lengths); i++)
+		check(count_early_replies(qp, cq, whole(&in), piece(&out, 0, lengths[i])) <= 2);
+}
+
 TEST(fenced_write_waits_for_the_read_before_it)
 {
 	const size_t length = 300 * KIB;

@@ -41,6 +41,7 @@ create_qp(struct socket *socket, const struct end *end)
 		.srq = socket->shares ? shared_queue(socket) : NULL,
 		.context = socket,
 		.flags = (end->kind == KIND_TID ? PLV_QP_F_TID_RDMA : 0) |
+			 (end->kind != KIND_DCT && world.seed % 3 == 0 ? PLV_QP_F_ACK_FIRST : 0) |
 			 (socket->signals_all ? PLV_QP_F_SIGNAL_ALL : 0),
 		.max_send_wr = socket->depth,
 		.max_send_sge = MAX_PIECES,

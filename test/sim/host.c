@@ -81,6 +81,7 @@ host_open(struct host *host)
 	host->node->link.window_packets = ONE_OF(16, 64, 256, 1024);
 	host->node->link.window_bytes = host->node->link.window_packets * 1024;
 	host->node->link.delays_acks = one_in(2);
+	host->node->link.keeps_pairs = world.seed % 2;
 	must(plv_pd_create(host->node->dev, &host->pd));
 	host->core_count = ONE_OF(1, 1, 1, MAX_POLLERS);
 	EACH(core, host->cores, host->core_count)

@@ -148,6 +148,22 @@ destroy_poller(struct soft_poller *soft)
 	roce_stash_pool_fini(&poller->pool);
 }
 
+/* A lone packet can still take the ACK along, if the peer will find both and swap them. */
+static bool
+ack_goes_first(struct roce_qp *qp)
+{
+	struct soft_qp *soft = &qp->soft;
+
+	if (likely(!(soft->base.init.flags & PLV_QP_F_ACK_FIRST)))
+		return false;
+	if (!roce_poller_of(qp)->queue->link->keeps_pairs || soft_sq_fresh(soft) != 1)
+		return true;
+
+	const uint32_t length = soft_wqe_at(soft, soft->sq.next)->length;
+
+	return !length || length > qp->mtu;
+}
+
 static void
 transmit(struct soft_qp *soft)
 {
@@ -162,7 +178,7 @@ transmit(struct soft_qp *soft)
 	if (unlikely(qp->tid))
 		tid_transmit(qp);
 	/* A NAK is urgent. An ACK goes last, as a link can join a short packet to longer ones. */
-	if (unlikely(qp->resp.owed > ROCE_SYNDROME_ACK))
+	if (qp->resp.owed && unlikely(qp->resp.owed > ROCE_SYNDROME_ACK || ack_goes_first(qp)))
 		roce_send_ack(qp);
 	if (likely(plv_load(&soft->base.state) != PLV_QPS_ERR))
 		roce_send_reliable(qp);

@@ -203,12 +203,35 @@ accept_alike(struct roce_qp *qp, struct roce_packet *packet, struct roce_frame *
 	return true;
 }
 
+/* For PLV_QP_F_ACK_FIRST, an ACK that came with a request goes ahead of it. */
+static void
+swap_pairs(struct roce_poller *poller, struct roce_packet *packets, int count)
+{
+	for (int i = 1; i < count; i++) {
+		const struct roce_packet request = packets[i - 1], ack = packets[i];
+
+		if (ack.length < ROCE_BTH || ack.data[0] != ROCE_ACK || request.length < ROCE_BTH ||
+		    request.data[0] >= ROCE_READ_FIRST)
+			continue;
+
+		const struct soft_qp *qp =
+			soft_qp_find(&poller->soft, roce_get32(ack.data + 4) & ROCE_QPN_MASK);
+
+		if (qp && qp->base.init.flags & PLV_QP_F_ACK_FIRST) {
+			packets[i - 1] = ack;
+			packets[i++] = request;
+		}
+	}
+}
+
 static __rte_noinline void
 route_burst(struct roce_poller *poller, struct roce_packet *packets, int count)
 {
 	struct roce_qp *qp = NULL;
 	struct roce_frame frame;
 
+	if (poller->queue->link->keeps_pairs)
+		swap_pairs(poller, packets, count);
 	for (struct roce_packet *packet = packets; packet < packets + count; packet++)
 		if (!qp || !accept_alike(qp, packet, &frame))
 			qp = route(poller, packet, &frame);

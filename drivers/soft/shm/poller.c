@@ -21,7 +21,7 @@ take_carried_ack(struct shm_link *link)
 	uint32_t ack = link->carried_ack;
 
 	link->has_carried_ack = false;
-	if (!link->out || link->broken || plv_load_acquire(&link->in->opposite) != link->out_id)
+	if (!shm_link_carries_acks(link))
 		return 0;
 	/* They keep answering, and at most our answer to that is outstanding: a conversation. */
 	link->patience = ack != link->previous_ack && link->requests.head - ack <= 1 ? PATIENCE : 0;

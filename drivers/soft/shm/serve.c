@@ -245,6 +245,14 @@ serve_connect(struct shm_link *link, struct shm_qp *dct, const struct shm_body *
 		respond(link, SHM_NAK_FATAL, verdict);
 }
 
+/* Whether a request to this QP may be a reply, whose `ack` must be taken before it. */
+static inline bool
+ack_goes_first(const struct shm_link *link, const struct shm_qp *qp)
+{
+	return unlikely(qp->soft.base.init.flags & PLV_QP_F_ACK_FIRST) &&
+	       link->requests.head != link->requests.tail;
+}
+
 static inline enum served
 serve(struct shm_link *link, const struct shm_body *request)
 {
@@ -255,6 +263,9 @@ serve(struct shm_link *link, const struct shm_body *request)
 		return NONSENSE;
 	if (request->flags & SHM_DATAGRAM)
 		return serve_datagram(link, qp, request);
+	if (qp && ack_goes_first(link, qp) && shm_link_carries_acks(link) &&
+	    shm_is_outstanding(&link->requests, request->ack - 1))
+		shm_acknowledge(link, request->ack);
 	/* Any request may need a NAK. */
 	if (unlikely(link->responses.head - link->responses.tail == SHM_SLOTS) &&
 	    !refresh_room(&link->responses))
@@ -324,7 +335,8 @@ serve_quickly(struct shm_link *link, struct round *round, uint32_t count, bool a
 	if (qp && qp->soft.base.init.type == PLV_QPT_DCT)
 		qp = (struct shm_qp *)TAILQ_FIRST(&qp->soft.sessions);
 	if (!shm_is_plain_send(body->opcode) ||
-	    unlikely(!qp || qp->link != link || !soft_can_respond_quickly(&qp->soft)))
+	    unlikely(!qp || qp->link != link || !soft_can_respond_quickly(&qp->soft) ||
+		     ack_goes_first(link, qp)))
 		return;
 
 	if (announced) {

@@ -161,6 +161,13 @@ shm_peer_accepts(const struct shm_qp *qp)
 	       qp->expected_connection;
 }
 
+/* Whether the `ack` in their requests is about our present lane. */
+static inline bool
+shm_link_carries_acks(const struct shm_link *link)
+{
+	return link->out && !link->broken && plv_load_acquire(&link->in->opposite) == link->out_id;
+}
+
 /* process.c */
 /* A thread whose entry in /proc shows the process's descriptors. The first may have ended. */
 pid_t shm_thread_of(pid_t pid);

@@ -34,7 +34,7 @@ make_qp(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 		.recv_cq = ((struct cq *)attr->recv_cq)->plv,
 		.srq = attr->srq ? ((struct srq *)attr->srq)->plv : NULL,
 		.context = qp,
-		.flags = attr->sq_sig_all ? PLV_QP_F_SIGNAL_ALL : 0,
+		.flags = PLV_QP_F_ACK_FIRST | (attr->sq_sig_all ? PLV_QP_F_SIGNAL_ALL : 0),
 		.max_send_wr = attr->cap.max_send_wr ?: 1,
 		.max_recv_wr = attr->cap.max_recv_wr ?: 1,
 		.max_send_sge = attr->cap.max_send_sge,

@@ -26,6 +26,9 @@ enum plv_qp_flag {
 	/** RC: large READs and WRITEs move in segments that the receiver grants, if the peer
 	 * agrees. */
 	PLV_QP_F_TID_RDMA = 1 << 1,
+	/** RC, on both QPs: a SEND completes before the peer's reply to it is received, unless
+	 * packets are lost or queue up. Adapters do so anyway; in software it slows the reply. */
+	PLV_QP_F_ACK_FIRST = 1 << 2,
 };
 
 struct plv_qp_init {
