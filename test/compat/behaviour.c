@@ -219,16 +219,22 @@ test_event_whose_completion_was_polled_covers_no_later_one(void **state)
 	void *context;
 
 	(void)state;
-	assert_ok(ibv_req_notify_cq(a.cq, 0));
-	assert_ok(post(&a, IBV_WR_RDMA_WRITE, &b.address, 1));
-	assert_true(is_readable(a.channel->fd, PATIENCE_MS));
-	completion(&a);
-	assert_ok(post(&a, IBV_WR_RDMA_WRITE, &b.address, 2));
-	usleep(20 * 1000);
-	assert_ok(ibv_get_cq_event(a.channel, &cq, &context));
-	ibv_ack_cq_events(cq, 1);
-	assert_ok(ibv_req_notify_cq(a.cq, 0));
-	assert_true(is_readable(a.channel->fd, PATIENCE_MS));
+	/* The completion is made before the poll that takes it, or by that poll. */
+	for (int waits = 0; waits < 2; waits++) {
+		assert_ok(ibv_req_notify_cq(a.cq, 0));
+		assert_ok(post(&a, IBV_WR_RDMA_WRITE, &b.address, 1));
+		assert_true(!waits || is_readable(a.channel->fd, PATIENCE_MS));
+		completion(&a);
+		assert_true(is_readable(a.channel->fd, PATIENCE_MS));
+		assert_ok(post(&a, IBV_WR_RDMA_WRITE, &b.address, 2));
+		usleep(20 * 1000);
+		assert_ok(ibv_get_cq_event(a.channel, &cq, &context));
+		assert_ok(ibv_req_notify_cq(a.cq, 0));
+		assert_true(is_readable(a.channel->fd, PATIENCE_MS));
+		assert_ok(ibv_get_cq_event(a.channel, &cq, &context));
+		ibv_ack_cq_events(cq, 2);
+		completion(&a);
+	}
 }
 
 static void

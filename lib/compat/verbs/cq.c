@@ -50,7 +50,7 @@ fire(void *context)
 {
 	struct cq *cq = context;
 
-	plv_store(&cq->announced, true);
+	plv_store(&cq->has_fired, true);
 	if (channel_of(cq))
 		mailbox_post(&channel_of(cq)->box, &cq->firing);
 }
@@ -64,9 +64,13 @@ req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 {
 	NO_CANCEL;
 	struct cq *cq = (struct cq *)ibv;
+	const int unpolled = plv_load(&cq->unpolled);
+	const bool oldest_is_known = unpolled > 1 || (unpolled && plv_load(&cq->has_fired));
 	const uint32_t flags = (solicited_only ? PLV_ARM_SOLICITED : 0) |
-			       (plv_load(&cq->announced) ? PLV_ARM_PAST_OLDEST : 0);
+			       (oldest_is_known ? PLV_ARM_PAST_OLDEST : 0);
 
+	plv_store(&cq->has_fired, false);
+	plv_store(&cq->unpolled, 1 + oldest_is_known);
 	/* Arming hands the work to the library's thread, for an event that would go nowhere. */
 	return ibv->channel ? passed(plv_cq_arm(cq->plv, flags)) : 0;
 }

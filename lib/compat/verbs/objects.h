@@ -53,7 +53,8 @@ struct cq {
 	struct plv_cq *plv;
 	struct adapter *adapter;
 	_Atomic bool has_atomic_writes; /* a QP that reports here may post them */
-	_Atomic bool announced;		/* it has raised an event, and not been polled since */
+	_Atomic bool has_fired;		/* since it was last armed */
+	_Atomic int unpolled;		/* completions, up to the one that this arming fires for */
 	struct ibv_wc current;		/* of ibv_start_poll() */
 	struct letter firing;
 	struct receipts firings;

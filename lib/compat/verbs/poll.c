@@ -48,14 +48,11 @@ poll_bursts(struct cq *cq, int count, struct ibv_wc *wcs)
 	return total;
 }
 
-int
-poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
+static inline int
+poll_any(struct cq *cq, int count, struct ibv_wc *wcs)
 {
-	struct cq *cq = (struct cq *)ibv;
 	struct plv_wc ours;
 
-	if (unlikely(plv_load(&cq->announced)))
-		plv_store(&cq->announced, false);
 	if (count != 1 || unlikely(plv_load(&cq->has_atomic_writes)))
 		return poll_bursts(cq, count, wcs);
 
@@ -64,6 +61,17 @@ poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
 	if (got > 0)
 		convert(&ours, wcs);
 	return likely(got >= 0) ? got : -passed(got);
+}
+
+int
+poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
+{
+	struct cq *cq = (struct cq *)ibv;
+	const int got = poll_any(cq, count, wcs), unpolled = plv_load(&cq->unpolled);
+
+	if (unlikely(unpolled) && got > 0)
+		plv_store(&cq->unpolled, RTE_MAX(unpolled - got, 0));
+	return got;
 }
 
 static int
