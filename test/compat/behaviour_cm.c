@@ -212,12 +212,23 @@ test_peer_that_exits_is_disconnected(void **state)
 }
 
 static int
-listen_at(const void *address, int af_only, struct rdma_cm_id **id)
+bind_to(const void *address, int af_only, struct rdma_cm_id **id)
 {
-	assert_ok(rdma_create_id(server, id, NULL, RDMA_PS_TCP));
+	assert_ok(rdma_create_id(server, id, &listener, RDMA_PS_TCP));
 	assert_ok(rdma_set_option(*id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &af_only,
 				  sizeof(af_only)));
-	return rdma_bind_addr(*id, (struct sockaddr *)address) || rdma_listen(*id, 1) ? errno : 0;
+	return rdma_bind_addr(*id, (struct sockaddr *)address) ? errno : 0;
+}
+
+static void
+check_listener_answers(void)
+{
+	struct rdma_cm_id *active = call(), *passive = take_request();
+
+	assert_ok(rdma_reject(passive, NULL, 0));
+	rdma_ack_cm_event(expect(client, RDMA_CM_EVENT_REJECTED));
+	rdma_destroy_ep(active);
+	rdma_destroy_ep(passive);
 }
 
 static void
@@ -229,18 +240,36 @@ test_each_family_can_listen_once_on_a_port_with_afonly(void **state)
 	struct rdma_cm_id *ids[4];
 
 	(void)state;
-	assert_int_equal(listen_at(&v6, 0, &ids[0]), EADDRINUSE);
-	assert_int_equal(listen_at(&v6, 1, &ids[1]), 0);
-	assert_int_equal(listen_at(&v6, 1, &ids[2]), EADDRINUSE);
-	assert_int_equal(listen_at(&v4, 1, &ids[3]), EADDRINUSE);
+	assert_int_equal(bind_to(&v6, 0, &ids[0]), EADDRINUSE);
+	assert_int_equal(bind_to(&v6, 1, &ids[1]), 0);
+	assert_int_equal(bind_to(&v6, 1, &ids[2]), EADDRINUSE);
+	assert_int_equal(bind_to(&v4, 1, &ids[3]), EADDRINUSE);
 	assert_int_equal(rdma_get_src_port(ids[1]), port);
+	assert_ok(rdma_listen(ids[1], 1));
+	check_listener_answers();
+	/* Either goes on when the other is destroyed. */
+	assert_ok(rdma_destroy_id(listener));
+	listener = ids[1];
+	check_listener_answers();
+	assert_ok(rdma_destroy_id(ids[0]) || rdma_destroy_id(ids[2]) || rdma_destroy_id(ids[3]));
+}
 
-	struct rdma_cm_id *active = call(), *passive = take_request();
+static void
+test_second_family_can_listen_though_the_first_is_only_bound(void **state)
+{
+	const __be16 port = rdma_get_src_port(listener);
+	const struct sockaddr_in v4 = { .sin_family = AF_INET, .sin_port = port };
+	const struct sockaddr_in6 v6 = { AF_INET6, port, .sin6_addr = IN6ADDR_LOOPBACK_INIT };
+	struct rdma_cm_id *idle;
 
-	rdma_destroy_ep(active);
-	rdma_destroy_ep(passive);
-	for (int i = 0; i < 4; i++)
-		assert_ok(rdma_destroy_id(ids[i]));
+	(void)state;
+	assert_ok(rdma_destroy_id(listener));
+	assert_ok(bind_to(&v4, 1, &idle) || bind_to(&v6, 1, &listener));
+	assert_non_null(listener->verbs);
+	assert_ok(rdma_listen(listener, 1));
+	check_listener_answers();
+	assert_ok(rdma_destroy_id(idle));
+	check_listener_answers();
 }
 
 /* With 400 ports each, the two would share about five by chance. */
@@ -355,6 +384,7 @@ run_cm_tests(void)
 		TEST(test_rejection_carries_its_reason_and_data),
 		TEST(test_destroying_a_listener_rejects_its_unread_requests),
 		TEST(test_each_family_can_listen_once_on_a_port_with_afonly),
+		TEST(test_second_family_can_listen_though_the_first_is_only_bound),
 	};
 	const struct CMUnitTest forking[] = {
 		TEST(test_peer_that_exits_is_disconnected),

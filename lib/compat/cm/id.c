@@ -3,7 +3,6 @@
 #include <poll.h>
 
 #include "compat/cm/id.h"
-#include "compat/cm/localhost.h"
 
 #define DEFAULT_ACK_TIMEOUT 16 /* 268 ms */
 #define LONGEST_ACK_TIMEOUT 31
@@ -178,9 +177,9 @@ rdma_destroy_id(struct rdma_cm_id *rdma)
 		return -1;
 	if (rdma->event)
 		rdma_ack_cm_event(rdma->event);
-	localhost_release(id->claim);
+	release_port(id);
+	twin_leave(id);
 	pthread_mutex_lock(&id->manager->lock);
-	plv_cm_close(id->plv);
 	LIST_REMOVE(id, link);
 	pthread_mutex_unlock(&id->manager->lock);
 	discard_cm_events(id);

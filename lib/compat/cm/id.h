@@ -31,7 +31,9 @@ struct manager {
 struct id {
 	struct rdma_cm_id rdma;
 	struct manager *manager;
-	struct plv_cm_id *plv; /* NULL until it is bound */
+	struct plv_cm_id *plv; /* NULL until it is bound, and while its twin holds the port */
+	struct id *twin;
+	int backlog;
 	LIST_ENTRY(id) link;
 	struct receipts events;
 	struct claim *claim;
@@ -40,7 +42,7 @@ struct id {
 	bool is_synchronous;		     /* then the channel is its own */
 	bool is_passive;
 	bool is_af_only;
-	bool is_twin;	 /* shares its port with an id of the other family, which gets the calls */
+	bool is_listening;
 	bool is_calling; /* the active end of a live connection; under the manager's lock */
 	bool has_ended;	 /* the program has taken its last event */
 	uint8_t traffic_class;
@@ -87,8 +89,18 @@ int await_outcome(struct id *id);
 /* route.c */
 bool is_localhost(const struct plv_gid *ip);
 int addr_from_socket(const struct sockaddr *socket, struct plv_cm_addr *addr);
+int take_port(struct id *id, const struct plv_cm_addr *asked);
+void release_port(struct id *id);
 void route_from_request(struct id *id, const struct plv_cm_info *info);
 void route_set_peer(struct id *id, const struct plv_gid *peer);
+
+/* twin.c */
+/* Pair an unbound id with the one that holds that port, if they may share it. */
+bool twin_join(struct id *id, const struct plv_cm_addr *asked);
+/* Take the port from a twin that does not listen. */
+int twin_take_over(struct id *id);
+/* After release_port(), at the id's end. */
+void twin_leave(struct id *id);
 
 /* connect.c */
 int move_qp(struct id *id, enum ibv_qp_state state);

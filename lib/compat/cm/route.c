@@ -135,55 +135,55 @@ answers_at(const struct adapter *adapter, const struct plv_gid *bound)
 	       localhost_covers(adapter);
 }
 
-static int
-bind_id(struct id *id, const struct plv_cm_addr *asked)
+int
+take_port(struct id *id, const struct plv_cm_addr *asked)
 {
 	NO_CANCEL;
-	const struct manager *manager = id->manager;
 	struct plv_cm_addr local = *asked;
 
-	if (id->plv || id->is_twin)
-		return refuse(EINVAL, "the id is bound already");
 	/* As in the kernel. libfabric binds to 127.0.0.1 just to learn whether there is a device.
 	 */
 	if (is_localhost(&local.ip))
 		local.ip = any_v6;
 
-	int err = passed(plv_cm_bind(manager->cm, is_datagram(id) ? PLV_CM_UDP : PLV_CM_TCP, &local,
-				     &id->plv));
+	int err = passed(plv_cm_bind(id->manager->cm, is_datagram(id) ? PLV_CM_UDP : PLV_CM_TCP,
+				     &local, &id->plv));
 
-	if (err)
-		return err;
-	plv_cm_set_context(id->plv, id);
-	addr_to_socket(&asked->ip, info_of(id).local.port, &id->rdma.route.addr.src_storage);
-	if (!is_any(&asked->ip) && answers_at(manager->adapter, &asked->ip))
-		attach_to_device(id);
-	return 0;
+	if (!err)
+		plv_cm_set_context(id->plv, id);
+	return err;
 }
 
-/* Servers bind one port in each family, which works if the IPv6 id has AFONLY. */
-static bool
-has_twin(const struct id *id, const struct plv_cm_addr *asked)
+void
+release_port(struct id *id)
 {
-	const bool is_v4 = gid_is_ipv4(&asked->ip);
-	const struct id *other;
-	struct plv_cm_addr theirs;
-	unsigned int alike = 0, twins = 0;
+	NO_CANCEL;
 
+	localhost_release(id->claim);
+	id->claim = NULL;
 	pthread_mutex_lock(&id->manager->lock);
-	LIST_FOREACH(other, &id->manager->ids, link) {
-		const struct sockaddr *source = &other->rdma.route.addr.src_addr;
-
-		if (other->is_passive || other->rdma.ps != id->rdma.ps || !source->sa_family ||
-		    addr_from_socket(source, &theirs) || theirs.port != asked->port)
-			continue;
-		if (gid_is_ipv4(&theirs.ip) == is_v4)
-			alike++;
-		else
-			twins += other->plv && (is_v4 ? other : id)->is_af_only;
-	}
+	plv_cm_close(id->plv);
+	id->plv = NULL;
 	pthread_mutex_unlock(&id->manager->lock);
-	return twins && !alike;
+}
+
+static void
+set_source(struct id *id, const struct plv_gid *ip, uint16_t port)
+{
+	addr_to_socket(ip, port, &id->rdma.route.addr.src_storage);
+	if (!is_any(ip) && answers_at(id->manager->adapter, ip))
+		attach_to_device(id);
+}
+
+static int
+bind_id(struct id *id, const struct plv_cm_addr *asked)
+{
+	int err = id->plv || id->twin ? refuse(EINVAL, "the id is bound already")
+				      : take_port(id, asked);
+
+	if (!err)
+		set_source(id, &asked->ip, info_of(id).local.port);
+	return err;
 }
 
 /* A free port must be free in the other processes that answer to localhost, too. */
@@ -194,9 +194,8 @@ bind_for_listening(struct id *id, const struct plv_cm_addr *asked)
 	struct adapter *adapter = id->manager->adapter;
 	int err = bind_id(id, asked);
 
-	if (err == EADDRINUSE && has_twin(id, asked)) {
-		id->is_twin = true;
-		addr_to_socket(&asked->ip, asked->port, &id->rdma.route.addr.src_storage);
+	if (err == EADDRINUSE && twin_join(id, asked)) {
+		set_source(id, &asked->ip, asked->port);
 		return 0;
 	}
 	if (err || asked->port || !localhost_covers(adapter) || !is_localhost(&asked->ip))
@@ -206,8 +205,7 @@ bind_for_listening(struct id *id, const struct plv_cm_addr *asked)
 		/* Any other failure shows if the id goes on to listen. */
 		if (err != EADDRINUSE || tries == PORT_TRIES)
 			return 0;
-		plv_cm_close(id->plv);
-		id->plv = NULL;
+		release_port(id);
 		err = bind_id(id, asked);
 		if (err)
 			return err;
@@ -231,23 +229,29 @@ rdma_listen(struct rdma_cm_id *rdma, int backlog)
 	struct adapter *adapter = id->manager->adapter;
 	struct plv_cm_addr local;
 
-	if (id->is_twin)
+	id->backlog = RTE_MAX(backlog, 0);
+	if (!id->plv && id->twin && id->twin->is_listening) {
+		id->is_listening = true;
 		return 0;
+	}
 
-	int err = id->plv ? 0 : bind_for_listening(id, &(struct plv_cm_addr){ .ip = any_v4 });
+	int err = 0;
 
+	if (!id->plv)
+		err = id->twin ? twin_take_over(id)
+			       : bind_for_listening(id, &(struct plv_cm_addr){ .ip = any_v4 });
 	err = err ?: addr_from_socket(&rdma->route.addr.src_addr, &local);
 	if (err)
 		return minus_one_if(err);
 	if (!answers_at(adapter, &local.ip))
 		return minus_one_if(refuse(EADDRNOTAVAIL, "%s does not answer to localhost",
 					   adapter->info.name));
-	backlog = RTE_MAX(backlog, 0);
 	/* The lock holds back the request of a caller that has seen the claim. */
 	pthread_mutex_lock(&id->manager->lock);
 	if (!id->claim && localhost_covers(adapter) && is_localhost(&local.ip))
 		err = localhost_claim(adapter, rdma->ps, local.port, &id->claim);
-	err = err ?: passed(plv_cm_listen(id->plv, RTE_MIN(backlog, MOST_BACKLOG)));
+	err = err ?: passed(plv_cm_listen(id->plv, RTE_MIN(id->backlog, MOST_BACKLOG)));
+	id->is_listening |= !err;
 	pthread_mutex_unlock(&id->manager->lock);
 	if (!err && is_verbose())
 		fprintf(stderr, "pollverbs: listening on RDMA-CM port %u\n", local.port);
