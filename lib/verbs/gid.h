@@ -41,6 +41,13 @@ plv_gid_is_ipv4(const struct plv_gid *gid)
 void plv_grh_build(uint8_t grh[PLV_GRH_SIZE], const struct plv_gid *source, const struct plv_av *av,
 		   uint32_t udp_length);
 
+/* In 127.0.0.0/8. */
+static inline bool
+plv_gid_is_loopback(const struct plv_gid *gid)
+{
+	return plv_gid_is_ipv4(gid) && gid->raw[PLV_GID_IPV4_OFFSET] == 127;
+}
+
 /* The loopback address that a device tries at its nth attempt, from 0: 127.0.0.1 upwards. */
 struct plv_gid plv_gid_loopback(uint32_t attempt);
 

@@ -156,7 +156,8 @@ ack_goes_first(struct roce_qp *qp)
 
 	if (likely(!(soft->base.init.flags & PLV_QP_F_ACK_FIRST)))
 		return false;
-	if (!roce_poller_of(qp)->queue->link->keeps_pairs || soft_sq_fresh(soft) != 1)
+	if (!roce_poller_of(qp)->queue->link->keeps_pairs ||
+	    !plv_gid_is_loopback(&qp->path.av.dgid) || soft_sq_fresh(soft) != 1)
 		return true;
 
 	const uint32_t length = soft_wqe_at(soft, soft->sq.next)->length;

@@ -133,7 +133,8 @@ struct roce_link {
 	uint32_t window_packets, window_bytes;
 	/* Sending costs a system call, so an ACK waits for the next post or poll. */
 	bool delays_acks;
-	/* A packet, and a shorter one sent straight after it, reach the peer in one burst. */
+	/* A packet, and a shorter one sent straight after it, reach a loopback peer in one burst.
+	 */
 	bool keeps_pairs;
 	int32_t numa_node;
 	const char *const *counter_names; /* from ROCE_LINK_COUNTERS; NULL-terminated, or NULL */

@@ -67,6 +67,15 @@ def test_suite_passes_with_threads_on_af_packet(conform, spaces):
                    f"eth,ip={IPV4[1]},port=net_af_packet0,iface=r0", enter=left.enter) > 100
 
 
+@pytest.mark.parametrize("other", ["192.0.2.2", "127.0.0.1"])
+def test_acks_go_first_on_udp_beyond_loopback_addresses(conform, spaces, other):
+    left, _ = spaces
+    left.shell("ip link set lo up && ip address add 192.0.2.1 dev lo && "
+               "ip address add 192.0.2.2 dev lo")
+    assert conform("--filter", "acks_go_first", "udp,ip=192.0.2.1", f"udp,ip={other}",
+                   enter=left.enter) == 1
+
+
 @pytest.mark.parametrize("subnet", ["10.0.{}.{}", "2001:db8:{}::{}"])
 def test_transfers_pass_a_kernel_router(conform, spaces, subnet):
     left, router = spaces

@@ -206,14 +206,6 @@ static const struct roce_link_ops udp_ops = {
 };
 
 static bool
-is_loopback(const struct plv_gid *gid)
-{
-	const uint8_t loopback_net = 127;
-
-	return plv_gid_is_ipv4(gid) && gid->raw[PLV_GID_IPV4_OFFSET] == loopback_net;
-}
-
-static bool
 has_address(const struct ifaddrs *entry, const struct plv_gid *gid)
 {
 	const union udp_address *address = (const union udp_address *)entry->ifa_addr;
@@ -222,7 +214,7 @@ has_address(const struct ifaddrs *entry, const struct plv_gid *gid)
 		return memcmp(&address->v6.sin6_addr, gid, sizeof(*gid)) == 0;
 	if (!address || address->any.sa_family != AF_INET || !plv_gid_is_ipv4(gid))
 		return false;
-	if (is_loopback(gid))
+	if (plv_gid_is_loopback(gid))
 		return entry->ifa_flags & IFF_LOOPBACK;
 	return memcmp(&address->v4.sin_addr, gid->raw + PLV_GID_IPV4_OFFSET, 4) == 0;
 }
@@ -281,7 +273,7 @@ describe(struct udp_link *link, struct ifreq *interface)
 	base->window_packets = buffer / SHORT_DATAGRAM_COST;
 	base->window_bytes = RTE_MIN(buffer / 2, WINDOW_BYTES);
 	base->delays_acks = true;
-	base->keeps_pairs = is_loopback(&base->gid);
+	base->keeps_pairs = plv_gid_is_loopback(&base->gid);
 	base->numa_node = -1;
 	return 0;
 }
