@@ -61,8 +61,7 @@ void fuzz_check_guard(const void *bytes, size_t size);
 
 /* Start the function that the library calls in place of `name`, which meson.build must list. */
 #define WRAP(type, name, parameters)                                                               \
-	type __real_##name parameters;                                                             \
-	type __wrap_##name parameters;                                                             \
+	__typeof__(name) __real_##name, __wrap_##name;                                             \
 	type __wrap_##name parameters
 
 /* sandbox.c */

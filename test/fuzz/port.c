@@ -181,8 +181,9 @@ WRAP(int, eth_watch_start,
 	return 0;
 }
 
-WRAP(void, eth_watch_stop, (struct eth_port * port __rte_unused))
+WRAP(bool, eth_watch_stop, (struct eth_port * port __rte_unused))
 {
+	return true;
 }
 
 WRAP(void, eth_watch_look, (struct eth_port * port __rte_unused))
