@@ -2,6 +2,7 @@
 """Our connection manager against Linux's, which stock rping drives over soft-RoCE."""
 
 import pytest
+from linux_rping import pings_of
 from test_roce import HOST, LINUX, TAP_PORT, fixture_guest, fixture_network  # noqa: F401
 
 # Each link has an address of its own, and so a neighbour entry of its own in the guest.
@@ -29,9 +30,7 @@ def start_linux_server(guest, command):
 @pytest.mark.parametrize("link", DEVICES)
 def test_linux_client_pings_our_server(guest, network, link):
     server = start_server(network, link)
-    client = guest.run(f"{RPING} -c -a {ADDRESSES[link]} -p 7174")
-    assert "mismatch" not in client.stderr
-    assert client.stdout.count("ping data: rdma-ping-") == PINGS
+    assert pings_of(guest.start(f"{RPING} -c -a {ADDRESSES[link]} -p 7174")) == PINGS
     assert server.wait().stdout == f"{PINGS} pings, then disconnected\n"
 
 
@@ -40,7 +39,7 @@ def test_our_client_pings_a_linux_server(guest, network, link):
     server = start_linux_server(guest, f"{RPING} -s -a {LINUX} -p 7174")
     client = network.run(f"rping_peer {DEVICES[link]} client {LINUX}:7174 {PINGS} {SIZE}")
     assert client.stdout == f"{PINGS} pings, then disconnected\n"
-    assert server.wait().stdout.count("server ping data: ") == PINGS
+    assert pings_of(server) == PINGS
 
 
 def test_each_end_understands_the_others_rejection(guest, network):

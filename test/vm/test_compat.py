@@ -2,6 +2,7 @@
 """Stock programs under plv-run: against soft-RoCE, and on the PMD."""
 
 import pytest
+from linux_rping import pings_of
 from perftest_report import read_report
 from rig import USER, Guest, Network
 
@@ -49,10 +50,10 @@ def test_rping_each_way_between_soft_roce_and_the_host(guest, network):
     server = guest.start(f"{RPING} -s -a {GUEST}")
     guest.run("until rdma resource show cm_id | grep LISTEN; do sleep 0.2; done")
     assert network.run(f"{ON_HOST} {RPING} -c -a {GUEST}").stdout.count("ping data:") == PINGS
-    server.wait()
+    assert pings_of(server) == PINGS
     server = network.start(f"{ON_HOST} {RPING} -s")
     server.wait_for_output(LISTENING)
-    assert guest.run(f"{RPING} -c -a {HOST}").stdout.count("ping data:") == PINGS
+    assert pings_of(guest.start(f"{RPING} -c -a {HOST}")) == PINGS
     server.wait()
 
 

@@ -11,6 +11,7 @@ import signal
 import time
 
 import pytest
+from linux_rping import pings_of
 from perftest_report import read_report
 from rig import USER, Guest
 
@@ -84,8 +85,8 @@ def exchange(guest, first, second):
 def rping(guest, adapter):
     common = f"-a {adapter.ip} -p {PORT} -C 20 -S 3000 -V -v"
     server = guest.serve(f"rping -s {common}", PORT)
-    assert guest.run(f"rping -c {common}").stdout.count("ping data: rdma-ping-") == 20
-    server.wait()
+    assert pings_of(guest.start(f"rping -c {common}")) == 20
+    assert pings_of(server) == 20
 
 
 def ipv4_gid_index(guest, adapter):
