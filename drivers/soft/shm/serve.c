@@ -253,6 +253,13 @@ ack_goes_first(const struct shm_link *link, const struct shm_qp *qp)
 	       link->requests.head != link->requests.tail;
 }
 
+static __attribute__((noinline)) void
+take_ack(struct shm_link *link, uint32_t ack)
+{
+	if (shm_link_carries_acks(link) && shm_is_outstanding(&link->requests, ack - 1))
+		shm_acknowledge(link, ack);
+}
+
 static inline enum served
 serve(struct shm_link *link, const struct shm_body *request)
 {
@@ -263,9 +270,8 @@ serve(struct shm_link *link, const struct shm_body *request)
 		return NONSENSE;
 	if (request->flags & SHM_DATAGRAM)
 		return serve_datagram(link, qp, request);
-	if (qp && ack_goes_first(link, qp) && shm_link_carries_acks(link) &&
-	    shm_is_outstanding(&link->requests, request->ack - 1))
-		shm_acknowledge(link, request->ack);
+	if (qp && ack_goes_first(link, qp))
+		take_ack(link, request->ack);
 	/* Any request may need a NAK. */
 	if (unlikely(link->responses.head - link->responses.tail == SHM_SLOTS) &&
 	    !refresh_room(&link->responses))
@@ -334,9 +340,13 @@ serve_quickly(struct shm_link *link, struct round *round, uint32_t count, bool a
 
 	if (qp && qp->soft.base.init.type == PLV_QPT_DCT)
 		qp = (struct shm_qp *)TAILQ_FIRST(&qp->soft.sessions);
-	if (!shm_is_plain_send(body->opcode) ||
-	    unlikely(!qp || qp->link != link || !soft_can_respond_quickly(&qp->soft) ||
-		     ack_goes_first(link, qp)))
+	if (!shm_is_plain_send(body->opcode) || unlikely(!qp || qp->link != link))
+		return;
+	if (ack_goes_first(link, qp)) {
+		take_ack(link, body->ack);
+		count = ack_goes_first(link, qp) ? 1 : count;
+	}
+	if (unlikely(!soft_can_respond_quickly(&qp->soft)))
 		return;
 
 	if (announced) {
