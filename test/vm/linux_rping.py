@@ -12,4 +12,4 @@ def pings_of(job: Job) -> int:
     job.wait(check=False)
     job.wait(check=job.status != 255 or LOST_ITS_OWN_RACE not in job.stderr)
     assert "mismatch" not in job.stderr
-    return job.stdout.count("ping data: rdma-ping-")
+    return job.stdout.count("ping data: ")
