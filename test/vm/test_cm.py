@@ -39,7 +39,7 @@ def test_our_client_pings_a_linux_server(guest, network, link):
     server = start_linux_server(guest, f"{RPING} -s -a {LINUX} -p 7174")
     client = network.run(f"rping_peer {DEVICES[link]} client {LINUX}:7174 {PINGS} {SIZE}")
     assert client.stdout == f"{PINGS} pings, then disconnected\n"
-    assert pings_of(server) == PINGS
+    assert pings_of(server, "server ping data: ") == PINGS
 
 
 def test_each_end_understands_the_others_rejection(guest, network):
