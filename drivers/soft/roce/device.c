@@ -178,7 +178,7 @@ transmit(struct soft_qp *soft)
 		roce_resume_reply(qp);
 	if (unlikely(qp->tid))
 		tid_transmit(qp);
-	/* A NAK is urgent. An ACK goes last, as a link can join a short packet to longer ones. */
+	/* A NAK is urgent. An ACK goes last if it may: a link can join it to longer packets. */
 	if (qp->resp.owed && unlikely(qp->resp.owed > ROCE_SYNDROME_ACK || ack_goes_first(qp)))
 		roce_send_ack(qp);
 	if (likely(plv_load(&soft->base.state) != PLV_QPS_ERR))
