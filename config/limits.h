@@ -10,7 +10,7 @@
 #define SOFT_MAX_CQ (1u << 17)
 #define SOFT_MAX_SRQ (1u << 16)
 #define SOFT_MAX_AH (1u << 20)
-#define SOFT_MAX_CQ_DEPTH (1u << 22)
+#define SOFT_MAX_CQ_DEPTH (1u << 24)
 #define SOFT_MAX_WR (1u << 15)
 #define SOFT_MAX_SGE 32
 #define SOFT_MAX_INLINE 1024
@@ -18,5 +18,10 @@
 #define SOFT_MAX_FAST_REG_PAGES (1u << 19)
 #define SOFT_MAX_DC_SESSIONS 1024 /* initiators that one DCT serves at a time */
 #define SOFT_MAX_MESSAGE (1u << 31)
+
+/* The tests also build with 0 here, to hold the general paths to the same rules. */
+#ifndef PLV_FAST_PATHS
+#define PLV_FAST_PATHS 1
+#endif
 
 #endif

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* From a device string to a driver, and the devices that this process has open. */
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/args.h"
 #include "emu/embedded.h"
@@ -15,6 +16,8 @@
 #include "verbs/gid.h"
 
 #define NAME_SIZE sizeof(((struct plv_device_info *)NULL)->name)
+#define PARENT_WAIT_NS (500 * PLV_MS)
+#define PARENT_NAP_US 2000
 
 struct kind {
 	const char *name;
@@ -24,6 +27,9 @@ struct kind {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, plv_device) devices = LIST_HEAD_INITIALIZER(devices);
+
+/* In a child of a process that has devices: daemon() returns before the parent has ended. */
+static uint64_t parent_leaves_by;
 
 static int open_unlisted(const char *name, struct plv_device **dev);
 
@@ -160,6 +166,8 @@ find_open(const struct kind *kind, const struct plv_devargs *args)
 static void
 forget_devices(void)
 {
+	if (!LIST_EMPTY(&devices))
+		parent_leaves_by = plv_now_ns() + PARENT_WAIT_NS;
 	LIST_INIT(&devices);
 	pthread_mutex_init(&lock, NULL);
 }
@@ -204,6 +212,10 @@ open_listed(const struct kind *kind, const struct plv_devargs *args, struct plv_
 	struct plv_device *dev = find_open(kind, args);
 	int err = dev ? 0 : kind->open(args, &dev);
 
+	while ((err == -EADDRINUSE || err == -EBUSY) && plv_now_ns() < parent_leaves_by) {
+		usleep(PARENT_NAP_US);
+		err = kind->open(args, &dev);
+	}
 	if (!err)
 		*device = count_opening(dev);
 	pthread_mutex_unlock(&lock);

@@ -2,8 +2,7 @@
 /* The PCI function around the model: configuration space, BARs, MSI-X and resets. */
 #include "app.h"
 
-#define DEFAULT_TIMEOUT 18 /* about 9 s in all: an emulated guest is slow */
-#define MAX_SLOT 30	   /* q35 has 0 and 31 */
+#define MAX_SLOT 30 /* q35 has 0 and 31 */
 #define ROUNDS_PER_TURN 16
 
 #define CLASS_OTHER_NETWORK 0x0280
@@ -217,7 +216,7 @@ open_parsed(struct adapter *adapter, const struct plv_devargs *args)
 	if (strcmp(args->kind, "emu") != 0)
 		return plv_fail(EINVAL, "an adapter's string starts with \"emu\", not \"%s\"",
 				args->kind);
-	if (plv_devargs_check(args, keys) || emu_config_parse(args, DEFAULT_TIMEOUT, &config) ||
+	if (plv_devargs_check(args, keys) || emu_config_parse(args, &config) ||
 	    plv_devargs_uint(args, "slot", 1, MAX_SLOT, &slot) < 0)
 		return -EINVAL;
 	adapter->slot = (unsigned int)slot;

@@ -6,6 +6,7 @@
 
 #include "emu/internal.h"
 
+#define DEFAULT_TIMEOUT 19 /* 17 s in all */
 #define MAX_TIMEOUT 31
 
 static int
@@ -46,7 +47,7 @@ parse_mac(const char *text, uint8_t mac[RTE_ETHER_ADDR_LEN])
 }
 
 int
-emu_config_parse(const struct plv_devargs *args, uint8_t timeout, struct emu_config *config)
+emu_config_parse(const struct plv_devargs *args, struct emu_config *config)
 {
 	static const char *const personalities[] = {
 		[ERDMA_PROTO_IWARP] = "iwarp",
@@ -55,7 +56,7 @@ emu_config_parse(const struct plv_devargs *args, uint8_t timeout, struct emu_con
 	};
 	uint64_t vectors = ERDMA_MAX_VECTORS;
 	uint64_t qp_blocks = EMU_QP_BLOCKS;
-	uint64_t exponent = timeout;
+	uint64_t exponent = DEFAULT_TIMEOUT;
 
 	*config = (struct emu_config){ .stall_after = EMU_ANSWER_ALWAYS };
 	if (plv_devargs_choice(args, "personality", personalities, &config->personality) < 0 ||

@@ -13,8 +13,7 @@
 #include "base/thread.h"
 #include "mem/region.h"
 #include "mem/rights.h"
-
-#define DEFAULT_TIMEOUT 15 /* about a second in all */
+#include "verbs/notifier.h"
 
 /*
  * Nothing wakes the thread when the driver rings, so it spins for a while after its
@@ -39,6 +38,8 @@ struct mapping {
 	uint8_t *memory;
 	bool writable;
 	bool used; /* the model may remember it */
+	struct embedded *owner;
+	struct plv_notifier notifier;
 };
 
 struct embedded {
@@ -51,6 +52,8 @@ struct embedded {
 	pthread_mutex_t mappings_lock;
 	void *mappings;				      /* a tsearch() tree */
 	alignas(PLV_CACHE_LINE) struct plv_gate gate; /* around every use of `emu` */
+	struct plv_memory_user memory_user;
+	_Atomic bool has_new_holes;
 	_Atomic bool stopping;
 };
 
@@ -74,10 +77,20 @@ find_mapping(struct embedded *self, uint64_t iova)
 	return node ? *node : NULL;
 }
 
+/* A card would have pinned the pages. The model loses them, as if their mapping had gone. */
+static void
+note_hole(struct plv_notifier *notifier)
+{
+	plv_store_release(&container_of(notifier, struct mapping, notifier)->owner->has_new_holes,
+			  true);
+}
+
 static int
 dma_map(void *context, void *addr, uint64_t iova, size_t length, bool writable)
 {
+	static const struct plv_notifier_ops notifier_ops = { .invalidate = note_hole };
 	struct embedded *self = context;
+	struct plv_backing backing;
 	struct mapping *mapping;
 	void *node = NULL;
 	int err = plv_check_rights(addr, length, writable);
@@ -86,15 +99,19 @@ dma_map(void *context, void *addr, uint64_t iova, size_t length, bool writable)
 		return err;
 	mapping = malloc(sizeof(*mapping));
 	if (mapping) {
-		*mapping = (struct mapping){ iova, length, addr, writable, false };
+		*mapping = (struct mapping){ iova, length, addr, writable, .owner = self };
 		pthread_mutex_lock(&self->mappings_lock);
 		node = tsearch(mapping, &self->mappings, compare_mappings);
 		pthread_mutex_unlock(&self->mappings_lock);
 	}
-	if (node)
-		return 0;
-	free(mapping);
-	return plv_fail(ENOMEM, "no memory for a DMA mapping");
+	if (!node) {
+		free(mapping);
+		return plv_fail(ENOMEM, "no memory for a DMA mapping");
+	}
+	if (!plv_region_find(addr, length, &backing))
+		plv_notifier_add(&mapping->notifier, &notifier_ops, (uintptr_t)addr,
+				 (uintptr_t)addr + length);
+	return 0;
 }
 
 static void
@@ -109,10 +126,11 @@ dma_unmap(void *context, uint64_t iova, size_t length __rte_unused)
 	pthread_mutex_unlock(&self->mappings_lock);
 	/* The memory may be gone as soon as this returns, so the model must let go of it first. */
 	if (mapping->used && self->emu) {
-		plv_gate_close(&self->gate);
+		plv_gate_lock(&self->gate);
 		emu_forget_mappings(self->emu);
-		plv_gate_open(&self->gate);
+		plv_gate_unlock(&self->gate);
 	}
+	plv_notifier_remove(&mapping->notifier);
 	free(mapping);
 }
 
@@ -127,8 +145,9 @@ host_map(struct emu_host *host, uint64_t iova, bool write, uint64_t *run)
 	mapping = find_mapping(self, iova);
 	if (mapping && (mapping->writable || !write)) {
 		mapping->used = true;
-		memory = mapping->memory + (iova - mapping->iova);
 		*run = mapping->length - (iova - mapping->iova);
+		memory = plv_notifier_run(&mapping->notifier,
+					  mapping->memory + (iova - mapping->iova), run);
 	}
 	pthread_mutex_unlock(&self->mappings_lock);
 	return memory;
@@ -140,12 +159,21 @@ host_interrupt(struct emu_host *host, unsigned int vector)
 	eventfd_write(container_of(host, struct embedded, host)->pci.vector_fds[vector], 1);
 }
 
+static void
+enter(struct embedded *self)
+{
+	plv_gate_enter(&self->gate);
+	if (unlikely(plv_load(&self->has_new_holes)) &&
+	    atomic_exchange(&self->has_new_holes, false))
+		emu_forget_mappings(self->emu);
+}
+
 static bool
 run_round(struct embedded *self)
 {
 	bool worked;
 
-	plv_gate_enter(&self->gate);
+	enter(self);
 	worked = emu_run(self->emu);
 	plv_gate_leave(&self->gate);
 	return worked;
@@ -163,7 +191,7 @@ nap(struct embedded *self, uint64_t idle_ns)
 	bool quiet = true;
 
 	if (ns >= WAKEABLE_NAP_NS) {
-		plv_gate_enter(&self->gate);
+		enter(self);
 		quiet = emu_prepare_sleep(self->emu, &peers.fd);
 		lap = emu_rounds_per_lap(self->emu);
 		plv_gate_leave(&self->gate);
@@ -260,7 +288,8 @@ close_function(struct plv_pci *pci)
 		close(pci->vector_fds[i]);
 	self->soft->ops->close(self->soft);
 	pthread_mutex_destroy(&self->mappings_lock);
-	pthread_mutex_destroy(&self->gate.closer);
+	plv_memory_user_remove(&self->memory_user);
+	plv_gate_fini(&self->gate);
 	free(self);
 }
 
@@ -275,7 +304,7 @@ set_up(struct embedded *self, const struct plv_devargs *args)
 	};
 	struct plv_pci *pci = &self->pci;
 	struct emu_config config;
-	int err = emu_config_parse(args, DEFAULT_TIMEOUT, &config) ?: plv_fence_init();
+	int err = emu_config_parse(args, &config) ?: plv_fence_init();
 
 	err = err ?: plv_dma_space_create(&backend, &pci->dma);
 	err = err ?: emu_create(&config, &self->host, self->soft, &self->emu);
@@ -310,7 +339,8 @@ emu_embedded_open(const struct plv_devargs *args, struct plv_device *soft, struc
 	self->host = (struct emu_host){ .map = host_map, .interrupt = host_interrupt };
 	self->soft = soft;
 	pthread_mutex_init(&self->mappings_lock, NULL);
-	pthread_mutex_init(&self->gate.closer, NULL);
+	plv_gate_init(&self->gate);
+	plv_memory_user_add(&self->memory_user, &self->gate);
 	err = set_up(self, args);
 	if (err)
 		close_function(&self->pci);
@@ -324,10 +354,10 @@ emu_embedded_stats(struct plv_pci *pci, struct emu_stats *stats)
 {
 	struct embedded *self = container_of(pci, struct embedded, pci);
 
-	plv_gate_close(&self->gate);
+	plv_gate_lock(&self->gate);
 	emu_audit_doorbells(self->emu);
 	*stats = *emu_stats(self->emu);
-	plv_gate_open(&self->gate);
+	plv_gate_unlock(&self->gate);
 }
 
 void
@@ -335,7 +365,7 @@ emu_embedded_stall(struct plv_pci *pci, bool stalled)
 {
 	struct embedded *self = container_of(pci, struct embedded, pci);
 
-	plv_gate_close(&self->gate);
+	plv_gate_lock(&self->gate);
 	emu_stall(self->emu, stalled);
-	plv_gate_open(&self->gate);
+	plv_gate_unlock(&self->gate);
 }

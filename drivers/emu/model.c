@@ -319,6 +319,8 @@ set_identity(struct emu *emu)
 static int
 set_up(struct emu *emu)
 {
+	const struct plv_poller_attr unaided = { .size = sizeof(unaided),
+						 .flags = PLV_POLLER_F_NO_THREAD };
 	struct plv_port_info port = { .size = sizeof(port) };
 	void *bar = mmap(NULL, EMU_BAR_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
 			 -1, 0);
@@ -330,7 +332,8 @@ set_up(struct emu *emu)
 	emu->objects = calloc(1, sizeof(*emu->objects));
 	if (!emu->objects)
 		return plv_fail(ENOMEM, "no memory for the model's tables");
-	err = plv_port_query(emu->soft, &port) ?: plv_poller_create(emu->soft, NULL, &emu->poller);
+	err = plv_port_query(emu->soft, &port)
+		      ?: plv_poller_create(emu->soft, &unaided, &emu->poller);
 	if (err)
 		return err;
 	emu->address = port.gids[0];

@@ -39,8 +39,8 @@ struct emu_config {
 	uint64_t stall_after;
 };
 
-/* Fill in all of `config`; `timeout` is the host's default. */
-int emu_config_parse(const struct plv_devargs *args, uint8_t timeout, struct emu_config *config);
+/* Fill in all of `config`. */
+int emu_config_parse(const struct plv_devargs *args, struct emu_config *config);
 
 /* The device string of the software device that is to carry the traffic. The caller frees it. */
 int emu_soft_name(const struct plv_devargs *args, char **name);

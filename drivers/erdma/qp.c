@@ -196,6 +196,7 @@ erdma_qp_fail(struct erdma_qp *qp)
 	if (plv_load(&qp->failed))
 		return 0;
 	mark_failed(qp);
+	plv_qp_failed(&qp->base);
 
 	/* The adapter may refuse to stop a QP that it has stopped itself, and must still flush. */
 	int err = enter_error(qp);

@@ -40,6 +40,21 @@ plv_now_ns(void)
 	return plv_clock_ns(CLOCK_MONOTONIC);
 }
 
+static inline struct timespec
+plv_timespec(uint64_t ns)
+{
+	return (struct timespec){ (time_t)(ns / PLV_SECOND), (long)(ns % PLV_SECOND) };
+}
+
+/* Rounded up, for poll(). The deadline is at most INT_MAX milliseconds away. */
+static inline int
+plv_ms_until(uint64_t deadline)
+{
+	const uint64_t now = plv_now_ns();
+
+	return deadline > now ? (int)((deadline - now + PLV_MS - 1) / PLV_MS) : 0;
+}
+
 /* Zeroed, on cache lines of its own; released by free(). */
 static inline void *
 plv_zalloc(size_t size)

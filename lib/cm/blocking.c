@@ -62,8 +62,11 @@ close_id(void *id)
 
 /* The caller has not been given the id yet, so could not close it after a cancellation. */
 static int
-await_result(struct plv_cm_id *id, int timeout_ms)
+await_result(struct plv_cm_id *id, const struct plv_cm_param *p)
 {
+	/* Unless the caller has set a limit, the id's own timer gives the result. */
+	const int timeout_ms = p->timeout_ms ? (int)RTE_MIN(p->timeout_ms, (uint32_t)INT_MAX)
+					     : (int)(2 * CM_LONGEST_WAIT_NS / PLV_MS);
 	char peer[CM_ADDR_TEXT_SIZE];
 	struct plv_cm_event event;
 	int err;
@@ -120,8 +123,8 @@ plv_cm_dial(struct plv_cm *cm, const char *peer, const struct plv_cm_param *para
 	err = err
 		      ?: plv_cm_bind(cm, init.type == PLV_QPT_UD ? PLV_CM_UDP : PLV_CM_TCP, NULL,
 				     &dialled);
-	err = err ?: plv_cm_connect(dialled, &addr, param) ?: await_result(dialled, timeout_ms);
-	if (!err)
+	err = err ?: plv_cm_connect(dialled, &addr, param) ?: await_result(dialled, &p);
+	if (!err && !cm->has_thread)
 		insure_rtu(dialled);
 	return keep_if_connected(err, dialled, id);
 }
@@ -149,6 +152,6 @@ plv_cm_answer(struct plv_cm_id *listener, const struct plv_cm_param *param, stru
 				listener->info.local.port, timeout_ms);
 	if (err)
 		return err;
-	err = plv_cm_accept(request.id, param) ?: await_result(request.id, timeout_ms);
+	err = plv_cm_accept(request.id, param) ?: await_result(request.id, &p);
 	return keep_if_connected(err, request.id, id);
 }

@@ -228,6 +228,7 @@ connect_id(struct plv_cm_id *id, const struct plv_cm_addr *peer, const struct pl
 		id->info = before;
 		id->patience = 0;
 		cm_flush_qp(id);
+		cm_peer_leave(id);
 	}
 	return err;
 }

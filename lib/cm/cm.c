@@ -9,10 +9,14 @@
 
 #include <rte_byteorder.h>
 
+#include "base/thread.h"
 #include "cm/internal.h"
 
 #define LINGER_NS (200 * PLV_MS)
 #define NAP_MS 1
+#define RETRY_MS 100
+/* Nothing depends on this wake-up: it only bounds the wait. */
+#define LONGEST_SLEEP_MS 10000
 
 void
 cm_enter(struct plv_cm *cm)
@@ -25,12 +29,14 @@ cm_enter(struct plv_cm *cm)
 int
 cm_leave(struct plv_cm *cm, int result)
 {
-	const struct itimerspec at = { .it_value = { (time_t)(cm->next_timer / PLV_SECOND),
-						     (long)(cm->next_timer % PLV_SECOND) } };
+	const uint64_t probe = cm_next_probe(cm);
+	const uint64_t next =
+		probe && cm->next_timer ? RTE_MIN(probe, cm->next_timer) : probe | cm->next_timer;
 
-	if (cm->timer_fd_at != cm->next_timer)
-		timerfd_settime(cm->timer_fd, TFD_TIMER_ABSTIME, &at, NULL);
-	cm->timer_fd_at = cm->next_timer;
+	if (cm->timer_fd_at != next)
+		timerfd_settime(cm->timer_fd, TFD_TIMER_ABSTIME,
+				&(struct itimerspec){ .it_value = plv_timespec(next) }, NULL);
+	cm->timer_fd_at = next;
 	cancel_release(&cm->cancel_state);
 	pthread_mutex_unlock(&cm->lock);
 	return result;
@@ -47,23 +53,65 @@ static int
 serve(struct plv_cm *cm)
 {
 	struct cm_message message;
-	struct gsi_route from;
+	struct gsi_route from = { 0 };
 	int got = 1;
 
 	for (int budget = GSI_RECEIVES; budget && got == 1; budget--) {
 		got = gsi_receive(&cm->gsi, &from, &message);
-		if (got == 1 && message.type)
+		if (got == 1 && message.type && from.is_return)
+			cm_on_returned(cm, &from.av.dgid, &message);
+		else if (got == 1 && message.type)
 			cm_receive(cm, &from, &message);
 		else if (got == 1)
-			cm->counters[CM_MALFORMED]++;
+			cm->counters[CM_MALFORMED] += !from.is_return;
 	}
 
 	uint64_t now = plv_now_ns();
 
+	cm_check_connections(cm, now);
 	cm_run_timers(cm, now);
 	cm_forget(cm, now);
 	gsi_reap(&cm->gsi);
 	return RTE_MIN(got, 0);
+}
+
+/* Serve, and keep gsi.signal unreadable until there is more. */
+static int
+serve_and_arm(struct plv_cm *cm)
+{
+	const int err = serve(cm) ?: gsi_arm(&cm->gsi);
+
+	/* A QP's failure sets that signal too, and arming may just have cleared it. */
+	cm_check_connections(cm, 0);
+	return err;
+}
+
+static void *
+run_thread(void *argument)
+{
+	struct plv_cm *cm = argument;
+	struct pollfd fds[] = { { .fd = cm->gsi.signal, .events = POLLIN },
+				{ .fd = cm->timer_fd, .events = POLLIN } };
+
+	for (;;) {
+		cm_enter(cm);
+
+		const int err = cm_leave(cm, serve_and_arm(cm));
+
+		if (plv_load_acquire(&cm->stopping))
+			return NULL;
+		poll(fds, err ? 0 : RTE_DIM(fds), err ? RETRY_MS : LONGEST_SLEEP_MS);
+	}
+}
+
+static int
+start_thread(struct plv_cm *cm)
+{
+	const int err = plv_thread_start(&cm->thread, "the CM", PLV_ANY_CPU, run_thread, cm);
+
+	if (!err)
+		pthread_setname_np(cm->thread, "plv-cm");
+	return err;
 }
 
 static int
@@ -75,14 +123,15 @@ make_descriptors(struct plv_cm *cm)
 	if (cm->fd < 0 || cm->timer_fd < 0 || cm->event_signal < 0)
 		return plv_fail_errno("cannot make the CM's descriptors");
 
-	const int fds[] = { cm->timer_fd, cm->event_signal, cm->gsi.signal,
-			    plv_poller_fd(cm->poller) };
+	/* The last two are the thread's, where there is one. */
+	const int fds[] = { cm->event_signal, plv_poller_fd(cm->poller), cm->timer_fd,
+			    cm->gsi.signal };
 	struct epoll_event readable = { .events = EPOLLIN };
 
-	for (size_t i = 0; i < RTE_DIM(fds); i++)
+	for (size_t i = 0; i < RTE_DIM(fds) - (cm->has_thread ? 2 : 0); i++)
 		if (epoll_ctl(cm->fd, EPOLL_CTL_ADD, fds[i], &readable) < 0)
 			return plv_fail_errno("cannot watch the CM's descriptors");
-	return 0;
+	return plv_waiters_init(&cm->waiters, &cm->lock);
 }
 
 static void
@@ -93,6 +142,8 @@ free_cm(struct plv_cm *cm)
 	close(cm->fd);
 	close(cm->timer_fd);
 	close(cm->event_signal);
+	plv_waiters_fini(&cm->waiters);
+	pthread_mutex_destroy(&cm->failed_lock);
 	pthread_mutex_destroy(&cm->lock);
 	free(cm);
 }
@@ -125,7 +176,12 @@ plv_cm_create(struct plv_device *device, struct plv_poller *poller, struct plv_c
 	c->poller = poller;
 	c->device.size = sizeof(c->device);
 	c->port.size = sizeof(c->port);
-	c->fd = c->timer_fd = c->event_signal = -1;
+	c->fd = c->timer_fd = c->event_signal = c->waiters.signal = -1;
+	c->has_thread = plv_poller_allows_threads(poller);
+	pthread_mutex_init(&c->failed_lock, NULL);
+	TAILQ_INIT(&c->failed);
+	TAILQ_INIT(&c->probed[0]);
+	TAILQ_INIT(&c->probed[1]);
 	TAILQ_INIT(&c->timed);
 	TAILQ_INIT(&c->eventful);
 	TAILQ_INIT(&c->closed);
@@ -133,11 +189,13 @@ plv_cm_create(struct plv_device *device, struct plv_poller *poller, struct plv_c
 	int err = gsi_open(&c->gsi, device, poller) ?: make_descriptors(c);
 
 	err = err ?: plv_device_query(device, &c->device) ?: cm_refresh_port(c);
+	c->guid = guid_of(&c->port.gids[0]);
+	if (!err && c->has_thread)
+		err = start_thread(c);
 	if (err) {
 		free_cm(c);
 		return plv_fail(-err, "cannot start a CM: %s", plv_last_error());
 	}
-	c->guid = guid_of(&c->port.gids[0]);
 	*cm = c;
 	return 0;
 }
@@ -159,7 +217,12 @@ plv_cm_destroy(struct plv_cm *cm)
 
 	while (serve(cm) == 0 && (cm->next_timer || gsi_reap(&cm->gsi)) && plv_now_ns() < deadline)
 		poll(NULL, 0, NAP_MS);
+	plv_store_release(&cm->stopping, true);
 	cm_leave(cm, 0);
+	if (cm->has_thread) {
+		eventfd_write(cm->gsi.signal, 1);
+		pthread_join(cm->thread, NULL);
+	}
 	free_cm(cm);
 	return 0;
 }
@@ -211,7 +274,7 @@ plv_cm_arm(struct plv_cm *cm)
 	PLV_REQUIRE_OWNER(cm);
 	cm_enter(cm);
 
-	int err = serve(cm) ?: gsi_arm(&cm->gsi);
+	int err = cm->has_thread ? 0 : serve_and_arm(cm);
 
 	return cm_leave(cm, err ?: !TAILQ_EMPTY(&cm->eventful)) ?: plv_poller_arm(cm->poller);
 }
@@ -220,48 +283,38 @@ plv_cm_arm(struct plv_cm *cm)
  * This does not sleep on cm->fd, which the events of other ids keep readable. Nor
  * can it sleep on the poller while that has a fired CQ, which is the application's.
  */
-static int
-doze(struct plv_cm *cm, int signal, int timeout_ms)
+static void
+doze(struct plv_cm *cm, struct plv_waiter *waiter, uint64_t deadline)
 {
 	const int poller = plv_poller_arm(cm->poller);
-	struct pollfd fds[] = {
-		{ .fd = signal, .events = POLLIN },
-		{ .fd = cm->timer_fd, .events = POLLIN },
-		{ .fd = cm->gsi.signal, .events = POLLIN },
-		{ .fd = poller == PLV_READY_NONE ? plv_poller_fd(cm->poller) : -1,
-		  .events = POLLIN },
-	};
-	eventfd_t ignored;
+	const int fds[] = { poller == PLV_READY_NONE ? plv_poller_fd(cm->poller) : -1, cm->timer_fd,
+			    cm->gsi.signal };
 
 	pthread_testcancel();
 	if (poller == PLV_READY_WORK)
-		return 0;
-	if (poll(fds, RTE_DIM(fds), poller == PLV_READY_NONE ? timeout_ms : NAP_MS) < 0 &&
-	    errno != EINTR)
-		return plv_fail_errno("cannot sleep on the CM");
-	eventfd_read(signal, &ignored);
-	return 0;
+		return;
+	if (poller != PLV_READY_NONE && !cm->has_thread)
+		deadline = RTE_MIN(deadline, plv_now_ns() + NAP_MS * PLV_MS);
+	plv_waiter_sleep(waiter, fds, cm->has_thread ? 1 : RTE_DIM(fds), deadline);
 }
 
 static int
-wait_for_event(struct plv_cm *cm, struct plv_cm_id *id, int timeout_ms, int signal,
+wait_for_event(struct plv_cm *cm, struct plv_cm_id *id, int timeout_ms, struct plv_waiter *waiter,
 	       struct plv_cm_event *event)
 {
 	const uint64_t deadline = plv_now_ns() + (uint64_t)timeout_ms * PLV_MS;
 
 	for (;;) {
 		const uint64_t now = plv_now_ns();
-		int err = serve(cm) ?: gsi_arm(&cm->gsi);
+		const int err = cm->has_thread ? serve(cm) : serve_and_arm(cm);
 
 		if (err || cm_take_event(cm, id, event))
 			return err;
 		if (now >= deadline)
 			return plv_fail(ETIMEDOUT, "the CM had no event in %d ms", timeout_ms);
 		cm_leave(cm, 0);
-		err = doze(cm, signal, (int)((deadline - now + PLV_MS - 1) / PLV_MS));
+		doze(cm, waiter, deadline);
 		cm_enter(cm);
-		if (err)
-			return err;
 	}
 }
 
@@ -278,14 +331,13 @@ plv_cm_wait(struct plv_cm *cm, struct plv_cm_id *id, struct plv_cm_event *event,
 
 	/* Another thread may take this one's message off the GSI QP. */
 	struct plv_waiter waiter;
-	int err = plv_waiter_join(&waiter, &cm->waiters, &cm->lock);
+	int err;
 
-	if (err)
-		return err;
+	plv_waiter_join(&waiter, &cm->waiters, cm);
 	/* A wait is cancelled only in doze(), which does not hold the lock. */
 	pthread_cleanup_push(plv_waiter_leave, &waiter);
 	cm_enter(cm);
-	err = cm_leave(cm, wait_for_event(cm, id, timeout_ms, waiter.signal, event));
+	err = cm_leave(cm, wait_for_event(cm, id, timeout_ms, &waiter, event));
 	pthread_cleanup_pop(true);
 	return err;
 }

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/util.h"
+#include "verbs/hold.h"
 
 #define GSI_QP_NUM 1
 #define GSI_QKEY 0x80010000u
@@ -45,6 +46,8 @@ retire_send(struct gsi *gsi)
 static void
 stop_qp(struct gsi *gsi)
 {
+	if (gsi->qp)
+		plv_qp_hold(gsi->qp, -1);
 	plv_qp_destroy(gsi->qp);
 	gsi->qp = NULL;
 	while (gsi->completed != gsi->posted)
@@ -63,8 +66,12 @@ start_qp(struct gsi *gsi)
 		.max_send_wr = GSI_SENDS,
 		.max_recv_wr = GSI_RECEIVES,
 	};
-	int err = plv_qp_create(gsi->pd, &init, &gsi->qp) ?: plv_qp_connect(gsi->qp, NULL);
+	int err = plv_qp_create(gsi->pd, &init, &gsi->qp);
 
+	if (!err) {
+		plv_qp_hold(gsi->qp, 1);
+		err = plv_qp_connect(gsi->qp, NULL);
+	}
 	for (uint64_t slot = 0; !err && slot < GSI_RECEIVES; slot++)
 		err = post_receive(gsi, slot);
 	gsi->failed = err != 0;
@@ -87,10 +94,12 @@ gsi_open(struct gsi *gsi, struct plv_device *device, struct plv_poller *poller)
 	if (!gsi->buffers)
 		return plv_fail(ENOMEM, "out of memory");
 
+	typeof(plv_cq_create) *create_cq =
+		plv_poller_allows_threads(poller) ? plv_cq_create_detached : plv_cq_create;
 	int err = plv_pd_create(device, &gsi->pd);
 
-	err = err ?: plv_cq_create(poller, &sends, &gsi->send_cq);
-	err = err ?: plv_cq_create(poller, &receives, &gsi->recv_cq);
+	err = err ?: create_cq(poller, &sends, &gsi->send_cq);
+	err = err ?: create_cq(poller, &receives, &gsi->recv_cq);
 	if (!err)
 		err = plv_mr_reg(gsi->pd, gsi->buffers, sizeof(*gsi->buffers),
 				 PLV_ACCESS_LOCAL_WRITE, &gsi->mr);
@@ -136,6 +145,12 @@ aim(struct gsi *gsi, struct plv_av av)
 	gsi->ah = NULL;
 	gsi->av = av;
 	return plv_ah_create(gsi->pd, &av, &gsi->ah);
+}
+
+void
+gsi_forget_route(struct gsi *gsi)
+{
+	gsi->av = (struct plv_av){ 0 };
 }
 
 int
@@ -191,6 +206,7 @@ gsi_receive(struct gsi *gsi, struct gsi_route *from, struct cm_message *message)
 	    plv_av_from_grh(gsi->device, grh, &from->av) < 0)
 		message->type = 0;
 	from->av.sl = wc.sl;
+	from->is_return = wc.flags & PLV_WC_RETURNED;
 	return post_receive(gsi, wc.wr_id) ?: 1;
 }
 

@@ -11,6 +11,7 @@
 struct gsi_route {
 	struct plv_av av;
 	uint16_t pkey_index;
+	bool is_return; /* of a received message: it is ours, and has found no process there */
 };
 
 struct gsi {
@@ -35,6 +36,9 @@ void gsi_close(struct gsi *gsi);
 
 /* A message that finds the queue full is dropped, as the network might have done. */
 int gsi_send(struct gsi *gsi, const struct gsi_route *to, const struct cm_message *message);
+
+/* Have the next send ask the device about its destination again. */
+void gsi_forget_route(struct gsi *gsi);
 
 /* How many sends have not left yet. */
 uint32_t gsi_reap(struct gsi *gsi);

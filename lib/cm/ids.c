@@ -109,7 +109,10 @@ cm_set_state(struct plv_cm_id *id, enum cm_state state)
 		unindex(id, CM_BY_SERVICE);
 		unindex(id, CM_BY_PEER_QP);
 		cm_flush_qp(id);
+		cm_peer_leave(id);
 	}
+	if (state == CM_ESTABLISHED)
+		cm_watch(id);
 	id->state = state;
 }
 
@@ -156,6 +159,7 @@ cm_id_release(struct plv_cm_id *id)
 	struct plv_cm *cm = id->cm;
 
 	cm_flush_qp(id);
+	cm_peer_leave(id);
 	drop_events(id, UINT32_MAX);
 	unindex(id, CM_BY_PORT);
 	cm->open_count--;
@@ -181,14 +185,29 @@ cm_raise(struct plv_cm_id *id, enum plv_cm_event_type type)
 	if (!id->events)
 		TAILQ_INSERT_TAIL(&cm->eventful, id, event_link);
 	id->events |= 1u << type;
-	plv_waiters_wake(&cm->waiters);
+	plv_waiters_wake(&cm->waiters, cm);
+}
+
+static void
+tell_end(struct plv_cm_id *id)
+{
+	if (!id->has_told_end)
+		cm_raise(id, PLV_CM_EVENT_DISCONNECTED);
+	id->has_told_end = true;
 }
 
 void
 cm_disconnected(struct plv_cm_id *id)
 {
 	cm_set_state(id, CM_ENDED);
-	cm_raise(id, PLV_CM_EVENT_DISCONNECTED);
+	tell_end(id);
+}
+
+void
+cm_abort(struct plv_cm_id *id)
+{
+	cm_send_dreq(id);
+	tell_end(id);
 }
 
 void
@@ -214,6 +233,14 @@ cm_fail(struct plv_cm_id *id, int status)
 		cm_id_release(id);
 	else
 		cm_raise(id, PLV_CM_EVENT_FAILED);
+}
+
+void
+cm_fail_by_peer(struct plv_cm_id *id, int code, const char *what)
+{
+	char peer[CM_ADDR_TEXT_SIZE];
+
+	cm_fail(id, plv_fail(code, "%s %s", cm_addr_format(&id->info.peer, peer), what));
 }
 
 static struct plv_cm_id *

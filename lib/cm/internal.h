@@ -12,6 +12,7 @@
 #include "base/util.h"
 #include "base/waiter.h"
 #include "cm/gsi.h"
+#include "verbs/hold.h"
 
 #define CM_DEFAULT_TIMEOUT_MS 10000
 /* Linux tries for 69 s. No peer is waited for, or remembered, for longer than this. */
@@ -63,14 +64,30 @@ struct cm_key {
 
 TAILQ_HEAD(cm_ids, plv_cm_id);
 
+/* An address that ids connect to. One process has it, so one probe serves all of them. */
+struct cm_peer {
+	struct plv_gid ip; /* first: it is the key */
+	uint32_t users;
+	struct cm_ids connections;   /* established, oldest first */
+	struct plv_cm_id *next_turn; /* among them, to be probed beside the oldest */
+	uint64_t keep_alive;	     /* the shortest of any; 0 if none has one */
+	uint64_t silence;	     /* for which it has been probed in vain */
+	uint64_t probe_at, probed_at;
+	struct cm_peers *queue; /* that it is in while it has connections */
+	TAILQ_ENTRY(cm_peer) link;
+};
+
+TAILQ_HEAD(cm_peers, cm_peer);
+
 struct plv_cm_id {
 	struct plv_cm *cm;
 	void *context;
 	enum cm_state state;
 	bool passive;
-	bool closed;	/* the application has let go of it */
-	bool owns_qp;	/* the CM has connected `qp`, and so must flush it */
-	bool peer_busy; /* an MRA has extended give_up_at */
+	bool closed;	   /* the application has let go of it */
+	bool owns_qp;	   /* the CM has connected `qp`, and so must flush it */
+	bool peer_busy;	   /* an MRA has extended give_up_at */
+	bool has_told_end; /* PLV_CM_EVENT_DISCONNECTED has been raised */
 	struct plv_cm_info info;
 
 	struct cm_key keys[CM_INDEXES];
@@ -94,6 +111,11 @@ struct plv_cm_id {
 	uint64_t forget_at;
 	uint64_t grace_ends; /* of the peer's further requests, while the port has no listener */
 
+	struct cm_peer *peer; /* from its terms to its end; NULL in PLV_CM_UDP */
+	uint64_t keep_alive, established_at, probed_at;
+	struct plv_qp_watcher watcher;
+	bool qp_has_failed; /* under failed_lock: it is in `failed` */
+
 	uint32_t events; /* bit n: enum plv_cm_event_type n waits; they happen in that order */
 	int status;
 	char *failure;
@@ -102,7 +124,8 @@ struct plv_cm_id {
 	struct cm_ids requests;	    /* of a listener */
 	uint32_t backlog, request_count;
 
-	TAILQ_ENTRY(plv_cm_id) request_link, timer_link, event_link, closed_link;
+	TAILQ_ENTRY(plv_cm_id)
+	request_link, timer_link, event_link, closed_link, peer_link, failed_link;
 };
 
 struct plv_cm {
@@ -122,6 +145,15 @@ struct plv_cm {
 	struct cm_ids closed; /* oldest first */
 	uint64_t next_timer;  /* no later than any resend_at; 0 if there is none */
 	uint64_t timer_fd_at;
+
+	void *peers;		   /* a tree of struct cm_peer */
+	struct cm_peers probed[2]; /* slowly and quickly; each in order of probe_at */
+	pthread_mutex_t failed_lock;
+	struct cm_ids failed;
+
+	bool has_thread;
+	_Atomic bool stopping;
+	pthread_t thread;
 
 	int fd, timer_fd;
 	int event_signal;	    /* readable while `eventful` is not empty */
@@ -156,6 +188,9 @@ void cm_set_state(struct plv_cm_id *id, enum cm_state state);
 void cm_raise(struct plv_cm_id *id, enum plv_cm_event_type type);
 void cm_established(struct plv_cm_id *id);
 void cm_disconnected(struct plv_cm_id *id);
+/* End an established connection, and tell the application without waiting for the peer. */
+void cm_abort(struct plv_cm_id *id);
+void cm_fail_by_peer(struct plv_cm_id *id, int code, const char *what);
 /* Whether the application has yet to hear of this request. */
 bool cm_is_unseen(const struct plv_cm_id *id);
 /* End an attempt with `status` and the last-error text. An unseen request just goes. */
@@ -185,12 +220,33 @@ void cm_send_dreq(struct plv_cm_id *id);
 /* And these do not. */
 void cm_send_mra(struct plv_cm_id *id);
 int cm_resend(struct plv_cm_id *id);
+/* Ask for an answer that any CM gives: a DREP, to a DREQ for a connection that it cannot have. */
+void cm_send_ping(struct plv_cm_id *id);
 /* Answer a message for which nothing is kept. */
 void cm_refuse(struct plv_cm *cm, const struct gsi_route *from, const struct cm_message *message,
 	       enum cm_reason reason);
 uint64_t cm_time_ns(uint32_t code);
 void cm_stop_timer(struct plv_cm_id *id);
 void cm_run_timers(struct plv_cm *cm, uint64_t now);
+
+/* liveness.c */
+int cm_peer_join(struct plv_cm_id *id);
+void cm_peer_leave(struct plv_cm_id *id);
+/* The id has become established: probe it from now on. */
+void cm_watch(struct plv_cm_id *id);
+void cm_heard(const struct plv_cm_id *id);
+/* There is reason to think that the process at this address may be a new one. */
+void cm_suspect(struct plv_cm *cm, const struct plv_gid *ip);
+/* The peer no longer knows this connection, so its others are in doubt. */
+void cm_on_forgotten(struct plv_cm_id *id);
+/* One of our messages has found no process at `ip`. */
+void cm_on_returned(struct plv_cm *cm, const struct plv_gid *ip, const struct cm_message *message);
+/* Hear of the failure of the id's QP, or stop that. */
+void cm_watch_qp(struct plv_cm_id *id, bool watch);
+/* End the connections whose QPs have failed, and send the probes that are due. */
+void cm_check_connections(struct plv_cm *cm, uint64_t now);
+/* When that must next be called; 0 for never. */
+uint64_t cm_next_probe(const struct plv_cm *cm);
 
 /* receive.c */
 void cm_receive(struct plv_cm *cm, const struct gsi_route *from, const struct cm_message *message);

@@ -5,6 +5,7 @@ sources += files(
   'cm.c',
   'gsi.c',
   'ids.c',
+  'liveness.c',
   'receive.c',
   'send.c',
   'terms.c',

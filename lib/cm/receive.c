@@ -46,14 +46,6 @@ reason_text(const struct cm_message *m)
 }
 
 static void
-fail_by_peer(struct plv_cm_id *id, int code, const char *what)
-{
-	char peer[CM_ADDR_TEXT_SIZE];
-
-	cm_fail(id, plv_fail(code, "%s %s", cm_addr_format(&id->info.peer, peer), what));
-}
-
-static void
 fail_rejected(struct plv_cm_id *id, const struct cm_message *m)
 {
 	char peer[CM_ADDR_TEXT_SIZE];
@@ -99,10 +91,10 @@ end_stale(const struct plv_cm_id *successor)
 	if (!old)
 		return false;
 	if (old->state == CM_ESTABLISHED) {
-		cm_send_dreq(old);
+		cm_abort(old);
 	} else {
 		cm_send_rejection(old, CM_REJ_TIMEOUT, NULL, 0);
-		fail_by_peer(old, ECONNRESET, "has used its QP for another connection");
+		cm_fail_by_peer(old, ECONNRESET, "has used its QP for another connection");
 	}
 	return true;
 }
@@ -205,6 +197,7 @@ admit(struct plv_cm_id *listener, const struct gsi_route *from, const struct cm_
 	TAILQ_INSERT_TAIL(&listener->requests, id, request_link);
 	listener->request_count++;
 	cm_raise(id, PLV_CM_EVENT_REQUEST);
+	cm_suspect(cm, peer);
 }
 
 static bool
@@ -258,11 +251,13 @@ take_reply(struct plv_cm_id *id, const struct cm_message *m)
 	cm_take_peer(id, m);
 	if (id->info.qp_type == PLV_QPT_RC && m->initiator_depth > id->cm->device.max_rd_atomic) {
 		cm_send_rejection(id, CM_REJ_RESPONDER_RESOURCES, NULL, 0);
-		fail_by_peer(id, EPROTO, "would send more READs at once than this device serves");
+		cm_fail_by_peer(id, EPROTO,
+				"would send more READs at once than this device serves");
 		return;
 	}
 	/* This reply names our new id, so unlike a request it cannot be the stale one itself. */
 	end_stale(id);
+	cm_suspect(id->cm, &id->info.peer.ip);
 
 	int err = cm_index(id, CM_BY_PEER_QP, peer_qp_of(id), &id->info.peer.ip);
 
@@ -335,7 +330,9 @@ on_rejection(struct plv_cm_id *id, const struct cm_message *m)
 {
 	if (m->reason == CM_REJ_NO_LISTENER && peer_may_listen_again(id))
 		return;
-	if (id->state == CM_ESTABLISHED || id->state == CM_DREQ_SENT)
+	if (id->state == CM_ESTABLISHED)
+		cm_on_forgotten(id);
+	else if (id->state == CM_DREQ_SENT)
 		cm_disconnected(id);
 	else if (id->state != CM_ENDED && (id->state != CM_REQ_SENT || !try_again(id, m->reason)))
 		fail_rejected(id, m);
@@ -371,13 +368,19 @@ on_dreq(struct plv_cm *cm, struct plv_cm_id *id, const struct gsi_route *from,
 	if (!id || id->state == CM_ENDED)
 		return;
 	if (id->state == CM_REQ_SENT || id->state == CM_REP_RCVD) {
-		fail_by_peer(id, ECONNRESET, "accepted, and then disconnected");
+		cm_fail_by_peer(id, ECONNRESET, "accepted, and then disconnected");
 		return;
 	}
 	/* Only an established peer disconnects, so this stands for the RTU that was lost. */
 	if (id->state == CM_REP_SENT)
 		cm_established(id);
 	cm_disconnected(id);
+}
+
+static bool
+answers_ping(const struct cm_message *m)
+{
+	return m->type == CM_DREP && !m->sender_id;
 }
 
 /* The id that an answer names, if it comes from that id's peer and partition. */
@@ -392,8 +395,8 @@ addressee(struct plv_cm *cm, const struct gsi_route *from, const struct cm_messa
 			: cm_find(cm, CM_BY_LOCAL_ID, space, m->receiver_id, NULL);
 
 	if (!id || id->state == CM_BOUND ||
-	    (id->state != CM_REQ_SENT && m->sender_id != id->peer_id))
-		cm->counters[CM_UNKNOWN_ID]++;
+	    (id->state != CM_REQ_SENT && m->sender_id != id->peer_id && !answers_ping(m)))
+		cm->counters[CM_UNKNOWN_ID] += m->type != CM_DREQ || m->receiver_id;
 	else if (!cm_same_ip(&from->av.dgid, &id->info.peer.ip))
 		cm->counters[CM_WRONG_SOURCE]++;
 	else if (came_by(cm, from, partition_at(cm, id->pkey_index)))
@@ -413,11 +416,15 @@ cm_receive(struct plv_cm *cm, const struct gsi_route *from, const struct cm_mess
 
 	struct plv_cm_id *id = addressee(cm, from, m, space);
 
+	if (id)
+		cm_heard(id);
 	if (m->type == CM_REP)
 		on_reply(cm, id, from, m);
 	else if (m->type == CM_DREQ)
 		on_dreq(cm, id, from, m);
-	else if (!id)
+	else if (m->type == CM_RTU && (!id || id->state == CM_ENDED))
+		cm_refuse(cm, from, m, CM_REJ_BAD_ID);
+	else if (!id || answers_ping(m))
 		return;
 	else if (m->type == CM_REJ)
 		on_rejection(id, m);

@@ -69,7 +69,9 @@ await_answer(struct plv_cm_id *id, enum cm_state state)
 static int
 transmit(const struct plv_cm_id *id, const struct cm_message *message)
 {
-	return gsi_send(&id->cm->gsi, &(struct gsi_route){ id->info.av, id->pkey_index }, message);
+	return gsi_send(&id->cm->gsi,
+			&(struct gsi_route){ .av = id->info.av, .pkey_index = id->pkey_index },
+			message);
 }
 
 int
@@ -217,7 +219,9 @@ cm_refuse(struct plv_cm *cm, const struct gsi_route *from, const struct cm_messa
 		.sender_id = message->receiver_id,
 		.receiver_id = message->sender_id,
 		.service_id = message->service_id,
-		.subject = message->type == CM_REP ? CM_ABOUT_REP : CM_ABOUT_REQ,
+		.subject = message->type == CM_REP   ? CM_ABOUT_REP
+			   : message->type == CM_RTU ? CM_ABOUT_OTHER
+						     : CM_ABOUT_REQ,
 	};
 
 	set_reason(cm, &answer, reason);
@@ -249,9 +253,18 @@ cm_send_dreq(struct plv_cm_id *id)
 
 	arc4random_buf(&dreq->transaction, sizeof(dreq->transaction));
 	dreq->qp_num = id->info.peer_qpn;
-	/* Before the flush: the post also releases any ACK that the QP is holding back. */
-	cm_resend(id);
+	/* The flush releases any ACK that the QP is holding back, which must not be overtaken. */
 	await_answer(id, CM_DREQ_SENT);
+	cm_resend(id);
+}
+
+void
+cm_send_ping(struct plv_cm_id *id)
+{
+	struct cm_message ping = addressed(id, CM_DREQ);
+
+	ping.receiver_id = 0;
+	transmit(id, &ping);
 }
 
 static void
@@ -272,6 +285,20 @@ give_up(struct plv_cm_id *id)
 				     id->patience / PLV_MS));
 }
 
+static void
+repeat(struct plv_cm_id *id, uint64_t now)
+{
+	/* A server may have come since, and the device may know that it can never be reached. */
+	if (id->state == CM_REQ_SENT && !id->peer_busy)
+		gsi_forget_route(&id->cm->gsi);
+	if (cm_resend(id) == -EACCES && id->state == CM_REQ_SENT) {
+		cm_fail(id, -EACCES);
+		return;
+	}
+	id->interval = RTE_MIN(id->interval * 3 / 2, LONGEST_INTERVAL_NS);
+	schedule(id, now);
+}
+
 void
 cm_run_timers(struct plv_cm *cm, uint64_t now)
 {
@@ -288,9 +315,7 @@ cm_run_timers(struct plv_cm *cm, uint64_t now)
 		} else if (now >= id->give_up_at) {
 			give_up(id);
 		} else {
-			cm_resend(id);
-			id->interval = RTE_MIN(id->interval * 3 / 2, LONGEST_INTERVAL_NS);
-			schedule(id, now);
+			repeat(id, now);
 		}
 	}
 }

@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The terms of a connection, and the QP attributes that follow from them. */
 #include "cm/internal.h"
-#include "verbs/hold.h"
 
 #define MOST_RETRIES 7
-#define DEFAULT_ACK_TIMEOUT 14 /* 67 ms */
+#define DEFAULT_ACK_TIMEOUT 19 /* 2 s, so 17 s with the retries */
 #define LONGEST_ACK_TIMEOUT 31
 #define SHORT_RNR_TIMER 4 /* 40 us */
 #define LONG_RNR_TIMER 0  /* 655 ms */
@@ -99,6 +98,8 @@ cm_start_qp(struct plv_cm_id *id)
 	int err = move_qp(id, PLV_QPS_RTR);
 
 	id->owns_qp = !err && id->info.space == PLV_CM_TCP;
+	if (id->owns_qp)
+		cm_watch_qp(id, true);
 	return err ?: move_qp(id, PLV_QPS_RTS);
 }
 
@@ -107,8 +108,10 @@ cm_flush_qp(struct plv_cm_id *id)
 {
 	const struct plv_qp_attr attr = { .size = sizeof(attr), .state = PLV_QPS_ERR };
 
-	if (id->owns_qp)
+	if (id->owns_qp) {
+		cm_watch_qp(id, false);
 		plv_qp_modify(id->qp, &attr, PLV_QP_STATE);
+	}
 	id->owns_qp = false;
 	set_qp(id, NULL);
 }
@@ -223,6 +226,7 @@ note_numbers(struct plv_cm_id *id, const struct plv_cm_param *p)
 		RTE_MIN(info->initiator_depth, count_or(p, p->initiator_depth, UINT8_MAX));
 	id->given_rnr_retry = count_or(p, p->rnr_retry, MOST_RETRIES);
 	id->ack_timeout = p->ack_timeout ?: id->ack_timeout;
+	id->keep_alive = RTE_MIN(p->keep_alive_ms, UINT64_MAX / PLV_MS) * PLV_MS;
 	id->patience = RTE_MAX(id->patience, (p->timeout_ms ?: CM_DEFAULT_TIMEOUT_MS) * PLV_MS);
 }
 
@@ -238,6 +242,8 @@ cm_take_terms(struct plv_cm_id *id, const struct plv_cm_param *param, enum cm_ty
 	if (!err && param->qp)
 		err = plv_qp_query(param->qp, &attr, &init);
 	err = err ?: check_qp(id, init.type, attr.state);
+	if (!err && !id->peer && id->info.space == PLV_CM_TCP)
+		err = cm_peer_join(id);
 	if (err)
 		return err;
 	note_numbers(id, param);

@@ -12,7 +12,6 @@
 
 #define FLUSH_NS (100 * PLV_MS)
 #define EXIT_WAIT_MS 1000
-#define NAP_MS 1
 
 static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct adapter *_Atomic current;
@@ -58,21 +57,17 @@ flush(struct adapter *adapter)
 	}
 	while (plv_poller_progress(adapter->poller) > 0 && plv_now_ns() < deadline)
 		;
-	/* Otherwise shm peers take the exit for a crash, and fail their QPs at once. */
-	if (!adapter->contexts) {
-		current = NULL;
-		plv_poller_destroy(adapter->poller);
-		plv_device_close(adapter->device);
-	}
 	eventfd_write(adapter->flushed, 1);
 }
 
 static void
 take_turn(struct adapter *adapter)
 {
+	/* A card's poller may have no thread, so this one takes its interrupts. */
+	const bool is_card = adapter_can(adapter, PLV_CAP_OFFLOAD);
 	struct pollfd fds[SERVICE_SLOTS + 2] = {
 		[SERVICE_SLOTS] = { .fd = adapter->kick, .events = POLLIN },
-		{ .fd = plv_poller_fd(adapter->poller), .events = POLLIN },
+		{ .fd = is_card ? plv_poller_fd(adapter->poller) : -1, .events = POLLIN },
 	};
 	eventfd_t ignored;
 
@@ -81,13 +76,7 @@ take_turn(struct adapter *adapter)
 
 		fds[slot] = (struct pollfd){ .fd = service ? service->fd : -1, .events = POLLIN };
 	}
-	/*
-	 * A card's poller has no thread, so this one takes its interrupts. Each poll of the
-	 * program's would wake it, which is too dear for a program that only polls.
-	 */
-	if (adapter_can(adapter, PLV_CAP_OFFLOAD) && !plv_load(&adapter->channels))
-		poll(NULL, 0, NAP_MS);
-	poll(fds, RTE_DIM(fds), plv_poller_arm(adapter->poller) ? 0 : -1);
+	poll(fds, RTE_DIM(fds), is_card && plv_poller_arm(adapter->poller) ? 0 : -1);
 	if (fds[SERVICE_SLOTS].revents)
 		eventfd_read(adapter->kick, &ignored);
 	for (int slot = 0; slot < SERVICE_SLOTS; slot++) {
@@ -103,9 +92,10 @@ run(void *arg)
 {
 	struct adapter *adapter = arg;
 
-	while (!adapter->leaving)
+	while (!adapter->leaving && !adapter->resting)
 		take_turn(adapter);
-	flush(adapter);
+	if (adapter->leaving)
+		flush(adapter);
 	return NULL;
 }
 
@@ -119,23 +109,20 @@ adapter_serve(struct adapter *adapter, enum service_slot slot, struct service *s
 }
 
 int
-start_helper(const char *name, void *(*body)(void *argument), void *argument)
+start_helper(pthread_t *thread, const char *name, void *(*body)(void *argument), void *argument)
 {
 	pthread_attr_t attr;
-	pthread_t thread;
 	sigset_t all;
 
 	sigfillset(&all);
 	pthread_attr_init(&attr);
 	pthread_attr_setsigmask_np(&attr, &all);
 
-	int err = pthread_create(&thread, &attr, body, argument);
+	int err = pthread_create(thread, &attr, body, argument);
 
 	pthread_attr_destroy(&attr);
-	if (!err) {
-		pthread_setname_np(thread, name);
-		pthread_detach(thread);
-	}
+	if (!err)
+		pthread_setname_np(*thread, name);
 	return err;
 }
 
@@ -147,7 +134,7 @@ start_thread(struct adapter *adapter)
 
 	int err = adapter->kick < 0 || adapter->flushed < 0
 			  ? errno
-			  : start_helper("plv-events", run, adapter);
+			  : start_helper(&adapter->thread, "plv-events", run, adapter);
 
 	if (err) {
 		close(adapter->kick);
@@ -168,38 +155,67 @@ has_ip_key(const char *name)
 	return false;
 }
 
-static struct adapter *
-open_adapter(const char *name)
+static int
+open_device(struct adapter *adapter, const char *name)
 {
-	const struct plv_poller_attr attr = { .size = sizeof(attr), .mode = PLV_POLLER_ASSISTED };
 	struct plv_port_info port = { .size = sizeof(port) };
-	struct adapter *adapter = plv_zalloc(sizeof(*adapter));
-
-	if (!adapter)
-		return NULL;
-	adapter->info.size = sizeof(adapter->info);
-	adapter->pid = getpid();
-	adapter->address_was_given = has_ip_key(name);
-
 	int err = plv_device_open(name, &adapter->device);
 
+	adapter->info.size = sizeof(adapter->info);
 	err = err ?: plv_device_query(adapter->device, &adapter->info);
 	err = err ?: plv_port_query(adapter->device, &port);
-	err = err ?: plv_poller_create(adapter->device, &attr, &adapter->poller);
 	adapter->address = port.gids[0];
+	adapter->address_was_given = has_ip_key(name);
 	adapter->calls_kernel = adapter->info.protocol != PLV_PROTOCOL_SHM &&
 				!adapter_can(adapter, PLV_CAP_OFFLOAD);
+	return err;
+}
+
+static void
+close_device(struct adapter *adapter)
+{
+	plv_device_close(adapter->device);
+	adapter->device = NULL;
+}
+
+/* Returns 0 or a positive errno. */
+static int
+start(struct adapter *adapter)
+{
+	const struct plv_poller_attr attr = { .size = sizeof(attr),
+					      .flags = PLV_POLLER_F_THREAD_SAFE };
+	const char *name = getenv(COMPAT_DEVICE_VARIABLE) ?: COMPAT_DEFAULT_DEVICE;
+	int err = adapter->device ? 0 : open_device(adapter, name);
+
+	adapter->poller = NULL;
+	adapter->resting = false;
+	err = err ?: plv_poller_create(adapter->device, &attr, &adapter->poller);
 
 	const bool library_failed = err;
 
 	err = err ?: start_thread(adapter);
 	if (!err)
-		return adapter;
+		return 0;
 	fprintf(stderr, "pollverbs: cannot open the device \"%s\": %s\n", name,
 		library_failed ? plv_last_error() : strerror(-err));
 	plv_poller_destroy(adapter->poller);
-	plv_device_close(adapter->device);
-	return abandon(adapter, -err);
+	close_device(adapter);
+	return -err;
+}
+
+/* An address that was chosen for the process might not be free again, and nor might a DPDK port. */
+static void
+stop(struct adapter *adapter)
+{
+	adapter->resting = true;
+	eventfd_write(adapter->kick, 1);
+	pthread_join(adapter->thread, NULL);
+	adapter->services[SERVICE_EVENTS] = NULL;
+	close(adapter->kick);
+	close(adapter->flushed);
+	plv_poller_destroy(adapter->poller);
+	if (adapter->address_was_given && strncmp(adapter->info.name, "eth,", strlen("eth,")) != 0)
+		close_device(adapter);
 }
 
 struct adapter *
@@ -210,16 +226,33 @@ adapter_get(void)
 	if (opening)
 		return refuse_null(ENODEV, "the device is still being opened");
 	pthread_mutex_lock(&open_lock);
-	if (!current) {
-		opening = true;
-		current = open_adapter(getenv(COMPAT_DEVICE_VARIABLE) ?: COMPAT_DEFAULT_DEVICE);
-		opening = false;
-	}
+	if (!current && (current = plv_zalloc(sizeof(*current))))
+		current->pid = getpid();
 
 	struct adapter *adapter = current;
 
+	opening = true;
+
+	const int err = !adapter ? ENOMEM : adapter->users ? 0 : start(adapter);
+
+	opening = false;
+	if (!err)
+		adapter->users++;
 	pthread_mutex_unlock(&open_lock);
-	return adapter;
+	return err ? abandon(NULL, err) : adapter;
+}
+
+void
+adapter_put(struct adapter *adapter)
+{
+	NO_CANCEL;
+
+	if (adapter->inherited)
+		return;
+	pthread_mutex_lock(&open_lock);
+	if (!--adapter->users)
+		stop(adapter);
+	pthread_mutex_unlock(&open_lock);
 }
 
 bool
@@ -255,6 +288,15 @@ adapter_leave(void)
 
 	if (!adapter || adapter->pid != getpid())
 		return;
+	if (!adapter->users) {
+		/* Otherwise shm peers take the exit for a crash. */
+		if (pthread_mutex_trylock(&open_lock) != 0)
+			return;
+		if (!adapter->users)
+			close_device(adapter);
+		pthread_mutex_unlock(&open_lock);
+		return;
+	}
 	adapter->leaving = true;
 	eventfd_write(adapter->kick, 1);
 	poll(&(struct pollfd){ .fd = adapter->flushed, .events = POLLIN }, 1, EXIT_WAIT_MS);

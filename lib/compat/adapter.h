@@ -2,8 +2,8 @@
 /*
  * The process's one device, and the thread that stands in for the kernel.
  *
- * The device opens at its first use and stays open, so that its address does not
- * change between a program's contexts. A child of fork() opens its own.
+ * It runs while it has users. In between it keeps only an address that it has chosen, so that this
+ * does not change between a program's contexts. A child of fork() opens its own.
  */
 #ifndef PLV_COMPAT_ADAPTER_H
 #define PLV_COMPAT_ADAPTER_H
@@ -44,17 +44,18 @@ struct adapter {
 	bool address_was_given;
 	bool calls_kernel; /* any post or poll may, so the caller must hold cancellation off */
 	bool inherited; /* through fork(): its objects are the parent's, and must be left alone */
-	_Atomic uint32_t contexts;
-	_Atomic uint32_t channels; /* completion channels */
+	_Atomic uint32_t users;
 	struct service *_Atomic services[SERVICE_SLOTS];
 	pid_t pid;
 	int kick; /* eventfds: to the thread, and from it at exit */
 	int flushed;
-	_Atomic bool leaving;
+	pthread_t thread;
+	_Atomic bool leaving, resting;
 };
 
 /* NULL comes with errno, and with the cause on stderr. */
 struct adapter *adapter_get(void);
+void adapter_put(struct adapter *adapter);
 
 /* Whether this thread is inside adapter_get(), where EAL's drivers may call libibverbs. */
 bool adapter_is_opening(void);
@@ -62,8 +63,9 @@ bool adapter_is_opening(void);
 /* The process is ending: send what a card and the kernel would. */
 void adapter_leave(void);
 
-/* Start a detached thread that takes no signal. Returns 0 or a positive errno. */
-int start_helper(const char *name, void *(*body)(void *argument), void *argument);
+/* Start a thread that takes no signal. Returns 0 or a positive errno. */
+int start_helper(pthread_t *thread, const char *name, void *(*body)(void *argument),
+		 void *argument);
 
 /* `service` must last as long as the process. */
 void adapter_serve(struct adapter *adapter, enum service_slot slot, struct service *service);

@@ -44,8 +44,8 @@ static bool
 is_programs(const char *thread_id)
 {
 	static const char *const helpers[] = { "(plv-events)", "(plv-exit)", "(plv-emu)",
-					       "(plv-poller)", "(eal-intr-", "(rte_mp_",
-					       "(telemetry-v" };
+					       "(plv-poller)", "(plv-shm)",  "(plv-cm)",
+					       "(eal-intr-",   "(rte_mp_",   "(telemetry-v" };
 	char path[PATH_MAX], status[64] = ""; /* "ID (NAME) STATE ..." */
 
 	snprintf(path, sizeof(path), "/proc/self/task/%s/stat", thread_id);
@@ -88,7 +88,9 @@ outlive_program(void *argument __rte_unused)
 static void
 main_thread_ends(void *argument __rte_unused)
 {
-	start_helper("plv-exit", outlive_program, NULL);
+	pthread_t thread;
+
+	start_helper(&thread, "plv-exit", outlive_program, NULL);
 }
 
 __attribute__((constructor)) static void

@@ -120,3 +120,16 @@ plv_interval_next_start(const struct plv_interval *set, uint64_t point)
 	}
 	return next;
 }
+
+/* NOLINTBEGIN(misc-no-recursion) */
+void
+plv_interval_each(struct plv_interval *set, uint64_t start, uint64_t end,
+		  void (*visit)(struct plv_interval *item, void *context), void *context)
+{
+	for (; set && set->furthest->end > start; set = set->start < end ? set->right : NULL) {
+		plv_interval_each(set->left, start, end, visit, context);
+		if (set->start < end && set->end > start)
+			visit(set, context);
+	}
+}
+/* NOLINTEND(misc-no-recursion) */

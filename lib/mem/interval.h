@@ -20,6 +20,10 @@ void plv_interval_remove(struct plv_interval **set, struct plv_interval *item);
 /* Of those that overlap [start, end), the one that ends last, or NULL. */
 struct plv_interval *plv_interval_find(struct plv_interval *set, uint64_t start, uint64_t end);
 
+/* Visit each that overlaps [start, end). That takes logarithmic time for each. */
+void plv_interval_each(struct plv_interval *set, uint64_t start, uint64_t end,
+		       void (*visit)(struct plv_interval *item, void *context), void *context);
+
 /* The lowest start above `point`, or UINT64_MAX. */
 uint64_t plv_interval_next_start(const struct plv_interval *set, uint64_t point);
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "mem/rights.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -9,32 +10,62 @@
 #include "base/util.h"
 #include "mem/region.h"
 
-/* Lines such as "7f10-7f30 rw-p ..." come in order. Move *at over those that allow the access. */
+struct mapping {
+	uintptr_t start, end;
+	bool readable, writable;
+};
+
+/* Call `visit` for each of the process's mappings, in order, until it returns false. */
 static int
-walk_mappings(uintptr_t *at, uintptr_t end, bool writable)
+each_mapping(bool (*visit)(const struct mapping *mapping, void *context), void *context)
 {
 	FILE *maps = fopen("/proc/thread-self/maps", "re");
 	char *line = NULL, *rest;
+	bool more = true;
 	size_t size = 0;
 
 	if (!maps)
 		return plv_fail_errno("cannot check the memory's rights in /proc/thread-self/maps");
 	errno = 0;
-	while (*at < end && getline(&line, &size, maps) > 0) {
-		uintptr_t from = strtoul(line, &rest, 16), to = strtoul(rest + 1, &rest, 16);
+	/* Such as "7f10-7f30 rw-p ...". */
+	while (more && getline(&line, &size, maps) > 0) {
+		const uintptr_t start = strtoul(line, &rest, 16),
+				end = strtoul(rest + 1, &rest, 16);
 
-		if (to <= *at)
-			continue;
-		if (from > *at || rest[1] != 'r' || (writable && rest[2] != 'w'))
-			break;
-		*at = to;
+		more = visit(&(struct mapping){ start, end, rest[1] == 'r', rest[2] == 'w' },
+			     context);
 	}
 
-	int err = *at < end && errno ? plv_fail_errno("cannot read /proc/thread-self/maps") : 0;
+	int err = more && errno ? plv_fail_errno("cannot read /proc/thread-self/maps") : 0;
 
 	free(line);
 	fclose(maps);
 	return err;
+}
+
+/* Ranges of one size, in order. `at` is the first byte that is not known to be good. */
+struct walk {
+	const uintptr_t *starts;
+	size_t count, size;
+	uintptr_t at;
+	bool writable;
+};
+
+static bool
+walk_on(const struct mapping *mapping, void *context)
+{
+	struct walk *walk = context;
+
+	while (walk->count && walk->at < mapping->end) {
+		if (mapping->start > walk->at || !mapping->readable ||
+		    (walk->writable && !mapping->writable))
+			return false;
+		if (*walk->starts + walk->size > mapping->end)
+			walk->at = mapping->end;
+		else if (--walk->count)
+			walk->at = *++walk->starts;
+	}
+	return walk->count;
 }
 
 static int
@@ -52,13 +83,13 @@ check(void *addr, size_t length, bool writable, size_t most_pages)
 	    (end - at <= most_pages * page && madvise(first, end - at, advice) == 0))
 		return 0;
 
-	int err = walk_mappings(&at, end, writable);
+	struct walk walk = { &at, 1, end - at, at, writable };
+	int err = each_mapping(walk_on, &walk);
 
-	if (!err && at < end)
-		return plv_fail(EFAULT,
-				"the %zu bytes at %p are not all mapped for %s: see the page at %p",
-				length, addr, writable ? "writing" : "reading",
-				first + (at - (uintptr_t)first));
+	if (!err && walk.count)
+		return plv_fail(
+			EFAULT, "the %zu bytes at %p are not all mapped for %s: see the page at %p",
+			length, addr, writable ? "writing" : "reading", first + (walk.at - at));
 	/* The list does not show where a file ends. Device memory gives EINVAL, and passes. */
 	if (!err && madvise(last, 1, MADV_POPULATE_READ) < 0 && errno == EFAULT)
 		return plv_fail(EFAULT,
@@ -78,4 +109,59 @@ int
 plv_check_rights_for_io(void *addr, size_t length, bool writable)
 {
 	return check(addr, length, writable, 1024);
+}
+
+static int
+compare_addresses(const void *left, const void *right)
+{
+	const uintptr_t a = *(const uintptr_t *)left, b = *(const uintptr_t *)right;
+
+	return (a > b) - (a < b);
+}
+
+int
+plv_check_pages(void *const *pages, size_t count, size_t page_size, bool writable)
+{
+	uintptr_t *sorted = calloc(count, sizeof(*sorted));
+	struct plv_backing backing = { 0 };
+	size_t foreign = 0;
+
+	if (!sorted)
+		return plv_fail(ENOMEM, "no memory to check a list of %zu pages", count);
+	for (size_t i = 0; i < count; i++) {
+		const uintptr_t offset = (uintptr_t)pages[i] - (uintptr_t)backing.base;
+
+		if ((offset >= backing.length || page_size > backing.length - offset) &&
+		    !plv_region_find(pages[i], page_size, &backing))
+			sorted[foreign++] = (uintptr_t)pages[i];
+	}
+	qsort(sorted, foreign, sizeof(*sorted), compare_addresses);
+
+	struct walk walk = { sorted, foreign, page_size, sorted[0], writable };
+	int err = foreign ? each_mapping(walk_on, &walk) : 0;
+
+	if (!err && walk.count)
+		err = plv_fail(EFAULT, "the list's page at %#" PRIxPTR " is not all mapped for %s",
+			       *walk.starts, writable ? "writing" : "reading");
+	free(sorted);
+	return err;
+}
+
+static bool
+find_end(const struct mapping *mapping, void *context)
+{
+	uintptr_t *range = context;
+
+	if (mapping->start == range[0])
+		range[1] = mapping->end;
+	return mapping->start < range[0];
+}
+
+size_t
+plv_mapping_length(const void *start)
+{
+	uintptr_t range[2] = { (uintptr_t)start, (uintptr_t)start };
+
+	each_mapping(find_end, range);
+	return range[1] - range[0];
 }

@@ -13,5 +13,10 @@
 int plv_check_rights(void *addr, size_t length, bool writable);
 /* The same for memory that is about to be used: quick up to 1024 pages, which it populates. */
 int plv_check_rights_for_io(void *addr, size_t length, bool writable);
+/* The same for a list of pages, none of which it populates. */
+int plv_check_pages(void *const *pages, size_t count, size_t page_size, bool writable);
+
+/* The length of the mapping that begins at `start`, or 0. */
+size_t plv_mapping_length(const void *start);
 
 #endif

@@ -3,6 +3,7 @@
 #ifndef PLV_VERBS_CHECK_H
 #define PLV_VERBS_CHECK_H
 
+#include "config/limits.h"
 #include "verbs/driver.h"
 
 /* Sets of opcodes. */
@@ -46,7 +47,7 @@ plv_send_has_plain_shape(const struct plv_qp *qp, const struct plv_send_wr *wr)
 static inline bool
 plv_send_is_plain(const struct plv_qp *qp, const struct plv_send_wr *wr)
 {
-	return plv_qp_is_connected(qp) && plv_send_has_plain_shape(qp, wr);
+	return PLV_FAST_PATHS && plv_qp_is_connected(qp) && plv_send_has_plain_shape(qp, wr);
 }
 
 /* These set the last-error text and return the errno. */

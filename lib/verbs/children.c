@@ -1,9 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A child of fork() shares its parent's rings. Control calls check the device's owner.
+ * The process's devices, at fork() and at exit().
+ *
+ * A child shares its parent's rings. Control calls check the device's owner.
  * The data path has no time for that, so the child replaces its entry points.
  */
+#include <unistd.h>
+
 #include "verbs/internal.h"
+
+#define EXIT_WAIT_NS (100 * PLV_MS)
 
 /* Held across fork(). */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -45,12 +51,9 @@ shut_data_path(struct plv_device *dev)
 	struct plv_cq *cq;
 	struct plv_qp *qp;
 
-	/* As if it had a thread of its own and no lock: plv_poller_progress() does nothing. */
-	LIST_FOREACH(poller, &dev->pollers, link) {
+	/* As if it had a thread of its own: plv_poller_progress() does nothing. */
+	LIST_FOREACH(poller, &dev->pollers, link)
 		poller->mode = PLV_POLLER_CORE;
-		poller->engine_is_elsewhere = true;
-		poller->thread_safe = false;
-	}
 	LIST_FOREACH(cq, &dev->cqs, link)
 		cq->poll = refuse_poll;
 	LIST_FOREACH(qp, &dev->qps, link) {
@@ -88,6 +91,43 @@ static __attribute__((constructor)) void
 watch_forks(void)
 {
 	pthread_atfork(before_fork, in_parent, in_child);
+}
+
+static void
+flush_pollers(struct plv_device *dev, uint64_t deadline)
+{
+	struct plv_poller *poller;
+
+	LIST_FOREACH(poller, &dev->pollers, link) {
+		if (plv_gate_lock_until(&poller->gate, deadline)) {
+			dev->ops->flush(poller);
+			plv_gate_unlock(&poller->gate);
+		}
+	}
+}
+
+/*
+ * What the application has received must not fail at its sender for want of an ACK. A signal
+ * handler may have called exit() from under any of these locks.
+ */
+static __attribute__((destructor)) void
+flush_at_exit(void)
+{
+	NO_CANCEL;
+	const uint64_t deadline = plv_now_ns() + EXIT_WAIT_NS;
+	const struct timespec until = plv_timespec(plv_clock_ns(CLOCK_REALTIME) + EXIT_WAIT_NS);
+	struct plv_device *dev;
+
+	if (plv_pid != getpid() || pthread_mutex_timedlock(&lock, &until) != 0)
+		return;
+	LIST_FOREACH(dev, &devices, in_process) {
+		if (pthread_mutex_timedlock(&dev->lock, &until) != 0)
+			continue;
+		if (dev->count.pollers && dev->ops->flush)
+			flush_pollers(dev, deadline);
+		pthread_mutex_unlock(&dev->lock);
+	}
+	pthread_mutex_unlock(&lock);
 }
 
 void

@@ -9,7 +9,8 @@
 #define RECORD_MAGIC "PLVE"
 #define RECORD_VERSION 1
 
-#define DEFAULT_TIMEOUT_MS 500
+/* Longer than a route takes to change, or a virtual machine to move. It comes to 17 s. */
+#define DEFAULT_TIMEOUT_MS 15000
 #define RETRY_COUNT 7
 #define LONGEST_TIMEOUT 31
 /* Wait for a receive 40 us at a time, for as long as the peer keeps answering. */

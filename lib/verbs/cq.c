@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The lifetime and arming of completion queues. */
+/* The lifetime, depth and arming of completion queues. */
+#include <inttypes.h>
+
+#include "base/thread.h"
 #include "verbs/internal.h"
 
 #define DEFAULT_DEPTH 1024
 
-int
-plv_cq_create(struct plv_poller *poller, const struct plv_cq_attr *attr, struct plv_cq **cq)
+static int
+create(struct plv_poller *poller, const struct plv_cq_attr *attr, bool detached, struct plv_cq **cq)
 {
 	struct plv_cq_attr a;
 
@@ -28,6 +31,8 @@ plv_cq_create(struct plv_poller *poller, const struct plv_cq_attr *attr, struct 
 	c->poller = poller;
 	c->context = a.context;
 	c->on_fire = a.on_fire;
+	c->detached = detached;
+	c->grows = !a.depth && dev->ops->cq_resize;
 	c->depth = a.depth ?: RTE_MIN((uint32_t)DEFAULT_DEPTH, dev->info.max_cq_depth);
 	plv_control_begin(poller);
 	err = plv_check_room(dev, "max_cq", dev->count.cqs, dev->info.max_cq)
@@ -43,6 +48,28 @@ plv_cq_create(struct plv_poller *poller, const struct plv_cq_attr *attr, struct 
 	if (err)
 		free(c);
 	return err;
+}
+
+int
+plv_cq_create(struct plv_poller *poller, const struct plv_cq_attr *attr, struct plv_cq **cq)
+{
+	return create(poller, attr, false, cq);
+}
+
+/* Somebody must take an adapter's interrupts for it, so there the poller gets its thread now. */
+int
+plv_cq_create_detached(struct plv_poller *poller, const struct plv_cq_attr *attr,
+		       struct plv_cq **cq)
+{
+	PLV_REQUIRE_OWNER(poller->dev);
+	plv_control_begin(poller);
+
+	const int err = poller->runner || plv_poller_is_remote(poller)
+				? 0
+				: plv_runner_start(poller, PLV_ANY_CPU);
+
+	plv_control_end(poller);
+	return err ?: create(poller, attr, true, cq);
 }
 
 int
@@ -91,8 +118,89 @@ plv_cq_resize(struct plv_cq *cq, uint32_t depth)
 		plv_check_limit(dev, "the CQ's depth (max_cq_depth)", depth, dev->info.max_cq_depth)
 			?: dev->ops->cq_resize(cq, depth);
 
+	cq->grows &= err != 0;
 	plv_control_end(cq->poller);
 	return err;
+}
+
+/* An SRQ's places count once in a CQ, however many QPs join the two. */
+struct plv_srq_use {
+	const struct plv_srq *srq;
+	uint32_t qps;
+	LIST_ENTRY(plv_srq_use) link;
+};
+
+static struct plv_srq_use *
+use_of(const struct plv_cq *cq, const struct plv_srq *srq)
+{
+	struct plv_srq_use *use;
+
+	LIST_FOREACH(use, &cq->srqs, link)
+		if (use->srq == srq)
+			break;
+	return use;
+}
+
+static int
+make_room(struct plv_cq *cq)
+{
+	const struct plv_device *dev = cq->poller->dev;
+	const uint64_t needed = cq->reserved + (cq->bequests - cq->bequests_polled);
+
+	if (needed <= cq->depth)
+		return 0;
+	if (cq->grows && needed <= dev->info.max_cq_depth)
+		return dev->ops->cq_resize(cq, rte_align32pow2(needed));
+	if (cq->grows)
+		return plv_fail(ENOSPC,
+				"the CQ's QPs could make %" PRIu64
+				" completions, above max_cq_depth (%u): use another CQ",
+				needed, dev->info.max_cq_depth);
+	if (dev->info.capabilities & PLV_CAP_CQ_OVERFLOW)
+		return 0;
+	return plv_fail(ENOSPC,
+			"%s cannot detect CQ overflow, so the CQ needs a depth of %" PRIu64
+			" for its QPs' requests, but has %u",
+			dev->info.name, needed, cq->depth);
+}
+
+int
+plv_cqs_reserve(const struct plv_qp_init *init)
+{
+	struct plv_cq *recv_cq = init->recv_cq;
+	struct plv_srq_use *use = use_of(recv_cq, init->srq);
+
+	if (init->srq && !use) {
+		use = plv_object_alloc(0, sizeof(*use));
+		if (!use)
+			return -ENOMEM;
+		use->srq = init->srq;
+		LIST_INSERT_HEAD(&recv_cq->srqs, use, link);
+	}
+	if (use && !use->qps++)
+		recv_cq->reserved += init->srq->attr.max_wr;
+	recv_cq->reserved += init->max_recv_wr;
+	init->send_cq->reserved += init->max_send_wr;
+
+	const int err = make_room(init->send_cq) ?: make_room(recv_cq);
+
+	if (err)
+		plv_cqs_release(init);
+	return err;
+}
+
+void
+plv_cqs_release(const struct plv_qp_init *init)
+{
+	struct plv_srq_use *use = use_of(init->recv_cq, init->srq);
+
+	init->send_cq->reserved -= init->max_send_wr;
+	init->recv_cq->reserved -= init->max_recv_wr;
+	if (use && !--use->qps) {
+		init->recv_cq->reserved -= init->srq->attr.max_wr;
+		LIST_REMOVE(use, link);
+		free(use);
+	}
 }
 
 uint32_t
@@ -107,22 +215,44 @@ plv_cq_context(const struct plv_cq *cq)
 	return cq->context;
 }
 
+void
+plv_cq_exclude_engine(struct plv_cq *cq)
+{
+	if (plv_cq_runs_engine(cq))
+		plv_gate_enter(&cq->poller->gate);
+	else
+		plv_gate_lock(&cq->poller->gate);
+}
+
+void
+plv_cq_admit_engine(struct plv_cq *cq)
+{
+	if (plv_cq_runs_engine(cq))
+		plv_gate_leave(&cq->poller->gate);
+	else
+		plv_gate_unlock(&cq->poller->gate);
+}
+
 int
 plv_cq_arm_driver(struct plv_cq *cq, uint32_t flags)
 {
 	NO_CANCEL;
 	struct plv_poller *poller = cq->poller;
+	const struct plv_ops *ops = poller->dev->ops;
+	_Atomic bool *mark = cq->detached ? NULL : plv_poller_lock(poller);
 
-	plv_poller_pause(poller);
+	plv_cq_exclude_engine(cq);
 	plv_cq_sweep(cq);
+	if (ops->flush)
+		ops->flush(poller);
 
-	int err = poller->dev->ops->cq_arm(cq, flags);
+	const int err = ops->cq_arm(cq, flags);
 
-	if (poller->mode == PLV_POLLER_ASSISTED && !plv_load(&poller->handed_over)) {
-		plv_store(&poller->handed_over, true);
-		plv_poller_kick(poller);
+	plv_cq_admit_engine(cq);
+	if (!cq->detached) {
+		poller->empty_polls = 0;
+		plv_runner_hand_over(poller);
 	}
-	poller->empty_polls = 0;
-	plv_poller_resume(poller);
+	plv_poller_unlock(mark);
 	return err;
 }

@@ -66,7 +66,7 @@ int
 plv_post_send_bulk(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count)
 {
 	PLV_REQUIRE_OWNER(qp->poller->dev);
-	if (!qp->poller->thread_safe)
+	if (!qp->inner_post_send)
 		return post_all(qp, qp->post_send, wrs, count);
 
 	_Atomic bool *mark = plv_biased_lock(&qp->poller->lock);
@@ -108,18 +108,24 @@ locked_post_srq(struct plv_srq *srq, const struct plv_recv_wr *wrs, unsigned int
 	return posted;
 }
 
+/* Whether the poller's thread is often at work, and has no core of its own. */
+static bool
+shares_core(const struct plv_poller *poller)
+{
+	return plv_poller_delegates(poller) && poller->runner &&
+	       !(poller->flags & PLV_POLLER_F_PINNED);
+}
+
 static __rte_noinline bool
 is_time_to_yield(struct plv_poller *poller)
 {
-	if (!poller->shares_core)
+	if (!shares_core(poller))
 		return false;
 
 	const uint64_t now = plv_now_ns();
 
 	if (poller->empty_polls == POLLS_PER_YIELD)
 		poller->yield_at = now + YIELD_AFTER_NS;
-	else /* So many empty polls show that the application is not going to sleep after all. */
-		plv_store(&poller->handed_over, false);
 	return now >= poller->yield_at;
 }
 
@@ -148,7 +154,8 @@ locked_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
 	struct plv_poller *poller = cq->poller;
 	_Atomic bool *mark = plv_biased_lock(&poller->lock);
 
-	plv_store(&poller->calls, plv_load(&poller->calls) + 1);
+	if (unlikely(plv_load(&poller->handover)))
+		atomic_fetch_sub_explicit(&poller->handover, 1, memory_order_relaxed);
 
 	int polled = cq->inner_poll(cq, wcs, count);
 	bool yield = count_poll(poller, polled);
@@ -168,16 +175,22 @@ void
 plv_wrap_cq(struct plv_cq *cq)
 {
 	cq->driver_poll = cq->inner_poll = cq->poll;
-	if (cq->poller->thread_safe)
+	if (!cq->detached && plv_poller_is_thread_safe(cq->poller))
 		cq->poll = locked_poll;
-	else if (cq->poller->shares_core)
+	else if (!cq->detached && shares_core(cq->poller))
 		cq->poll = yielding_poll;
+}
+
+plv_poll_fn **
+plv_cq_inner_entry(struct plv_cq *cq)
+{
+	return cq->poll == locked_poll || cq->poll == yielding_poll ? &cq->inner_poll : &cq->poll;
 }
 
 void
 plv_wrap_qp(struct plv_qp *qp)
 {
-	if (!qp->poller->thread_safe)
+	if (!plv_poller_is_thread_safe(qp->poller) || qp->init.send_cq->detached)
 		return;
 	qp->inner_post_send = qp->post_send;
 	qp->inner_post_recv = qp->post_recv;
@@ -188,7 +201,7 @@ plv_wrap_qp(struct plv_qp *qp)
 void
 plv_wrap_srq(struct plv_srq *srq)
 {
-	if (!srq->poller->thread_safe)
+	if (!plv_poller_is_thread_safe(srq->poller))
 		return;
 	srq->inner_post = srq->post;
 	srq->post = locked_post_srq;

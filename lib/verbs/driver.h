@@ -23,6 +23,7 @@
 #include "base/util.h"
 #include "base/waiter.h"
 #include "verbs/gate.h"
+#include "verbs/hold.h"
 
 #define PLV_PAGE_SIZE 4096u
 #define PLV_PSN_MASK 0xffffffu
@@ -67,6 +68,8 @@ struct plv_ops {
 	int (*progress)(struct plv_poller *poller);
 	/* Make engine_fd unreadable until the next work. False if there is some already. */
 	bool (*prepare_sleep)(struct plv_poller *poller);
+	/* Also inside the gate: send at once what is being held back. */
+	void (*flush)(struct plv_poller *poller);
 
 	int (*pd_create)(struct plv_pd *pd);
 	void (*pd_destroy)(struct plv_pd *pd);
@@ -158,15 +161,13 @@ struct plv_poller {
 	struct plv_device *dev;
 	uint32_t index; /* the lowest that was free, below info.max_pollers */
 	uint32_t mode;	/* enum plv_poller_mode; PLV_POLLER_CALLER on a device with offload */
-	bool engine_is_elsewhere; /* the application asked for a polling core */
-	bool thread_safe;
-	bool shares_core; /* its thread has no core of its own, so empty polls yield */
-	int engine_fd;	  /* the driver's; see prepare_sleep */
+	uint32_t flags; /* enum plv_poller_flag */
+	int engine_fd;	/* the driver's; see prepare_sleep */
 
+	_Atomic bool attended;	     /* the application has made progress since the thread looked */
+	_Atomic uint32_t handover;   /* for so many more polls it is thought to be going to sleep */
 	struct plv_biased_lock lock; /* of a thread-safe poller */
-	_Atomic bool *pause_mark;    /* what plv_poller_resume() releases it by */
-	_Atomic uint32_t calls;	     /* rises when the application makes progress under that lock */
-	_Atomic bool handed_over;    /* it has armed a CQ and may sleep: the assistant must serve */
+	_Atomic bool *control_mark;  /* what plv_control_end() releases it by */
 	uint32_t empty_polls;	     /* in a row */
 	uint64_t yield_at;	     /* if they go on until then */
 	struct plv_runner *runner;
@@ -177,6 +178,7 @@ struct plv_poller {
 	TAILQ_HEAD(, plv_cq) fired;
 	int fired_signal; /* an eventfd, readable while `fired` is not empty */
 	int fd;
+	struct plv_waiters waiters; /* in plv_cq_wait(), for a CQ */
 
 	uint32_t users;
 	LIST_ENTRY(plv_poller) link;
@@ -207,15 +209,18 @@ struct plv_cq {
 	void (*on_fire)(void *context);
 	uint32_t depth;
 	uint32_t users;
-	uint64_t reserved;	 /* places promised to QPs, without PLV_CAP_CQ_OVERFLOW */
-	plv_poll_fn *inner_poll; /* what `poll` wraps */
+	bool grows;	   /* its depth is the default, and follows `reserved` */
+	uint64_t reserved; /* the places that its QPs and their SRQs can fill */
+	LIST_HEAD(, plv_srq_use) srqs;
+	uint32_t bequests, bequests_polled; /* completions that have outlived their QP */
+	plv_poll_fn *inner_poll;	    /* what `poll` wraps */
 	plv_poll_fn *driver_poll;
 	bool has_orphans;
+	bool detached; /* see plv_cq_create_detached() */
 	/* These are under the poller's fired_lock. */
-	bool armed; /* by the application, and not only for `waiters` */
+	bool armed; /* by the application, and not only for plv_cq_wait() */
 	bool has_fired;
 	TAILQ_ENTRY(plv_cq) fired_link;
-	struct plv_waiters waiters; /* in plv_cq_wait() */
 
 	LIST_ENTRY(plv_cq) link;
 	struct plv_own_events own_events;
@@ -234,7 +239,8 @@ struct plv_qp {
 	struct plv_qp_attr attr; /* as last set; use `state`, not attr.state */
 	uint32_t exported_psn;
 	bool exported;
-	_Atomic int holders; /* see hold.h */
+	_Atomic int holders;		/* see hold.h */
+	struct plv_qp_watcher *watcher; /* under the device's event_lock */
 	plv_post_send_fn *inner_post_send;
 	plv_post_recv_fn *inner_post_recv;
 	LIST_ENTRY(plv_qp) link;
@@ -269,6 +275,9 @@ int plv_device_check_unused(struct plv_device *dev);
 void plv_raise_event(struct plv_device *dev, enum plv_event_type type, void *object,
 		     uint32_t vendor_err);
 
+/* The driver has put the QP in PLV_QPS_ERR. From any thread. */
+void plv_qp_failed(struct plv_qp *qp);
+
 /* An armed CQ has fired: wake its poller's sleeper. From any thread. */
 void plv_cq_fire(struct plv_cq *cq);
 
@@ -289,6 +298,17 @@ plv_poller_wake(struct plv_poller *poller)
 	if (unlikely(plv_load(&poller->asleep)))
 		plv_poller_kick(poller);
 }
+
+/* The application is about to make progress itself. */
+static inline void
+plv_poller_enter(struct plv_poller *poller)
+{
+	plv_gate_enter(&poller->gate);
+	plv_store(&poller->attended, true);
+}
+
+/* From a thread that does not own the gate: unlock it, having left work for the engine. */
+void plv_poller_unlock_and_wake(struct plv_poller *poller);
 
 /* Add `fd` to an epoll set, for reading. */
 int plv_watch(int epoll_fd, int fd);
@@ -331,6 +351,13 @@ static inline bool
 plv_poller_is_remote(const struct plv_poller *poller)
 {
 	return poller->mode == PLV_POLLER_CORE || poller->mode == PLV_POLLER_EXTERNAL;
+}
+
+/* Whether posts and polls own the gate, and so may run the engine. */
+static inline bool
+plv_cq_runs_engine(const struct plv_cq *cq)
+{
+	return !cq->detached && !plv_poller_is_remote(cq->poller);
 }
 
 /* The largest path MTU whose packets fit a link, or 0 if none does. */

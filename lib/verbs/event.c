@@ -135,7 +135,7 @@ plv_cq_fire(struct plv_cq *cq)
 	const bool wanted = cq->armed;
 
 	cq->armed = false;
-	plv_waiters_wake(&cq->waiters);
+	plv_waiters_wake(&poller->waiters, cq);
 	if (wanted && !cq->on_fire && !cq->has_fired) {
 		if (TAILQ_EMPTY(&poller->fired))
 			eventfd_write(poller->fired_signal, 1);

@@ -3,14 +3,20 @@
 
 #include <linux/membarrier.h>
 #include <sched.h>
+#include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <rte_pause.h>
 
+#include "base/cancel.h"
 #include "base/error.h"
 
 #define SPINS_BEFORE_YIELD 64
+#define SPINS_BEFORE_SLEEP 256
+#define YIELDS_TO_WAITERS 64
+/* So many turns through the lock cost about as much as the fence that closes a gate. */
+#define STREAK_TO_OPEN 64
 /* So many atomic exchanges cost about as much as the fence that ends a favour. */
 #define STREAK_FOR_FAVOUR 1024
 
@@ -44,29 +50,103 @@ await_clear(_Atomic bool *flag)
 }
 
 void
-plv_gate_close(struct plv_gate *gate)
+plv_gate_init(struct plv_gate *gate)
 {
-	pthread_mutex_lock(&gate->closer);
+	*gate = (struct plv_gate){ .lock = PTHREAD_MUTEX_INITIALIZER, .sleeper = -1 };
+}
+
+void
+plv_gate_fini(struct plv_gate *gate)
+{
+	pthread_mutex_destroy(&gate->lock);
+}
+
+/* Most holders are done sooner than a sleeper would wake. */
+static void
+take_lock(struct plv_gate *gate)
+{
+	if (pthread_mutex_trylock(&gate->lock) == 0)
+		return;
+	atomic_fetch_add_explicit(&gate->waiters, 1, memory_order_relaxed);
+	for (unsigned int spins = 0; pthread_mutex_trylock(&gate->lock) != 0; spins++) {
+		if (spins == SPINS_BEFORE_SLEEP) {
+			pthread_mutex_lock(&gate->lock);
+			break;
+		}
+		rte_pause();
+	}
+	atomic_fetch_sub_explicit(&gate->waiters, 1, memory_order_relaxed);
+}
+
+static void
+close_gate(struct plv_gate *gate)
+{
+	gate->streak = 0;
+	if (plv_load(&gate->closed))
+		return;
 	plv_store(&gate->closed, true);
 	plv_fence_threads();
+}
+
+void
+plv_gate_lock(struct plv_gate *gate)
+{
+	take_lock(gate);
+	close_gate(gate);
 	await_clear(&gate->busy);
 }
 
-void
-plv_gate_open(struct plv_gate *gate)
+bool
+plv_gate_lock_until(struct plv_gate *gate, uint64_t deadline)
 {
-	plv_store_release(&gate->closed, false);
-	pthread_mutex_unlock(&gate->closer);
+	do {
+		if (pthread_mutex_trylock(&gate->lock) == 0) {
+			close_gate(gate);
+			if (!plv_load_acquire(&gate->busy))
+				return true;
+			plv_gate_unlock(gate);
+		}
+		sched_yield();
+	} while (plv_now_ns() < deadline);
+	return false;
 }
 
 void
-plv_gate_wait(struct plv_gate *gate)
+plv_gate_unlock(struct plv_gate *gate)
+{
+	pthread_mutex_unlock(&gate->lock);
+}
+
+void
+plv_gate_wake(struct plv_gate *gate)
+{
+	if (gate->sleeper < 0)
+		return;
+
+	NO_CANCEL;
+
+	eventfd_write(gate->sleeper, 1);
+	gate->sleeper = -1;
+}
+
+void
+plv_gate_give_way(struct plv_gate *gate)
+{
+	for (int turn = 0; turn < YIELDS_TO_WAITERS && plv_load(&gate->waiters); turn++)
+		sched_yield();
+}
+
+void
+plv_gate_enter_closed(struct plv_gate *gate)
 {
 	plv_gate_leave(gate);
-	/* Nobody closes the gate without this mutex, and the next to do so sees the mark. */
-	pthread_mutex_lock(&gate->closer);
+	take_lock(gate);
+	/* Whoever takes the lock next sees the mark. */
 	plv_store(&gate->busy, true);
-	pthread_mutex_unlock(&gate->closer);
+	if (++gate->streak >= STREAK_TO_OPEN)
+		plv_store(&gate->closed, false);
+	plv_gate_wake(gate);
+	plv_gate_unlock(gate);
 }
 
 void

@@ -2,10 +2,10 @@
 /*
  * Excluding a poller's data path without making it pay.
  *
- * The one thread on the data path marks itself busy with a plain store, then
- * looks whether the gate is closed. A control call closes the gate, runs
- * membarrier() in place of the fence that the other side left out, and waits
- * for the mark to clear.
+ * A gate has one owner at a time, which marks itself busy with a plain store and then looks
+ * whether the gate is closed. Any other thread locks the gate: it closes it, runs membarrier() in
+ * place of the fence that the owner left out, and waits for the mark to clear. The gate then stays
+ * closed, and the owner uses the lock too, until it has come many times with nobody in between.
  */
 #ifndef PLV_VERBS_GATE_H
 #define PLV_VERBS_GATE_H
@@ -17,7 +17,11 @@
 struct plv_gate {
 	_Atomic bool busy;
 	_Atomic bool closed;
-	pthread_mutex_t closer;
+	_Atomic uint32_t waiters;
+	pthread_mutex_t lock;
+	/* Under `lock`. */
+	uint32_t streak; /* of the owner's entries */
+	int sleeper;	 /* an eventfd that its next entry writes to, or -1 */
 };
 
 /* Register the process for plv_fence_threads(). */
@@ -26,18 +30,28 @@ int plv_fence_init(void);
 /* Act as a full memory barrier in every running thread of the process. */
 void plv_fence_threads(void);
 
-void plv_gate_close(struct plv_gate *gate);
-void plv_gate_open(struct plv_gate *gate);
-void plv_gate_wait(struct plv_gate *gate) __attribute__((cold));
+void plv_gate_init(struct plv_gate *gate);
+void plv_gate_fini(struct plv_gate *gate);
+
+void plv_gate_lock(struct plv_gate *gate);
+/* False after the deadline. For a thread that may itself be inside, under a signal handler. */
+bool plv_gate_lock_until(struct plv_gate *gate, uint64_t deadline);
+void plv_gate_unlock(struct plv_gate *gate);
+/* With the gate locked: wake its sleeper, if any. */
+void plv_gate_wake(struct plv_gate *gate);
+/* For a thread that locks the gate in a tight loop: call it between turns, lest others starve. */
+void plv_gate_give_way(struct plv_gate *gate);
+
+void plv_gate_enter_closed(struct plv_gate *gate) __attribute__((cold));
 
 static inline void
 plv_gate_enter(struct plv_gate *gate)
 {
 	plv_store(&gate->busy, true);
-	/* The store above must precede the load below; plv_gate_close() sees to the CPU. */
+	/* The store above must precede the load below; plv_gate_lock() sees to the CPU. */
 	atomic_signal_fence(memory_order_seq_cst);
 	if (unlikely(plv_load_acquire(&gate->closed)))
-		plv_gate_wait(gate);
+		plv_gate_enter_closed(gate);
 }
 
 static inline void

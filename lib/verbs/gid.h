@@ -6,6 +6,9 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include <rte_byteorder.h>
+#include <rte_common.h>
+
 #include <pollverbs.h>
 
 #define PLV_GID_IPV4_OFFSET 12
@@ -50,5 +53,17 @@ plv_gid_is_loopback(const struct plv_gid *gid)
 
 /* The loopback address that a device tries at its nth attempt, from 0: 127.0.0.1 upwards. */
 struct plv_gid plv_gid_loopback(uint32_t attempt);
+
+/* Use its high bits. */
+static inline uint32_t
+plv_gid_hash(const struct plv_gid *gid)
+{
+	uint32_t words[sizeof(*gid) / sizeof(uint32_t)], hash = 0;
+
+	memcpy(words, gid, sizeof(words));
+	for (size_t i = 0; i < RTE_DIM(words); i++)
+		hash = (hash + rte_be_to_cpu_32(words[i])) * 0x9e3779b1u;
+	return hash;
+}
 
 #endif

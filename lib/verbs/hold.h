@@ -1,11 +1,36 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The one thing that the connection manager needs beyond the public API. */
+/* What the connection manager needs beyond the public API. */
 #ifndef PLV_VERBS_HOLD_H
 #define PLV_VERBS_HOLD_H
 
-struct plv_qp;
+#include <stdbool.h>
 
-/* Count a CM id in, with `change` 1, or out, with -1. A QP that has one cannot be destroyed. */
+#include <pollverbs.h>
+
+/* Count a user in, with `change` 1, or out, with -1. A QP that has one cannot be destroyed. */
 void plv_qp_hold(struct plv_qp *qp, int change);
+
+struct plv_qp_watcher {
+	/* The QP has entered ERR. It runs on any thread, and must not call the library. */
+	void (*on_failure)(struct plv_qp_watcher *watcher);
+};
+
+/* Replace the QP's watcher; NULL for none. The old one is not called after this returns. */
+void plv_qp_watch(struct plv_qp *qp, struct plv_qp_watcher *watcher);
+
+bool plv_poller_allows_threads(const struct plv_poller *poller);
+
+/*
+ * On a poller that allows threads: a CQ that, with its QPs, one thread at a time may use whatever
+ * the application is doing with the poller. Polling it makes no progress; it fires all the same.
+ */
+int plv_cq_create_detached(struct plv_poller *poller, const struct plv_cq_attr *attr,
+			   struct plv_cq **cq);
+
+/*
+ * In the flags of a receive on a GSI QP that plv_qp_hold() holds: this datagram is the start of
+ * one that the QP sent. It has come back because no process has the address that it is now from.
+ */
+#define PLV_WC_RETURNED (1 << 15)
 
 #endif

@@ -29,29 +29,72 @@ void plv_device_disown(struct plv_device *dev);
 void plv_device_lock(struct plv_device *dev);
 void plv_device_unlock(struct plv_device *dev);
 
-/* Exclude the poller's data path, whoever runs it. */
-void plv_poller_pause(struct plv_poller *poller);
-void plv_poller_resume(struct plv_poller *poller);
-
-/* Take the device's lock and pause the poller, for a control operation. */
+/* Take the device's lock and exclude the poller's data path, for a control operation. */
 void plv_control_begin(struct plv_poller *poller);
 void plv_control_end(struct plv_poller *poller);
 
-/* Run the data path once, as the poller's engine. */
-int plv_engine_step(struct plv_poller *poller);
-/* Run it once, then prepare to sleep on engine_fd and kick_signal. False if there is work. */
-bool plv_engine_may_sleep(struct plv_poller *poller);
+/* Exclude the engine, for a call on the CQ that has taken the poller's lock, if any. */
+void plv_cq_exclude_engine(struct plv_cq *cq);
+void plv_cq_admit_engine(struct plv_cq *cq);
 
-int plv_runner_start(struct plv_poller *poller, const struct plv_poller_attr *attr);
+/* Run the data path once, as the owner of the gate. */
+int plv_engine_step(struct plv_poller *poller);
+/* Inside the gate: run it once, then prepare to sleep on engine_fd. False if there is work. */
+bool plv_engine_may_sleep(struct plv_poller *poller);
+/* Before that: have plv_poller_wake() make kick_signal readable. */
+void plv_poller_expect_kick(struct plv_poller *poller);
+
+int plv_runner_start(struct plv_poller *poller, long cpu);
 void plv_runner_stop(struct plv_poller *poller);
+/* The application is going to sleep, and leaves the work to the thread. */
+void plv_runner_hand_over(struct plv_poller *poller);
+
+static inline bool
+plv_poller_is_thread_safe(const struct plv_poller *poller)
+{
+	return poller->flags & PLV_POLLER_F_THREAD_SAFE;
+}
+
+/* The mark for plv_poller_unlock(); NULL if the poller has no lock. */
+static inline _Atomic bool *
+plv_poller_lock(struct plv_poller *poller)
+{
+	return plv_poller_is_thread_safe(poller) ? plv_biased_lock_briefly(&poller->lock) : NULL;
+}
+
+static inline void
+plv_poller_unlock(_Atomic bool *mark)
+{
+	if (mark)
+		plv_biased_unlock(mark);
+}
+
+/*
+ * Whether an application that sleeps leaves the engine to another thread. Doing the work itself
+ * spares it a second wake-up, but with several threads on the poller each call would wake it.
+ */
+static inline bool
+plv_poller_delegates(const struct plv_poller *poller)
+{
+	return plv_poller_is_remote(poller) ||
+	       (plv_poller_is_thread_safe(poller) && plv_poller_allows_threads(poller) &&
+		!(poller->dev->info.capabilities & PLV_CAP_OFFLOAD));
+}
 
 /* Put the poller's lock, or its yielding, around a new object's data path. */
 void plv_wrap_cq(struct plv_cq *cq);
 void plv_wrap_qp(struct plv_qp *qp);
 void plv_wrap_srq(struct plv_srq *srq);
 
+/* The entry point that the CQ's wrapper calls, or else the CQ's own. */
+plv_poll_fn **plv_cq_inner_entry(struct plv_cq *cq);
+
 /* A firing that only this has asked for goes to the CQ's waiters alone. */
 int plv_cq_arm_driver(struct plv_cq *cq, uint32_t flags);
+
+/* Count a new QP's queues in its CQs, which must be able to hold them; and undo that. */
+int plv_cqs_reserve(const struct plv_qp_init *init);
+void plv_cqs_release(const struct plv_qp_init *init);
 
 void plv_forget_events(struct plv_device *dev, struct plv_own_events *events);
 void plv_forget_firing(struct plv_cq *cq);

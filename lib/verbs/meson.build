@@ -15,6 +15,7 @@ sources += files(
   'modify.c',
   'mr.c',
   'names.c',
+  'notifier.c',
   'orphans.c',
   'pd.c',
   'poller.c',

@@ -6,23 +6,13 @@
  */
 #include "verbs/internal.h"
 
-static plv_poll_fn **
-entry_of(struct plv_cq *cq)
-{
-	return cq->poller->thread_safe || cq->poller->shares_core ? &cq->inner_poll : &cq->poll;
-}
-
 static int
 sweep_and_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
 {
-	const bool remote = plv_poller_is_remote(cq->poller);
-
-	if (remote)
-		plv_gate_close(&cq->poller->gate);
+	plv_cq_exclude_engine(cq);
 	plv_cq_sweep(cq);
-	if (remote)
-		plv_gate_open(&cq->poller->gate);
-	*entry_of(cq) = cq->driver_poll;
+	plv_cq_admit_engine(cq);
+	*plv_cq_inner_entry(cq) = cq->driver_poll;
 	return cq->driver_poll(cq, wcs, count);
 }
 
@@ -33,7 +23,7 @@ plv_orphan_completions(const struct plv_qp *qp)
 
 	for (size_t i = 0; i < RTE_DIM(cqs); i++) {
 		cqs[i]->has_orphans = true;
-		*entry_of(cqs[i]) = sweep_and_poll;
+		*plv_cq_inner_entry(cqs[i]) = sweep_and_poll;
 	}
 }
 

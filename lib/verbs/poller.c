@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "verbs/internal.h"
 
 static int
@@ -11,10 +12,15 @@ check_attr(const struct plv_poller_attr *attr)
 {
 	if (attr->mode > PLV_POLLER_ASSISTED)
 		return plv_fail(EINVAL, "poller mode %u is unknown", attr->mode);
-	if (attr->flags & ~(PLV_POLLER_F_THREAD_SAFE | PLV_POLLER_F_PINNED))
+	if (attr->flags &
+	    ~(PLV_POLLER_F_THREAD_SAFE | PLV_POLLER_F_PINNED | PLV_POLLER_F_NO_THREAD))
 		return plv_fail(EINVAL, "poller flags %#x have unknown bits", attr->flags);
 	if (attr->flags & PLV_POLLER_F_PINNED && attr->mode != PLV_POLLER_CORE)
 		return plv_fail(EINVAL, "PLV_POLLER_F_PINNED needs the mode PLV_POLLER_CORE");
+	if (attr->flags & PLV_POLLER_F_NO_THREAD && attr->mode != PLV_POLLER_CALLER &&
+	    attr->mode != PLV_POLLER_EXTERNAL)
+		return plv_fail(EINVAL, "PLV_POLLER_F_NO_THREAD needs the mode PLV_POLLER_CALLER "
+					"or PLV_POLLER_EXTERNAL");
 	return 0;
 }
 
@@ -81,17 +87,23 @@ free_poller(struct plv_poller *poller)
 	close(poller->kick_signal);
 	close(poller->fired_signal);
 	pthread_mutex_destroy(&poller->fired_lock);
-	pthread_mutex_destroy(&poller->gate.closer);
+	plv_waiters_fini(&poller->waiters);
+	plv_gate_fini(&poller->gate);
 	free(poller);
 }
 
 static int
 start(struct plv_poller *poller, const struct plv_poller_attr *attr)
 {
-	if (poller->mode == PLV_POLLER_CALLER)
-		return plv_watch(poller->fd, poller->engine_fd)
-			       ?: plv_watch(poller->fd, poller->kick_signal);
-	return poller->mode == PLV_POLLER_EXTERNAL ? 0 : plv_runner_start(poller, attr);
+	const int err = plv_poller_delegates(poller)
+				? 0
+				: plv_watch(poller->fd, poller->engine_fd) ?: plv_watch(poller->fd, poller->kick_signal);
+
+	if (err || poller->mode == PLV_POLLER_EXTERNAL || !plv_poller_allows_threads(poller) ||
+	    poller->dev->info.capabilities & PLV_CAP_OFFLOAD)
+		return err;
+	return plv_runner_start(poller,
+				attr->flags & PLV_POLLER_F_PINNED ? (long)attr->cpu : PLV_ANY_CPU);
 }
 
 int
@@ -116,20 +128,18 @@ plv_poller_create(struct plv_device *device, const struct plv_poller_attr *attr,
 		return -ENOMEM;
 	p->dev = device;
 	p->mode = device->info.capabilities & PLV_CAP_OFFLOAD ? PLV_POLLER_CALLER : a.mode;
-	p->engine_is_elsewhere = a.mode == PLV_POLLER_CORE || a.mode == PLV_POLLER_EXTERNAL;
-	p->thread_safe = a.flags & PLV_POLLER_F_THREAD_SAFE || a.mode == PLV_POLLER_ASSISTED;
-	p->shares_core = p->mode == PLV_POLLER_ASSISTED ||
-			 (p->mode == PLV_POLLER_CORE && !(a.flags & PLV_POLLER_F_PINNED));
-	pthread_mutex_init(&p->gate.closer, NULL);
+	p->flags = a.flags | (a.mode == PLV_POLLER_ASSISTED ? PLV_POLLER_F_THREAD_SAFE : 0);
+	plv_gate_init(&p->gate);
 	pthread_mutex_init(&p->fired_lock, NULL);
 	TAILQ_INIT(&p->fired);
+	p->waiters.signal = -1;
 	p->fired_signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 	p->kick_signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 	p->fd = epoll_create1(EPOLL_CLOEXEC);
 	if (p->fired_signal < 0 || p->kick_signal < 0 || p->fd < 0)
 		err = plv_fail_errno("cannot make the poller's descriptors");
 	else
-		err = plv_watch(p->fd, p->fired_signal) ?: attach(p);
+		err = plv_waiters_init(&p->waiters, &p->fired_lock) ?: plv_watch(p->fd, p->fired_signal) ?: attach(p);
 	if (!err) {
 		err = start(p, &a);
 		if (err)
@@ -161,37 +171,37 @@ plv_poller_destroy(struct plv_poller *poller)
 	return 0;
 }
 
-void
-plv_poller_pause(struct plv_poller *poller)
+bool
+plv_poller_allows_threads(const struct plv_poller *poller)
 {
-	if (poller->thread_safe)
-		poller->pause_mark = plv_biased_lock_briefly(&poller->lock);
-	if (plv_poller_is_remote(poller))
-		plv_gate_close(&poller->gate);
+	return !(poller->flags & PLV_POLLER_F_NO_THREAD);
 }
 
 void
-plv_poller_resume(struct plv_poller *poller)
+plv_poller_unlock_and_wake(struct plv_poller *poller)
 {
-	if (plv_poller_is_remote(poller))
-		plv_gate_open(&poller->gate);
-	if (poller->thread_safe)
-		plv_biased_unlock(poller->pause_mark);
+	plv_gate_wake(&poller->gate);
+	plv_gate_unlock(&poller->gate);
+	plv_poller_wake(poller);
 }
 
 void
 plv_control_begin(struct plv_poller *poller)
 {
 	plv_device_lock(poller->dev);
-	plv_poller_pause(poller);
+
+	_Atomic bool *mark = plv_poller_lock(poller);
+
+	plv_gate_lock(&poller->gate);
+	poller->control_mark = mark;
 }
 
 void
 plv_control_end(struct plv_poller *poller)
 {
-	plv_poller_resume(poller);
 	/* The operation may have started a timer or released queued work. */
-	plv_poller_wake(poller);
+	plv_poller_unlock_and_wake(poller);
+	plv_poller_unlock(poller->control_mark);
 	plv_device_unlock(poller->dev);
 }
 
@@ -201,8 +211,8 @@ plv_device_quiesce(struct plv_device *dev)
 	struct plv_poller *poller;
 
 	LIST_FOREACH(poller, &dev->pollers, link) {
-		plv_gate_close(&poller->gate);
-		plv_gate_open(&poller->gate);
+		plv_gate_lock(&poller->gate);
+		plv_gate_unlock(&poller->gate);
 	}
 }
 
@@ -213,6 +223,15 @@ plv_poller_kick(struct plv_poller *poller)
 
 	plv_store(&poller->asleep, false);
 	eventfd_write(poller->kick_signal, 1);
+}
+
+void
+plv_poller_expect_kick(struct plv_poller *poller)
+{
+	eventfd_t ignored;
+
+	eventfd_read(poller->kick_signal, &ignored);
+	plv_store(&poller->asleep, true);
 }
 
 int
@@ -230,36 +249,20 @@ bool
 plv_engine_may_sleep(struct plv_poller *poller)
 {
 	const struct plv_ops *ops = poller->dev->ops;
-	eventfd_t ignored;
 
-	if (poller->thread_safe || poller->runner) {
-		eventfd_read(poller->kick_signal, &ignored);
-		plv_store(&poller->asleep, true);
-	}
-	/* A post either sees `asleep`, or has rung a doorbell that the step below sees. */
-	if (plv_poller_is_remote(poller))
-		plv_fence_threads();
-	plv_gate_enter(&poller->gate);
-
-	bool idle = !ops->progress(poller) && ops->prepare_sleep(poller);
-
-	plv_gate_leave(&poller->gate);
-	return idle;
+	return !ops->progress(poller) && ops->prepare_sleep(poller);
 }
 
 int
 plv_poller_progress(struct plv_poller *poller)
 {
-	if (likely(!poller->thread_safe && !poller->engine_is_elsewhere) ||
-	    poller->mode == PLV_POLLER_EXTERNAL)
+	if (unlikely(plv_poller_is_remote(poller)))
+		return poller->mode == PLV_POLLER_EXTERNAL ? plv_engine_step(poller) : 0;
+	plv_store(&poller->attended, true);
+	if (likely(!plv_poller_is_thread_safe(poller)))
 		return plv_engine_step(poller);
-	if (poller->engine_is_elsewhere)
-		return 0;
 
 	_Atomic bool *mark = plv_biased_lock(&poller->lock);
-
-	plv_store(&poller->calls, plv_load(&poller->calls) + 1);
-
 	int work = plv_engine_step(poller);
 
 	plv_biased_unlock(mark);

@@ -1,9 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The lifetime of queue pairs. */
-#include <inttypes.h>
-
 #include "verbs/check.h"
-#include "verbs/hold.h"
 #include "verbs/internal.h"
 
 #define DEFAULT_INLINE 64u
@@ -122,25 +119,10 @@ account(struct plv_qp *qp, int sign)
 	qp->pd->users += sign;
 	init->send_cq->users += sign;
 	init->recv_cq->users += sign;
-	init->send_cq->reserved += (int64_t)sign * init->max_send_wr;
-	init->recv_cq->reserved += (int64_t)sign * init->max_recv_wr;
 	if (init->srq)
 		init->srq->users += sign;
 	if (init->type == PLV_QPT_GSI)
 		qp->pd->dev->has_gsi = sign > 0;
-}
-
-static int
-check_cq_room(const struct plv_cq *cq)
-{
-	const struct plv_device *dev = cq->poller->dev;
-
-	if (dev->info.capabilities & PLV_CAP_CQ_OVERFLOW || cq->reserved <= cq->depth)
-		return 0;
-	return plv_fail(ENOSPC,
-			"%s cannot detect CQ overflow, so the CQ needs a depth of %" PRIu64
-			" for its QPs' requests, but has %u",
-			dev->info.name, cq->reserved, cq->depth);
 }
 
 static int
@@ -154,13 +136,17 @@ create_in_driver(struct plv_qp *qp)
 	if (qp->init.type == PLV_QPT_GSI && dev->has_gsi)
 		return plv_fail(EBUSY, "%s already has its GSI QP", dev->info.name);
 	qp->max_message = plv_qp_is_datagram(qp) ? dev->port.path_mtu : dev->info.max_message_size;
-	account(qp, 1);
-	err = check_cq_room(qp->init.send_cq) ?: check_cq_room(qp->init.recv_cq) ?: dev->ops->qp_create(qp);
+	err = plv_cqs_reserve(&qp->init);
 	if (err)
-		account(qp, -1);
-	else
-		plv_wrap_qp(qp);
-	return err;
+		return err;
+	err = dev->ops->qp_create(qp);
+	if (err) {
+		plv_cqs_release(&qp->init);
+		return err;
+	}
+	plv_wrap_qp(qp);
+	account(qp, 1);
+	return 0;
 }
 
 int
@@ -221,6 +207,7 @@ plv_qp_destroy(struct plv_qp *qp)
 	if (!err) {
 		plv_forget_events(poller->dev, &qp->own_events);
 		account(qp, -1);
+		plv_cqs_release(&qp->init);
 		free(qp);
 	}
 	plv_control_end(poller);
@@ -231,6 +218,25 @@ void
 plv_qp_hold(struct plv_qp *qp, int change)
 {
 	qp->holders += change;
+}
+
+void
+plv_qp_watch(struct plv_qp *qp, struct plv_qp_watcher *watcher)
+{
+	pthread_mutex_lock(&qp->pd->dev->event_lock);
+	qp->watcher = watcher;
+	pthread_mutex_unlock(&qp->pd->dev->event_lock);
+}
+
+void
+plv_qp_failed(struct plv_qp *qp)
+{
+	NO_CANCEL;
+
+	pthread_mutex_lock(&qp->pd->dev->event_lock);
+	if (qp->watcher)
+		qp->watcher->on_failure(qp->watcher);
+	pthread_mutex_unlock(&qp->pd->dev->event_lock);
 }
 
 uint32_t

@@ -1,177 +1,240 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The library's thread behind a poller. */
+/*
+ * The library's thread behind a poller. For PLV_POLLER_CORE it owns the gate. Otherwise the
+ * application does, and this thread stands by, and takes over while the application makes no
+ * progress itself.
+ */
 #include <poll.h>
 #include <sched.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "base/thread.h"
 #include "verbs/internal.h"
 
 /* An unpinned thread yields for this long without work before it sleeps. */
 #define LINGER_NS (100 * PLV_US)
-/* How often an assistant looks whether the application still polls. */
+/* How often it looks whether the application still polls. */
 #define STANDBY_MIN_NS (20 * PLV_US)
-#define STANDBY_MAX_NS (2 * PLV_MS)
+#define STANDBY_MAX_NS (4 * PLV_MS)
+/* After so many polls, an application that armed a CQ is not going to sleep after all. */
+#define HANDOVER_POLLS 64
 /* Nothing depends on this wake-up: it only bounds the wait. */
-#define LONGEST_SLEEP_MS 1000
+#define LONGEST_SLEEP_MS 10000
 
 struct plv_runner {
+	struct plv_poller *poller;
 	pthread_t thread;
+	int signal; /* an eventfd, beside the application's kick_signal */
 	_Atomic bool stop;
+	uint64_t idle_since;
 };
 
 static bool
-running(struct plv_poller *poller)
+running(struct plv_runner *runner)
 {
-	return !plv_load_acquire(&poller->runner->stop);
-}
-
-static void
-sleep_until_work(struct plv_poller *poller)
-{
-	struct pollfd fds[] = {
-		{ .fd = poller->engine_fd, .events = POLLIN },
-		{ .fd = poller->kick_signal, .events = POLLIN },
-	};
-
-	if (running(poller))
-		poll(fds, RTE_DIM(fds), LONGEST_SLEEP_MS);
+	return !plv_load_acquire(&runner->stop);
 }
 
 static void *
 run_pinned(void *arg)
 {
-	struct plv_poller *poller = arg;
+	struct plv_runner *runner = arg;
 
-	while (running(poller))
-		plv_engine_step(poller);
+	while (running(runner))
+		plv_engine_step(runner->poller);
 	return NULL;
 }
 
-/* Run one of the engine's two calls, under the lock if the application runs the engine too. */
+/* Whether it is time to sleep. If there has been work lately, yield instead. */
 static bool
-engine_is_idle(struct plv_poller *poller, bool for_sleep)
+has_lingered(struct plv_runner *runner, bool worked)
 {
-	_Atomic bool *mark = NULL;
-
-	if (poller->mode == PLV_POLLER_ASSISTED) {
-		plv_lock_give_way(&poller->lock.plain);
-		mark = plv_biased_lock_briefly(&poller->lock);
-	}
-
-	bool idle = for_sleep ? plv_engine_may_sleep(poller) : !plv_engine_step(poller);
-
-	if (mark)
-		plv_biased_unlock(mark);
-	return idle;
-}
-
-/* Work, yield or sleep, as the time since the last work suggests. True if there was work. */
-static bool
-take_turn(struct plv_poller *poller, uint64_t *idle_since)
-{
-	if (!engine_is_idle(poller, false)) {
-		*idle_since = 0;
-		return true;
-	}
-
-	uint64_t now = plv_now_ns();
-
-	if (!*idle_since)
-		*idle_since = now;
-	if (now - *idle_since < LINGER_NS) {
-		sched_yield();
+	if (worked) {
+		runner->idle_since = 0;
 		return false;
 	}
-	if (engine_is_idle(poller, true))
-		sleep_until_work(poller);
-	else
-		*idle_since = 0;
-	plv_store(&poller->asleep, false);
+
+	const uint64_t now = plv_now_ns();
+
+	runner->idle_since = runner->idle_since ?: now;
+	if (now - runner->idle_since >= LINGER_NS)
+		return true;
+	sched_yield();
 	return false;
+}
+
+/* True if only `signal` ended the sleep. */
+static bool
+sleep_until_work(struct plv_runner *runner, int signal)
+{
+	struct pollfd fds[] = {
+		{ .fd = runner->poller->engine_fd, .events = POLLIN },
+		{ .fd = signal, .events = POLLIN },
+	};
+
+	return running(runner) && poll(fds, RTE_DIM(fds), LONGEST_SLEEP_MS) > 0 && !fds[0].revents;
 }
 
 static void *
 run_unpinned(void *arg)
 {
-	struct plv_poller *poller = arg;
-	uint64_t idle_since = 0;
+	struct plv_runner *runner = arg;
+	struct plv_poller *poller = runner->poller;
 
-	while (running(poller))
-		take_turn(poller, &idle_since);
-	return NULL;
-}
+	while (running(runner)) {
+		if (!has_lingered(runner, plv_engine_step(poller)))
+			continue;
+		plv_poller_expect_kick(poller);
+		/* A post either sees `asleep`, or has rung a doorbell that the step below sees. */
+		plv_fence_threads();
+		plv_gate_enter(&poller->gate);
 
-/* Only a kick ends this early, as when the application arms a CQ. */
-static void
-stand_by(struct plv_poller *poller, uint64_t ns)
-{
-	struct pollfd kick = { .fd = poller->kick_signal, .events = POLLIN };
-	eventfd_t ignored;
+		const bool idle = plv_engine_may_sleep(poller);
 
-	if (ppoll(&kick, 1, &(struct timespec){ .tv_nsec = (long)ns }, NULL) > 0)
-		eventfd_read(poller->kick_signal, &ignored);
-}
-
-/*
- * Keep out of the way of an application that polls. One that polls and then
- * waits on memory leaves work undone, and is checked on more often.
- */
-static void *
-run_assistant(void *arg)
-{
-	struct plv_poller *poller = arg;
-	uint64_t standby_ns = STANDBY_MAX_NS, idle_since = 0;
-	uint32_t seen = 0;
-
-	while (running(poller)) {
-		uint32_t calls = plv_load(&poller->calls);
-
-		if (calls != seen && !plv_load(&poller->handed_over)) {
-			seen = calls;
-			stand_by(poller, standby_ns);
-			standby_ns = RTE_MIN(standby_ns + standby_ns / 4, STANDBY_MAX_NS);
-			idle_since = 0;
-		} else if (take_turn(poller, &idle_since)) {
-			standby_ns = RTE_MAX(standby_ns / 2, STANDBY_MIN_NS);
-		}
+		plv_gate_leave(&poller->gate);
+		if (idle)
+			sleep_until_work(runner, poller->kick_signal);
+		else
+			runner->idle_since = 0;
+		plv_store(&poller->asleep, false);
 	}
 	return NULL;
 }
 
-static int
-spawn(struct plv_poller *poller, const struct plv_poller_attr *attr)
+/* Only a handover, or the end, cuts this short. */
+static void
+stand_by(struct plv_runner *runner, uint64_t ns)
 {
-	void *(*run)(void *) = attr->mode == PLV_POLLER_ASSISTED ? run_assistant : run_unpinned;
-	const bool pinned = attr->flags & PLV_POLLER_F_PINNED;
-	int err = plv_thread_start(&poller->runner->thread, "the poller",
-				   pinned ? (long)attr->cpu : PLV_ANY_CPU,
-				   pinned ? run_pinned : run, poller);
+	const struct timespec length = plv_timespec(ns);
+	eventfd_t ignored;
 
-	if (!err)
-		pthread_setname_np(poller->runner->thread, "plv-poller");
-	return err;
+	if (ppoll(&(struct pollfd){ .fd = runner->signal, .events = POLLIN }, 1, &length, NULL) > 0)
+		eventfd_read(runner->signal, &ignored);
+}
+
+static bool
+caller_is_at_work(const struct plv_poller *poller)
+{
+	return plv_load(&poller->attended) && !plv_load(&poller->handover);
+}
+
+/* False if the application has come back. It may have prepared to sleep, which progress undoes. */
+static bool
+take_over(struct plv_poller *poller)
+{
+	plv_gate_give_way(&poller->gate);
+	plv_gate_lock(&poller->gate);
+	poller->gate.sleeper = -1;
+	if (!caller_is_at_work(poller))
+		return true;
+	plv_gate_unlock(&poller->gate);
+	return false;
+}
+
+/* The gate stays closed, so the application's next entry wakes this thread. */
+static void
+sleep_behind_gate(struct plv_runner *runner)
+{
+	struct plv_poller *poller = runner->poller;
+	eventfd_t ignored;
+
+	eventfd_read(runner->signal, &ignored);
+	if (!take_over(poller))
+		return;
+
+	const bool idle = plv_engine_may_sleep(poller);
+
+	poller->gate.sleeper = idle ? runner->signal : -1;
+	plv_gate_unlock(&poller->gate);
+	if (!idle) {
+		runner->idle_since = 0;
+	} else if (sleep_until_work(runner, runner->signal)) {
+		eventfd_read(runner->signal, &ignored);
+		/* Calls come in runs. Sleeping again at once would have each of them wake us. */
+		if (!plv_load(&poller->handover) && running(runner))
+			stand_by(runner, STANDBY_MIN_NS);
+	}
+}
+
+static void *
+run_beside_caller(void *arg)
+{
+	struct plv_runner *runner = arg;
+	struct plv_poller *poller = runner->poller;
+	uint64_t standby_ns = STANDBY_MAX_NS;
+
+	while (running(runner)) {
+		if (caller_is_at_work(poller) || !take_over(poller)) {
+			plv_store(&poller->attended, false);
+			stand_by(runner, standby_ns);
+			standby_ns = RTE_MIN(standby_ns + standby_ns / 4, STANDBY_MAX_NS);
+			continue;
+		}
+
+		const bool worked = poller->dev->ops->progress(poller);
+
+		plv_gate_unlock(&poller->gate);
+		/* An application that polls and then waits on memory leaves work: look sooner. */
+		if (worked)
+			standby_ns = RTE_MAX(standby_ns / 2, STANDBY_MIN_NS);
+		if (has_lingered(runner, worked))
+			sleep_behind_gate(runner);
+	}
+	return NULL;
+}
+
+void
+plv_runner_hand_over(struct plv_poller *poller)
+{
+	if (plv_poller_is_remote(poller) || !plv_poller_delegates(poller))
+		return;
+
+	NO_CANCEL;
+
+	if (!atomic_exchange_explicit(&poller->handover, HANDOVER_POLLS, memory_order_relaxed))
+		eventfd_write(poller->runner->signal, 1);
 }
 
 int
-plv_runner_start(struct plv_poller *poller, const struct plv_poller_attr *attr)
+plv_runner_start(struct plv_poller *poller, long cpu)
 {
-	poller->runner = plv_object_alloc(0, sizeof(*poller->runner));
-	if (!poller->runner)
+	void *(*run)(void *) = !plv_poller_is_remote(poller) ? run_beside_caller
+			       : cpu == PLV_ANY_CPU	     ? run_unpinned
+							     : run_pinned;
+	struct plv_runner *runner = plv_object_alloc(0, sizeof(*runner));
+
+	if (!runner)
 		return -ENOMEM;
+	runner->poller = poller;
+	runner->signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 
-	int err = spawn(poller, attr);
+	const int err = runner->signal < 0
+				? plv_fail_errno("cannot make the poller's descriptors")
+				: plv_thread_start(&runner->thread, "the poller", cpu, run, runner);
 
-	if (err)
-		free(poller->runner);
-	return err;
+	if (err) {
+		close(runner->signal);
+		free(runner);
+		return err;
+	}
+	pthread_setname_np(runner->thread, "plv-poller");
+	poller->runner = runner;
+	return 0;
 }
 
 void
 plv_runner_stop(struct plv_poller *poller)
 {
-	plv_store_release(&poller->runner->stop, true);
+	struct plv_runner *runner = poller->runner;
+
+	plv_store_release(&runner->stop, true);
+	eventfd_write(runner->signal, 1);
 	plv_poller_kick(poller);
-	pthread_join(poller->runner->thread, NULL);
-	free(poller->runner);
+	pthread_join(runner->thread, NULL);
+	plv_gate_lock(&poller->gate);
+	poller->gate.sleeper = -1;
+	plv_gate_unlock(&poller->gate);
+	close(runner->signal);
+	free(runner);
 }

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* How an application sleeps. */
 #include <poll.h>
-#include <sys/eventfd.h>
 
 #include "verbs/internal.h"
 
@@ -19,16 +18,23 @@ plv_poller_fd(struct plv_poller *poller)
 static bool
 may_sleep(struct plv_poller *poller)
 {
-	if (poller->mode != PLV_POLLER_CALLER)
+	if (plv_poller_delegates(poller)) {
+		plv_runner_hand_over(poller);
 		return true;
+	}
 
 	NO_CANCEL;
+	_Atomic bool *mark = plv_poller_lock(poller);
 
-	plv_poller_pause(poller);
+	/* Other threads' calls undo what this prepares. An adapter's interrupts stay armed. */
+	if (mark && !(poller->dev->info.capabilities & PLV_CAP_OFFLOAD))
+		plv_poller_expect_kick(poller);
+	plv_poller_enter(poller);
 
-	bool idle = plv_engine_may_sleep(poller);
+	const bool idle = plv_engine_may_sleep(poller);
 
-	plv_poller_resume(poller);
+	plv_gate_leave(&poller->gate);
+	plv_poller_unlock(mark);
 	return idle;
 }
 
@@ -57,25 +63,26 @@ deadline_in(int timeout_ms, uint64_t *deadline)
 }
 
 /*
- * Make progress, and if there is nothing more to do, sleep until there is or `signal`
- * is readable. False once the deadline has passed. A wait can be cancelled here.
+ * Make progress, and if there is nothing more to do, sleep until there is, or until the waiter is
+ * woken; without one, until a CQ has fired. False once the deadline has passed. A wait can be
+ * cancelled here.
  */
 static bool
-doze(struct plv_poller *poller, int signal, uint64_t deadline)
+doze(struct plv_poller *poller, struct plv_waiter *waiter, uint64_t deadline)
 {
-	struct pollfd fds[] = {
-		{ .fd = signal, .events = POLLIN },
-		{ .fd = poller->engine_fd, .events = POLLIN },
-		{ .fd = poller->kick_signal, .events = POLLIN },
-	};
-	bool idle = may_sleep(poller);
-	uint64_t now = plv_now_ns();
+	const int fds[] = { poller->engine_fd, poller->kick_signal };
+	const bool idle = may_sleep(poller), in_time = plv_now_ns() < deadline;
 
 	pthread_testcancel();
-	if (now < deadline && idle)
-		poll(fds, poller->mode == PLV_POLLER_CALLER ? RTE_DIM(fds) : 1,
-		     (int)((deadline - now + PLV_MS - 1) / PLV_MS));
-	return now < deadline;
+	if (!idle || !in_time)
+		return in_time;
+	if (waiter)
+		plv_waiter_sleep(waiter, fds, plv_poller_delegates(poller) ? 0 : RTE_DIM(fds),
+				 deadline);
+	else
+		poll(&(struct pollfd){ .fd = poller->fd, .events = POLLIN }, 1,
+		     plv_ms_until(deadline));
+	return true;
 }
 
 int
@@ -88,7 +95,7 @@ plv_poller_wait(struct plv_poller *poller, struct plv_cq **cq, int timeout_ms)
 	if (deadline_in(timeout_ms, &deadline))
 		return -EINVAL;
 	for (bool in_time = true; !plv_poller_next_cq(poller, cq);
-	     in_time = doze(poller, poller->fired_signal, deadline))
+	     in_time = doze(poller, NULL, deadline))
 		if (!in_time)
 			return plv_fail(ETIMEDOUT, "no armed CQ fired in %d ms", timeout_ms);
 	return 0;
@@ -109,23 +116,20 @@ poll_until(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, uint64_t d
 
 /* 0 if the deadline passes. */
 static int
-sleep_and_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, int signal,
+sleep_and_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, struct plv_waiter *waiter,
 	       uint64_t deadline)
 {
-	eventfd_t ignored;
-
 	for (;;) {
 		int err = plv_cq_arm_driver(cq, 0);
 
 		if (err)
 			return err;
 
-		bool in_time = doze(cq->poller, signal, deadline);
+		bool in_time = doze(cq->poller, waiter, deadline);
 		int result = poll_until(cq, wcs, count, 0);
 
 		if (result || !in_time)
 			return result;
-		eventfd_read(signal, &ignored);
 	}
 }
 
@@ -133,12 +137,11 @@ static int
 wait_asleep(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, uint64_t deadline)
 {
 	struct plv_waiter waiter;
-	int result = plv_waiter_join(&waiter, &cq->waiters, &cq->poller->fired_lock);
+	int result;
 
-	if (result)
-		return result;
+	plv_waiter_join(&waiter, &cq->poller->waiters, cq);
 	pthread_cleanup_push(plv_waiter_leave, &waiter);
-	result = sleep_and_poll(cq, wcs, count, waiter.signal, deadline);
+	result = sleep_and_poll(cq, wcs, count, &waiter, deadline);
 	pthread_cleanup_pop(true);
 	return result;
 }

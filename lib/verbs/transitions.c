@@ -51,7 +51,7 @@ static const struct transition {
 	/* clang-format on */
 };
 
-/* As on mlx5. Every DC mask needs PLV_QP_STATE, and a DCT has no other transition at all. */
+/* As on mlx5, but that a DCT may also go to ERR. Every DC mask needs PLV_QP_STATE. */
 static const struct {
 	uint8_t type, from, to;
 	struct cell cell;
@@ -74,7 +74,7 @@ stops(uint32_t from, uint32_t to)
 static bool
 find_dc_cell(uint32_t type, uint32_t from, uint32_t to, struct cell *cell)
 {
-	bool found = type == PLV_QPT_DCI && stops(from, to);
+	bool found = stops(from, to) && (type == PLV_QPT_DCI || to == PLV_QPS_ERR);
 
 	for (size_t i = 0; i < RTE_DIM(dc_transitions); i++) {
 		if (dc_transitions[i].type == type && dc_transitions[i].from == from &&

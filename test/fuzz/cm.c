@@ -375,8 +375,8 @@ make_seed(uint8_t type, bool keeps_qp, bool is_rough, bool is_refused)
 static void
 start(void)
 {
-	node_open(&sides[0].node, "shm", PLV_POLLER_CALLER, 0);
-	node_open(&sides[1].node, "shm", PLV_POLLER_CALLER, 0);
+	node_open(&sides[0].node, "shm", PLV_POLLER_CALLER, PLV_POLLER_F_NO_THREAD);
+	node_open(&sides[1].node, "shm", PLV_POLLER_CALLER, PLV_POLLER_F_NO_THREAD);
 	for (int type = 0; type <= PLV_QPT_UD; type++)
 		for (int variant = 0; variant < 8; variant++)
 			make_seed(type, variant & 1, variant & 2, variant & 4);

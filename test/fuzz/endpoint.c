@@ -3,6 +3,7 @@
 #include "adapter.h"
 #include "ledger.h"
 #include "soft/core/core.h"
+#include "support/poller.h"
 #include "unit/roce/net.h"
 #include "verbs/gid.h"
 
@@ -138,7 +139,7 @@ start(void)
 		struct plv_poller *poller = LIST_FIRST(&devices[i]->pollers);
 
 		if (!poller)
-			must(plv_poller_create(devices[i], NULL, &poller));
+			must(plv_poller_create(devices[i], STEPPED_POLLER, &poller));
 		for (struct ledger *end = ends[i]; end < ends[i] + 2; end++)
 			ledger_open(end, devices[i], poller,
 				    aligned_alloc(LEDGER_PAGE, LEDGER_MEMORY(AREA)), AREA);

@@ -8,6 +8,7 @@
 #include "port.h"
 #include "soft/roce/eth/internal.h"
 #include "soft/roce/transport.h"
+#include "support/poller.h"
 
 #define AREA (2 * LEDGER_PAGE)
 #define HISTORY 16
@@ -284,7 +285,7 @@ start(void)
 			 i & 2 ? "2001:db8::" : "192.0.2.", i + 1, i & 2 ? 61 : 27,
 			 i & 4 ? "vlan=" RTE_STR(VLAN) "," : "");
 		must(plv_device_open(name, &host->dev));
-		must(plv_poller_create(host->dev, NULL, &poller));
+		must(plv_poller_create(host->dev, STEPPED_POLLER, &poller));
 		host->link = (struct eth_link *)((struct roce_device *)host->dev)->link;
 		host->port = &ports[i];
 		ledger_open(&host->end, host->dev, poller,

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* shm's rings: two devices make the traffic, and the script writes into the lanes between them. */
 #include "ledger.h"
+#include "support/poller.h"
 #include "unit/shm/ends.h"
 
 #define AREA (3 * SHM_FRAGMENT)
@@ -118,7 +119,7 @@ run(const void *input, size_t count)
 	for (int i = 0; i < 2; i++) {
 		ends[i] = &all_ends[i][steps->a >> i & 1];
 		((struct soft_device *)devices[i].dev)->next_qp_slot = 0;
-		must(plv_poller_create(devices[i].dev, NULL, &ends[i]->poller));
+		must(plv_poller_create(devices[i].dev, STEPPED_POLLER, &ends[i]->poller));
 	}
 
 	struct ledger *a = ends[0], *b = ends[1];

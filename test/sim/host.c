@@ -62,7 +62,8 @@ open_core(struct host *host, struct core *core)
 {
 	struct plv_poller_attr poller = { .size = sizeof(poller),
 					  .mode = ONE_OF(PLV_POLLER_CALLER, PLV_POLLER_CALLER,
-							 PLV_POLLER_EXTERNAL) };
+							 PLV_POLLER_EXTERNAL),
+					  .flags = PLV_POLLER_F_NO_THREAD };
 	struct plv_cq_attr cq = { .size = sizeof(cq), .depth = CQ_DEPTH };
 
 	must(plv_poller_create(host->node->dev, &poller, &core->poller));

@@ -17,6 +17,7 @@
 #include "soft/core/shuffle.h"
 #include "soft/soft.h"
 #include "verbs/check.h"
+#include "verbs/notifier.h"
 
 #define SOFT_NEVER UINT64_MAX
 
@@ -57,6 +58,9 @@ struct soft_transport {
 	void (*port_refresh)(struct soft_device *dev);		    /* optional */
 	int (*set_mtu)(struct soft_device *dev, uint32_t link_mtu); /* optional */
 
+	int (*check_route)(struct soft_device *dev,
+			   const struct plv_av *av); /* optional; for an AH */
+
 	/* Adds what should wake a sleeper to the epoll set poller->base.engine_fd. */
 	int (*poller_create)(struct soft_poller *poller);
 	void (*poller_destroy)(struct soft_poller *poller);
@@ -66,7 +70,7 @@ struct soft_transport {
 	void (*transmit)(struct soft_qp *qp);
 	/* Optional: ends each post and progress, so that what they made can leave in one burst. */
 	void (*end_burst)(struct soft_poller *poller);
-	/* Optional: send at once what is being held back. Called when a CQ is armed. */
+	/* Optional: send at once what is being held back. As plv_ops.flush. */
 	void (*send_deferred)(struct soft_poller *poller);
 	/* As plv_ops.prepare_sleep. The core sees to timers. */
 	bool (*prepare_sleep)(struct soft_poller *poller);
@@ -75,7 +79,7 @@ struct soft_transport {
 
 	/* Optional: may refuse a change, or acquire what it needs. Nothing is stored yet. */
 	int (*qp_prepare)(struct soft_qp *qp, const struct plv_qp_attr *attr, uint64_t mask);
-	/* The change is stored in qp->base; `mask` is what it set. Not for ERR or RESET. */
+	/* qp->base or qp->admits has changed; `mask` is what was set. Not for ERR or RESET. */
 	void (*qp_changed)(struct soft_qp *qp, uint64_t mask);
 	/*
 	 * The QP enters ERR or RESET, or is destroyed: forget what is in flight and
@@ -83,6 +87,8 @@ struct soft_transport {
 	 * that can fail a QP. Never waits.
 	 */
 	void (*qp_stop)(struct soft_qp *qp);
+	/* Optional, before qp_stop in a control operation: take what the peer has acknowledged. */
+	void (*qp_collect)(struct soft_qp *qp);
 	/* Optional, after qp_stop in a control operation: wait until no peer uses the QP. */
 	int (*qp_settle)(struct soft_qp *qp);
 	/* Optional, after those, on RESET and destroy: release what the QP has acquired. */
@@ -155,6 +161,7 @@ struct soft_poller {
 	uint64_t timer_fd_deadline;
 	LIST_HEAD(soft_timers, soft_timer) timers;
 	LIST_HEAD(, soft_qp) qps;
+	struct plv_memory_user memory_user;
 	_Atomic uint64_t counters[SOFT_MAX_COUNTERS];
 };
 
@@ -165,14 +172,16 @@ struct soft_mr {
 	_Atomic uint64_t live_key; /* key | SOFT_KEY_LIVE while valid, else 0 */
 	const struct plv_pd *pd;   /* NULL: any */
 	uint64_t iova, length;
-	uint8_t *memory; /* the byte at iova; NULL where `translate` finds the bytes */
+	uint8_t *_Atomic memory; /* the byte at iova; NULL where `translate` finds the bytes */
 	uint32_t access;
 	bool published; /* the transport's */
 	soft_translate_fn *translate;
 	void *context;
 	void **pages;
+	uint64_t page_count;
 	uint32_t page_size;
 	_Atomic uint32_t mapped_key; /* base.key, for the engine */
+	struct plv_notifier notifier;
 };
 
 /* The start of struct plv_wc, and what polling it frees. */
@@ -284,6 +293,11 @@ struct soft_srq {
 	struct soft_rq rq;
 };
 
+/* Wrong keys from a peer that they do not cut off. It gets a few at once, then few a second. */
+struct soft_guesses {
+	uint64_t paid_until;
+};
+
 /* The message that is arriving. */
 struct soft_inbound {
 	const struct soft_rqe *rqe; /* the receive in use, if any */
@@ -296,6 +310,7 @@ struct soft_inbound {
 struct soft_qp {
 	struct plv_qp base;
 	struct soft_device *dev;
+	bool runs_engine; /* a post does; see plv_cq_runs_engine() */
 	struct soft_waitq *waiting_in;
 	struct soft_sq sq;
 	struct soft_rq *rq; /* own_rq, or the SRQ's */
@@ -303,10 +318,12 @@ struct soft_qp {
 	struct soft_inbound in;
 	struct soft_rqe *srq_rqe; /* a copy, as an SRQ's slots are freed out of order */
 	void (*refill)(void *qp_context);
-	bool established;	    /* PLV_EVENT_COMM_EST has been raised */
-	bool draining;		    /* PLV_EVENT_SQ_DRAINED is owed */
-	uint32_t unpolled_receives; /* see soft_cq_count_receives() */
-	uint32_t lost_receives;	    /* to a CQ overflow; a reset frees their places */
+	uint32_t admits;	     /* see soft_qp_admits() */
+	struct soft_guesses guesses; /* of a UC QP's peer */
+	bool established;	     /* PLV_EVENT_COMM_EST has been raised */
+	bool draining;		     /* PLV_EVENT_SQ_DRAINED is owed */
+	uint32_t unpolled_receives;  /* see soft_cq_count_receives() */
+	uint32_t lost_receives;	     /* to a CQ overflow; a reset frees their places */
 	uint64_t last_mask;
 	/* The application's: where a DCI's last request goes. */
 	struct {
@@ -318,6 +335,7 @@ struct soft_qp {
 	struct soft_waitq sessions;
 	uint32_t session_count;
 	uint8_t *session_room;
+	struct soft_guesses *host_guesses; /* by soft_host_hash() */
 	struct soft_qp *dct;
 	TAILQ_ENTRY(soft_qp) session_link;
 	TAILQ_ENTRY(soft_qp) wait_link;
@@ -439,6 +457,19 @@ static inline bool
 soft_qp_can_receive(const struct soft_qp *qp)
 {
 	return plv_load(&qp->base.state) - PLV_QPS_RTR <= PLV_QPS_SQD - PLV_QPS_RTR;
+}
+
+/* What a SEND needs in soft_qp.admits, beside the remote bits of enum plv_access. */
+#define SOFT_ADMIT_SEND PLV_ACCESS_LOCAL_WRITE
+
+/*
+ * The one rule of admission, for every path: whether a new request that needs `rights` of the QP
+ * may run with no more ado. If not, the core's responder must see it, and decides.
+ */
+static inline bool
+soft_qp_admits(const struct soft_qp *qp, uint32_t rights)
+{
+	return qp->admits & rights && !qp->in.open;
 }
 
 /* Fail the QP for a reason that no request explains: raise PLV_EVENT_QP_FATAL and flush. */

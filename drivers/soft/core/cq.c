@@ -2,7 +2,6 @@
 /* Completion queues: one ring from the engine to the application. */
 #include "soft/core/complete.h"
 #include "soft/core/internal.h"
-#include "soft/core/requester.h"
 
 #define WC_PREFIX offsetof(struct soft_cqe, freed)
 /* A poll that can be answered from the ring still makes progress this often. */
@@ -76,35 +75,39 @@ static int
 poll_with_progress(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 {
 	struct soft_cq *cq = (struct soft_cq *)base;
+	struct plv_poller *poller = base->poller;
 
-	/*
-	 * Both ends of the ring are ours here, so an empty one can start over, and stay in cache.
-	 * One that has overflowed must go on looking full to the engine.
-	 */
-	if (!waiting(cq) && likely(!plv_load(&cq->overflowed))) {
-		plv_store(&cq->produced, 0);
-		plv_store(&cq->consumed, 0);
-		cq->known_consumed = 0;
-	}
 	if (waiting(cq) < count || ++cq->polls % POLLS_PER_PROGRESS == 0) {
-		plv_gate_enter(&base->poller->gate);
-		((struct soft_poller *)base->poller)->polled = base;
-		soft_progress(base->poller);
-		plv_gate_leave(&base->poller->gate);
+		plv_poller_enter(poller);
+		/*
+		 * Both ends of the ring are ours here, so an empty one can start over, and stay in
+		 * cache. One that has overflowed must go on looking full to the engine.
+		 */
+		if (!waiting(cq) && likely(!plv_load(&cq->overflowed))) {
+			plv_store(&cq->produced, 0);
+			plv_store(&cq->consumed, 0);
+			cq->known_consumed = 0;
+		}
+		((struct soft_poller *)poller)->polled = base;
+		soft_progress(poller);
+		plv_gate_leave(&poller->gate);
 	}
 	return poll_ring(base, wcs, count);
 }
 
-void
-soft_sq_hasten_progress(struct soft_qp *qp)
+static bool
+is_bequeathed(const struct soft_cq *cq, const struct soft_cqe *cqe)
 {
-	((struct soft_cq *)qp->base.init.send_cq)->polls = POLLS_PER_PROGRESS - 1;
+	return cqe->freed == &cq->base.bequests_polled;
 }
 
-/* NULL for an orphan. */
+/* NULL if its QP has been reset or destroyed. */
 static struct soft_qp *
 qp_of(const struct soft_cq *cq, const struct soft_cqe *cqe)
 {
+	if (is_bequeathed(cq, cqe))
+		return NULL;
+
 	struct soft_qp *qp = soft_qp_find((struct soft_poller *)cq->base.poller, cqe->qp_num);
 
 	return plv_is_orphan(&cq->base, (const struct plv_qp *)qp) ? NULL : qp;
@@ -120,9 +123,9 @@ soft_cq_sweep(struct plv_cq *base)
 		const struct soft_cqe *cqe = &cq->ring[(i - 1) & cq->mask];
 		struct soft_qp *qp = qp_of(cq, cqe);
 
-		if (!qp)
+		if (!qp && !is_bequeathed(cq, cqe))
 			continue;
-		if (cqe->opcode & PLV_WC_RECV)
+		if (qp && cqe->opcode & PLV_WC_RECV)
 			qp->unpolled_receives = 0;
 		cq->ring[--kept & cq->mask] = *cqe;
 	}
@@ -147,6 +150,23 @@ soft_cq_count_receives(struct soft_qp *leaving)
 	return leaving->unpolled_receives;
 }
 
+void
+soft_cq_keep_receives(struct soft_qp *leaving)
+{
+	struct soft_cq *cq = (struct soft_cq *)leaving->base.init.recv_cq;
+
+	for (uint32_t i = plv_load(&cq->consumed); i != plv_load(&cq->produced); i++) {
+		struct soft_cqe *cqe = &cq->ring[i & cq->mask];
+
+		if (qp_of(cq, cqe) != leaving)
+			continue;
+		*cqe->freed += cqe->frees;
+		cqe->freed = &cq->base.bequests_polled;
+		cq->base.bequests++;
+	}
+	leaving->unpolled_receives = 0;
+}
+
 int
 soft_cq_check(const struct plv_cq *base)
 {
@@ -159,30 +179,13 @@ soft_cq_check(const struct plv_cq *base)
 		base->depth);
 }
 
-/* Sending may touch regions, so a deregistration on another thread must be able to wait for it. */
-static void
-send_deferred(struct soft_poller *poller)
-{
-	const bool is_closed = plv_poller_is_remote(&poller->base);
-
-	if (!poller->transport->send_deferred)
-		return;
-	if (!is_closed)
-		plv_gate_enter(&poller->base.gate);
-	poller->transport->send_deferred(poller);
-	if (!is_closed)
-		plv_gate_leave(&poller->base.gate);
-}
-
 int
 soft_cq_arm(struct plv_cq *base, uint32_t flags)
 {
 	struct soft_cq *cq = (struct soft_cq *)base;
-	struct soft_poller *poller = (struct soft_poller *)base->poller;
 	const bool solicited_only = flags & PLV_ARM_SOLICITED;
 	const uint32_t known = flags & PLV_ARM_PAST_OLDEST && waiting(cq);
 
-	send_deferred(poller);
 	if (!solicited_only && waiting(cq) > known) {
 		cq->arming = SOFT_UNARMED;
 		plv_cq_fire(base);
@@ -198,7 +201,7 @@ soft_cq_create(struct plv_cq *base)
 	struct soft_cq *cq = (struct soft_cq *)base;
 
 	base->depth = rte_align32pow2(base->depth);
-	base->poll = plv_poller_is_remote(base->poller) ? poll_ring : poll_with_progress;
+	base->poll = plv_cq_runs_engine(base) ? poll_with_progress : poll_ring;
 	cq->mask = base->depth - 1;
 	cq->ring = aligned_alloc(PLV_CACHE_LINE, base->depth * sizeof(*cq->ring));
 	return cq->ring ? 0 : plv_fail(ENOMEM, "no memory for a CQ of depth %u", base->depth);

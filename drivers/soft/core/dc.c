@@ -3,13 +3,24 @@
 
 #include "soft/core/internal.h"
 
-bool
-soft_dct_admits(struct soft_qp *dct, uint64_t key)
+struct soft_guesses *
+soft_session_guesses(const struct soft_qp *session)
 {
-	bool right = key == dct->base.init.dc_key;
+	return &session->dct->host_guesses[soft_host_hash(&session->base.attr.av.dgid)];
+}
 
-	soft_count(soft_poller_of(dct), right ? SOFT_DC_CONNECTS : SOFT_DC_KEY_VIOLATIONS, 1);
-	return right;
+enum soft_verdict
+soft_dct_admit(struct soft_qp *dct, const struct plv_gid *host, uint64_t key)
+{
+	struct soft_guesses *guesses = &dct->host_guesses[soft_host_hash(host)];
+
+	if (!soft_may_guess(dct, guesses))
+		return SOFT_NOT_READY;
+	if (key == dct->base.init.dc_key)
+		return SOFT_OK;
+	soft_charge_guess(dct, guesses);
+	soft_count(soft_poller_of(dct), SOFT_DC_KEY_VIOLATIONS, 1);
+	return SOFT_ACCESS_ERROR;
 }
 
 /* A session is followed by its copy of the receive in use. */
@@ -31,7 +42,8 @@ soft_sessions_reserve(struct soft_qp *dct)
 	/* Not zeroed: only the pages of sessions that have been used are touched. */
 	dct->session_room =
 		aligned_alloc(PLV_CACHE_LINE, SOFT_MAX_DC_SESSIONS * session_stride(dct));
-	return dct->session_room;
+	dct->host_guesses = calloc(1u << SOFT_HOST_HASH_BITS, sizeof(*dct->host_guesses));
+	return dct->session_room && dct->host_guesses;
 }
 
 struct soft_qp *
@@ -80,7 +92,9 @@ soft_session_bind(struct soft_qp *session, const struct plv_av *initiator, uint3
 	session->base.attr.av = *initiator;
 	session->base.attr.dest_qpn = qpn;
 	plv_store(&session->base.state, PLV_QPS_RTS);
+	soft_qp_review_admission(session);
 	soft_session_touch(session);
+	soft_count(soft_poller_of(session), SOFT_DC_CONNECTS, 1);
 }
 
 void

@@ -13,10 +13,22 @@
 #ifndef PLV_SOFT_DC_H
 #define PLV_SOFT_DC_H
 
-#include "soft/core/core.h"
+#include "soft/core/responder.h"
+#include "verbs/gid.h"
 
-/* Whether a connecting initiator has the DCT's key. A wrong one is counted. */
-bool soft_dct_admits(struct soft_qp *dct, uint64_t key);
+#define SOFT_HOST_HASH_BITS 8
+
+static inline uint32_t
+soft_host_hash(const struct plv_gid *host)
+{
+	return plv_gid_hash(host) >> (32 - SOFT_HOST_HASH_BITS);
+}
+
+/*
+ * Whether an initiator may have a session. SOFT_ACCESS_ERROR: its key is wrong. SOFT_NOT_READY: its
+ * host has lately tried too many wrong keys, of either kind, so this one has not been looked at.
+ */
+enum soft_verdict soft_dct_admit(struct soft_qp *dct, const struct plv_gid *host, uint64_t key);
 
 /* Allocate room for all of a new DCT's sessions, so that the data path need not. */
 bool soft_sessions_reserve(struct soft_qp *dct);

@@ -69,6 +69,23 @@ set_mtu(struct plv_device *base, uint32_t link_mtu)
 	return dev->transport->set_mtu(dev, link_mtu);
 }
 
+static int
+create_ah(struct plv_ah *ah)
+{
+	struct soft_device *dev = (struct soft_device *)ah->pd->dev;
+
+	return dev->transport->check_route ? dev->transport->check_route(dev, &ah->av) : 0;
+}
+
+static void
+flush(struct plv_poller *base)
+{
+	struct soft_poller *poller = (struct soft_poller *)base;
+
+	if (poller->transport->send_deferred)
+		poller->transport->send_deferred(poller);
+}
+
 static const struct plv_ops soft_ops = {
 	.mr_size = sizeof(struct soft_mr),
 	.cq_size = sizeof(struct soft_cq),
@@ -80,6 +97,7 @@ static const struct plv_ops soft_ops = {
 	.poller_destroy = soft_poller_destroy,
 	.progress = soft_progress,
 	.prepare_sleep = soft_prepare_sleep,
+	.flush = flush,
 	.mr_reg = soft_mr_reg,
 	.mr_alloc = soft_mr_alloc,
 	.mr_map = soft_mr_map,
@@ -97,6 +115,7 @@ static const struct plv_ops soft_ops = {
 	.srq_create = soft_srq_create,
 	.srq_destroy = soft_srq_destroy,
 	.srq_arm = soft_srq_arm,
+	.ah_create = create_ah,
 };
 
 static const struct plv_device_info soft_info = {

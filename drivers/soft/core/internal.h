@@ -5,6 +5,18 @@
 
 #include "soft/core/core.h"
 
+/* admission.c */
+/* What the QP's attributes allow its peer, in the bits of soft_qp.admits. */
+uint32_t soft_qp_rights(const struct soft_qp *qp);
+/* Bring qp->admits up to date. */
+void soft_qp_review_admission(struct soft_qp *qp);
+/* While this is false no key may be looked at, or a right one would show. */
+bool soft_may_guess(const struct soft_qp *qp, const struct soft_guesses *guesses);
+void soft_charge_guess(const struct soft_qp *qp, struct soft_guesses *guesses);
+
+/* dc.c */
+struct soft_guesses *soft_session_guesses(const struct soft_qp *session);
+
 /* poller.c */
 int soft_poller_create(struct plv_poller *poller);
 void soft_poller_destroy(struct plv_poller *poller);
@@ -27,6 +39,8 @@ int soft_cq_destroy(struct plv_cq *cq);
 int soft_cq_arm(struct plv_cq *cq, uint32_t flags);
 /* How many of its receives wait in the CQ, for a QP that has just orphaned its completions. */
 uint32_t soft_cq_count_receives(struct soft_qp *leaving);
+/* Let the receives that wait in the CQ outlive their QP, and give their places back to its SRQ. */
+void soft_cq_keep_receives(struct soft_qp *leaving);
 void soft_cq_sweep(struct plv_cq *base);
 /* -EOVERFLOW once the CQ has overflowed. */
 int soft_cq_check(const struct plv_cq *base) __attribute__((cold));

@@ -36,12 +36,23 @@ soft_key_check(const struct soft_device *dev, const struct plv_pd *pd, uint32_t 
 	return SOFT_FAULT_NONE;
 }
 
+/* A checked byte of a region that is contiguous and all mapped; else NULL. */
+static __rte_always_inline uint8_t *
+soft_mr_plain(const struct soft_mr *mr, uint64_t addr)
+{
+	uint8_t *memory = plv_load(&mr->memory);
+
+	return likely(PLV_FAST_PATHS && memory) ? memory + (addr - mr->iova) : NULL;
+}
+
 /* A checked byte of a region, or NULL. Lowers *length to what is contiguous from there. */
 static inline uint8_t *
 soft_mr_run(const struct soft_mr *mr, uint64_t addr, bool write, uint32_t *length)
 {
-	if (likely(mr->memory))
-		return mr->memory + (addr - mr->iova);
+	uint8_t *memory = plv_load_acquire(&mr->memory);
+
+	if (likely(memory))
+		return memory + (addr - mr->iova);
 
 	uint64_t run = 0;
 	uint8_t *bytes = mr->translate(mr->context, addr, write, &run);

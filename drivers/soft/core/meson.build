@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
+  'admission.c',
   'cq.c',
   'dc.c',
   'device.c',

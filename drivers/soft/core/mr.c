@@ -50,7 +50,39 @@ translate_list(void *context, uint64_t addr, bool write __rte_unused, uint64_t *
 	uint64_t in_page = offset & (mr->page_size - 1);
 
 	*run = mr->page_size - in_page;
-	return (uint8_t *)mr->pages[offset >> __builtin_ctz(mr->page_size)] + in_page;
+	return plv_notifier_run(
+		&mr->notifier,
+		(uint8_t *)mr->pages[offset >> __builtin_ctz(mr->page_size)] + in_page, run);
+}
+
+/* For contiguous memory of which some has been unmapped. */
+static void *
+translate_range(void *context, uint64_t addr, bool write __rte_unused, uint64_t *run)
+{
+	const struct soft_mr *mr = context;
+
+	*run = mr->length - (addr - mr->iova);
+	return plv_notifier_run(&mr->notifier,
+				(void *)(uintptr_t)(mr->notifier.range.start + (addr - mr->iova)),
+				run);
+}
+
+static bool
+list_covers(const struct plv_notifier *notifier, uintptr_t start, uintptr_t end)
+{
+	const struct soft_mr *mr = container_of(notifier, const struct soft_mr, notifier);
+
+	for (uint64_t i = 0; i < mr->page_count; i++)
+		if ((uintptr_t)mr->pages[i] < end &&
+		    (uintptr_t)mr->pages[i] + mr->page_size > start)
+			return true;
+	return false;
+}
+
+static void
+leave_fast_paths(struct plv_notifier *notifier)
+{
+	plv_store_release(&container_of(notifier, struct soft_mr, notifier)->memory, NULL);
 }
 
 static int
@@ -59,8 +91,6 @@ allocate_list(struct soft_mr *mr, uint64_t count, uint32_t page_size)
 	mr->pages = calloc(count, sizeof(*mr->pages));
 	if (!mr->pages)
 		return plv_fail(ENOMEM, "no memory for the region's list of pages");
-	mr->translate = translate_list;
-	mr->context = mr;
 	mr->page_size = page_size;
 	mr->base.info.page_size = page_size;
 	mr->base.info.table_bytes = count * sizeof(*mr->pages);
@@ -68,14 +98,42 @@ allocate_list(struct soft_mr *mr, uint64_t count, uint32_t page_size)
 	return 0;
 }
 
+/* Memory from plv_mem_alloc() cannot be freed under a region, and needs no watching. */
+static void
+watch(struct soft_mr *mr, const struct plv_mr_layout *layout)
+{
+	static const struct plv_notifier_ops for_list = { list_covers, leave_fast_paths };
+	static const struct plv_notifier_ops for_range = { NULL, leave_fast_paths };
+	uintptr_t start = (uintptr_t)layout->addr, end = start + layout->length;
+	struct plv_backing backing;
+
+	if (layout->pages) {
+		start = UINTPTR_MAX;
+		end = 0;
+		for (uint64_t i = 0; i < layout->page_count; i++) {
+			start = RTE_MIN(start, (uintptr_t)layout->pages[i]);
+			end = RTE_MAX(end, (uintptr_t)layout->pages[i] + layout->page_size);
+		}
+	}
+	if (!plv_region_find((void *)start, end - start, &backing))
+		plv_notifier_add(&mr->notifier, layout->pages ? &for_list : &for_range, start, end);
+}
+
 static void
 set_layout(struct soft_mr *mr, const struct plv_mr_layout *layout)
 {
+	plv_notifier_remove(&mr->notifier);
+	plv_store(&mr->notifier.hole_count, 0);
 	mr->iova = layout->iova;
 	mr->length = layout->length;
-	mr->memory = layout->addr;
-	if (layout->pages)
+	mr->translate = layout->pages ? translate_list : translate_range;
+	mr->context = mr;
+	plv_store(&mr->memory, layout->addr);
+	if (layout->pages) {
+		mr->page_count = layout->page_count;
 		memcpy(mr->pages, layout->pages, layout->page_count * sizeof(*mr->pages));
+	}
+	watch(mr, layout);
 }
 
 int
@@ -83,9 +141,12 @@ soft_mr_reg(struct plv_mr *base, const struct plv_mr_layout *layout)
 {
 	struct soft_mr *mr = (struct soft_mr *)base;
 	struct soft_device *dev = device_of(mr);
-	int err = layout->pages ? allocate_list(mr, layout->page_count, layout->page_size)
-				: plv_check_rights(layout->addr, layout->length,
-						   base->info.access & PLV_ACCESS_LOCAL_WRITE);
+	const bool writable = base->info.access & PLV_ACCESS_LOCAL_WRITE;
+	int err = layout->pages
+			  ? plv_check_pages(layout->pages, layout->page_count, layout->page_size,
+					    writable)
+				    ?: allocate_list(mr, layout->page_count, layout->page_size)
+			  : plv_check_rights(layout->addr, layout->length, writable);
 
 	if (err)
 		return err;
@@ -93,7 +154,7 @@ soft_mr_reg(struct plv_mr *base, const struct plv_mr_layout *layout)
 	mr->pd = base->pd;
 	mr->access = base->info.access;
 	enter(mr, choose_key(mr), true);
-	if (mr->memory && dev->transport->mr_publish)
+	if (layout->addr && dev->transport->mr_publish)
 		dev->transport->mr_publish(dev, mr);
 	return 0;
 }
@@ -131,6 +192,13 @@ soft_mr_map(struct plv_mr *base, const struct plv_mr_layout *layout)
 
 	if (!err && foreign)
 		err = plv_check_rights_for_io(layout->addr, layout->length, false);
+	for (uint64_t i = 0, run; !err && layout->pages && i < layout->page_count; i += run) {
+		for (run = 1;
+		     i + run < layout->page_count &&
+		     layout->pages[i + run] == (char *)layout->pages[i] + run * PLV_PAGE_SIZE;)
+			run++;
+		err = plv_check_rights_for_io(layout->pages[i], run * PLV_PAGE_SIZE, false);
+	}
 	if (err)
 		return err;
 	/* Asking about writing dirties the pages, so it waits for a request that grants that. */
@@ -152,12 +220,12 @@ withdraw(struct soft_device *dev, const struct soft_mr *mr)
 	struct plv_poller *poller;
 
 	LIST_FOREACH(poller, &dev->base.pollers, link) {
-		plv_gate_close(&poller->gate);
+		plv_gate_lock(&poller->gate);
 
 		bool has_work = dev->transport->mr_forget &&
 				dev->transport->mr_forget((struct soft_poller *)poller, mr);
 
-		plv_gate_open(&poller->gate);
+		plv_gate_unlock(&poller->gate);
 		if (has_work)
 			plv_poller_wake(poller);
 	}
@@ -177,9 +245,11 @@ soft_mr_dereg(struct plv_mr *base)
 	if (!err)
 		plv_store(&dev->mrs[soft_key_slot(base->key)], NULL);
 	withdraw(dev, mr);
-	if (!err)
-		free(mr->pages);
-	return err;
+	if (err)
+		return err;
+	plv_notifier_remove(&mr->notifier);
+	free(mr->pages);
+	return 0;
 }
 
 static int

@@ -209,8 +209,7 @@ soft_prepare_sleep(struct plv_poller *base)
 	if (poller->next_deadline != poller->timer_fd_deadline) {
 		/* Setting it also clears it. Zero disarms it. */
 		uint64_t at = poller->next_deadline == SOFT_NEVER ? 0 : poller->next_deadline ?: 1;
-		struct itimerspec when = { .it_value = { .tv_sec = (time_t)(at / PLV_SECOND),
-							 .tv_nsec = (long)(at % PLV_SECOND) } };
+		struct itimerspec when = { .it_value = plv_timespec(at) };
 
 		timerfd_settime(poller->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
 		poller->timer_fd_deadline = poller->next_deadline;
@@ -247,6 +246,8 @@ soft_poller_create(struct plv_poller *base)
 	err = err ?: plv_watch(base->engine_fd, poller->timer_fd) ?: poller->transport->poller_create(poller);
 	if (err)
 		release(poller);
+	else
+		plv_memory_user_add(&poller->memory_user, &base->gate);
 	return err;
 }
 
@@ -255,6 +256,7 @@ soft_poller_destroy(struct plv_poller *base)
 {
 	struct soft_poller *poller = (struct soft_poller *)base;
 
+	plv_memory_user_remove(&poller->memory_user);
 	poller->transport->poller_destroy(poller);
 	for (unsigned int i = 0; i < SOFT_MAX_COUNTERS; i++)
 		poller->dev->past_counters[i] += plv_load(&poller->counters[i]);

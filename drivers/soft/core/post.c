@@ -5,18 +5,38 @@
 #include "soft/core/responder.h"
 
 static __rte_always_inline void
+run(struct soft_poller *poller, struct soft_qp *qp)
+{
+	soft_qp_run(qp);
+	if (poller->transport->end_burst)
+		poller->transport->end_burst(poller);
+}
+
+static __rte_noinline void
+notify_from_outside(struct soft_qp *qp)
+{
+	struct soft_poller *poller = soft_poller_of(qp);
+
+	if (likely(!qp->base.init.send_cq->detached)) {
+		soft_ring_doorbell(qp);
+		return;
+	}
+	plv_gate_lock(&poller->base.gate);
+	run(poller, qp);
+	plv_poller_unlock_and_wake(&poller->base);
+}
+
+static __rte_always_inline void
 notify(struct soft_qp *qp)
 {
 	struct soft_poller *poller = soft_poller_of(qp);
 
-	if (poller->doorbells) {
-		soft_ring_doorbell(qp);
+	if (!qp->runs_engine) {
+		notify_from_outside(qp);
 		return;
 	}
 	plv_gate_enter(&poller->base.gate);
-	soft_qp_run(qp);
-	if (poller->transport->end_burst)
-		poller->transport->end_burst(poller);
+	run(poller, qp);
 	plv_gate_leave(&poller->base.gate);
 }
 
@@ -137,7 +157,7 @@ fill_run(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, unsi
 static __rte_always_inline unsigned int
 fill_plain(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, unsigned int count)
 {
-	if (unlikely(!count))
+	if (unlikely(!PLV_FAST_PATHS || !count))
 		return 0;
 	if (plv_qp_is_connected(&qp->base))
 		return fill_run(qp, index, wrs, count, false);
@@ -262,7 +282,7 @@ post_to_qp(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int coun
 
 	int posted = post_receives(&qp->own_rq, wrs, count);
 
-	/* Either the flush sees these receives or this sees ERR: soft_qp_halt() has the fence. */
+	/* Either the flush sees these receives or this sees ERR: entering ERR has the fence. */
 	atomic_signal_fence(memory_order_seq_cst);
 	return unlikely(plv_load(&base->state) == PLV_QPS_ERR) ? flush_receives(qp, posted)
 							       : posted;

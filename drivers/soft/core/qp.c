@@ -59,6 +59,7 @@ queues_free(struct soft_qp *qp)
 	free(qp->own_rq.ring);
 	free(qp->srq_rqe);
 	free(qp->session_room);
+	free(qp->host_guesses);
 }
 
 /*
@@ -97,6 +98,7 @@ soft_qp_create(struct plv_qp *base)
 		return plv_fail(ENOMEM, "no memory for the QP's queues");
 	}
 	qp->dev = dev;
+	qp->runs_engine = plv_cq_runs_engine(base->init.send_cq);
 	TAILQ_INIT(&qp->sessions);
 	base->post_send = soft_post_send;
 	base->post_recv = soft_post_recv;
@@ -112,20 +114,27 @@ stop(struct soft_qp *qp)
 	qp->dev->transport->qp_stop(qp);
 	soft_qp_stop_waiting(qp);
 	qp->draining = false;
+	qp->admits = 0;
 	soft_sessions_end(qp);
+}
+
+static void
+enter_error(struct soft_qp *qp)
+{
+	plv_store_release(&qp->base.state, PLV_QPS_ERR);
+	if (qp->dct)
+		return;
+	/* Orders that store before the flush's look at the RQ; see soft_post_recv(). */
+	plv_fence_threads();
+	plv_qp_failed(&qp->base);
 }
 
 void
 soft_qp_halt(struct soft_qp *qp)
 {
 	stop(qp);
-	plv_store_release(&qp->base.state, PLV_QPS_ERR);
-	if (qp->dct)
-		return;
-	soft_count(soft_poller_of(qp), SOFT_QP_ERRORS, 1);
-	/* Orders that store before the flush's look at the RQ; see soft_post_recv(). */
-	if (plv_poller_is_remote(qp->base.poller))
-		plv_fence_threads();
+	soft_count(soft_poller_of(qp), SOFT_QP_ERRORS, !qp->dct);
+	enter_error(qp);
 }
 
 void
@@ -155,6 +164,8 @@ settle(struct soft_qp *qp)
 {
 	const struct soft_transport *transport = qp->dev->transport;
 
+	if (transport->qp_collect)
+		transport->qp_collect(qp);
 	stop(qp);
 
 	int err = transport->qp_settle ? transport->qp_settle(qp) : 0;
@@ -184,6 +195,7 @@ reset(struct soft_qp *qp)
 	sq->held = false;
 	qp->in = (struct soft_inbound){ 0 };
 	qp->established = false;
+	qp->guesses = (struct soft_guesses){ 0 };
 	qp->posted_target.ah_serial = 0;
 }
 
@@ -203,8 +215,8 @@ soft_qp_modify(struct plv_qp *base, const struct plv_qp_attr *attr, uint64_t mas
 		return err;
 	if (attr->state == PLV_QPS_RESET) {
 		reset(qp);
-	} else if (attr->cur_state != PLV_QPS_ERR) {
-		plv_store_release(&base->state, PLV_QPS_ERR);
+	} else if (plv_load(&base->state) != PLV_QPS_ERR) {
+		enter_error(qp);
 		soft_qp_flush(qp);
 	}
 	return 0;
@@ -218,6 +230,7 @@ soft_qp_modified(struct plv_qp *base)
 
 	if (state == PLV_QPS_RESET || state == PLV_QPS_ERR)
 		return;
+	soft_qp_review_admission(qp);
 	qp->dev->transport->qp_changed(qp, qp->last_mask);
 	qp->draining = state == PLV_QPS_SQD && (qp->draining || base->attr.sqd_notify);
 	if (qp->draining)
@@ -235,6 +248,9 @@ soft_qp_destroy(struct plv_qp *base)
 
 	if (err)
 		return err;
+	/* Its initiators cannot be told to finish first, and have seen these succeed. */
+	if (base->init.type == PLV_QPT_DCT)
+		soft_cq_keep_receives(qp);
 	reset(qp);
 	plv_store(&qp->dev->qp_owners[slot], 0);
 	qp->dev->qps[slot] = NULL;

@@ -40,10 +40,9 @@ soft_wqe_plain_data(const struct soft_qp *qp, const struct soft_wqe *wqe)
 	if (soft_wqe_is_simple(wqe))
 		return wqe->sges;
 	if (wqe->flags & ~(PLV_SEND_SIGNALED | PLV_SEND_SOLICITED) || wqe->num_sge != 1 ||
-	    soft_key_check(qp->dev, qp->base.pd, sge->lkey, sge->addr, sge->length, 0, &mr) ||
-	    !mr->memory)
+	    soft_key_check(qp->dev, qp->base.pd, sge->lkey, sge->addr, sge->length, 0, &mr))
 		return NULL;
-	return mr->memory + (sge->addr - mr->iova);
+	return soft_mr_plain(mr, sge->addr);
 }
 
 /*
@@ -56,7 +55,8 @@ soft_sq_fresh(const struct soft_qp *qp)
 {
 	const struct soft_sq *sq = &qp->sq;
 
-	if (unlikely(sq->next != sq->started || plv_load(&qp->base.state) != PLV_QPS_RTS))
+	if (unlikely(!PLV_FAST_PATHS || sq->next != sq->started ||
+		     plv_load(&qp->base.state) != PLV_QPS_RTS))
 		return 0;
 	return plv_load_acquire(&sq->posted) - sq->next;
 }
@@ -133,9 +133,6 @@ soft_sq_retire_many(struct soft_qp *qp, uint32_t count)
 	qp->sq.done = done;
 	soft_sq_retire(qp);
 }
-
-/* Have the next poll of the QP's send CQ make progress, even if completions are waiting there. */
-void soft_sq_hasten_progress(struct soft_qp *qp) __attribute__((cold));
 
 /* The oldest request failed: complete it with `status`, enter ERR and flush the rest. */
 void soft_sq_fail(struct soft_qp *qp, enum plv_wc_status status);

@@ -3,6 +3,7 @@
 
 #include "soft/core/complete.h"
 #include "soft/core/internal.h"
+#include "verbs/gid.h"
 
 static void
 take_shared(struct soft_qp *qp)
@@ -75,13 +76,25 @@ fail_receive(struct soft_qp *qp, enum plv_wc_status status, enum soft_fault faul
 	return status == PLV_WC_LOC_PROT_ERR ? SOFT_OPERATION_ERROR : SOFT_INVALID_REQUEST;
 }
 
+void
+soft_count_violation(struct soft_qp *qp)
+{
+	struct soft_guesses *guesses = qp->dct ? soft_session_guesses(qp) : &qp->guesses;
+
+	soft_count(soft_poller_of(qp), SOFT_ACCESS_VIOLATIONS, 1);
+	if (soft_may_guess(qp, guesses))
+		soft_charge_guess(qp, guesses);
+	if (!soft_may_guess(qp, guesses))
+		qp->admits &= SOFT_ADMIT_SEND;
+}
+
 /* Fail an RC QP: by the receive in use if there is one, else by `event`. */
 static __attribute__((cold)) enum soft_verdict
 reject(struct soft_qp *qp, enum soft_verdict verdict, enum plv_event_type event,
        enum soft_fault fault)
 {
 	if (verdict == SOFT_ACCESS_ERROR || fault)
-		soft_count(soft_poller_of(qp), SOFT_ACCESS_VIOLATIONS, 1);
+		soft_count_violation(qp);
 	if (qp->base.init.type != PLV_QPT_RC) {
 		soft_abandon_message(qp);
 		soft_count(soft_poller_of(qp), SOFT_RX_DROPS, 1);
@@ -125,19 +138,30 @@ not_ready(struct soft_qp *qp)
 	return SOFT_NOT_READY;
 }
 
-/* What every new request must pass. `rights` are those that it needs of the QP. */
+static __attribute__((cold)) enum soft_verdict
+admit_slowly(struct soft_qp *qp, uint32_t rights)
+{
+	const bool is_first = plv_load(&qp->base.state) == PLV_QPS_RTR && !qp->established;
+
+	qp->established |= is_first;
+	soft_qp_review_admission(qp);
+	if (is_first) {
+		qp->dev->transport->qp_changed(qp, 0);
+		plv_raise_event(&qp->dev->base, PLV_EVENT_COMM_EST, qp, 0);
+	}
+	if (qp->in.open && qp->base.init.type == PLV_QPT_RC)
+		return soft_reject(qp, SOFT_INVALID_REQUEST, 0);
+	if (qp->admits & rights)
+		return SOFT_OK;
+	return soft_reject(qp, SOFT_INVALID_REQUEST,
+			   qp->base.attr.access & rights ? SOFT_FAULT_NONE : SOFT_FAULT_RIGHTS);
+}
+
+/* What every new request must pass. `rights` is the one bit that it needs of the QP. */
 static __rte_always_inline enum soft_verdict
 admit(struct soft_qp *qp, uint32_t rights)
 {
-	if (unlikely(plv_load(&qp->base.state) == PLV_QPS_RTR) && !qp->established) {
-		qp->established = true;
-		plv_raise_event(&qp->dev->base, PLV_EVENT_COMM_EST, qp, 0);
-	}
-	if (unlikely(qp->in.open) && qp->base.init.type == PLV_QPT_RC)
-		return soft_reject(qp, SOFT_INVALID_REQUEST, 0);
-	if (unlikely((qp->base.attr.access & rights) != rights))
-		return soft_reject(qp, SOFT_INVALID_REQUEST, SOFT_FAULT_RIGHTS);
-	return SOFT_OK;
+	return likely(soft_qp_admits(qp, rights)) ? SOFT_OK : admit_slowly(qp, rights);
 }
 
 /* An empty range names no memory, and passes whatever its key. */
@@ -246,9 +270,11 @@ respond_to_write(struct soft_qp *qp, const struct soft_fragment *f)
 
 	if (unlikely(verdict))
 		return verdict;
-	if (likely(mr && mr->memory && f->length && f->length <= SOFT_COPY_STEP))
-		soft_copy_in_order(mr->memory + (in->addr + in->offset - mr->iova), f->data,
-				   f->length);
+
+	uint8_t *memory = mr ? soft_mr_plain(mr, in->addr + in->offset) : NULL;
+
+	if (likely(memory && f->length && f->length <= SOFT_COPY_STEP))
+		soft_copy_in_order(memory, f->data, f->length);
 	else if (mr && soft_mr_write(mr, in->addr + in->offset, f->data, f->length))
 		return soft_reject(qp, SOFT_ACCESS_ERROR, SOFT_FAULT_TRANSLATION);
 	in->offset += f->length;
@@ -265,7 +291,7 @@ respond(struct soft_qp *qp, const struct soft_fragment *fragment)
 	enum soft_verdict verdict;
 
 	if (likely(fragment->first))
-		verdict = admit(qp, writes ? PLV_ACCESS_REMOTE_WRITE : 0);
+		verdict = admit(qp, writes ? PLV_ACCESS_REMOTE_WRITE : SOFT_ADMIT_SEND);
 	else
 		verdict = plv_op_in(fragment->opcode, qp->in.open)
 				  ? SOFT_OK
@@ -317,7 +343,7 @@ soft_read(struct soft_qp *qp, uint32_t key, uint64_t addr, void *to, uint32_t le
 {
 	const struct soft_mr *mr = NULL;
 
-	if (unlikely(!(qp->base.attr.access & PLV_ACCESS_REMOTE_READ)))
+	if (unlikely(!(qp->admits & PLV_ACCESS_REMOTE_READ)))
 		return soft_reject(qp, SOFT_INVALID_REQUEST, SOFT_FAULT_RIGHTS);
 
 	enum soft_verdict verdict =
@@ -383,4 +409,20 @@ soft_deliver(struct soft_qp *qp, const struct soft_datagram *datagram)
 				     .pkey_index = datagram->pkey_index,
 				     .sl = datagram->sl,
 			     });
+}
+
+void
+soft_return_datagram(struct soft_qp *qp, const struct plv_gid *host, const void *data,
+		     uint32_t length)
+{
+	uint8_t grh[PLV_GRH_SIZE];
+
+	length = RTE_MIN(length, (uint32_t)SOFT_RETURNED_BYTES);
+	plv_grh_build(grh, host, &(struct plv_av){ .dgid = qp->dev->base.port.gids[0] }, length);
+	soft_deliver(qp, &(struct soft_datagram){ .grh = grh,
+						  .data = data,
+						  .length = length,
+						  .qkey = qp->base.attr.qkey,
+						  .src_qp = PLV_GSI_QPN,
+						  .flags = PLV_WC_RETURNED });
 }

@@ -70,23 +70,18 @@ soft_plain_buffer(const struct soft_qp *qp, const struct soft_rqe *rqe)
 	const struct plv_sge *sge = rqe->sges;
 	const struct soft_mr *mr;
 
-	if (unlikely(rqe->num_sge != 1 ||
-		     soft_key_check(qp->dev, qp->rq->pd, sge->lkey, sge->addr, sge->length,
-				    PLV_ACCESS_LOCAL_WRITE, &mr) ||
-		     !mr->memory))
+	if (unlikely(rqe->num_sge != 1 || soft_key_check(qp->dev, qp->rq->pd, sge->lkey, sge->addr,
+							 sge->length, PLV_ACCESS_LOCAL_WRITE, &mr)))
 		return NULL;
-	return mr->memory + (sge->addr - mr->iova);
+	return soft_mr_plain(mr, sge->addr);
 }
 
 /* Whether soft_respond_quickly() may be used. That stays so for as long as it succeeds. */
 static inline bool
 soft_can_respond_quickly(const struct soft_qp *qp)
 {
-	const uint32_t state = plv_load(&qp->base.state);
-
-	/* A QP that only receives may stay in RTR for good. */
-	return (likely(state == PLV_QPS_RTS) || (state == PLV_QPS_RTR && qp->established)) &&
-	       plv_qp_is_connected(&qp->base) && !qp->in.open && !qp->in.rqe && !qp->rq->limit;
+	return PLV_FAST_PATHS && soft_qp_admits(qp, SOFT_ADMIT_SEND) && !qp->in.rqe &&
+	       !qp->rq->limit;
 }
 
 /*
@@ -139,6 +134,9 @@ enum soft_verdict soft_atomic(struct soft_qp *qp, const struct soft_atomic *atom
 /* Refuse a request for a fault that the transport found. Returns `verdict`. */
 enum soft_verdict soft_reject(struct soft_qp *qp, enum soft_verdict verdict, enum soft_fault fault);
 
+/* The peer has named a key or a right that it lacks. Too many of those lose it all its rights. */
+void soft_count_violation(struct soft_qp *qp) __attribute__((cold));
+
 /* UC, after a gap: drop the message that is arriving, and keep its receive for the next. */
 static inline void
 soft_abandon_message(struct soft_qp *qp)
@@ -158,5 +156,19 @@ struct soft_datagram {
 
 /* Deliver a datagram, or drop and count it. */
 void soft_deliver(struct soft_qp *qp, const struct soft_datagram *datagram);
+
+#define SOFT_RETURNED_BYTES 256
+
+/* Whether the QP wants to hear of datagrams that found no process; see PLV_WC_RETURNED. */
+static inline bool
+soft_takes_returns(const struct soft_qp *qp)
+{
+	return qp->base.init.type == PLV_QPT_GSI && plv_load(&qp->base.holders) &&
+	       soft_qp_can_receive(qp);
+}
+
+/* `data` is the start of what such a QP sent to `host`. */
+void soft_return_datagram(struct soft_qp *qp, const struct plv_gid *host, const void *data,
+			  uint32_t length);
 
 #endif

@@ -4,7 +4,7 @@
 #include "soft/roce/transport.h"
 #include "verbs/gid.h"
 
-#define BUCKET_BITS 8
+#define BUCKET_BITS SOFT_HOST_HASH_BITS
 
 /* The initiators of one hash: their sessions, and all that is left of the forgotten ones. */
 struct roce_dc_bucket {
@@ -43,11 +43,7 @@ bucket_of(const struct roce_qp *dct, const struct roce_dc_trailer *trailer)
 static uint32_t *
 held_by(const struct roce_qp *dct, const struct plv_gid *host)
 {
-	uint32_t hash = 0;
-
-	for (size_t i = 0; i < sizeof(host->raw); i += 4)
-		hash = (hash + roce_get32(host->raw + i)) * 0x9e3779b1u;
-	return &dct->dc.buckets[hash >> (32 - BUCKET_BITS)].held;
+	return &dct->dc.buckets[soft_host_hash(host)].held;
 }
 
 static inline struct roce_qp *
@@ -78,10 +74,7 @@ way_back(const struct roce_qp *dct, const uint8_t *ip)
 {
 	struct plv_av av = dct->soft.base.attr.av;
 
-	if (roce_is_ipv4(ip))
-		av.dgid = plv_gid_of_ipv4(ip + 12);
-	else
-		memcpy(&av.dgid, ip + 8, sizeof(av.dgid));
+	av.dgid = roce_source_of(ip);
 	return av;
 }
 
@@ -164,9 +157,7 @@ open_session(struct roce_qp *dct, struct roce_qp *session, const uint8_t *ip,
 		refuse(dct, ip, trailer, ROCE_DC_NO_SESSION);
 		return NULL;
 	}
-	roce_count(dct, SOFT_DC_CONNECTS);
 	soft_session_bind(&session->soft, &av, trailer->source_qpn);
-	session->soft.base.attr.max_dest_rd_atomic = SOFT_MAX_RD_ATOMIC;
 	session->service = ROCE_RC;
 	session->trailer = ROCE_DC_TRAILER;
 	session->pkey = dct->pkey;
@@ -209,6 +200,21 @@ serve(struct roce_qp *session, const struct roce_packet *packet, struct roce_fra
 	roce_on_request(session, frame);
 }
 
+/* For a packet that has no session, or not the key. */
+static bool
+admits(struct roce_qp *dct, const uint8_t *ip, const struct roce_dc_trailer *trailer,
+       bool is_request)
+{
+	const struct plv_av av = way_back(dct, ip);
+	const enum soft_verdict verdict = soft_dct_admit(&dct->soft, &av.dgid, trailer->key);
+
+	if (verdict == SOFT_ACCESS_ERROR && is_request)
+		refuse(dct, ip, trailer, ROCE_DC_WRONG_KEY);
+	else if (verdict)
+		soft_count(soft_poller_of(&dct->soft), SOFT_RX_DROPS, 1);
+	return !verdict;
+}
+
 void
 roce_dct_accept(struct roce_qp *dct, const struct roce_packet *packet, struct roce_frame *frame,
 		const struct roce_dc_trailer *trailer)
@@ -220,18 +226,14 @@ roce_dct_accept(struct roce_qp *dct, const struct roce_packet *packet, struct ro
 		roce_drop(poller, ROCE_PKEY_VIOLATIONS);
 		return;
 	}
-	if (unlikely(trailer->key != dct->soft.base.init.dc_key)) {
-		soft_count(poller, SOFT_DC_KEY_VIOLATIONS, 1);
-		if (is_request)
-			refuse(dct, packet->ip, trailer, ROCE_DC_WRONG_KEY);
-		else
-			soft_count(poller, SOFT_RX_DROPS, 1);
-		return;
-	}
 
 	struct roce_qp *session = find(bucket_of(dct, trailer), packet->ip, trailer);
+	const bool is_new = !session || trailer->id.stamp > session->dc.id.stamp;
 
-	if (unlikely(!session || trailer->id.stamp > session->dc.id.stamp) && is_request) {
+	if (unlikely(is_new || trailer->key != dct->soft.base.init.dc_key) &&
+	    !admits(dct, packet->ip, trailer, is_request))
+		return;
+	if (unlikely(is_new) && is_request) {
 		session = open_session(dct, session, packet->ip, trailer);
 		if (!session)
 			return;

@@ -33,6 +33,7 @@ static const char *const counter_names[] = {
 	NAME(ROCE_CNPS_SENT) = "cnps_sent",
 	NAME(ROCE_CNPS_RECEIVED) = "cnps_received",
 	NAME(ROCE_UNREACHABLE) = "unreachable_packets",
+	NAME(ROCE_RETURNED) = "returned_packets",
 	NAME(ROCE_FORWARDED) = "forwarded_packets",
 	NAME(ROCE_FORWARD_DROPS) = "forward_drops",
 	NAME(ROCE_DC_REFUSALS) = "dc_refusals",
@@ -132,9 +133,13 @@ create_poller(struct soft_poller *soft)
 	TAILQ_INIT(&poller->line);
 	poller->max_load = 2 * link->window_packets;
 	poller->unpark.expire = unpark;
-	err = link->ops->queue_open(link, soft, &poller->queue);
-	if (err)
+	poller->hosts = calloc(1u << ROCE_HOST_BITS, sizeof(*poller->hosts));
+	err = poller->hosts ? link->ops->queue_open(link, soft, &poller->queue)
+			    : plv_fail(ENOMEM, "out of memory");
+	if (err) {
+		free(poller->hosts);
 		roce_stash_pool_fini(&poller->pool);
+	}
 	return err;
 }
 
@@ -145,6 +150,7 @@ destroy_poller(struct soft_poller *soft)
 
 	poller->queue->ops->queue_close(poller->queue);
 	free(poller->tid);
+	free(poller->hosts);
 	roce_stash_pool_fini(&poller->pool);
 }
 
@@ -223,6 +229,18 @@ wake(struct soft_poller *soft)
 		poller->queue->ops->wake(poller->queue);
 }
 
+static void
+list_with_host(struct roce_qp *qp, struct roce_host *host)
+{
+	if (qp->host == host)
+		return;
+	if (qp->host)
+		LIST_REMOVE(qp, host_link);
+	if (host)
+		LIST_INSERT_HEAD(&host->qps, qp, host_link);
+	qp->host = host;
+}
+
 void
 roce_path_set(struct roce_qp *qp, const struct plv_av *av, uint32_t dest_qpn)
 {
@@ -238,6 +256,8 @@ roce_path_set(struct roce_qp *qp, const struct plv_av *av, uint32_t dest_qpn)
 				       .dest_qpn = dest_qpn & ROCE_QPN_MASK,
 				       .src_port = 0xc000 | ((label & 0x3fff) ^ label >> 14) };
 	qp->path.av.hop_limit = av->hop_limit ?: PLV_DEFAULT_HOP_LIMIT;
+	if (plv_qp_is_reliable(&qp->soft.base) && !qp->soft.dct)
+		list_with_host(qp, roce_host_of(roce_poller_of(qp), &av->dgid));
 	/* Only RC slows down when asked to. */
 	if (qp->service == ROCE_RC)
 		qp->path.av.traffic_class = (av->traffic_class & ~ROCE_ECN_MASK) | ROCE_ECN_CAPABLE;
@@ -310,6 +330,7 @@ stop_qp(struct soft_qp *soft)
 	if (roce_poller_of(qp)->speaker == qp)
 		roce_poller_of(qp)->speaker = NULL;
 	soft_timer_cancel(&qp->req.timer);
+	list_with_host(qp, NULL);
 	roce_share_stop(qp);
 	roce_responder_stop(qp);
 	if (qp->tid)

@@ -11,7 +11,7 @@ struct record {
 	uint8_t ip[ROCE_IPV6_HEADERS];
 	uint16_t length;
 	uint8_t sl;
-	bool id_unknown;
+	bool id_unknown, returned;
 	uint8_t data[];
 };
 
@@ -129,6 +129,7 @@ roce_forward(struct roce_poller *poller, unsigned int owner, const struct roce_p
 	record->length = packet->length;
 	record->sl = packet->sl;
 	record->id_unknown = packet->id_unknown;
+	record->returned = packet->returned;
 	memcpy(record->data, packet->data, packet->length);
 	plv_store_release(&ring->written, end);
 	poller->forwarded_to |= UINT64_C(1) << owner;
@@ -163,7 +164,8 @@ drain(struct roce_poller *poller, struct ring *ring)
 							   .data = record->data,
 							   .length = record->length,
 							   .sl = record->sl,
-							   .id_unknown = record->id_unknown });
+							   .id_unknown = record->id_unknown,
+							   .returned = record->returned });
 		at += record_size(record->length);
 	}
 	if (count)

@@ -36,7 +36,7 @@ enum roce_shared_counter {
 	ROCE_FAULT_CORRUPTIONS,
 	ROCE_CAPTURE_DROPS,
 	ROCE_TRANSPORT_COUNTERS,
-	ROCE_LINK_COUNTERS = ROCE_TRANSPORT_COUNTERS + 27,
+	ROCE_LINK_COUNTERS = ROCE_TRANSPORT_COUNTERS + 28,
 };
 
 struct roce_packet {
@@ -49,6 +49,7 @@ struct roce_packet {
 	uint16_t length; /* BTH to ICRC, by the UDP length; any value may be received */
 	uint8_t sl;	 /* received: the VLAN priority */
 	bool id_unknown; /* received: the IPv4 identification is only a guess */
+	bool returned;	 /* see roce_on_returned() */
 };
 
 static inline uint32_t
@@ -156,6 +157,12 @@ struct roce_queue {
  */
 int roce_device_open(struct roce_link *link, const struct plv_devargs *args,
 		     struct plv_device **dev);
+
+/*
+ * A link calls this, inside `receive`, when a host says that no process has its port. The packet
+ * is the start of one that was sent there, by any poller; its `ip` has that host as the source.
+ */
+void roce_on_returned(struct soft_poller *poller, const struct roce_packet *packet);
 
 /* If `args` ask for it, replace *link by one that wraps it. A failure leaves *link alone. */
 int roce_capture_wrap(const struct plv_devargs *args, struct roce_link **link);

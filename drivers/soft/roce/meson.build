@@ -11,6 +11,7 @@ sources += files(
   'recovery.c',
   'request.c',
   'respond.c',
+  'returned.c',
   'share.c',
   'stash.c',
   'udp/link.c',

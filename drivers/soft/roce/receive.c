@@ -165,7 +165,10 @@ roce_accept(struct roce_poller *poller, struct roce_packet *packet)
 {
 	struct roce_frame frame;
 
-	accept_packet(poller, packet, &frame);
+	if (unlikely(packet->returned))
+		roce_accept_returned(poller, packet);
+	else
+		accept_packet(poller, packet, &frame);
 }
 
 static inline struct roce_qp *
@@ -181,6 +184,7 @@ route(struct roce_poller *poller, struct roce_packet *packet, struct roce_frame 
 
 	if (likely(owner == (int)poller->soft.base.index || owner < 0))
 		return accept_packet(poller, packet, frame);
+	packet->returned = false;
 	roce_forward(poller, owner, packet);
 	return NULL;
 }
@@ -233,7 +237,7 @@ route_burst(struct roce_poller *poller, struct roce_packet *packets, int count)
 	if (poller->queue->link->keeps_pairs)
 		swap_pairs(poller, packets, count);
 	for (struct roce_packet *packet = packets; packet < packets + count; packet++)
-		if (!qp || !accept_alike(qp, packet, &frame))
+		if (!PLV_FAST_PATHS || !qp || !accept_alike(qp, packet, &frame))
 			qp = route(poller, packet, &frame);
 }
 

@@ -224,7 +224,7 @@ note_progress(struct roce_qp *qp, uint32_t before)
 	if (roce_psn_before(req->calm_from, req->unacked))
 		req->calm_from = req->unacked;
 	req->waited = req->rnr_naks = 0;
-	req->awaits_receive = req->probes_due = false;
+	req->awaits_receive = req->probes_due = req->peer_is_dead = false;
 	roce_share_update(qp);
 	if (req->unacked == req->next)
 		soft_timer_cancel(&req->timer);
@@ -241,7 +241,7 @@ acknowledge_run(struct roce_qp *qp, uint32_t psn)
 	const struct soft_sq *sq = &qp->soft.sq;
 	uint32_t count = psn - qp->req.unacked;
 
-	if (count - 1 < sq->next - sq->done && !qp->req.fetches && !qp->tid &&
+	if (PLV_FAST_PATHS && count - 1 < sq->next - sq->done && !qp->req.fetches && !qp->tid &&
 	    soft_wqe_at(&qp->soft, sq->done + count - 1)->last_psn == psn - 1) {
 		qp->req.unacked = psn;
 		soft_sq_retire_many(&qp->soft, count);
@@ -429,6 +429,17 @@ roce_start_over(struct roce_qp *qp)
 }
 
 void
+roce_on_peer_death(struct roce_qp *qp)
+{
+	struct roce_requester *req = &qp->req;
+
+	if (qp->soft.sq.done == qp->soft.sq.started || req->peer_is_dead)
+		return;
+	req->peer_is_dead = true;
+	soft_timer_set(soft_poller_of(&qp->soft), &req->timer, now_of(qp) + ROCE_LAST_CHANCE);
+}
+
+void
 roce_forget_path(struct roce_qp *qp)
 {
 	struct roce_requester *req = &qp->req;
@@ -437,6 +448,7 @@ roce_forget_path(struct roce_qp *qp)
 	req->threshold = max_window(qp);
 	req->round_trip = req->grow_from = 0;
 	req->rewinds_left = req->backoff = 0;
+	req->peer_is_dead = false;
 }
 
 static void
@@ -445,6 +457,10 @@ expire(struct soft_timer *timer)
 	struct roce_qp *qp = container_of(timer, struct roce_qp, req.timer);
 	struct roce_requester *req = &qp->req;
 
+	if (req->peer_is_dead && qp->soft.sq.done != qp->soft.sq.started) {
+		soft_sq_fail(&qp->soft, PLV_WC_RETRY_EXC_ERR);
+		return;
+	}
 	if (req->awaits_receive) {
 		req->awaits_receive = false;
 		if (req->rewinds_left || req->fetches)

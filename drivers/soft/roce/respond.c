@@ -158,7 +158,7 @@ place(struct roce_qp *qp, const struct roce_frame *frame)
 {
 	const uint8_t *bth = frame->bth, *reth = bth + ROCE_BTH;
 
-	if (unlikely(frame->length > qp->mtu))
+	if (unlikely(!PLV_FAST_PATHS || frame->length > qp->mtu))
 		return place_fragment(qp, frame);
 	if (bth[0] == ROCE_WRITE_ONLY && likely(roce_get32(reth + 12) == frame->length))
 		return soft_respond_to_write(&qp->soft, roce_get32(reth + 8), roce_get64(reth),
@@ -298,7 +298,7 @@ execute(struct roce_qp *qp, const struct roce_frame *frame)
 
 	if (likely(frame->format.traits & ROCE_HAS_DATA))
 		verdict = execute_data(qp, frame);
-	else if (!frame->format.size || !qp->soft.base.attr.max_dest_rd_atomic)
+	else if (!frame->format.size)
 		verdict = soft_reject(&qp->soft, SOFT_INVALID_REQUEST, 0);
 	else if (frame->format.wr_opcode == PLV_WR_READ)
 		verdict = execute_read(qp, frame);
@@ -326,10 +326,10 @@ repeat_read(struct roce_qp *qp, const struct roce_frame *frame)
 		return;
 	}
 	/* A stray copy may outlive its region. Only a peer that still waits heeds this NAK. */
-	if (!(soft->base.attr.access & PLV_ACCESS_REMOTE_READ) ||
+	if (!(soft->admits & PLV_ACCESS_REMOTE_READ) ||
 	    (reply.length && soft_key_check(soft->dev, soft->base.pd, reply.key, reply.addr,
 					    reply.length, PLV_ACCESS_REMOTE_READ, &mr))) {
-		roce_count(qp, SOFT_ACCESS_VIOLATIONS);
+		soft_count_violation(&qp->soft);
 		send_answer(qp, ROCE_SYNDROME_ACCESS, reply.psn, NULL);
 		return;
 	}

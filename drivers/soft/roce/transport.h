@@ -8,6 +8,7 @@
  *   recovery.c   the RC requester's answers, timer and congestion window
  *   share.c      the limit on all of a poller's QPs together
  *   respond.c    the RC and UC responders; stash.c keeps what came early
+ *   returned.c   what ICMP says of peers
  *   dc.c         DC initiators; dc_target.c has the targets
  */
 #ifndef PLV_ROCE_TRANSPORT_H
@@ -47,6 +48,7 @@ enum roce_counter {
 	ROCE_CNPS_SENT,
 	ROCE_CNPS_RECEIVED,
 	ROCE_UNREACHABLE,
+	ROCE_RETURNED,
 	ROCE_FORWARDED,
 	ROCE_FORWARD_DROPS,
 	ROCE_DC_REFUSALS,
@@ -91,6 +93,14 @@ struct roce_stash_pool {
 	uint32_t used; /* entries from here on have never been touched */
 };
 
+#define ROCE_HOST_BITS 12
+
+/* The reliable QPs whose peers' addresses have one hash. */
+struct roce_host {
+	LIST_HEAD(, roce_qp) qps;
+	uint64_t mourned_until; /* those of a dead one have been told */
+};
+
 struct roce_poller {
 	struct soft_poller soft;
 	struct roce_queue *queue;
@@ -106,6 +116,7 @@ struct roce_poller {
 	uint64_t round_trip;	    /* the latest that any QP measured */
 	struct roce_dc_poller dc;
 	struct roce_stash_pool pool;
+	struct roce_host *hosts;
 	struct tid_pool *tid;		  /* once a QP has asked for TID RDMA */
 	uint8_t nowhere[ROCE_MAX_PACKET]; /* where a packet without a route is built */
 };
@@ -152,6 +163,7 @@ struct roce_requester {
 	bool is_quick;	    /* that was soon after the time before */
 	uint8_t backoff;
 	uint8_t rnr_naks;
+	bool peer_is_dead;   /* and has not answered since that was learnt */
 	bool awaits_receive; /* the timer is an RNR NAK's */
 };
 
@@ -193,6 +205,8 @@ struct roce_qp {
 	uint32_t advert;      /* ROCE_BTH_TID, or 0 */
 	struct tid_qp *tid;   /* with PLV_QP_F_TID_RDMA */
 	struct roce_path path;
+	struct roce_host *host; /* that it is listed with, or NULL */
+	LIST_ENTRY(roce_qp) host_link;
 	struct roce_dc dc;
 	struct roce_requester req;
 	struct roce_responder resp;
@@ -235,6 +249,23 @@ roce_comes_from(const uint8_t *ip, const struct plv_gid *gid)
 {
 	return roce_is_ipv4(ip) ? memcmp(ip + 12, gid->raw + PLV_GID_IPV4_OFFSET, 4) == 0
 				: memcmp(ip + 8, gid, sizeof(*gid)) == 0;
+}
+
+static inline struct plv_gid
+roce_source_of(const uint8_t *ip)
+{
+	struct plv_gid gid;
+
+	if (roce_is_ipv4(ip))
+		return plv_gid_of_ipv4(ip + 12);
+	memcpy(&gid, ip + 8, sizeof(gid));
+	return gid;
+}
+
+static inline struct roce_host *
+roce_host_of(const struct roce_poller *poller, const struct plv_gid *gid)
+{
+	return &poller->hosts[plv_gid_hash(gid) >> (32 - ROCE_HOST_BITS)];
 }
 
 static inline bool
@@ -352,8 +383,14 @@ void roce_on_cnp(struct roce_qp *qp);
 uint64_t roce_patience(const struct roce_qp *qp);
 /* The peer has dropped all that is in flight: send it again after a pause, if patience lasts. */
 void roce_start_over(struct roce_qp *qp);
+/* No process has the peer's address. Its last answers may still be on their way, for this long. */
+#define ROCE_LAST_CHANCE (10 * PLV_MS)
+void roce_on_peer_death(struct roce_qp *qp);
 /* An idle QP turns to another host. */
 void roce_forget_path(struct roce_qp *qp);
+
+/* returned.c */
+void roce_accept_returned(struct roce_poller *poller, const struct roce_packet *packet);
 
 /* share.c */
 /* Whether the QP may send although the poller is loaded. If not, it is called in its turn. */

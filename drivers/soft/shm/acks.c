@@ -121,6 +121,23 @@ take_data(struct shm_link *link, const struct shm_sent *sent, const struct shm_b
 	return true;
 }
 
+/* The earlier pieces of the request have arrived, so it goes on from this one. */
+static bool
+copy_instead(struct shm_link *link, const struct shm_sent *sent, uint32_t psn)
+{
+	struct shm_qp *qp = sent->qp;
+
+	if (qp->soft.sq.done == qp->soft.sq.started)
+		return false;
+	link->cannot_pull = true;
+	shm_disown_slots(qp);
+	qp->soft.sq.next = qp->soft.sq.done;
+	qp->offset = sent->offset;
+	qp->send_psn = psn;
+	soft_qp_schedule(&qp->soft);
+	return true;
+}
+
 /* The response is to the oldest outstanding slot. False if it makes no sense. */
 static bool
 take_response(struct shm_link *link, const struct shm_body *response)
@@ -134,6 +151,8 @@ take_response(struct shm_link *link, const struct shm_body *response)
 		return take_data(link, &sent, response);
 	if (response->opcode < SHM_NAK_RNR || response->opcode > SHM_NAK_FATAL)
 		return false;
+	if (response->opcode == SHM_NAK_UNEXPECTED && response->imm == SHM_CANNOT_PULL)
+		return copy_instead(link, &sent, response->psn);
 	shm_rewind(qp);
 	/* Only a DCI's greeting can be refused with no request behind it. */
 	if (qp->soft.sq.done == qp->soft.sq.started)
@@ -207,4 +226,13 @@ shm_acknowledge(struct shm_link *link, uint32_t ack)
 	if (!TAILQ_EMPTY(&link->blocked))
 		unblock(link);
 	return 1;
+}
+
+void
+shm_collect_acks(struct soft_qp *soft)
+{
+	struct shm_link *link = ((struct shm_qp *)soft)->link;
+
+	if (link && link->out && !link->broken && soft->sq.done != soft->sq.next)
+		shm_acknowledge(link, plv_load_acquire(&link->out->requests.consumed));
 }

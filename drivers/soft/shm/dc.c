@@ -86,12 +86,14 @@ enum soft_verdict
 shm_session_open(struct shm_qp *dct, struct shm_link *link, const struct shm_body *connect)
 {
 	struct shm_qp *session = shm_session_find(dct, link, connect->src_qpn);
+	const enum soft_verdict verdict =
+		soft_dct_admit(&dct->soft, &link->peer->gid, connect->addr);
 
-	if (!soft_dct_admits(&dct->soft, connect->addr)) {
+	if (verdict) {
 		/* The requests behind it must not run in the session of an earlier, right key. */
 		if (session)
 			session->link = NULL;
-		return SOFT_ACCESS_ERROR;
+		return verdict;
 	}
 	session = session ?: (struct shm_qp *)spare_session(&dct->soft);
 	if (!session)

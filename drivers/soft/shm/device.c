@@ -26,6 +26,13 @@ check_peers(struct shm_poller *poller, const struct plv_gid *gid)
 			shm_peer_check_alive(peer);
 }
 
+/* As on a network, a peer need not be there yet. */
+static bool
+may_still_come(int err)
+{
+	return err == -EHOSTUNREACH || err == -EAGAIN;
+}
+
 static int
 prepare_qp(struct soft_qp *soft, const struct plv_qp_attr *attr, uint64_t mask)
 {
@@ -43,11 +50,22 @@ prepare_qp(struct soft_qp *soft, const struct plv_qp_attr *attr, uint64_t mask)
 
 	int err = shm_qp_resolve(qp, attr);
 
-	/* As on a network, a peer that is not there yet may still come. */
-	if (!err || err == -EHOSTUNREACH)
+	if (!err || may_still_come(err))
 		return 0;
 	qp->peer = NULL;
 	return err;
+}
+
+/* A send has no way to say why its destination can never be reached. */
+static int
+check_route(struct soft_device *dev, const struct plv_av *av)
+{
+	pid_t pid;
+	const int err = plv_gid_equal(&av->dgid, &dev->base.port.gids[0])
+				? 0
+				: shm_find_owner(&av->dgid, &pid);
+
+	return may_still_come(err) ? 0 : err;
 }
 
 static void
@@ -98,8 +116,9 @@ release_address(struct soft_device *soft)
 	plv_close_withheld(dev->listener);
 	if (dev->dir) {
 		plv_store_release(&dev->dir->closed, 1);
+		shm_presence_stop(dev);
 		munmap(dev->dir, sizeof(*dev->dir));
-		close(dev->dir_fd);
+		plv_close_withheld(dev->dir_fd);
 	}
 	/* After `closed`, so that no peer takes this for a crash. */
 	plv_close_withheld(dev->lifeline.fd);
@@ -110,6 +129,7 @@ static const struct soft_transport transport = {
 	.qp_size = sizeof(struct shm_qp),
 	.counter_names = counter_names,
 	.close = release_address,
+	.check_route = check_route,
 	.poller_create = shm_poller_create,
 	.poller_destroy = shm_poller_destroy,
 	.receive = shm_receive,
@@ -119,6 +139,7 @@ static const struct soft_transport transport = {
 	.qp_prepare = prepare_qp,
 	.qp_changed = follow_qp,
 	.qp_stop = stop_qp,
+	.qp_collect = shm_collect_acks,
 	.qp_settle = shm_qp_settle,
 	.retarget = shm_retarget,
 	.mr_publish = shm_mr_publish,

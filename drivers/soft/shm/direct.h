@@ -5,7 +5,7 @@
 
 #include "soft/shm/shm.h"
 
-#define SHM_OPS_DIRECT (1u << PLV_WR_WRITE | PLV_OPS_FETCH)
+#define SHM_OPS_DIRECT (PLV_FAST_PATHS ? 1u << PLV_WR_WRITE | PLV_OPS_FETCH : 0)
 
 /* What has been checked for the requests of one burst. The busy word keeps it true. */
 struct shm_direct {
@@ -27,9 +27,10 @@ shm_direct_enter(struct shm_direct *direct, struct shm_qp *qp, uint32_t key)
 	direct->entered = true;
 	direct->key = key;
 	direct->window = NULL;
-	if (window && shm_peer_accepts(qp) && window->pd == plv_load(&target->pd)) {
+	if (window && (likely(shm_peer_is_present(qp->peer)) || shm_peer_seems_alive(qp->peer)) &&
+	    shm_peer_accepts(qp) && window->pd == plv_load(&target->pd)) {
 		direct->window = window;
-		direct->rights = window->access & plv_load(&target->access);
+		direct->rights = window->access & plv_load(&target->admits);
 	}
 }
 
@@ -47,21 +48,6 @@ shm_direct_target(struct shm_direct *direct, struct shm_qp *qp, const struct sof
 		     !soft_in_range(wqe->remote_addr, wqe->length, window->iova, window->length)))
 		return NULL;
 	return window->memory + (wqe->remote_addr - window->iova);
-}
-
-/*
- * Direct requests succeed in a dead peer's memory too, and polls that take their completions
- * seldom make progress. So after the copies, see whether it is time to look for the dead.
- */
-static inline void
-shm_direct_mind_the_time(struct shm_qp *qp)
-{
-	struct shm_poller *poller = shm_poller_of(qp);
-
-	if (unlikely(plv_clock_ns(CLOCK_MONOTONIC_COARSE) >= poller->next_housekeeping)) {
-		poller->polls = SHM_POLLS_PER_CLOCK - 1;
-		soft_sq_hasten_progress(&qp->soft);
-	}
 }
 
 enum shm_outcome {

@@ -46,7 +46,7 @@ shm_qp_publish(struct shm_qp *qp)
 
 	plv_store(&entry->poller, base->poller->index);
 	plv_store(&entry->pd, base->pd->id);
-	plv_store(&entry->access, attr->access);
+	plv_store(&entry->admits, qp->soft.admits);
 	plv_store_release(&entry->qpn, base->num);
 	if (attr->state == PLV_QPS_INIT || plv_qp_is_datagram(base))
 		return;
@@ -122,8 +122,9 @@ shm_mr_publish(struct soft_device *soft, struct soft_mr *mr)
 	struct shm_device *dev = (struct shm_device *)soft;
 	struct shm_key_entry *entry = &dev->dir->keys[soft_key_slot(mr->base.key)];
 	struct plv_backing backing;
+	uint8_t *memory = plv_load(&mr->memory);
 
-	mr->published = plv_region_find(mr->memory, mr->length, &backing);
+	mr->published = plv_region_find(memory, mr->length, &backing);
 	if (!mr->published)
 		return;
 	entry->facts = (struct shm_key_facts){
@@ -135,7 +136,7 @@ shm_mr_publish(struct soft_device *soft, struct soft_mr *mr)
 		.page_size = backing.page_size,
 		.iova = mr->iova,
 		.length = mr->length,
-		.offset = mr->memory - (uint8_t *)backing.base,
+		.offset = memory - (uint8_t *)backing.base,
 	};
 	plv_store_release(&entry->serial, ++dev->last_serial);
 }

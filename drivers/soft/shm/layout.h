@@ -56,7 +56,8 @@ struct shm_visitor {
 struct shm_qp_entry {
 	_Atomic uint64_t connection; /* shm_connection_id() while it can receive, else 0 */
 	_Atomic uint32_t qpn;	     /* 0 in RESET and ERR */
-	_Atomic uint32_t poller, pd, access;
+	_Atomic uint32_t poller, pd;
+	_Atomic uint32_t admits; /* the remote bits of enum plv_access that need no word with it */
 	_Atomic uint32_t incarnation; /* changes when its send buffers go back to the user */
 	uint32_t reserved;
 };
@@ -83,6 +84,9 @@ struct shm_directory {
 	_Atomic uint32_t visitors_used; /* no later entry has ever been claimed */
 	_Atomic uint32_t revocations;
 	struct shm_lifeline lifeline;
+	/* A robust futex: a thread's id, until the kernel marks its end. 0 if there is no thread.
+	 */
+	_Atomic uint32_t presence;
 	struct shm_poller_entry pollers[SHM_POLLERS];
 	struct shm_visitor visitors[SHM_VISITORS];
 	struct shm_qp_entry qps[SHM_QPS];
@@ -96,10 +100,13 @@ struct shm_directory {
 enum shm_response {
 	SHM_DATA = 0x40,    /* of a READ or an atomic */
 	SHM_NAK_RNR,	    /* `imm` is the timer's code */
-	SHM_NAK_UNEXPECTED, /* no QP expects this request now */
+	SHM_NAK_UNEXPECTED, /* no QP expects this request now; or see SHM_CANNOT_PULL */
 	SHM_NAK_SOURCE,	    /* the data to pull has gone */
 	SHM_NAK_FATAL,	    /* `imm` is an enum soft_verdict */
 };
+
+/* The `imm` of such a NAK: send the request with this `psn` again, with its data in the lane. */
+#define SHM_CANNOT_PULL 1u
 
 enum shm_flag {
 	SHM_FIRST = 1 << 0,

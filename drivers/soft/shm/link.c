@@ -82,15 +82,21 @@ create_link(struct shm_poller *poller, struct shm_peer *peer, uint32_t index, ui
 		return wake_fd;
 
 	struct shm_link *link = plv_zalloc(sizeof(*link));
-	struct shm_visitor *visitor = link ? claim_visitor(peer->dir) : NULL;
+	void *room = link ? shm_reserve(sizeof(*link->in)) : NULL;
+	struct shm_visitor *visitor = room ? claim_visitor(peer->dir) : NULL;
 
 	if (!visitor) {
-		int err = link ? plv_fail(ENOSPC,
-					  "the peer has reached its limit of %u links to other "
-					  "pollers",
-					  SHM_VISITORS)
-			       : plv_fail(ENOMEM, "out of memory");
+		int err = -ENOMEM;
 
+		if (room) {
+			err = plv_fail(
+				ENOSPC,
+				"the peer has reached its limit of %u links to other pollers",
+				SHM_VISITORS);
+			munmap(room, sizeof(*link->in));
+		} else if (!link) {
+			plv_set_error("out of memory");
+		}
 		close(wake_fd);
 		free(link);
 		return err;
@@ -103,6 +109,8 @@ create_link(struct shm_poller *poller, struct shm_peer *peer, uint32_t index, ui
 	link->index = index;
 	link->generation = generation;
 	link->wake_fd = wake_fd;
+	link->out_fd = -1;
+	link->room = room;
 	TAILQ_INIT(&link->blocked);
 	LIST_INSERT_HEAD(&poller->links, link, link);
 	peer->links[index] = link;
@@ -176,17 +184,14 @@ shm_link_to_qp(struct shm_poller *poller, struct shm_peer *peer, uint32_t qpn,
 }
 
 static int
-map_lane(const struct shm_peer *peer, int their_fd, uint64_t id, struct shm_lane **lane)
+map_lane(struct shm_link *link, int their_fd, uint64_t id)
 {
-	size_t size = sizeof(**lane);
-	int fd = shm_open_theirs(peer->pid, their_fd, O_RDWR);
-	int err = fd < 0 ? fd : shm_file_map(fd, &size, (void **)lane);
+	size_t size = sizeof(*link->in);
+	const int err =
+		shm_map_theirs(link->poller, link->peer->pid, their_fd, 0, &size, &link->room);
 
-	if (err == -EPROTO || (!err && (*lane)->id != id)) {
-		if (!err)
-			munmap(*lane, size);
+	if (err == -EPROTO || (!err && ((const struct shm_lane *)link->room)->id != id))
 		return plv_fail(EHOSTUNREACH, "the peer has withdrawn its lane");
-	}
 	return err;
 }
 
@@ -211,7 +216,6 @@ accept_lane(struct shm_poller *poller, const struct shm_visitor *visitor, uint64
 {
 	struct shm_peer *peer;
 	struct shm_link *link;
-	struct shm_lane *lane;
 	uint32_t index = visitor->from_poller;
 	int err = find_sender(poller, visitor, &peer) ?: get_link(poller, peer, index, &link);
 
@@ -224,11 +228,11 @@ accept_lane(struct shm_poller *poller, const struct shm_visitor *visitor, uint64
 		shm_link_break(link);
 		err = get_link(poller, peer, index, &link);
 	}
-	err = err ?: map_lane(peer, visitor->lane_fd, id, &lane);
+	err = err ?: map_lane(link, visitor->lane_fd, id);
 	if (err)
 		return err;
-	link->in = lane;
-	link->responses.ring = &lane->responses;
+	link->in = link->room;
+	link->responses.ring = &link->in->responses;
 	/* Requests that we have sent so far carry an `ack` of 0, which is true of any lane. */
 	if (link->out)
 		plv_store_release(&link->out->opposite, id);
@@ -251,6 +255,11 @@ shm_accept_lanes(struct shm_poller *poller)
 
 		int err = accept_lane(poller, visitor, id);
 
+		if (err == -EMFILE || err == -ENFILE || err == -ENOMEM || err == -EAGAIN) {
+			soft_timer_set(&poller->soft, &poller->retry_offers,
+				       soft_now(&poller->soft) + SHM_HOUSEKEEPING_NS);
+			continue;
+		}
 		if (err && err != -EHOSTUNREACH)
 			plv_log(PLV_LOG_ERROR, "shm: cannot accept process %d: %s",
 				plv_load(&visitor->pid), plv_last_error());
@@ -303,12 +312,11 @@ shm_link_free(struct shm_link *link)
 	plv_store_release(&link->visitor->pid, 0);
 	knock(link);
 	close(link->wake_fd);
-	if (link->in)
-		munmap(link->in, sizeof(*link->in));
-	if (link->out) {
+	munmap(link->room, sizeof(*link->in));
+	if (link->out)
 		munmap(link->out, sizeof(*link->out));
+	if (link->out_fd >= 0)
 		close(link->out_fd);
-	}
 	if (link->peer->links[link->index] == link)
 		link->peer->links[link->index] = NULL;
 	LIST_REMOVE(link, link);

@@ -7,6 +7,7 @@ sources += files(
   'link.c',
   'peer.c',
   'poller.c',
+  'presence.c',
   'process.c',
   'send.c',
   'serve.c',

@@ -1,10 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Other devices, and the parts of their memory that are mapped here. */
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "soft/shm/shm.h"
@@ -12,7 +10,8 @@
 bool
 shm_peer_is_gone(const struct shm_peer *peer)
 {
-	return peer->dead || plv_load_acquire(&peer->dir->closed);
+	return peer->dead || plv_load(&peer->dir->presence) & FUTEX_OWNER_DIED ||
+	       plv_load_acquire(&peer->dir->closed);
 }
 
 void
@@ -21,6 +20,21 @@ shm_peer_check_alive(struct shm_peer *peer)
 	NO_CANCEL;
 
 	peer->dead = peer->dead || poll(&(struct pollfd){ .fd = peer->lifeline }, 1, 0) > 0;
+}
+
+bool
+shm_peer_seems_alive(struct shm_peer *peer)
+{
+	const uint64_t now = plv_clock_ns(CLOCK_MONOTONIC_COARSE);
+
+	if (now >= peer->trusted_until) {
+		shm_peer_check_alive(peer);
+		peer->trusted_until = now + SHM_HOUSEKEEPING_NS;
+	}
+	if (!shm_peer_is_gone(peer))
+		return true;
+	peer->poller->next_housekeeping = 0;
+	return false;
 }
 
 static int
@@ -50,6 +64,7 @@ shm_peer_get(struct shm_poller *poller, const struct plv_gid *gid, struct shm_pe
 	peer = plv_zalloc(sizeof(*peer));
 	if (!peer)
 		return plv_fail(ENOMEM, "out of memory");
+	peer->poller = poller;
 	peer->gid = *gid;
 	peer->lifeline = -1;
 
@@ -113,25 +128,14 @@ static struct shm_segment *
 get_segment(struct shm_peer *peer, const struct shm_key_facts *facts)
 {
 	struct shm_segment *segment;
-	struct stat st;
 
 	LIST_FOREACH(segment, &peer->segments, link)
 		if (segment->inode == facts->inode && segment->page_size == facts->page_size)
 			return segment;
-
-	NO_CANCEL;
-	int fd = shm_open_theirs(peer->pid, facts->fd, O_RDWR);
-
-	if (fd < 0)
-		return NULL;
-	segment = fstat(fd, &st) == 0 && st.st_ino == facts->inode ? calloc(1, sizeof(*segment))
-								   : NULL;
-	if (!segment) {
-		plv_set_error("its file has gone, or we are out of memory");
-		close(fd);
-		return NULL;
-	}
-	if (shm_file_map(fd, &segment->length, (void **)&segment->memory) < 0) {
+	segment = calloc(1, sizeof(*segment));
+	if (!segment || !facts->inode ||
+	    shm_map_theirs(peer->poller, peer->pid, facts->fd, facts->inode, &segment->length,
+			   (void **)&segment->memory) < 0) {
 		free(segment);
 		return NULL;
 	}
@@ -171,10 +175,8 @@ shm_window_open(struct shm_peer *peer, uint32_t key)
 		return NULL;
 	segment->entry = entry;
 	segment->serial = serial;
-	if (!soft_in_range(facts.offset, facts.length, 0, segment->length)) {
-		plv_set_error("the region lies outside its file");
+	if (!soft_in_range(facts.offset, facts.length, 0, segment->length))
 		return NULL;
-	}
 
 	struct shm_window *window = &peer->windows[soft_key_slot(key) % SHM_WINDOWS];
 

@@ -2,13 +2,13 @@
 /* A poller's round of its links, its housekeeping, and its sleep. */
 #include <fcntl.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "soft/shm/shm.h"
 
-/* How often a poller that never sleeps asks the kernel which peers have died. */
-#define HOUSEKEEPING_NS (100 * PLV_MS)
+#define POLLS_PER_CLOCK 8
 /* A few microseconds of empty polls. */
 #define PATIENCE 256
 /* How long a poller that ends waits for peers to pick up its first datagrams. */
@@ -128,6 +128,15 @@ end_peer(struct shm_poller *poller, struct shm_peer *peer)
 	shm_peer_free(poller, peer);
 }
 
+/* Callers only wanted our pid. */
+static void
+empty_backlog(int listener)
+{
+	for (int i = 0, fd;
+	     i < SOMAXCONN && (fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0; i++)
+		close(fd);
+}
+
 static void
 read_kernel_events(struct shm_poller *poller)
 {
@@ -141,6 +150,8 @@ read_kernel_events(struct shm_poller *poller)
 			(void)!read(poller->wake_pipe[0], wakes, sizeof(wakes));
 			plv_store(&poller->entry->sleeping, 0);
 		}
+		if (events[i].data.fd == shm_device_of(poller)->listener)
+			empty_backlog(events[i].data.fd);
 		LIST_FOREACH(peer, &poller->peers, link) {
 			if (peer->lifeline == events[i].data.fd) {
 				peer->dead = true;
@@ -148,15 +159,6 @@ read_kernel_events(struct shm_poller *poller)
 			}
 		}
 	}
-}
-
-/* Callers only wanted our pid. */
-static void
-empty_backlog(int listener)
-{
-	for (int i = 0, fd;
-	     i < SOMAXCONN && (fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0; i++)
-		close(fd);
 }
 
 static __attribute__((noinline)) int
@@ -169,13 +171,10 @@ keep_house(struct shm_poller *poller)
 	int work = knocks != poller->knocks;
 
 	poller->knocks = knocks;
-	if (work) {
+	if (work)
 		shm_accept_lanes(poller);
-		empty_backlog(shm_device_of(poller)->listener);
-	}
-	if (!LIST_EMPTY(&poller->peers))
-		read_kernel_events(poller);
-	poller->next_housekeeping = poller->tick + HOUSEKEEPING_NS;
+	read_kernel_events(poller);
+	poller->next_housekeeping = poller->tick + SHM_HOUSEKEEPING_NS;
 	for (struct shm_peer *peer = LIST_FIRST(&poller->peers); peer; peer = next_peer) {
 		next_peer = LIST_NEXT(peer, link);
 		if (shm_peer_is_gone(peer)) {
@@ -187,6 +186,10 @@ keep_house(struct shm_poller *poller)
 	}
 	for (struct shm_link *link = LIST_FIRST(&poller->links); link; link = next_link) {
 		next_link = LIST_NEXT(link, link);
+		if (link->out_fd >= 0 && !plv_load(&link->visitor->offer)) {
+			close(link->out_fd);
+			link->out_fd = -1;
+		}
 		if (shm_link_is_broken(link) ||
 		    plv_load_acquire(&link->their_poller->generation) != link->generation) {
 			end_link(link, false);
@@ -215,7 +218,7 @@ shm_receive(struct soft_poller *soft)
 	struct shm_link *link;
 	int work = 0;
 
-	if (++poller->polls % SHM_POLLS_PER_CLOCK == 0) {
+	if (++poller->polls % POLLS_PER_CLOCK == 0) {
 		uint64_t tick = plv_clock_ns(CLOCK_MONOTONIC_COARSE);
 
 		if (unlikely(tick != poller->tick))
@@ -251,22 +254,45 @@ shm_wake(struct soft_poller *soft)
 	plv_store(&((struct shm_poller *)soft)->entry->sleeping, 0);
 }
 
+static void
+retry_offers(struct soft_timer *timer)
+{
+	shm_accept_lanes(container_of(timer, struct shm_poller, retry_offers));
+}
+
+static void
+close_descriptors(const struct shm_poller *poller)
+{
+	close(poller->wake_pipe[0]);
+	close(poller->wake_pipe[1]);
+	close(poller->spare_fd);
+}
+
 int
 shm_poller_create(struct soft_poller *soft)
 {
 	struct shm_poller *poller = (struct shm_poller *)soft;
 	struct shm_device *dev = shm_device_of(poller);
+	/* By the edge: without a free descriptor the backlog cannot be emptied. */
+	struct epoll_event caller = { .events = EPOLLIN | EPOLLET, .data.fd = dev->listener };
+	int err = dev->presence || !plv_poller_allows_threads(&soft->base)
+			  ? 0
+			  : shm_presence_start(dev);
 
+	if (err)
+		return err;
 	if (pipe2(poller->wake_pipe, O_NONBLOCK | O_CLOEXEC) < 0)
 		return plv_fail_errno("cannot make the poller's pipe");
-
-	int err = plv_watch(soft->base.engine_fd, poller->wake_pipe[0]);
-
+	poller->spare_fd = eventfd(0, EFD_CLOEXEC);
+	if (poller->spare_fd < 0 ||
+	    epoll_ctl(soft->base.engine_fd, EPOLL_CTL_ADD, dev->listener, &caller) < 0)
+		err = plv_fail_errno("cannot make the poller's descriptors");
+	err = err ?: plv_watch(soft->base.engine_fd, poller->wake_pipe[0]);
 	if (err) {
-		close(poller->wake_pipe[0]);
-		close(poller->wake_pipe[1]);
+		close_descriptors(poller);
 		return err;
 	}
+	poller->retry_offers.expire = retry_offers;
 	poller->entry = &dev->dir->pollers[soft->base.index];
 	poller->knocks = plv_load(&poller->entry->knocks);
 	poller->entry->wake_fd = poller->wake_pipe[0];
@@ -298,6 +324,5 @@ shm_poller_destroy(struct soft_poller *soft)
 		shm_link_free(LIST_FIRST(&poller->links));
 	while (!LIST_EMPTY(&poller->peers))
 		shm_peer_free(poller, LIST_FIRST(&poller->peers));
-	close(poller->wake_pipe[0]);
-	close(poller->wake_pipe[1]);
+	close_descriptors(poller);
 }

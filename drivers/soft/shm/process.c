@@ -71,6 +71,38 @@ shm_open_theirs(pid_t pid, int fd, int flags)
 	return open_through(shm_thread_of(pid), fd, flags);
 }
 
+/* 0 if it cannot be told. */
+static ino_t
+namespace_of(const char *path)
+{
+	struct stat st;
+
+	return stat(path, &st) == 0 ? st.st_ino : 0;
+}
+
+int
+shm_check_namespace(pid_t pid, const char *address)
+{
+	char path[PATH_SIZE] = "";
+
+	if (readlink("/proc/self", path, sizeof(path) - 1) < 0 && errno != ENOENT)
+		return plv_fail_errno("cannot read /proc/self");
+	if (strtol(path, NULL, 10) != getpid())
+		return plv_fail(EACCES, "shm needs /proc to be that of this PID namespace: mount "
+					"it again, or use udp");
+	snprintf(path, sizeof(path), "/proc/%d/ns/pid", pid);
+
+	const ino_t theirs = namespace_of(path), ours = namespace_of("/proc/thread-self/ns/pid");
+
+	/* An outer namespace sees an inner one, but could get no answer from it. */
+	if (!pid || (theirs && ours && theirs != ours))
+		return plv_fail(
+			EACCES,
+			"the shm device at %s is in another PID namespace: share one, or use udp",
+			address);
+	return 0;
+}
+
 bool
 shm_process_is_gone(pid_t pid)
 {

@@ -57,7 +57,6 @@ shm_write_quickly(struct shm_qp *qp, uint32_t count)
 	soft_sq_sent(&qp->soft, n);
 	soft_sq_retire_many(&qp->soft, n);
 	qp->stuck_since = 0;
-	shm_direct_mind_the_time(qp);
 	soft_count(&link->poller->soft, SHM_DIRECT_REQUESTS, n);
 	soft_count(&link->poller->soft, SOFT_TX_PACKETS, n);
 	soft_count(&link->poller->soft, SOFT_TX_BYTES, bytes);

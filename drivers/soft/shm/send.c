@@ -86,7 +86,8 @@ send_piece(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe, uint6
 		body->compare_add = extra->compare_add;
 		body->swap = extra->swap;
 	} else if (!fetches) {
-		if (rest >= PULL_MIN && !(wqe->flags & PLV_SEND_INLINE))
+		if (PLV_FAST_PATHS && rest >= PULL_MIN && !(wqe->flags & PLV_SEND_INLINE) &&
+		    !link->cannot_pull)
 			pulled = fill_pull(qp, wqe, body);
 
 		enum filled filled =
@@ -162,10 +163,8 @@ send_burst(struct shm_qp *qp, struct soft_wqe *wqe)
 		shm_window_leave(link);
 		soft_count(poller, SHM_DIRECT_REQUESTS, direct.requests);
 	}
-	if (direct.requests) {
+	if (direct.requests)
 		qp->stuck_since = 0;
-		shm_direct_mind_the_time(qp);
-	}
 	if (link->requests.head != head)
 		shm_link_wake(link);
 	soft_count(poller, SOFT_TX_PACKETS, link->requests.head - head + direct.requests);
@@ -261,6 +260,18 @@ is_worth_waiting_for(struct shm_link *link)
 	return now - link->full_since < DATAGRAM_PATIENCE_NS;
 }
 
+/* False if that has failed the QP. */
+static __attribute__((cold)) bool
+return_datagram(struct shm_qp *qp, struct soft_wqe *wqe, const struct plv_gid *from)
+{
+	uint8_t start[SOFT_RETURNED_BYTES];
+	const uint32_t length = RTE_MIN(wqe->length, sizeof(start));
+
+	if (soft_wqe_gather(&qp->soft, wqe, 0, start, length))
+		soft_return_datagram(&qp->soft, from, start, length);
+	return soft_qp_can_receive(&qp->soft);
+}
+
 static void
 send_datagrams(struct shm_qp *qp, struct soft_wqe *wqe)
 {
@@ -270,8 +281,8 @@ send_datagrams(struct shm_qp *qp, struct soft_wqe *wqe)
 		const struct soft_wqe_extra *extra = soft_wqe_extra_at(&qp->soft, qp->soft.sq.next);
 		struct shm_peer *peer;
 		struct shm_link *link;
-		int err = shm_peer_get(poller, &extra->av.dgid, &peer)
-				  ?: shm_link_to_qp(poller, peer, extra->remote_qpn, &link);
+		const int absent = shm_peer_get(poller, &extra->av.dgid, &peer);
+		const int err = absent ?: shm_link_to_qp(poller, peer, extra->remote_qpn, &link);
 		enum filled filled = err ? NO_ROOM : send_datagram(link, qp, wqe, extra);
 
 		if (filled == ABORTED)
@@ -281,6 +292,9 @@ send_datagrams(struct shm_qp *qp, struct soft_wqe *wqe)
 			return;
 		}
 		soft_count(&poller->soft, SHM_TX_DROPS, filled == NO_ROOM);
+		if (absent == -EHOSTUNREACH && soft_takes_returns(&qp->soft) &&
+		    !return_datagram(qp, wqe, &extra->av.dgid))
+			return;
 		soft_sq_retire(&qp->soft);
 	}
 }

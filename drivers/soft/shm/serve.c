@@ -110,17 +110,6 @@ source_is_current(const struct shm_link *link, const struct shm_body *request)
 	return atomic_fetch_or(&sender->incarnation, 0) == request->bulk;
 }
 
-/* The fault is ours, not that of the sender's key; unless the sender has gone. */
-static __attribute__((cold)) void
-refuse_unmapped(struct shm_link *link)
-{
-	shm_peer_check_alive(link->peer);
-	if (!shm_peer_is_gone(link->peer))
-		plv_log(PLV_LOG_ERROR, "shm: cannot map the memory that process %d sends from: %s",
-			link->peer->pid, plv_last_error());
-	respond(link, SHM_NAK_FATAL, SOFT_OPERATION_ERROR);
-}
-
 /* Copy straight from the sender's region. The message ends only if that was sound throughout. */
 static void
 serve_pull(struct shm_link *link, struct shm_qp *qp, const struct shm_body *request,
@@ -143,7 +132,9 @@ serve_pull(struct shm_link *link, struct shm_qp *qp, const struct shm_body *requ
 	}
 	shm_window_leave(link);
 	if (!window && shm_peer_has_region(link->peer, request->pull_key)) {
-		refuse_unmapped(link);
+		link->responses.ring->slots[link->responses.head % SHM_SLOTS].body.psn =
+			request->psn;
+		respond(link, SHM_NAK_UNEXPECTED, SHM_CANNOT_PULL);
 		return;
 	}
 	if (!sound) {

@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <linux/membarrier.h>
 #include <stdio.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -23,6 +24,7 @@
 #include "soft/shm/shm.h"
 
 #define NAME_SIZE 96
+#define MEMFD_FLAGS (MFD_CLOEXEC | MFD_ALLOW_SEALING)
 
 int
 shm_fence_init(void)
@@ -48,36 +50,52 @@ fail_to(const char *action, size_t size)
 	return plv_negative_errno();
 }
 
+/* A child of fork() has no use for these, and would keep their memory from being freed. */
 static int
-map_shared(int fd, size_t size, void **memory)
+map(int fd, int protection, size_t size, void **memory)
 {
-	void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+	const int flags = MAP_SHARED | MAP_NORESERVE | (*memory ? MAP_FIXED : 0) |
+			  (fd < 0 ? MAP_ANONYMOUS : 0);
+	void *mapped = mmap(*memory, size, protection, flags, fd, 0);
 
 	if (mapped == MAP_FAILED)
 		return fail_to("map", size);
+	(void)madvise(mapped, size, MADV_DONTFORK);
 	*memory = mapped;
 	return 0;
+}
+
+void *
+shm_reserve(size_t size)
+{
+	void *memory = NULL;
+
+	map(-1, PROT_NONE, size, &memory);
+	return memory;
+}
+
+/* `fd` is a new memfd, or -1 with errno. */
+static int
+fill_file(int fd, size_t size, void **memory)
+{
+	if (fd < 0 || plv_size_file(fd, size) < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) < 0)
+		return fail_to("create", size);
+	return map(fd, PROT_READ | PROT_WRITE, size, memory);
 }
 
 int
 shm_file_create(const char *name, size_t size, void **memory)
 {
-	int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	const int fd = memfd_create(name, MEMFD_FLAGS), err = fill_file(fd, size, memory);
 
-	if (fd < 0)
-		return fail_to("create", size);
-
-	int err = plv_size_file(fd, size) < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) < 0
-			  ? fail_to("create", size)
-			  : map_shared(fd, size, memory);
-
-	if (err)
+	if (err && fd >= 0)
 		close(fd);
 	return err ?: fd;
 }
 
-int
-shm_file_map(int fd, size_t *size, void **memory)
+/* Closes `fd`. */
+static int
+map_file(int fd, uint64_t inode, size_t *size, void **memory)
 {
 	struct stat st;
 	int seals = fcntl(fd, F_GET_SEALS), err;
@@ -85,16 +103,36 @@ shm_file_map(int fd, size_t *size, void **memory)
 	/* A file that could shrink could give us SIGBUS. */
 	if ((seals < 0 && errno != EINVAL) || fstat(fd, &st) < 0) {
 		err = plv_fail_errno("cannot examine a peer's shared memory");
-	} else if (seals < 0 || !(seals & F_SEAL_SHRINK) ||
+	} else if (seals < 0 || !(seals & F_SEAL_SHRINK) || (inode && inode != st.st_ino) ||
 		   (*size && *size != (size_t)st.st_size)) {
 		err = plv_fail(
 			EPROTO,
 			"a peer's shared memory is not what this release of pollverbs expects");
 	} else {
 		*size = st.st_size;
-		err = map_shared(fd, *size, memory);
+		err = map(fd, PROT_READ | PROT_WRITE, *size, memory);
 	}
 	close(fd);
+	return err;
+}
+
+int
+shm_map_theirs(struct shm_poller *poller, pid_t pid, int their_fd, uint64_t inode, size_t *size,
+	       void **memory)
+{
+	NO_CANCEL;
+	int fd = shm_open_theirs(pid, their_fd, O_RDWR);
+
+	if ((fd == -EMFILE || fd == -ENFILE) && poller->spare_fd >= 0) {
+		close(poller->spare_fd);
+		poller->spare_fd = -1;
+		fd = shm_open_theirs(pid, their_fd, O_RDWR);
+	}
+
+	const int err = fd < 0 ? fd : map_file(fd, inode, size, memory);
+
+	if (poller->spare_fd < 0)
+		poller->spare_fd = eventfd(0, EFD_CLOEXEC);
 	return err;
 }
 
@@ -140,12 +178,14 @@ shm_claim_address(struct shm_device *dev, const struct plv_gid *gid)
 	dev->listener = socket_at(name, true);
 	if (dev->listener < 0)
 		return plv_fail_errno("cannot claim the shm address %s", plv_gid_format(gid, text));
-	dev->dir_fd = shm_file_create(name, sizeof(*dev->dir), (void **)&dev->dir);
-	if (dev->dir_fd < 0)
-		return dev->dir_fd;
+	/* Peers find it by its name, which a child that takes over the address would have twice. */
+	dev->dir_fd = plv_withhold(memfd_create(name, MEMFD_FLAGS));
 
-	int err = shm_lifeline_create(&dev->lifeline);
+	const int err = fill_file(dev->dir_fd, sizeof(*dev->dir), (void **)&dev->dir)
+				?: shm_lifeline_create(&dev->lifeline);
 
+	if (!dev->dir)
+		plv_close_withheld(dev->dir_fd);
 	if (err)
 		return err;
 	dev->dir->lifeline = dev->lifeline;
@@ -155,14 +195,19 @@ shm_claim_address(struct shm_device *dev, const struct plv_gid *gid)
 						    : 0;
 }
 
-static int
-find_owner(const char *name, const char *address, pid_t *pid)
+int
+shm_find_owner(const struct plv_gid *gid, pid_t *pid)
 {
+	char name[NAME_SIZE], address[PLV_GID_TEXT_SIZE];
 	struct ucred owner;
 	socklen_t length = sizeof(owner);
-	int fd = socket_at(name, false);
 
-	if (fd < 0 && (errno == ECONNREFUSED || errno == EAGAIN))
+	name_of(gid, name);
+	plv_gid_format(gid, address);
+
+	const int fd = socket_at(name, false);
+
+	if (fd < 0 && errno == ECONNREFUSED)
 		return plv_fail(EHOSTUNREACH, "no shm device of this user answers at %s", address);
 	if (fd < 0)
 		return plv_fail_errno("cannot look for the shm device at %s", address);
@@ -177,13 +222,8 @@ find_owner(const char *name, const char *address, pid_t *pid)
 	if (owner.uid != geteuid())
 		return plv_fail(EACCES, "the shm address %s is held by another user (%u)", address,
 				owner.uid);
-	if (!owner.pid)
-		return plv_fail(
-			EACCES,
-			"the shm device at %s is in another PID namespace: share one, or use udp",
-			address);
 	*pid = owner.pid;
-	return 0;
+	return shm_check_namespace(owner.pid, address);
 }
 
 /* Open the memfd of this name that a process holds. */
@@ -230,7 +270,7 @@ shm_find_device(const struct plv_gid *gid, pid_t *pid, struct shm_directory **di
 
 	name_of(gid, name);
 
-	int fd = find_owner(name, plv_gid_format(gid, text), pid) ?: open_by_name(*pid, name);
+	int fd = shm_find_owner(gid, pid) ?: open_by_name(*pid, name);
 	uint32_t version;
 
 	if (fd < 0)
@@ -238,8 +278,8 @@ shm_find_device(const struct plv_gid *gid, pid_t *pid, struct shm_directory **di
 	/* Every format starts with its version, whatever its size. */
 	if (pread(fd, &version, sizeof(version), 0) == sizeof(version) && version != SHM_VERSION) {
 		close(fd);
-		return plv_fail(EPROTO, "the shm device at %s has format %u; ours is %u", text,
-				version, SHM_VERSION);
+		return plv_fail(EPROTO, "the shm device at %s has format %u; ours is %u",
+				plv_gid_format(gid, text), version, SHM_VERSION);
 	}
-	return shm_file_map(fd, &size, (void **)dir);
+	return map_file(fd, 0, &size, (void **)dir);
 }

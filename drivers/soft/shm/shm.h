@@ -3,6 +3,7 @@
 #ifndef PLV_SHM_H
 #define PLV_SHM_H
 
+#include <linux/futex.h>
 #include <sys/types.h>
 
 #include "soft/core/requester.h"
@@ -29,6 +30,7 @@ struct shm_device {
 	int dir_fd;
 	int listener; /* holds the address, and tells callers our pid */
 	struct shm_lifeline lifeline;
+	struct shm_presence *presence; /* once a poller has allowed a thread */
 	uint64_t last_serial;
 	uint32_t last_generation;
 };
@@ -57,10 +59,12 @@ struct shm_window {
 
 /* Another device, or our own, as one poller knows it. */
 struct shm_peer {
+	struct shm_poller *poller;
 	struct plv_gid gid;
 	pid_t pid;
 	int lifeline; /* its read end; -1 for this process */
 	bool dead;
+	uint64_t trusted_until; /* without a presence: when to ask the kernel again */
 	struct shm_directory *dir;
 	uint64_t dir_id;
 	uint32_t revocations;
@@ -85,6 +89,7 @@ struct shm_link {
 	struct shm_poller_entry *their_poller;
 	struct shm_visitor *visitor; /* ours, in their directory */
 	struct shm_lane *in, *out;
+	void *room; /* address space that is kept for `in` */
 	uint64_t out_id;
 	uint32_t requests_taken;  /* from `in` */
 	uint32_t responses_taken; /* from `out` */
@@ -93,18 +98,21 @@ struct shm_link {
 	uint32_t previous_ack;
 	bool has_carried_ack;
 	bool broken;
+	bool cannot_pull;	   /* they have failed to map our memory */
 	struct soft_waitq blocked; /* QPs that wait for room in `out` */
 	LIST_ENTRY(shm_link) link;
 	uint64_t full_since;	    /* when a datagram first found no room */
 	uint32_t index, generation; /* of their poller */
-	int wake_fd, out_fd;
+	int wake_fd;
+	int out_fd; /* until they have mapped the lane; then -1 */
 	struct shm_stream stream;
 	struct shm_producer requests;  /* on `out` */
 	struct shm_producer responses; /* on `in` */
 	struct shm_sent sent[SHM_SLOTS];
 };
 
-#define SHM_POLLS_PER_CLOCK 8
+/* How often a poller that never sleeps asks the kernel which peers have died. */
+#define SHM_HOUSEKEEPING_NS (50 * PLV_MS)
 
 struct shm_poller {
 	struct soft_poller soft;
@@ -117,6 +125,8 @@ struct shm_poller {
 	uint64_t next_housekeeping;
 	LIST_HEAD(, shm_peer) peers;
 	int wake_pipe[2];
+	int spare_fd;			/* given up for a moment when the process has no other */
+	struct soft_timer retry_offers; /* after a lack of descriptors or memory */
 };
 
 struct shm_qp {
@@ -161,6 +171,13 @@ shm_peer_accepts(const struct shm_qp *qp)
 	       qp->expected_connection;
 }
 
+/* The kernel marks a process's end here before anybody can learn of it by waiting for it. */
+static inline bool
+shm_peer_is_present(const struct shm_peer *peer)
+{
+	return plv_load(&peer->dir->presence) - 1 < FUTEX_TID_MASK;
+}
+
 /* Whether the `ack` in their requests is about our present lane. */
 static inline bool
 shm_link_carries_acks(const struct shm_link *link)
@@ -172,6 +189,8 @@ shm_link_carries_acks(const struct shm_link *link)
 /* A thread whose entry in /proc shows the process's descriptors. The first may have ended. */
 pid_t shm_thread_of(pid_t pid);
 int shm_open_theirs(pid_t pid, int fd, int flags);
+/* -EACCES, naming the cause, unless /proc can show this process and that one to each other. */
+int shm_check_namespace(pid_t pid, const char *address);
 bool shm_process_is_gone(pid_t pid);
 int shm_lifeline_create(struct shm_lifeline *lifeline);
 /* A descriptor that hangs up when the peer's device ends. -EHOSTUNREACH if it has. */
@@ -179,12 +198,23 @@ int shm_lifeline_open(pid_t pid, struct shm_lifeline lifeline);
 /* True only if that is certain. */
 bool shm_lifeline_is_cut(pid_t pid, struct shm_lifeline lifeline);
 
+/* presence.c */
+int shm_presence_start(struct shm_device *dev);
+void shm_presence_stop(struct shm_device *dev);
+
 /* share.c: sharing memory and descriptors through /proc, and finding devices. */
 int shm_file_create(const char *name, size_t size, void **memory);
-/* Map a peer's memfd: of *size bytes, or of any size if that is 0. Closes `fd`. */
-int shm_file_map(int fd, size_t *size, void **memory);
+/* Address space for a later mapping, or NULL with the error text set. */
+void *shm_reserve(size_t size);
+/*
+ * Map a peer's memfd, at *memory unless that is NULL. It has *size bytes and that inode, unless
+ * they are 0. This works in a process that has run out of descriptors too.
+ */
+int shm_map_theirs(struct shm_poller *poller, pid_t pid, int their_fd, uint64_t inode, size_t *size,
+		   void **memory);
 int shm_claim_address(struct shm_device *dev, const struct plv_gid *gid);
-/* -EHOSTUNREACH if no device has the address. */
+/* -EHOSTUNREACH if no device has the address; -EAGAIN if it has too many callers to answer. */
+int shm_find_owner(const struct plv_gid *gid, pid_t *pid);
 int shm_find_device(const struct plv_gid *gid, pid_t *pid, struct shm_directory **dir);
 int shm_fence_init(void);
 /* Act as a full memory barrier in every running thread of every shm process. */
@@ -202,11 +232,13 @@ int shm_mr_revoke(struct soft_device *dev, struct soft_mr *mr);
 /* peer.c */
 int shm_peer_get(struct shm_poller *poller, const struct plv_gid *gid, struct shm_peer **peer);
 void shm_peer_check_alive(struct shm_peer *peer);
+/* For a peer without a living presence. It may be a few milliseconds out of date. */
+bool shm_peer_seems_alive(struct shm_peer *peer) __attribute__((cold));
 bool shm_peer_is_gone(const struct shm_peer *peer);
 void shm_peer_drop_unused_memory(struct shm_peer *peer);
 void shm_peer_free(struct shm_poller *poller, struct shm_peer *peer);
 bool shm_peer_has_region(const struct shm_peer *peer, uint32_t key);
-/* NULL if the peer has no such region; or else with the error text set. */
+/* NULL if the peer has no such region, or it cannot be mapped. */
 const struct shm_window *shm_window_open(struct shm_peer *peer, uint32_t key);
 
 /* link.c */
@@ -238,6 +270,8 @@ int shm_qp_resolve(struct shm_qp *qp, const struct plv_qp_attr *attr);
 /* acks.c */
 /* Take responses, and retire requests up to `ack`. Returns above zero if there was work. */
 int shm_acknowledge(struct shm_link *link, uint32_t ack);
+/* Retire what the peer has taken by now. */
+void shm_collect_acks(struct soft_qp *qp);
 /* Ignore whatever becomes of the QP's outstanding slots. */
 void shm_disown_slots(struct shm_qp *qp);
 /* The same, and send its requests again from the oldest. */

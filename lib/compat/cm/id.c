@@ -4,7 +4,6 @@
 
 #include "compat/cm/id.h"
 
-#define DEFAULT_ACK_TIMEOUT 16 /* 268 ms */
 #define LONGEST_ACK_TIMEOUT 31
 #define LINGER_NS (500 * PLV_MS)
 
@@ -162,7 +161,6 @@ rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **rdma, voi
 		return minus_one_if(ENOMEM);
 	}
 	id->is_synchronous = own;
-	id->ack_timeout = DEFAULT_ACK_TIMEOUT;
 	*rdma = &id->rdma;
 	return 0;
 }

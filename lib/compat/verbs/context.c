@@ -55,9 +55,15 @@ ibv_get_device_index(struct ibv_device *device __rte_unused)
 __be64
 ibv_get_device_guid(struct ibv_device *device __rte_unused)
 {
-	const struct adapter *adapter = adapter_get();
+	struct adapter *adapter = adapter_get();
 
-	return adapter ? guid_of(adapter) : 0;
+	if (!adapter)
+		return 0;
+
+	const __be64 guid = guid_of(adapter);
+
+	adapter_put(adapter);
+	return guid;
 }
 
 /* Nothing is mapped for a card that a child's copy-on-write could take away. */
@@ -223,7 +229,7 @@ enlist(struct context *context)
 
 	pthread_mutex_lock(&lock);
 	LIST_INSERT_HEAD(&contexts, context, link);
-	if (served != context->adapter) {
+	if (!context->adapter->services[SERVICE_EVENTS]) {
 		served = context->adapter;
 		events.fd = plv_device_event_fd(served->device);
 		adapter_serve(served, SERVICE_EVENTS, &events);
@@ -260,17 +266,18 @@ struct ibv_context *
 ibv_open_device(struct ibv_device *device)
 {
 	struct adapter *adapter = adapter_get();
-	struct context *context = adapter ? calloc(1, sizeof(*context)) : NULL;
 
-	if (!context)
+	if (!adapter)
 		return NULL;
 
-	int err = mailbox_open(&context->events);
+	struct context *context = calloc(1, sizeof(*context));
+	const int err = context ? mailbox_open(&context->events) : -ENOMEM;
 
-	if (err)
+	if (err) {
+		adapter_put(adapter);
 		return abandon(context, -err);
+	}
 	context->adapter = adapter;
-	adapter->contexts++;
 	context->verbs = (struct verbs_context){
 		.sz = sizeof(struct verbs_context),
 		.query_port = query_port,
@@ -316,7 +323,7 @@ ibv_close_device(struct ibv_context *ibv)
 	LIST_REMOVE(context, link);
 	pthread_mutex_unlock(&lock);
 	discard_events(context, NULL);
-	context->adapter->contexts--;
+	adapter_put(context->adapter);
 	mailbox_close(&context->events, context);
 	return 0;
 }

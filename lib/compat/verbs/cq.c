@@ -8,7 +8,6 @@
 
 struct channel {
 	struct ibv_comp_channel ibv;
-	struct adapter *adapter;
 	struct mailbox box;
 	_Atomic int users;
 };
@@ -22,8 +21,6 @@ ibv_create_comp_channel(struct ibv_context *context)
 	if (!channel)
 		return NULL;
 	channel->ibv = (struct ibv_comp_channel){ .context = context, .fd = channel->box.fd };
-	channel->adapter = adapter_of(context);
-	channel->adapter->channels++;
 	return &channel->ibv;
 }
 
@@ -34,7 +31,6 @@ ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 
 	if (channel->users)
 		return refuse(EBUSY, "%d CQs still use the channel", channel->users);
-	channel->adapter->channels--;
 	mailbox_close(&channel->box, channel);
 	return 0;
 }

@@ -60,7 +60,7 @@ ibv_dealloc_pd(struct ibv_pd *pd)
 	return destroy_pd(pd);
 }
 
-/* The kernel fails to pin such memory. A software device would crash on it later. */
+/* The kernel fails to pin such memory. */
 static int
 check_mapped(void *addr, size_t length)
 {

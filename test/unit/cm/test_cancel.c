@@ -97,10 +97,10 @@ test_cancelled_waits_leave_no_waiter_or_descriptor(void **state __rte_unused)
 	const int descriptors = count_descriptors();
 
 	assert_true(is_cancelled_in(wait_on_cq));
-	assert_true(LIST_EMPTY(&node.cq->waiters));
+	assert_true(LIST_EMPTY(&node.poller->waiters.all));
 	assert_true(is_cancelled_in(wait_on_poller));
 	assert_true(is_cancelled_in(wait_on_cm));
-	assert_true(LIST_EMPTY(&node.cm->waiters));
+	assert_true(LIST_EMPTY(&node.cm->waiters.all));
 	assert_int_equal(count_descriptors(), descriptors);
 }
 

@@ -16,8 +16,8 @@ static struct plv_cm_id *listener;
 static int
 set_up(void **state __rte_unused)
 {
-	node_open(&ours, "shm", PLV_POLLER_CALLER, 0);
-	node_open(&theirs, "shm", PLV_POLLER_CALLER, 0);
+	node_open(&ours, "shm", PLV_POLLER_CALLER, PLV_POLLER_F_NO_THREAD);
+	node_open(&theirs, "shm", PLV_POLLER_CALLER, PLV_POLLER_F_NO_THREAD);
 	ok(plv_cm_destroy(theirs.cm));
 	theirs.cm = NULL;
 	ok(gsi_open(&wire, theirs.device, theirs.poller));
@@ -468,7 +468,7 @@ test_dreq_with_another_id_qp_or_address_leaves_the_connection(void **state __rte
 	dreq = answer(&rep, CM_DREQ, 0);
 	dreq.sender_id++;
 	say(dreq);
-	node_open(&third, "shm", PLV_POLLER_CALLER, 0);
+	node_open(&third, "shm", PLV_POLLER_CALLER, PLV_POLLER_F_NO_THREAD);
 	ok(plv_cm_destroy(third.cm));
 	third.cm = NULL;
 	ok(gsi_open(&stranger, third.device, third.poller));

@@ -211,7 +211,7 @@ raw_open(void **state, const char *options)
 	raw->memory = aligned_alloc(ERDMA_PAGE_SIZE, (size_t)RAW_PAGES * ERDMA_PAGE_SIZE);
 	snprintf(name, sizeof(name), "emu,%s", options);
 	assert_int_equal(plv_devargs_parse(name, &args), 0);
-	assert_int_equal(emu_config_parse(&args, 18, &config), 0);
+	assert_int_equal(emu_config_parse(&args, &config), 0);
 	plv_devargs_free(&args);
 	assert_int_equal(plv_device_open("shm", &raw->soft), 0);
 	assert_int_equal(emu_create(&config, &raw->host, raw->soft, &raw->emu), 0);

@@ -315,7 +315,7 @@ __wrap_mmap64(void *addr, size_t length, int protection, int flags, int fd, off_
 		errno = ENOMEM;
 	else if (!fails(CALL_mmap64))
 		memory = __real_mmap64(addr, length, protection, flags, fd, offset);
-	if (memory != MAP_FAILED)
+	if (memory != MAP_FAILED && !(flags & MAP_FIXED))
 		mapped += (long)length;
 	return memory;
 }

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "support/poller.h"
 #include "verbs/gid.h"
 
 #define ok(call) assert_int_equal(call, 0)
@@ -187,7 +188,7 @@ node_new(const char *address, uint32_t link_mtu, const char *options)
 	struct node *node = node_open(address, link_mtu, options);
 
 	node->memory = memset(aligned_alloc(PLV_PAGE_SIZE, NET_MEMORY), 0, NET_MEMORY);
-	ok(plv_poller_create(node->dev, NULL, &node->poller));
+	ok(plv_poller_create(node->dev, STEPPED_POLLER, &node->poller));
 	ok(plv_pd_create(node->dev, &node->pd));
 	ok(plv_cq_create(node->poller, NULL, &node->cq));
 	ok(plv_cq_create(node->poller, NULL, &node->recv_cq));

@@ -4,6 +4,7 @@
 
 #include "pair.h"
 #include "soft/core/keys.h"
+#include "support/poller.h"
 
 static struct flight last;
 
@@ -333,7 +334,7 @@ TEST(packets_reach_a_qp_of_another_poller)
 	struct plv_cq *cq;
 
 	make_nodes("", "", PLV_QPT_RC);
-	assert_int_equal(plv_poller_create(b->dev, NULL, &second), 0);
+	assert_int_equal(plv_poller_create(b->dev, STEPPED_POLLER, &second), 0);
 	assert_int_equal(plv_cq_create(second, NULL, &cq), 0);
 	assert_int_equal(plv_qp_create(b->pd,
 				       &(struct plv_qp_init){ .size = sizeof(struct plv_qp_init),

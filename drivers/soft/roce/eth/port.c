@@ -34,14 +34,14 @@ void
 eth_port_hold(struct eth_port *port)
 {
 	for (unsigned int i = 0; i < port->channel_count; i++)
-		plv_gate_close(&port->channels[i].gate);
+		plv_gate_lock(&port->channels[i].gate);
 }
 
 void
 eth_port_release(struct eth_port *port)
 {
 	for (unsigned int i = 0; i < port->channel_count; i++)
-		plv_gate_open(&port->channels[i].gate);
+		plv_gate_unlock(&port->channels[i].gate);
 }
 
 static int
@@ -63,7 +63,7 @@ port_new(unsigned int channels)
 	port->channel_count = channels;
 	pthread_mutex_init(&port->lock, NULL);
 	for (unsigned int i = 0; i < channels; i++) {
-		pthread_mutex_init(&port->channels[i].gate.closer, NULL);
+		plv_gate_init(&port->channels[i].gate);
 		port->channels[i].rx_queue = port->channels[i].tx_queue = i;
 		port->channels[i].interrupt_fd = -1;
 	}

@@ -147,7 +147,7 @@ is_early(struct tid_sink *sink, uint32_t number, uint64_t packet)
 	       (number != sink->done || segment->missing != packet);
 }
 
-/* A fast-registration key can become valid again, with other rights or pages. */
+/* A fast-registration key can become valid again, with other rights or pages. Pages can go. */
 static bool
 can_store(const struct tid_sink *sink, const struct tid_entry *entry, uint32_t offset)
 {
@@ -159,7 +159,8 @@ can_store(const struct tid_sink *sink, const struct tid_entry *entry, uint32_t o
 
 	if (unlikely(!tid_entry_is_live(sink->qp, entry)))
 		return false;
-	return likely(!entry->mr->base.max_pages) ||
+	return likely(!entry->mr->base.max_pages &&
+		      !plv_notifier_has_holes(&entry->mr->notifier)) ||
 	       (!soft_key_check(qp->dev, qp->base.pd, entry->key, entry->addr + offset, run, right,
 				&mr) &&
 		soft_mr_run(mr, entry->addr + offset, true, &run) == entry->memory + offset &&

@@ -2,9 +2,16 @@
 /*
  * A poller's socket. Consecutive packets of one size to one place leave as one
  * message, a "train", which the kernel cuts up (GSO) or hands over whole (GRO).
+ *
+ * The system calls bypass libc's wrappers. Those are cancellation points, and a thread that ended
+ * there would leave the poller locked; they also cost more once a process has a second thread.
  */
 #include <netinet/udp.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <linux/errqueue.h>
 
 #include "soft/roce/udp/socket.h"
 #include "verbs/gid.h"
@@ -16,6 +23,9 @@
 #define RX_TRAINS 8
 #define RX_TRAIN_BYTES 65536
 #define POLLS_WHILE_WATCHED 1024
+#define SEND_TRIES 3
+#define ERRORS_PER_POLL 16
+#define QUOTED_BYTES 512 /* of a packet, by an ICMP error */
 
 /* Room for a segment size, a traffic class and a hop limit. */
 union control {
@@ -46,6 +56,7 @@ struct train {
 struct udp_queue {
 	struct roce_queue base;
 	int fd;
+	bool has_errors;  /* a call has failed, so the error queue may hold something */
 	uint32_t watched; /* polls left before the socket leaves the epoll set; 0 when it is out */
 
 	uint32_t max_segments;
@@ -138,11 +149,11 @@ send_messages(int fd, struct mmsghdr *messages, unsigned int count)
 	const struct msghdr *first = &messages->msg_hdr;
 
 	if (count > 1)
-		return sendmmsg(fd, messages, count, 0);
+		return (int)syscall(SYS_sendmmsg, fd, messages, count, 0);
 	if (first->msg_controllen)
-		return sendmsg(fd, first, 0) < 0 ? -1 : 1;
-	return sendto(fd, first->msg_iov->iov_base, first->msg_iov->iov_len, 0,
-		      (const struct sockaddr *)first->msg_name, first->msg_namelen) < 0
+		return syscall(SYS_sendmsg, fd, first, 0) < 0 ? -1 : 1;
+	return syscall(SYS_sendto, fd, first->msg_iov->iov_base, first->msg_iov->iov_len, 0,
+		       first->msg_name, first->msg_namelen) < 0
 		       ? -1
 		       : 1;
 }
@@ -169,16 +180,23 @@ send_trains(struct udp_queue *queue)
 		};
 		add_controls(&messages[i].msg_hdr, train, link_of(queue)->is_ipv4);
 	}
-	while (queue->tx_sent < queue->tx_count) {
+	for (int tries = 0; queue->tx_sent < queue->tx_count;) {
 		int sent = send_messages(queue->fd, messages + queue->tx_sent,
 					 queue->tx_count - queue->tx_sent);
 
 		if (likely(sent > 0)) {
 			queue->tx_sent += sent;
+			queue->has_errors |= queue->tx_sent < queue->tx_count;
+			tries = 0;
 			continue;
 		}
 		if (errno == EAGAIN)
 			return;
+		/* An ICMP error fails the next call, wherever that one sends. */
+		queue->has_errors = true;
+		if (++tries < SEND_TRIES)
+			continue;
+		tries = 0;
 		/* Before Linux 6.11, an interface without checksum offload refuses trains. */
 		if (errno == EIO)
 			queue->max_segments = 1;
@@ -274,21 +292,76 @@ udp_commit(struct roce_queue *base, struct roce_path *path, const struct roce_pa
 	queue->tx_used += packet->length;
 }
 
+static struct plv_gid
+gid_of(const struct udp_queue *queue, const union udp_address *address)
+{
+	struct plv_gid gid;
+
+	if (link_of(queue)->is_ipv4)
+		return plv_gid_of_ipv4(&address->v4.sin_addr);
+	memcpy(&gid, &address->v6.sin6_addr, sizeof(gid));
+	return gid;
+}
+
+/* Other errors are about the path, and may pass. */
+static bool
+is_port_unreachable(struct msghdr *message)
+{
+	struct sock_extended_err error;
+
+	for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c; c = CMSG_NXTHDR(message, c)) {
+		if (c->cmsg_type != (c->cmsg_level == SOL_IP ? IP_RECVERR : IPV6_RECVERR))
+			continue;
+		memcpy(&error, CMSG_DATA(c), sizeof(error));
+		return error.ee_errno == ECONNREFUSED;
+	}
+	return false;
+}
+
+static __attribute__((cold, noinline)) void
+read_errors(struct udp_queue *queue)
+{
+	const struct roce_path to_us = { .av.dgid = queue->base.link->gid };
+	uint8_t quoted[QUOTED_BYTES], ip[ROCE_IPV6_HEADERS];
+	union udp_address host;
+	size_t controls[32];
+
+	for (int i = 0; i < ERRORS_PER_POLL; i++) {
+		struct msghdr message = { .msg_name = &host,
+					  .msg_namelen = sizeof(host),
+					  .msg_iov = &(struct iovec){ quoted, sizeof(quoted) },
+					  .msg_iovlen = 1,
+					  .msg_control = controls,
+					  .msg_controllen = sizeof(controls) };
+		const long length = syscall(SYS_recvmsg, queue->fd, &message, MSG_ERRQUEUE);
+
+		queue->has_errors = length >= 0 || errno != EAGAIN;
+		if (length < 0)
+			return;
+		if (!is_port_unreachable(&message))
+			continue;
+
+		const struct plv_gid source = gid_of(queue, &host);
+
+		roce_headers_build(ip, &source, &to_us);
+		roce_on_returned(queue->base.poller, &(struct roce_packet){ .ip = ip,
+									    .data = quoted,
+									    .length = length,
+									    .returned = true });
+	}
+}
+
 /* Work out the segment size and the headers of the train at rx_next. */
 static void
 open_train(struct udp_queue *queue)
 {
 	struct msghdr *message = &queue->rx[queue->rx_next].msg_hdr;
 	const union udp_address *from = message->msg_name;
+	const struct plv_gid source = gid_of(queue, from);
 	struct roce_path path;
-	struct plv_gid source;
 
 	path.av = (struct plv_av){ .dgid = queue->base.link->gid };
 	path.src_port = ntohs(from->v4.sin_port); /* in the same place for IPv6 */
-	if (link_of(queue)->is_ipv4)
-		source = plv_gid_of_ipv4(&from->v4.sin_addr);
-	else
-		memcpy(&source, &from->v6.sin6_addr, sizeof(source));
 	queue->rx_segment = queue->rx[queue->rx_next].msg_len;
 	queue->rx_id = 0;
 	for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c; c = CMSG_NXTHDR(message, c)) {
@@ -313,14 +386,15 @@ read_trains(struct udp_queue *queue)
 	ssize_t result;
 
 	if (queue->rx_count) {
-		result = recvmmsg(queue->fd, queue->rx, RX_TRAINS, 0, NULL);
+		result = syscall(SYS_recvmmsg, queue->fd, queue->rx, RX_TRAINS, 0, NULL);
 		queue->rx_count = RTE_MAX(result, 0);
 	} else {
 		/* After an empty poll, looking for a second train would only delay the first. */
-		result = recvmsg(queue->fd, &queue->rx[0].msg_hdr, 0);
+		result = syscall(SYS_recvmsg, queue->fd, &queue->rx[0].msg_hdr, 0);
 		queue->rx[0].msg_len = result;
 		queue->rx_count = result >= 0;
 	}
+	queue->has_errors |= result < 0 && errno != EAGAIN;
 	queue->rx_next = 0;
 }
 
@@ -333,7 +407,7 @@ count_poll(struct udp_queue *queue)
 {
 	const struct plv_poller *poller = &queue->base.poller->base;
 
-	if (!poller->thread_safe && --queue->watched == 0)
+	if (!(poller->flags & PLV_POLLER_F_THREAD_SAFE) && --queue->watched == 0)
 		epoll_ctl(poller->engine_fd, EPOLL_CTL_DEL, queue->fd, NULL);
 }
 
@@ -348,6 +422,8 @@ udp_receive(struct roce_queue *base, struct roce_packet *packets)
 		count_poll(queue);
 	if (queue->rx_next == queue->rx_count)
 		read_trains(queue);
+	if (unlikely(queue->has_errors))
+		read_errors(queue);
 	for (; count < ROCE_BURST && queue->rx_next < queue->rx_count; count++) {
 		if (!queue->rx_offset)
 			open_train(queue);
@@ -380,5 +456,5 @@ udp_prepare_sleep(struct roce_queue *base)
 	if (!queue->watched && plv_watch(base->poller->base.engine_fd, queue->fd) < 0)
 		return false;
 	queue->watched = POLLS_WHILE_WATCHED;
-	return !queue->tx_count && queue->rx_next == queue->rx_count;
+	return !queue->has_errors && !queue->tx_count && queue->rx_next == queue->rx_count;
 }

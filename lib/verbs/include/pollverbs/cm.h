@@ -3,10 +3,10 @@
  * @file
  * The connection manager: connecting by IP address and port, as RDMA-CM does.
  *
- * A CM has no thread. It answers peers and repeats lost messages only inside
- * plv_cm_next_event() and the calls that block, and it changes the states of
- * the QPs that it was given there too. Its calls count as calls on its poller
- * and on those QPs, so they are thread-safe if their pollers are.
+ * A thread of the library answers peers, repeats lost messages, probes idle connections, and
+ * changes the states of the QPs that the CM was given. On a poller with PLV_POLLER_F_NO_THREAD all
+ * that happens inside plv_cm_next_event() and the calls that block. A CM's calls count as calls on
+ * its poller and on those QPs, so they are thread-safe if their pollers are.
  */
 #ifndef POLLVERBS_CM_H
 #define POLLVERBS_CM_H
@@ -65,9 +65,11 @@ struct plv_cm_param {
 	uint8_t initiator_depth;     /**< READs and atomics sent at once; 0 means the most. */
 	uint8_t retry_count;	     /**< To connect: for both QPs; 0 means 7. */
 	uint8_t rnr_retry;	     /**< For the peer's QP; 0 means 7, which is no limit. */
-	uint8_t ack_timeout;	     /**< The QP's `timeout`; 0 means 14, or the requester's. */
+	uint8_t ack_timeout;	     /**< The QP's `timeout`; 0 means 19, or the requester's. */
 	uint8_t traffic_class;	     /**< To connect. */
 	uint8_t reserved[6];
+	/** End the connection when the peer has been silent for this long; 0 means never. */
+	uint64_t keep_alive_ms;
 };
 
 /** What is known of an id so far. */
@@ -97,7 +99,7 @@ enum plv_cm_event_type {
 	PLV_CM_EVENT_RESPONSE = 1, /**< A connect without a QP was accepted: establish or reject. */
 	PLV_CM_EVENT_ESTABLISHED = 2,  /**< The QPs are ready. */
 	PLV_CM_EVENT_FAILED = 3,       /**< No connection was made; plv_last_error() says why. */
-	PLV_CM_EVENT_DISCONNECTED = 4, /**< Either end has ended the connection. */
+	PLV_CM_EVENT_DISCONNECTED = 4, /**< Either end has ended it, or its QP has failed. */
 };
 
 struct plv_cm_event {
@@ -110,7 +112,7 @@ struct plv_cm_event {
 };
 
 /**
- * Start a device's CM on one of its pollers, of any mode. On eth, use the first.
+ * Start a device's CM on one of its pollers, of any mode.
  *
  * @retval -EBUSY The device's GSI QP is taken.
  */
@@ -201,7 +203,8 @@ PLV_API int plv_cm_wait(struct plv_cm *cm, struct plv_cm_id *id, struct plv_cm_e
 			int timeout_ms);
 
 /**
- * Bind, connect param->qp and wait, for param->timeout_ms at most. A UD QP uses PLV_CM_UDP.
+ * Bind, connect param->qp and wait: for param->timeout_ms at most, or by default for up to 70 s
+ * if the peer says that it is deciding. A UD QP uses PLV_CM_UDP.
  *
  * @param peer  As for plv_cm_addr_parse().
  */

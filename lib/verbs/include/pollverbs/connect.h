@@ -30,7 +30,7 @@ PLV_API int plv_qp_export(struct plv_qp *qp, struct plv_endpoint *endpoint);
  * chosen for you. The peer gets every remote right that its keys give it, unless
  * plv_qp_modify() took the QP to INIT with fewer.
  *
- * Requests sent before the peer has connected too are retried for about half a second.
+ * Requests sent before the peer has connected too are retried for 17 s.
  *
  * @param peer  The peer's record. UD, GSI and DC QPs need none: it may be NULL. A DCT stops at RTR.
  */
@@ -39,7 +39,7 @@ PLV_API int plv_qp_connect(struct plv_qp *qp, const struct plv_endpoint *peer);
 /** What plv_qp_connect() would choose for you. Only RC and UC QPs have a path. */
 struct plv_connect_attr {
 	uint32_t size;
-	/** Fail a request after at least this much silence; 0 means 500. On shm, see plv_qp_attr.
+	/** Fail a request after at least this much silence; 0 means 15 s. For shm see plv_qp_attr.
 	 */
 	uint32_t timeout_ms;
 	uint32_t flow_label;

@@ -83,7 +83,11 @@ struct plv_wc {
 
 struct plv_cq_attr {
 	uint32_t size;
-	uint32_t depth; /**< At least this many completions fit; 0 means 1024. */
+	/**
+	 * At least this many completions fit. With 0 the CQ never overflows: it starts at 1024, and
+	 * plv_qp_create() makes it grow, or on an adapter refuses a QP that would not fit.
+	 */
+	uint32_t depth;
 	void *context;
 	/**
 	 * If set, a firing calls this with `context`, and the poller does not report it.

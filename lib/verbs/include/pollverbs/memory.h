@@ -52,7 +52,10 @@ struct plv_mr_layout {
 	uint64_t page_count;
 };
 
-/** Register any memory; keep it mapped until deregistered. Requests use its own addresses. */
+/**
+ * Register any memory. Requests use its own addresses. If some of it is unmapped, or freed and
+ * so unmapped, requests for that part fail.
+ */
 PLV_API int plv_mr_reg(struct plv_pd *pd, void *addr, size_t length, uint32_t access,
 		       struct plv_mr **mr);
 
@@ -71,7 +74,7 @@ PLV_API int plv_mr_alloc(struct plv_pd *pd, uint32_t max_pages, struct plv_mr **
  * costs a system call, and one more in a request that grants writing.
  *
  * @retval -EBUSY  The last key is still valid. Software devices only.
- * @retval -EFAULT The memory is not all mapped. Software devices trust a list of pages.
+ * @retval -EFAULT The memory is not all mapped.
  */
 PLV_API int plv_mr_map(struct plv_mr *mr, const struct plv_mr_layout *layout);
 

@@ -12,15 +12,15 @@
 extern "C" {
 #endif
 
-/** Who runs a software device. With PLV_CAP_OFFLOAD the adapter does, and no thread starts. */
+/** Who runs a software device. With PLV_CAP_OFFLOAD the adapter does. */
 enum plv_poller_mode {
-	/** The caller, inside post, poll and progress. Peers are served only then. */
+	/** The caller, inside post, poll and progress; and a thread while the caller does not. */
 	PLV_POLLER_CALLER = 0,
 	/** A thread of the library. Post and poll touch only lock-free queues. */
 	PLV_POLLER_CORE = 1,
 	/** As PLV_POLLER_CORE, on one thread of yours that calls plv_poller_progress(). */
 	PLV_POLLER_EXTERNAL = 2,
-	/** The caller, and a thread of the library while nobody calls. Always thread-safe. */
+	/** The same as PLV_POLLER_CALLER with PLV_POLLER_F_THREAD_SAFE. */
 	PLV_POLLER_ASSISTED = 3,
 };
 
@@ -30,6 +30,11 @@ enum plv_poller_flag {
 	/** PLV_POLLER_CORE: the thread spins on `cpu`. Without this it yields, and sleeps when
 	 * idle. */
 	PLV_POLLER_F_PINNED = 1 << 1,
+	/**
+	 * PLV_POLLER_CALLER and PLV_POLLER_EXTERNAL: start no thread, for the poller or for a CM on
+	 * it. Peers are then served only inside your calls.
+	 */
+	PLV_POLLER_F_NO_THREAD = 1 << 2,
 };
 
 struct plv_poller_attr {
@@ -39,7 +44,7 @@ struct plv_poller_attr {
 	uint32_t cpu;	/**< Ignored without PLV_POLLER_F_PINNED. */
 };
 
-/** @param attr NULL for a caller-driven poller. */
+/** @param attr NULL for PLV_POLLER_CALLER. */
 PLV_API int plv_poller_create(struct plv_device *device, const struct plv_poller_attr *attr,
 			      struct plv_poller **poller);
 PLV_API int plv_poller_destroy(struct plv_poller *poller);

@@ -126,7 +126,7 @@ struct plv_qp_attr {
 PLV_API int plv_qp_create(struct plv_pd *pd, const struct plv_qp_init *init, struct plv_qp **qp);
 
 /**
- * Destroy a QP in any state, with its unpolled completions.
+ * Destroy a QP in any state, with its unpolled completions. Those of a DCT stay in its CQ.
  *
  * @retval -EBUSY A CM id still uses it. Or a stopped peer is in the middle of an
  *                access: the QP is then in PLV_QPS_ERR; call again later.
@@ -135,8 +135,8 @@ PLV_API int plv_qp_destroy(struct plv_qp *qp);
 
 /**
  * Change state and attributes by the standard's tables. plv_qp_connect() is the
- * easy way. PLV_QPS_RESET discards requests and unpolled completions. A DCT has no
- * transition out of RTR.
+ * easy way. PLV_QPS_RESET discards requests and unpolled completions. A DCT leaves
+ * RTR only for ERR.
  *
  * @retval -EINVAL No such transition, or a bit is missing or not allowed. Nothing changed.
  * @retval -EBUSY  To RESET or ERR: a stopped peer, as for plv_qp_destroy().

@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Hearing of memory before the process unmaps it.
+ *
+ * userfaultfd tells only afterwards, too late for a poller on another thread, and takes a range
+ * away from whoever else wants to watch it. So this stands in for the functions of libc that unmap.
+ */
+#ifndef PLV_MEM_HOOKS_H
+#define PLV_MEM_HOOKS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* These run on any thread, maybe inside an allocator: they must not allocate. */
+struct plv_memory_hooks {
+	/* The whole pages of [start, end) go as soon as this returns. */
+	void (*unmapping)(uintptr_t start, uintptr_t end);
+	bool (*is_watched)(uintptr_t start, uintptr_t end);
+	/* sbrk(0) may have fallen. */
+	void (*heap_changed)(void);
+};
+
+/* Call it again, with the same hooks, to cover the libraries that have been loaded since. */
+void plv_memory_hooks_install(const struct plv_memory_hooks *hooks);
+
+#endif

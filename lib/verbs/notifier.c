@@ -1,0 +1,193 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "verbs/notifier.h"
+
+#include <unistd.h>
+
+#include "mem/hooks.h"
+
+/* Taken inside gates too, so its holder never waits. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct plv_interval *notifiers;
+static _Atomic uintptr_t heap_top; /* no notifier below the program break ends above this */
+
+static pthread_mutex_t users_lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, plv_memory_user) users;
+
+struct unmapping {
+	uintptr_t start, end;
+	bool is_news;
+};
+
+/* False if the notifier had such a hole already. */
+static bool
+punch(struct plv_notifier *notifier, uintptr_t start, uintptr_t end)
+{
+	const uint32_t count = plv_load(&notifier->hole_count);
+	uintptr_t least_gap = UINTPTR_MAX;
+	uint32_t nearest = 0;
+
+	for (uint32_t i = 0; i < count; i++) {
+		const uintptr_t from = plv_load(&notifier->holes[i].start);
+		const uintptr_t to = plv_load(&notifier->holes[i].end);
+		const uintptr_t gap = from > end ? from - end : start > to ? start - to : 0;
+
+		if (from <= start && end <= to)
+			return false;
+		nearest = gap < least_gap ? i : nearest;
+		least_gap = RTE_MIN(gap, least_gap);
+	}
+	if (least_gap && count < PLV_NOTIFIER_HOLES) {
+		nearest = count;
+	} else {
+		start = RTE_MIN(start, plv_load(&notifier->holes[nearest].start));
+		end = RTE_MAX(end, plv_load(&notifier->holes[nearest].end));
+	}
+	plv_store(&notifier->holes[nearest].start, start);
+	plv_store(&notifier->holes[nearest].end, end);
+	plv_store_release(&notifier->hole_count, RTE_MAX(count, nearest + 1));
+	return true;
+}
+
+static void
+notify(struct plv_interval *range, void *context)
+{
+	struct plv_notifier *notifier = container_of(range, struct plv_notifier, range);
+	struct unmapping *unmapping = context;
+	const uintptr_t start = RTE_MAX(unmapping->start, range->start);
+	const uintptr_t end = RTE_MIN(unmapping->end, range->end);
+
+	if ((notifier->ops->covers && !notifier->ops->covers(notifier, start, end)) ||
+	    !punch(notifier, start, end))
+		return;
+	notifier->ops->invalidate(notifier);
+	unmapping->is_news = true;
+}
+
+static void
+on_unmapping(uintptr_t start, uintptr_t end)
+{
+	struct unmapping unmapping = { start, end, false };
+	struct plv_memory_user *user;
+
+	pthread_mutex_lock(&lock);
+	plv_interval_each(notifiers, start, end, notify, &unmapping);
+	pthread_mutex_unlock(&lock);
+	if (!unmapping.is_news)
+		return;
+	pthread_mutex_lock(&users_lock);
+	LIST_FOREACH(user, &users, link) {
+		plv_gate_lock(user->gate);
+		plv_gate_unlock(user->gate);
+	}
+	pthread_mutex_unlock(&users_lock);
+}
+
+static bool
+is_watched(uintptr_t start, uintptr_t end)
+{
+	pthread_mutex_lock(&lock);
+
+	const bool found = plv_interval_find(notifiers, start, end);
+
+	pthread_mutex_unlock(&lock);
+	return found;
+}
+
+/* The blocks there were freed earlier, and the pages have gone, so there is nothing to wait for. */
+static void
+on_heap_change(void)
+{
+	if (likely(!plv_load(&heap_top) || (uintptr_t)sbrk(0) >= plv_load(&heap_top)))
+		return;
+	pthread_mutex_lock(&lock);
+
+	struct unmapping unmapping = { (uintptr_t)sbrk(0), plv_load(&heap_top), false };
+
+	if (unmapping.start < unmapping.end) {
+		plv_interval_each(notifiers, unmapping.start, unmapping.end, notify, &unmapping);
+		plv_store(&heap_top, unmapping.start);
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+/* The parent's regions are not the child's. */
+static void
+in_child(void)
+{
+	notifiers = NULL;
+	plv_store(&heap_top, 0);
+	LIST_INIT(&users);
+	pthread_mutex_init(&lock, NULL);
+	pthread_mutex_init(&users_lock, NULL);
+}
+
+/* Before the handlers of others, which may free memory. */
+static __attribute__((constructor(101))) void
+watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, in_child);
+}
+
+void
+plv_notifier_add(struct plv_notifier *notifier, const struct plv_notifier_ops *ops, uintptr_t start,
+		 uintptr_t end)
+{
+	static const struct plv_memory_hooks hooks = { on_unmapping, is_watched, on_heap_change };
+
+	plv_memory_hooks_install(&hooks);
+	notifier->range = (struct plv_interval){ .start = start, .end = end };
+	notifier->ops = ops;
+	plv_store(&notifier->hole_count, 0);
+	pthread_mutex_lock(&lock);
+	plv_interval_insert(&notifiers, &notifier->range);
+
+	const uintptr_t program_break = (uintptr_t)sbrk(0);
+
+	if (start < program_break)
+		plv_store(&heap_top, RTE_MAX(plv_load(&heap_top), RTE_MIN(end, program_break)));
+	pthread_mutex_unlock(&lock);
+}
+
+void
+plv_notifier_remove(struct plv_notifier *notifier)
+{
+	if (!notifier->ops)
+		return;
+	pthread_mutex_lock(&lock);
+	plv_interval_remove(&notifiers, &notifier->range);
+	notifier->ops = NULL;
+	pthread_mutex_unlock(&lock);
+}
+
+void *
+plv_notifier_run(const struct plv_notifier *notifier, void *bytes, uint64_t *run)
+{
+	const uintptr_t at = (uintptr_t)bytes;
+
+	for (uint32_t i = plv_load_acquire(&notifier->hole_count); i--;) {
+		const uintptr_t start = plv_load(&notifier->holes[i].start);
+
+		if (at < start)
+			*run = RTE_MIN(*run, start - at);
+		else if (at < plv_load(&notifier->holes[i].end))
+			return NULL;
+	}
+	return bytes;
+}
+
+void
+plv_memory_user_add(struct plv_memory_user *user, struct plv_gate *gate)
+{
+	user->gate = gate;
+	pthread_mutex_lock(&users_lock);
+	LIST_INSERT_HEAD(&users, user, link);
+	pthread_mutex_unlock(&users_lock);
+}
+
+void
+plv_memory_user_remove(struct plv_memory_user *user)
+{
+	pthread_mutex_lock(&users_lock);
+	LIST_REMOVE(user, link);
+	pthread_mutex_unlock(&users_lock);
+}
