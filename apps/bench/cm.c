@@ -20,7 +20,8 @@ struct greeting {
 /* The state of one cm_connect(). Either end is NULL if it is in another process. */
 struct setup {
 	struct plv_cm *cm;
-	struct end *client, *server;
+	struct end *client;
+	struct side *server;
 	struct plv_cm_addr server_addr;
 	uint32_t started;
 	uint32_t client_ready, server_ready;
@@ -68,7 +69,9 @@ learn_address(struct session *session, struct side *client, struct plv_cm_addr *
 
 	json_decref(text);
 	/* The library's error would quote the text, control characters and all. */
-	return result < 0 ? app_fail("the server's address is not an IP address and a port") : 0;
+	if (result < 0)
+		return app_fail("the server's address is not an IP address and a port");
+	return peer_check(client, &addr->ip, NULL);
 }
 
 static int
@@ -97,10 +100,15 @@ note_peer(struct end *end, struct lane *lane, uint32_t qp_num, const struct plv_
 }
 
 static int
-accept_request(struct end *server, struct plv_cm_id *id, const struct plv_cm_info *info)
+accept_request(struct side *side, struct plv_cm_id *id, const struct plv_cm_info *info)
 {
+	struct end *server = &side->end;
 	struct greeting greeting;
 
+	if (peer_check(side, &info->av.dgid, NULL) < 0) {
+		plv_cm_close(id);
+		return -1;
+	}
 	memcpy(&greeting, info->private_data, sizeof(greeting));
 
 	uint32_t index = ntohl(greeting.lane);
@@ -207,7 +215,7 @@ cm_connect(struct session *session)
 
 	struct setup s = { .cm = session->cm,
 			   .client = first->end.client ? &first->end : NULL,
-			   .server = last->end.client ? NULL : &last->end };
+			   .server = last->end.client ? NULL : last };
 
 	if ((s.server && announce(session, last) < 0) ||
 	    (s.client && learn_address(session, first, &s.server_addr) < 0) ||

@@ -7,7 +7,7 @@
 #include "session.h"
 
 #define PROTOCOL_VERSION 1
-#define HELLO "{si sO sI sI sI sI sI}"
+#define HELLO "si sO sI sI sI sI sI"
 #define IDLE_RECEIVES 128
 
 static int
@@ -17,10 +17,10 @@ send_hello(struct side *side)
 	json_t *options = options_shared(end->options);
 	uint64_t window = RTE_MIN(end_round_limit(end, 1), (uint64_t)UINT32_MAX);
 	json_t *hello = json_pack(
-		HELLO, "version", PROTOCOL_VERSION, "options", options, "outbox",
+		"{" HELLO " so*}", "version", PROTOCOL_VERSION, "options", options, "outbox",
 		(json_int_t)(uintptr_t)end->outbox, "inbox", (json_int_t)(uintptr_t)end->inbox,
 		"rkey", (json_int_t)plv_mr_rkey(end->mr), "max_size", (json_int_t)end->max_size,
-		"window", end->windowed ? (json_int_t)window : 0);
+		"window", end->windowed ? (json_int_t)window : 0, "address", peer_offer(side));
 
 	json_decref(options);
 	return control_send(&side->control, "hello", hello);
@@ -54,14 +54,15 @@ compare_options(const struct options *options, const json_t *theirs)
 }
 
 static int
-take_hello(struct session *session, struct side *side)
+take_hello(struct session *session, struct side *side, json_t **offer)
 {
 	json_int_t outbox, inbox, rkey, max_size, window;
 	json_t *options = NULL;
 	int version;
-	int result = control_take(&side->control, "hello", HELLO, "version", &version, "options",
-				  &options, "outbox", &outbox, "inbox", &inbox, "rkey", &rkey,
-				  "max_size", &max_size, "window", &window);
+	int result =
+		control_take(&side->control, "hello", "{" HELLO " s?O}", "version", &version,
+			     "options", &options, "outbox", &outbox, "inbox", &inbox, "rkey", &rkey,
+			     "max_size", &max_size, "window", &window, "address", offer);
 
 	if (result == 0 && version != PROTOCOL_VERSION)
 		result = app_fail("the peer speaks version %d of the control protocol, not %d",
@@ -111,18 +112,23 @@ session_greet(struct session *session)
 	FOR_EACH_SIDE(side, session)
 		if (send_hello(side) < 0)
 			return -1;
-	FOR_EACH_SIDE(side, session)
-		if (session_await(session, side) < 0 || take_hello(session, side) < 0 ||
-		    await_link(&side->end) < 0)
+	FOR_EACH_SIDE(side, session) {
+		json_t *offer = NULL;
+		bool failed = session_await(session, side) < 0 ||
+			      take_hello(session, side, &offer) < 0 || await_link(&side->end) < 0 ||
+			      peer_identify(session, side, offer) < 0;
+
+		json_decref(offer);
+		if (failed)
 			return -1;
+	}
 	return 0;
 }
 
-static int
-send_endpoint(struct side *side, struct lane *lane)
+int
+endpoint_send(struct side *side, struct plv_qp *qp)
 {
 	struct plv_endpoint endpoint = { 0 };
-	struct plv_qp *qp = options_dc(side->end.options) ? lane->dct : lane->qp;
 
 	if (qp && app_call(plv_qp_export(qp, &endpoint), "export a QP") < 0)
 		return -1;
@@ -134,8 +140,8 @@ send_endpoint(struct side *side, struct lane *lane)
 	return control_send(&side->control, "endpoint", json_pack("{so}", "bytes", bytes));
 }
 
-static int
-take_endpoint(struct side *side, struct plv_endpoint *endpoint)
+int
+endpoint_take(struct side *side, struct plv_endpoint *endpoint)
 {
 	json_t *bytes = NULL;
 	int result = control_take(&side->control, "endpoint", "{sO}", "bytes", &bytes);
@@ -156,13 +162,15 @@ take_endpoint(struct side *side, struct plv_endpoint *endpoint)
 }
 
 static int
-connect_lane(struct end *end, struct lane *lane, const struct plv_endpoint *peer)
+connect_lane(struct side *side, struct lane *lane, const struct plv_endpoint *peer)
 {
+	struct end *end = &side->end;
 	struct plv_endpoint_info info = { .size = sizeof(info) };
 
 	if (options_dc(end->options) && !end->sends)
 		return 0;
 	if (app_call(plv_endpoint_parse(peer, &info), "read the peer's endpoint record") < 0 ||
+	    peer_check(side, &info.av.dgid, info.av.dmac) < 0 ||
 	    (lane->qp && app_call(plv_qp_connect(lane->qp, peer), "connect a QP") < 0))
 		return -1;
 	lane->remote_qpn = info.qp_num;
@@ -193,12 +201,15 @@ connect_by_record(struct session *session, uint32_t index)
 {
 	struct plv_endpoint peer;
 
-	FOR_EACH_SIDE(side, session)
-		if (send_endpoint(side, &side->end.lanes[index]) < 0)
+	FOR_EACH_SIDE(side, session) {
+		const struct lane *lane = &side->end.lanes[index];
+
+		if (endpoint_send(side, options_dc(session->options) ? lane->dct : lane->qp) < 0)
 			return -1;
+	}
 	FOR_EACH_SIDE(side, session)
-		if (session_await(session, side) < 0 || take_endpoint(side, &peer) < 0 ||
-		    connect_lane(&side->end, &side->end.lanes[index], &peer) < 0)
+		if (session_await(session, side) < 0 || endpoint_take(side, &peer) < 0 ||
+		    connect_lane(side, &side->end.lanes[index], &peer) < 0)
 			return -1;
 	return 0;
 }

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "address.h"
 #include "base/util.h"
 #include "cycles.h"
 
@@ -45,12 +46,11 @@ resolve(const char *host, uint32_t port, struct addrinfo **list)
 
 /* Returns 0, or an errno. */
 static int
-await_socket(int fd, short events, double seconds)
+await_sockets(struct pollfd *waiters, nfds_t count, double seconds)
 {
-	struct pollfd waiter = { .fd = fd, .events = events };
 	uint64_t start = cycles_now();
 
-	while (poll(&waiter, 1, 100) <= 0) {
+	while (poll(waiters, count, 100) <= 0) {
 		if (interrupted)
 			return EINTR;
 		if (seconds_since(start) > seconds)
@@ -76,7 +76,7 @@ reach(int fd, const struct addrinfo *address, double seconds)
 	if (connect(fd, address->ai_addr, address->ai_addrlen) < 0 && errno != EINPROGRESS)
 		return errno;
 
-	int error = await_socket(fd, POLLOUT, seconds);
+	int error = await_sockets(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, seconds);
 	socklen_t length = sizeof(error);
 
 	if (!error)
@@ -108,8 +108,19 @@ open_first(const struct addrinfo *list, int family, double seconds,
 	return -error;
 }
 
-int
-control_listen(const struct options *options)
+static void
+add_socket(struct listener *listener, int fd, const char *name)
+{
+	size_t used = strlen(listener->where);
+
+	listener->fds[listener->count++] = fd;
+	snprintf(listener->where + used, sizeof(listener->where) - used, "%s%s", used ? ", " : "",
+		 name);
+}
+
+/* At --bind, or without it at every address. */
+static int
+listen_by_name(struct listener *listener, const struct options *options)
 {
 	struct addrinfo *list;
 
@@ -117,21 +128,110 @@ control_listen(const struct options *options)
 		return -1;
 
 	/* An IPv6 socket serves both families. */
-	int listener = open_first(list, AF_INET6, 0, start_listening);
+	int fd = open_first(list, AF_INET6, 0, start_listening);
 
-	if (listener == -EAFNOSUPPORT)
-		listener = open_first(list, AF_INET, 0, start_listening);
+	if (fd == -EAFNOSUPPORT)
+		fd = open_first(list, AF_INET, 0, start_listening);
 	freeaddrinfo(list);
-	if (listener < 0)
-		return app_fail("cannot listen on port %u: %s", options->port, strerror(-listener));
-	return listener;
+	if (fd < 0)
+		return app_fail("cannot listen on port %u: %s", options->port, strerror(-fd));
+	add_socket(listener, fd, options->bind ?: "every address");
+	return 0;
+}
+
+/* Returns 0 too if this host lacks the address. */
+static int
+listen_at(struct listener *listener, const struct plv_gid *ip, uint32_t port)
+{
+	union socket_address address;
+	const socklen_t length = place_to_socket(&(struct place){ *ip, (uint16_t)port }, &address);
+	const struct addrinfo entry = { .ai_family = address.any.sa_family,
+					.ai_addr = &address.any,
+					.ai_addrlen = length };
+	int fd = open_first(&entry, AF_UNSPEC, 0, start_listening);
+	char text[PLV_GID_TEXT_SIZE];
+
+	plv_gid_format(ip, text);
+	if (fd >= 0)
+		add_socket(listener, fd, text);
+	else if (fd != -EADDRNOTAVAIL && fd != -EAFNOSUPPORT)
+		return app_fail(
+			"cannot listen on port %u of %s: %s; choose another with -p or --bind",
+			port, text, strerror(-fd));
+	return 0;
+}
+
+/* These DPDK ports end in a process of this host. */
+static bool
+port_is_local(const struct options *options)
+{
+	const char *port = strcasestr(options->device, "port=");
+
+	return port && (strstr(port, "net_memif") || strstr(port, "net_ring"));
+}
+
+static int
+listen_near(struct listener *listener, const struct options *options, struct plv_device *device)
+{
+	static const struct plv_gid loopbacks[] = {
+		{ { [10] = 0xff, [11] = 0xff, [12] = 127, [15] = 1 } },
+		{ { [15] = 1 } },
+	};
+	struct plv_device_info info = { .size = sizeof(info) };
+	struct plv_port_info port = { .size = sizeof(port) };
+
+	if (app_call(plv_device_query(device, &info), "query the device") < 0 ||
+	    app_call(plv_port_query(device, &port), "query the port") < 0)
+		return -1;
+
+	const enum medium medium = medium_of(&info);
+	const bool has_own =
+		medium == MEDIUM_UDP || medium == MEDIUM_ADAPTER || address_is_loopback(port.gids);
+
+	if (has_own && listen_at(listener, port.gids, options->port) < 0)
+		return -1;
+	/* The kernel is not on this device's network, so any interface may lead to the peer. */
+	if (!listener->count &&
+	    (medium == MEDIUM_ADAPTER || (medium == MEDIUM_ETH && !port_is_local(options))))
+		return listen_by_name(listener, options);
+	for (size_t i = 0; i < RTE_DIM(loopbacks); i++)
+		if (!address_equal(&loopbacks[i], port.gids) &&
+		    listen_at(listener, &loopbacks[i], options->port) < 0)
+			return -1;
+	if (!listener->count)
+		return app_fail("cannot listen: there is no loopback address; run 'ip link set lo "
+				"up', or use --bind");
+	return 0;
 }
 
 int
-control_admit(int listener)
+control_listen(struct listener *listener, const struct options *options, struct plv_device *device)
 {
-	int error = await_socket(listener, POLLIN, ACCEPT_SECONDS);
-	int fd = error ? -1 : accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+	*listener = (struct listener){ 0 };
+
+	int result = options->bind ? listen_by_name(listener, options)
+				   : listen_near(listener, options, device);
+
+	if (result < 0)
+		control_unlisten(listener);
+	return result;
+}
+
+int
+control_admit(const struct listener *listener)
+{
+	struct pollfd waiters[RTE_DIM(listener->fds)] = { 0 };
+	unsigned int ready = 0;
+
+	for (unsigned int i = 0; i < listener->count; i++)
+		waiters[i] = (struct pollfd){ .fd = listener->fds[i], .events = POLLIN };
+
+	int error = await_sockets(waiters, listener->count, ACCEPT_SECONDS);
+
+	while (ready + 1 < listener->count && !waiters[ready].revents)
+		ready++;
+
+	int fd = error ? -1 : accept4(listener->fds[ready], NULL, NULL, SOCK_CLOEXEC);
 
 	if (fd < 0)
 		app_set_error("no client came: %s",
@@ -139,19 +239,33 @@ control_admit(int listener)
 	return fd;
 }
 
-int
-control_accept(const struct options *options)
+void
+control_shut(const struct listener *listener)
 {
-	int listener = control_listen(options);
+	for (unsigned int i = 0; i < listener->count; i++)
+		shutdown(listener->fds[i], SHUT_RDWR);
+}
 
-	if (listener < 0)
+void
+control_unlisten(struct listener *listener)
+{
+	while (listener->count)
+		close(listener->fds[--listener->count]);
+}
+
+int
+control_accept(const struct options *options, struct plv_device *device)
+{
+	struct listener listener;
+
+	if (control_listen(&listener, options, device) < 0)
 		return -1;
-	fprintf(stderr, "Waiting for a client on port %u (--pair runs both ends here).\n",
-		options->port);
+	fprintf(stderr, "Waiting for a client on port %u of %s (--pair runs both ends here).\n",
+		options->port, listener.where);
 
-	int fd = control_admit(listener);
+	int fd = control_admit(&listener);
 
-	close(listener);
+	control_unlisten(&listener);
 	return fd;
 }
 
@@ -171,7 +285,7 @@ control_dial(const struct options *options)
 	if (fd < 0)
 		return app_fail(
 			"cannot reach %s on port %u: %s; start the same command there first, "
-			"without SERVER",
+			"without SERVER, and name an address at which it listens",
 			options->server, options->port, strerror(-fd));
 	return fd;
 }

@@ -26,13 +26,24 @@ struct control {
 	char buffer[sizeof(uint32_t) + CONTROL_MAX_MESSAGE];
 };
 
+struct listener {
+	int fds[3];
+	unsigned int count;
+	char where[3 * (PLV_GID_TEXT_SIZE + 2)]; /* its addresses, for people */
+};
+
 /* Each returns a connected socket. */
-int control_accept(const struct options *options);
+int control_accept(const struct options *options, struct plv_device *device);
 int control_dial(const struct options *options);
 
-/* The two halves of control_accept(). */
-int control_listen(const struct options *options);
-int control_admit(int listener);
+/* The parts of control_accept(). It listens at --bind, or else where @device can be reached. */
+int control_listen(struct listener *listener, const struct options *options,
+		   struct plv_device *device);
+int control_admit(const struct listener *listener);
+void control_unlisten(struct listener *listener);
+
+/* End another thread's control_admit(). */
+void control_shut(const struct listener *listener);
 
 void control_close(struct control *control);
 

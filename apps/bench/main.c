@@ -106,7 +106,7 @@ run_ends(struct process *p)
 	int result = open_ends(p), status = APP_OK;
 
 	if (result == 0 && !o->pair)
-		result = control->fd = o->server ? control_dial(o) : control_accept(o);
+		result = control->fd = o->server ? control_dial(o) : control_accept(o, p->device);
 	if (result >= 0)
 		result = session_run(&p->session);
 	if (result < 0) {

@@ -24,7 +24,7 @@ static const char help[] =
 	"      --cpus A[,B]        pin this end to A, and with --pair the other to B\n"
 	"  -p, --port PORT         TCP port of the control connection (18515)\n"
 	"  -R, --rdma_cm           connect the QPs through the connection manager\n"
-	"      --bind ADDRESS      listen on this address only\n"
+	"      --bind ADDRESS      listen here, not where the device can be reached\n"
 	"      --loss PERCENT      drop this share of packets (udp, eth)\n"
 	"      --timeout SECONDS   give up when nothing happens for this long (30)\n"
 	"Traffic:\n"

@@ -7,17 +7,32 @@
  * client sends "round" and the server "ready"; an end whose requests have all
  * completed sends "done", and both end with a "tally". The client sends each
  * size's "row" of results, and both say "bye".
+ *
+ * Ends that both give an address in "hello" follow it with a "verdict" on the other's. Unless
+ * both are satisfied, they then exchange "endpoint", "ready" and "proof" for a probe.
  */
 #ifndef BENCH_SESSION_H
 #define BENCH_SESSION_H
 
+#include "address.h"
 #include "control.h"
 #include "traffic.h"
+
+/* What is known of the other end of the control connection. */
+struct peer {
+	bool trusted; /* it is this program's own other end, or shares all its memory on shm */
+	bool known;   /* `av` is shown to be its own */
+	bool probed;
+	struct plv_av av;
+	struct plv_gid control; /* where the connection comes from */
+	uid_t user;		/* NO_OWNER unless it is a process of this host */
+};
 
 struct side {
 	struct traffic traffic;
 	struct end end;
 	struct control control;
+	struct peer peer;
 	bool said_done;
 	bool peer_done;
 	bool gave_up; /* on messages that an unreliable QP has lost */
@@ -66,6 +81,22 @@ int session_greet(struct session *session);
 
 /* connect.c: make new QPs, and connect them to the peer's. */
 int session_connect(struct session *session);
+
+/* connect.c: the "endpoint" message. Without @qp, the record is all zeros. */
+int endpoint_send(struct side *side, struct plv_qp *qp);
+int endpoint_take(struct side *side, struct plv_endpoint *endpoint);
+
+/* peer.c: the address for "hello", which offers a probe; NULL where none is ever needed. */
+json_t *peer_offer(const struct side *side);
+
+/* peer.c: after "hello", find out which address is the peer's own. @offer may be NULL. */
+int peer_identify(struct session *session, struct side *side, const json_t *offer);
+
+/* peer.c: fail unless traffic may go to an address that the peer has named. @mac may be NULL. */
+int peer_check(struct side *side, const struct plv_gid *ip, const uint8_t *mac);
+
+/* probe.c: have the peer prove that it receives at side->peer.av.dgid, and prove the same. */
+int probe_peer(struct session *session, struct side *side);
 
 /* cm.c: connect every QP through the CM. The ends exchange "listening" and "connected". */
 int cm_connect(struct session *session);

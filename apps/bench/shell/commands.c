@@ -167,10 +167,9 @@ do_listen(struct shell *shell, const struct words *words)
 
 	if (require_idle(shell) < 0 || read_port(words->word[1], &address.port) < 0)
 		return -1;
-	shell->listener = control_listen(&address);
-	if (shell->listener < 0)
+	if (control_listen(&shell->listener, &address, shell->device) < 0)
 		return -1;
-	printf("Listening on port %u.\n", address.port);
+	printf("Listening on port %u of %s.\n", address.port, shell->listener.where);
 	return workers_listen(shell);
 }
 

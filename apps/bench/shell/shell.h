@@ -43,7 +43,7 @@ struct shell {
 	struct plv_device *device;
 	struct cmdline *prompt; /* NULL unless a terminal shows one */
 	enum role role;
-	int listener;
+	struct listener listener;
 	bool quit;
 	bool failed; /* some run has */
 	uint64_t last_stats;

@@ -123,7 +123,7 @@ serve(struct worker *worker)
 	struct control *control = peer_control(shell);
 	int result;
 
-	control->fd = control_admit(shell->listener);
+	control->fd = control_admit(&shell->listener);
 	if (control->fd < 0)
 		return shell->stopping ? 0 : -1;
 	while ((result = await_client(shell, control)) > 0)
@@ -201,8 +201,8 @@ workers_connect(struct shell *shell, const struct options *address)
 	int fd = control_dial(address);
 
 	if (fd < 0)
-		return app_fail("%.*s; run 'listen' there first", (int)strcspn(app_error(), ";"),
-				app_error());
+		return app_fail("%.*s; run 'listen' there first, and name an address that it shows",
+				(int)strcspn(app_error(), ";"), app_error());
 	workers_disconnect(shell);
 	peer_control(shell)->fd = fd;
 	shell->role = ROLE_CLIENT;
@@ -283,7 +283,7 @@ join(struct shell *shell)
 
 	shell->stopping = true;
 	if (shell->role == ROLE_SERVER)
-		shutdown(shell->listener, SHUT_RDWR);
+		control_shut(&shell->listener);
 	for (; shell->running; usleep(1000))
 		if (seconds_since(start) > patience)
 			interrupted = 1;
@@ -298,7 +298,7 @@ join(struct shell *shell)
 	shell->stopping = false;
 	interrupted = 0;
 	if (shell->role == ROLE_SERVER)
-		close(shell->listener);
+		control_unlisten(&shell->listener);
 }
 
 int
