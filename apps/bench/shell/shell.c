@@ -8,7 +8,6 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include <cmdline_socket.h>
 #include <rte_eal.h>
 #include <rte_lcore.h>
 
@@ -179,23 +178,33 @@ run_script(struct shell *shell, cmdline_parse_ctx_t *grammar, FILE *file, const 
 static int
 run_terminal(struct shell *shell, cmdline_parse_ctx_t *grammar)
 {
-	struct termios modes;
+	struct termios before, modes;
 	char key;
 
-	fflush(stdout);
-	shell->prompt = cmdline_stdin_new(grammar, PROMPT);
-	if (!shell->prompt)
-		return app_fail("out of memory");
-	/* The library makes Ctrl-C a plain key. The other signal keys would leave the terminal raw.
+	/*
+	 * The modes come before the prompt, or the terminal too would echo a quick answer to it.
+	 * Ctrl-C must not discard the totals. The other signal keys would leave the terminal raw.
 	 */
-	tcgetattr(STDIN_FILENO, &modes);
-	modes.c_lflag |= ISIG;
+	if (tcgetattr(STDIN_FILENO, &before) < 0)
+		return app_fail("cannot set up the terminal: %m");
+	modes = before;
+	modes.c_lflag = (modes.c_lflag & ~(tcflag_t)(ICANON | ECHO)) | ISIG | NOFLSH;
 	modes.c_cc[VSUSP] = modes.c_cc[VQUIT] = _POSIX_VDISABLE;
+	fflush(stdout);
 	tcsetattr(STDIN_FILENO, TCSANOW, &modes);
+	shell->prompt = cmdline_new(grammar, PROMPT, STDIN_FILENO, STDOUT_FILENO);
+	if (!shell->prompt) {
+		tcsetattr(STDIN_FILENO, TCSANOW, &before);
+		return app_fail("out of memory");
+	}
 	while (await_input(shell, STDIN_FILENO) && read(STDIN_FILENO, &key, 1) == 1 &&
 	       cmdline_in(shell->prompt, &key, 1) >= 0)
 		continue;
-	cmdline_stdin_exit(shell->prompt);
+	/* What was typed ahead of Ctrl-C is not meant for the next program. */
+	if (shell_signalled)
+		tcflush(STDIN_FILENO, TCIFLUSH);
+	tcsetattr(STDIN_FILENO, TCSANOW, &before);
+	cmdline_free(shell->prompt);
 	shell->prompt = NULL;
 	putchar('\n');
 	return 0;

@@ -64,15 +64,14 @@ class Peer:
 
 
 @pytest.fixture
-def bench(program):
+def bench(program, port):
     """bench(ARGUMENTS) gives a Peer of a server; with client=True, of a client."""
     with contextlib.ExitStack() as stack:
         def launch(arguments="write_bw -s 64 -n 4", client=False):
-            listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-            listener.settimeout(DEADLINE)
-            address = listener.getsockname()
-            if not client:
-                listener.close()
+            address = ("127.0.0.1", port)
+            if client:
+                listener = stack.enter_context(socket.create_server(address))
+                listener.settimeout(DEADLINE)
             process = stack.enter_context(subprocess.Popen(
                 [program("plv-bench"), *arguments.split(), "-p", str(address[1]),
                  *([] if client else ["--bind"]), address[0]],

@@ -34,12 +34,6 @@ def start(program):
         process.wait()
 
 
-@pytest.fixture
-def port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 def rows(process):
     output, errors = process.communicate(timeout=DEADLINE)
     assert process.returncode == 0, errors
@@ -126,15 +120,19 @@ def test_rate_is_the_completed_messages_over_the_real_time(start):
 def test_one_long_stall_is_the_maximum_and_progress_is_reported(start, port):
     options = f"send_lat -D 3 -p {port} --json"
     server = start(f"{options} --bind 127.0.0.1")
+    assert "Waiting" in next_line(server.stderr)
     client = start(f"{options} 127.0.0.1")
-    assert "% done" in next_line(client.stderr)
-    # A stop between two rounds delays no message, so there are two.
-    for _ in range(2):
+    # A stop between two rounds delays no message, so the stops go on for the whole run.
+    deadline = time.monotonic() + DEADLINE
+    while client.poll() is None:
+        assert time.monotonic() < deadline
         server.send_signal(signal.SIGSTOP)
         time.sleep(0.2)
         server.send_signal(signal.SIGCONT)
         time.sleep(0.03)
-    (row,) = rows(client)
+    output, errors = client.communicate(timeout=DEADLINE)
+    assert client.returncode == 0 and "% done" in errors, errors
+    row = json.loads(output)
     assert rows(server) == [row]
     assert 0 < row["p50_us"] <= row["p99_us"] <= row["p999_us"] <= row["p9999_us"] <= row["max_us"]
     assert row["max_us"] > 0.9 * 0.2e6 / 2
@@ -198,7 +196,8 @@ def test_client_without_a_server_gives_up(start, port):
     (struct.pack("!I", 100) + b"{", "has not answered for 0.5 s"),
 ])
 def test_server_refuses_what_is_not_a_client(start, port, data, message):
-    server = start(f"send_bw -p {port} --bind 127.0.0.1 --timeout 0.5")
+    timeout = 0.5 if "not answered" in message else DEADLINE
+    server = start(f"send_bw -p {port} --bind 127.0.0.1 --timeout {timeout}")
     assert "Waiting" in next_line(server.stderr)
     with socket.create_connection(("127.0.0.1", port), DEADLINE) as connection:
         connection.sendall(data)

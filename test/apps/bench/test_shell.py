@@ -26,9 +26,18 @@ def private():
         yield ["env", f"RUNTIME_DIRECTORY={folder}"]
 
 
+def wait_until(condition):
+    deadline = time.monotonic() + DEADLINE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 class Terminal:
-    def __init__(self, command):
+    def __init__(self, command, held):
         self.master, self.slave = pty.openpty()
+        if held:
+            termios.tcflow(self.slave, termios.TCOOFF)
         self.process = subprocess.Popen(["setsid", "--ctty", *command], stdin=self.slave,
                                         stdout=self.slave, stderr=self.slave)
         self.unread = ""
@@ -50,19 +59,18 @@ class Terminal:
         return self.expect(r"\n(.*?)" + PROMPT)[1]
 
     def await_traffic(self):
-        deadline = time.monotonic() + DEADLINE
-        while not any(counts(self.ask("show port stats all"))):
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
+        wait_until(lambda: any(counts(self.ask("show port stats all"))))
 
 
 @pytest.fixture
 def shell(program, private):
     opened = []
 
-    def launch(*arguments):
-        opened.append(Terminal([*private, program("plv-bench"), "-i", *arguments]))
-        opened[-1].expect(PROMPT)
+    def launch(*arguments, held=False):
+        """A `held` terminal takes no output yet, so it shows no prompt."""
+        opened.append(Terminal([*private, program("plv-bench"), "-i", *arguments], held))
+        if not held:
+            opened[-1].expect(PROMPT)
         return opened[-1]
 
     yield launch
@@ -84,11 +92,6 @@ def script(program, private, tmp_path):
     return run
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 def counts(text):
     return [int(re.search(rf"{way}-messages: (\d+)", text)[1]) for way in ("TX", "RX")]
 
@@ -106,6 +109,16 @@ def test_terminal_completes_recalls_explains_and_survives_mistakes(shell):
     assert terminal.process.wait(DEADLINE) == 0
 
 
+def test_terminal_is_ready_for_keys_before_the_prompt_shows(shell):
+    terminal = shell(held=True)
+    wanted = termios.ISIG | termios.NOFLSH
+    flags = wanted | termios.ECHO | termios.ICANON
+    wait_until(lambda: termios.tcgetattr(terminal.slave)[3] & flags == wanted)
+    termios.tcflow(terminal.slave, termios.TCOON)
+    terminal.expect(PROMPT)
+    assert terminal.ask("set fwd write") == ""
+
+
 def test_prompt_is_live_under_traffic_and_ctrl_c_prints_totals(shell):
     terminal = shell("--verify")
     for line in "set fwd write", "set size 4 KiB", "set qps 3", "set depth 64", "set burst 8":
@@ -117,17 +130,16 @@ def test_prompt_is_live_under_traffic_and_ctrl_c_prints_totals(shell):
     assert re.search(r"MTT level +Page size.*\nclient +0x", terminal.ask("show mr"))
     assert "'stop' it first" in terminal.ask("set size 8")
     terminal.press("\x03")
-    totals = terminal.expect(r"Totals.*Verified: (\d+)")
+    totals = terminal.expect(r"Totals.*Verified: (\d+)\r")
     assert counts(totals[0]) == [int(totals[1])] * 2 and int(totals[1]) > 0
     assert terminal.process.wait(DEADLINE) == 0
     assert termios.tcgetattr(terminal.slave)[3] & termios.ICANON
 
 
 @pytest.mark.parametrize("device", ["shm", "udp"])
-def test_two_shells_agree_on_totals_whichever_stops(shell, device):
-    port = free_port()
-    server, client = shell("-d", device, "--bind", "127.0.0.1"), shell("-d", device)
-    assert "Listening" in server.ask(f"listen {port}")
+def test_two_shells_agree_on_totals_whichever_stops(shell, port, device):
+    server, client = shell("-d", device), shell("-d", device)
+    assert re.search(r"Listening on port \d+ of 127\.", server.ask(f"listen {port}"))
     assert "Connected" in client.ask(f"connect 127.0.0.1 {port}")
     client.ask("set size 100")
     client.ask("start")
@@ -147,11 +159,11 @@ def test_two_shells_agree_on_totals_whichever_stops(shell, device):
         assert terminal.process.wait(DEADLINE) == 0
 
 
-def test_wait_lasts_until_the_client_disconnects(shell):
-    port = free_port()
+def test_wait_lasts_until_the_client_disconnects(shell, port):
     server, client = shell("--bind", "127.0.0.1"), shell()
     server.ask(f"listen {port}")
     server.press("wait\r")
+    server.expect("wait\r*\n")
     client.ask(f"connect 127.0.0.1 {port}")
     assert "peer: connected" in client.ask("show config")
     client.ask("disconnect")
@@ -167,7 +179,7 @@ def test_show_mr_gives_the_table_of_small_pages(script):
 
 
 def test_show_latency_holds_every_echo(script):
-    output = script(b"set fwd echo\nstart\nsleep 0.05\nstop\nshow latency\n").stdout
+    output = script(b"set fwd echo\nstart\nstop\nshow latency\n").stdout
     samples = sum(map(int, re.findall(r"(\d+) +[\d.]+% \|", output)))
     assert counts(output) == [2 * samples] * 2 and samples > 0
 
@@ -181,14 +193,26 @@ def test_every_mode_moves_messages(script, device):
     assert len(re.findall(r"Verified: [1-9]", done.stdout)) == len(modes)
 
 
-def test_loss_and_mtu_reach_the_device_and_clear_resets_its_counters(script):
-    done = script(b"set loss 5%\nset mtu 512\nstart\nshow qp\nsleep 0.3\nstop\nshow port xstats\n"
-                  b"clear port stats\nshow port xstats\n", "-d", "udp", "--stats-period", "0.1")
-    assert done.returncode == 0, done.stderr
-    assert re.search(r"RTS +\d+ +\d+ +512 ", done.stdout) and "Statistics for" in done.stdout
-    before, after = done.stdout.split("cleared")
-    assert re.search(r"^\w*retrans\w*: [1-9]", before, re.M)
-    assert set(re.findall(r": (\d+)", after)) == {"0"}
+def test_loss_and_mtu_reach_the_device_and_clear_resets_its_counters(shell):
+    terminal = shell("-d", "udp")
+    for line in "set loss 5%", "set mtu 512", "start":
+        assert "Error" not in terminal.ask(line)
+    assert re.search(r"RTS +\d+ +\d+ +512 ", terminal.ask("show qp"))
+    wait_until(lambda: re.search(r"retrans\w*: [1-9]", terminal.ask("show port xstats")))
+    assert "Errors: 0" in terminal.ask("stop")
+
+    def clear_leaves_zeros():
+        """Packets that were sent twice may still be on their way."""
+        terminal.ask("clear port stats")
+        return set(re.findall(r": (\d+)", terminal.ask("show port xstats"))) == {"0"}
+
+    wait_until(clear_leaves_zeros)
+
+
+def test_stats_period_shows_the_statistics_unasked(shell):
+    terminal = shell("--stats-period", "0.05")
+    terminal.press("start\r")
+    assert terminal.expect("Statistics for.*Statistics for")
 
 
 def test_file_may_have_bom_crlf_blanks_comments_any_case_and_no_final_newline(script):
@@ -268,8 +292,7 @@ def test_telemetry_survives_objects_and_devices_that_come_and_go(shell, telemetr
     ({"fwd": "send_bw", "depth": "65537"}, "from 1 to 65536"),
     ({"fwd": "\x1b[2J"}, "'?' is not one of"),
 ])
-def test_listening_shell_refuses_nonsense_settings(shell, settings, complaint):
-    port = free_port()
+def test_listening_shell_refuses_nonsense_settings(shell, port, settings, complaint):
     shell("--bind", "127.0.0.1").ask(f"listen {port}")
     body = json.dumps({"type": "start", "settings": settings}).encode()
     with socket.create_connection(("127.0.0.1", port), DEADLINE) as connection:
