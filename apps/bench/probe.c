@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Proof that the control peer receives at the address that it names. Each end sends a secret
- * there, in one SEND with its retries, and the other must repeat it on the control connection.
+ * there, and the other must repeat it on the control connection.
+ *
+ * The secret goes in datagrams, as RC would resend it hundreds of times to a silent host. iWARP
+ * has none, so there it is one SEND.
  */
 #include <poll.h>
 #include <sys/random.h>
@@ -10,6 +13,7 @@
 #include "cycles.h"
 #include "session.h"
 
+#define MAX_DATAGRAMS 8u
 #define GROUP_BIT 1 /* of a MAC address's first byte */
 
 /* The role keeps a stranger from having one server answer for another. */
@@ -24,26 +28,32 @@ struct probe {
 	struct plv_cq *cq;
 	struct plv_mr *mr;
 	struct plv_qp *qp;
+	struct plv_ah *ah;
+	struct plv_endpoint_info peer;
+	uint32_t grh;		      /* bytes before `theirs`; 0 on RC */
 	struct secret *ours, *theirs; /* in the inbox, which is not in use yet */
 };
 
 static int
 open_probe(struct probe *p, const struct end *end)
 {
-	const struct plv_cq_attr cq = { .size = sizeof(cq), .depth = 2 };
-	struct plv_qp_init init = {
-		.size = sizeof(init), .type = PLV_QPT_RC, .max_send_wr = 1, .max_recv_wr = 1
-	};
+	const bool datagrams = end->info.capabilities & PLV_CAP_UD;
+	const struct plv_cq_attr cq = { .size = sizeof(cq), .depth = MAX_DATAGRAMS + 1 };
+	struct plv_qp_init init = { .size = sizeof(init),
+				    .type = datagrams ? PLV_QPT_UD : PLV_QPT_RC,
+				    .max_send_wr = MAX_DATAGRAMS,
+				    .max_recv_wr = 1 };
 
+	p->grh = datagrams ? PLV_GRH_SIZE : 0;
 	p->ours = (struct secret *)end->inbox;
-	p->theirs = p->ours + 1;
+	p->theirs = (struct secret *)(end->inbox + sizeof(*p->ours) + p->grh);
 	p->ours->from_client = end->client;
 	if (getrandom(p->ours->bytes, sizeof(p->ours->bytes), 0) != sizeof(p->ours->bytes))
 		return app_fail("cannot draw a random number: %m");
 	if (app_call(plv_pd_create(end->device, &p->pd), "create a PD") < 0 ||
 	    app_call(plv_cq_create(end->poller, &cq, &p->cq), "create a CQ") < 0 ||
-	    app_call(plv_mr_reg(p->pd, p->ours, 2 * sizeof(*p->ours), PLV_ACCESS_LOCAL_WRITE,
-				&p->mr),
+	    app_call(plv_mr_reg(p->pd, p->ours, 2 * sizeof(*p->ours) + p->grh,
+				PLV_ACCESS_LOCAL_WRITE, &p->mr),
 		     "register memory") < 0)
 		return -1;
 	init.send_cq = p->cq;
@@ -54,6 +64,7 @@ static int
 close_probe(struct probe *p)
 {
 	return app_call(plv_qp_destroy(p->qp)
+				?: plv_ah_destroy(p->ah)
 				?: plv_mr_dereg(p->mr)
 				?: plv_cq_destroy(p->cq)
 				?: plv_pd_destroy(p->pd),
@@ -63,26 +74,29 @@ close_probe(struct probe *p)
 static int
 connect_probe(struct probe *p, struct session *session, struct side *side)
 {
-	/* The library rounds this up, to less than twice as much. */
-	const struct plv_connect_attr attr = {
-		.size = sizeof(attr), .timeout_ms = (uint32_t)(session->options->timeout * 1000 / 2)
-	};
-	const struct plv_sge sge = { (uintptr_t)p->theirs, sizeof(*p->theirs), plv_mr_lkey(p->mr) };
+	const struct plv_sge sge = { (uintptr_t)p->theirs - p->grh, p->grh + sizeof(*p->theirs),
+				     plv_mr_lkey(p->mr) };
 	const struct plv_recv_wr wr = { .sg_list = &sge, .num_sge = 1 };
-	struct plv_endpoint_info info = { .size = sizeof(info) };
+	const struct plv_av *av = &p->peer.av;
 	struct plv_endpoint record;
 
+	p->peer.size = sizeof(p->peer);
 	if (endpoint_send(side, p->qp) < 0 || session_await(session, side) < 0 ||
 	    endpoint_take(side, &record) < 0 ||
-	    app_call(plv_endpoint_parse(&record, &info), "read the peer's endpoint record") < 0)
+	    app_call(plv_endpoint_parse(&record, &p->peer), "read the peer's endpoint record") < 0)
 		return -1;
-	if (!address_equal(&info.av.dgid, &side->peer.av.dgid) || info.av.dmac[0] & GROUP_BIT)
+	if (!address_equal(&av->dgid, &side->peer.av.dgid) || av->dmac[0] & GROUP_BIT)
 		return app_fail("the peer wants the probe at another address than its own");
-	side->peer.av = info.av;
-	if (app_call(plv_qp_connect_with(p->qp, &record, &attr), "connect a QP") < 0 ||
+	if (p->peer.protocol != side->end.info.protocol)
+		return app_fail(
+			"the peer's device has another protocol than %s; use one kind at both ends",
+			side->end.info.name);
+	side->peer.av = *av;
+	if (app_call(plv_qp_connect(p->qp, &record), "connect a QP") < 0 ||
+	    (p->grh && app_call(plv_ah_create(p->pd, av, &p->ah), "create an AH") < 0) ||
 	    app_call(plv_post_recv(p->qp, &wr, 1), "post a receive") < 0)
 		return -1;
-	/* iWARP does not retry a SEND that finds no receive. */
+	/* Neither UD nor iWARP retries a SEND that finds no receive. */
 	if (control_send(&side->control, "ready", json_object()) < 0 ||
 	    session_await(session, side) < 0)
 		return -1;
@@ -124,7 +138,8 @@ answer(struct probe *p, struct side *side)
 		return no_proof(side, "a probe got no answer there");
 	if (!(wc.opcode & PLV_WC_RECV))
 		return 0;
-	if (wc.byte_len != sizeof(*p->theirs) || p->theirs->from_client != !side->end.client)
+	if (wc.byte_len != p->grh + sizeof(*p->theirs) ||
+	    p->theirs->from_client != !side->end.client)
 		return no_proof(side, "what came from there is not the other end's probe");
 	if (control_send(&side->control, "proof", json_pack("{so}", "secret", text_of(p->theirs))))
 		return -1;
@@ -145,22 +160,46 @@ take_proof(const struct probe *p, struct side *side)
 }
 
 static int
-exchange(struct probe *p, struct session *session, struct side *side)
+send_secret(const struct probe *p)
 {
 	const struct plv_sge sge = { (uintptr_t)p->ours, sizeof(*p->ours), plv_mr_lkey(p->mr) };
-	const struct plv_send_wr wr = {
-		.sg_list = &sge, .num_sge = 1, .opcode = PLV_WR_SEND, .flags = PLV_SEND_SIGNALED
-	};
-	bool answered = false, proven = false;
+	const struct plv_send_wr wr = { .sg_list = &sge,
+					.num_sge = 1,
+					.opcode = PLV_WR_SEND,
+					.flags = PLV_SEND_SIGNALED,
+					.ah = p->ah,
+					.remote_qpn = p->peer.qp_num,
+					.remote_qkey = p->peer.qkey };
 
-	if (app_call(plv_post_send(p->qp, &wr, 1), "post a request") < 0)
-		return -1;
+	return app_call(plv_post_send(p->qp, &wr, 1), "post a request");
+}
+
+static int
+exchange(struct probe *p, struct session *session, struct side *side)
+{
+	const double timeout = session->options->timeout;
+	const unsigned int tries = p->ah ? MAX_DATAGRAMS : 1;
+	bool answered = false, proven = false;
+	unsigned int sent = 0;
+
 	for (uint64_t start = cycles_now(); !answered || !proven; poll(NULL, 0, 1)) {
-		int result = answer(p, side);
+		/* The pauses double, and the last try leaves half way to the timeout. */
+		const double due = timeout * ((1u << sent) - 1) / (1u << MAX_DATAGRAMS);
+
+		if (!proven && sent < tries && seconds_since(start) >= due) {
+			if (send_secret(p) < 0)
+				return -1;
+			sent++;
+		}
+
+		/* A peer that has been answered may destroy its QP, and so fail the SEND. */
+		int result =
+			answered ? app_call(plv_poller_progress(side->end.poller), "serve the peer")
+				 : answer(p, side);
 
 		if (result < 0 || control_poll(&side->control) < 0)
 			return -1;
-		answered |= result;
+		answered |= result > 0;
 		if (!proven && side->control.message) {
 			if (take_proof(p, side) < 0)
 				return -1;
@@ -168,7 +207,7 @@ exchange(struct probe *p, struct session *session, struct side *side)
 		}
 		if (interrupted)
 			return app_fail("interrupted");
-		if (seconds_since(start) > session->options->timeout)
+		if (seconds_since(start) > timeout)
 			return no_proof(side, "a probe got no answer there");
 	}
 	return 0;
