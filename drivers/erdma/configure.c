@@ -101,6 +101,23 @@ describe_features(struct erdma_device *dev)
 	info->numa_node = dev->pci->node;
 }
 
+/*
+ * Under iWARP a QPN's low half is one of its flow's TCP ports. That must be neither 0 nor one of
+ * those at the other end, or two flows could be the same. Returns how many QPNs that costs.
+ */
+static uint32_t
+bar_bad_ports(struct erdma_device *dev)
+{
+	uint32_t barred = 0;
+
+	for (uint32_t high = 0; high < dev->qps.limit; high += UINT16_MAX + 1) {
+		barred += erdma_table_bar(&dev->qps, high);
+		for (uint32_t i = 0; i < ERDMA_IWARP_PORTS; i++)
+			barred += erdma_table_bar(&dev->qps, high + dev->options.port_base + i);
+	}
+	return barred;
+}
+
 static int
 make_tables(struct erdma_device *dev, uint32_t blocks, uint32_t ahs, uint32_t dma_key)
 {
@@ -126,13 +143,15 @@ make_tables(struct erdma_device *dev, uint32_t blocks, uint32_t ahs, uint32_t dm
 		*tables[i].max = tables[i].limit - tables[i].first;
 	}
 
-	/* The local DMA key reaches all mapped memory, so no region may get its index. */
-	const uint32_t taken = dma_key >> 8;
+	/* Peers see these, and must not guess them or meet them again after a restart. */
+	int err = erdma_table_randomize(&dev->qps) ?: erdma_table_randomize(&dev->mrs);
 
-	if (taken && taken < twice) {
-		erdma_table_set(&dev->mrs, taken, dev);
-		info->max_mr--;
-	}
+	if (err)
+		return err;
+	/* The local DMA key reaches all mapped memory, so no region may get its index. */
+	info->max_mr -= erdma_table_bar(&dev->mrs, dma_key >> 8);
+	if (!dev->roce)
+		info->max_qp -= bar_bad_ports(dev);
 	return 0;
 }
 

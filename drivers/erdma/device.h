@@ -35,8 +35,18 @@ struct erdma_table {
 	void *_Atomic *objects;
 	uint32_t first;
 	uint32_t limit;
-	uint32_t next; /* numbers go round, so that a stale one stays unused for long */
-	uint32_t laps;
+	uint32_t next;		 /* numbers go round, so that a stale one stays unused for long */
+	struct erdma_pool *pool; /* or, if peers see them, they are drawn from here */
+};
+
+#define ERDMA_RECENT_KEYS 64
+
+/* What the choice of a key's low byte needs. Under the device's lock. */
+struct erdma_keys {
+	uint32_t dead[ERDMA_RECENT_KEYS]; /* the last to be deregistered */
+	uint32_t deaths;
+	uint32_t random_count;
+	uint8_t random[256]; /* fetched in bulk, as that is a system call */
 };
 
 /* One command is outstanding at a time, and is polled for. */
@@ -94,6 +104,7 @@ struct erdma_device {
 	uint8_t congestion;
 	struct erdma_options options;
 	struct erdma_table cqs, pds, mrs, ahs;
+	struct erdma_keys keys;
 	uint32_t ceq_count;
 	struct erdma_eq ceqs[ERDMA_MAX_VECTORS - 1]; /* entry n has EQN n + 1 */
 	int port_sockets[ERDMA_IWARP_PORTS];
@@ -155,6 +166,10 @@ erdma_count(struct erdma_device *dev, enum erdma_count what)
 
 /* table.c */
 int erdma_table_init(struct erdma_table *table, uint32_t first, uint32_t limit);
+/* Have an empty table draw its numbers at random. */
+int erdma_table_randomize(struct erdma_table *table);
+/* Never draw this number. False if the table would not have anyway. */
+bool erdma_table_bar(struct erdma_table *table, uint32_t number);
 void erdma_table_fini(struct erdma_table *table);
 /* Take a free number. With `object` NULL it is only chosen, until erdma_table_set(). */
 int erdma_table_add(struct erdma_table *table, void *object, uint32_t *number);

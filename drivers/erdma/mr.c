@@ -41,6 +41,43 @@ key_fields(uint32_t key)
 	       ERDMA_PUT(ERDMA_MR_INDEX, ERDMA_GET(ERDMA_KEY_INDEX, key));
 }
 
+static uint8_t
+random_byte(struct erdma_keys *keys)
+{
+	if (!keys->random_count) {
+		arc4random_buf(keys->random, sizeof(keys->random));
+		keys->random_count = sizeof(keys->random);
+	}
+	return keys->random[--keys->random_count];
+}
+
+static bool
+is_recent(const struct erdma_keys *keys, const struct erdma_mr *mr, uint32_t key)
+{
+	bool found = false;
+
+	/* A table that is nearly full gives an index back at once. */
+	for (size_t i = 0; i < ERDMA_RECENT_KEYS; i++)
+		found |= keys->dead[i] == key;
+	return found || memchr(mr->key_bytes, (uint8_t)key,
+			       RTE_MIN(mr->key_count, (uint64_t)ERDMA_RECENT_KEYS));
+}
+
+static void
+draw_key(struct erdma_mr *mr, uint32_t index)
+{
+	struct erdma_keys *keys = &device_of(&mr->base)->keys;
+	uint32_t key;
+
+	static_assert(2 * ERDMA_RECENT_KEYS <= 128, "at least every other draw succeeds");
+	do
+		key = ERDMA_PUT(ERDMA_KEY_INDEX, index) |
+		      ERDMA_PUT(ERDMA_KEY_BYTE, random_byte(keys));
+	while (is_recent(keys, mr, key));
+	mr->key_bytes[mr->key_count++ % ERDMA_RECENT_KEYS] = (uint8_t)key;
+	mr->base.key = key;
+}
+
 static int
 map_layout(struct erdma_device *dev, const struct plv_mr_layout *layout, bool writable,
 	   struct plv_dma_range **range)
@@ -87,8 +124,7 @@ register_in_adapter(struct erdma_mr *mr, enum erdma_mr_type type, uint32_t acces
 
 	if (err)
 		return err;
-	/* The key byte tells a reused index from its last lap's key. */
-	base->key = ERDMA_PUT(ERDMA_KEY_INDEX, index) | ERDMA_PUT(ERDMA_KEY_BYTE, dev->mrs.laps);
+	draw_key(mr, index);
 	cmd.reg_mr.key = rte_cpu_to_le_32(key_fields(base->key) |
 					  ERDMA_PUT(ERDMA_MR_VALID, type == ERDMA_MR_NORMAL));
 	cmd.reg_mr.access = rte_cpu_to_le_32(ERDMA_PUT(ERDMA_MR_PD, erdma_pd_of(base->pd)->number) |
@@ -173,7 +209,7 @@ erdma_mr_map(struct plv_mr *base, const struct plv_mr_layout *layout)
 	}
 	plv_dma_unmap(mr->range);
 	mr->range = range;
-	base->key = (base->key & ERDMA_KEY_INDEX) | ERDMA_PUT(ERDMA_KEY_BYTE, base->key + 1);
+	draw_key(mr, ERDMA_GET(ERDMA_KEY_INDEX, base->key));
 	return 0;
 }
 
@@ -209,6 +245,7 @@ erdma_mr_dereg(struct plv_mr *base)
 	if (err)
 		return err;
 	erdma_table_set(&dev->mrs, ERDMA_GET(ERDMA_KEY_INDEX, base->key), NULL);
+	dev->keys.dead[dev->keys.deaths++ % ERDMA_RECENT_KEYS] = base->key;
 	release(erdma_mr_of(base));
 	return 0;
 }

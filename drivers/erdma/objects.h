@@ -110,6 +110,8 @@ struct erdma_mr {
 	struct plv_mr base;
 	struct plv_dma_range *range;
 	struct plv_mtt mtt;
+	uint64_t key_count;		      /* of those that it has had */
+	uint8_t key_bytes[ERDMA_RECENT_KEYS]; /* of the last of them */
 };
 
 #define erdma_qp_of(qp) container_of(qp, struct erdma_qp, base)

@@ -4,7 +4,7 @@ erdma_rig = declare_dependency(sources: files('rig.c'), dependencies: cmocka,
   include_directories: include_directories('.'))
 erdma_trap = files('trap.c')
 
-foreach name : ['device', 'queues', 'refusals', 'regions', 'threads']
+foreach name : ['device', 'numbers', 'queues', 'refusals', 'regions', 'threads']
   test('erdma-' + name,
     executable('test_erdma_' + name, 'test_' + name + '.c', 'model.c', erdma_trap,
       dependencies: [internal, erdma_rig],

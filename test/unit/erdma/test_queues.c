@@ -279,6 +279,7 @@ test_reset_removes_only_its_own_completions_across_the_end_of_the_cq(void **stat
 struct forgery {
 	uint32_t queue, opcode, status, index, length, qpn_change;
 	uint32_t vendor_err; /* 0: it completes nothing */
+	bool of_peer;
 };
 
 static void
@@ -288,6 +289,10 @@ check_forgery(struct rig *rig, const struct forgery *forgery)
 	struct plv_wc wc;
 
 	rig_pair(rig, 4);
+
+	const uint32_t qpn =
+		plv_qp_num(forgery->of_peer ? rig->b.qp : rig->a.qp) ^ forgery->qpn_change;
+
 	if (forgery->queue == ERDMA_QUEUE_RQ)
 		post_receive(rig, rig->a.qp, 42, 0);
 	else
@@ -297,7 +302,7 @@ check_forgery(struct rig *rig, const struct forgery *forgery)
 			ERDMA_CQE_OWNER | ERDMA_PUT(ERDMA_CQE_QUEUE, forgery->queue) |
 			ERDMA_PUT(ERDMA_CQE_OPCODE, forgery->opcode) | forgery->status),
 		.index = rte_cpu_to_be_32(forgery->index),
-		.qpn = rte_cpu_to_be_32(plv_qp_num(rig->a.qp) ^ forgery->qpn_change),
+		.qpn = rte_cpu_to_be_32(qpn),
 		.length = rte_cpu_to_be_32(forgery->length),
 	};
 	assert_int_equal(plv_cq_poll(rig->a.cq, &wc, 1), forgery->vendor_err != 0);
@@ -307,7 +312,8 @@ check_forgery(struct rig *rig, const struct forgery *forgery)
 		assert_int_equal(wc.vendor_err, forgery->vendor_err);
 		assert_false(wc.flags & PLV_WC_QP_SURVIVED);
 	}
-	assert_int_equal(state_of(rig->a.qp), forgery->qpn_change ? PLV_QPS_RTS : PLV_QPS_ERR);
+	assert_int_equal(state_of(rig->a.qp),
+			 qpn != plv_qp_num(rig->a.qp) ? PLV_QPS_RTS : PLV_QPS_ERR);
 	assert_int_equal(rig_counter(rig, "bad_completions"), before + 1);
 	end_destroy(&rig->a);
 	end_destroy(&rig->b);
@@ -325,7 +331,7 @@ test_a_malformed_completion_never_passes_for_a_good_one(void **state)
 		{ ERDMA_QUEUE_SQ, ERDMA_OP_SEND, .index = 1 },
 		{ ERDMA_QUEUE_SQ, ERDMA_OP_SEND, .index = 16 }, /* the right slot, a lap ahead */
 		{ ERDMA_QUEUE_SQ, ERDMA_OP_SEND, .qpn_change = 0x80000000 },
-		{ ERDMA_QUEUE_SQ, ERDMA_OP_SEND, .qpn_change = 1 }, /* a QP of another CQ */
+		{ ERDMA_QUEUE_SQ, ERDMA_OP_SEND, .of_peer = true }, /* a QP of another CQ */
 		{ ERDMA_QUEUE_COMMAND, ERDMA_OP_SEND, .index = 0 },
 		{ ERDMA_QUEUE_RQ, ERDMA_OP_RECV, .status = ERDMA_WC_COUNT, .vendor_err = 0x111 },
 		{ ERDMA_QUEUE_RQ, 255, .vendor_err = 0x2ff },

@@ -241,24 +241,6 @@ test_writable_read_sinks_carry_the_remote_write_right(void **state)
 	assert_int_equal(write_to_locally_writable_region(*state), PLV_WC_SUCCESS);
 }
 
-static void
-test_a_reused_index_gets_another_key(void **state)
-{
-	struct rig *rig = *state;
-	struct erdma_table *table = &erdma_device_of(rig->dev)->mrs;
-	struct plv_mr *mr;
-
-	OK(plv_mr_reg(rig->pd, rig->buffer, 1, 0, &mr));
-
-	const uint32_t old = plv_mr_rkey(mr);
-
-	OK(plv_mr_dereg(mr));
-	table->next = table->limit;
-	OK(plv_mr_reg(rig->pd, rig->buffer, 1, 0, &mr));
-	assert_int_equal(plv_mr_rkey(mr), old + 1);
-	OK(plv_mr_dereg(mr));
-}
-
 int
 main(void)
 {
@@ -276,7 +258,6 @@ main(void)
 		ON_BOTH(test_local_write_grants_peers_nothing),
 		ON("personality=roce,read_sink=writable", test_local_write_grants_peers_nothing),
 		ON("read_sink=writable", test_writable_read_sinks_carry_the_remote_write_right),
-		ON("mtt_va=on", test_a_reused_index_gets_another_key),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
