@@ -13,8 +13,8 @@ struct marking {
 	const char *const *kinds;
 };
 
-bool
-plv_each_inheritable(void (*visit)(int fd, void *context), void *context)
+static bool
+each_listed(bool inheritable, void (*visit)(int fd, void *context), void *context)
 {
 	DIR *all = opendir("/proc/thread-self/fd");
 
@@ -23,11 +23,28 @@ plv_each_inheritable(void (*visit)(int fd, void *context), void *context)
 	for (struct dirent *entry; (entry = readdir(all));) {
 		const int fd = (int)strtol(entry->d_name, NULL, 10);
 
-		if (fd > STDERR_FILENO && fcntl(fd, F_GETFD) == 0)
+		if (!inheritable ? *entry->d_name != '.'
+				 : fd > STDERR_FILENO && fcntl(fd, F_GETFD) == 0)
 			visit(fd, context);
 	}
 	closedir(all);
 	return true;
+}
+
+bool
+plv_each_inheritable(void (*visit)(int fd, void *context), void *context)
+{
+	return each_listed(true, visit, context);
+}
+
+void
+plv_each_descriptor(void (*visit)(int fd, void *context), void *context)
+{
+	if (each_listed(false, visit, context))
+		return;
+	for (int fd = 0; fd < PLV_CENSUS_LIMIT; fd++)
+		if (fcntl(fd, F_GETFD) >= 0)
+			visit(fd, context);
 }
 
 static void

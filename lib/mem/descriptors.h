@@ -21,6 +21,9 @@ struct plv_census {
 /* Call `visit` for each descriptor that exec would pass on. False if they cannot be listed. */
 bool plv_each_inheritable(void (*visit)(int fd, void *context), void *context);
 
+/* The same for every descriptor. Without /proc, it tries each number below the limit. */
+void plv_each_descriptor(void (*visit)(int fd, void *context), void *context);
+
 void plv_census_take(struct plv_census *census);
 
 /*

@@ -1,4 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
+/* DPDK 22.11 still calls its interrupt handles experimental. */
+#define ALLOW_EXPERIMENTAL_API
 #include "mem/eal.h"
 
 #include <pthread.h>
@@ -30,9 +32,6 @@ static _Atomic pid_t joined_by;
 static char start_failure[256];
 
 static FILE *log_stream;
-static FILE *host_stream; /* where the host's EAL logged before a hook took its place */
-static int hooked_type, hooked_level;
-static void (*_Atomic log_hook)(const char *line);
 
 static _Thread_local bool catching;
 static _Thread_local char caught[200];
@@ -53,21 +52,7 @@ report(int level, const char *text, size_t size)
 static ssize_t
 write_log(void *cookie __rte_unused, const char *text, size_t size)
 {
-	void (*hook)(const char *line) = plv_load_acquire(&log_hook);
-	int level = rte_log_cur_msg_loglevel();
-
-	if (hook && rte_log_cur_msg_logtype() == hooked_type) {
-		char line[256];
-
-		snprintf(line, sizeof(line), "%.*s", (int)size, text);
-		hook(line);
-		if (level > hooked_level)
-			return (ssize_t)size;
-	}
-	if (!host_stream)
-		report(level, text, size);
-	else if (fwrite(text, 1, size, host_stream))
-		fflush(host_stream);
+	report(rte_log_cur_msg_loglevel(), text, size);
 	return (ssize_t)size;
 }
 
@@ -78,26 +63,6 @@ take_log(void)
 	if (!log_stream)
 		return plv_fail(ENOMEM, "out of memory");
 	return rte_openlog_stream(log_stream);
-}
-
-int
-plv_eal_hook_log(const char *log_name, void (*hook)(const char *line))
-{
-	int err = 0;
-
-	pthread_mutex_lock(&lock);
-	if (!log_stream) {
-		host_stream = rte_log_get_stream();
-		err = take_log();
-	}
-	if (!err && !plv_load(&log_hook)) {
-		hooked_type = rte_log_register(log_name);
-		hooked_level = rte_log_get_level(hooked_type);
-		plv_store_release(&log_hook, hook);
-		rte_log_set_level(hooked_type, RTE_LOG_DEBUG);
-	}
-	pthread_mutex_unlock(&lock);
-	return err;
 }
 
 void
@@ -228,4 +193,71 @@ plv_eal_call(void (*work)(void *context), void *context)
 		continue;
 	sem_destroy(&call.done);
 	return err ? plv_fail(ENOMEM, "no memory to reach DPDK's interrupt thread") : 0;
+}
+
+static struct rte_intr_handle *
+handle_of(int fd)
+{
+	struct rte_intr_handle *handle = rte_intr_instance_alloc(RTE_INTR_INSTANCE_F_PRIVATE);
+
+	if (handle) {
+		rte_intr_fd_set(handle, fd);
+		rte_intr_type_set(handle, RTE_INTR_HANDLE_EXT);
+	}
+	return handle;
+}
+
+static void
+source_is_ready(void *argument)
+{
+	struct plv_eal_source *source = argument;
+
+	source->ready(source->context);
+}
+
+int
+plv_eal_listen(struct plv_eal_source *source)
+{
+	source->handle = handle_of(source->fd);
+	if (source->handle &&
+	    rte_intr_callback_register(source->handle, source_is_ready, source) == 0)
+		return 0;
+	rte_intr_instance_free(source->handle);
+	source->handle = NULL;
+	errno = ENOMEM;
+	return -1;
+}
+
+static void
+source_is_forgotten(struct rte_intr_handle *eals __rte_unused, void *argument)
+{
+	struct plv_eal_source *source = argument;
+
+	rte_intr_instance_free(source->handle);
+	source->handle = NULL;
+	if (source->forgotten)
+		source->forgotten(source->context);
+}
+
+void
+plv_eal_forget(struct plv_eal_source *source, void (*then)(void *context))
+{
+	source->forgotten = then;
+	if (source->handle &&
+	    rte_intr_callback_unregister(source->handle, source_is_ready, source) == -EAGAIN)
+		rte_intr_callback_unregister_pending(source->handle, source_is_ready, source,
+						     source_is_forgotten);
+	else
+		source_is_forgotten(NULL, source);
+}
+
+/* EAL tells it only by how it refuses to remove a callback that was never there. */
+bool
+plv_eal_may_watch(int fd)
+{
+	struct rte_intr_handle *handle = handle_of(fd);
+	const int result = handle ? rte_intr_callback_unregister(handle, source_is_ready, NULL) : 0;
+
+	rte_intr_instance_free(handle);
+	return result != -ENOENT;
 }

@@ -34,11 +34,25 @@ const char *plv_eal_caught(int err);
 /* Run `work` on EAL's interrupt thread, between its other callbacks, and wait for it. */
 int plv_eal_call(void (*work)(void *context), void *context);
 
+/* A descriptor for which the interrupt thread calls `ready`, after any earlier callback for it. */
+struct plv_eal_source {
+	int fd;
+	void (*ready)(void *context);
+	void *context;
+	/* Zero at first. */
+	struct rte_intr_handle *handle;
+	void (*forgotten)(void *context);
+};
+
+/* These three are for the interrupt thread. The first returns 0, or -1 and errno. */
+int plv_eal_listen(struct plv_eal_source *source);
 /*
- * Call `hook` with each line that DPDK's component `log_name` logs, on any thread
- * and at any level. There is one such hook, and it stays.
+ * Stop listening, if it does. The source and its descriptor must stay until `then`, which may be
+ * NULL, is called: at once, or after `ready` if that is running.
  */
-int plv_eal_hook_log(const char *log_name, void (*hook)(const char *line));
+void plv_eal_forget(struct plv_eal_source *source, void (*then)(void *context));
+/* False if EAL has no callback for the descriptor. */
+bool plv_eal_may_watch(int fd);
 
 static inline void
 plv_tel_add_uint(struct rte_tel_data *dict, const char *name, uint64_t value)

@@ -1,115 +1,553 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Tending the descriptors of DPDK's memif driver, which has no interface for that. It
- * logs each step of a connection, so its log lines stand in for callbacks.
+ * When a message or a hang-up arrives on its control socket, DPDK's memif driver may unmap its
+ * rings under any burst that is running, and it has no callback for that. So we take its end of
+ * each connection, leave it a socket of ours under the same number, and pass the messages on
+ * once the pollers are out. That also tells when it opens descriptors.
+ *
+ * All of this runs on EAL's interrupt thread, and so never at the same time as the driver's
+ * handlers.
  */
 #include <fcntl.h>
+#include <linux/sockios.h>
 #include <poll.h>
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-#include <rte_alarm.h>
+#include <rte_dev.h>
+#include <rte_devargs.h>
 
 #include "base/fork.h"
 #include "mem/descriptors.h"
+#include "mem/eal.h"
 #include "soft/roce/eth/port.h"
 
-#define LONGEST_HANDSHAKE (2 * PLV_SECOND)
+#define DEFAULT_SOCKET "/run/memif.sock"
+#define MESSAGE_ROOM 256 /* the protocol's have 128 bytes */
+/* The driver's sockets block. It must not, if EAL calls it for the socket that was there. */
+#define SOCKET_TYPE (SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK)
 
-/* These belong to EAL's interrupt thread. */
-static struct plv_census census;
-static uint64_t census_time;
-static unsigned int handshakes;
+/* A control connection that runs through us. */
+struct line {
+	LIST_ENTRY(line) link;
+	struct plv_eal_source source; /* an epoll set of these two: */
+	int to_peer, to_driver;
+	int drivers_end;  /* the other end of `to_driver` */
+	ino_t inode;	  /* of that; 0 until it is known */
+	uint16_t port_id; /* that it was taken for */
+	bool heard;	  /* EAL has called for it, and so no longer watches the old socket */
+	bool hung_up;	  /* the driver has been told that the peer is gone */
+};
 
-static bool
-is_named_in(int fd, const char *line)
+/* A server's listening socket, which several ports may share. */
+struct eth_listener {
+	LIST_ENTRY(eth_listener) link;
+	struct plv_eal_source calls;  /* the socket itself */
+	struct plv_eal_source driver; /* its old number, where the driver accepts */
+	int silent;		      /* what has that number between calls */
+	struct sockaddr_un offer;     /* the address of what has it during one */
+	struct line *offered;	      /* that call's; else NULL */
+	unsigned int users;
+};
+
+enum passage {
+	PASSED,
+	NOTHING,
+	DROPPED, /* the receiver is gone, or does not read */
+	ENDED,	 /* the sender is gone */
+};
+
+/* One of the driver's sockets, as a port's arguments describe it. */
+struct search {
+	char name[sizeof(((struct sockaddr_un *)NULL)->sun_path)];
+	bool is_server, listening;
+	int found;
+};
+
+static LIST_HEAD(, line) lines = LIST_HEAD_INITIALIZER(lines);
+static LIST_HEAD(, eth_listener) listeners = LIST_HEAD_INITIALIZER(listeners);
+static struct plv_census census; /* from before the driver was last given something to do */
+
+static void
+close_if_open(int fd)
 {
-	struct sockaddr_un ours = { 0 }, theirs = { 0 };
-	socklen_t size = sizeof(int);
-	int type;
+	if (fd >= 0)
+		close(fd);
+}
 
-	if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &size) < 0 || type != SOCK_SEQPACKET ||
-	    getsockname(fd, &ours, &(socklen_t){ sizeof(ours) - 1 }) < 0 ||
-	    ours.sun_family != AF_UNIX)
-		return false;
-	getpeername(fd, &theirs, &(socklen_t){ sizeof(theirs) - 1 });
-
-	/* The first byte of an abstract name is zero. */
-	return (ours.sun_path[1] && strstr(line, ours.sun_path + 1)) ||
-	       (theirs.sun_path[1] && strstr(line, theirs.sun_path + 1));
+static int
+withheld(int fd)
+{
+	if (fd >= 0)
+		plv_withhold_foreign(fd);
+	return fd;
 }
 
 static void
-close_later(void *fd)
+before_driver_acts(void)
 {
-	close((int)(intptr_t)fd);
+	if (!census.taken)
+		plv_census_take(&census);
+	eth_watch_exclude();
+}
+
+bool
+eth_memif_is_quiet(void)
+{
+	struct line *line;
+	int unread;
+
+	LIST_FOREACH(line, &lines, link)
+		if (!line->heard || line->hung_up ||
+		    ioctl(line->to_driver, SIOCOUTQ, &unread) < 0 || unread)
+			return false;
+	return true;
+}
+
+bool
+eth_memif_has_line(const struct eth_port *port)
+{
+	struct line *line;
+
+	LIST_FOREACH(line, &lines, link)
+		if (line->port_id == port->id)
+			return true;
+	return false;
+}
+
+/* Move a message, with its descriptor. */
+static enum passage
+pass(int from, int to, void (*before)(void))
+{
+	_Alignas(struct cmsghdr) char
+		control[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(sizeof(int))] = { 0 };
+	char bytes[MESSAGE_ROOM];
+	struct iovec data = { bytes, sizeof(bytes) };
+	struct msghdr message = { .msg_iov = &data,
+				  .msg_iovlen = 1,
+				  .msg_control = control,
+				  .msg_controllen = sizeof(control) };
+	const ssize_t size = recvmsg(from, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+
+	if (size < 0)
+		return errno == EAGAIN ? NOTHING : ENDED;
+
+	struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+
+	while (rights && rights->cmsg_type != SCM_RIGHTS)
+		rights = CMSG_NXTHDR(&message, rights);
+	data.iov_len = size;
+	message.msg_control = rights;
+	message.msg_controllen = rights ? rights->cmsg_len : 0;
+	if (size && before)
+		before();
+
+	const bool sent = size && sendmsg(to, &message, MSG_DONTWAIT | MSG_NOSIGNAL) == size;
+
+	for (size_t i = 0; rights && CMSG_LEN((i + 1) * sizeof(int)) <= rights->cmsg_len; i++)
+		close(((int *)CMSG_DATA(rights))[i]);
+	return sent ? PASSED : size ? DROPPED : ENDED;
+}
+
+static void
+free_line(void *argument)
+{
+	struct line *line = argument;
+
+	close_if_open(line->source.fd);
+	free(line);
+}
+
+static void
+end_line(struct line *line)
+{
+	struct eth_listener *listener;
+
+	LIST_FOREACH(listener, &listeners, link)
+		if (listener->offered == line)
+			listener->offered = NULL;
+	/* The host may have stopped its port, and may start it again. */
+	eth_watch_exclude();
+	LIST_REMOVE(line, link);
+	shutdown(line->to_peer, SHUT_RDWR);
+	close(line->to_peer);
+	close(line->to_driver);
+	plv_eal_forget(&line->source, free_line);
+}
+
+static void
+note_drivers_end(struct line *line, int fd)
+{
+	struct stat status;
+
+	fcntl(withheld(fd), F_SETFD, FD_CLOEXEC);
+	line->drivers_end = fd;
+	line->inode = fstat(fd, &status) == 0 ? status.st_ino : 0;
+}
+
+/* No hang-up shows this if a child was forked just as the driver accepted, and has a copy. */
+static bool
+driver_has_closed(const struct line *line)
+{
+	struct stat status;
+
+	if (!line->inode)
+		return false;
+	return fstat(line->drivers_end, &status) < 0 ? errno == EBADF
+						     : status.st_ino != line->inode;
 }
 
 /*
- * If it cannot greet a client, the driver closes the socket but leaves it with EAL, which
- * then aborts the process. So one that has hung up already, as happens when the server is
- * slow, is replaced by a socket that takes the greeting and says nothing.
+ * A line lasts until the driver has closed its end. If that could not greet a client, it would
+ * close the socket but leave it with EAL, which then aborts the process.
  */
 static void
-stand_in_if_gone(int fd)
+relay(struct line *line)
 {
-	int pair[2];
+	enum passage in = NOTHING, out;
+	const bool closed = driver_has_closed(line);
+	bool dropped = false;
 
-	if (poll(&(struct pollfd){ .fd = fd }, 1, 0) != 1 ||
-	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
-		return;
-	dup3(pair[0], fd, O_CLOEXEC);
-	close(pair[0]);
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	if (rte_eal_alarm_set(1, close_later, (void *)(intptr_t)pair[1]) < 0)
-		shutdown(pair[1], SHUT_WR);
+	while (!line->hung_up &&
+	       (in = pass(line->to_peer, line->to_driver, before_driver_acts)) == PASSED)
+		continue;
+	while ((out = pass(line->to_driver, line->to_peer, NULL)) == PASSED || out == DROPPED)
+		dropped |= out == DROPPED;
+	if (out == ENDED || closed) {
+		end_line(line);
+	} else if (!line->hung_up && (in != NOTHING || dropped)) {
+		before_driver_acts();
+		line->hung_up = true;
+		/* An empty message reads as a hang-up too, and we hear when it has been read. */
+		sendmsg(line->to_driver, &(struct msghdr){ 0 }, MSG_DONTWAIT | MSG_NOSIGNAL);
+		shutdown(line->to_driver, SHUT_WR);
+	}
 }
 
 static void
-tend_socket(int fd, void *line)
-{
-	if (!is_named_in(fd, line))
-		return;
-	fcntl(fd, F_SETFD, FD_CLOEXEC);
-	if (strstr(line, " accepted."))
-		stand_in_if_gone(fd);
-	plv_withhold_foreign(fd);
-}
-
-/* One that fails never says so, and its descriptors are gone. */
-static void
-begin_handshake(void)
-{
-	const uint64_t now = plv_now_ns();
-
-	if (handshakes++ && now - census_time < LONGEST_HANDSHAKE)
-		return;
-	plv_census_take(&census);
-	census_time = now;
-	handshakes = 1;
-}
-
-static void
-end_handshake(void)
+after_driver_acts(void)
 {
 	static const char *const kinds[] = { "anon_inode:[eventfd]", "/memfd:memif", NULL };
 
-	plv_census_mark_new(&census, kinds);
-	if (handshakes && !--handshakes)
+	if (census.taken && eth_memif_is_quiet()) {
+		plv_census_mark_new(&census, kinds);
 		census.taken = false;
+	}
+}
+
+static void
+line_is_ready(void *argument)
+{
+	struct line *line = argument;
+	struct epoll_event events[2];
+
+	epoll_wait(line->source.fd, events, RTE_DIM(events), 0);
+	line->heard = true;
+	relay(line);
+	after_driver_acts();
+	eth_watch_review();
 }
 
 void
-eth_memif_follow(const char *line)
+eth_memif_flush(void)
 {
-	const bool begins = strstr(line, " accepted.") || strstr(line, "Memif socket: ");
+	struct line *next;
 
-	if (begins && rte_thread_is_intr())
-		begin_handshake();
-	else if (strstr(line, ": Connected.") && rte_thread_is_intr())
-		end_handshake();
-	/* Last, to leave a client the least time to hang up unseen. */
-	if (begins || strstr(line, "Memif listener socket "))
-		plv_each_inheritable(tend_socket, (void *)line);
+	for (struct line *line = LIST_FIRST(&lines); line; line = next) {
+		next = LIST_NEXT(line, link);
+		relay(line);
+	}
+	after_driver_acts();
+}
+
+/*
+ * Put `stand_in` at the driver's number, and relay between the other two. This takes all three,
+ * of which any may be -1. EAL makes its epoll set anew for the line, and so sees the stand-in.
+ */
+static struct line *
+begin_line(uint16_t port_id, int to_peer, int to_driver, int stand_in, int number)
+{
+	/* EPOLLOUT comes once at first, and then whenever the driver has read a message. */
+	struct epoll_event in = { .events = EPOLLIN | EPOLLET },
+			   both = { .events = EPOLLIN | EPOLLOUT | EPOLLET };
+	struct line *line = to_peer < 0 || to_driver < 0 ? NULL : malloc(sizeof(*line));
+	bool begun = false;
+
+	if (line) {
+		*line = (struct line){
+			.source = { .fd = epoll_create1(EPOLL_CLOEXEC),
+				    .ready = line_is_ready,
+				    .context = line },
+			.to_peer = withheld(to_peer),
+			.to_driver = withheld(to_driver),
+			.port_id = port_id,
+		};
+		if (epoll_ctl(line->source.fd, EPOLL_CTL_ADD, to_peer, &in) < 0 ||
+		    epoll_ctl(line->source.fd, EPOLL_CTL_ADD, to_driver, &both) < 0 ||
+		    plv_eal_listen(&line->source) < 0)
+			free_line(line);
+		else if (dup3(stand_in, number, O_CLOEXEC) < 0)
+			plv_eal_forget(&line->source, free_line);
+		else
+			begun = true;
+	}
+	close_if_open(stand_in);
+	if (begun) {
+		LIST_INSERT_HEAD(&lines, line, link);
+	} else {
+		close_if_open(to_peer);
+		close_if_open(to_driver);
+	}
+	return begun ? line : NULL;
+}
+
+static struct search
+search_for(const struct eth_port *port, bool listening)
+{
+	struct search search = { .name = DEFAULT_SOCKET, .listening = listening };
+	const struct rte_devargs *devargs = NULL;
+	struct rte_eth_dev_info info;
+
+	if (rte_eth_dev_info_get(port->id, &info) == 0)
+		devargs = rte_dev_devargs(info.device);
+	for (const char *arg = devargs ? devargs->args : NULL; arg; arg = strchr(arg, ',')) {
+		arg += *arg == ',';
+		if (strncmp(arg, "socket=", strlen("socket=")) == 0) {
+			arg += strlen("socket=");
+			snprintf(search.name, sizeof(search.name), "%.*s", (int)strcspn(arg, ","),
+				 arg);
+		}
+		if (strncmp(arg, "role=", strlen("role=")) == 0)
+			search.is_server = strstr(arg, "role=server") == arg ||
+					   strstr(arg, "role=master") == arg;
+	}
+	return search;
+}
+
+static int
+socket_option(int fd, int option)
+{
+	int value;
+
+	return getsockopt(fd, SOL_SOCKET, option, &value, &(socklen_t){ sizeof(value) }) < 0
+		       ? -1
+		       : value;
+}
+
+static bool
+fits(const struct search *search, int fd)
+{
+	struct sockaddr_un address = { 0 };
+	socklen_t size = sizeof(address) - 1;
+
+	if (socket_option(fd, SO_TYPE) != SOCK_SEQPACKET ||
+	    socket_option(fd, SO_ACCEPTCONN) != search->listening ||
+	    (search->is_server ? getsockname(fd, &address, &size)
+			       : getpeername(fd, &address, &size)) < 0 ||
+	    address.sun_family != AF_UNIX)
+		return false;
+	/* The first byte of an abstract name is zero. A server may spell a path another way. */
+	if (!address.sun_path[0])
+		return strcmp(address.sun_path + 1, search->name) == 0;
+	return !search->is_server || strcmp(address.sun_path, search->name) == 0;
+}
+
+static bool
+is_ours(int fd)
+{
+	struct line *line;
+
+	LIST_FOREACH(line, &lines, link)
+		if (line->to_peer == fd)
+			return true;
+	return false;
+}
+
+static void
+note_if_drivers(int fd, void *argument)
+{
+	struct search *search = argument;
+
+	if (search->found < 0 && fits(search, fd) && !is_ours(fd) && plv_eal_may_watch(fd))
+		search->found = fd;
+}
+
+static int
+find(struct search *search)
+{
+	search->found = -1;
+	plv_each_descriptor(note_if_drivers, search);
+	return search->found;
+}
+
+bool
+eth_memif_take_lines(const struct eth_port *port)
+{
+	struct search search = search_for(port, false);
+	int number, pair[2];
+
+	while ((number = find(&search)) >= 0) {
+		if (socketpair(AF_UNIX, SOCKET_TYPE, 0, pair) < 0)
+			return false;
+
+		struct line *line = begin_line(port->id, fcntl(number, F_DUPFD_CLOEXEC, 0), pair[0],
+					       pair[1], number);
+
+		if (!line)
+			return false;
+		note_drivers_end(line, number);
+	}
+	return true;
+}
+
+/*
+ * Take a call, and make one to the driver in its place: on a socket that lasts for one accept(),
+ * and has room for no call but ours. If that fails, the client is turned away and dials again.
+ */
+static void
+answer_call(void *argument)
+{
+	struct eth_listener *listener = argument;
+	struct sockaddr_un offer = { .sun_family = AF_UNIX };
+	socklen_t size = sizeof(offer);
+
+	if (listener->offered || poll(&(struct pollfd){ listener->calls.fd, POLLIN, 0 }, 1, 0) != 1)
+		return;
+
+	const int to_peer = accept4(listener->calls.fd, NULL, NULL, SOCK_CLOEXEC);
+	const int stand_in = socket(AF_UNIX, SOCKET_TYPE, 0);
+	int to_driver = socket(AF_UNIX, SOCKET_TYPE, 0);
+
+	/* Given only a family, the kernel chooses a name. */
+	if (bind(stand_in, &offer, sizeof(offer.sun_family)) < 0 || listen(stand_in, 0) < 0 ||
+	    getsockname(stand_in, &offer, &size) < 0 || connect(to_driver, &offer, size) < 0) {
+		close_if_open(to_driver);
+		to_driver = -1;
+	}
+	listener->offer = offer;
+	listener->offered =
+		begin_line(RTE_MAX_ETHPORTS, to_peer, to_driver, stand_in, listener->driver.fd);
+}
+
+static void
+note_if_accepted(int fd, void *argument)
+{
+	struct eth_listener *listener = argument;
+	struct sockaddr_un address = { 0 };
+
+	if (getsockname(fd, &address, &(socklen_t){ sizeof(address) }) == 0 &&
+	    memcmp(&address, &listener->offer, sizeof(address)) == 0)
+		note_drivers_end(listener->offered, fd);
+}
+
+/* EAL calls this straight after the driver's handler. */
+static void
+after_accept(void *argument)
+{
+	struct eth_listener *listener = argument;
+
+	dup3(listener->silent, listener->driver.fd, O_CLOEXEC);
+	if (listener->offered)
+		plv_each_descriptor(note_if_accepted, listener);
+	listener->offered = NULL;
+}
+
+static void
+free_listener(struct eth_listener *listener)
+{
+	plv_eal_forget(&listener->calls, NULL);
+	plv_eal_forget(&listener->driver, NULL);
+	close_if_open(listener->calls.fd);
+	close_if_open(listener->silent);
+	free(listener);
+}
+
+static struct eth_listener *
+new_listener(int number)
+{
+	struct eth_listener *listener = malloc(sizeof(*listener));
+
+	if (!listener)
+		return NULL;
+	*listener = (struct eth_listener){
+		.calls = { .fd = withheld(fcntl(number, F_DUPFD_CLOEXEC, 0)),
+			   .ready = answer_call,
+			   .context = listener },
+		.driver = { .fd = number, .ready = after_accept, .context = listener },
+		.silent = eventfd(0, EFD_CLOEXEC),
+	};
+	if (listener->calls.fd < 0 || listener->silent < 0 ||
+	    plv_eal_listen(&listener->calls) < 0 || plv_eal_listen(&listener->driver) < 0 ||
+	    dup3(listener->silent, number, O_CLOEXEC) < 0) {
+		free_listener(listener);
+		return NULL;
+	}
+	LIST_INSERT_HEAD(&listeners, listener, link);
+	/* EAL may be about to call the driver for a client that is waiting. */
+	answer_call(listener);
+	return listener;
+}
+
+struct taking {
+	struct eth_port *port;
+	int err;
+};
+
+static void
+take_listener(void *argument)
+{
+	struct taking *taking = argument;
+	struct search search = search_for(taking->port, true);
+	struct eth_listener *listener;
+
+	if (!search.is_server)
+		return;
+	LIST_FOREACH(listener, &listeners, link)
+		if (fits(&search, listener->calls.fd))
+			break;
+	if (!listener && find(&search) >= 0) {
+		listener = new_listener(search.found);
+		taking->err = listener ? 0 : errno;
+	}
+	if (listener)
+		listener->users++;
+	taking->port->listener = listener;
+}
+
+int
+eth_memif_take_listener(struct eth_port *port)
+{
+	struct taking taking = { .port = port };
+	int err = plv_eal_call(take_listener, &taking);
+
+	if (err || !taking.err)
+		return err;
+	errno = taking.err;
+	return plv_fail_errno("cannot take over the memif port's socket");
+}
+
+static void
+return_listener(void *argument)
+{
+	struct eth_listener *listener = argument;
+
+	if (--listener->users || dup3(listener->calls.fd, listener->driver.fd, O_CLOEXEC) < 0)
+		return;
+	withheld(listener->driver.fd);
+	LIST_REMOVE(listener, link);
+	free_listener(listener);
+}
+
+/* If that fails, calls go on being relayed. */
+void
+eth_memif_return_listener(struct eth_port *port)
+{
+	if (port->listener)
+		plv_eal_call(return_listener, port->listener);
 }

@@ -81,6 +81,7 @@ stop(struct eth_port *port)
 						  RTE_INTR_EVENT_DEL, NULL);
 		channel->running = channel->has_interrupt = false;
 	}
+	port->started = false;
 	rte_eth_dev_stop(port->id);
 }
 
@@ -89,10 +90,11 @@ start(struct eth_port *port)
 {
 	int err = rte_eth_dev_start(port->id);
 
+	port->started = !err;
 	for (unsigned int i = 0; !err && i < port->channel_count; i++) {
 		struct eth_channel *channel = &port->channels[i];
 
-		channel->running = true;
+		channel->running = port->driver != ETH_DRIVER_MEMIF;
 		channel->has_interrupt =
 			port->wants_interrupts && rte_eth_dev_rx_intr_disable(port->id, i) == 0 &&
 			rte_eth_dev_rx_intr_ctl_q(port->id, i, channel->interrupt_fd,
@@ -116,7 +118,7 @@ give_up(struct eth_port *port)
 
 	if (port->id == RTE_MAX_ETHPORTS)
 		return;
-	if (port->channels[0].running)
+	if (port->started)
 		stop(port);
 	rte_eth_dev_owner_unset(port->id, port->owner);
 	if (port->probed && rte_eth_dev_info_get(port->id, &info) == 0) {
@@ -128,6 +130,7 @@ give_up(struct eth_port *port)
 static void
 port_free(struct eth_port *port)
 {
+	eth_memif_return_listener(port);
 	if (port->devargs) {
 		plv_eal_catch_errors();
 		give_up(port);
@@ -220,7 +223,7 @@ identify(struct eth_port *port, const struct rte_eth_dev_info *info)
 	/* Some virtual ports have no address, and filter by none. */
 	if (rte_eth_macaddr_get(port->id, &port->mac) < 0 || rte_is_zero_ether_addr(&port->mac))
 		rte_eth_random_addr(port->mac.addr_bytes);
-	return port->driver == ETH_DRIVER_MEMIF ? eth_watch_memif() : 0;
+	return port->driver == ETH_DRIVER_MEMIF ? eth_memif_take_listener(port) : 0;
 }
 
 /* memif and af_packet claim 1500 bytes, but carry whatever their slots hold. */
@@ -306,10 +309,8 @@ claim(struct eth_port *port, const char *name)
 	struct rte_eth_dev_owner owner = { .name = "pollverbs" };
 	const bool is_memif = strncmp(name, "net_memif", strlen("net_memif")) == 0;
 	uint16_t id;
-	int err = is_memif ? eth_watch_memif() : 0; /* a server listens once it is probed */
+	int err;
 
-	if (err)
-		return err;
 	plv_eal_catch_errors();
 	if (rte_eth_dev_get_port_by_name(name, &id) < 0) {
 		err = rte_dev_probe(port->devargs) ?: rte_eth_dev_get_port_by_name(name, &id);
@@ -445,12 +446,13 @@ eth_port_attach(const struct plv_dpdk_port *host, struct eth_port **result)
 		port->channels[i].rx_queue += host->first_rx_queue;
 		port->channels[i].tx_queue += host->first_tx_queue;
 		port->channels[i].pool = host->pool;
-		port->channels[i].running = true;
 	}
 	rte_eth_dev_get_mtu(port->id, &mtu);
 	port->room = rte_pktmbuf_data_room_size(host->pool) - RTE_PKTMBUF_HEADROOM;
 	port->mtu = port->max_mtu = RTE_MIN((uint32_t)mtu, port->room - ETH_MAX_L2_HEADER);
 	err = identify(port, &info);
+	for (unsigned int i = 0; i < count; i++)
+		port->channels[i].running = port->driver != ETH_DRIVER_MEMIF;
 	if (err)
 		port_free(port);
 	else

@@ -23,7 +23,7 @@ struct eth_channel {
 	_Alignas(PLV_CACHE_LINE) struct plv_gate gate;
 	struct plv_lock lock;
 	_Atomic bool shared; /* by several pollers, which then take the lock */
-	bool running;	     /* DPDK allows no burst on a stopped port */
+	bool running;	     /* bursts are allowed: on memif, while watch.c says so */
 	bool has_interrupt;
 	uint16_t port_id, rx_queue, tx_queue;
 	struct rte_mempool *pool;
@@ -40,8 +40,9 @@ enum eth_driver {
 struct eth_port {
 	uint16_t id;
 	enum eth_driver driver;
-	char *devargs;	/* NULL for the host application's port */
-	bool probed;	/* by us, so closing removes it */
+	char *devargs; /* NULL for the host application's port */
+	bool probed;   /* by us, so closing removes it */
+	bool started;
 	bool is_client; /* of memif */
 	bool keeps_listening;
 	bool checksum_offload;
@@ -61,7 +62,7 @@ struct eth_port {
 
 	/* The interrupt thread's; see watch.c. */
 	struct eth_watcher *watcher;
-	bool guarded;
+	struct eth_listener *listener; /* of a memif server */
 	uint64_t redial_at, patience;
 	_Atomic uint64_t answer_due; /* of a handshake that the server has not ended; else 0 */
 	LIST_ENTRY(eth_port) watched;
@@ -92,9 +93,21 @@ struct eth_watcher {
 	void (*tick)(struct eth_watcher *watcher); /* ten times a second, or more */
 };
 
-/* Follow what the memif driver does, from now on. */
-int eth_watch_memif(void);
-void eth_memif_follow(const char *line);
+/* Have a memif server's calls come through us, and no longer. */
+int eth_memif_take_listener(struct eth_port *port);
+void eth_memif_return_listener(struct eth_port *port);
+
+/* These are for the interrupt thread. */
+/* Have the port's control connection run through us, if it has one. False: it does not. */
+bool eth_memif_take_lines(const struct eth_port *port);
+bool eth_memif_has_line(const struct eth_port *port);
+/* The driver has acted on all that was passed to it. */
+bool eth_memif_is_quiet(void);
+/* Relay what is waiting, and end the connections that the driver has closed. */
+void eth_memif_flush(void);
+/* Keep pollers off every memif port; let them back on those where that is safe. */
+void eth_watch_exclude(void);
+void eth_watch_review(void);
 
 int eth_watch_start(struct eth_port *port, struct eth_watcher *watcher);
 /*

@@ -16,8 +16,8 @@
 #define MIN_PATIENCE (50 * PLV_MS)
 #define MAX_PATIENCE (2 * PLV_SECOND)
 /*
- * Hanging up on a server that is about to greet us would abort it; see memif.c. One that is
- * still making its pools can be slow just then, so a silent server gets this long.
+ * Hanging up on a plain DPDK server that is about to greet us would abort it; see memif.c. One
+ * that is still making its pools can be slow just then, so a silent server gets this long.
  */
 #define ANSWER_PATIENCE (5 * PLV_SECOND)
 /* Only a lack of memory can keep an alarm from being set. It gets a second to pass. */
@@ -39,54 +39,66 @@ eth_watch_look(struct eth_port *port)
 }
 
 static void
-lift_guard(void *argument)
+admit(struct eth_port *port, bool admitted)
 {
-	struct eth_port *port = argument;
-
-	port->guarded = false;
+	if (port->driver != ETH_DRIVER_MEMIF || port->channels[0].running == admitted)
+		return;
+	eth_port_hold(port);
+	for (unsigned int i = 0; i < port->channel_count; i++)
+		port->channels[i].running = admitted;
 	eth_port_release(port);
-	if (pthread_mutex_trylock(&port->lock) == 0) {
-		eth_watch_look(port);
-		pthread_mutex_unlock(&port->lock);
-	}
 }
 
-/*
- * When its peer leaves, memif unmaps the rings from this thread, under any burst
- * that is running. The only notice is that it logs each message before acting
- * on it. So pollers are kept out from then until this thread is next free.
- */
-static void
-guard_memif_ports(void)
+void
+eth_watch_exclude(void)
 {
 	struct eth_port *port;
 
 	LIST_FOREACH(port, &ports, watched)
-		if (port->driver == ETH_DRIVER_MEMIF && !port->guarded &&
-		    rte_eal_alarm_set(1, lift_guard, port) == 0) {
-			port->guarded = true;
-			eth_port_hold(port);
-		}
+		admit(port, false);
 }
 
+/*
+ * Pollers may use a memif port while its connection runs through us, and the driver has
+ * nothing to act on. Several ports may share a socket, so that means on any connection.
+ */
 static void
-hear_memif(const char *line)
+review(struct eth_port *port)
+{
+	if (port->driver != ETH_DRIVER_MEMIF)
+		return;
+	if (!eth_memif_has_line(port))
+		plv_store(&port->answer_due, 0);
+	if (!eth_port_sense(port))
+		admit(port, false);
+	else if (!port->channels[0].running && eth_memif_is_quiet())
+		admit(port, eth_memif_take_lines(port) && eth_memif_is_quiet());
+}
+
+void
+eth_watch_review(void)
 {
 	struct eth_port *port;
 
-	if (rte_thread_is_intr()) {
-		guard_memif_ports();
-		if (strstr(line, "Disconnected, "))
-			LIST_FOREACH(port, &ports, watched)
-				plv_store(&port->answer_due, 0);
+	LIST_FOREACH(port, &ports, watched) {
+		review(port);
+		if (pthread_mutex_trylock(&port->lock) == 0) {
+			eth_watch_look(port);
+			pthread_mutex_unlock(&port->lock);
+		}
 	}
-	eth_memif_follow(line);
 }
 
-int
-eth_watch_memif(void)
+static int
+restart(struct eth_port *port)
 {
-	return plv_eal_hook_log("pmd.net.memif", hear_memif);
+	eth_port_hold(port);
+
+	const int err = eth_port_restart(port);
+
+	eth_port_release(port);
+	eth_memif_flush();
+	return err;
 }
 
 /* A memif client tries to connect once when it starts, and never again. */
@@ -103,9 +115,10 @@ redial(struct eth_port *port)
 	}
 	if (now < port->redial_at || now < plv_load(&port->answer_due))
 		return;
-	guard_memif_ports();
 	plv_eal_catch_errors();
-	if (port->guarded && eth_port_restart(port) == 0) {
+	if (restart(port) == 0) {
+		/* If this fails, review() tries again once there is a carrier. */
+		eth_memif_take_lines(port);
 		plv_store(&port->answer_due, now + ANSWER_PATIENCE);
 		port->redial_at = now + port->patience;
 		port->patience = RTE_MIN(2 * port->patience, MAX_PATIENCE);
@@ -118,7 +131,10 @@ tick(void *argument)
 {
 	struct eth_port *port = argument;
 
-	/* Whoever has the lock may be waiting for this thread to lift a guard. */
+	if (port->driver == ETH_DRIVER_MEMIF)
+		eth_memif_flush();
+	review(port);
+	/* The thread is the host's too, so it does not wait for a port that is being set up. */
 	if (pthread_mutex_trylock(&port->lock) == 0) {
 		eth_watch_look(port);
 		if (port->is_client)
@@ -128,8 +144,8 @@ tick(void *argument)
 		pthread_mutex_unlock(&port->lock);
 	}
 
-	const uint64_t us =
-		port->is_client && !plv_load(&port->link_up) ? DIALLING_TICK_US : TICK_US;
+	const bool dials = port->driver == ETH_DRIVER_MEMIF && !port->listener;
+	const uint64_t us = dials && !port->channels[0].running ? DIALLING_TICK_US : TICK_US;
 
 	for (int attempt = 0; attempt < ALARM_ATTEMPTS; attempt++) {
 		if (rte_eal_alarm_set(us, tick, port) == 0)
@@ -170,9 +186,7 @@ end_watching(void *argument)
 	port->watcher = NULL;
 	LIST_REMOVE(port, watched);
 	rte_eal_alarm_cancel(tick, port);
-	rte_eal_alarm_cancel(lift_guard, port);
-	if (port->guarded)
-		lift_guard(port);
+	admit(port, false);
 	/* On any other thread, hanging up could race with the peer's doing the same. */
 	if (port->driver != ETH_DRIVER_MEMIF || !port->devargs)
 		return;
@@ -182,6 +196,7 @@ end_watching(void *argument)
 	else
 		rte_eth_dev_stop(port->id);
 	plv_eal_caught(0);
+	eth_memif_flush();
 }
 
 static void
