@@ -288,6 +288,7 @@ void
 plv_telemetry_register(plv_device_walk_fn *walk)
 {
 	walk_devices = walk;
+	plv_telemetry_outlive_children();
 	for (size_t i = 0; i < RTE_DIM(commands); i++)
 		rte_telemetry_register_cmd(commands[i].path, serve, commands[i].help);
 }

@@ -12,4 +12,7 @@ typedef void plv_device_walk_fn(void (*visit)(struct plv_device *dev, void *cont
 /* Call once. It starts nothing: the commands answer if and when the process has an EAL. */
 void plv_telemetry_register(plv_device_walk_fn *walk);
 
+/* Part of that: a child's exit() is to leave its parent's telemetry sockets in place. */
+void plv_telemetry_outlive_children(void);
+
 #endif

@@ -20,6 +20,10 @@ test('eth-control', executable('test_control', 'test_control.c', dependencies: e
 test('eth-starved', executable('test_starved', 'test_starved.c', dependencies: eth_node,
   link_args: '-Wl,--wrap=rte_eal_alarm_set'), suite: 'unit')
 
+test('eth-telemetry-socket',
+  executable('test_telemetry_socket', 'test_telemetry_socket.c', dependencies: eth_node),
+  suite: 'unit')
+
 executable('eth-host', 'host.c', dependencies: pollverbs)
 test('eth-network', pytest, args: [pytest_args, files('test_eth_network.py')], suite: 'unit',
   is_parallel: false)

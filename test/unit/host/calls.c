@@ -59,9 +59,11 @@
 	X(getsockopt, ENOMEM, int, -1, P5(int, int, int, void *, void *)) \
 	X(if_indextoname, EMFILE, void *, NULL, P2(unsigned int, void *)) \
 	X(if_nametoindex, EMFILE, unsigned int, 0, P1(void *)) \
+	X(link, ENOSPC, int, -1, P2(void *, void *)) \
 	X(listen, ENOMEM, int, -1, P2(int, int)) \
 	X(madvise, ENOMEM, int, -1, P3(void *, size_t, int)) \
 	X(newlocale, ENOMEM, void *, NULL, P3(int, void *, void *)) \
+	X(on_exit, ENOMEM, int, -1, P2(void *, void *)) \
 	X(opendir, EMFILE, void *, NULL, P1(void *)) \
 	X(pidfd_open, EMFILE, int, -1, P2(pid_t, unsigned int)) \
 	X(pipe2, EMFILE, int, -1, P2(void *, int)) \
@@ -76,8 +78,10 @@
 	X(setsockopt, ENOMEM, int, -1, P5(int, int, int, void *, unsigned int)) \
 	X(socket, EMFILE, int, -1, P3(int, int, int)) \
 	X(socketpair, EMFILE, int, -1, P4(int, int, int, void *)) \
+	X(stat64, ENOMEM, int, -1, P2(void *, void *)) \
 	X(timerfd_create, EMFILE, int, -1, P2(int, int)) \
 	X(tsearch, ENOMEM, void *, NULL, P3(void *, void *, void *)) \
+	X(unlink, EIO, int, -1, P1(void *)) \
 	X(rte_dev_probe, ENOMEM, int, -ENOMEM, P1(void *)) \
 	X(rte_eal_alarm_set, ENOMEM, int, -ENOMEM, P3(uint64_t, void *, void *)) \
 	X(rte_eth_dev_configure, ENOMEM, int, -ENOMEM, P4(uint16_t, uint16_t, uint16_t, void *)) \
