@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-conformance = executable('conformance',
+cases = static_library('cases',
   'harness/completions.c',
   'harness/data.c',
   'harness/end.c',
@@ -25,11 +25,25 @@ conformance = executable('conformance',
   'test_general_error.c',
   'test_pollers.c',
   'test_tid.c',
-  dependencies: [pollverbs, cmocka, threads],
+  include_directories: public_include,
+  dependencies: cmocka,
   override_options: ['optimization=1'],
 )
+conformance = executable('conformance', link_whole: cases,
+  dependencies: [pollverbs, cmocka, threads])
 
-# Name, further suites, arguments.
+# Every request takes the general path, which must give the same answers.
+without_fast_paths = static_library('without_fast_paths', sources,
+  c_args: '-DPLV_FAST_PATHS=0',
+  include_directories: [public_include, private_include],
+  dependencies: libraries,
+  override_options: ['optimization=1', 'debug=false'],
+  build_by_default: false,
+)
+conformance_general = executable('conformance-general', link_whole: [cases, without_fast_paths],
+  dependencies: [libraries, cmocka], build_by_default: false)
+
+# Name, further suites, arguments. An iWARP QP has no timeout of its own, so the model gets one.
 conformance_runs = [
   ['shm', ['memory'], ['shm']],
   ['shm-malloc', [], ['--malloc', 'shm']],
@@ -38,15 +52,27 @@ conformance_runs = [
   ['shm-core', ['threads'], ['--poller', 'core', 'shm']],
   ['shm-external', ['threads'], ['--poller', 'external', '--malloc', 'shm']],
   ['shm-assisted', ['threads'], ['--poller', 'assisted', '--malloc', 'shm']],
+  ['shm-no-thread', [], ['--no-thread', 'shm']],
   ['udp', [], ['udp']],
+  ['udp-no-thread', [], ['--no-thread', 'udp']],
   ['udp-loss', [], ['--lossy', 'udp,loss=5']],
   ['udp-faults-core', ['threads'],
     ['--lossy', '--poller', 'core', 'udp,loss=2,duplicate=3,reorder=3,corrupt=1']],
-  ['emu-iwarp', ['memory'], ['--shared', 'emu,personality=iwarp']],
-  ['emu-roce', [], ['--shared', '--malloc', 'emu,personality=roce']],
-  ['emu-old-firmware', [], ['--shared', '--malloc', 'emu,atomics=off,mtt_va=off,extend_db=off']],
+  ['emu-iwarp', ['memory'], ['--shared', 'emu,personality=iwarp,timeout=14']],
+  ['emu-roce', [], ['--shared', '--malloc', 'emu,personality=roce,timeout=14']],
+  ['emu-old-firmware', [], ['--shared', '--malloc', 'emu,timeout=14,atomics=off,mtt_va=off,extend_db=off']],
 ]
 foreach run : conformance_runs
   test('conformance-' + run[0], conformance, args: run[2], suite: ['conformance'] + run[1],
     is_parallel: false)
+endforeach
+foreach name, arguments : {
+  'shm': ['shm'],
+  'shm-core': ['--poller', 'core', '--malloc', 'shm'],
+  'udp': ['udp'],
+  'udp-loss': ['--lossy', 'udp,loss=5'],
+  'emu': ['--shared', 'emu,personality=roce,timeout=14'],
+}
+  test('conformance-general-' + name, conformance_general, args: arguments,
+    suite: ['conformance', 'long'], is_parallel: false)
 endforeach

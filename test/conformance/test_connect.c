@@ -45,7 +45,8 @@ TEST(connect_takes_a_timeout_and_a_traffic_class)
 	check(attr->timeout == 18 && attr->retry_count == 7 && attr->av.traffic_class == 104);
 	check_traffic_flows(qp);
 	check_ok(plv_qp_query(connected_qp(), attr, NULL));
-	check_eq(attr->timeout, 14);
+	/* 17 s in all. */
+	check(attr->timeout == 19 && attr->retry_count == 7);
 }
 
 TEST(bad_endpoint_record_is_refused_and_the_qp_can_still_connect)
@@ -184,10 +185,13 @@ TEST(request_to_a_failed_qp_runs_out_of_retries)
 
 TEST(write_to_a_qp_that_has_since_failed_writes_nothing)
 {
-	struct plv_qp *qp = connected_qp();
+	struct plv_qp *qp = qp_new();
+	struct plv_qp_attr attr = attributes_for_peer(qp);
 	struct buffer buffer = buffer_new(64);
 	struct remote peer = share(&buffer);
 
+	attr.timeout = 14;
+	qp_start(qp, attr);
 	if (self.is_requester)
 		perform(qp, PLV_WR_WRITE, whole(&buffer), peer);
 	barrier();
@@ -204,20 +208,28 @@ TEST(write_to_a_qp_that_has_since_failed_writes_nothing)
 		check_untouched(&buffer);
 }
 
-TEST(qp_in_rtr_receives_and_reports_the_first_message, .needs = PLV_CAP_EXACT_STATUS)
+TEST(qp_in_rtr_serves_and_reports_a_first_request_of_any_kind, .needs = PLV_CAP_EXACT_STATUS)
 {
-	struct plv_qp *qp = qp_new();
-	struct plv_qp_attr attr = attributes_for_peer(qp);
+	static const uint8_t opcodes[] = { PLV_WR_SEND, PLV_WR_WRITE, PLV_WR_READ,
+					   PLV_WR_FETCH_ADD };
+	struct buffer buffer = buffer_new(8);
+	struct remote peer = share(&buffer);
 
-	if (self.is_requester) {
-		qp_start(qp, attr);
-		post(qp, request(1, PLV_WR_SEND, NULL, NOWHERE));
-		expect_send(1, PLV_WC_SUCCESS);
-		return;
+	for (size_t i = 0; i < COUNT(opcodes) - !has(PLV_CAP_ATOMIC); i++) {
+		struct plv_qp *qp = qp_new();
+		struct plv_qp_attr attr = attributes_for_peer(qp);
+
+		note("opcode %u", opcodes[i]);
+		if (self.is_requester) {
+			qp_start(qp, attr);
+			perform(qp, opcodes[i], whole(&buffer), peer);
+			continue;
+		}
+		post_receive(qp, 1, whole(&buffer));
+		qp_make_ready_to_receive(qp, attr);
+		barrier();
+		if (opcodes[i] == PLV_WR_SEND)
+			expect_receive(1, PLV_WC_SUCCESS);
+		expect_event(PLV_EVENT_COMM_EST, qp);
 	}
-	check_eq(plv_post_recv(qp, &empty_receive, 1), 1);
-	qp_make_ready_to_receive(qp, attr);
-	barrier();
-	expect_receive(1, PLV_WC_SUCCESS);
-	expect_event(PLV_EVENT_COMM_EST, qp);
 }

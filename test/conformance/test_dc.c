@@ -470,3 +470,60 @@ TEST(general_error_on_a_change_of_target_spares_the_dci, DC)
 	check(expect_send(1, PLV_WC_GENERAL_ERR).flags & PLV_WC_QP_SURVIVED);
 	check_serves(dci, second);
 }
+
+TEST(acknowledged_messages_outlive_their_dct, DC)
+{
+	enum {
+		MESSAGES = 5
+	};
+	struct buffer buffer = buffer_new(8);
+
+	for (int drains = 0; drains < 2; drains++) {
+		struct target target = target_new(KEY);
+		struct plv_qp *dci = dci_start(qp_new(.type = PLV_QPT_DCI), 13, 7);
+
+		for (int id = 0; id <= MESSAGES; id++)
+			stock(target, id, whole(&buffer));
+		barrier();
+		for (int id = 0; id < MESSAGES && self.is_requester; id++) {
+			post_to(dci, target, id, PLV_WR_SEND, whole(&buffer), NOWHERE);
+			expect_send(id, PLV_WC_SUCCESS);
+		}
+		barrier();
+		if (!self.is_requester && drains) {
+			qp_move(target.qp, PLV_QPS_ERR);
+			expect_event(PLV_EVENT_QP_LAST_WQE_REACHED, target.qp);
+		} else if (!self.is_requester) {
+			destroy(target.qp);
+		}
+		barrier();
+		if (self.is_requester) {
+			post_to(dci, target, MESSAGES, PLV_WR_SEND, whole(&buffer), NOWHERE);
+			expect_send(MESSAGES, PLV_WC_RETRY_EXC_ERR);
+		}
+		barrier();
+		for (int id = 0; id < MESSAGES && !self.is_requester; id++)
+			expect_receive(id, PLV_WC_SUCCESS);
+		expect_nothing(self.recv_cq);
+	}
+}
+
+/* The first 64 are answered at once, and then ten in a second. */
+TEST(wrong_keys_are_answered_ever_more_slowly, DC)
+{
+	struct target target = target_new(KEY), wrong = target;
+	struct plv_qp *dci = dci_new();
+	struct buffer buffer = buffer_new(8);
+	struct remote peer = share(&buffer);
+	const uint64_t start = now_ms();
+
+	for (int i = 0; i < 64 + 4 && self.is_requester; i++) {
+		wrong.key = KEY ^ i % 2;
+		post_to(dci, wrong, 1, PLV_WR_WRITE, whole(&buffer),
+			(struct remote){ peer.addr, peer.rkey ^ 0x100 });
+		expect_send(1, PLV_WC_REM_ACCESS_ERR);
+		dci_recover(dci);
+	}
+	check(!self.is_requester || now_ms() - start >= 250);
+	check_serves(dci, target);
+}

@@ -314,3 +314,26 @@ TEST(qp_without_a_remote_right_refuses_what_the_key_allows, .enforced = PLV_QP_A
 		destroy(qp);
 	}
 }
+
+TEST(qp_without_responder_resources_takes_writes_but_no_reads_or_atomics,
+     .enforced = PLV_QP_MAX_DEST_RD_ATOMIC, .needs = PLV_CAP_EXACT_STATUS)
+{
+	static const uint8_t opcodes[] = { PLV_WR_READ, PLV_WR_FETCH_ADD };
+
+	for (size_t i = 0; i < COUNT(opcodes); i++) {
+		struct plv_qp *qp = qp_new(.context = &self);
+		struct plv_qp_attr attr = attributes_for_peer(qp);
+		struct buffer buffer = buffer_new(8);
+		struct remote peer = share(&buffer);
+
+		note("%s", opcode_names[opcodes[i]]);
+		attr.max_dest_rd_atomic = 0;
+		qp_start(qp, attr);
+		if (self.is_requester) {
+			perform(qp, PLV_WR_WRITE, whole(&buffer), peer);
+			post_doomed(qp, opcodes[i], whole(&buffer), peer, PLV_WC_REM_INV_REQ_ERR);
+		}
+		barrier();
+		check_untouched(&buffer);
+	}
+}

@@ -326,3 +326,35 @@ TEST(qps_reserve_cq_room_where_overflow_cannot_be_seen, .alone = true)
 	destroy(first);
 	qp_new_with(init);
 }
+
+TEST(cq_of_default_size_holds_all_that_its_qps_can_flush, .alone = true)
+{
+	enum {
+		QPS = 12,
+		RECEIVES = 256
+	};
+	struct plv_cq *cq = cq_new(0);
+	struct plv_qp_init init = { .size = sizeof(init), .send_cq = cq, .max_recv_wr = RECEIVES };
+	const uint32_t first_depth = plv_cq_depth(cq);
+	struct plv_endpoint record;
+	uint64_t posted = 0;
+
+	for (int i = 0; i < QPS; i++) {
+		struct plv_qp *qp;
+
+		/* An adapter's CQ cannot grow, so there the QP is refused. */
+		if (!has(PLV_CAP_CQ_OVERFLOW) && (i + 1) * 2 * RECEIVES > (int)first_depth)
+			break;
+		qp = qp_new_with(init);
+		check_ok(plv_qp_export(qp, &record));
+		for (int n = 0; n < RECEIVES; n++)
+			check_eq(plv_post_recv(qp, &(struct plv_recv_wr){ .wr_id = posted++ }, 1),
+				 1);
+		qp_move(qp, PLV_QPS_ERR);
+		if (!has(PLV_CAP_CQ_OVERFLOW))
+			linger();
+	}
+	check(posted > first_depth || !has(PLV_CAP_CQ_OVERFLOW));
+	for (uint64_t id = 0; id < posted; id++)
+		expect_on(cq, id, PLV_WC_WR_FLUSH_ERR);
+}

@@ -326,3 +326,37 @@ TEST(gsi_qp_exchanges_management_datagrams, .needs = PLV_CAP_GSI)
 	mail(&box, self.is_requester);
 	mail(&box, !self.is_requester);
 }
+
+/* Else a peer could try all keys, and send a message to ask which one was right. */
+TEST(uc_ignores_even_the_right_key_for_a_while_after_many_wrong_ones, .needs = PLV_CAP_UC)
+{
+	struct plv_qp *qp = connected_qp(.type = PLV_QPT_UC, .max_send_wr = 512);
+	struct buffer buffer = buffer_new(8);
+	struct plv_sge local = whole(&buffer);
+	struct remote peer = share(&buffer);
+	const uint64_t start = now_ms();
+	int arrived = 0;
+
+	if (options.lossy)
+		skip_test("a lost WRITE looks like one that was ignored");
+	for (int i = 0; i < 16 && !self.is_requester; i++)
+		post_receive(qp, 1, local);
+	barrier();
+	for (int i = 0; i < 16 * 17 && self.is_requester; i++) {
+		const bool is_right = i >= 16 * 16;
+
+		perform(qp, is_right ? PLV_WR_WRITE_IMM : PLV_WR_WRITE, local,
+			(struct remote){ peer.addr, peer.rkey ^ !is_right << 8 });
+	}
+	barrier();
+	linger();
+	for (struct plv_wc wc; plv_cq_poll(self.recv_cq, &wc, 1) == 1;)
+		arrived++;
+	check(!arrived || now_ms() - start >= 100);
+	post_receive(qp, 1, local);
+
+	const uint64_t quiet_since = now_ms();
+
+	wait_until(now_ms() - quiet_since > 120);
+	deliver(qp, self.is_requester, request(1, PLV_WR_WRITE_IMM, &local, peer));
+}

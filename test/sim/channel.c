@@ -247,6 +247,8 @@ finish_end(struct end *end, bool destroy)
 {
 	struct socket *socket = end->socket;
 
+	if (end->kind == KIND_DCT && !end->failed)
+		end_fail(end);
 	host_serve(end->host);
 	if (end->failed)
 		judge_flushed(end);

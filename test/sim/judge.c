@@ -347,7 +347,7 @@ judge_receive(struct end *end, const struct plv_wc *wc)
 							    : is_provoked(end),
 			"a receive of QP %u has failed without a cause: %s", end->qpn,
 			plv_wc_status_name(wc->status));
-		end->failed = end->kind != KIND_DCT;
+		end->failed |= end->kind != KIND_DCT;
 	}
 	adopt(&pool->slots[wc->wr_id]);
 }

@@ -14,8 +14,10 @@ soft_dct_admit(struct soft_qp *dct, const struct plv_gid *host, uint64_t key)
 {
 	struct soft_guesses *guesses = &dct->host_guesses[soft_host_hash(host)];
 
-	if (!soft_may_guess(dct, guesses))
+	if (!soft_may_guess(dct, guesses)) {
+		soft_count(soft_poller_of(dct), SOFT_DC_THROTTLED, 1);
 		return SOFT_NOT_READY;
+	}
 	if (key == dct->base.init.dc_key)
 		return SOFT_OK;
 	soft_charge_guess(dct, guesses);

@@ -19,6 +19,7 @@ static const char *const core_counter_names[SOFT_CORE_COUNTERS] = {
 	[SOFT_DC_RETARGETS] = "dc_retargets",
 	[SOFT_DC_CONNECTS] = "dc_connects",
 	[SOFT_DC_KEY_VIOLATIONS] = "dc_key_violations",
+	[SOFT_DC_THROTTLED] = "dc_throttled",
 	[SOFT_DC_RECLAIMS] = "dc_reclaims",
 };
 

@@ -33,6 +33,7 @@ static const char usage[] =
 	"  --malloc           buffers from malloc instead of plv_mem_alloc\n"
 	"  --poller MODE      caller (the default), core, external or assisted\n"
 	"  --thread-safe      set PLV_POLLER_F_THREAD_SAFE\n"
+	"  --no-thread        set PLV_POLLER_F_NO_THREAD\n"
 	"  --lossy            the link may drop packets\n"
 	"  --peer-netns FILE  the second end enters this network namespace\n"
 	"  --filter TEXT      only the tests whose name or file has TEXT in it\n"
@@ -81,6 +82,7 @@ parse_options(int argc, char **argv)
 		{ "malloc", no_argument, NULL, 'm' },
 		{ "poller", required_argument, NULL, 'p' },
 		{ "thread-safe", no_argument, NULL, 't' },
+		{ "no-thread", no_argument, NULL, 'N' },
 		{ "lossy", no_argument, NULL, 'l' },
 		{ "peer-netns", required_argument, NULL, 'n' },
 		{ "filter", required_argument, NULL, 'f' },
@@ -98,6 +100,8 @@ parse_options(int argc, char **argv)
 			options.poller_mode = parse_mode(optarg);
 		else if (letter == 't')
 			options.poller_flags |= PLV_POLLER_F_THREAD_SAFE;
+		else if (letter == 'N')
+			options.poller_flags |= PLV_POLLER_F_NO_THREAD;
 		else if (letter == 'l')
 			options.lossy = true;
 		else if (letter == 'n')

@@ -139,7 +139,10 @@ accept_in(struct cm_message req, uint32_t timeout_ms, struct cm_message *rep)
 	struct plv_cm_id *id = expect(&ours, NULL, PLV_CM_EVENT_REQUEST).id;
 
 	ok(plv_cm_accept(id, PARAM(.qp = node_qp(&ours, PLV_QPT_RC), .timeout_ms = timeout_ms)));
-	*rep = hear(CM_REP);
+	/* Older connections are probed with copies of their replies. */
+	do
+		*rep = hear(CM_REP);
+	while (rep->receiver_id != req.sender_id);
 	assert_int_equal(rep->transaction, req.transaction);
 	return id;
 }
@@ -382,9 +385,10 @@ test_reply_from_a_connected_qp_replaces_the_stale_connection(void **state __rte_
 		barrier();
 		ids[i] = connect_out(0, &req);
 		say(answer(&req, CM_REP, 0));
+		if (i)
+			assert_old_connection_ends(ids[0]);
 		assert_ptr_equal(expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED).id, ids[i]);
 	}
-	assert_old_connection_ends(ids[0]);
 	finish(ids[1], &req);
 }
 

@@ -148,7 +148,7 @@ static void
 test_silence_ends_each_kind_of_wait(void **state __rte_unused)
 {
 	node_open(&client, device, PLV_POLLER_CALLER, 0);
-	node_open(&server, device, PLV_POLLER_CALLER, 0);
+	node_open(&server, device, PLV_POLLER_CALLER, PLV_POLLER_F_NO_THREAD);
 
 	const struct plv_cm_param *param =
 		PARAM(.qp = node_qp(&client, PLV_QPT_RC), .timeout_ms = 40);

@@ -62,6 +62,7 @@
 	X(link, ENOSPC, int, -1, P2(void *, void *)) \
 	X(listen, ENOMEM, int, -1, P2(int, int)) \
 	X(madvise, ENOMEM, int, -1, P3(void *, size_t, int)) \
+	X(mprotect, ENOMEM, int, -1, P3(void *, size_t, int)) \
 	X(newlocale, ENOMEM, void *, NULL, P3(int, void *, void *)) \
 	X(on_exit, ENOMEM, int, -1, P2(void *, void *)) \
 	X(opendir, EMFILE, void *, NULL, P1(void *)) \

@@ -10,19 +10,21 @@ CANNOT_FAIL = {
         _*mem(chr|rchr|cmp|cpy|pcpy|move|set|mem) bcmp bzero explicit_bzero stpcpy basename
         str(n?casecmp|n?cmp|r?chr|chrnul|c?spn|n?len|str|sep|pbrk|n?cpy|error|to\w+) v?snprintf
         qsort bsearch inet_(ntop|pton) ether_aton_r sig(add|del|fill|empty)set dirfd tfind
-        __ctype_\w+ __sched_cpucount""",
+        __ctype_\w+ __sched_cpucount malloc_usable_size""",
     "reads the state of the process": r"""
         clock_gettime get(pid|tid|euid|pagesize) sched_getcpu pthread_self __errno_location stderr
-        program_invocation_short_name""",
+        program_invocation_short_name sbrk gnu_get_libc_version dl(addr1?|sym|open|_iterate_phdr)
+        _dl_find_object""",
     "ends the process rather than fail": r"arc4random(_buf|_uniform)? __assert_fail abort",
     "belongs to the toolchain": r"__tls_get_addr __stack_chk_fail",
     "releases": r"""
         close shutdown closedir fclose freeifaddrs freelocale tdelete tdestroy pthread_\w+_destroy
-        sem_destroy pthread_join""",
+        sem_destroy pthread_join dlclose""",
     "fails only when misused": r"""
         pthread_(attr_init|mutex_\w+|once|setcancelstate|sigmask) sem_(init|post) eventfd_write
         timerfd_settime readdir64""",
-    "only waits, or empties a descriptor": r"sched_yield usleep sem_wait read eventfd_read",
+    "only waits, or empties a descriptor": r"""
+        sched_yield usleep sem_(try|clock)?wait read eventfd_read""",
     "reads a file that is open, or writes a log": r"fgets fprintf fwrite fflush",
     "serves cancellation": r"""
         pthread_testcancel __pthread_((un)?register_cancel|unwind_next) __sigsetjmp""",

@@ -54,7 +54,10 @@ start_dc(uint64_t key)
 	assert_int_equal(plv_qp_create(a->pd, &dci, &a->qp) ?: plv_qp_create(b->pd, &dct, &b->qp),
 			 0);
 	a->qps[0] = a->qp;
-	assert_int_equal(plv_qp_connect(a->qp, NULL) ?: plv_qp_connect(b->qp, NULL), 0);
+	assert_int_equal(
+		plv_qp_connect_with(a->qp, NULL, PLV_SIZED(plv_connect_attr, .timeout_ms = 500)),
+		0);
+	assert_int_equal(plv_qp_connect(b->qp, NULL), 0);
 	assert_int_equal(plv_ah_create(a->pd, &(struct plv_av){ .dgid = b->link.gid }, &a->ah), 0);
 	return dct.srq;
 }

@@ -307,7 +307,9 @@ TEST(flood_without_the_key_opens_no_session)
 		net_inject(c, b, bytes, sizeof(bytes));
 	}
 	net_run(100 * PLV_US);
-	assert_int_equal(node_counter(b, "dc_key_violations"), 4 * SOFT_MAX_DC_SESSIONS);
+	assert_in_range(node_counter(b, "dc_key_violations"), 64, 65);
+	assert_int_equal(node_counter(b, "dc_key_violations") + node_counter(b, "dc_throttled"),
+			 4 * SOFT_MAX_DC_SESSIONS);
 	assert_int_equal(((struct soft_qp *)b->qp)->session_count, 0);
 	assert_in_range(count_to(1), 0, ROUND_TRIP + 3 * PLV_US);
 }

@@ -358,14 +358,17 @@ expect_timeout_within_a_second(void)
 	assert_in_range(net.now - start, 8 * soft_ack_timeout_ns(14), PLV_SECOND);
 }
 
-TEST(dead_peer_is_noticed_within_a_second)
+TEST(silent_peer_is_given_17_seconds_by_default)
 {
 	make_nodes("", "", PLV_QPT_RC);
 	net_connect(a, b);
 	write_and_check(8);
 	b->stopped = true;
-	expect_timeout_within_a_second();
-	assert_in_range(node_counter(a, "retransmits"), 7, 40);
+	net_post(a, b, PLV_WR_WRITE, 0, 0, 8);
+	net_run(17 * PLV_SECOND);
+	expect_nothing(a->cq);
+	expect(a->cq, PLV_WC_RETRY_EXC_ERR);
+	assert_in_range(node_counter(a, "retransmits"), 7, 600);
 }
 
 TEST(link_that_never_has_room_times_out)
@@ -562,7 +565,7 @@ main(void)
 		NET_TEST(ecn_marks_bring_cnps_that_slow_the_sender_until_they_stop),
 		NET_TEST(sender_stalls_about_as_long_as_receives_are_lacking),
 		NET_TEST(sequence_nak_after_an_rnr_nak_does_not_cut_the_wait_short),
-		NET_TEST(dead_peer_is_noticed_within_a_second),
+		NET_TEST(silent_peer_is_given_17_seconds_by_default),
 		NET_TEST(link_that_never_has_room_times_out),
 		NET_TEST(peer_that_pauses_for_less_than_the_budget_survives),
 		NET_TEST(own_pause_is_not_held_against_the_peer),

@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include "soft/shm/shm.h"
+#include "support/poller.h"
 #include "support/test.h"
 
 #define BUFFER_SIZE (8u << 20)

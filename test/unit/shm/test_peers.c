@@ -240,7 +240,7 @@ test_garbage_in_any_part_of_a_lane_fails_the_qp_and_spares_other_peers(void **st
 	struct end victim, rogue;
 	unsigned int seed = 4;
 
-	end_open(&victim, "shm", NULL);
+	end_open(&victim, "shm", STEPPED_POLLER);
 	start_child(&victim, "shm", sleep_for_ever);
 
 	/* The same poller, with a second QP to the rogue. */
@@ -250,7 +250,7 @@ test_garbage_in_any_part_of_a_lane_fails_the_qp_and_spares_other_peers(void **st
 		victim.pd,
 		&(struct plv_qp_init){ .size = sizeof(struct plv_qp_init), .send_cq = victim.cq },
 		&target.qp));
-	end_open(&rogue, "shm", NULL);
+	end_open(&rogue, "shm", STEPPED_POLLER);
 	for (int round = 0; round < 40; round++) {
 		connect_pair(&target, &rogue);
 		pass_one_message(&target, &rogue);
@@ -286,8 +286,8 @@ test_plausible_garbage_writes_nothing_outside_the_receive_buffer(void **state __
 	struct end victim, rogue;
 	unsigned int seed = 5, failures = 0;
 
-	end_open(&victim, "shm", NULL);
-	end_open(&rogue, "shm", NULL);
+	end_open(&victim, "shm", STEPPED_POLLER);
+	end_open(&rogue, "shm", STEPPED_POLLER);
 	for (int round = 0; round < 1000; round++) {
 		connect_pair(&victim, &rogue);
 		pass_one_message(&rogue, &victim);

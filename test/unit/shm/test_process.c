@@ -187,18 +187,9 @@ send_small_then_large(struct end *end)
 }
 
 static void
-note_unmapped(void *noted, enum plv_log_level level __rte_unused, const char *text)
+test_receiver_without_a_free_descriptor_gets_a_first_large_message(void **state __rte_unused)
 {
-	*(bool *)noted |= strstr(text, "cannot map") && strstr(text, strerror(EMFILE));
-}
-
-static void
-test_receiver_without_a_free_descriptor_takes_the_blame(void **state __rte_unused)
-{
-	const uint64_t deadline = plv_now_ns() + DEADLINE_NS;
 	struct rlimit limit;
-	bool noted = false;
-	struct plv_wc wc;
 	uint32_t status;
 	struct end end;
 
@@ -207,18 +198,16 @@ test_receiver_without_a_free_descriptor_takes_the_blame(void **state __rte_unuse
 	post_receive(&end, 8);
 	assert_int_equal(next_completion(&end).status, PLV_WC_SUCCESS);
 	post_receive(&end, 1 << 16);
-	plv_log_set_sink(note_unmapped, &noted);
 	assert_int_equal(getrlimit(RLIMIT_NOFILE, &limit), 0);
 	assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 3, limit.rlim_max }), 0);
 	send_bytes(&end, "", 1);
-	while (!noted && plv_now_ns() < deadline)
-		plv_poller_progress(end.poller);
+
+	const struct plv_wc wc = next_completion(&end);
+
 	assert_int_equal(setrlimit(RLIMIT_NOFILE, &limit), 0);
-	plv_log_set_sink(NULL, NULL);
-	assert_true(noted);
+	assert_true(wc.status == PLV_WC_SUCCESS && wc.byte_len == 1 << 16);
 	receive_bytes(&end, &status, sizeof(status));
-	assert_int_equal(status, PLV_WC_REM_OP_ERR);
-	assert_int_equal(plv_cq_poll(end.cq, &wc, 1), 0);
+	assert_int_equal(status, PLV_WC_SUCCESS);
 	end_close(&end);
 }
 
@@ -230,7 +219,8 @@ main(void)
 		cmocka_unit_test(test_exec_in_a_copy_does_not_hold_up_deregistration),
 		cmocka_unit_test(test_process_goes_on_after_its_main_thread_has_ended),
 		cmocka_unit_test(test_dci_reaches_a_target_that_has_just_been_restarted),
-		cmocka_unit_test(test_receiver_without_a_free_descriptor_takes_the_blame),
+		cmocka_unit_test(
+			test_receiver_without_a_free_descriptor_gets_a_first_large_message),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
