@@ -7,6 +7,7 @@ import re
 import shutil
 import socket
 import subprocess
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,9 @@ HERE = Path(__file__).resolve().parent
 BUILD = Path(os.environ.get("PLV_BUILD_DIR", HERE.parent.parent / "build"))
 PLV_BENCH = BUILD / "apps/bench/plv-bench"
 PLV_RUN = BUILD / "apps/run/plv-run"
+# The last line's commit, which ./run bench has built.
+RELEASE = (BUILD / "releases"
+           / re.findall(r"(?m)^\w+", (HERE.parents[1] / "config/releases").read_text())[-1] / "build")
 DEADLINE = 60
 SECONDS = 0.25
 LOOPBACK = "127.0.0.1"
@@ -138,6 +142,27 @@ def plv_rows(rig: Rig, arguments: str, seconds: float = SECONDS) -> list[Figures
 
 def plv(rig: Rig, arguments: str) -> Figures:
     return plv_rows(rig, arguments)[0]
+
+
+def released_plv(rig: Rig, arguments: str) -> Figures:
+    command = plv_command(rig, arguments, SECONDS)[1:]
+    return dict(json.loads(output_of([RELEASE / "apps/bench/plv-bench", *command, "--json"])))
+
+
+def instructions(_: Rig, library: Path, device: str, operation: str) -> Figures:
+    """For one message at both ends. The difference of two runs leaves out the warm-up."""
+    def count(messages: int) -> int:
+        with tempfile.NamedTemporaryFile("r") as profile:
+            output_of([installed("valgrind"), "--tool=callgrind", "--toggle-collect=messages*",
+                       f"--callgrind-out-file={profile.name}", BUILD / "test/perf/caller", device,
+                       operation, messages], {"LD_LIBRARY_PATH": str(library)})
+            return int(find(r"totals: (\d+)", profile.read())[1])
+
+    return {"instructions": (count(60_000) - count(10_000)) / 50_000}
+
+
+def idle_cpu(_: Rig, device: str) -> Figures:
+    return dict(json.loads(output_of([BUILD / "test/perf/caller", device, "idle", 10])))
 
 
 def resident_kib(rig: Rig, arguments: str) -> int:

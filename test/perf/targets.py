@@ -73,6 +73,17 @@ def dc_rows(device: str) -> list[list[Row]]:
     ]
 
 
+def against_release(name: str, arguments: str, key: str, must: float) -> list[Row]:
+    return [Row(f"release-{name}", plv(arguments), key,
+                Probe("last release", probes.released_plv, (arguments,)), must)]
+
+
+def instruction_row(device: str, operation: str) -> Row:
+    ours, base = (Probe(label, probes.instructions, (library, device, operation))
+                  for label, library in (("", probes.BUILD), ("last release", probes.RELEASE)))
+    return Row(f"release-{device}-{operation}-count", ours, "instructions", base, 1.02)
+
+
 def scale_rows(device: str) -> list[Row]:
     """CPU time and memory for each unit at full size, over those at a tenth of it."""
     sizes = [("qps", "qps", 10_000), ("regions", "mrs", 100_000),
@@ -96,6 +107,10 @@ COUNTS = [
     Row("tid-incast-drops", INCAST, "drops", INCAST, 0.1, base_key="rc_drops"),
     Row("dc-memory-1000-targets", Probe("", probes.initiator_memory, ("DC", 1000)), "kib_per_qp",
         Probe("RC", probes.initiator_memory, ("RC", 1000)), 0.05),
+    *(instruction_row(device, operation)
+      for device in ("shm", "udp") for operation in ("send", "write")),
+    *(Row(f"{device}-idle-cpu", Probe("", probes.idle_cpu, (device,)), "cpu_percent", must=0.1)
+      for device in ("shm", "udp")),
     *(row for device in ("shm", "udp", "eth", "emu") for row in scale_rows(device)),
 ]
 
@@ -146,6 +161,10 @@ GROUPS = [
          ucx("tag_bw", 8, 30_000, "tcp"), 10, 25)],
     [Row("udp-write_bw-1m", plv("write_bw -d udp -s 1M"), BANDWIDTH,
          ucx("tag_bw", MIB, 200, "tcp"), 2, 5)],
+    against_release("shm-send_lat-8", "send_lat -d shm -s 8", LATENCY, 1.02),
+    against_release("shm-write_lat-8", "write_lat -d shm -s 8", LATENCY, 1.02),
+    against_release("shm-send_bw-8", "send_bw -d shm -s 8", RATE, 0.98),
+    against_release("shm-write_bw-8", "write_bw -d shm -s 8", RATE, 0.98),
     *dc_rows("shm"),
     *dc_rows("eth"),
     *dc_rows("udp"),
