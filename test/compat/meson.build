@@ -11,5 +11,6 @@ test('compat-behaviour', pytest, args: [pytest_args, files('test_behaviour.py')]
 # A sanitizer's runtime cannot be preloaded after the start of Debian's programs.
 foreach name : ['library', 'programs', 'rdma_core']
   test('compat-' + name, pytest, args: [pytest_args, files('test_@0@.py'.format(name))],
-    suite: ['compat', 'unsanitized'], is_parallel: false, timeout: 60)
+    suite: ['compat', 'unsanitized'] + (name == 'library' ? [] : ['long']),
+    is_parallel: false, timeout: 60)
 endforeach

@@ -80,6 +80,8 @@ messages(const struct end *from, const struct end *to, uint8_t opcode, long coun
 		check(plv_post_send(from->qp, &request, 1));
 		if (opcode == PLV_WR_SEND)
 			complete(to);
+		else
+			check(plv_poller_progress(to->poller));
 		check(plv_poller_progress(to->poller));
 		complete(from);
 	}

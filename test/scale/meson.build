@@ -10,7 +10,8 @@ shared_module('faulty', 'faulty.c', include_directories: public_include)
 # Only the model has a thread of its own, and so needs both CPUs.
 foreach device : ['shm', 'udp', 'eth', 'emu']
   test('scale-' + device, pytest, args: [pytest_args, files('test_scale.py'), '-k', device],
-    env: plain_malloc, suite: ['scale', 'unsanitized'], timeout: 200, is_parallel: device != 'emu')
+    env: plain_malloc, suite: ['scale', 'unsanitized', 'long'], timeout: 200,
+    is_parallel: device != 'emu')
   test('limits-' + device, limits,
     args: device == 'emu' ? 'emu,personality=roce,qp_blocks=1' : device,
     env: plain_malloc, suite: ['scale', 'unsanitized'], timeout: 100, is_parallel: device != 'emu')
@@ -18,4 +19,4 @@ foreach device : ['shm', 'udp', 'eth', 'emu']
   test('qps-' + device, scale, args: ['qps', device, '200'], suite: 'scale', timeout: 100)
 endforeach
 test('soak', pytest, args: [pytest_args, files('test_scale.py'), '-k', 'soak or planted'],
-  env: plain_malloc, suite: ['scale', 'unsanitized'], timeout: 100, is_parallel: false)
+  env: plain_malloc, suite: ['scale', 'unsanitized', 'long'], timeout: 100, is_parallel: false)

@@ -144,7 +144,7 @@ TEST(address_handles_stop_at_max_ah)
 	struct plv_port_info port = { .size = sizeof(port) };
 
 	need(PLV_CAP_UD, "datagrams");
-	must(plv_port_query(ends[1].device, &port));
+	must(plv_port_query(ends[0].device, &port));
 	CHECK_COUNT(plv_ah, max_ah, 0,
 		    plv_ah_create(ends[0].pd, &(struct plv_av){ .dgid = port.gids[0] }, made),
 		    plv_ah_destroy);

@@ -391,7 +391,12 @@ soft_timer_cancel(struct soft_timer *timer)
 }
 
 /* The standard's encodings, in nanoseconds. A timeout of 0 gives SOFT_NEVER. */
-uint64_t soft_ack_timeout_ns(uint8_t timeout);
+static inline uint64_t
+soft_ack_timeout_ns(uint8_t timeout)
+{
+	return timeout ? UINT64_C(4096) << timeout : SOFT_NEVER;
+}
+
 uint64_t soft_rnr_delay_ns(uint8_t code);
 
 static inline void

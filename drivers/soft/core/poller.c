@@ -15,12 +15,6 @@
 #define TURNS_PER_ROUND 16
 
 uint64_t
-soft_ack_timeout_ns(uint8_t timeout)
-{
-	return timeout ? UINT64_C(4096) << timeout : SOFT_NEVER;
-}
-
-uint64_t
 soft_rnr_delay_ns(uint8_t code)
 {
 	unsigned int n = code ?: 32;

@@ -19,5 +19,5 @@ test('plv-bench-shell', pytest, args: [pytest_args, files('test_shell.py')], sui
   is_parallel: false)
 test('plv-bench-control', pytest, args: [pytest_args, files('test_control.py')], suite: 'apps',
   is_parallel: false)
-test('plv-bench-reach', pytest, args: [pytest_args, files('test_reach.py')], suite: 'apps',
-  is_parallel: false)
+test('plv-bench-reach', pytest, args: [pytest_args, files('test_reach.py')],
+  suite: ['apps', 'long'], is_parallel: false)

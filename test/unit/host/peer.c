@@ -142,7 +142,9 @@ peer_join(struct peer *peer, struct end *end)
 	require_ok(plv_qp_destroy(end->qp) ?: end_make_qp(end, &end->qp));
 	require_ok(plv_qp_export(end->qp, &record));
 	record = peer_connect(peer, &record);
-	require_ok(plv_qp_connect(end->qp, &record));
+	/* Only silence shows a death on eth and emu. */
+	require_ok(plv_qp_connect_with(end->qp, &record,
+				       PLV_SIZED(plv_connect_attr, .timeout_ms = 2000)));
 }
 
 void

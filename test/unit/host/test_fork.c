@@ -282,8 +282,7 @@ test_child_that_outlives_its_parent_hides_neither_its_death_nor_its_address(void
 	peer_fork(&dead);
 	require(!kill(dead.pid, SIGKILL) && waitpid(dead.pid, NULL, 0) == dead.pid);
 	dead.pid = 0;
-	/* Until shm notices, a WRITE goes straight into memory that the dead peer has left. */
-	await(end_write(&end, end.qp, end.mr, dead.addr, dead.key) != PLV_WC_SUCCESS);
+	require(end_write(&end, end.qp, end.mr, dead.addr, dead.key) != PLV_WC_SUCCESS);
 	await(!is_eth() || !end_port(&end).link_up);
 
 	peer_start(&peer, their_device);

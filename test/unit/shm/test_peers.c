@@ -330,7 +330,9 @@ try_as_another_user(const struct card *card, pid_t owner, int directory_fd)
 	end.peer = *card;
 	end.buffer[0] = 1;
 	_exit(shm_open_theirs(owner, directory_fd, 0) != -EACCES || plv_qp_export(end.qp, &ours) ||
-	      plv_qp_connect(end.qp, &card->endpoint) || post(&end, PLV_WR_WRITE, 1, 0) != 1 ||
+	      plv_qp_connect_with(end.qp, &card->endpoint,
+				  PLV_SIZED(plv_connect_attr, .timeout_ms = 100)) ||
+	      post(&end, PLV_WR_WRITE, 1, 0) != 1 ||
 	      next_completion(&end).status != PLV_WC_RETRY_EXC_ERR);
 }
 
