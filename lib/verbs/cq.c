@@ -145,7 +145,7 @@ static int
 make_room(struct plv_cq *cq)
 {
 	const struct plv_device *dev = cq->poller->dev;
-	const uint64_t needed = cq->reserved + (cq->bequests - cq->bequests_polled);
+	const uint64_t needed = cq->reserved + cq->bequests;
 
 	if (needed <= cq->depth)
 		return 0;

@@ -10,7 +10,7 @@
 int
 plv_watch(int epoll_fd, int fd)
 {
-	struct epoll_event event = { .events = EPOLLIN, .data.fd = fd };
+	struct epoll_event event = { .events = EPOLLIN, .data.u64 = (unsigned int)fd };
 
 	if (epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event) < 0)
 		return plv_fail_errno("cannot watch a descriptor");

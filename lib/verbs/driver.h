@@ -212,8 +212,8 @@ struct plv_cq {
 	bool grows;	   /* its depth is the default, and follows `reserved` */
 	uint64_t reserved; /* the places that its QPs and their SRQs can fill */
 	LIST_HEAD(, plv_srq_use) srqs;
-	uint32_t bequests, bequests_polled; /* completions that have outlived their QP */
-	plv_poll_fn *inner_poll;	    /* what `poll` wraps */
+	uint32_t bequests;	 /* completions that have outlived their QP */
+	plv_poll_fn *inner_poll; /* what `poll` wraps */
 	plv_poll_fn *driver_poll;
 	bool has_orphans;
 	bool detached; /* see plv_cq_create_detached() */
@@ -280,6 +280,13 @@ void plv_qp_failed(struct plv_qp *qp);
 
 /* An armed CQ has fired: wake its poller's sleeper. From any thread. */
 void plv_cq_fire(struct plv_cq *cq);
+
+/* Exclude the engine, for a call on the CQ that has taken the poller's lock, if any. */
+void plv_cq_exclude_engine(struct plv_cq *cq);
+void plv_cq_admit_engine(struct plv_cq *cq);
+
+/* The entry point that the CQ's wrapper calls, or else the CQ's own. */
+plv_poll_fn **plv_cq_inner_entry(struct plv_cq *cq);
 
 /* The QP is being reset or destroyed: its unpolled completions must never be seen. */
 void plv_orphan_completions(const struct plv_qp *qp);

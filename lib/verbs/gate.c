@@ -118,6 +118,20 @@ plv_gate_unlock(struct plv_gate *gate)
 }
 
 void
+plv_gate_outwait(struct plv_gate *gate)
+{
+	take_lock(gate);
+	if (plv_load_acquire(&gate->busy)) {
+		/* Or the owner could be back each time that we look. */
+		const bool was_closed = atomic_exchange(&gate->closed, true);
+
+		await_clear(&gate->busy);
+		plv_store(&gate->closed, was_closed);
+	}
+	plv_gate_unlock(gate);
+}
+
+void
 plv_gate_wake(struct plv_gate *gate)
 {
 	if (gate->sleeper < 0)

@@ -33,10 +33,6 @@ void plv_device_unlock(struct plv_device *dev);
 void plv_control_begin(struct plv_poller *poller);
 void plv_control_end(struct plv_poller *poller);
 
-/* Exclude the engine, for a call on the CQ that has taken the poller's lock, if any. */
-void plv_cq_exclude_engine(struct plv_cq *cq);
-void plv_cq_admit_engine(struct plv_cq *cq);
-
 /* Run the data path once, as the owner of the gate. */
 int plv_engine_step(struct plv_poller *poller);
 /* Inside the gate: run it once, then prepare to sleep on engine_fd. False if there is work. */
@@ -85,9 +81,6 @@ plv_poller_delegates(const struct plv_poller *poller)
 void plv_wrap_cq(struct plv_cq *cq);
 void plv_wrap_qp(struct plv_qp *qp);
 void plv_wrap_srq(struct plv_srq *srq);
-
-/* The entry point that the CQ's wrapper calls, or else the CQ's own. */
-plv_poll_fn **plv_cq_inner_entry(struct plv_cq *cq);
 
 /* A firing that only this has asked for goes to the CQ's waiters alone. */
 int plv_cq_arm_driver(struct plv_cq *cq, uint32_t flags);

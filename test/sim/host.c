@@ -207,7 +207,7 @@ next_work(const struct host *host)
 	uint64_t at = RTE_MIN(host->wake_at, packet ? packet->arrival : SOFT_NEVER);
 
 	EACH(core, host->cores, host->core_count)
-		at = RTE_MIN(at, ((struct soft_poller *)core->poller)->next_deadline);
+		at = RTE_MIN(at, ((struct soft_poller *)core->poller)->timers.next);
 	/* Whole microseconds, so that packets come in bursts. */
 	return at == SOFT_NEVER ? at : RTE_ALIGN_MUL_CEIL(RTE_MAX(at, host->stalled_until), PLV_US);
 }

@@ -57,7 +57,7 @@ overrun(const struct roce_qp *qp, const struct roce_frame *frame)
 	const uint8_t *reth = frame->bth + ROCE_BTH;
 	const struct soft_mr *mr;
 
-	if (!soft_key_check(qp->soft.dev, qp->soft.base.pd, roce_get32(reth + 8), roce_get64(reth),
+	if (!soft_key_check(&qp->soft, qp->soft.base.pd, roce_get32(reth + 8), roce_get64(reth),
 			    frame->length, PLV_ACCESS_REMOTE_WRITE, &mr) &&
 	    mr->memory && roce_get64(reth) + frame->length == mr->iova + mr->length)
 		mr->memory[mr->length] = 0;

@@ -69,6 +69,7 @@ soft_complete_receive(struct soft_qp *qp, const struct soft_rqe *rqe, struct sof
 	}
 	cqe->freed = &qp->rq->freed;
 	cqe->frees = 1;
+	cqe->life = qp->life;
 	soft_cq_commit(cq, arrival.status || arrival.flags & PLV_WC_SOLICITED);
 	return true;
 }

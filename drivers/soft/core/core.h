@@ -15,11 +15,10 @@
 
 #include "config/limits.h"
 #include "soft/core/shuffle.h"
+#include "soft/core/timer.h"
 #include "soft/soft.h"
 #include "verbs/check.h"
 #include "verbs/notifier.h"
-
-#define SOFT_NEVER UINT64_MAX
 
 struct soft_device;
 struct soft_poller;
@@ -95,6 +94,12 @@ struct soft_transport {
 	/* Optional, after those, on RESET and destroy: release what the QP has acquired. */
 	void (*qp_release)(struct soft_qp *qp);
 
+	/*
+	 * Tell the QP's peer, which was refused for lack of a receive, to send again: there is one
+	 * now, or the QP is stopping. It may come from within soft_respond() for another QP.
+	 */
+	void (*invite)(struct soft_qp *qp);
+
 	/* Optional, and what gives PLV_CAP_DC: a DCI has a new target. See dc.h. */
 	void (*retarget)(struct soft_qp *qp);
 
@@ -122,12 +127,6 @@ struct soft_device {
 	uint64_t past_counters[SOFT_MAX_COUNTERS]; /* of pollers that are gone */
 };
 
-struct soft_timer {
-	uint64_t deadline; /* 0 while it is not set */
-	void (*expire)(struct soft_timer *timer);
-	LIST_ENTRY(soft_timer) link;
-};
-
 /* QPs that wait for something, first come, first served. A QP is in at most one. */
 TAILQ_HEAD(soft_waitq, soft_qp);
 
@@ -151,7 +150,6 @@ struct soft_poller {
 	const struct soft_transport *transport;
 	struct soft_doorbells *doorbells; /* only where the engine is on another thread */
 	_Alignas(PLV_CACHE_LINE) struct soft_waitq ready;
-	uint64_t next_deadline; /* no timer is due before this */
 	uint32_t busy_rounds, idle_rounds;
 	bool spins; /* idle rounds have been following each other closely */
 	uint64_t clocked_at;
@@ -160,10 +158,11 @@ struct soft_poller {
 	bool cq_overflowed;
 	int timer_fd;
 	uint64_t timer_fd_deadline;
-	LIST_HEAD(soft_timers, soft_timer) timers;
+	uint32_t last_life;
 	LIST_HEAD(, soft_qp) qps;
 	struct plv_memory_user memory_user;
 	_Atomic uint64_t counters[SOFT_MAX_COUNTERS];
+	struct soft_timers timers;
 };
 
 #define SOFT_KEY_LIVE (UINT64_C(1) << 32)
@@ -171,7 +170,7 @@ struct soft_poller {
 struct soft_mr {
 	struct plv_mr base;
 	_Atomic uint64_t live_key; /* key | SOFT_KEY_LIVE while valid, else 0 */
-	const struct plv_pd *pd;   /* NULL: any */
+	const struct plv_pd *pd;   /* NULL: any, or one that soft_key_enlist() checks */
 	uint64_t iova, length;
 	uint8_t *_Atomic memory; /* the byte at iova; NULL where `translate` finds the bytes */
 	uint32_t access;
@@ -182,6 +181,8 @@ struct soft_mr {
 	uint64_t page_count;
 	uint32_t page_size;
 	_Atomic uint32_t mapped_key; /* base.key, for the engine */
+	bool enlists;		     /* plv_mr_map() may change it */
+	_Atomic uint64_t enlisted;   /* bit n: poller n has used it since then */
 	struct plv_notifier notifier;
 };
 
@@ -197,6 +198,7 @@ struct soft_cqe {
 	uint8_t zero[5];
 	uint32_t *freed; /* a queue's counter, raised by `frees` */
 	uint32_t frees;
+	uint32_t life; /* its QP's */
 };
 
 enum soft_arming {
@@ -217,7 +219,8 @@ struct soft_cq {
 	/* The application's. */
 	_Alignas(PLV_CACHE_LINE) _Atomic uint32_t consumed;
 	uint32_t polls;
-	uint32_t tallied; /* so many of the oldest are in their QPs' unpolled_receives */
+	uint32_t doubtful; /* so many of the oldest may be orphans */
+	uint32_t tallied;  /* and so many of those are in their QPs' unpolled_receives */
 };
 
 /* In a WQE's flags: its DC target, in the extras, differs from that of the request before. */
@@ -286,7 +289,23 @@ struct soft_rq {
 	uint32_t freed;
 	/* The engine's. */
 	uint32_t taken;
-	uint32_t limit; /* an SRQ's; 0 when not armed */
+	uint32_t limit;	    /* an SRQ's; 0 when not armed */
+	uint32_t claimants; /* the QPs in the two queues below; see claims.c */
+	uint32_t promised;  /* receives, to those of them that have been invited */
+	/* While there are any: a QP whose doorbell a post rings. */
+	_Atomic(struct soft_qp *) bell;
+	struct soft_waitq starved, invited;
+	struct soft_timer second_look;
+};
+
+/* A QP's claim to receives, after its peer has been refused for lack of one. */
+struct soft_claim {
+	struct soft_waitq *queue; /* of its RQ that it is in, or NULL */
+	TAILQ_ENTRY(soft_qp) link;
+	struct soft_timer lapse;
+	uint32_t receives; /* promised to it */
+	uint8_t lapses;	   /* promises that its peer came too late for */
+	bool was_used;
 };
 
 struct soft_srq {
@@ -323,15 +342,19 @@ struct soft_qp {
 	struct soft_guesses guesses; /* of a UC QP's peer */
 	bool established;	     /* PLV_EVENT_COMM_EST has been raised */
 	bool draining;		     /* PLV_EVENT_SQ_DRAINED is owed */
-	uint32_t unpolled_receives;  /* see soft_cq_count_receives() */
+	uint32_t life;		     /* marks its completions; see orphans.c */
+	uint32_t unpolled_receives;  /* of those that its CQ has tallied */
 	uint32_t lost_receives;	     /* to a CQ overflow; a reset frees their places */
 	uint64_t last_mask;
-	/* The application's: where a DCI's last request goes. */
+	struct soft_claim claim;
+	/* The application's: where the last request of a DCI or of a datagram QP goes. */
 	struct {
+		struct plv_gid host;
 		uint64_t ah_serial, key;
 		uint32_t qpn;
 	} posted_target;
-	uint64_t dc_key; /* of a DCI's current target */
+	_Atomic uint32_t turned_at; /* the last datagram for another host than the one before it */
+	uint64_t dc_key;	    /* of a DCI's current target */
 	/* A DCT's sessions, or a session's DCT. */
 	struct soft_waitq sessions;
 	uint32_t session_count;
@@ -366,28 +389,19 @@ soft_count(struct soft_poller *poller, unsigned int counter, uint64_t amount)
 }
 
 static inline uint64_t
-soft_now(const struct soft_poller *poller)
+soft_now(struct soft_poller *poller)
 {
-	return poller->dev->clock(poller->dev);
+	return poller->timers.now = poller->dev->clock(poller->dev);
 }
 
-/* Setting a timer that is set moves it, and costs a store. It is unset when it expires. */
+/* Putting off a timer that is set costs a store. It is unset when it expires. */
 static inline void
 soft_timer_set(struct soft_poller *poller, struct soft_timer *timer, uint64_t deadline)
 {
-	if (!timer->deadline)
-		LIST_INSERT_HEAD(&poller->timers, timer, link);
-	timer->deadline = deadline ?: 1;
-	if (deadline < poller->next_deadline)
-		poller->next_deadline = deadline;
-}
-
-static inline void
-soft_timer_cancel(struct soft_timer *timer)
-{
-	if (timer->deadline)
-		LIST_REMOVE(timer, link);
-	timer->deadline = 0;
+	if (timer->deadline - 1 < deadline)
+		timer->deadline = deadline;
+	else
+		soft_timers_file(&poller->timers, timer, deadline ?: 1);
 }
 
 /* The standard's encodings, in nanoseconds. A timeout of 0 gives SOFT_NEVER. */

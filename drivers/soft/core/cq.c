@@ -3,10 +3,6 @@
 #include "soft/core/complete.h"
 #include "soft/core/internal.h"
 
-#define WC_PREFIX offsetof(struct soft_cqe, freed)
-/* A poll that can be answered from the ring still makes progress this often. */
-#define POLLS_PER_PROGRESS 16
-
 #define ALIKE(field)                                                                               \
 	static_assert(offsetof(struct soft_cqe, field) == offsetof(struct plv_wc, field),          \
 		      "a CQE starts as a completion")
@@ -28,7 +24,7 @@ soft_cq_make_room(struct soft_cq *cq)
 	struct soft_poller *poller = (struct soft_poller *)cq->base.poller;
 
 	if (!plv_load(&cq->overflowed)) {
-		plv_cq_sweep(&cq->base);
+		soft_cq_sweep(cq);
 		cq->known_consumed = plv_load_acquire(&cq->consumed);
 		if (plv_load(&cq->produced) - cq->known_consumed <= cq->mask)
 			return true;
@@ -44,27 +40,20 @@ soft_cq_make_room(struct soft_cq *cq)
 	return false;
 }
 
-static inline uint32_t
-waiting(const struct soft_cq *cq)
-{
-	return plv_load_acquire(&cq->produced) - plv_load(&cq->consumed);
-}
-
 static inline int
 poll_ring(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 {
 	struct soft_cq *cq = (struct soft_cq *)base;
 	bool overflowed = plv_load_acquire(&cq->overflowed);
-	uint32_t first = plv_load(&cq->consumed), available = waiting(cq);
+	uint32_t first = plv_load(&cq->consumed), available = soft_cq_waiting(cq);
 
 	if (!available)
 		return unlikely(overflowed) ? soft_cq_check(base) : 0;
 	count = RTE_MIN(count, available);
 	for (unsigned int i = 0; i < count; i++) {
-		const struct soft_cqe *cqe = &cq->ring[(first + i) & cq->mask];
+		const struct soft_cqe *cqe = soft_cqe_at(cq, first + i);
 
-		memcpy(&wcs[i], cqe, WC_PREFIX);
-		memset((char *)&wcs[i] + WC_PREFIX, 0, sizeof(*wcs) - WC_PREFIX);
+		soft_cqe_to_wc(cqe, &wcs[i]);
 		*cqe->freed += cqe->frees;
 	}
 	plv_store_release(&cq->consumed, first + count);
@@ -77,13 +66,13 @@ poll_with_progress(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 	struct soft_cq *cq = (struct soft_cq *)base;
 	struct plv_poller *poller = base->poller;
 
-	if (waiting(cq) < count || ++cq->polls % POLLS_PER_PROGRESS == 0) {
+	if (soft_cq_waiting(cq) < count || ++cq->polls % SOFT_POLLS_PER_PROGRESS == 0) {
 		plv_poller_enter(poller);
 		/*
 		 * Both ends of the ring are ours here, so an empty one can start over, and stay in
 		 * cache. One that has overflowed must go on looking full to the engine.
 		 */
-		if (!waiting(cq) && likely(!plv_load(&cq->overflowed))) {
+		if (!soft_cq_waiting(cq) && likely(!plv_load(&cq->overflowed))) {
 			plv_store(&cq->produced, 0);
 			plv_store(&cq->consumed, 0);
 			cq->known_consumed = 0;
@@ -93,78 +82,6 @@ poll_with_progress(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 		plv_gate_leave(&poller->gate);
 	}
 	return poll_ring(base, wcs, count);
-}
-
-static bool
-is_bequeathed(const struct soft_cq *cq, const struct soft_cqe *cqe)
-{
-	return cqe->freed == &cq->base.bequests_polled;
-}
-
-/* NULL if its QP has been reset or destroyed. */
-static struct soft_qp *
-qp_of(const struct soft_cq *cq, const struct soft_cqe *cqe)
-{
-	if (is_bequeathed(cq, cqe))
-		return NULL;
-
-	struct soft_qp *qp = soft_qp_find((struct soft_poller *)cq->base.poller, cqe->qp_num);
-
-	return plv_is_orphan(&cq->base, (const struct plv_qp *)qp) ? NULL : qp;
-}
-
-void
-soft_cq_sweep(struct plv_cq *base)
-{
-	struct soft_cq *cq = (struct soft_cq *)base;
-	uint32_t first = plv_load(&cq->consumed), kept = plv_load(&cq->produced);
-
-	for (uint32_t i = kept; i != first; i--) {
-		const struct soft_cqe *cqe = &cq->ring[(i - 1) & cq->mask];
-		struct soft_qp *qp = qp_of(cq, cqe);
-
-		if (!qp && !is_bequeathed(cq, cqe))
-			continue;
-		if (qp && cqe->opcode & PLV_WC_RECV)
-			qp->unpolled_receives = 0;
-		cq->ring[--kept & cq->mask] = *cqe;
-	}
-	plv_store(&cq->consumed, kept);
-	cq->tallied = 0;
-}
-
-/* The tally serves every QP that leaves before the sweep, which precedes any poll. */
-uint32_t
-soft_cq_count_receives(struct soft_qp *leaving)
-{
-	struct soft_cq *cq = (struct soft_cq *)leaving->base.init.recv_cq;
-
-	for (; cq->tallied < waiting(cq); cq->tallied++) {
-		const struct soft_cqe *cqe =
-			&cq->ring[(plv_load(&cq->consumed) + cq->tallied) & cq->mask];
-		struct soft_qp *qp = qp_of(cq, cqe);
-
-		if (qp && cqe->opcode & PLV_WC_RECV)
-			qp->unpolled_receives++;
-	}
-	return leaving->unpolled_receives;
-}
-
-void
-soft_cq_keep_receives(struct soft_qp *leaving)
-{
-	struct soft_cq *cq = (struct soft_cq *)leaving->base.init.recv_cq;
-
-	for (uint32_t i = plv_load(&cq->consumed); i != plv_load(&cq->produced); i++) {
-		struct soft_cqe *cqe = &cq->ring[i & cq->mask];
-
-		if (qp_of(cq, cqe) != leaving)
-			continue;
-		*cqe->freed += cqe->frees;
-		cqe->freed = &cq->base.bequests_polled;
-		cq->base.bequests++;
-	}
-	leaving->unpolled_receives = 0;
 }
 
 int
@@ -184,9 +101,10 @@ soft_cq_arm(struct plv_cq *base, uint32_t flags)
 {
 	struct soft_cq *cq = (struct soft_cq *)base;
 	const bool solicited_only = flags & PLV_ARM_SOLICITED;
-	const uint32_t known = flags & PLV_ARM_PAST_OLDEST && waiting(cq);
+	const uint32_t known = !!(flags & PLV_ARM_PAST_OLDEST);
 
-	if (!solicited_only && waiting(cq) > known) {
+	soft_cq_skip_orphans(cq);
+	if (!solicited_only && soft_cq_waiting(cq) > known) {
 		cq->arming = SOFT_UNARMED;
 		plv_cq_fire(base);
 	} else if (cq->arming != SOFT_ARMED) {
@@ -215,9 +133,10 @@ soft_cq_resize(struct plv_cq *base, uint32_t depth)
 
 	if (soft_cq_check(base))
 		return -EOVERFLOW;
-	if (waiting(cq) > depth)
+	soft_cq_sweep(cq);
+	if (soft_cq_waiting(cq) > depth)
 		return plv_fail(EINVAL, "%u completions wait in the CQ, more than a depth of %u",
-				waiting(cq), depth);
+				soft_cq_waiting(cq), depth);
 
 	struct soft_cqe *ring = aligned_alloc(PLV_CACHE_LINE, (mask + 1ul) * sizeof(*ring));
 

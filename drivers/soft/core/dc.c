@@ -67,6 +67,7 @@ soft_session_add(struct soft_qp *dct)
 	session->dev = dct->dev;
 	session->rq = dct->rq;
 	session->srq_rqe = (struct soft_rqe *)((char *)session + size);
+	session->life = dct->life;
 	session->dct = dct;
 	TAILQ_INSERT_HEAD(&dct->sessions, session, session_link);
 	dct->session_count++;
@@ -80,6 +81,7 @@ unbind(struct soft_qp *session)
 
 	if (plv_load(&session->base.state) == PLV_QPS_RESET)
 		return;
+	soft_claim_end(session);
 	transport->qp_stop(session);
 	soft_qp_stop_waiting(session);
 	if (transport->qp_release)
@@ -97,6 +99,15 @@ soft_session_bind(struct soft_qp *session, const struct plv_av *initiator, uint3
 	soft_qp_review_admission(session);
 	soft_session_touch(session);
 	soft_count(soft_poller_of(session), SOFT_DC_CONNECTS, 1);
+}
+
+void
+soft_session_end(struct soft_qp *session)
+{
+	soft_claim_end(session);
+	session->dev->transport->qp_stop(session);
+	soft_qp_stop_waiting(session);
+	soft_return_receive(session);
 }
 
 void

@@ -45,6 +45,9 @@ struct soft_qp *soft_session_add(struct soft_qp *dct);
  */
 void soft_session_bind(struct soft_qp *session, const struct plv_av *initiator, uint32_t qpn);
 
+/* Its initiator has gone. What was arriving is dropped, and its receive goes back to the SRQ. */
+void soft_session_end(struct soft_qp *session);
+
 /* End all sessions. The receives that they were using are flushed. */
 void soft_sessions_end(struct soft_qp *dct);
 

@@ -105,7 +105,6 @@ static const struct plv_ops soft_ops = {
 	.mr_dereg = soft_mr_dereg,
 	.cq_create = soft_cq_create,
 	.cq_resize = soft_cq_resize,
-	.cq_sweep = soft_cq_sweep,
 	.cq_destroy = soft_cq_destroy,
 	.cq_arm = soft_cq_arm,
 	.qp_create = soft_qp_create,

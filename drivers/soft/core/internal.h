@@ -14,6 +14,17 @@ void soft_qp_review_admission(struct soft_qp *qp);
 bool soft_may_guess(const struct soft_qp *qp, const struct soft_guesses *guesses);
 void soft_charge_guess(const struct soft_qp *qp, struct soft_guesses *guesses);
 
+/* claims.c */
+/* Receives have been posted or given back. */
+void soft_rq_share_out(struct soft_rq *rq);
+/* Whether the QP may take one from an RQ that has claimants, and is not empty. */
+bool soft_claim_use(struct soft_qp *qp);
+/* Its peer is being refused. */
+void soft_claim_make(struct soft_qp *qp);
+void soft_claim_end(struct soft_qp *qp);
+/* Drop the message that is arriving, and give its receive back to the SRQ. */
+void soft_return_receive(struct soft_qp *qp);
+
 /* dc.c */
 struct soft_guesses *soft_session_guesses(const struct soft_qp *session);
 
@@ -37,13 +48,40 @@ int soft_cq_create(struct plv_cq *cq);
 int soft_cq_resize(struct plv_cq *base, uint32_t depth);
 int soft_cq_destroy(struct plv_cq *cq);
 int soft_cq_arm(struct plv_cq *cq, uint32_t flags);
-/* How many of its receives wait in the CQ, for a QP that has just orphaned its completions. */
-uint32_t soft_cq_count_receives(struct soft_qp *leaving);
-/* Let the receives that wait in the CQ outlive their QP, and give their places back to its SRQ. */
-void soft_cq_keep_receives(struct soft_qp *leaving);
-void soft_cq_sweep(struct plv_cq *base);
 /* -EOVERFLOW once the CQ has overflowed. */
 int soft_cq_check(const struct plv_cq *base) __attribute__((cold));
+
+static inline uint32_t
+soft_cq_waiting(const struct soft_cq *cq)
+{
+	return plv_load_acquire(&cq->produced) - plv_load(&cq->consumed);
+}
+
+static inline struct soft_cqe *
+soft_cqe_at(const struct soft_cq *cq, uint32_t index)
+{
+	return &cq->ring[index & cq->mask];
+}
+
+static inline void
+soft_cqe_to_wc(const struct soft_cqe *cqe, struct plv_wc *wc)
+{
+	const size_t alike = offsetof(struct soft_cqe, freed);
+
+	memcpy(wc, cqe, alike);
+	memset((char *)wc + alike, 0, sizeof(*wc) - alike);
+}
+
+/* A poll that can be answered from the ring still makes progress this often. */
+#define SOFT_POLLS_PER_PROGRESS 16
+
+/* orphans.c. These run with the engine excluded. */
+void soft_qp_begin_life(struct soft_qp *qp);
+/* The QP is being reset or destroyed. Its SRQ gets back the places of its unpolled receives. */
+void soft_orphan_completions(struct soft_qp *qp);
+/* Remove all orphans, or those that a poll would come to first. */
+void soft_cq_sweep(struct soft_cq *cq);
+void soft_cq_skip_orphans(struct soft_cq *cq);
 
 /* post.c */
 plv_post_send_fn soft_post_send;

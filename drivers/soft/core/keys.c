@@ -19,6 +19,20 @@ soft_copy_in_steps(void *to, const void *from, size_t length)
 }
 
 enum soft_fault
+soft_key_enlist(const struct soft_qp *qp, const struct plv_pd *pd, struct soft_mr *mr, uint32_t key)
+{
+	if (!mr->enlists)
+		return mr->pd ? SOFT_FAULT_PD : SOFT_FAULT_NONE;
+	if (mr->base.pd != pd)
+		return SOFT_FAULT_PD;
+	/* A full barrier: either plv_mr_map() sees this poller at work, or this sees the key dead.
+	 */
+	atomic_fetch_or(&mr->enlisted, UINT64_C(1) << qp->base.poller->index);
+	return atomic_load(&mr->live_key) == (key | SOFT_KEY_LIVE) ? SOFT_FAULT_NONE
+								   : SOFT_FAULT_KEY;
+}
+
+enum soft_fault
 soft_mr_read(const struct soft_mr *mr, uint64_t addr, void *to, uint32_t length)
 {
 	for (uint32_t done = 0, run; done < length; done += run) {
@@ -61,7 +75,7 @@ soft_mr_write(const struct soft_mr *mr, uint64_t addr, const void *from, uint32_
 }
 
 enum soft_fault
-soft_sges_check(const struct soft_device *dev, const struct plv_pd *pd, const struct plv_sge *sges,
+soft_sges_check(const struct soft_qp *qp, const struct plv_pd *pd, const struct plv_sge *sges,
 		uint32_t count, uint32_t rights)
 {
 	enum soft_fault fault = SOFT_FAULT_NONE;
@@ -69,13 +83,13 @@ soft_sges_check(const struct soft_device *dev, const struct plv_pd *pd, const st
 
 	for (uint32_t i = 0; i < count && !fault; i++)
 		if (sges[i].length)
-			fault = soft_key_check(dev, pd, sges[i].lkey, sges[i].addr, sges[i].length,
+			fault = soft_key_check(qp, pd, sges[i].lkey, sges[i].addr, sges[i].length,
 					       rights, &mr);
 	return fault;
 }
 
 enum soft_fault
-soft_sges_write(const struct soft_device *dev, const struct plv_pd *pd, const struct plv_sge *sges,
+soft_sges_write(const struct soft_qp *qp, const struct plv_pd *pd, const struct plv_sge *sges,
 		uint32_t offset, const void *from, uint32_t length)
 {
 	for (uint32_t done = 0, run; done < length; done += run, offset += run) {
@@ -84,8 +98,8 @@ soft_sges_write(const struct soft_device *dev, const struct plv_pd *pd, const st
 		sges = soft_sges_seek(sges, &offset);
 		run = RTE_MIN(length - done, sges->length - offset);
 
-		enum soft_fault fault = soft_key_check(dev, pd, sges->lkey, sges->addr,
-						       sges->length, PLV_ACCESS_LOCAL_WRITE, &mr)
+		enum soft_fault fault = soft_key_check(qp, pd, sges->lkey, sges->addr, sges->length,
+						       PLV_ACCESS_LOCAL_WRITE, &mr)
 						?: soft_mr_write(mr, sges->addr + offset,
 								 (const uint8_t *)from + done, run);
 
@@ -102,7 +116,7 @@ soft_fast_mr_find(const struct soft_qp *qp, uint32_t key, struct soft_mr **found
 
 	if (!mr || !mr->base.max_pages || plv_load_acquire(&mr->mapped_key) != key)
 		return SOFT_FAULT_KEY;
-	if (mr->pd && mr->pd != qp->base.pd)
+	if ((mr->pd || mr->enlists) && mr->base.pd != qp->base.pd)
 		return SOFT_FAULT_PD;
 	*found = mr;
 	return SOFT_FAULT_NONE;

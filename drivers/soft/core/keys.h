@@ -17,17 +17,28 @@ soft_in_range(uint64_t addr, uint64_t length, uint64_t start, uint64_t size)
 	return addr >= start && length <= size && addr - start <= size - length;
 }
 
+/*
+ * The rest of the check for a region that is not plainly in `pd`. If plv_mr_map() may change it,
+ * this notes the QP's poller as one to wait for then.
+ */
+enum soft_fault soft_key_enlist(const struct soft_qp *qp, const struct plv_pd *pd,
+				struct soft_mr *mr, uint32_t key);
+
 /* The one key check. `rights` are all needed. */
 static __rte_always_inline enum soft_fault
-soft_key_check(const struct soft_device *dev, const struct plv_pd *pd, uint32_t key, uint64_t addr,
+soft_key_check(const struct soft_qp *qp, const struct plv_pd *pd, uint32_t key, uint64_t addr,
 	       uint64_t length, uint32_t rights, const struct soft_mr **found)
 {
-	const struct soft_mr *mr = plv_load_acquire(&dev->mrs[soft_key_slot(key)]);
+	struct soft_mr *mr = plv_load_acquire(&qp->dev->mrs[soft_key_slot(key)]);
 
 	if (unlikely(!mr || plv_load_acquire(&mr->live_key) != (key | SOFT_KEY_LIVE)))
 		return SOFT_FAULT_KEY;
-	if (unlikely(mr->pd != pd && mr->pd))
-		return SOFT_FAULT_PD;
+	if (unlikely(mr->pd != pd)) {
+		const enum soft_fault fault = soft_key_enlist(qp, pd, mr, key);
+
+		if (fault)
+			return fault;
+	}
 	if (unlikely((mr->access & rights) != rights))
 		return SOFT_FAULT_RIGHTS;
 	if (unlikely(!soft_in_range(addr, length, mr->iova, mr->length)))
@@ -115,7 +126,7 @@ enum soft_fault soft_mr_write(const struct soft_mr *mr, uint64_t addr, const voi
 			      uint32_t length);
 
 /* Check every piece of a list. Empty pieces name no memory, and pass. */
-enum soft_fault soft_sges_check(const struct soft_device *dev, const struct plv_pd *pd,
+enum soft_fault soft_sges_check(const struct soft_qp *qp, const struct plv_pd *pd,
 				const struct plv_sge *sges, uint32_t count, uint32_t rights);
 
 /* The piece that holds byte *offset of a list that is long enough; *offset becomes relative to it.
@@ -129,7 +140,7 @@ soft_sges_seek(const struct plv_sge *sge, uint32_t *offset)
 }
 
 /* Copy to bytes [offset, offset + length) of a list that is long enough, checking keys. */
-enum soft_fault soft_sges_write(const struct soft_device *dev, const struct plv_pd *pd,
+enum soft_fault soft_sges_write(const struct soft_qp *qp, const struct plv_pd *pd,
 				const struct plv_sge *sges, uint32_t offset, const void *from,
 				uint32_t length);
 

@@ -167,7 +167,7 @@ soft_mr_alloc(struct plv_mr *base)
 
 	if (err)
 		return err;
-	mr->pd = base->pd;
+	mr->enlists = true;
 	enter(mr, choose_key(mr), false);
 	return 0;
 }
@@ -180,11 +180,23 @@ check_invalid(const struct soft_mr *mr)
 	return 0;
 }
 
+/* A poller may have passed the key check just before the invalidation. The others go on. */
+static void
+await_users(struct soft_mr *mr)
+{
+	const uint64_t users = atomic_exchange(&mr->enlisted, 0);
+	struct plv_poller *poller;
+
+	static_assert(SOFT_MAX_POLLERS <= 64, "a bit for each");
+	LIST_FOREACH(poller, &device_of(mr)->base.pollers, link)
+		if (users >> poller->index & 1)
+			plv_gate_outwait(&poller->gate);
+}
+
 int
 soft_mr_map(struct plv_mr *base, const struct plv_mr_layout *layout)
 {
 	struct soft_mr *mr = (struct soft_mr *)base;
-	struct plv_device *dev = base->pd->dev;
 	struct plv_backing backing;
 	const bool foreign =
 		layout->addr && !plv_region_find(layout->addr, layout->length, &backing);
@@ -203,9 +215,7 @@ soft_mr_map(struct plv_mr *base, const struct plv_mr_layout *layout)
 		return err;
 	/* Asking about writing dirties the pages, so it waits for a request that grants that. */
 	base->maybe_read_only = foreign ? layout->addr : NULL;
-	/* Another poller may have passed the key check just before the invalidation. */
-	if (dev->count.pollers > 1)
-		plv_device_quiesce(dev);
+	await_users(mr);
 	set_layout(mr, layout);
 	/* The slot changes too: a peer that had the last key must learn nothing of this one. */
 	plv_store(&device_of(mr)->mrs[soft_key_slot(base->key)], NULL);

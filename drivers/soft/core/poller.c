@@ -6,8 +6,6 @@
 
 #include "soft/core/internal.h"
 
-/* Scans of the timers are at least this far apart for each that is set, to bound their cost. */
-#define SCAN_GAP_PER_TIMER_NS 50
 #define BUSY_ROUNDS_PER_CLOCK 4
 /* Idle rounds this short are a caller that spins: the clock would be much of each. */
 #define SPIN_ROUND_NS 1000
@@ -54,6 +52,15 @@ soft_forget_doorbells(struct soft_qp *qp)
 			bells->ring[i % SOFT_DOORBELLS] = NULL;
 }
 
+static void
+answer(struct soft_qp *qp)
+{
+	if (unlikely(plv_load(&qp->rq->bell)))
+		soft_rq_share_out(qp->rq);
+	if (plv_can_send(plv_load(&qp->base.state)))
+		soft_qp_run(qp);
+}
+
 static int
 answer_doorbells(struct soft_poller *poller)
 {
@@ -67,50 +74,15 @@ answer_doorbells(struct soft_poller *poller)
 	for (; heard != rung; heard++) {
 		qp = bells->ring[heard % SOFT_DOORBELLS];
 		if (qp)
-			soft_qp_run(qp);
+			answer(qp);
 	}
 	plv_store_release(&bells->heard, heard);
 	if (overflows != bells->known_overflows) {
 		bells->known_overflows = overflows;
 		LIST_FOREACH(qp, &poller->qps, link)
-			if (plv_can_send(plv_load(&qp->base.state)))
-				soft_qp_run(qp);
+			answer(qp);
 	}
 	return 1;
-}
-
-static int
-run_timers(struct soft_poller *poller, uint64_t now)
-{
-	struct soft_timers due = LIST_HEAD_INITIALIZER(due);
-	struct soft_timer *timer, *next;
-	uint64_t earliest = SOFT_NEVER, gap = 0;
-	int expired = 0;
-
-	for (timer = LIST_FIRST(&poller->timers); timer; timer = next) {
-		next = LIST_NEXT(timer, link);
-		if (timer->deadline <= now) {
-			LIST_REMOVE(timer, link);
-			LIST_INSERT_HEAD(&due, timer, link);
-		} else {
-			earliest = RTE_MIN(earliest, timer->deadline);
-			gap += SCAN_GAP_PER_TIMER_NS;
-		}
-	}
-	poller->next_deadline = RTE_MAX(earliest, now + gap);
-	/* One that expires may cancel or move another that is due. */
-	while ((timer = LIST_FIRST(&due))) {
-		uint64_t deadline = timer->deadline;
-
-		soft_timer_cancel(timer);
-		if (deadline > now) {
-			soft_timer_set(poller, timer, deadline);
-		} else {
-			timer->expire(timer);
-			expired++;
-		}
-	}
-	return expired;
 }
 
 /*
@@ -159,7 +131,7 @@ look_at_clock(struct soft_poller *poller)
 	poller->spins =
 		elapsed && elapsed < (poller->spins ? SPIN_ROUNDS_PER_CLOCK : 1) * SPIN_ROUND_NS;
 	poller->clocked_at = now;
-	return now >= poller->next_deadline ? run_timers(poller, now) : 0;
+	return now >= poller->timers.next ? soft_timers_run(&poller->timers) : 0;
 }
 
 int
@@ -178,7 +150,7 @@ soft_progress(struct plv_poller *base)
 		work += answer_doorbells(poller);
 	/* Receive before the timers run: the answer may be waiting. */
 	work += transport->receive(poller);
-	if (poller->next_deadline != SOFT_NEVER && is_time_for_clock(poller, work))
+	if (poller->timers.next != SOFT_NEVER && is_time_for_clock(poller, work))
 		work += look_at_clock(poller);
 	if (!TAILQ_EMPTY(&poller->ready))
 		work += run_ready(poller);
@@ -198,15 +170,14 @@ soft_prepare_sleep(struct plv_poller *base)
 	poller->spins = false;
 	if (!poller->transport->prepare_sleep(poller) || !TAILQ_EMPTY(&poller->ready))
 		return false;
-	if (LIST_EMPTY(&poller->timers))
-		poller->next_deadline = SOFT_NEVER;
-	if (poller->next_deadline != poller->timer_fd_deadline) {
+	soft_timers_review(&poller->timers);
+	if (poller->timers.next != poller->timer_fd_deadline) {
 		/* Setting it also clears it. Zero disarms it. */
-		uint64_t at = poller->next_deadline == SOFT_NEVER ? 0 : poller->next_deadline ?: 1;
+		uint64_t at = poller->timers.next == SOFT_NEVER ? 0 : poller->timers.next ?: 1;
 		struct itimerspec when = { .it_value = plv_timespec(at) };
 
 		timerfd_settime(poller->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
-		poller->timer_fd_deadline = poller->next_deadline;
+		poller->timer_fd_deadline = poller->timers.next;
 	}
 	return true;
 }
@@ -227,7 +198,8 @@ soft_poller_create(struct plv_poller *base)
 
 	poller->dev = (struct soft_device *)base->dev;
 	poller->transport = poller->dev->transport;
-	poller->next_deadline = poller->timer_fd_deadline = SOFT_NEVER;
+	poller->timer_fd_deadline = SOFT_NEVER;
+	soft_timers_review(&poller->timers);
 	TAILQ_INIT(&poller->ready);
 	base->engine_fd = epoll_create1(EPOLL_CLOEXEC);
 	poller->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);

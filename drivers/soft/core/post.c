@@ -3,6 +3,7 @@
 #include "soft/core/internal.h"
 #include "soft/core/requester.h"
 #include "soft/core/responder.h"
+#include "verbs/gid.h"
 
 static __rte_always_inline void
 run(struct soft_poller *poller, struct soft_qp *qp)
@@ -94,6 +95,17 @@ fill_extra(const struct soft_qp *qp, struct soft_wqe_extra *extra, const struct 
 	}
 }
 
+/* A QP's first host counts as one that it has long had. */
+static void
+note_host(struct soft_qp *qp, uint32_t index, const struct plv_gid *host)
+{
+	if (plv_gid_equal(host, &qp->posted_target.host))
+		return;
+	plv_store(&qp->turned_at, qp->posted_target.qpn ? index : index - SOFT_DATAGRAM_RUN);
+	qp->posted_target.host = *host;
+	qp->posted_target.qpn = UINT32_MAX;
+}
+
 static __attribute__((noinline)) int
 fill_any(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wr)
 {
@@ -109,6 +121,8 @@ fill_any(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wr)
 		wqe->rkey = wr->mr->key;
 	if (plv_op_in(wr->opcode, PLV_OPS_LOCAL))
 		return 0;
+	if (plv_qp_is_datagram(&qp->base))
+		note_host(qp, index, &wr->ah->av.dgid);
 	if (qp->base.init.type == PLV_QPT_DCI && !keeps_target(qp, wr))
 		fill_target(qp, wqe, soft_wqe_extra_at(qp, index), wr);
 	for (unsigned int i = 0; i < wr->num_sge; i++) {
@@ -259,10 +273,24 @@ post_receives(struct soft_rq *rq, const struct plv_recv_wr *wrs, unsigned int co
 	return plv_post_result(i, err);
 }
 
+/* The QP has failed and must flush the new receives, or its RQ has claimants for them. */
 static __rte_noinline int
-flush_receives(struct soft_qp *qp, int posted)
+announce_receives(struct soft_qp *qp, int posted)
 {
-	notify(qp);
+	struct soft_poller *poller = soft_poller_of(qp);
+
+	if (!qp->runs_engine) {
+		notify_from_outside(qp);
+		return posted;
+	}
+	plv_gate_enter(&poller->base.gate);
+	soft_rq_share_out(qp->rq);
+	if (plv_can_send(plv_load(&qp->base.state)))
+		soft_qp_run(qp);
+	if (poller->transport->end_burst)
+		poller->transport->end_burst(poller);
+	plv_gate_leave(&poller->base.gate);
+	plv_poller_wake(&poller->base);
 	return posted;
 }
 
@@ -284,8 +312,9 @@ post_to_qp(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int coun
 
 	/* Either the flush sees these receives or this sees ERR: entering ERR has the fence. */
 	atomic_signal_fence(memory_order_seq_cst);
-	return unlikely(plv_load(&base->state) == PLV_QPS_ERR) ? flush_receives(qp, posted)
-							       : posted;
+	return unlikely(plv_load(&base->state) == PLV_QPS_ERR || plv_load(&qp->own_rq.bell))
+		       ? announce_receives(qp, posted)
+		       : posted;
 }
 
 static __rte_noinline int
@@ -305,5 +334,12 @@ soft_post_recv(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int 
 int
 soft_post_srq(struct plv_srq *srq, const struct plv_recv_wr *wrs, unsigned int count)
 {
-	return post_receives(&((struct soft_srq *)srq)->rq, wrs, count);
+	struct soft_rq *rq = &((struct soft_srq *)srq)->rq;
+	const int posted = post_receives(rq, wrs, count);
+
+	atomic_signal_fence(memory_order_seq_cst);
+
+	struct soft_qp *claimant = plv_load(&rq->bell);
+
+	return unlikely(claimant) ? announce_receives(claimant, posted) : posted;
 }

@@ -13,6 +13,8 @@ ring_alloc(uint32_t entries, size_t stride)
 static bool
 rq_init(struct soft_rq *rq, const struct plv_pd *pd, uint32_t depth, uint32_t max_sge)
 {
+	TAILQ_INIT(&rq->starved);
+	TAILQ_INIT(&rq->invited);
 	rq->pd = pd;
 	rq->depth = depth;
 	rq->max_sge = max_sge;
@@ -100,6 +102,7 @@ soft_qp_create(struct plv_qp *base)
 	qp->dev = dev;
 	qp->runs_engine = plv_cq_runs_engine(base->init.send_cq);
 	TAILQ_INIT(&qp->sessions);
+	soft_qp_begin_life(qp);
 	base->post_send = soft_post_send;
 	base->post_recv = soft_post_recv;
 	LIST_INSERT_HEAD(&poller->qps, qp, link);
@@ -111,6 +114,7 @@ soft_qp_create(struct plv_qp *base)
 static void
 stop(struct soft_qp *qp)
 {
+	soft_claim_end(qp);
 	qp->dev->transport->qp_stop(qp);
 	soft_qp_stop_waiting(qp);
 	qp->draining = false;
@@ -183,10 +187,7 @@ reset(struct soft_qp *qp)
 	if (qp->dev->transport->qp_release)
 		qp->dev->transport->qp_release(qp);
 	soft_forget_doorbells(qp);
-	plv_orphan_completions(&qp->base);
-	if (qp->srq_rqe)
-		qp->rq->freed += soft_cq_count_receives(qp) + qp->lost_receives;
-	qp->unpolled_receives = qp->lost_receives = 0;
+	soft_orphan_completions(qp);
 	/* An SRQ also gets back the place of a receive that the QP was using. */
 	qp->rq->freed += qp->in.rqe != NULL;
 	qp->own_rq.freed = qp->own_rq.taken = plv_load(&qp->own_rq.posted);
@@ -196,7 +197,7 @@ reset(struct soft_qp *qp)
 	qp->in = (struct soft_inbound){ 0 };
 	qp->established = false;
 	qp->guesses = (struct soft_guesses){ 0 };
-	qp->posted_target.ah_serial = 0;
+	memset(&qp->posted_target, 0, sizeof(qp->posted_target));
 }
 
 int
@@ -248,9 +249,6 @@ soft_qp_destroy(struct plv_qp *base)
 
 	if (err)
 		return err;
-	/* Its initiators cannot be told to finish first, and have seen these succeed. */
-	if (base->init.type == PLV_QPT_DCT)
-		soft_cq_keep_receives(qp);
 	reset(qp);
 	plv_store(&qp->dev->qp_owners[slot], 0);
 	qp->dev->qps[slot] = NULL;

@@ -26,6 +26,7 @@ report(struct soft_qp *qp, const struct soft_wqe *wqe, enum plv_wc_status status
 		cqe->flags = PLV_WC_QP_SURVIVED;
 	cqe->freed = &sq->freed;
 	cqe->frees = sq->done - sq->reported;
+	cqe->life = qp->life;
 	soft_cq_commit(cq, status);
 	sq->reported = sq->done;
 }
@@ -162,7 +163,7 @@ start(struct soft_qp *qp, const struct soft_wqe *wqe)
 		return execute_locally(qp, wqe);
 	if (wqe->flags & PLV_SEND_INLINE)
 		return SOFT_FAULT_NONE;
-	return soft_sges_check(qp->dev, qp->base.pd, wqe->sges, wqe->num_sge,
+	return soft_sges_check(qp, qp->base.pd, wqe->sges, wqe->num_sge,
 			       fetches ? PLV_ACCESS_LOCAL_WRITE : 0);
 }
 
@@ -209,7 +210,7 @@ soft_wqe_run_slow(struct soft_qp *qp, struct soft_wqe *wqe, uint32_t offset, uin
 	const struct soft_mr *mr;
 	const uint8_t *bytes = NULL;
 	enum soft_fault fault =
-		soft_key_check(qp->dev, qp->base.pd, sge->lkey, sge->addr, sge->length, 0, &mr);
+		soft_key_check(qp, qp->base.pd, sge->lkey, sge->addr, sge->length, 0, &mr);
 
 	*length = RTE_MIN(*length, sge->length - offset);
 	if (likely(!fault))
@@ -223,8 +224,7 @@ bool
 soft_wqe_scatter(struct soft_qp *qp, struct soft_wqe *wqe, uint32_t offset, const void *from,
 		 uint32_t length)
 {
-	enum soft_fault fault =
-		soft_sges_write(qp->dev, qp->base.pd, wqe->sges, offset, from, length);
+	enum soft_fault fault = soft_sges_write(qp, qp->base.pd, wqe->sges, offset, from, length);
 
 	if (unlikely(fault))
 		soft_sq_abort(qp, wqe, PLV_WC_LOC_PROT_ERR, fault);

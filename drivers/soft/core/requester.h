@@ -40,7 +40,7 @@ soft_wqe_plain_data(const struct soft_qp *qp, const struct soft_wqe *wqe)
 	if (soft_wqe_is_simple(wqe))
 		return wqe->sges;
 	if (wqe->flags & ~(PLV_SEND_SIGNALED | PLV_SEND_SOLICITED) || wqe->num_sge != 1 ||
-	    soft_key_check(qp->dev, qp->base.pd, sge->lkey, sge->addr, sge->length, 0, &mr))
+	    soft_key_check(qp, qp->base.pd, sge->lkey, sge->addr, sge->length, 0, &mr))
 		return NULL;
 	return soft_mr_plain(mr, sge->addr);
 }
@@ -92,6 +92,21 @@ soft_sq_peek(struct soft_qp *qp)
 		return soft_sq_peek_slow(qp);
 	sq->started++;
 	return wqe;
+}
+
+#define SOFT_DATAGRAM_RUN 64u
+
+/*
+ * Whether the datagram at sq.next may wait for its host, as that holds up no other: the QP has
+ * been sending only there, and has nothing queued for another.
+ */
+static inline bool
+soft_datagram_may_wait(const struct soft_qp *qp)
+{
+	const uint32_t posted = plv_load_acquire(&qp->sq.posted);
+	const uint32_t first = qp->sq.next + 1 - SOFT_DATAGRAM_RUN;
+
+	return plv_load(&qp->turned_at) - first >= posted - first;
 }
 
 void soft_sq_retire_slow(struct soft_qp *qp, const struct soft_wqe *wqe);

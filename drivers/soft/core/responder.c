@@ -27,11 +27,14 @@ take_receive(struct soft_qp *qp)
 	if (qp->in.rqe)
 		return true;
 	if (unlikely(soft_rq_is_empty(rq))) {
-		if (qp->refill)
+		/* With a claimant, that post would call back into the engine. */
+		if (qp->refill && !rq->claimants)
 			qp->refill(qp->base.init.context);
 		if (soft_rq_is_empty(rq))
 			return false;
 	}
+	if (unlikely(rq->claimants) && !soft_claim_use(qp))
+		return false;
 	qp->in.rqe = soft_rqe_at(rq, rq->taken++);
 	if (qp->srq_rqe)
 		take_shared(qp);
@@ -133,7 +136,9 @@ not_ready(struct soft_qp *qp)
 	bool reliable = qp->base.init.type == PLV_QPT_RC;
 
 	soft_count(soft_poller_of(qp), reliable ? SOFT_RNR_NAKS_SENT : SOFT_RX_DROPS, 1);
-	if (!reliable)
+	if (reliable)
+		soft_claim_make(qp);
+	else
 		soft_abandon_message(qp);
 	return SOFT_NOT_READY;
 }
@@ -170,7 +175,7 @@ check_remote(struct soft_qp *qp, uint32_t key, uint64_t addr, uint32_t length, u
 	     const struct soft_mr **mr)
 {
 	enum soft_fault fault =
-		length ? soft_key_check(qp->dev, qp->base.pd, key, addr, length, rights, mr)
+		length ? soft_key_check(qp, qp->base.pd, key, addr, length, rights, mr)
 		       : SOFT_FAULT_NONE;
 
 	return unlikely(fault) ? soft_reject(qp, SOFT_ACCESS_ERROR, fault) : SOFT_OK;
@@ -190,9 +195,8 @@ place(struct soft_qp *qp, uint32_t offset, const void *data, uint32_t length)
 	}
 	/* One bad piece spares the others too. */
 	return (offset ? SOFT_FAULT_NONE
-		       : soft_sges_check(qp->dev, qp->rq->pd, sge, rqe->num_sge,
-					 PLV_ACCESS_LOCAL_WRITE))
-		       ?: soft_sges_write(qp->dev, qp->rq->pd, sge, offset, data, length);
+		       : soft_sges_check(qp, qp->rq->pd, sge, rqe->num_sge, PLV_ACCESS_LOCAL_WRITE))
+		       ?: soft_sges_write(qp, qp->rq->pd, sge, offset, data, length);
 }
 
 static inline void

@@ -70,7 +70,7 @@ soft_plain_buffer(const struct soft_qp *qp, const struct soft_rqe *rqe)
 	const struct plv_sge *sge = rqe->sges;
 	const struct soft_mr *mr;
 
-	if (unlikely(rqe->num_sge != 1 || soft_key_check(qp->dev, qp->rq->pd, sge->lkey, sge->addr,
+	if (unlikely(rqe->num_sge != 1 || soft_key_check(qp, qp->rq->pd, sge->lkey, sge->addr,
 							 sge->length, PLV_ACCESS_LOCAL_WRITE, &mr)))
 		return NULL;
 	return soft_mr_plain(mr, sge->addr);
@@ -81,7 +81,7 @@ static inline bool
 soft_can_respond_quickly(const struct soft_qp *qp)
 {
 	return PLV_FAST_PATHS && soft_qp_admits(qp, SOFT_ADMIT_SEND) && !qp->in.rqe &&
-	       !qp->rq->limit;
+	       !(qp->rq->limit | qp->rq->claimants);
 }
 
 /*
@@ -142,6 +142,13 @@ static inline void
 soft_abandon_message(struct soft_qp *qp)
 {
 	qp->in.open = 0;
+}
+
+/* Whether the QP's peer has been refused for lack of a receive, and is yet to be invited. */
+static inline bool
+soft_qp_is_starved(const struct soft_qp *qp)
+{
+	return qp->claim.queue == &qp->rq->starved;
 }
 
 struct soft_datagram {

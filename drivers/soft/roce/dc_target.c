@@ -5,6 +5,8 @@
 #include "verbs/gid.h"
 
 #define BUCKET_BITS SOFT_HOST_HASH_BITS
+/* Longer than a connection with the default timeout rides out. */
+#define ABANDONED_NS (20 * PLV_SECOND)
 
 /* The initiators of one hash: their sessions, and all that is left of the forgotten ones. */
 struct roce_dc_bucket {
@@ -184,6 +186,34 @@ close_session(struct roce_qp *session)
 	TAILQ_INSERT_TAIL(sessions, &session->soft, session_link);
 }
 
+static void check_message(struct soft_timer *timer);
+
+static void
+watch_message(struct roce_qp *session)
+{
+	struct soft_poller *poller = soft_poller_of(&session->soft);
+
+	session->req.timer.expire = check_message;
+	soft_timer_set(poller, &session->req.timer, soft_now(poller) + ABANDONED_NS / 8);
+}
+
+/* An initiator that has left a message unfinished may keep its receive until others need it. */
+static void
+check_message(struct soft_timer *timer)
+{
+	struct roce_qp *session = container_of(timer, struct roce_qp, req.timer);
+
+	if (!session->soft.in.rqe)
+		return;
+	if (soft_now(soft_poller_of(&session->soft)) - session->dc.heard_at < ABANDONED_NS ||
+	    !soft_rq_is_empty(session->soft.rq)) {
+		watch_message(session);
+		return;
+	}
+	/* Should the initiator go on after all, the rest of its message is an invalid request. */
+	soft_session_end(&session->soft);
+}
+
 static inline void
 serve(struct roce_qp *session, const struct roce_packet *packet, struct roce_frame *frame)
 {
@@ -198,6 +228,8 @@ serve(struct roce_qp *session, const struct roce_packet *packet, struct roce_fra
 	if (unlikely(roce_met_congestion(packet->ip)))
 		roce_on_congestion(session);
 	roce_on_request(session, frame);
+	if (unlikely(session->soft.in.rqe) && !session->req.timer.deadline)
+		watch_message(session);
 }
 
 /* For a packet that has no session, or not the key. */

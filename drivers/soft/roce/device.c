@@ -6,7 +6,8 @@
 #include "soft/roce/transport.h"
 #include "verbs/gid.h"
 
-#define PARKING_TIME (100 * PLV_US)
+#define FIRST_SEEKING_PAUSE (100 * PLV_US)
+#define LONGEST_SEEKING_PAUSE PLV_SECOND
 #define MAX_READ_PIECE 64u
 
 #define NAME(counter) [(counter)-SOFT_CORE_COUNTERS]
@@ -87,14 +88,37 @@ set_mtu(struct soft_device *dev, uint32_t link_mtu)
 	return err;
 }
 
-static void
-unpark(struct soft_timer *timer)
+uint64_t
+roce_seeking_pause(struct roce_poller *poller, uint64_t waited)
 {
-	struct roce_poller *poller = container_of(timer, struct roce_poller, unpark);
-	struct soft_qp *qp;
+	return soft_timers_pace(&poller->soft.timers, waited,
+				RTE_MIN(FIRST_SEEKING_PAUSE + waited / 2, ROCE_MAX_PROBE_GAP),
+				LONGEST_SEEKING_PAUSE);
+}
 
-	while ((qp = soft_waitq_pop(&poller->parked)))
-		soft_qp_schedule(qp);
+static void
+seek_again(struct soft_timer *timer)
+{
+	soft_qp_schedule(&container_of(timer, struct roce_qp, next_hop)->soft);
+}
+
+/* Only a timer is set: a post must get through, as a datagram may be for another host. */
+static void
+await_next_hop(struct roce_qp *qp)
+{
+	struct roce_poller *poller = roce_poller_of(qp);
+
+	if (qp->next_hop.deadline)
+		return;
+
+	const uint64_t now = soft_now(&poller->soft);
+
+	/* A QP that comes back long after its pause has begun a new search. */
+	if (!qp->sought_at || now > qp->sought_at + ROCE_MAX_PROBE_GAP)
+		qp->seeking_since = now;
+	qp->sought_at = now + roce_seeking_pause(poller, now - qp->seeking_since);
+	qp->next_hop.expire = seek_again;
+	soft_timer_set(&poller->soft, &qp->next_hop, qp->sought_at);
 }
 
 bool
@@ -102,22 +126,20 @@ roce_begin_failed(struct roce_qp *qp, enum roce_tx status, struct roce_packet *p
 {
 	struct roce_poller *poller = roce_poller_of(qp);
 
-	if (status == ROCE_TX_UNREACHABLE) {
-		roce_count(qp, ROCE_UNREACHABLE);
-		packet->data = poller->nowhere;
-		return true;
-	}
 	if (status == ROCE_TX_FULL) {
 		soft_qp_schedule(&qp->soft);
 		return false;
 	}
-	soft_qp_wait(&qp->soft, &poller->parked);
-
-	uint64_t deadline = soft_now(&poller->soft) + PARKING_TIME;
-
-	if (!poller->unpark.deadline || poller->unpark.deadline > deadline)
-		soft_timer_set(&poller->soft, &poller->unpark, deadline);
-	return false;
+	if (status == ROCE_TX_UNREACHABLE) {
+		roce_count(qp, ROCE_UNREACHABLE);
+	} else if (qp->service == ROCE_UD && !soft_datagram_may_wait(&qp->soft)) {
+		poller->is_to_be_held = true;
+	} else {
+		await_next_hop(qp);
+		return false;
+	}
+	packet->data = poller->nowhere;
+	return true;
 }
 
 static int
@@ -129,15 +151,16 @@ create_poller(struct soft_poller *soft)
 
 	if (err)
 		return err;
-	TAILQ_INIT(&poller->parked);
+	TAILQ_INIT(&poller->scout_line);
 	TAILQ_INIT(&poller->line);
 	poller->max_load = 2 * link->window_packets;
-	poller->unpark.expire = unpark;
+	poller->hold = roce_hold_new();
 	poller->hosts = calloc(1u << ROCE_HOST_BITS, sizeof(*poller->hosts));
-	err = poller->hosts ? link->ops->queue_open(link, soft, &poller->queue)
-			    : plv_fail(ENOMEM, "out of memory");
+	err = poller->hosts && poller->hold ? link->ops->queue_open(link, soft, &poller->queue)
+					    : plv_fail(ENOMEM, "out of memory");
 	if (err) {
 		free(poller->hosts);
+		free(poller->hold);
 		roce_stash_pool_fini(&poller->pool);
 	}
 	return err;
@@ -150,6 +173,7 @@ destroy_poller(struct soft_poller *soft)
 
 	poller->queue->ops->queue_close(poller->queue);
 	free(poller->tid);
+	free(poller->hold);
 	free(poller->hosts);
 	roce_stash_pool_fini(&poller->pool);
 }
@@ -198,7 +222,7 @@ end_burst(struct soft_poller *soft)
 {
 	struct roce_poller *poller = (struct roce_poller *)soft;
 
-	if (unlikely(!TAILQ_EMPTY(&poller->line)))
+	if (unlikely(poller->in_lines))
 		roce_share_serve(poller);
 	if (unlikely(poller->tid))
 		tid_serve(poller->tid);
@@ -216,7 +240,8 @@ prepare_sleep(struct soft_poller *soft)
 	struct roce_poller *poller = (struct roce_poller *)soft;
 
 	end_burst(soft);
-	return poller->queue->ops->prepare_sleep(poller->queue) && roce_inbox_prepare_sleep(poller);
+	return !roce_share_has_work(poller) && poller->queue->ops->prepare_sleep(poller->queue) &&
+	       roce_inbox_prepare_sleep(poller);
 }
 
 static void
@@ -330,8 +355,9 @@ stop_qp(struct soft_qp *soft)
 	if (roce_poller_of(qp)->speaker == qp)
 		roce_poller_of(qp)->speaker = NULL;
 	soft_timer_cancel(&qp->req.timer);
-	list_with_host(qp, NULL);
+	soft_timer_cancel(&qp->next_hop);
 	roce_share_stop(qp);
+	list_with_host(qp, NULL);
 	roce_responder_stop(qp);
 	if (qp->tid)
 		tid_qp_stop(qp);
@@ -363,6 +389,7 @@ static const struct soft_transport roce_transport = {
 	.qp_changed = change_qp,
 	.qp_stop = stop_qp,
 	.qp_release = release_qp,
+	.invite = roce_invite,
 	.retarget = roce_dc_retarget,
 	.mr_forget = tid_forget_region,
 };

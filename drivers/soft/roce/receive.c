@@ -176,7 +176,9 @@ route(struct roce_poller *poller, struct roce_packet *packet, struct roce_frame 
 {
 	if (unlikely(packet->length < ROCE_BTH + ROCE_ICRC || packet->length > ROCE_MAX_PACKET ||
 		     packet->length % 4)) {
-		roce_drop(&poller->soft, ROCE_MALFORMED);
+		/* An empty one is how udp makes its kernel look for us. */
+		if (packet->length)
+			roce_drop(&poller->soft, ROCE_MALFORMED);
 		return NULL;
 	}
 

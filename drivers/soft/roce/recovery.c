@@ -16,7 +16,6 @@
 
 #define FIRST_PROBE_DELAY PLV_MS
 #define PROBE_SLACK (20 * PLV_US)
-#define MAX_PROBE_GAP (32 * PLV_MS)
 #define MAX_BACKOFF 12
 /*
  * In a crowd, an answer queues behind the others', and probes must be fewer than a peer
@@ -24,7 +23,8 @@
  */
 #define CROWD 16u
 #define DELAY_PER_BUSY_QP (50 * PLV_US)
-#define RNR_RETRY_FOR_EVER 7
+/* So that a line of thousands of scouts takes a fraction of their timeout. */
+#define SCOUTINGS_PER_TIMEOUT 64
 
 static uint64_t
 now_of(const struct roce_qp *qp)
@@ -89,20 +89,39 @@ roce_patience(const struct roce_qp *qp)
 			     : SOFT_NEVER;
 }
 
+/* For a QP that is not trusted, or that has waited long. */
+static __rte_noinline uint64_t
+doubtful_delay(struct roce_qp *qp, uint64_t delay, uint64_t longest)
+{
+	struct roce_poller *poller = roce_poller_of(qp);
+
+	if (qp->req.standing == ROCE_SCOUTING)
+		delay = RTE_MAX(RTE_MAX(delay, SOFT_STUCK_NS),
+				RTE_MIN(poller->scouts * DELAY_PER_BUSY_QP,
+					roce_patience(qp) / SCOUTINGS_PER_TIMEOUT));
+	return soft_timers_pace(&poller->soft.timers, qp->req.waited, delay, longest);
+}
+
 static void
 set_timer(struct roce_qp *qp, uint64_t now)
 {
 	struct roce_requester *req = &qp->req;
 	uint64_t delay = req->round_trip ? 2 * req->round_trip + PROBE_SLACK
 					 : FIRST_PROBE_DELAY + 2 * roce_poller_of(qp)->round_trip;
-	uint64_t limit = roce_patience(qp);
+	uint64_t longest = soft_ack_timeout_ns(qp->soft.base.attr.timeout);
 	uint32_t busy = roce_poller_of(qp)->busy_qps;
 
 	if (unlikely(busy > CROWD))
-		delay = RTE_MAX(delay, RTE_MIN((busy - CROWD) * DELAY_PER_BUSY_QP, MAX_PROBE_GAP));
-	delay = RTE_MIN(delay << req->backoff, RTE_MAX(delay, MAX_PROBE_GAP));
-	delay = RTE_MIN(delay, soft_ack_timeout_ns(qp->soft.base.attr.timeout));
-	req->interval = RTE_MIN(delay, limit - RTE_MIN(req->waited, limit));
+		delay = RTE_MAX(delay,
+				RTE_MIN((busy - CROWD) * DELAY_PER_BUSY_QP, ROCE_MAX_PROBE_GAP));
+	delay = RTE_MIN(delay << req->backoff, RTE_MAX(delay, ROCE_MAX_PROBE_GAP));
+	if (unlikely(req->standing | req->waited)) {
+		const uint64_t limit = roce_patience(qp);
+
+		delay = doubtful_delay(qp, delay,
+				       RTE_MIN(longest, limit - RTE_MIN(req->waited, limit)));
+	}
+	req->interval = RTE_MIN(delay, longest);
 	soft_timer_set(soft_poller_of(&qp->soft), &req->timer, now + req->interval);
 }
 
@@ -140,7 +159,7 @@ roce_time_exchange(struct roce_poller *poller)
 	struct roce_requester *req = &qp->req;
 	uint64_t now = now_of(qp);
 
-	if (req->is_quick && req->timer.deadline && !req->awaits_receive)
+	if (req->is_quick && req->timer.deadline && !req->paused)
 		set_timer(qp, now);
 	req->is_quick = now - req->spoke_at <= req->round_trip + PROBE_SLACK;
 	req->spoke_at = now;
@@ -158,7 +177,7 @@ measure(struct roce_qp *qp, uint64_t sample)
 			(7 * req->round_trip + RTE_MIN(sample, 4 * req->round_trip + PROBE_SLACK)) /
 			8;
 	req->round_trip = sample ?: 1;
-	roce_poller_of(qp)->round_trip = RTE_MIN(sample, MAX_PROBE_GAP / 4);
+	roce_poller_of(qp)->round_trip = RTE_MIN(sample, ROCE_MAX_PROBE_GAP / 4);
 	req->timed_at = 0;
 	req->backoff = 0;
 }
@@ -198,7 +217,7 @@ go_back(struct roce_qp *qp)
 static void
 on_lost_reply(struct roce_qp *qp)
 {
-	if (is_being_repaired(&qp->req) || qp->req.awaits_receive)
+	if (is_being_repaired(&qp->req) || qp->req.paused)
 		return;
 	shrink_window(qp, true);
 	go_back(qp);
@@ -224,8 +243,9 @@ note_progress(struct roce_qp *qp, uint32_t before)
 	if (roce_psn_before(req->calm_from, req->unacked))
 		req->calm_from = req->unacked;
 	req->waited = req->rnr_naks = 0;
-	req->awaits_receive = req->probes_due = req->peer_is_dead = false;
-	roce_share_update(qp);
+	req->paused = req->probes_due = req->peer_is_dead = false;
+	req->starved.since = 0;
+	roce_share_on_answer(qp, now);
 	if (req->unacked == req->next)
 		soft_timer_cancel(&req->timer);
 	else
@@ -297,8 +317,7 @@ on_sequence_nak(struct roce_qp *qp)
 
 	roce_count(qp, ROCE_SEQUENCE_NAKS_RECEIVED);
 	/* Linux's soft-RoCE follows an RNR NAK with this one if more packets were in flight. */
-	if (req->awaits_receive || is_being_repaired(req) ||
-	    (mending && req->unacked != req->repair_end))
+	if (req->paused || is_being_repaired(req) || (mending && req->unacked != req->repair_end))
 		return;
 	if (req->rewinds_left) {
 		req->rewinds_left--;
@@ -318,32 +337,10 @@ on_sequence_nak(struct roce_qp *qp)
 }
 
 static void
-on_rnr_nak(struct roce_qp *qp, uint8_t code)
-{
-	struct roce_requester *req = &qp->req;
-	uint8_t retries = qp->soft.base.attr.rnr_retry;
-
-	roce_count(qp, SOFT_RNR_NAKS_RECEIVED);
-	if (req->awaits_receive)
-		return;
-	if (retries != RNR_RETRY_FOR_EVER && req->rnr_naks++ >= retries) {
-		soft_sq_fail(&qp->soft, PLV_WC_RNR_RETRY_EXC_ERR);
-		return;
-	}
-	req->awaits_receive = true;
-	req->waited = req->timed_at = 0;
-	/* Its wait may be long, and nothing of its is on the way. */
-	req->weight = 0;
-	roce_share_update(qp);
-	soft_timer_set(soft_poller_of(&qp->soft), &req->timer,
-		       now_of(qp) + soft_rnr_delay_ns(code));
-}
-
-static void
 on_nak(struct roce_qp *qp, uint8_t syndrome)
 {
 	if ((syndrome & ROCE_SYNDROME_KIND) == ROCE_SYNDROME_RNR)
-		on_rnr_nak(qp, syndrome & ~ROCE_SYNDROME_KIND);
+		roce_on_rnr_nak(qp, syndrome & ~ROCE_SYNDROME_KIND);
 	else if (syndrome == ROCE_SYNDROME_SEQUENCE)
 		on_sequence_nak(qp);
 	else
@@ -389,8 +386,12 @@ roce_on_response(struct roce_qp *qp, const struct roce_frame *frame)
 	uint32_t psn = roce_psn_near(frame->psn, req->unacked);
 	uint8_t syndrome = frame->bth[ROCE_BTH];
 
-	if (unlikely(psn - req->unacked >= req->next - req->unacked))
+	if (unlikely(psn - req->unacked >= req->next - req->unacked)) {
+		if (psn + 1 == req->unacked && frame->bth[0] == ROCE_ACK &&
+		    syndrome <= ROCE_SYNDROME_ACK)
+			roce_on_invitation(qp);
 		return;
+	}
 	if (frame->bth[0] != ROCE_ACK) {
 		if (acknowledge(qp, psn))
 			on_reply(qp, frame);
@@ -411,21 +412,42 @@ roce_on_cnp(struct roce_qp *qp)
 }
 
 void
+roce_pause(struct roce_qp *qp, uint64_t now, uint64_t delay)
+{
+	struct roce_requester *req = &qp->req;
+
+	req->paused = true;
+	req->peer_is_dead = false;
+	/* Its wait may be long, and nothing of its is on the way. */
+	req->timed_at = req->weight = 0;
+	roce_share_on_answer(qp, now);
+	soft_timer_set(soft_poller_of(&qp->soft), &req->timer, now + delay);
+}
+
+void
+roce_resume(struct roce_qp *qp)
+{
+	qp->req.paused = false;
+	if (qp->req.rewinds_left || qp->req.fetches)
+		go_back(qp);
+	else
+		start_repair(qp, ROCE_REPAIR_HOLE, 1);
+}
+
+void
 roce_start_over(struct roce_qp *qp)
 {
 	struct roce_requester *req = &qp->req;
-	uint64_t pause = RTE_MIN(req->waited / 4 + PROBE_SLACK, MAX_PROBE_GAP);
+	uint64_t pause = RTE_MIN(req->waited / 4 + PROBE_SLACK, ROCE_MAX_PROBE_GAP);
 
 	req->waited += pause;
 	if (req->waited >= roce_patience(qp)) {
 		soft_sq_fail(&qp->soft, PLV_WC_RETRY_EXC_ERR);
 		return;
 	}
-	req->awaits_receive = true;
 	req->rewinds_left = 1;
-	req->timed_at = req->weight = 0;
-	roce_share_update(qp);
-	soft_timer_set(soft_poller_of(&qp->soft), &req->timer, now_of(qp) + pause);
+	req->starved.since = 0;
+	roce_pause(qp, now_of(qp), pause);
 }
 
 void
@@ -446,9 +468,9 @@ roce_forget_path(struct roce_qp *qp)
 
 	req->window = RTE_MIN(FIRST_WINDOW, max_window(qp));
 	req->threshold = max_window(qp);
-	req->round_trip = req->grow_from = 0;
+	req->round_trip = req->grow_from = req->heard_at = 0;
 	req->rewinds_left = req->backoff = 0;
-	req->peer_is_dead = false;
+	req->peer_is_dead = req->starved.peer_invites = false;
 }
 
 static void
@@ -461,12 +483,9 @@ expire(struct soft_timer *timer)
 		soft_sq_fail(&qp->soft, PLV_WC_RETRY_EXC_ERR);
 		return;
 	}
-	if (req->awaits_receive) {
-		req->awaits_receive = false;
-		if (req->rewinds_left || req->fetches)
-			go_back(qp);
-		else
-			start_repair(qp, ROCE_REPAIR_HOLE, 1);
+	if (req->paused) {
+		if (roce_pause_is_over(qp))
+			roce_resume(qp);
 		return;
 	}
 	/* Time in which this poller did not run is not held against the peer. */
@@ -482,7 +501,12 @@ expire(struct soft_timer *timer)
 	/* An answer could now be to either copy. */
 	req->timed_at = 0;
 	req->backoff += req->backoff < MAX_BACKOFF;
-	set_timer(qp, now_of(qp));
+
+	const uint64_t now = now_of(qp);
+
+	if (req->waited >= SOFT_STUCK_NS)
+		roce_share_on_silence(qp, now);
+	set_timer(qp, now);
 	soft_qp_schedule(&qp->soft);
 }
 

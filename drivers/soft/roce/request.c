@@ -122,6 +122,18 @@ send_probes(struct roce_qp *qp)
 	return resend(qp, index, psn, true);
 }
 
+void
+roce_send_question(struct roce_qp *qp)
+{
+	const uint32_t psn = (qp->req.unacked - 1) & PLV_PSN_MASK;
+	struct roce_packet packet;
+
+	if (!roce_begin(qp, &packet, ROCE_WRITE_ONLY, psn | ROCE_BTH_ACK_REQ, 0))
+		return;
+	put_reth(packet.data + ROCE_BTH, 0, 0, 0);
+	roce_commit(qp, &packet, 0);
+}
+
 static __rte_noinline bool
 send_repairs(struct roce_qp *qp)
 {
@@ -302,11 +314,9 @@ send_any_run(struct roce_qp *qp, uint32_t first)
 static inline void
 send_all_new(struct roce_qp *qp)
 {
-	const struct roce_poller *poller = roce_poller_of(qp);
 	uint32_t first = qp->req.next;
 
-	if (unlikely(poller->load >= poller->max_load || !TAILQ_EMPTY(&poller->line)) &&
-	    !roce_share_ask(qp))
+	if (unlikely(roce_share_is_tight(qp)) && !roce_share_ask(qp))
 		return;
 	send_short_run(qp);
 	if (qp->soft.sq.next != plv_load(&qp->soft.sq.posted))
@@ -319,7 +329,7 @@ roce_send_reliable(struct roce_qp *qp)
 	struct roce_requester *req = &qp->req;
 	const struct soft_sq *sq = &qp->soft.sq;
 
-	if (unlikely(req->awaits_receive))
+	if (unlikely(req->paused))
 		return;
 	if ((likely(!req->probes_due) || send_probes(qp)) &&
 	    (likely(req->repair_next == req->repair_end) || send_repairs(qp)))
@@ -327,6 +337,6 @@ roce_send_reliable(struct roce_qp *qp)
 	roce_share_update(qp);
 	/* A link that takes nothing must time out too. A failed QP has nothing started. */
 	if (!req->timer.deadline && sq->done != sq->started &&
-	    (!req->in_line || req->unacked != req->next) && !(qp->tid && tid_is_busy(qp)))
+	    (!req->line || req->unacked != req->next) && !(qp->tid && tid_is_busy(qp)))
 		roce_await_answer(qp);
 }

@@ -77,6 +77,23 @@ owe_nak(struct roce_qp *qp, uint8_t syndrome)
 	soft_qp_schedule(&qp->soft);
 }
 
+static void
+owe_rnr_nak(struct roce_qp *qp)
+{
+	owe_nak(qp, ROCE_SYNDROME_RNR | qp->soft.base.attr.min_rnr_timer);
+	qp->resp.naks = MAX_NAKS_PER_GAP;
+}
+
+/* See starved.c. The refusal goes first, if it has not left yet. */
+void
+roce_invite(struct soft_qp *soft)
+{
+	struct roce_qp *qp = (struct roce_qp *)soft;
+
+	roce_send_ack(qp);
+	owe_ack(qp);
+}
+
 /* The core has failed the QP over the request at `psn`. */
 static __attribute__((cold)) void
 refuse(struct roce_qp *qp, enum soft_verdict verdict, uint32_t psn)
@@ -306,12 +323,10 @@ execute(struct roce_qp *qp, const struct roce_frame *frame)
 		verdict = execute_atomic(qp, frame);
 	if (likely(!verdict))
 		return;
-	if (verdict == SOFT_NOT_READY) {
-		owe_nak(qp, ROCE_SYNDROME_RNR | qp->soft.base.attr.min_rnr_timer);
-		qp->resp.naks = MAX_NAKS_PER_GAP;
-	} else {
+	if (verdict == SOFT_NOT_READY)
+		owe_rnr_nak(qp);
+	else
 		refuse(qp, verdict, frame->psn);
-	}
 }
 
 static void
@@ -327,7 +342,7 @@ repeat_read(struct roce_qp *qp, const struct roce_frame *frame)
 	}
 	/* A stray copy may outlive its region. Only a peer that still waits heeds this NAK. */
 	if (!(soft->admits & PLV_ACCESS_REMOTE_READ) ||
-	    (reply.length && soft_key_check(soft->dev, soft->base.pd, reply.key, reply.addr,
+	    (reply.length && soft_key_check(soft, soft->base.pd, reply.key, reply.addr,
 					    reply.length, PLV_ACCESS_REMOTE_READ, &mr))) {
 		soft_count_violation(&qp->soft);
 		send_answer(qp, ROCE_SYNDROME_ACCESS, reply.psn, NULL);
@@ -362,6 +377,8 @@ repeat(struct roce_qp *qp, const struct roce_frame *frame)
 		repeat_read(qp, frame);
 	else if (frame->format.traits & ROCE_IS_FETCH)
 		repeat_atomic(qp, frame->psn);
+	else if (soft_qp_is_starved(&qp->soft))
+		owe_rnr_nak(qp);
 	else if (frame->ack_req && resp->naks && resp->naks < MAX_NAKS_PER_GAP && !resp->owed)
 		owe_nak(qp, ROCE_SYNDROME_SEQUENCE);
 	else

@@ -10,7 +10,8 @@ is_outstanding(const struct roce_qp *qp, const uint8_t *bth)
 	const uint32_t psn = roce_psn_near(roce_get32(bth + 8) & PLV_PSN_MASK, req->unacked);
 
 	return qp->path.dest_qpn == (roce_get32(bth + 4) & ROCE_QPN_MASK) &&
-	       psn - req->unacked < req->next - req->unacked;
+	       (psn - req->unacked < req->next - req->unacked ||
+		(req->paused && psn + 1 == req->unacked));
 }
 
 /* Hosts limit such errors to a few a second, so one must do for all QPs to that address. */

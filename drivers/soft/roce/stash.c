@@ -2,6 +2,8 @@
 /* Requests that arrived before their turn, in a pool that a poller's QPs share. */
 #include "soft/roce/transport.h"
 
+/* When the pool is empty, a QP that has added nothing for this long loses what it has. */
+#define STALE_NS (10 * PLV_MS)
 #define STRIDE RTE_ALIGN_CEIL(ROCE_MAX_PACKET, PLV_CACHE_LINE)
 
 int
@@ -9,6 +11,7 @@ roce_stash_pool_init(struct roce_stash_pool *pool)
 {
 	/* Not zeroed: without loss these pages are never touched. */
 	TAILQ_INIT(&pool->free);
+	TAILQ_INIT(&pool->holders);
 	pool->entries = malloc(ROCE_STASH_PACKETS * sizeof(*pool->entries));
 	pool->bytes = aligned_alloc(PLV_CACHE_LINE, (size_t)ROCE_STASH_PACKETS * STRIDE);
 	if (pool->entries && pool->bytes)
@@ -24,9 +27,28 @@ roce_stash_pool_fini(struct roce_stash_pool *pool)
 	free(pool->bytes);
 }
 
-static struct roce_stashed *
-take(struct roce_stash_pool *pool)
+static void
+unlist(struct roce_qp *qp)
 {
+	if (qp->resp.stashed_at)
+		TAILQ_REMOVE(&roce_poller_of(qp)->pool.holders, qp, resp.holder_link);
+	qp->resp.stashed_at = 0;
+}
+
+static struct roce_stashed *
+take(struct roce_qp *qp)
+{
+	struct roce_stash_pool *pool = &roce_poller_of(qp)->pool;
+	const uint64_t now = soft_now(soft_poller_of(&qp->soft)) ?: 1;
+	struct roce_qp *oldest;
+
+	unlist(qp);
+	while (TAILQ_EMPTY(&pool->free) && pool->used == ROCE_STASH_PACKETS &&
+	       (oldest = TAILQ_FIRST(&pool->holders)) && now - oldest->resp.stashed_at > STALE_NS)
+		roce_stash_clear(oldest);
+	TAILQ_INSERT_TAIL(&pool->holders, qp, resp.holder_link);
+	qp->resp.stashed_at = now;
+
 	struct roce_stashed *entry = TAILQ_FIRST(&pool->free);
 
 	if (entry) {
@@ -52,7 +74,7 @@ roce_stash_add(struct roce_qp *qp, const struct roce_frame *frame)
 	}
 	/* One QP cannot take the whole pool. */
 	if (frame->psn - qp->resp.expected + ROCE_MAX_WINDOW < 2 * ROCE_MAX_WINDOW)
-		entry = take(&roce_poller_of(qp)->pool);
+		entry = take(qp);
 	if (!entry) {
 		roce_drop(soft_poller_of(&qp->soft), ROCE_STASH_OVERFLOWS);
 		return;
@@ -77,6 +99,7 @@ roce_stash_clear(struct roce_qp *qp)
 {
 	struct roce_stashed *entry;
 
+	unlist(qp);
 	while ((entry = TAILQ_FIRST(&qp->resp.stash))) {
 		TAILQ_REMOVE(&qp->resp.stash, entry, link);
 		roce_stash_release(qp, entry);

@@ -5,7 +5,9 @@
  *   device.c     opening, pollers and QPs
  *   receive.c    checks each packet and finds its QP; forward.c takes it to that poller
  *   request.c    turns RC requests into packets; unreliable.c has the others
+ *   held.c       datagrams whose next hop is being sought
  *   recovery.c   the RC requester's answers, timer and congestion window
+ *   starved.c    its wait for a peer that has no receive
  *   share.c      the limit on all of a poller's QPs together
  *   respond.c    the RC and UC responders; stash.c keeps what came early
  *   returned.c   what ICMP says of peers
@@ -90,7 +92,8 @@ struct roce_stash_pool {
 	struct roce_stash free;
 	struct roce_stashed *entries;
 	uint8_t *bytes;
-	uint32_t used; /* entries from here on have never been touched */
+	TAILQ_HEAD(, roce_qp) holders; /* by when they last added one */
+	uint32_t used;		       /* entries from here on have never been touched */
 };
 
 #define ROCE_HOST_BITS 12
@@ -98,8 +101,12 @@ struct roce_stash_pool {
 /* The reliable QPs whose peers' addresses have one hash. */
 struct roce_host {
 	LIST_HEAD(, roce_qp) qps;
+	LIST_HEAD(, roce_qp) silent; /* those of them that have had no answer for long */
+	LIST_HEAD(, roce_sought) sought;
 	uint64_t mourned_until; /* those of a dead one have been told */
 };
+
+TAILQ_HEAD(roce_line, roce_qp);
 
 struct roce_poller {
 	struct soft_poller soft;
@@ -108,16 +115,22 @@ struct roce_poller {
 	bool holding_acks;	    /* until the next post or progress */
 	struct roce_qp *speaker;    /* has answered its peer since the last flush */
 	uint64_t forwarded_to;	    /* bit n: poller n may need waking */
-	struct soft_waitq parked;   /* QPs whose next hop is not yet known */
-	struct soft_timer unpark;
 	uint32_t load, max_load;    /* in flight on all QPs, in short packets */
-	uint32_t busy_qps;	    /* that have any in flight, answered lately or not */
-	TAILQ_HEAD(, roce_qp) line; /* QPs that wait for the load to fall */
-	uint64_t round_trip;	    /* the latest that any QP measured */
+	uint32_t busy_qps;	    /* that count towards it */
+	uint32_t scouts;	    /* QPs in ROCE_SCOUTING */
+	uint32_t in_lines;	    /* QPs in the two lines */
+	struct roce_line line;	    /* QPs that wait for the load to fall */
+	struct roce_line scout_line;
+	uint32_t scouts_sent;
+	uint64_t last_silence; /* when a QP last became ROCE_SILENT */
+	uint64_t round_trip;   /* the latest that any QP measured */
 	struct roce_dc_poller dc;
 	struct roce_stash_pool pool;
 	struct roce_host *hosts;
+	struct roce_hold *hold;
+	uint32_t held;			  /* datagrams in it */
 	struct tid_pool *tid;		  /* once a QP has asked for TID RDMA */
+	bool is_to_be_held;		  /* the packet in `nowhere` */
 	uint8_t nowhere[ROCE_MAX_PACKET]; /* where a packet without a route is built */
 };
 
@@ -125,6 +138,13 @@ enum roce_repair {
 	ROCE_REPAIR_NONE,
 	ROCE_REPAIR_HOLE, /* resending only what the peer asked for */
 	ROCE_REPAIR_ALL,  /* go-back-N */
+};
+
+/* What the poller expects of a QP's peer. Only a trusted QP adds to what it has in flight. */
+enum roce_standing {
+	ROCE_TRUSTED,
+	ROCE_SCOUTING, /* one packet is to show whether the peer is there */
+	ROCE_SILENT,
 };
 
 /* In PSNs: unacked <= next, and what is to be resent lies between them. */
@@ -147,10 +167,14 @@ struct roce_requester {
 	bool halved;
 	uint64_t grow_from; /* a time */
 
-	uint32_t load;	 /* its part of the poller's */
-	uint32_t weight; /* of a PSN in that */
-	bool in_line, has_turn, is_busy;
+	uint32_t load;	  /* its part of the poller's */
+	uint32_t weight;  /* of a PSN in that */
+	uint8_t standing; /* enum roce_standing */
+	bool has_turn, is_listed_silent;
+	struct roce_line *line; /* that it waits in, or NULL */
 	TAILQ_ENTRY(roce_qp) line_link;
+	LIST_ENTRY(roce_qp) silent_link;
+	uint64_t heard_at;
 
 	struct soft_timer timer;
 	uint64_t interval; /* that the timer was set for */
@@ -163,8 +187,14 @@ struct roce_requester {
 	bool is_quick;	    /* that was soon after the time before */
 	uint8_t backoff;
 	uint8_t rnr_naks;
-	bool peer_is_dead;   /* and has not answered since that was learnt */
-	bool awaits_receive; /* the timer is an RNR NAK's */
+	bool peer_is_dead; /* and has not answered since that was learnt */
+	bool paused;	   /* all in flight has been refused, and the timer ends the pause */
+	struct {
+		uint64_t since; /* the first RNR NAK for this request, or 0 */
+		bool asked;	/* and the peer has yet to answer */
+		bool was_invited;
+		bool peer_invites;
+	} starved;
 };
 
 /* The part of a READ that is still to be sent. */
@@ -184,6 +214,8 @@ struct roce_responder {
 	bool listed;	   /* in the poller's `owing` */
 	LIST_ENTRY(roce_qp) owing_link;
 	struct roce_stash stash; /* by PSN */
+	TAILQ_ENTRY(roce_qp) holder_link;
+	uint64_t stashed_at; /* last; 0 unless it is among the pool's holders */
 	struct roce_reply reply;
 	uint64_t next_cnp;
 	uint32_t atomics; /* executed so far; the latest are kept for their duplicates */
@@ -210,7 +242,8 @@ struct roce_qp {
 	struct roce_dc dc;
 	struct roce_requester req;
 	struct roce_responder resp;
-	uint64_t first_wait_end; /* of QP1 for an unknown next hop, or 0 */
+	struct soft_timer next_hop; /* while that is being sought */
+	uint64_t seeking_since, sought_at;
 };
 
 static inline struct roce_poller *
@@ -306,6 +339,9 @@ roce_heard(const struct roce_qp *qp)
 /* device.c */
 void roce_mtu_set(struct roce_qp *qp, uint32_t mtu);
 void roce_path_set(struct roce_qp *qp, const struct plv_av *av, uint32_t dest_qpn);
+/* How long to pause before asking the link again for a next hop that has been sought for `waited`.
+ */
+uint64_t roce_seeking_pause(struct roce_poller *poller, uint64_t waited);
 bool roce_begin_failed(struct roce_qp *qp, enum roce_tx status, struct roce_packet *packet);
 
 /*
@@ -366,6 +402,24 @@ void roce_inbox_wake(struct roce_poller *poller);
 /* request.c */
 void roce_send_reliable(struct roce_qp *qp);
 
+/* An empty copy of a request that is complete, to which the peer says whether it has a receive. */
+void roce_send_question(struct roce_qp *qp);
+
+/* held.c */
+/* Released by free(). */
+struct roce_hold *roce_hold_new(void);
+/* Keep the datagram that has been built in poller->nowhere, and send it when the link can. */
+void roce_hold_add(struct roce_qp *qp, const struct roce_packet *packet);
+/* Send what is held for the QP's host, which must go first. */
+void roce_hold_release(struct roce_qp *qp);
+
+/* starved.c */
+void roce_on_rnr_nak(struct roce_qp *qp, uint8_t code);
+/* An ACK of nothing new. */
+void roce_on_invitation(struct roce_qp *qp);
+/* The pause has run out. False if it goes on. */
+bool roce_pause_is_over(struct roce_qp *qp);
+
 /* unreliable.c */
 void roce_send_unreliable(struct roce_qp *qp);
 
@@ -381,6 +435,10 @@ void roce_on_response(struct roce_qp *qp, const struct roce_frame *frame);
 void roce_on_cnp(struct roce_qp *qp);
 /* How long the peer may be silent before a request fails. */
 uint64_t roce_patience(const struct roce_qp *qp);
+#define ROCE_MAX_PROBE_GAP (32 * PLV_MS)
+/* All in flight has been refused: send nothing until that time, or roce_resume(). */
+void roce_pause(struct roce_qp *qp, uint64_t now, uint64_t delay);
+void roce_resume(struct roce_qp *qp);
 /* The peer has dropped all that is in flight: send it again after a pause, if patience lasts. */
 void roce_start_over(struct roce_qp *qp);
 /* No process has the peer's address. Its last answers may still be on their way, for this long. */
@@ -393,29 +451,45 @@ void roce_forget_path(struct roce_qp *qp);
 void roce_accept_returned(struct roce_poller *poller, const struct roce_packet *packet);
 
 /* share.c */
-/* Whether the QP may send although the poller is loaded. If not, it is called in its turn. */
+/* Whether the QP may send although roce_share_is_tight(). If not, it is called in its turn. */
 bool roce_share_ask(struct roce_qp *qp);
 void roce_share_serve(struct roce_poller *poller);
+/* Whether roce_share_serve() has more to do now. */
+bool roce_share_has_work(const struct roce_poller *poller);
+void roce_share_on_silence(struct roce_qp *qp, uint64_t now);
+/* A QP that was not trusted has had an answer. */
+void roce_share_trust(struct roce_qp *qp);
 void roce_share_stop(struct roce_qp *qp);
 
-#define ROCE_SILENT_AFTER (2 * PLV_MS)
+static inline bool
+roce_share_is_tight(const struct roce_qp *qp)
+{
+	const struct roce_poller *poller = roce_poller_of(qp);
 
-/* A QP whose peer has gone silent does not hold up the others. */
+	return poller->load >= poller->max_load || poller->in_lines | qp->req.standing;
+}
+
 static inline void
 roce_share_update(struct roce_qp *qp)
 {
 	struct roce_poller *poller = roce_poller_of(qp);
 	struct roce_requester *req = &qp->req;
-	uint32_t load = (req->next - req->unacked) * req->weight;
+	uint32_t load = req->standing ? 0 : (req->next - req->unacked) * req->weight;
 
-	poller->busy_qps += (load != 0) - req->is_busy;
-	req->is_busy = load != 0;
-	if (load && req->waited < ROCE_SILENT_AFTER)
+	poller->busy_qps += (load != 0) - (req->load != 0);
+	if (load)
 		load = RTE_MAX(load, poller->max_load / ROCE_MAX_BUSY_QPS);
-	else
-		load = 0;
 	poller->load += load - req->load;
 	req->load = load;
+}
+
+static inline void
+roce_share_on_answer(struct roce_qp *qp, uint64_t now)
+{
+	qp->req.heard_at = now;
+	if (unlikely(qp->req.standing))
+		roce_share_trust(qp);
+	roce_share_update(qp);
 }
 
 /* respond.c */
@@ -427,6 +501,7 @@ void roce_on_congestion(struct roce_qp *qp);
 void roce_resume_reply(struct roce_qp *qp);
 void roce_send_ack(struct roce_qp *qp);
 void roce_send_acks(struct roce_poller *poller);
+void roce_invite(struct soft_qp *qp);
 void roce_responder_stop(struct roce_qp *qp);
 
 /* stash.c */

@@ -32,43 +32,54 @@ shm_rewind(struct shm_qp *qp)
 	sq->next = sq->done;
 }
 
-static void
-end_backoff(struct soft_timer *timer)
+void
+shm_unpark(struct shm_qp *qp)
 {
-	soft_qp_schedule(&container_of(timer, struct shm_qp, backoff)->soft);
+	qp->restraints &= ~(SHM_PARKED | SHM_STARVED);
+	soft_timer_cancel(&qp->backoff);
+	if (qp->soft.sq.done != qp->soft.sq.started)
+		soft_qp_schedule(&qp->soft);
 }
 
 void
-shm_back_off(struct shm_qp *qp, uint64_t delay_ns)
+shm_backoff_expire(struct soft_timer *timer)
 {
-	struct soft_poller *poller = soft_poller_of(&qp->soft);
+	shm_unpark(container_of(timer, struct shm_qp, backoff));
+}
 
+static void
+park(struct shm_qp *qp, uint64_t until)
+{
 	soft_qp_stop_waiting(&qp->soft);
-	qp->backoff.expire = end_backoff;
-	soft_timer_set(poller, &qp->backoff, soft_now(poller) + delay_ns);
+	qp->restraints |= SHM_PARKED;
+	qp->backoff.expire = shm_backoff_expire;
+	if (until != SOFT_NEVER)
+		soft_timer_set(soft_poller_of(&qp->soft), &qp->backoff, until);
 }
 
 void
 shm_retry_later(struct shm_qp *qp)
 {
 	const struct plv_qp_attr *attr = &qp->soft.base.attr;
-	uint64_t now = soft_now(soft_poller_of(&qp->soft));
+	struct soft_poller *poller = soft_poller_of(&qp->soft);
+	const uint64_t now = soft_now(poller), timeout = soft_ack_timeout_ns(attr->timeout);
 
 	qp->stuck_since = qp->stuck_since ?: now;
 
-	uint64_t waited = now - qp->stuck_since;
+	const uint64_t waited = now - qp->stuck_since;
+	const uint64_t delay = RTE_MIN(FIRST_RETRY_NS + waited / 4, LONGEST_RETRY_NS);
 
-	if (waited / (attr->retry_count + 1) >= soft_ack_timeout_ns(attr->timeout))
+	if (waited / (attr->retry_count + 1) >= timeout)
 		soft_sq_fail(&qp->soft, PLV_WC_RETRY_EXC_ERR);
 	else
-		shm_back_off(qp, RTE_MIN(FIRST_RETRY_NS + waited / 4, LONGEST_RETRY_NS));
+		park(qp, now + soft_timers_pace(&poller->timers, waited, delay,
+						RTE_MAX(timeout, delay)));
 }
 
 static inline void
 retire(struct shm_qp *qp, uint32_t count)
 {
-	qp->stuck_since = 0;
-	qp->rnr_naks = 0;
+	shm_note_progress(qp, count);
 	soft_sq_retire_many(&qp->soft, count);
 }
 
@@ -94,17 +105,35 @@ retire_silent(struct shm_link *link, uint32_t end)
 	return true;
 }
 
+/* A peer that will invite it needs no retry, unless they are to be counted. */
 static void
 wait_for_receive(struct shm_qp *qp, uint8_t timer_code)
 {
-	uint8_t limit = qp->soft.base.attr.rnr_retry;
+	struct soft_poller *poller = soft_poller_of(&qp->soft);
+	const uint8_t limit = qp->soft.base.attr.rnr_retry;
+	const bool is_endless = limit == ENDLESS_RNR_RETRY;
 
-	soft_count(soft_poller_of(&qp->soft), SOFT_RNR_NAKS_RECEIVED, 1);
-	qp->stuck_since = 0;
-	if (limit != ENDLESS_RNR_RETRY && qp->rnr_naks++ >= limit)
+	soft_count(poller, SOFT_RNR_NAKS_RECEIVED, 1);
+	if (!is_endless && !qp->was_invited && qp->rnr_naks++ >= limit) {
 		soft_sq_fail(&qp->soft, PLV_WC_RNR_RETRY_EXC_ERR);
-	else
-		shm_back_off(qp, soft_rnr_delay_ns(timer_code));
+		return;
+	}
+	qp->stuck_since = 0;
+	qp->was_invited = false;
+	qp->window = 1;
+	qp->restraints |= SHM_STARVED | SHM_CAUTIOUS;
+	park(qp, is_endless && qp->peer->has_bells
+			 ? SOFT_NEVER
+			 : soft_now(poller) + soft_rnr_delay_ns(timer_code));
+}
+
+static void
+accept_invitation(struct shm_link *link, struct shm_qp *qp)
+{
+	if (!qp || qp->link != link || !(qp->restraints & SHM_STARVED))
+		return;
+	qp->was_invited = true;
+	shm_unpark(qp);
 }
 
 static bool
@@ -174,24 +203,28 @@ take_response(struct shm_link *link, const struct shm_body *response)
 	return true;
 }
 
-static bool
+/* For a ring that is not empty. */
+static __rte_noinline bool
 take_responses(struct shm_link *link)
 {
 	struct shm_ring *ring = &link->out->responses;
-	uint32_t before = link->responses_taken;
+	enum shm_peek peek = SHM_EMPTY;
 	struct shm_body response;
-	enum shm_peek peek;
 
-	/* Each retires a slot, so the loop ends. */
-	while ((peek = shm_peek(ring, link->responses_taken, &response)) == SHM_READY) {
-		if (!shm_is_outstanding(&link->requests, response.ack) ||
-		    !retire_silent(link, response.ack) || !take_response(link, &response))
+	/* Any that come after so many are invitations, and ring our bell. */
+	for (uint32_t n = 0; n < 2 * SHM_SLOTS &&
+			     (peek = shm_peek(ring, link->responses_taken, &response)) == SHM_READY;
+	     n++) {
+		if (response.opcode == SHM_INVITATION)
+			accept_invitation(link, (struct shm_qp *)soft_qp_find(&link->poller->soft,
+									      response.dest_qpn));
+		else if (!shm_is_outstanding(&link->requests, response.ack) ||
+			 !retire_silent(link, response.ack) || !take_response(link, &response))
 			return false;
 		plv_store_release(&ring->consumed, ++link->responses_taken);
 	}
-	if (link->responses_taken != before)
-		shm_link_wake(link);
-	return peek == SHM_EMPTY;
+	shm_link_wake(link, &link->out->responder);
+	return peek != SHM_GARBAGE;
 }
 
 /* Give the room to those that wait for it, in turn, until one fills the ring again. */
@@ -214,9 +247,11 @@ shm_acknowledge(struct shm_link *link, uint32_t ack)
 	uint32_t before = requests->tail;
 
 	/* `ack` was read first, so every response that it covers is there. It may lag them. */
-	if (unlikely(!take_responses(link) || (shm_is_outstanding(requests, ack - 1)
-						       ? !retire_silent(link, ack)
-						       : requests->tail - ack > 2 * SHM_SLOTS))) {
+	if (unlikely((!shm_is_empty(&link->out->responses, link->responses_taken) &&
+		      !take_responses(link)) ||
+		     (shm_is_outstanding(requests, ack - 1)
+			      ? !retire_silent(link, ack)
+			      : requests->tail - ack > 2 * SHM_SLOTS))) {
 		shm_link_break(link);
 		return 1;
 	}
@@ -226,6 +261,21 @@ shm_acknowledge(struct shm_link *link, uint32_t ack)
 	if (!TAILQ_EMPTY(&link->blocked))
 		unblock(link);
 	return 1;
+}
+
+int
+shm_collect_invitations(struct shm_link *link)
+{
+	/* Read first, so that the refusals that it covers are in the ring. */
+	const bool any_lost = plv_load(&link->out->lost_invitations) &&
+			      atomic_exchange(&link->out->lost_invitations, 0);
+	const int work = shm_acknowledge(link, plv_load_acquire(&link->out->requests.consumed));
+	struct shm_qp *qp;
+
+	if (unlikely(any_lost))
+		LIST_FOREACH(qp, &link->peer->qps, peer_link)
+			accept_invitation(link, qp);
+	return work;
 }
 
 void

@@ -20,8 +20,7 @@ shm_retarget(struct soft_qp *soft)
 	struct shm_qp *qp = (struct shm_qp *)soft;
 
 	shm_disown_slots(qp);
-	qp->link = NULL;
-	qp->peer = NULL;
+	shm_qp_attach(qp, NULL, NULL);
 	qp->must_connect = true;
 	qp->expected_connection = shm_dct_connection_id(soft->base.attr.dest_qpn, soft->dc_key);
 }
@@ -92,25 +91,17 @@ shm_session_open(struct shm_qp *dct, struct shm_link *link, const struct shm_bod
 	if (verdict) {
 		/* The requests behind it must not run in the session of an earlier, right key. */
 		if (session)
-			session->link = NULL;
+			soft_session_end(&session->soft);
 		return verdict;
 	}
-	session = session ?: (struct shm_qp *)spare_session(&dct->soft);
-	if (!session)
-		return SOFT_NOT_READY;
-	soft_session_bind(&session->soft, &(struct plv_av){ .dgid = link->peer->gid },
-			  connect->src_qpn);
-	session->link = link;
+	/* One that comes again for a receive keeps its claim. */
+	if (!session || !session->soft.claim.queue) {
+		session = session ?: (struct shm_qp *)spare_session(&dct->soft);
+		soft_session_bind(&session->soft, &(struct plv_av){ .dgid = link->peer->gid },
+				  connect->src_qpn);
+		shm_qp_attach(session, link->peer, link);
+	}
+	soft_abandon_message(&session->soft);
 	session->recv_psn = connect->psn;
 	return SOFT_OK;
-}
-
-void
-shm_sessions_end(struct shm_qp *dct, const struct shm_link *link)
-{
-	struct soft_qp *session;
-
-	TAILQ_FOREACH(session, &dct->soft.sessions, session_link)
-		if (((struct shm_qp *)session)->link == link)
-			((struct shm_qp *)session)->link = NULL;
 }

@@ -15,17 +15,6 @@ static const char *const counter_names[] = {
 	"direct_requests", "pulls", "ring_full", "tx_drops", "broken_links", "dead_peers", NULL,
 };
 
-/* An address may have passed to a new process since the last housekeeping. NULL means any. */
-static void
-check_peers(struct shm_poller *poller, const struct plv_gid *gid)
-{
-	struct shm_peer *peer;
-
-	LIST_FOREACH(peer, &poller->peers, link)
-		if (!gid || plv_gid_equal(&peer->gid, gid))
-			shm_peer_check_alive(peer);
-}
-
 /* As on a network, a peer need not be there yet. */
 static bool
 may_still_come(int err)
@@ -38,21 +27,26 @@ prepare_qp(struct soft_qp *soft, const struct plv_qp_attr *attr, uint64_t mask)
 {
 	struct shm_qp *qp = (struct shm_qp *)soft;
 
-	if (soft->base.init.type == PLV_QPT_DCI && attr->state == PLV_QPS_RTR)
-		check_peers(shm_poller_of(qp), NULL);
+	/* An address may have passed to a new process, and a server need never have polled. */
+	if (attr->state == PLV_QPS_RTR && !plv_qp_is_datagram(&soft->base))
+		shm_keep_house(shm_poller_of(qp));
 	if (!(mask & PLV_QP_AV) || !plv_qp_is_connected(&soft->base))
 		return 0;
 	if (attr->state == PLV_QPS_SQD)
 		return plv_gid_equal(&attr->av.dgid, &soft->base.attr.av.dgid)
 			       ? 0
 			       : plv_fail(ENOTSUP, "an shm QP cannot move to another address");
-	check_peers(shm_poller_of(qp), &attr->av.dgid);
+
+	struct shm_peer *known = shm_peer_find(shm_poller_of(qp), &attr->av.dgid);
+
+	if (known)
+		shm_peer_check_alive(known);
 
 	int err = shm_qp_resolve(qp, attr);
 
 	if (!err || may_still_come(err))
 		return 0;
-	qp->peer = NULL;
+	shm_qp_attach(qp, NULL, NULL);
 	return err;
 }
 
@@ -78,7 +72,7 @@ follow_qp(struct soft_qp *soft, uint64_t mask)
 		/* A lane keeps a request for as long as nobody polls, and its PSN may come again.
 		 */
 		if (qp->was_connected)
-			shm_void_requests(shm_poller_of(qp), base->num);
+			shm_void_requests(qp);
 		qp->was_connected = true;
 		qp->recv_psn = base->attr.rq_psn;
 	}
@@ -101,11 +95,11 @@ stop_qp(struct soft_qp *soft)
 		shm_disown_slots(qp);
 	}
 	soft_timer_cancel(&qp->backoff);
-	qp->link = NULL;
-	qp->peer = NULL;
+	shm_qp_attach(qp, NULL, NULL);
 	qp->offset = 0;
 	qp->stuck_since = 0;
-	qp->rnr_naks = 0;
+	qp->rnr_naks = qp->restraints = 0;
+	qp->was_invited = false;
 }
 
 static void
@@ -141,6 +135,7 @@ static const struct soft_transport transport = {
 	.qp_stop = stop_qp,
 	.qp_collect = shm_collect_acks,
 	.qp_settle = shm_qp_settle,
+	.invite = shm_invite,
 	.retarget = shm_retarget,
 	.mr_publish = shm_mr_publish,
 	.mr_revoke = shm_mr_revoke,

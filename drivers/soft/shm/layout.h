@@ -18,6 +18,7 @@
 #define SHM_VISITORS 4096u
 #define SHM_QPS (1u << 16)
 #define SHM_KEYS (1u << 18)
+#define SHM_BELLS 256u
 
 #define SHM_SLOTS 1024u
 /* Above a core's own cache, which is slower to read from than the shared one. */
@@ -29,7 +30,10 @@ struct shm_poller_entry {
 	int32_t wake_fd;				      /* a pipe, in its process */
 	_Atomic uint32_t sleeping;
 	_Atomic uint32_t knocks; /* rises when a lane is offered, or a link ends */
+	_Atomic uint32_t rung;	 /* set after a bit of `bells` */
+	_Atomic uint64_t bells[SHM_BELLS / 64];
 };
+static_assert(sizeof(struct shm_poller_entry) == PLV_CACHE_LINE, "the layout is frozen");
 
 /* The write end of a pipe that only a device's process holds, and only until the device ends. */
 struct shm_lifeline {
@@ -87,6 +91,7 @@ struct shm_directory {
 	/* A robust futex: a thread's id, until the kernel marks its end. 0 if there is no thread.
 	 */
 	_Atomic uint32_t presence;
+	uint32_t has_bells; /* it rings them, and knows SHM_INVITATION; 0.1.0 does neither */
 	struct shm_poller_entry pollers[SHM_POLLERS];
 	struct shm_visitor visitors[SHM_VISITORS];
 	struct shm_qp_entry qps[SHM_QPS];
@@ -103,6 +108,7 @@ enum shm_response {
 	SHM_NAK_UNEXPECTED, /* no QP expects this request now; or see SHM_CANNOT_PULL */
 	SHM_NAK_SOURCE,	    /* the data to pull has gone */
 	SHM_NAK_FATAL,	    /* `imm` is an enum soft_verdict */
+	SHM_INVITATION,	    /* answers no slot: `dest_qpn`, which got SHM_NAK_RNR, may send again */
 };
 
 /* The `imm` of such a NAK: send the request with this `psn` again, with its data in the lane. */
@@ -183,11 +189,19 @@ struct shm_ring {
 	uint8_t bulk[SHM_BULK_SIZE];
 };
 
+/* How to get the attention of one end of a lane. That end writes it. */
+struct shm_ear {
+	_Atomic uint32_t dozes; /* it looks at the lane only when its bell is rung */
+	_Atomic uint32_t bell;
+};
+
 /* One memfd for all the requests from one poller to another. Taking a request acknowledges it. */
 struct shm_lane {
 	uint64_t id;		   /* random, not 0 */
 	_Atomic uint64_t opposite; /* the lane that requests' `ack` counts in, once there is one */
 	_Atomic uint32_t broken;
+	struct shm_ear requester, responder;
+	_Atomic uint32_t lost_invitations; /* set when one finds no room: all count as invited */
 	struct shm_ring requests, responses;
 };
 

@@ -7,23 +7,12 @@
 
 #include "soft/shm/shm.h"
 
-void
-shm_link_wake_slow(struct shm_link *link)
-{
-	NO_CANCEL;
-	uint32_t sleep = plv_load_acquire(&link->their_poller->sleeping);
-
-	/* It fails only when the pipe is full, and then they are awake. */
-	(void)!write(link->wake_fd, "", 1);
-	/* Afterwards, so that being stopped here silences nobody; and only for the same sleep. */
-	atomic_compare_exchange_strong(&link->their_poller->sleeping, &sleep, 0);
-}
-
 static void
 knock(struct shm_link *link)
 {
 	atomic_fetch_add(&link->their_poller->knocks, 1);
-	shm_link_wake(link);
+	if (plv_load(&link->their_poller->sleeping))
+		shm_link_wake_sleeper(link);
 }
 
 /* Take a free entry, or else one whose process has ended. */
@@ -112,7 +101,12 @@ create_link(struct shm_poller *poller, struct shm_peer *peer, uint32_t index, ui
 	link->out_fd = -1;
 	link->room = room;
 	TAILQ_INIT(&link->blocked);
+	link->bell = poller->last_bell++ % SHM_BELLS;
 	LIST_INSERT_HEAD(&poller->links, link, link);
+	LIST_INSERT_HEAD(&poller->bells[link->bell], link, bell_link);
+	LIST_INSERT_HEAD(&peer->all_links, link, peer_link);
+	if (peer->links[index])
+		shm_peer_suspect(peer);
 	peer->links[index] = link;
 	return 0;
 }
@@ -129,7 +123,7 @@ get_link(struct shm_poller *poller, struct shm_peer *peer, uint32_t index, struc
 	struct shm_link *link = peer->links[index];
 
 	/* Housekeeping ends the link that this replaces. */
-	if (!link || link->generation != generation || shm_link_is_broken(link)) {
+	if (!link || shm_link_is_over(link)) {
 		int err = create_link(poller, peer, index, generation);
 
 		if (err)
@@ -160,6 +154,7 @@ shm_link_open_lane(struct shm_link *link)
 	shm_ring_format(&link->out->requests);
 	shm_ring_format(&link->out->responses);
 	link->requests.ring = &link->out->requests;
+	shm_link_rouse(link);
 
 	visitor->lane_fd = link->out_fd;
 	visitor->directory_id = dev->dir->id;
@@ -233,6 +228,7 @@ accept_lane(struct shm_poller *poller, const struct shm_visitor *visitor, uint64
 		return err;
 	link->in = link->room;
 	link->responses.ring = &link->in->responses;
+	shm_link_rouse(link);
 	/* Requests that we have sent so far carry an `ack` of 0, which is true of any lane. */
 	if (link->out)
 		plv_store_release(&link->out->opposite, id);
@@ -270,18 +266,24 @@ shm_accept_lanes(struct shm_poller *poller)
 }
 
 void
-shm_void_requests(struct shm_poller *poller, uint32_t qpn)
+shm_void_requests(struct shm_qp *qp)
 {
+	struct shm_poller *poller = shm_poller_of(qp);
 	struct shm_link *link;
 	struct shm_body body;
 
 	shm_accept_lanes(poller);
-	LIST_FOREACH(link, &poller->links, link) {
+
+	const struct shm_peer *peer = shm_peer_find(poller, &qp->soft.base.attr.av.dgid);
+
+	if (!peer)
+		return;
+	LIST_FOREACH(link, &peer->all_links, peer_link) {
 		for (uint32_t at = link->requests_taken;
 		     link->in && at - link->requests_taken < SHM_SLOTS &&
 		     shm_peek(&link->in->requests, at, &body) == SHM_READY;
 		     at++)
-			if (body.dest_qpn == qpn)
+			if (body.dest_qpn == qp->soft.base.num)
 				link->in->requests.slots[at % SHM_SLOTS].body.dest_qpn = 0;
 	}
 }
@@ -290,7 +292,7 @@ void
 shm_link_break(struct shm_link *link)
 {
 	link->broken = true;
-	link->poller->next_housekeeping = 0;
+	shm_peer_suspect(link->peer);
 	if (link->in)
 		plv_store(&link->in->broken, 1);
 	if (link->out)
@@ -305,11 +307,22 @@ shm_link_is_broken(const struct shm_link *link)
 	       (link->out && plv_load(&link->out->broken));
 }
 
+bool
+shm_link_is_over(const struct shm_link *link)
+{
+	return shm_link_is_broken(link) ||
+	       plv_load_acquire(&link->their_poller->generation) != link->generation;
+}
+
 void
 shm_link_free(struct shm_link *link)
 {
 	plv_store(&link->visitor->offer, 0);
 	plv_store_release(&link->visitor->pid, 0);
+	if (link->out)
+		shm_link_ring(link, &link->out->responder);
+	if (link->in)
+		shm_link_ring(link, &link->in->requester);
 	knock(link);
 	close(link->wake_fd);
 	munmap(link->room, sizeof(*link->in));
@@ -319,6 +332,9 @@ shm_link_free(struct shm_link *link)
 		close(link->out_fd);
 	if (link->peer->links[link->index] == link)
 		link->peer->links[link->index] = NULL;
-	LIST_REMOVE(link, link);
+	if (!link->dozes)
+		LIST_REMOVE(link, link);
+	LIST_REMOVE(link, bell_link);
+	LIST_REMOVE(link, peer_link);
 	free(link);
 }

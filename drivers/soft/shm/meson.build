@@ -1,9 +1,12 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
   'acks.c',
+  'bells.c',
+  'datagram.c',
   'dc.c',
   'device.c',
   'directory.c',
+  'housekeeping.c',
   'link.c',
   'peer.c',
   'poller.c',

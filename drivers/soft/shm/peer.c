@@ -15,11 +15,23 @@ shm_peer_is_gone(const struct shm_peer *peer)
 }
 
 void
+shm_peer_suspect(struct shm_peer *peer)
+{
+	struct shm_poller *poller = peer->poller;
+
+	TAILQ_REMOVE(&poller->peers, peer, link);
+	TAILQ_INSERT_HEAD(&poller->peers, peer, link);
+	poller->next_housekeeping = 0;
+}
+
+void
 shm_peer_check_alive(struct shm_peer *peer)
 {
 	NO_CANCEL;
 
 	peer->dead = peer->dead || poll(&(struct pollfd){ .fd = peer->lifeline }, 1, 0) > 0;
+	if (shm_peer_is_gone(peer))
+		shm_peer_suspect(peer);
 }
 
 bool
@@ -33,30 +45,51 @@ shm_peer_seems_alive(struct shm_peer *peer)
 	}
 	if (!shm_peer_is_gone(peer))
 		return true;
-	peer->poller->next_housekeeping = 0;
+	shm_peer_suspect(peer);
 	return false;
 }
 
 static int
 watch_process(struct shm_poller *poller, struct shm_peer *peer)
 {
+	struct epoll_event event = { .events = EPOLLIN,
+				     .data.u64 = SHM_PEER_EVENT | (uintptr_t)peer };
+
 	if (peer->pid == getpid())
 		return 0;
 	peer->lifeline = shm_lifeline_open(peer->pid, peer->dir->lifeline);
-	return peer->lifeline < 0 ? peer->lifeline
-				  : plv_watch(poller->soft.base.engine_fd, peer->lifeline);
+	if (peer->lifeline < 0)
+		return peer->lifeline;
+	if (epoll_ctl(poller->soft.base.engine_fd, EPOLL_CTL_ADD, peer->lifeline, &event) < 0)
+		return plv_fail_errno("cannot watch the peer's process");
+	return 0;
+}
+
+static uint32_t
+bucket_of(const struct plv_gid *gid)
+{
+	return plv_gid_hash(gid) >> (32 - SHM_ADDRESS_BITS);
+}
+
+struct shm_peer *
+shm_peer_find(struct shm_poller *poller, const struct plv_gid *gid)
+{
+	struct shm_peer *peer;
+
+	LIST_FOREACH(peer, &poller->addresses[bucket_of(gid)], address_link)
+		if (plv_gid_equal(&peer->gid, gid) && !shm_peer_is_gone(peer))
+			break;
+	return peer;
 }
 
 int
 shm_peer_get(struct shm_poller *poller, const struct plv_gid *gid, struct shm_peer **found)
 {
-	struct shm_peer *peer;
+	struct shm_peer *peer = shm_peer_find(poller, gid);
 
-	LIST_FOREACH(peer, &poller->peers, link) {
-		if (plv_gid_equal(&peer->gid, gid) && !shm_peer_is_gone(peer)) {
-			*found = peer;
-			return 0;
-		}
+	if (peer) {
+		*found = peer;
+		return 0;
 	}
 
 	NO_CANCEL;
@@ -75,7 +108,9 @@ shm_peer_get(struct shm_poller *poller, const struct plv_gid *gid, struct shm_pe
 		return err;
 	}
 	peer->dir_id = peer->dir->id;
-	LIST_INSERT_HEAD(&poller->peers, peer, link);
+	peer->has_bells = peer->dir->has_bells;
+	TAILQ_INSERT_TAIL(&poller->peers, peer, link);
+	LIST_INSERT_HEAD(&poller->addresses[bucket_of(gid)], peer, address_link);
 	err = watch_process(poller, peer);
 	if (err)
 		shm_peer_free(poller, peer);
@@ -113,6 +148,8 @@ shm_peer_drop_unused_memory(struct shm_peer *peer)
 void
 shm_peer_free(struct shm_poller *poller, struct shm_peer *peer)
 {
+	while (!LIST_EMPTY(&peer->all_links))
+		shm_link_free(LIST_FIRST(&peer->all_links));
 	drop_segments(peer, true);
 	if (peer->lifeline >= 0) {
 		/* Closing alone would leave it in the set if a forked child has it too. */
@@ -120,7 +157,8 @@ shm_peer_free(struct shm_poller *poller, struct shm_peer *peer)
 		close(peer->lifeline);
 	}
 	munmap(peer->dir, sizeof(*peer->dir));
-	LIST_REMOVE(peer, link);
+	TAILQ_REMOVE(&poller->peers, peer, link);
+	LIST_REMOVE(peer, address_link);
 	free(peer);
 }
 

@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A poller's round of its links, its housekeeping, and its sleep. */
+/* A poller's round of its links, and its sleep. */
 #include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "soft/shm/shm.h"
@@ -64,139 +63,16 @@ poll_link(struct shm_link *link)
 	return work + shm_acknowledge(link, plv_load_acquire(&link->out->requests.consumed));
 }
 
-static void
-cut_off(struct shm_qp *qp, bool orderly)
+int
+shm_link_poll(struct shm_link *link)
 {
-	struct soft_qp *soft = &qp->soft;
+	int work = 0;
 
-	if (!orderly && plv_qp_is_reliable(&soft->base) && soft->sq.done != soft->sq.started) {
-		soft_sq_fail(soft, PLV_WC_RETRY_EXC_ERR);
-	} else if (!orderly && plv_qp_is_connected(&soft->base)) {
-		soft_qp_fatal(soft);
-	} else {
-		/* As on a network: only a QP with work to do finds out. */
-		shm_rewind(qp);
-		soft_qp_stop_waiting(soft);
-		if (soft->sq.done != soft->sq.started)
-			soft_qp_schedule(soft);
-	}
-	qp->link = NULL;
-	qp->peer = NULL;
-}
-
-static void
-end_link(struct shm_link *link, bool crashed)
-{
-	struct shm_poller *poller = link->poller;
-	struct soft_qp *soft;
-
-	/* What they sent or acknowledged before they went still counts. */
+	if (link->in && !link->broken && !shm_is_empty(&link->in->requests, link->requests_taken))
+		work = shm_serve(link);
 	link->patience = 0;
-	for (unsigned int i = 0; i < SHM_SLOTS && !shm_link_is_broken(link) && poll_link(link); i++)
-		link->patience = 0;
-
-	bool broken = shm_link_is_broken(link);
-
-	if (broken) {
-		shm_link_break(link);
-		soft_count(&poller->soft, SHM_BROKEN_LINKS, 1);
-	}
-	LIST_FOREACH(soft, &poller->soft.qps, link) {
-		shm_sessions_end((struct shm_qp *)soft, link);
-		if (((struct shm_qp *)soft)->link == link)
-			cut_off((struct shm_qp *)soft, !crashed && !broken);
-	}
-	shm_link_free(link);
-}
-
-static void
-end_peer(struct shm_poller *poller, struct shm_peer *peer)
-{
-	bool crashed = !plv_load_acquire(&peer->dir->closed);
-	struct shm_link *next;
-	struct soft_qp *soft;
-
-	for (struct shm_link *link = LIST_FIRST(&poller->links); link; link = next) {
-		next = LIST_NEXT(link, link);
-		if (link->peer == peer)
-			end_link(link, crashed);
-	}
-	LIST_FOREACH(soft, &poller->soft.qps, link)
-		if (((struct shm_qp *)soft)->peer == peer)
-			cut_off((struct shm_qp *)soft, !crashed);
-	soft_count(&poller->soft, SHM_DEAD_PEERS, crashed);
-	shm_peer_free(poller, peer);
-}
-
-/* Callers only wanted our pid. */
-static void
-empty_backlog(int listener)
-{
-	for (int i = 0, fd;
-	     i < SOMAXCONN && (fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0; i++)
-		close(fd);
-}
-
-static void
-read_kernel_events(struct shm_poller *poller)
-{
-	struct epoll_event events[64];
-	int count = epoll_wait(poller->soft.base.engine_fd, events, RTE_DIM(events), 0);
-	struct shm_peer *peer;
-	char wakes[256];
-
-	for (int i = 0; i < count; i++) {
-		if (events[i].data.fd == poller->wake_pipe[0]) {
-			(void)!read(poller->wake_pipe[0], wakes, sizeof(wakes));
-			plv_store(&poller->entry->sleeping, 0);
-		}
-		if (events[i].data.fd == shm_device_of(poller)->listener)
-			empty_backlog(events[i].data.fd);
-		LIST_FOREACH(peer, &poller->peers, link) {
-			if (peer->lifeline == events[i].data.fd) {
-				peer->dead = true;
-				poller->next_housekeeping = 0;
-			}
-		}
-	}
-}
-
-static __attribute__((noinline)) int
-keep_house(struct shm_poller *poller)
-{
-	NO_CANCEL;
-	uint32_t knocks = plv_load_acquire(&poller->entry->knocks);
-	struct shm_peer *next_peer;
-	struct shm_link *next_link;
-	int work = knocks != poller->knocks;
-
-	poller->knocks = knocks;
-	if (work)
-		shm_accept_lanes(poller);
-	read_kernel_events(poller);
-	poller->next_housekeeping = poller->tick + SHM_HOUSEKEEPING_NS;
-	for (struct shm_peer *peer = LIST_FIRST(&poller->peers); peer; peer = next_peer) {
-		next_peer = LIST_NEXT(peer, link);
-		if (shm_peer_is_gone(peer)) {
-			end_peer(poller, peer);
-			work++;
-		} else {
-			shm_peer_drop_unused_memory(peer);
-		}
-	}
-	for (struct shm_link *link = LIST_FIRST(&poller->links); link; link = next_link) {
-		next_link = LIST_NEXT(link, link);
-		if (link->out_fd >= 0 && !plv_load(&link->visitor->offer)) {
-			close(link->out_fd);
-			link->out_fd = -1;
-		}
-		if (shm_link_is_broken(link) ||
-		    plv_load_acquire(&link->their_poller->generation) != link->generation) {
-			end_link(link, false);
-			work++;
-		}
-	}
-	return work;
+	link->has_carried_ack = false;
+	return link->out && !link->broken ? work + shm_collect_invitations(link) : work;
 }
 
 /* Patience is counted in polls, so time must end it for an application that polls rarely. */
@@ -221,13 +97,17 @@ shm_receive(struct soft_poller *soft)
 	if (++poller->polls % POLLS_PER_CLOCK == 0) {
 		uint64_t tick = plv_clock_ns(CLOCK_MONOTONIC_COARSE);
 
-		if (unlikely(tick != poller->tick))
+		if (unlikely(tick != poller->tick)) {
 			lose_patience(poller);
+			shm_let_links_doze(poller);
+		}
 		poller->tick = tick;
 	}
 	if (unlikely(poller->tick >= poller->next_housekeeping ||
 		     plv_load(&poller->entry->knocks) != poller->knocks))
-		work = keep_house(poller);
+		work = shm_keep_house(poller);
+	if (unlikely(plv_load(&poller->entry->rung)))
+		work += shm_answer_bells(poller);
 	LIST_FOREACH(link, &poller->links, link)
 		work += poll_link(link);
 	return work;
@@ -238,7 +118,7 @@ shm_prepare_sleep(struct soft_poller *soft)
 {
 	struct shm_poller *poller = (struct shm_poller *)soft;
 
-	read_kernel_events(poller);
+	shm_read_kernel_events(poller);
 	/* A peer either sees this, or has published what the round below finds. */
 	plv_store_release(&poller->entry->sleeping, ++poller->sleeps << 1 | 1);
 	shm_fence_all();
@@ -261,11 +141,12 @@ retry_offers(struct soft_timer *timer)
 }
 
 static void
-close_descriptors(const struct shm_poller *poller)
+release(const struct shm_poller *poller)
 {
 	close(poller->wake_pipe[0]);
 	close(poller->wake_pipe[1]);
 	close(poller->spare_fd);
+	free(poller->absent);
 }
 
 int
@@ -274,7 +155,7 @@ shm_poller_create(struct soft_poller *soft)
 	struct shm_poller *poller = (struct shm_poller *)soft;
 	struct shm_device *dev = shm_device_of(poller);
 	/* By the edge: without a free descriptor the backlog cannot be emptied. */
-	struct epoll_event caller = { .events = EPOLLIN | EPOLLET, .data.fd = dev->listener };
+	struct epoll_event caller = { .events = EPOLLIN | EPOLLET, .data.u64 = dev->listener };
 	int err = dev->presence || !plv_poller_allows_threads(&soft->base)
 			  ? 0
 			  : shm_presence_start(dev);
@@ -287,11 +168,15 @@ shm_poller_create(struct soft_poller *soft)
 	if (poller->spare_fd < 0 ||
 	    epoll_ctl(soft->base.engine_fd, EPOLL_CTL_ADD, dev->listener, &caller) < 0)
 		err = plv_fail_errno("cannot make the poller's descriptors");
+	poller->absent = calloc(1u << SHM_ABSENT_BITS, sizeof(*poller->absent));
+	if (!err && !poller->absent)
+		err = plv_fail(ENOMEM, "out of memory");
 	err = err ?: plv_watch(soft->base.engine_fd, poller->wake_pipe[0]);
 	if (err) {
-		close_descriptors(poller);
+		release(poller);
 		return err;
 	}
+	TAILQ_INIT(&poller->peers);
 	poller->retry_offers.expire = retry_offers;
 	poller->entry = &dev->dir->pollers[soft->base.index];
 	poller->knocks = plv_load(&poller->entry->knocks);
@@ -315,14 +200,14 @@ shm_poller_destroy(struct soft_poller *soft)
 {
 	struct shm_poller *poller = (struct shm_poller *)soft;
 	uint64_t deadline = plv_now_ns() + LINGER_NS;
+	struct shm_peer *peer;
 	struct shm_link *link;
 
-	LIST_FOREACH(link, &poller->links, link)
-		linger(link, deadline);
+	TAILQ_FOREACH(peer, &poller->peers, link)
+		LIST_FOREACH(link, &peer->all_links, peer_link)
+			linger(link, deadline);
 	plv_store_release(&poller->entry->generation, 0);
-	while (!LIST_EMPTY(&poller->links))
-		shm_link_free(LIST_FIRST(&poller->links));
-	while (!LIST_EMPTY(&poller->peers))
-		shm_peer_free(poller, LIST_FIRST(&poller->peers));
-	close_descriptors(poller);
+	while (!TAILQ_EMPTY(&poller->peers))
+		shm_peer_free(poller, TAILQ_FIRST(&poller->peers));
+	release(poller);
 }

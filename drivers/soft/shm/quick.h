@@ -115,7 +115,7 @@ shm_send_quickly(struct shm_qp *qp, uint32_t count)
 		slots[head % SHM_SLOTS].body.rest = n - 1;
 		plv_store_release(&slots[head % SHM_SLOTS].stamp, head + 1);
 	}
-	shm_link_wake(link);
+	shm_link_wake(link, &link->out->responder);
 
 	producer->head = head + n;
 	qp->send_psn = psn + n;

@@ -1,48 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The requester: each request goes direct, or into the lane as one or more slots. */
 #include "soft/shm/direct.h"
+#include "soft/shm/fill.h"
 #include "soft/shm/quick.h"
 
 /* From this size on, letting the receiver copy from our memory beats copying twice. */
 #define PULL_MIN 1024u
 /* One slot must not keep the receiver from its other work for long. */
 #define PULL_MAX (4u << 20)
-/* A datagram waits this long for room, so that one stopped peer does not hold up the others. */
-#define DATAGRAM_PATIENCE_NS (100 * PLV_MS)
-#define DATAGRAM_RETRY_NS (5 * PLV_US)
-
-enum filled {
-	FILLED,
-	NO_ROOM,
-	ABORTED,
-};
-
-/* Copy `length` bytes of the request into the slot, or into the bulk area. */
-static inline enum filled
-fill_data(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe, struct shm_body *body,
-	  uint8_t *flags, uint32_t length, bool addressed)
-{
-	uint8_t *to = addressed ? body->addressed : body->plain;
-
-	if (length > (addressed ? SHM_INLINE_ADDRESSED : SHM_INLINE_PLAIN)) {
-		to = shm_claim_bulk(&link->requests, body, length);
-		if (!to)
-			return NO_ROOM;
-		*flags |= SHM_BULK;
-	}
-	if (length == SHM_FRAGMENT) {
-		uint32_t run = length;
-		const uint8_t *from = soft_wqe_run(&qp->soft, wqe, qp->offset, &run);
-
-		if (unlikely(!from))
-			return ABORTED;
-		if (run == length) {
-			shm_stream_fragment(&link->stream, to, from);
-			return FILLED;
-		}
-	}
-	return soft_wqe_gather(&qp->soft, wqe, qp->offset, to, length) ? FILLED : ABORTED;
-}
 
 /* Name the next bytes instead, if the peer can map them. Returns how many, or 0. */
 static uint32_t
@@ -54,7 +19,7 @@ fill_pull(struct shm_qp *qp, const struct soft_wqe *wqe, struct shm_body *body)
 	const struct soft_mr *mr;
 
 	if (length < PULL_MIN ||
-	    soft_key_check(qp->soft.dev, qp->soft.base.pd, sge->lkey, sge->addr, sge->length, 0,
+	    soft_key_check(&qp->soft, qp->soft.base.pd, sge->lkey, sge->addr, sge->length, 0,
 			   &mr) ||
 	    !mr->published)
 		return 0;
@@ -131,12 +96,16 @@ send_burst(struct shm_qp *qp, struct soft_wqe *wqe)
 {
 	struct shm_link *link = qp->link;
 	struct soft_poller *poller = &link->poller->soft;
-	const struct soft_sq *sq = &qp->soft.sq;
+	struct soft_sq *sq = &qp->soft.sq;
 	struct shm_direct direct = { 0 };
 	uint32_t head = link->requests.head;
 
 	/* A DCI loses its link when it turns to another target. */
 	for (; wqe && qp->link == link; wqe = soft_sq_peek(&qp->soft)) {
+		if (unlikely(qp->restraints) && sq->next - sq->done >= qp->window) {
+			sq->held = true;
+			break;
+		}
 		/* Only with nothing in the lane: a direct request must not overtake. */
 		if (plv_op_in(wqe->opcode, SHM_OPS_DIRECT) && sq->next == sq->done && !qp->offset) {
 			enum shm_outcome outcome = shm_direct_try(&direct, qp, wqe);
@@ -164,9 +133,9 @@ send_burst(struct shm_qp *qp, struct soft_wqe *wqe)
 		soft_count(poller, SHM_DIRECT_REQUESTS, direct.requests);
 	}
 	if (direct.requests)
-		qp->stuck_since = 0;
+		shm_note_progress(qp, direct.requests);
 	if (link->requests.head != head)
-		shm_link_wake(link);
+		shm_link_wake(link, &link->out->responder);
 	soft_count(poller, SOFT_TX_PACKETS, link->requests.head - head + direct.requests);
 	soft_count(poller, SOFT_TX_BYTES, direct.bytes);
 	return !qp->link && soft_qp_can_receive(&qp->soft) ? wqe : NULL;
@@ -176,21 +145,21 @@ int
 shm_qp_resolve(struct shm_qp *qp, const struct plv_qp_attr *attr)
 {
 	struct shm_poller *poller = shm_poller_of(qp);
+	struct shm_peer *peer = NULL;
 	struct shm_link *link;
 
 	if (qp->link)
 		return shm_link_open_lane(qp->link);
 
-	int err = shm_peer_get(poller, &attr->av.dgid, &qp->peer);
+	int err = shm_peer_get(poller, &attr->av.dgid, &peer);
 
 	/* The target may be the successor of a device whose end we have yet to notice. */
-	if (!err && qp->soft.base.init.type == PLV_QPT_DCI && !shm_peer_accepts(qp)) {
-		shm_peer_check_alive(qp->peer);
-		err = shm_peer_get(poller, &attr->av.dgid, &qp->peer);
+	if (!err && qp->soft.base.init.type == PLV_QPT_DCI && !shm_accepts(peer, qp)) {
+		shm_peer_check_alive(peer);
+		err = shm_peer_get(poller, &attr->av.dgid, &peer);
 	}
-	err = err ?: shm_link_to_qp(poller, qp->peer, attr->dest_qpn, &link);
-
-	qp->link = err ? NULL : link;
+	err = err ?: shm_link_to_qp(poller, peer, attr->dest_qpn, &link);
+	shm_qp_attach(qp, peer ?: qp->peer, err ? NULL : link);
 	return err;
 }
 
@@ -226,79 +195,6 @@ send_connected(struct shm_qp *qp, struct soft_wqe *wqe)
 	}
 }
 
-static enum filled
-send_datagram(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe,
-	      const struct soft_wqe_extra *extra)
-{
-	struct shm_body *body = shm_claim(&link->requests);
-	uint8_t flags = SHM_DATAGRAM;
-	enum filled filled =
-		body ? fill_data(link, qp, wqe, body, &flags, wqe->length, true) : NO_ROOM;
-
-	if (filled != FILLED)
-		return filled;
-	shm_fill_header(body, link, qp, wqe, flags);
-	body->length = wqe->length;
-	body->dest_qpn = extra->remote_qpn;
-	body->psn = extra->qkey;
-	body->addr = shm_pack_route(&extra->av);
-	link->sent[link->requests.head % SHM_SLOTS].qp = NULL;
-	shm_publish(&link->requests);
-	shm_link_wake(link);
-	soft_count(&link->poller->soft, SOFT_TX_PACKETS, 1);
-	soft_count(&link->poller->soft, SOFT_TX_BYTES, wqe->length);
-	return FILLED;
-}
-
-static bool
-is_worth_waiting_for(struct shm_link *link)
-{
-	uint64_t now = soft_now(&link->poller->soft);
-
-	link->patience = 0;
-	link->full_since = link->full_since ?: now;
-	return now - link->full_since < DATAGRAM_PATIENCE_NS;
-}
-
-/* False if that has failed the QP. */
-static __attribute__((cold)) bool
-return_datagram(struct shm_qp *qp, struct soft_wqe *wqe, const struct plv_gid *from)
-{
-	uint8_t start[SOFT_RETURNED_BYTES];
-	const uint32_t length = RTE_MIN(wqe->length, sizeof(start));
-
-	if (soft_wqe_gather(&qp->soft, wqe, 0, start, length))
-		soft_return_datagram(&qp->soft, from, start, length);
-	return soft_qp_can_receive(&qp->soft);
-}
-
-static void
-send_datagrams(struct shm_qp *qp, struct soft_wqe *wqe)
-{
-	struct shm_poller *poller = shm_poller_of(qp);
-
-	for (; wqe; wqe = soft_sq_peek(&qp->soft)) {
-		const struct soft_wqe_extra *extra = soft_wqe_extra_at(&qp->soft, qp->soft.sq.next);
-		struct shm_peer *peer;
-		struct shm_link *link;
-		const int absent = shm_peer_get(poller, &extra->av.dgid, &peer);
-		const int err = absent ?: shm_link_to_qp(poller, peer, extra->remote_qpn, &link);
-		enum filled filled = err ? NO_ROOM : send_datagram(link, qp, wqe, extra);
-
-		if (filled == ABORTED)
-			return;
-		if (filled == NO_ROOM && !err && is_worth_waiting_for(link)) {
-			shm_back_off(qp, DATAGRAM_RETRY_NS);
-			return;
-		}
-		soft_count(&poller->soft, SHM_TX_DROPS, filled == NO_ROOM);
-		if (absent == -EHOSTUNREACH && soft_takes_returns(&qp->soft) &&
-		    !return_datagram(qp, wqe, &extra->av.dgid))
-			return;
-		soft_sq_retire(&qp->soft);
-	}
-}
-
 static __attribute__((noinline)) void
 transmit_any(struct shm_qp *qp)
 {
@@ -308,7 +204,7 @@ transmit_any(struct shm_qp *qp)
 	if (!wqe)
 		return;
 	if (plv_qp_is_datagram(&soft->base))
-		send_datagrams(qp, wqe);
+		shm_send_datagrams(qp, wqe);
 	else
 		send_connected(qp, wqe);
 }
@@ -340,8 +236,11 @@ shm_transmit(struct soft_qp *soft)
 	struct shm_qp *qp = (struct shm_qp *)soft;
 	uint32_t fresh = soft_sq_fresh(soft);
 
-	if (unlikely(qp->backoff.deadline))
+	if (unlikely(qp->restraints)) {
+		if (!(qp->restraints & SHM_PARKED))
+			transmit_any(qp);
 		return;
+	}
 	/* Compiled for one request, the loops cost its latency half as much. */
 	if (fresh == 1)
 		transmit_fresh(qp, 1);

@@ -50,6 +50,24 @@ conclude(struct shm_link *link, struct shm_qp *qp, enum soft_verdict verdict)
 		respond(link, SHM_NAK_FATAL, verdict);
 }
 
+void
+shm_invite(struct soft_qp *soft)
+{
+	struct shm_link *link = ((struct shm_qp *)soft)->link;
+
+	if (!link || !link->in || !link->peer->has_bells)
+		return;
+	refresh_room(&link->responses);
+	/* A request that is being served may need the last slot. */
+	if (link->responses.head - link->responses.tail < SHM_SLOTS - 1) {
+		shm_claim(&link->responses)->dest_qpn = soft->base.attr.dest_qpn;
+		respond(link, SHM_INVITATION, 0);
+	} else {
+		plv_store_release(&link->in->lost_invitations, 1);
+	}
+	shm_link_ring(link, &link->in->requester);
+}
+
 static enum served
 serve_fetch(struct shm_link *link, struct shm_qp *qp, const struct shm_body *request)
 {
@@ -64,7 +82,7 @@ serve_fetch(struct shm_link *link, struct shm_qp *qp, const struct shm_body *req
 
 	uint8_t *data = response->plain;
 
-	if (qp->soft.base.init.type != PLV_QPT_RC ||
+	if (qp->soft.base.init.type != PLV_QPT_RC || soft_qp_is_starved(&qp->soft) ||
 	    length > (reads ? RTE_MIN(request->rest, SHM_FRAGMENT) : sizeof(old_value)))
 		return NONSENSE;
 	if (length > SHM_INLINE_PLAIN) {
@@ -217,8 +235,7 @@ is_expected(struct shm_link *link, struct shm_qp *qp, const struct shm_body *req
 		return false;
 	/* Its peer may not have existed yet when it was connected. */
 	if (unlikely(!qp->link) && plv_gid_equal(&qp->soft.base.attr.av.dgid, &link->peer->gid)) {
-		qp->link = link;
-		qp->peer = link->peer;
+		shm_qp_attach(qp, link->peer, link);
 	}
 	if (qp->link == link && qp->soft.base.init.type == PLV_QPT_UC)
 		qp->recv_psn = request->psn;
@@ -380,7 +397,7 @@ end_round(struct shm_link *link, const struct round *round)
 	link->has_carried_ack = true;
 	soft_count(&link->poller->soft, SOFT_RX_PACKETS, taken);
 	soft_count(&link->poller->soft, SOFT_RX_BYTES, round->bytes);
-	shm_link_wake(link);
+	shm_link_wake(link, &link->in->requester);
 	return 1;
 }
 

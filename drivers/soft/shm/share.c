@@ -190,6 +190,7 @@ shm_claim_address(struct shm_device *dev, const struct plv_gid *gid)
 		return err;
 	dev->dir->lifeline = dev->lifeline;
 	dev->dir->version = SHM_VERSION;
+	dev->dir->has_bells = true;
 	arc4random_buf(&dev->dir->id, sizeof(dev->dir->id));
 	return listen(dev->listener, SOMAXCONN) < 0 ? plv_fail_errno("cannot listen for shm peers")
 						    : 0;

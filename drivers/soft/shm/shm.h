@@ -64,13 +64,17 @@ struct shm_peer {
 	pid_t pid;
 	int lifeline; /* its read end; -1 for this process */
 	bool dead;
+	bool has_bells;
 	uint64_t trusted_until; /* without a presence: when to ask the kernel again */
 	struct shm_directory *dir;
 	uint64_t dir_id;
 	uint32_t revocations;
 	LIST_HEAD(, shm_segment) segments;
-	LIST_ENTRY(shm_peer) link;
-	struct shm_link *links[SHM_POLLERS];
+	TAILQ_ENTRY(shm_peer) link;
+	LIST_ENTRY(shm_peer) address_link;
+	LIST_HEAD(, shm_qp) qps;	     /* sessions too */
+	LIST_HEAD(, shm_link) all_links;     /* those that have been replaced too */
+	struct shm_link *links[SHM_POLLERS]; /* by their poller */
 	struct shm_window windows[SHM_WINDOWS];
 };
 
@@ -100,7 +104,14 @@ struct shm_link {
 	bool broken;
 	bool cannot_pull;	   /* they have failed to map our memory */
 	struct soft_waitq blocked; /* QPs that wait for room in `out` */
-	LIST_ENTRY(shm_link) link;
+	bool dozes;		   /* see bells.c */
+	uint32_t bell;
+	uint32_t rings; /* that brought work, in the tick `rung_at` */
+	uint64_t rung_at;
+	uint32_t traffic;	   /* a sum of its positions, at the last tick */
+	LIST_ENTRY(shm_link) link; /* while it does not doze */
+	LIST_ENTRY(shm_link) bell_link;
+	LIST_ENTRY(shm_link) peer_link;
 	uint64_t full_since;	    /* when a datagram first found no room */
 	uint32_t index, generation; /* of their poller */
 	int wake_fd;
@@ -114,19 +125,33 @@ struct shm_link {
 /* How often a poller that never sleeps asks the kernel which peers have died. */
 #define SHM_HOUSEKEEPING_NS (50 * PLV_MS)
 
+#define SHM_ADDRESS_BITS 10
+#define SHM_ABSENT_BITS 16
+
 struct shm_poller {
 	struct soft_poller soft;
 	struct shm_poller_entry *entry;
-	LIST_HEAD(, shm_link) links;
+	LIST_HEAD(, shm_link) links; /* that every round looks at */
 	uint32_t knocks;
 	uint32_t polls;
 	uint32_t sleeps;
 	uint64_t tick; /* CLOCK_MONOTONIC_COARSE */
 	uint64_t next_housekeeping;
-	LIST_HEAD(, shm_peer) peers;
+	TAILQ_HEAD(, shm_peer) peers; /* in the order in which housekeeping comes to them */
 	int wake_pipe[2];
 	int spare_fd;			/* given up for a moment when the process has no other */
 	struct soft_timer retry_offers; /* after a lack of descriptors or memory */
+	uint32_t last_bell;
+	uint32_t *absent; /* QPs that datagrams have not found; see datagram.c */
+	LIST_HEAD(, shm_link) bells[SHM_BELLS];
+	LIST_HEAD(, shm_peer) addresses[1 << SHM_ADDRESS_BITS];
+};
+
+/* Why a QP does not simply send what it has. */
+enum shm_restraint {
+	SHM_PARKED = 1 << 0,   /* until `backoff` expires, or it is invited */
+	SHM_STARVED = 1 << 1,  /* its peer had no receive */
+	SHM_CAUTIOUS = 1 << 2, /* since then, as what is refused was copied in vain */
 };
 
 struct shm_qp {
@@ -136,12 +161,16 @@ struct shm_qp {
 	uint64_t expected_connection; /* what the peer's entry shows while it accepts us */
 	uint32_t offset;	      /* of the next byte to send, in the request at sq.next */
 	uint32_t send_psn, recv_psn;
+	uint8_t restraints; /* enum shm_restraint */
+	uint8_t window;	    /* with SHM_CAUTIOUS: the requests that may be in the lane */
+	bool was_invited;
 	uint8_t rnr_naks;  /* since the last progress */
 	bool must_connect; /* a DCI whose target has no session for what it sends next */
 	bool reachable;	   /* peers may have seen it open, and it has not settled since */
 	bool was_connected;
 	uint64_t stuck_since; /* when the peer was first found not to be ready */
 	struct soft_timer backoff;
+	LIST_ENTRY(shm_qp) peer_link;
 };
 
 static inline struct shm_device *
@@ -162,13 +191,46 @@ shm_qp_entry(struct shm_directory *dir, uint32_t qpn)
 	return &dir->qps[soft_qp_slot(qpn)];
 }
 
-/* Whether the QP's peer, which has been found, is connected to it. */
+/* `link` is one of `peer`'s. Either may be NULL. */
+static inline void
+shm_qp_attach(struct shm_qp *qp, struct shm_peer *peer, struct shm_link *link)
+{
+	if (qp->peer)
+		LIST_REMOVE(qp, peer_link);
+	if (peer)
+		LIST_INSERT_HEAD(&peer->qps, qp, peer_link);
+	qp->peer = peer;
+	qp->link = link;
+}
+
+/* Whether the QP that ours names on that device is connected to it. */
+static inline bool
+shm_accepts(const struct shm_peer *peer, const struct shm_qp *qp)
+{
+	return plv_load_acquire(
+		       &shm_qp_entry(peer->dir, qp->soft.base.attr.dest_qpn)->connection) ==
+	       qp->expected_connection;
+}
+
+/* The same of its peer, which has been found. */
 static inline bool
 shm_peer_accepts(const struct shm_qp *qp)
 {
-	return plv_load_acquire(
-		       &shm_qp_entry(qp->peer->dir, qp->soft.base.attr.dest_qpn)->connection) ==
-	       qp->expected_connection;
+	return shm_accepts(qp->peer, qp);
+}
+
+/* So many of its requests have succeeded. A QP that was cautious gets bolder with each. */
+static inline void
+shm_note_progress(struct shm_qp *qp, uint32_t requests)
+{
+	qp->stuck_since = 0;
+	if (likely(!qp->restraints))
+		return;
+	qp->rnr_naks = 0;
+	qp->was_invited = false;
+	qp->window = RTE_MIN(qp->window + requests, SHM_BURST);
+	if (qp->window == SHM_BURST)
+		qp->restraints &= ~SHM_CAUTIOUS;
 }
 
 /* The kernel marks a process's end here before anybody can learn of it by waiting for it. */
@@ -230,6 +292,10 @@ void shm_mr_publish(struct soft_device *dev, struct soft_mr *mr);
 int shm_mr_revoke(struct soft_device *dev, struct soft_mr *mr);
 
 /* peer.c */
+/* NULL unless the poller knows a device there that it has not seen go. */
+struct shm_peer *shm_peer_find(struct shm_poller *poller, const struct plv_gid *gid);
+/* Have housekeeping look at it in the next round. */
+void shm_peer_suspect(struct shm_peer *peer);
 int shm_peer_get(struct shm_poller *poller, const struct plv_gid *gid, struct shm_peer **peer);
 void shm_peer_check_alive(struct shm_peer *peer);
 /* For a peer without a living presence. It may be a few milliseconds out of date. */
@@ -248,14 +314,35 @@ int shm_link_to_qp(struct shm_poller *poller, struct shm_peer *peer, uint32_t qp
 		   struct shm_link **link);
 int shm_link_open_lane(struct shm_link *link);
 void shm_accept_lanes(struct shm_poller *poller);
-/* Readdress to nobody the requests for a QP that wait in the poller's lanes. */
-void shm_void_requests(struct shm_poller *poller, uint32_t qpn);
+/* Readdress to nobody the requests for a QP that wait in the lanes from its peer. */
+void shm_void_requests(struct shm_qp *qp);
 void shm_link_break(struct shm_link *link) __attribute__((cold));
 bool shm_link_is_broken(const struct shm_link *link);
+/* Broken, or their poller has gone. */
+bool shm_link_is_over(const struct shm_link *link);
 void shm_link_free(struct shm_link *link);
-void shm_link_wake_slow(struct shm_link *link) __attribute__((cold));
+
+/* bells.c */
+void shm_link_ring(struct shm_link *link, const struct shm_ear *ear);
+void shm_link_wake_sleeper(struct shm_link *link) __attribute__((cold));
+/* Have every round look at the link. Call it again when the link gets a lane. */
+void shm_link_rouse(struct shm_link *link);
+/* At each tick: let the links doze that have been quiet since the last. */
+void shm_let_links_doze(struct shm_poller *poller);
+int shm_answer_bells(struct shm_poller *poller);
+
+/* housekeeping.c */
+/* In the data of an epoll event whose other bits are a peer, and not a descriptor. */
+#define SHM_PEER_EVENT (UINT64_C(1) << 63)
+void shm_read_kernel_events(struct shm_poller *poller);
+int shm_keep_house(struct shm_poller *poller);
+
+/* datagram.c */
+void shm_send_datagrams(struct shm_qp *qp, struct soft_wqe *wqe);
 
 /* poller.c */
+/* One look at both lanes, that leaves no acknowledgement for later. */
+int shm_link_poll(struct shm_link *link);
 int shm_poller_create(struct soft_poller *poller);
 void shm_poller_destroy(struct soft_poller *poller);
 int shm_receive(struct soft_poller *poller);
@@ -270,13 +357,17 @@ int shm_qp_resolve(struct shm_qp *qp, const struct plv_qp_attr *attr);
 /* acks.c */
 /* Take responses, and retire requests up to `ack`. Returns above zero if there was work. */
 int shm_acknowledge(struct shm_link *link, uint32_t ack);
+/* The same up to what the peer has taken by now, and also the invitations that found no room. */
+int shm_collect_invitations(struct shm_link *link);
 /* Retire what the peer has taken by now. */
 void shm_collect_acks(struct soft_qp *qp);
 /* Ignore whatever becomes of the QP's outstanding slots. */
 void shm_disown_slots(struct shm_qp *qp);
 /* The same, and send its requests again from the oldest. */
 void shm_rewind(struct shm_qp *qp);
-void shm_back_off(struct shm_qp *qp, uint64_t delay_ns);
+/* Let a QP that is parked send again. */
+void shm_unpark(struct shm_qp *qp);
+void shm_backoff_expire(struct soft_timer *timer);
 /* The peer's QP does not accept our requests: try again later, within the retry budget. */
 void shm_retry_later(struct shm_qp *qp);
 
@@ -289,19 +380,22 @@ struct shm_qp *shm_session_find(struct shm_qp *dct, const struct shm_link *link,
 				uint32_t initiator_qpn);
 enum soft_verdict shm_session_open(struct shm_qp *dct, struct shm_link *link,
 				   const struct shm_body *connect);
-void shm_sessions_end(struct shm_qp *dct, const struct shm_link *link);
 
 /* serve.c */
 /* Take a round of requests from a lane that is not empty. */
 int shm_serve(struct shm_link *link);
+void shm_invite(struct soft_qp *qp);
 
-/* Call after publishing anything to the link's peer. The sleeper pays for the fence. */
+/*
+ * Call after publishing anything in a lane, with the peer's ear in that lane. Whoever dozes or
+ * sleeps pays for the fence.
+ */
 static inline void
-shm_link_wake(struct shm_link *link)
+shm_link_wake(struct shm_link *link, const struct shm_ear *ear)
 {
 	atomic_signal_fence(memory_order_seq_cst);
-	if (unlikely(plv_load(&link->their_poller->sleeping)))
-		shm_link_wake_slow(link);
+	if (unlikely(plv_load(&ear->dozes) | plv_load(&link->their_poller->sleeping)))
+		shm_link_ring(link, ear);
 }
 
 /*

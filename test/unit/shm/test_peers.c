@@ -86,7 +86,7 @@ test_kill_at_any_moment_fails_the_qp_within_a_second_and_it_connects_again(
 			assert_true(plv_now_ns() < deadline);
 		kill_child(&end);
 		reset_qp(&end);
-		while (!LIST_EMPTY(&((struct shm_poller *)end.poller)->peers))
+		while (!TAILQ_EMPTY(&((struct shm_poller *)end.poller)->peers))
 			plv_poller_progress(end.poller);
 		while (plv_device_next_event(end.dev, &(struct plv_event){ 0 }))
 			;

@@ -14,7 +14,7 @@ int
 epoll_wait(int fd, struct epoll_event *events, int count, int timeout)
 {
 	if (late_waker && plv_load(&late_waker->their_poller->sleeping)) {
-		shm_link_wake(late_waker);
+		shm_link_wake_sleeper(late_waker);
 		late_waker = NULL;
 	}
 	return epoll_pwait(fd, events, count, timeout, NULL);

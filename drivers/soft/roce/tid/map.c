@@ -78,7 +78,7 @@ collect_for_read(const struct roce_qp *qp, const struct tid_inbound *segment,
 		const struct plv_sge *sge = soft_sges_seek(wqe->sges, &offset);
 		const struct soft_mr *mr;
 
-		fault = soft_key_check(qp->soft.dev, qp->soft.base.pd, sge->lkey, sge->addr,
+		fault = soft_key_check(&qp->soft, qp->soft.base.pd, sge->lkey, sge->addr,
 				       sge->length, PLV_ACCESS_LOCAL_WRITE, &mr)
 				?: collect(found, mr, sge->lkey, sge->addr + offset,
 					   RTE_MIN(length - found->length, sge->length - offset));

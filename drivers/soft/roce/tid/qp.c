@@ -282,11 +282,12 @@ tid_transmit(struct roce_qp *qp)
 }
 
 uint64_t
-tid_interval(const struct roce_qp *qp, uint64_t first, uint8_t backoff)
+tid_interval(const struct roce_qp *qp, uint64_t first, uint8_t backoff, uint64_t silence)
 {
 	uint64_t interval = RTE_MIN(first << RTE_MIN(backoff, MAX_DOUBLINGS), MAX_INTERVAL);
 
-	return RTE_MIN(RTE_MAX(interval, first), soft_ack_timeout_ns(qp->soft.base.attr.timeout));
+	return soft_timers_pace(&roce_poller_of(qp)->soft.timers, silence, RTE_MAX(interval, first),
+				soft_ack_timeout_ns(qp->soft.base.attr.timeout));
 }
 
 bool
@@ -327,7 +328,7 @@ tid_check(const struct roce_qp *qp, enum tid_lane lane, const struct tid_range *
 {
 	if (unlikely(!qp_allows(qp, lane)))
 		return SOFT_FAULT_RIGHTS;
-	return soft_key_check(qp->soft.dev, qp->soft.base.pd, range->key, range->addr, range->rest,
+	return soft_key_check(&qp->soft, qp->soft.base.pd, range->key, range->addr, range->rest,
 			      right_for(lane), mr);
 }
 

@@ -4,14 +4,15 @@
 
 #define FIRST_TIMEOUT PLV_MS
 #define TIMEOUT_SLACK (100 * PLV_US)
-#define MAX_HOLD PLV_SECOND /* of flows, while the peer is silent */
+#define MAX_HOLD (64 * PLV_MS) /* of flows, while the peer is silent */
 
 void
 tid_sink_set_timer(struct tid_sink *sink)
 {
 	uint64_t first = sink->round_trip ? 2 * sink->round_trip + TIMEOUT_SLACK : FIRST_TIMEOUT;
 
-	sink->interval = tid_interval(sink->qp, first, sink->backoff);
+	sink->interval = tid_interval(sink->qp, first, sink->backoff,
+				      sink->mapped == sink->done ? sink->waited : 0);
 	sink->heard = false;
 	soft_timer_set(soft_poller_of(&sink->qp->soft), &sink->timer,
 		       tid_now(sink->qp) + sink->interval);
@@ -161,7 +162,7 @@ can_store(const struct tid_sink *sink, const struct tid_entry *entry, uint32_t o
 		return false;
 	return likely(!entry->mr->base.max_pages &&
 		      !plv_notifier_has_holes(&entry->mr->notifier)) ||
-	       (!soft_key_check(qp->dev, qp->base.pd, entry->key, entry->addr + offset, run, right,
+	       (!soft_key_check(qp, qp->base.pd, entry->key, entry->addr + offset, run, right,
 				&mr) &&
 		soft_mr_run(mr, entry->addr + offset, true, &run) == entry->memory + offset &&
 		run == sink->qp->mtu);

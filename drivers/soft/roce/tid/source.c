@@ -21,10 +21,11 @@ reuse(struct tid_outbound *segment, uint32_t number, const struct tid_range *ran
 static void
 set_timer(struct tid_qp *tid)
 {
-	tid->interval = tid_interval(tid->qp, FIRST_TIMEOUT, tid->backoff);
+	const uint64_t now = tid_now(tid->qp);
+
+	tid->interval = tid_interval(tid->qp, FIRST_TIMEOUT, tid->backoff, tid->waited);
 	tid->heard = false;
-	soft_timer_set(soft_poller_of(&tid->qp->soft), &tid->timer,
-		       tid_now(tid->qp) + tid->interval);
+	soft_timer_set(soft_poller_of(&tid->qp->soft), &tid->timer, now + tid->interval);
 }
 
 /* The sink recovers lost data. This recovers lost requests and ACKs, and finds a dead peer. */

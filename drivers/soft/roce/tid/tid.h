@@ -266,13 +266,15 @@ tid_now(const struct roce_qp *qp)
 static inline bool
 tid_entry_is_live(const struct roce_qp *qp, const struct tid_entry *entry)
 {
-	return plv_load_acquire(&qp->soft.dev->mrs[soft_key_slot(entry->key)]) == entry->mr &&
-	       plv_load_acquire(&entry->mr->live_key) == (entry->key | SOFT_KEY_LIVE);
+	struct soft_mr *mr = plv_load_acquire(&qp->soft.dev->mrs[soft_key_slot(entry->key)]);
+
+	return mr == entry->mr && plv_load_acquire(&mr->live_key) == (entry->key | SOFT_KEY_LIVE) &&
+	       (!mr->enlists || !soft_key_enlist(&qp->soft, qp->soft.base.pd, mr, entry->key));
 }
 
 /* qp.c */
-/* How long to wait for the peer, after `backoff` timeouts in a row. */
-uint64_t tid_interval(const struct roce_qp *qp, uint64_t first, uint8_t backoff);
+/* How long to wait for the peer, after `backoff` timeouts in a row, and `silence`. */
+uint64_t tid_interval(const struct roce_qp *qp, uint64_t first, uint8_t backoff, uint64_t silence);
 /* Tell the peer how far its requests of this lane have got, and with what result. */
 bool tid_send_ack(struct roce_qp *qp, enum tid_lane lane, uint8_t syndrome);
 /* Whether the QP and the key allow a peer's request. */

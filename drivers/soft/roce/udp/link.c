@@ -159,17 +159,7 @@ open_queue(struct roce_link *base, struct soft_poller *poller, struct roce_queue
 	uint32_t index = poller->base.index;
 	int err = index == link->socket_count ? add_socket(link) : 0;
 
-	err = err ?: steer(link);
-	if (err)
-		return err;
-	*queue = udp_queue_new(link, poller, link->sockets[index]);
-	return *queue ? 0 : plv_fail(ENOMEM, "no memory for the poller's packet buffers");
-}
-
-static void
-close_queue(struct roce_queue *queue)
-{
-	free(queue);
+	return err ?: steer(link) ?: udp_queue_open(link, poller, link->sockets[index], queue);
 }
 
 static void
@@ -199,7 +189,7 @@ static const struct roce_link_ops udp_ops = {
 	.set_mtu = set_mtu,
 	.steer_gsi = steer_gsi,
 	.queue_open = open_queue,
-	.queue_close = close_queue,
+	.queue_close = udp_queue_close,
 	.begin = udp_begin,
 	.commit = udp_commit,
 	.flush = udp_flush,
@@ -222,8 +212,9 @@ has_address(const struct ifaddrs *entry, const struct plv_gid *gid)
 }
 
 static int
-find_interface(const struct plv_gid *gid, char name[IFNAMSIZ])
+find_interface(struct udp_link *link, char name[IFNAMSIZ])
 {
+	const struct plv_gid *gid = &link->base.gid;
 	char text[PLV_GID_TEXT_SIZE];
 	struct ifaddrs *all, *entry;
 
@@ -231,8 +222,10 @@ find_interface(const struct plv_gid *gid, char name[IFNAMSIZ])
 		return plv_fail_errno("cannot list the network interfaces");
 	for (entry = all; entry && !has_address(entry, gid);)
 		entry = entry->ifa_next;
-	if (entry)
+	if (entry) {
 		snprintf(name, IFNAMSIZ, "%s", entry->ifa_name);
+		link->has_neighbours = !(entry->ifa_flags & (IFF_NOARP | IFF_POINTOPOINT));
+	}
 	freeifaddrs(all);
 	return entry ? 0
 		     : plv_fail(EADDRNOTAVAIL,
@@ -288,7 +281,7 @@ claim(struct udp_link *link, const struct plv_devargs *args)
 	link->base.gid = plv_gid_loopback(0);
 
 	int chosen = plv_devargs_gid(args, "ip", &link->base.gid);
-	int err = chosen < 0 ? chosen : find_interface(&link->base.gid, interface.ifr_name);
+	int err = chosen < 0 ? chosen : find_interface(link, interface.ifr_name);
 
 	if (err)
 		return err;

@@ -13,7 +13,7 @@
 
 #include <linux/errqueue.h>
 
-#include "soft/roce/udp/socket.h"
+#include "soft/roce/udp/neighbour.h"
 #include "verbs/gid.h"
 
 #define MAX_SEGMENTS 64
@@ -25,6 +25,8 @@
 #define POLLS_WHILE_WATCHED 1024
 #define SEND_TRIES 3
 #define ERRORS_PER_POLL 16
+#define UNREAD_ERRORS 32 /* beyond these they are dropped, as they take room from packets */
+#define TRAIN_COST 1024	 /* that the kernel charges the socket, beside the bytes */
 #define QUOTED_BYTES 512 /* of a packet, by an ICMP error */
 
 /* Room for a segment size, a traffic class and a hop limit. */
@@ -58,6 +60,9 @@ struct udp_queue {
 	int fd;
 	bool has_errors;  /* a call has failed, so the error queue may hold something */
 	uint32_t watched; /* polls left before the socket leaves the epoll set; 0 when it is out */
+
+	uint32_t failed_sends; /* since the error queue was last empty */
+	struct udp_neighbours neighbours;
 
 	uint32_t max_segments;
 	uint32_t tx_count, tx_sent; /* trains */
@@ -95,13 +100,21 @@ reset_rx(struct udp_queue *queue, uint32_t i)
 						.msg_controllen = sizeof(queue->rx_controls[i]) };
 }
 
-struct roce_queue *
-udp_queue_new(struct udp_link *link, struct soft_poller *poller, int fd)
+void
+udp_queue_close(struct roce_queue *base)
+{
+	udp_neighbours_fini(&((struct udp_queue *)base)->neighbours);
+	free(base);
+}
+
+int
+udp_queue_open(struct udp_link *link, struct soft_poller *poller, int fd,
+	       struct roce_queue **opened)
 {
 	struct udp_queue *queue = aligned_alloc(PLV_CACHE_LINE, sizeof(*queue));
 
 	if (!queue)
-		return NULL;
+		return plv_fail(ENOMEM, "no memory for the poller's packet buffers");
 	memset(queue, 0, offsetof(struct udp_queue, tx_bytes));
 	queue->base =
 		(struct roce_queue){ .ops = link->base.ops, .link = &link->base, .poller = poller };
@@ -111,7 +124,14 @@ udp_queue_new(struct udp_link *link, struct soft_poller *poller, int fd)
 		queue->rx_vectors[i] = (struct iovec){ queue->rx_bytes[i], RX_TRAIN_BYTES };
 		reset_rx(queue, i);
 	}
-	return &queue->base;
+
+	const int err = udp_neighbours_init(&queue->neighbours, link, fd);
+
+	if (err)
+		udp_queue_close(&queue->base);
+	else
+		*opened = &queue->base;
+	return err;
 }
 
 static void
@@ -158,6 +178,16 @@ send_messages(int fd, struct mmsghdr *messages, unsigned int count)
 		       : 1;
 }
 
+static __attribute__((cold)) void
+note_error(struct udp_queue *queue)
+{
+	queue->has_errors = true;
+	if (queue->failed_sends < UNREAD_ERRORS)
+		queue->failed_sends++;
+	else
+		syscall(SYS_recvmsg, queue->fd, &(struct msghdr){ 0 }, MSG_ERRQUEUE);
+}
+
 static __attribute__((noinline)) void
 send_trains(struct udp_queue *queue)
 {
@@ -180,30 +210,36 @@ send_trains(struct udp_queue *queue)
 		};
 		add_controls(&messages[i].msg_hdr, train, link_of(queue)->is_ipv4);
 	}
+	queue->neighbours.credit -= queue->tx_used + queue->tx_count * TRAIN_COST;
 	for (int tries = 0; queue->tx_sent < queue->tx_count;) {
 		int sent = send_messages(queue->fd, messages + queue->tx_sent,
 					 queue->tx_count - queue->tx_sent);
 
 		if (likely(sent > 0)) {
 			queue->tx_sent += sent;
-			queue->has_errors |= queue->tx_sent < queue->tx_count;
+			if (unlikely(queue->tx_sent < queue->tx_count))
+				note_error(queue);
 			tries = 0;
 			continue;
 		}
 		if (errno == EAGAIN)
 			return;
 		/* An ICMP error fails the next call, wherever that one sends. */
-		queue->has_errors = true;
+		const int error = errno;
+
+		note_error(queue);
 		if (++tries < SEND_TRIES)
 			continue;
 		tries = 0;
 		/* Before Linux 6.11, an interface without checksum offload refuses trains. */
-		if (errno == EIO)
+		if (error == EIO)
 			queue->max_segments = 1;
 		soft_count(queue->base.poller, ROCE_LINK_TX_ERRORS,
 			   queue->trains[queue->tx_sent++].segments);
 	}
 	queue->tx_count = queue->tx_sent = queue->tx_used = 0;
+	if (unlikely(queue->neighbours.credit < 0))
+		udp_neighbours_review(&queue->neighbours);
 }
 
 void
@@ -251,6 +287,20 @@ set_id(uint8_t *ip, uint32_t id)
 	memcpy(ip + 4, &big, sizeof(big));
 }
 
+static inline enum roce_tx
+start_train(struct udp_queue *queue, const struct plv_gid *host)
+{
+	/* A long train leaves at once, so that the peer works while the next is built. */
+	if (queue->tx_count == TX_TRAINS || queue->tx_used > MAX_TRAIN / 2) {
+		send_trains(queue);
+		if (queue->tx_count)
+			return ROCE_TX_FULL;
+	}
+	return unlikely(queue->neighbours.is_careful)
+		       ? udp_neighbour_admit(&queue->neighbours, host)
+		       : ROCE_TX_OK;
+}
+
 enum roce_tx
 udp_begin(struct roce_queue *base, struct roce_path *path, struct roce_packet *packet)
 {
@@ -260,11 +310,11 @@ udp_begin(struct roce_queue *base, struct roce_path *path, struct roce_packet *p
 	if (unlikely(!route->ip[0]))
 		find_route(queue, path);
 	queue->joins = queue->tx_count && can_join(queue, &route->to, packet->length);
-	/* A long train leaves at once, so that the peer works while the next is built. */
-	if (!queue->joins && (queue->tx_count == TX_TRAINS || queue->tx_used > MAX_TRAIN / 2)) {
-		send_trains(queue);
-		if (queue->tx_count)
-			return ROCE_TX_FULL;
+	if (!queue->joins) {
+		const enum roce_tx status = start_train(queue, &route->to.gid);
+
+		if (unlikely(status))
+			return status;
 	}
 	packet->ip = route->ip;
 	packet->data = queue->tx_bytes + queue->tx_used;
@@ -336,6 +386,8 @@ read_errors(struct udp_queue *queue)
 		const long length = syscall(SYS_recvmsg, queue->fd, &message, MSG_ERRQUEUE);
 
 		queue->has_errors = length >= 0 || errno != EAGAIN;
+		queue->failed_sends =
+			queue->has_errors ? queue->failed_sends - !!queue->failed_sends : 0;
 		if (length < 0)
 			return;
 		if (!is_port_unreachable(&message))

@@ -20,6 +20,7 @@ union udp_address {
 struct udp_link {
 	struct roce_link base;
 	bool is_ipv4;
+	bool has_neighbours; /* the interface resolves next hops, as a tunnel does not */
 	uint32_t interface;
 	uint32_t interface_mtu;
 	/* By poller. The kernel knows them by their order, so they stay until the link closes. */
@@ -32,8 +33,9 @@ struct udp_link {
 socklen_t udp_address_of(const struct udp_link *link, const struct plv_gid *gid,
 			 union udp_address *address);
 
-/* A queue on that socket, or NULL. Released by free(). */
-struct roce_queue *udp_queue_new(struct udp_link *link, struct soft_poller *poller, int fd);
+int udp_queue_open(struct udp_link *link, struct soft_poller *poller, int fd,
+		   struct roce_queue **queue);
+void udp_queue_close(struct roce_queue *queue);
 enum roce_tx udp_begin(struct roce_queue *queue, struct roce_path *path,
 		       struct roce_packet *packet);
 void udp_commit(struct roce_queue *queue, struct roce_path *path, const struct roce_packet *packet);

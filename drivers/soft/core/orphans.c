@@ -1,0 +1,150 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Completions whose QP has been reset or destroyed. Looking for them then would take time in
+ * proportion to all that wait, so they stay until a poll comes to them. The usual poll has no time
+ * to ask, so its entry point is replaced for as long as it could meet one.
+ *
+ * A completion carries its QP's life, which a reset ends. Those of a DCT are delivered all the
+ * same: its initiators cannot be told to finish first, and have seen them succeed.
+ */
+#include "soft/core/internal.h"
+
+#define OUTLIVES 1u
+
+void
+soft_qp_begin_life(struct soft_qp *qp)
+{
+	qp->life = ++soft_poller_of(qp)->last_life << 1 |
+		   (qp->base.init.type == PLV_QPT_DCT ? OUTLIVES : 0);
+}
+
+/* NULL if that life has ended. */
+static struct soft_qp *
+qp_of(const struct soft_cq *cq, const struct soft_cqe *cqe)
+{
+	struct soft_qp *qp = soft_qp_find((struct soft_poller *)cq->base.poller, cqe->qp_num);
+
+	return qp && qp->life == cqe->life ? qp : NULL;
+}
+
+static bool
+is_orphan(const struct soft_cq *cq, const struct soft_cqe *cqe)
+{
+	return !(cqe->life & OUTLIVES) && !qp_of(cq, cqe);
+}
+
+static const struct soft_cqe *
+oldest(const struct soft_cq *cq)
+{
+	return soft_cqe_at(cq, plv_load(&cq->consumed));
+}
+
+static void
+consume_oldest(struct soft_cq *cq)
+{
+	const struct soft_cqe *cqe = oldest(cq);
+	struct soft_qp *qp = qp_of(cq, cqe);
+
+	if (qp) {
+		*cqe->freed += cqe->frees;
+		qp->unpolled_receives -= cq->tallied && cqe->opcode & PLV_WC_RECV;
+	} else {
+		cq->base.bequests -= cqe->life & OUTLIVES;
+	}
+	cq->tallied -= !!cq->tallied;
+	cq->doubtful--;
+	plv_store_release(&cq->consumed, plv_load(&cq->consumed) + 1);
+}
+
+void
+soft_cq_skip_orphans(struct soft_cq *cq)
+{
+	while (cq->doubtful && is_orphan(cq, oldest(cq)))
+		consume_oldest(cq);
+}
+
+static int
+poll_among_orphans(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
+{
+	struct soft_cq *cq = (struct soft_cq *)base;
+	unsigned int taken = 0;
+
+	plv_cq_exclude_engine(base);
+	if (plv_cq_runs_engine(base) && ++cq->polls % SOFT_POLLS_PER_PROGRESS == 0)
+		soft_progress(base->poller);
+	for (soft_cq_skip_orphans(cq); cq->doubtful && taken < count; soft_cq_skip_orphans(cq)) {
+		soft_cqe_to_wc(oldest(cq), &wcs[taken++]);
+		consume_oldest(cq);
+	}
+	if (!cq->doubtful)
+		*plv_cq_inner_entry(base) = base->driver_poll;
+	plv_cq_admit_engine(base);
+	if (taken == count)
+		return (int)taken;
+
+	const int more = base->driver_poll(base, wcs + taken, count - taken);
+
+	return more < 0 && !taken ? more : (int)taken + RTE_MAX(more, 0);
+}
+
+void
+soft_cq_sweep(struct soft_cq *cq)
+{
+	const uint32_t first = plv_load(&cq->consumed), tallied = cq->tallied;
+	uint32_t removed = 0;
+
+	if (!cq->doubtful)
+		return;
+	for (uint32_t i = cq->doubtful; i--;) {
+		const struct soft_cqe *cqe = soft_cqe_at(cq, first + i);
+
+		if (is_orphan(cq, cqe)) {
+			removed++;
+			cq->tallied -= i < tallied;
+		} else {
+			*soft_cqe_at(cq, first + i + removed) = *cqe;
+		}
+	}
+	cq->doubtful -= removed;
+	plv_store(&cq->consumed, first + removed);
+}
+
+static void
+doubt(struct plv_cq *base)
+{
+	struct soft_cq *cq = (struct soft_cq *)base;
+
+	cq->doubtful = soft_cq_waiting(cq);
+	if (cq->doubtful)
+		*plv_cq_inner_entry(base) = poll_among_orphans;
+}
+
+/* Each completion is tallied once, however many QPs leave while it waits. */
+static void
+tally(struct soft_cq *cq)
+{
+	for (; cq->tallied < cq->doubtful; cq->tallied++) {
+		const struct soft_cqe *cqe = soft_cqe_at(cq, plv_load(&cq->consumed) + cq->tallied);
+		struct soft_qp *qp = qp_of(cq, cqe);
+
+		if (qp && cqe->opcode & PLV_WC_RECV)
+			qp->unpolled_receives++;
+	}
+}
+
+void
+soft_orphan_completions(struct soft_qp *qp)
+{
+	struct plv_cq *recv_cq = qp->base.init.recv_cq;
+
+	doubt(qp->base.init.send_cq);
+	doubt(recv_cq);
+	if (qp->srq_rqe) {
+		tally((struct soft_cq *)recv_cq);
+		qp->rq->freed += qp->unpolled_receives + qp->lost_receives;
+	}
+	if (qp->life & OUTLIVES)
+		recv_cq->bequests += qp->unpolled_receives;
+	qp->unpolled_receives = qp->lost_receives = 0;
+	soft_qp_begin_life(qp);
+}

@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "soft/core/timer.h"
+
+#define SORTS_PER_ROUND 64
+#define SORTS_PER_EXPIRY 4
+/* Retries of stuck work are this far apart, so that they take a few percent of a core at most. */
+#define TURN_NS (200 * PLV_US)
+/* What is newly stuck may only have lost a packet, and does not queue behind the long dead. */
+#define LONG_STUCK_NS (100 * PLV_MS)
+
+void
+soft_timers_file(struct soft_timers *timers, struct soft_timer *timer, uint64_t deadline)
+{
+	const uint64_t delay = deadline - RTE_MIN(timers->now, deadline);
+	struct soft_timer_level *level =
+		&timers->levels[RTE_MIN(63 - __builtin_clzll(delay | 1), SOFT_TIMER_LEVELS - 1)];
+
+	soft_timer_cancel(timer);
+	timer->deadline = deadline;
+	LIST_INSERT_HEAD(&level->filed, timer, link);
+	level->earliest = RTE_MIN(level->earliest, deadline);
+	timers->next = RTE_MIN(timers->next, deadline);
+}
+
+void
+soft_timers_review(struct soft_timers *timers)
+{
+	timers->next = SOFT_NEVER;
+	for (size_t i = 0; i < SOFT_TIMER_LEVELS; i++) {
+		struct soft_timer_level *level = &timers->levels[i];
+
+		if (LIST_EMPTY(&level->filed))
+			level->earliest = SOFT_NEVER;
+		timers->next = RTE_MIN(timers->next, LIST_EMPTY(&level->unsorted) ? level->earliest
+										  : timers->now);
+	}
+}
+
+static int
+run_level(struct soft_timers *timers, struct soft_timer_level *level, uint64_t now)
+{
+	struct soft_timer *timer = LIST_FIRST(&level->filed);
+	int expired = 0;
+
+	if (timer && level->earliest <= now && LIST_EMPTY(&level->unsorted)) {
+		LIST_FIRST(&level->unsorted) = timer;
+		timer->link.le_prev = &LIST_FIRST(&level->unsorted);
+		LIST_INIT(&level->filed);
+		level->earliest = SOFT_NEVER;
+	}
+	for (int sorts = 0; (timer = LIST_FIRST(&level->unsorted)); sorts++) {
+		if (sorts + expired * SORTS_PER_EXPIRY >= SORTS_PER_ROUND)
+			return 1;
+		if (timer->deadline > now) {
+			soft_timers_file(timers, timer, timer->deadline);
+		} else {
+			soft_timer_cancel(timer);
+			timer->expire(timer);
+			expired++;
+		}
+	}
+	return expired;
+}
+
+int
+soft_timers_run(struct soft_timers *timers)
+{
+	const uint64_t now = timers->now;
+	int work = 0;
+
+	for (size_t i = 0; i < SOFT_TIMER_LEVELS; i++)
+		work += run_level(timers, &timers->levels[i], now);
+	soft_timers_review(timers);
+	return work;
+}
+
+uint64_t
+soft_timers_pace(struct soft_timers *timers, uint64_t waited, uint64_t delay, uint64_t longest)
+{
+	uint64_t *turn = &timers->turns[waited >= LONG_STUCK_NS];
+	const uint64_t queue = RTE_MAX(*turn, timers->now) - timers->now;
+
+	if (waited < SOFT_STUCK_NS)
+		return RTE_MIN(delay, longest);
+	if (delay + queue >= longest)
+		return longest;
+	*turn = timers->now + queue + TURN_NS;
+	return delay + queue;
+}

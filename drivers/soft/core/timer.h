@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A poller's timers. None costs more because others are set. */
+#ifndef PLV_SOFT_TIMER_H
+#define PLV_SOFT_TIMER_H
+
+#include <sys/queue.h>
+
+#include "base/util.h"
+
+#define SOFT_NEVER UINT64_MAX
+#define SOFT_TIMER_LEVELS 36
+
+struct soft_timer {
+	uint64_t deadline; /* 0 while it is not set */
+	void (*expire)(struct soft_timer *timer);
+	LIST_ENTRY(soft_timer) link;
+};
+
+/*
+ * Level n has the timers that were about 2^n ns from their deadlines when they were filed. It is
+ * sorted again when its earliest may be due, so at most once in that time, and a few in a round.
+ */
+struct soft_timer_level {
+	LIST_HEAD(, soft_timer) filed, unsorted;
+	uint64_t earliest; /* none that is filed is due before this */
+};
+
+struct soft_timers {
+	uint64_t now;	   /* the clock's last reading */
+	uint64_t next;	   /* no timer is due before this */
+	uint64_t turns[2]; /* see soft_timers_pace() */
+	struct soft_timer_level levels[SOFT_TIMER_LEVELS];
+};
+
+/* Expire a bounded number of those that are due. Returns above zero if there was work. */
+int soft_timers_run(struct soft_timers *timers);
+/* Raise `next` past timers that have been cancelled. This also starts zeroed timers. */
+void soft_timers_review(struct soft_timers *timers);
+
+/* An answer that has not come in this time is not just queued somewhere. */
+#define SOFT_STUCK_NS (2 * PLV_MS)
+
+/*
+ * How long to pause before a retry of what has been stuck for `waited`: `delay`, and then until
+ * its turn among the poller's other such retries, but at most `longest` in all.
+ */
+uint64_t soft_timers_pace(struct soft_timers *timers, uint64_t waited, uint64_t delay,
+			  uint64_t longest);
+
+static inline void
+soft_timer_cancel(struct soft_timer *timer)
+{
+	if (timer->deadline)
+		LIST_REMOVE(timer, link);
+	timer->deadline = 0;
+}
+
+/* `deadline` is not 0. */
+void soft_timers_file(struct soft_timers *timers, struct soft_timer *timer, uint64_t deadline);
+
+#endif

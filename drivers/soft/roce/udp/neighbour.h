@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Keeping packets for absent hosts out of the socket. The kernel holds those for seconds while it
+ * asks for the next hop, and they would fill the buffer that all hosts share. So once the buffer
+ * starts to fill, a packet is sent only if the kernel knows its next hop.
+ */
+#ifndef PLV_ROCE_UDP_NEIGHBOUR_H
+#define PLV_ROCE_UDP_NEIGHBOUR_H
+
+#include "soft/roce/udp/socket.h"
+
+struct udp_neighbour;
+
+struct udp_neighbours {
+	const struct udp_link *link;
+	int socket, netlink;
+	uint32_t buffer; /* the socket's, for sending */
+	int64_t credit;	 /* bytes that may be sent before the next look at it */
+	uint32_t queued; /* in it, at the last look */
+	uint32_t peak;	 /* answers are from since it was this full */
+	uint64_t peak_at;
+	bool is_careful;
+	uint32_t sequence;
+	struct udp_neighbour *table;
+};
+
+int udp_neighbours_init(struct udp_neighbours *neighbours, const struct udp_link *link, int socket);
+void udp_neighbours_fini(struct udp_neighbours *neighbours);
+/* Call it when `credit` has run out. */
+void udp_neighbours_review(struct udp_neighbours *neighbours);
+/* While `is_careful`: whether a packet for this host may be sent. */
+enum roce_tx udp_neighbour_admit(struct udp_neighbours *neighbours, const struct plv_gid *host);
+
+#endif
