@@ -1,0 +1,17 @@
+# SPDX-License-Identifier: BSD-3-Clause
+actor = static_library('actor', 'actor.c', 'memory.c', 'process.c', 'traffic.c')
+executable('actor-native', 'native.c', link_whole: actor, dependencies: [pollverbs, threads])
+executable('actor-verbs', 'verbs.c', link_whole: actor,
+  dependencies: [threads, dependency('libibverbs'), dependency('librdmacm')])
+
+# Name, file, selection, further suites. A sanitizer's allocator does not unmap as glibc's does.
+foreach run : [
+    ['pauses', 'test_pauses.py', '', ['long']],
+    ['deaths', 'test_deaths.py', '', []],
+    ['unmapping', 'test_unmapping.py', 'not glibc', []],
+    ['freeing', 'test_unmapping.py', 'glibc', ['unsanitized']],
+    ['resources', 'test_resources.py', '', []],
+  ]
+  test('defaults-' + run[0], pytest, args: [pytest_args, files(run[1]), '-k', run[2]],
+    env: plain_malloc, suite: ['defaults'] + run[3], timeout: 100, is_parallel: false)
+endforeach
