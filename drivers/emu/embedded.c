@@ -90,7 +90,6 @@ dma_map(void *context, void *addr, uint64_t iova, size_t length, bool writable)
 {
 	static const struct plv_notifier_ops notifier_ops = { .invalidate = note_hole };
 	struct embedded *self = context;
-	struct plv_backing backing;
 	struct mapping *mapping;
 	void *node = NULL;
 	int err = plv_check_rights(addr, length, writable);
@@ -108,9 +107,8 @@ dma_map(void *context, void *addr, uint64_t iova, size_t length, bool writable)
 		free(mapping);
 		return plv_fail(ENOMEM, "no memory for a DMA mapping");
 	}
-	if (!plv_region_find(addr, length, &backing))
-		plv_notifier_add(&mapping->notifier, &notifier_ops, (uintptr_t)addr,
-				 (uintptr_t)addr + length);
+	plv_notifier_add(&mapping->notifier, &notifier_ops, (uintptr_t)addr,
+			 (uintptr_t)addr + length);
 	return 0;
 }
 

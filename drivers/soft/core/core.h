@@ -106,6 +106,8 @@ struct soft_transport {
 	/* Optional: offer a new contiguous region to peers, and take it back. */
 	void (*mr_publish)(struct soft_device *dev, struct soft_mr *mr);
 	int (*mr_revoke)(struct soft_device *dev, struct soft_mr *mr);
+	/* With those: stop offering it, but wait for nobody. As struct plv_notifier_ops. */
+	void (*mr_hide)(struct soft_device *dev, struct soft_mr *mr);
 	/*
 	 * Optional: let go of a region that is being deregistered; true if that leaves work. The
 	 * gate is closed, but the application may be polling, so nothing may be completed.

@@ -82,7 +82,11 @@ list_covers(const struct plv_notifier *notifier, uintptr_t start, uintptr_t end)
 static void
 leave_fast_paths(struct plv_notifier *notifier)
 {
-	plv_store_release(&container_of(notifier, struct soft_mr, notifier)->memory, NULL);
+	struct soft_mr *mr = container_of(notifier, struct soft_mr, notifier);
+
+	plv_store_release(&mr->memory, NULL);
+	if (mr->published)
+		device_of(mr)->transport->mr_hide(device_of(mr), mr);
 }
 
 static int
@@ -98,7 +102,7 @@ allocate_list(struct soft_mr *mr, uint64_t count, uint32_t page_size)
 	return 0;
 }
 
-/* Memory from plv_mem_alloc() cannot be freed under a region, and needs no watching. */
+/* A fast registration of memory from plv_mem_alloc() goes unwatched, to stay fast. */
 static void
 watch(struct soft_mr *mr, const struct plv_mr_layout *layout)
 {
@@ -115,7 +119,7 @@ watch(struct soft_mr *mr, const struct plv_mr_layout *layout)
 			end = RTE_MAX(end, (uintptr_t)layout->pages[i] + layout->page_size);
 		}
 	}
-	if (!plv_region_find((void *)start, end - start, &backing))
+	if (!mr->base.max_pages || !plv_region_find((void *)start, end - start, &backing))
 		plv_notifier_add(&mr->notifier, layout->pages ? &for_list : &for_range, start, end);
 }
 

@@ -139,6 +139,7 @@ static const struct soft_transport transport = {
 	.retarget = shm_retarget,
 	.mr_publish = shm_mr_publish,
 	.mr_revoke = shm_mr_revoke,
+	.mr_hide = shm_mr_hide,
 };
 
 static int

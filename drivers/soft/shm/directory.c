@@ -141,12 +141,19 @@ shm_mr_publish(struct soft_device *soft, struct soft_mr *mr)
 	plv_store_release(&entry->serial, ++dev->last_serial);
 }
 
-int
-shm_mr_revoke(struct soft_device *soft, struct soft_mr *mr)
+/* A peer that is in the middle of an access has the old pages, whatever is mapped here next. */
+void
+shm_mr_hide(struct soft_device *soft, struct soft_mr *mr)
 {
 	struct shm_directory *dir = ((struct shm_device *)soft)->dir;
 
 	plv_store(&dir->keys[soft_key_slot(mr->base.key)].serial, 0);
 	atomic_fetch_add(&dir->revocations, 1);
-	return await_visitors(dir, UINT32_MAX, mr->base.key);
+}
+
+int
+shm_mr_revoke(struct soft_device *soft, struct soft_mr *mr)
+{
+	shm_mr_hide(soft, mr);
+	return await_visitors(((struct shm_device *)soft)->dir, UINT32_MAX, mr->base.key);
 }

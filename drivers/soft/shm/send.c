@@ -21,7 +21,7 @@ fill_pull(struct shm_qp *qp, const struct soft_wqe *wqe, struct shm_body *body)
 	if (length < PULL_MIN ||
 	    soft_key_check(&qp->soft, qp->soft.base.pd, sge->lkey, sge->addr, sge->length, 0,
 			   &mr) ||
-	    !mr->published)
+	    !mr->published || !plv_load(&mr->memory))
 		return 0;
 	body->pull_addr = sge->addr + offset;
 	body->pull_key = sge->lkey;

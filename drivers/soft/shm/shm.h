@@ -289,6 +289,7 @@ void shm_qp_publish(struct shm_qp *qp);
 void shm_qp_withdraw(struct shm_qp *qp);
 int shm_qp_settle(struct soft_qp *qp);
 void shm_mr_publish(struct soft_device *dev, struct soft_mr *mr);
+void shm_mr_hide(struct soft_device *dev, struct soft_mr *mr);
 int shm_mr_revoke(struct soft_device *dev, struct soft_mr *mr);
 
 /* peer.c */
