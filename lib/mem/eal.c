@@ -8,6 +8,8 @@
 #include <semaphore.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <rte_alarm.h>
@@ -22,6 +24,7 @@
 #include "base/util.h"
 #include "mem/descriptors.h"
 
+#define GREETING_SECONDS 2
 #define HUGEPAGE_BYTES_NEEDED (32u << 20)
 #define PLAIN_HEAP_MIB "128" /* resident only where it is touched */
 /* An allow list with an address that no machine has keeps EAL off every PCI device. */
@@ -102,6 +105,54 @@ has_spare_hugepages(void)
 	return usable;
 }
 
+/* The socket of the `nth` process that has EAL's default folder. */
+static struct sockaddr_un
+telemetry_address(unsigned int nth)
+{
+	const char *usual = getuid() ? getenv("XDG_RUNTIME_DIR") ?: "/tmp" : "/var/run";
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	char suffix[16] = "";
+
+	if (nth)
+		snprintf(suffix, sizeof(suffix), ":%u", nth);
+	if (snprintf(address.sun_path, sizeof(address.sun_path), "%s/dpdk/rte/dpdk_telemetry.v2%s",
+		     getenv("RUNTIME_DIRECTORY") ?: usual, suffix) >= (int)sizeof(address.sun_path))
+		return (struct sockaddr_un){ 0 };
+	return address;
+}
+
+/*
+ * To find a free name for its telemetry socket, EAL connects to those of other processes. That
+ * blocks without limit if one of them is stopped, so first see that each sends its greeting.
+ */
+static bool
+telemetry_could_block(void)
+{
+	for (unsigned int nth = 0;; nth++) {
+		const struct sockaddr_un address = telemetry_address(nth);
+		const int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+		const struct timeval patience = { .tv_sec = GREETING_SECONDS };
+		char byte;
+
+		if (fd < 0)
+			return false;
+
+		const bool greets =
+			setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) == 0 &&
+			setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) == 0 &&
+			connect(fd, &address, sizeof(address)) == 0 && read(fd, &byte, 1) >= 0;
+		const bool is_silent = !greets && errno == EAGAIN;
+
+		close(fd);
+		if (is_silent)
+			plv_log(PLV_LOG_WARNING,
+				"going without telemetry: the process at %s does not answer",
+				address.sun_path);
+		if (!greets)
+			return is_silent;
+	}
+}
+
 /* EAL pins the thread that starts it and makes it an lcore, so that is a thread of its own. */
 static void *
 start(void *for_dma)
@@ -110,6 +161,7 @@ start(void *for_dma)
 	bool huge = *(bool *)for_dma && has_spare_hugepages();
 	char *argv[] = {
 		program_invocation_short_name,
+		telemetry_could_block() ? "--no-telemetry" : "--telemetry",
 		"--allow=" NO_SUCH_FUNCTION,
 		lcore,
 		huge ? "--in-memory" : "--no-shconf",
