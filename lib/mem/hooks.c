@@ -98,39 +98,50 @@ hook_shmdt(const void *addr)
 	return real.shmdt(addr);
 }
 
-/*
- * The usable size of a block that glibc has mapped by itself, and will unmap without calling
- * munmap(); else 0. Only those end at the end of a page. Other allocators do call munmap().
- */
+/* 0 for other allocators, which do call munmap(). */
 static inline size_t
-mapped_size(void *block)
+glibcs_size(void *block)
 {
-	const size_t size = block && allocator_is_glibcs ? malloc_usable_size(block) : 0;
+	return block && allocator_is_glibcs ? malloc_usable_size(block) : 0;
+}
 
-	return ((uintptr_t)block + size) & (page_size - 1) ? 0 : size;
+/* Whether glibc has mapped the block by itself. Only those end at the end of a page. */
+static inline bool
+is_mapped(const void *block, size_t size)
+{
+	return size && !(((uintptr_t)block + size) & (page_size - 1));
+}
+
+static inline bool
+heap_changing(const void *block, size_t size)
+{
+	return unlikely(size >= page_size) && plv_load(&hooks)->heap_changing(block, size);
 }
 
 static void
 hook_free(void *block)
 {
-	const size_t size = mapped_size(block);
+	const size_t size = glibcs_size(block);
 
-	if (unlikely(size)) {
+	if (unlikely(is_mapped(block, size))) {
 		char *start = RTE_PTR_ALIGN_FLOOR((char *)block, page_size);
 
 		announce(start, (char *)block + size - start);
 	}
+
+	const bool is_held = heap_changing(block, size);
+
 	real.free(block);
-	plv_load(&hooks)->heap_changed();
+	plv_load(&hooks)->heap_changed(is_held);
 }
 
 /* Whether glibc would move a mapping cannot be known beforehand, so one that is watched moves. */
 static void *
 hook_realloc(void *block, size_t size)
 {
-	const size_t old_size = mapped_size(block);
+	const size_t old_size = glibcs_size(block);
 
-	if (old_size && (!size || size > old_size) &&
+	if (is_mapped(block, old_size) && (!size || size > old_size) &&
 	    plv_load(&hooks)->is_watched((uintptr_t)block, (uintptr_t)block + old_size)) {
 		void *moved = size ? real.realloc(NULL, size) : NULL;
 
@@ -140,21 +151,23 @@ hook_realloc(void *block, size_t size)
 			hook_free(block);
 		return moved;
 	}
-	if (old_size)
+	if (is_mapped(block, old_size))
 		announce_tail(block, old_size, size);
 
+	const bool is_held = heap_changing(block, old_size);
 	void *resized = real.realloc(block, size);
 
-	plv_load(&hooks)->heap_changed();
+	plv_load(&hooks)->heap_changed(is_held);
 	return resized;
 }
 
 static int
 hook_malloc_trim(size_t pad)
 {
+	const bool is_held = allocator_is_glibcs && plv_load(&hooks)->heap_changing(NULL, 0);
 	const int released = real.malloc_trim(pad);
 
-	plv_load(&hooks)->heap_changed();
+	plv_load(&hooks)->heap_changed(is_held);
 	return released;
 }
 

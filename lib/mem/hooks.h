@@ -9,6 +9,7 @@
 #define PLV_MEM_HOOKS_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* These run on any thread, maybe inside an allocator: they must not allocate. */
@@ -16,8 +17,10 @@ struct plv_memory_hooks {
 	/* The whole pages of [start, end) go as soon as this returns. */
 	void (*unmapping)(uintptr_t start, uintptr_t end);
 	bool (*is_watched)(uintptr_t start, uintptr_t end);
-	/* sbrk(0) may have fallen. */
-	void (*heap_changed)(void);
+	/* Before the heap takes back a block, or with NULL gives up what it can. */
+	bool (*heap_changing)(const void *block, size_t size);
+	/* sbrk(0) may have fallen. It takes the result of heap_changing. */
+	void (*heap_changed)(bool is_held);
 };
 
 /* Call it again, with the same hooks, to cover the libraries that have been loaded since. */

@@ -99,16 +99,23 @@ plv_gate_lock(struct plv_gate *gate)
 bool
 plv_gate_lock_until(struct plv_gate *gate, uint64_t deadline)
 {
-	do {
-		if (pthread_mutex_trylock(&gate->lock) == 0) {
-			close_gate(gate);
-			if (!plv_load_acquire(&gate->busy))
-				return true;
+	bool has_lock;
+
+	atomic_fetch_add_explicit(&gate->waiters, 1, memory_order_relaxed);
+	while (!(has_lock = pthread_mutex_trylock(&gate->lock) == 0) && plv_now_ns() < deadline)
+		sched_yield();
+	atomic_fetch_sub_explicit(&gate->waiters, 1, memory_order_relaxed);
+	if (!has_lock)
+		return false;
+	close_gate(gate);
+	while (plv_load_acquire(&gate->busy)) {
+		if (plv_now_ns() >= deadline) {
 			plv_gate_unlock(gate);
+			return false;
 		}
 		sched_yield();
-	} while (plv_now_ns() < deadline);
-	return false;
+	}
+	return true;
 }
 
 void

@@ -5,13 +5,16 @@
 
 #include "mem/hooks.h"
 
+#define HOLD_PATIENCE_NS PLV_SECOND
+
 /* Taken inside gates too, so its holder never waits. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct plv_interval *notifiers;
 static _Atomic uintptr_t heap_top; /* no notifier below the program break ends above this */
 
 static pthread_mutex_t users_lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, plv_memory_user) users;
+/* Oldest first: a model's gate comes before those that its thread enters from inside it. */
+static TAILQ_HEAD(, plv_memory_user) users = TAILQ_HEAD_INITIALIZER(users);
 
 struct unmapping {
 	uintptr_t start, end;
@@ -75,7 +78,7 @@ on_unmapping(uintptr_t start, uintptr_t end)
 	if (!unmapping.is_news)
 		return;
 	pthread_mutex_lock(&users_lock);
-	LIST_FOREACH(user, &users, link) {
+	TAILQ_FOREACH(user, &users, link) {
 		plv_gate_lock(user->gate);
 		plv_gate_unlock(user->gate);
 	}
@@ -93,12 +96,52 @@ is_watched(uintptr_t start, uintptr_t end)
 	return found;
 }
 
-/* The blocks there were freed earlier, and the pages have gone, so there is nothing to wait for. */
 static void
-on_heap_change(void)
+note_freeing(struct plv_interval *range, void *is_news)
 {
-	if (likely(!plv_load(&heap_top) || (uintptr_t)sbrk(0) >= plv_load(&heap_top)))
-		return;
+	struct plv_notifier *notifier = container_of(range, struct plv_notifier, range);
+
+	*(bool *)is_news |= !notifier->was_freed;
+	notifier->was_freed = true;
+}
+
+/* Only the first time counts: later blocks there may be the library's, freed inside a gate. */
+static bool
+frees_a_region(uintptr_t start, uintptr_t end)
+{
+	bool is_news = false;
+
+	pthread_mutex_lock(&lock);
+	plv_interval_each(notifiers, start, end, note_freeing, &is_news);
+	pthread_mutex_unlock(&lock);
+	return is_news;
+}
+
+/*
+ * Whether the heap will shrink cannot be known beforehand, and a region must outlive a free() that
+ * keeps its pages. So all users stand still until that is known. The caller may be inside a gate.
+ */
+static bool
+before_heap_change(const void *block, size_t size)
+{
+	const uintptr_t start = (uintptr_t)block;
+	struct plv_memory_user *user;
+
+	if (start >= plv_load(&heap_top) || (block && !frees_a_region(start, start + size)))
+		return false;
+
+	const struct timespec until = plv_timespec(plv_clock_ns(CLOCK_REALTIME) + HOLD_PATIENCE_NS);
+
+	if (pthread_mutex_timedlock(&users_lock, &until) != 0)
+		return false;
+	TAILQ_FOREACH(user, &users, link)
+		user->is_held = plv_gate_lock_until(user->gate, plv_now_ns() + HOLD_PATIENCE_NS);
+	return true;
+}
+
+static void
+note_lower_break(void)
+{
 	pthread_mutex_lock(&lock);
 
 	struct unmapping unmapping = { (uintptr_t)sbrk(0), plv_load(&heap_top), false };
@@ -110,13 +153,28 @@ on_heap_change(void)
 	pthread_mutex_unlock(&lock);
 }
 
+static void
+on_heap_change(bool is_held)
+{
+	struct plv_memory_user *user;
+
+	if (unlikely(plv_load(&heap_top) && (uintptr_t)sbrk(0) < plv_load(&heap_top)))
+		note_lower_break();
+	if (likely(!is_held))
+		return;
+	TAILQ_FOREACH(user, &users, link)
+		if (user->is_held)
+			plv_gate_unlock(user->gate);
+	pthread_mutex_unlock(&users_lock);
+}
+
 /* The parent's regions are not the child's. */
 static void
 in_child(void)
 {
 	notifiers = NULL;
 	plv_store(&heap_top, 0);
-	LIST_INIT(&users);
+	TAILQ_INIT(&users);
 	pthread_mutex_init(&lock, NULL);
 	pthread_mutex_init(&users_lock, NULL);
 }
@@ -132,11 +190,13 @@ void
 plv_notifier_add(struct plv_notifier *notifier, const struct plv_notifier_ops *ops, uintptr_t start,
 		 uintptr_t end)
 {
-	static const struct plv_memory_hooks hooks = { on_unmapping, is_watched, on_heap_change };
+	static const struct plv_memory_hooks hooks = { on_unmapping, is_watched, before_heap_change,
+						       on_heap_change };
 
 	plv_memory_hooks_install(&hooks);
 	notifier->range = (struct plv_interval){ .start = start, .end = end };
 	notifier->ops = ops;
+	notifier->was_freed = false;
 	plv_store(&notifier->hole_count, 0);
 	pthread_mutex_lock(&lock);
 	plv_interval_insert(&notifiers, &notifier->range);
@@ -180,7 +240,7 @@ plv_memory_user_add(struct plv_memory_user *user, struct plv_gate *gate)
 {
 	user->gate = gate;
 	pthread_mutex_lock(&users_lock);
-	LIST_INSERT_HEAD(&users, user, link);
+	TAILQ_INSERT_TAIL(&users, user, link);
 	pthread_mutex_unlock(&users_lock);
 }
 
@@ -188,6 +248,6 @@ void
 plv_memory_user_remove(struct plv_memory_user *user)
 {
 	pthread_mutex_lock(&users_lock);
-	LIST_REMOVE(user, link);
+	TAILQ_REMOVE(&users, user, link);
 	pthread_mutex_unlock(&users_lock);
 }

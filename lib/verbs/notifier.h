@@ -27,6 +27,7 @@ struct plv_notifier_ops {
 struct plv_notifier {
 	struct plv_interval range;
 	const struct plv_notifier_ops *ops; /* NULL unless it has been added */
+	bool was_freed;			    /* some of it, to the heap */
 	_Atomic uint32_t hole_count;
 	struct {
 		_Atomic uintptr_t start, end; /* it only grows */
@@ -50,7 +51,8 @@ void *plv_notifier_run(const struct plv_notifier *notifier, void *bytes, uint64_
 /* A gate inside which such memory is touched. Unmapping waits until it has been left. */
 struct plv_memory_user {
 	struct plv_gate *gate;
-	LIST_ENTRY(plv_memory_user) link;
+	bool is_held; /* while the heap changes */
+	TAILQ_ENTRY(plv_memory_user) link;
 };
 
 void plv_memory_user_add(struct plv_memory_user *user, struct plv_gate *gate);
