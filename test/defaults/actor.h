@@ -41,7 +41,11 @@ size_t traces_of(uint8_t seed, const uint8_t *bytes, size_t length);
 
 /* The rest is what native.c and verbs.c each provide. Both libraries use the standard's numbers. */
 
-enum { OP_WRITE = 0, OP_READ = 4, OP_RECEIVE = 128 };
+enum {
+	OP_WRITE = 0,
+	OP_READ = 4,
+	OP_RECEIVE = 128
+};
 
 struct request {
 	uint64_t id;

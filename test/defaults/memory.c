@@ -204,6 +204,19 @@ read_event(void *message)
 	return NULL;
 }
 
+static void
+step_supply_page(void)
+{
+	struct uffdio_zeropage zeroes = { .range.len = getpagesize() };
+	struct uffd_msg message;
+
+	read_event(&message);
+	require(message.event == UFFD_EVENT_PAGEFAULT);
+	zeroes.range.start = message.arg.pagefault.address;
+	require(ioctl(faults, UFFDIO_ZEROPAGE, &zeroes) == 0);
+	say("%llu", zeroes.range.start);
+}
+
 /* The answer is the range that the program's userfaultfd reports. */
 static void
 step_munmap_watched(void)
@@ -235,6 +248,7 @@ const struct step memory_steps[] = {
 	{ "malloc_trim", step_malloc_trim },
 	{ "break", step_break },
 	{ "userfaultfd", step_userfaultfd },
+	{ "supply_page", step_supply_page },
 	{ "munmap_watched", step_munmap_watched },
 	{ 0 },
 };

@@ -53,7 +53,8 @@ step_use_up_descriptors(void)
 
 	if (!usual_limit.rlim_max)
 		require(getrlimit(RLIMIT_NOFILE, &usual_limit) == 0 && atexit(restore_limit) == 0);
-	require(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){ DESCRIPTOR_LIMIT, usual_limit.rlim_max }));
+	require(!setrlimit(RLIMIT_NOFILE,
+			   &(struct rlimit){ DESCRIPTOR_LIMIT, usual_limit.rlim_max }));
 	while (dup(STDIN_FILENO) >= 0)
 		taken++;
 	require(errno == EMFILE);
@@ -67,10 +68,7 @@ step_exit(void)
 }
 
 const struct step process_steps[] = {
-	{ "fork", step_fork },
-	{ "daemon", step_daemon },
-	{ "closefrom", step_closefrom },
-	{ "use_up_descriptors", step_use_up_descriptors },
-	{ "exit", step_exit },
-	{ 0 },
+	{ "fork", step_fork },		 { "daemon", step_daemon },
+	{ "closefrom", step_closefrom }, { "use_up_descriptors", step_use_up_descriptors },
+	{ "exit", step_exit },		 { 0 },
 };

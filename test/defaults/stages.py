@@ -52,6 +52,7 @@ class Stage(ExitStack):
         super().__init__()
         self._program = program
         self._actors = []
+        self._folder = self.enter_context(tempfile.TemporaryDirectory())
         self._log = self.enter_context(tempfile.TemporaryFile("a+"))
 
     def perform(self, test, **parameters):
@@ -100,6 +101,8 @@ class Stage(ExitStack):
         elif ip:
             device += f",ip={ip}"
         argv, environment = [self._program("actor-native")], dict(os.environ)
+        # A stopped actor's telemetry socket would hold up the machine's other DPDK programs.
+        environment["RUNTIME_DIRECTORY"] = self._folder
         if kind.startswith(DROP_IN):
             argv = [self._program("plv-run"), "-d", device, self._program("actor-verbs")]
             # The drop-in is loaded before a sanitizer's runtime.

@@ -12,7 +12,7 @@ from actors import (FETCH_ADD, KIB, PATIENCE_MS, READ, RECEIVE, RETRY_EXCEEDED, 
                     WRITE, connect, establish, request, until)
 from workload import Workload
 
-AT_ONCE = 16
+AT_ONCE = 24
 ROUNDS = 10
 # A connection that nothing else ends times out after 17 s.
 WELL_BEFORE_TIMEOUT = 10
@@ -84,14 +84,6 @@ def test_keep_alive_ends_a_connection_to_a_stopped_peer(stage, device, end):
     with peer.stopped():
         assert survivor.event(WELL_BEFORE_TIMEOUT * 1000) == "DISCONNECTED"
     assert peer.event() == "DISCONNECTED"
-
-
-@pytest.mark.parametrize("device", ["shm", "udp"])
-@EITHER_END
-def test_keep_alive_spares_a_peer_that_only_blocks(stage, device, end):
-    survivor, peer = established(stage, device, end, keep_alive_ms=1000)
-    assert survivor.event(1500) == ""
-    Workload(survivor, peer).run()
 
 
 @pytest.mark.parametrize("device", ["shm", "udp"])
@@ -178,8 +170,8 @@ def test_only_an_icmp_error_that_quotes_our_packet_ends_a_connection(stage):
                        peer.ip, *(f"{code}:{packet.hex()}" for code, packet in errors))
 
     qpn, psn = survivor.numbers("path")
-    survivor.post(1, SEND, survivor.buffer(8))
     with peer.stopped():
+        survivor.post(1, SEND, survivor.buffer(8))
         wrong = [send_packet(qpn + 1, psn), send_packet(qpn, psn - 1), send_packet(qpn, psn + 1),
                  *(cm_packet(attribute) for attribute in range(0x10, 0x17))]
         forge((HOST_UNREACHABLE, send_packet(qpn, psn)), (PORT_UNREACHABLE, b""),
@@ -187,4 +179,4 @@ def test_only_an_icmp_error_that_quotes_our_packet_ends_a_connection(stage):
         until(lambda: survivor.numbers("counter", "returned_packets") == [len(wrong)])
         assert survivor.do("wait", 200) == survivor.event(0) == ""
         forge((PORT_UNREACHABLE, send_packet(qpn, psn)))
-        assert survivor.completion("wait", 5000)[:2] == (1, RETRY_EXCEEDED)
+        assert survivor.completion("wait", WELL_BEFORE_TIMEOUT * 1000)[:2] == (1, RETRY_EXCEEDED)

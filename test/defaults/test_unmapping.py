@@ -207,12 +207,19 @@ def test_send_that_waits_for_a_receive_does_not_carry_new_memory(stage, device):
 
 
 @pytest.mark.parametrize("device", ["shm", "udp", "emu", "drop-in-udp"])
-def test_programs_own_userfaultfd_sees_the_unmapping_too(stage, device):
+def test_programs_own_userfaultfd_sees_faults_and_the_unmapping(stage, device):
+    requester, target = stage.pair(device)
+    region = target.buffer(SIZE)
+    page = aim_at(region).part(0, mmap.PAGESIZE)
+    if error := int(target.do("userfaultfd", *page[:2])):
+        pytest.skip(f"no userfaultfd: {os.strerror(error)}")
+    connect(requester, target)
+    requester.post(1, WRITE, requester.fill(requester.buffer(page.length), SENT), page)
+    assert target.numbers("supply_page") == [page.address]
+    assert requester.completion().status == SUCCESS and target.holds(page, SENT)
+
     def lose(actor, region):
-        if error := int(actor.do("userfaultfd", *aim_at(region)[:2])):
-            pytest.skip(f"no userfaultfd: {os.strerror(error)}")
-        start = aim_at(region).address
+        start = page.address
         assert actor.numbers("munmap_watched", start, PIECE) == [start, start + PIECE]
         refill(actor, region)
-    requester, target = stage.pair(device)
-    check_loss_under_stream(requester, target, target.buffer(SIZE), lose)
+    check_loss_under_stream(requester, target, region, lose)

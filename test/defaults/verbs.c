@@ -215,13 +215,7 @@ step_wait(void)
 }
 
 const struct step library_steps[] = {
-	{ "open", step_open },
-	{ "start", step_start },
-	{ "register", step_register },
-	{ "listen", step_listen },
-	{ "accept", step_accept },
-	{ "dial", step_dial },
-	{ "event", step_event },
-	{ "wait", step_wait },
-	{ 0 },
+	{ "open", step_open },	   { "start", step_start },   { "register", step_register },
+	{ "listen", step_listen }, { "accept", step_accept }, { "dial", step_dial },
+	{ "event", step_event },   { "wait", step_wait },     { 0 },
 };
