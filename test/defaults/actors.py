@@ -5,8 +5,10 @@ import os
 import select
 import signal
 import time
-from collections import namedtuple
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from subprocess import Popen
+from typing import NamedTuple
 
 PATIENCE = 30
 PATIENCE_MS = PATIENCE * 1000
@@ -14,22 +16,31 @@ KIB, MIB = 1 << 10, 1 << 20
 WRITE, SEND, READ, FETCH_ADD, RECEIVE = 0, 2, 4, 6, 128
 SUCCESS, RETRY_EXCEEDED = 0, 12
 
-Completion = namedtuple("Completion", "id status length")
+
+class Completion(NamedTuple):
+    id: int
+    status: int
+    length: int
 
 
-class Buffer(namedtuple("Buffer", "address length lkey rkey")):
-    def part(self, offset, length):
+class Buffer(NamedTuple):
+    address: int
+    length: int
+    lkey: int
+    rkey: int
+
+    def part(self, offset: int, length: int) -> "Buffer":
         return self._replace(address=self.address + offset, length=length)
 
 
 NOWHERE = Buffer(0, 0, 0, 0)
 
 
-def request(number, opcode, local, remote=NOWHERE):
+def request(number: int, opcode: int, local: Buffer, remote: Buffer = NOWHERE) -> Sequence[int]:
     return number, opcode, local.address, local.length, local.lkey, remote.address, remote.rkey
 
 
-def until(condition):
+def until(condition: Callable[[], object]) -> None:
     deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline
@@ -37,24 +48,25 @@ def until(condition):
 
 
 class Actor:
-    def __init__(self, process, device):
-        self.process = process
+    def __init__(self, process: Popen[bytes], device: str = "") -> None:
+        assert process.stdin and process.stdout
+        self.process, self._input, self._output = process, process.stdin, process.stdout
         self.device = device
-        self.ip = None
+        self.ip = ""
         self._unread = b""
 
-    def tell(self, *steps):
+    def tell(self, *steps: Sequence[object]) -> None:
         """The actor takes these steps with no pause between them."""
         lines = "".join(" ".join(map(str, step)) + "\n" for step in steps)
-        self.process.stdin.write(lines.encode())
+        self._input.write(lines.encode())
 
-    def _read(self):
+    def _read(self) -> bytes:
         output = select.poll()
-        output.register(self.process.stdout, select.POLLIN)
+        output.register(self._output, select.POLLIN)
         assert output.poll(2 * PATIENCE_MS), "the actor hangs"
-        return self.process.stdout.read(4096)
+        return self._output.read(4096)
 
-    def answer(self):
+    def answer(self) -> str:
         while b"\n" not in self._unread:
             more = self._read()
             if not more:
@@ -63,80 +75,81 @@ class Actor:
         line, self._unread = self._unread.split(b"\n", 1)
         return line.decode().strip()
 
-    def do(self, *step):
+    def do(self, *step: object) -> str:
         self.tell(step)
         return self.answer()
 
-    def numbers(self, *step):
+    def numbers(self, *step: object) -> list[int]:
         return [int(word) for word in self.do(*step).split()]
 
-    def open(self, poller_flags=0):
+    def open(self, poller_flags: int = 0) -> "Actor":
         self.ip = self.do("open", self.device)
         self.do("start", poller_flags)
         return self
 
-    def register(self, address, length):
+    def register(self, address: int, length: int) -> Buffer:
         return Buffer(address, length, *self.numbers("register", address, length))
 
-    def buffer(self, length, kind="mmap"):
+    def buffer(self, length: int, kind: str = "mmap") -> Buffer:
         step = ("realloc", 0) if kind == "malloc" else (kind,)
         return self.register(int(self.do(*step, length)), length)
 
-    def fill(self, buffer, seed):
+    def fill(self, buffer: Buffer, seed: int) -> Buffer:
         self.do("fill", buffer.address, buffer.length, seed)
         return buffer
 
-    def holds(self, buffer, seed):
+    def holds(self, buffer: Buffer, seed: int) -> bool:
         return self.do("differences", buffer.address, buffer.length, seed) == "0"
 
-    def has_traces(self, buffer, seed):
+    def has_traces(self, buffer: Buffer, seed: int) -> bool:
         return self.do("traces", buffer.address, buffer.length, seed) != "0"
 
-    def post(self, *arguments):
-        self.do("post", *request(*arguments))
+    def post(self, number: int, opcode: int, local: Buffer, remote: Buffer = NOWHERE) -> None:
+        self.do("post", *request(number, opcode, local, remote))
 
-    def completion(self, how="wait", timeout_ms=PATIENCE_MS):
+    def completion(self, how: str = "wait", timeout_ms: int = PATIENCE_MS) -> Completion:
         fields = self.numbers(how, timeout_ms)
         assert fields, f"no completion in {timeout_ms} ms"
         return Completion(*fields)
 
-    def perform(self, opcode, local, remote=NOWHERE):
+    def perform(self, opcode: int, local: Buffer, remote: Buffer = NOWHERE) -> int:
         """Returns the status."""
         self.post(99, opcode, local, remote)
         done = self.completion()
         assert done.id == 99
         return done.status
 
-    def event(self, timeout_ms=PATIENCE_MS):
+    def event(self, timeout_ms: int = PATIENCE_MS) -> str:
         """The CM's next event, or "" if none comes."""
         return self.do("event", timeout_ms)
 
-    def stop(self):
+    def stop(self) -> None:
         self.process.send_signal(signal.SIGSTOP)
         until(lambda: os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT))
 
     @contextmanager
-    def stopped(self):
+    def stopped(self) -> Iterator[None]:
         self.stop()
         yield
         self.process.send_signal(signal.SIGCONT)
 
-    def kill(self):
+    def kill(self) -> None:
         """Returns when the process has been reaped."""
         self.process.kill()
         self.process.wait(PATIENCE)
 
-    def leave(self):
+    def leave(self) -> None:
         """The actor returns from main(), unless it has ended already."""
         if self.process.returncode != -signal.SIGKILL:
-            self.process.stdin.close()
+            self._input.close()
             # A daemon is not our child, but it holds the pipe.
             while self._read():
                 pass
             assert self.process.wait(PATIENCE) == 0
 
 
-def connect(client, server, way="cm", keep_alive_ms=(0, 0)):
+def connect(client: Actor, server: Actor, way: str = "cm",
+            keep_alive_ms: Sequence[int] = (0, 0)) -> None:
     """Give each a new QP. The server's last call is the one that accepts."""
     if way == "cm":
         server.do("listen")
@@ -149,7 +162,7 @@ def connect(client, server, way="cm", keep_alive_ms=(0, 0)):
         assert server.do("connect", records[0]) == "0"
 
 
-def establish(client, server, keep_alive_ms=(0, 0)):
+def establish(client: Actor, server: Actor, keep_alive_ms: Sequence[int] = (0, 0)) -> None:
     """Connect through the CM, and leave no event waiting."""
     connect(client, server, "cm", keep_alive_ms)
     assert server.event() == "ESTABLISHED"

@@ -4,8 +4,10 @@
 import os
 import subprocess
 import tempfile
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
+from typing import Any
 
 import pytest
 
@@ -13,6 +15,8 @@ from actors import PATIENCE, Actor
 
 ROOTLESS = os.getuid() != 0
 DROP_IN = "drop-in-"
+# The drop-in is loaded before a sanitizer's runtime.
+LOADED_LATE = "verify_asan_link_order=0"
 # "{ip}" and "{interface}" need the switched network.
 DEVICES = {
     "shm": "shm",
@@ -26,36 +30,36 @@ DEVICES = {
 
 
 class Namespace:
-    def __init__(self, stage, inside=None):
+    def __init__(self, stage: "Stage", inside: "Namespace | None" = None) -> None:
         """Later ones are made `inside` the first, so that links can join them."""
         user = ["--map-root-user"] if ROOTLESS and not inside else []
         holder = stage.start([*(inside.enter if inside else []), "unshare", "--net", *user, "sh",
                               "-ec", "PATH=$PATH:/usr/sbin; ip link set lo up; echo; exec cat"],
                              stderr=subprocess.STDOUT)
-        if complaint := Actor(holder, None).answer():
+        if complaint := Actor(holder).answer():
             pytest.skip(f"cannot make a network namespace: {complaint}")
         self.pid = holder.pid
-        self.enter = ["nsenter", f"--target={self.pid}", "--net",
-                      *(["--user", "--preserve-credentials"] if ROOTLESS else [])]
+        self.enter: list[str] = ["nsenter", f"--target={self.pid}", "--net",
+                                 *(["--user", "--preserve-credentials"] if ROOTLESS else [])]
 
-    def run(self, *argv):
+    def run(self, *argv: str) -> None:
         done = subprocess.run([*self.enter, *argv], capture_output=True, text=True, check=False,
                               timeout=PATIENCE)
         assert done.returncode == 0, done.stdout + done.stderr
 
-    def shell(self, script):
+    def shell(self, script: str) -> None:
         self.run("sh", "-ec", f"PATH=$PATH:/usr/sbin; {script}")
 
 
 class Stage(ExitStack):
-    def __init__(self, program):
+    def __init__(self, program: Callable[[str], str]) -> None:
         super().__init__()
         self._program = program
-        self._actors = []
+        self._actors: list[Actor] = []
         self._folder = self.enter_context(tempfile.TemporaryDirectory())
         self._log = self.enter_context(tempfile.TemporaryFile("a+"))
 
-    def perform(self, test, **parameters):
+    def perform(self, test: Callable[..., None], **parameters: object) -> None:
         """Run a test and let its actors leave. A failure shows what they printed."""
         try:
             test(self, **parameters)
@@ -66,18 +70,18 @@ class Stage(ExitStack):
             error.add_note(self._log.read())
             raise
 
-    def start(self, argv, **options):
+    def start(self, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
         process = self.enter_context(subprocess.Popen(argv, stdin=subprocess.PIPE,
                                                       stdout=subprocess.PIPE, bufsize=0, **options))
         self.callback(process.kill)
         return process
 
     @cached_property
-    def home(self):
+    def home(self) -> Namespace:
         return Namespace(self)
 
     @cached_property
-    def hosts(self):
+    def hosts(self) -> list[Namespace]:
         """Two more namespaces. Their links end at port0 and port1 of a switch at home."""
         hosts = [Namespace(self, self.home) for _ in range(2)]
         self.home.shell("ip link add name switch up type bridge")
@@ -90,7 +94,8 @@ class Stage(ExitStack):
             host.shell("until ip link show wire | grep -q 'state UP'; do sleep 0.01; done")
         return hosts
 
-    def actor(self, kind, side=0, ip=None, wrapper=()):
+    def actor(self, kind: str, side: int = 0, ip: str | None = None,
+              wrapper: Sequence[str] = ()) -> Actor:
         """Start one for a key of DEVICES, which may follow DROP_IN. It has opened nothing yet."""
         device, place = DEVICES[kind.removeprefix(DROP_IN)], self.home
         if "{ip}" in device:
@@ -105,12 +110,11 @@ class Stage(ExitStack):
         environment["RUNTIME_DIRECTORY"] = self._folder
         if kind.startswith(DROP_IN):
             argv = [self._program("plv-run"), "-d", device, self._program("actor-verbs")]
-            # The drop-in is loaded before a sanitizer's runtime.
-            environment["ASAN_OPTIONS"] = os.getenv("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+            environment["ASAN_OPTIONS"] = f"{os.getenv('ASAN_OPTIONS', '')}:{LOADED_LATE}"
         process = self.start([*place.enter, *wrapper, *argv], env=environment, stderr=self._log)
         self._actors.append(Actor(process, device))
         return self._actors[-1]
 
-    def pair(self, kind):
+    def pair(self, kind: str) -> list[Actor]:
         """Two actors that have opened their devices."""
         return [actor.open() for actor in [self.actor(kind, side) for side in (0, 1)]]

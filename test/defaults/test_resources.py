@@ -106,7 +106,7 @@ def test_shm_across_pid_namespaces_names_the_cause(stage, way, inside):
                            timeout=PATIENCE, check=False)
     if probe.returncode:
         pytest.skip(f"cannot make a PID namespace: {probe.stderr.strip()}")
-    caller, callee = (stage.actor("shm", wrapper=OWN_PIDS if inside in (name, "both") else ()).open()
+    caller, callee = (stage.actor("shm", wrapper=OWN_PIDS * (inside in (name, "both"))).open()
                       for name in ("caller", "callee"))
     callee.do("listen")
     for _ in range(3):
