@@ -67,12 +67,15 @@ class Stage(ExitStack):
                 actor.leave()
         except (AssertionError, OSError) as error:
             self._log.seek(0)
-            error.add_note(self._log.read())
+            statuses = [actor.process.poll() for actor in self._actors]
+            error.add_note(f"{self._log.read()}exit statuses: {statuses}")
             raise
 
     def start(self, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
-        process = self.enter_context(subprocess.Popen(argv, stdin=subprocess.PIPE,
-                                                      stdout=subprocess.PIPE, bufsize=0, **options))
+        # In our process group, a stopped one would get SIGHUP if the group's shell ended.
+        process = self.enter_context(subprocess.Popen(
+            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True,
+            **options))
         self.callback(process.kill)
         return process
 
