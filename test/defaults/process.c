@@ -7,8 +7,17 @@
 #include "actor.h"
 
 #define DESCRIPTOR_LIMIT 128
+#define CHILD_SECONDS 120
 
 static struct rlimit usual_limit;
+
+/* The test cannot kill a child of ours, so one that hangs must end by itself. */
+static void
+start_afresh(void)
+{
+	alarm(CHILD_SECONDS);
+	forget_objects();
+}
 
 /* The child takes the next steps. The parent keeps its objects, and ends as the child does. */
 static void
@@ -22,14 +31,14 @@ step_fork(void)
 		require(waitpid(child, &status, 0) == child);
 		exit(status != 0);
 	}
-	forget_objects();
+	start_afresh();
 }
 
 static void
 step_daemon(void)
 {
 	require(daemon(1, 1) == 0);
-	forget_objects();
+	start_afresh();
 }
 
 static void
