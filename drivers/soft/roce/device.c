@@ -355,12 +355,12 @@ stop_qp(struct soft_qp *soft)
 	if (roce_poller_of(qp)->speaker == qp)
 		roce_poller_of(qp)->speaker = NULL;
 	soft_timer_cancel(&qp->req.timer);
-	soft_timer_cancel(&qp->next_hop);
 	roce_share_stop(qp);
 	list_with_host(qp, NULL);
 	roce_responder_stop(qp);
 	if (qp->tid)
 		tid_qp_stop(qp);
+	soft_timer_cancel(&qp->next_hop);
 }
 
 static void

@@ -129,10 +129,11 @@ def test_other_subnet_is_reached_through_the_gateway(start, kernel, family, far,
 
 def test_datagram_without_a_route_or_an_answer_is_counted_as_lost(start):
     host = start()
-    assert host("send 198.51.100.1") == "0"
-    assert (host("counter eth_unreachable"), host("counter eth_neighbour_requests")) == ("1", "0")
     assert host("send 192.0.2.99") == "0"
-    assert host("counter eth_unreachable") == "2"
+    assert host("counter eth_unreachable") == "1"
+    asked = host("counter eth_neighbour_requests")
+    assert host("send 198.51.100.1") == "0"
+    assert (host("counter eth_unreachable"), host("counter eth_neighbour_requests")) == ("2", asked)
 
 
 @FAMILIES

@@ -405,54 +405,52 @@ post_to_stranger(uint32_t count)
 }
 
 static void
-expect_arrival(uint64_t within, uint64_t dropped)
+expect_arrival_at_once(void)
 {
 	const uint64_t posted_at = net.now;
 
 	expect(b->recv_cq, PLV_WC_SUCCESS);
-	assert_in_range(net.now - posted_at, 0, within);
-	assert_int_equal(node_counter(a, "unreachable_packets"), dropped);
+	assert_in_range(net.now - posted_at, 0, 4 * NET_LATENCY);
+	assert_int_equal(node_counter(a, "unreachable_packets"), 0);
+}
+
+TEST(unresolved_host_holds_up_no_other_and_loses_nothing)
+{
+	start_seeking(100 * PLV_MS);
+	post_to_stranger(10);
+	net_run(10 * PLV_MS);
+	expect_nothing(a->cq);
+	post(PLV_WR_SEND, 8);
+	post_to_stranger(5);
+	expect_arrival_at_once();
+	for (int i = 0; i < 16; i++)
+		expect(a->cq, PLV_WC_SUCCESS);
+	assert_int_equal(a->sent[ROCE_UD | ROCE_SEND_ONLY], 1);
+	net_run(200 * PLV_MS);
+	assert_int_equal(a->sent[ROCE_UD | ROCE_SEND_ONLY], 16);
+	assert_int_equal(node_counter(stranger, "icrc_errors"), 0);
 	ok(plv_ah_destroy(to_stranger));
 }
 
-TEST(unresolved_host_does_not_hold_up_qp1)
+TEST(unresolved_host_does_not_keep_qp1_full_and_loses_its_oldest)
 {
-	for (uint32_t behind = 0; behind < 2; behind++) {
-		start_seeking(PLV_SECOND);
-		post_to_stranger(10);
+	enum {
+		ROUNDS = 3000,
+		HELD = 2048
+	};
+
+	start_seeking(PLV_SECOND);
+	for (int i = 0; i < ROUNDS; i++) {
 		post(PLV_WR_SEND, 8);
-		post_to_stranger(behind);
-		expect_arrival(3 * PLV_MS, 10);
+		post_to_stranger(1);
+		expect(a->cq, PLV_WC_SUCCESS);
+		expect(a->cq, PLV_WC_SUCCESS);
 	}
-}
-
-TEST(unresolved_host_does_not_keep_qp1_full)
-{
-	start_seeking(PLV_SECOND);
-	post_to_stranger(NET_DEPTH - 1);
-	net_run(10 * PLV_MS);
-	expect_nothing(a->cq);
-	post_to_stranger(1);
-	expect(a->cq, PLV_WC_SUCCESS);
-	post(PLV_WR_SEND, 8);
-	expect_arrival(PLV_MS, NET_DEPTH);
-}
-
-TEST(host_that_is_soon_found_loses_nothing_on_qp1)
-{
-	start_seeking(PLV_MS);
-	post_to_stranger(3);
-	post(PLV_WR_SEND, 8);
-	expect_arrival(2 * PLV_MS, 0);
-}
-
-TEST(long_backlog_on_qp1_waits_for_no_host)
-{
-	start_seeking(PLV_SECOND);
-	post_to_stranger(1);
-	for (int i = 0; i < 64; i++)
-		post(PLV_WR_SEND, 8);
-	expect_arrival(PLV_MS, 1);
+	assert_int_equal(a->sent[ROCE_UD | ROCE_SEND_ONLY], ROUNDS);
+	assert_int_equal(node_counter(a, "unreachable_packets"), ROUNDS - HELD);
+	net_run(1100 * PLV_MS);
+	assert_int_equal(a->sent[ROCE_UD | ROCE_SEND_ONLY], ROUNDS + HELD);
+	ok(plv_ah_destroy(to_stranger));
 }
 
 /* A byte is stale if it is the poison in every run, and each run has another poison. */
@@ -575,10 +573,8 @@ main(void)
 		FILTER_TEST(invalidation_of_a_key_of_another_pd_is_refused_and_counted),
 		FILTER_TEST(repeated_read_with_a_key_of_another_pd_is_refused_and_counted),
 		FILTER_TEST(stranger_with_the_key_cannot_end_a_dc_session),
-		FILTER_TEST(unresolved_host_does_not_hold_up_qp1),
-		FILTER_TEST(unresolved_host_does_not_keep_qp1_full),
-		FILTER_TEST(host_that_is_soon_found_loses_nothing_on_qp1),
-		FILTER_TEST(long_backlog_on_qp1_waits_for_no_host),
+		FILTER_TEST(unresolved_host_holds_up_no_other_and_loses_nothing),
+		FILTER_TEST(unresolved_host_does_not_keep_qp1_full_and_loses_its_oldest),
 		FILTER_TEST(no_byte_of_a_packet_is_left_from_its_buffer),
 		FILTER_TEST(grh_area_is_zero_before_an_ipv4_header),
 		FILTER_TEST(endpoint_record_is_zero_after_its_fields),

@@ -61,11 +61,13 @@ test_direct_write_waits_behind_a_send_that_has_no_receive(void **state __rte_unu
 	end_open(&end, "shm", NULL);
 	start_child(&end, "shm", send_then_write);
 	receive_bytes(&end, &posted, 1);
-	for (uint64_t deadline = plv_now_ns() + DEADLINE_NS; counter(&end, "rnr_naks_sent") < 3;
+	for (uint64_t deadline = plv_now_ns() + DEADLINE_NS; !counter(&end, "rnr_naks_sent");
 	     sched_yield()) {
 		assert_true(plv_now_ns() < deadline);
 		plv_poller_progress(end.poller);
 	}
+	usleep(20000);
+	assert_int_equal(counter(&end, "rnr_naks_sent"), 1);
 	assert_int_equal(end.buffer[100], 0);
 	post_receive(&end, 1);
 	await_change(&end, &end.buffer[100], 0);
