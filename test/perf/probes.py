@@ -203,6 +203,11 @@ def incast(_: Rig) -> Figures:
     return dict(json.loads(output_of([BUILD / "test/unit/roce/incast"])))
 
 
+def isolated(_: Rig, program: str, *arguments: object) -> Figures:
+    network = HERE.parent / "isolation/network"
+    return dict(json.loads(output_of([network, BUILD / "test/isolation" / program, *arguments])))
+
+
 def growth(_: Rig, scenario: str, device: str, amount: int) -> Figures:
     """What ten times as much costs for each unit: linear is 1, and quadratic 10."""
     def run(size: int) -> Figures:

@@ -84,6 +84,13 @@ def instruction_row(device: str, operation: str) -> Row:
     return Row(f"release-{device}-{operation}-count", ours, "instructions", base, 1.02)
 
 
+def crowd_rows(device: str, trouble: str, count: int) -> list[Row]:
+    """Round trips to a healthy peer beside those in trouble, over the same run's before them."""
+    run = Probe("alone", probes.isolated, ("crowd", "measure", device, "rc", trouble, count))
+    return [Row(f"{device}-{count}-{trouble}-{name}", run, key, run, must, base_key=f"alone_{key}")
+            for name, key, must in (("rate", RATE, 0.8), ("p99", "p99_us", 2))]
+
+
 def scale_rows(device: str) -> list[Row]:
     """CPU time and memory for each unit at full size, over those at a tenth of it."""
     sizes = [("qps", "qps", 10_000), ("regions", "mrs", 100_000),
@@ -111,6 +118,10 @@ COUNTS = [
       for device in ("shm", "udp") for operation in ("send", "write")),
     *(Row(f"{device}-idle-cpu", Probe("", probes.idle_cpu, (device,)), "cpu_percent", must=0.1)
       for device in ("shm", "udp")),
+    *(Row(f"{device}-srq-fairness", Probe("", probes.isolated, ("shares", device, "rc", 1)),
+          "fairness", must=0.95) for device in ("shm", "udp")),
+    *(Row(f"scale-{device}-departures", Probe("", probes.growth, ("departures", device, 60_000)),
+          "time", must=2) for device in ("shm", "udp", "eth")),
     *(row for device in ("shm", "udp", "eth", "emu") for row in scale_rows(device)),
 ]
 
@@ -165,6 +176,10 @@ GROUPS = [
     against_release("shm-write_lat-8", "write_lat -d shm -s 8", LATENCY, 1.02),
     against_release("shm-send_bw-8", "send_bw -d shm -s 8", RATE, 0.98),
     against_release("shm-write_bw-8", "write_bw -d shm -s 8", RATE, 0.98),
+    *(crowd_rows(device, trouble, count) for device in ("shm", "udp")
+      for trouble in ("slow", "starved", "stopped", "killed", "absent")
+      for count in (1, 100, 5000)),
+    crowd_rows("eth", "absent", 5000),
     *dc_rows("shm"),
     *dc_rows("eth"),
     *dc_rows("udp"),

@@ -237,3 +237,37 @@ many_openings(const char *device, size_t count)
 	}
 	note_peak();
 }
+
+/* Connections that fail, and are destroyed one by one while the others' completions are polled. */
+void
+many_departures(const char *device, size_t count)
+{
+	struct link *links = allocate(count, sizeof(*links));
+	struct plv_wc wc;
+
+	pair_open(device, count);
+	note_start();
+	for (size_t i = 0; i < count; i++) {
+		links[i] = link_open();
+		for (int n = 0; n < 4; n++)
+			must(plv_post_recv(links[i].qps[0], &(struct plv_recv_wr){ .wr_id = i },
+					   1));
+		must(plv_qp_modify(links[i].qps[0], PLV_SIZED(plv_qp_attr, .state = PLV_QPS_ERR),
+				   PLV_QP_STATE));
+	}
+	note_peak();
+	for (size_t i = 0; i < count; i++) {
+		const size_t leaving = scattered(i, count);
+
+		link_close(links[leaving]);
+		links[leaving].qps[0] = NULL;
+
+		const int polled = plv_cq_poll(ends[0].cq, &wc, 1);
+
+		must(polled);
+		require(!polled || links[wc.wr_id].qps[0],
+			"a destroyed QP has completed a receive");
+	}
+	free(links);
+	pair_close();
+}

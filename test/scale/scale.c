@@ -11,11 +11,11 @@
 #include "scenarios.h"
 
 static const char *const names[] = {
-	"qps",	       "regions", "openings",	  "region", "page-list",
-	"fast-region", "message", "fast-message", NULL,
+	"qps",	     "departures",  "regions", "openings",     "region",
+	"page-list", "fast-region", "message", "fast-message", NULL,
 };
 static scenario_fn *const scenarios[] = {
-	many_qps,	 many_regions,	    many_openings, large_region,
+	many_qps,	 many_departures,   many_regions,  many_openings,      large_region,
 	large_page_list, large_fast_region, large_message, large_fast_message,
 };
 

@@ -7,7 +7,7 @@
 
 typedef void scenario_fn(const char *device, size_t amount);
 
-scenario_fn many_qps, many_regions, many_openings;
+scenario_fn many_qps, many_departures, many_regions, many_openings;
 scenario_fn large_region, large_page_list, large_fast_region, large_message, large_fast_message;
 
 /* What is reported is the growth from the first to the second, and the time from the first on. */

@@ -104,3 +104,10 @@ def test_the_scenarios_notice_planted_faults(run, scale):
         assert "wrong" in run("scale", scenario, "shm", amount, fault="byte").stderr
     assert scale("openings", "shm", 10, fault="heap")["heap_kib"] > 10_000
     assert scale("openings", "shm", 10, fault="descriptor")["descriptors"] == 40
+
+
+@pytest.mark.parametrize("device", ["shm", "udp", "eth"])
+def test_60000_connections_leave_while_their_completions_wait(scale, device):
+    need_memory(2)
+    full = scale("departures", device, 60_000)
+    assert full["descriptors"] < 200 and full["mappings"] < 1000

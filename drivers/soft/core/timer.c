@@ -4,7 +4,8 @@
 #define SORTS_PER_ROUND 64
 #define SORTS_PER_EXPIRY 4
 /* Retries of stuck work are this far apart, so that they take a few percent of a core at most. */
-#define TURN_NS (200 * PLV_US)
+#define RETRY_GAP_NS (200 * PLV_US)
+#define CHECK_GAP_NS (2 * PLV_MS)
 /* What is newly stuck may only have lost a packet, and does not queue behind the long dead. */
 #define LONG_STUCK_NS (100 * PLV_MS)
 
@@ -74,16 +75,28 @@ soft_timers_run(struct soft_timers *timers)
 	return work;
 }
 
+static uint64_t
+take_turn(uint64_t *turn, uint64_t gap, uint64_t now, uint64_t delay, uint64_t longest)
+{
+	const uint64_t queue = RTE_MAX(*turn, now) - now;
+
+	if (delay + queue >= longest)
+		return longest;
+	*turn = now + queue + gap;
+	return delay + queue;
+}
+
 uint64_t
 soft_timers_pace(struct soft_timers *timers, uint64_t waited, uint64_t delay, uint64_t longest)
 {
-	uint64_t *turn = &timers->turns[waited >= LONG_STUCK_NS];
-	const uint64_t queue = RTE_MAX(*turn, timers->now) - timers->now;
-
 	if (waited < SOFT_STUCK_NS)
 		return RTE_MIN(delay, longest);
-	if (delay + queue >= longest)
-		return longest;
-	*turn = timers->now + queue + TURN_NS;
-	return delay + queue;
+	return take_turn(&timers->turns[waited >= LONG_STUCK_NS], RETRY_GAP_NS, timers->now, delay,
+			 longest);
+}
+
+uint64_t
+soft_timers_pace_check(struct soft_timers *timers, uint64_t delay, uint64_t longest)
+{
+	return take_turn(&timers->turns[2], CHECK_GAP_NS, timers->now, delay, longest);
 }

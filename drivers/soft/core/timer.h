@@ -28,7 +28,7 @@ struct soft_timer_level {
 struct soft_timers {
 	uint64_t now;	   /* the clock's last reading */
 	uint64_t next;	   /* no timer is due before this */
-	uint64_t turns[2]; /* see soft_timers_pace() */
+	uint64_t turns[3]; /* see soft_timers_pace() */
 	struct soft_timer_level levels[SOFT_TIMER_LEVELS];
 };
 
@@ -46,6 +46,8 @@ void soft_timers_review(struct soft_timers *timers);
  */
 uint64_t soft_timers_pace(struct soft_timers *timers, uint64_t waited, uint64_t delay,
 			  uint64_t longest);
+/* The same, more slowly, for a check on what is parked and needs no retry. */
+uint64_t soft_timers_pace_check(struct soft_timers *timers, uint64_t delay, uint64_t longest);
 
 static inline void
 soft_timer_cancel(struct soft_timer *timer)

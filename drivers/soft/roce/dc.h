@@ -54,6 +54,7 @@ struct roce_dc {
 	uint64_t busy_since; /* no unacknowledged packet of this connection left earlier */
 	/* A DCT's. */
 	struct roce_dc_bucket *buckets;
+	uint64_t searched_at; /* for abandoned sessions */
 	/* A session's. */
 	struct roce_dc_bucket *bucket;
 	LIST_ENTRY(roce_qp) bucket_link;

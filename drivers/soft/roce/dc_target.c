@@ -71,6 +71,14 @@ arrival_time(const struct roce_qp *dct)
 	return poller->dc.now;
 }
 
+static uint64_t
+silence_of(const struct roce_qp *session)
+{
+	const uint64_t now = arrival_time(session);
+
+	return now - RTE_MIN(session->dc.heard_at, now);
+}
+
 static struct plv_av
 way_back(const struct roce_qp *dct, const uint8_t *ip)
 {
@@ -115,8 +123,12 @@ find_spare(const struct roce_qp *dct, const struct plv_gid *host)
 	TAILQ_FOREACH_REVERSE(soft, &dct->soft.sessions, soft_waitq, session_link)
 	{
 		struct roce_qp *session = (struct roce_qp *)soft;
+		const uint64_t silence = silence_of(session);
 
-		if (arrival_time(dct) - session->dc.heard_at >= ROCE_DC_LEASE)
+		/* Its initiator waits to be invited. */
+		if (soft->claim.queue && silence < ABANDONED_NS)
+			continue;
+		if (silence >= ROCE_DC_LEASE)
 			return session;
 		if (session->dc.open)
 			break;
@@ -186,32 +198,22 @@ close_session(struct roce_qp *session)
 	TAILQ_INSERT_TAIL(sessions, &session->soft, session_link);
 }
 
-static void check_message(struct soft_timer *timer);
-
-static void
-watch_message(struct roce_qp *session)
+/*
+ * Initiators that have left messages unfinished keep their receives until others need them.
+ * Should one go on after all, the rest of its message is an invalid request.
+ */
+static __attribute__((cold)) void
+end_abandoned_sessions(struct roce_qp *dct)
 {
-	struct soft_poller *poller = soft_poller_of(&session->soft);
+	const uint64_t now = arrival_time(dct);
+	struct soft_qp *session;
 
-	session->req.timer.expire = check_message;
-	soft_timer_set(poller, &session->req.timer, soft_now(poller) + ABANDONED_NS / 8);
-}
-
-/* An initiator that has left a message unfinished may keep its receive until others need it. */
-static void
-check_message(struct soft_timer *timer)
-{
-	struct roce_qp *session = container_of(timer, struct roce_qp, req.timer);
-
-	if (!session->soft.in.rqe)
+	if (now - dct->dc.searched_at < ABANDONED_NS / 16)
 		return;
-	if (soft_now(soft_poller_of(&session->soft)) - session->dc.heard_at < ABANDONED_NS ||
-	    !soft_rq_is_empty(session->soft.rq)) {
-		watch_message(session);
-		return;
-	}
-	/* Should the initiator go on after all, the rest of its message is an invalid request. */
-	soft_session_end(&session->soft);
+	dct->dc.searched_at = now;
+	TAILQ_FOREACH(session, &dct->soft.sessions, session_link)
+		if (session->in.rqe && silence_of((struct roce_qp *)session) >= ABANDONED_NS)
+			soft_session_end(session);
 }
 
 static inline void
@@ -228,8 +230,8 @@ serve(struct roce_qp *session, const struct roce_packet *packet, struct roce_fra
 	if (unlikely(roce_met_congestion(packet->ip)))
 		roce_on_congestion(session);
 	roce_on_request(session, frame);
-	if (unlikely(session->soft.in.rqe) && !session->req.timer.deadline)
-		watch_message(session);
+	if (unlikely(session->soft.claim.queue))
+		end_abandoned_sessions((struct roce_qp *)session->soft.dct);
 }
 
 /* For a packet that has no session, or not the key. */

@@ -84,12 +84,10 @@ owe_rnr_nak(struct roce_qp *qp)
 	qp->resp.naks = MAX_NAKS_PER_GAP;
 }
 
-/* See starved.c. The refusal goes first, if it has not left yet. */
+/* A NAK that has not left yet goes first. */
 void
-roce_invite(struct soft_qp *soft)
+roce_repeat_ack(struct roce_qp *qp)
 {
-	struct roce_qp *qp = (struct roce_qp *)soft;
-
 	roce_send_ack(qp);
 	owe_ack(qp);
 }
@@ -124,6 +122,7 @@ roce_responder_stop(struct roce_qp *qp)
 	}
 	qp->resp.owed = 0;
 	qp->resp.reply.packets = 0;
+	soft_timer_cancel(&qp->resp.reminder);
 	roce_stash_clear(qp);
 }
 

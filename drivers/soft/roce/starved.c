@@ -1,17 +1,20 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * An RC requester whose peer has no receive.
+ * An RC requester whose peer has no receive, and that peer.
  *
- * A peer of ours invites it when there is one, by repeating its last ACK. That may be lost, and
- * other peers send none, so the requester also asks, ever more rarely. Ours answer with another
- * RNR NAK; any other responder acknowledges the question, and so gets the request again.
+ * A responder of ours invites the requester when there is one, by repeating its last ACK until the
+ * request comes. Others do not, and any may die, so the requester also asks. Ours answer with
+ * another RNR NAK, and are then asked rarely. Any other acknowledges the question, and so gets the
+ * request.
  */
 #include "soft/roce/transport.h"
 
 #define RNR_RETRY_FOR_EVER 7
-/* After that without an answer the request is repeated, and the silence counts as any other. */
-#define ANSWER_TIME_NS (2 * PLV_MS)
-#define LONGEST_PAUSE_NS (2 * PLV_SECOND)
+/* A crowded DCT that does not invite forgets a session that is silent for its lease. */
+#define LONGEST_PAUSE_NS (ROCE_DC_LEASE / 2)
+#define LONGEST_CHECK_GAP_NS (8 * PLV_SECOND)
+#define FIRST_REMINDER_NS PLV_MS
+#define REMINDERS 7
 
 static bool
 retries_for_ever(const struct roce_qp *qp)
@@ -22,13 +25,15 @@ retries_for_ever(const struct roce_qp *qp)
 static uint64_t
 pause_before_asking(struct roce_qp *qp, uint64_t least, uint64_t waited)
 {
-	const uint64_t delay =
-		qp->req.starved.peer_invites ? SOFT_STUCK_NS + 2 * waited : waited / 4;
-	/* A crowded DCT forgets a session that is silent for its lease. */
-	const uint64_t longest = qp->trailer ? ROCE_DC_LEASE / 2 : LONGEST_PAUSE_NS;
+	struct soft_timers *timers = &roce_poller_of(qp)->soft.timers;
 
-	return RTE_MAX(least, soft_timers_pace(&roce_poller_of(qp)->soft.timers, waited,
-					       RTE_MIN(delay, ROCE_MAX_PROBE_GAP), longest));
+	if (qp->req.starved.peer_invites)
+		return soft_timers_pace_check(
+			timers, ROCE_MAX_PROBE_GAP,
+			RTE_MAX(RTE_MIN(roce_patience(qp) / 2, LONGEST_CHECK_GAP_NS), least));
+	return RTE_MAX(least,
+		       soft_timers_pace(timers, waited, RTE_MIN(waited / 4, ROCE_MAX_PROBE_GAP),
+					qp->trailer ? LONGEST_PAUSE_NS : LONGEST_CHECK_GAP_NS));
 }
 
 void
@@ -75,7 +80,42 @@ roce_pause_is_over(struct roce_qp *qp)
 		return true;
 	req->starved.asked = true;
 	roce_send_question(qp);
-	soft_timer_set(poller, &req->timer,
-		       soft_now(poller) + 2 * req->round_trip + ANSWER_TIME_NS);
+
+	const uint64_t now = soft_now(poller);
+
+	/* Without an answer the request is repeated, and the silence counts as any other. */
+	soft_timer_set(
+		poller, &req->timer,
+		now + 2 * req->round_trip +
+			RTE_MIN(SOFT_STUCK_NS + now - req->starved.since, ROCE_MAX_PROBE_GAP));
 	return false;
+}
+
+static void
+remind(struct soft_timer *timer)
+{
+	struct roce_qp *qp = container_of(timer, struct roce_qp, resp.reminder);
+	struct soft_poller *poller = soft_poller_of(&qp->soft);
+	struct roce_responder *resp = &qp->resp;
+
+	if (resp->expected != resp->invited_psn ||
+	    (resp->reminders && soft_qp_is_starved(&qp->soft)))
+		return;
+	roce_repeat_ack(qp);
+	if (resp->reminders < REMINDERS)
+		soft_timer_set(poller, timer,
+			       soft_now(poller) + (FIRST_REMINDER_NS << resp->reminders++));
+}
+
+void
+roce_invite(struct soft_qp *soft)
+{
+	struct roce_qp *qp = (struct roce_qp *)soft;
+
+	qp->resp.invited_psn = qp->resp.expected;
+	qp->resp.reminders = 0;
+	/* Its initiator gets a full lease to come. */
+	qp->dc.heard_at = soft_now(soft_poller_of(soft));
+	qp->resp.reminder.expire = remind;
+	remind(&qp->resp.reminder);
 }

@@ -217,6 +217,9 @@ struct roce_responder {
 	TAILQ_ENTRY(roce_qp) holder_link;
 	uint64_t stashed_at; /* last; 0 unless it is among the pool's holders */
 	struct roce_reply reply;
+	struct soft_timer reminder; /* of an invitation */
+	uint32_t invited_psn;
+	uint8_t reminders;
 	uint64_t next_cnp;
 	uint32_t atomics; /* executed so far; the latest are kept for their duplicates */
 	uint32_t atomic_psns[SOFT_MAX_RD_ATOMIC];
@@ -419,6 +422,7 @@ void roce_on_rnr_nak(struct roce_qp *qp, uint8_t code);
 void roce_on_invitation(struct roce_qp *qp);
 /* The pause has run out. False if it goes on. */
 bool roce_pause_is_over(struct roce_qp *qp);
+void roce_invite(struct soft_qp *qp);
 
 /* unreliable.c */
 void roce_send_unreliable(struct roce_qp *qp);
@@ -501,7 +505,7 @@ void roce_on_congestion(struct roce_qp *qp);
 void roce_resume_reply(struct roce_qp *qp);
 void roce_send_ack(struct roce_qp *qp);
 void roce_send_acks(struct roce_poller *poller);
-void roce_invite(struct soft_qp *qp);
+void roce_repeat_ack(struct roce_qp *qp);
 void roce_responder_stop(struct roce_qp *qp);
 
 /* stash.c */
