@@ -15,6 +15,8 @@
 #include "mem/imports.h"
 #include "mem/rights.h"
 
+#define THREAD_HEAP_SIZE (UINT64_C(64) << 20)
+
 static const struct plv_memory_hooks *_Atomic hooks;
 static uintptr_t page_size;
 static bool allocator_is_glibcs;
@@ -118,6 +120,19 @@ heap_changing(const void *block, size_t size)
 	return unlikely(size >= page_size) && plv_load(&hooks)->heap_changing(block, size);
 }
 
+/* glibc unmaps the heap of another arena than the first, whole, when its last block is freed. */
+static void
+check_thread_heap(uintptr_t freed)
+{
+	const uintptr_t start = RTE_ALIGN_FLOOR(freed, THREAD_HEAP_SIZE);
+	const int saved = errno;
+
+	if (plv_load(&hooks)->is_watched(start, start + THREAD_HEAP_SIZE) &&
+	    madvise((void *)start, page_size, MADV_NORMAL) < 0 && errno == ENOMEM)
+		announce((void *)start, THREAD_HEAP_SIZE);
+	errno = saved;
+}
+
 static void
 hook_free(void *block)
 {
@@ -130,9 +145,13 @@ hook_free(void *block)
 	}
 
 	const bool is_held = heap_changing(block, size);
+	const bool is_in_thread_heap =
+		unlikely(size >= page_size) && !is_mapped(block, size) && block > sbrk(0);
 
 	real.free(block);
 	plv_load(&hooks)->heap_changed(is_held);
+	if (is_in_thread_heap)
+		check_thread_heap((uintptr_t)block);
 }
 
 /* Whether glibc would move a mapping cannot be known beforehand, so one that is watched moves. */

@@ -12,8 +12,10 @@
 
 #if defined(__x86_64__)
 #define IS_IMPORT(type) ((type) == R_X86_64_JUMP_SLOT || (type) == R_X86_64_GLOB_DAT)
+#define POINTER R_X86_64_64
 #elif defined(__aarch64__)
 #define IS_IMPORT(type) ((type) == R_AARCH64_JUMP_SLOT || (type) == R_AARCH64_GLOB_DAT)
+#define POINTER R_AARCH64_ABS64
 #endif
 
 struct pass {
@@ -77,14 +79,14 @@ table(const struct object *object, int tag)
 }
 
 static void
-redirect(const struct object *object, void **entry, const struct plv_import *import)
+redirect(const struct object *object, void **entry, bool is_import, const struct plv_import *import)
 {
 	void *page = RTE_PTR_ALIGN_FLOOR((void *)entry, getpagesize());
 	const bool is_sealed =
 		(uintptr_t)entry >= object->sealed_start && (uintptr_t)entry < object->sealed_end;
 	/* Until its first call, an entry leads to the loader by way of the object's own code. */
-	const bool is_unbound =
-		*entry >= object->extent.dlfo_map_start && *entry < object->extent.dlfo_map_end;
+	const bool is_unbound = is_import && *entry >= object->extent.dlfo_map_start &&
+				*entry < object->extent.dlfo_map_end;
 
 	if (!*import->original || *entry == import->replacement ||
 	    (*entry != *import->original && !is_unbound))
@@ -108,8 +110,11 @@ redirect_table(const struct pass *pass, const struct object *object, int tag, in
 
 	for (size_t i = 0; i < object->tags[size_tag] / sizeof(*relocations); i++) {
 		const ElfW(Rela) *relocation = &relocations[i];
+		const uint32_t type = ELF64_R_TYPE(relocation->r_info);
 
-		if (!IS_IMPORT(ELF64_R_TYPE(relocation->r_info)))
+		/* A pointer in the data may have been initialised with the function. */
+		if (!IS_IMPORT(type) && (type != POINTER || object->tags[DT_TEXTREL] ||
+					 relocation->r_offset % sizeof(void *)))
 			continue;
 
 		const char *name = names + symbols[ELF64_R_SYM(relocation->r_info)].st_name;
@@ -118,7 +123,7 @@ redirect_table(const struct pass *pass, const struct object *object, int tag, in
 			if (strcmp(name, pass->imports[n].name) == 0)
 				redirect(object,
 					 (void **)(object->info->dlpi_addr + relocation->r_offset),
-					 &pass->imports[n]);
+					 IS_IMPORT(type), &pass->imports[n]);
 	}
 }
 
@@ -154,7 +159,8 @@ visit(struct dl_phdr_info *info, size_t size __rte_unused, void *argument)
 	}
 	for (; dynamic->d_tag != DT_NULL; dynamic++)
 		if ((size_t)dynamic->d_tag < RTE_DIM(object.tags))
-			object.tags[dynamic->d_tag] = dynamic->d_un.d_val;
+			object.tags[dynamic->d_tag] =
+				dynamic->d_un.d_val | (dynamic->d_tag == DT_TEXTREL);
 	redirect_table(pass, &object, DT_JMPREL, DT_PLTRELSZ);
 	redirect_table(pass, &object, DT_RELA, DT_RELASZ);
 	return 0;

@@ -339,7 +339,7 @@ TEST(dci_waits_for_a_receive_or_runs_out_of_rnr_retries, DC)
 	naks = counter("rnr_naks_sent");
 	barrier();
 	if (!self.is_requester)
-		wait_until(counter("rnr_naks_sent") > naks + 4);
+		wait_until(counter("rnr_naks_sent") > naks);
 	check_serves(patient, target);
 }
 

@@ -156,6 +156,14 @@ step_free(void)
 	free(address());
 }
 
+static void
+step_free_by_pointer(void)
+{
+	static void (*volatile destructor)(void *) = free;
+
+	destructor(address());
+}
+
 /* A block at the top of the heap, with room below it for what the library allocates later. */
 static void
 step_malloc_at_break(void)
@@ -247,6 +255,7 @@ const struct step memory_steps[] = {
 	{ "shmdt", step_shmdt },
 	{ "realloc", step_realloc },
 	{ "free", step_free },
+	{ "free_by_pointer", step_free_by_pointer },
 	{ "malloc_at_break", step_malloc_at_break },
 	{ "malloc_trim", step_malloc_trim },
 	{ "break", step_break },

@@ -71,6 +71,11 @@ def by_shmdt(actor, region):
     refill(actor, region)
 
 
+def by_free_through_a_pointer(actor, region):
+    actor.do("free_by_pointer", region.address)
+    refill(actor, region)
+
+
 def by_free(actor, region):
     actor.do("free", region.address)
     refill(actor, region)
@@ -142,7 +147,8 @@ def test_target_survives_unmapping_of_fast_memory(stage, device, lose):
     check_loss_under_stream(requester, target, target.buffer(SIZE, "plv_mem_alloc"), lose)
 
 
-@cases([("malloc", by_free), ("malloc", by_realloc_growing), ("malloc", by_realloc_shrinking)])
+@cases([("malloc", by_free), ("malloc", by_free_through_a_pointer), ("malloc", by_realloc_growing),
+        ("malloc", by_realloc_shrinking)])
 def test_target_survives_when_glibc_unmaps_a_block(stage, device, memory, lose):
     requester, target = stage.pair(device)
     check_loss_under_stream(requester, target, target.buffer(SIZE, memory), lose)

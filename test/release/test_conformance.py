@@ -15,6 +15,8 @@ CHANGED = {
         "connect_takes_a_timeout_and_a_traffic_class": "attr->timeout is 19 (0x13), not 14",
     },
 }
+# Between two new ends on shm. This case waits for five RNR NAKs, and an invited sender gets one.
+NEVER_ENDS_ON_SHM = {"a774a5f": {"dci_waits_for_a_receive_or_runs_out_of_rnr_retries"}}
 
 # The requester's library, the responder's, and the arguments. The longest runs are first.
 RUNS = {
@@ -72,11 +74,14 @@ def test_what_passes_on_the_release_still_passes(release, outputs, name):
     changed = changed_since(release)
     new_ends = [end for end, library in zip(("requester", "responder"), RUNS[name])
                 if library == "new"]
+    endless = NEVER_ENDS_ON_SHM.get(release.commit[:7], set())
+    endless = endless if name.startswith("shm") and len(new_ends) == 2 else set()
 
     assert names("OK", baseline), baseline
-    assert names("FAILED", output) == set(changed), output
-    assert names("OK", baseline) - set(changed) <= names("OK", output), output
+    assert names("FAILED", output) == set(changed) | endless, output
+    assert names("OK", baseline) - set(changed) - endless <= names("OK", output), output
     assert "test(s) run" in output and not re.search(r"^conformance.*: ", output, re.M), output
     complaints = re.findall(r"\.c:\d+: (requester|responder): (.*)", output)
+    complaints = [each for each in complaints if not (endless and each[1].startswith("waited "))]
     assert sorted(complaints) == sorted((end, text) for end in new_ends
                                         for text in changed.values())

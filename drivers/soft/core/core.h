@@ -58,8 +58,8 @@ struct soft_transport {
 	void (*port_refresh)(struct soft_device *dev);		    /* optional */
 	int (*set_mtu)(struct soft_device *dev, uint32_t link_mtu); /* optional */
 
-	int (*check_route)(struct soft_device *dev,
-			   const struct plv_av *av); /* optional; for an AH */
+	int (*prepare_route)(struct soft_device *dev,
+			     const struct plv_av *av); /* optional; for an AH */
 
 	/* Adds what should wake a sleeper to the epoll set poller->base.engine_fd. */
 	int (*poller_create)(struct soft_poller *poller);
@@ -400,10 +400,12 @@ soft_now(struct soft_poller *poller)
 static inline void
 soft_timer_set(struct soft_poller *poller, struct soft_timer *timer, uint64_t deadline)
 {
-	if (timer->deadline - 1 < deadline)
+	if (timer->deadline && deadline >= timer->deadline) {
 		timer->deadline = deadline;
-	else
-		soft_timers_file(&poller->timers, timer, deadline ?: 1);
+		return;
+	}
+	soft_timer_cancel(timer);
+	soft_timers_file(&poller->timers, timer, deadline ?: 1);
 }
 
 /* The standard's encodings, in nanoseconds. A timeout of 0 gives SOFT_NEVER. */

@@ -75,7 +75,7 @@ create_ah(struct plv_ah *ah)
 {
 	struct soft_device *dev = (struct soft_device *)ah->pd->dev;
 
-	return dev->transport->check_route ? dev->transport->check_route(dev, &ah->av) : 0;
+	return dev->transport->prepare_route ? dev->transport->prepare_route(dev, &ah->av) : 0;
 }
 
 static void

@@ -358,6 +358,17 @@ soft_read(struct soft_qp *qp, uint32_t key, uint64_t addr, void *to, uint32_t le
 	return verdict;
 }
 
+bool
+soft_read_again(struct soft_qp *qp, uint32_t key, uint64_t addr, void *to, uint32_t length)
+{
+	const struct soft_mr *mr;
+
+	return qp->admits & PLV_ACCESS_REMOTE_READ &&
+	       (!length ||
+		(!soft_key_check(qp, qp->base.pd, key, addr, length, PLV_ACCESS_REMOTE_READ, &mr) &&
+		 !soft_mr_read(mr, addr, to, length)));
+}
+
 enum soft_verdict
 soft_atomic(struct soft_qp *qp, const struct soft_atomic *atomic, uint64_t *old_value)
 {

@@ -122,6 +122,9 @@ enum soft_verdict soft_read_begin(struct soft_qp *qp, uint32_t key, uint64_t add
 enum soft_verdict soft_read(struct soft_qp *qp, uint32_t key, uint64_t addr, void *to,
 			    uint32_t length);
 
+/* The same for a READ that has been answered before. A failure leaves the QP as it is. */
+bool soft_read_again(struct soft_qp *qp, uint32_t key, uint64_t addr, void *to, uint32_t length);
+
 struct soft_atomic {
 	uint8_t opcode;
 	uint32_t key;

@@ -10,30 +10,20 @@
 #define LONG_STUCK_NS (100 * PLV_MS)
 
 void
-soft_timers_file(struct soft_timers *timers, struct soft_timer *timer, uint64_t deadline)
-{
-	const uint64_t delay = deadline - RTE_MIN(timers->now, deadline);
-	struct soft_timer_level *level =
-		&timers->levels[RTE_MIN(63 - __builtin_clzll(delay | 1), SOFT_TIMER_LEVELS - 1)];
-
-	soft_timer_cancel(timer);
-	timer->deadline = deadline;
-	LIST_INSERT_HEAD(&level->filed, timer, link);
-	level->earliest = RTE_MIN(level->earliest, deadline);
-	timers->next = RTE_MIN(timers->next, deadline);
-}
-
-void
 soft_timers_review(struct soft_timers *timers)
 {
 	timers->next = SOFT_NEVER;
-	for (size_t i = 0; i < SOFT_TIMER_LEVELS; i++) {
-		struct soft_timer_level *level = &timers->levels[i];
+	for (uint64_t rest = timers->in_use; rest; rest &= rest - 1) {
+		struct soft_timer_level *level = &timers->levels[__builtin_ctzll(rest)];
 
 		if (LIST_EMPTY(&level->filed))
-			level->earliest = SOFT_NEVER;
-		timers->next = RTE_MIN(timers->next, LIST_EMPTY(&level->unsorted) ? level->earliest
-										  : timers->now);
+			level->earliest = 0;
+		if (!LIST_EMPTY(&level->unsorted))
+			timers->next = RTE_MIN(timers->next, timers->now);
+		else if (level->earliest)
+			timers->next = RTE_MIN(timers->next, level->earliest);
+		else
+			timers->in_use &= ~(rest & -rest);
 	}
 }
 
@@ -47,15 +37,18 @@ run_level(struct soft_timers *timers, struct soft_timer_level *level, uint64_t n
 		LIST_FIRST(&level->unsorted) = timer;
 		timer->link.le_prev = &LIST_FIRST(&level->unsorted);
 		LIST_INIT(&level->filed);
-		level->earliest = SOFT_NEVER;
+		level->earliest = 0;
 	}
 	for (int sorts = 0; (timer = LIST_FIRST(&level->unsorted)); sorts++) {
 		if (sorts + expired * SORTS_PER_EXPIRY >= SORTS_PER_ROUND)
 			return 1;
-		if (timer->deadline > now) {
-			soft_timers_file(timers, timer, timer->deadline);
+
+		const uint64_t deadline = timer->deadline;
+
+		soft_timer_cancel(timer);
+		if (deadline > now) {
+			soft_timers_file(timers, timer, deadline);
 		} else {
-			soft_timer_cancel(timer);
 			timer->expire(timer);
 			expired++;
 		}
@@ -69,8 +62,8 @@ soft_timers_run(struct soft_timers *timers)
 	const uint64_t now = timers->now;
 	int work = 0;
 
-	for (size_t i = 0; i < SOFT_TIMER_LEVELS; i++)
-		work += run_level(timers, &timers->levels[i], now);
+	for (uint64_t rest = timers->in_use; rest; rest &= rest - 1)
+		work += run_level(timers, &timers->levels[__builtin_ctzll(rest)], now);
 	soft_timers_review(timers);
 	return work;
 }

@@ -8,7 +8,7 @@
 #include "base/util.h"
 
 #define SOFT_NEVER UINT64_MAX
-#define SOFT_TIMER_LEVELS 36
+#define SOFT_TIMER_LEVELS 64
 
 struct soft_timer {
 	uint64_t deadline; /* 0 while it is not set */
@@ -22,12 +22,13 @@ struct soft_timer {
  */
 struct soft_timer_level {
 	LIST_HEAD(, soft_timer) filed, unsorted;
-	uint64_t earliest; /* none that is filed is due before this */
+	uint64_t earliest; /* none that is filed is due before this; 0 if there is none */
 };
 
 struct soft_timers {
 	uint64_t now;	   /* the clock's last reading */
 	uint64_t next;	   /* no timer is due before this */
+	uint64_t in_use;   /* bit n: level n may have timers */
 	uint64_t turns[3]; /* see soft_timers_pace() */
 	struct soft_timer_level levels[SOFT_TIMER_LEVELS];
 };
@@ -57,7 +58,21 @@ soft_timer_cancel(struct soft_timer *timer)
 	timer->deadline = 0;
 }
 
-/* `deadline` is not 0. */
-void soft_timers_file(struct soft_timers *timers, struct soft_timer *timer, uint64_t deadline);
+/* For a timer that is not set. `deadline` is not 0. */
+static inline void
+soft_timers_file(struct soft_timers *timers, struct soft_timer *timer, uint64_t deadline)
+{
+	const unsigned int n =
+		63 - __builtin_clzll((deadline - RTE_MIN(timers->now, deadline)) | 1);
+	struct soft_timer_level *level = &timers->levels[n];
+
+	timer->deadline = deadline;
+	LIST_INSERT_HEAD(&level->filed, timer, link);
+	if (deadline - 1 >= level->earliest - 1)
+		return;
+	level->earliest = deadline;
+	timers->in_use |= UINT64_C(1) << n;
+	timers->next = RTE_MIN(timers->next, deadline);
+}
 
 #endif

@@ -186,6 +186,35 @@ place(struct roce_qp *qp, const struct roce_frame *frame)
 	return place_fragment(qp, frame);
 }
 
+/* A stray copy of a READ may outlive its memory. Only a peer that still waits heeds this NAK. */
+static __attribute__((cold)) void
+refuse_repeat(struct roce_qp *qp, uint32_t psn)
+{
+	soft_count_violation(&qp->soft);
+	send_answer(qp, ROCE_SYNDROME_ACCESS, psn, NULL);
+}
+
+/* False if the reply has ended with a NAK. */
+static bool
+read_piece(struct roce_qp *qp, uint8_t *to, uint32_t length)
+{
+	struct roce_reply *reply = &qp->resp.reply;
+
+	if (likely(!reply->is_repeat)) {
+		const enum soft_verdict verdict =
+			soft_read(&qp->soft, reply->key, reply->addr, to, length);
+
+		if (unlikely(verdict))
+			refuse(qp, verdict, reply->psn);
+		return !verdict;
+	}
+	if (soft_read_again(&qp->soft, reply->key, reply->addr, to, length))
+		return true;
+	reply->packets = 0;
+	refuse_repeat(qp, reply->psn);
+	return false;
+}
+
 static void
 send_reply(struct roce_qp *qp)
 {
@@ -208,14 +237,8 @@ send_reply(struct roce_qp *qp)
 			roce_put32(packet.data + ROCE_BTH,
 				   ROCE_SYNDROME_ACK << 24 | (qp->resp.msn & 0xffffff));
 
-		enum soft_verdict verdict =
-			soft_read(&qp->soft, reply->key, reply->addr,
-				  packet.data + roce_formats[opcode].size, length);
-
-		if (unlikely(verdict)) {
-			refuse(qp, verdict, reply->psn);
+		if (unlikely(!read_piece(qp, packet.data + roce_formats[opcode].size, length)))
 			return;
-		}
 		roce_commit(qp, &packet, length);
 		reply->addr += length;
 		reply->length -= length;
@@ -339,14 +362,13 @@ repeat_read(struct roce_qp *qp, const struct roce_frame *frame)
 		roce_drop(soft_poller_of(soft), ROCE_MALFORMED);
 		return;
 	}
-	/* A stray copy may outlive its region. Only a peer that still waits heeds this NAK. */
 	if (!(soft->admits & PLV_ACCESS_REMOTE_READ) ||
 	    (reply.length && soft_key_check(soft, soft->base.pd, reply.key, reply.addr,
 					    reply.length, PLV_ACCESS_REMOTE_READ, &mr))) {
-		soft_count_violation(&qp->soft);
-		send_answer(qp, ROCE_SYNDROME_ACCESS, reply.psn, NULL);
+		refuse_repeat(qp, reply.psn);
 		return;
 	}
+	reply.is_repeat = true;
 	qp->resp.reply = reply;
 	send_reply(qp);
 }
@@ -366,6 +388,13 @@ repeat_atomic(struct roce_qp *qp, uint32_t psn)
 	}
 }
 
+static void
+refuse_again(struct roce_qp *qp)
+{
+	roce_count(qp, SOFT_RNR_NAKS_SENT);
+	owe_rnr_nak(qp);
+}
+
 static __rte_noinline void
 repeat(struct roce_qp *qp, const struct roce_frame *frame)
 {
@@ -377,7 +406,7 @@ repeat(struct roce_qp *qp, const struct roce_frame *frame)
 	else if (frame->format.traits & ROCE_IS_FETCH)
 		repeat_atomic(qp, frame->psn);
 	else if (soft_qp_is_starved(&qp->soft))
-		owe_rnr_nak(qp);
+		refuse_again(qp);
 	else if (frame->ack_req && resp->naks && resp->naks < MAX_NAKS_PER_GAP && !resp->owed)
 		owe_nak(qp, ROCE_SYNDROME_SEQUENCE);
 	else

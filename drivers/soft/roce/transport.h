@@ -202,7 +202,7 @@ struct roce_reply {
 	uint64_t addr;
 	uint32_t key, length;
 	uint32_t psn, packets;
-	bool begun;
+	bool begun, is_repeat;
 };
 
 struct roce_responder {

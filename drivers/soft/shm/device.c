@@ -50,15 +50,23 @@ prepare_qp(struct soft_qp *soft, const struct plv_qp_attr *attr, uint64_t mask)
 	return err;
 }
 
-/* A send has no way to say why its destination can never be reached. */
+/* A send has no way to say why its destination cannot be reached, or that it lacks a descriptor. */
 static int
-check_route(struct soft_device *dev, const struct plv_av *av)
+prepare_route(struct soft_device *dev, const struct plv_av *av)
 {
+	struct plv_poller *poller;
 	pid_t pid;
-	const int err = plv_gid_equal(&av->dgid, &dev->base.port.gids[0])
-				? 0
-				: shm_find_owner(&av->dgid, &pid);
+	int err = plv_gid_equal(&av->dgid, &dev->base.port.gids[0])
+			  ? 0
+			  : shm_find_owner(&av->dgid, &pid);
 
+	LIST_FOREACH(poller, &dev->base.pollers, link) {
+		if (err || !plv_load(&((struct shm_poller *)poller)->calls_strangers))
+			continue;
+		plv_gate_lock(&poller->gate);
+		err = shm_link_ahead((struct shm_poller *)poller, &av->dgid);
+		plv_gate_unlock(&poller->gate);
+	}
 	return may_still_come(err) ? 0 : err;
 }
 
@@ -123,7 +131,7 @@ static const struct soft_transport transport = {
 	.qp_size = sizeof(struct shm_qp),
 	.counter_names = counter_names,
 	.close = release_address,
-	.check_route = check_route,
+	.prepare_route = prepare_route,
 	.poller_create = shm_poller_create,
 	.poller_destroy = shm_poller_destroy,
 	.receive = shm_receive,

@@ -48,6 +48,10 @@ shm_qp_publish(struct shm_qp *qp)
 	plv_store(&entry->pd, base->pd->id);
 	plv_store(&entry->admits, qp->soft.admits);
 	plv_store_release(&entry->qpn, base->num);
+	if (base->init.type == PLV_QPT_UD || base->init.type == PLV_QPT_DCT)
+		plv_store(&shm_poller_of(qp)->entry->takes_strangers, 1);
+	shm_poller_of(qp)->calls_strangers |=
+		base->init.type == PLV_QPT_UD || base->init.type == PLV_QPT_DCI;
 	if (attr->state == PLV_QPS_INIT || plv_qp_is_datagram(base))
 		return;
 	qp->reachable = true;

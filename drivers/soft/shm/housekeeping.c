@@ -70,6 +70,7 @@ look_after(struct shm_poller *poller, struct shm_peer *peer)
 	const bool crashed = is_gone && !plv_load_acquire(&peer->dir->closed);
 	bool ended = is_gone;
 
+	soft_count(&poller->soft, SHM_DEAD_PEERS, crashed);
 	for (struct shm_link *link = LIST_FIRST(&peer->all_links), *next; link; link = next) {
 		next = LIST_NEXT(link, peer_link);
 		if (is_gone || shm_link_is_over(link)) {
@@ -82,7 +83,6 @@ look_after(struct shm_poller *poller, struct shm_peer *peer)
 	}
 	if (is_gone) {
 		cut_off_qps(peer, NULL, !crashed);
-		soft_count(&poller->soft, SHM_DEAD_PEERS, crashed);
 		shm_peer_free(poller, peer);
 	} else {
 		shm_peer_drop_unused_memory(peer);

@@ -29,8 +29,9 @@ struct shm_poller_entry {
 	_Alignas(PLV_CACHE_LINE) _Atomic uint32_t generation; /* 0: there is no such poller */
 	int32_t wake_fd;				      /* a pipe, in its process */
 	_Atomic uint32_t sleeping;
-	_Atomic uint32_t knocks; /* rises when a lane is offered, or a link ends */
-	_Atomic uint32_t rung;	 /* set after a bit of `bells` */
+	_Atomic uint32_t knocks;	  /* rises when a lane is offered, or a link ends */
+	_Atomic uint32_t rung;		  /* set after a bit of `bells` */
+	_Atomic uint32_t takes_strangers; /* it has had a UD QP or a DCT */
 	_Atomic uint64_t bells[SHM_BELLS / 64];
 };
 static_assert(sizeof(struct shm_poller_entry) == PLV_CACHE_LINE, "the layout is frozen");

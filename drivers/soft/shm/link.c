@@ -178,6 +178,20 @@ shm_link_to_qp(struct shm_poller *poller, struct shm_peer *peer, uint32_t qpn,
 	return get_link(poller, peer, plv_load(&entry->poller), link) ?: shm_link_open_lane(*link);
 }
 
+int
+shm_link_ahead(struct shm_poller *poller, const struct plv_gid *gid)
+{
+	struct shm_peer *peer;
+	struct shm_link *link;
+	int err = shm_peer_get(poller, gid, &peer);
+
+	for (uint32_t i = 0; !err && i < SHM_POLLERS; i++)
+		if (plv_load_acquire(&peer->dir->pollers[i].generation) &&
+		    plv_load(&peer->dir->pollers[i].takes_strangers))
+			err = get_link(poller, peer, i, &link) ?: shm_link_open_lane(link);
+	return err;
+}
+
 static int
 map_lane(struct shm_link *link, int their_fd, uint64_t id)
 {

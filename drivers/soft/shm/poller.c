@@ -182,6 +182,7 @@ shm_poller_create(struct soft_poller *soft)
 	poller->knocks = plv_load(&poller->entry->knocks);
 	poller->entry->wake_fd = poller->wake_pipe[0];
 	plv_store(&poller->entry->sleeping, 0);
+	plv_store(&poller->entry->takes_strangers, 0);
 	plv_store_release(&poller->entry->generation, ++dev->last_generation);
 	return 0;
 }

@@ -142,7 +142,8 @@ struct shm_poller {
 	int spare_fd;			/* given up for a moment when the process has no other */
 	struct soft_timer retry_offers; /* after a lack of descriptors or memory */
 	uint32_t last_bell;
-	uint32_t *absent; /* QPs that datagrams have not found; see datagram.c */
+	_Atomic bool calls_strangers; /* it has had a UD QP or a DCI */
+	uint32_t *absent;	      /* QPs that datagrams have not found; see datagram.c */
 	LIST_HEAD(, shm_link) bells[SHM_BELLS];
 	LIST_HEAD(, shm_peer) addresses[1 << SHM_ADDRESS_BITS];
 };
@@ -313,6 +314,8 @@ const struct shm_window *shm_window_open(struct shm_peer *peer, uint32_t key);
  * QP. */
 int shm_link_to_qp(struct shm_poller *poller, struct shm_peer *peer, uint32_t qpn,
 		   struct shm_link **link);
+/* Open the lanes that datagrams and DC requests to that device could need. */
+int shm_link_ahead(struct shm_poller *poller, const struct plv_gid *gid);
 int shm_link_open_lane(struct shm_link *link);
 void shm_accept_lanes(struct shm_poller *poller);
 /* Readdress to nobody the requests for a QP that wait in the lanes from its peer. */

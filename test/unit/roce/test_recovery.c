@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* RC when packets are lost, repeated, late or marked, and when the peer is slow or gone. */
+#include <sys/mman.h>
+
 #include "pair.h"
 
 #define ROUND_TRIP (2 * NET_LATENCY)
@@ -371,6 +373,33 @@ TEST(silent_peer_is_given_17_seconds_by_default)
 	assert_in_range(node_counter(a, "retransmits"), 7, 600);
 }
 
+TEST(copy_of_a_read_whose_memory_has_been_unmapped_spares_the_qp)
+{
+	uint8_t copy[ROCE_BTH + ROCE_RETH] = { ROCE_READ_REQUEST, 0, 0xff, 0xff };
+	void *page = mmap(NULL, PLV_PAGE_SIZE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct plv_mr *mr;
+
+	make_pair();
+	assert_int_equal(plv_mr_reg(b->pd, page, PLV_PAGE_SIZE, PLV_ACCESS_REMOTE_READ, &mr), 0);
+	net_post_wr(a, b,
+		    (struct plv_send_wr){ .opcode = PLV_WR_READ,
+					  .flags = PLV_SEND_SIGNALED,
+					  .remote_addr = (uintptr_t)page - (uintptr_t)b->memory,
+					  .rkey = plv_mr_rkey(mr) ^ plv_mr_rkey(b->mr) },
+		    0, 8);
+	expect(a->cq, PLV_WC_SUCCESS);
+	munmap(page, PLV_PAGE_SIZE);
+	roce_put32(copy + 4, plv_qp_num(b->qp));
+	roce_put64(copy + ROCE_BTH, (uintptr_t)page);
+	roce_put32(copy + ROCE_BTH + 8, plv_mr_rkey(mr));
+	roce_put32(copy + ROCE_BTH + 12, 8);
+	net_inject(a, b, copy, sizeof(copy));
+	net_run(ROUND_TRIP);
+	assert_int_equal(node_counter(b, "access_violations"), 1);
+	write_and_check(8);
+	assert_int_equal(plv_mr_dereg(mr), 0);
+}
+
 TEST(link_that_never_has_room_times_out)
 {
 	make_pair();
@@ -570,6 +599,7 @@ main(void)
 		NET_TEST(sender_stalls_about_as_long_as_receives_are_lacking),
 		NET_TEST(sequence_nak_after_an_rnr_nak_does_not_cut_the_wait_short),
 		NET_TEST(silent_peer_is_given_17_seconds_by_default),
+		NET_TEST(copy_of_a_read_whose_memory_has_been_unmapped_spares_the_qp),
 		NET_TEST(link_that_never_has_room_times_out),
 		NET_TEST(peer_that_pauses_for_less_than_the_budget_survives),
 		NET_TEST(own_pause_is_not_held_against_the_peer),

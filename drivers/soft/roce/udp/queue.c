@@ -89,15 +89,12 @@ link_of(const struct udp_queue *queue)
 	return (const struct udp_link *)queue->base.link;
 }
 
+/* The kernel has changed these two. */
 static void
 reset_rx(struct udp_queue *queue, uint32_t i)
 {
-	queue->rx[i].msg_hdr = (struct msghdr){ .msg_name = &queue->rx_sources[i],
-						.msg_namelen = sizeof(queue->rx_sources[i]),
-						.msg_iov = &queue->rx_vectors[i],
-						.msg_iovlen = 1,
-						.msg_control = &queue->rx_controls[i],
-						.msg_controllen = sizeof(queue->rx_controls[i]) };
+	queue->rx[i].msg_hdr.msg_namelen = sizeof(queue->rx_sources[i]);
+	queue->rx[i].msg_hdr.msg_controllen = sizeof(queue->rx_controls[i]);
 }
 
 void
@@ -122,6 +119,10 @@ udp_queue_open(struct udp_link *link, struct soft_poller *poller, int fd,
 	queue->max_segments = MAX_SEGMENTS;
 	for (uint32_t i = 0; i < RX_TRAINS; i++) {
 		queue->rx_vectors[i] = (struct iovec){ queue->rx_bytes[i], RX_TRAIN_BYTES };
+		queue->rx[i].msg_hdr = (struct msghdr){ .msg_name = &queue->rx_sources[i],
+							.msg_iov = &queue->rx_vectors[i],
+							.msg_iovlen = 1,
+							.msg_control = &queue->rx_controls[i] };
 		reset_rx(queue, i);
 	}
 
@@ -162,20 +163,13 @@ add_controls(struct msghdr *message, const struct train *train, bool v4)
 		add_control(message, level, v4 ? IP_TTL : IPV6_HOPLIMIT, &hop_limit, sizeof(int));
 }
 
-/* Returns how many were sent, or -1. The simpler calls are measurably quicker. */
+/* Returns how many were sent, or -1. The simpler call is measurably quicker. */
 static int
 send_messages(int fd, struct mmsghdr *messages, unsigned int count)
 {
-	const struct msghdr *first = &messages->msg_hdr;
-
 	if (count > 1)
 		return (int)syscall(SYS_sendmmsg, fd, messages, count, 0);
-	if (first->msg_controllen)
-		return syscall(SYS_sendmsg, fd, first, 0) < 0 ? -1 : 1;
-	return syscall(SYS_sendto, fd, first->msg_iov->iov_base, first->msg_iov->iov_len, 0,
-		       first->msg_name, first->msg_namelen) < 0
-		       ? -1
-		       : 1;
+	return syscall(SYS_sendmsg, fd, &messages->msg_hdr, 0) < 0 ? -1 : 1;
 }
 
 static __attribute__((cold)) void
@@ -186,6 +180,15 @@ note_error(struct udp_queue *queue)
 		queue->failed_sends++;
 	else
 		syscall(SYS_recvmsg, queue->fd, &(struct msghdr){ 0 }, MSG_ERRQUEUE);
+}
+
+static inline void
+note_all_sent(struct udp_queue *queue)
+{
+	queue->neighbours.credit -= queue->tx_used + queue->tx_count * TRAIN_COST;
+	queue->tx_count = queue->tx_sent = queue->tx_used = 0;
+	if (unlikely(queue->neighbours.credit < 0))
+		udp_neighbours_review(&queue->neighbours);
 }
 
 static __attribute__((noinline)) void
@@ -210,7 +213,6 @@ send_trains(struct udp_queue *queue)
 		};
 		add_controls(&messages[i].msg_hdr, train, link_of(queue)->is_ipv4);
 	}
-	queue->neighbours.credit -= queue->tx_used + queue->tx_count * TRAIN_COST;
 	for (int tries = 0; queue->tx_sent < queue->tx_count;) {
 		int sent = send_messages(queue->fd, messages + queue->tx_sent,
 					 queue->tx_count - queue->tx_sent);
@@ -237,9 +239,27 @@ send_trains(struct udp_queue *queue)
 		soft_count(queue->base.poller, ROCE_LINK_TX_ERRORS,
 			   queue->trains[queue->tx_sent++].segments);
 	}
-	queue->tx_count = queue->tx_sent = queue->tx_used = 0;
-	if (unlikely(queue->neighbours.credit < 0))
-		udp_neighbours_review(&queue->neighbours);
+	note_all_sent(queue);
+}
+
+/* A lone packet that needs no control message has the quickest call. */
+static __attribute__((noinline)) void
+send_all(struct udp_queue *queue)
+{
+	const struct train *train = queue->trains;
+	union udp_address address;
+
+	if (queue->tx_count > 1 || train->segments > 1 ||
+	    train->to.traffic_class != UDP_USUAL_CLASS ||
+	    train->to.hop_limit != UDP_USUAL_HOP_LIMIT) {
+		send_trains(queue);
+	} else if (likely(syscall(SYS_sendto, queue->fd, queue->tx_bytes, train->bytes, 0, &address,
+				  udp_address_of(link_of(queue), &train->to.gid, &address)) >= 0)) {
+		note_all_sent(queue);
+	} else if (errno != EAGAIN) {
+		note_error(queue);
+		send_trains(queue);
+	}
 }
 
 void
@@ -248,7 +268,7 @@ udp_flush(struct roce_queue *base)
 	struct udp_queue *queue = (struct udp_queue *)base;
 
 	if (queue->tx_count)
-		send_trains(queue);
+		send_all(queue);
 }
 
 static __attribute__((noinline)) void

@@ -106,7 +106,7 @@ struct plv_qp_attr {
 	uint8_t port; /**< 1 */
 	/**
 	 * Wait 4.096 us * 2^timeout for an answer; 0 means for ever. Nothing is lost on shm, so
-	 * there a connected peer that is alive but does not poll is awaited without limit.
+	 * there a connected peer that is stopped is awaited without limit.
 	 */
 	uint8_t timeout;
 	uint8_t retry_count;   /**< 0 to 7. */
