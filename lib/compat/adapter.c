@@ -226,10 +226,13 @@ adapter_get(void)
 	if (opening)
 		return refuse_null(ENODEV, "the device is still being opened");
 	pthread_mutex_lock(&open_lock);
-	if (!current && (current = plv_zalloc(sizeof(*current))))
-		current->pid = getpid();
 
 	struct adapter *adapter = current;
+
+	if (!adapter && (adapter = plv_zalloc(sizeof(*adapter)))) {
+		adapter->pid = getpid();
+		current = adapter;
+	}
 
 	opening = true;
 

@@ -177,7 +177,7 @@ plv_cqs_reserve(const struct plv_qp_init *init)
 		use->srq = init->srq;
 		LIST_INSERT_HEAD(&recv_cq->srqs, use, link);
 	}
-	if (use && !use->qps++)
+	if (init->srq && !use->qps++)
 		recv_cq->reserved += init->srq->attr.max_wr;
 	recv_cq->reserved += init->max_recv_wr;
 	init->send_cq->reserved += init->max_send_wr;
@@ -196,7 +196,7 @@ plv_cqs_release(const struct plv_qp_init *init)
 
 	init->send_cq->reserved -= init->max_send_wr;
 	init->recv_cq->reserved -= init->max_recv_wr;
-	if (use && !--use->qps) {
+	if (init->srq && use && !--use->qps) {
 		init->recv_cq->reserved -= init->srq->attr.max_wr;
 		LIST_REMOVE(use, link);
 		free(use);

@@ -237,7 +237,7 @@ tend_crowd(void)
 static void
 round_trip(const struct member *healthy, size_t round)
 {
-	if (kind == UD && crowd) {
+	if (kind == UD && crowd && count) {
 		struct plv_send_wr wr = crowd[round % count].wr;
 
 		wr.sg_list = &(struct plv_sge){ host.buffer.addr, DATAGRAM_SIZE, host.buffer.lkey };

@@ -22,8 +22,8 @@ BUILD = Path(os.environ.get("PLV_BUILD_DIR", HERE.parent.parent / "build"))
 PLV_BENCH = BUILD / "apps/bench/plv-bench"
 PLV_RUN = BUILD / "apps/run/plv-run"
 # The last line's commit, which ./run bench has built.
-RELEASE = (BUILD / "releases"
-           / re.findall(r"(?m)^\w+", (HERE.parents[1] / "config/releases").read_text())[-1] / "build")
+LAST_RELEASE = re.findall(r"(?m)^\w+", (HERE.parents[1] / "config/releases").read_text())[-1]
+RELEASE = BUILD / "releases" / LAST_RELEASE / "build"
 DEADLINE = 60
 SECONDS = 0.25
 LOOPBACK = "127.0.0.1"

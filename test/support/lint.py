@@ -49,6 +49,11 @@ def commands(build: Path, files: list[Path]) -> list[list[str]]:
     c, python, shell = ([str(path) for path in files if language(path) == name]
                         for name in ("c", "python", "shell"))
     database = json.loads((build / "compile_commands.json").read_text())
+    # The build without fast paths has the same sources, and by design much dead code.
+    database = [entry for entry in database if "-DPLV_FAST_PATHS=0" not in entry["command"]]
+    tidy = build / "tidy"
+    tidy.mkdir(exist_ok=True)
+    (tidy / "compile_commands.json").write_text(json.dumps(database))
     compiled = {Path(entry["directory"], entry["file"]).resolve() for entry in database}
     typed = [Path(name) for name in python if not is_test(Path(name))]
 
@@ -62,7 +67,7 @@ def commands(build: Path, files: list[Path]) -> list[list[str]]:
     jobs = [command + names for command, names in batches if names]
     for name in c:
         if ROOT / name in compiled:
-            jobs.append(["clang-tidy", "--quiet", "-p", str(build), name])
+            jobs.append(["clang-tidy", "--quiet", "-p", str(tidy), name])
         elif Path(name).is_relative_to(PUBLIC):
             jobs.append(["gcc", "-std=c11", *STRICT, "-x", "c", name])
             jobs.append(["g++", "-std=c++17", *STRICT, "-x", "c++", name])

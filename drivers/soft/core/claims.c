@@ -21,24 +21,35 @@ unpromised(const struct soft_rq *rq)
 	return (int32_t)(plv_load_acquire(&rq->posted) - rq->taken - rq->promised);
 }
 
-/* To the back of `queue`, or with NULL out of both. */
 static void
-move(struct soft_qp *qp, struct soft_waitq *queue)
+choose_bell(struct soft_rq *rq)
 {
-	struct soft_rq *rq = qp->rq;
-
-	if (qp->claim.queue)
-		TAILQ_REMOVE(qp->claim.queue, qp, claim.link);
-	if (queue)
-		TAILQ_INSERT_TAIL(queue, qp, claim.link);
-	rq->claimants += !!queue - !!qp->claim.queue;
-	qp->claim.queue = queue;
-
 	struct soft_qp *any = TAILQ_FIRST(&rq->starved) ?: TAILQ_FIRST(&rq->invited);
 
 	plv_store(&rq->bell, any ? any->dct ?: any : NULL);
 	if (!any)
 		soft_timer_cancel(&rq->second_look);
+}
+
+static void
+move(struct soft_qp *qp, struct soft_waitq *queue)
+{
+	if (qp->claim.queue)
+		TAILQ_REMOVE(qp->claim.queue, qp, claim.link);
+	else
+		qp->rq->claimants++;
+	TAILQ_INSERT_TAIL(queue, qp, claim.link);
+	qp->claim.queue = queue;
+	choose_bell(qp->rq);
+}
+
+static void
+leave(struct soft_qp *qp)
+{
+	TAILQ_REMOVE(qp->claim.queue, qp, claim.link);
+	qp->rq->claimants--;
+	qp->claim.queue = NULL;
+	choose_bell(qp->rq);
 }
 
 static void
@@ -64,7 +75,7 @@ lapse(struct soft_timer *timer)
 			    lease_of(qp) < RTE_MAX(LONGEST_LEASE_NS,
 						   soft_rnr_delay_ns(qp->base.attr.min_rnr_timer));
 	forfeit(qp);
-	move(qp, NULL);
+	leave(qp);
 	soft_rq_share_out(qp->rq);
 }
 
@@ -73,10 +84,13 @@ invite(struct soft_qp *qp)
 {
 	struct soft_poller *poller = soft_poller_of(qp);
 
-	move(qp, qp->srq_rqe ? &qp->rq->invited : NULL);
-	qp->dev->transport->invite(qp);
-	if (!qp->srq_rqe)
+	if (!qp->srq_rqe) {
+		leave(qp);
+		qp->dev->transport->invite(qp);
 		return;
+	}
+	move(qp, &qp->rq->invited);
+	qp->dev->transport->invite(qp);
 	qp->claim.was_used = false;
 	qp->claim.lapse.expire = lapse;
 	soft_timer_set(poller, &qp->claim.lapse, soft_now(poller) + lease_of(qp));
@@ -154,7 +168,7 @@ soft_claim_end(struct soft_qp *qp)
 	if (soft_qp_is_starved(qp))
 		qp->dev->transport->invite(qp);
 	forfeit(qp);
-	move(qp, NULL);
+	leave(qp);
 	qp->claim.lapses = 0;
 	look_again_soon(qp);
 }

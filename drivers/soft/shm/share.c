@@ -181,11 +181,13 @@ shm_claim_address(struct shm_device *dev, const struct plv_gid *gid)
 	/* Peers find it by its name, which a child that takes over the address would have twice. */
 	dev->dir_fd = plv_withhold(memfd_create(name, MEMFD_FLAGS));
 
-	const int err = fill_file(dev->dir_fd, sizeof(*dev->dir), (void **)&dev->dir)
-				?: shm_lifeline_create(&dev->lifeline);
+	int err = fill_file(dev->dir_fd, sizeof(*dev->dir), (void **)&dev->dir);
 
-	if (!dev->dir)
+	if (!dev->dir) {
 		plv_close_withheld(dev->dir_fd);
+		return err;
+	}
+	err = shm_lifeline_create(&dev->lifeline);
 	if (err)
 		return err;
 	dev->dir->lifeline = dev->lifeline;
