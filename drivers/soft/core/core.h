@@ -292,11 +292,12 @@ struct soft_rq {
 	/* The engine's. */
 	uint32_t taken;
 	uint32_t limit;	    /* an SRQ's; 0 when not armed */
-	uint32_t claimants; /* the QPs in the two queues below; see claims.c */
+	uint32_t claimants; /* the QPs in the queues below; see claims.c */
 	uint32_t promised;  /* receives, to those of them that have been invited */
 	/* While there are any: a QP whose doorbell a post rings. */
 	_Atomic(struct soft_qp *) bell;
-	struct soft_waitq starved, invited;
+	uint32_t kept; /* of the promised, for those that are overdue */
+	struct soft_waitq starved, invited, overdue;
 	struct soft_timer second_look;
 };
 
@@ -307,7 +308,7 @@ struct soft_claim {
 	struct soft_timer lapse;
 	uint32_t receives; /* promised to it */
 	uint8_t lapses;	   /* promises that its peer came too late for */
-	bool was_used;
+	bool was_used, is_kept;
 };
 
 struct soft_srq {
@@ -359,7 +360,9 @@ struct soft_qp {
 	uint64_t dc_key;	    /* of a DCI's current target */
 	/* A DCT's sessions, or a session's DCT. */
 	struct soft_waitq sessions;
-	uint32_t session_count;
+	uint32_t session_count, claiming_sessions;
+	bool is_dismissed; /* see soft_session_dismiss() */
+	uint32_t repeats;  /* what it admitted until then */
 	uint8_t *session_room;
 	struct soft_guesses *host_guesses; /* by soft_host_hash() */
 	struct soft_qp *dct;

@@ -45,6 +45,15 @@ struct soft_qp *soft_session_add(struct soft_qp *dct);
  */
 void soft_session_bind(struct soft_qp *session, const struct plv_av *initiator, uint32_t qpn);
 
+/* Refuse every new request as if there were no receive, until the session is bound again. */
+static inline void
+soft_session_dismiss(struct soft_qp *session)
+{
+	session->is_dismissed = true;
+	session->repeats |= session->admits;
+	session->admits = 0;
+}
+
 /* Its initiator has gone. What was arriving is dropped, and its receive goes back to the SRQ. */
 void soft_session_end(struct soft_qp *session);
 

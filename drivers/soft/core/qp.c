@@ -15,6 +15,7 @@ rq_init(struct soft_rq *rq, const struct plv_pd *pd, uint32_t depth, uint32_t ma
 {
 	TAILQ_INIT(&rq->starved);
 	TAILQ_INIT(&rq->invited);
+	TAILQ_INIT(&rq->overdue);
 	rq->pd = pd;
 	rq->depth = depth;
 	rq->max_sge = max_sge;

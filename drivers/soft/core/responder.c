@@ -87,8 +87,10 @@ soft_count_violation(struct soft_qp *qp)
 	soft_count(soft_poller_of(qp), SOFT_ACCESS_VIOLATIONS, 1);
 	if (soft_may_guess(qp, guesses))
 		soft_charge_guess(qp, guesses);
-	if (!soft_may_guess(qp, guesses))
+	if (!soft_may_guess(qp, guesses)) {
 		qp->admits &= SOFT_ADMIT_SEND;
+		qp->repeats = 0;
+	}
 }
 
 /* Fail an RC QP: by the receive in use if there is one, else by `event`. */
@@ -148,6 +150,8 @@ admit_slowly(struct soft_qp *qp, uint32_t rights)
 {
 	const bool is_first = plv_load(&qp->base.state) == PLV_QPS_RTR && !qp->established;
 
+	if (qp->is_dismissed)
+		return SOFT_NOT_READY;
 	qp->established |= is_first;
 	soft_qp_review_admission(qp);
 	if (is_first) {
@@ -363,7 +367,7 @@ soft_read_again(struct soft_qp *qp, uint32_t key, uint64_t addr, void *to, uint3
 {
 	const struct soft_mr *mr;
 
-	return qp->admits & PLV_ACCESS_REMOTE_READ &&
+	return soft_qp_may_repeat_reads(qp) &&
 	       (!length ||
 		(!soft_key_check(qp, qp->base.pd, key, addr, length, PLV_ACCESS_REMOTE_READ, &mr) &&
 		 !soft_mr_read(mr, addr, to, length)));

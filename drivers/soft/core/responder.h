@@ -122,7 +122,13 @@ enum soft_verdict soft_read_begin(struct soft_qp *qp, uint32_t key, uint64_t add
 enum soft_verdict soft_read(struct soft_qp *qp, uint32_t key, uint64_t addr, void *to,
 			    uint32_t length);
 
-/* The same for a READ that has been answered before. A failure leaves the QP as it is. */
+static inline bool
+soft_qp_may_repeat_reads(const struct soft_qp *qp)
+{
+	return (qp->admits | qp->repeats) & PLV_ACCESS_REMOTE_READ;
+}
+
+/* soft_read() for a READ that has been answered before. A failure leaves the QP as it is. */
 bool soft_read_again(struct soft_qp *qp, uint32_t key, uint64_t addr, void *to, uint32_t length);
 
 struct soft_atomic {

@@ -71,8 +71,13 @@ roce_dc_seal(struct roce_qp *qp, const struct roce_packet *packet)
 
 	if (dct && dct->session_count == SOFT_MAX_DC_SESSIONS)
 		flags |= ROCE_DC_CROWDED;
-	if (qp->soft.base.init.type == PLV_QPT_DCI && is_idle(qp) && opcode < ROCE_CNP)
-		begin_work(qp);
+	if (unlikely(qp->soft.is_dismissed))
+		flags |= ROCE_DC_DISMISSED;
+	if (qp->soft.base.init.type == PLV_QPT_DCI) {
+		flags |= ROCE_DC_CAN_LEAVE;
+		if ((is_idle(qp) || unlikely(!qp->dc.open)) && opcode < ROCE_CNP)
+			begin_work(qp);
+	}
 	if (unlikely(qp->dc.unroutable)) {
 		roce_count(qp, ROCE_UNREACHABLE);
 		return false;
@@ -163,6 +168,18 @@ on_refusal(struct roce_qp *qp, const uint8_t *body)
 	}
 }
 
+/* The RNR NAK says just what has been executed, so the rest may go under a new stamp. */
+static __attribute__((cold)) void
+on_dismissal(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	if (!soft_qp_can_receive(&qp->soft) || !qp->req.paused ||
+	    (frame->bth[ROCE_BTH] & ROCE_SYNDROME_KIND) != ROCE_SYNDROME_RNR ||
+	    frame->psn != (qp->req.unacked & PLV_PSN_MASK))
+		return;
+	disconnect(qp);
+	roce_await_no_invitation(qp);
+}
+
 static inline void
 accept_answer(struct roce_qp *qp, const struct roce_packet *packet, const struct roce_frame *frame,
 	      const struct roce_dc_trailer *trailer)
@@ -186,6 +203,8 @@ accept_answer(struct roce_qp *qp, const struct roce_packet *packet, const struct
 		roce_drop(soft_poller_of(&qp->soft), ROCE_MALFORMED);
 	if (unlikely(trailer->flags & ROCE_DC_CROWDED) && is_idle(qp))
 		disconnect(qp);
+	else if (unlikely(trailer->flags & ROCE_DC_DISMISSED) && packet->data[0] == ROCE_ACK)
+		on_dismissal(qp, frame);
 }
 
 void

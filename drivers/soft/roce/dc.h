@@ -9,7 +9,9 @@
 #include "soft/roce/wire.h"
 
 #define ROCE_DC_VERSION 1
-#define ROCE_DC_CROWDED 0x80u /* a flag, beside the MTU's logarithm */
+#define ROCE_DC_CROWDED 0x80u	/* a flag, beside the MTU's logarithm */
+#define ROCE_DC_CAN_LEAVE 0x40u /* a DCI heeds the next */
+#define ROCE_DC_DISMISSED 0x20u /* this session will execute nothing more */
 #define ROCE_DC_MTU_MASK 0x0fu
 #define ROCE_DC_MAX_STAMP (UINT64_C(1) << 63)
 
@@ -59,6 +61,7 @@ struct roce_dc {
 	struct roce_dc_bucket *bucket;
 	LIST_ENTRY(roce_qp) bucket_link;
 	uint32_t *held_by_host;
+	bool can_leave;
 	uint64_t heard_at;
 };
 

@@ -181,6 +181,7 @@ open_session(struct roce_qp *dct, struct roce_qp *session, const uint8_t *ip,
 	session->resp.expected = trailer->id.first_psn;
 	session->dc = (struct roce_dc){ .id = trailer->id,
 					.open = true,
+					.can_leave = trailer->flags & ROCE_DC_CAN_LEAVE,
 					.bucket = bucket,
 					.held_by_host = held_by(dct, &av.dgid) };
 	++*session->dc.held_by_host;

@@ -6,6 +6,7 @@
  * READ is being answered, wait in the stash. A gap gets one NAK, as the standard
  * says; when it is filled, the next gap gets its own.
  */
+#include "soft/core/dc.h"
 #include "soft/roce/transport.h"
 
 /* A duplicate may be a probe after a lost NAK. More repeats could use up a peer's retries. */
@@ -345,10 +346,14 @@ execute(struct roce_qp *qp, const struct roce_frame *frame)
 		verdict = execute_atomic(qp, frame);
 	if (likely(!verdict))
 		return;
-	if (verdict == SOFT_NOT_READY)
-		owe_rnr_nak(qp);
-	else
+	if (verdict != SOFT_NOT_READY) {
 		refuse(qp, verdict, frame->psn);
+		return;
+	}
+	owe_rnr_nak(qp);
+	/* A session that could make no claim would only be in the way of other initiators. */
+	if (qp->dc.can_leave && !qp->soft.claim.queue && !qp->soft.in.open)
+		soft_session_dismiss(&qp->soft);
 }
 
 static void
@@ -362,7 +367,7 @@ repeat_read(struct roce_qp *qp, const struct roce_frame *frame)
 		roce_drop(soft_poller_of(soft), ROCE_MALFORMED);
 		return;
 	}
-	if (!(soft->admits & PLV_ACCESS_REMOTE_READ) ||
+	if (!soft_qp_may_repeat_reads(soft) ||
 	    (reply.length && soft_key_check(soft, soft->base.pd, reply.key, reply.addr,
 					    reply.length, PLV_ACCESS_REMOTE_READ, &mr))) {
 		refuse_repeat(qp, reply.psn);
@@ -405,7 +410,7 @@ repeat(struct roce_qp *qp, const struct roce_frame *frame)
 		repeat_read(qp, frame);
 	else if (frame->format.traits & ROCE_IS_FETCH)
 		repeat_atomic(qp, frame->psn);
-	else if (soft_qp_is_starved(&qp->soft))
+	else if (soft_qp_is_starved(&qp->soft) || qp->soft.is_dismissed)
 		refuse_again(qp);
 	else if (frame->ack_req && resp->naks && resp->naks < MAX_NAKS_PER_GAP && !resp->owed)
 		owe_nak(qp, ROCE_SYNDROME_SEQUENCE);

@@ -70,6 +70,21 @@ roce_on_invitation(struct roce_qp *qp)
 	roce_resume(qp);
 }
 
+void
+roce_await_no_invitation(struct roce_qp *qp)
+{
+	struct soft_poller *poller = soft_poller_of(&qp->soft);
+	struct roce_requester *req = &qp->req;
+	const uint64_t now = soft_now(poller);
+
+	req->starved.since = 0;
+	req->rewinds_left = 1;
+	if (retries_for_ever(qp))
+		roce_pause(qp, now,
+			   soft_timers_pace(&poller->timers, SOFT_NEVER, ROCE_MAX_PROBE_GAP,
+					    LONGEST_CHECK_GAP_NS));
+}
+
 bool
 roce_pause_is_over(struct roce_qp *qp)
 {

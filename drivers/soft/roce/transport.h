@@ -420,6 +420,8 @@ void roce_hold_release(struct roce_qp *qp);
 void roce_on_rnr_nak(struct roce_qp *qp, uint8_t code);
 /* An ACK of nothing new. */
 void roce_on_invitation(struct roce_qp *qp);
+/* The peer has forgotten a paused QP, which must ask nothing, but send all again in its turn. */
+void roce_await_no_invitation(struct roce_qp *qp);
 /* The pause has run out. False if it goes on. */
 bool roce_pause_is_over(struct roce_qp *qp);
 void roce_invite(struct soft_qp *qp);

@@ -4,6 +4,7 @@
 
 #define FIRST_RETRY_NS (20 * PLV_US)
 #define LONGEST_RETRY_NS (10 * PLV_MS)
+#define LONGEST_UNINVITED_NS (8 * PLV_SECOND)
 #define ENDLESS_RNR_RETRY 7
 
 void
@@ -107,7 +108,7 @@ retire_silent(struct shm_link *link, uint32_t end)
 
 /* A peer that will invite it needs no retry, unless they are to be counted. */
 static void
-wait_for_receive(struct shm_qp *qp, uint8_t timer_code)
+wait_for_receive(struct shm_qp *qp, uint32_t terms)
 {
 	struct soft_poller *poller = soft_poller_of(&qp->soft);
 	const uint8_t limit = qp->soft.base.attr.rnr_retry;
@@ -122,9 +123,17 @@ wait_for_receive(struct shm_qp *qp, uint8_t timer_code)
 	qp->was_invited = false;
 	qp->window = 1;
 	qp->restraints |= SHM_STARVED | SHM_CAUTIOUS;
-	park(qp, is_endless && qp->peer->has_bells
-			 ? SOFT_NEVER
-			 : soft_now(poller) + soft_rnr_delay_ns(timer_code));
+
+	const uint64_t now = soft_now(poller), delay = soft_rnr_delay_ns(terms & 31);
+
+	if (!is_endless || !qp->peer->has_bells)
+		park(qp, now + delay);
+	else if (terms & SHM_UNINVITED)
+		park(qp, now + soft_timers_pace(&poller->timers, SOFT_NEVER,
+						RTE_MAX(delay, LONGEST_RETRY_NS),
+						LONGEST_UNINVITED_NS));
+	else
+		park(qp, SOFT_NEVER);
 }
 
 static void
@@ -195,7 +204,7 @@ take_response(struct shm_link *link, const struct shm_body *response)
 		soft_sq_retire(&qp->soft);
 		soft_qp_schedule(&qp->soft);
 	} else if (response->opcode == SHM_NAK_RNR) {
-		wait_for_receive(qp, response->imm & 31);
+		wait_for_receive(qp, response->imm);
 	} else {
 		soft_count(&link->poller->soft, SOFT_RETRANSMITS, 1);
 		shm_retry_later(qp);

@@ -5,8 +5,26 @@
 
 /* How long a QP that holds up no other host waits for room. */
 #define PATIENCE_NS (100 * PLV_MS)
+/* A peer that takes each datagram within this time is keeping up, and any QP waits for it. */
+#define LAG_NS (25 * PLV_MS)
 #define FIRST_RETRY_NS (5 * PLV_US)
 #define ABSENCE_SHIFT 30 /* it is remembered for up to a second */
+
+/* One slot at a time is timed. A peer that has lagged must first catch up altogether. */
+static bool
+keeps_up(struct shm_link *link)
+{
+	const struct shm_producer *requests = &link->requests;
+	const uint64_t now = plv_clock_ns(CLOCK_MONOTONIC_COARSE);
+	const bool is_in_time = now - link->timed_since < LAG_NS;
+
+	if (requests->head != requests->tail &&
+	    (!is_in_time || shm_is_outstanding(requests, link->timed_slot)))
+		return is_in_time;
+	link->timed_slot = requests->head - (requests->head != requests->tail);
+	link->timed_since = now;
+	return true;
+}
 
 static enum filled
 send_datagram(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe,
@@ -19,6 +37,8 @@ send_datagram(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe,
 
 	if (filled != FILLED)
 		return filled;
+	if (!shm_is_outstanding(&link->requests, link->timed_slot))
+		keeps_up(link);
 	shm_fill_header(body, link, qp, wqe, flags);
 	body->length = wqe->length;
 	body->dest_qpn = extra->remote_qpn;
@@ -39,7 +59,7 @@ wait_for_room(struct shm_qp *qp, struct shm_link *link)
 	struct soft_poller *poller = &link->poller->soft;
 
 	link->patience = 0;
-	if (!soft_datagram_may_wait(&qp->soft))
+	if (!keeps_up(link) && !soft_datagram_may_wait(&qp->soft))
 		return false;
 
 	const uint64_t now = soft_now(poller);

@@ -62,15 +62,19 @@ shm_session_find(struct shm_qp *dct, const struct shm_link *link, uint32_t initi
 	return NULL;
 }
 
-/* One that has ended; else a new one; else the least recently used, between messages if any is. */
+/* One that has ended; else a new one; else the least recently used without a claim, between
+ * messages if any is. */
 static struct soft_qp *
 spare_session(struct soft_qp *dct)
 {
-	struct soft_qp *session, *idle = NULL;
+	struct soft_qp *session, *idle = NULL, *oldest = NULL;
 
 	TAILQ_FOREACH(session, &dct->sessions, session_link) {
 		if (!((struct shm_qp *)session)->link)
 			return session;
+		if (session->claim.queue)
+			continue;
+		oldest = session;
 		if (!session->in.open)
 			idle = session;
 	}
@@ -78,7 +82,7 @@ spare_session(struct soft_qp *dct)
 	if (session)
 		return session;
 	soft_count(soft_poller_of(dct), SOFT_DC_RECLAIMS, 1);
-	return idle ?: TAILQ_LAST(&dct->sessions, soft_waitq);
+	return idle ?: oldest;
 }
 
 enum soft_verdict

@@ -112,7 +112,11 @@ enum shm_response {
 	SHM_INVITATION,	    /* answers no slot: `dest_qpn`, which got SHM_NAK_RNR, may send again */
 };
 
-/* The `imm` of such a NAK: send the request with this `psn` again, with its data in the lane. */
+/* Beside the code in the `imm` of SHM_NAK_RNR: no invitation will follow. */
+#define SHM_UNINVITED 0x20u
+
+/* The `imm` of SHM_NAK_UNEXPECTED: send the request with this `psn` again, with its data in the
+ * lane. */
 #define SHM_CANNOT_PULL 1u
 
 enum shm_flag {

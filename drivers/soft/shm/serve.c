@@ -45,7 +45,9 @@ conclude(struct shm_link *link, struct shm_qp *qp, enum soft_verdict verdict)
 	else if (qp->soft.base.init.type != PLV_QPT_RC)
 		return;
 	else if (verdict == SOFT_NOT_READY)
-		respond(link, SHM_NAK_RNR, qp->soft.base.attr.min_rnr_timer);
+		respond(link, SHM_NAK_RNR,
+			qp->soft.base.attr.min_rnr_timer |
+				(soft_qp_is_starved(&qp->soft) ? 0 : SHM_UNINVITED));
 	else
 		respond(link, SHM_NAK_FATAL, verdict);
 }

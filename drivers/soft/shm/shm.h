@@ -112,7 +112,9 @@ struct shm_link {
 	LIST_ENTRY(shm_link) link; /* while it does not doze */
 	LIST_ENTRY(shm_link) bell_link;
 	LIST_ENTRY(shm_link) peer_link;
-	uint64_t full_since;	    /* when a datagram first found no room */
+	uint64_t full_since;  /* when a datagram first found no room */
+	uint64_t timed_since; /* see datagram.c */
+	uint32_t timed_slot;
 	uint32_t index, generation; /* of their poller */
 	int wake_fd;
 	int out_fd; /* until they have mapped the lane; then -1 */

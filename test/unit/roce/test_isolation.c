@@ -77,6 +77,7 @@ teardown(void **state)
 		ok(plv_qp_destroy(ours[crowd - 1]) ?: plv_qp_destroy(theirs[crowd - 1]));
 	ok(plv_cq_destroy(crowd_cq) ?: plv_srq_destroy(srq));
 	srq = NULL;
+	memset(theirs, 0, sizeof(theirs));
 	return net_teardown(state);
 }
 
@@ -380,6 +381,69 @@ TEST(receive_of_a_dc_initiator_that_has_gone_serves_the_next)
 	assert_int_equal(net_await(c->cq).byte_len, 8);
 }
 
+TEST(thousands_of_dc_initiators_without_a_receive_shut_nobody_out)
+{
+	struct plv_send_wr wr = { .opcode = PLV_WR_SEND_IMM,
+				  .flags = PLV_SEND_SIGNALED,
+				  .dc_key = KEY };
+	static bool seen[3000];
+	struct plv_wc wc;
+
+	ok(plv_srq_create(c->pd, c->poller, PLV_SIZED(plv_srq_attr, .max_wr = RTE_DIM(seen)),
+			  &srq));
+	ok(plv_qp_create(c->pd,
+			 PLV_SIZED(plv_qp_init, .type = PLV_QPT_DCT, .recv_cq = c->cq, .srq = srq,
+				   .dc_key = KEY),
+			 &theirs[0]));
+	ok(plv_qp_connect(c->qp = theirs[0], NULL));
+	ok(plv_ah_create(a->pd, &(struct plv_av){ .dgid = c->link.gid }, &a->ah));
+	for (; crowd <= RTE_DIM(seen); crowd++) {
+		ok(plv_qp_create(a->pd,
+				 PLV_SIZED(plv_qp_init, .type = PLV_QPT_DCI, .send_cq = crowd_cq),
+				 &ours[crowd]));
+		ok(plv_qp_connect(a->qp = ours[crowd], NULL));
+		wr.imm = crowd;
+		if (crowd < RTE_DIM(seen))
+			net_post_wr(a, c, wr, 0, 3 * MTU);
+	}
+	assert_int_equal(run_until(net.now + 2 * DEFAULT_TIMEOUT), 0);
+
+	const uint64_t start = net.now;
+
+	wr.opcode = PLV_WR_WRITE;
+	net_post_wr(a, c, wr, 0, 8);
+	expect(crowd_cq, PLV_WC_SUCCESS);
+	assert_in_range(net.now - start, 0, 10 * ROUND_TRIP);
+	for (size_t i = 0; i < RTE_DIM(seen); i++)
+		stock(NULL);
+	assert_int_equal(run_until(net.now + 2 * PLV_SECOND), 0);
+	for (size_t i = 0; i < RTE_DIM(seen); i++) {
+		assert_int_equal(plv_cq_poll(c->cq, &wc, 1), 1);
+		assert_false(wc.status || seen[wc.imm]);
+		seen[wc.imm] = true;
+	}
+}
+
+TEST(sender_that_has_not_been_refused_does_not_wait_for_promises_to_others)
+{
+	ok(plv_srq_create(c->pd, c->poller, NULL, &srq));
+	gather(1001, 0);
+	for (unsigned int i = 1; i < crowd; i++)
+		send_on(ours[i], 8);
+	net_run(PLV_MS);
+	for (unsigned int i = 1; i < crowd; i++)
+		ok(plv_qp_modify(ours[i], PLV_SIZED(plv_qp_attr, .state = PLV_QPS_RESET),
+				 PLV_QP_STATE));
+	for (int i = 0; i < 10; i++)
+		stock(NULL);
+
+	const uint64_t start = net.now;
+
+	send_on(ours[0], 8);
+	expect(crowd_cq, PLV_WC_SUCCESS);
+	assert_in_range(net.now - start, 0, 4 * ROUND_TRIP);
+}
+
 int
 main(void)
 {
@@ -391,6 +455,8 @@ main(void)
 		CROWD_TEST(sender_is_invited_at_once_and_recovers_if_that_is_lost),
 		CROWD_TEST(senders_into_one_srq_get_equal_shares),
 		CROWD_TEST(receives_promised_to_senders_that_have_gone_pass_on),
+		CROWD_TEST(thousands_of_dc_initiators_without_a_receive_shut_nobody_out),
+		CROWD_TEST(sender_that_has_not_been_refused_does_not_wait_for_promises_to_others),
 		CROWD_TEST(receive_of_a_dc_initiator_that_has_gone_serves_the_next),
 	};
 

@@ -115,8 +115,8 @@ PLV_API void *plv_cq_context(const struct plv_cq *cq);
 
 /**
  * Take up to @p count completions, oldest first. It never waits for one. It takes a
- * command when it finds that a QP of an ERDMA adapter has failed, and the first poll after
- * a QP's reset or destruction waits for the end of a polling core's round.
+ * command when it finds that a QP of an ERDMA adapter has failed, and a poll for completions
+ * that are older than a QP's reset or destruction waits for the end of a polling core's round.
  *
  * Polling a completion frees its request's place in the work queue, and the
  * places of the unsignalled requests before it.
