@@ -203,6 +203,116 @@ TEST(receive_of_a_dc_initiator_that_has_gone_serves_the_next)
 	close_with_all_qps(&target);
 }
 
+static struct plv_qp *
+unconnected_qp(struct end *end, struct plv_qp_init init)
+{
+	struct plv_qp *qp;
+
+	init.size = sizeof(init);
+	init.send_cq = init.recv_cq = end->cq;
+	ok(plv_qp_create(end->pd, &init, &qp) ?: plv_qp_connect(qp, NULL));
+	return qp;
+}
+
+static struct plv_send_wr
+empty_send_to(struct end *from, struct plv_qp *qp)
+{
+	struct plv_send_wr wr = { .opcode = PLV_WR_SEND,
+				  .flags = PLV_SEND_SIGNALED,
+				  .remote_qpn = plv_qp_num(qp) };
+
+	ok(plv_ah_create(from->pd, &(struct plv_av){ .dgid = qp->pd->dev->port.gids[0] }, &wr.ah));
+	return wr;
+}
+
+TEST(more_dc_initiators_than_sessions_wait_for_receives_and_all_finish)
+{
+	enum {
+		DCIS = SOFT_MAX_DC_SESSIONS + 500
+	};
+	const uint64_t deadline = plv_now_ns() + DEADLINE_NS;
+	struct plv_srq *srq;
+	struct plv_wc wc;
+	struct end a, b;
+
+	open_stepped(&a);
+	open_stepped(&b);
+	ok(plv_srq_create(b.pd, b.poller, PLV_SIZED(plv_srq_attr, .max_wr = DCIS), &srq));
+	b.qp = unconnected_qp(&b, (struct plv_qp_init){ .type = PLV_QPT_DCT, .srq = srq });
+
+	const struct plv_send_wr wr = empty_send_to(&a, b.qp);
+
+	for (int i = 0; i < DCIS; i++)
+		assert_int_equal(
+			plv_post_send(
+				unconnected_qp(&a, (struct plv_qp_init){ .type = PLV_QPT_DCI }),
+				&wr, 1),
+			1);
+	while (counter(&b, "rnr_naks_sent") < DCIS) {
+		assert_true(plv_now_ns() < deadline);
+		plv_poller_progress(a.poller);
+		plv_poller_progress(b.poller);
+	}
+	for (int i = 0; i < DCIS; i++)
+		assert_int_equal(plv_post_srq_recv(srq, &(struct plv_recv_wr){ 0 }, 1), 1);
+	for (int done = 0; done < DCIS; plv_poller_progress(b.poller)) {
+		assert_true(plv_now_ns() < deadline);
+		done += plv_cq_poll(a.cq, &wc, 1) == 1 && !wc.status;
+	}
+	ok(plv_ah_destroy(wr.ah) ?: plv_qp_destroy(b.qp) ?: plv_srq_destroy(srq));
+	close_with_all_qps(&a);
+	close_with_all_qps(&b);
+}
+
+/* To both in turn, with the first one taking each at once. False if one has to wait. */
+static bool
+publish(struct end *feed, struct end *prompt, const struct plv_send_wr wrs[2], uint32_t count)
+{
+	struct plv_wc wc;
+
+	for (uint32_t i = 0; i < 2 * count; i++) {
+		assert_int_equal(plv_post_send(feed->qp, &wrs[i % 2], 1), 1);
+		plv_poller_progress(prompt->poller);
+		if (plv_cq_poll(feed->cq, &wc, 1) != 1)
+			return false;
+	}
+	return true;
+}
+
+TEST(feed_waits_for_a_subscriber_that_is_briefly_behind_but_not_for_one_that_lags)
+{
+	struct end feed, prompt, behind;
+
+	open_stepped(&feed);
+	open_stepped(&prompt);
+	open_stepped(&behind);
+	feed.qp = unconnected_qp(&feed, (struct plv_qp_init){ .type = PLV_QPT_UD });
+
+	const struct plv_send_wr wrs[] = {
+		empty_send_to(&feed,
+			      unconnected_qp(&prompt, (struct plv_qp_init){ .type = PLV_QPT_UD })),
+		empty_send_to(&feed,
+			      unconnected_qp(&behind, (struct plv_qp_init){ .type = PLV_QPT_UD })),
+	};
+
+	/* An attempt counts only if this thread was not held up meanwhile. */
+	for (uint64_t deadline = plv_now_ns() + DEADLINE_NS;
+	     publish(&feed, &prompt, wrs, SHM_SLOTS + 1);) {
+		assert_true(plv_now_ns() < deadline);
+		settle(&feed, &behind);
+	}
+	ok(next_completion(&feed).status);
+
+	const uint64_t drops = counter(&feed, "tx_drops");
+
+	assert_true(publish(&feed, &prompt, wrs, 100));
+	assert_int_equal(counter(&feed, "tx_drops"), drops + 100);
+	ok(plv_ah_destroy(wrs[0].ah) ?: plv_ah_destroy(wrs[1].ah));
+	close_with_all_qps(&feed);
+	close_with_all_qps(&prompt);
+	close_with_all_qps(&behind);
+}
+
 static struct mapping {
 	struct plv_mr *mr;
 	struct plv_mr_layout layout;
@@ -271,6 +381,9 @@ main(void)
 		cmocka_unit_test(senders_without_a_receive_send_nothing_until_all_are_invited),
 		cmocka_unit_test(sender_without_a_receive_times_out_when_its_peers_qp_goes),
 		cmocka_unit_test(receive_of_a_dc_initiator_that_has_gone_serves_the_next),
+		cmocka_unit_test(more_dc_initiators_than_sessions_wait_for_receives_and_all_finish),
+		cmocka_unit_test(
+			feed_waits_for_a_subscriber_that_is_briefly_behind_but_not_for_one_that_lags),
 		cmocka_unit_test(mapping_a_region_waits_only_for_a_poller_that_has_used_it),
 	};
 
