@@ -101,6 +101,8 @@ shm_session_open(struct shm_qp *dct, struct shm_link *link, const struct shm_bod
 	/* One that comes again for a receive keeps its claim. */
 	if (!session || !session->soft.claim.queue) {
 		session = session ?: (struct shm_qp *)spare_session(&dct->soft);
+		if (!session)
+			return SOFT_NOT_READY;
 		soft_session_bind(&session->soft, &(struct plv_av){ .dgid = link->peer->gid },
 				  connect->src_qpn);
 		shm_qp_attach(session, link->peer, link);
