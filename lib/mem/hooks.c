@@ -100,11 +100,10 @@ hook_shmdt(const void *addr)
 	return real.shmdt(addr);
 }
 
-/* 0 for other allocators, which do call munmap(). */
 static inline size_t
 glibcs_size(void *block)
 {
-	return block && allocator_is_glibcs ? malloc_usable_size(block) : 0;
+	return block ? malloc_usable_size(block) : 0;
 }
 
 /* Whether glibc has mapped the block by itself. Only those end at the end of a page. */
@@ -183,7 +182,7 @@ hook_realloc(void *block, size_t size)
 static int
 hook_malloc_trim(size_t pad)
 {
-	const bool is_held = allocator_is_glibcs && plv_load(&hooks)->heap_changing(NULL, 0);
+	const bool is_held = plv_load(&hooks)->heap_changing(NULL, 0);
 	const int released = real.malloc_trim(pad);
 
 	plv_load(&hooks)->heap_changed(is_held);
@@ -195,6 +194,8 @@ hook_malloc_trim(size_t pad)
 		name, (void *)hook_##function, (void **)&real.function                             \
 	}
 
+/* The last three are only for glibc's allocator. Others do call munmap(). */
+#define ALLOCATOR_IMPORTS 3
 static const struct plv_import imports[] = {
 	IMPORT("munmap", munmap), IMPORT("mmap", mmap),	      IMPORT("mmap64", mmap),
 	IMPORT("mremap", mremap), IMPORT("shmdt", shmdt),     IMPORT("malloc_trim", malloc_trim),
@@ -220,5 +221,6 @@ plv_memory_hooks_install(const struct plv_memory_hooks *chosen)
 
 	plv_store(&hooks, chosen);
 	pthread_once(&once, prepare);
-	plv_redirect_imports(imports, RTE_DIM(imports));
+	plv_redirect_imports(imports,
+			     RTE_DIM(imports) - (allocator_is_glibcs ? 0 : ALLOCATOR_IMPORTS));
 }
