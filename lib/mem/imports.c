@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <gnu/libc-version.h>
 #include <link.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -78,6 +79,12 @@ table(const struct object *object, int tag)
 	return (const void *)(at < base ? base + at : at);
 }
 
+static bool
+lies_in(const struct object *object, const void *address)
+{
+	return address >= object->extent.dlfo_map_start && address < object->extent.dlfo_map_end;
+}
+
 static void
 redirect(const struct object *object, void **entry, bool is_import, const struct plv_import *import)
 {
@@ -85,10 +92,12 @@ redirect(const struct object *object, void **entry, bool is_import, const struct
 	const bool is_sealed =
 		(uintptr_t)entry >= object->sealed_start && (uintptr_t)entry < object->sealed_end;
 	/* Until its first call, an entry leads to the loader by way of the object's own code. */
-	const bool is_unbound = is_import && *entry >= object->extent.dlfo_map_start &&
-				*entry < object->extent.dlfo_map_end;
+	const bool is_unbound = is_import && lies_in(object, *entry);
+	/* A sanitizer, which stands before libc, makes such calls with its own locks held. */
+	const bool is_interposer =
+		lies_in(object, *import->original) && !lies_in(object, gnu_get_libc_version());
 
-	if (!*import->original || *entry == import->replacement ||
+	if (!*import->original || is_interposer || *entry == import->replacement ||
 	    (*entry != *import->original && !is_unbound))
 		return;
 	if (is_sealed && mprotect(page, 1, PROT_READ | PROT_WRITE) < 0) {
