@@ -96,6 +96,9 @@ run(void *arg)
 		take_turn(adapter);
 	if (adapter->leaving)
 		flush(adapter);
+	/* A later exit handler may still close the device, and join this thread. */
+	while (!adapter->resting)
+		poll(NULL, 0, 1);
 	return NULL;
 }
 

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <gnu/libc-version.h>
 #include <malloc.h>
-#include <pthread.h>
 #include <stdarg.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
@@ -202,7 +201,8 @@ static const struct plv_import imports[] = {
 	IMPORT("free", free),	  IMPORT("realloc", realloc),
 };
 
-static void
+/* Before any thread that could come to a hook. */
+static __attribute__((constructor(101))) void
 prepare(void)
 {
 	Dl_info allocator, libc;
@@ -217,10 +217,7 @@ prepare(void)
 void
 plv_memory_hooks_install(const struct plv_memory_hooks *chosen)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
 	plv_store(&hooks, chosen);
-	pthread_once(&once, prepare);
 	plv_redirect_imports(imports,
 			     RTE_DIM(imports) - (allocator_is_glibcs ? 0 : ALLOCATOR_IMPORTS));
 }
