@@ -156,7 +156,7 @@ TEST(first_request_takes_one_packet_each_way_in_the_documented_format)
 	assert_int_equal(recorded[0].length, ROCE_BTH + ROCE_ATOMIC_ETH + 28 + ROCE_ICRC);
 	assert_int_equal(recorded[0].data[0], 0xd4);
 	assert_int_equal(roce_get32(trailer), 1u << 24 | plv_qp_num(a->qp));
-	assert_int_equal(roce_get32(trailer + 4), 12u << 24 | flight_psn(&recorded[0]));
+	assert_int_equal(roce_get32(trailer + 4), 0x4cu << 24 | flight_psn(&recorded[0]));
 	assert_in_range(roce_get64(trailer + 12) / PLV_SECOND, time(NULL) - 600, time(NULL) + 1);
 	assert_int_equal(roce_get64(trailer + 20), KEY);
 }
