@@ -164,8 +164,7 @@ describe_poller(struct request *request)
 		failed += qp->poller == poller && plv_load(&qp->state) == PLV_QPS_ERR;
 	}
 	rte_tel_data_add_dict_string(request->reply, "mode", modes[poller->mode]);
-	plv_tel_add_uint(request->reply, "thread_safe",
-			 !!(poller->flags & PLV_POLLER_F_THREAD_SAFE));
+	plv_tel_add_uint(request->reply, "thread_safe", plv_poller_is_thread_safe(poller));
 	plv_tel_add_uint(request->reply, "qps", qps);
 	plv_tel_add_uint(request->reply, "failed_qps", failed);
 	return 0;

@@ -360,6 +360,12 @@ plv_poller_is_remote(const struct plv_poller *poller)
 	return poller->mode == PLV_POLLER_CORE || poller->mode == PLV_POLLER_EXTERNAL;
 }
 
+static inline bool
+plv_poller_is_thread_safe(const struct plv_poller *poller)
+{
+	return poller->flags & PLV_POLLER_F_THREAD_SAFE;
+}
+
 /* Whether posts and polls own the gate, and so may run the engine. */
 static inline bool
 plv_cq_runs_engine(const struct plv_cq *cq)

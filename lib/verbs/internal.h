@@ -45,12 +45,6 @@ void plv_runner_stop(struct plv_poller *poller);
 /* The application is going to sleep, and leaves the work to the thread. */
 void plv_runner_hand_over(struct plv_poller *poller);
 
-static inline bool
-plv_poller_is_thread_safe(const struct plv_poller *poller)
-{
-	return poller->flags & PLV_POLLER_F_THREAD_SAFE;
-}
-
 /* The mark for plv_poller_unlock(); NULL if the poller has no lock. */
 static inline _Atomic bool *
 plv_poller_lock(struct plv_poller *poller)

@@ -5,8 +5,9 @@
 #define GUESS_NS (100 * PLV_MS)
 #define GUESSES_AT_ONCE 64
 
-uint32_t
-soft_qp_rights(const struct soft_qp *qp)
+/* What the QP's attributes allow its peer, in the bits of soft_qp.admits. */
+static uint32_t
+rights_of(const struct soft_qp *qp)
 {
 	const struct plv_qp_attr *attr = &qp->base.attr;
 	const bool serves_fetches =
@@ -23,7 +24,7 @@ soft_qp_review_admission(struct soft_qp *qp)
 	const bool is_open =
 		qp->base.init.type == PLV_QPT_DCT || (plv_qp_is_connected(&qp->base) && !announces);
 
-	qp->admits = is_open && soft_qp_can_receive(qp) ? soft_qp_rights(qp) : 0;
+	qp->admits = is_open && soft_qp_can_receive(qp) ? rights_of(qp) : 0;
 	if (!soft_may_guess(qp, &qp->guesses))
 		qp->admits &= SOFT_ADMIT_SEND;
 }

@@ -419,6 +419,7 @@ soft_ack_timeout_ns(uint8_t timeout)
 }
 
 uint64_t soft_rnr_delay_ns(uint8_t code);
+#define SOFT_RNR_RETRY_FOR_EVER 7
 
 static inline void
 soft_qp_stop_waiting(struct soft_qp *qp)

@@ -6,8 +6,6 @@
 #include "soft/core/core.h"
 
 /* admission.c */
-/* What the QP's attributes allow its peer, in the bits of soft_qp.admits. */
-uint32_t soft_qp_rights(const struct soft_qp *qp);
 /* Bring qp->admits up to date. */
 void soft_qp_review_admission(struct soft_qp *qp);
 /* While this is false no key may be looked at, or a right one would show. */

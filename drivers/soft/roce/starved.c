@@ -9,7 +9,6 @@
  */
 #include "soft/roce/transport.h"
 
-#define RNR_RETRY_FOR_EVER 7
 /* A crowded DCT that does not invite forgets a session that is silent for its lease. */
 #define LONGEST_PAUSE_NS (ROCE_DC_LEASE / 2)
 #define LONGEST_CHECK_GAP_NS (8 * PLV_SECOND)
@@ -19,7 +18,7 @@
 static bool
 retries_for_ever(const struct roce_qp *qp)
 {
-	return qp->soft.base.attr.rnr_retry == RNR_RETRY_FOR_EVER;
+	return qp->soft.base.attr.rnr_retry == SOFT_RNR_RETRY_FOR_EVER;
 }
 
 static uint64_t

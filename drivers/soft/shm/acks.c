@@ -5,7 +5,6 @@
 #define FIRST_RETRY_NS (20 * PLV_US)
 #define LONGEST_RETRY_NS (10 * PLV_MS)
 #define LONGEST_UNINVITED_NS (8 * PLV_SECOND)
-#define ENDLESS_RNR_RETRY 7
 
 void
 shm_disown_slots(struct shm_qp *qp)
@@ -112,7 +111,7 @@ wait_for_receive(struct shm_qp *qp, uint32_t terms)
 {
 	struct soft_poller *poller = soft_poller_of(&qp->soft);
 	const uint8_t limit = qp->soft.base.attr.rnr_retry;
-	const bool is_endless = limit == ENDLESS_RNR_RETRY;
+	const bool is_endless = limit == SOFT_RNR_RETRY_FOR_EVER;
 
 	soft_count(poller, SOFT_RNR_NAKS_RECEIVED, 1);
 	if (!is_endless && !qp->was_invited && qp->rnr_naks++ >= limit) {

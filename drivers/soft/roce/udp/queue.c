@@ -479,7 +479,7 @@ count_poll(struct udp_queue *queue)
 {
 	const struct plv_poller *poller = &queue->base.poller->base;
 
-	if (!(poller->flags & PLV_POLLER_F_THREAD_SAFE) && --queue->watched == 0)
+	if (!plv_poller_is_thread_safe(poller) && --queue->watched == 0)
 		epoll_ctl(poller->engine_fd, EPOLL_CTL_DEL, queue->fd, NULL);
 }
 
