@@ -19,6 +19,9 @@ host = declare_dependency(dependencies: [internal, cmocka], link_args: wrapped,
   link_whole: static_library('host', 'calls.c', 'host.c', 'peer.c',
     dependencies: [internal, cmocka], override_options: ['optimization=1']))
 
+# Other tests' EALs call the telemetry sockets in their folder, and exec passes such a call on.
+own_eal = {'RUNTIME_DIRECTORY': meson.current_build_dir()}
+
 foreach name : ['failures', 'fork', 'manners']
   program = executable('test_host_' + name, 'test_@0@.c'.format(name), dependencies: host,
     override_options: ['optimization=1'])
@@ -31,7 +34,7 @@ foreach name : ['failures', 'fork', 'manners']
     test('host-@0@-@1@'.format(name, label), program, args: device,
       # Their many starts of EAL take ten times as long under AddressSanitizer.
       suite: label == 'eth' and name != 'failures' ? ['unit', 'unsanitized'] : 'unit',
-      env: name == 'failures' ? plain_malloc : {})
+      env: {'failures': plain_malloc, 'fork': label == 'eth' ? own_eal : {}}.get(name, {}))
   endforeach
 endforeach
 test('host-imports', pytest, args: [pytest_args, files('test_imports.py')], suite: 'unit')
