@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Limits of the software devices. docs/devices.md lists them for users. */
+/* Limits of the software devices. docs/reference/devices.md lists them for users. */
 #ifndef PLV_CONFIG_LIMITS_H
 #define PLV_CONFIG_LIMITS_H
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The checks of --selftest: one for each assumption in docs/erdma.md that one card can settle. */
+/* The checks of --selftest: those of docs/internals/erdma.md that one card can settle. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>

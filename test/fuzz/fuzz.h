@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * What the libFuzzer targets share; docs/testing.md describes them.
+ * What the libFuzzer targets share; docs/internals/testing.md describes them.
  *
  * Most inputs are scripts. Real peers make the traffic and the script's steps spoil it on its
  * way, so that keys, numbers and checksums are right wherever the input leaves them alone.

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Build and run the libFuzzer targets. `./run fuzz` calls this; docs/testing.md has the rest."""
+"""Build and run the libFuzzer targets for `./run fuzz`. See docs/internals/testing.md."""
 
 import argparse
 import os

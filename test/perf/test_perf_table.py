@@ -52,7 +52,7 @@ def test_run_without_a_result_is_never_met(problem, counts):
 
 
 def test_rewriting_the_page_replaces_only_the_results(source_dir):
-    page = (source_dir / "docs/performance.md").read_text()
+    page = (source_dir / "docs/reference/performance.md").read_text()
     rewritten = table.with_results(table.with_results(page, ["@first"]), ["@second"])
     assert "@first" not in rewritten and "@second" in rewritten
     assert rewritten.startswith(page[:page.index(table.BEGIN)])

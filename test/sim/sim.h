@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A deterministic simulation of the RoCE engine; docs/testing.md says what it covers.
+ * A deterministic simulation of the RoCE engine; docs/internals/testing.md says what it covers.
  *
  *   run.c       one seed's story: a storm, then calm, then the audit
  *   chance.c    all randomness, the library's included, and the trace

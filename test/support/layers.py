@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Which parts of the tree may include which: docs/architecture.md as a check."""
+"""Which parts of the tree may include which: docs/internals/architecture.md as a check."""
 
 import os
 import re

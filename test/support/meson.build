@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-# What every folder of tests uses; docs/testing.md shows how.
+# What every folder of tests uses; docs/internals/testing.md shows how.
 
 cmocka = declare_dependency(dependencies: dependency('cmocka'),
   include_directories: include_directories('..'))

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * DC on the RoCE transport: RC's packets, under vendor opcodes, with a trailer that
- * names their connection. docs/dc.md has the format, and why nothing is executed twice.
+ * names their connection. docs/internals/protocols.md has the format and its reasons.
  */
 #ifndef PLV_ROCE_DC_H
 #define PLV_ROCE_DC_H

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The RoCEv2 transport's state. docs/roce.md explains how it recovers from loss.
+ * The RoCEv2 transport's state. docs/internals/protocols.md explains how it recovers from loss.
  *
  *   device.c     opening, pollers and QPs
  *   receive.c    checks each packet and finds its QP; forward.c takes it to that poller

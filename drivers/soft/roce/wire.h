@@ -62,7 +62,7 @@ enum roce_opcode {
 	ROCE_SEND_LAST_INV = 0x16,
 	ROCE_SEND_ONLY_INV,
 	ROCE_CNP = 0x81,
-	/* Ours, for a peer that has sent ROCE_BTH_TID: see docs/tid.md. */
+	/* Ours, for a peer that has sent ROCE_BTH_TID: see docs/internals/protocols.md. */
 	ROCE_TID_WRITE_REQUEST = 0xe0,
 	ROCE_TID_GRANT,
 	ROCE_TID_WRITE_DATA,

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * What shm devices share, version 1. docs/shm.md tells how it is used.
+ * What shm devices share, version 1. docs/internals/protocols.md tells how it is used.
  *
  * Another process can write all of it at any time: copy, check, then use.
  */

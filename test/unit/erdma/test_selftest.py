@@ -38,7 +38,7 @@ def test_a_hung_adapter_fails_and_the_manual_lists_each_check(selftest, source_d
     assert run.returncode == 1
     assert "timed out" in run.stdout and "send us this report" in run.stderr
     names = re.findall(r"^(?:failed|skipped) +(\S+)", run.stdout, re.MULTILINE)
-    manual = (source_dir / "docs/erdma.md").read_text()
+    manual = (source_dir / "docs/internals/erdma.md").read_text()
     assert names == re.findall(r"^\|[^|]+\| `([a-z-]+)` \|$", manual, re.MULTILINE)
 
 

@@ -101,7 +101,7 @@ count_to(uint64_t total)
 
 #define STRANGER_SIZE (ROCE_BTH + ROCE_RETH + ROCE_DC_TRAILER)
 
-/* An empty WRITE from a new initiator, laid out as docs/dc.md says. */
+/* An empty WRITE from a new initiator, laid out as docs/internals/protocols.md says. */
 static void
 build_stranger(uint8_t bytes[STRANGER_SIZE], uint64_t stamp)
 {

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Boot a guest with real VFIO and RDMA in its kernel, and run commands there. See docs/vm.md."""
+"""Boot a guest with real VFIO and RDMA, and run commands there. See docs/internals/testing.md."""
 
 from .adapter import Adapter, nic_mac
 from .guest import USER, Guest, GuestJob, nic_address

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * TID RDMA. docs/tid.md has the protocol and the packets.
+ * TID RDMA. docs/internals/protocols.md has the protocol and the packets.
  *
  * A segment's data flows from a source to a sink, which paces it and recovers
  * from loss. A QP has one of each for READs and for WRITEs.
