@@ -2,6 +2,9 @@
 /*
  * Reading completions. Nothing that the device wrote is trusted: a CQE must name
  * a QP of this CQ and a request that is outstanding there.
+ *
+ * A WRITE's CQE goes from erdma_poll() through poll_entries() to decode(), the only decoder. That
+ * is compiled for a run of successful sends, for a run of successful receives, and for any CQE.
  */
 #include "erdma/objects.h"
 #include "verbs/failure.h"
@@ -82,41 +85,6 @@ start_wc(struct plv_wc *wc, struct blank blank, uint64_t wr_id, uint64_t outcome
 	memset((char *)wc + rest, 0, sizeof(*wc) - rest);
 }
 
-/* Take the leading CQEs that are one QP's successful sends. `count` stops at the ring's end. */
-static __rte_noinline size_t
-take_sends(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap, struct plv_wc *wcs,
-	   size_t count)
-{
-	struct erdma_sq *sq = &qp->sq;
-	struct erdma_send_slot *const slots = sq->slots;
-	const struct blank blank = blank_of(qp);
-	const rte_be32_t qpn = cqe->qpn;
-	const uint32_t mask = sq->mask;
-	struct plv_wc *wc = wcs, *const end = wcs + count;
-
-	do {
-		const uint64_t tag = load_tag(cqe, lap);
-		struct erdma_send_slot *slot = &slots[tag & mask];
-
-		if (tag != slot->tag || cqe->qpn != qpn)
-			break;
-		/* As erdma_tag_of_none(). The barrier makes it one instruction. */
-		rte_compiler_barrier();
-		slot->tag ^= 1;
-		start_wc(wc, blank, slot->wr_id, slot->outcome.word);
-		cqe++;
-	} while (++wc != end);
-	if (unlikely(wc == wcs))
-		return 0;
-
-	const uint32_t number = slots[rte_be_to_cpu_32(cqe[-1].index) & mask].number;
-
-	/* Even a device that reports out of order must not take back places in the queue. */
-	if (likely((int32_t)(number - sq->completed) > 0))
-		sq->completed = number;
-	return (size_t)(wc - wcs);
-}
-
 /* Describe a successful receive. False if the opcode is not a receive's. */
 static inline bool
 describe_recv(const struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t tag,
@@ -159,31 +127,6 @@ fits_buffer(const struct erdma_rq *rq, uint16_t index, const struct plv_wc *wc)
 	       (wc->opcode == PLV_WC_RECV_WRITE_IMM && !(wc->flags & PLV_WC_GRH));
 }
 
-/* As take_sends(), for receives. */
-static __rte_noinline size_t
-take_recvs(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap, struct plv_wc *wcs,
-	   size_t count)
-{
-	const uint64_t success = ERDMA_TAG_NEW | ERDMA_PUT(ERDMA_TAG_QUEUE, ERDMA_QUEUE_RQ);
-	struct erdma_rq *rq = &qp->rq;
-	const struct blank blank = blank_of(qp);
-	const rte_be32_t qpn = cqe->qpn;
-	struct plv_wc *wc = wcs, *const end = wcs + RTE_MIN(count, (uint16_t)(rq->pi - rq->ci));
-	uint16_t ci = rq->ci;
-
-	for (; wc != end; wc++, cqe++, ci++) {
-		const uint64_t tag = load_tag(cqe, lap);
-
-		if ((tag & ~ERDMA_TAG_OPCODE) != (success | ci) || cqe->qpn != qpn)
-			break;
-		start_wc(wc, blank, rq->wr_ids[ci & rq->mask], 0);
-		if (unlikely(!describe_recv(qp, cqe, tag, wc) || !fits_buffer(rq, ci, wc)))
-			break;
-	}
-	rq->ci = ci;
-	return (size_t)(wc - wcs);
-}
-
 enum verdict {
 	VERDICT_VALID,
 	VERDICT_BAD_OPCODE, /* it names a request, which has therefore completed */
@@ -191,38 +134,48 @@ enum verdict {
 	VERDICT_STRAY,
 };
 
-static enum verdict
-match_send(struct erdma_sq *sq, uint64_t tag, struct plv_wc *wc)
+/* Whether a CQE other than that of its success names the request in `slot`. */
+static bool
+names_request(const struct erdma_sq *sq, const struct erdma_send_slot *slot, uint64_t tag)
 {
-	struct erdma_send_slot *slot = &sq->slots[tag & sq->mask];
 	const uint16_t index = slot->tag - !!(slot->tag & ERDMA_TAG_QUEUE);
+
+	return index == ERDMA_GET(ERDMA_TAG_INDEX, tag) &&
+	       slot->number - sq->completed - 1 < sq->posted - sq->completed;
+}
+
+static __rte_always_inline enum verdict
+match_send(const struct erdma_sq *sq, struct erdma_send_slot *slot, uint64_t tag,
+	   struct blank blank, struct plv_wc *wc, bool only_successes)
+{
 	const uint64_t difference = tag ^ slot->tag;
 
-	if (index != ERDMA_GET(ERDMA_TAG_INDEX, tag) ||
-	    slot->number - sq->completed - 1 >= sq->posted - sq->completed)
-		return VERDICT_STRAY;
-	slot->tag = erdma_tag_of_none(index);
-	sq->completed = slot->number;
-	wc->wr_id = slot->wr_id;
-	wc->opcode = slot->outcome.opcode;
-	wc->byte_len = slot->outcome.byte_len;
+	if (difference) {
+		if (only_successes || !names_request(sq, slot, tag))
+			return VERDICT_STRAY;
+		slot->tag = ERDMA_GET(ERDMA_TAG_INDEX, tag);
+	}
+	/* As erdma_tag_of_none(). The barrier makes it one instruction. */
+	rte_compiler_barrier();
+	slot->tag ^= 1;
+	start_wc(wc, blank, slot->wr_id, slot->outcome.word);
 	return difference & ERDMA_TAG_OPCODE ? VERDICT_BAD_OPCODE : VERDICT_VALID;
 }
 
-static enum verdict
-match_recv(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t tag, struct plv_wc *wc)
+/* `ci` is the index of the oldest receive. */
+static __rte_always_inline enum verdict
+match_recv(const struct erdma_qp *qp, uint16_t ci, const struct erdma_cqe *cqe, uint64_t tag,
+	   struct blank blank, struct plv_wc *wc, bool only_successes)
 {
-	struct erdma_rq *rq = &qp->rq;
+	const uint64_t success = ERDMA_TAG_NEW | ERDMA_PUT(ERDMA_TAG_QUEUE, ERDMA_QUEUE_RQ) | ci;
+	const uint64_t checked = only_successes ? ~ERDMA_TAG_OPCODE : ERDMA_TAG_INDEX;
 
-	if (rq->ci == rq->pi || ERDMA_GET(ERDMA_TAG_INDEX, tag) != rq->ci)
+	if ((tag & checked) != (success & checked))
 		return VERDICT_STRAY;
-
-	const uint16_t index = rq->ci++;
-
-	wc->wr_id = rq->wr_ids[index & rq->mask];
-	if (!describe_recv(qp, cqe, tag, wc))
+	start_wc(wc, blank, qp->rq.wr_ids[ci & qp->rq.mask], 0);
+	if (unlikely(!describe_recv(qp, cqe, tag, wc)))
 		return VERDICT_BAD_OPCODE;
-	return fits_buffer(rq, index, wc) ? VERDICT_VALID : VERDICT_BAD_LENGTH;
+	return likely(fits_buffer(&qp->rq, ci, wc)) ? VERDICT_VALID : VERDICT_BAD_LENGTH;
 }
 
 /* `raise` is for a failure that no completion reports. */
@@ -238,57 +191,114 @@ stop(struct erdma_device *dev, struct erdma_qp *qp, bool raise)
 		plv_raise_event(&dev->base, PLV_EVENT_QP_FATAL, &qp->base, 0);
 }
 
+/* The opcode of a failed request's CQE may be anything, so its status comes before the verdict. */
 static void
-set_error(struct plv_wc *wc, uint8_t status, uint32_t vendor_err)
+report_error(struct erdma_qp *qp, uint64_t tag, enum verdict verdict, struct plv_wc *wc)
 {
-	wc->status = status;
-	wc->vendor_err = vendor_err;
-	wc->flags = 0;
+	struct erdma_device *dev = erdma_device_of(qp->base.poller->dev);
+	const uint32_t status = ERDMA_GET(ERDMA_TAG_STATUS, tag);
+
+	if (status != ERDMA_WC_SUCCESS && status < ERDMA_WC_COUNT) {
+		wc->status = errors[status].status;
+		wc->vendor_err = errors[status].vendor_err;
+	} else {
+		erdma_count(dev, ERDMA_COUNT_BAD_COMPLETIONS);
+		wc->status = PLV_WC_GENERAL_ERR;
+		wc->vendor_err = status ? VENDOR_RAW_STATUS + status
+				 : verdict == VERDICT_BAD_LENGTH
+					 ? VENDOR_BAD_LENGTH
+					 : VENDOR_BAD_OPCODE + ERDMA_GET(ERDMA_TAG_OPCODE, tag);
+	}
 	wc->byte_len = 0;
+	wc->flags = plv_failure_spares_qp(wc->status, wc->vendor_err) ? PLV_WC_QP_SURVIVED : 0;
+	if (!wc->flags)
+		stop(dev, qp, false);
 }
 
-/* Decode any CQE; `qp` may be NULL. Returns how many completions it gives: 0 or 1. */
+/*
+ * Make completions of the leading CQEs that are for one queue of `qp`, and return how many.
+ * `count` is at least 1, and stops at the ring's end.
+ */
+static __rte_always_inline size_t
+decode(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap, struct plv_wc *wcs,
+       size_t count, bool is_send, bool only_successes)
+{
+	struct erdma_sq *sq = &qp->sq;
+	struct erdma_send_slot *const slots = sq->slots;
+	const struct blank blank = blank_of(qp);
+	const rte_be32_t qpn = cqe->qpn;
+	const uint32_t mask = sq->mask;
+	uint16_t ci = qp->rq.ci;
+
+	if (!is_send) {
+		count = RTE_MIN(count, (uint16_t)(qp->rq.pi - ci));
+		if (count == 0)
+			return 0;
+	}
+
+	struct plv_wc *wc = wcs, *const end = wcs + count;
+
+	do {
+		const uint64_t tag = load_tag(cqe, lap);
+
+		if (cqe->qpn != qpn)
+			break;
+
+		const enum verdict verdict =
+			is_send ? match_send(sq, &slots[tag & mask], tag, blank, wc, only_successes)
+				: match_recv(qp, ci, cqe, tag, blank, wc, only_successes);
+
+		if (only_successes ? verdict != VERDICT_VALID : verdict == VERDICT_STRAY)
+			break;
+		if (!only_successes && (verdict != VERDICT_VALID || tag & ERDMA_TAG_STATUS))
+			report_error(qp, tag, verdict, wc);
+		cqe++;
+		ci++;
+	} while (++wc != end);
+	if (!is_send) {
+		qp->rq.ci = ci;
+	} else if (likely(wc != wcs)) {
+		const uint32_t number = slots[rte_be_to_cpu_32(cqe[-1].index) & mask].number;
+
+		/* Even a device that reports out of order must not take back places in the queue.
+		 */
+		if (likely((int32_t)(number - sq->completed) > 0))
+			sq->completed = number;
+	}
+	return (size_t)(wc - wcs);
+}
+
+/* Each loop is a function of its own, so that it has all the registers. */
+static __rte_noinline size_t
+take_sends(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap, struct plv_wc *wcs,
+	   size_t count)
+{
+	return decode(qp, cqe, lap, wcs, count, true, true);
+}
+
+static __rte_noinline size_t
+take_recvs(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap, struct plv_wc *wcs,
+	   size_t count)
+{
+	return decode(qp, cqe, lap, wcs, count, false, true);
+}
+
+/* Take any CQE; `qp` may be NULL. Returns how many completions it gives: 0 or 1. */
 static __rte_noinline __rte_cold size_t
-take_other(struct erdma_cq *cq, struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t tag,
+take_other(struct erdma_cq *cq, struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap,
 	   struct plv_wc *wc)
 {
-	const uint64_t queue = ERDMA_GET(ERDMA_TAG_QUEUE, tag);
-	const uint32_t status = ERDMA_GET(ERDMA_TAG_STATUS, tag);
-	enum verdict verdict = VERDICT_STRAY;
+	const uint64_t queue = ERDMA_GET(ERDMA_TAG_QUEUE, load_tag(cqe, lap));
+	const bool has_sends = qp && qp->base.init.send_cq == &cq->base;
+	const bool has_recvs = qp && qp->base.init.recv_cq == &cq->base;
 
-	if (qp && qp->base.init.send_cq != &cq->base && qp->base.init.recv_cq != &cq->base)
-		qp = NULL;
-	if (qp) {
-		start_wc(wc, blank_of(qp), 0, 0);
-		if (queue == ERDMA_QUEUE_SQ && qp->base.init.send_cq == &cq->base)
-			verdict = match_send(&qp->sq, tag, wc);
-		else if (queue == ERDMA_QUEUE_RQ && qp->base.init.recv_cq == &cq->base)
-			verdict = match_recv(qp, cqe, tag, wc);
-	}
-	if (verdict == VERDICT_STRAY) {
-		erdma_count(cq->dev, ERDMA_COUNT_BAD_COMPLETIONS);
-		if (qp && plv_load(&qp->base.state) != PLV_QPS_RESET)
-			stop(cq->dev, qp, true);
-		return 0;
-	}
-	/* The opcode of a failed request's CQE may be anything. */
-	if (status == ERDMA_WC_SUCCESS && verdict == VERDICT_VALID)
+	if (((queue == ERDMA_QUEUE_SQ && has_sends) || (queue == ERDMA_QUEUE_RQ && has_recvs)) &&
+	    decode(qp, cqe, lap, wc, 1, queue == ERDMA_QUEUE_SQ, false))
 		return 1;
-	if (status != ERDMA_WC_SUCCESS && status < ERDMA_WC_COUNT) {
-		set_error(wc, errors[status].status, errors[status].vendor_err);
-	} else {
-		erdma_count(cq->dev, ERDMA_COUNT_BAD_COMPLETIONS);
-		set_error(wc, PLV_WC_GENERAL_ERR,
-			  status ? VENDOR_RAW_STATUS + status
-			  : verdict == VERDICT_BAD_LENGTH
-				  ? VENDOR_BAD_LENGTH
-				  : VENDOR_BAD_OPCODE + ERDMA_GET(ERDMA_TAG_OPCODE, tag));
-	}
-	if (plv_failure_spares_qp(wc->status, wc->vendor_err))
-		wc->flags = PLV_WC_QP_SURVIVED;
-	else
-		stop(cq->dev, qp, false);
-	return 1;
+	erdma_count(cq->dev, ERDMA_COUNT_BAD_COMPLETIONS);
+	if ((has_sends || has_recvs) && plv_load(&qp->base.state) != PLV_QPS_RESET)
+		stop(cq->dev, qp, true);
+	return 0;
 }
 
 /*
@@ -339,7 +349,7 @@ poll_entries(struct erdma_cq *cq, struct plv_wc *wcs, size_t count)
 			done += taken;
 		} else {
 			cq->ci++;
-			done += take_other(cq, qp, cqe, tag, wcs + done);
+			done += take_other(cq, qp, cqe, lap, wcs + done);
 		}
 	}
 	/* Other QPs may keep the CQ from ever being empty. */

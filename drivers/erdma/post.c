@@ -1,15 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Posting requests.
+ * Posting requests. A WRITE goes from erdma_post_send() through post_run() to build_wqe(), and
+ * then notify() rings the doorbell. Its completion is in poll.c.
  *
- * A burst mostly repeats one shape of request. Such a run is checked once and
- * written by a loop that has everything else in registers. Other requests, and
- * a WQE that would wrap around the ring, are built one at a time.
+ * build_wqe() is the only builder. A burst mostly repeats one shape of request. Such a run is
+ * checked once, and written by a loop that gives the builder that shape as constants. Other
+ * requests, and a WQE that would wrap around the ring, are built one at a time.
  */
 #include "erdma/objects.h"
 #include "verbs/check.h"
-
-#define WQE_MAX_SIZE (ERDMA_WQE_MAX_BLOCKS * ERDMA_BLOCK_SIZE)
 
 static_assert(offsetof(struct plv_send_wr, flags) - offsetof(struct plv_send_wr, opcode) == 2,
 	      "opcode, num_sge and flags make one word");
@@ -87,48 +86,108 @@ put_split(void *wqe, size_t offset, uint64_t address)
 	memcpy((char *)wqe + offset, &value, sizeof(value));
 }
 
-static inline void
-put_write(struct erdma_sqe_write *wqe, const struct plv_send_wr *wr, uint32_t length)
-{
-	wqe->imm = rte_cpu_to_be_32(wr->imm);
-	wqe->length = rte_cpu_to_le_32(length);
-	wqe->rkey = rte_cpu_to_le_32(wr->rkey);
-	put_split(wqe, offsetof(struct erdma_sqe_write, remote_low), wr->remote_addr);
-}
-
-static inline void
-put_send(struct erdma_sqe_send *wqe, const struct plv_send_wr *wr, uint32_t length)
-{
-	wqe->imm = rte_cpu_to_be_32(wr->imm);
-	wqe->length = rte_cpu_to_le_32(length);
-}
-
-static inline const void *
-data_of(const struct plv_sge *sge)
-{
-	return (const void *)(uintptr_t)sge->addr;
-}
-
+/* What is known at compile time about a request and its data. */
 enum payload {
+	PAYLOAD_ANY,
+	/* The others are of a connected QP, and have one piece. */
 	PAYLOAD_SGE,
 	PAYLOAD_WORDS, /* 8 to 16 bytes inline */
 	PAYLOAD_BYTES, /* any other inline length */
 };
+
+/* Append a SEND's or WRITE's SGEs or inline data to `head` bytes. Returns the WQE's size. */
+static __rte_always_inline size_t
+put_payload(uint8_t *wqe, size_t head, const struct plv_send_wr *wr, uint32_t length,
+	    enum payload payload)
+{
+	const bool is_any = payload == PAYLOAD_ANY;
+	uint8_t *end = wqe + head;
+
+	for (unsigned int i = 0; i < (is_any ? wr->num_sge : 1); i++) {
+		const struct plv_sge *sge = &wr->sg_list[i];
+		const uint8_t *data = (const uint8_t *)(uintptr_t)sge->addr;
+		const uint32_t bytes = is_any ? sge->length : length;
+
+		if (is_any ? !(wr->flags & PLV_SEND_INLINE) : payload == PAYLOAD_SGE) {
+			put_sge((struct erdma_sge *)end, sge);
+			end += sizeof(struct erdma_sge);
+		} else if (payload == PAYLOAD_WORDS) {
+			memcpy(end, data, 8);
+			end = mempcpy(end + bytes - 8, data + bytes - 8, 8);
+		} else if (bytes) {
+			end = mempcpy(end, data, bytes);
+		}
+	}
+	return (size_t)(end - wqe);
+}
+
+/* Write all of a WQE but its header, and return its size. `opcode` has the layout of wr->opcode. */
+static __rte_always_inline size_t
+build_wqe(const struct plv_qp *qp, union erdma_sqe *wqe, const struct plv_send_wr *wr,
+	  uint32_t length, unsigned int opcode, enum payload payload)
+{
+	const struct plv_sge *local = wr->sg_list;
+
+	switch (opcode) {
+	case PLV_WR_WRITE:
+	case PLV_WR_WRITE_IMM:
+		wqe->write.imm = rte_cpu_to_be_32(wr->imm);
+		wqe->write.length = rte_cpu_to_le_32(length);
+		wqe->write.rkey = rte_cpu_to_le_32(wr->rkey);
+		put_split(wqe, offsetof(struct erdma_sqe_write, remote_low), wr->remote_addr);
+		return put_payload(wqe->bytes, sizeof(wqe->write), wr, length, payload);
+	case PLV_WR_READ:
+		wqe->read.invalidate_key = 0;
+		wqe->read.length = rte_cpu_to_le_32(length);
+		wqe->read.lkey = rte_cpu_to_le_32(wr->num_sge ? local->lkey : 0);
+		put_split(wqe, offsetof(struct erdma_sqe_read, local_low),
+			  wr->num_sge ? local->addr : 0);
+		put_sge(&wqe->read.remote, &(struct plv_sge){ wr->remote_addr, length, wr->rkey });
+		return sizeof(wqe->read);
+	case PLV_WR_COMPARE_SWAP:
+	case PLV_WR_FETCH_ADD: {
+		const bool swaps = opcode == PLV_WR_COMPARE_SWAP;
+
+		wqe->atomic.operand = rte_cpu_to_le_64(swaps ? wr->swap : wr->compare_add);
+		wqe->atomic.compare = rte_cpu_to_le_64(swaps ? wr->compare_add : 0);
+		put_sge(&wqe->atomic.remote, &(struct plv_sge){ wr->remote_addr, 8, wr->rkey });
+		put_sge(&wqe->atomic.local, local);
+		return sizeof(wqe->atomic);
+	}
+	case PLV_WR_REG_MR:
+		return erdma_mr_describe(wr->mr, wr->access, &wqe->reg);
+	case PLV_WR_LOCAL_INV:
+		memset(wqe, 0, ERDMA_BLOCK_SIZE);
+		wqe->reg.key = rte_cpu_to_le_32(wr->invalidate_key);
+		return ERDMA_BLOCK_SIZE;
+	default:
+		wqe->send.imm = rte_cpu_to_be_32(wr->imm);
+		wqe->send.length = rte_cpu_to_le_32(length);
+		if (opcode == PLV_WR_SEND_INV)
+			wqe->send.invalidate_key = rte_cpu_to_le_32(wr->invalidate_key);
+		if (payload != PAYLOAD_ANY || !plv_qp_is_datagram(qp))
+			return put_payload(wqe->bytes, sizeof(wqe->send), wr, length, payload);
+		wqe->datagram.qkey = rte_cpu_to_le_32(plv_qkey_of(qp, wr));
+		wqe->datagram.remote_qpn = rte_cpu_to_le_32(wr->remote_qpn);
+		wqe->datagram.ah = rte_cpu_to_le_32(erdma_ah_of(wr->ah)->number);
+		return put_payload(wqe->bytes, sizeof(wqe->datagram), wr, length, payload);
+	}
+}
 
 /*
  * Write the leading requests that have the first one's shape, which is plain, and for
  * inline data its length. Returns how many: 0 if the first WQE would wrap.
  */
 static __rte_always_inline unsigned int
-post_run(struct erdma_qp *qp, const struct plv_send_wr *first, unsigned int count, bool is_write,
-	 enum payload payload)
+post_run(struct erdma_qp *qp, const struct plv_send_wr *first, unsigned int count,
+	 unsigned int opcode, enum payload payload)
 {
 	struct erdma_sq *sq = &qp->sq;
 	const uint32_t shape = shape_of(first);
 	const uint32_t length = first->sg_list->length;
 	const uint32_t limit = qp->base.max_message;
-	const size_t head =
-		is_write ? sizeof(struct erdma_sqe_write) : sizeof(struct erdma_sqe_send);
+	const size_t head = opcode == PLV_WR_WRITE ? sizeof(struct erdma_sqe_write)
+						   : sizeof(struct erdma_sqe_send);
 	const uint32_t blocks = blocks_of(head + (payload == PAYLOAD_BYTES ? length : 16));
 	/* Stopping short of 65536 keeps the additions below within their 16-bit fields. */
 	const uint32_t room = RTE_MIN((sq->pi | sq->mask) + 1, (uint32_t)UINT16_MAX) - sq->pi;
@@ -139,7 +198,7 @@ post_run(struct erdma_qp *qp, const struct plv_send_wr *first, unsigned int coun
 			return 0;
 	}
 
-	const union erdma_outcome outcome = { .opcode = is_write ? PLV_WC_WRITE : PLV_WC_SEND };
+	const union erdma_outcome outcome = { .opcode = plv_wc_opcode_of(opcode) };
 	const struct plv_send_wr *wr = first, *end = first + count;
 	struct erdma_send_slot *slot = &sq->slots[sq->pi & sq->mask];
 	uint8_t *wqe = sq->ring + (size_t)(sq->pi & sq->mask) * ERDMA_BLOCK_SIZE;
@@ -149,26 +208,13 @@ post_run(struct erdma_qp *qp, const struct plv_send_wr *first, unsigned int coun
 	uint32_t number = sq->posted;
 
 	do {
-		const struct plv_sge *sge = wr->sg_list;
-		const uint32_t bytes = sge->length;
+		const uint32_t bytes = wr->sg_list->length;
 
 		if (unlikely(payload == PAYLOAD_SGE ? bytes > limit : bytes != length))
 			break;
-		if (payload == PAYLOAD_SGE) {
-			put_sge((struct erdma_sge *)(wqe + head), sge);
-		} else if (payload == PAYLOAD_WORDS) {
-			const uint8_t *data = data_of(sge);
-
-			memcpy(wqe + head, data, 8);
-			memcpy(wqe + head + length - 8, data + length - 8, 8);
-		} else if (length) {
-			memcpy(wqe + head, data_of(sge), length);
-		}
+		build_wqe(&qp->base, (union erdma_sqe *)wqe, wr,
+			  payload == PAYLOAD_SGE ? bytes : length, opcode, payload);
 		*(rte_le64_t *)wqe = rte_cpu_to_le_64(header);
-		if (is_write)
-			put_write((struct erdma_sqe_write *)wqe, wr, bytes);
-		else
-			put_send((struct erdma_sqe_send *)wqe, wr, bytes);
 		slot->wr_id = wr->wr_id;
 		slot->tag = tag;
 		slot->outcome.word = outcome.word;
@@ -186,18 +232,18 @@ post_run(struct erdma_qp *qp, const struct plv_send_wr *first, unsigned int coun
 }
 
 /* Each loop is a function of its own, so that it has all the registers. */
-#define DEFINE_RUN(name, is_write, payload)                                                        \
+#define DEFINE_RUN(name, opcode, payload)                                                          \
 	static __rte_noinline unsigned int name(struct erdma_qp *qp, const struct plv_send_wr *wr, \
 						unsigned int count)                                \
 	{                                                                                          \
-		return post_run(qp, wr, count, is_write, payload);                                 \
+		return post_run(qp, wr, count, opcode, payload);                                   \
 	}
-DEFINE_RUN(run_write_sge, true, PAYLOAD_SGE)
-DEFINE_RUN(run_write_words, true, PAYLOAD_WORDS)
-DEFINE_RUN(run_write_bytes, true, PAYLOAD_BYTES)
-DEFINE_RUN(run_send_sge, false, PAYLOAD_SGE)
-DEFINE_RUN(run_send_words, false, PAYLOAD_WORDS)
-DEFINE_RUN(run_send_bytes, false, PAYLOAD_BYTES)
+DEFINE_RUN(run_write_sge, PLV_WR_WRITE, PAYLOAD_SGE)
+DEFINE_RUN(run_write_words, PLV_WR_WRITE, PAYLOAD_WORDS)
+DEFINE_RUN(run_write_bytes, PLV_WR_WRITE, PAYLOAD_BYTES)
+DEFINE_RUN(run_send_sge, PLV_WR_SEND, PAYLOAD_SGE)
+DEFINE_RUN(run_send_words, PLV_WR_SEND, PAYLOAD_WORDS)
+DEFINE_RUN(run_send_bytes, PLV_WR_SEND, PAYLOAD_BYTES)
 
 static inline unsigned int
 post_plain(struct erdma_qp *qp, const struct plv_send_wr *wr, unsigned int count)
@@ -209,92 +255,6 @@ post_plain(struct erdma_qp *qp, const struct plv_send_wr *wr, unsigned int count
 	if (wr->sg_list->length - 8 <= 8)
 		return is_write ? run_write_words(qp, wr, count) : run_send_words(qp, wr, count);
 	return is_write ? run_write_bytes(qp, wr, count) : run_send_bytes(qp, wr, count);
-}
-
-/* Append a SEND's or WRITE's SGEs or inline data to `head` bytes. Returns the WQE's size. */
-static size_t
-build_payload(uint8_t *wqe, size_t head, const struct plv_send_wr *wr)
-{
-	uint8_t *end = wqe + head;
-
-	for (unsigned int i = 0; i < wr->num_sge; i++) {
-		const struct plv_sge *sge = &wr->sg_list[i];
-
-		if (!(wr->flags & PLV_SEND_INLINE)) {
-			put_sge((struct erdma_sge *)end, sge);
-			end += sizeof(struct erdma_sge);
-		} else if (sge->length) {
-			end = mempcpy(end, data_of(sge), sge->length);
-		}
-	}
-	return (size_t)(end - wqe);
-}
-
-static size_t
-build_send(const struct plv_qp *qp, void *wqe, const struct plv_send_wr *wr, uint32_t length)
-{
-	struct erdma_sqe_datagram *datagram = wqe;
-	struct erdma_sqe_send *send = wqe;
-
-	put_send(send, wr, length);
-	if (wr->opcode == PLV_WR_SEND_INV)
-		send->invalidate_key = rte_cpu_to_le_32(wr->invalidate_key);
-	if (!plv_qp_is_datagram(qp))
-		return build_payload(wqe, sizeof(*send), wr);
-	datagram->qkey = rte_cpu_to_le_32(plv_qkey_of(qp, wr));
-	datagram->remote_qpn = rte_cpu_to_le_32(wr->remote_qpn);
-	datagram->ah = rte_cpu_to_le_32(erdma_ah_of(wr->ah)->number);
-	return build_payload(wqe, sizeof(*datagram), wr);
-}
-
-static size_t
-build_read(struct erdma_sqe_read *wqe, const struct plv_send_wr *wr, uint32_t length)
-{
-	const struct plv_sge local = wr->num_sge ? wr->sg_list[0] : (struct plv_sge){ 0 };
-
-	wqe->invalidate_key = 0;
-	wqe->length = rte_cpu_to_le_32(length);
-	wqe->lkey = rte_cpu_to_le_32(local.lkey);
-	put_split(wqe, offsetof(struct erdma_sqe_read, local_low), local.addr);
-	put_sge(&wqe->remote, &(struct plv_sge){ wr->remote_addr, length, wr->rkey });
-	return sizeof(*wqe);
-}
-
-static size_t
-build_atomic(struct erdma_sqe_atomic *wqe, const struct plv_send_wr *wr)
-{
-	const bool swaps = wr->opcode == PLV_WR_COMPARE_SWAP;
-
-	wqe->operand = rte_cpu_to_le_64(swaps ? wr->swap : wr->compare_add);
-	wqe->compare = rte_cpu_to_le_64(swaps ? wr->compare_add : 0);
-	put_sge(&wqe->remote, &(struct plv_sge){ wr->remote_addr, sizeof(uint64_t), wr->rkey });
-	put_sge(&wqe->local, wr->sg_list);
-	return sizeof(*wqe);
-}
-
-/* Write all of a WQE but its header. Returns its size in bytes. */
-static size_t
-build_body(const struct plv_qp *qp, void *wqe, const struct plv_send_wr *wr, uint32_t length)
-{
-	switch (wr->opcode) {
-	case PLV_WR_WRITE:
-	case PLV_WR_WRITE_IMM:
-		put_write(wqe, wr, length);
-		return build_payload(wqe, sizeof(struct erdma_sqe_write), wr);
-	case PLV_WR_READ:
-		return build_read(wqe, wr, length);
-	case PLV_WR_COMPARE_SWAP:
-	case PLV_WR_FETCH_ADD:
-		return build_atomic(wqe, wr);
-	case PLV_WR_REG_MR:
-		return erdma_mr_describe(wr->mr, wr->access, wqe);
-	case PLV_WR_LOCAL_INV:
-		memset(wqe, 0, ERDMA_BLOCK_SIZE);
-		((struct erdma_sqe_reg *)wqe)->key = rte_cpu_to_le_32(wr->invalidate_key);
-		return ERDMA_BLOCK_SIZE;
-	default:
-		return build_send(qp, wqe, wr, length);
-	}
 }
 
 /* Check and write any request. Returns 1, or a negative errno. */
@@ -309,11 +269,11 @@ post_one(struct erdma_qp *qp, const struct plv_send_wr *wr)
 	struct erdma_sq *sq = &qp->sq;
 	const uint32_t start = sq->pi & sq->mask;
 	const uint32_t room = sq->mask + 1 - start;
-	uint8_t *place = sq->ring + (size_t)start * ERDMA_BLOCK_SIZE;
-	uint8_t spare[WQE_MAX_SIZE] __rte_aligned(8);
-	uint8_t *wqe = likely(room >= ERDMA_WQE_MAX_BLOCKS) ? place : spare;
+	void *place = sq->ring + (size_t)start * ERDMA_BLOCK_SIZE;
+	union erdma_sqe spare, *wqe = likely(room >= ERDMA_WQE_MAX_BLOCKS) ? place : &spare;
 
-	const uint32_t blocks = blocks_of(build_body(&qp->base, wqe, wr, (uint32_t)length));
+	const uint32_t blocks =
+		blocks_of(build_wqe(&qp->base, wqe, wr, (uint32_t)length, wr->opcode, PAYLOAD_ANY));
 	uint32_t count = 0;
 
 	if (plv_op_in(wr->opcode, PLV_OPS_SEND | PLV_OPS_WRITE))
@@ -321,12 +281,12 @@ post_one(struct erdma_qp *qp, const struct plv_send_wr *wr)
 
 	const uint64_t header = header_of(sq, wr->opcode, wr->flags, count, blocks);
 
-	*(rte_le64_t *)wqe = rte_cpu_to_le_64(header);
-	if (unlikely(wqe == spare)) {
+	wqe->header = rte_cpu_to_le_64(header);
+	if (unlikely(wqe == &spare)) {
 		const size_t before = (size_t)RTE_MIN(blocks, room) * ERDMA_BLOCK_SIZE;
 
-		memcpy(place, spare, before);
-		memcpy(sq->ring, spare + before, (size_t)blocks * ERDMA_BLOCK_SIZE - before);
+		memcpy(place, &spare, before);
+		memcpy(sq->ring, spare.bytes + before, (size_t)blocks * ERDMA_BLOCK_SIZE - before);
 	}
 	sq->slots[start] = (struct erdma_send_slot){
 		.wr_id = wr->wr_id,

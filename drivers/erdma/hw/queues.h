@@ -145,6 +145,17 @@ enum erdma_fast_reg_mode {
 	ERDMA_FAST_REG_TABLE = 1, /* the table given to REG_MR, as it is now filled */
 };
 
+union erdma_sqe {
+	rte_le64_t header;
+	struct erdma_sqe_send send;
+	struct erdma_sqe_datagram datagram;
+	struct erdma_sqe_write write;
+	struct erdma_sqe_read read;
+	struct erdma_sqe_atomic atomic;
+	struct erdma_sqe_reg reg;
+	uint8_t bytes[ERDMA_WQE_MAX_BLOCKS * ERDMA_BLOCK_SIZE];
+};
+
 struct erdma_rqe {
 	rte_le64_t header; /* the RQ doorbell's value, with the PI after this entry */
 	rte_le64_t reserved;
