@@ -10,6 +10,8 @@ cc = meson.get_compiler('c')
 add_project_arguments('-D_GNU_SOURCE', '-DPLV_VERSION="@0@"'.format(meson.project_version()),
   language: 'c')
 
+add_project_arguments('-DPLV_WITH_PCI=1', language: 'c')
+
 # Without this, x86 compilers turn a prefetch for writing into one for reading.
 add_project_arguments(cc.get_supported_arguments('-mprfchw'), language: 'c')
 
@@ -25,6 +27,8 @@ sources = []
 libraries = [dpdk, threads]
 subdir('lib')
 subdir('drivers')
+subdir('lib/cm')
+subdir('lib/telemetry')
 
 # The whole library with its internals visible: for unit tests and plv-emu.
 internal_lib = static_library('pollverbs', sources,
@@ -33,7 +37,13 @@ internal_lib = static_library('pollverbs', sources,
   gnu_symbol_visibility: 'hidden',
   pic: true,
 )
-internal = declare_dependency(link_with: internal_lib, dependencies: libraries,
+# Nothing refers to the parts that register themselves, so the linker is told to take them.
+keep_parts = ['-Wl,--undefined=plv_telemetry_start']
+foreach name : ['emu', 'erdma', 'eth', 'shm', 'udp']
+  keep_parts += '-Wl,--undefined=plv_driver_' + name
+endforeach
+internal = declare_dependency(link_with: internal_lib, link_args: keep_parts,
+  dependencies: libraries,
   include_directories: [public_include, private_include])
 
 version_script = meson.current_source_dir() / 'lib/verbs/version.map'

@@ -1,28 +1,23 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* From a device string to a driver, and the devices that this process has open. */
+#include "registry.h"
+
 #include <stdio.h>
 #include <unistd.h>
 
+#include <pollverbs/dpdk.h>
+
 #include "base/args.h"
-#include "emu/embedded.h"
-#include "erdma/erdma.h"
-#include "erdma/hw.h"
 #include "pci/scan.h"
-#include "pci/vfio.h"
-#include "soft/roce/eth/eth.h"
-#include "soft/roce/udp/udp.h"
-#include "soft/soft.h"
-#include "telemetry/telemetry.h"
+#include "verbs/driver_list.h"
 #include "verbs/gid.h"
 
-#define NAME_SIZE sizeof(((struct plv_device_info *)NULL)->name)
 #define PARENT_WAIT_NS (500 * PLV_MS)
 #define PARENT_NAP_US 2000
 
-struct kind {
-	const char *name;
-	const char *const *keys;
-	plv_open_fn *open;
+struct adapters {
+	struct plv_adapter *list;
+	unsigned int capacity, count;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -31,98 +26,33 @@ static LIST_HEAD(, plv_device) devices = LIST_HEAD_INITIALIZER(devices);
 /* In a child of a process that has devices: daemon() returns before the parent has ended. */
 static uint64_t parent_leaves_by;
 
-static int open_unlisted(const char *name, struct plv_device **dev);
-
-static int
-open_pci(const struct plv_devargs *args, struct plv_device **dev)
+/* With no function, any driver of PCI functions. */
+static const struct plv_driver *
+driver_of(const struct plv_pci_info *function)
 {
-	char name[NAME_SIZE], text[PLV_GID_TEXT_SIZE];
-	bool noiommu = false;
-	struct plv_pci *pci;
-	struct plv_gid ip;
-	int err = plv_devargs_gid(args, "ip", &ip);
+	const struct plv_driver *driver;
 
-	if (err == 0)
-		return plv_fail(
-			EINVAL,
-			"an adapter needs the address of its network interface: \"%s,ip=ADDR\"",
-			args->kind);
-	if (err < 0 || plv_devargs_switch(args, "noiommu", &noiommu) < 0)
-		return -EINVAL;
-	err = plv_vfio_open(args->kind, ERDMA_PCI_VENDOR, ERDMA_PCI_DEVICE, noiommu, &pci);
-	if (err)
-		return err;
-	snprintf(name, sizeof(name), "%s,ip=%s%s", pci->name, plv_gid_format(&ip, text),
-		 noiommu ? ",noiommu=1" : "");
-	return erdma_open(pci, &ip, name, args, dev);
+	SLIST_FOREACH(driver, &plv_drivers, link)
+		for (const struct plv_pci_id *id = driver->pci_ids; id && id->vendor; id++)
+			if (!function || !memcmp(id, &function->id, sizeof(*id)))
+				return driver;
+	return NULL;
 }
 
-/* The ERDMA driver, on the model, on a software device that only the model uses. */
+/* Fills `function` if the string starts with a PCI address. */
 static int
-open_emu(const struct plv_devargs *args, struct plv_device **dev)
+find_driver(const char *kind, struct plv_pci_info *function, const struct plv_driver **driver)
 {
-	const char *personality = plv_devargs_get(args, "personality");
-	const char *via = plv_devargs_get(args, "via");
-	char name[NAME_SIZE], text[PLV_GID_TEXT_SIZE];
-	struct plv_device *soft;
-	struct plv_pci *pci;
-	struct plv_gid ip;
-	char *soft_name;
-	int err = emu_soft_name(args, &soft_name);
-
-	if (err)
-		return err;
-	err = open_unlisted(soft_name, &soft);
-	free(soft_name);
-	if (err)
-		return err;
-	ip = soft->port.gids[0];
-	snprintf(name, sizeof(name), "emu,ip=%s,personality=%s%s%s", plv_gid_format(&ip, text),
-		 personality ?: "iwarp", via ? ",via=" : "", via ?: "");
-	return emu_embedded_open(args, soft, &pci) ?: erdma_open(pci, &ip, name, args, dev);
-}
-
-static const char *const pci_keys[] = { "ip", "noiommu", ERDMA_KEYS, NULL };
-static const char *const emu_keys[] = { EMU_EMBEDDED_KEYS, ERDMA_KEYS, NULL };
-
-static const struct kind pci_kind = { "a PCI address such as 0000:00:05.0", pci_keys, open_pci };
-static const struct kind kinds[] = {
-	{ "emu", emu_keys, open_emu },
-	{ "eth", soft_eth_keys, soft_eth_open },
-	{ "shm", soft_shm_keys, soft_shm_open },
-	{ "udp", roce_udp_keys, roce_udp_open },
-};
-
-static int
-find_kind(const struct plv_devargs *args, const struct kind **kind)
-{
-	char known[64] = "";
-
-	*kind = plv_pci_is_address(args->kind) ? &pci_kind : NULL;
-	for (size_t i = 0; i < RTE_DIM(kinds); i++) {
-		if (strcmp(kinds[i].name, args->kind) == 0)
-			*kind = &kinds[i];
-		snprintf(known + strlen(known), sizeof(known) - strlen(known), "%s, ",
-			 kinds[i].name);
-	}
-	if (!*kind)
-		return plv_fail(ENODEV, "there is no device \"%s\"; the kinds are: %sor %s",
-				args->kind, known, pci_kind.name);
-	return plv_devargs_check(args, (*kind)->keys);
-}
-
-static int
-open_unlisted(const char *name, struct plv_device **dev)
-{
-	const struct kind *kind;
-	struct plv_devargs args;
-	int err = plv_devargs_parse(name, &args);
-
-	if (err)
-		return err;
-	err = find_kind(&args, &kind) ?: kind->open(&args, dev);
-	plv_devargs_free(&args);
-	return err;
+	if (!PLV_WITH_PCI || !plv_pci_is_address(kind))
+		return plv_driver_find(kind, driver);
+	/* A driver reports an absent function, after any mistake in the string. */
+	*driver = driver_of(plv_pci_find(kind, function) == 0 ? function : NULL);
+	if (!*driver)
+		return plv_fail(ENODEV,
+				"%s is a %04x:%04x device, which no driver takes; open an Ethernet "
+				"adapter as eth,ip=ADDR/LEN,port=%s",
+				kind, function->id.vendor, function->id.device, kind);
+	return 0;
 }
 
 /* `ip` may end in a prefix length. */
@@ -146,18 +76,13 @@ is_named(const struct plv_device *dev, const char *kind)
 
 /* An adapter is known by its PCI address, and any other device by its kind and IP address. */
 static struct plv_device *
-find_open(const struct kind *kind, const struct plv_devargs *args)
+find_open(const struct plv_driver *driver, const char *pci_name, const char *ip)
 {
-	const char *ip = plv_devargs_get(args, "ip");
-	struct plv_pci_info function;
 	struct plv_device *dev;
 
-	if (kind == &pci_kind &&
-	    plv_pci_find(args->kind, ERDMA_PCI_VENDOR, ERDMA_PCI_DEVICE, &function) < 0)
-		return NULL;
 	LIST_FOREACH(dev, &devices, link)
-		if (kind == &pci_kind ? is_named(dev, function.name)
-				      : ip && is_named(dev, kind->name) && has_address(dev, ip))
+		if (driver->pci_ids ? is_named(dev, pci_name)
+				    : ip && is_named(dev, driver->name) && has_address(dev, ip))
 			return dev;
 	return NULL;
 }
@@ -172,8 +97,8 @@ forget_devices(void)
 	pthread_mutex_init(&lock, NULL);
 }
 
-static void
-walk_devices(void (*visit)(struct plv_device *dev, void *context), void *context)
+void
+plv_each_device(void (*visit)(struct plv_device *dev, void *context), void *context)
 {
 	struct plv_device *dev;
 
@@ -183,12 +108,10 @@ walk_devices(void (*visit)(struct plv_device *dev, void *context), void *context
 	pthread_mutex_unlock(&lock);
 }
 
-/* At load time, as with DPDK's own libraries: the commands answer before any device is open. */
 static __attribute__((constructor)) void
-start_registry(void)
+watch_forks(void)
 {
 	pthread_atfork(NULL, NULL, forget_devices);
-	plv_telemetry_register(walk_devices);
 }
 
 /* Under the lock. */
@@ -205,16 +128,22 @@ count_opening(struct plv_device *dev)
 }
 
 static int
-open_listed(const struct kind *kind, const struct plv_devargs *args, struct plv_device **device)
+open_parsed(const struct plv_devargs *args, struct plv_device **device)
 {
+	struct plv_pci_info function = { 0 };
+	const struct plv_driver *driver;
+	struct plv_device *dev;
+	int err = find_driver(args->kind, &function, &driver)
+			  ?: plv_devargs_check(args, driver->keys);
+
+	if (err)
+		return err;
 	pthread_mutex_lock(&lock);
-
-	struct plv_device *dev = find_open(kind, args);
-	int err = dev ? 0 : kind->open(args, &dev);
-
+	dev = find_open(driver, function.name, plv_devargs_get(args, "ip"));
+	err = dev ? 0 : driver->open(args, &dev);
 	while ((err == -EADDRINUSE || err == -EBUSY) && plv_now_ns() < parent_leaves_by) {
 		usleep(PARENT_NAP_US);
-		err = kind->open(args, &dev);
+		err = driver->open(args, &dev);
 	}
 	if (!err)
 		*device = count_opening(dev);
@@ -226,19 +155,26 @@ int
 plv_dpdk_attach(const char *name, const struct plv_dpdk_port *port, struct plv_device **device)
 {
 	NO_CANCEL;
+	const struct plv_driver *driver;
 	struct plv_devargs args;
 	struct plv_device *dev;
 
 	PLV_REQUIRE(name);
 	PLV_REQUIRE(port);
 	PLV_REQUIRE(device);
+	SLIST_FOREACH(driver, &plv_drivers, link)
+		if (driver->attach)
+			break;
+	if (!driver)
+		return plv_fail(ENOTSUP, "this build of pollverbs has no driver for DPDK ports: "
+					 "add eth to its `drivers` option");
 
 	int err = plv_devargs_parse(name, &args);
 
 	if (err)
 		return err;
 	pthread_mutex_lock(&lock);
-	err = soft_eth_attach(&args, port, &dev);
+	err = driver->attach(&args, port, &dev);
 	if (!err)
 		*device = count_opening(dev);
 	pthread_mutex_unlock(&lock);
@@ -246,36 +182,38 @@ plv_dpdk_attach(const char *name, const struct plv_dpdk_port *port, struct plv_d
 	return err;
 }
 
+static void
+list_if_driven(const struct plv_pci_info *function, void *context)
+{
+	struct adapters *found = context;
+
+	if (!driver_of(function) || found->count++ >= found->capacity)
+		return;
+
+	struct plv_adapter *adapter = &found->list[found->count - 1];
+
+	*adapter = (struct plv_adapter){ .bound = strcmp(function->driver, "vfio-pci") == 0,
+					 .numa_node = function->node };
+	snprintf(adapter->address, sizeof(adapter->address), "%s", function->name);
+}
+
 int
 plv_adapter_list(struct plv_adapter *adapters, unsigned int capacity)
 {
 	NO_CANCEL;
+	struct adapters found = { adapters, capacity, 0 };
 
 	if (capacity && !adapters)
 		return plv_fail(EINVAL, "plv_adapter_list: adapters is NULL");
-
-	struct plv_pci_info *found = calloc(capacity ?: 1, sizeof(*found));
-
-	if (!found)
-		return plv_fail(ENOMEM, "out of memory");
-
-	unsigned int count = plv_pci_scan(ERDMA_PCI_VENDOR, ERDMA_PCI_DEVICE, found, capacity);
-
-	for (unsigned int i = 0; i < RTE_MIN(count, capacity); i++) {
-		adapters[i] =
-			(struct plv_adapter){ .bound = strcmp(found[i].driver, "vfio-pci") == 0,
-					      .numa_node = found[i].node };
-		snprintf(adapters[i].address, sizeof(adapters->address), "%s", found[i].name);
-	}
-	free(found);
-	return (int)count;
+	if (PLV_WITH_PCI)
+		plv_pci_scan(list_if_driven, &found);
+	return (int)found.count;
 }
 
 int
 plv_device_open(const char *name, struct plv_device **device)
 {
 	NO_CANCEL;
-	const struct kind *kind;
 	struct plv_devargs args;
 	int err;
 
@@ -284,7 +222,7 @@ plv_device_open(const char *name, struct plv_device **device)
 	err = plv_devargs_parse(name, &args);
 	if (err)
 		return err;
-	err = find_kind(&args, &kind) ?: open_listed(kind, &args, device);
+	err = open_parsed(&args, device);
 	plv_devargs_free(&args);
 	return err;
 }

@@ -1,8 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 subdir('base')
+subdir('dpdk')
 subdir('mem')
 subdir('mtt')
 subdir('pci')
 subdir('verbs')
-subdir('cm')
-subdir('telemetry')

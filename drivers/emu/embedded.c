@@ -6,13 +6,18 @@
 #include <sched.h>
 #include <search.h>
 #include <stdalign.h>
+#include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #include "base/thread.h"
+#include "erdma/erdma.h"
+#include "erdma/hw.h"
 #include "mem/region.h"
 #include "mem/rights.h"
+#include "verbs/driver_list.h"
+#include "verbs/gid.h"
 #include "verbs/notifier.h"
 
 /*
@@ -313,12 +318,13 @@ set_up(struct embedded *self, const struct plv_devargs *args)
 		if (pci->vector_fds[pci->vector_count] < 0)
 			return plv_fail_errno("cannot make the adapter model's interrupts");
 	}
-	pci->bar0 = emu_bar(self->emu);
+	pci->bars[ERDMA_BAR] = (struct plv_pci_bar){ emu_bar(self->emu), EMU_BAR_SIZE };
 	return start_thread(self, args);
 }
 
-int
-emu_embedded_open(const struct plv_devargs *args, struct plv_device *soft, struct plv_pci **pci)
+/* Takes `soft` over: it is closed with the function, or at once on failure. */
+static int
+open_function(const struct plv_devargs *args, struct plv_device *soft, struct plv_pci **pci)
 {
 	struct embedded *self = plv_zalloc(sizeof(*self));
 	int err;
@@ -329,7 +335,6 @@ emu_embedded_open(const struct plv_devargs *args, struct plv_device *soft, struc
 	}
 	self->pci = (struct plv_pci){
 		.name = "emu",
-		.bar0_size = EMU_BAR_SIZE,
 		.node = PLV_ANY_NODE,
 		.stop = stop_function,
 		.close = close_function,
@@ -346,6 +351,50 @@ emu_embedded_open(const struct plv_devargs *args, struct plv_device *soft, struc
 		*pci = &self->pci;
 	return err;
 }
+
+/* Only the model uses this device, so it goes past the registry's list of open ones. */
+static int
+open_soft(const struct plv_devargs *args, struct plv_device **soft)
+{
+	const struct plv_driver *driver;
+	struct plv_devargs soft_args;
+	char *name;
+	int err = emu_soft_name(args, &name);
+
+	if (err)
+		return err;
+	err = plv_devargs_parse(name, &soft_args);
+	free(name);
+	err = err ?: plv_driver_find(soft_args.kind, &driver);
+	err = err ?: plv_devargs_check(&soft_args, driver->keys);
+	err = err ?: driver->open(&soft_args, soft);
+	plv_devargs_free(&soft_args);
+	return err;
+}
+
+/* The ERDMA driver, on the model, on a software device. */
+static int
+open_emu(const struct plv_devargs *args, struct plv_device **dev)
+{
+	const char *personality = plv_devargs_get(args, "personality");
+	const char *via = plv_devargs_get(args, "via");
+	char name[sizeof((*dev)->info.name)], text[PLV_GID_TEXT_SIZE];
+	struct plv_device *soft;
+	struct plv_pci *pci;
+	struct plv_gid ip;
+	int err = open_soft(args, &soft);
+
+	if (err)
+		return err;
+	ip = soft->port.gids[0];
+	snprintf(name, sizeof(name), "emu,ip=%s,personality=%s%s%s", plv_gid_format(&ip, text),
+		 personality ?: "iwarp", via ? ",via=" : "", via ?: "");
+	return open_function(args, soft, &pci) ?: erdma_open(pci, &ip, name, args, dev);
+}
+
+/* With cpu=N the thread runs on that CPU. Otherwise it may run wherever its opener may. */
+static const char *const keys[] = { EMU_KEYS, "cpu", ERDMA_KEYS, NULL };
+PLV_DRIVER(emu, .keys = keys, .open = open_emu);
 
 void
 emu_embedded_stats(struct plv_pci *pci, struct emu_stats *stats)

@@ -16,7 +16,7 @@
 uint32_t
 erdma_read32(const struct erdma_device *dev, enum erdma_register reg)
 {
-	volatile _Atomic uint32_t *word = RTE_PTR_ADD(dev->pci->bar0, reg);
+	volatile _Atomic uint32_t *word = RTE_PTR_ADD(dev->pci->bars[ERDMA_BAR].addr, reg);
 	const uint32_t value = rte_le_to_cpu_32(plv_load_acquire(word));
 
 	rte_io_rmb();
@@ -26,7 +26,7 @@ erdma_read32(const struct erdma_device *dev, enum erdma_register reg)
 static void
 write32(struct erdma_device *dev, enum erdma_register reg, uint32_t value)
 {
-	volatile _Atomic uint32_t *word = RTE_PTR_ADD(dev->pci->bar0, reg);
+	volatile _Atomic uint32_t *word = RTE_PTR_ADD(dev->pci->bars[ERDMA_BAR].addr, reg);
 
 	rte_io_wmb();
 	plv_store_release(word, rte_cpu_to_le_32(value));
@@ -111,7 +111,7 @@ static void
 announce(struct erdma_device *dev, const struct erdma_ring *ring, enum erdma_register low,
 	 enum erdma_register record)
 {
-	volatile _Atomic uint64_t *word = RTE_PTR_ADD(dev->pci->bar0, record);
+	volatile _Atomic uint64_t *word = RTE_PTR_ADD(dev->pci->bars[ERDMA_BAR].addr, record);
 
 	write32(dev, low + sizeof(uint32_t), (uint32_t)(ring->entries.iova >> 32));
 	write32(dev, low, (uint32_t)ring->entries.iova);

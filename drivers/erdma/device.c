@@ -5,6 +5,9 @@
 
 #include "erdma/erdma.h"
 #include "erdma/objects.h"
+#include "pci/vfio.h"
+#include "verbs/driver_list.h"
+#include "verbs/gid.h"
 
 static void
 close_device(struct plv_device *base)
@@ -65,9 +68,9 @@ identify(struct erdma_device *dev)
 {
 	const char *name = dev->base.info.name;
 
-	if (dev->pci->bar0_size < ERDMA_BAR_MIN_SIZE)
+	if (dev->pci->bars[ERDMA_BAR].size < ERDMA_BAR_MIN_SIZE)
 		return plv_fail(ENODEV, "%s has a BAR0 of %zu bytes, too small for the doorbells",
-				name, dev->pci->bar0_size);
+				name, dev->pci->bars[ERDMA_BAR].size);
 	if (dev->pci->vector_count < 2)
 		return plv_fail(ENODEV, "%s has %u MSI-X vectors, but completion queues need 2",
 				name, dev->pci->vector_count);
@@ -127,3 +130,31 @@ erdma_pci(struct plv_device *dev)
 {
 	return dev->ops == &ops ? erdma_device_of(dev)->pci : NULL;
 }
+
+static int
+open_card(const struct plv_devargs *args, struct plv_device **dev)
+{
+	char name[sizeof((*dev)->info.name)], text[PLV_GID_TEXT_SIZE];
+	bool noiommu = false;
+	struct plv_pci *pci;
+	struct plv_gid ip;
+	int err = plv_devargs_gid(args, "ip", &ip);
+
+	if (err == 0)
+		return plv_fail(
+			EINVAL,
+			"an adapter needs the address of its network interface: \"%s,ip=ADDR\"",
+			args->kind);
+	if (err < 0 || plv_devargs_switch(args, "noiommu", &noiommu) < 0)
+		return -EINVAL;
+	err = plv_vfio_open(args->kind, 1u << ERDMA_BAR, noiommu, &pci);
+	if (err)
+		return err;
+	snprintf(name, sizeof(name), "%s,ip=%s%s", pci->name, plv_gid_format(&ip, text),
+		 noiommu ? ",noiommu=1" : "");
+	return erdma_open(pci, &ip, name, args, dev);
+}
+
+static const struct plv_pci_id pci_ids[] = { { ERDMA_PCI_VENDOR, ERDMA_PCI_DEVICE }, { 0 } };
+static const char *const keys[] = { "ip", "noiommu", ERDMA_KEYS, NULL };
+PLV_DRIVER(erdma, .pci_ids = pci_ids, .keys = keys, .open = open_card);

@@ -75,7 +75,7 @@ draw_key(struct erdma_mr *mr, uint32_t index)
 		      ERDMA_PUT(ERDMA_KEY_BYTE, random_byte(keys));
 	while (is_recent(keys, mr, key));
 	mr->key_bytes[mr->key_count++ % ERDMA_RECENT_KEYS] = (uint8_t)key;
-	mr->base.key = key;
+	mr->base.lkey = mr->base.rkey = key;
 }
 
 static int
@@ -125,7 +125,7 @@ register_in_adapter(struct erdma_mr *mr, enum erdma_mr_type type, uint32_t acces
 	if (err)
 		return err;
 	draw_key(mr, index);
-	cmd.reg_mr.key = rte_cpu_to_le_32(key_fields(base->key) |
+	cmd.reg_mr.key = rte_cpu_to_le_32(key_fields(base->lkey) |
 					  ERDMA_PUT(ERDMA_MR_VALID, type == ERDMA_MR_NORMAL));
 	cmd.reg_mr.access = rte_cpu_to_le_32(ERDMA_PUT(ERDMA_MR_PD, erdma_pd_of(base->pd)->number) |
 					     ERDMA_PUT(ERDMA_MR_TYPE, type) |
@@ -209,7 +209,7 @@ erdma_mr_map(struct plv_mr *base, const struct plv_mr_layout *layout)
 	}
 	plv_dma_unmap(mr->range);
 	mr->range = range;
-	draw_key(mr, ERDMA_GET(ERDMA_KEY_INDEX, base->key));
+	draw_key(mr, ERDMA_GET(ERDMA_KEY_INDEX, base->lkey));
 	return 0;
 }
 
@@ -221,7 +221,7 @@ erdma_mr_describe(const struct plv_mr *base, uint32_t access, struct erdma_sqe_r
 
 	wqe->start = rte_cpu_to_le_64(shape->start);
 	wqe->length = rte_cpu_to_le_32((uint32_t)shape->length);
-	wqe->key = rte_cpu_to_le_32(base->key);
+	wqe->key = rte_cpu_to_le_32(base->lkey);
 	wqe->attributes = rte_cpu_to_le_32(
 		ERDMA_PUT(ERDMA_FAST_REG_PAGES, shape->page_count) |
 		ERDMA_PUT(ERDMA_FAST_REG_MODE,
@@ -240,12 +240,12 @@ erdma_mr_dereg(struct plv_mr *base)
 {
 	struct erdma_device *dev = device_of(base);
 	int err = erdma_released(
-		erdma_command_word(dev, ERDMA_CMD_DEREG_MR, key_fields(base->key), NULL));
+		erdma_command_word(dev, ERDMA_CMD_DEREG_MR, key_fields(base->lkey), NULL));
 
 	if (err)
 		return err;
-	erdma_table_set(&dev->mrs, ERDMA_GET(ERDMA_KEY_INDEX, base->key), NULL);
-	dev->keys.dead[dev->keys.deaths++ % ERDMA_RECENT_KEYS] = base->key;
+	erdma_table_set(&dev->mrs, ERDMA_GET(ERDMA_KEY_INDEX, base->lkey), NULL);
+	dev->keys.dead[dev->keys.deaths++ % ERDMA_RECENT_KEYS] = base->lkey;
 	release(erdma_mr_of(base));
 	return 0;
 }

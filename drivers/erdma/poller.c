@@ -39,7 +39,7 @@ adopt_pages(struct erdma_device *dev, struct erdma_poller *poller, uint64_t page
 
 	for (size_t i = 0; i < RTE_DIM(offsets); i++)
 		if (offsets[i] < ERDMA_SQ_SPACE ||
-		    offsets[i] + ERDMA_PAGE_SIZE > dev->pci->bar0_size)
+		    offsets[i] + ERDMA_PAGE_SIZE > dev->pci->bars[ERDMA_BAR].size)
 			return plv_fail(EIO, "%s gave a doorbell page at %#zx, outside their space",
 					dev->base.info.name, offsets[i]);
 	return 0;

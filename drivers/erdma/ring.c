@@ -33,5 +33,6 @@ struct erdma_doorbell
 erdma_doorbell_of(const struct erdma_device *dev, const struct erdma_ring *ring, size_t offset)
 {
 	return (struct erdma_doorbell){ .record = ring->record.addr,
-					.reg = RTE_PTR_ADD(dev->pci->bar0, offset) };
+					.reg = RTE_PTR_ADD(dev->pci->bars[ERDMA_BAR].addr,
+							   offset) };
 }

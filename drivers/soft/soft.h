@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The software adapter, as the registry and the adapter model see it.
+ * The software adapter, as the adapter model sees it.
  *
  * The model is a client of the public API on a soft device. Its driver chooses
  * keys and builds translation tables, so it has these calls for regions, and
@@ -10,9 +10,6 @@
 #define PLV_SOFT_H
 
 #include "verbs/devargs.h"
-
-extern const char *const soft_shm_keys[];
-plv_open_fn soft_shm_open;
 
 /*
  * Find the byte that requests name `addr`, which is within the region. Returns

@@ -8,13 +8,22 @@
 
 #include "mem/dma.h"
 
+#define PLV_PCI_MAX_BARS 6
 #define PLV_PCI_MAX_VECTORS 32
 #define PLV_PCI_NAME_SIZE 32
 
+struct plv_pci_id {
+	uint16_t vendor, device;
+};
+
+struct plv_pci_bar {
+	void *addr;
+	size_t size; /* 0 unless it is mapped */
+};
+
 struct plv_pci {
 	char name[PLV_PCI_NAME_SIZE]; /* for messages: "0000:00:05.0" */
-	void *bar0;
-	size_t bar0_size;
+	struct plv_pci_bar bars[PLV_PCI_MAX_BARS];
 	int node; /* NUMA node, or PLV_ANY_NODE */
 	uint32_t vector_count;
 	int vector_fds[PLV_PCI_MAX_VECTORS]; /* non-blocking eventfds, which the back end closes */

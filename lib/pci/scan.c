@@ -95,6 +95,7 @@ describe(const struct pci_device *device, struct plv_pci_info *info)
 
 	snprintf(info->name, sizeof(info->name), "%04x:%02x:%02x.%x", device->domain, device->bus,
 		 device->dev, device->func);
+	info->id = (struct plv_pci_id){ device->vendor_id, device->device_id };
 	read_link(info->name, "driver", info->driver, sizeof(info->driver));
 	read_link(info->name, "iommu_group", text, sizeof(text));
 	info->group = text[0] ? (int)strtol(text, NULL, 10) : -1;
@@ -104,24 +105,23 @@ describe(const struct pci_device *device, struct plv_pci_info *info)
 	info->noiommu = !strcmp(text, "vfio-noiommu\n");
 }
 
-unsigned int
-plv_pci_scan(uint16_t vendor, uint16_t device, struct plv_pci_info *found, unsigned int max)
+void
+plv_pci_scan(void (*visit)(const struct plv_pci_info *info, void *context), void *context)
 {
-	const struct pci_id_match ids = { vendor, device, PCI_MATCH_ANY, PCI_MATCH_ANY, 0, 0, 0 };
 	const bool ours = open_list();
-	struct pci_device_iterator *iterator = pci_id_match_iterator_create(&ids);
-	unsigned int count = 0;
+	struct pci_device_iterator *iterator = pci_slot_match_iterator_create(NULL);
+	struct plv_pci_info info;
 
-	for (struct pci_device *next; iterator && (next = pci_device_next(iterator)); count++)
-		if (count < max)
-			describe(next, &found[count]);
+	for (struct pci_device *next; iterator && (next = pci_device_next(iterator));) {
+		describe(next, &info);
+		visit(&info, context);
+	}
 	pci_iterator_destroy(iterator);
 	close_list(ours);
-	return count;
 }
 
 int
-plv_pci_find(const char *address, uint16_t vendor, uint16_t device, struct plv_pci_info *info)
+plv_pci_find(const char *address, struct plv_pci_info *info)
 {
 	const struct pci_device *found;
 	struct rte_pci_addr slot;
@@ -135,12 +135,6 @@ plv_pci_find(const char *address, uint16_t vendor, uint16_t device, struct plv_p
 	if (!found)
 		rc = plv_fail(ENODEV, "there is no PCI device at %s; `plv-setup status` lists them",
 			      address);
-	else if (found->vendor_id != vendor || found->device_id != device)
-		rc = plv_fail(
-			ENODEV,
-			"%s is a %04x:%04x device, not %04x:%04x; open an Ethernet adapter as "
-			"eth,ip=ADDR/LEN,port=%s",
-			address, found->vendor_id, found->device_id, vendor, device, address);
 	else
 		describe(found, info);
 	close_list(ours);

@@ -266,23 +266,22 @@ open_device(struct vfio *vfio)
 }
 
 static int
-map_bar0(struct vfio *vfio)
+map_bar(struct vfio *vfio, unsigned int n)
 {
 	struct vfio_region_info region = { .argsz = sizeof(region),
-					   .index = VFIO_PCI_BAR0_REGION_INDEX };
+					   .index = VFIO_PCI_BAR0_REGION_INDEX + n };
 	void *bar;
 
 	if (ioctl(vfio->device, VFIO_DEVICE_GET_REGION_INFO, &region))
-		return plv_fail_errno("%s: cannot query BAR0", vfio->pci.name);
+		return plv_fail_errno("%s: cannot query BAR%u", vfio->pci.name, n);
 	bar = mmap(NULL, region.size, PROT_READ | PROT_WRITE, MAP_SHARED, vfio->device,
 		   (off_t)region.offset);
 	if (bar == MAP_FAILED)
-		return plv_fail_errno("%s: cannot map BAR0 (see dmesg)", vfio->pci.name);
-	vfio->pci.bar0 = bar;
-	vfio->pci.bar0_size = region.size;
+		return plv_fail_errno("%s: cannot map BAR%u (see dmesg)", vfio->pci.name, n);
+	vfio->pci.bars[n] = (struct plv_pci_bar){ bar, region.size };
 	/* A child's copy of the mapping would hold the device, as a descriptor does. */
 	if (madvise(bar, region.size, MADV_DONTFORK))
-		return plv_fail_errno("%s: cannot keep BAR0 from children", vfio->pci.name);
+		return plv_fail_errno("%s: cannot keep BAR%u from children", vfio->pci.name, n);
 	return 0;
 }
 
@@ -370,8 +369,9 @@ close_vfio(struct plv_pci *pci)
 {
 	struct vfio *vfio = container_of(pci, struct vfio, pci);
 
-	if (pci->bar0)
-		munmap(pci->bar0, pci->bar0_size);
+	for (unsigned int n = 0; n < PLV_PCI_MAX_BARS; n++)
+		if (pci->bars[n].size)
+			munmap(pci->bars[n].addr, pci->bars[n].size);
 	if (vfio->device >= 0) {
 		/* The last close does this too, but a child that is being made may hold a copy. */
 		stop_dma(pci);
@@ -387,28 +387,25 @@ close_vfio(struct plv_pci *pci)
 }
 
 int
-plv_vfio_open(const char *address, uint16_t vendor, uint16_t device, bool allow_noiommu,
-	      struct plv_pci **pci)
+plv_vfio_open(const char *address, unsigned int bars, bool allow_noiommu, struct plv_pci **pci)
 {
-	static int (*const steps[])(struct vfio *) = {
-		open_group, open_container,    create_dma_space, open_device,
-		map_bar0,   enable_bus_master, enable_msix,
-	};
 	struct vfio *vfio = calloc(1, sizeof(*vfio));
 	int rc;
 
 	if (!vfio)
 		return plv_fail(ENOMEM, "out of memory");
 	vfio->container = vfio->group = vfio->device = -1;
-	rc = plv_pci_find(address, vendor, device, &vfio->info);
-	if (!rc)
-		rc = check_binding(&vfio->info, allow_noiommu);
+	rc = plv_pci_find(address, &vfio->info) ?: check_binding(&vfio->info, allow_noiommu);
 	memcpy(vfio->pci.name, vfio->info.name, sizeof(vfio->pci.name));
 	vfio->pci.node = vfio->info.node;
 	vfio->pci.stop = stop_dma;
 	vfio->pci.close = close_vfio;
-	for (size_t i = 0; i < RTE_DIM(steps) && !rc; i++)
-		rc = steps[i](vfio);
+	rc = rc ?: open_group(vfio) ?: open_container(vfio);
+	rc = rc ?: create_dma_space(vfio) ?: open_device(vfio);
+	for (unsigned int n = 0; n < PLV_PCI_MAX_BARS && !rc; n++)
+		if (bars >> n & 1)
+			rc = map_bar(vfio, n);
+	rc = rc ?: enable_bus_master(vfio) ?: enable_msix(vfio);
 	if (rc)
 		close_vfio(&vfio->pci);
 	else

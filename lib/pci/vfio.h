@@ -6,10 +6,9 @@
 #include "pci/scan.h"
 
 /*
- * Take the function at an address, which must have these IDs. A function with no IOMMU
- * is refused unless `allow_noiommu`; one with an IOMMU always uses it.
+ * Take the function at an address, and map BAR n for each bit n of `bars`. A function with no
+ * IOMMU is refused unless `allow_noiommu`; one with an IOMMU always uses it.
  */
-int plv_vfio_open(const char *address, uint16_t vendor, uint16_t device, bool allow_noiommu,
-		  struct plv_pci **pci);
+int plv_vfio_open(const char *address, unsigned int bars, bool allow_noiommu, struct plv_pci **pci);
 
 #endif

@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: BSD-3-Clause
-sources += files('socket.c', 'telemetry.c')
+sources += files('telemetry.c')

@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The commands run on DPDK's threads, one for each client. They name objects by
+ * The /pollverbs/ commands of DPDK's telemetry.
+ *
+ * They run on DPDK's threads, one for each client. They name objects by
  * number, find them afresh under the device's lock, and never pause a data path.
  */
-#include "telemetry/telemetry.h"
-
 #include <ctype.h>
 #include <stdio.h>
 
-#include "mem/eal.h"
+#include "dpdk/telemetry.h"
+#include "registry.h"
 #include "verbs/driver.h"
 
 /* Of list entries or counters. So many of the longest counters fit a reply's 16 KiB. */
@@ -39,8 +40,6 @@ struct page {
 	unsigned int count;
 	uint32_t numbers[PAGE + 1]; /* the last starts the next page */
 };
-
-static plv_device_walk_fn *walk_devices;
 
 static void
 page_offer(struct page *page, uint32_t number)
@@ -82,7 +81,7 @@ list_devices(struct request *request)
 {
 	struct page page = { .from = request->numbers[0] };
 
-	walk_devices(offer_device, &page);
+	plv_each_device(offer_device, &page);
 	return page_reply(&page, "devices", request->reply);
 }
 
@@ -263,7 +262,7 @@ answer(struct request *request)
 {
 	if (!request->command->required)
 		return request->command->answer(request);
-	walk_devices(answer_if_named, request);
+	plv_each_device(answer_if_named, request);
 	return request->dev ? request->err
 			    : plv_fail(ENODEV, "no device %u is open; see /pollverbs/list",
 				       request->numbers[0]);
@@ -283,10 +282,13 @@ serve(const char *path, const char *parameters, struct rte_tel_data *reply)
 	return 0;
 }
 
-void
-plv_telemetry_register(plv_device_walk_fn *walk)
+/*
+ * At load time, as with DPDK's own libraries. It starts nothing: the commands answer if and when
+ * the process has an EAL. Not static, so that a link against the archive can ask for this file.
+ */
+__attribute__((constructor)) void
+plv_telemetry_start(void)
 {
-	walk_devices = walk;
 	plv_telemetry_outlive_children();
 	for (size_t i = 0; i < RTE_DIM(commands); i++)
 		rte_telemetry_register_cmd(commands[i].path, serve, commands[i].help);

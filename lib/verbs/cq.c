@@ -145,7 +145,7 @@ static int
 make_room(struct plv_cq *cq)
 {
 	const struct plv_device *dev = cq->poller->dev;
-	const uint64_t needed = cq->reserved + cq->bequests;
+	const uint64_t needed = cq->reserved + cq->leftover_cqes;
 
 	if (needed <= cq->depth)
 		return 0;
@@ -251,7 +251,7 @@ plv_cq_arm_driver(struct plv_cq *cq, uint32_t flags)
 	plv_cq_admit_engine(cq);
 	if (!cq->detached) {
 		poller->empty_polls = 0;
-		plv_runner_hand_over(poller);
+		plv_runner_delegate(poller);
 	}
 	plv_poller_unlock(mark);
 	return err;

@@ -38,7 +38,4 @@ int plv_devargs_choice(const struct plv_devargs *args, const char *key, const ch
 /* on, off, 1 or 0. */
 int plv_devargs_switch(const struct plv_devargs *args, const char *key, bool *on);
 
-/* Opens one kind of device. The registry has already checked the keys. */
-typedef int plv_open_fn(const struct plv_devargs *args, struct plv_device **dev);
-
 #endif

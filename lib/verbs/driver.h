@@ -6,7 +6,7 @@
  * with the public part first. It checks arguments, limits, capabilities, state
  * transitions, lifetimes and the process, fills the public part, and only then calls the
  * driver. Control operations run under the device's lock; those on a poller's
- * objects also exclude its data path (see gate.h). A failing operation sets the
+ * objects also exclude its data path (see base/gate.h). A failing operation sets the
  * last-error text and returns a negative errno.
  */
 #ifndef PLV_VERBS_DRIVER_H
@@ -20,9 +20,9 @@
 #include "base/cancel.h"
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/gate.h"
 #include "base/util.h"
 #include "base/waiter.h"
-#include "verbs/gate.h"
 #include "verbs/hold.h"
 
 #define PLV_PAGE_SIZE 4096u
@@ -75,8 +75,8 @@ struct plv_ops {
 	void (*pd_destroy)(struct plv_pd *pd);
 
 	/*
-	 * Layouts are checked, and page_size is never 0 with a page list. These set
-	 * mr->key and the table fields of mr->info; mr_map changes the key.
+	 * Layouts are checked, and page_size is never 0 with a page list. These set both
+	 * keys and the table fields of mr->info; mr_map changes the keys.
 	 */
 	int (*mr_reg)(struct plv_mr *mr, const struct plv_mr_layout *layout);
 	int (*mr_alloc)(struct plv_mr *mr);
@@ -164,8 +164,9 @@ struct plv_poller {
 	uint32_t flags; /* enum plv_poller_flag */
 	int engine_fd;	/* the driver's; see prepare_sleep */
 
-	_Atomic bool attended;	     /* the application has made progress since the thread looked */
-	_Atomic uint32_t handover;   /* for so many more polls it is thought to be going to sleep */
+	_Atomic bool polled; /* the application has made progress since the thread looked */
+	_Atomic uint32_t
+		delegated_polls;     /* for so many more polls it is thought to be going to sleep */
 	struct plv_biased_lock lock; /* of a thread-safe poller */
 	_Atomic bool *control_mark;  /* what plv_control_end() releases it by */
 	uint32_t empty_polls;	     /* in a row */
@@ -194,7 +195,7 @@ struct plv_allocation;
 
 struct plv_mr {
 	struct plv_pd *pd;
-	uint32_t key;	       /* both lkey and rkey */
+	uint32_t lkey, rkey;
 	uint32_t max_pages;    /* 0 unless made by plv_mr_alloc() */
 	void *maybe_read_only; /* plv_mr_map()'s memory, if nothing else would notice that it is */
 	struct plv_mr_info info;
@@ -212,7 +213,7 @@ struct plv_cq {
 	bool grows;	   /* its depth is the default, and follows `reserved` */
 	uint64_t reserved; /* the places that its QPs and their SRQs can fill */
 	LIST_HEAD(, plv_srq_use) srqs;
-	uint32_t bequests;	 /* completions that have outlived their QP */
+	uint32_t leftover_cqes;	 /* completions that have outlived their QP */
 	plv_poll_fn *inner_poll; /* what `poll` wraps */
 	plv_poll_fn *driver_poll;
 	bool has_orphans;
@@ -311,7 +312,7 @@ static inline void
 plv_poller_enter(struct plv_poller *poller)
 {
 	plv_gate_enter(&poller->gate);
-	plv_store(&poller->attended, true);
+	plv_store(&poller->polled, true);
 }
 
 /* From a thread that does not own the gate: unlock it, having left work for the engine. */

@@ -43,7 +43,7 @@ void plv_poller_expect_kick(struct plv_poller *poller);
 int plv_runner_start(struct plv_poller *poller, long cpu);
 void plv_runner_stop(struct plv_poller *poller);
 /* The application is going to sleep, and leaves the work to the thread. */
-void plv_runner_hand_over(struct plv_poller *poller);
+void plv_runner_delegate(struct plv_poller *poller);
 
 /* The mark for plv_poller_unlock(); NULL if the poller has no lock. */
 static inline _Atomic bool *

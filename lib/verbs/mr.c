@@ -220,13 +220,13 @@ plv_mr_dereg(struct plv_mr *mr)
 uint32_t
 plv_mr_lkey(const struct plv_mr *mr)
 {
-	return mr->key;
+	return mr->lkey;
 }
 
 uint32_t
 plv_mr_rkey(const struct plv_mr *mr)
 {
-	return mr->key;
+	return mr->rkey;
 }
 
 int

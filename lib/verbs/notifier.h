@@ -8,8 +8,8 @@
 
 #include <sys/queue.h>
 
+#include "base/gate.h"
 #include "mem/interval.h"
-#include "verbs/gate.h"
 
 /* With more, the nearest hole grows over the new one, and over what lies between them. */
 #define PLV_NOTIFIER_HOLES 4

@@ -42,7 +42,7 @@ class TestWithIommu:
     def test_unbound_or_wrong_device_names_the_remedy(self, guest):
         error = error_of(guest, "pci_probe open 1:1.0")
         assert f"to e1000e; run `plv-setup bind {TWIN_A}`" in error
-        assert "is a 1af4:1041 device" in error_of(guest, f"pci_probe open {VIRTIO}")
+        assert "is a 1af4:1041 device" in error_of(guest, f"plv-info -d {VIRTIO},ip=10.0.0.1")
 
     def test_nic_binds_only_without_routes_and_comes_back(self, guest):
         guest.run("ip address add 10.0.0.1/24 dev eth0; ip link set eth0 up")

@@ -64,6 +64,7 @@ enum erdma_proto {
 #define ERDMA_RQ_SPACE 0x61000u
 #define ERDMA_CQ_SPACE 0x79000u
 #define ERDMA_KERNEL_SQ_PAGE 0x5f000u /* where Linux rings for its own QPs */
+#define ERDMA_BAR 0		      /* the one with the registers and the doorbells */
 #define ERDMA_BAR_MIN_SIZE (ERDMA_CQ_SPACE + ERDMA_PAGE_SIZE)
 
 /* A queue's doorbell within its page. Queues share them, so the value names the queue. */

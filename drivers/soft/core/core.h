@@ -182,7 +182,7 @@ struct soft_mr {
 	void **pages;
 	uint64_t page_count;
 	uint32_t page_size;
-	_Atomic uint32_t mapped_key; /* base.key, for the engine */
+	_Atomic uint32_t mapped_key; /* base.lkey, for the engine */
 	bool enlists;		     /* plv_mr_map() may change it */
 	_Atomic uint64_t enlisted;   /* bit n: poller n has used it since then */
 	struct plv_notifier notifier;

@@ -30,7 +30,7 @@ choose_key(const struct soft_mr *mr)
 static void
 set_key(struct soft_mr *mr, uint32_t key)
 {
-	mr->base.key = key;
+	mr->base.lkey = mr->base.rkey = key;
 	plv_store_release(&mr->mapped_key, key);
 }
 
@@ -180,7 +180,8 @@ static int
 check_invalid(const struct soft_mr *mr)
 {
 	if (plv_load_acquire(&mr->live_key))
-		return plv_fail(EBUSY, "key %#x is still valid: invalidate it first", mr->base.key);
+		return plv_fail(EBUSY, "key %#x is still valid: invalidate it first",
+				mr->base.lkey);
 	return 0;
 }
 
@@ -222,7 +223,7 @@ soft_mr_map(struct plv_mr *base, const struct plv_mr_layout *layout)
 	await_users(mr);
 	set_layout(mr, layout);
 	/* The slot changes too: a peer that had the last key must learn nothing of this one. */
-	plv_store(&device_of(mr)->mrs[soft_key_slot(base->key)], NULL);
+	plv_store(&device_of(mr)->mrs[soft_key_slot(base->lkey)], NULL);
 	enter(mr, choose_key(mr), false);
 	return 0;
 }
@@ -257,7 +258,7 @@ soft_mr_dereg(struct plv_mr *base)
 	int err = mr->published ? dev->transport->mr_revoke(dev, mr) : 0;
 
 	if (!err)
-		plv_store(&dev->mrs[soft_key_slot(base->key)], NULL);
+		plv_store(&dev->mrs[soft_key_slot(base->lkey)], NULL);
 	withdraw(dev, mr);
 	if (err)
 		return err;
@@ -296,7 +297,7 @@ soft_mr_remap(struct plv_mr *base, uint32_t key, uint64_t iova, uint64_t length)
 {
 	struct soft_mr *mr = (struct soft_mr *)base;
 
-	if (!base->max_pages || (key ^ base->key) > KEY_BYTE)
+	if (!base->max_pages || (key ^ base->lkey) > KEY_BYTE)
 		return plv_fail(EINVAL, "key %#x does not belong to a fast-registration region",
 				key);
 

@@ -49,7 +49,7 @@ consume_oldest(struct soft_cq *cq)
 		*cqe->freed += cqe->frees;
 		qp->unpolled_receives -= cq->tallied && cqe->opcode & PLV_WC_RECV;
 	} else {
-		cq->base.bequests -= cqe->life & OUTLIVES;
+		cq->base.leftover_cqes -= cqe->life & OUTLIVES;
 	}
 	cq->tallied -= !!cq->tallied;
 	cq->doubtful--;
@@ -144,7 +144,7 @@ soft_orphan_completions(struct soft_qp *qp)
 		qp->rq->freed += qp->unpolled_receives + qp->lost_receives;
 	}
 	if (qp->life & OUTLIVES)
-		recv_cq->bequests += qp->unpolled_receives;
+		recv_cq->leftover_cqes += qp->unpolled_receives;
 	qp->unpolled_receives = qp->lost_receives = 0;
 	soft_qp_begin_life(qp);
 }

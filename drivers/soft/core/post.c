@@ -118,7 +118,7 @@ fill_any(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wr)
 	fill_header(wqe, wr, length);
 	fill_extra(qp, soft_wqe_extra_at(qp, index), wr);
 	if (wr->opcode == PLV_WR_REG_MR)
-		wqe->rkey = wr->mr->key;
+		wqe->rkey = wr->mr->rkey;
 	if (plv_op_in(wr->opcode, PLV_OPS_LOCAL))
 		return 0;
 	if (plv_qp_is_datagram(&qp->base))

@@ -6,10 +6,9 @@
 
 #include "base/fork.h"
 #include "soft/shm/shm.h"
+#include "verbs/driver_list.h"
 
 #define ADDRESS_ATTEMPTS 65534
-
-const char *const soft_shm_keys[] = { "ip", NULL };
 
 static const char *const counter_names[] = {
 	"direct_requests", "pulls", "ring_full", "tx_drops", "broken_links", "dead_peers", NULL,
@@ -162,8 +161,8 @@ claim_free_address(struct shm_device *dev, struct plv_gid *gid)
 	return err;
 }
 
-int
-soft_shm_open(const struct plv_devargs *args, struct plv_device **opened)
+static int
+open_shm(const struct plv_devargs *args, struct plv_device **opened)
 {
 	char text[PLV_GID_TEXT_SIZE];
 	struct soft_device *soft;
@@ -190,3 +189,6 @@ soft_shm_open(const struct plv_devargs *args, struct plv_device **opened)
 	*opened = base;
 	return 0;
 }
+
+static const char *const keys[] = { "ip", NULL };
+PLV_DRIVER(shm, .keys = keys, .open = open_shm);

@@ -124,7 +124,7 @@ void
 shm_mr_publish(struct soft_device *soft, struct soft_mr *mr)
 {
 	struct shm_device *dev = (struct shm_device *)soft;
-	struct shm_key_entry *entry = &dev->dir->keys[soft_key_slot(mr->base.key)];
+	struct shm_key_entry *entry = &dev->dir->keys[soft_key_slot(mr->base.rkey)];
 	struct plv_backing backing;
 	uint8_t *memory = plv_load(&mr->memory);
 
@@ -132,7 +132,7 @@ shm_mr_publish(struct soft_device *soft, struct soft_mr *mr)
 	if (!mr->published)
 		return;
 	entry->facts = (struct shm_key_facts){
-		.key = mr->base.key,
+		.key = mr->base.rkey,
 		.pd = mr->pd->id,
 		.access = mr->access,
 		.fd = backing.fd,
@@ -151,7 +151,7 @@ shm_mr_hide(struct soft_device *soft, struct soft_mr *mr)
 {
 	struct shm_directory *dir = ((struct shm_device *)soft)->dir;
 
-	plv_store(&dir->keys[soft_key_slot(mr->base.key)].serial, 0);
+	plv_store(&dir->keys[soft_key_slot(mr->base.rkey)].serial, 0);
 	atomic_fetch_add(&dir->revocations, 1);
 }
 
@@ -159,5 +159,5 @@ int
 shm_mr_revoke(struct soft_device *soft, struct soft_mr *mr)
 {
 	shm_mr_hide(soft, mr);
-	return await_visitors(((struct shm_device *)soft)->dir, UINT32_MAX, mr->base.key);
+	return await_visitors(((struct shm_device *)soft)->dir, UINT32_MAX, mr->base.rkey);
 }

@@ -69,7 +69,7 @@ station_start(struct rig *rig, struct station *station)
 	assert_int_equal(plv_post_recv(station->a.qp, &(struct plv_recv_wr){ 0 }, 1), 1);
 	write_and_sleep(rig, station->poller, &station->a);
 	return RTE_PTR_DIFF(erdma_qp_of(station->a.qp)->sq.doorbell.reg,
-			    erdma_pci(rig->dev)->bar0) /
+			    erdma_pci(rig->dev)->bars[ERDMA_BAR].addr) /
 	       ERDMA_PAGE_SIZE;
 }
 

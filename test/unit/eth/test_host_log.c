@@ -15,8 +15,8 @@
 #include <rte_ethdev.h>
 #include <rte_malloc.h>
 
-#include "mem/descriptors.h"
-#include "mem/eal.h"
+#include "dpdk/descriptors.h"
+#include "dpdk/eal.h"
 #include "node.h"
 
 #define NAME_SIZE 160

@@ -11,7 +11,7 @@
 
 #include <rte_lcore.h>
 
-#include "mem/eal.h"
+#include "dpdk/eal.h"
 #include "node.h"
 
 #define VICTIM_NAME_SIZE 160

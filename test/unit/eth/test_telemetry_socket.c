@@ -10,7 +10,7 @@
 
 #include <rte_eal.h>
 
-#include "mem/descriptors.h"
+#include "dpdk/descriptors.h"
 #include "node.h"
 
 #define CHILDREN 8

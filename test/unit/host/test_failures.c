@@ -12,8 +12,8 @@
 
 #include "base/error.h"
 #include "calls.h"
+#include "dpdk/eal.h"
 #include "host.h"
-#include "mem/eal.h"
 
 #define POLLS_TO_FAIL 2
 #define STALE "the text of an earlier failure"

@@ -13,8 +13,8 @@
 #include <rte_eal.h>
 
 #include "calls.h"
+#include "dpdk/eal.h"
 #include "host.h"
-#include "mem/eal.h"
 
 struct settings {
 	cpu_set_t cpus;

@@ -16,19 +16,26 @@
 #include "mem/region.h"
 #include "pci/vfio.h"
 
-#define E1000E 0x8086, 0x10d3
 #define E1000E_MAC_LOW 0x5400
 
 static struct plv_pci *pci;
 
+static void
+count_e1000e(const struct plv_pci_info *info, void *count)
+{
+	*(unsigned int *)count += info->id.vendor == 0x8086 && info->id.device == 0x10d3;
+}
+
 static int
 open_function(const char *address, bool noiommu)
 {
-	int rc = plv_vfio_open(address, E1000E, noiommu, &pci);
+	int rc = plv_vfio_open(address, 1u << 0, noiommu, &pci);
+	unsigned int count = 0;
 
+	plv_pci_scan(count_e1000e, &count);
 	if (!rc)
-		printf("%s of %u: %u vectors, MAC %08x\n", pci->name, plv_pci_scan(E1000E, NULL, 0),
-		       pci->vector_count, ((volatile uint32_t *)pci->bar0)[E1000E_MAC_LOW / 4]);
+		printf("%s of %u: %u vectors, MAC %08x\n", pci->name, count, pci->vector_count,
+		       ((volatile uint32_t *)pci->bars[0].addr)[E1000E_MAC_LOW / 4]);
 	return rc;
 }
 

@@ -14,6 +14,13 @@
 #define NO_VENDOR 0xffff /* what an empty slot reads as, so no device has it */
 
 static void
+check_function(const struct plv_pci_info *info, void *context __rte_unused)
+{
+	assert_true(plv_pci_is_address(info->name));
+	assert_int_not_equal(info->id.vendor, NO_VENDOR);
+}
+
+static void
 test_short_and_upper_case_addresses_are_recognised(void **state __rte_unused)
 {
 	static const char *const good[] = { "0000:00:05.0", "00:05.0", "AF:1F.7", "0:5.0",
@@ -34,9 +41,9 @@ test_absent_device_is_named(void **state __rte_unused)
 {
 	struct plv_pci *pci;
 
-	assert_int_equal(plv_pci_scan(NO_VENDOR, 0, NULL, 0), 0);
-	assert_int_equal(plv_vfio_open("5.0", NO_VENDOR, 0, false, &pci), -EINVAL);
-	assert_int_equal(plv_vfio_open("fffe:ff:1f.7", NO_VENDOR, 0, false, &pci), -ENODEV);
+	plv_pci_scan(check_function, NULL);
+	assert_int_equal(plv_vfio_open("5.0", 1, false, &pci), -EINVAL);
+	assert_int_equal(plv_vfio_open("fffe:ff:1f.7", 1, false, &pci), -ENODEV);
 	assert_non_null(strstr(plv_last_error(), "no PCI device at fffe:ff:1f.7"));
 }
 
@@ -57,11 +64,11 @@ test_hosts_list_of_pci_devices_outlives_ours(void **state __rte_unused)
 
 	if (pci_system_init())
 		skip_because("this system has no PCI bus");
-	assert_int_equal(plv_pci_scan(NO_VENDOR, 0, NULL, 0), 0);
-	assert_int_equal(plv_pci_find("fffe:ff:1f.7", NO_VENDOR, 0, &info), -ENODEV);
+	plv_pci_scan(check_function, NULL);
+	assert_int_equal(plv_pci_find("fffe:ff:1f.7", &info), -ENODEV);
 	assert_true(has_pci_list());
 	pci_system_cleanup();
-	assert_int_equal(plv_pci_scan(NO_VENDOR, 0, NULL, 0), 0);
+	plv_pci_scan(check_function, NULL);
 	assert_false(has_pci_list());
 }
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The biased lock: it excludes while its favour moves between threads. */
+#include "base/gate.h"
 #include "support/test.h"
-#include "verbs/gate.h"
 
 #define THREADS (PLV_LOCK_SEATS + 2)
 #define TURNS 20000

@@ -24,8 +24,8 @@
 #include <rte_devargs.h>
 
 #include "base/fork.h"
-#include "mem/descriptors.h"
-#include "mem/eal.h"
+#include "dpdk/descriptors.h"
+#include "dpdk/eal.h"
 #include "soft/roce/eth/port.h"
 
 #define DEFAULT_SOCKET "/run/memif.sock"

@@ -4,9 +4,9 @@
 #include <stdio.h>
 
 #include "base/args.h"
-#include "mem/eal.h"
-#include "soft/roce/eth/eth.h"
+#include "dpdk/eal.h"
 #include "soft/roce/eth/internal.h"
+#include "verbs/driver_list.h"
 
 #define MAX_VLAN 4094
 #define MIN_MTU 336
@@ -16,8 +16,6 @@
 #define RENEW_NS PLV_SECOND
 
 #define ADDRESS_KEYS "ip", "gw", "vlan", "mtu", ROCE_COMMON_KEYS
-
-const char *const soft_eth_keys[] = { ADDRESS_KEYS, "queues", "port", NULL };
 
 static const char *const counter_names[] = {
 	"eth_rx_foreign",	  "eth_rx_malformed",	   "eth_no_mbuf",      "eth_unreachable",
@@ -249,15 +247,15 @@ open_link(const struct plv_devargs *args, const struct plv_dpdk_port *host, stru
 	return 0;
 }
 
-int
-soft_eth_open(const struct plv_devargs *args, struct plv_device **dev)
+static int
+open_eth(const struct plv_devargs *args, struct plv_device **dev)
 {
 	return open_link(args, NULL, dev);
 }
 
-int
-soft_eth_attach(const struct plv_devargs *args, const struct plv_dpdk_port *port,
-		struct plv_device **dev)
+static int
+attach_eth(const struct plv_devargs *args, const struct plv_dpdk_port *port,
+	   struct plv_device **dev)
 {
 	static const char *const keys[] = { ADDRESS_KEYS, NULL };
 	struct plv_dpdk_port host;
@@ -271,3 +269,6 @@ soft_eth_attach(const struct plv_devargs *args, const struct plv_dpdk_port *port
 		return plv_fail(EINVAL, "plv_dpdk_port.reserved must be zero");
 	return plv_devargs_check(args, keys) ?: open_link(args, &host, dev);
 }
+
+static const char *const port_keys[] = { ADDRESS_KEYS, "queues", "port", NULL };
+PLV_DRIVER(eth, .keys = port_keys, .open = open_eth, .attach = attach_eth);

@@ -9,8 +9,8 @@
 #include <rte_dev.h>
 #include <rte_pci.h>
 
-#include "mem/descriptors.h"
-#include "mem/eal.h"
+#include "dpdk/descriptors.h"
+#include "dpdk/eal.h"
 
 #define DESCRIPTORS 512
 #define SPARE_MBUFS 512 /* for the pollers' own bursts */

@@ -7,7 +7,7 @@
 
 #include <rte_alarm.h>
 
-#include "mem/eal.h"
+#include "dpdk/eal.h"
 #include "soft/roce/eth/port.h"
 
 #define TICK_US 100000

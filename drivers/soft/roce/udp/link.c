@@ -11,15 +11,13 @@
 
 #include "base/fork.h"
 #include "soft/roce/udp/socket.h"
-#include "soft/roce/udp/udp.h"
+#include "verbs/driver_list.h"
 #include "verbs/gid.h"
 
 #define LOOPBACK_ATTEMPTS 4096
 #define WANTED_BUFFER (4 << 20)	  /* the kernel grants up to net.core.rmem_max */
 #define SHORT_DATAGRAM_COST 1024u /* what it charges that buffer for one */
 #define WINDOW_BYTES (1u << 20)
-
-const char *const roce_udp_keys[] = { "ip", ROCE_COMMON_KEYS, NULL };
 
 socklen_t
 udp_address_of(const struct udp_link *link, const struct plv_gid *gid, union udp_address *address)
@@ -292,8 +290,8 @@ claim(struct udp_link *link, const struct plv_devargs *args)
 	return (chosen ? add_socket(link) : claim_loopback(link)) ?: describe(link, &interface);
 }
 
-int
-roce_udp_open(const struct plv_devargs *args, struct plv_device **dev)
+static int
+open_udp(const struct plv_devargs *args, struct plv_device **dev)
 {
 	struct udp_link *link = plv_zalloc(sizeof(*link));
 
@@ -309,3 +307,6 @@ roce_udp_open(const struct plv_devargs *args, struct plv_device **dev)
 	}
 	return roce_device_open(&link->base, args, dev);
 }
+
+static const char *const keys[] = { "ip", ROCE_COMMON_KEYS, NULL };
+PLV_DRIVER(udp, .keys = keys, .open = open_udp);

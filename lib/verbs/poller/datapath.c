@@ -154,8 +154,8 @@ locked_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
 	struct plv_poller *poller = cq->poller;
 	_Atomic bool *mark = plv_biased_lock(&poller->lock);
 
-	if (unlikely(plv_load(&poller->handover)))
-		atomic_fetch_sub_explicit(&poller->handover, 1, memory_order_relaxed);
+	if (unlikely(plv_load(&poller->delegated_polls)))
+		atomic_fetch_sub_explicit(&poller->delegated_polls, 1, memory_order_relaxed);
 
 	int polled = cq->inner_poll(cq, wcs, count);
 	bool yield = count_poll(poller, polled);

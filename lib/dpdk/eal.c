@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* DPDK 22.11 still calls its interrupt handles experimental. */
 #define ALLOW_EXPERIMENTAL_API
-#include "mem/eal.h"
+#include "dpdk/eal.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -22,7 +22,7 @@
 #include "base/error.h"
 #include "base/thread.h"
 #include "base/util.h"
-#include "mem/descriptors.h"
+#include "dpdk/descriptors.h"
 
 #define GREETING_SECONDS 2
 #define HUGEPAGE_BYTES_NEEDED (32u << 20)

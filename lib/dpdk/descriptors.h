@@ -4,8 +4,8 @@
  * are found by comparing the process's descriptors before and after. This is best
  * effort: without /proc, they stay as they are.
  */
-#ifndef PLV_MEM_DESCRIPTORS_H
-#define PLV_MEM_DESCRIPTORS_H
+#ifndef PLV_DPDK_DESCRIPTORS_H
+#define PLV_DPDK_DESCRIPTORS_H
 
 #include <stdbool.h>
 #include <stdint.h>

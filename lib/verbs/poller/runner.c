@@ -18,7 +18,7 @@
 #define STANDBY_MIN_NS (20 * PLV_US)
 #define STANDBY_MAX_NS (4 * PLV_MS)
 /* After so many polls, an application that armed a CQ is not going to sleep after all. */
-#define HANDOVER_POLLS 64
+#define DELEGATED_POLLS 64
 /* Nothing depends on this wake-up: it only bounds the wait. */
 #define LONGEST_SLEEP_MS 10000
 
@@ -116,7 +116,7 @@ stand_by(struct plv_runner *runner, uint64_t ns)
 static bool
 caller_is_at_work(const struct plv_poller *poller)
 {
-	return plv_load(&poller->attended) && !plv_load(&poller->handover);
+	return plv_load(&poller->polled) && !plv_load(&poller->delegated_polls);
 }
 
 /* False if the application has come back. It may have prepared to sleep, which progress undoes. */
@@ -152,7 +152,7 @@ sleep_behind_gate(struct plv_runner *runner)
 	} else if (sleep_until_work(runner, runner->signal)) {
 		eventfd_read(runner->signal, &ignored);
 		/* Calls come in runs. Sleeping again at once would have each of them wake us. */
-		if (!plv_load(&poller->handover) && running(runner))
+		if (!plv_load(&poller->delegated_polls) && running(runner))
 			stand_by(runner, STANDBY_MIN_NS);
 	}
 }
@@ -166,7 +166,7 @@ run_beside_caller(void *arg)
 
 	while (running(runner)) {
 		if (caller_is_at_work(poller) || !take_over(poller)) {
-			plv_store(&poller->attended, false);
+			plv_store(&poller->polled, false);
 			stand_by(runner, standby_ns);
 			standby_ns = RTE_MIN(standby_ns + standby_ns / 4, STANDBY_MAX_NS);
 			continue;
@@ -185,14 +185,15 @@ run_beside_caller(void *arg)
 }
 
 void
-plv_runner_hand_over(struct plv_poller *poller)
+plv_runner_delegate(struct plv_poller *poller)
 {
 	if (plv_poller_is_remote(poller) || !plv_poller_delegates(poller))
 		return;
 
 	NO_CANCEL;
 
-	if (!atomic_exchange_explicit(&poller->handover, HANDOVER_POLLS, memory_order_relaxed))
+	if (!atomic_exchange_explicit(&poller->delegated_polls, DELEGATED_POLLS,
+				      memory_order_relaxed))
 		eventfd_write(poller->runner->signal, 1);
 }
 

@@ -3,16 +3,12 @@
  * DPDK's environment layer: joining the host's, or starting a minimal one.
  *
  * The library uses only calls that are the same from DPDK 22.11 to 24.11. One
- * that differs between them belongs behind this header.
+ * that differs between them belongs in this folder.
  */
-#ifndef PLV_MEM_EAL_H
-#define PLV_MEM_EAL_H
+#ifndef PLV_DPDK_EAL_H
+#define PLV_DPDK_EAL_H
 
 #include <stdbool.h>
-#include <stdint.h>
-
-#include <rte_telemetry.h>
-#include <rte_version.h>
 
 bool plv_eal_is_running(void);
 
@@ -53,15 +49,5 @@ int plv_eal_listen(struct plv_eal_source *source);
 void plv_eal_forget(struct plv_eal_source *source, void (*then)(void *context));
 /* False if EAL has no callback for the descriptor. */
 bool plv_eal_may_watch(int fd);
-
-static inline void
-plv_tel_add_uint(struct rte_tel_data *dict, const char *name, uint64_t value)
-{
-#if RTE_VERSION >= RTE_VERSION_NUM(23, 3, 0, 0)
-	rte_tel_data_add_dict_uint(dict, name, value);
-#else
-	rte_tel_data_add_dict_u64(dict, name, value);
-#endif
-}
 
 #endif

@@ -19,7 +19,7 @@ static bool
 may_sleep(struct plv_poller *poller)
 {
 	if (plv_poller_delegates(poller)) {
-		plv_runner_hand_over(poller);
+		plv_runner_delegate(poller);
 		return true;
 	}
 

@@ -258,7 +258,7 @@ plv_poller_progress(struct plv_poller *poller)
 {
 	if (unlikely(plv_poller_is_remote(poller)))
 		return poller->mode == PLV_POLLER_EXTERNAL ? plv_engine_step(poller) : 0;
-	plv_store(&poller->attended, true);
+	plv_store(&poller->polled, true);
 	if (likely(!plv_poller_is_thread_safe(poller)))
 		return plv_engine_step(poller);
 

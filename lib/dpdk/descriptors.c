@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "mem/descriptors.h"
+#include "dpdk/descriptors.h"
 
 #include <dirent.h>
 #include <fcntl.h>

@@ -4,6 +4,8 @@
  * withdrawn. So before its first fork a process gives each a second name, from which a child
  * restores it.
  */
+#include "dpdk/telemetry.h"
+
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -15,9 +17,8 @@
 
 #include "base/fork.h"
 #include "base/util.h"
-#include "mem/descriptors.h"
-#include "mem/eal.h"
-#include "telemetry/telemetry.h"
+#include "dpdk/descriptors.h"
+#include "dpdk/eal.h"
 
 #define PATH_SIZE sizeof(((struct sockaddr_un *)NULL)->sun_path)
 #define CURRENT_NAME "dpdk_telemetry.v2" /* with a suffix, where processes share a folder */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "verbs/gate.h"
+#include "base/gate.h"
 
 #include <linux/membarrier.h>
 #include <sched.h>

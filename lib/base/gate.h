@@ -7,8 +7,8 @@
  * place of the fence that the owner left out, and waits for the mark to clear. The gate then stays
  * closed, and the owner uses the lock too, until it has come many times with nobody in between.
  */
-#ifndef PLV_VERBS_GATE_H
-#define PLV_VERBS_GATE_H
+#ifndef PLV_BASE_GATE_H
+#define PLV_BASE_GATE_H
 
 #include <pthread.h>
 

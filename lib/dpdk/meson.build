@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: BSD-3-Clause
+sources += files('descriptors.c', 'eal.c', 'telemetry.c')
