@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from probes import Failure, Figures, Probe, Skip
-from targets import Row
+from targets import DOCUMENTED, Row
 
 COLUMNS = (("Row", 26), ("pollverbs", 13), ("Against", 19), ("Its figure", 13),
            ("Ratio (range)", 19), ("Target", 7), ("Aim", 7), ("Result", 14))
@@ -83,7 +83,7 @@ def heading() -> list[str]:
     return [line([name for name, _ in COLUMNS]), line(["-" * width for _, width in COLUMNS])]
 
 
-def render(outcome: Outcome) -> str:
+def cells_of(outcome: Outcome) -> list[str]:
     row = outcome.row
     ours = base = ratio = ""
     if not outcome.problem:
@@ -93,8 +93,23 @@ def render(outcome: Outcome) -> str:
         ratio = f"{median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
     sign = ">=" if row.higher_is_better else "<="
     bounds = ["" if bound is None else f"{sign} {bound:g}" for bound in (row.must, row.aim)]
-    return line([row.name, ours, row.base.label if row.base else "", base, ratio, *bounds,
-                 outcome.verdict()])
+    return [row.name, ours, row.base.label if row.base else "", base, ratio, *bounds,
+            outcome.verdict()]
+
+
+def render(outcome: Outcome) -> str:
+    return line(cells_of(outcome))
+
+
+def for_manual(outcomes: Sequence[Outcome]) -> list[str]:
+    """The DOCUMENTED rows, each with what it measures."""
+    by_name = {outcome.row.name: outcome for outcome in outcomes}
+    lines = ["| Row | What | pollverbs | Against | Ratio (range) | Target |", "|---" * 6 + "|"]
+    for name, what in DOCUMENTED.items():
+        _, ours, peer, theirs, ratio, target, _, verdict = cells_of(by_name[name])
+        lines.append(f"| `{name}` | {what} | {ours} | {peer}: {theirs} | {ratio} | "
+                     f"{target}: {verdict.split(',')[0]} |")
+    return lines
 
 
 def summary(outcomes: Sequence[Outcome]) -> list[str]:

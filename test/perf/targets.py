@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""The speed targets. The rows of a group share runs, and a group's runs are made in turn."""
+"""The speed targets. The rows of a group share runs, and a group's runs are made in turn.
+
+UCX posts one request a call. So do the rows named "singly"; those with BURST post 32.
+"""
 
 from dataclasses import dataclass
 
@@ -49,6 +52,7 @@ ERDMA = Probe("", probes.erdma)
 INCAST = Probe("plain RC", probes.incast)
 TAG_RATE = ucx("tag_bw", 8, 3_000_000)
 TAG_BANDWIDTH = ucx("tag_bw", MIB, 3000)
+PUT_RATE = ucx("ucp_put_bw", 8, 4_000_000)
 AM_LATENCY = ucx("ucp_am_lat", 8, 500_000)
 SEND_LATENCY = plv("send_lat -d shm -s 8", "own p50")
 WRITE_LATENCY = plv("write_lat -d shm -s 8")
@@ -102,12 +106,14 @@ def scale_rows(device: str) -> list[Row]:
 
 # Counts, which one run settles.
 COUNTS = [
+    # By callgrind, for an 8 B inline WRITE or a completion in bursts of 32, the API call included.
     Row("erdma-post-instructions", ERDMA, "post_instructions", must=50),
     Row("erdma-poll-instructions", ERDMA, "poll_instructions", must=30),
     Row("erdma-doorbells-per-burst", ERDMA, "doorbells_per_burst", must=1),
     Row("erdma-table-bytes-per-page", ERDMA, "table_bytes_per_page", must=8.1),
     # Time per GiB at 10 GiB over that at 1 GiB: linear is 1, and quadratic 10.
     Row("erdma-registration-10g/1g", ERDMA, "registration_ratio", must=1.5),
+    # Resident memory for each connected QP with default depths and a full receive queue.
     Row("shm-idle-qp-memory", Probe("", probes.idle_memory, (1000,)), "kib_per_qp", must=64),
     Row("tid-incast-link-share", INCAST, "link_share", must=0.9),
     Row("tid-incast-fairness", INCAST, "fairness", must=0.95),
@@ -116,8 +122,10 @@ COUNTS = [
         Probe("RC", probes.initiator_memory, ("RC", 1000)), 0.05),
     *(instruction_row(device, operation)
       for device in ("shm", "udp") for operation in ("send", "write")),
+    # Of a device, its default poller and a CM with one idle connection, over 10 s.
     *(Row(f"{device}-idle-cpu", Probe("", probes.idle_cpu, (device,)), "cpu_percent", must=0.1)
       for device in ("shm", "udp")),
+    # Jain's index for eight processes and a receiver that takes 100 us for each message.
     *(Row(f"{device}-srq-fairness", Probe("", probes.isolated, ("shares", device, "rc", 1)),
           "fairness", must=0.95) for device in ("shm", "udp")),
     *(Row(f"scale-{device}-departures", Probe("", probes.growth, ("departures", device, 60_000)),
@@ -141,9 +149,12 @@ GROUPS = [
         Row("shm-send_bw-8", SEND_RATE, RATE, TAG_RATE, 1.5, 3),
         Row("shm-send_bw-8-1000-qps", plv(f"send_bw -d shm -s 8 {BURST} -q 1000"), RATE,
             SEND_RATE, 0.5, 0.8),
+        Row("shm-send_bw-8-singly", plv("send_bw -d shm -s 8 -l 1 -Q 1"), RATE, TAG_RATE, 1.5, 3),
     ],
-    [Row("shm-write_bw-8", plv(f"write_bw -d shm -s 8 {BURST}"), RATE,
-         ucx("ucp_put_bw", 8, 4_000_000), 2, 5)],
+    [
+        Row("shm-write_bw-8", plv(f"write_bw -d shm -s 8 {BURST}"), RATE, PUT_RATE, 2, 5),
+        Row("shm-write_bw-8-singly", plv("write_bw -d shm -s 8 -l 1"), RATE, PUT_RATE, 2, 4),
+    ],
     [
         Row("shm-write_bw-1m-malloc", plv("write_bw -d shm -s 1M --malloc"), BANDWIDTH,
             TAG_BANDWIDTH, 0.6, 1),
@@ -192,3 +203,19 @@ GROUPS = [
     [drop_in("64k", "send_bw", "-s 65536", 30_000, RATE, 0.5),
      drop_in("64k-malloc", "send_bw", "-s 65536", 30_000, RATE, 0.5, "--malloc")],
 ]
+
+# The rows of docs/reference/performance.md, in its order. Every missed target belongs here.
+DOCUMENTED = {
+    "shm-send_lat-8": "8 B SEND latency",
+    "shm-write_lat-8": "8 B WRITE latency",
+    "shm-send_bw-8-singly": "8 B SENDs, one a call, all signalled",
+    "shm-write_bw-8-singly": "8 B WRITEs, one a call",
+    "shm-write_bw-8": "8 B WRITEs, 32 a call against UCX's one",
+    "shm-write_bw-1m": "1 MiB WRITEs",
+    "eth-send_lat-8": "8 B SEND latency",
+    "eth-write_bw-64": "64 B WRITEs, 32 a call",
+    "eth-write_bw-1m": "1 MiB WRITEs, MTU 4096",
+    "udp-send_lat-8": "8 B SEND latency",
+    "udp-write_bw-1m": "1 MiB WRITEs",
+    "udp-5000-slow-p99": "p99 round trip beside 5,000 slow peers",
+}

@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """The arithmetic and the verdicts of ./run bench, on made-up runs."""
 
+import re
+
 import pytest
 
 import probes
 import table
 from probes import Failure, Probe, Skip
-from targets import LATENCY, RATE, Row
+from targets import DOCUMENTED, GROUPS, LATENCY, RATE, Row
 
 US, PEER = Probe("us", dict), Probe("peer", dict)
 
@@ -57,6 +59,14 @@ def test_rewriting_the_page_replaces_only_the_results(source_dir):
     assert "@first" not in rewritten and "@second" in rewritten
     assert rewritten.startswith(page[:page.index(table.BEGIN)])
     assert rewritten.endswith(page[page.index(table.END):])
+
+
+def test_manual_has_the_documented_rows_and_shows_a_miss(source_dir):
+    lines = table.for_manual([table.Outcome(row, [1], [100]) for group in GROUPS for row in group])
+    page = (source_dir / "docs/reference/performance.md").read_text()
+    for text in ("\n".join(lines), page[page.index(table.BEGIN):page.index(table.END)]):
+        assert re.findall(r"(?m)^\| `(\S+)` \| (.*?) \|", text) == list(DOCUMENTED.items())
+    assert lines[2].endswith("| <= 1.1: met |") and lines[4].endswith("| >= 1.5: MISSED |")
 
 
 def test_newest_ucx_is_chosen_by_number(tmp_path):
