@@ -22,6 +22,7 @@ add_test_setup('default', is_default: true, timeout_multiplier: 4, env: {
 test('run_tests', pytest, args: [pytest_args, files('test_run_tests.py')], suite: 'unsanitized')
 test('run', pytest, args: [pytest_args, files('test_run.py')], suite: 'unsanitized')
 test('abi', pytest, args: [pytest_args, files('test_abi.py')], suite: 'unsanitized')
+test('docs', pytest, args: [pytest_args, files('test_docs.py')], suite: 'unsanitized')
 test('layers', pytest, args: [pytest_args, files('test_layers.py')], suite: 'unsanitized')
 
 if get_option('b_sanitize') != 'none'
