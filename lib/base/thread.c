@@ -2,7 +2,6 @@
 #include "base/thread.h"
 
 #include <sched.h>
-#include <signal.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -16,10 +15,7 @@ plv_thread_start(pthread_t *thread, const char *role, long cpu, void *(*run)(voi
 	cpu_set_t cpus;
 	int err;
 
-	/* A fault that is blocked kills the process, whatever handler the host or EAL has. */
-	sigfillset(&blocked);
-	sigdelset(&blocked, SIGBUS);
-	sigdelset(&blocked, SIGSEGV);
+	plv_thread_mask(&blocked);
 	pthread_attr_init(&attr);
 	err = pthread_attr_setsigmask_np(&attr, &blocked);
 	if (!err && cpu != PLV_ANY_CPU) {

@@ -2,12 +2,12 @@
 #include "compat/adapter.h"
 
 #include <poll.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "compat/environment.h"
 
 #define FLUSH_NS (100 * PLV_MS)
@@ -115,11 +115,11 @@ int
 start_helper(pthread_t *thread, const char *name, void *(*body)(void *argument), void *argument)
 {
 	pthread_attr_t attr;
-	sigset_t all;
+	sigset_t blocked;
 
-	sigfillset(&all);
+	plv_thread_mask(&blocked);
 	pthread_attr_init(&attr);
-	pthread_attr_setsigmask_np(&attr, &all);
+	pthread_attr_setsigmask_np(&attr, &blocked);
 
 	int err = pthread_create(thread, &attr, body, argument);
 

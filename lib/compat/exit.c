@@ -6,9 +6,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "compat/adapter.h"
 
-#define CENSUS_MS 50
+#define SCAN_INTERVAL_MS 50
 
 static void
 leave_last(int status __rte_unused, void *argument __rte_unused)
@@ -39,34 +40,40 @@ _Exit(int status) /* NOLINT(bugprone-reserved-identifier) */
 	_exit(status);
 }
 
-/* Whether the thread is alive, and neither ours nor EAL's. */
+/* `blocked` is as in /proc. No thread can block SIGKILL or SIGSTOP. */
+static bool
+is_our_mask(uint64_t blocked)
+{
+	sigset_t ours;
+
+	plv_thread_mask(&ours);
+	for (int number = 1; number <= SIGSYS; number++)
+		if (number != SIGKILL && number != SIGSTOP &&
+		    sigismember(&ours, number) != (int)(blocked >> (number - 1) & 1))
+			return false;
+	return true;
+}
+
+/* Whether the thread is alive, and does not descend from one of ours as EAL's do. */
 static bool
 is_programs(const char *thread_id)
 {
-	static const char *const helpers[] = { "(plv-events)", "(plv-exit)", "(plv-emu)",
-					       "(plv-poller)", "(plv-shm)",  "(plv-cm)",
-					       "(eal-intr-",   "(rte_mp_",   "(telemetry-v" };
-	char path[PATH_MAX], status[64] = ""; /* "ID (NAME) STATE ..." */
+	char path[PATH_MAX], line[256], state = 'Z', blocked[17] = "";
 
-	snprintf(path, sizeof(path), "/proc/self/task/%s/stat", thread_id);
+	snprintf(path, sizeof(path), "/proc/self/task/%s/status", thread_id);
 
 	FILE *file = fopen(path, "re");
 
 	if (!file)
 		return errno != ENOENT && errno != ESRCH;
-	(void)!fread(status, 1, sizeof(status) - 1, file);
+	while (fgets(line, sizeof(line), file) && sscanf(line, "SigBlk: %16s", blocked) != 1)
+		sscanf(line, "State: %c", &state);
 	fclose(file);
-	for (size_t i = 0; i < RTE_DIM(helpers); i++)
-		if (strstr(status, helpers[i]))
-			return false;
-
-	const char *name_end = strrchr(status, ')');
-
-	return name_end && strncmp(name_end, ") Z", 3) != 0;
+	return state != 'Z' && !is_our_mask(strtoull(blocked, NULL, 16));
 }
 
 static void *
-outlive_program(void *argument __rte_unused)
+exit_after_last_thread(void *argument __rte_unused)
 {
 	DIR *threads = opendir("/proc/self/task");
 	const struct dirent *thread;
@@ -75,10 +82,10 @@ outlive_program(void *argument __rte_unused)
 		return NULL;
 	/* Twice in a row, as a thread may start another and end while the list is read. */
 	for (int empty = 0; empty < 2; empty++) {
-		poll(NULL, 0, CENSUS_MS);
+		poll(NULL, 0, SCAN_INTERVAL_MS);
 		for (rewinddir(threads); (thread = readdir(threads));)
 			for (; thread->d_name[0] != '.' && is_programs(thread->d_name); empty = -1)
-				poll(NULL, 0, CENSUS_MS);
+				poll(NULL, 0, SCAN_INTERVAL_MS);
 	}
 	closedir(threads);
 	exit(0);
@@ -90,7 +97,7 @@ main_thread_ends(void *argument __rte_unused)
 {
 	pthread_t thread;
 
-	start_helper(&thread, "plv-exit", outlive_program, NULL);
+	start_helper(&thread, "plv-exit", exit_after_last_thread, NULL);
 }
 
 __attribute__((constructor)) static void

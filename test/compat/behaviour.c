@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What programs expect of a card, and no stock program checks. Run it under plv-run. */
 #include <fcntl.h>
+#include <glob.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -526,12 +528,39 @@ __lsan_is_turned_off(void)
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
-/* The process must end all the same, whatever its threads are called. */
+/* It has the name of one of EAL's threads, and gives all the others one that says nothing. */
+static void *
+outlast_main_thread(void *argument)
+{
+	glob_t names;
+
+	assert_ok(glob("/proc/self/task/*/comm", 0, NULL, &names));
+	for (size_t i = 0; i < names.gl_pathc; i++) {
+		const int fd = open(names.gl_pathv[i], O_WRONLY);
+
+		(void)!write(fd, "State: Z", 8);
+		close(fd);
+	}
+	globfree(&names);
+	pthread_setname_np(pthread_self(), "eal-intr-thread");
+	usleep(400000);
+	puts("last thread");
+	return argument;
+}
+
+/* The process must end with that thread, though it blocks all signals but faults as ours do. */
 static void
 leave_main_thread(void)
 {
+	pthread_t thread;
+	sigset_t blocked;
+
 	assert_non_null(ibv_open_device(ibv_get_device_list(NULL)[0]));
-	pthread_setname_np(pthread_self(), "a (b) c");
+	sigfillset(&blocked);
+	sigdelset(&blocked, SIGBUS);
+	sigdelset(&blocked, SIGSEGV);
+	pthread_sigmask(SIG_SETMASK, &blocked, NULL);
+	assert_ok(pthread_create(&thread, NULL, outlast_main_thread, NULL));
 	pthread_exit(NULL);
 }
 

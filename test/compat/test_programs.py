@@ -196,6 +196,7 @@ def test_destructor_of_a_library_can_still_use_the_device(host, build_dir):
 
 
 @pytest.mark.parametrize("device", ["udp", "shm", "emu", "eth,ip=10.9.0.1/24,port=net_ring0"])
-def test_process_ends_with_its_own_last_thread(host, program, device):
+def test_process_ends_with_its_own_last_thread_whatever_threads_are_called(host, program, device):
     behaviour = shlex.quote(program("compat-behaviour"))
-    assert host.script(f'"$RUN" -d {device} {behaviour} pthread_exit; echo $?') == "0\n"
+    output = host.script(f'"$RUN" -d {device} {behaviour} pthread_exit; echo $?')
+    assert output == "last thread\n0\n"
