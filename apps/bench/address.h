@@ -3,9 +3,11 @@
 #ifndef BENCH_ADDRESS_H
 #define BENCH_ADDRESS_H
 
-#include <netinet/in.h>
 #include <sys/types.h>
 
+#include <pollverbs/cm.h>
+
+#include "base/gid.h"
 #include "options.h"
 
 #define NO_OWNER ((uid_t)-1)
@@ -18,11 +20,6 @@ enum medium {
 	MEDIUM_ADAPTER,
 };
 
-struct place {
-	struct plv_gid ip;
-	uint16_t port;
-};
-
 union socket_address {
 	struct sockaddr any;
 	struct sockaddr_in v4;
@@ -31,15 +28,14 @@ union socket_address {
 
 enum medium medium_of(const struct plv_device_info *info);
 
-bool address_equal(const struct plv_gid *a, const struct plv_gid *b);
 bool address_is_loopback(const struct plv_gid *ip);
 bool address_is_unicast(const struct plv_gid *ip);
 
-/* For bind(). Returns the length of @address. */
-socklen_t place_to_socket(const struct place *place, union socket_address *address);
-struct place place_from_socket(const union socket_address *address);
+/* Returns the length of @address. */
+socklen_t address_for_bind(const struct plv_gid *ip, uint16_t port, union socket_address *address);
 
 /* The user of this host's "tcp" or "udp" socket at @local, or NO_OWNER. @remote may be NULL. */
-uid_t place_owner(const char *protocol, const struct place *local, const struct place *remote);
+uid_t socket_owner(const char *protocol, const struct plv_cm_addr *local,
+		   const struct plv_cm_addr *remote);
 
 #endif

@@ -144,7 +144,7 @@ static int
 listen_at(struct listener *listener, const struct plv_gid *ip, uint32_t port)
 {
 	union socket_address address;
-	const socklen_t length = place_to_socket(&(struct place){ *ip, (uint16_t)port }, &address);
+	const socklen_t length = address_for_bind(ip, (uint16_t)port, &address);
 	const struct addrinfo entry = { .ai_family = address.any.sa_family,
 					.ai_addr = &address.any,
 					.ai_addrlen = length };
@@ -195,7 +195,7 @@ listen_near(struct listener *listener, const struct options *options, struct plv
 	    (medium == MEDIUM_ADAPTER || (medium == MEDIUM_ETH && !port_is_local(options))))
 		return listen_by_name(listener, options);
 	for (size_t i = 0; i < RTE_DIM(loopbacks); i++)
-		if (!address_equal(&loopbacks[i], port.gids) &&
+		if (!plv_gid_equal(&loopbacks[i], port.gids) &&
 		    listen_at(listener, &loopbacks[i], options->port) < 0)
 			return -1;
 	if (!listener->count)

@@ -23,11 +23,11 @@ comparison_shows(const struct side *side, const struct plv_gid *ip)
 	    (medium == MEDIUM_ADAPTER && end->info.protocol != PLV_PROTOCOL_IWARP))
 		return false;
 	if (peer->user == NO_OWNER)
-		return address_equal(ip, &peer->control) && !address_is_loopback(ip);
+		return plv_gid_equal(ip, &peer->control) && !address_is_loopback(ip);
 	/* A process may connect from any address of its host, so here the owners must match. */
 	return medium == MEDIUM_UDP &&
 	       (address_is_loopback(ip) || !address_is_loopback(end->port.gids)) &&
-	       place_owner("udp", &(struct place){ *ip, ROCE_PORT }, NULL) == peer->user;
+	       socket_owner("udp", &(struct plv_cm_addr){ *ip, ROCE_PORT }, NULL) == peer->user;
 }
 
 static int
@@ -55,6 +55,7 @@ locate(struct side *side)
 	const struct end *end = &side->end;
 	const enum medium medium = medium_of(&end->info);
 	struct peer *peer = &side->peer;
+	struct plv_cm_addr here, there;
 	char from[PLV_GID_TEXT_SIZE];
 
 	if (getsockname(side->control.fd, &near.any, &near_length) < 0 ||
@@ -63,11 +64,10 @@ locate(struct side *side)
 	*peer = (struct peer){ .trusted = near.any.sa_family == AF_UNIX };
 	if (peer->trusted)
 		return 0;
-
-	const struct place here = place_from_socket(&near), there = place_from_socket(&far);
-
+	here.ip = plv_gid_of_socket(&near, &here.port);
+	there.ip = plv_gid_of_socket(&far, &there.port);
 	peer->control = there.ip;
-	peer->user = place_owner("tcp", &there, &here);
+	peer->user = socket_owner("tcp", &there, &here);
 	peer->trusted = medium == MEDIUM_SHM && peer->user == geteuid();
 	plv_gid_format(&there.ip, from);
 	if (peer->user == NO_OWNER &&
@@ -106,7 +106,7 @@ peer_identify(struct session *session, struct side *side, const json_t *offer)
 	if (plv_gid_parse(json_string_value(offer) ?: "", &ip) < 0)
 		return app_fail("the peer's address is not an IP address");
 	/* No probe could tell such a peer from this end. peer_check() is left to judge it. */
-	if (address_equal(&ip, side->end.port.gids))
+	if (plv_gid_equal(&ip, side->end.port.gids))
 		return 0;
 	if (check_plausible(peer, &ip) < 0)
 		return -1;
@@ -147,7 +147,7 @@ peer_check(struct side *side, const struct plv_gid *ip, const uint8_t *mac)
 		peer->av.dgid = *ip;
 		peer->known = true;
 	}
-	if (!address_equal(ip, &peer->av.dgid))
+	if (!plv_gid_equal(ip, &peer->av.dgid))
 		return app_fail("the peer names %s, but only %s is shown to be its own", text,
 				plv_gid_format(&peer->av.dgid, other));
 	if (peer->probed && mac && memcmp(mac, peer->av.dmac, sizeof(peer->av.dmac)) != 0)

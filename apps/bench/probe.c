@@ -85,7 +85,7 @@ connect_probe(struct probe *p, struct session *session, struct side *side)
 	    endpoint_take(side, &record) < 0 ||
 	    app_call(plv_endpoint_parse(&record, &p->peer), "read the peer's endpoint record") < 0)
 		return -1;
-	if (!address_equal(&av->dgid, &side->peer.av.dgid) || av->dmac[0] & GROUP_BIT)
+	if (!plv_gid_equal(&av->dgid, &side->peer.av.dgid) || av->dmac[0] & GROUP_BIT)
 		return app_fail("the peer wants the probe at another address than its own");
 	if (p->peer.protocol != side->end.info.protocol)
 		return app_fail(

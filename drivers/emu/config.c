@@ -4,9 +4,9 @@
 
 #include <rte_ether.h>
 
+#include "base/retry.h"
 #include "emu/internal.h"
 
-#define DEFAULT_TIMEOUT 19 /* 17 s in all */
 #define MAX_TIMEOUT 31
 
 static int
@@ -56,7 +56,7 @@ emu_config_parse(const struct plv_devargs *args, struct emu_config *config)
 	};
 	uint64_t vectors = ERDMA_MAX_VECTORS;
 	uint64_t qp_blocks = EMU_QP_BLOCKS;
-	uint64_t exponent = DEFAULT_TIMEOUT;
+	uint64_t exponent = PLV_DEFAULT_ACK_TIMEOUT;
 
 	*config = (struct emu_config){ .stall_after = EMU_ANSWER_ALWAYS };
 	if (plv_devargs_choice(args, "personality", personalities, &config->personality) < 0 ||

@@ -28,13 +28,6 @@ refuse_state(const struct plv_cm_id *id, const char *action)
 	return plv_fail(EINVAL, "cannot %s: the id %s", action, texts[id->state]);
 }
 
-static bool
-is_any(const struct plv_gid *ip)
-{
-	return cm_same_ip(ip, &(struct plv_gid){ 0 }) ||
-	       cm_same_ip(ip, &(struct plv_gid){ { [10] = 0xff, [11] = 0xff } });
-}
-
 /* The index of the port's first address that `wanted` covers, of the family of `peer` if given. */
 static int
 find_address(const struct plv_cm *cm, const struct plv_gid *wanted, const struct plv_gid *peer)
@@ -42,8 +35,8 @@ find_address(const struct plv_cm *cm, const struct plv_gid *wanted, const struct
 	for (uint32_t i = 0; i < cm->port.gid_count; i++) {
 		const struct plv_gid *gid = &cm->port.gids[i];
 
-		if ((is_any(wanted) || cm_same_ip(wanted, gid)) &&
-		    (!peer || cm_is_ipv4(peer) == cm_is_ipv4(gid)))
+		if ((plv_gid_is_any(wanted) || plv_gid_equal(wanted, gid)) &&
+		    (!peer || plv_gid_is_ipv4(peer) == plv_gid_is_ipv4(gid)))
 			return (int)i;
 	}
 	return -1;
@@ -86,7 +79,7 @@ bind_id(struct plv_cm *cm, enum plv_cm_space space, struct plv_cm_addr local,
 	if (!id)
 		return -ENOMEM;
 	id->info.local.port = port;
-	if (!is_any(&local.ip))
+	if (!plv_gid_is_any(&local.ip))
 		id->info.local.ip = local.ip;
 
 	int err = cm_index(id, CM_BY_PORT, port, NULL);
@@ -186,7 +179,8 @@ plv_cm_listen(struct plv_cm_id *id, unsigned int backlog)
 static bool
 is_unicast(const struct plv_gid *ip)
 {
-	return !is_any(ip) && (cm_is_ipv4(ip) ? ip->raw[12] < 224 : ip->raw[0] != 0xff);
+	return !plv_gid_is_any(ip) &&
+	       (plv_gid_is_ipv4(ip) ? ip->raw[12] < 224 : ip->raw[0] != 0xff);
 }
 
 static int
@@ -201,7 +195,7 @@ route(struct plv_cm_id *id, const struct plv_cm_addr *peer)
 				cm_addr_format(peer, text));
 	if (source < 0)
 		return plv_fail(ENETUNREACH, "cannot reach %s: the id has no IPv%d address on %s",
-				cm_addr_format(peer, text), cm_is_ipv4(&peer->ip) ? 4 : 6,
+				cm_addr_format(peer, text), plv_gid_is_ipv4(&peer->ip) ? 4 : 6,
 				id->cm->device.name);
 	info->local.ip = id->cm->port.gids[source];
 	info->peer = *peer;

@@ -277,7 +277,7 @@ cm_addr_format(const struct plv_cm_addr *addr, char text[CM_ADDR_TEXT_SIZE])
 {
 	char ip[PLV_GID_TEXT_SIZE];
 
-	snprintf(text, CM_ADDR_TEXT_SIZE, cm_is_ipv4(&addr->ip) ? "%s:%u" : "[%s]:%u",
+	snprintf(text, CM_ADDR_TEXT_SIZE, plv_gid_is_ipv4(&addr->ip) ? "%s:%u" : "[%s]:%u",
 		 plv_gid_format(&addr->ip, ip), addr->port);
 	return text;
 }

@@ -9,6 +9,7 @@
 #include "base/args.h"
 #include "base/cancel.h"
 #include "base/fork.h"
+#include "base/retry.h"
 #include "base/util.h"
 #include "base/waiter.h"
 #include "cm/gsi.h"

@@ -163,7 +163,7 @@ cm_on_returned(struct plv_cm *cm, const struct plv_gid *ip, const struct cm_mess
 	struct plv_cm_id *id = cm_find(cm, CM_BY_LOCAL_ID, PLV_CM_TCP, message->sender_id, NULL);
 
 	if (!id || message->receiver_id != id->peer_id || message->type == CM_REQ ||
-	    !cm_same_ip(ip, &id->info.peer.ip))
+	    !plv_gid_equal(ip, &id->info.peer.ip))
 		return;
 	if (id->state == CM_REP_SENT) {
 		cm_fail_by_peer(id, ECONNRESET, "has gone");

@@ -121,10 +121,9 @@ find_listener(struct plv_cm *cm, uint32_t space, uint64_t service_id, const stru
 	if (service_id >> 16 != (space == PLV_CM_UDP ? CM_SERVICE_UDP : CM_SERVICE_TCP) || !id ||
 	    id->state != CM_LISTENING)
 		return NULL;
-	if (cm_same_ip(&id->info.local.ip, local) ||
-	    cm_same_ip(&id->info.local.ip, &(struct plv_gid){ 0 }))
-		return id;
-	return NULL;
+	return plv_gid_equal(&id->info.local.ip, local) || plv_gid_is_any(&id->info.local.ip)
+		       ? id
+		       : NULL;
 }
 
 /* The reason to reject a request that came to `local`, or 0. */
@@ -138,7 +137,7 @@ find_fault(struct plv_cm *cm, const struct cm_message *m, const struct gsi_route
 		return CM_REJ_UNSUPPORTED;
 	if (m->type == CM_SIDR_REQ)
 		return 0;
-	if (!cm_same_ip(&m->sender_gid, peer) || !cm_same_ip(&m->receiver_gid, local))
+	if (!plv_gid_equal(&m->sender_gid, peer) || !plv_gid_equal(&m->receiver_gid, local))
 		return CM_REJ_BAD_GID;
 	if (m->qp_type > PLV_QPT_UC || m->extended_type ||
 	    (m->qp_type == PLV_QPT_UC && !(cm->device.capabilities & PLV_CAP_UC)))
@@ -397,7 +396,7 @@ addressee(struct plv_cm *cm, const struct gsi_route *from, const struct cm_messa
 	if (!id || id->state == CM_BOUND ||
 	    (id->state != CM_REQ_SENT && m->sender_id != id->peer_id && !answers_ping(m)))
 		cm->counters[CM_UNKNOWN_ID] += m->type != CM_DREQ || m->receiver_id;
-	else if (!cm_same_ip(&from->av.dgid, &id->info.peer.ip))
+	else if (!plv_gid_equal(&from->av.dgid, &id->info.peer.ip))
 		cm->counters[CM_WRONG_SOURCE]++;
 	else if (came_by(cm, from, partition_at(cm, id->pkey_index)))
 		return id;

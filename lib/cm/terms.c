@@ -2,11 +2,6 @@
 /* The terms of a connection, and the QP attributes that follow from them. */
 #include "cm/internal.h"
 
-#define MOST_RETRIES 7
-#define DEFAULT_ACK_TIMEOUT 19 /* 2 s, so 17 s with the retries */
-#define LONGEST_ACK_TIMEOUT 31
-#define SHORT_RNR_TIMER 4 /* 40 us */
-#define LONG_RNR_TIMER 0  /* 655 ms */
 #define PARTITION_BITS 0x7fff
 
 #define PATH (PLV_QP_AV | PLV_QP_PATH_MTU | PLV_QP_DEST_QPN | PLV_QP_RQ_PSN | PLV_QP_PKEY_INDEX)
@@ -48,7 +43,7 @@ fill_attr(const struct plv_cm_id *id, uint32_t state, struct plv_qp_attr *attr)
 	const struct plv_cm_info *info = &id->info;
 	const bool atomics = id->cm->device.capabilities & PLV_CAP_ATOMIC;
 	/* A few retries at the short timer would be over before a receive could be posted. */
-	const bool few_retries = id->given_rnr_retry && id->given_rnr_retry < MOST_RETRIES;
+	const bool few_retries = id->given_rnr_retry && id->given_rnr_retry < PLV_MAX_RETRIES;
 
 	*attr = (struct plv_qp_attr){
 		.size = sizeof(*attr),
@@ -65,7 +60,7 @@ fill_attr(const struct plv_cm_id *id, uint32_t state, struct plv_qp_attr *attr)
 		.sq_psn = id->peer_psn,
 		.max_dest_rd_atomic = info->responder_resources,
 		.max_rd_atomic = info->initiator_depth,
-		.min_rnr_timer = few_retries ? LONG_RNR_TIMER : SHORT_RNR_TIMER,
+		.min_rnr_timer = few_retries ? PLV_LONG_RNR_TIMER : PLV_SHORT_RNR_TIMER,
 		.timeout = id->ack_timeout,
 		.retry_count = info->retry_count,
 		.rnr_retry = info->rnr_retry,
@@ -179,9 +174,9 @@ check_numbers(const struct plv_cm *cm, const struct plv_cm_param *p)
 		?: check_limit("qp_type", p->qp_type, PLV_QPT_UD)
 		?: check_limit("responder_resources", p->responder_resources, deepest(cm))
 		?: check_limit("initiator_depth", p->initiator_depth, deepest(cm))
-		?: check_limit("retry_count", p->retry_count, MOST_RETRIES)
-		?: check_limit("rnr_retry", p->rnr_retry, MOST_RETRIES)
-		?: check_limit("ack_timeout", p->ack_timeout, LONGEST_ACK_TIMEOUT);
+		?: check_limit("retry_count", p->retry_count, PLV_MAX_RETRIES)
+		?: check_limit("rnr_retry", p->rnr_retry, PLV_MAX_RETRIES)
+		?: check_limit("ack_timeout", p->ack_timeout, PLV_MAX_ACK_TIMEOUT);
 }
 
 static int
@@ -215,16 +210,16 @@ note_numbers(struct plv_cm_id *id, const struct plv_cm_param *p)
 	if (!id->passive || id->is_exact)
 		info->responder_resources = info->initiator_depth = deepest(id->cm);
 	if (!id->passive) {
-		info->retry_count = count_or(p, p->retry_count, MOST_RETRIES);
+		info->retry_count = count_or(p, p->retry_count, PLV_MAX_RETRIES);
 		info->path_mtu = RTE_MIN(p->path_mtu ?: UINT32_MAX, id->cm->port.path_mtu);
 		info->av.traffic_class = p->traffic_class;
-		id->ack_timeout = DEFAULT_ACK_TIMEOUT;
+		id->ack_timeout = PLV_DEFAULT_ACK_TIMEOUT;
 	}
 	info->responder_resources =
 		RTE_MIN(info->responder_resources, count_or(p, p->responder_resources, UINT8_MAX));
 	info->initiator_depth =
 		RTE_MIN(info->initiator_depth, count_or(p, p->initiator_depth, UINT8_MAX));
-	id->given_rnr_retry = count_or(p, p->rnr_retry, MOST_RETRIES);
+	id->given_rnr_retry = count_or(p, p->rnr_retry, PLV_MAX_RETRIES);
 	id->ack_timeout = p->ack_timeout ?: id->ack_timeout;
 	id->keep_alive = RTE_MIN(p->keep_alive_ms, UINT64_MAX / PLV_MS) * PLV_MS;
 	id->patience = RTE_MAX(id->patience, (p->timeout_ms ?: CM_DEFAULT_TIMEOUT_MS) * PLV_MS);

@@ -6,7 +6,6 @@
 #define TRANSACTION_AT 8
 #define TYPE_AT 16
 #define BODY_AT 24
-#define IPV4_AT 12
 
 /* Base version 1, class 7, class version 2, and the method Send, which replies use too. */
 static const uint8_t preamble[] = { 1, 7, 2, 3 };
@@ -137,27 +136,13 @@ cm_decode(const uint8_t *mad, size_t length, struct cm_message *message)
 	return true;
 }
 
-bool
-cm_is_ipv4(const struct plv_gid *ip)
-{
-	static const uint8_t mapped[IPV4_AT] = { [10] = 0xff, [11] = 0xff };
-
-	return memcmp(ip->raw, mapped, sizeof(mapped)) == 0;
-}
-
-bool
-cm_same_ip(const struct plv_gid *a, const struct plv_gid *b)
-{
-	return memcmp(a, b, sizeof(*a)) == 0;
-}
-
 static struct plv_gid
 header_form(const struct plv_gid *ip)
 {
 	struct plv_gid form = *ip;
 
-	if (cm_is_ipv4(ip))
-		memset(form.raw, 0, IPV4_AT);
+	if (plv_gid_is_ipv4(ip))
+		memset(form.raw, 0, PLV_GID_IPV4_OFFSET);
 	return form;
 }
 
@@ -165,7 +150,7 @@ void
 cm_set_ip_header(struct cm_message *request, const struct plv_cm_addr *source,
 		 const struct plv_gid *destination)
 {
-	request->ip_version = cm_is_ipv4(destination) ? 4 : 6;
+	request->ip_version = plv_gid_is_ipv4(destination) ? 4 : 6;
 	request->source_port = source->port;
 	request->source_ip = header_form(&source->ip);
 	request->destination_ip = header_form(destination);
@@ -179,6 +164,6 @@ cm_ip_header_matches(const struct cm_message *request, const struct plv_gid *sou
 
 	cm_set_ip_header(&expected, &(struct plv_cm_addr){ .ip = *source }, destination);
 	return request->header_version == 0 && request->ip_version == expected.ip_version &&
-	       cm_same_ip(&request->source_ip, &expected.source_ip) &&
-	       cm_same_ip(&request->destination_ip, &expected.destination_ip);
+	       plv_gid_equal(&request->source_ip, &expected.source_ip) &&
+	       plv_gid_equal(&request->destination_ip, &expected.destination_ip);
 }

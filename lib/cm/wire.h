@@ -10,6 +10,8 @@
 
 #include <pollverbs.h>
 
+#include "base/gid.h"
+
 #define CM_MAD_SIZE 256
 
 /* A service id is a port space and a port. */
@@ -112,9 +114,6 @@ void cm_encode(const struct cm_message *message, uint8_t mad[CM_MAD_SIZE]);
 
 /* False if these bytes are not a CM message of a version and type that we know. */
 bool cm_decode(const uint8_t *mad, size_t length, struct cm_message *message);
-
-bool cm_is_ipv4(const struct plv_gid *ip);
-bool cm_same_ip(const struct plv_gid *a, const struct plv_gid *b);
 
 void cm_set_ip_header(struct cm_message *request, const struct plv_cm_addr *source,
 		      const struct plv_gid *destination);

@@ -9,18 +9,15 @@
 #define PLV_COMPAT_ADAPTER_H
 
 #include <errno.h>
-#include <netinet/in.h>
-
-#include <pollverbs.h>
 
 #include "base/cancel.h"
+#include "base/gid.h"
 #include "base/util.h"
 #include "compat/mailbox.h"
 
 #pragma GCC visibility push(hidden)
 
 #define PORT_NUMBER 1
-#define IPV4_IN_GID 12
 
 /* Work for the adapter's thread. */
 struct service {
@@ -74,21 +71,6 @@ static inline bool
 adapter_can(const struct adapter *adapter, uint64_t capability)
 {
 	return adapter->info.capabilities & capability;
-}
-
-static inline bool
-gid_is_ipv4(const struct plv_gid *gid)
-{
-	struct in6_addr address;
-
-	memcpy(&address, gid, sizeof(address));
-	return IN6_IS_ADDR_V4MAPPED(&address);
-}
-
-static inline bool
-gid_is_loopback(const struct plv_gid *gid)
-{
-	return gid_is_ipv4(gid) && gid->raw[IPV4_IN_GID] == IN_LOOPBACKNET;
 }
 
 /* Whether plv-run was given -v. */

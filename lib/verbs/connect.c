@@ -4,18 +4,12 @@
 
 #include <rte_byteorder.h>
 
+#include "base/retry.h"
 #include "verbs/internal.h"
 
 #define RECORD_MAGIC "PLVE"
 #define RECORD_VERSION 1
 
-/* Longer than a route takes to change, or a virtual machine to move. It comes to 17 s. */
-#define DEFAULT_TIMEOUT_MS 15000
-#define RETRY_COUNT 7
-#define LONGEST_TIMEOUT 31
-/* Wait for a receive 40 us at a time, for as long as the peer keeps answering. */
-#define DEFAULT_RNR_TIMER 4
-#define DEFAULT_RNR_RETRY 7
 #define DEFAULT_QKEY 0x11111111u
 
 /*
@@ -180,8 +174,8 @@ timeout_for(uint32_t ms)
 {
 	uint8_t timeout = 1;
 
-	while (timeout < LONGEST_TIMEOUT &&
-	       (UINT64_C(4096) << timeout) * (RETRY_COUNT + 1) < ms * PLV_MS)
+	while (timeout < PLV_MAX_ACK_TIMEOUT &&
+	       (UINT64_C(4096) << timeout) * (PLV_MAX_RETRIES + 1) < ms * PLV_MS)
 		timeout++;
 	return timeout;
 }
@@ -217,10 +211,12 @@ plv_qp_connect_with(struct plv_qp *qp, const struct plv_endpoint *peer,
 		.sq_psn = qp->exported_psn,
 		.max_rd_atomic = depth,
 		.max_dest_rd_atomic = depth,
-		.min_rnr_timer = DEFAULT_RNR_TIMER,
-		.timeout = timeout_for(choices.timeout_ms ?: DEFAULT_TIMEOUT_MS),
-		.retry_count = RETRY_COUNT,
-		.rnr_retry = DEFAULT_RNR_RETRY,
+		/* Wait for a receive for as long as the peer keeps answering. */
+		.min_rnr_timer = PLV_SHORT_RNR_TIMER,
+		.timeout = choices.timeout_ms ? timeout_for(choices.timeout_ms)
+					      : PLV_DEFAULT_ACK_TIMEOUT,
+		.retry_count = PLV_MAX_RETRIES,
+		.rnr_retry = PLV_MAX_RETRIES,
 	};
 
 	next.av.flow_label = choices.flow_label;

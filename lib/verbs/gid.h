@@ -1,41 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* GIDs as IP addresses, and the header that precedes a datagram's data. */
+/* What devices do with GIDs, and the header that precedes a datagram's data. */
 #ifndef PLV_VERBS_GID_H
 #define PLV_VERBS_GID_H
-
-#include <stdbool.h>
-#include <string.h>
 
 #include <rte_byteorder.h>
 #include <rte_common.h>
 
-#include <pollverbs.h>
-
-#define PLV_GID_IPV4_OFFSET 12
-
-static inline bool
-plv_gid_equal(const struct plv_gid *a, const struct plv_gid *b)
-{
-	return memcmp(a, b, sizeof(*a)) == 0;
-}
-
-/* `address` is four bytes in network order. */
-static inline struct plv_gid
-plv_gid_of_ipv4(const void *address)
-{
-	struct plv_gid gid = { .raw = { [10] = 0xff, [11] = 0xff } };
-
-	memcpy(gid.raw + PLV_GID_IPV4_OFFSET, address, 4);
-	return gid;
-}
-
-static inline bool
-plv_gid_is_ipv4(const struct plv_gid *gid)
-{
-	struct plv_gid mapped = plv_gid_of_ipv4(gid->raw + PLV_GID_IPV4_OFFSET);
-
-	return plv_gid_equal(gid, &mapped);
-}
+#include "base/gid.h"
 
 /*
  * Write the header of a datagram that `source` sent along `av`: IPv6 in all 40
@@ -43,13 +14,6 @@ plv_gid_is_ipv4(const struct plv_gid *gid)
  */
 void plv_grh_build(uint8_t grh[PLV_GRH_SIZE], const struct plv_gid *source, const struct plv_av *av,
 		   uint32_t udp_length);
-
-/* In 127.0.0.0/8. */
-static inline bool
-plv_gid_is_loopback(const struct plv_gid *gid)
-{
-	return plv_gid_is_ipv4(gid) && gid->raw[PLV_GID_IPV4_OFFSET] == 127;
-}
 
 /* The loopback address that a device tries at its nth attempt, from 0: 127.0.0.1 upwards. */
 struct plv_gid plv_gid_loopback(uint32_t attempt);

@@ -112,7 +112,7 @@ check_event(struct side *side, const struct plv_cm_event *event)
 	uint32_t state = c->qp ? attr_of(c->qp).state : PLV_QPS_RESET;
 
 	check(info.private_data_len <= PLV_CM_MAX_DATA);
-	check(cm_same_ip(&info.peer.ip, &sides[side == sides].node.addr.ip));
+	check(plv_gid_equal(&info.peer.ip, &sides[side == sides].node.addr.ip));
 	if (c->qp && info.space == PLV_CM_TCP && event->type >= PLV_CM_EVENT_ESTABLISHED)
 		check(c->id->state == CM_ESTABLISHED ? state == PLV_QPS_RTS : state != PLV_QPS_RTS);
 }

@@ -3,9 +3,6 @@
 #include "compat/cm/id.h"
 #include "compat/cm/localhost.h"
 
-#define MOST_RETRIES 7
-#define LONG_RNR_TIMER 0 /* 655 ms */
-
 int
 rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attr, int *mask)
 {
@@ -36,8 +33,8 @@ move_qp_on_terms(struct id *id, enum ibv_qp_state state, const struct plv_cm_par
 		attr.timeout = accepting->ack_timeout ?: attr.timeout;
 		/* A few retries at the short timer would be over before a receive could be posted.
 		 */
-		if (accepting->rnr_retry < MOST_RETRIES)
-			attr.min_rnr_timer = LONG_RNR_TIMER;
+		if (accepting->rnr_retry < PLV_MAX_RETRIES)
+			attr.min_rnr_timer = PLV_LONG_RNR_TIMER;
 	}
 	return ibv_modify_qp(id->rdma.qp, &attr, mask);
 }
@@ -67,8 +64,8 @@ terms_of(const struct id *id, const struct rdma_conn_param *given)
 	static const struct rdma_conn_param defaults = {
 		.responder_resources = RDMA_MAX_RESP_RES,
 		.initiator_depth = RDMA_MAX_INIT_DEPTH,
-		.retry_count = MOST_RETRIES,
-		.rnr_retry_count = MOST_RETRIES,
+		.retry_count = PLV_MAX_RETRIES,
+		.rnr_retry_count = PLV_MAX_RETRIES,
 	};
 	const struct rdma_conn_param *param = given ?: &defaults;
 	const uint32_t deepest = id->manager->adapter->info.max_rd_atomic;
@@ -89,8 +86,8 @@ terms_of(const struct id *id, const struct rdma_conn_param *given)
 		.private_data_len = param->private_data ? param->private_data_len : 0,
 		.responder_resources = RTE_MIN(served, deepest),
 		.initiator_depth = RTE_MIN(issued, deepest),
-		.retry_count = RTE_MIN(param->retry_count, MOST_RETRIES),
-		.rnr_retry = RTE_MIN(param->rnr_retry_count, MOST_RETRIES),
+		.retry_count = RTE_MIN(param->retry_count, PLV_MAX_RETRIES),
+		.rnr_retry = RTE_MIN(param->rnr_retry_count, PLV_MAX_RETRIES),
 		.ack_timeout = id->ack_timeout,
 		.traffic_class = id->traffic_class,
 	};
@@ -116,7 +113,7 @@ find_earlier_server(struct manager *manager, struct plv_cm_addr *peer)
 
 		const struct plv_cm_addr server = info_of(id).peer;
 
-		if (server.port == peer->port && gid_is_loopback(&server.ip)) {
+		if (server.port == peer->port && plv_gid_is_loopback(&server.ip)) {
 			*peer = server;
 			break;
 		}
@@ -133,9 +130,9 @@ find_localhost(const struct id *id, struct plv_cm_addr *peer)
 {
 	const struct adapter *adapter = id->manager->adapter;
 
-	if (!gid_is_loopback(&peer->ip))
+	if (!plv_gid_is_loopback(&peer->ip))
 		peer->ip = adapter->address;
-	if (gid_is_loopback(&adapter->address) &&
+	if (plv_gid_is_loopback(&adapter->address) &&
 	    !localhost_find(adapter, id->rdma.ps, peer->port, &peer->ip))
 		find_earlier_server(id->manager, peer);
 }

@@ -4,7 +4,6 @@
 
 #include "compat/cm/id.h"
 
-#define LONGEST_ACK_TIMEOUT 31
 #define LINGER_NS (500 * PLV_MS)
 
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -198,7 +197,7 @@ rdma_set_option(struct rdma_cm_id *rdma, int level, int name, void *value, size_
 		return minus_one_if(
 			refuse(EOPNOTSUPP, "there is no option %d at level %d", name, level));
 	if (length != (is_byte ? 1 : sizeof(int)) ||
-	    (name == RDMA_OPTION_ID_ACK_TIMEOUT && *(uint8_t *)value > LONGEST_ACK_TIMEOUT))
+	    (name == RDMA_OPTION_ID_ACK_TIMEOUT && *(uint8_t *)value > PLV_MAX_ACK_TIMEOUT))
 		return minus_one_if(refuse(EINVAL, "option %d has the wrong size or value", name));
 	/* REUSEADDR changes nothing: a port is free at once. */
 	if (name == RDMA_OPTION_ID_TOS)

@@ -11,6 +11,7 @@
 
 #include <pollverbs/cm.h>
 
+#include "base/retry.h"
 #include "compat/verbs/objects.h"
 
 #pragma GCC visibility push(hidden)

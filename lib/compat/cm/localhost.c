@@ -143,7 +143,7 @@ localhost_find(const struct adapter *adapter, uint32_t space, uint16_t port, str
 	const bool found =
 		connect(fd, &name, size) == 0 &&
 		TEMP_FAILURE_RETRY(recv(fd, &said, sizeof(said), MSG_WAITALL)) == sizeof(said) &&
-		gid_is_loopback(&said);
+		plv_gid_is_loopback(&said);
 
 	if (found)
 		*ip = said;

@@ -20,7 +20,7 @@ struct claim;
 static inline bool
 localhost_covers(const struct adapter *adapter)
 {
-	return !adapter->address_was_given && gid_is_loopback(&adapter->address);
+	return !adapter->address_was_given && plv_gid_is_loopback(&adapter->address);
 }
 
 /* Returns 0 or a positive errno, such as EADDRINUSE. */

@@ -16,53 +16,21 @@ static const struct plv_gid any_v6, any_v4 = { { [10] = 0xff, 0xff } };
 static const struct plv_gid localhost_v6 = { { [15] = 1 } };
 static const struct plv_gid localhost_v4 = { { [10] = 0xff, 0xff, 127, 0, 0, 1 } };
 
-static bool
-same(const struct plv_gid *a, const struct plv_gid *b)
-{
-	return memcmp(a, b, sizeof(*a)) == 0;
-}
-
-static bool
-is_any(const struct plv_gid *ip)
-{
-	return same(ip, &any_v4) || same(ip, &any_v6);
-}
-
 bool
 is_localhost(const struct plv_gid *ip)
 {
-	return is_any(ip) || same(ip, &localhost_v4) || same(ip, &localhost_v6);
+	return plv_gid_is_any(ip) || plv_gid_equal(ip, &localhost_v4) ||
+	       plv_gid_equal(ip, &localhost_v6);
 }
 
 int
 addr_from_socket(const struct sockaddr *socket, struct plv_cm_addr *addr)
 {
-	const struct sockaddr_in *v4 = (const void *)socket;
-	const struct sockaddr_in6 *v6 = (const void *)socket;
-
 	*addr = (struct plv_cm_addr){ .ip = any_v4 };
 	if (!socket || (socket->sa_family != AF_INET && socket->sa_family != AF_INET6))
 		return refuse(socket ? EAFNOSUPPORT : EINVAL, "the address is not IPv4 or IPv6");
-	if (socket->sa_family == AF_INET)
-		memcpy(addr->ip.raw + IPV4_IN_GID, &v4->sin_addr, sizeof(v4->sin_addr));
-	else
-		memcpy(&addr->ip, &v6->sin6_addr, sizeof(addr->ip));
-	addr->port = ntohs(v4->sin_port); /* at the same place in both */
+	addr->ip = plv_gid_of_socket(socket, &addr->port);
 	return 0;
-}
-
-static void
-addr_to_socket(const struct plv_gid *ip, uint16_t port, struct sockaddr_storage *socket)
-{
-	struct sockaddr_in *v4 = memset(socket, 0, sizeof(*socket));
-	struct sockaddr_in6 *v6 = (void *)socket;
-
-	socket->ss_family = gid_is_ipv4(ip) ? AF_INET : AF_INET6;
-	v4->sin_port = htons(port);
-	if (gid_is_ipv4(ip))
-		memcpy(&v4->sin_addr, ip->raw + IPV4_IN_GID, sizeof(v4->sin_addr));
-	else
-		memcpy(&v6->sin6_addr, ip, sizeof(*ip));
 }
 
 __be16
@@ -120,8 +88,8 @@ make_path(struct id *id)
 void
 route_from_request(struct id *id, const struct plv_cm_info *info)
 {
-	addr_to_socket(&info->local.ip, info->local.port, &id->rdma.route.addr.src_storage);
-	addr_to_socket(&info->peer.ip, info->peer.port, &id->rdma.route.addr.dst_storage);
+	plv_gid_to_socket(&info->local.ip, info->local.port, &id->rdma.route.addr.src_storage);
+	plv_gid_to_socket(&info->peer.ip, info->peer.port, &id->rdma.route.addr.dst_storage);
 	attach_to_device(id);
 	route_set_peer(id, &info->av.dgid);
 	make_path(id);
@@ -131,8 +99,8 @@ route_from_request(struct id *id, const struct plv_cm_info *info)
 static bool
 answers_at(const struct adapter *adapter, const struct plv_gid *bound)
 {
-	return is_any(bound) || same(bound, &adapter->address) || !is_localhost(bound) ||
-	       localhost_covers(adapter);
+	return plv_gid_is_any(bound) || plv_gid_equal(bound, &adapter->address) ||
+	       !is_localhost(bound) || localhost_covers(adapter);
 }
 
 int
@@ -170,8 +138,8 @@ release_port(struct id *id)
 static void
 set_source(struct id *id, const struct plv_gid *ip, uint16_t port)
 {
-	addr_to_socket(ip, port, &id->rdma.route.addr.src_storage);
-	if (!is_any(ip) && answers_at(id->manager->adapter, ip))
+	plv_gid_to_socket(ip, port, &id->rdma.route.addr.src_storage);
+	if (!plv_gid_is_any(ip) && answers_at(id->manager->adapter, ip))
 		attach_to_device(id);
 }
 
@@ -273,7 +241,7 @@ resolve_addr(struct id *id, const struct sockaddr *source, const struct sockaddr
 	err = err ?: addr_from_socket(&addrs->src_addr, &local);
 	if (err)
 		return err;
-	if (gid_is_loopback(own) && !gid_is_loopback(&peer.ip) && !is_localhost(&peer.ip) &&
+	if (plv_gid_is_loopback(own) && !plv_gid_is_loopback(&peer.ip) && !is_localhost(&peer.ip) &&
 	    id->manager->adapter->info.protocol != PLV_PROTOCOL_SHM &&
 	    !adapter_can(id->manager->adapter, PLV_CAP_OFFLOAD))
 		return refuse(ENETUNREACH,
@@ -282,10 +250,10 @@ resolve_addr(struct id *id, const struct sockaddr *source, const struct sockaddr
 	/* It will not listen, and many callers must not take a descriptor each. */
 	localhost_release(id->claim);
 	id->claim = NULL;
-	if (is_any(&local.ip))
-		addr_to_socket(same(&peer.ip, &localhost_v6) ? &peer.ip : own, local.port,
-			       &addrs->src_storage);
-	addr_to_socket(&peer.ip, peer.port, &addrs->dst_storage);
+	if (plv_gid_is_any(&local.ip))
+		plv_gid_to_socket(plv_gid_equal(&peer.ip, &localhost_v6) ? &peer.ip : own,
+				  local.port, &addrs->src_storage);
+	plv_gid_to_socket(&peer.ip, peer.port, &addrs->dst_storage);
 	attach_to_device(id);
 	route_set_peer(id, &peer.ip);
 	return post_local_event(id, RDMA_CM_EVENT_ADDR_RESOLVED);

@@ -8,7 +8,7 @@
 bool
 twin_join(struct id *id, const struct plv_cm_addr *asked)
 {
-	const bool is_v4 = gid_is_ipv4(&asked->ip);
+	const bool is_v4 = plv_gid_is_ipv4(&asked->ip);
 	struct plv_cm_addr theirs;
 	struct id *other;
 
@@ -18,7 +18,7 @@ twin_join(struct id *id, const struct plv_cm_addr *asked)
 
 		if (other->plv && !other->twin && other->rdma.ps == id->rdma.ps &&
 		    !addrs->dst_addr.sa_family && !addr_from_socket(&addrs->src_addr, &theirs) &&
-		    theirs.port == asked->port && gid_is_ipv4(&theirs.ip) != is_v4 &&
+		    theirs.port == asked->port && plv_gid_is_ipv4(&theirs.ip) != is_v4 &&
 		    (is_v4 ? other : id)->is_af_only) {
 			other->twin = id;
 			id->twin = other;

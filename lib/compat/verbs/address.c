@@ -9,7 +9,7 @@
 uint16_t
 lid_of(const struct plv_gid *gid)
 {
-	if (!gid_is_loopback(gid) || gid->raw[IPV4_IN_GID + 1])
+	if (!plv_gid_is_loopback(gid) || gid->raw[PLV_GID_IPV4_OFFSET + 1])
 		return 0;
 	return gid->raw[LID_IN_GID] << 8 | gid->raw[LID_IN_GID + 1];
 }

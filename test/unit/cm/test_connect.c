@@ -133,7 +133,7 @@ test_connection_carries_data_addresses_and_private_data(void **state __rte_unuse
 	assert_data(link.active, answer, sizeof(answer));
 	assert_memory_equal(&passive.local, &server.addr, sizeof(server.addr));
 	assert_memory_equal(&passive.peer, &active.local, sizeof(active.local));
-	assert_true(cm_same_ip(&active.local.ip, &client.addr.ip) && active.local.port >= 32768);
+	assert_true(plv_gid_equal(&active.local.ip, &client.addr.ip) && active.local.port >= 32768);
 	assert_link_works(&link);
 	hang_up(&link);
 }

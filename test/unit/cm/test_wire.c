@@ -61,8 +61,8 @@ test_example_req_decodes_and_encodes(void **state __rte_unused)
 
 	for (size_t i = 0; i < RTE_DIM(fields); i++)
 		assert_int_equal(fields[i][0], fields[i][1]);
-	assert_true(cm_same_ip(&m.sender_gid, &source));
-	assert_true(cm_same_ip(&m.receiver_gid, &destination));
+	assert_true(plv_gid_equal(&m.sender_gid, &source));
+	assert_true(plv_gid_equal(&m.receiver_gid, &destination));
 	assert_true(cm_ip_header_matches(&m, &source, &destination));
 	assert_false(cm_ip_header_matches(&m, &destination, &source));
 	cm_encode(&m, again);
