@@ -134,6 +134,8 @@ plv_cm_close(struct plv_cm_id *id)
 		stop_listening(id);
 	else if (id->state == CM_REQ_SENT)
 		cm_send_rejection(id, CM_REJ_TIMEOUT, NULL, 0);
+	else if (id->state == CM_REQ_RCVD && !id->listener)
+		cm_send_rejection(id, CM_REJ_NO_LISTENER, NULL, 0);
 	else if (id->state == CM_REQ_RCVD || id->state == CM_REP_RCVD)
 		cm_send_rejection(id, CM_REJ_CONSUMER, NULL, 0);
 	else if (id->state == CM_REP_SENT || id->state == CM_ESTABLISHED)

@@ -12,12 +12,6 @@
 static int
 compare_keys(const void *a, const void *b)
 {
-	return memcmp(a, b, sizeof(struct cm_key));
-}
-
-static int
-compare_without_owner(const void *a, const void *b)
-{
 	return memcmp(a, b, offsetof(struct cm_key, owner));
 }
 
@@ -36,7 +30,7 @@ cm_find(struct plv_cm *cm, enum cm_index index, uint32_t space, uint32_t number,
 	const struct plv_gid *ip)
 {
 	struct cm_key key = key_of(index, space, number, ip);
-	struct cm_key **found = tfind(&key, &cm->tree, compare_without_owner);
+	struct cm_key **found = tfind(&key, &cm->tree, compare_keys);
 
 	return found ? (*found)->owner : NULL;
 }
@@ -99,14 +93,7 @@ cm_set_state(struct plv_cm_id *id, enum cm_state state)
 		id->listener->request_count--;
 		id->listener = NULL;
 	}
-	/* Without memory for this, the peer only loses its grace. */
-	if (state == (id->passive ? CM_REP_SENT : CM_ESTABLISHED))
-		cm_index(id, CM_BY_SERVICE,
-			 cm_service(id->passive,
-				    (id->passive ? id->info.local : id->info.peer).port),
-			 &id->info.peer.ip);
 	if (state >= CM_DREQ_SENT) {
-		unindex(id, CM_BY_SERVICE);
 		unindex(id, CM_BY_PEER_QP);
 		cm_flush_qp(id);
 		cm_peer_leave(id);

@@ -40,8 +40,6 @@ enum cm_index {
 	CM_BY_LOCAL_ID,
 	CM_BY_REQUEST, /* the peer's address and id; passive ends only */
 	CM_BY_PEER_QP, /* the peer's address, partition and QP; live connections only */
-	CM_BY_SERVICE, /* the peer's address and cm_service(); accepted connections, so not unique
-			*/
 	CM_INDEXES,
 };
 
@@ -60,7 +58,7 @@ struct cm_key {
 	uint16_t space;
 	uint32_t number;
 	struct plv_gid ip;
-	struct plv_cm_id *owner; /* last: it orders the keys that are otherwise equal */
+	struct plv_cm_id *owner; /* last: it is no part of the key */
 };
 
 TAILQ_HEAD(cm_ids, plv_cm_id);
@@ -110,7 +108,6 @@ struct plv_cm_id {
 	uint64_t patience;	/* nanoseconds of silence before giving up */
 	uint64_t interval, resend_at, give_up_at; /* resend_at is 0 without a timer */
 	uint64_t forget_at;
-	uint64_t grace_ends; /* of the peer's further requests, while the port has no listener */
 
 	struct cm_peer *peer; /* from its terms to its end; NULL in PLV_CM_UDP */
 	uint64_t keep_alive, established_at, probed_at;
@@ -160,13 +157,6 @@ struct plv_cm {
 	int event_signal;	    /* readable while `eventful` is not empty */
 	struct plv_waiters waiters; /* in plv_cm_wait() */
 };
-
-/* The listener's port, and which end has it. */
-static inline uint32_t
-cm_service(bool passive, uint16_t port)
-{
-	return (uint32_t)passive << 16 | port;
-}
 
 /* cm.c: every call of the API lies between these two, and cannot be cancelled there. */
 void cm_enter(struct plv_cm *cm);

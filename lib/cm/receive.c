@@ -5,13 +5,6 @@
 #define SMALLEST_MTU 256
 #define LARGEST_MTU_CODE 5
 #define MAX_STALE_TRIES 4
-/*
- * Servers such as perftest's close their listener, tell the client over its first connection to
- * make more, and only then listen again. So while two ends have a connection through a port,
- * the lack of a listener there is not final for this long, and the request is repeated. Each
- * end applies the rule, because the other may be a card.
- */
-#define GRACE_NS (5 * PLV_SECOND)
 
 static bool
 is_qp_num(uint32_t number)
@@ -148,24 +141,13 @@ find_fault(struct plv_cm *cm, const struct cm_message *m, const struct gsi_route
 	return is_qp_num(m->qp_num) ? 0 : CM_REJ_UNSUPPORTED;
 }
 
-/* A connection that `peer` has through our `port`. It keeps the time of the peer's grace. */
-static struct plv_cm_id *
-find_earlier(struct plv_cm *cm, uint16_t port, const struct plv_gid *peer)
-{
-	return cm_find(cm, CM_BY_SERVICE, PLV_CM_TCP, cm_service(true, port), peer);
-}
-
 static void
 admit(struct plv_cm_id *listener, const struct gsi_route *from, const struct cm_message *m)
 {
 	struct plv_cm *cm = listener->cm;
 	const struct plv_gid *peer = &from->av.dgid;
 	struct plv_cm_id *id = cm_id_new(cm, listener->info.space);
-	struct plv_cm_id *earlier = find_earlier(cm, listener->info.local.port, peer);
 
-	/* The listener is back, so its next absence gets a whole grace. */
-	if (earlier)
-		earlier->grace_ends = 0;
 	if (!id)
 		return;
 	id->passive = true;
@@ -199,20 +181,6 @@ admit(struct plv_cm_id *listener, const struct gsi_route *from, const struct cm_
 	cm_suspect(cm, peer);
 }
 
-static bool
-may_listen_again(struct plv_cm *cm, uint16_t port, const struct plv_gid *peer)
-{
-	struct plv_cm_id *earlier = find_earlier(cm, port, peer);
-	const uint64_t now = plv_now_ns();
-
-	if (!earlier)
-		return false;
-	/* The requests that used up the last grace have had their refusals by then. */
-	if (!earlier->grace_ends || now > earlier->grace_ends + GRACE_NS)
-		earlier->grace_ends = now + GRACE_NS;
-	return now < earlier->grace_ends;
-}
-
 static void
 on_request(struct plv_cm *cm, const struct gsi_route *from, const struct cm_message *m,
 	   uint32_t space)
@@ -231,8 +199,6 @@ on_request(struct plv_cm *cm, const struct gsi_route *from, const struct cm_mess
 	struct plv_cm_id *listener = find_listener(cm, space, m->service_id, local);
 	enum cm_reason reason = listener ? find_fault(cm, m, from, local) : CM_REJ_NO_LISTENER;
 
-	if (!listener && may_listen_again(cm, (uint16_t)m->service_id, &from->av.dgid))
-		return;
 	/* Beyond the backlog a request is dropped, and its sender repeats it. */
 	if (reason) {
 		cm->counters[CM_REFUSED_REQUESTS]++;
@@ -287,23 +253,9 @@ on_reply(struct plv_cm *cm, struct plv_cm_id *id, const struct gsi_route *from,
 		cm_resend(id);
 }
 
-/* Half of the request's time is kept for the refusal, which says more than a timeout. */
-static bool
-peer_may_listen_again(const struct plv_cm_id *id)
-{
-	const struct plv_cm_addr *peer = &id->info.peer;
-	const uint64_t asked_at = id->give_up_at - id->patience;
-
-	return id->state == CM_REQ_SENT && !id->peer_busy &&
-	       plv_now_ns() < asked_at + RTE_MIN(GRACE_NS, id->patience / 2) &&
-	       cm_find(id->cm, CM_BY_SERVICE, PLV_CM_TCP, cm_service(false, peer->port), &peer->ip);
-}
-
 static void
 on_lookup_reply(struct plv_cm_id *id, const struct cm_message *m)
 {
-	if (m->reason == CM_SIDR_UNSUPPORTED && peer_may_listen_again(id))
-		return;
 	if (m->reason != CM_SIDR_OK) {
 		fail_rejected(id, m);
 	} else if (is_qp_num(m->qp_num)) {
@@ -327,8 +279,6 @@ try_again(struct plv_cm_id *id, uint32_t reason)
 static void
 on_rejection(struct plv_cm_id *id, const struct cm_message *m)
 {
-	if (m->reason == CM_REJ_NO_LISTENER && peer_may_listen_again(id))
-		return;
 	if (id->state == CM_ESTABLISHED)
 		cm_on_forgotten(id);
 	else if (id->state == CM_DREQ_SENT)

@@ -29,6 +29,7 @@ struct service {
 enum service_slot {
 	SERVICE_EVENTS,
 	SERVICE_CM,
+	SERVICE_GRACE,
 	SERVICE_LOCALHOST,
 	SERVICE_SLOTS,
 };

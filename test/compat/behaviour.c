@@ -596,6 +596,8 @@ main(int argc, char **argv)
 
 	if (argc > 1 && strcmp(argv[1], "pthread_exit") == 0)
 		leave_main_thread();
+	if (argc > 1 && strcmp(argv[1], "slow") == 0)
+		return run_slow_cm_tests();
 
 	const int failed = cmocka_run_group_tests(anywhere, NULL, NULL);
 

@@ -27,7 +27,8 @@ is_readable(int fd, int timeout_ms)
 	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, timeout_ms) == 1;
 }
 
-/* Returns how many failed. */
+/* These return how many failed. */
 int run_cm_tests(void);
+int run_slow_cm_tests(void);
 
 #endif

@@ -9,6 +9,7 @@
 
 #include "behaviour.h"
 
+#define NOTHING_LISTENS 8
 #define REJECTED_BY_PROGRAM 28
 
 static struct rdma_event_channel *server, *client;
@@ -28,13 +29,13 @@ expect(struct rdma_event_channel *channel, enum rdma_cm_event_type type)
 static void
 give_qp(struct rdma_cm_id *id)
 {
-	struct ibv_qp_init_attr attr = { .qp_type = IBV_QPT_RC };
+	struct ibv_qp_init_attr attr = { .qp_type = id->qp_type };
 
 	assert_ok(rdma_create_qp(id, NULL, &attr));
 }
 
 static struct rdma_cm_id *
-call_port(__be16 port)
+call_in(enum rdma_port_space space, __be16 port)
 {
 	struct sockaddr_in peer = { .sin_family = AF_INET,
 				    .sin_port = port,
@@ -43,7 +44,7 @@ call_port(__be16 port)
 					 .initiator_depth = 2 };
 	struct rdma_cm_id *id;
 
-	assert_ok(rdma_create_id(client, &id, NULL, RDMA_PS_TCP));
+	assert_ok(rdma_create_id(client, &id, NULL, space));
 	assert_ok(rdma_resolve_addr(id, NULL, (struct sockaddr *)&peer, 1000));
 	rdma_ack_cm_event(expect(client, RDMA_CM_EVENT_ADDR_RESOLVED));
 	assert_ok(rdma_resolve_route(id, 1000));
@@ -56,7 +57,7 @@ call_port(__be16 port)
 static struct rdma_cm_id *
 call(void)
 {
-	return call_port(rdma_get_src_port(listener));
+	return call_in(RDMA_PS_TCP, rdma_get_src_port(listener));
 }
 
 static struct rdma_cm_id *
@@ -354,12 +355,12 @@ test_second_call_waits_for_a_server_that_listens_again(void **state)
 		listen_twice(port, link[1]);
 	await_turn(link[0]);
 
-	struct rdma_cm_id *first = call_port(port);
+	struct rdma_cm_id *one = call_in(RDMA_PS_TCP, port);
 
 	rdma_ack_cm_event(expect(client, RDMA_CM_EVENT_ESTABLISHED));
 	await_turn(link[0]);
 
-	struct rdma_cm_id *second = call_port(port);
+	struct rdma_cm_id *another = call_in(RDMA_PS_TCP, port);
 
 	assert_false(is_readable(client->fd, 50));
 	pass_turn(link[0]);
@@ -367,10 +368,179 @@ test_second_call_waits_for_a_server_that_listens_again(void **state)
 	pass_turn(link[0]);
 	assert_int_equal(waitpid(pid, &status, 0), pid);
 	assert_int_equal(status, 0);
-	rdma_destroy_ep(first);
-	rdma_destroy_ep(second);
+	rdma_destroy_ep(one);
+	rdma_destroy_ep(another);
 	close(link[0]);
 	close(link[1]);
+}
+
+/* A connection through `port`, whose listener has been destroyed. */
+static struct {
+	struct rdma_cm_id *active, *passive;
+	__be16 port;
+} first;
+
+static int
+set_up_closed_port(void **state)
+{
+	assert_ok(set_up(state));
+	first.port = rdma_get_src_port(listener);
+	first.active = call();
+	first.passive = take_request();
+	assert_ok(rdma_accept(first.passive, NULL));
+	assert_ok(rdma_destroy_id(listener));
+	listener = NULL;
+	rdma_ack_cm_event(expect(client, RDMA_CM_EVENT_ESTABLISHED));
+	rdma_ack_cm_event(expect(server, RDMA_CM_EVENT_ESTABLISHED));
+	return 0;
+}
+
+static int
+tear_down_closed_port(void **state)
+{
+	rdma_destroy_ep(first.active);
+	rdma_destroy_ep(first.passive);
+	return tear_down(state);
+}
+
+static void
+bind_again(enum rdma_port_space space)
+{
+	struct sockaddr_in any = { .sin_family = AF_INET, .sin_port = first.port };
+
+	assert_ok(rdma_create_id(server, &listener, &listener, space));
+	assert_ok(rdma_bind_addr(listener, (struct sockaddr *)&any));
+}
+
+/* With `is_kept`, the request must be there at once: a client on Linux's CM would not repeat it. */
+static void
+call_before_listening(enum rdma_port_space space, bool is_kept)
+{
+	struct rdma_cm_id *active = call_in(space, first.port), *passive;
+	struct rdma_cm_event *event;
+
+	assert_false(is_readable(client->fd, 200));
+	bind_again(space);
+	assert_false(is_readable(server->fd, 50));
+	assert_ok(rdma_listen(listener, 1));
+	assert_true(!is_kept || is_readable(server->fd, 0));
+	event = expect(server, RDMA_CM_EVENT_CONNECT_REQUEST);
+	passive = event->id;
+	assert_string_equal(event->param.conn.private_data, "hello");
+	assert_int_equal(rdma_get_dst_port(passive), rdma_get_src_port(active));
+	rdma_ack_cm_event(event);
+	give_qp(passive);
+	assert_ok(rdma_accept(passive, NULL));
+	rdma_ack_cm_event(expect(client, RDMA_CM_EVENT_ESTABLISHED));
+	rdma_destroy_ep(passive);
+	rdma_destroy_ep(active);
+}
+
+static void
+test_server_keeps_a_connected_peers_request_for_its_next_listener(void **state)
+{
+	(void)state;
+	call_before_listening(RDMA_PS_TCP, true);
+}
+
+static void
+test_server_keeps_a_connected_peers_lookup_too(void **state)
+{
+	(void)state;
+	call_before_listening(RDMA_PS_UDP, true);
+}
+
+/* The port then refuses, as on Linux's CM. */
+static void
+end_servers_grace(enum rdma_port_space space)
+{
+	bind_again(space);
+	assert_ok(rdma_destroy_id(listener));
+	listener = NULL;
+}
+
+static void
+test_client_repeats_a_request_that_a_connected_port_has_refused(void **state)
+{
+	(void)state;
+	end_servers_grace(RDMA_PS_TCP);
+	call_before_listening(RDMA_PS_TCP, false);
+}
+
+static void
+test_client_repeats_a_refused_lookup_too(void **state)
+{
+	(void)state;
+	end_servers_grace(RDMA_PS_UDP);
+	call_before_listening(RDMA_PS_UDP, false);
+}
+
+static void
+expect_that_nothing_listens(int earliest_ms, int latest_ms)
+{
+	struct rdma_cm_id *active = call_in(RDMA_PS_TCP, first.port);
+
+	assert_false(earliest_ms && is_readable(client->fd, earliest_ms));
+	assert_true(is_readable(client->fd, latest_ms - earliest_ms));
+
+	struct rdma_cm_event *event = expect(client, RDMA_CM_EVENT_REJECTED);
+
+	assert_int_equal(event->status, NOTHING_LISTENS);
+	rdma_ack_cm_event(event);
+	rdma_destroy_ep(active);
+}
+
+static void
+test_caller_without_a_connection_gets_no_grace(void **state)
+{
+	(void)state;
+	assert_ok(rdma_disconnect(first.active));
+	rdma_ack_cm_event(expect(server, RDMA_CM_EVENT_DISCONNECTED));
+	rdma_ack_cm_event(expect(client, RDMA_CM_EVENT_DISCONNECTED));
+	expect_that_nothing_listens(0, 3000);
+}
+
+static void
+test_id_that_takes_the_closed_port_can_call_from_it(void **state)
+{
+	struct sockaddr_in peer = { .sin_family = AF_INET,
+				    .sin_port = htons(1),
+				    .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+
+	(void)state;
+	bind_again(RDMA_PS_TCP);
+	assert_ok(rdma_resolve_addr(listener, NULL, (struct sockaddr *)&peer, 1000));
+	rdma_ack_cm_event(expect(server, RDMA_CM_EVENT_ADDR_RESOLVED));
+	assert_ok(rdma_resolve_route(listener, 1000));
+	rdma_ack_cm_event(expect(server, RDMA_CM_EVENT_ROUTE_RESOLVED));
+	assert_ok(rdma_connect(listener, &(struct rdma_conn_param){ .qp_num = 9 }));
+	rdma_ack_cm_event(expect(server, RDMA_CM_EVENT_REJECTED));
+}
+
+/* The port is bound again meanwhile, and can still listen afterwards. */
+static void
+test_grace_ends_after_five_seconds(void **state)
+{
+	(void)state;
+	bind_again(RDMA_PS_TCP);
+	expect_that_nothing_listens(4000, 9000);
+	assert_ok(rdma_listen(listener, 1));
+
+	struct rdma_cm_id *active = call();
+
+	rdma_destroy_ep(take_request());
+	rdma_destroy_ep(active);
+}
+
+#define CLOSED_PORT_TEST(name)                                                                     \
+	cmocka_unit_test_setup_teardown(name, set_up_closed_port, tear_down_closed_port)
+
+int
+run_slow_cm_tests(void)
+{
+	const struct CMUnitTest slow[] = { CLOSED_PORT_TEST(test_grace_ends_after_five_seconds) };
+
+	return cmocka_run_group_tests(slow, NULL, NULL);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -385,6 +555,12 @@ run_cm_tests(void)
 		TEST(test_destroying_a_listener_rejects_its_unread_requests),
 		TEST(test_each_family_can_listen_once_on_a_port_with_afonly),
 		TEST(test_second_family_can_listen_though_the_first_is_only_bound),
+		CLOSED_PORT_TEST(test_server_keeps_a_connected_peers_request_for_its_next_listener),
+		CLOSED_PORT_TEST(test_server_keeps_a_connected_peers_lookup_too),
+		CLOSED_PORT_TEST(test_client_repeats_a_request_that_a_connected_port_has_refused),
+		CLOSED_PORT_TEST(test_client_repeats_a_refused_lookup_too),
+		CLOSED_PORT_TEST(test_caller_without_a_connection_gets_no_grace),
+		CLOSED_PORT_TEST(test_id_that_takes_the_closed_port_can_call_from_it),
 	};
 	const struct CMUnitTest forking[] = {
 		TEST(test_peer_that_exits_is_disconnected),

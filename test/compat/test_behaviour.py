@@ -18,3 +18,8 @@ def test_behaviour(host, program, device):
     behaviour = shlex.quote(program("compat-behaviour"))
     output = host.script(f'{SANITIZERS}"$RUN" -v -d {device} {behaviour} 2>&1')
     assert "[  PASSED  ]" in output and "SKIPPED" not in output
+
+
+def test_slow_behaviour(host, program):
+    behaviour = shlex.quote(program("compat-behaviour"))
+    assert "[  PASSED  ]" in host.script(f'{SANITIZERS}"$RUN" -v -d udp {behaviour} slow 2>&1')

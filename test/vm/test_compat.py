@@ -46,6 +46,19 @@ def test_write_bw_each_way_between_soft_roce_and_the_host(guest, network):
     server.wait()
 
 
+def test_write_bw_through_the_cm_each_way_between_soft_roce_and_the_host(guest, network):
+    """Its server closes its listener, and listens again only after the client may call."""
+    command = "ib_write_bw -F -R -n 50 -m 1024 -u 18"
+    server = guest.start(command)
+    guest.run("until rdma resource show cm_id | grep LISTEN; do sleep 0.2; done")
+    assert read_report(network.run(f"{ON_HOST} {command} {GUEST}").stdout).iterations == 50
+    server.wait()
+    server = network.start(f"{ON_HOST} {command}")
+    server.wait_for_output(LISTENING)
+    assert read_report(guest.run(f"{command} {HOST}").stdout).iterations == 50
+    server.wait()
+
+
 def test_rping_each_way_between_soft_roce_and_the_host(guest, network):
     server = guest.start(f"{RPING} -s -a {GUEST}")
     guest.run("until rdma resource show cm_id | grep LISTEN; do sleep 0.2; done")

@@ -3,13 +3,31 @@
 #include "compat/cm/id.h"
 #include "compat/cm/localhost.h"
 
+static int
+call_locked(struct id *id, int (*call)(struct plv_cm_id *plv))
+{
+	NO_CANCEL;
+
+	pthread_mutex_lock(&id->manager->lock);
+
+	const int result = call(id->plv);
+
+	pthread_mutex_unlock(&id->manager->lock);
+	return passed(result);
+}
+
 int
 rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attr, int *mask)
 {
 	struct plv_qp_attr ours = { .size = sizeof(ours), .state = attr->qp_state };
 	uint64_t our_mask;
 
-	if (passed(plv_cm_qp_attr(id_of(rdma)->plv, &ours, &our_mask)))
+	pthread_mutex_lock(&id_of(rdma)->manager->lock);
+
+	const int result = plv_cm_qp_attr(id_of(rdma)->plv, &ours, &our_mask);
+
+	pthread_mutex_unlock(&id_of(rdma)->manager->lock);
+	if (passed(result))
 		return minus_one_if(EINVAL);
 	qp_attr_to_ibv(&ours, attr);
 	*mask = (int)our_mask;
@@ -100,27 +118,6 @@ sent(int result)
 	return passed(result == -EMSGSIZE ? -EINVAL : result);
 }
 
-/* A server that has stopped listening may start again, and the CM waits for that. */
-static void
-find_earlier_server(struct manager *manager, struct plv_cm_addr *peer)
-{
-	const struct id *id;
-
-	pthread_mutex_lock(&manager->lock);
-	LIST_FOREACH(id, &manager->ids, link) {
-		if (!id->is_calling)
-			continue;
-
-		const struct plv_cm_addr server = info_of(id).peer;
-
-		if (server.port == peer->port && plv_gid_is_loopback(&server.ip)) {
-			*peer = server;
-			break;
-		}
-	}
-	pthread_mutex_unlock(&manager->lock);
-}
-
 /*
  * If no process has claimed the port, 127.0.0.1 may still be a program on the library's own
  * API. Any other spelling of localhost is then this device, whose CM sends the rejection.
@@ -132,9 +129,18 @@ find_localhost(const struct id *id, struct plv_cm_addr *peer)
 
 	if (!plv_gid_is_loopback(&peer->ip))
 		peer->ip = adapter->address;
-	if (plv_gid_is_loopback(&adapter->address) &&
-	    !localhost_find(adapter, id->rdma.ps, peer->port, &peer->ip))
-		find_earlier_server(id->manager, peer);
+	if (!plv_gid_is_loopback(&adapter->address) ||
+	    localhost_find(adapter, id->rdma.ps, peer->port, &peer->ip))
+		return;
+	/* A server that has stopped listening may start again: see grace.c. */
+	pthread_mutex_lock(&id->manager->lock);
+
+	const struct id *earlier = find_connection(false, peer->port, NULL);
+	const struct plv_cm_addr server = earlier ? info_of(earlier).peer : *peer;
+
+	pthread_mutex_unlock(&id->manager->lock);
+	if (plv_gid_is_loopback(&server.ip))
+		*peer = server;
 }
 
 static int
@@ -154,7 +160,15 @@ send_request(struct id *id, const struct rdma_conn_param *param)
 	if (is_localhost(&peer.ip))
 		find_localhost(id, &peer);
 	route_set_peer(id, &peer.ip);
-	return sent(plv_cm_connect(id->plv, &peer, &terms));
+	pthread_mutex_lock(&id->manager->lock);
+	err = sent(plv_cm_connect(id->plv, &peer, &terms));
+	if (!err) {
+		id->request = (struct request){ terms, .sent_at = plv_now_ns() };
+		id->request.param.private_data = memcpy(
+			id->request.private_data, terms.private_data ?: "", terms.private_data_len);
+	}
+	pthread_mutex_unlock(&id->manager->lock);
+	return err;
 }
 
 int
@@ -181,7 +195,10 @@ send_reply(struct id *id, const struct rdma_conn_param *param)
 
 	if (err)
 		return err;
+	pthread_mutex_lock(&id->manager->lock);
 	err = sent(plv_cm_accept(id->plv, &terms));
+	id->is_connected |= !err;
+	pthread_mutex_unlock(&id->manager->lock);
 	if (err)
 		move_qp(id, IBV_QPS_ERR);
 	return err;
@@ -203,6 +220,8 @@ rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t length)
 {
 	NO_CANCEL;
 
+	if (!id_of(id)->is_passive && !id_of(id)->is_connected)
+		return minus_one_if(refuse(EINVAL, "the id has no request or reply to reject"));
 	id_of(id)->manager->answered_at = plv_now_ns();
 	return minus_one_if(sent(plv_cm_reject(id_of(id)->plv, private_data, length)));
 }
@@ -216,36 +235,24 @@ rdma_reject_ece(struct rdma_cm_id *id, const void *private_data, uint8_t length)
 int
 rdma_establish(struct rdma_cm_id *id)
 {
-	NO_CANCEL;
-
 	if (id->qp)
 		return minus_one_if(refuse(EINVAL, "an id with a QP establishes itself"));
-	return minus_one_if(passed(plv_cm_establish(id_of(id)->plv)));
+	return minus_one_if(call_locked(id_of(id), plv_cm_establish));
 }
 
 int
 rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 {
-	NO_CANCEL;
-
 	if (event != IBV_EVENT_COMM_EST)
 		return minus_one_if(refuse(EINVAL, "the CM takes only IBV_EVENT_COMM_EST"));
-	return minus_one_if(passed(plv_cm_establish(id_of(id)->plv)));
-}
-
-static int
-send_disconnect(struct id *id)
-{
-	NO_CANCEL;
-
-	return move_qp(id, IBV_QPS_ERR) ?: passed(plv_cm_disconnect(id->plv));
+	return minus_one_if(call_locked(id_of(id), plv_cm_establish));
 }
 
 int
 rdma_disconnect(struct rdma_cm_id *rdma)
 {
 	struct id *id = id_of(rdma);
-	int err = send_disconnect(id);
+	int err = move_qp(id, IBV_QPS_ERR) ?: call_locked(id, plv_cm_disconnect);
 
 	/* A connection has one last event, and a lookup has none. */
 	if (err || is_datagram(id) || id->has_ended)

@@ -95,7 +95,7 @@ describe(struct id *id, enum rdma_cm_event_type type, const struct plv_cm_info *
 	return event;
 }
 
-static void
+void
 take_request(struct id *listener, struct plv_cm_id *plv)
 {
 	struct id *id = id_new(listener->manager, listener->rdma.channel, listener->rdma.context,
@@ -122,7 +122,7 @@ take_request(struct id *listener, struct plv_cm_id *plv)
 	}
 }
 
-static void
+void
 take_failure(struct id *id, const struct plv_cm_info *info, int status)
 {
 	struct event event = {
@@ -142,18 +142,21 @@ take_failure(struct id *id, const struct plv_cm_info *info, int status)
 static void
 take_event(const struct plv_cm_event *ours)
 {
+	struct plv_cm_info info = { .size = sizeof(info) };
 	struct id *id = ours->context;
 
+	plv_cm_query(ours->id, &info);
+	if (grace_take_event(ours, &info))
+		return;
 	if (ours->type == PLV_CM_EVENT_REQUEST) {
 		take_request(id, ours->id);
 		return;
 	}
 
-	const struct plv_cm_info info = info_of(id);
 	struct event event = { .rdma = { .id = &id->rdma, .event = RDMA_CM_EVENT_ESTABLISHED } };
 
 	if (ours->type != PLV_CM_EVENT_ESTABLISHED)
-		id->is_calling = ours->type == PLV_CM_EVENT_RESPONSE;
+		id->is_connected = ours->type == PLV_CM_EVENT_RESPONSE;
 	if (ours->type == PLV_CM_EVENT_FAILED) {
 		take_failure(id, &info, ours->status);
 		return;
@@ -172,16 +175,21 @@ take_event(const struct plv_cm_event *ours)
 }
 
 void
+take_events(struct manager *manager)
+{
+	for (struct plv_cm_event event; plv_cm_next_event(manager->cm, &event) == 1;)
+		take_event(&event);
+}
+
+void
 serve_cm(struct service *service)
 {
 	struct manager *manager = (struct manager *)service;
-	struct plv_cm_event event;
 
 	pthread_mutex_lock(&manager->lock);
-	do {
-		while (plv_cm_next_event(manager->cm, &event) == 1)
-			take_event(&event);
-	} while (plv_cm_arm(manager->cm) > 0 && !adapter_can(manager->adapter, PLV_CAP_OFFLOAD));
+	do
+		take_events(manager);
+	while (plv_cm_arm(manager->cm) > 0 && !adapter_can(manager->adapter, PLV_CAP_OFFLOAD));
 	pthread_mutex_unlock(&manager->lock);
 }
 

@@ -41,19 +41,26 @@ start_manager(void)
 	struct manager *manager = calloc(1, sizeof(*manager));
 	struct ibv_pd *pd = ibv_alloc_pd(context);
 	struct adapter *adapter = adapter_of(context);
-	int err = manager && pd
-			  ? passed(plv_cm_create(adapter->device, adapter->poller, &manager->cm))
-			  : ENOMEM;
+	struct plv_cm *cm = NULL;
+	int err = manager && pd ? passed(plv_cm_create(adapter->device, adapter->poller, &cm))
+				: ENOMEM;
 
+	if (!err) {
+		*manager = (struct manager){
+			.service = { plv_cm_fd(cm), serve_cm, end_connections },
+			.adapter = adapter,
+			.cm = cm,
+			.context = context,
+			.pd = pd,
+			.lock = PTHREAD_MUTEX_INITIALIZER,
+		};
+		err = grace_start(manager);
+	}
 	if (err) {
+		plv_cm_destroy(cm);
 		ibv_close_device(context);
 		return abandon(manager, err);
 	}
-	manager->service = (struct service){ plv_cm_fd(manager->cm), serve_cm, end_connections };
-	manager->adapter = adapter;
-	manager->context = context;
-	manager->pd = pd;
-	pthread_mutex_init(&manager->lock, NULL);
 	serve_cm(&manager->service);
 	adapter_serve(adapter, SERVICE_CM, &manager->service);
 	return manager;

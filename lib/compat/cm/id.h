@@ -29,23 +29,36 @@ struct manager {
 	_Atomic uint64_t answered_at; /* the last message that the peer does not confirm */
 };
 
+/* What rdma_connect() sent. */
+struct request {
+	struct plv_cm_param param;
+	uint8_t private_data[PLV_CM_MAX_DATA];
+	uint64_t sent_at;
+	bool is_refused; /* and is to be sent again */
+};
+
 struct id {
 	struct rdma_cm_id rdma;
 	struct manager *manager;
-	struct plv_cm_id *plv; /* NULL until it is bound, and while its twin holds the port */
+	/*
+	 * NULL until it is bound, and while its twin holds the port. grace.c may replace it, under
+	 * the manager's lock, until the id listens or has had an answer.
+	 */
+	struct plv_cm_id *plv;
 	struct id *twin;
 	int backlog;
 	LIST_ENTRY(id) link;
 	struct receipts events;
 	struct claim *claim;
+	struct request request;
 	struct ibv_sa_path_rec path;
 	struct ibv_qp_init_attr *request_qp; /* what rdma_get_request() gives each new id */
 	bool is_synchronous;		     /* then the channel is its own */
 	bool is_passive;
 	bool is_af_only;
 	bool is_listening;
-	bool is_calling; /* the active end of a live connection; under the manager's lock */
-	bool has_ended;	 /* the program has taken its last event */
+	bool is_connected; /* from the reply to the end; under the manager's lock */
+	bool has_ended;	   /* the program has taken its last event */
 	uint8_t traffic_class;
 	uint8_t ack_timeout;
 };
@@ -60,6 +73,12 @@ static inline bool
 is_datagram(const struct id *id)
 {
 	return id->rdma.ps == RDMA_PS_UDP;
+}
+
+static inline enum plv_cm_space
+space_of(const struct id *id)
+{
+	return is_datagram(id) ? PLV_CM_UDP : PLV_CM_TCP;
 }
 
 static inline struct plv_cm_info
@@ -81,6 +100,10 @@ void orphan_ids(const struct rdma_event_channel *channel);
 
 /* events.c */
 void serve_cm(struct service *service);
+/* These three run under the lock. */
+void take_events(struct manager *manager);
+void take_request(struct id *listener, struct plv_cm_id *plv);
+void take_failure(struct id *id, const struct plv_cm_info *info, int status);
 int post_local_event(struct id *id, enum rdma_cm_event_type type);
 void discard_cm_events(struct id *id);
 void acknowledge_kept_event(struct id *id);
@@ -102,6 +125,19 @@ bool twin_join(struct id *id, const struct plv_cm_addr *asked);
 int twin_take_over(struct id *id);
 /* After release_port(), at the id's end. */
 void twin_leave(struct id *id);
+
+/* grace.c: all but the first run under the lock. */
+int grace_start(struct manager *manager);
+/* A live connection through the listener's `port`, with `peer` unless that is NULL. */
+const struct id *find_connection(bool passive, uint16_t port, const struct plv_gid *peer);
+/* The id gives up its port. Returns true if id->plv lingers, and so must not be closed. */
+bool grace_keep_listener(struct id *id);
+/* Bind the id, if a listener lingers there. Then it either listens, or cancels the grace. */
+bool grace_pass_port(struct id *id, const struct plv_cm_addr *local);
+void grace_pass_request(struct id *id);
+void grace_cancel(struct id *id);
+/* Returns true if the program is not to see this event. */
+bool grace_take_event(const struct plv_cm_event *event, const struct plv_cm_info *info);
 
 /* connect.c */
 int move_qp(struct id *id, enum ibv_qp_state state);

@@ -108,17 +108,17 @@ take_port(struct id *id, const struct plv_cm_addr *asked)
 {
 	NO_CANCEL;
 	struct plv_cm_addr local = *asked;
+	int err = 0;
 
 	/* As in the kernel. libfabric binds to 127.0.0.1 just to learn whether there is a device.
 	 */
 	if (is_localhost(&local.ip))
 		local.ip = any_v6;
-
-	int err = passed(plv_cm_bind(id->manager->cm, is_datagram(id) ? PLV_CM_UDP : PLV_CM_TCP,
-				     &local, &id->plv));
-
-	if (!err)
-		plv_cm_set_context(id->plv, id);
+	pthread_mutex_lock(&id->manager->lock);
+	if (!grace_pass_port(id, &local))
+		err = passed(plv_cm_bind(id->manager->cm, space_of(id), &local, &id->plv)
+				     ?: plv_cm_set_context(id->plv, id));
+	pthread_mutex_unlock(&id->manager->lock);
 	return err;
 }
 
@@ -130,7 +130,11 @@ release_port(struct id *id)
 	localhost_release(id->claim);
 	id->claim = NULL;
 	pthread_mutex_lock(&id->manager->lock);
-	plv_cm_close(id->plv);
+	/* As in the kernel, an undecided request is the program's to refuse, listener or not. */
+	if (id->is_passive)
+		plv_cm_reject(id->plv, NULL, 0);
+	if (!grace_keep_listener(id))
+		plv_cm_close(id->plv);
 	id->plv = NULL;
 	pthread_mutex_unlock(&id->manager->lock);
 }
@@ -150,7 +154,7 @@ bind_id(struct id *id, const struct plv_cm_addr *asked)
 				      : take_port(id, asked);
 
 	if (!err)
-		set_source(id, &asked->ip, info_of(id).local.port);
+		set_source(id, &asked->ip, asked->port ?: info_of(id).local.port);
 	return err;
 }
 
@@ -218,6 +222,8 @@ rdma_listen(struct rdma_cm_id *rdma, int backlog)
 	pthread_mutex_lock(&id->manager->lock);
 	if (!id->claim && localhost_covers(adapter) && is_localhost(&local.ip))
 		err = localhost_claim(adapter, rdma->ps, local.port, &id->claim);
+	if (!err)
+		grace_pass_request(id);
 	err = err ?: passed(plv_cm_listen(id->plv, RTE_MIN(id->backlog, MOST_BACKLOG)));
 	id->is_listening |= !err;
 	pthread_mutex_unlock(&id->manager->lock);
@@ -250,6 +256,9 @@ resolve_addr(struct id *id, const struct sockaddr *source, const struct sockaddr
 	/* It will not listen, and many callers must not take a descriptor each. */
 	localhost_release(id->claim);
 	id->claim = NULL;
+	pthread_mutex_lock(&id->manager->lock);
+	grace_cancel(id);
+	pthread_mutex_unlock(&id->manager->lock);
 	if (plv_gid_is_any(&local.ip))
 		plv_gid_to_socket(plv_gid_equal(&peer.ip, &localhost_v6) ? &peer.ip : own,
 				  local.port, &addrs->src_storage);

@@ -540,68 +540,40 @@ test_failed_gsi_qp_is_replaced(void **state __rte_unused)
 	assert_int_equal(hear(CM_REJ).reason, CM_REJ_CONSUMER);
 }
 
-/* Whether the CM refuses `req` before it answers a later message. */
-static bool
-is_refused(struct cm_message req)
-{
-	bool refused = false;
-
-	say(req);
-	say((struct cm_message){ .type = CM_DREQ, .sender_id = BARRIER_ID });
-	for (struct cm_message m; (m = hear_any()).receiver_id != BARRIER_ID;)
-		refused |= m.type == CM_REJ && m.receiver_id == req.sender_id;
-	return refused;
-}
-
 static void
-test_connected_peers_request_waits_a_while_for_the_listener_to_return(void **state __rte_unused)
-{
-	struct cm_message rep, second_rep, next = request(PEER_ID + 1, PEER_QP + 1);
-	struct plv_cm_id *first = accept_in(request(PEER_ID, PEER_QP), 0, &rep);
-
-	ok(plv_cm_establish(first));
-	expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED);
-	ok(plv_cm_close(listener));
-	assert_false(is_refused(next));
-	next.service_id++;
-	assert_true(is_refused(next));
-	next.service_id--;
-	first->grace_ends = plv_now_ns() - 1;
-	assert_true(is_refused(next));
-
-	listener = node_listen(&ours, PLV_CM_TCP, 4);
-
-	struct plv_cm_id *second = accept_in(next, 0, &second_rep);
-
-	ok(plv_cm_establish(second));
-	expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED);
-	ok(plv_cm_close(listener));
-	listener = NULL;
-	finish(first, &rep);
-	assert_false(is_refused(request(PEER_ID + 2, PEER_QP + 2)));
-	finish(second, &second_rep);
-	assert_true(is_refused(request(PEER_ID + 2, PEER_QP + 2)));
-}
-
-static void
-test_listener_that_has_returned_gets_a_new_grace(void **state __rte_unused)
+test_connected_peer_hears_at_once_that_nothing_listens(void **state __rte_unused)
 {
 	struct cm_message rep;
 	struct plv_cm_id *first = accept_in(request(PEER_ID, PEER_QP), 0, &rep);
 
 	ok(plv_cm_establish(first));
 	expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED);
-	first->grace_ends = plv_now_ns() - 1;
-	say(request(PEER_ID + 1, PEER_QP + 1));
-	ok(plv_cm_close(expect(&ours, NULL, PLV_CM_EVENT_REQUEST).id));
 	ok(plv_cm_close(listener));
 	listener = NULL;
-	assert_false(is_refused(request(PEER_ID + 2, PEER_QP + 2)));
+	say(request(PEER_ID + 1, PEER_QP + 1));
+	assert_int_equal(hear(CM_REJ).reason, CM_REJ_NO_LISTENER);
 	finish(first, &rep);
 }
 
 static void
-test_refusal_by_a_port_that_has_our_connection_is_final_only_later(void **state __rte_unused)
+test_closed_request_says_whether_its_listener_is_left(void **state __rte_unused)
+{
+	struct plv_cm_id *seen[2];
+
+	for (int i = 0; i < 2; i++) {
+		say(request(PEER_ID + i, PEER_QP + i));
+		seen[i] = expect(&ours, NULL, PLV_CM_EVENT_REQUEST).id;
+	}
+	ok(plv_cm_close(seen[0]));
+	assert_int_equal(hear(CM_REJ).reason, CM_REJ_CONSUMER);
+	ok(plv_cm_close(listener));
+	listener = NULL;
+	ok(plv_cm_close(seen[1]));
+	assert_int_equal(hear(CM_REJ).reason, CM_REJ_NO_LISTENER);
+}
+
+static void
+test_refusal_by_a_port_that_has_our_connection_is_final(void **state __rte_unused)
 {
 	struct cm_message req, next;
 	struct plv_cm_id *first = connect_out(0, &req);
@@ -612,10 +584,6 @@ test_refusal_by_a_port_that_has_our_connection_is_final_only_later(void **state 
 
 	struct plv_cm_id *second = connect_out(0, &next);
 
-	say(answer(&next, CM_REJ, CM_REJ_NO_LISTENER));
-	assert_no_event();
-	assert_int_equal(hear(CM_REQ).sender_id, next.sender_id);
-	second->give_up_at -= second->patience / 2;
 	say(answer(&next, CM_REJ, CM_REJ_NO_LISTENER));
 	assert_fails(expect(&ours, NULL, PLV_CM_EVENT_FAILED).status, ECONNREFUSED,
 		     "nothing listens");
@@ -645,9 +613,9 @@ main(void)
 		TEST(test_request_with_a_bad_field_is_refused),
 		TEST(test_dreq_with_another_id_qp_or_address_leaves_the_connection),
 		TEST(test_flood_stops_at_the_backlog_and_at_the_time_wait_limit),
-		TEST(test_connected_peers_request_waits_a_while_for_the_listener_to_return),
-		TEST(test_listener_that_has_returned_gets_a_new_grace),
-		TEST(test_refusal_by_a_port_that_has_our_connection_is_final_only_later),
+		TEST(test_connected_peer_hears_at_once_that_nothing_listens),
+		TEST(test_closed_request_says_whether_its_listener_is_left),
+		TEST(test_refusal_by_a_port_that_has_our_connection_is_final),
 		TEST(test_failed_gsi_qp_is_replaced),
 		TEST(test_lookup_is_repeated_and_its_copies_make_one_request),
 	};

@@ -135,7 +135,10 @@ PLV_API int plv_cm_addr_parse(const char *text, struct plv_cm_addr *addr);
 PLV_API int plv_cm_bind(struct plv_cm *cm, uint32_t space, const struct plv_cm_addr *local,
 			struct plv_cm_id **id);
 
-/** Free an id in any state, with its events. It disconnects, rejects or stops listening first. */
+/**
+ * Free an id in any state, with its events. It disconnects, rejects or stops listening first.
+ * An undecided request whose listener has been closed is told that nothing listens.
+ */
 PLV_API int plv_cm_close(struct plv_cm_id *id);
 
 PLV_API int plv_cm_set_context(struct plv_cm_id *id, void *context);

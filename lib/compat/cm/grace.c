@@ -1,0 +1,239 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * perftest -R's server closes its listener, tells the client over their first connection to make
+ * more, and only then listens again, for UD in the other port space. So while two ends have a
+ * connection through a port, the lack of a listener there is not final for a grace period.
+ *
+ * Each end applies the rule, because the other may be Linux's CM. The client repeats a request
+ * that was refused. The server's listener lingers, and keeps a request for the next one.
+ */
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "compat/cm/id.h"
+
+#define GRACE_NS (5 * PLV_SECOND)
+#define RETRY_NS (20 * PLV_MS)
+#define REJ_INVALID_SERVICE_ID 8
+#define SIDR_UNSUPPORTED 1
+
+/* A listener without a context. Its backlog is one: senders repeat the other requests. */
+struct lingering {
+	struct plv_cm_id *listener, *request;
+	struct plv_cm_addr local;
+	struct id *successor; /* has bound the port, and has `listener`, but does not listen yet */
+	uint64_t ends;
+};
+
+/* Under the manager's lock, as is all of this file. */
+static struct grace {
+	struct service timer;
+	uint64_t due; /* 0 while the timer is stopped */
+	struct manager *manager;
+	struct lingering lingers[2]; /* by enum plv_cm_space */
+} grace;
+
+static void
+wake_by(uint64_t time)
+{
+	grace.due = RTE_MIN(grace.due ?: UINT64_MAX, time);
+	timerfd_settime(grace.timer.fd, TFD_TIMER_ABSTIME,
+			&(struct itimerspec){ .it_value = plv_timespec(grace.due) }, NULL);
+}
+
+const struct id *
+find_connection(bool passive, uint16_t port, const struct plv_gid *peer)
+{
+	const struct id *id;
+
+	LIST_FOREACH(id, &grace.manager->ids, link) {
+		if (!id->is_connected || id->is_passive != passive)
+			continue;
+
+		const struct plv_cm_info info = info_of(id);
+
+		if ((passive ? info.local : info.peer).port == port &&
+		    (!peer || plv_gid_equal(peer, &info.peer.ip)))
+			break;
+	}
+	return id;
+}
+
+/* The CM's ids never go back to being only bound, so this takes a new one. */
+static int
+rebind(struct id *id)
+{
+	const struct plv_cm_addr local = info_of(id).local;
+	struct plv_cm_id *fresh = NULL;
+
+	plv_cm_close(id->plv);
+
+	const int err = plv_cm_bind(grace.manager->cm, space_of(id), &local, &fresh);
+
+	id->plv = fresh;
+	return err ?: plv_cm_set_context(fresh, id);
+}
+
+/* In this order, so that the request's sender hears that nothing listens. */
+static void
+stop_lingering(struct lingering *linger)
+{
+	if (linger->successor)
+		rebind(linger->successor);
+	else
+		plv_cm_close(linger->listener);
+	plv_cm_close(linger->request);
+	*linger = (struct lingering){ 0 };
+}
+
+static void
+start_lingering(struct lingering *linger, struct plv_cm_id *listener, struct plv_cm_addr local)
+{
+	stop_lingering(linger);
+	*linger = (struct lingering){ listener, .local = local, .ends = plv_now_ns() + GRACE_NS };
+	plv_cm_listen(listener, 1);
+	plv_cm_set_context(listener, NULL);
+	wake_by(linger->ends);
+}
+
+bool
+grace_keep_listener(struct id *id)
+{
+	struct plv_cm_id *lookups;
+
+	grace_cancel(id);
+	if (!id->plv || !id->is_listening || is_datagram(id))
+		return false;
+
+	const struct plv_cm_addr local = info_of(id).local;
+
+	if (!find_connection(true, local.port, NULL))
+		return false;
+	start_lingering(&grace.lingers[PLV_CM_TCP], id->plv, local);
+	if (!grace.lingers[PLV_CM_UDP].successor)
+		stop_lingering(&grace.lingers[PLV_CM_UDP]);
+	if (plv_cm_bind(grace.manager->cm, PLV_CM_UDP, &local, &lookups) == 0)
+		start_lingering(&grace.lingers[PLV_CM_UDP], lookups, local);
+	/* Requests that have arrived still name the id. */
+	take_events(grace.manager);
+	return true;
+}
+
+bool
+grace_pass_port(struct id *id, const struct plv_cm_addr *local)
+{
+	struct lingering *linger = &grace.lingers[space_of(id)];
+
+	if (!linger->listener || linger->successor || linger->local.port != local->port)
+		return false;
+	if (!plv_gid_equal(&linger->local.ip, &local->ip)) {
+		stop_lingering(linger);
+		return false;
+	}
+	linger->successor = id;
+	id->plv = linger->listener;
+	return true;
+}
+
+void
+grace_cancel(struct id *id)
+{
+	if (grace.lingers[space_of(id)].successor == id)
+		stop_lingering(&grace.lingers[space_of(id)]);
+}
+
+void
+grace_pass_request(struct id *id)
+{
+	struct lingering *linger = &grace.lingers[space_of(id)];
+
+	if (linger->successor != id)
+		return;
+	plv_cm_set_context(id->plv, id);
+	take_events(grace.manager);
+	if (linger->request)
+		take_request(id, linger->request);
+	*linger = (struct lingering){ 0 };
+}
+
+/* A request, or its withdrawal. One from a stranger must be refused now, which ends the grace. */
+static void
+take_lingering_event(const struct plv_cm_event *event, const struct plv_cm_info *info)
+{
+	struct lingering *linger = &grace.lingers[info->space];
+
+	linger->request = event->type == PLV_CM_EVENT_REQUEST ? event->id : NULL;
+	if (!linger->request)
+		plv_cm_close(event->id);
+	else if (!find_connection(true, info->local.port, &info->peer.ip))
+		stop_lingering(linger);
+}
+
+bool
+grace_take_event(const struct plv_cm_event *event, const struct plv_cm_info *info)
+{
+	struct id *id = event->context;
+
+	if (!id) {
+		take_lingering_event(event, info);
+		return true;
+	}
+	if (event->status != -ECONNREFUSED || plv_now_ns() > id->request.sent_at + GRACE_NS ||
+	    info->reject_reason != (is_datagram(id) ? SIDR_UNSUPPORTED : REJ_INVALID_SERVICE_ID) ||
+	    !find_connection(false, info->peer.port, &info->peer.ip))
+		return false;
+	id->request.is_refused = true;
+	wake_by(plv_now_ns() + RETRY_NS);
+	return true;
+}
+
+static void
+repeat_request(struct id *id)
+{
+	const struct plv_cm_info info = info_of(id);
+	const int err = rebind(id) ?: plv_cm_connect(id->plv, &info.peer, &id->request.param);
+
+	id->request.is_refused = false;
+	if (err)
+		take_failure(id, &info, err);
+}
+
+static void
+on_timer(struct service *timer)
+{
+	struct id *id;
+
+	pthread_mutex_lock(&grace.manager->lock);
+	(void)!read(timer->fd, &(uint64_t){ 0 }, sizeof(uint64_t));
+	grace.due = 0;
+	for (size_t i = 0; i < RTE_DIM(grace.lingers); i++)
+		if (grace.lingers[i].ends > plv_now_ns())
+			wake_by(grace.lingers[i].ends);
+		else
+			stop_lingering(&grace.lingers[i]);
+	LIST_FOREACH(id, &grace.manager->ids, link)
+		if (id->request.is_refused)
+			repeat_request(id);
+	pthread_mutex_unlock(&grace.manager->lock);
+}
+
+static void
+end_grace(struct service *timer __rte_unused)
+{
+	pthread_mutex_lock(&grace.manager->lock);
+	for (size_t i = 0; i < RTE_DIM(grace.lingers); i++)
+		stop_lingering(&grace.lingers[i]);
+	pthread_mutex_unlock(&grace.manager->lock);
+}
+
+int
+grace_start(struct manager *manager)
+{
+	const int fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+
+	if (fd < 0)
+		return errno;
+	grace = (struct grace){ { fd, on_timer, end_grace }, .manager = manager };
+	adapter_serve(manager->adapter, SERVICE_GRACE, &grace.timer);
+	return 0;
+}
