@@ -10,25 +10,60 @@ cc = meson.get_compiler('c')
 add_project_arguments('-D_GNU_SOURCE', '-DPLV_VERSION="@0@"'.format(meson.project_version()),
   language: 'c')
 
-add_project_arguments('-DPLV_WITH_PCI=1', language: 'c')
-
 # Without this, x86 compilers turn a prefetch for writing into one for reading.
 add_project_arguments(cc.get_supported_arguments('-mprfchw'), language: 'c')
 
+# Each driver, with what it needs: other drivers, and folders that are not built without it.
+driver_needs = {
+  'shm': ['soft'],
+  'udp': ['soft', 'roce'],
+  'eth': ['soft', 'roce', 'dpdk'],
+  'erdma': ['pci', 'mtt', 'dpdk'],
+  'emu': ['erdma', 'shm'],
+}
+drivers = get_option('drivers') == ['all'] ? driver_needs.keys() : get_option('drivers')
+known = 'the drivers are ' + ', '.join(driver_needs.keys())
+assert(drivers != [], 'drivers: choose at least one; ' + known)
+parts = drivers
+foreach name : drivers
+  assert(name in driver_needs, f'drivers: there is no "@name@"; @known@')
+  foreach need : driver_needs[name]
+    assert(need in drivers or need not in driver_needs, f'drivers: @name@ needs @need@ as well')
+    parts += need
+  endforeach
+endforeach
+has_all_drivers = true
+foreach name : driver_needs.keys()
+  has_all_drivers = has_all_drivers and name in drivers
+endforeach
+foreach name : driver_needs.keys() + ['dpdk', 'pci']
+  add_project_arguments('-DPLV_WITH_@0@=@1@'.format(name.to_upper(), (name in parts).to_int()),
+    language: 'c')
+endforeach
+
+# Every build uses DPDK's inline helpers, but only some link its libraries.
 dpdk = dependency('libdpdk', include_type: 'system')
+if 'dpdk' not in parts
+  dpdk = dpdk.partial_dependency(compile_args: true, includes: true)
+endif
 threads = dependency('threads')
 jansson = dependency('jansson')
 
 public_include = include_directories('lib/verbs/include')
 private_include = include_directories('.', 'lib', 'drivers')
 
-# Each folder of lib/ and drivers/ adds to these two lists.
+# Each folder adds to these lists. Nothing refers to the parts that register themselves, so
+# `keep` has a symbol of each.
 sources = []
 libraries = [dpdk, threads]
+keep = []
 subdir('lib')
 subdir('drivers')
+# The API's clients. The drop-in, lib/compat, is a library of its own and follows below.
 subdir('lib/cm')
-subdir('lib/telemetry')
+if 'dpdk' in parts
+  subdir('lib/telemetry')
+endif
 
 # The whole library with its internals visible: for unit tests and plv-emu.
 internal_lib = static_library('pollverbs', sources,
@@ -37,13 +72,8 @@ internal_lib = static_library('pollverbs', sources,
   gnu_symbol_visibility: 'hidden',
   pic: true,
 )
-# Nothing refers to the parts that register themselves, so the linker is told to take them.
-keep_parts = ['-Wl,--undefined=plv_telemetry_start']
-foreach name : ['emu', 'erdma', 'eth', 'shm', 'udp']
-  keep_parts += '-Wl,--undefined=plv_driver_' + name
-endforeach
-internal = declare_dependency(link_with: internal_lib, link_args: keep_parts,
-  dependencies: libraries,
+internal = declare_dependency(link_with: internal_lib, dependencies: libraries,
+  link_args: '-Wl,--undefined=' + ',--undefined='.join(keep),
   include_directories: [public_include, private_include])
 
 version_script = meson.current_source_dir() / 'lib/verbs/version.map'
@@ -65,13 +95,18 @@ subdir('lib/archive')
 subdir('lib/compat')
 
 install_subdir('lib/verbs/include', install_dir: get_option('includedir'), strip_directory: true)
+packages = []
+foreach part, package : {'dpdk': 'libdpdk', 'pci': 'pciaccess', 'roce': 'libisal'}
+  packages += part in parts ? [package] : []
+endforeach
+private_libs = packages == [] ? '' : run_command('pkg-config', '--libs', packages,
+  check: true).stdout()
 # No public header includes DPDK's, so its compiler flags are not passed on.
 import('pkgconfig').generate(
   name: 'pollverbs',
   description: 'Poll-mode userspace RDMA',
   libraries: ['-L${libdir}', '-lpollverbs'],
-  libraries_private: run_command('pkg-config', '--libs', 'libdpdk', 'pciaccess', 'libisal',
-    check: true).stdout().split() + ['-pthread'],
+  libraries_private: private_libs.split() + ['-pthread'],
 )
 
 subdir('apps')

@@ -3,6 +3,9 @@ subdir('common')
 subdir('bench')
 subdir('info')
 subdir('setup')
-subdir('emu')
+plv_emu = disabler()
+if 'emu' in drivers
+  subdir('emu')
+endif
 subdir('examples')
 subdir('run')

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
-subdir('base')
-subdir('dpdk')
-subdir('mem')
-subdir('mtt')
-subdir('pci')
-subdir('verbs')
+foreach name : ['base', 'dpdk', 'mem', 'mtt', 'pci', 'verbs']
+  if name in parts or name in ['base', 'mem', 'verbs']
+    subdir(name)
+  endif
+endforeach

@@ -1,8 +1,16 @@
 # SPDX-License-Identifier: BSD-3-Clause
 subdir('support')
+subdir('conformance')
+subdir('skeleton')
+if drivers == ['shm', 'udp']
+  subdir('minimal')
+endif
+# The rest need every device.
+if not has_all_drivers
+  subdir_done()
+endif
 subdir('unit')
 subdir('sim')
-subdir('conformance')
 subdir('perf')
 subdir('vm')
 subdir('apps')

@@ -217,7 +217,11 @@ main(int argc, char **argv)
 
 	if (parsed != 0)
 		return parsed < 0 ? app_complain(APP_USAGE) : APP_OK;
-	if (o->interactive)
+	if (o->interactive && !PLV_WITH_DPDK) {
+		app_set_error("the shell runs on EAL's lcores, and this build has no DPDK");
+		return app_complain(APP_USAGE);
+	}
+	if (PLV_WITH_DPDK && o->interactive)
 		return shell_main(o, p.eal_split, argv);
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);

@@ -155,6 +155,10 @@ app_eal_split(int argc, char **argv)
 int
 app_eal_start(int split, char **argv)
 {
+	if (!PLV_WITH_DPDK)
+		return split > 0
+			       ? app_fail("this build has no DPDK to take the options before '--'")
+			       : 0;
 	if (split > 0 && rte_eal_init(split, argv) < 0)
 		return app_fail("cannot start EAL with the options before '--': %s",
 				rte_strerror(rte_errno));

@@ -3,7 +3,9 @@
 executable('hello', 'hello.c', dependencies: pollverbs)
 executable('tick-to-order', 'tick_to_order.c', dependencies: [pollverbs, threads])
 executable('block-store', 'block_store.c', dependencies: [pollverbs, threads])
-executable('dpdk-app', 'dpdk_app.c', dependencies: [pollverbs, dpdk])
+if 'eth' in drivers
+  executable('dpdk-app', 'dpdk_app.c', dependencies: [pollverbs, dpdk])
+endif
 
 install_data('hello.c', 'tick_to_order.c', 'block_store.c', 'dpdk_app.c', 'example.h',
   install_dir: get_option('datadir') / 'pollverbs' / 'examples')

@@ -106,11 +106,15 @@ find_adapters(struct plv_adapter found[MAX_ADAPTERS])
 static int
 list_devices(const struct request *request)
 {
-	static const char *const built_in[][2] = {
-		{ "shm", "shared memory between the processes of one user" },
-		{ "udp[,ip=ADDR]", "RoCEv2 through a UDP socket" },
-		{ "eth,ip=ADDR/LEN,port=DEVARGS", "RoCEv2 on a DPDK port" },
-		{ "emu[,personality=iwarp|roce]", "the ERDMA driver on a software model" },
+	static const struct {
+		const char *string, *text;
+		bool built;
+	} kinds[] = {
+		{ "shm", "shared memory between the processes of one user", PLV_WITH_SHM },
+		{ "udp[,ip=ADDR]", "RoCEv2 through a UDP socket", PLV_WITH_UDP },
+		{ "eth,ip=ADDR/LEN,port=DEVARGS", "RoCEv2 on a DPDK port", PLV_WITH_ETH },
+		{ "emu[,personality=iwarp|roce]", "the ERDMA driver on a software model",
+		  PLV_WITH_EMU },
 	};
 	struct plv_adapter found[MAX_ADAPTERS];
 	const size_t count = find_adapters(found);
@@ -125,8 +129,9 @@ list_devices(const struct request *request)
 				 found[i].bound ? "ERDMA adapter, bound to vfio-pci"
 						: "ERDMA adapter; plv-setup binds it to vfio-pci");
 	}
-	for (size_t i = 0; i < RTE_DIM(built_in); i++)
-		result |= list_one(request, built_in[i][0], built_in[i][1]);
+	for (size_t i = 0; i < RTE_DIM(kinds); i++)
+		if (kinds[i].built)
+			result |= list_one(request, kinds[i].string, kinds[i].text);
 	if (!request->json)
 		puts("\nplv-info -d DEVICE opens one and describes it.");
 	return result;

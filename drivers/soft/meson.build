@@ -1,4 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 subdir('core')
-subdir('shm')
-subdir('roce')
+foreach name : ['shm', 'roce']
+  if name in parts
+    subdir(name)
+  endif
+endforeach

@@ -32,6 +32,35 @@ cases = static_library('cases',
 conformance = executable('conformance', link_whole: cases,
   dependencies: [pollverbs, cmocka, threads])
 
+# Name, further suites, arguments. An iWARP QP has no timeout of its own, so the model gets one.
+conformance_runs = [
+  ['shm', ['memory', 'minimal'], ['shm']],
+  ['shm-malloc', [], ['--malloc', 'shm']],
+  ['shm-shared', [], ['--shared', 'shm']],
+  ['shm-thread-safe', ['threads'], ['--thread-safe', 'shm']],
+  ['shm-core', ['threads'], ['--poller', 'core', 'shm']],
+  ['shm-external', ['threads'], ['--poller', 'external', '--malloc', 'shm']],
+  ['shm-assisted', ['threads'], ['--poller', 'assisted', '--malloc', 'shm']],
+  ['shm-no-thread', [], ['--no-thread', 'shm']],
+  ['udp', ['minimal'], ['udp']],
+  ['udp-no-thread', [], ['--no-thread', 'udp']],
+  ['udp-loss', ['minimal'], ['--lossy', 'udp,loss=5']],
+  ['udp-faults-core', ['threads'],
+    ['--lossy', '--poller', 'core', 'udp,loss=2,duplicate=3,reorder=3,corrupt=1']],
+  ['emu-iwarp', ['memory'], ['--shared', 'emu,personality=iwarp,timeout=14']],
+  ['emu-roce', [], ['--shared', '--malloc', 'emu,personality=roce,timeout=14']],
+  ['emu-old-firmware', [], ['--shared', '--malloc', 'emu,timeout=14,atomics=off,mtt_va=off,extend_db=off']],
+]
+foreach run : conformance_runs
+  if run[0].split('-')[0] in drivers
+    test('conformance-' + run[0], conformance, args: run[2], suite: ['conformance'] + run[1],
+      is_parallel: false)
+  endif
+endforeach
+if not has_all_drivers
+  subdir_done()
+endif
+
 # Every request takes the general path, which must give the same answers.
 without_fast_paths = static_library('without_fast_paths', sources,
   c_args: '-DPLV_FAST_PATHS=0',
@@ -42,30 +71,6 @@ without_fast_paths = static_library('without_fast_paths', sources,
 )
 conformance_general = executable('conformance-general', link_whole: [cases, without_fast_paths],
   dependencies: [libraries, cmocka], build_by_default: false)
-
-# Name, further suites, arguments. An iWARP QP has no timeout of its own, so the model gets one.
-conformance_runs = [
-  ['shm', ['memory'], ['shm']],
-  ['shm-malloc', [], ['--malloc', 'shm']],
-  ['shm-shared', [], ['--shared', 'shm']],
-  ['shm-thread-safe', ['threads'], ['--thread-safe', 'shm']],
-  ['shm-core', ['threads'], ['--poller', 'core', 'shm']],
-  ['shm-external', ['threads'], ['--poller', 'external', '--malloc', 'shm']],
-  ['shm-assisted', ['threads'], ['--poller', 'assisted', '--malloc', 'shm']],
-  ['shm-no-thread', [], ['--no-thread', 'shm']],
-  ['udp', [], ['udp']],
-  ['udp-no-thread', [], ['--no-thread', 'udp']],
-  ['udp-loss', [], ['--lossy', 'udp,loss=5']],
-  ['udp-faults-core', ['threads'],
-    ['--lossy', '--poller', 'core', 'udp,loss=2,duplicate=3,reorder=3,corrupt=1']],
-  ['emu-iwarp', ['memory'], ['--shared', 'emu,personality=iwarp,timeout=14']],
-  ['emu-roce', [], ['--shared', '--malloc', 'emu,personality=roce,timeout=14']],
-  ['emu-old-firmware', [], ['--shared', '--malloc', 'emu,timeout=14,atomics=off,mtt_va=off,extend_db=off']],
-]
-foreach run : conformance_runs
-  test('conformance-' + run[0], conformance, args: run[2], suite: ['conformance'] + run[1],
-    is_parallel: false)
-endforeach
 foreach name, arguments : {
   'shm': ['shm'],
   'shm-core': ['--poller', 'core', '--malloc', 'shm'],

@@ -31,9 +31,13 @@ TEST(bad_device_string_names_the_cause, .alone = true)
 	static const char *const cases[][2] = {
 		{ "", "" },
 		{ "nonesuch", "nonesuch" },
+#if PLV_WITH_SHM
 		{ "shm,colour=red", "colour" },
+#endif
+#if PLV_WITH_EMU
 		{ "emu,colour=red", "personality" },
 		{ "emu,personality=shy", "shy" },
+#endif
 	};
 	struct plv_device *dev;
 

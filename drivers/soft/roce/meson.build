@@ -16,12 +16,13 @@ sources += files(
   'share.c',
   'starved.c',
   'stash.c',
-  'udp/link.c',
-  'udp/neighbour.c',
-  'udp/queue.c',
   'unreliable.c',
   'wire.c',
 )
 libraries += dependency('libisal')
-subdir('eth')
+foreach name : ['udp', 'eth']
+  if name in parts
+    subdir(name)
+  endif
+endforeach
 subdir('tid')

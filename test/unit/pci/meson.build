@@ -4,3 +4,7 @@ test('pci', executable('test_pci', 'test_pci.c', dependencies: [internal, cmocka
 
 # For the tests in the guest.
 executable('pci_probe', 'pci_probe.c', dependencies: internal)
+
+test('vfio', executable('test_vfio', 'test_vfio.c', dependencies: [internal, cmocka],
+  link_args: '-Wl,--wrap=ioctl,--wrap=open64,--wrap=plv_pci_find,--wrap=plv_pci_scan'),
+  suite: 'unit')
