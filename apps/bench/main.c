@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "cycles.h"
-#include "session.h"
+#include "core/cycles.h"
+#include "core/session.h"
 #include "shell/shell.h"
 
 #define EXIT_SECONDS 10.0 /* for the other process of a pair to clean up */
@@ -136,13 +136,13 @@ choose_cpus(const struct options *o, int cpus[2])
 }
 
 static int
-reap_server(pid_t pid, int status, double patience)
+reap_server(pid_t pid, int status, double timeout)
 {
 	uint64_t start = cycles_now();
 	int how = 0;
 
 	while (waitpid(pid, &how, WNOHANG) == 0) {
-		if (seconds_since(start) > patience)
+		if (seconds_since(start) > timeout)
 			kill(pid, SIGKILL);
 		usleep(1000);
 	}

@@ -377,10 +377,10 @@ check_interrupts(struct trial *t)
 		if (i % 2 == 0)
 			TRY(post(t, &wr, 1));
 		TRY(app_call(plv_cq_arm(t->cqs[NEAR], 0), "arm"));
-		TRY(app_call(plv_poller_wait(t->pollers[NEAR], NULL, TRIAL_PATIENCE_MS), "sleep"));
+		TRY(app_call(plv_poller_wait(t->pollers[NEAR], NULL, TRIAL_TIMEOUT_MS), "sleep"));
 		/* At its deadline a wait looks once more, and finds the event without an interrupt.
 		 */
-		if (plv_now_ns() - start >= TRIAL_PATIENCE_MS * PLV_MS)
+		if (plv_now_ns() - start >= TRIAL_TIMEOUT_MS * PLV_MS)
 			return app_fail("event %d came without an interrupt", i);
 		if (i % 2)
 			TRY(trial_expect(t, NEAR, PLV_WC_SUCCESS, &wc));

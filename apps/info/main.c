@@ -187,7 +187,7 @@ inspect(const struct request *request)
 	int result = describe(request, device);
 
 	if (result == 0 && request->selftest)
-		result = selftest_run(device, request->json);
+		result = selftest_run(device, selftest_checks, request->json);
 	return app_call(plv_device_close(device), "close the device") < 0 ? -1 : result;
 }
 

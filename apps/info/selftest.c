@@ -31,12 +31,12 @@ trial_connect(struct trial *trial)
 int
 trial_reap(struct trial *trial, enum side side, struct plv_wc *wc)
 {
-	const uint64_t deadline = plv_now_ns() + TRIAL_PATIENCE_MS * PLV_MS;
+	const uint64_t deadline = plv_now_ns() + TRIAL_TIMEOUT_MS * PLV_MS;
 	int polled;
 
 	while ((polled = plv_cq_poll(trial->cqs[side], wc, 1)) == 0) {
 		if (plv_now_ns() > deadline)
-			return app_fail("no completion came in %d ms", TRIAL_PATIENCE_MS);
+			return app_fail("no completion came in %d ms", TRIAL_TIMEOUT_MS);
 		/* A software device serves its peer only when called. */
 		plv_poller_progress(trial->pollers[!side]);
 		usleep(20);
@@ -151,14 +151,14 @@ report(const struct check *check, enum result result, const char *detail, bool j
 }
 
 int
-selftest_run(struct plv_device *device, bool json)
+selftest_run(struct plv_device *device, const struct check *checks, bool json)
 {
 	unsigned int totals[RESULTS] = { 0 };
 
 	if (!json)
 		printf("\nSelf-test of pollverbs %s, between two QPs of this device\n",
 		       plv_version());
-	for (const struct check *check = selftest_checks; check->name; check++) {
+	for (const struct check *check = checks; check->name; check++) {
 		char detail[512];
 		const enum result result = attempt(device, check, detail, sizeof(detail));
 

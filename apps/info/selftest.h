@@ -9,15 +9,10 @@
 
 #include "app.h"
 
-/* Print a line for each check. Fails if one does. */
-int selftest_run(struct plv_device *device, bool json);
-
-/* The rest is between the runner and the checks. */
-
 #define TRIAL_PAGE ((size_t)4096)
 #define TRIAL_BUFFER (16 * TRIAL_PAGE)
 #define TRIAL_DEPTH 32
-#define TRIAL_PATIENCE_MS 5000
+#define TRIAL_TIMEOUT_MS 5000
 #define TRIAL_RIGHTS (PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE_WRITE | PLV_ACCESS_REMOTE_READ)
 
 enum side {
@@ -49,8 +44,11 @@ struct check {
 	uint32_t qp_type;
 };
 
-/* Ends with an entry that has no name. */
+/* checks.c. It ends with an entry that has no name. */
 extern const struct check selftest_checks[];
+
+/* Print a line for each check. Fails if one does. */
+int selftest_run(struct plv_device *device, const struct check *checks, bool json);
 
 int trial_connect(struct trial *trial);
 /* Wait for one completion, of any status. */

@@ -1,91 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The commands, and the settings that they change. */
-#include "../cycles.h"
+/* The commands. */
+#include "../core/cycles.h"
 #include "base/util.h"
 #include "shell.h"
-
-static const struct number {
-	const char *name;
-	size_t offset; /* of a uint32_t in struct options */
-	unsigned int kilo;
-	uint32_t min, max;
-} numbers[] = {
-	{ "burst", offsetof(struct options, post_list), 1024, 1, MAX_DEPTH },
-	{ "size", offsetof(struct options, size), 1024, 1, MAX_SIZE },
-	{ "qps", offsetof(struct options, qps), 1000, 1, MAX_QPS },
-	{ "depth", offsetof(struct options, tx_depth), 1024, 1, MAX_DEPTH },
-	{ "mtu", offsetof(struct options, mtu), 1024, 256, 4096 },
-};
-
-static int
-set_number(struct options *o, const struct number *number, const char *text)
-{
-	uint64_t value;
-
-	if (app_parse_amount(number->name, text, number->kilo, number->min, number->max, &value) <
-	    0)
-		return -1;
-	*(uint32_t *)((char *)o + number->offset) = (uint32_t)value;
-	return o->mtu & (o->mtu - 1) ? app_fail("mtu is 256, 512, 1024, 2048 or 4096") : 0;
-}
-
-/* Settings that a mode has no use for are kept for the next mode, not refused. */
-int
-settings_resolve(const struct options *settings, struct options *run)
-{
-	*run = *settings;
-	if (run->op == OP_ATOMIC)
-		run->size = 0;
-	if (run->op != OP_SEND)
-		run->srq = false;
-	if (run->latency) {
-		run->qps = run->post_list = 1;
-		run->bidirectional = false;
-	} else {
-		run->interval = run->gap = 0;
-	}
-	if (run->post_list > run->tx_depth)
-		return app_fail("a burst of %u does not fit a depth of %u", run->post_list,
-				run->tx_depth);
-	return options_finish(run);
-}
-
-/* As text, so that the server reads them as if they had been typed there. */
-json_t *
-settings_export(const struct options *o)
-{
-	json_t *values = json_pack("{ss}", "fwd", o->test);
-
-	for (const struct number *n = numbers; n < numbers + RTE_DIM(numbers); n++) {
-		uint32_t value = *(const uint32_t *)((const char *)o + n->offset);
-
-		if (value)
-			json_object_set_new(values, n->name, json_sprintf("%u", value));
-	}
-	return values;
-}
-
-/* Errors quote the text, so it must be fit for a terminal. */
-static const char *
-imported_word(const json_t *value)
-{
-	const char *text = json_string_value(value);
-
-	return text && !text[strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789_")] ? text : "?";
-}
-
-int
-settings_import(struct options *o, const json_t *values)
-{
-	o->mtu = 0;
-	for (const struct number *n = numbers; n < numbers + RTE_DIM(numbers); n++) {
-		const json_t *value = json_object_get(values, n->name);
-
-		if (value && set_number(o, n, imported_word(value)) < 0)
-			return -1;
-	}
-	return options_set_test(o, imported_word(json_object_get(values, "fwd")));
-}
 
 static int
 require_idle(const struct shell *shell)
@@ -114,11 +31,8 @@ static int
 set_value(struct shell *shell, const struct words *words)
 {
 	struct options changed = shell->settings;
-	const struct number *number = numbers;
 
-	while (strcmp(number->name, words->word[1]) != 0)
-		number++;
-	if (require_idle(shell) < 0 || set_number(&changed, number, words->rest) < 0)
+	if (require_idle(shell) < 0 || settings_set(&changed, words->word[1], words->rest) < 0)
 		return -1;
 	shell->settings = changed;
 	return 0;
@@ -131,7 +45,7 @@ set_loss(struct shell *shell, const struct words *words)
 	struct options changed = shell->settings;
 
 	if (require_idle(shell) < 0 ||
-	    app_parse_real("loss", words->rest, "%", 0, 100, &changed.loss) < 0)
+	    options_set(&changed, &changed.loss, "loss", words->rest) < 0)
 		return -1;
 	if (changed.loss == shell->settings.loss)
 		return 0;
@@ -150,14 +64,9 @@ set_loss(struct shell *shell, const struct words *words)
 }
 
 static int
-read_port(const char *text, uint32_t *port)
+read_port(const char *text, struct options *address)
 {
-	uint64_t value = *port;
-
-	if (*text && app_parse_amount("port", text, 1000, 1, UINT16_MAX, &value) < 0)
-		return -1;
-	*port = (uint32_t)value;
-	return 0;
+	return *text ? options_set(address, &address->port, "port", text) : 0;
 }
 
 static int
@@ -165,7 +74,7 @@ do_listen(struct shell *shell, const struct words *words)
 {
 	struct options address = shell->settings;
 
-	if (require_idle(shell) < 0 || read_port(words->word[1], &address.port) < 0)
+	if (require_idle(shell) < 0 || read_port(words->word[1], &address) < 0)
 		return -1;
 	if (control_listen(&shell->listener, &address, shell->device) < 0)
 		return -1;
@@ -179,7 +88,7 @@ do_connect(struct shell *shell, const struct words *words)
 	struct options address = shell->settings;
 
 	address.server = words->word[1];
-	if (require_idle(shell) < 0 || read_port(words->word[2], &address.port) < 0)
+	if (require_idle(shell) < 0 || read_port(words->word[2], &address) < 0)
 		return -1;
 	return workers_connect(shell, &address);
 }
@@ -215,7 +124,7 @@ do_sleep(struct shell *shell, const struct words *words)
 
 	if (app_parse_real("sleep", words->rest, "s", 0, 1e6, &seconds) < 0)
 		return -1;
-	while (seconds_since(start) < seconds && shell_idle(shell))
+	while (seconds_since(start) < seconds && workers_idle(shell))
 		continue;
 	return 0;
 }
@@ -223,7 +132,7 @@ do_sleep(struct shell *shell, const struct words *words)
 static int
 do_wait(struct shell *shell, const struct words *words __rte_unused)
 {
-	while (workers_launched(shell) && shell_idle(shell))
+	while (workers_launched(shell) && workers_idle(shell))
 		continue;
 	return 0;
 }

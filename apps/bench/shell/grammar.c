@@ -95,11 +95,11 @@ build_form(struct shell *shell, const struct command *command, bool with_option)
 }
 
 cmdline_parse_ctx_t *
-grammar_build(struct shell *shell)
+grammar_build(struct shell *shell, const struct command *table)
 {
 	size_t count = 0;
 
-	while (commands[count].pattern)
+	while (table[count].pattern)
 		count++;
 
 	cmdline_parse_ctx_t *context = calloc(2 * count + 1, sizeof(void *)), *next = context;
@@ -107,9 +107,9 @@ grammar_build(struct shell *shell)
 	keyword_ops = cmdline_token_string_ops;
 	keyword_ops.parse = parse_keyword;
 	for (size_t i = 0; context && i < 2 * count; i++) {
-		if (i % 2 && !strchr(commands[i / 2].pattern, '['))
+		if (i % 2 && !strchr(table[i / 2].pattern, '['))
 			continue;
-		*next = build_form(shell, &commands[i / 2], i % 2);
+		*next = build_form(shell, &table[i / 2], i % 2);
 		if (!*next++) {
 			grammar_free(context);
 			return NULL;

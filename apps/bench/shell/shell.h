@@ -12,10 +12,11 @@
 
 #include <cmdline.h>
 
-#include "../report.h"
-#include "../session.h"
+#include "../core/report.h"
+#include "../core/session.h"
 
 #define MAX_COUNTERS 512
+#define IDLE_MS 10
 
 struct totals {
 	uint64_t tx, tx_bytes;
@@ -56,6 +57,7 @@ struct shell {
 	atomic_uint running;
 	atomic_uint connected; /* workers whose QPs are */
 	atomic_bool stopping;
+	atomic_bool signalled; /* by SIGINT or SIGTERM */
 
 	pthread_mutex_t lock; /* over the rest */
 	struct totals port;   /* since "clear" */
@@ -79,22 +81,22 @@ struct command {
 	int (*run)(struct shell *shell, const struct words *words);
 };
 
-extern atomic_bool shell_signalled; /* by SIGINT or SIGTERM */
+static inline bool
+workers_launched(const struct shell *shell)
+{
+	return shell->workers->launched;
+}
 
-/* shell.c. Returns the exit status. */
+/* Each of these files calls only those that follow it. */
+
+/* main.c. Returns the exit status. */
 int shell_main(const struct options *options, int eal_split, char **argv);
-
-/* shell.c: print what is due, and wait a moment. Returns false once a signal has come. */
-bool shell_idle(struct shell *shell);
 
 /* commands.c: the table ends with an empty row. */
 extern const struct command commands[];
-int settings_resolve(const struct options *settings, struct options *run);
-json_t *settings_export(const struct options *settings);
-int settings_import(struct options *settings, const json_t *values);
 
 /* grammar.c: `commands` for DPDK's parser. With a prompt, a command's failure is printed. */
-cmdline_parse_ctx_t *grammar_build(struct shell *shell);
+cmdline_parse_ctx_t *grammar_build(struct shell *shell, const struct command *table);
 void grammar_free(cmdline_parse_ctx_t *context);
 int grammar_run(struct cmdline *parser, const char *line);
 void grammar_print_usage(FILE *out, const struct command *command);
@@ -104,11 +106,13 @@ int workers_start(struct shell *shell);
 int workers_listen(struct shell *shell);
 int workers_connect(struct shell *shell, const struct options *address);
 void workers_disconnect(struct shell *shell);
-bool workers_launched(const struct shell *shell);
 /* End the traffic, if it has not ended, and print the totals. Fails if the traffic did. */
 int workers_stop(struct shell *shell);
-bool workers_peer_has_left(struct shell *shell);
 int workers_close_ends(struct shell *shell);
+/* Print, after @first, what has happened by itself. Returns true if anything had. */
+bool workers_report(struct shell *shell, const char *first);
+/* Do that, and wait a moment. Returns false once a signal has come. */
+bool workers_idle(struct shell *shell);
 
 /* show.c. The first two are for workers. */
 void publish_round(struct session *session, const struct result *result);
@@ -122,5 +126,11 @@ int show_config(struct shell *shell, const struct words *words);
 int show_qps(struct shell *shell, const struct words *words);
 int show_mrs(struct shell *shell, const struct words *words);
 int show_latency(struct shell *shell, const struct words *words);
+
+/* settings.c */
+int settings_set(struct options *settings, const char *name, const char *text);
+int settings_resolve(const struct options *settings, struct options *run);
+json_t *settings_export(const struct options *settings);
+int settings_import(struct options *settings, const json_t *values);
 
 #endif

@@ -6,7 +6,7 @@
 
 #include <rte_launch.h>
 
-#include "../cycles.h"
+#include "../core/cycles.h"
 #include "base/util.h"
 #include "shell.h"
 
@@ -165,12 +165,6 @@ launch(struct shell *shell, struct worker *worker, unsigned int lcore)
 	return app_fail("lcore %u is busy", lcore);
 }
 
-bool
-workers_launched(const struct shell *shell)
-{
-	return shell->workers->launched;
-}
-
 void
 workers_disconnect(struct shell *shell)
 {
@@ -185,8 +179,8 @@ workers_disconnect(struct shell *shell)
 	shell->role = ROLE_ALONE;
 }
 
-bool
-workers_peer_has_left(struct shell *shell)
+static bool
+peer_has_left(struct shell *shell)
 {
 	if (shell->role != ROLE_CLIENT || workers_launched(shell) ||
 	    control_poll(peer_control(shell)) == 0)
@@ -263,7 +257,7 @@ workers_start(struct shell *shell)
 	for (; count < RTE_DIM(shell->workers) && shell->workers[count].session.side_count; count++)
 		if (launch(shell, &shell->workers[count], shell->lcores[count]) < 0)
 			return -1;
-	while (shell->connected < count && shell->running == count && !shell_signalled)
+	while (shell->connected < count && shell->running == count && !shell->signalled)
 		usleep(1000);
 	if (shell->connected < count)
 		return workers_stop(shell);
@@ -279,13 +273,13 @@ static void
 join(struct shell *shell)
 {
 	uint64_t start = cycles_now();
-	double patience = STOP_SECONDS + 2 * (shell->settings.interval + shell->settings.gap);
+	double timeout = STOP_SECONDS + 2 * (shell->settings.interval + shell->settings.gap);
 
 	shell->stopping = true;
 	if (shell->role == ROLE_SERVER)
 		control_shut(&shell->listener);
 	for (; shell->running; usleep(1000))
-		if (seconds_since(start) > patience)
+		if (seconds_since(start) > timeout)
 			interrupted = 1;
 	for (size_t i = 0; i < RTE_DIM(shell->workers); i++) {
 		if (shell->workers[i].launched)
@@ -294,7 +288,7 @@ join(struct shell *shell)
 	}
 	if (interrupted && *shell->error)
 		snprintf(shell->error, sizeof(shell->error),
-			 "the requests in flight did not complete within %g s", patience);
+			 "the requests in flight did not complete within %g s", timeout);
 	shell->stopping = false;
 	interrupted = 0;
 	if (shell->role == ROLE_SERVER)
@@ -323,4 +317,41 @@ workers_stop(struct shell *shell)
 	app_set_error("the traffic failed: %s", shell->error);
 	*shell->error = '\0';
 	return -1;
+}
+
+bool
+workers_report(struct shell *shell, const char *first)
+{
+	double period = shell->settings.stats_period;
+	bool ended = workers_launched(shell) && !shell->running;
+	bool left = peer_has_left(shell);
+
+	if (!workers_launched(shell))
+		shell->last_stats = cycles_now();
+
+	bool due = period > 0 && seconds_since(shell->last_stats) >= period;
+
+	if (!ended && !left && !due)
+		return false;
+	fputs(first, stdout);
+	if (due) {
+		shell->last_stats = cycles_now();
+		show_port_stats(shell, NULL);
+	}
+	if (ended && workers_stop(shell) < 0)
+		printf("Error: %s\n", app_error());
+	else if (ended && shell->role != ROLE_CLIENT)
+		left = true;
+	if (left)
+		puts("The peer has left.");
+	fflush(stdout);
+	return true;
+}
+
+bool
+workers_idle(struct shell *shell)
+{
+	workers_report(shell, "");
+	poll(NULL, 0, IDLE_MS);
+	return !shell->signalled;
 }

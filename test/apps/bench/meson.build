@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 test('histogram',
-  executable('test_histogram', 'test_histogram.c', '../../../apps/bench/histogram.c',
+  executable('test_histogram', 'test_histogram.c', '../../../apps/bench/core/histogram.c',
     dependencies: [app, cmocka], include_directories: include_directories('../..')),
   suite: 'unit')
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "apps/bench/histogram.h"
+#include "apps/bench/core/histogram.h"
 #include "support/test.h"
 
 static void

@@ -8,7 +8,7 @@
 #define GUARD_BYTES 8 /* follow each message's place; --verify checks that they stay zero */
 
 /* A receive queue: a QP's own, or the SRQ. */
-struct feed {
+struct rq {
 	uint32_t room; /* receives that it could take now */
 	uint64_t left; /* receives still to post in this round */
 };
@@ -23,8 +23,8 @@ struct lane {
 	struct plv_qp *qp;
 	struct plv_qp *dct; /* where the peer sends with DC */
 	struct plv_ah *ah;  /* one for each target, as if each were a host */
-	struct feed *feed;
-	struct feed own_feed;
+	struct rq *rq;
+	struct rq own_rq;
 	uint64_t left;	/* requests still to post */
 	uint32_t room;	/* free places in the send queue */
 	uint32_t phase; /* requests since the last signalled one */
@@ -47,7 +47,7 @@ struct end {
 	bool sends; /* it posts send requests */
 	bool receives;
 	bool serves;   /* the peer posts send requests */
-	bool windowed; /* a SEND must find a receive already posted, as nothing retries it */
+	bool preposts; /* a SEND must find a receive already posted, as nothing retries it */
 	uint32_t max_size;
 	uint32_t inline_size;
 	uint32_t rx_depth;
@@ -61,7 +61,7 @@ struct end {
 	struct plv_cq *cq;
 	struct plv_srq *srq;
 	struct plv_ah *ah;
-	struct feed srq_feed;
+	struct rq srq_rq;
 	struct lane *lanes; /* the active ones, then the idle ones */
 	uint32_t lane_count;
 

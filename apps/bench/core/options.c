@@ -7,7 +7,8 @@
 
 #include "base/util.h"
 
-#define MAX_ITERATIONS UINT64_C(1000000000000)
+#define MAX_QPS 65536
+#define MAX_DEPTH 65536
 #define MAX_SECONDS 1e6
 
 static const char help[] =
@@ -66,71 +67,75 @@ static const char help[] =
 	"\n"
 	"Exit status: 0 success, 1 a failed or interrupted run, 2 bad usage.\n";
 
-enum {
-	OPT_PAIR = UINT8_MAX + 1,
-	OPT_CPUS,
-	OPT_BIND,
-	OPT_LOSS,
-	OPT_TIMEOUT,
-	OPT_VERIFY,
-	OPT_IDLE_QPS,
-	OPT_SRQ,
-	OPT_TID,
-	OPT_MALLOC,
-	OPT_POLLER,
-	OPT_POLLER_CPU,
-	OPT_JSON,
-	OPT_CMDLINE_FILE,
-	OPT_STATS_PERIOD,
-	OPT_RATE,
-	OPT_GAP,
-	OPT_HISTOGRAM,
-	OPT_PERCENTILES,
+/* What an option's value is. */
+enum kind {
+	FLAG,
+	TEXT,
+	COUNT, /* a uint32_t, in which 1k is 1000 */
+	SIZE,  /* and in which it is 1024 */
+	SECONDS,
+	PERCENT,
+	ITERATIONS,
+	CPU,
+	CPU_PAIR,
+	RATE,
+	GAP,
+	ATOMIC_TYPE,
+	CONNECTION,
+	POLLER,
+	HELP,
+	VERSION,
 };
 
-static const char short_options[] = ":d:p:s:an:D:bl:Q:I:A:c:q:t:r:m:eRihV";
-static const struct option long_options[] = {
-	{ "ib-dev", required_argument, NULL, 'd' },
-	{ "pair", no_argument, NULL, OPT_PAIR },
-	{ "cpus", required_argument, NULL, OPT_CPUS },
-	{ "port", required_argument, NULL, 'p' },
-	{ "bind", required_argument, NULL, OPT_BIND },
-	{ "loss", required_argument, NULL, OPT_LOSS },
-	{ "timeout", required_argument, NULL, OPT_TIMEOUT },
-	{ "size", required_argument, NULL, 's' },
-	{ "all", no_argument, NULL, 'a' },
-	{ "iters", required_argument, NULL, 'n' },
-	{ "duration", required_argument, NULL, 'D' },
-	{ "rdma_cm", no_argument, NULL, 'R' },
-	{ "bidirectional", no_argument, NULL, 'b' },
-	{ "post_list", required_argument, NULL, 'l' },
-	{ "cq-mod", required_argument, NULL, 'Q' },
-	{ "inline_size", required_argument, NULL, 'I' },
-	{ "atomic_type", required_argument, NULL, 'A' },
-	{ "verify", no_argument, NULL, OPT_VERIFY },
-	{ "connection", required_argument, NULL, 'c' },
-	{ "qp", required_argument, NULL, 'q' },
-	{ "idle-qps", required_argument, NULL, OPT_IDLE_QPS },
-	{ "tx-depth", required_argument, NULL, 't' },
-	{ "rx-depth", required_argument, NULL, 'r' },
-	{ "mtu", required_argument, NULL, 'm' },
-	{ "use-srq", no_argument, NULL, OPT_SRQ },
-	{ "tid", no_argument, NULL, OPT_TID },
-	{ "malloc", no_argument, NULL, OPT_MALLOC },
-	{ "events", no_argument, NULL, 'e' },
-	{ "poller", required_argument, NULL, OPT_POLLER },
-	{ "poller-cpu", required_argument, NULL, OPT_POLLER_CPU },
-	{ "json", no_argument, NULL, OPT_JSON },
-	{ "rate", required_argument, NULL, OPT_RATE },
-	{ "gap", required_argument, NULL, OPT_GAP },
-	{ "histogram", no_argument, NULL, OPT_HISTOGRAM },
-	{ "percentiles", required_argument, NULL, OPT_PERCENTILES },
-	{ "interactive", no_argument, NULL, 'i' },
-	{ "cmdline-file", required_argument, NULL, OPT_CMDLINE_FILE },
-	{ "stats-period", required_argument, NULL, OPT_STATS_PERIOD },
-	{ "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' },
-	{ 0 },
+#define FIELD(name) offsetof(struct options, name)
+
+static const struct spec {
+	const char *name;
+	char letter;
+	enum kind kind;
+	size_t field;
+	double min, max;
+} specs[] = {
+	{ "ib-dev", 'd', TEXT, .field = FIELD(device) },
+	{ "pair", 0, FLAG, .field = FIELD(pair) },
+	{ "cpus", 0, CPU_PAIR, .field = FIELD(cpus) },
+	{ "port", 'p', COUNT, FIELD(port), 1, UINT16_MAX },
+	{ "rdma_cm", 'R', FLAG, .field = FIELD(rdma_cm) },
+	{ "bind", 0, TEXT, .field = FIELD(bind) },
+	{ "loss", 0, PERCENT, FIELD(loss), 0, 100 },
+	{ "timeout", 0, SECONDS, FIELD(timeout), 0.1, MAX_SECONDS },
+	{ "size", 's', SIZE, FIELD(size), 1, MAX_SIZE },
+	{ "all", 'a', FLAG, .field = FIELD(all_sizes) },
+	{ "iters", 'n', ITERATIONS, FIELD(iterations), 1, 1e12 },
+	{ "duration", 'D', SECONDS, FIELD(duration), 0.001, MAX_SECONDS },
+	{ "bidirectional", 'b', FLAG, .field = FIELD(bidirectional) },
+	{ "post_list", 'l', SIZE, FIELD(post_list), 1, MAX_DEPTH },
+	{ "cq-mod", 'Q', SIZE, FIELD(cq_mod), 1, MAX_DEPTH },
+	{ "inline_size", 'I', SIZE, FIELD(inline_size), 0, MAX_SIZE },
+	{ "atomic_type", 'A', ATOMIC_TYPE, .field = FIELD(compare_swap) },
+	{ "verify", 0, FLAG, .field = FIELD(verify) },
+	{ "rate", 0, RATE, FIELD(interval), 1, 1e9 },
+	{ "gap", 0, GAP, .field = FIELD(gap) },
+	{ "connection", 'c', CONNECTION, .field = FIELD(qp_type) },
+	{ "qp", 'q', COUNT, FIELD(qps), 1, MAX_QPS },
+	{ "idle-qps", 0, COUNT, FIELD(idle_qps), 0, MAX_QPS },
+	{ "tx-depth", 't', SIZE, FIELD(tx_depth), 1, MAX_DEPTH },
+	{ "rx-depth", 'r', SIZE, FIELD(rx_depth), 1, MAX_DEPTH },
+	{ "mtu", 'm', SIZE, FIELD(mtu), 256, 4096 },
+	{ "use-srq", 0, FLAG, .field = FIELD(srq) },
+	{ "tid", 0, FLAG, .field = FIELD(tid) },
+	{ "malloc", 0, FLAG, .field = FIELD(malloc) },
+	{ "events", 'e', FLAG, .field = FIELD(events) },
+	{ "poller", 0, POLLER, .field = FIELD(poller_mode) },
+	{ "poller-cpu", 0, CPU, .field = FIELD(poller_cpu) },
+	{ "interactive", 'i', FLAG, .field = FIELD(interactive) },
+	{ "cmdline-file", 0, TEXT, .field = FIELD(cmdline_file) },
+	{ "stats-period", 0, SECONDS, FIELD(stats_period), 0, MAX_SECONDS },
+	{ "json", 0, FLAG, .field = FIELD(json) },
+	{ "histogram", 0, FLAG, .field = FIELD(histogram) },
+	{ "percentiles", 0, TEXT, .field = FIELD(percentile_file) },
+	{ "help", 'h', .kind = HELP },
+	{ "version", 'V', .kind = VERSION },
 };
 
 /* Two for each enum operation: latency, then bandwidth. */
@@ -142,74 +147,29 @@ static const char *const connection_names[] = { "RC", "UC", "UD", "DC", NULL };
 static const enum plv_qp_type connection_types[] = { PLV_QPT_RC, PLV_QPT_UC, PLV_QPT_UD,
 						     PLV_QPT_DCI };
 static const char *const atomic_types[] = { "FETCH_AND_ADD", "CMP_AND_SWAP", NULL };
+static const char *const poller_names[] = { "caller", "core", "assisted", NULL };
+static const enum plv_poller_mode poller_modes[] = { PLV_POLLER_CALLER, PLV_POLLER_CORE,
+						     PLV_POLLER_ASSISTED };
 
 static int
-parse_u32(const char *what, unsigned int kilo, uint32_t min, uint32_t max, uint32_t *field)
+parse_cpus(const char *what, const char *text, bool may_be_two, int *cpus)
 {
+	const char *comma = may_be_two ? strchr(text, ',') : NULL;
+	const char *texts[] = { comma ? strndupa(text, comma - text) : text,
+				comma ? comma + 1 : NULL };
 	uint64_t value;
 
-	if (app_parse_amount(what, optarg, kilo, min, max, &value) < 0)
-		return -1;
-	*field = (uint32_t)value;
-	return 0;
-}
-
-static int
-parse_cpu(const char *what, const char *text, int *cpu)
-{
-	uint64_t value;
-
-	if (app_parse_amount(what, text, 1000, 0, CPU_SETSIZE - 1, &value) < 0)
-		return -1;
-	*cpu = (int)value;
-	return 0;
-}
-
-static int
-parse_cpus(struct options *o)
-{
-	char *second = optarg;
-
-	if (parse_cpu("--cpus", strsep(&second, ","), &o->cpus[0]) < 0)
-		return -1;
-	return second ? parse_cpu("--cpus", second, &o->cpus[1]) : 0;
-}
-
-static int
-parse_choice(struct options *o, int key)
-{
-	static const char *const poller_names[] = { "caller", "core", "assisted", NULL };
-	static const enum plv_poller_mode poller_modes[] = { PLV_POLLER_CALLER, PLV_POLLER_CORE,
-							     PLV_POLLER_ASSISTED };
-	int choice;
-
-	if (key == 'A') {
-		choice = app_parse_choice("-A", optarg, atomic_types);
-		o->compare_swap = choice == 1;
-	} else if (key == 'c') {
-		choice = app_parse_choice("-c", optarg, connection_names);
-		o->qp_type = connection_types[RTE_MAX(choice, 0)];
-	} else {
-		choice = app_parse_choice("--poller", optarg, poller_names);
-		o->poller_mode = poller_modes[RTE_MAX(choice, 0)];
+	for (size_t i = 0; i < RTE_DIM(texts) && texts[i]; i++) {
+		if (app_parse_amount(what, texts[i], 1000, 0, CPU_SETSIZE - 1, &value) < 0)
+			return -1;
+		cpus[i] = (int)value;
 	}
-	return choice < 0 ? -1 : 0;
-}
-
-static int
-parse_rate(struct options *o)
-{
-	uint64_t rate;
-
-	if (app_parse_amount("--rate", optarg, 1000, 1, 1000000000, &rate) < 0)
-		return -1;
-	o->interval = 1 / (double)rate;
 	return 0;
 }
 
 /* A bare number is in microseconds, as the results are. */
 static int
-parse_gap(struct options *o)
+parse_gap(struct options *o, const char *text)
 {
 	static const struct {
 		const char *name;
@@ -217,116 +177,117 @@ parse_gap(struct options *o)
 	} units[] = { { "us", 1e-6 }, { "ns", 1e-9 }, { "ms", 1e-3 }, { "s", 1 } };
 
 	for (size_t i = 0; i < RTE_DIM(units); i++) {
-		if (app_parse_real("--gap", optarg, units[i].name, 0, 1e12, &o->gap) == 0) {
+		if (app_parse_real("--gap", text, units[i].name, 0, 1e12, &o->gap) == 0) {
 			o->gap *= units[i].seconds;
 			return 0;
 		}
 	}
-	return app_fail("--gap: '%s' is not a time such as 500ns, 50us, 2ms or 1s", optarg);
+	return app_fail("--gap: '%s' is not a time such as 500ns, 50us, 2ms or 1s", text);
 }
 
-static bool *
-flag_of(struct options *o, int key)
+/* Returns 1 if it has printed the help or the version. After a failure the field is spoilt. */
+static int
+parse_value(struct options *o, const struct spec *spec, const char *what, const char *text)
 {
-	switch (key) {
-	case 'a':
-		return &o->all_sizes;
-	case 'b':
-		return &o->bidirectional;
-	case 'e':
-		return &o->events;
-	case 'R':
-		return &o->rdma_cm;
-	case OPT_PAIR:
-		return &o->pair;
-	case OPT_VERIFY:
-		return &o->verify;
-	case OPT_SRQ:
-		return &o->srq;
-	case OPT_TID:
-		return &o->tid;
-	case OPT_MALLOC:
-		return &o->malloc;
-	case 'i':
-		return &o->interactive;
-	case OPT_HISTOGRAM:
-		return &o->histogram;
-	case OPT_JSON:
-		return &o->json;
-	default:
-		return NULL;
+	const uint64_t min = (uint64_t)spec->min, max = (uint64_t)spec->max;
+	void *field = (char *)o + spec->field;
+	uint64_t value = 1;
+	int result = 0;
+
+	switch (spec->kind) {
+	case FLAG:
+		*(bool *)field = true;
+		break;
+	case TEXT:
+		*(const char **)field = text;
+		break;
+	case COUNT:
+	case SIZE:
+		result = app_parse_amount(what, text, spec->kind == SIZE ? 1024 : 1000, min, max,
+					  &value);
+		*(uint32_t *)field = (uint32_t)value;
+		break;
+	case SECONDS:
+	case PERCENT:
+		return app_parse_real(what, text, spec->kind == SECONDS ? "s" : "%", spec->min,
+				      spec->max, field);
+	case ITERATIONS:
+		return app_parse_amount(what, text, 1000, min, max, field);
+	case CPU:
+	case CPU_PAIR:
+		return parse_cpus(what, text, spec->kind == CPU_PAIR, field);
+	case RATE:
+		result = app_parse_amount(what, text, 1000, min, max, &value);
+		o->interval = 1 / (double)value;
+		break;
+	case GAP:
+		return parse_gap(o, text);
+	case ATOMIC_TYPE:
+		result = app_parse_choice(what, text, atomic_types);
+		o->compare_swap = result == 1;
+		break;
+	case CONNECTION:
+		result = app_parse_choice(what, text, connection_names);
+		o->qp_type = connection_types[RTE_MAX(result, 0)];
+		break;
+	case POLLER:
+		result = app_parse_choice(what, text, poller_names);
+		o->poller_mode = poller_modes[RTE_MAX(result, 0)];
+		break;
+	case HELP:
+		fputs(help, stdout);
+		return 1;
+	case VERSION:
+		printf("plv-bench %s\n", plv_version());
+		return 1;
 	}
+	return RTE_MIN(result, 0);
+}
+
+int
+options_set(struct options *o, const void *field, const char *what, const char *text)
+{
+	const struct spec *spec = specs;
+
+	while ((char *)o + spec->field != field)
+		spec++;
+	return parse_value(o, spec, what, text);
+}
+
+/* For getopt, an option without a letter is a number above them all. */
+static int
+key_of(const struct spec *spec)
+{
+	return spec->letter ?: UINT8_MAX + 1 + (int)(spec - specs);
 }
 
 static int
-parse_value(struct options *o, int key, char **argv)
+parse_flags(struct options *o, int argc, char **argv)
 {
-	switch (key) {
-	case 'd':
-		o->device = optarg;
-		return 0;
-	case OPT_BIND:
-		o->bind = optarg;
-		return 0;
-	case 'p':
-		return parse_u32("-p", 1000, 1, UINT16_MAX, &o->port);
-	case 's':
-		return parse_u32("-s", 1024, 1, MAX_SIZE, &o->size);
-	case 'n':
-		return app_parse_amount("-n", optarg, 1000, 1, MAX_ITERATIONS, &o->iterations);
-	case 'D':
-		return app_parse_real("-D", optarg, "s", 0.001, MAX_SECONDS, &o->duration);
-	case 'l':
-		return parse_u32("-l", 1024, 1, MAX_DEPTH, &o->post_list);
-	case 'Q':
-		return parse_u32("-Q", 1024, 1, MAX_DEPTH, &o->cq_mod);
-	case 'I':
-		return parse_u32("-I", 1024, 0, MAX_SIZE, &o->inline_size);
-	case 'q':
-		return parse_u32("-q", 1000, 1, MAX_QPS, &o->qps);
-	case 't':
-		return parse_u32("-t", 1024, 1, MAX_DEPTH, &o->tx_depth);
-	case 'r':
-		return parse_u32("-r", 1024, 1, MAX_DEPTH, &o->rx_depth);
-	case 'm':
-		return parse_u32("-m", 1024, 256, 4096, &o->mtu);
-	case 'A':
-	case 'c':
-	case OPT_POLLER:
-		return parse_choice(o, key);
-	case OPT_IDLE_QPS:
-		return parse_u32("--idle-qps", 1000, 0, MAX_QPS, &o->idle_qps);
-	case OPT_CPUS:
-		return parse_cpus(o);
-	case OPT_POLLER_CPU:
-		return parse_cpu("--poller-cpu", optarg, &o->poller_cpu);
-	case OPT_CMDLINE_FILE:
-		o->cmdline_file = optarg;
-		o->interactive = true;
-		return 0;
-	case OPT_STATS_PERIOD:
-		return app_parse_real("--stats-period", optarg, "s", 0, MAX_SECONDS,
-				      &o->stats_period);
-	case OPT_RATE:
-		return parse_rate(o);
-	case OPT_GAP:
-		return parse_gap(o);
-	case OPT_PERCENTILES:
-		o->percentile_file = optarg;
-		return 0;
-	case OPT_LOSS:
-		return app_parse_real("--loss", optarg, "%", 0, 100, &o->loss);
-	case OPT_TIMEOUT:
-		return app_parse_real("--timeout", optarg, "s", 0.1, MAX_SECONDS, &o->timeout);
-	case 'h':
-		fputs(help, stdout);
-		return 1;
-	case 'V':
-		printf("plv-bench %s\n", plv_version());
-		return 1;
-	default:
-		return app_bad_option(key, argv);
+	struct option longs[RTE_DIM(specs) + 1] = { 0 };
+	char shorts[2 * RTE_DIM(specs) + 2] = ":", what[32];
+	const struct spec *spec;
+	int result = 0;
+
+	for (spec = specs; spec < specs + RTE_DIM(specs); spec++) {
+		const bool has_value = spec->kind != FLAG && spec->kind < HELP;
+
+		longs[spec - specs] = (struct option){ spec->name, has_value, NULL, key_of(spec) };
+		if (spec->letter)
+			snprintf(strchr(shorts, '\0'), 3, "%c%s", spec->letter,
+				 has_value ? ":" : "");
 	}
+	for (int key; !result && (key = getopt_long(argc, argv, shorts, longs, NULL)) != -1;) {
+		if (key == ':' || key == '?')
+			return app_bad_option(key, argv);
+		for (spec = specs; key_of(spec) != key;)
+			spec++;
+		snprintf(what, sizeof(what), "--%s", spec->name);
+		result = parse_value(
+			o, spec, spec->letter ? (char[]){ '-', spec->letter, 0 } : what, optarg);
+	}
+	o->interactive |= o->cmdline_file != NULL;
+	return result;
 }
 
 int
@@ -444,8 +405,6 @@ options_finish(struct options *o)
 int
 options_parse(struct options *o, int argc, char **argv)
 {
-	int key;
-
 	*o = (struct options){
 		.device = "shm",
 		.port = 18515,
@@ -457,15 +416,11 @@ options_parse(struct options *o, int argc, char **argv)
 		.inline_size = INLINE_DEFAULT,
 		.post_list = 1,
 	};
-	while ((key = getopt_long(argc, argv, short_options, long_options, NULL)) != -1) {
-		bool *flag = flag_of(o, key);
-		int result = flag ? 0 : parse_value(o, key, argv);
 
-		if (result != 0)
-			return result;
-		if (flag)
-			*flag = true;
-	}
+	const int result = parse_flags(o, argc, argv);
+
+	if (result != 0)
+		return result;
 	if (parse_operands(o, argc - optind, argv + optind) < 0)
 		return -1;
 	return o->interactive ? 0 : options_finish(o);

@@ -290,11 +290,17 @@ control_dial(const struct options *options)
 	return fd;
 }
 
-void
-control_close(struct control *control)
+static void
+drop_message(struct control *control)
 {
 	json_decref(control->message);
 	control->message = NULL;
+}
+
+void
+control_close(struct control *control)
+{
+	drop_message(control);
 	if (control->fd >= 0)
 		close(control->fd);
 	control->fd = -1;
@@ -362,13 +368,6 @@ read_message(struct control *control)
 	return control->message ? 1 : app_fail(NOT_OURS ": it sent a message that is not JSON");
 }
 
-static void
-drop_message(struct control *control)
-{
-	json_decref(control->message);
-	control->message = NULL;
-}
-
 int
 control_poll(struct control *control)
 {
@@ -428,6 +427,42 @@ control_check(const char *name, json_int_t value, json_int_t min, json_int_t max
 		return app_fail("the peer's %s is %lld, not from %lld to %lld", name, value, min,
 				max);
 	return 0;
+}
+
+int
+control_send_endpoint(struct control *control, struct plv_qp *qp)
+{
+	struct plv_endpoint endpoint = { 0 };
+
+	if (qp && app_call(plv_qp_export(qp, &endpoint), "export a QP") < 0)
+		return -1;
+
+	json_t *bytes = json_array();
+
+	for (size_t i = 0; i < sizeof(endpoint.bytes); i++)
+		json_array_append_new(bytes, json_integer(endpoint.bytes[i]));
+	return control_send(control, "endpoint", json_pack("{so}", "bytes", bytes));
+}
+
+int
+control_take_endpoint(struct control *control, struct plv_endpoint *endpoint)
+{
+	json_t *bytes = NULL;
+	int result = control_take(control, "endpoint", "{sO}", "bytes", &bytes);
+
+	if (result == 0 && json_array_size(bytes) != sizeof(endpoint->bytes))
+		result = app_fail("the peer's endpoint record has %zu bytes, not %zu",
+				  json_array_size(bytes), sizeof(endpoint->bytes));
+	for (size_t i = 0; result == 0 && i < sizeof(endpoint->bytes); i++) {
+		const json_t *byte = json_array_get(bytes, i);
+
+		endpoint->bytes[i] = (uint8_t)json_integer_value(byte);
+		if (!json_is_integer(byte) || json_integer_value(byte) != endpoint->bytes[i])
+			result = app_fail("entry %zu of the peer's endpoint record is not a byte",
+					  i);
+	}
+	json_decref(bytes);
+	return result;
 }
 
 void

@@ -6,7 +6,7 @@
 #ifndef BENCH_VERIFY_H
 #define BENCH_VERIFY_H
 
-#include "traffic.h"
+#include "round.h"
 
 /* Write this round's data into the outbox, and clear the inbox. */
 void verify_prepare(struct traffic *traffic);

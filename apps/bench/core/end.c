@@ -9,9 +9,9 @@
 #define LARGEST_OF_ALL (8u << 20)
 #define DEFAULT_INLINE 64u
 #define DEFAULT_RX_DEPTH 512u
-#define WINDOW_RX_DEPTH 4096u /* over all QPs: it bounds a round, so it is deeper */
-#define IDLE_DEPTH 128u	      /* the library's default */
-#define HEADER_ROOM 128	      /* from path MTU to link MTU: fits the headers, not the next MTU */
+#define PREPOSTED_RX_DEPTH 4096u /* over all QPs: it bounds a round, so it is deeper */
+#define IDLE_DEPTH 128u		 /* the library's default */
+#define HEADER_ROOM 128		 /* from path MTU to link MTU: fits the headers, not the next MTU */
 #define VERIFY_BYTES ((size_t)16 << 20)
 #define VERIFY_MESSAGES 16384
 
@@ -102,12 +102,12 @@ choose_sizes(struct end *end)
 		return app_fail("-I: %s sends at most %u bytes inline", end->info.name,
 				end->info.max_inline);
 
-	end->windowed = o->op == OP_SEND && !o->latency &&
+	end->preposts = o->op == OP_SEND && !o->latency &&
 			(!options_reliable(o) || end->info.protocol == PLV_PROTOCOL_IWARP);
 	end->rx_depth = o->rx_depth ? o->rx_depth : DEFAULT_RX_DEPTH;
-	if (end->windowed && !o->rx_depth)
-		end->rx_depth = RTE_MAX(WINDOW_RX_DEPTH / (o->srq ? 1 : o->qps), IDLE_DEPTH);
-	if (end->windowed && o->srq)
+	if (end->preposts && !o->rx_depth)
+		end->rx_depth = RTE_MAX(PREPOSTED_RX_DEPTH / (o->srq ? 1 : o->qps), IDLE_DEPTH);
+	if (end->preposts && o->srq)
 		end->rx_depth = RTE_MAX(end->rx_depth, o->qps);
 	return 0;
 }
@@ -145,7 +145,7 @@ end_round_limit(const struct end *end, uint32_t size)
 
 		limit = RTE_MAX(places / o->qps, UINT64_C(1));
 	}
-	if (end->windowed)
+	if (end->preposts)
 		limit = RTE_MIN(limit, (uint64_t)end->rx_depth / (o->srq ? o->qps : 1));
 	return limit;
 }
@@ -308,7 +308,7 @@ end_create_qps(struct end *end)
 		struct plv_qp_init init = describe_qp(end, i);
 		struct lane *lane = &end->lanes[i];
 
-		lane->feed = end->srq ? &end->srq_feed : &lane->own_feed;
+		lane->rq = end->srq ? &end->srq_rq : &lane->own_rq;
 		if (options_dc(end->options) && end->serves && create_dct(end, lane) < 0)
 			return -1;
 		if ((!i || !options_dc(end->options)) &&

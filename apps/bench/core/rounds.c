@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The client plans each size as a series of rounds; the server follows. */
-#include "session.h"
-
 #include "base/util.h"
 #include "cycles.h"
 #include "report.h"
+#include "session.h"
 #include "verify.h"
 
 #define ROUND "{sI sI sI}"
@@ -148,8 +147,7 @@ lead_round(struct session *session, uint64_t count, struct result *result)
 		return -1;
 	if (session->side_count == 2 && prepare_server(session, &session->sides[1]) < 0)
 		return -1;
-	if (session_await(session, client) < 0 ||
-	    control_take(&client->control, "ready", "{s?b}", "last", &last) < 0)
+	if (session_take(session, client, "ready", "{s?b}", "last", &last) < 0)
 		return -1;
 	session->peer_stopping = last;
 	for (uint64_t start = cycles_now();
@@ -164,8 +162,8 @@ round_limit(const struct session *session, uint32_t size)
 	const struct options *o = session->options;
 	uint64_t limit = end_round_limit(&session->sides->end, size);
 
-	if (session->peer_window)
-		limit = RTE_MIN(limit, (uint64_t)session->peer_window);
+	if (session->peer_credits)
+		limit = RTE_MIN(limit, (uint64_t)session->peer_credits);
 	return o->iterations ? RTE_MIN(limit, o->iterations) : limit;
 }
 
@@ -332,8 +330,7 @@ say_goodbye(struct session *session)
 		if (control_send(&side->control, "bye", json_object()) < 0)
 			return -1;
 	FOR_EACH_SIDE(side, session)
-		if (session_await(session, side) < 0 ||
-		    control_take(&side->control, "bye", "{}") < 0)
+		if (session_take(session, side, "bye", "{}") < 0)
 			return -1;
 	return 0;
 }

@@ -115,8 +115,7 @@ peer_identify(struct session *session, struct side *side, const json_t *offer)
 
 	peer->av.dgid = ip;
 	if (control_send(&side->control, "verdict", json_pack("{sb}", "shown", shown)) < 0 ||
-	    session_await(session, side) < 0 ||
-	    control_take(&side->control, "verdict", "{sb}", "shown", &satisfied) < 0)
+	    session_take(session, side, "verdict", "{sb}", "shown", &satisfied) < 0)
 		return -1;
 	peer->probed = !shown || !satisfied;
 	if (peer->probed && probe_peer(session, side) < 0)

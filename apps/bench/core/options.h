@@ -17,8 +17,6 @@ enum operation {
 };
 
 #define MAX_SIZE (UINT32_C(1) << 31)
-#define MAX_QPS 65536
-#define MAX_DEPTH 65536
 #define INLINE_DEFAULT UINT32_MAX /* 64 bytes, or the device's limit if that is lower */
 
 struct options {
@@ -78,6 +76,9 @@ struct options {
 
 /* Returns 1 if it has printed the help or the version, and there is nothing to run. */
 int options_parse(struct options *options, int argc, char **argv);
+
+/* Set a @field of @options as its option does. Errors call it @what, and spoil the field. */
+int options_set(struct options *options, const void *field, const char *what, const char *text);
 
 /* Choose the TEST of this name. */
 int options_set_test(struct options *options, const char *name);

@@ -52,7 +52,7 @@ struct session {
 
 	/* What both ends can do. */
 	uint32_t max_size;
-	uint32_t peer_window; /* the most messages for each QP that the peer takes in a round */
+	uint32_t peer_credits; /* the most messages for each QP that the peer takes in a round */
 
 	/* For progress reports. */
 	uint64_t size_started;
@@ -70,10 +70,12 @@ struct session {
 	for (struct side * (each) = (session)->sides;                                              \
 	     (each) < (session)->sides + (session)->side_count; (each)++)
 
-/* session.c: connect, then measure every size, or serve a client that does. */
+/* Each of these files calls only those that follow it. */
+
+/* rounds.c: connect, then measure every size, or serve a client that does. */
 int session_run(struct session *session);
 
-/* session.c: on connected QPs, run rounds until either end is stopping. */
+/* rounds.c: on connected QPs, run rounds until either end is stopping. */
 int session_stream(struct session *session);
 
 /* connect.c: compare options and learn the peer's buffers. */
@@ -82,9 +84,11 @@ int session_greet(struct session *session);
 /* connect.c: make new QPs, and connect them to the peer's. */
 int session_connect(struct session *session);
 
-/* connect.c: the "endpoint" message. Without @qp, the record is all zeros. */
-int endpoint_send(struct side *side, struct plv_qp *qp);
-int endpoint_take(struct side *side, struct plv_endpoint *endpoint);
+/* cm.c: connect every QP through the CM. The ends exchange "listening" and "connected". */
+int cm_connect(struct session *session);
+
+/* cm.c: close the CM's ids, if there are any. This must come before their QPs go. */
+void cm_disconnect(struct session *session);
 
 /* peer.c: the address for "hello", which offers a probe; NULL where none is ever needed. */
 json_t *peer_offer(const struct side *side);
@@ -98,14 +102,12 @@ int peer_check(struct side *side, const struct plv_gid *ip, const uint8_t *mac);
 /* probe.c: have the peer prove that it receives at side->peer.av.dgid, and prove the same. */
 int probe_peer(struct session *session, struct side *side);
 
-/* cm.c: connect every QP through the CM. The ends exchange "listening" and "connected". */
-int cm_connect(struct session *session);
-
-/* cm.c: close the CM's ids, if there are any. This must come before their QPs go. */
-void cm_disconnect(struct session *session);
-
 /* drive.c: serve the pollers until waiter->control.message is set. */
 int session_await(struct session *session, struct side *waiter);
+
+/* Await a message, and then control_take() it. */
+#define session_take(session, side, ...)                                                           \
+	(session_await(session, side) < 0 ? -1 : control_take(&(side)->control, __VA_ARGS__))
 
 /* drive.c: run the prepared round until both ends have finished it. */
 int session_drive(struct session *session);

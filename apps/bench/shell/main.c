@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The shell's life: EAL, the command file, then the terminal or standard input. */
-#include "shell.h"
-
 #include <errno.h>
 #include <poll.h>
 #include <sched.h>
@@ -11,22 +9,21 @@
 #include <rte_eal.h>
 #include <rte_lcore.h>
 
-#include "../cycles.h"
+#include "../core/cycles.h"
 #include "base/util.h"
+#include "shell.h"
 
 #define PROMPT "plv-bench> "
-#define LOOK_MS 10
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0" /* comes with text pasted from a web page */
 #define REDRAW "\f"		  /* Ctrl-L */
 
-atomic_bool shell_signalled;
 static struct shell the_shell = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static void
 on_signal(int number __rte_unused)
 {
-	shell_signalled = true;
+	the_shell.signalled = true;
 	/* Traffic gets to end its round. Any other wait ends now. */
 	if (!the_shell.running)
 		interrupted = 1;
@@ -80,44 +77,6 @@ start_eal(struct shell *shell, int split, char **argv)
 	return 0;
 }
 
-/* Print what has happened by itself. Returns true if anything had. */
-static bool
-report_news(struct shell *shell, const char *first)
-{
-	double period = shell->settings.stats_period;
-	bool ended = workers_launched(shell) && !shell->running;
-	bool left = workers_peer_has_left(shell);
-
-	if (!workers_launched(shell))
-		shell->last_stats = cycles_now();
-
-	bool due = period > 0 && seconds_since(shell->last_stats) >= period;
-
-	if (!ended && !left && !due)
-		return false;
-	fputs(first, stdout);
-	if (due) {
-		shell->last_stats = cycles_now();
-		show_port_stats(shell, NULL);
-	}
-	if (ended && workers_stop(shell) < 0)
-		printf("Error: %s\n", app_error());
-	else if (ended && shell->role != ROLE_CLIENT)
-		left = true;
-	if (left)
-		puts("The peer has left.");
-	fflush(stdout);
-	return true;
-}
-
-bool
-shell_idle(struct shell *shell)
-{
-	report_news(shell, "");
-	poll(NULL, 0, LOOK_MS);
-	return !shell_signalled;
-}
-
 /* Returns false if the shell must end first. */
 static bool
 await_input(struct shell *shell, int fd)
@@ -125,11 +84,11 @@ await_input(struct shell *shell, int fd)
 	struct pollfd input = { .fd = fd, .events = POLLIN };
 
 	do {
-		if (shell->quit || shell_signalled)
+		if (shell->quit || shell->signalled)
 			return false;
-		if (report_news(shell, shell->prompt ? "\n" : "") && shell->prompt)
+		if (workers_report(shell, shell->prompt ? "\n" : "") && shell->prompt)
 			cmdline_in(shell->prompt, REDRAW, 1);
-	} while (poll(&input, 1, LOOK_MS) <= 0);
+	} while (poll(&input, 1, IDLE_MS) <= 0);
 	return true;
 }
 
@@ -163,7 +122,7 @@ run_script(struct shell *shell, cmdline_parse_ctx_t *grammar, FILE *file, const 
 		ssize_t length = getline(&line, &room, file);
 
 		if (length < 0) {
-			if (ferror(file) && !shell_signalled)
+			if (ferror(file) && !shell->signalled)
 				result = app_fail("cannot read '%s': %m", name);
 			break;
 		}
@@ -201,7 +160,7 @@ run_terminal(struct shell *shell, cmdline_parse_ctx_t *grammar)
 	       cmdline_in(shell->prompt, &key, 1) >= 0)
 		continue;
 	/* What was typed ahead of Ctrl-C is not meant for the next program. */
-	if (shell_signalled)
+	if (shell->signalled)
 		tcflush(STDIN_FILENO, TCIFLUSH);
 	tcsetattr(STDIN_FILENO, TCSANOW, &before);
 	cmdline_free(shell->prompt);
@@ -213,12 +172,12 @@ run_terminal(struct shell *shell, cmdline_parse_ctx_t *grammar)
 static int
 run_commands(struct shell *shell, FILE *script)
 {
-	cmdline_parse_ctx_t *grammar = grammar_build(shell);
+	cmdline_parse_ctx_t *grammar = grammar_build(shell, commands);
 	int result = grammar ? 0 : app_fail("out of memory");
 
 	if (result == 0 && script)
 		result = run_script(shell, grammar, script, shell->settings.cmdline_file);
-	if (result == 0 && !shell->quit && !shell_signalled)
+	if (result == 0 && !shell->quit && !shell->signalled)
 		result = isatty(STDIN_FILENO) ? run_terminal(shell, grammar)
 					      : run_script(shell, grammar, stdin, "standard input");
 	grammar_free(grammar);

@@ -12,7 +12,7 @@
 #define MAX_PENDING 128 /* connects at once, to stay within the peer's queues */
 
 /* A request's private data, big-endian. A datagram server needs the QP number to reply. */
-struct greeting {
+struct private_data {
 	uint32_t lane;
 	uint32_t qp_num;
 };
@@ -34,7 +34,7 @@ space_of(const struct end *end)
 }
 
 static struct plv_cm_param
-terms(const struct end *end, const struct lane *lane)
+conn_param(const struct end *end, const struct lane *lane)
 {
 	return (struct plv_cm_param){ .size = sizeof(struct plv_cm_param),
 				      .qp = lane->qp,
@@ -61,8 +61,7 @@ learn_address(struct session *session, struct side *client, struct plv_cm_addr *
 {
 	json_t *text = NULL;
 
-	if (session_await(session, client) < 0 ||
-	    control_take(&client->control, "listening", "{sO}", "address", &text) < 0)
+	if (session_take(session, client, "listening", "{sO}", "address", &text) < 0)
 		return -1;
 
 	int result = plv_cm_addr_parse(json_string_value(text) ?: "", addr);
@@ -78,11 +77,11 @@ static int
 start_connect(struct setup *s)
 {
 	struct lane *lane = &s->client->lanes[s->started];
-	struct greeting greeting = { htonl(s->started++), htonl(plv_qp_num(lane->qp)) };
-	struct plv_cm_param param = terms(s->client, lane);
+	struct private_data private_data = { htonl(s->started++), htonl(plv_qp_num(lane->qp)) };
+	struct plv_cm_param param = conn_param(s->client, lane);
 
-	param.private_data = &greeting;
-	param.private_data_len = sizeof(greeting);
+	param.private_data = &private_data;
+	param.private_data_len = sizeof(private_data);
 	return app_call(plv_cm_bind(s->cm, space_of(s->client), NULL, &lane->id)
 				?: plv_cm_set_context(lane->id, lane)
 				?: plv_cm_connect(lane->id, &s->server_addr, &param),
@@ -103,27 +102,27 @@ static int
 accept_request(struct side *side, struct plv_cm_id *id, const struct plv_cm_info *info)
 {
 	struct end *server = &side->end;
-	struct greeting greeting;
+	struct private_data private_data;
 
 	if (peer_check(side, &info->av.dgid, NULL) < 0) {
 		plv_cm_close(id);
 		return -1;
 	}
-	memcpy(&greeting, info->private_data, sizeof(greeting));
+	memcpy(&private_data, info->private_data, sizeof(private_data));
 
-	uint32_t index = ntohl(greeting.lane);
+	uint32_t index = ntohl(private_data.lane);
 
 	if (index >= server->lane_count || server->lanes[index].id ||
-	    ntohl(greeting.qp_num) > MAX_QP_NUM)
+	    ntohl(private_data.qp_num) > MAX_QP_NUM)
 		return plv_cm_close(id);
 
 	struct lane *lane = &server->lanes[index];
-	struct plv_cm_param param = terms(server, lane);
+	struct plv_cm_param param = conn_param(server, lane);
 
 	lane->id = id;
 	if (app_call(plv_cm_accept(id, &param), "accept a connection") < 0)
 		return -1;
-	return note_peer(server, lane, ntohl(greeting.qp_num), &info->av);
+	return note_peer(server, lane, ntohl(private_data.qp_num), &info->av);
 }
 
 /* Only the client's ids have a context. */

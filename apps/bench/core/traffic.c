@@ -12,14 +12,14 @@
 static int
 refill(struct traffic *t, struct lane *lane)
 {
-	struct feed *feed = lane->feed;
+	struct rq *rq = lane->rq;
 	struct end *end = t->end;
 
-	while (feed->room > 0 && feed->left > 0) {
-		uint32_t count = RTE_MIN(feed->room, (uint32_t)RECV_BURST);
+	while (rq->room > 0 && rq->left > 0) {
+		uint32_t count = RTE_MIN(rq->room, (uint32_t)RECV_BURST);
 
-		if (count > feed->left)
-			count = (uint32_t)feed->left;
+		if (count > rq->left)
+			count = (uint32_t)rq->left;
 		if (unlikely(t->verify))
 			verify_aim_receives(t, count);
 
@@ -28,8 +28,8 @@ refill(struct traffic *t, struct lane *lane)
 
 		if (unlikely(posted <= 0))
 			return app_call(posted, "post a receive");
-		feed->room -= (uint32_t)posted;
-		feed->left -= (uint32_t)posted;
+		rq->room -= (uint32_t)posted;
+		rq->left -= (uint32_t)posted;
 		t->next_place += (uint32_t)posted;
 	}
 	return 0;
@@ -72,7 +72,7 @@ reap(struct traffic *t, unsigned int budget, bool repost)
 		if (unlikely(verify) && verify_receive(t, wc) < 0)
 			return -1;
 		received++;
-		if (unlikely(++lane->feed->room >= refill_at) && repost && refill(t, lane) < 0)
+		if (unlikely(++lane->rq->room >= refill_at) && repost && refill(t, lane) < 0)
 			return -1;
 	}
 	t->received += received;
@@ -236,12 +236,12 @@ send_latency(struct traffic *t, bool paced)
 	if (unlikely(reaped < 0))
 		return -1;
 	/* With no receive posted, the answer to this turn could not land. */
-	if (unlikely(lane->feed->room == t->end->rx_depth) && refill(t, lane) < 0)
+	if (unlikely(lane->rq->room == t->end->rx_depth) && refill(t, lane) < 0)
 		return -1;
 
 	int posted = take_turn(t, t->received, paced);
 
-	if (posted > 0 && lane->feed->room >= t->refill_at && refill(t, lane) < 0)
+	if (posted > 0 && lane->rq->room >= t->refill_at && refill(t, lane) < 0)
 		return -1;
 	return posted < 0 ? -1 : reaped + posted;
 }
@@ -377,9 +377,9 @@ reset_lanes(struct traffic *t)
 	struct end *end = t->end;
 	const struct options *o = end->options;
 
-	end->srq_feed = (struct feed){ end->rx_depth, t->to_receive };
+	end->srq_rq = (struct rq){ end->rx_depth, t->to_receive };
 	for (struct lane *lane = end->lanes; lane < end->lanes + options_senders(o); lane++) {
-		lane->own_feed = (struct feed){ end->rx_depth, t->round.count };
+		lane->own_rq = (struct rq){ end->rx_depth, t->round.count };
 		lane->left = t->to_send / options_senders(o);
 		lane->room = o->tx_depth;
 		lane->phase = 0;

@@ -65,6 +65,10 @@ int control_take(struct control *control, const char *type, const char *format, 
 /* Fail unless a number that the peer has sent lies in its range. */
 int control_check(const char *name, json_int_t value, json_int_t min, json_int_t max);
 
+/* The "endpoint" message. Without @qp, the record is all zeros. */
+int control_send_endpoint(struct control *control, struct plv_qp *qp);
+int control_take_endpoint(struct control *control, struct plv_endpoint *endpoint);
+
 /* Tell the peer this end's error. If the peer has sent one too, add that to the error text. */
 void control_share_error(struct control *control);
 

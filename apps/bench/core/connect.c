@@ -15,12 +15,12 @@ send_hello(struct side *side)
 {
 	const struct end *end = &side->end;
 	json_t *options = options_shared(end->options);
-	uint64_t window = RTE_MIN(end_round_limit(end, 1), (uint64_t)UINT32_MAX);
+	uint64_t credits = RTE_MIN(end_round_limit(end, 1), (uint64_t)UINT32_MAX);
 	json_t *hello = json_pack(
 		"{" HELLO " so*}", "version", PROTOCOL_VERSION, "options", options, "outbox",
 		(json_int_t)(uintptr_t)end->outbox, "inbox", (json_int_t)(uintptr_t)end->inbox,
 		"rkey", (json_int_t)plv_mr_rkey(end->mr), "max_size", (json_int_t)end->max_size,
-		"window", end->windowed ? (json_int_t)window : 0, "address", peer_offer(side));
+		"window", end->preposts ? (json_int_t)credits : 0, "address", peer_offer(side));
 
 	json_decref(options);
 	return control_send(&side->control, "hello", hello);
@@ -56,13 +56,13 @@ compare_options(const struct options *options, const json_t *theirs)
 static int
 take_hello(struct session *session, struct side *side, json_t **offer)
 {
-	json_int_t outbox, inbox, rkey, max_size, window;
+	json_int_t outbox, inbox, rkey, max_size, credits;
 	json_t *options = NULL;
 	int version;
 	int result =
 		control_take(&side->control, "hello", "{" HELLO " s?O}", "version", &version,
 			     "options", &options, "outbox", &outbox, "inbox", &inbox, "rkey", &rkey,
-			     "max_size", &max_size, "window", &window, "address", offer);
+			     "max_size", &max_size, "window", &credits, "address", offer);
 
 	if (result == 0 && version != PROTOCOL_VERSION)
 		result = app_fail("the peer speaks version %d of the control protocol, not %d",
@@ -79,11 +79,11 @@ take_hello(struct session *session, struct side *side, json_t **offer)
 	    control_check("inbox", inbox, 0, INT64_MAX) < 0 ||
 	    control_check("rkey", rkey, 0, UINT32_MAX) < 0 ||
 	    control_check("max_size", max_size, o->all_sizes ? 2 : o->size, MAX_SIZE) < 0 ||
-	    control_check("window", window, 0, UINT32_MAX) < 0)
+	    control_check("window", credits, 0, UINT32_MAX) < 0)
 		return -1;
 	side->end.remote = (struct boxes){ (uint64_t)outbox, (uint64_t)inbox, (uint32_t)rkey };
 	session->max_size = RTE_MIN(side->end.max_size, (uint32_t)max_size);
-	session->peer_window = (uint32_t)window;
+	session->peer_credits = (uint32_t)credits;
 	return 0;
 }
 
@@ -123,42 +123,6 @@ session_greet(struct session *session)
 			return -1;
 	}
 	return 0;
-}
-
-int
-endpoint_send(struct side *side, struct plv_qp *qp)
-{
-	struct plv_endpoint endpoint = { 0 };
-
-	if (qp && app_call(plv_qp_export(qp, &endpoint), "export a QP") < 0)
-		return -1;
-
-	json_t *bytes = json_array();
-
-	for (size_t i = 0; i < sizeof(endpoint.bytes); i++)
-		json_array_append_new(bytes, json_integer(endpoint.bytes[i]));
-	return control_send(&side->control, "endpoint", json_pack("{so}", "bytes", bytes));
-}
-
-int
-endpoint_take(struct side *side, struct plv_endpoint *endpoint)
-{
-	json_t *bytes = NULL;
-	int result = control_take(&side->control, "endpoint", "{sO}", "bytes", &bytes);
-
-	if (result == 0 && json_array_size(bytes) != sizeof(endpoint->bytes))
-		result = app_fail("the peer's endpoint record has %zu bytes, not %zu",
-				  json_array_size(bytes), sizeof(endpoint->bytes));
-	for (size_t i = 0; result == 0 && i < sizeof(endpoint->bytes); i++) {
-		const json_t *byte = json_array_get(bytes, i);
-
-		endpoint->bytes[i] = (uint8_t)json_integer_value(byte);
-		if (!json_is_integer(byte) || json_integer_value(byte) != endpoint->bytes[i])
-			result = app_fail("entry %zu of the peer's endpoint record is not a byte",
-					  i);
-	}
-	json_decref(bytes);
-	return result;
 }
 
 static int
@@ -204,11 +168,13 @@ connect_by_record(struct session *session, uint32_t index)
 	FOR_EACH_SIDE(side, session) {
 		const struct lane *lane = &side->end.lanes[index];
 
-		if (endpoint_send(side, options_dc(session->options) ? lane->dct : lane->qp) < 0)
+		if (control_send_endpoint(&side->control,
+					  options_dc(session->options) ? lane->dct : lane->qp) < 0)
 			return -1;
 	}
 	FOR_EACH_SIDE(side, session)
-		if (session_await(session, side) < 0 || endpoint_take(side, &peer) < 0 ||
+		if (session_await(session, side) < 0 ||
+		    control_take_endpoint(&side->control, &peer) < 0 ||
 		    connect_lane(side, &side->end.lanes[index], &peer) < 0)
 			return -1;
 	return 0;

@@ -9,7 +9,7 @@
 #include "cycles.h"
 #include "session.h"
 
-#define STEPS_PER_LOOK 256   /* at the clock */
+#define STEPS_PER_READ 256   /* at the clock */
 #define STEPS_PER_YIELD 4096 /* idle ones in a row: the peer may be waiting for this CPU */
 #define SPIN_SECONDS 0.002   /* that a control message gets before the wait starts to sleep */
 #define TICK_MS 50
@@ -111,7 +111,7 @@ check_deadlines(struct session *session, struct side *side, const struct watch *
 	const struct traffic *t = &side->traffic;
 	double quiet = seconds_since(watch->last_change);
 
-	if (side->end.windowed && !options_reliable(o) && side->peer_done && quiet > TICK_SECONDS)
+	if (side->end.preposts && !options_reliable(o) && side->peer_done && quiet > TICK_SECONDS)
 		side->gave_up = true;
 	if (side_has_finished(side))
 		return session->side_count == 1 ? peer_is_silent(session, side, watch->started) : 0;
@@ -217,8 +217,7 @@ int
 session_drive(struct session *session)
 {
 	const struct options *o = session->options;
-	const bool both_send = o->bidirectional || (o->latency && o->op <= OP_WRITE);
-	const uint32_t patience = session->crowded ? 1 : STEPS_PER_YIELD;
+	const uint32_t yield_after = session->crowded ? 1 : STEPS_PER_YIELD;
 	const bool sleeps = o->events;
 	uint64_t now = cycles_now();
 	struct watch watch = { .started = now, .last_heartbeat = now, .last_change = now };
@@ -229,7 +228,7 @@ session_drive(struct session *session)
 	report_progress(session);
 	FOR_EACH_SIDE(side, session) {
 		side->said_done = side->gave_up = false;
-		side->peer_done = side->end.client && !both_send;
+		side->peer_done = !side->end.serves;
 		traffic_start(&side->traffic);
 	}
 	for (uint32_t steps = 1; !interrupted; steps++) {
@@ -239,13 +238,13 @@ session_drive(struct session *session)
 		if (unlikely(work < 0))
 			return -1;
 		idle = work ? 0 : idle + 1;
-		if (unlikely(idle >= patience || (idle && sleeps)) && watch.next_tick) {
+		if (unlikely(idle >= yield_after || (idle && sleeps)) && watch.next_tick) {
 			if (sleeps ? sleep_until_work(session, &watch) < 0 : sched_yield() < 0)
 				return -1;
 			idle = 0;
 			paused = true;
 		}
-		if (likely(steps % STEPS_PER_LOOK && watch.next_tick && !paused) ||
+		if (likely(steps % STEPS_PER_READ && watch.next_tick && !paused) ||
 		    cycles_now() < watch.next_tick)
 			continue;
 

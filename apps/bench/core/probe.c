@@ -81,8 +81,8 @@ connect_probe(struct probe *p, struct session *session, struct side *side)
 	struct plv_endpoint record;
 
 	p->peer.size = sizeof(p->peer);
-	if (endpoint_send(side, p->qp) < 0 || session_await(session, side) < 0 ||
-	    endpoint_take(side, &record) < 0 ||
+	if (control_send_endpoint(&side->control, p->qp) < 0 || session_await(session, side) < 0 ||
+	    control_take_endpoint(&side->control, &record) < 0 ||
 	    app_call(plv_endpoint_parse(&record, &p->peer), "read the peer's endpoint record") < 0)
 		return -1;
 	if (!plv_gid_equal(&av->dgid, &side->peer.av.dgid) || av->dmac[0] & GROUP_BIT)
@@ -97,10 +97,9 @@ connect_probe(struct probe *p, struct session *session, struct side *side)
 	    app_call(plv_post_recv(p->qp, &wr, 1), "post a receive") < 0)
 		return -1;
 	/* Neither UD nor iWARP retries a SEND that finds no receive. */
-	if (control_send(&side->control, "ready", json_object()) < 0 ||
-	    session_await(session, side) < 0)
+	if (control_send(&side->control, "ready", json_object()) < 0)
 		return -1;
-	return control_take(&side->control, "ready", "{}");
+	return session_take(session, side, "ready", "{}");
 }
 
 static json_t *

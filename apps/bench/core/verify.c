@@ -82,23 +82,15 @@ message_count(const struct traffic *t)
 	return t->round.count * t->end->options->qps;
 }
 
-static bool
-peer_sends(const struct traffic *t)
-{
-	const struct options *o = t->end->options;
-
-	return !t->end->client || o->bidirectional || (o->latency && o->op <= OP_WRITE);
-}
-
 void
 verify_prepare(struct traffic *t)
 {
 	const struct end *end = t->end;
 	bool pushes = end->options->op <= OP_WRITE;
 
-	if (pushes ? peer_sends(t) : end->sends)
+	if (pushes ? end->serves : end->sends)
 		memset(end->inbox, 0, message_count(t) * t->stride);
-	if (!(pushes ? end->sends : peer_sends(t)))
+	if (!(pushes ? end->sends : end->serves))
 		return;
 	for (uint64_t message = 0; message < message_count(t); message++) {
 		uint8_t *place = end->outbox + message * t->stride;
@@ -175,7 +167,7 @@ check_atomic(struct traffic *t, uint64_t message)
 	if (end->sends && check_word("returned", end->inbox + offset, theirs) < 0)
 		return -1;
 	t->checked += end->sends;
-	if (!peer_sends(t))
+	if (!end->serves)
 		return 0;
 	return check_word("left", end->outbox + offset,
 			  end->options->compare_swap ? theirs : ours + theirs);
@@ -186,7 +178,7 @@ verify_round(struct traffic *t)
 {
 	const struct end *end = t->end;
 	enum operation op = end->options->op;
-	bool landed_here = op == OP_WRITE ? peer_sends(t) : op == OP_READ && end->sends;
+	bool landed_here = op == OP_WRITE ? end->serves : op == OP_READ && end->sends;
 
 	for (uint64_t message = 0; message < message_count(t); message++) {
 		if (op == OP_ATOMIC && check_atomic(t, message) < 0)

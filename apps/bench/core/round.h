@@ -1,12 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/*
- * The traffic of one end in one round: a known number of messages of one size.
- *
- * It advances by steps that never block and know nothing of the control
- * connection, so one thread can run several ends, and any thread can run one.
- */
-#ifndef BENCH_TRAFFIC_H
-#define BENCH_TRAFFIC_H
+/* One end's state in one round: traffic.c advances it, and verify.c checks it. */
+#ifndef BENCH_ROUND_H
+#define BENCH_ROUND_H
 
 #include "end.h"
 #include "histogram.h"
@@ -68,30 +63,5 @@ struct traffic {
 	double due;   /* the next message's time, counted from `started` */
 	double lead;  /* how far off that was at the last answer; below zero if overdue */
 };
-
-/* After a failure too, call traffic_close(). */
-int traffic_open(struct traffic *traffic, struct end *end);
-void traffic_close(struct traffic *traffic);
-
-/* Fill the buffers and post the first receives. Both ends must do so before either starts. */
-int traffic_prepare(struct traffic *traffic, const struct round *round);
-
-/* Drop the latencies so far, and any backlog of paced messages. */
-void traffic_forget(struct traffic *traffic);
-
-/* Start the clock. Call traffic->step() until all is sent and received, and the peer is done. */
-void traffic_start(struct traffic *traffic);
-
-static inline bool
-traffic_all_sent(const struct traffic *traffic)
-{
-	return traffic->completed == traffic->to_send;
-}
-
-static inline bool
-traffic_all_received(const struct traffic *traffic)
-{
-	return traffic->received == traffic->to_receive;
-}
 
 #endif
