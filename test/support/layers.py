@@ -50,7 +50,7 @@ ONLY = {
 # In each of these folders, with its subfolders that no layer names, modules may call each other
 # both ways: their objects or state machines act on one another. Elsewhere calls go one way.
 MUTUAL_CALLS = [
-    "drivers/emu", "drivers/erdma", "drivers/soft/core", "drivers/soft/roce",
+    "drivers/emu", "drivers/erdma", "drivers/soft/roce",
     "lib/cm", "lib/compat", "lib/verbs",
 ]
 

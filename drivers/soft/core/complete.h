@@ -74,4 +74,20 @@ soft_complete_receive(struct soft_qp *qp, const struct soft_rqe *rqe, struct sof
 	return true;
 }
 
+/* Complete the receive in use. */
+static __rte_always_inline void
+soft_end_receive(struct soft_qp *qp, struct soft_arrival arrival)
+{
+	if (unlikely(!soft_complete_receive(qp, qp->in.rqe, arrival)))
+		(qp->dct ?: qp)->lost_receives++;
+	qp->in.rqe = NULL;
+}
+
+static inline void
+soft_end_receive_in_error(struct soft_qp *qp, enum plv_wc_status status, enum soft_fault fault)
+{
+	soft_end_receive(qp, (struct soft_arrival){
+				     .status = status, .opcode = PLV_WC_RECV, .fault = fault });
+}
+
 #endif

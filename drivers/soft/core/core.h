@@ -411,16 +411,6 @@ soft_timer_set(struct soft_poller *poller, struct soft_timer *timer, uint64_t de
 	soft_timers_file(&poller->timers, timer, deadline ?: 1);
 }
 
-/* The standard's encodings, in nanoseconds. A timeout of 0 gives SOFT_NEVER. */
-static inline uint64_t
-soft_ack_timeout_ns(uint8_t timeout)
-{
-	return timeout ? UINT64_C(4096) << timeout : SOFT_NEVER;
-}
-
-uint64_t soft_rnr_delay_ns(uint8_t code);
-#define SOFT_RNR_RETRY_FOR_EVER 7
-
 static inline void
 soft_qp_stop_waiting(struct soft_qp *qp)
 {
@@ -454,6 +444,18 @@ soft_waitq_pop(struct soft_waitq *queue)
 	if (qp)
 		soft_qp_stop_waiting(qp);
 	return qp;
+}
+
+static inline struct soft_rqe *
+soft_rqe_at(const struct soft_rq *rq, uint32_t index)
+{
+	return (struct soft_rqe *)(rq->ring + (size_t)(index & rq->mask) * rq->stride);
+}
+
+static inline bool
+soft_rq_is_empty(const struct soft_rq *rq)
+{
+	return rq->taken == plv_load_acquire(&rq->posted);
 }
 
 static inline uint32_t

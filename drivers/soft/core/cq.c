@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Completion queues: one ring from the engine to the application. */
-#include "soft/core/complete.h"
 #include "soft/core/internal.h"
 
 #define ALIKE(field)                                                                               \
@@ -17,28 +16,6 @@ ALIKE(src_qp);
 ALIKE(vendor_err);
 ALIKE(pkey_index);
 ALIKE(sl);
-
-bool
-soft_cq_make_room(struct soft_cq *cq)
-{
-	struct soft_poller *poller = (struct soft_poller *)cq->base.poller;
-
-	if (!plv_load(&cq->overflowed)) {
-		soft_cq_sweep(cq);
-		cq->known_consumed = plv_load_acquire(&cq->consumed);
-		if (plv_load(&cq->produced) - cq->known_consumed <= cq->mask)
-			return true;
-		plv_store_release(&cq->overflowed, true);
-		soft_count(poller, SOFT_CQ_OVERFLOWS, 1);
-		plv_raise_event(&poller->dev->base, PLV_EVENT_CQ_ERR, cq, 0);
-	}
-	poller->cq_overflowed = true;
-	if (cq->arming) {
-		cq->arming = SOFT_UNARMED;
-		plv_cq_fire(&cq->base);
-	}
-	return false;
-}
 
 static inline int
 poll_ring(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
@@ -116,13 +93,8 @@ soft_cq_arm(struct plv_cq *base, uint32_t flags)
 int
 soft_cq_create(struct plv_cq *base)
 {
-	struct soft_cq *cq = (struct soft_cq *)base;
-
-	base->depth = rte_align32pow2(base->depth);
 	base->poll = plv_cq_runs_engine(base) ? poll_with_progress : poll_ring;
-	cq->mask = base->depth - 1;
-	cq->ring = aligned_alloc(PLV_CACHE_LINE, base->depth * sizeof(*cq->ring));
-	return cq->ring ? 0 : plv_fail(ENOMEM, "no memory for a CQ of depth %u", base->depth);
+	return soft_cq_resize(base, rte_align32pow2(base->depth));
 }
 
 int

@@ -81,9 +81,7 @@ unbind(struct soft_qp *session)
 
 	if (plv_load(&session->base.state) == PLV_QPS_RESET)
 		return;
-	soft_claim_end(session);
-	transport->qp_stop(session);
-	soft_qp_stop_waiting(session);
+	soft_qp_detach(session);
 	if (transport->qp_release)
 		transport->qp_release(session);
 }
@@ -106,9 +104,7 @@ soft_session_bind(struct soft_qp *session, const struct plv_av *initiator, uint3
 void
 soft_session_end(struct soft_qp *session)
 {
-	soft_claim_end(session);
-	session->dev->transport->qp_stop(session);
-	soft_qp_stop_waiting(session);
+	soft_qp_detach(session);
 	soft_return_receive(session);
 }
 

@@ -1,9 +1,61 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Shared by the core's files, and by no transport. */
+/* Shared by the core's files, and by no transport. Each file calls only those listed after it. */
 #ifndef PLV_SOFT_INTERNAL_H
 #define PLV_SOFT_INTERNAL_H
 
 #include "soft/core/core.h"
+
+/* qp.c */
+int soft_qp_create(struct plv_qp *qp);
+int soft_qp_destroy(struct plv_qp *qp);
+int soft_qp_modify(struct plv_qp *qp, const struct plv_qp_attr *attr, uint64_t mask);
+void soft_qp_modified(struct plv_qp *qp);
+int soft_srq_create(struct plv_srq *srq);
+void soft_srq_destroy(struct plv_srq *srq);
+void soft_srq_arm(struct plv_srq *srq, uint32_t limit);
+
+/* mr.c */
+int soft_mr_reg(struct plv_mr *mr, const struct plv_mr_layout *layout);
+int soft_mr_alloc(struct plv_mr *mr);
+int soft_mr_map(struct plv_mr *mr, const struct plv_mr_layout *layout);
+int soft_mr_dereg(struct plv_mr *mr);
+
+/* cq.c */
+int soft_cq_create(struct plv_cq *cq);
+int soft_cq_resize(struct plv_cq *base, uint32_t depth);
+int soft_cq_destroy(struct plv_cq *cq);
+int soft_cq_arm(struct plv_cq *cq, uint32_t flags);
+/* -EOVERFLOW once the CQ has overflowed. */
+int soft_cq_check(const struct plv_cq *base) __attribute__((cold));
+
+/* poller.c */
+int soft_poller_create(struct plv_poller *poller);
+void soft_poller_destroy(struct plv_poller *poller);
+int soft_progress(struct plv_poller *poller);
+bool soft_prepare_sleep(struct plv_poller *poller);
+void soft_forget_doorbells(struct soft_qp *qp);
+
+/* responder.c */
+plv_post_recv_fn soft_post_recv;
+plv_post_srq_fn soft_post_srq;
+
+/* requester.c */
+plv_post_send_fn soft_post_send;
+uint32_t soft_send_room(struct plv_qp *qp);
+/* From the application: make the engine look at the QP's queues. Returns `posted`. */
+int soft_qp_notify(struct soft_qp *qp, int posted);
+void soft_sq_check_drained(struct soft_qp *qp);
+void soft_sq_flush(struct soft_qp *qp);
+void soft_qp_flush(struct soft_qp *qp);
+
+/* halt.c. A QP that fails is halted, then the cause is reported, then soft_qp_flush() follows. */
+void soft_qp_halt(struct soft_qp *qp);
+/* Its two steps, for a control operation that waits in between. */
+void soft_qp_stop(struct soft_qp *qp);
+void soft_qp_enter_error(struct soft_qp *qp);
+
+/* dc.c */
+struct soft_guesses *soft_session_guesses(const struct soft_qp *session);
 
 /* admission.c */
 /* Bring qp->admits up to date. */
@@ -23,31 +75,16 @@ void soft_claim_end(struct soft_qp *qp);
 /* Drop the message that is arriving, and give its receive back to the SRQ. */
 void soft_return_receive(struct soft_qp *qp);
 
-/* dc.c */
-struct soft_guesses *soft_session_guesses(const struct soft_qp *session);
+/* complete.c */
+void soft_rq_flush(struct soft_qp *qp);
 
-/* poller.c */
-int soft_poller_create(struct plv_poller *poller);
-void soft_poller_destroy(struct plv_poller *poller);
-int soft_progress(struct plv_poller *poller);
-bool soft_prepare_sleep(struct plv_poller *poller);
-/* From the application: make the engine look at the QP's queues. */
-void soft_ring_doorbell(struct soft_qp *qp);
-void soft_forget_doorbells(struct soft_qp *qp);
-
-/* mr.c */
-int soft_mr_reg(struct plv_mr *mr, const struct plv_mr_layout *layout);
-int soft_mr_alloc(struct plv_mr *mr);
-int soft_mr_map(struct plv_mr *mr, const struct plv_mr_layout *layout);
-int soft_mr_dereg(struct plv_mr *mr);
-
-/* cq.c */
-int soft_cq_create(struct plv_cq *cq);
-int soft_cq_resize(struct plv_cq *base, uint32_t depth);
-int soft_cq_destroy(struct plv_cq *cq);
-int soft_cq_arm(struct plv_cq *cq, uint32_t flags);
-/* -EOVERFLOW once the CQ has overflowed. */
-int soft_cq_check(const struct plv_cq *base) __attribute__((cold));
+/* orphans.c. These run with the engine excluded. */
+void soft_qp_begin_life(struct soft_qp *qp);
+/* The QP is being reset or destroyed. Its SRQ gets back the places of its unpolled receives. */
+void soft_orphan_completions(struct soft_qp *qp);
+/* Remove all orphans, or those that a poll would come to first. */
+void soft_cq_sweep(struct soft_cq *cq);
+void soft_cq_skip_orphans(struct soft_cq *cq);
 
 static inline uint32_t
 soft_cq_waiting(const struct soft_cq *cq)
@@ -73,37 +110,6 @@ soft_cqe_to_wc(const struct soft_cqe *cqe, struct plv_wc *wc)
 /* A poll that can be answered from the ring still makes progress this often. */
 #define SOFT_POLLS_PER_PROGRESS 16
 
-/* orphans.c. These run with the engine excluded. */
-void soft_qp_begin_life(struct soft_qp *qp);
-/* The QP is being reset or destroyed. Its SRQ gets back the places of its unpolled receives. */
-void soft_orphan_completions(struct soft_qp *qp);
-/* Remove all orphans, or those that a poll would come to first. */
-void soft_cq_sweep(struct soft_cq *cq);
-void soft_cq_skip_orphans(struct soft_cq *cq);
-
-/* post.c */
-plv_post_send_fn soft_post_send;
-uint32_t soft_send_room(struct plv_qp *qp);
-plv_post_recv_fn soft_post_recv;
-plv_post_srq_fn soft_post_srq;
-
-/* qp.c */
-int soft_qp_create(struct plv_qp *qp);
-int soft_qp_destroy(struct plv_qp *qp);
-int soft_qp_modify(struct plv_qp *qp, const struct plv_qp_attr *attr, uint64_t mask);
-void soft_qp_modified(struct plv_qp *qp);
-int soft_srq_create(struct plv_srq *srq);
-void soft_srq_destroy(struct plv_srq *srq);
-void soft_srq_arm(struct plv_srq *srq, uint32_t limit);
-/* Entering ERR: halt, report the cause, then flush both queues. */
-void soft_qp_halt(struct soft_qp *qp);
-void soft_qp_flush(struct soft_qp *qp);
-
-/* requester.c, responder.c */
-void soft_sq_flush(struct soft_qp *qp);
-void soft_sq_check_drained(struct soft_qp *qp);
-void soft_rq_flush(struct soft_qp *qp);
-
 /* Raise a QP's event, unless it is a DCT's session, which the application does not know. */
 static inline void
 soft_qp_raise(struct soft_qp *qp, enum plv_event_type type, uint32_t vendor_err)
@@ -120,6 +126,15 @@ soft_qp_lost_its_cq(const struct soft_qp *qp)
 	       plv_load(&((struct soft_cq *)qp->base.init.recv_cq)->overflowed);
 }
 
+/* Take the QP out of every queue, and out of the transport's hands. */
+static inline void
+soft_qp_detach(struct soft_qp *qp)
+{
+	soft_claim_end(qp);
+	qp->dev->transport->qp_stop(qp);
+	soft_qp_stop_waiting(qp);
+}
+
 /* Do what the QP's queues call for. */
 static inline void
 soft_qp_run(struct soft_qp *qp)
@@ -130,6 +145,16 @@ soft_qp_run(struct soft_qp *qp)
 	} else if (!qp->waiting_in) {
 		qp->dev->transport->transmit(qp);
 	}
+}
+
+/* The same after a post, which may have been of receives that others wait for. */
+static inline void
+soft_qp_answer_doorbell(struct soft_qp *qp)
+{
+	if (unlikely(plv_load(&qp->rq->bell)))
+		soft_rq_share_out(qp->rq);
+	if (plv_can_send(plv_load(&qp->base.state)))
+		soft_qp_run(qp);
 }
 
 #endif

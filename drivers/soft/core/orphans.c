@@ -71,7 +71,7 @@ poll_among_orphans(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 
 	plv_cq_exclude_engine(base);
 	if (plv_cq_runs_engine(base) && ++cq->polls % SOFT_POLLS_PER_PROGRESS == 0)
-		soft_progress(base->poller);
+		base->poller->dev->ops->progress(base->poller);
 	for (soft_cq_skip_orphans(cq); cq->doubtful && taken < count; soft_cq_skip_orphans(cq)) {
 		soft_cqe_to_wc(oldest(cq), &wcs[taken++]);
 		consume_oldest(cq);

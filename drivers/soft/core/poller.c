@@ -12,34 +12,6 @@
 #define SPIN_ROUNDS_PER_CLOCK 8
 #define TURNS_PER_ROUND 16
 
-uint64_t
-soft_rnr_delay_ns(uint8_t code)
-{
-	unsigned int n = code ?: 32;
-
-	if (n == 1)
-		return 10 * PLV_US;
-	return (n % 2 ? 15 : 10) * PLV_US << n / 2;
-}
-
-void
-soft_ring_doorbell(struct soft_qp *qp)
-{
-	struct soft_poller *poller = soft_poller_of(qp);
-	struct soft_doorbells *bells = poller->doorbells;
-	uint32_t rung = plv_load(&bells->rung);
-
-	if (rung - bells->known_heard == SOFT_DOORBELLS)
-		bells->known_heard = plv_load_acquire(&bells->heard);
-	if (likely(rung - bells->known_heard < SOFT_DOORBELLS)) {
-		bells->ring[rung % SOFT_DOORBELLS] = qp;
-		plv_store_release(&bells->rung, rung + 1);
-	} else {
-		plv_store_release(&bells->overflows, plv_load(&bells->overflows) + 1);
-	}
-	plv_poller_wake(&poller->base);
-}
-
 void
 soft_forget_doorbells(struct soft_qp *qp)
 {
@@ -50,15 +22,6 @@ soft_forget_doorbells(struct soft_qp *qp)
 	for (uint32_t i = plv_load(&bells->heard); i != plv_load(&bells->rung); i++)
 		if (bells->ring[i % SOFT_DOORBELLS] == qp)
 			bells->ring[i % SOFT_DOORBELLS] = NULL;
-}
-
-static void
-answer(struct soft_qp *qp)
-{
-	if (unlikely(plv_load(&qp->rq->bell)))
-		soft_rq_share_out(qp->rq);
-	if (plv_can_send(plv_load(&qp->base.state)))
-		soft_qp_run(qp);
 }
 
 static int
@@ -74,13 +37,13 @@ answer_doorbells(struct soft_poller *poller)
 	for (; heard != rung; heard++) {
 		qp = bells->ring[heard % SOFT_DOORBELLS];
 		if (qp)
-			answer(qp);
+			soft_qp_answer_doorbell(qp);
 	}
 	plv_store_release(&bells->heard, heard);
 	if (overflows != bells->known_overflows) {
 		bells->known_overflows = overflows;
 		LIST_FOREACH(qp, &poller->qps, link)
-			answer(qp);
+			soft_qp_answer_doorbell(qp);
 	}
 	return 1;
 }

@@ -112,57 +112,6 @@ soft_qp_create(struct plv_qp *base)
 	return 0;
 }
 
-static void
-stop(struct soft_qp *qp)
-{
-	soft_claim_end(qp);
-	qp->dev->transport->qp_stop(qp);
-	soft_qp_stop_waiting(qp);
-	qp->draining = false;
-	qp->admits = 0;
-	soft_sessions_end(qp);
-}
-
-static void
-enter_error(struct soft_qp *qp)
-{
-	plv_store_release(&qp->base.state, PLV_QPS_ERR);
-	if (qp->dct)
-		return;
-	/* Orders that store before the flush's look at the RQ; see soft_post_recv(). */
-	plv_fence_threads();
-	plv_qp_failed(&qp->base);
-}
-
-void
-soft_qp_halt(struct soft_qp *qp)
-{
-	stop(qp);
-	soft_count(soft_poller_of(qp), SOFT_QP_ERRORS, !qp->dct);
-	enter_error(qp);
-}
-
-void
-soft_qp_flush(struct soft_qp *qp)
-{
-	soft_sq_flush(qp);
-	soft_rq_flush(qp);
-	if (qp->srq_rqe)
-		soft_qp_raise(qp, PLV_EVENT_QP_LAST_WQE_REACHED, 0);
-}
-
-void
-soft_qp_fatal(struct soft_qp *qp)
-{
-	uint32_t state = plv_load(&qp->base.state);
-
-	if (state == PLV_QPS_RESET || state == PLV_QPS_ERR)
-		return;
-	soft_qp_halt(qp);
-	soft_qp_raise(qp, PLV_EVENT_QP_FATAL, 0);
-	soft_qp_flush(qp);
-}
-
 /* Stop the QP for a control operation. One that cannot be finished leaves it in ERR. */
 static int
 settle(struct soft_qp *qp)
@@ -171,7 +120,7 @@ settle(struct soft_qp *qp)
 
 	if (transport->qp_collect)
 		transport->qp_collect(qp);
-	stop(qp);
+	soft_qp_stop(qp);
 
 	int err = transport->qp_settle ? transport->qp_settle(qp) : 0;
 
@@ -218,7 +167,7 @@ soft_qp_modify(struct plv_qp *base, const struct plv_qp_attr *attr, uint64_t mas
 	if (attr->state == PLV_QPS_RESET) {
 		reset(qp);
 	} else if (plv_load(&base->state) != PLV_QPS_ERR) {
-		enter_error(qp);
+		soft_qp_enter_error(qp);
 		soft_qp_flush(qp);
 	}
 	return 0;

@@ -1,109 +1,276 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The send queue, in the order in which a request meets it:
+ *
+ * 1. soft_post_send() checks the request and copies it into a WQE.
+ * 2. notify() calls the transport's `transmit`, or rings for the thread that does.
+ * 3. The transport takes the WQE with soft_sq_peek(), which checks local keys and fences.
+ * 4. Once the peer has it, the transport calls soft_sq_retire(), and report() writes the CQE.
+ *
+ * For a request that needs no check or no CQE, steps 3 and 4 end inline, in requester.h.
+ */
 #include "soft/core/requester.h"
 
 #include "soft/core/complete.h"
 #include "soft/core/internal.h"
 #include "verbs/failure.h"
+#include "verbs/gid.h"
 
-/* Report `wqe`, which sq.done has just passed. */
+/* From `opcode` to `remote_addr`, a request and its WQE are alike. */
+#define ALIKE_BYTES 16
+static_assert(offsetof(struct plv_send_wr, rkey) - offsetof(struct plv_send_wr, opcode) ==
+		      ALIKE_BYTES,
+	      "one copy");
+static_assert(offsetof(struct soft_wqe, rkey) - offsetof(struct soft_wqe, opcode) == ALIKE_BYTES,
+	      "one copy");
+
 static inline void
-report(struct soft_qp *qp, const struct soft_wqe *wqe, enum plv_wc_status status, uint8_t fault)
+fill_header(struct soft_wqe *wqe, const struct plv_send_wr *wr, uint32_t length)
 {
-	struct soft_sq *sq = &qp->sq;
-	struct soft_cq *cq = (struct soft_cq *)qp->base.init.send_cq;
-	struct soft_cqe *cqe = soft_cq_claim(cq);
-
-	if (unlikely(!cqe))
-		return;
-	cqe->wr_id = wqe->wr_id;
-	cqe->qp_context = qp->base.init.context;
-	cqe->status = status;
-	cqe->opcode = plv_wc_opcode_of(wqe->opcode);
-	cqe->byte_len = wqe->length;
-	cqe->qp_num = qp->base.num;
-	cqe->vendor_err = fault;
-	if (status && plv_failure_spares_qp(status, fault))
-		cqe->flags = PLV_WC_QP_SURVIVED;
-	cqe->freed = &sq->freed;
-	cqe->frees = sq->done - sq->reported;
-	cqe->life = qp->life;
-	soft_cq_commit(cq, status);
-	sq->reported = sq->done;
+	wqe->wr_id = wr->wr_id;
+	memcpy((char *)wqe + offsetof(struct soft_wqe, opcode),
+	       (const char *)wr + offsetof(struct plv_send_wr, opcode), ALIKE_BYTES);
+	wqe->rkey = wr->rkey;
+	wqe->length = length;
+	wqe->status = wqe->fault = 0;
 }
 
-void
-soft_sq_check_drained(struct soft_qp *qp)
+/* Whether a DCI's request goes where the one before it went. */
+static inline bool
+keeps_target(const struct soft_qp *qp, const struct plv_send_wr *wr)
 {
-	if (qp->sq.done != qp->sq.started) {
-		qp->sq.held = true;
-	} else {
-		qp->draining = false;
-		plv_raise_event(&qp->dev->base, PLV_EVENT_SQ_DRAINED, qp, 0);
-	}
-}
-
-void
-soft_sq_retire_slow(struct soft_qp *qp, const struct soft_wqe *wqe)
-{
-	struct soft_sq *sq = &qp->sq;
-
-	sq->fetching -= plv_op_in(wqe->opcode, PLV_OPS_FETCH);
-	if (wqe->flags & PLV_SEND_SIGNALED)
-		report(qp, wqe, PLV_WC_SUCCESS, 0);
-	if (unlikely(sq->held)) {
-		sq->held = false;
-		soft_qp_schedule(qp);
-		if (qp->draining)
-			soft_sq_check_drained(qp);
-	}
-}
-
-void
-soft_sq_flush(struct soft_qp *qp)
-{
-	struct soft_sq *sq = &qp->sq;
-
-	while (sq->done != plv_load_acquire(&sq->posted))
-		report(qp, soft_wqe_at(qp, sq->done++), PLV_WC_WR_FLUSH_ERR, 0);
-	sq->next = sq->started = sq->done;
-}
-
-void
-soft_sq_fail(struct soft_qp *qp, enum plv_wc_status status)
-{
-	const struct soft_wqe *wqe = soft_wqe_at(qp, qp->sq.done++);
-
-	/* Whoever polls the error must find the QP in ERR, and its buffers out of use. */
-	soft_qp_halt(qp);
-	report(qp, wqe, status, wqe->fault);
-	soft_qp_flush(qp);
+	return wr->ah && wr->ah->serial == qp->posted_target.ah_serial &&
+	       wr->remote_qpn == qp->posted_target.qpn && wr->dc_key == qp->posted_target.key;
 }
 
 static void
-skip_oldest(struct soft_qp *qp, const struct soft_wqe *wqe)
+fill_target(struct soft_qp *qp, struct soft_wqe *wqe, struct soft_wqe_extra *extra,
+	    const struct plv_send_wr *wr)
 {
-	struct soft_sq *sq = &qp->sq;
-
-	sq->next = ++sq->done;
-	sq->fetching -= plv_op_in(wqe->opcode, PLV_OPS_FETCH);
-	soft_count(soft_poller_of(qp), SOFT_GENERAL_ERRORS, 1);
-	report(qp, wqe, wqe->status, wqe->fault);
-	soft_qp_schedule(qp);
-	if (qp->draining)
-		soft_sq_check_drained(qp);
+	wqe->flags |= SOFT_WQE_RETARGET;
+	extra->av = wr->ah->av;
+	extra->remote_qpn = qp->posted_target.qpn = wr->remote_qpn;
+	extra->dc_key = qp->posted_target.key = wr->dc_key;
+	qp->posted_target.ah_serial = wr->ah->serial;
 }
 
-void
-soft_sq_abort(struct soft_qp *qp, struct soft_wqe *wqe, enum plv_wc_status status, uint8_t fault)
+static void
+fill_extra(const struct soft_qp *qp, struct soft_wqe_extra *extra, const struct plv_send_wr *wr)
 {
-	wqe->status = status;
-	wqe->fault = fault;
-	if (wqe != soft_wqe_at(qp, qp->sq.done))
-		qp->sq.held = true;
-	else if (plv_failure_spares_qp(status, fault))
-		skip_oldest(qp, wqe);
-	else
-		soft_sq_fail(qp, status);
+	if (plv_op_in(wr->opcode, PLV_OPS_ATOMIC)) {
+		extra->compare_add = wr->compare_add;
+		extra->swap = wr->swap;
+	}
+	if (plv_qp_is_datagram(&qp->base)) {
+		extra->av = wr->ah->av;
+		extra->remote_qpn = wr->remote_qpn;
+		extra->qkey = plv_qkey_of(&qp->base, wr);
+		extra->pkey_index = qp->base.init.type == PLV_QPT_GSI ? wr->pkey_index
+								      : qp->base.attr.pkey_index;
+	}
+}
+
+/* A QP's first host counts as one that it has long had. */
+static void
+note_host(struct soft_qp *qp, uint32_t index, const struct plv_gid *host)
+{
+	if (plv_gid_equal(host, &qp->posted_target.host))
+		return;
+	plv_store(&qp->turned_at, qp->posted_target.qpn ? index : index - SOFT_DATAGRAM_RUN);
+	qp->posted_target.host = *host;
+	qp->posted_target.qpn = UINT32_MAX;
+}
+
+static __attribute__((noinline)) int
+fill_any(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wr)
+{
+	struct soft_wqe *wqe = soft_wqe_at(qp, index);
+	uint8_t *data = (uint8_t *)wqe->sges;
+	int64_t length = plv_check_send(&qp->base, wr);
+
+	if (length < 0)
+		return (int)length;
+	fill_header(wqe, wr, length);
+	fill_extra(qp, soft_wqe_extra_at(qp, index), wr);
+	if (wr->opcode == PLV_WR_REG_MR)
+		wqe->rkey = wr->mr->rkey;
+	if (plv_op_in(wr->opcode, PLV_OPS_LOCAL))
+		return 0;
+	if (plv_qp_is_datagram(&qp->base))
+		note_host(qp, index, &wr->ah->av.dgid);
+	if (qp->base.init.type == PLV_QPT_DCI && !keeps_target(qp, wr))
+		fill_target(qp, wqe, soft_wqe_extra_at(qp, index), wr);
+	for (unsigned int i = 0; i < wr->num_sge; i++) {
+		const struct plv_sge *sge = &wr->sg_list[i];
+
+		if (wr->flags & PLV_SEND_INLINE) {
+			soft_copy(data, (const void *)(uintptr_t)sge->addr, sge->length);
+			data += sge->length;
+		} else {
+			wqe->sges[i] = *sge;
+		}
+	}
+	return 0;
+}
+
+static __rte_always_inline unsigned int
+fill_run(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, unsigned int count,
+	 bool has_target)
+{
+	const struct soft_sq_ring ring = qp->sq.ring;
+	const struct plv_ah *ah = wrs->ah;
+	const uint64_t key = wrs->dc_key;
+	const uint32_t qpn = wrs->remote_qpn;
+	unsigned int i;
+
+	for (i = 0; i < count && likely(plv_send_has_plain_shape(&qp->base, &wrs[i])); i++) {
+		if (has_target &&
+		    unlikely(wrs[i].ah != ah || wrs[i].dc_key != key || wrs[i].remote_qpn != qpn))
+			break;
+
+		const struct plv_sge *sge = wrs[i].sg_list;
+		struct soft_wqe *wqe = soft_sq_at(ring, index + i);
+		uint32_t length = sge->length;
+		bool is_inline = wrs[i].flags & PLV_SEND_INLINE;
+
+		fill_header(wqe, &wrs[i], length);
+		if (is_inline)
+			soft_copy(wqe->sges, (const void *)(uintptr_t)sge->addr, length);
+		else
+			wqe->sges[0] = *sge;
+	}
+	return i;
+}
+
+/* Queue the leading requests that are one piece of a SEND or WRITE. Returns how many. */
+static __rte_always_inline unsigned int
+fill_plain(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, unsigned int count)
+{
+	if (unlikely(!PLV_FAST_PATHS || !count))
+		return 0;
+	if (plv_qp_is_connected(&qp->base))
+		return fill_run(qp, index, wrs, count, false);
+	/* Only a DCI has a posted_target. A request of another shape may have anything in `ah`. */
+	if (!qp->posted_target.ah_serial || !plv_send_has_plain_shape(&qp->base, wrs))
+		return 0;
+	return keeps_target(qp, wrs) ? fill_run(qp, index, wrs, count, true) : 0;
+}
+
+uint32_t
+soft_send_room(struct plv_qp *base)
+{
+	struct soft_sq *sq = &((struct soft_qp *)base)->sq;
+
+	return base->init.max_send_wr - (plv_load(&sq->posted) - sq->freed);
+}
+
+static inline void
+end_burst(struct soft_poller *poller)
+{
+	if (poller->transport->end_burst)
+		poller->transport->end_burst(poller);
+}
+
+/* Tell an engine on another thread that the QP has work. */
+static void
+ring_doorbell(struct soft_qp *qp)
+{
+	struct soft_poller *poller = soft_poller_of(qp);
+	struct soft_doorbells *bells = poller->doorbells;
+	uint32_t rung = plv_load(&bells->rung);
+
+	if (rung - bells->known_heard == SOFT_DOORBELLS)
+		bells->known_heard = plv_load_acquire(&bells->heard);
+	if (likely(rung - bells->known_heard < SOFT_DOORBELLS)) {
+		bells->ring[rung % SOFT_DOORBELLS] = qp;
+		plv_store_release(&bells->rung, rung + 1);
+	} else {
+		plv_store_release(&bells->overflows, plv_load(&bells->overflows) + 1);
+	}
+	plv_poller_wake(&poller->base);
+}
+
+__rte_noinline int
+soft_qp_notify(struct soft_qp *qp, int posted)
+{
+	struct soft_poller *poller = soft_poller_of(qp);
+
+	if (qp->runs_engine) {
+		plv_gate_enter(&poller->base.gate);
+		soft_qp_answer_doorbell(qp);
+		end_burst(poller);
+		plv_gate_leave(&poller->base.gate);
+		plv_poller_wake(&poller->base);
+	} else if (likely(!qp->base.init.send_cq->detached)) {
+		ring_doorbell(qp);
+	} else {
+		plv_gate_lock(&poller->base.gate);
+		soft_qp_answer_doorbell(qp);
+		end_burst(poller);
+		plv_poller_unlock_and_wake(&poller->base);
+	}
+	return posted;
+}
+
+/* The usual caller of a send is the engine, and so has nobody to wake. */
+static __rte_always_inline int
+notify(struct soft_qp *qp, int posted)
+{
+	struct soft_poller *poller = soft_poller_of(qp);
+
+	if (!qp->runs_engine)
+		return soft_qp_notify(qp, posted);
+	plv_gate_enter(&poller->base.gate);
+	soft_qp_run(qp);
+	end_burst(poller);
+	plv_gate_leave(&poller->base.gate);
+	return posted;
+}
+
+static __attribute__((noinline)) int
+post_burst(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count)
+{
+	struct soft_qp *qp = (struct soft_qp *)base;
+	uint32_t first = plv_load(&qp->sq.posted);
+	int err = 0;
+
+	if (unlikely(!plv_can_send(plv_load(&base->state))))
+		return plv_refuse_state(base, "a send request");
+	count = RTE_MIN(count, soft_send_room(base));
+	/* With many QPs the slots have left the cache: let the misses overlap. */
+	for (unsigned int i = 0; i < count; i++)
+		__builtin_prefetch(soft_wqe_at(qp, first + i), 1);
+
+	unsigned int filled = fill_plain(qp, first, wrs, count);
+
+	for (; unlikely(filled < count); filled++) {
+		err = fill_any(qp, first + filled, &wrs[filled]);
+		if (err)
+			break;
+	}
+	if (unlikely(!filled))
+		return err;
+	if (base->init.flags & PLV_QP_F_SIGNAL_ALL)
+		for (unsigned int i = 0; i < filled; i++)
+			soft_wqe_at(qp, first + i)->flags |= PLV_SEND_SIGNALED;
+	plv_store_release(&qp->sq.posted, first + filled);
+	return notify(qp, (int)filled);
+}
+
+int
+soft_post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count)
+{
+	struct soft_qp *qp = (struct soft_qp *)base;
+	uint32_t posted = plv_load(&qp->sq.posted);
+
+	/* A request by itself is the one whose latency counts. */
+	if (count != 1 ||
+	    unlikely(!plv_can_send(plv_load(&base->state)) ||
+		     posted - qp->sq.freed == base->init.max_send_wr ||
+		     base->init.flags & PLV_QP_F_SIGNAL_ALL || !fill_plain(qp, posted, wrs, 1)))
+		return post_burst(base, wrs, count);
+	plv_store_release(&qp->sq.posted, posted + 1);
+	return notify(qp, 1);
 }
 
 static void
@@ -229,4 +396,126 @@ soft_wqe_scatter(struct soft_qp *qp, struct soft_wqe *wqe, uint32_t offset, cons
 	if (unlikely(fault))
 		soft_sq_abort(qp, wqe, PLV_WC_LOC_PROT_ERR, fault);
 	return !fault;
+}
+
+/* Report `wqe`, which sq.done has just passed. */
+static inline void
+report(struct soft_qp *qp, const struct soft_wqe *wqe, enum plv_wc_status status, uint8_t fault)
+{
+	struct soft_sq *sq = &qp->sq;
+	struct soft_cq *cq = (struct soft_cq *)qp->base.init.send_cq;
+	struct soft_cqe *cqe = soft_cq_claim(cq);
+
+	if (unlikely(!cqe))
+		return;
+	cqe->wr_id = wqe->wr_id;
+	cqe->qp_context = qp->base.init.context;
+	cqe->status = status;
+	cqe->opcode = plv_wc_opcode_of(wqe->opcode);
+	cqe->byte_len = wqe->length;
+	cqe->qp_num = qp->base.num;
+	cqe->vendor_err = fault;
+	if (status && plv_failure_spares_qp(status, fault))
+		cqe->flags = PLV_WC_QP_SURVIVED;
+	cqe->freed = &sq->freed;
+	cqe->frees = sq->done - sq->reported;
+	cqe->life = qp->life;
+	soft_cq_commit(cq, status);
+	sq->reported = sq->done;
+}
+
+void
+soft_sq_check_drained(struct soft_qp *qp)
+{
+	if (qp->sq.done != qp->sq.started) {
+		qp->sq.held = true;
+	} else {
+		qp->draining = false;
+		plv_raise_event(&qp->dev->base, PLV_EVENT_SQ_DRAINED, qp, 0);
+	}
+}
+
+void
+soft_sq_retire_slow(struct soft_qp *qp, const struct soft_wqe *wqe)
+{
+	struct soft_sq *sq = &qp->sq;
+
+	sq->fetching -= plv_op_in(wqe->opcode, PLV_OPS_FETCH);
+	if (wqe->flags & PLV_SEND_SIGNALED)
+		report(qp, wqe, PLV_WC_SUCCESS, 0);
+	if (unlikely(sq->held)) {
+		sq->held = false;
+		soft_qp_schedule(qp);
+		if (qp->draining)
+			soft_sq_check_drained(qp);
+	}
+}
+
+void
+soft_sq_flush(struct soft_qp *qp)
+{
+	struct soft_sq *sq = &qp->sq;
+
+	while (sq->done != plv_load_acquire(&sq->posted))
+		report(qp, soft_wqe_at(qp, sq->done++), PLV_WC_WR_FLUSH_ERR, 0);
+	sq->next = sq->started = sq->done;
+}
+
+void
+soft_qp_flush(struct soft_qp *qp)
+{
+	soft_sq_flush(qp);
+	soft_rq_flush(qp);
+	if (qp->srq_rqe)
+		soft_qp_raise(qp, PLV_EVENT_QP_LAST_WQE_REACHED, 0);
+}
+
+void
+soft_qp_fatal(struct soft_qp *qp)
+{
+	uint32_t state = plv_load(&qp->base.state);
+
+	if (state == PLV_QPS_RESET || state == PLV_QPS_ERR)
+		return;
+	soft_qp_halt(qp);
+	soft_qp_raise(qp, PLV_EVENT_QP_FATAL, 0);
+	soft_qp_flush(qp);
+}
+
+void
+soft_sq_fail(struct soft_qp *qp, enum plv_wc_status status)
+{
+	const struct soft_wqe *wqe = soft_wqe_at(qp, qp->sq.done++);
+
+	/* Whoever polls the error must find the QP in ERR, and its buffers out of use. */
+	soft_qp_halt(qp);
+	report(qp, wqe, status, wqe->fault);
+	soft_qp_flush(qp);
+}
+
+static void
+skip_oldest(struct soft_qp *qp, const struct soft_wqe *wqe)
+{
+	struct soft_sq *sq = &qp->sq;
+
+	sq->next = ++sq->done;
+	sq->fetching -= plv_op_in(wqe->opcode, PLV_OPS_FETCH);
+	soft_count(soft_poller_of(qp), SOFT_GENERAL_ERRORS, 1);
+	report(qp, wqe, wqe->status, wqe->fault);
+	soft_qp_schedule(qp);
+	if (qp->draining)
+		soft_sq_check_drained(qp);
+}
+
+void
+soft_sq_abort(struct soft_qp *qp, struct soft_wqe *wqe, enum plv_wc_status status, uint8_t fault)
+{
+	wqe->status = status;
+	wqe->fault = fault;
+	if (wqe != soft_wqe_at(qp, qp->sq.done))
+		qp->sq.held = true;
+	else if (plv_failure_spares_qp(status, fault))
+		skip_oldest(qp, wqe);
+	else
+		soft_sq_fail(qp, status);
 }

@@ -1,9 +1,96 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
+/* The receive queue from post to completion, and the peer's one-sided requests. */
 #include "soft/core/responder.h"
 
 #include "soft/core/complete.h"
 #include "soft/core/internal.h"
 #include "verbs/gid.h"
+
+static __rte_always_inline int
+post_receives(struct soft_rq *rq, const struct plv_recv_wr *wrs, unsigned int count)
+{
+	uint32_t first = plv_load(&rq->posted);
+	unsigned int i;
+	int err = 0;
+
+	count = RTE_MIN(count, rq->depth - (first - rq->freed));
+	for (i = 0; i < count; i++) {
+		const struct plv_recv_wr *wr = &wrs[i];
+		struct soft_rqe *rqe = soft_rqe_at(rq, first + i);
+		uint64_t length = 0;
+
+		if (likely(wr->num_sge == 1)) {
+			/* Apart: a wider load would wait for the caller's store of the address. */
+			rqe->sges->addr = *(const volatile uint64_t *)&wr->sg_list->addr;
+			rqe->sges->lkey = wr->sg_list->lkey;
+			length = rqe->sges->length = wr->sg_list->length;
+		} else if (wr->num_sge <= rq->max_sge) {
+			for (unsigned int s = 0; s < wr->num_sge; s++) {
+				rqe->sges[s] = wr->sg_list[s];
+				length = RTE_MIN(length + wr->sg_list[s].length,
+						 (uint64_t)UINT32_MAX);
+			}
+		} else {
+			err = plv_refuse_recv_sges(wr, rq->max_sge);
+			break;
+		}
+		rqe->wr_id = wr->wr_id;
+		rqe->num_sge = wr->num_sge;
+		rqe->length = length;
+	}
+	plv_store_release(&rq->posted, first + i);
+	return plv_post_result(i, err);
+}
+
+static __rte_always_inline int
+post_to_qp(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int count)
+{
+	struct soft_qp *qp = (struct soft_qp *)base;
+
+	if (unlikely(base->init.type == PLV_QPT_DCI))
+		return plv_fail(EINVAL, "QP %u is a DCI, which takes no receives", base->num);
+	if (unlikely(qp->srq_rqe))
+		return plv_fail(EINVAL,
+				"QP %u takes its receives from an SRQ: use plv_post_srq_recv",
+				base->num);
+	if (unlikely(plv_load(&base->state) == PLV_QPS_RESET))
+		return plv_refuse_state(base, "a receive");
+
+	int posted = post_receives(&qp->own_rq, wrs, count);
+
+	/* Either the flush sees these receives or this sees ERR: entering ERR has the fence. */
+	atomic_signal_fence(memory_order_seq_cst);
+	return unlikely(plv_load(&base->state) == PLV_QPS_ERR || plv_load(&qp->own_rq.bell))
+		       ? soft_qp_notify(qp, posted)
+		       : posted;
+}
+
+static __rte_noinline int
+post_many_to_qp(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int count)
+{
+	return post_to_qp(base, wrs, count);
+}
+
+/* Most verbs programs replace each receive by itself. Compiled for that, this saves no register. */
+int
+soft_post_recv(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int count)
+{
+	return count == 1 && likely(wrs->num_sge == 1) ? post_to_qp(base, wrs, 1)
+						       : post_many_to_qp(base, wrs, count);
+}
+
+int
+soft_post_srq(struct plv_srq *srq, const struct plv_recv_wr *wrs, unsigned int count)
+{
+	struct soft_rq *rq = &((struct soft_srq *)srq)->rq;
+	const int posted = post_receives(rq, wrs, count);
+
+	atomic_signal_fence(memory_order_seq_cst);
+
+	struct soft_qp *claimant = plv_load(&rq->bell);
+
+	return unlikely(claimant) ? soft_qp_notify(claimant, posted) : posted;
+}
 
 static void
 take_shared(struct soft_qp *qp)
@@ -41,40 +128,12 @@ take_receive(struct soft_qp *qp)
 	return true;
 }
 
-/* Complete the receive in use. */
-static __rte_always_inline void
-complete_receive(struct soft_qp *qp, struct soft_arrival arrival)
-{
-	if (unlikely(!soft_complete_receive(qp, qp->in.rqe, arrival)))
-		(qp->dct ?: qp)->lost_receives++;
-	qp->in.rqe = NULL;
-}
-
-static void
-complete_in_error(struct soft_qp *qp, enum plv_wc_status status, enum soft_fault fault)
-{
-	complete_receive(qp, (struct soft_arrival){
-				     .status = status, .opcode = PLV_WC_RECV, .fault = fault });
-}
-
-void
-soft_rq_flush(struct soft_qp *qp)
-{
-	qp->in.open = 0;
-	if (qp->in.rqe)
-		complete_in_error(qp, PLV_WC_WR_FLUSH_ERR, 0);
-	while (!qp->srq_rqe && !soft_rq_is_empty(qp->rq)) {
-		qp->in.rqe = soft_rqe_at(qp->rq, qp->rq->taken++);
-		complete_in_error(qp, PLV_WC_WR_FLUSH_ERR, 0);
-	}
-}
-
 /* The receive in use cannot take the message. That is fatal to every type of QP. */
 static __attribute__((cold)) enum soft_verdict
 fail_receive(struct soft_qp *qp, enum plv_wc_status status, enum soft_fault fault)
 {
 	soft_qp_halt(qp);
-	complete_in_error(qp, status, fault);
+	soft_end_receive_in_error(qp, status, fault);
 	soft_qp_flush(qp);
 	return status == PLV_WC_LOC_PROT_ERR ? SOFT_OPERATION_ERROR : SOFT_INVALID_REQUEST;
 }
@@ -107,10 +166,10 @@ reject(struct soft_qp *qp, enum soft_verdict verdict, enum plv_event_type event,
 	}
 	soft_qp_halt(qp);
 	if (qp->in.rqe)
-		complete_in_error(qp,
-				  verdict == SOFT_ACCESS_ERROR ? PLV_WC_LOC_ACCESS_ERR
-							       : PLV_WC_REM_INV_REQ_ERR,
-				  fault);
+		soft_end_receive_in_error(qp,
+					  verdict == SOFT_ACCESS_ERROR ? PLV_WC_LOC_ACCESS_ERR
+								       : PLV_WC_REM_INV_REQ_ERR,
+					  fault);
 	else
 		soft_qp_raise(qp, event, fault);
 	soft_qp_flush(qp);
@@ -207,7 +266,7 @@ static inline void
 finish_message(struct soft_qp *qp, const struct soft_fragment *f, uint8_t opcode, uint16_t flags,
 	       uint32_t length)
 {
-	complete_receive(qp, (struct soft_arrival){
+	soft_end_receive(qp, (struct soft_arrival){
 				     .opcode = opcode,
 				     .flags = flags | (f->solicited ? PLV_WC_SOLICITED : 0),
 				     .length = length,
@@ -419,7 +478,7 @@ soft_deliver(struct soft_qp *qp, const struct soft_datagram *datagram)
 		fail_receive(qp, PLV_WC_LOC_PROT_ERR, fault);
 		return;
 	}
-	complete_receive(qp, (struct soft_arrival){
+	soft_end_receive(qp, (struct soft_arrival){
 				     .opcode = PLV_WC_RECV,
 				     .flags = PLV_WC_GRH | datagram->flags,
 				     .length = PLV_GRH_SIZE + datagram->length,

@@ -51,18 +51,6 @@ enum soft_verdict soft_respond(struct soft_qp *qp, const struct soft_fragment *f
 enum soft_verdict soft_respond_to_write(struct soft_qp *qp, uint32_t key, uint64_t addr,
 					const void *data, uint32_t length);
 
-static inline struct soft_rqe *
-soft_rqe_at(const struct soft_rq *rq, uint32_t index)
-{
-	return (struct soft_rqe *)(rq->ring + (size_t)(index & rq->mask) * rq->stride);
-}
-
-static inline bool
-soft_rq_is_empty(const struct soft_rq *rq)
-{
-	return rq->taken == plv_load_acquire(&rq->posted);
-}
-
 /* The memory of a receive that is one good, contiguous piece; else NULL. */
 static __rte_always_inline uint8_t *
 soft_plain_buffer(const struct soft_qp *qp, const struct soft_rqe *rqe)

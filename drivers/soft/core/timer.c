@@ -93,3 +93,13 @@ soft_timers_pace_check(struct soft_timers *timers, uint64_t delay, uint64_t long
 {
 	return take_turn(&timers->turns[2], CHECK_GAP_NS, timers->now, delay, longest);
 }
+
+uint64_t
+soft_rnr_delay_ns(uint8_t code)
+{
+	unsigned int n = code ?: 32;
+
+	if (n == 1)
+		return 10 * PLV_US;
+	return (n % 2 ? 15 : 10) * PLV_US << n / 2;
+}

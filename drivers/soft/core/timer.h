@@ -50,6 +50,16 @@ uint64_t soft_timers_pace(struct soft_timers *timers, uint64_t waited, uint64_t 
 /* The same, more slowly, for a check on what is parked and needs no retry. */
 uint64_t soft_timers_pace_check(struct soft_timers *timers, uint64_t delay, uint64_t longest);
 
+/* The standard's encodings, in nanoseconds. A timeout of 0 gives SOFT_NEVER. */
+static inline uint64_t
+soft_ack_timeout_ns(uint8_t timeout)
+{
+	return timeout ? UINT64_C(4096) << timeout : SOFT_NEVER;
+}
+
+uint64_t soft_rnr_delay_ns(uint8_t code);
+#define SOFT_RNR_RETRY_FOR_EVER 7
+
 static inline void
 soft_timer_cancel(struct soft_timer *timer)
 {

@@ -7,10 +7,8 @@
 
 #include "soft/shm/shm.h"
 
-#define RINGS_TO_ROUSE 8 /* in one tick */
-
-static void
-ring(struct shm_poller_entry *entry, uint32_t bell)
+void
+shm_ring_bell(struct shm_poller_entry *entry, uint32_t bell)
 {
 	atomic_fetch_or(&entry->bells[bell % SHM_BELLS / 64], UINT64_C(1) << bell % 64);
 	plv_store_release(&entry->rung, 1);
@@ -31,7 +29,7 @@ shm_link_wake_sleeper(struct shm_link *link)
 void
 shm_link_ring(struct shm_link *link, const struct shm_ear *ear)
 {
-	ring(link->their_poller, plv_load(&ear->bell));
+	shm_ring_bell(link->their_poller, plv_load(&ear->bell));
 	atomic_signal_fence(memory_order_seq_cst);
 	if (plv_load(&link->their_poller->sleeping))
 		shm_link_wake_sleeper(link);
@@ -80,47 +78,10 @@ shm_let_links_doze(struct shm_poller *poller)
 		    (!next && link == LIST_FIRST(&poller->links)))
 			continue;
 		set_dozing(link, true);
-		ring(poller->entry, link->bell);
+		shm_ring_bell(poller->entry, link->bell);
 		any = true;
 	}
 	/* A peer either sees its link doze, or has published what those bells will find. */
 	if (any)
 		shm_fence_all();
-}
-
-static int
-answer(struct shm_link *link)
-{
-	struct shm_poller *poller = link->poller;
-	const int work = shm_link_poll(link);
-
-	if (unlikely(shm_link_is_over(link)))
-		shm_peer_suspect(link->peer);
-	if (!work || !link->dozes)
-		return work;
-	link->rings = link->rung_at == poller->tick ? link->rings + 1 : 1;
-	link->rung_at = poller->tick;
-	if (link->rings >= RINGS_TO_ROUSE)
-		shm_link_rouse(link);
-	else if (link->in && !shm_is_empty(&link->in->requests, link->requests_taken))
-		ring(poller->entry, link->bell);
-	return work;
-}
-
-int
-shm_answer_bells(struct shm_poller *poller)
-{
-	struct shm_poller_entry *entry = poller->entry;
-	struct shm_link *link;
-	int work = 0;
-
-	atomic_exchange(&entry->rung, 0);
-	for (size_t i = 0; i < RTE_DIM(entry->bells); i++)
-		for (uint64_t bells =
-			     plv_load(&entry->bells[i]) ? atomic_exchange(&entry->bells[i], 0) : 0;
-		     bells; bells &= bells - 1)
-			LIST_FOREACH(link, &poller->bells[i * 64 + __builtin_ctzll(bells)],
-				     bell_link)
-				work += answer(link);
-	return work;
 }

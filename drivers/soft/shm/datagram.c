@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What UD and GSI QPs send. A lane is its peer's share: what does not fit there is dropped. */
 #include "soft/shm/fill.h"
-#include "soft/shm/quick.h"
 
 /* How long a QP that holds up no other host waits for room. */
 #define PATIENCE_NS (100 * PLV_MS)
@@ -47,8 +46,7 @@ send_datagram(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe,
 	link->sent[link->requests.head % SHM_SLOTS].qp = NULL;
 	shm_publish(&link->requests);
 	shm_link_wake(link, &link->out->responder);
-	soft_count(&link->poller->soft, SOFT_TX_PACKETS, 1);
-	soft_count(&link->poller->soft, SOFT_TX_BYTES, wqe->length);
+	shm_count_sent(link, 1, wqe->length);
 	return FILLED;
 }
 

@@ -7,13 +7,6 @@
 #include "soft/core/dc.h"
 #include "soft/shm/shm.h"
 
-uint64_t
-shm_dct_connection_id(uint32_t qpn, uint64_t key)
-{
-	return shm_connection_id(&(struct plv_gid){ 0 }, key >> 32, qpn, (uint32_t)key,
-				 PLV_QPT_DCT);
-}
-
 void
 shm_retarget(struct soft_qp *soft)
 {

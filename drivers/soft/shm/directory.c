@@ -31,10 +31,11 @@ shm_connection_id(const struct plv_gid *sender, uint32_t sender_qpn, uint32_t re
 		       ?: 1;
 }
 
-static struct shm_qp_entry *
-own_entry(const struct shm_qp *qp)
+uint64_t
+shm_dct_connection_id(uint32_t qpn, uint64_t key)
 {
-	return shm_qp_entry(((struct shm_device *)qp->soft.dev)->dir, qp->soft.base.num);
+	return shm_connection_id(&(struct plv_gid){ 0 }, key >> 32, qpn, (uint32_t)key,
+				 PLV_QPT_DCT);
 }
 
 void
@@ -42,7 +43,7 @@ shm_qp_publish(struct shm_qp *qp)
 {
 	const struct plv_qp *base = &qp->soft.base;
 	const struct plv_qp_attr *attr = &base->attr;
-	struct shm_qp_entry *entry = own_entry(qp);
+	struct shm_qp_entry *entry = shm_own_entry(qp);
 
 	plv_store(&entry->poller, base->poller->index);
 	plv_store(&entry->pd, base->pd->id);
@@ -67,7 +68,7 @@ shm_qp_publish(struct shm_qp *qp)
 void
 shm_qp_withdraw(struct shm_qp *qp)
 {
-	struct shm_qp_entry *entry = own_entry(qp);
+	struct shm_qp_entry *entry = shm_own_entry(qp);
 
 	if (!plv_load(&entry->qpn))
 		return;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Putting a request's data into a slot. */
+/* Putting a request into a slot, for connected QPs and for datagrams. */
 #ifndef PLV_SHM_FILL_H
 #define PLV_SHM_FILL_H
 
@@ -10,6 +10,17 @@ enum filled {
 	NO_ROOM,
 	ABORTED,
 };
+
+static inline void
+shm_fill_header(struct shm_body *body, const struct shm_link *link, const struct shm_qp *qp,
+		const struct soft_wqe *wqe, uint8_t flags)
+{
+	body->ack = link->requests_taken;
+	body->src_qpn = qp->soft.base.num;
+	body->imm = wqe->imm;
+	body->opcode = wqe->opcode;
+	body->flags = flags | (wqe->flags & PLV_SEND_SOLICITED ? SHM_SOLICITED : 0);
+}
 
 /* Copy `length` bytes of the request into the slot, or into the bulk area. */
 static inline enum filled
@@ -36,6 +47,13 @@ fill_data(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe, struct
 		}
 	}
 	return soft_wqe_gather(&qp->soft, wqe, qp->offset, to, length) ? FILLED : ABORTED;
+}
+
+static inline void
+shm_count_sent(struct shm_link *link, uint32_t packets, uint64_t bytes)
+{
+	soft_count(&link->poller->soft, SOFT_TX_PACKETS, packets);
+	soft_count(&link->poller->soft, SOFT_TX_BYTES, bytes);
 }
 
 #endif

@@ -83,7 +83,7 @@ look_after(struct shm_poller *poller, struct shm_peer *peer)
 	}
 	if (is_gone) {
 		cut_off_qps(peer, NULL, !crashed);
-		shm_peer_free(poller, peer);
+		shm_peer_close(peer);
 	} else {
 		shm_peer_drop_unused_memory(peer);
 	}

@@ -75,7 +75,7 @@ create_link(struct shm_poller *poller, struct shm_peer *peer, uint32_t index, ui
 	struct shm_visitor *visitor = room ? claim_visitor(peer->dir) : NULL;
 
 	if (!visitor) {
-		int err = -ENOMEM;
+		int err = link ? -ENOMEM : plv_fail(ENOMEM, "out of memory");
 
 		if (room) {
 			err = plv_fail(
@@ -83,8 +83,6 @@ create_link(struct shm_poller *poller, struct shm_peer *peer, uint32_t index, ui
 				"the peer has reached its limit of %u links to other pollers",
 				SHM_VISITORS);
 			munmap(room, sizeof(*link->in));
-		} else if (!link) {
-			plv_set_error("out of memory");
 		}
 		close(wake_fd);
 		free(link);
@@ -133,8 +131,8 @@ get_link(struct shm_poller *poller, struct shm_peer *peer, uint32_t index, struc
 	return 0;
 }
 
-int
-shm_link_open_lane(struct shm_link *link)
+static int
+open_lane(struct shm_link *link)
 {
 	const struct shm_poller *poller = link->poller;
 	const struct shm_device *dev = shm_device_of(poller);
@@ -175,7 +173,29 @@ shm_link_to_qp(struct shm_poller *poller, struct shm_peer *peer, uint32_t qpn,
 
 	if (!qpn || plv_load_acquire(&entry->qpn) != qpn)
 		return plv_fail(EHOSTUNREACH, "the peer has no QP %u", qpn);
-	return get_link(poller, peer, plv_load(&entry->poller), link) ?: shm_link_open_lane(*link);
+	return get_link(poller, peer, plv_load(&entry->poller), link) ?: open_lane(*link);
+}
+
+int
+shm_qp_resolve(struct shm_qp *qp, const struct plv_qp_attr *attr)
+{
+	struct shm_poller *poller = shm_poller_of(qp);
+	struct shm_peer *peer = NULL;
+	struct shm_link *link;
+
+	if (qp->link)
+		return open_lane(qp->link);
+
+	int err = shm_peer_get(poller, &attr->av.dgid, &peer);
+
+	/* The target may be the successor of a device whose end we have yet to notice. */
+	if (!err && qp->soft.base.init.type == PLV_QPT_DCI && !shm_accepts(peer, qp)) {
+		shm_peer_check_alive(peer);
+		err = shm_peer_get(poller, &attr->av.dgid, &peer);
+	}
+	err = err ?: shm_link_to_qp(poller, peer, attr->dest_qpn, &link);
+	shm_qp_attach(qp, peer ?: qp->peer, err ? NULL : link);
+	return err;
 }
 
 int
@@ -188,7 +208,7 @@ shm_link_ahead(struct shm_poller *poller, const struct plv_gid *gid)
 	for (uint32_t i = 0; !err && i < SHM_POLLERS; i++)
 		if (plv_load_acquire(&peer->dir->pollers[i].generation) &&
 		    plv_load(&peer->dir->pollers[i].takes_strangers))
-			err = get_link(poller, peer, i, &link) ?: shm_link_open_lane(link);
+			err = get_link(poller, peer, i, &link) ?: open_lane(link);
 	return err;
 }
 
@@ -351,4 +371,12 @@ shm_link_free(struct shm_link *link)
 	LIST_REMOVE(link, bell_link);
 	LIST_REMOVE(link, peer_link);
 	free(link);
+}
+
+void
+shm_peer_close(struct shm_peer *peer)
+{
+	while (!LIST_EMPTY(&peer->all_links))
+		shm_link_free(LIST_FIRST(&peer->all_links));
+	shm_peer_free(peer);
 }

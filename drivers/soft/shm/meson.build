@@ -1,6 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
-  'acks.c',
   'bells.c',
   'datagram.c',
   'dc.c',
@@ -12,8 +11,9 @@ sources += files(
   'poller.c',
   'presence.c',
   'process.c',
-  'send.c',
-  'serve.c',
+  'recovery.c',
+  'requester.c',
+  'responder.c',
   'share.c',
   'stream.c',
 )

@@ -113,7 +113,7 @@ shm_peer_get(struct shm_poller *poller, const struct plv_gid *gid, struct shm_pe
 	LIST_INSERT_HEAD(&poller->addresses[bucket_of(gid)], peer, address_link);
 	err = watch_process(poller, peer);
 	if (err)
-		shm_peer_free(poller, peer);
+		shm_peer_free(peer);
 	else
 		*found = peer;
 	return err;
@@ -146,10 +146,10 @@ shm_peer_drop_unused_memory(struct shm_peer *peer)
 }
 
 void
-shm_peer_free(struct shm_poller *poller, struct shm_peer *peer)
+shm_peer_free(struct shm_peer *peer)
 {
-	while (!LIST_EMPTY(&peer->all_links))
-		shm_link_free(LIST_FIRST(&peer->all_links));
+	struct shm_poller *poller = peer->poller;
+
 	drop_segments(peer, true);
 	if (peer->lifeline >= 0) {
 		/* Closing alone would leave it in the set if a forked child has it too. */

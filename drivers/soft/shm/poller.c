@@ -8,6 +8,7 @@
 #include "soft/shm/shm.h"
 
 #define POLLS_PER_CLOCK 8
+#define RINGS_TO_ROUSE 8 /* in one tick */
 /* A few microseconds of empty polls. */
 #define PATIENCE 256
 /* How long a poller that ends waits for peers to pick up its first datagrams. */
@@ -63,16 +64,41 @@ poll_link(struct shm_link *link)
 	return work + shm_acknowledge(link, plv_load_acquire(&link->out->requests.consumed));
 }
 
-int
-shm_link_poll(struct shm_link *link)
+static int
+answer(struct shm_link *link)
 {
+	struct shm_poller *poller = link->poller;
+	const int work = shm_link_poll(link);
+
+	if (unlikely(shm_link_is_over(link)))
+		shm_peer_suspect(link->peer);
+	if (!work || !link->dozes)
+		return work;
+	link->rings = link->rung_at == poller->tick ? link->rings + 1 : 1;
+	link->rung_at = poller->tick;
+	if (link->rings >= RINGS_TO_ROUSE)
+		shm_link_rouse(link);
+	else if (link->in && !shm_is_empty(&link->in->requests, link->requests_taken))
+		shm_ring_bell(poller->entry, link->bell);
+	return work;
+}
+
+static __rte_noinline int
+answer_bells(struct shm_poller *poller)
+{
+	struct shm_poller_entry *entry = poller->entry;
+	struct shm_link *link;
 	int work = 0;
 
-	if (link->in && !link->broken && !shm_is_empty(&link->in->requests, link->requests_taken))
-		work = shm_serve(link);
-	link->patience = 0;
-	link->has_carried_ack = false;
-	return link->out && !link->broken ? work + shm_collect_invitations(link) : work;
+	atomic_exchange(&entry->rung, 0);
+	for (size_t i = 0; i < RTE_DIM(entry->bells); i++)
+		for (uint64_t bells =
+			     plv_load(&entry->bells[i]) ? atomic_exchange(&entry->bells[i], 0) : 0;
+		     bells; bells &= bells - 1)
+			LIST_FOREACH(link, &poller->bells[i * 64 + __builtin_ctzll(bells)],
+				     bell_link)
+				work += answer(link);
+	return work;
 }
 
 /* Patience is counted in polls, so time must end it for an application that polls rarely. */
@@ -107,7 +133,7 @@ shm_receive(struct soft_poller *soft)
 		     plv_load(&poller->entry->knocks) != poller->knocks))
 		work = shm_keep_house(poller);
 	if (unlikely(plv_load(&poller->entry->rung)))
-		work += shm_answer_bells(poller);
+		work += answer_bells(poller);
 	LIST_FOREACH(link, &poller->links, link)
 		work += poll_link(link);
 	return work;
@@ -209,6 +235,6 @@ shm_poller_destroy(struct soft_poller *soft)
 			linger(link, deadline);
 	plv_store_release(&poller->entry->generation, 0);
 	while (!TAILQ_EMPTY(&poller->peers))
-		shm_peer_free(poller, TAILQ_FIRST(&poller->peers));
+		shm_peer_close(TAILQ_FIRST(&poller->peers));
 	release(poller);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The shm transport's private state. */
+/* The shm transport's private state and functions. Each file calls only those listed after it. */
 #ifndef PLV_SHM_H
 #define PLV_SHM_H
 
@@ -194,6 +194,12 @@ shm_qp_entry(struct shm_directory *dir, uint32_t qpn)
 	return &dir->qps[soft_qp_slot(qpn)];
 }
 
+static inline struct shm_qp_entry *
+shm_own_entry(const struct shm_qp *qp)
+{
+	return shm_qp_entry(((struct shm_device *)qp->soft.dev)->dir, qp->soft.base.num);
+}
+
 /* `link` is one of `peer`'s. Either may be NULL. */
 static inline void
 shm_qp_attach(struct shm_qp *qp, struct shm_peer *peer, struct shm_link *link)
@@ -215,34 +221,6 @@ shm_accepts(const struct shm_peer *peer, const struct shm_qp *qp)
 	       qp->expected_connection;
 }
 
-/* The same of its peer, which has been found. */
-static inline bool
-shm_peer_accepts(const struct shm_qp *qp)
-{
-	return shm_accepts(qp->peer, qp);
-}
-
-/* So many of its requests have succeeded. A QP that was cautious gets bolder with each. */
-static inline void
-shm_note_progress(struct shm_qp *qp, uint32_t requests)
-{
-	qp->stuck_since = 0;
-	if (likely(!qp->restraints))
-		return;
-	qp->rnr_naks = 0;
-	qp->was_invited = false;
-	qp->window = RTE_MIN(qp->window + requests, SHM_BURST);
-	if (qp->window == SHM_BURST)
-		qp->restraints &= ~SHM_CAUTIOUS;
-}
-
-/* The kernel marks a process's end here before anybody can learn of it by waiting for it. */
-static inline bool
-shm_peer_is_present(const struct shm_peer *peer)
-{
-	return plv_load(&peer->dir->presence) - 1 < FUTEX_TID_MASK;
-}
-
 /* Whether the `ack` in their requests is about our present lane. */
 static inline bool
 shm_link_carries_acks(const struct shm_link *link)
@@ -250,18 +228,118 @@ shm_link_carries_acks(const struct shm_link *link)
 	return link->out && !link->broken && plv_load_acquire(&link->in->opposite) == link->out_id;
 }
 
-/* process.c */
-/* A thread whose entry in /proc shows the process's descriptors. The first may have ended. */
-pid_t shm_thread_of(pid_t pid);
-int shm_open_theirs(pid_t pid, int fd, int flags);
-/* -EACCES, naming the cause, unless /proc can show this process and that one to each other. */
-int shm_check_namespace(pid_t pid, const char *address);
-bool shm_process_is_gone(pid_t pid);
-int shm_lifeline_create(struct shm_lifeline *lifeline);
-/* A descriptor that hangs up when the peer's device ends. -EHOSTUNREACH if it has. */
-int shm_lifeline_open(pid_t pid, struct shm_lifeline lifeline);
-/* True only if that is certain. */
-bool shm_lifeline_is_cut(pid_t pid, struct shm_lifeline lifeline);
+/* poller.c */
+int shm_poller_create(struct soft_poller *poller);
+void shm_poller_destroy(struct soft_poller *poller);
+int shm_receive(struct soft_poller *poller);
+bool shm_prepare_sleep(struct soft_poller *poller);
+void shm_wake(struct soft_poller *poller);
+
+/* housekeeping.c */
+/* In the data of an epoll event whose other bits are a peer, and not a descriptor. */
+#define SHM_PEER_EVENT (UINT64_C(1) << 63)
+void shm_read_kernel_events(struct shm_poller *poller);
+int shm_keep_house(struct shm_poller *poller);
+
+/* responder.c */
+/* Take a round of requests from a lane that is not empty. */
+int shm_serve(struct shm_link *link);
+void shm_invite(struct soft_qp *qp);
+/* One look at both lanes, that leaves no acknowledgement for later. */
+int shm_link_poll(struct shm_link *link);
+
+/* requester.c */
+void shm_transmit(struct soft_qp *qp);
+/* Take responses, and retire requests up to `ack`. Returns above zero if there was work. */
+int shm_acknowledge(struct shm_link *link, uint32_t ack);
+/* The same up to what the peer has taken by now, and also the invitations that found no room. */
+int shm_collect_invitations(struct shm_link *link);
+/* Retire what the peer has taken by now. */
+void shm_collect_acks(struct soft_qp *qp);
+
+/* datagram.c */
+void shm_send_datagrams(struct shm_qp *qp, struct soft_wqe *wqe);
+
+/* dc.c */
+void shm_retarget(struct soft_qp *qp);
+/* False if the ring is full. */
+bool shm_send_connect(struct shm_qp *qp);
+struct shm_qp *shm_session_find(struct shm_qp *dct, const struct shm_link *link,
+				uint32_t initiator_qpn);
+enum soft_verdict shm_session_open(struct shm_qp *dct, struct shm_link *link,
+				   const struct shm_body *connect);
+
+/* recovery.c */
+/* The NAK answers `sent`, the oldest outstanding slot. False if it makes no sense. */
+bool shm_take_nak(struct shm_link *link, const struct shm_sent *sent,
+		  const struct shm_body *response);
+void shm_accept_invitation(struct shm_link *link, struct shm_qp *qp);
+/* Ignore whatever becomes of the QP's outstanding slots. */
+void shm_disown_slots(struct shm_qp *qp);
+/* The same, and send its requests again from the oldest. */
+void shm_rewind(struct shm_qp *qp);
+/* Let a QP that is parked send again. */
+void shm_unpark(struct shm_qp *qp);
+void shm_backoff_expire(struct soft_timer *timer);
+/* The peer's QP does not accept our requests: try again later, within the retry budget. */
+void shm_retry_later(struct shm_qp *qp);
+
+/* link.c */
+/* The link to the poller of a peer's QP, with its outgoing lane. -EHOSTUNREACH if there is no such
+ * QP. */
+int shm_link_to_qp(struct shm_poller *poller, struct shm_peer *peer, uint32_t qpn,
+		   struct shm_link **link);
+/* Find the QP's peer and link, if they exist yet. */
+int shm_qp_resolve(struct shm_qp *qp, const struct plv_qp_attr *attr);
+/* Open the lanes that datagrams and DC requests to that device could need. */
+int shm_link_ahead(struct shm_poller *poller, const struct plv_gid *gid);
+void shm_accept_lanes(struct shm_poller *poller);
+/* Readdress to nobody the requests for a QP that wait in the lanes from its peer. */
+void shm_void_requests(struct shm_qp *qp);
+void shm_link_break(struct shm_link *link) __attribute__((cold));
+bool shm_link_is_broken(const struct shm_link *link);
+/* Broken, or their poller has gone. */
+bool shm_link_is_over(const struct shm_link *link);
+void shm_link_free(struct shm_link *link);
+/* Free a peer and its links. */
+void shm_peer_close(struct shm_peer *peer);
+
+/* bells.c */
+void shm_ring_bell(struct shm_poller_entry *entry, uint32_t bell);
+void shm_link_ring(struct shm_link *link, const struct shm_ear *ear);
+void shm_link_wake_sleeper(struct shm_link *link) __attribute__((cold));
+/* Have every round look at the link. Call it again when the link gets a lane. */
+void shm_link_rouse(struct shm_link *link);
+/* At each tick: let the links doze that have been quiet since the last. */
+void shm_let_links_doze(struct shm_poller *poller);
+
+/* peer.c */
+/* NULL unless the poller knows a device there that it has not seen go. */
+struct shm_peer *shm_peer_find(struct shm_poller *poller, const struct plv_gid *gid);
+/* Have housekeeping look at it in the next round. */
+void shm_peer_suspect(struct shm_peer *peer);
+int shm_peer_get(struct shm_poller *poller, const struct plv_gid *gid, struct shm_peer **peer);
+void shm_peer_check_alive(struct shm_peer *peer);
+/* For a peer without a living presence. It may be a few milliseconds out of date. */
+bool shm_peer_seems_alive(struct shm_peer *peer) __attribute__((cold));
+bool shm_peer_is_gone(const struct shm_peer *peer);
+void shm_peer_drop_unused_memory(struct shm_peer *peer);
+/* It has no links. */
+void shm_peer_free(struct shm_peer *peer);
+bool shm_peer_has_region(const struct shm_peer *peer, uint32_t key);
+/* NULL if the peer has no such region, or it cannot be mapped. */
+const struct shm_window *shm_window_open(struct shm_peer *peer, uint32_t key);
+
+/* directory.c: what we tell peers. */
+uint64_t shm_connection_id(const struct plv_gid *sender, uint32_t sender_qpn, uint32_t receiver_qpn,
+			   uint32_t psn, uint32_t type);
+uint64_t shm_dct_connection_id(uint32_t qpn, uint64_t key);
+void shm_qp_publish(struct shm_qp *qp);
+void shm_qp_withdraw(struct shm_qp *qp);
+int shm_qp_settle(struct soft_qp *qp);
+void shm_mr_publish(struct soft_device *dev, struct soft_mr *mr);
+void shm_mr_hide(struct soft_device *dev, struct soft_mr *mr);
+int shm_mr_revoke(struct soft_device *dev, struct soft_mr *mr);
 
 /* presence.c */
 int shm_presence_start(struct shm_device *dev);
@@ -285,112 +363,18 @@ int shm_fence_init(void);
 /* Act as a full memory barrier in every running thread of every shm process. */
 void shm_fence_all(void);
 
-/* directory.c: what we tell peers. */
-uint64_t shm_connection_id(const struct plv_gid *sender, uint32_t sender_qpn, uint32_t receiver_qpn,
-			   uint32_t psn, uint32_t type);
-void shm_qp_publish(struct shm_qp *qp);
-void shm_qp_withdraw(struct shm_qp *qp);
-int shm_qp_settle(struct soft_qp *qp);
-void shm_mr_publish(struct soft_device *dev, struct soft_mr *mr);
-void shm_mr_hide(struct soft_device *dev, struct soft_mr *mr);
-int shm_mr_revoke(struct soft_device *dev, struct soft_mr *mr);
-
-/* peer.c */
-/* NULL unless the poller knows a device there that it has not seen go. */
-struct shm_peer *shm_peer_find(struct shm_poller *poller, const struct plv_gid *gid);
-/* Have housekeeping look at it in the next round. */
-void shm_peer_suspect(struct shm_peer *peer);
-int shm_peer_get(struct shm_poller *poller, const struct plv_gid *gid, struct shm_peer **peer);
-void shm_peer_check_alive(struct shm_peer *peer);
-/* For a peer without a living presence. It may be a few milliseconds out of date. */
-bool shm_peer_seems_alive(struct shm_peer *peer) __attribute__((cold));
-bool shm_peer_is_gone(const struct shm_peer *peer);
-void shm_peer_drop_unused_memory(struct shm_peer *peer);
-void shm_peer_free(struct shm_poller *poller, struct shm_peer *peer);
-bool shm_peer_has_region(const struct shm_peer *peer, uint32_t key);
-/* NULL if the peer has no such region, or it cannot be mapped. */
-const struct shm_window *shm_window_open(struct shm_peer *peer, uint32_t key);
-
-/* link.c */
-/* The link to the poller of a peer's QP, with its outgoing lane. -EHOSTUNREACH if there is no such
- * QP. */
-int shm_link_to_qp(struct shm_poller *poller, struct shm_peer *peer, uint32_t qpn,
-		   struct shm_link **link);
-/* Open the lanes that datagrams and DC requests to that device could need. */
-int shm_link_ahead(struct shm_poller *poller, const struct plv_gid *gid);
-int shm_link_open_lane(struct shm_link *link);
-void shm_accept_lanes(struct shm_poller *poller);
-/* Readdress to nobody the requests for a QP that wait in the lanes from its peer. */
-void shm_void_requests(struct shm_qp *qp);
-void shm_link_break(struct shm_link *link) __attribute__((cold));
-bool shm_link_is_broken(const struct shm_link *link);
-/* Broken, or their poller has gone. */
-bool shm_link_is_over(const struct shm_link *link);
-void shm_link_free(struct shm_link *link);
-
-/* bells.c */
-void shm_link_ring(struct shm_link *link, const struct shm_ear *ear);
-void shm_link_wake_sleeper(struct shm_link *link) __attribute__((cold));
-/* Have every round look at the link. Call it again when the link gets a lane. */
-void shm_link_rouse(struct shm_link *link);
-/* At each tick: let the links doze that have been quiet since the last. */
-void shm_let_links_doze(struct shm_poller *poller);
-int shm_answer_bells(struct shm_poller *poller);
-
-/* housekeeping.c */
-/* In the data of an epoll event whose other bits are a peer, and not a descriptor. */
-#define SHM_PEER_EVENT (UINT64_C(1) << 63)
-void shm_read_kernel_events(struct shm_poller *poller);
-int shm_keep_house(struct shm_poller *poller);
-
-/* datagram.c */
-void shm_send_datagrams(struct shm_qp *qp, struct soft_wqe *wqe);
-
-/* poller.c */
-/* One look at both lanes, that leaves no acknowledgement for later. */
-int shm_link_poll(struct shm_link *link);
-int shm_poller_create(struct soft_poller *poller);
-void shm_poller_destroy(struct soft_poller *poller);
-int shm_receive(struct soft_poller *poller);
-bool shm_prepare_sleep(struct soft_poller *poller);
-void shm_wake(struct soft_poller *poller);
-
-/* send.c */
-void shm_transmit(struct soft_qp *qp);
-/* Find the QP's peer and link, if they exist yet. */
-int shm_qp_resolve(struct shm_qp *qp, const struct plv_qp_attr *attr);
-
-/* acks.c */
-/* Take responses, and retire requests up to `ack`. Returns above zero if there was work. */
-int shm_acknowledge(struct shm_link *link, uint32_t ack);
-/* The same up to what the peer has taken by now, and also the invitations that found no room. */
-int shm_collect_invitations(struct shm_link *link);
-/* Retire what the peer has taken by now. */
-void shm_collect_acks(struct soft_qp *qp);
-/* Ignore whatever becomes of the QP's outstanding slots. */
-void shm_disown_slots(struct shm_qp *qp);
-/* The same, and send its requests again from the oldest. */
-void shm_rewind(struct shm_qp *qp);
-/* Let a QP that is parked send again. */
-void shm_unpark(struct shm_qp *qp);
-void shm_backoff_expire(struct soft_timer *timer);
-/* The peer's QP does not accept our requests: try again later, within the retry budget. */
-void shm_retry_later(struct shm_qp *qp);
-
-/* dc.c */
-uint64_t shm_dct_connection_id(uint32_t qpn, uint64_t key);
-void shm_retarget(struct soft_qp *qp);
-/* False if the ring is full. */
-bool shm_send_connect(struct shm_qp *qp);
-struct shm_qp *shm_session_find(struct shm_qp *dct, const struct shm_link *link,
-				uint32_t initiator_qpn);
-enum soft_verdict shm_session_open(struct shm_qp *dct, struct shm_link *link,
-				   const struct shm_body *connect);
-
-/* serve.c */
-/* Take a round of requests from a lane that is not empty. */
-int shm_serve(struct shm_link *link);
-void shm_invite(struct soft_qp *qp);
+/* process.c */
+/* A thread whose entry in /proc shows the process's descriptors. The first may have ended. */
+pid_t shm_thread_of(pid_t pid);
+int shm_open_theirs(pid_t pid, int fd, int flags);
+/* -EACCES, naming the cause, unless /proc can show this process and that one to each other. */
+int shm_check_namespace(pid_t pid, const char *address);
+bool shm_process_is_gone(pid_t pid);
+int shm_lifeline_create(struct shm_lifeline *lifeline);
+/* A descriptor that hangs up when the peer's device ends. -EHOSTUNREACH if it has. */
+int shm_lifeline_open(pid_t pid, struct shm_lifeline lifeline);
+/* True only if that is certain. */
+bool shm_lifeline_is_cut(pid_t pid, struct shm_lifeline lifeline);
 
 /*
  * Call after publishing anything in a lane, with the peer's ear in that lane. Whoever dozes or

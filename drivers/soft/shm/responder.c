@@ -439,3 +439,15 @@ shm_serve(struct shm_link *link)
 	}
 	return serve_burst(link, followers);
 }
+
+int
+shm_link_poll(struct shm_link *link)
+{
+	int work = 0;
+
+	if (link->in && !link->broken && !shm_is_empty(&link->in->requests, link->requests_taken))
+		work = shm_serve(link);
+	link->patience = 0;
+	link->has_carried_ack = false;
+	return link->out && !link->broken ? work + shm_collect_invitations(link) : work;
+}

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The requester's other half: acknowledgements, responses and retries. */
+/* What a requester does after a NAK, or while its peer is not ready: rewind, wait and retry. */
 #include "soft/shm/shm.h"
 
 #define FIRST_RETRY_NS (20 * PLV_US)
@@ -76,35 +76,6 @@ shm_retry_later(struct shm_qp *qp)
 						RTE_MAX(timeout, delay)));
 }
 
-static inline void
-retire(struct shm_qp *qp, uint32_t count)
-{
-	shm_note_progress(qp, count);
-	soft_sq_retire_many(&qp->soft, count);
-}
-
-/* The peer has taken the requests before `end` without a word: they succeeded. */
-static __rte_always_inline bool
-retire_silent(struct shm_link *link, uint32_t end)
-{
-	for (uint32_t at = link->requests.tail; at != end;) {
-		struct shm_qp *qp = link->sent[at % SHM_SLOTS].qp;
-		uint32_t ended = 0;
-		bool unanswered = false;
-
-		for (; at != end && link->sent[at % SHM_SLOTS].qp == qp; at++) {
-			ended += link->sent[at % SHM_SLOTS].last;
-			unanswered |= link->sent[at % SHM_SLOTS].awaits_data;
-		}
-		if (qp && unlikely(unanswered))
-			return false;
-		link->requests.tail = at;
-		if (qp && ended)
-			retire(qp, ended);
-	}
-	return true;
-}
-
 /* A peer that will invite it needs no retry, unless they are to be counted. */
 static void
 wait_for_receive(struct shm_qp *qp, uint32_t terms)
@@ -135,27 +106,13 @@ wait_for_receive(struct shm_qp *qp, uint32_t terms)
 		park(qp, SOFT_NEVER);
 }
 
-static void
-accept_invitation(struct shm_link *link, struct shm_qp *qp)
+void
+shm_accept_invitation(struct shm_link *link, struct shm_qp *qp)
 {
 	if (!qp || qp->link != link || !(qp->restraints & SHM_STARVED))
 		return;
 	qp->was_invited = true;
 	shm_unpark(qp);
-}
-
-static bool
-take_data(struct shm_link *link, const struct shm_sent *sent, const struct shm_body *response)
-{
-	const uint8_t *data = shm_payload(&link->out->responses, response, false);
-	struct soft_qp *qp = &sent->qp->soft;
-
-	if (!data || !sent->awaits_data || response->length != sent->length)
-		return false;
-	if (soft_wqe_scatter(qp, soft_wqe_at(qp, qp->sq.done), sent->offset, data, sent->length) &&
-	    sent->last)
-		retire(sent->qp, 1);
-	return true;
 }
 
 /* The earlier pieces of the request have arrived, so it goes on from this one. */
@@ -175,21 +132,15 @@ copy_instead(struct shm_link *link, const struct shm_sent *sent, uint32_t psn)
 	return true;
 }
 
-/* The response is to the oldest outstanding slot. False if it makes no sense. */
-static bool
-take_response(struct shm_link *link, const struct shm_body *response)
+bool
+shm_take_nak(struct shm_link *link, const struct shm_sent *sent, const struct shm_body *response)
 {
-	const struct shm_sent sent = link->sent[link->requests.tail++ % SHM_SLOTS];
-	struct shm_qp *qp = sent.qp;
+	struct shm_qp *qp = sent->qp;
 
-	if (!qp)
-		return true;
-	if (response->opcode == SHM_DATA)
-		return take_data(link, &sent, response);
 	if (response->opcode < SHM_NAK_RNR || response->opcode > SHM_NAK_FATAL)
 		return false;
 	if (response->opcode == SHM_NAK_UNEXPECTED && response->imm == SHM_CANNOT_PULL)
-		return copy_instead(link, &sent, response->psn);
+		return copy_instead(link, sent, response->psn);
 	shm_rewind(qp);
 	/* Only a DCI's greeting can be refused with no request behind it. */
 	if (qp->soft.sq.done == qp->soft.sq.started)
@@ -209,88 +160,4 @@ take_response(struct shm_link *link, const struct shm_body *response)
 		shm_retry_later(qp);
 	}
 	return true;
-}
-
-/* For a ring that is not empty. */
-static __rte_noinline bool
-take_responses(struct shm_link *link)
-{
-	struct shm_ring *ring = &link->out->responses;
-	enum shm_peek peek = SHM_EMPTY;
-	struct shm_body response;
-
-	/* Any that come after so many are invitations, and ring our bell. */
-	for (uint32_t n = 0; n < 2 * SHM_SLOTS &&
-			     (peek = shm_peek(ring, link->responses_taken, &response)) == SHM_READY;
-	     n++) {
-		if (response.opcode == SHM_INVITATION)
-			accept_invitation(link, (struct shm_qp *)soft_qp_find(&link->poller->soft,
-									      response.dest_qpn));
-		else if (!shm_is_outstanding(&link->requests, response.ack) ||
-			 !retire_silent(link, response.ack) || !take_response(link, &response))
-			return false;
-		plv_store_release(&ring->consumed, ++link->responses_taken);
-	}
-	shm_link_wake(link, &link->out->responder);
-	return peek != SHM_GARBAGE;
-}
-
-/* Give the room to those that wait for it, in turn, until one fills the ring again. */
-static void
-unblock(struct shm_link *link)
-{
-	struct soft_qp *qp;
-
-	while ((qp = soft_waitq_pop(&link->blocked))) {
-		shm_transmit(qp);
-		if (qp->waiting_in == &link->blocked)
-			break;
-	}
-}
-
-int
-shm_acknowledge(struct shm_link *link, uint32_t ack)
-{
-	struct shm_producer *requests = &link->requests;
-	uint32_t before = requests->tail;
-
-	/* `ack` was read first, so every response that it covers is there. It may lag them. */
-	if (unlikely((!shm_is_empty(&link->out->responses, link->responses_taken) &&
-		      !take_responses(link)) ||
-		     (shm_is_outstanding(requests, ack - 1)
-			      ? !retire_silent(link, ack)
-			      : requests->tail - ack > 2 * SHM_SLOTS))) {
-		shm_link_break(link);
-		return 1;
-	}
-	if (requests->tail == before)
-		return 0;
-	link->full_since = 0;
-	if (!TAILQ_EMPTY(&link->blocked))
-		unblock(link);
-	return 1;
-}
-
-int
-shm_collect_invitations(struct shm_link *link)
-{
-	/* Read first, so that the refusals that it covers are in the ring. */
-	const bool any_lost = plv_load(&link->out->lost_invitations) &&
-			      atomic_exchange(&link->out->lost_invitations, 0);
-	const int work = shm_acknowledge(link, plv_load_acquire(&link->out->requests.consumed));
-	struct shm_qp *qp;
-
-	if (unlikely(any_lost))
-		LIST_FOREACH(qp, &link->peer->qps, peer_link)
-			accept_invitation(link, qp);
-	return work;
-}
-
-void
-shm_collect_acks(struct soft_qp *soft)
-{
-	struct shm_link *link = ((struct shm_qp *)soft)->link;
-
-	if (link && link->out && !link->broken && soft->sq.done != soft->sq.next)
-		shm_acknowledge(link, plv_load_acquire(&link->out->requests.consumed));
 }
