@@ -168,7 +168,7 @@ create_soft(struct emu_qp *qp, struct plv_pd *pd)
 	if (err)
 		return err;
 	if (!qp->emu->host->traps)
-		soft_qp_on_starved(qp->soft, refill);
+		soft_qp_on_rq_empty(qp->soft, refill);
 	if (qp->datagram)
 		return plv_ah_create(pd, &own, &qp->own_ah);
 	/* An idle iWARP QP takes receives. */

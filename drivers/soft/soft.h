@@ -52,6 +52,6 @@ enum soft_fault {
  * Have `refill` called, with the QP's context, before a message is turned away
  * for want of a receive. It may call plv_post_recv() on that QP, and nothing else.
  */
-void soft_qp_on_starved(struct plv_qp *qp, void (*refill)(void *qp_context));
+void soft_qp_on_rq_empty(struct plv_qp *qp, void (*refill)(void *qp_context));
 
 #endif

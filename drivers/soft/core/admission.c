@@ -2,8 +2,8 @@
 /* Which requests a QP takes, and how many wrong keys it puts up with. */
 #include "soft/core/internal.h"
 
-#define GUESS_NS (100 * PLV_MS)
-#define GUESSES_AT_ONCE 64
+#define BAD_KEY_INTERVAL_NS (100 * PLV_MS)
+#define BAD_KEY_BURST 64
 
 /* What the QP's attributes allow its peer, in the bits of soft_qp.admits. */
 static uint32_t
@@ -25,19 +25,21 @@ soft_qp_review_admission(struct soft_qp *qp)
 		qp->base.init.type == PLV_QPT_DCT || (plv_qp_is_connected(&qp->base) && !announces);
 
 	qp->admits = is_open && soft_qp_can_receive(qp) ? rights_of(qp) : 0;
-	if (!soft_may_guess(qp, &qp->guesses))
+	if (!soft_throttle_allows(qp, &qp->throttle))
 		qp->admits &= SOFT_ADMIT_SEND;
 }
 
 bool
-soft_may_guess(const struct soft_qp *qp, const struct soft_guesses *guesses)
+soft_throttle_allows(const struct soft_qp *qp, const struct soft_throttle *throttle)
 {
-	return !guesses->paid_until ||
-	       guesses->paid_until < soft_now(soft_poller_of(qp)) + GUESSES_AT_ONCE * GUESS_NS;
+	return !throttle->empty_at ||
+	       throttle->empty_at <
+		       soft_now(soft_poller_of(qp)) + BAD_KEY_BURST * BAD_KEY_INTERVAL_NS;
 }
 
 void
-soft_charge_guess(const struct soft_qp *qp, struct soft_guesses *guesses)
+soft_throttle_charge(const struct soft_qp *qp, struct soft_throttle *throttle)
 {
-	guesses->paid_until = RTE_MAX(guesses->paid_until, soft_now(soft_poller_of(qp))) + GUESS_NS;
+	throttle->empty_at =
+		RTE_MAX(throttle->empty_at, soft_now(soft_poller_of(qp))) + BAD_KEY_INTERVAL_NS;
 }

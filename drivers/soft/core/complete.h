@@ -12,7 +12,7 @@ bool soft_cq_make_room(struct soft_cq *cq);
  * the CQ overflows instead; its QPs then fail in the next progress.
  */
 static inline struct soft_cqe *
-soft_cq_claim(struct soft_cq *cq)
+soft_cq_reserve(struct soft_cq *cq)
 {
 	uint32_t produced = plv_load(&cq->produced);
 
@@ -48,7 +48,7 @@ static __rte_always_inline bool
 soft_complete_receive(struct soft_qp *qp, const struct soft_rqe *rqe, struct soft_arrival arrival)
 {
 	struct soft_cq *cq = (struct soft_cq *)qp->base.init.recv_cq;
-	struct soft_cqe *cqe = soft_cq_claim(cq);
+	struct soft_cqe *cqe = soft_cq_reserve(cq);
 
 	if (unlikely(!cqe))
 		return false;
@@ -69,7 +69,7 @@ soft_complete_receive(struct soft_qp *qp, const struct soft_rqe *rqe, struct sof
 	}
 	cqe->freed = &qp->rq->freed;
 	cqe->frees = 1;
-	cqe->life = qp->life;
+	cqe->generation = qp->generation;
 	soft_cq_commit(cq, arrival.status || arrival.flags & PLV_WC_SOLICITED);
 	return true;
 }

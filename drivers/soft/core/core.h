@@ -14,7 +14,7 @@
 #define PLV_SOFT_CORE_H
 
 #include "config/limits.h"
-#include "soft/core/shuffle.h"
+#include "soft/core/speck.h"
 #include "soft/core/timer.h"
 #include "soft/soft.h"
 #include "verbs/check.h"
@@ -90,7 +90,7 @@ struct soft_transport {
 	/* Optional, before qp_stop in a control operation: take what the peer has acknowledged. */
 	void (*qp_collect)(struct soft_qp *qp);
 	/* Optional, after qp_stop in a control operation: wait until no peer uses the QP. */
-	int (*qp_settle)(struct soft_qp *qp);
+	int (*qp_quiesce)(struct soft_qp *qp);
 	/* Optional, after those, on RESET and destroy: release what the QP has acquired. */
 	void (*qp_release)(struct soft_qp *qp);
 
@@ -125,7 +125,7 @@ struct soft_device {
 	struct soft_qp **qps;		/* by soft_qp_slot(); read only by the owner */
 	_Atomic uint8_t *qp_owners;	/* by the same: the poller's index + 1, or 0 */
 	uint32_t next_qp_slot;
-	struct soft_shuffle keys;
+	struct soft_speck keys;
 	uint64_t past_counters[SOFT_MAX_COUNTERS]; /* of pollers that are gone */
 };
 
@@ -137,11 +137,11 @@ TAILQ_HEAD(soft_waitq, soft_qp);
 /* How a post tells an engine on another thread which QP has work. */
 struct soft_doorbells {
 	/* The application's. */
-	_Atomic uint32_t rung;
+	_Atomic uint32_t produced;
 	_Atomic uint32_t overflows; /* rises when the ring is full: look at every QP */
-	uint32_t known_heard;
+	uint32_t known_consumed;
 	/* The engine's. */
-	_Alignas(PLV_CACHE_LINE) _Atomic uint32_t heard;
+	_Alignas(PLV_CACHE_LINE) _Atomic uint32_t consumed;
 	uint32_t known_overflows;
 	_Alignas(PLV_CACHE_LINE) struct soft_qp *ring[SOFT_DOORBELLS];
 };
@@ -160,7 +160,7 @@ struct soft_poller {
 	bool cq_overflowed;
 	int timer_fd;
 	uint64_t timer_fd_deadline;
-	uint32_t last_life;
+	uint32_t last_generation;
 	LIST_HEAD(, soft_qp) qps;
 	struct plv_memory_user memory_user;
 	_Atomic uint64_t counters[SOFT_MAX_COUNTERS];
@@ -184,7 +184,7 @@ struct soft_mr {
 	uint32_t page_size;
 	_Atomic uint32_t mapped_key; /* base.lkey, for the engine */
 	bool enlists;		     /* plv_mr_map() may change it */
-	_Atomic uint64_t enlisted;   /* bit n: poller n has used it since then */
+	_Atomic uint64_t used_by;    /* bit n: poller n has used it since then */
 	struct plv_notifier notifier;
 };
 
@@ -200,7 +200,7 @@ struct soft_cqe {
 	uint8_t zero[5];
 	uint32_t *freed; /* a queue's counter, raised by `frees` */
 	uint32_t frees;
-	uint32_t life; /* its QP's */
+	uint32_t generation; /* its QP's */
 };
 
 enum soft_arming {
@@ -221,8 +221,8 @@ struct soft_cq {
 	/* The application's. */
 	_Alignas(PLV_CACHE_LINE) _Atomic uint32_t consumed;
 	uint32_t polls;
-	uint32_t doubtful; /* so many of the oldest may be orphans */
-	uint32_t tallied;  /* and so many of those are in their QPs' unpolled_receives */
+	uint32_t unchecked; /* so many of the oldest may be orphans */
+	uint32_t counted;   /* and so many of those are in their QPs' unpolled_receives */
 };
 
 /* In a WQE's flags: its DC target, in the extras, differs from that of the request before. */
@@ -291,23 +291,23 @@ struct soft_rq {
 	uint32_t freed;
 	/* The engine's. */
 	uint32_t taken;
-	uint32_t limit;	    /* an SRQ's; 0 when not armed */
-	uint32_t claimants; /* the QPs in the queues below; see claims.c */
-	uint32_t promised;  /* receives, to those of them that have been invited */
+	uint32_t limit;	   /* an SRQ's; 0 when not armed */
+	uint32_t waiters;  /* the QPs in the queues below; see rnr.c */
+	uint32_t reserved; /* receives, for those of them that have been invited */
 	/* While there are any: a QP whose doorbell a post rings. */
-	_Atomic(struct soft_qp *) bell;
-	uint32_t kept; /* of the promised, for those that are overdue */
-	struct soft_waitq starved, invited, overdue;
-	struct soft_timer second_look;
+	_Atomic(struct soft_qp *) doorbell_qp;
+	uint32_t kept; /* of the reserved, for those that are overdue */
+	struct soft_waitq refused, invited, overdue;
+	struct soft_timer recheck;
 };
 
-/* A QP's claim to receives, after its peer has been refused for lack of one. */
-struct soft_claim {
+/* A QP's wait for receives, after it has answered its peer with an RNR NAK. */
+struct soft_rnr_wait {
 	struct soft_waitq *queue; /* of its RQ that it is in, or NULL */
 	TAILQ_ENTRY(soft_qp) link;
-	struct soft_timer lapse;
-	uint32_t receives; /* promised to it */
-	uint8_t lapses;	   /* promises that its peer came too late for */
+	struct soft_timer lease;
+	uint32_t receives; /* reserved for it */
+	uint8_t expiries;  /* reservations that its peer came too late for */
 	bool was_used, is_kept;
 };
 
@@ -316,9 +316,9 @@ struct soft_srq {
 	struct soft_rq rq;
 };
 
-/* Wrong keys from a peer that they do not cut off. It gets a few at once, then few a second. */
-struct soft_guesses {
-	uint64_t paid_until;
+/* A leaky bucket for wrong keys that do not fail a QP: a few at once, then few a second. */
+struct soft_throttle {
+	uint64_t empty_at;
 };
 
 /* The message that is arriving. */
@@ -341,30 +341,31 @@ struct soft_qp {
 	struct soft_inbound in;
 	struct soft_rqe *srq_rqe; /* a copy, as an SRQ's slots are freed out of order */
 	void (*refill)(void *qp_context);
-	uint32_t admits;	     /* see soft_qp_admits() */
-	struct soft_guesses guesses; /* of a UC QP's peer */
-	bool established;	     /* PLV_EVENT_COMM_EST has been raised */
-	bool draining;		     /* PLV_EVENT_SQ_DRAINED is owed */
-	uint32_t life;		     /* marks its completions; see orphans.c */
-	uint32_t unpolled_receives;  /* of those that its CQ has tallied */
-	uint32_t lost_receives;	     /* to a CQ overflow; a reset frees their places */
+	uint32_t admits;	       /* see soft_qp_admits() */
+	struct soft_throttle throttle; /* of a UC QP's peer */
+	bool established;	       /* PLV_EVENT_COMM_EST has been raised */
+	bool draining;		       /* PLV_EVENT_SQ_DRAINED is owed */
+	uint32_t generation;	       /* marks its completions; see orphans.c */
+	uint32_t unpolled_receives;    /* of those that its CQ has counted */
+	uint32_t lost_receives;	       /* to a CQ overflow; a reset frees their places */
 	uint64_t last_mask;
-	struct soft_claim claim;
+	struct soft_rnr_wait claim;
 	/* The application's: where the last request of a DCI or of a datagram QP goes. */
 	struct {
 		struct plv_gid host;
 		uint64_t ah_serial, key;
 		uint32_t qpn;
 	} posted_target;
-	_Atomic uint32_t turned_at; /* the last datagram for another host than the one before it */
-	uint64_t dc_key;	    /* of a DCI's current target */
+	_Atomic uint32_t
+		host_changed_at; /* the last datagram for another host than the one before it */
+	uint64_t dc_key;	 /* of a DCI's current target */
 	/* A DCT's sessions, or a session's DCT. */
 	struct soft_waitq sessions;
-	uint32_t session_count, claiming_sessions;
+	uint32_t session_count, waiting_sessions;
 	bool is_dismissed; /* see soft_session_dismiss() */
 	uint32_t repeats;  /* what it admitted until then */
 	uint8_t *session_room;
-	struct soft_guesses *host_guesses; /* by soft_host_hash() */
+	struct soft_throttle *host_throttles; /* by soft_host_hash() */
 	struct soft_qp *dct;
 	TAILQ_ENTRY(soft_qp) session_link;
 	TAILQ_ENTRY(soft_qp) wait_link;

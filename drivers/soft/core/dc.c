@@ -3,24 +3,24 @@
 
 #include "soft/core/internal.h"
 
-struct soft_guesses *
-soft_session_guesses(const struct soft_qp *session)
+struct soft_throttle *
+soft_session_throttle(const struct soft_qp *session)
 {
-	return &session->dct->host_guesses[soft_host_hash(&session->base.attr.av.dgid)];
+	return &session->dct->host_throttles[soft_host_hash(&session->base.attr.av.dgid)];
 }
 
 enum soft_verdict
 soft_dct_admit(struct soft_qp *dct, const struct plv_gid *host, uint64_t key)
 {
-	struct soft_guesses *guesses = &dct->host_guesses[soft_host_hash(host)];
+	struct soft_throttle *throttle = &dct->host_throttles[soft_host_hash(host)];
 
-	if (!soft_may_guess(dct, guesses)) {
+	if (!soft_throttle_allows(dct, throttle)) {
 		soft_count(soft_poller_of(dct), SOFT_DC_THROTTLED, 1);
 		return SOFT_NOT_READY;
 	}
 	if (key == dct->base.init.dc_key)
 		return SOFT_OK;
-	soft_charge_guess(dct, guesses);
+	soft_throttle_charge(dct, throttle);
 	soft_count(soft_poller_of(dct), SOFT_DC_KEY_VIOLATIONS, 1);
 	return SOFT_ACCESS_ERROR;
 }
@@ -44,8 +44,8 @@ soft_sessions_reserve(struct soft_qp *dct)
 	/* Not zeroed: only the pages of sessions that have been used are touched. */
 	dct->session_room =
 		aligned_alloc(PLV_CACHE_LINE, SOFT_MAX_DC_SESSIONS * session_stride(dct));
-	dct->host_guesses = calloc(1u << SOFT_HOST_HASH_BITS, sizeof(*dct->host_guesses));
-	return dct->session_room && dct->host_guesses;
+	dct->host_throttles = calloc(1u << SOFT_HOST_HASH_BITS, sizeof(*dct->host_throttles));
+	return dct->session_room && dct->host_throttles;
 }
 
 struct soft_qp *
@@ -67,7 +67,7 @@ soft_session_add(struct soft_qp *dct)
 	session->dev = dct->dev;
 	session->rq = dct->rq;
 	session->srq_rqe = (struct soft_rqe *)((char *)session + size);
-	session->life = dct->life;
+	session->generation = dct->generation;
 	session->dct = dct;
 	TAILQ_INSERT_HEAD(&dct->sessions, session, session_link);
 	dct->session_count++;

@@ -55,23 +55,23 @@ void soft_qp_stop(struct soft_qp *qp);
 void soft_qp_enter_error(struct soft_qp *qp);
 
 /* dc.c */
-struct soft_guesses *soft_session_guesses(const struct soft_qp *session);
+struct soft_throttle *soft_session_throttle(const struct soft_qp *session);
 
 /* admission.c */
 /* Bring qp->admits up to date. */
 void soft_qp_review_admission(struct soft_qp *qp);
 /* While this is false no key may be looked at, or a right one would show. */
-bool soft_may_guess(const struct soft_qp *qp, const struct soft_guesses *guesses);
-void soft_charge_guess(const struct soft_qp *qp, struct soft_guesses *guesses);
+bool soft_throttle_allows(const struct soft_qp *qp, const struct soft_throttle *throttle);
+void soft_throttle_charge(const struct soft_qp *qp, struct soft_throttle *throttle);
 
-/* claims.c */
+/* rnr.c */
 /* Receives have been posted or given back. */
-void soft_rq_share_out(struct soft_rq *rq);
-/* Whether the QP may take one from an RQ that has claimants, and is not empty. */
-bool soft_claim_use(struct soft_qp *qp);
+void soft_rq_distribute(struct soft_rq *rq);
+/* Whether the QP may take one from an RQ that has waiters, and is not empty. */
+bool soft_rnr_may_take(struct soft_qp *qp);
 /* Its peer is being refused. */
-void soft_claim_make(struct soft_qp *qp);
-void soft_claim_end(struct soft_qp *qp);
+void soft_rnr_wait_begin(struct soft_qp *qp);
+void soft_rnr_wait_end(struct soft_qp *qp);
 /* Drop the message that is arriving, and give its receive back to the SRQ. */
 void soft_return_receive(struct soft_qp *qp);
 
@@ -79,7 +79,7 @@ void soft_return_receive(struct soft_qp *qp);
 void soft_rq_flush(struct soft_qp *qp);
 
 /* orphans.c. These run with the engine excluded. */
-void soft_qp_begin_life(struct soft_qp *qp);
+void soft_qp_next_generation(struct soft_qp *qp);
 /* The QP is being reset or destroyed. Its SRQ gets back the places of its unpolled receives. */
 void soft_orphan_completions(struct soft_qp *qp);
 /* Remove all orphans, or those that a poll would come to first. */
@@ -130,7 +130,7 @@ soft_qp_lost_its_cq(const struct soft_qp *qp)
 static inline void
 soft_qp_detach(struct soft_qp *qp)
 {
-	soft_claim_end(qp);
+	soft_rnr_wait_end(qp);
 	qp->dev->transport->qp_stop(qp);
 	soft_qp_stop_waiting(qp);
 }
@@ -151,8 +151,8 @@ soft_qp_run(struct soft_qp *qp)
 static inline void
 soft_qp_answer_doorbell(struct soft_qp *qp)
 {
-	if (unlikely(plv_load(&qp->rq->bell)))
-		soft_rq_share_out(qp->rq);
+	if (unlikely(plv_load(&qp->rq->doorbell_qp)))
+		soft_rq_distribute(qp->rq);
 	if (plv_can_send(plv_load(&qp->base.state)))
 		soft_qp_run(qp);
 }

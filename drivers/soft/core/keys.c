@@ -27,7 +27,7 @@ soft_key_enlist(const struct soft_qp *qp, const struct plv_pd *pd, struct soft_m
 		return SOFT_FAULT_PD;
 	/* A full barrier: either plv_mr_map() sees this poller at work, or this sees the key dead.
 	 */
-	atomic_fetch_or(&mr->enlisted, UINT64_C(1) << qp->base.poller->index);
+	atomic_fetch_or(&mr->used_by, UINT64_C(1) << qp->base.poller->index);
 	return atomic_load(&mr->live_key) == (key | SOFT_KEY_LIVE) ? SOFT_FAULT_NONE
 								   : SOFT_FAULT_KEY;
 }

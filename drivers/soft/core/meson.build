@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
   'admission.c',
-  'claims.c',
   'complete.c',
   'cq.c',
   'dc.c',
@@ -14,5 +13,6 @@ sources += files(
   'qp.c',
   'requester.c',
   'responder.c',
+  'rnr.c',
   'timer.c',
 )

@@ -20,7 +20,7 @@ choose_key(const struct soft_mr *mr)
 	struct soft_device *dev = device_of(mr);
 
 	for (;;) {
-		uint32_t key = soft_shuffle_next(&dev->keys);
+		uint32_t key = soft_speck_next(&dev->keys);
 
 		if (key > KEY_BYTE && !plv_load(&dev->mrs[soft_key_slot(key)]))
 			return key;
@@ -189,7 +189,7 @@ check_invalid(const struct soft_mr *mr)
 static void
 await_users(struct soft_mr *mr)
 {
-	const uint64_t users = atomic_exchange(&mr->enlisted, 0);
+	const uint64_t users = atomic_exchange(&mr->used_by, 0);
 	struct plv_poller *poller;
 
 	static_assert(SOFT_MAX_POLLERS <= 64, "a bit for each");

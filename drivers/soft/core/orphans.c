@@ -4,33 +4,33 @@
  * proportion to all that wait, so they stay until a poll comes to them. The usual poll has no time
  * to ask, so its entry point is replaced for as long as it could meet one.
  *
- * A completion carries its QP's life, which a reset ends. Those of a DCT are delivered all the
- * same: its initiators cannot be told to finish first, and have seen them succeed.
+ * A completion carries its QP's generation, which a reset ends. Those of a DCT are delivered all
+ * the same: its initiators cannot be told to finish first, and have seen them succeed.
  */
 #include "soft/core/internal.h"
 
-#define OUTLIVES 1u
+#define OUTLIVES_QP 1u
 
 void
-soft_qp_begin_life(struct soft_qp *qp)
+soft_qp_next_generation(struct soft_qp *qp)
 {
-	qp->life = ++soft_poller_of(qp)->last_life << 1 |
-		   (qp->base.init.type == PLV_QPT_DCT ? OUTLIVES : 0);
+	qp->generation = ++soft_poller_of(qp)->last_generation << 1 |
+			 (qp->base.init.type == PLV_QPT_DCT ? OUTLIVES_QP : 0);
 }
 
-/* NULL if that life has ended. */
+/* NULL if that generation has ended. */
 static struct soft_qp *
 qp_of(const struct soft_cq *cq, const struct soft_cqe *cqe)
 {
 	struct soft_qp *qp = soft_qp_find((struct soft_poller *)cq->base.poller, cqe->qp_num);
 
-	return qp && qp->life == cqe->life ? qp : NULL;
+	return qp && qp->generation == cqe->generation ? qp : NULL;
 }
 
 static bool
 is_orphan(const struct soft_cq *cq, const struct soft_cqe *cqe)
 {
-	return !(cqe->life & OUTLIVES) && !qp_of(cq, cqe);
+	return !(cqe->generation & OUTLIVES_QP) && !qp_of(cq, cqe);
 }
 
 static const struct soft_cqe *
@@ -47,19 +47,19 @@ consume_oldest(struct soft_cq *cq)
 
 	if (qp) {
 		*cqe->freed += cqe->frees;
-		qp->unpolled_receives -= cq->tallied && cqe->opcode & PLV_WC_RECV;
+		qp->unpolled_receives -= cq->counted && cqe->opcode & PLV_WC_RECV;
 	} else {
-		cq->base.leftover_cqes -= cqe->life & OUTLIVES;
+		cq->base.leftover_cqes -= cqe->generation & OUTLIVES_QP;
 	}
-	cq->tallied -= !!cq->tallied;
-	cq->doubtful--;
+	cq->counted -= !!cq->counted;
+	cq->unchecked--;
 	plv_store_release(&cq->consumed, plv_load(&cq->consumed) + 1);
 }
 
 void
 soft_cq_skip_orphans(struct soft_cq *cq)
 {
-	while (cq->doubtful && is_orphan(cq, oldest(cq)))
+	while (cq->unchecked && is_orphan(cq, oldest(cq)))
 		consume_oldest(cq);
 }
 
@@ -72,11 +72,11 @@ poll_among_orphans(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 	plv_cq_exclude_engine(base);
 	if (plv_cq_runs_engine(base) && ++cq->polls % SOFT_POLLS_PER_PROGRESS == 0)
 		base->poller->dev->ops->progress(base->poller);
-	for (soft_cq_skip_orphans(cq); cq->doubtful && taken < count; soft_cq_skip_orphans(cq)) {
+	for (soft_cq_skip_orphans(cq); cq->unchecked && taken < count; soft_cq_skip_orphans(cq)) {
 		soft_cqe_to_wc(oldest(cq), &wcs[taken++]);
 		consume_oldest(cq);
 	}
-	if (!cq->doubtful)
+	if (!cq->unchecked)
 		*plv_cq_inner_entry(base) = base->driver_poll;
 	plv_cq_admit_engine(base);
 	if (taken == count)
@@ -90,41 +90,41 @@ poll_among_orphans(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 void
 soft_cq_sweep(struct soft_cq *cq)
 {
-	const uint32_t first = plv_load(&cq->consumed), tallied = cq->tallied;
+	const uint32_t first = plv_load(&cq->consumed), counted = cq->counted;
 	uint32_t removed = 0;
 
-	if (!cq->doubtful)
+	if (!cq->unchecked)
 		return;
-	for (uint32_t i = cq->doubtful; i--;) {
+	for (uint32_t i = cq->unchecked; i--;) {
 		const struct soft_cqe *cqe = soft_cqe_at(cq, first + i);
 
 		if (is_orphan(cq, cqe)) {
 			removed++;
-			cq->tallied -= i < tallied;
+			cq->counted -= i < counted;
 		} else {
 			*soft_cqe_at(cq, first + i + removed) = *cqe;
 		}
 	}
-	cq->doubtful -= removed;
+	cq->unchecked -= removed;
 	plv_store(&cq->consumed, first + removed);
 }
 
 static void
-doubt(struct plv_cq *base)
+mark_unchecked(struct plv_cq *base)
 {
 	struct soft_cq *cq = (struct soft_cq *)base;
 
-	cq->doubtful = soft_cq_waiting(cq);
-	if (cq->doubtful)
+	cq->unchecked = soft_cq_waiting(cq);
+	if (cq->unchecked)
 		*plv_cq_inner_entry(base) = poll_among_orphans;
 }
 
-/* Each completion is tallied once, however many QPs leave while it waits. */
+/* Each completion is counted once, however many QPs leave while it waits. */
 static void
-tally(struct soft_cq *cq)
+count_unpolled(struct soft_cq *cq)
 {
-	for (; cq->tallied < cq->doubtful; cq->tallied++) {
-		const struct soft_cqe *cqe = soft_cqe_at(cq, plv_load(&cq->consumed) + cq->tallied);
+	for (; cq->counted < cq->unchecked; cq->counted++) {
+		const struct soft_cqe *cqe = soft_cqe_at(cq, plv_load(&cq->consumed) + cq->counted);
 		struct soft_qp *qp = qp_of(cq, cqe);
 
 		if (qp && cqe->opcode & PLV_WC_RECV)
@@ -137,14 +137,14 @@ soft_orphan_completions(struct soft_qp *qp)
 {
 	struct plv_cq *recv_cq = qp->base.init.recv_cq;
 
-	doubt(qp->base.init.send_cq);
-	doubt(recv_cq);
+	mark_unchecked(qp->base.init.send_cq);
+	mark_unchecked(recv_cq);
 	if (qp->srq_rqe) {
-		tally((struct soft_cq *)recv_cq);
+		count_unpolled((struct soft_cq *)recv_cq);
 		qp->rq->freed += qp->unpolled_receives + qp->lost_receives;
 	}
-	if (qp->life & OUTLIVES)
+	if (qp->generation & OUTLIVES_QP)
 		recv_cq->leftover_cqes += qp->unpolled_receives;
 	qp->unpolled_receives = qp->lost_receives = 0;
-	soft_qp_begin_life(qp);
+	soft_qp_next_generation(qp);
 }

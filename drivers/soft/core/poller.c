@@ -15,33 +15,34 @@
 void
 soft_forget_doorbells(struct soft_qp *qp)
 {
-	struct soft_doorbells *bells = soft_poller_of(qp)->doorbells;
+	struct soft_doorbells *doorbells = soft_poller_of(qp)->doorbells;
 
-	if (!bells)
+	if (!doorbells)
 		return;
-	for (uint32_t i = plv_load(&bells->heard); i != plv_load(&bells->rung); i++)
-		if (bells->ring[i % SOFT_DOORBELLS] == qp)
-			bells->ring[i % SOFT_DOORBELLS] = NULL;
+	for (uint32_t i = plv_load(&doorbells->consumed); i != plv_load(&doorbells->produced); i++)
+		if (doorbells->ring[i % SOFT_DOORBELLS] == qp)
+			doorbells->ring[i % SOFT_DOORBELLS] = NULL;
 }
 
 static int
 answer_doorbells(struct soft_poller *poller)
 {
-	struct soft_doorbells *bells = poller->doorbells;
-	uint32_t heard = plv_load(&bells->heard), rung = plv_load_acquire(&bells->rung);
-	uint32_t overflows = plv_load_acquire(&bells->overflows);
+	struct soft_doorbells *doorbells = poller->doorbells;
+	uint32_t consumed = plv_load(&doorbells->consumed),
+		 produced = plv_load_acquire(&doorbells->produced);
+	uint32_t overflows = plv_load_acquire(&doorbells->overflows);
 	struct soft_qp *qp;
 
-	if (heard == rung && overflows == bells->known_overflows)
+	if (consumed == produced && overflows == doorbells->known_overflows)
 		return 0;
-	for (; heard != rung; heard++) {
-		qp = bells->ring[heard % SOFT_DOORBELLS];
+	for (; consumed != produced; consumed++) {
+		qp = doorbells->ring[consumed % SOFT_DOORBELLS];
 		if (qp)
 			soft_qp_answer_doorbell(qp);
 	}
-	plv_store_release(&bells->heard, heard);
-	if (overflows != bells->known_overflows) {
-		bells->known_overflows = overflows;
+	plv_store_release(&doorbells->consumed, consumed);
+	if (overflows != doorbells->known_overflows) {
+		doorbells->known_overflows = overflows;
 		LIST_FOREACH(qp, &poller->qps, link)
 			soft_qp_answer_doorbell(qp);
 	}

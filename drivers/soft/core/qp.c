@@ -13,7 +13,7 @@ ring_alloc(uint32_t entries, size_t stride)
 static bool
 rq_init(struct soft_rq *rq, const struct plv_pd *pd, uint32_t depth, uint32_t max_sge)
 {
-	TAILQ_INIT(&rq->starved);
+	TAILQ_INIT(&rq->refused);
 	TAILQ_INIT(&rq->invited);
 	TAILQ_INIT(&rq->overdue);
 	rq->pd = pd;
@@ -62,7 +62,7 @@ queues_free(struct soft_qp *qp)
 	free(qp->own_rq.ring);
 	free(qp->srq_rqe);
 	free(qp->session_room);
-	free(qp->host_guesses);
+	free(qp->host_throttles);
 }
 
 /*
@@ -103,7 +103,7 @@ soft_qp_create(struct plv_qp *base)
 	qp->dev = dev;
 	qp->runs_engine = plv_cq_runs_engine(base->init.send_cq);
 	TAILQ_INIT(&qp->sessions);
-	soft_qp_begin_life(qp);
+	soft_qp_next_generation(qp);
 	base->post_send = soft_post_send;
 	base->post_recv = soft_post_recv;
 	LIST_INSERT_HEAD(&poller->qps, qp, link);
@@ -114,7 +114,7 @@ soft_qp_create(struct plv_qp *base)
 
 /* Stop the QP for a control operation. One that cannot be finished leaves it in ERR. */
 static int
-settle(struct soft_qp *qp)
+quiesce(struct soft_qp *qp)
 {
 	const struct soft_transport *transport = qp->dev->transport;
 
@@ -122,7 +122,7 @@ settle(struct soft_qp *qp)
 		transport->qp_collect(qp);
 	soft_qp_stop(qp);
 
-	int err = transport->qp_settle ? transport->qp_settle(qp) : 0;
+	int err = transport->qp_quiesce ? transport->qp_quiesce(qp) : 0;
 
 	if (err)
 		soft_qp_fatal(qp);
@@ -146,7 +146,7 @@ reset(struct soft_qp *qp)
 	sq->held = false;
 	qp->in = (struct soft_inbound){ 0 };
 	qp->established = false;
-	qp->guesses = (struct soft_guesses){ 0 };
+	qp->throttle = (struct soft_throttle){ 0 };
 	memset(&qp->posted_target, 0, sizeof(qp->posted_target));
 }
 
@@ -160,7 +160,7 @@ soft_qp_modify(struct plv_qp *base, const struct plv_qp_attr *attr, uint64_t mas
 	if (attr->state != PLV_QPS_RESET && attr->state != PLV_QPS_ERR)
 		return transport->qp_prepare ? transport->qp_prepare(qp, attr, mask) : 0;
 
-	int err = settle(qp);
+	int err = quiesce(qp);
 
 	if (err)
 		return err;
@@ -195,7 +195,7 @@ soft_qp_destroy(struct plv_qp *base)
 {
 	struct soft_qp *qp = (struct soft_qp *)base;
 	uint32_t slot = soft_qp_slot(base->num);
-	int err = settle(qp);
+	int err = quiesce(qp);
 
 	if (err)
 		return err;
@@ -208,7 +208,7 @@ soft_qp_destroy(struct plv_qp *base)
 }
 
 void
-soft_qp_on_starved(struct plv_qp *qp, void (*refill)(void *qp_context))
+soft_qp_on_rq_empty(struct plv_qp *qp, void (*refill)(void *qp_context))
 {
 	((struct soft_qp *)qp)->refill = refill;
 }

@@ -76,7 +76,7 @@ note_host(struct soft_qp *qp, uint32_t index, const struct plv_gid *host)
 {
 	if (plv_gid_equal(host, &qp->posted_target.host))
 		return;
-	plv_store(&qp->turned_at, qp->posted_target.qpn ? index : index - SOFT_DATAGRAM_RUN);
+	plv_store(&qp->host_changed_at, qp->posted_target.qpn ? index : index - SOFT_DATAGRAM_RUN);
 	qp->posted_target.host = *host;
 	qp->posted_target.qpn = UINT32_MAX;
 }
@@ -176,16 +176,16 @@ static void
 ring_doorbell(struct soft_qp *qp)
 {
 	struct soft_poller *poller = soft_poller_of(qp);
-	struct soft_doorbells *bells = poller->doorbells;
-	uint32_t rung = plv_load(&bells->rung);
+	struct soft_doorbells *doorbells = poller->doorbells;
+	uint32_t produced = plv_load(&doorbells->produced);
 
-	if (rung - bells->known_heard == SOFT_DOORBELLS)
-		bells->known_heard = plv_load_acquire(&bells->heard);
-	if (likely(rung - bells->known_heard < SOFT_DOORBELLS)) {
-		bells->ring[rung % SOFT_DOORBELLS] = qp;
-		plv_store_release(&bells->rung, rung + 1);
+	if (produced - doorbells->known_consumed == SOFT_DOORBELLS)
+		doorbells->known_consumed = plv_load_acquire(&doorbells->consumed);
+	if (likely(produced - doorbells->known_consumed < SOFT_DOORBELLS)) {
+		doorbells->ring[produced % SOFT_DOORBELLS] = qp;
+		plv_store_release(&doorbells->produced, produced + 1);
 	} else {
-		plv_store_release(&bells->overflows, plv_load(&bells->overflows) + 1);
+		plv_store_release(&doorbells->overflows, plv_load(&doorbells->overflows) + 1);
 	}
 	plv_poller_wake(&poller->base);
 }
@@ -404,7 +404,7 @@ report(struct soft_qp *qp, const struct soft_wqe *wqe, enum plv_wc_status status
 {
 	struct soft_sq *sq = &qp->sq;
 	struct soft_cq *cq = (struct soft_cq *)qp->base.init.send_cq;
-	struct soft_cqe *cqe = soft_cq_claim(cq);
+	struct soft_cqe *cqe = soft_cq_reserve(cq);
 
 	if (unlikely(!cqe))
 		return;
@@ -419,7 +419,7 @@ report(struct soft_qp *qp, const struct soft_wqe *wqe, enum plv_wc_status status
 		cqe->flags = PLV_WC_QP_SURVIVED;
 	cqe->freed = &sq->freed;
 	cqe->frees = sq->done - sq->reported;
-	cqe->life = qp->life;
+	cqe->generation = qp->generation;
 	soft_cq_commit(cq, status);
 	sq->reported = sq->done;
 }

@@ -106,13 +106,13 @@ soft_datagram_may_wait(const struct soft_qp *qp)
 	const uint32_t posted = plv_load_acquire(&qp->sq.posted);
 	const uint32_t first = qp->sq.next + 1 - SOFT_DATAGRAM_RUN;
 
-	return plv_load(&qp->turned_at) - first >= posted - first;
+	return plv_load(&qp->host_changed_at) - first >= posted - first;
 }
 
 void soft_sq_retire_slow(struct soft_qp *qp, const struct soft_wqe *wqe);
 
 static inline bool
-soft_wqe_leaves_a_trace(const struct soft_wqe *wqe)
+soft_wqe_retires_slowly(const struct soft_wqe *wqe)
 {
 	return wqe->flags & PLV_SEND_SIGNALED || wqe->opcode > PLV_WR_SEND_IMM;
 }
@@ -126,7 +126,7 @@ soft_sq_retire(struct soft_qp *qp)
 
 	sq->next += sq->next == sq->done;
 	sq->done++;
-	if (soft_wqe_leaves_a_trace(wqe) || sq->held)
+	if (soft_wqe_retires_slowly(wqe) || sq->held)
 		soft_sq_retire_slow(qp, wqe);
 }
 
@@ -140,7 +140,7 @@ soft_sq_retire_many(struct soft_qp *qp, uint32_t count)
 	for (const uint32_t last = done + count - 1; done != last; done++) {
 		const struct soft_wqe *wqe = soft_sq_at(ring, done);
 
-		if (soft_wqe_leaves_a_trace(wqe)) {
+		if (soft_wqe_retires_slowly(wqe)) {
 			qp->sq.done = done + 1;
 			soft_sq_retire_slow(qp, wqe);
 		}

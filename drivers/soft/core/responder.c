@@ -60,7 +60,7 @@ post_to_qp(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int coun
 
 	/* Either the flush sees these receives or this sees ERR: entering ERR has the fence. */
 	atomic_signal_fence(memory_order_seq_cst);
-	return unlikely(plv_load(&base->state) == PLV_QPS_ERR || plv_load(&qp->own_rq.bell))
+	return unlikely(plv_load(&base->state) == PLV_QPS_ERR || plv_load(&qp->own_rq.doorbell_qp))
 		       ? soft_qp_notify(qp, posted)
 		       : posted;
 }
@@ -87,9 +87,9 @@ soft_post_srq(struct plv_srq *srq, const struct plv_recv_wr *wrs, unsigned int c
 
 	atomic_signal_fence(memory_order_seq_cst);
 
-	struct soft_qp *claimant = plv_load(&rq->bell);
+	struct soft_qp *waiter = plv_load(&rq->doorbell_qp);
 
-	return unlikely(claimant) ? soft_qp_notify(claimant, posted) : posted;
+	return unlikely(waiter) ? soft_qp_notify(waiter, posted) : posted;
 }
 
 static void
@@ -114,13 +114,13 @@ take_receive(struct soft_qp *qp)
 	if (qp->in.rqe)
 		return true;
 	if (unlikely(soft_rq_is_empty(rq))) {
-		/* With a claimant, that post would call back into the engine. */
-		if (qp->refill && !rq->claimants)
+		/* With a waiter, that post would call back into the engine. */
+		if (qp->refill && !rq->waiters)
 			qp->refill(qp->base.init.context);
 		if (soft_rq_is_empty(rq))
 			return false;
 	}
-	if (unlikely(rq->claimants) && !soft_claim_use(qp))
+	if (unlikely(rq->waiters) && !soft_rnr_may_take(qp))
 		return false;
 	qp->in.rqe = soft_rqe_at(rq, rq->taken++);
 	if (qp->srq_rqe)
@@ -141,12 +141,12 @@ fail_receive(struct soft_qp *qp, enum plv_wc_status status, enum soft_fault faul
 void
 soft_count_violation(struct soft_qp *qp)
 {
-	struct soft_guesses *guesses = qp->dct ? soft_session_guesses(qp) : &qp->guesses;
+	struct soft_throttle *throttle = qp->dct ? soft_session_throttle(qp) : &qp->throttle;
 
 	soft_count(soft_poller_of(qp), SOFT_ACCESS_VIOLATIONS, 1);
-	if (soft_may_guess(qp, guesses))
-		soft_charge_guess(qp, guesses);
-	if (!soft_may_guess(qp, guesses)) {
+	if (soft_throttle_allows(qp, throttle))
+		soft_throttle_charge(qp, throttle);
+	if (!soft_throttle_allows(qp, throttle)) {
 		qp->admits &= SOFT_ADMIT_SEND;
 		qp->repeats = 0;
 	}
@@ -198,7 +198,7 @@ not_ready(struct soft_qp *qp)
 
 	soft_count(soft_poller_of(qp), reliable ? SOFT_RNR_NAKS_SENT : SOFT_RX_DROPS, 1);
 	if (reliable)
-		soft_claim_make(qp);
+		soft_rnr_wait_begin(qp);
 	else
 		soft_abandon_message(qp);
 	return SOFT_NOT_READY;

@@ -69,7 +69,7 @@ static inline bool
 soft_can_respond_quickly(const struct soft_qp *qp)
 {
 	return PLV_FAST_PATHS && soft_qp_admits(qp, SOFT_ADMIT_SEND) && !qp->in.rqe &&
-	       !(qp->rq->limit | qp->rq->claimants);
+	       !(qp->rq->limit | qp->rq->waiters);
 }
 
 /*
@@ -145,7 +145,7 @@ soft_abandon_message(struct soft_qp *qp)
 static inline bool
 soft_qp_is_starved(const struct soft_qp *qp)
 {
-	return qp->claim.queue == &qp->rq->starved;
+	return qp->claim.queue == &qp->rq->refused;
 }
 
 struct soft_datagram {

@@ -3,7 +3,7 @@
 #include "soft/shm/fill.h"
 
 /* How long a QP that holds up no other host waits for room. */
-#define PATIENCE_NS (100 * PLV_MS)
+#define FULL_LANE_TIMEOUT_NS (100 * PLV_MS)
 /* A peer that takes each datagram within this time is keeping up, and any QP waits for it. */
 #define LAG_NS (25 * PLV_MS)
 #define FIRST_RETRY_NS (5 * PLV_US)
@@ -29,7 +29,7 @@ static enum filled
 send_datagram(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe,
 	      const struct soft_wqe_extra *extra)
 {
-	struct shm_body *body = shm_claim(&link->requests);
+	struct shm_body *body = shm_reserve_slot(&link->requests);
 	uint8_t flags = SHM_DATAGRAM;
 	enum filled filled =
 		body ? fill_data(link, qp, wqe, body, &flags, wqe->length, true) : NO_ROOM;
@@ -56,14 +56,14 @@ wait_for_room(struct shm_qp *qp, struct shm_link *link)
 {
 	struct soft_poller *poller = &link->poller->soft;
 
-	link->patience = 0;
+	link->ack_wait_polls = 0;
 	if (!keeps_up(link) && !soft_datagram_may_wait(&qp->soft))
 		return false;
 
 	const uint64_t now = soft_now(poller);
 
 	link->full_since = link->full_since ?: now;
-	if (now - link->full_since >= PATIENCE_NS)
+	if (now - link->full_since >= FULL_LANE_TIMEOUT_NS)
 		return false;
 	qp->backoff.expire = shm_backoff_expire;
 	soft_timer_set(poller, &qp->backoff, now + FIRST_RETRY_NS + (now - link->full_since) / 4);

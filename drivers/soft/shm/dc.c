@@ -22,7 +22,7 @@ bool
 shm_send_connect(struct shm_qp *qp)
 {
 	struct shm_link *link = qp->link;
-	struct shm_body *body = shm_claim(&link->requests);
+	struct shm_body *body = shm_reserve_slot(&link->requests);
 
 	if (!body)
 		return false;
@@ -55,8 +55,10 @@ shm_session_find(struct shm_qp *dct, const struct shm_link *link, uint32_t initi
 	return NULL;
 }
 
-/* One that has ended; else a new one; else the least recently used without a claim, between
- * messages if any is. */
+/*
+ * One that has ended; else a new one; else the least recently used that waits for no receive,
+ * between messages if any is.
+ */
 static struct soft_qp *
 spare_session(struct soft_qp *dct)
 {
@@ -91,7 +93,7 @@ shm_session_open(struct shm_qp *dct, struct shm_link *link, const struct shm_bod
 			soft_session_end(&session->soft);
 		return verdict;
 	}
-	/* One that comes again for a receive keeps its claim. */
+	/* One that comes again for a receive keeps its place in the queue. */
 	if (!session || !session->soft.claim.queue) {
 		session = session ?: (struct shm_qp *)spare_session(&dct->soft);
 		if (!session)

@@ -28,7 +28,7 @@ prepare_qp(struct soft_qp *soft, const struct plv_qp_attr *attr, uint64_t mask)
 
 	/* An address may have passed to a new process, and a server need never have polled. */
 	if (attr->state == PLV_QPS_RTR && !plv_qp_is_datagram(&soft->base))
-		shm_keep_house(shm_poller_of(qp));
+		shm_housekeep(shm_poller_of(qp));
 	if (!(mask & PLV_QP_AV) || !plv_qp_is_connected(&soft->base))
 		return 0;
 	if (attr->state == PLV_QPS_SQD)
@@ -60,7 +60,7 @@ prepare_route(struct soft_device *dev, const struct plv_av *av)
 			  : shm_find_owner(&av->dgid, &pid);
 
 	LIST_FOREACH(poller, &dev->base.pollers, link) {
-		if (err || !plv_load(&((struct shm_poller *)poller)->calls_strangers))
+		if (err || !plv_load(&((struct shm_poller *)poller)->sends_unconnected))
 			continue;
 		plv_gate_lock(&poller->gate);
 		err = shm_link_ahead((struct shm_poller *)poller, &av->dgid);
@@ -105,7 +105,7 @@ stop_qp(struct soft_qp *soft)
 	shm_qp_attach(qp, NULL, NULL);
 	qp->offset = 0;
 	qp->stuck_since = 0;
-	qp->rnr_naks = qp->restraints = 0;
+	qp->rnr_naks = qp->flow_flags = 0;
 	qp->was_invited = false;
 }
 
@@ -117,7 +117,7 @@ release_address(struct soft_device *soft)
 	plv_close_withheld(dev->listener);
 	if (dev->dir) {
 		plv_store_release(&dev->dir->closed, 1);
-		shm_presence_stop(dev);
+		shm_liveness_stop(dev);
 		munmap(dev->dir, sizeof(*dev->dir));
 		plv_close_withheld(dev->dir_fd);
 	}
@@ -141,7 +141,7 @@ static const struct soft_transport transport = {
 	.qp_changed = follow_qp,
 	.qp_stop = stop_qp,
 	.qp_collect = shm_collect_acks,
-	.qp_settle = shm_qp_settle,
+	.qp_quiesce = shm_qp_quiesce,
 	.invite = shm_invite,
 	.retarget = shm_retarget,
 	.mr_publish = shm_mr_publish,
@@ -150,13 +150,13 @@ static const struct soft_transport transport = {
 };
 
 static int
-claim_free_address(struct shm_device *dev, struct plv_gid *gid)
+bind_free_address(struct shm_device *dev, struct plv_gid *gid)
 {
 	int err = -EADDRINUSE;
 
 	for (uint32_t attempt = 0; attempt < ADDRESS_ATTEMPTS && err == -EADDRINUSE; attempt++) {
 		*gid = plv_gid_loopback(attempt);
-		err = shm_claim_address(dev, gid);
+		err = shm_bind_address(dev, gid);
 	}
 	return err;
 }
@@ -177,7 +177,7 @@ open_shm(const struct plv_devargs *args, struct plv_device **opened)
 	struct plv_device *base = &soft->base;
 
 	dev->lifeline.fd = -1;
-	err = given ? shm_claim_address(dev, &gid) : claim_free_address(dev, &gid);
+	err = given ? shm_bind_address(dev, &gid) : bind_free_address(dev, &gid);
 	if (err) {
 		release_address(soft);
 		soft_device_free(soft);

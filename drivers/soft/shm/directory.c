@@ -50,8 +50,8 @@ shm_qp_publish(struct shm_qp *qp)
 	plv_store(&entry->admits, qp->soft.admits);
 	plv_store_release(&entry->qpn, base->num);
 	if (base->init.type == PLV_QPT_UD || base->init.type == PLV_QPT_DCT)
-		plv_store(&shm_poller_of(qp)->entry->takes_strangers, 1);
-	shm_poller_of(qp)->calls_strangers |=
+		plv_store(&shm_poller_of(qp)->entry->receives_unconnected, 1);
+	shm_poller_of(qp)->sends_unconnected |=
 		base->init.type == PLV_QPT_UD || base->init.type == PLV_QPT_DCI;
 	if (attr->state == PLV_QPS_INIT || plv_qp_is_datagram(base))
 		return;
@@ -80,21 +80,20 @@ shm_qp_withdraw(struct shm_qp *qp)
 
 /* After a revocation, wait for those whose busy word has `value` in the bits of `mask`. */
 static int
-await_visitors(struct shm_directory *dir, uint64_t mask, uint64_t value)
+await_clients(struct shm_directory *dir, uint64_t mask, uint64_t value)
 {
 	NO_CANCEL;
 	uint64_t deadline = plv_now_ns() + REVOKE_TIMEOUT_NS;
 
 	shm_fence_all();
 
-	uint32_t used = RTE_MIN(plv_load_acquire(&dir->visitors_used), SHM_VISITORS);
+	uint32_t used = RTE_MIN(plv_load_acquire(&dir->clients_used), SHM_CLIENTS);
 
-	for (struct shm_visitor *visitor = dir->visitors; visitor < dir->visitors + used;
-	     visitor++) {
-		while ((plv_load_acquire(&visitor->busy) & mask) == value) {
-			pid_t pid = plv_load(&visitor->pid);
+	for (struct shm_client *client = dir->clients; client < dir->clients + used; client++) {
+		while ((plv_load_acquire(&client->busy) & mask) == value) {
+			pid_t pid = plv_load(&client->pid);
 
-			if (shm_lifeline_is_cut(pid, visitor->lifeline))
+			if (shm_lifeline_is_cut(pid, client->lifeline))
 				break;
 			if (plv_now_ns() > deadline)
 				return plv_fail(EBUSY,
@@ -109,12 +108,12 @@ await_visitors(struct shm_directory *dir, uint64_t mask, uint64_t value)
 }
 
 int
-shm_qp_settle(struct soft_qp *soft)
+shm_qp_quiesce(struct soft_qp *soft)
 {
 	struct shm_qp *qp = (struct shm_qp *)soft;
 	int err = qp->reachable
-			  ? await_visitors(((struct shm_device *)soft->dev)->dir,
-					   ~(uint64_t)UINT32_MAX, (uint64_t)soft->base.num << 32)
+			  ? await_clients(((struct shm_device *)soft->dev)->dir,
+					  ~(uint64_t)UINT32_MAX, (uint64_t)soft->base.num << 32)
 			  : 0;
 
 	qp->reachable = err != 0;
@@ -132,7 +131,7 @@ shm_mr_publish(struct soft_device *soft, struct soft_mr *mr)
 	mr->published = plv_region_find(memory, mr->length, &backing);
 	if (!mr->published)
 		return;
-	entry->facts = (struct shm_key_facts){
+	entry->attr = (struct shm_key_attr){
 		.key = mr->base.rkey,
 		.pd = mr->pd->id,
 		.access = mr->access,
@@ -160,5 +159,5 @@ int
 shm_mr_revoke(struct soft_device *soft, struct soft_mr *mr)
 {
 	shm_mr_hide(soft, mr);
-	return await_visitors(((struct shm_device *)soft)->dir, UINT32_MAX, mr->base.rkey);
+	return await_clients(((struct shm_device *)soft)->dir, UINT32_MAX, mr->base.rkey);
 }

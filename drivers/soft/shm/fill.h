@@ -30,7 +30,7 @@ fill_data(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe, struct
 	uint8_t *to = addressed ? body->addressed : body->plain;
 
 	if (length > (addressed ? SHM_INLINE_ADDRESSED : SHM_INLINE_PLAIN)) {
-		to = shm_claim_bulk(&link->requests, body, length);
+		to = shm_reserve_bulk(&link->requests, body, length);
 		if (!to)
 			return NO_ROOM;
 		*flags |= SHM_BULK;

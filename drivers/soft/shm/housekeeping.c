@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Ending links and peers, and freeing what they held. A peer that is suspected comes first, and
- * a few of the others follow in turn, so that no round costs more as there are more of them.
+ * Ending links and peers, and freeing what they held. A peer whose check is scheduled comes first,
+ * and a few of the others follow in turn, so that no round costs more as there are more of them.
  */
 #include <sys/epoll.h>
 #include <sys/socket.h>
@@ -14,7 +14,7 @@
 #define ENDINGS_PER_ROUND 4
 
 static void
-cut_off(struct shm_qp *qp, bool orderly)
+disconnect(struct shm_qp *qp, bool orderly)
 {
 	struct soft_qp *soft = &qp->soft;
 
@@ -36,12 +36,12 @@ cut_off(struct shm_qp *qp, bool orderly)
 
 /* With NULL, of every link or none. */
 static void
-cut_off_qps(struct shm_peer *peer, const struct shm_link *link, bool orderly)
+disconnect_qps(struct shm_peer *peer, const struct shm_link *link, bool orderly)
 {
 	for (struct shm_qp *qp = LIST_FIRST(&peer->qps), *next; qp; qp = next) {
 		next = LIST_NEXT(qp, peer_link);
 		if (!link || qp->link == link)
-			cut_off(qp, orderly);
+			disconnect(qp, orderly);
 	}
 }
 
@@ -58,13 +58,13 @@ end_link(struct shm_link *link, bool crashed)
 		shm_link_break(link);
 		soft_count(&link->poller->soft, SHM_BROKEN_LINKS, 1);
 	}
-	cut_off_qps(link->peer, link, !crashed && !broken);
+	disconnect_qps(link->peer, link, !crashed && !broken);
 	shm_link_free(link);
 }
 
 /* Whether it has ended anything. */
 static bool
-look_after(struct shm_poller *poller, struct shm_peer *peer)
+check_peer(struct shm_poller *poller, struct shm_peer *peer)
 {
 	const bool is_gone = shm_peer_is_gone(peer);
 	const bool crashed = is_gone && !plv_load_acquire(&peer->dir->closed);
@@ -76,13 +76,13 @@ look_after(struct shm_poller *poller, struct shm_peer *peer)
 		if (is_gone || shm_link_is_over(link)) {
 			end_link(link, crashed);
 			ended = true;
-		} else if (link->out_fd >= 0 && !plv_load(&link->visitor->offer)) {
+		} else if (link->out_fd >= 0 && !plv_load(&link->client->offer)) {
 			close(link->out_fd);
 			link->out_fd = -1;
 		}
 	}
 	if (is_gone) {
-		cut_off_qps(peer, NULL, !crashed);
+		disconnect_qps(peer, NULL, !crashed);
 		shm_peer_close(peer);
 	} else {
 		shm_peer_drop_unused_memory(peer);
@@ -112,7 +112,7 @@ shm_read_kernel_events(struct shm_poller *poller)
 				(void *)(uintptr_t)(events[i].data.u64 ^ SHM_PEER_EVENT);
 
 			peer->dead = true;
-			shm_peer_suspect(peer);
+			shm_peer_schedule_check(peer);
 		} else if (events[i].data.fd == poller->wake_pipe[0]) {
 			(void)!read(poller->wake_pipe[0], wakes, sizeof(wakes));
 			plv_store(&poller->entry->sleeping, 0);
@@ -123,22 +123,22 @@ shm_read_kernel_events(struct shm_poller *poller)
 }
 
 int
-shm_keep_house(struct shm_poller *poller)
+shm_housekeep(struct shm_poller *poller)
 {
 	NO_CANCEL;
-	const uint32_t knocks = plv_load_acquire(&poller->entry->knocks);
-	const bool was_knocked = knocks != poller->knocks;
+	const uint32_t link_events = plv_load_acquire(&poller->entry->link_events);
+	const bool has_events = link_events != poller->link_events;
 	const struct shm_peer *first_seen = NULL;
 	struct shm_peer *peer;
 	struct shm_link *link;
 	int endings = 0;
 
-	poller->knocks = knocks;
-	if (was_knocked) {
+	poller->link_events = link_events;
+	if (has_events) {
 		shm_accept_lanes(poller);
 		LIST_FOREACH(link, &poller->links, link)
 			if (shm_link_is_over(link))
-				shm_peer_suspect(link->peer);
+				shm_peer_schedule_check(link->peer);
 	}
 	shm_read_kernel_events(poller);
 	poller->next_housekeeping = poller->tick + SHM_HOUSEKEEPING_NS;
@@ -147,12 +147,12 @@ shm_keep_house(struct shm_poller *poller)
 	     seen++) {
 		TAILQ_REMOVE(&poller->peers, peer, link);
 		TAILQ_INSERT_TAIL(&poller->peers, peer, link);
-		if (look_after(poller, peer))
+		if (check_peer(poller, peer))
 			endings++;
 		else
 			first_seen = first_seen ?: peer;
 	}
 	if (endings)
 		poller->next_housekeeping = 0;
-	return was_knocked + endings;
+	return has_events + endings;
 }

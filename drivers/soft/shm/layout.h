@@ -15,10 +15,10 @@
 
 /* The sizes of the format, which are at least the limits of any device that uses it. */
 #define SHM_POLLERS 64u
-#define SHM_VISITORS 4096u
+#define SHM_CLIENTS 4096u
 #define SHM_QPS (1u << 16)
 #define SHM_KEYS (1u << 18)
-#define SHM_BELLS 256u
+#define SHM_DOORBELLS 256u
 
 #define SHM_SLOTS 1024u
 /* Above a core's own cache, which is slower to read from than the shared one. */
@@ -29,10 +29,10 @@ struct shm_poller_entry {
 	_Alignas(PLV_CACHE_LINE) _Atomic uint32_t generation; /* 0: there is no such poller */
 	int32_t wake_fd;				      /* a pipe, in its process */
 	_Atomic uint32_t sleeping;
-	_Atomic uint32_t knocks;	  /* rises when a lane is offered, or a link ends */
-	_Atomic uint32_t rung;		  /* set after a bit of `bells` */
-	_Atomic uint32_t takes_strangers; /* it has had a UD QP or a DCT */
-	_Atomic uint64_t bells[SHM_BELLS / 64];
+	_Atomic uint32_t link_events;	       /* rises when a lane is offered, or a link ends */
+	_Atomic uint32_t doorbell_pending;     /* set after a bit of `doorbells` */
+	_Atomic uint32_t receives_unconnected; /* it has had a UD QP or a DCT */
+	_Atomic uint64_t doorbells[SHM_DOORBELLS / 64];
 };
 static_assert(sizeof(struct shm_poller_entry) == PLV_CACHE_LINE, "the layout is frozen");
 
@@ -43,8 +43,8 @@ struct shm_lifeline {
 	uint32_t reserved;
 };
 
-/* A peer's poller that talks to one of ours. The peer claims and writes it. */
-struct shm_visitor {
+/* A peer's poller that talks to one of ours. The peer allocates and writes it. */
+struct shm_client {
 	/* QP number << 32 | key while it may be touching that region through that QP, else 0. */
 	_Alignas(PLV_CACHE_LINE) _Atomic uint64_t busy;
 	_Atomic int32_t pid; /* 0: free */
@@ -67,7 +67,7 @@ struct shm_qp_entry {
 	uint32_t reserved;
 };
 
-struct shm_key_facts {
+struct shm_key_attr {
 	uint32_t key, pd, access;
 	int32_t fd; /* the memfd under the region, in its process */
 	uint64_t inode, page_size;
@@ -78,28 +78,28 @@ struct shm_key_facts {
 /* A region in plv_mem_alloc() memory. */
 struct shm_key_entry {
 	_Atomic uint64_t serial; /* never repeats; 0: there is no such region */
-	struct shm_key_facts facts;
+	struct shm_key_attr attr;
 };
 
 /* One sparse memfd for each device. */
 struct shm_directory {
 	uint32_t version;
 	_Atomic uint32_t closed;
-	uint64_t id;			/* random */
-	_Atomic uint32_t visitors_used; /* no later entry has ever been claimed */
+	uint64_t id;		       /* random */
+	_Atomic uint32_t clients_used; /* no later entry has ever been allocated */
 	_Atomic uint32_t revocations;
 	struct shm_lifeline lifeline;
 	/* A robust futex: a thread's id, until the kernel marks its end. 0 if there is no thread.
 	 */
-	_Atomic uint32_t presence;
-	uint32_t has_bells; /* it rings them, and knows SHM_INVITATION; 0.1.0 does neither */
+	_Atomic uint32_t liveness;
+	uint32_t has_doorbells; /* it rings them, and knows SHM_INVITATION; 0.1.0 does neither */
 	struct shm_poller_entry pollers[SHM_POLLERS];
-	struct shm_visitor visitors[SHM_VISITORS];
+	struct shm_client clients[SHM_CLIENTS];
 	struct shm_qp_entry qps[SHM_QPS];
 	struct shm_key_entry keys[SHM_KEYS];
 };
 
-/* A request's opcode is an enum plv_wr_opcode, or this: a DCI's greeting, its key in `addr`. */
+/* A request's opcode is an enum plv_wr_opcode, or this: a DCI connects, with its key in `addr`. */
 #define SHM_CONNECT 16u
 
 /* The responses' opcodes. */
@@ -195,9 +195,9 @@ struct shm_ring {
 };
 
 /* How to get the attention of one end of a lane. That end writes it. */
-struct shm_ear {
-	_Atomic uint32_t dozes; /* it looks at the lane only when its bell is rung */
-	_Atomic uint32_t bell;
+struct shm_doorbell_arm {
+	_Atomic uint32_t armed; /* it looks at the lane only when its doorbell is rung */
+	_Atomic uint32_t doorbell;
 };
 
 /* One memfd for all the requests from one poller to another. Taking a request acknowledges it. */
@@ -205,7 +205,7 @@ struct shm_lane {
 	uint64_t id;		   /* random, not 0 */
 	_Atomic uint64_t opposite; /* the lane that requests' `ack` counts in, once there is one */
 	_Atomic uint32_t broken;
-	struct shm_ear requester, responder;
+	struct shm_doorbell_arm requester, responder;
 	_Atomic uint32_t lost_invitations; /* set when one finds no room: all count as invited */
 	struct shm_ring requests, responses;
 };

@@ -8,34 +8,34 @@
 #include "soft/shm/shm.h"
 
 static void
-knock(struct shm_link *link)
+raise_link_event(struct shm_link *link)
 {
-	atomic_fetch_add(&link->their_poller->knocks, 1);
+	atomic_fetch_add(&link->their_poller->link_events, 1);
 	if (plv_load(&link->their_poller->sleeping))
 		shm_link_wake_sleeper(link);
 }
 
 /* Take a free entry, or else one whose process has ended. */
-static struct shm_visitor *
-claim_visitor(struct shm_directory *dir)
+static struct shm_client *
+allocate_client(struct shm_directory *dir)
 {
 	int32_t self = getpid();
 
-	for (uint32_t n = 0; n < 2 * SHM_VISITORS; n++) {
-		uint32_t i = n % SHM_VISITORS;
-		struct shm_visitor *visitor = &dir->visitors[i];
-		int32_t owner = plv_load(&visitor->pid);
+	for (uint32_t n = 0; n < 2 * SHM_CLIENTS; n++) {
+		uint32_t i = n % SHM_CLIENTS;
+		struct shm_client *client = &dir->clients[i];
+		int32_t owner = plv_load(&client->pid);
 
 		if ((owner && (n == i || !shm_process_is_gone(owner))) ||
-		    !atomic_compare_exchange_strong(&visitor->pid, &owner, self))
+		    !atomic_compare_exchange_strong(&client->pid, &owner, self))
 			continue;
-		plv_store(&visitor->offer, 0);
-		plv_store(&visitor->busy, 0);
-		plv_store(&visitor->refused, 0);
+		plv_store(&client->offer, 0);
+		plv_store(&client->busy, 0);
+		plv_store(&client->refused, 0);
 		for (uint32_t used = 0;
-		     used <= i && !atomic_compare_exchange_weak(&dir->visitors_used, &used, i + 1);)
+		     used <= i && !atomic_compare_exchange_weak(&dir->clients_used, &used, i + 1);)
 			;
-		return visitor;
+		return client;
 	}
 	return NULL;
 }
@@ -71,40 +71,40 @@ create_link(struct shm_poller *poller, struct shm_peer *peer, uint32_t index, ui
 		return wake_fd;
 
 	struct shm_link *link = plv_zalloc(sizeof(*link));
-	void *room = link ? shm_reserve(sizeof(*link->in)) : NULL;
-	struct shm_visitor *visitor = room ? claim_visitor(peer->dir) : NULL;
+	void *room = link ? shm_reserve_space(sizeof(*link->in)) : NULL;
+	struct shm_client *client = room ? allocate_client(peer->dir) : NULL;
 
-	if (!visitor) {
+	if (!client) {
 		int err = link ? -ENOMEM : plv_fail(ENOMEM, "out of memory");
 
 		if (room) {
 			err = plv_fail(
 				ENOSPC,
 				"the peer has reached its limit of %u links to other pollers",
-				SHM_VISITORS);
+				SHM_CLIENTS);
 			munmap(room, sizeof(*link->in));
 		}
 		close(wake_fd);
 		free(link);
 		return err;
 	}
-	visitor->lifeline = shm_device_of(poller)->lifeline;
+	client->lifeline = shm_device_of(poller)->lifeline;
 	link->poller = poller;
 	link->peer = peer;
 	link->their_poller = &peer->dir->pollers[index];
-	link->visitor = visitor;
+	link->client = client;
 	link->index = index;
 	link->generation = generation;
 	link->wake_fd = wake_fd;
 	link->out_fd = -1;
 	link->room = room;
 	TAILQ_INIT(&link->blocked);
-	link->bell = poller->last_bell++ % SHM_BELLS;
+	link->doorbell = poller->last_doorbell++ % SHM_DOORBELLS;
 	LIST_INSERT_HEAD(&poller->links, link, link);
-	LIST_INSERT_HEAD(&poller->bells[link->bell], link, bell_link);
+	LIST_INSERT_HEAD(&poller->doorbells[link->doorbell], link, doorbell_link);
 	LIST_INSERT_HEAD(&peer->all_links, link, peer_link);
 	if (peer->links[index])
-		shm_peer_suspect(peer);
+		shm_peer_schedule_check(peer);
 	peer->links[index] = link;
 	return 0;
 }
@@ -136,7 +136,7 @@ open_lane(struct shm_link *link)
 {
 	const struct shm_poller *poller = link->poller;
 	const struct shm_device *dev = shm_device_of(poller);
-	struct shm_visitor *visitor = link->visitor;
+	struct shm_client *client = link->client;
 
 	if (link->out)
 		return 0;
@@ -152,16 +152,16 @@ open_lane(struct shm_link *link)
 	shm_ring_format(&link->out->requests);
 	shm_ring_format(&link->out->responses);
 	link->requests.ring = &link->out->requests;
-	shm_link_rouse(link);
+	shm_link_disarm(link);
 
-	visitor->lane_fd = link->out_fd;
-	visitor->directory_id = dev->dir->id;
-	visitor->gid = dev->soft.base.port.gids[0];
-	visitor->from_poller = poller->soft.base.index;
-	visitor->from_generation = plv_load(&poller->entry->generation);
-	plv_store(&visitor->to_poller, link->index);
-	plv_store_release(&visitor->offer, link->out_id);
-	knock(link);
+	client->lane_fd = link->out_fd;
+	client->directory_id = dev->dir->id;
+	client->gid = dev->soft.base.port.gids[0];
+	client->from_poller = poller->soft.base.index;
+	client->from_generation = plv_load(&poller->entry->generation);
+	plv_store(&client->to_poller, link->index);
+	plv_store_release(&client->offer, link->out_id);
+	raise_link_event(link);
 	return 0;
 }
 
@@ -207,7 +207,7 @@ shm_link_ahead(struct shm_poller *poller, const struct plv_gid *gid)
 
 	for (uint32_t i = 0; !err && i < SHM_POLLERS; i++)
 		if (plv_load_acquire(&peer->dir->pollers[i].generation) &&
-		    plv_load(&peer->dir->pollers[i].takes_strangers))
+		    plv_load(&peer->dir->pollers[i].receives_unconnected))
 			err = get_link(poller, peer, i, &link) ?: open_lane(link);
 	return err;
 }
@@ -226,43 +226,43 @@ map_lane(struct shm_link *link, int their_fd, uint64_t id)
 
 /* The device that made an offer, even if an earlier one at its address has yet to be missed. */
 static int
-find_sender(struct shm_poller *poller, const struct shm_visitor *visitor, struct shm_peer **peer)
+find_sender(struct shm_poller *poller, const struct shm_client *client, struct shm_peer **peer)
 {
-	struct plv_gid gid = visitor->gid;
+	struct plv_gid gid = client->gid;
 	int err = shm_peer_get(poller, &gid, peer);
 
-	if (!err && (*peer)->dir_id != visitor->directory_id) {
+	if (!err && (*peer)->dir_id != client->directory_id) {
 		shm_peer_check_alive(*peer);
 		err = shm_peer_get(poller, &gid, peer);
 	}
-	if (!err && (*peer)->dir_id != visitor->directory_id)
+	if (!err && (*peer)->dir_id != client->directory_id)
 		return plv_fail(EHOSTUNREACH, "the peer has gone");
 	return err;
 }
 
 static int
-accept_lane(struct shm_poller *poller, const struct shm_visitor *visitor, uint64_t id)
+accept_lane(struct shm_poller *poller, const struct shm_client *client, uint64_t id)
 {
 	struct shm_peer *peer;
 	struct shm_link *link;
-	uint32_t index = visitor->from_poller;
-	int err = find_sender(poller, visitor, &peer) ?: get_link(poller, peer, index, &link);
+	uint32_t index = client->from_poller;
+	int err = find_sender(poller, client, &peer) ?: get_link(poller, peer, index, &link);
 
 	if (err)
 		return err;
-	if (link->generation != visitor->from_generation)
+	if (link->generation != client->from_generation)
 		return plv_fail(EHOSTUNREACH, "the peer's poller has gone");
 	if (link->in) {
 		/* They have started afresh, so the old link is over for them. */
 		shm_link_break(link);
 		err = get_link(poller, peer, index, &link);
 	}
-	err = err ?: map_lane(link, visitor->lane_fd, id);
+	err = err ?: map_lane(link, client->lane_fd, id);
 	if (err)
 		return err;
 	link->in = link->room;
 	link->responses.ring = &link->in->responses;
-	shm_link_rouse(link);
+	shm_link_disarm(link);
 	/* Requests that we have sent so far carry an `ack` of 0, which is true of any lane. */
 	if (link->out)
 		plv_store_release(&link->out->opposite, id);
@@ -274,16 +274,15 @@ shm_accept_lanes(struct shm_poller *poller)
 {
 	NO_CANCEL;
 	struct shm_directory *dir = shm_device_of(poller)->dir;
-	uint32_t used = RTE_MIN(plv_load_acquire(&dir->visitors_used), SHM_VISITORS);
+	uint32_t used = RTE_MIN(plv_load_acquire(&dir->clients_used), SHM_CLIENTS);
 
-	for (struct shm_visitor *visitor = dir->visitors; visitor < dir->visitors + used;
-	     visitor++) {
-		uint64_t id = plv_load_acquire(&visitor->offer);
+	for (struct shm_client *client = dir->clients; client < dir->clients + used; client++) {
+		uint64_t id = plv_load_acquire(&client->offer);
 
-		if (!id || plv_load(&visitor->to_poller) != poller->soft.base.index)
+		if (!id || plv_load(&client->to_poller) != poller->soft.base.index)
 			continue;
 
-		int err = accept_lane(poller, visitor, id);
+		int err = accept_lane(poller, client, id);
 
 		if (err == -EMFILE || err == -ENFILE || err == -ENOMEM || err == -EAGAIN) {
 			soft_timer_set(&poller->soft, &poller->retry_offers,
@@ -292,10 +291,10 @@ shm_accept_lanes(struct shm_poller *poller)
 		}
 		if (err && err != -EHOSTUNREACH)
 			plv_log(PLV_LOG_ERROR, "shm: cannot accept process %d: %s",
-				plv_load(&visitor->pid), plv_last_error());
+				plv_load(&client->pid), plv_last_error());
 		/* A sender that is still there must not be left waiting. */
-		if (atomic_compare_exchange_strong(&visitor->offer, &id, 0) && err)
-			plv_store(&visitor->refused, 1);
+		if (atomic_compare_exchange_strong(&client->offer, &id, 0) && err)
+			plv_store(&client->refused, 1);
 	}
 }
 
@@ -326,7 +325,7 @@ void
 shm_link_break(struct shm_link *link)
 {
 	link->broken = true;
-	shm_peer_suspect(link->peer);
+	shm_peer_schedule_check(link->peer);
 	if (link->in)
 		plv_store(&link->in->broken, 1);
 	if (link->out)
@@ -336,7 +335,7 @@ shm_link_break(struct shm_link *link)
 bool
 shm_link_is_broken(const struct shm_link *link)
 {
-	return link->broken || plv_load(&link->visitor->refused) ||
+	return link->broken || plv_load(&link->client->refused) ||
 	       (link->in && plv_load(&link->in->broken)) ||
 	       (link->out && plv_load(&link->out->broken));
 }
@@ -351,13 +350,13 @@ shm_link_is_over(const struct shm_link *link)
 void
 shm_link_free(struct shm_link *link)
 {
-	plv_store(&link->visitor->offer, 0);
-	plv_store_release(&link->visitor->pid, 0);
+	plv_store(&link->client->offer, 0);
+	plv_store_release(&link->client->pid, 0);
 	if (link->out)
 		shm_link_ring(link, &link->out->responder);
 	if (link->in)
 		shm_link_ring(link, &link->in->requester);
-	knock(link);
+	raise_link_event(link);
 	close(link->wake_fd);
 	munmap(link->room, sizeof(*link->in));
 	if (link->out)
@@ -366,9 +365,9 @@ shm_link_free(struct shm_link *link)
 		close(link->out_fd);
 	if (link->peer->links[link->index] == link)
 		link->peer->links[link->index] = NULL;
-	if (!link->dozes)
+	if (!link->armed)
 		LIST_REMOVE(link, link);
-	LIST_REMOVE(link, bell_link);
+	LIST_REMOVE(link, doorbell_link);
 	LIST_REMOVE(link, peer_link);
 	free(link);
 }

@@ -1,15 +1,15 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
-  'bells.c',
   'datagram.c',
   'dc.c',
   'device.c',
   'directory.c',
+  'doorbell.c',
   'housekeeping.c',
   'link.c',
+  'liveness.c',
   'peer.c',
   'poller.c',
-  'presence.c',
   'process.c',
   'recovery.c',
   'requester.c',

@@ -10,12 +10,12 @@
 bool
 shm_peer_is_gone(const struct shm_peer *peer)
 {
-	return peer->dead || plv_load(&peer->dir->presence) & FUTEX_OWNER_DIED ||
+	return peer->dead || plv_load(&peer->dir->liveness) & FUTEX_OWNER_DIED ||
 	       plv_load_acquire(&peer->dir->closed);
 }
 
 void
-shm_peer_suspect(struct shm_peer *peer)
+shm_peer_schedule_check(struct shm_peer *peer)
 {
 	struct shm_poller *poller = peer->poller;
 
@@ -31,7 +31,7 @@ shm_peer_check_alive(struct shm_peer *peer)
 
 	peer->dead = peer->dead || poll(&(struct pollfd){ .fd = peer->lifeline }, 1, 0) > 0;
 	if (shm_peer_is_gone(peer))
-		shm_peer_suspect(peer);
+		shm_peer_schedule_check(peer);
 }
 
 bool
@@ -45,7 +45,7 @@ shm_peer_seems_alive(struct shm_peer *peer)
 	}
 	if (!shm_peer_is_gone(peer))
 		return true;
-	shm_peer_suspect(peer);
+	shm_peer_schedule_check(peer);
 	return false;
 }
 
@@ -108,7 +108,7 @@ shm_peer_get(struct shm_poller *poller, const struct plv_gid *gid, struct shm_pe
 		return err;
 	}
 	peer->dir_id = peer->dir->id;
-	peer->has_bells = peer->dir->has_bells;
+	peer->has_doorbells = peer->dir->has_doorbells;
 	TAILQ_INSERT_TAIL(&poller->peers, peer, link);
 	LIST_INSERT_HEAD(&poller->addresses[bucket_of(gid)], peer, address_link);
 	err = watch_process(poller, peer);
@@ -128,7 +128,7 @@ drop_segments(struct shm_peer *peer, bool all)
 		next = LIST_NEXT(segment, link);
 		if (!all && plv_load(&segment->entry->serial) == segment->serial)
 			continue;
-		memset(peer->windows, 0, sizeof(peer->windows));
+		memset(peer->remote_mrs, 0, sizeof(peer->remote_mrs));
 		LIST_REMOVE(segment, link);
 		munmap(segment->memory, segment->length);
 		free(segment);
@@ -163,22 +163,22 @@ shm_peer_free(struct shm_peer *peer)
 }
 
 static struct shm_segment *
-get_segment(struct shm_peer *peer, const struct shm_key_facts *facts)
+get_segment(struct shm_peer *peer, const struct shm_key_attr *attr)
 {
 	struct shm_segment *segment;
 
 	LIST_FOREACH(segment, &peer->segments, link)
-		if (segment->inode == facts->inode && segment->page_size == facts->page_size)
+		if (segment->inode == attr->inode && segment->page_size == attr->page_size)
 			return segment;
 	segment = calloc(1, sizeof(*segment));
-	if (!segment || !facts->inode ||
-	    shm_map_theirs(peer->poller, peer->pid, facts->fd, facts->inode, &segment->length,
+	if (!segment || !attr->inode ||
+	    shm_map_theirs(peer->poller, peer->pid, attr->fd, attr->inode, &segment->length,
 			   (void **)&segment->memory) < 0) {
 		free(segment);
 		return NULL;
 	}
-	segment->inode = facts->inode;
-	segment->page_size = facts->page_size;
+	segment->inode = attr->inode;
+	segment->page_size = attr->page_size;
 	LIST_INSERT_HEAD(&peer->segments, segment, link);
 	return segment;
 }
@@ -188,11 +188,11 @@ shm_peer_has_region(const struct shm_peer *peer, uint32_t key)
 {
 	const struct shm_key_entry *entry = &peer->dir->keys[soft_key_slot(key)];
 
-	return plv_load_acquire(&entry->serial) && entry->facts.key == key;
+	return plv_load_acquire(&entry->serial) && entry->attr.key == key;
 }
 
-const struct shm_window *
-shm_window_open(struct shm_peer *peer, uint32_t key)
+const struct shm_remote_mr *
+shm_remote_mr_map(struct shm_peer *peer, uint32_t key)
 {
 	const struct shm_key_entry *entry = &peer->dir->keys[soft_key_slot(key)];
 	uint64_t serial = plv_load_acquire(&entry->serial);
@@ -201,32 +201,32 @@ shm_window_open(struct shm_peer *peer, uint32_t key)
 		return NULL;
 
 	/* Our busy word holds the entry still if it is for this key. */
-	struct shm_key_facts facts = entry->facts;
+	struct shm_key_attr attr = entry->attr;
 
 	atomic_signal_fence(memory_order_seq_cst);
 
-	struct shm_segment *segment = facts.key == key && plv_load_acquire(&entry->serial) == serial
-					      ? get_segment(peer, &facts)
+	struct shm_segment *segment = attr.key == key && plv_load_acquire(&entry->serial) == serial
+					      ? get_segment(peer, &attr)
 					      : NULL;
 
 	if (!segment)
 		return NULL;
 	segment->entry = entry;
 	segment->serial = serial;
-	if (!soft_in_range(facts.offset, facts.length, 0, segment->length))
+	if (!soft_in_range(attr.offset, attr.length, 0, segment->length))
 		return NULL;
 
-	struct shm_window *window = &peer->windows[soft_key_slot(key) % SHM_WINDOWS];
+	struct shm_remote_mr *remote = &peer->remote_mrs[soft_key_slot(key) % SHM_REMOTE_MRS];
 
-	*window = (struct shm_window){
+	*remote = (struct shm_remote_mr){
 		.entry = entry,
 		.serial = serial,
 		.key = key,
-		.pd = facts.pd,
-		.access = facts.access,
-		.iova = facts.iova,
-		.length = facts.length,
-		.memory = segment->memory + facts.offset,
+		.pd = attr.pd,
+		.access = attr.access,
+		.iova = attr.iova,
+		.length = attr.length,
+		.memory = segment->memory + attr.offset,
 	};
-	return window;
+	return remote;
 }

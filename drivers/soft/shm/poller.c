@@ -8,23 +8,24 @@
 #include "soft/shm/shm.h"
 
 #define POLLS_PER_CLOCK 8
-#define RINGS_TO_ROUSE 8 /* in one tick */
+#define DOORBELLS_TO_DISARM 8 /* in one tick */
 /* A few microseconds of empty polls. */
-#define PATIENCE 256
+#define ACK_WAIT_POLLS 256
 /* How long a poller that ends waits for peers to pick up its first datagrams. */
 #define LINGER_NS (100 * PLV_MS)
 
 /* A reply acknowledges what it replies to. Unless awaited, that is taken a round later. */
 static __attribute__((noinline)) int
-take_carried_ack(struct shm_link *link)
+take_piggyback_ack(struct shm_link *link)
 {
-	uint32_t ack = link->carried_ack;
+	uint32_t ack = link->piggyback_ack;
 
-	link->has_carried_ack = false;
+	link->has_piggyback_ack = false;
 	if (!shm_link_carries_acks(link))
 		return 0;
-	/* They keep answering, and at most our answer to that is outstanding: a conversation. */
-	link->patience = ack != link->previous_ack && link->requests.head - ack <= 1 ? PATIENCE : 0;
+	/* They keep answering, and at most our answer to that is outstanding: a ping-pong. */
+	link->ack_wait_polls =
+		ack != link->previous_ack && link->requests.head - ack <= 1 ? ACK_WAIT_POLLS : 0;
 	link->previous_ack = ack;
 	return shm_is_outstanding(&link->requests, ack - 1) ? shm_acknowledge(link, ack) : 0;
 }
@@ -43,22 +44,22 @@ ack_is_awaited(const struct shm_link *link)
 static __rte_always_inline int
 poll_link(struct shm_link *link)
 {
-	int work = link->has_carried_ack ? take_carried_ack(link) : 0;
+	int work = link->has_piggyback_ack ? take_piggyback_ack(link) : 0;
 
-	/* It is our turn in a conversation: a look at the next slot could only cost a miss. */
-	if (work && link->patience && link->requests.head == link->requests.tail)
+	/* It is our turn in a ping-pong: a look at the next slot could only cost a miss. */
+	if (work && link->ack_wait_polls && link->requests.head == link->requests.tail)
 		return work;
 	if (link->in && !shm_is_empty(&link->in->requests, link->requests_taken) &&
 	    likely(!link->broken)) {
 		work += shm_serve(link);
-		if (link->patience && link->has_carried_ack && ack_is_awaited(link))
-			work += take_carried_ack(link);
+		if (link->ack_wait_polls && link->has_piggyback_ack && ack_is_awaited(link))
+			work += take_piggyback_ack(link);
 	}
 	if (link->requests.head == link->requests.tail || unlikely(link->broken))
 		return work;
 	/* Reading `consumed` would make the peer fetch that line before it can reply. */
-	if (link->patience) {
-		link->patience--;
+	if (link->ack_wait_polls) {
+		link->ack_wait_polls--;
 		return work;
 	}
 	return work + shm_acknowledge(link, plv_load_acquire(&link->out->requests.consumed));
@@ -71,45 +72,46 @@ answer(struct shm_link *link)
 	const int work = shm_link_poll(link);
 
 	if (unlikely(shm_link_is_over(link)))
-		shm_peer_suspect(link->peer);
-	if (!work || !link->dozes)
+		shm_peer_schedule_check(link->peer);
+	if (!work || !link->armed)
 		return work;
-	link->rings = link->rung_at == poller->tick ? link->rings + 1 : 1;
-	link->rung_at = poller->tick;
-	if (link->rings >= RINGS_TO_ROUSE)
-		shm_link_rouse(link);
+	link->doorbell_count = link->doorbell_tick == poller->tick ? link->doorbell_count + 1 : 1;
+	link->doorbell_tick = poller->tick;
+	if (link->doorbell_count >= DOORBELLS_TO_DISARM)
+		shm_link_disarm(link);
 	else if (link->in && !shm_is_empty(&link->in->requests, link->requests_taken))
-		shm_ring_bell(poller->entry, link->bell);
+		shm_ring_doorbell(poller->entry, link->doorbell);
 	return work;
 }
 
 static __rte_noinline int
-answer_bells(struct shm_poller *poller)
+answer_doorbells(struct shm_poller *poller)
 {
 	struct shm_poller_entry *entry = poller->entry;
 	struct shm_link *link;
 	int work = 0;
 
-	atomic_exchange(&entry->rung, 0);
-	for (size_t i = 0; i < RTE_DIM(entry->bells); i++)
-		for (uint64_t bells =
-			     plv_load(&entry->bells[i]) ? atomic_exchange(&entry->bells[i], 0) : 0;
-		     bells; bells &= bells - 1)
-			LIST_FOREACH(link, &poller->bells[i * 64 + __builtin_ctzll(bells)],
-				     bell_link)
+	atomic_exchange(&entry->doorbell_pending, 0);
+	for (size_t i = 0; i < RTE_DIM(entry->doorbells); i++)
+		for (uint64_t doorbells = plv_load(&entry->doorbells[i])
+						  ? atomic_exchange(&entry->doorbells[i], 0)
+						  : 0;
+		     doorbells; doorbells &= doorbells - 1)
+			LIST_FOREACH(link, &poller->doorbells[i * 64 + __builtin_ctzll(doorbells)],
+				     doorbell_link)
 				work += answer(link);
 	return work;
 }
 
-/* Patience is counted in polls, so time must end it for an application that polls rarely. */
+/* The wait is counted in polls, so time must end it for an application that polls rarely. */
 static void
-lose_patience(struct shm_poller *poller)
+end_ack_waits(struct shm_poller *poller)
 {
 	struct shm_link *link;
 
 	LIST_FOREACH(link, &poller->links, link) {
-		link->patience = 0;
-		link->previous_ack = link->carried_ack;
+		link->ack_wait_polls = 0;
+		link->previous_ack = link->piggyback_ack;
 	}
 }
 
@@ -124,16 +126,16 @@ shm_receive(struct soft_poller *soft)
 		uint64_t tick = plv_clock_ns(CLOCK_MONOTONIC_COARSE);
 
 		if (unlikely(tick != poller->tick)) {
-			lose_patience(poller);
-			shm_let_links_doze(poller);
+			end_ack_waits(poller);
+			shm_arm_idle_links(poller);
 		}
 		poller->tick = tick;
 	}
 	if (unlikely(poller->tick >= poller->next_housekeeping ||
-		     plv_load(&poller->entry->knocks) != poller->knocks))
-		work = shm_keep_house(poller);
-	if (unlikely(plv_load(&poller->entry->rung)))
-		work += answer_bells(poller);
+		     plv_load(&poller->entry->link_events) != poller->link_events))
+		work = shm_housekeep(poller);
+	if (unlikely(plv_load(&poller->entry->doorbell_pending)))
+		work += answer_doorbells(poller);
 	LIST_FOREACH(link, &poller->links, link)
 		work += poll_link(link);
 	return work;
@@ -148,7 +150,7 @@ shm_prepare_sleep(struct soft_poller *soft)
 	/* A peer either sees this, or has published what the round below finds. */
 	plv_store_release(&poller->entry->sleeping, ++poller->sleeps << 1 | 1);
 	shm_fence_all();
-	lose_patience(poller);
+	end_ack_waits(poller);
 	/* Housekeeping in that round may swallow a wake-up, which ends this sleep. */
 	return !shm_receive(soft) && poller->next_housekeeping &&
 	       plv_load(&poller->entry->sleeping);
@@ -182,9 +184,9 @@ shm_poller_create(struct soft_poller *soft)
 	struct shm_device *dev = shm_device_of(poller);
 	/* By the edge: without a free descriptor the backlog cannot be emptied. */
 	struct epoll_event caller = { .events = EPOLLIN | EPOLLET, .data.u64 = dev->listener };
-	int err = dev->presence || !plv_poller_allows_threads(&soft->base)
+	int err = dev->liveness || !plv_poller_allows_threads(&soft->base)
 			  ? 0
-			  : shm_presence_start(dev);
+			  : shm_liveness_start(dev);
 
 	if (err)
 		return err;
@@ -205,10 +207,10 @@ shm_poller_create(struct soft_poller *soft)
 	TAILQ_INIT(&poller->peers);
 	poller->retry_offers.expire = retry_offers;
 	poller->entry = &dev->dir->pollers[soft->base.index];
-	poller->knocks = plv_load(&poller->entry->knocks);
+	poller->link_events = plv_load(&poller->entry->link_events);
 	poller->entry->wake_fd = poller->wake_pipe[0];
 	plv_store(&poller->entry->sleeping, 0);
-	plv_store(&poller->entry->takes_strangers, 0);
+	plv_store(&poller->entry->receives_unconnected, 0);
 	plv_store_release(&poller->entry->generation, ++dev->last_generation);
 	return 0;
 }
@@ -218,7 +220,7 @@ static void
 linger(const struct shm_link *link, uint64_t deadline)
 {
 	while (link->requests.head && link->peer->pid != getpid() &&
-	       plv_load(&link->visitor->offer) && plv_now_ns() < deadline)
+	       plv_load(&link->client->offer) && plv_now_ns() < deadline)
 		usleep(200);
 }
 

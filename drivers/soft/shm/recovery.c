@@ -35,7 +35,7 @@ shm_rewind(struct shm_qp *qp)
 void
 shm_unpark(struct shm_qp *qp)
 {
-	qp->restraints &= ~(SHM_PARKED | SHM_STARVED);
+	qp->flow_flags &= ~(SHM_PARKED | SHM_RNR_WAIT);
 	soft_timer_cancel(&qp->backoff);
 	if (qp->soft.sq.done != qp->soft.sq.started)
 		soft_qp_schedule(&qp->soft);
@@ -51,7 +51,7 @@ static void
 park(struct shm_qp *qp, uint64_t until)
 {
 	soft_qp_stop_waiting(&qp->soft);
-	qp->restraints |= SHM_PARKED;
+	qp->flow_flags |= SHM_PARKED;
 	qp->backoff.expire = shm_backoff_expire;
 	if (until != SOFT_NEVER)
 		soft_timer_set(soft_poller_of(&qp->soft), &qp->backoff, until);
@@ -78,7 +78,7 @@ shm_retry_later(struct shm_qp *qp)
 
 /* A peer that will invite it needs no retry, unless they are to be counted. */
 static void
-wait_for_receive(struct shm_qp *qp, uint32_t terms)
+wait_for_receive(struct shm_qp *qp, uint32_t nak_imm)
 {
 	struct soft_poller *poller = soft_poller_of(&qp->soft);
 	const uint8_t limit = qp->soft.base.attr.rnr_retry;
@@ -92,13 +92,13 @@ wait_for_receive(struct shm_qp *qp, uint32_t terms)
 	qp->stuck_since = 0;
 	qp->was_invited = false;
 	qp->window = 1;
-	qp->restraints |= SHM_STARVED | SHM_CAUTIOUS;
+	qp->flow_flags |= SHM_RNR_WAIT | SHM_SLOW_START;
 
-	const uint64_t now = soft_now(poller), delay = soft_rnr_delay_ns(terms & 31);
+	const uint64_t now = soft_now(poller), delay = soft_rnr_delay_ns(nak_imm & 31);
 
-	if (!is_endless || !qp->peer->has_bells)
+	if (!is_endless || !qp->peer->has_doorbells)
 		park(qp, now + delay);
-	else if (terms & SHM_UNINVITED)
+	else if (nak_imm & SHM_UNINVITED)
 		park(qp, now + soft_timers_pace(&poller->timers, SOFT_NEVER,
 						RTE_MAX(delay, LONGEST_RETRY_NS),
 						LONGEST_UNINVITED_NS));
@@ -109,7 +109,7 @@ wait_for_receive(struct shm_qp *qp, uint32_t terms)
 void
 shm_accept_invitation(struct shm_link *link, struct shm_qp *qp)
 {
-	if (!qp || qp->link != link || !(qp->restraints & SHM_STARVED))
+	if (!qp || qp->link != link || !(qp->flow_flags & SHM_RNR_WAIT))
 		return;
 	qp->was_invited = true;
 	shm_unpark(qp);
@@ -142,7 +142,7 @@ shm_take_nak(struct shm_link *link, const struct shm_sent *sent, const struct sh
 	if (response->opcode == SHM_NAK_UNEXPECTED && response->imm == SHM_CANNOT_PULL)
 		return copy_instead(link, sent, response->psn);
 	shm_rewind(qp);
-	/* Only a DCI's greeting can be refused with no request behind it. */
+	/* Only SHM_CONNECT can be refused with no request behind it. */
 	if (qp->soft.sq.done == qp->soft.sq.started)
 		return true;
 	if (response->opcode == SHM_NAK_FATAL) {

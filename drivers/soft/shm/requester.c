@@ -25,25 +25,25 @@ peer_accepts(const struct shm_qp *qp)
 	return shm_accepts(qp->peer, qp);
 }
 
-/* So many of its requests have succeeded. A QP that was cautious gets bolder with each. */
+/* So many of its requests have succeeded. In slow start, each widens the window. */
 static inline void
 note_progress(struct shm_qp *qp, uint32_t requests)
 {
 	qp->stuck_since = 0;
-	if (likely(!qp->restraints))
+	if (likely(!qp->flow_flags))
 		return;
 	qp->rnr_naks = 0;
 	qp->was_invited = false;
 	qp->window = RTE_MIN(qp->window + requests, SHM_BURST);
 	if (qp->window == SHM_BURST)
-		qp->restraints &= ~SHM_CAUTIOUS;
+		qp->flow_flags &= ~SHM_SLOW_START;
 }
 
 /* The kernel marks a process's end here before anybody can learn of it by waiting for it. */
 static inline bool
 peer_is_running(const struct shm_peer *peer)
 {
-	return plv_load(&peer->dir->presence) - 1 < FUTEX_TID_MASK;
+	return plv_load(&peer->dir->liveness) - 1 < FUTEX_TID_MASK;
 }
 
 /* What has been checked of the target's region for one burst. The busy word keeps it true. */
@@ -59,12 +59,12 @@ open_target(struct shm_qp *qp, uint32_t key)
 {
 	const uint32_t qpn = qp->soft.base.attr.dest_qpn;
 	const struct shm_qp_entry *entry = shm_qp_entry(qp->peer->dir, qpn);
-	const struct shm_window *window = shm_window_enter(qp->link, qpn, key);
+	const struct shm_remote_mr *remote = shm_access_begin(qp->link, qpn, key);
 
-	if (window && (likely(peer_is_running(qp->peer)) || shm_peer_seems_alive(qp->peer)) &&
-	    peer_accepts(qp) && window->pd == plv_load(&entry->pd))
-		return (struct target){ key, window->access & plv_load(&entry->admits),
-					window->iova, window->length, window->memory };
+	if (remote && (likely(peer_is_running(qp->peer)) || shm_peer_seems_alive(qp->peer)) &&
+	    peer_accepts(qp) && remote->pd == plv_load(&entry->pd))
+		return (struct target){ key, remote->access & plv_load(&entry->admits),
+					remote->iova, remote->length, remote->memory };
 	return (struct target){ .key = key };
 }
 
@@ -95,7 +95,7 @@ write_inline_fast(struct shm_qp *qp, uint32_t count)
 				   length);
 		bytes += length;
 	}
-	shm_window_leave(link);
+	shm_access_end(link);
 	if (!n)
 		return 0;
 	soft_sq_sent(&qp->soft, n);
@@ -238,7 +238,7 @@ fill_pull(struct shm_qp *qp, const struct soft_wqe *wqe, struct shm_body *body)
 static inline enum filled
 send_piece(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe, uint64_t *bytes)
 {
-	struct shm_body *body = shm_claim(&link->requests);
+	struct shm_body *body = shm_reserve_slot(&link->requests);
 	uint32_t offset = qp->offset, rest = wqe->length - offset,
 		 length = RTE_MIN(rest, SHM_FRAGMENT), pulled = 0;
 	bool addressed = !plv_op_in(wqe->opcode, PLV_OPS_SEND),
@@ -307,7 +307,7 @@ send_burst(struct shm_qp *qp, struct soft_wqe *wqe)
 
 	/* A DCI loses its link when it turns to another target. */
 	for (; wqe && qp->link == link; wqe = soft_sq_peek(&qp->soft)) {
-		if (unlikely(qp->restraints) && sq->next - sq->done >= qp->window) {
+		if (unlikely(qp->flow_flags) && sq->next - sq->done >= qp->window) {
 			sq->held = true;
 			break;
 		}
@@ -336,13 +336,13 @@ send_burst(struct shm_qp *qp, struct soft_wqe *wqe)
 		if (unlikely(filled == NO_ROOM)) {
 			soft_count(poller, SHM_RING_FULL, 1);
 			soft_qp_wait(&qp->soft, &link->blocked);
-			link->patience = 0;
+			link->ack_wait_polls = 0;
 		}
 		if (unlikely(filled != FILLED))
 			break;
 	}
 	if (has_target) {
-		shm_window_leave(link);
+		shm_access_end(link);
 		soft_count(poller, SHM_DIRECT_REQUESTS, executed);
 	}
 	if (executed)
@@ -426,8 +426,8 @@ shm_transmit(struct soft_qp *soft)
 	struct shm_qp *qp = (struct shm_qp *)soft;
 	uint32_t fresh = soft_sq_fresh(soft);
 
-	if (unlikely(qp->restraints)) {
-		if (!(qp->restraints & SHM_PARKED))
+	if (unlikely(qp->flow_flags)) {
+		if (!(qp->flow_flags & SHM_PARKED))
 			transmit_any(qp);
 		return;
 	}
@@ -501,7 +501,7 @@ take_responses(struct shm_link *link)
 	enum shm_peek peek = SHM_EMPTY;
 	struct shm_body response;
 
-	/* Any that come after so many are invitations, and ring our bell. */
+	/* Any that come after so many are invitations, and ring our doorbell. */
 	for (uint32_t n = 0; n < 2 * SHM_SLOTS &&
 			     (peek = shm_peek(ring, link->responses_taken, &response)) == SHM_READY;
 	     n++) {

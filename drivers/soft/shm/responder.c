@@ -12,7 +12,7 @@
 enum served {
 	SERVED,
 	STALLED, /* there is no room for a response */
-	NONSENSE,
+	MALFORMED,
 };
 
 static inline bool
@@ -29,7 +29,7 @@ refresh_room(struct shm_producer *responses)
 static void
 respond(struct shm_link *link, uint8_t opcode, uint32_t imm)
 {
-	struct shm_body *response = shm_claim(&link->responses);
+	struct shm_body *response = shm_reserve_slot(&link->responses);
 
 	response->ack = link->requests_taken;
 	response->opcode = opcode;
@@ -57,12 +57,12 @@ shm_invite(struct soft_qp *soft)
 {
 	struct shm_link *link = ((struct shm_qp *)soft)->link;
 
-	if (!link || !link->in || !link->peer->has_bells)
+	if (!link || !link->in || !link->peer->has_doorbells)
 		return;
 	refresh_room(&link->responses);
 	/* A request that is being served may need the last slot. */
 	if (link->responses.head - link->responses.tail < SHM_SLOTS - 1) {
-		shm_claim(&link->responses)->dest_qpn = soft->base.attr.dest_qpn;
+		shm_reserve_slot(&link->responses)->dest_qpn = soft->base.attr.dest_qpn;
 		respond(link, SHM_INVITATION, 0);
 	} else {
 		plv_store_release(&link->in->lost_invitations, 1);
@@ -73,7 +73,7 @@ shm_invite(struct soft_qp *soft)
 static enum served
 serve_fetch(struct shm_link *link, struct shm_qp *qp, const struct shm_body *request)
 {
-	struct shm_body *response = shm_claim(&link->responses);
+	struct shm_body *response = shm_reserve_slot(&link->responses);
 	bool reads = request->opcode == PLV_WR_READ;
 	uint32_t length = request->length;
 	enum soft_verdict verdict;
@@ -86,11 +86,11 @@ serve_fetch(struct shm_link *link, struct shm_qp *qp, const struct shm_body *req
 
 	if (qp->soft.base.init.type != PLV_QPT_RC || soft_qp_is_starved(&qp->soft) ||
 	    length > (reads ? RTE_MIN(request->rest, SHM_FRAGMENT) : sizeof(old_value)))
-		return NONSENSE;
+		return MALFORMED;
 	if (length > SHM_INLINE_PLAIN) {
-		data = shm_claim_bulk(&link->responses, response, length);
+		data = shm_reserve_bulk(&link->responses, response, length);
 		if (!data && refresh_room(&link->responses))
-			data = shm_claim_bulk(&link->responses, response, length);
+			data = shm_reserve_bulk(&link->responses, response, length);
 		if (!data)
 			return STALLED;
 	}
@@ -135,23 +135,23 @@ static void
 serve_pull(struct shm_link *link, struct shm_qp *qp, const struct shm_body *request,
 	   struct soft_fragment *fragment)
 {
-	const struct shm_window *window =
-		shm_window_enter(link, request->src_qpn, request->pull_key);
-	bool sound = window &&
-		     soft_in_range(request->pull_addr, request->pull_length, window->iova,
-				   window->length) &&
+	const struct shm_remote_mr *remote =
+		shm_access_begin(link, request->src_qpn, request->pull_key);
+	bool sound = remote &&
+		     soft_in_range(request->pull_addr, request->pull_length, remote->iova,
+				   remote->length) &&
 		     source_is_current(link, request);
 	enum soft_verdict verdict = SOFT_OK;
 
 	if (sound) {
-		fragment->data = window->memory + (request->pull_addr - window->iova);
+		fragment->data = remote->memory + (request->pull_addr - remote->iova);
 		fragment->length = request->pull_length;
 		fragment->last = false;
 		verdict = soft_respond(&qp->soft, fragment);
 		sound = source_is_current(link, request);
 	}
-	shm_window_leave(link);
-	if (!window && shm_peer_has_region(link->peer, request->pull_key)) {
+	shm_access_end(link);
+	if (!remote && shm_peer_has_region(link->peer, request->pull_key)) {
 		link->responses.ring->slots[link->responses.head % SHM_SLOTS].body.psn =
 			request->psn;
 		respond(link, SHM_NAK_UNEXPECTED, SHM_CANNOT_PULL);
@@ -193,7 +193,7 @@ serve_data(struct shm_link *link, struct shm_qp *qp, const struct shm_body *requ
 	fragment.data = shm_payload(&link->in->requests, request,
 				    plv_op_in(request->opcode, PLV_OPS_WRITE));
 	if (unlikely(!fragment.data))
-		return NONSENSE;
+		return MALFORMED;
 	conclude(link, qp, soft_respond(&qp->soft, &fragment));
 	return SERVED;
 }
@@ -206,7 +206,7 @@ serve_datagram(struct shm_link *link, struct shm_qp *qp, const struct shm_body *
 	uint8_t grh[PLV_GRH_SIZE];
 
 	if (!data)
-		return NONSENSE;
+		return MALFORMED;
 	if (!qp || !plv_qp_is_datagram(&qp->soft.base) || !soft_qp_can_receive(&qp->soft)) {
 		soft_count(&link->poller->soft, SOFT_RX_DROPS, 1);
 		return SERVED;
@@ -277,7 +277,7 @@ serve(struct shm_link *link, const struct shm_body *request)
 
 	if (unlikely(!plv_op_in(request->opcode, REQUEST_OPCODES) ||
 		     (request->dest_qpn | request->src_qpn) > PLV_PSN_MASK))
-		return NONSENSE;
+		return MALFORMED;
 	if (request->flags & SHM_DATAGRAM)
 		return serve_datagram(link, qp, request);
 	if (qp && ack_goes_first(link, qp))
@@ -321,7 +321,7 @@ serve_any(struct shm_link *link, struct round *round)
 		if (peek == SHM_EMPTY)
 			break;
 
-		enum served served = peek == SHM_READY ? serve(link, &request) : NONSENSE;
+		enum served served = peek == SHM_READY ? serve(link, &request) : MALFORMED;
 
 		if (unlikely(served != SERVED))
 			return served;
@@ -339,7 +339,7 @@ serve_any(struct shm_link *link, struct round *round)
 
 /* The innermost loop: leading small SENDs to one QP that it can take as they are. */
 static __rte_always_inline void
-serve_quickly(struct shm_link *link, struct round *round, uint32_t count, bool announced)
+serve_small_fast(struct shm_link *link, struct round *round, uint32_t count, bool announced)
 {
 	const struct shm_ring *ring = &link->in->requests;
 	/* Volatile, so that each field is read once, and what was checked is what is used. */
@@ -395,8 +395,8 @@ end_round(struct shm_link *link, const struct round *round)
 	uint32_t taken = link->requests_taken - round->first;
 
 	plv_store_release(&link->in->requests.consumed, link->requests_taken);
-	link->carried_ack = round->ack;
-	link->has_carried_ack = true;
+	link->piggyback_ack = round->ack;
+	link->has_piggyback_ack = true;
 	soft_count(&link->poller->soft, SOFT_RX_PACKETS, taken);
 	soft_count(&link->poller->soft, SOFT_RX_BYTES, round->bytes);
 	shm_link_wake(link, &link->in->requester);
@@ -408,17 +408,17 @@ serve_burst(struct shm_link *link, uint32_t followers)
 {
 	struct round round = { .first = link->requests_taken };
 
-	serve_quickly(link, &round, followers ? 1 + RTE_MIN(followers, SHM_BURST - 1) : SHM_BURST,
-		      followers);
+	serve_small_fast(link, &round,
+			 followers ? 1 + RTE_MIN(followers, SHM_BURST - 1) : SHM_BURST, followers);
 	if (link->requests_taken != round.first)
 		return end_round(link, &round);
 
 	struct round mixed = round;
-	bool nonsense = serve_any(link, &mixed) == NONSENSE;
+	bool is_malformed = serve_any(link, &mixed) == MALFORMED;
 
-	if (unlikely(nonsense))
+	if (unlikely(is_malformed))
 		shm_link_break(link);
-	return link->requests_taken != mixed.first ? end_round(link, &mixed) : nonsense;
+	return link->requests_taken != mixed.first ? end_round(link, &mixed) : is_malformed;
 }
 
 int
@@ -429,11 +429,11 @@ shm_serve(struct shm_link *link)
 	uint32_t followers = ring->slots[round.first % SHM_SLOTS].body.rest;
 
 	/* The reply's slot can be on its way while the application works. */
-	if (link->patience)
+	if (link->ack_wait_polls)
 		shm_prefetch(&link->out->requests, link->requests.head, 1, true);
-	/* In a conversation, a look at the next slot could cost a cache miss before the reply. */
-	if (!followers && link->patience) {
-		serve_quickly(link, &round, 1, false);
+	/* In a ping-pong, a look at the next slot could cost a cache miss before the reply. */
+	if (!followers && link->ack_wait_polls) {
+		serve_small_fast(link, &round, 1, false);
 		if (likely(link->requests_taken != round.first))
 			return end_round(link, &round);
 	}
@@ -447,7 +447,7 @@ shm_link_poll(struct shm_link *link)
 
 	if (link->in && !link->broken && !shm_is_empty(&link->in->requests, link->requests_taken))
 		work = shm_serve(link);
-	link->patience = 0;
-	link->has_carried_ack = false;
+	link->ack_wait_polls = 0;
+	link->has_piggyback_ack = false;
 	return link->out && !link->broken ? work + shm_collect_invitations(link) : work;
 }

@@ -19,7 +19,7 @@ struct shm_stream {
 	uint64_t usual_ns;
 	uint32_t pieces;
 	uint8_t wins; /* of the other kind, in a row */
-	bool past_cache;
+	bool non_temporal;
 };
 
 /* Copy SHM_FRAGMENT bytes into the bulk area. */
@@ -48,7 +48,7 @@ shm_is_outstanding(const struct shm_producer *p, uint32_t position)
 
 /* The slot at `head`, or NULL if the ring is full. Nothing is used up before shm_publish(). */
 static inline struct shm_body *
-shm_claim(struct shm_producer *p)
+shm_reserve_slot(struct shm_producer *p)
 {
 	if (unlikely(p->head - p->tail == SHM_SLOTS))
 		return NULL;
@@ -56,9 +56,9 @@ shm_claim(struct shm_producer *p)
 	return &p->ring->slots[p->head % SHM_SLOTS].body;
 }
 
-/* Room in the bulk area for the claimed slot's data, or NULL. */
+/* Room in the bulk area for the reserved slot's data, or NULL. */
 static inline uint8_t *
-shm_claim_bulk(struct shm_producer *p, struct shm_body *body, uint32_t length)
+shm_reserve_bulk(struct shm_producer *p, struct shm_body *body, uint32_t length)
 {
 	uint32_t start = p->bulk_head;
 

@@ -66,7 +66,7 @@ map(int fd, int protection, size_t size, void **memory)
 }
 
 void *
-shm_reserve(size_t size)
+shm_reserve_space(size_t size)
 {
 	void *memory = NULL;
 
@@ -170,7 +170,7 @@ socket_at(const char *name, bool own)
 }
 
 int
-shm_claim_address(struct shm_device *dev, const struct plv_gid *gid)
+shm_bind_address(struct shm_device *dev, const struct plv_gid *gid)
 {
 	char name[NAME_SIZE], text[PLV_GID_TEXT_SIZE];
 
@@ -192,7 +192,7 @@ shm_claim_address(struct shm_device *dev, const struct plv_gid *gid)
 		return err;
 	dev->dir->lifeline = dev->lifeline;
 	dev->dir->version = SHM_VERSION;
-	dev->dir->has_bells = true;
+	dev->dir->has_doorbells = true;
 	arc4random_buf(&dev->dir->id, sizeof(dev->dir->id));
 	return listen(dev->listener, SOMAXCONN) < 0 ? plv_fail_errno("cannot listen for shm peers")
 						    : 0;

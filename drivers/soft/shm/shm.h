@@ -30,7 +30,7 @@ struct shm_device {
 	int dir_fd;
 	int listener; /* holds the address, and tells callers our pid */
 	struct shm_lifeline lifeline;
-	struct shm_presence *presence; /* once a poller has allowed a thread */
+	struct shm_liveness *liveness; /* once a poller has allowed a thread */
 	uint64_t last_serial;
 	uint32_t last_generation;
 };
@@ -47,7 +47,7 @@ struct shm_segment {
 };
 
 /* A peer's region, mapped here. Good while its entry has this serial. */
-struct shm_window {
+struct shm_remote_mr {
 	const struct shm_key_entry *entry;
 	uint64_t serial;
 	uint32_t key, pd, access;
@@ -55,7 +55,7 @@ struct shm_window {
 	uint8_t *memory;
 };
 
-#define SHM_WINDOWS 64
+#define SHM_REMOTE_MRS 64
 
 /* Another device, or our own, as one poller knows it. */
 struct shm_peer {
@@ -64,8 +64,8 @@ struct shm_peer {
 	pid_t pid;
 	int lifeline; /* its read end; -1 for this process */
 	bool dead;
-	bool has_bells;
-	uint64_t trusted_until; /* without a presence: when to ask the kernel again */
+	bool has_doorbells;
+	uint64_t trusted_until; /* without a liveness futex: when to ask the kernel again */
 	struct shm_directory *dir;
 	uint64_t dir_id;
 	uint32_t revocations;
@@ -75,7 +75,7 @@ struct shm_peer {
 	LIST_HEAD(, shm_qp) qps;	     /* sessions too */
 	LIST_HEAD(, shm_link) all_links;     /* those that have been replaced too */
 	struct shm_link *links[SHM_POLLERS]; /* by their poller */
-	struct shm_window windows[SHM_WINDOWS];
+	struct shm_remote_mr remote_mrs[SHM_REMOTE_MRS];
 };
 
 /* What an outstanding request slot belongs to. */
@@ -91,26 +91,26 @@ struct shm_link {
 	struct shm_poller *poller;
 	struct shm_peer *peer;
 	struct shm_poller_entry *their_poller;
-	struct shm_visitor *visitor; /* ours, in their directory */
+	struct shm_client *client; /* ours, in their directory */
 	struct shm_lane *in, *out;
 	void *room; /* address space that is kept for `in` */
 	uint64_t out_id;
 	uint32_t requests_taken;  /* from `in` */
 	uint32_t responses_taken; /* from `out` */
-	uint32_t patience;    /* polls for which a reply is expected to bring the acknowledgement */
-	uint32_t carried_ack; /* by the last request that was taken */
+	uint32_t ack_wait_polls;  /* for which a reply may yet bring the acknowledgement */
+	uint32_t piggyback_ack;	  /* in the last request that was taken */
 	uint32_t previous_ack;
-	bool has_carried_ack;
+	bool has_piggyback_ack;
 	bool broken;
 	bool cannot_pull;	   /* they have failed to map our memory */
 	struct soft_waitq blocked; /* QPs that wait for room in `out` */
-	bool dozes;		   /* see bells.c */
-	uint32_t bell;
-	uint32_t rings; /* that brought work, in the tick `rung_at` */
-	uint64_t rung_at;
+	bool armed;		   /* see doorbell.c */
+	uint32_t doorbell;
+	uint32_t doorbell_count; /* that brought work, in the tick `doorbell_tick` */
+	uint64_t doorbell_tick;
 	uint32_t traffic;	   /* a sum of its positions, at the last tick */
-	LIST_ENTRY(shm_link) link; /* while it does not doze */
-	LIST_ENTRY(shm_link) bell_link;
+	LIST_ENTRY(shm_link) link; /* while it is not armed */
+	LIST_ENTRY(shm_link) doorbell_link;
 	LIST_ENTRY(shm_link) peer_link;
 	uint64_t full_since;  /* when a datagram first found no room */
 	uint64_t timed_since; /* see datagram.c */
@@ -134,7 +134,7 @@ struct shm_poller {
 	struct soft_poller soft;
 	struct shm_poller_entry *entry;
 	LIST_HEAD(, shm_link) links; /* that every round looks at */
-	uint32_t knocks;
+	uint32_t link_events;
 	uint32_t polls;
 	uint32_t sleeps;
 	uint64_t tick; /* CLOCK_MONOTONIC_COARSE */
@@ -143,18 +143,18 @@ struct shm_poller {
 	int wake_pipe[2];
 	int spare_fd;			/* given up for a moment when the process has no other */
 	struct soft_timer retry_offers; /* after a lack of descriptors or memory */
-	uint32_t last_bell;
-	_Atomic bool calls_strangers; /* it has had a UD QP or a DCI */
-	uint32_t *absent;	      /* QPs that datagrams have not found; see datagram.c */
-	LIST_HEAD(, shm_link) bells[SHM_BELLS];
+	uint32_t last_doorbell;
+	_Atomic bool sends_unconnected; /* it has had a UD QP or a DCI */
+	uint32_t *absent;		/* QPs that datagrams have not found; see datagram.c */
+	LIST_HEAD(, shm_link) doorbells[SHM_DOORBELLS];
 	LIST_HEAD(, shm_peer) addresses[1 << SHM_ADDRESS_BITS];
 };
 
 /* Why a QP does not simply send what it has. */
-enum shm_restraint {
-	SHM_PARKED = 1 << 0,   /* until `backoff` expires, or it is invited */
-	SHM_STARVED = 1 << 1,  /* its peer had no receive */
-	SHM_CAUTIOUS = 1 << 2, /* since then, as what is refused was copied in vain */
+enum shm_flow_flag {
+	SHM_PARKED = 1 << 0,	 /* until `backoff` expires, or it is invited */
+	SHM_RNR_WAIT = 1 << 1,	 /* its peer had no receive */
+	SHM_SLOW_START = 1 << 2, /* since then, as what is refused was copied in vain */
 };
 
 struct shm_qp {
@@ -164,12 +164,12 @@ struct shm_qp {
 	uint64_t expected_connection; /* what the peer's entry shows while it accepts us */
 	uint32_t offset;	      /* of the next byte to send, in the request at sq.next */
 	uint32_t send_psn, recv_psn;
-	uint8_t restraints; /* enum shm_restraint */
-	uint8_t window;	    /* with SHM_CAUTIOUS: the requests that may be in the lane */
+	uint8_t flow_flags; /* enum shm_flow_flag */
+	uint8_t window;	    /* with SHM_SLOW_START: the requests that may be in the lane */
 	bool was_invited;
 	uint8_t rnr_naks;  /* since the last progress */
 	bool must_connect; /* a DCI whose target has no session for what it sends next */
-	bool reachable;	   /* peers may have seen it open, and it has not settled since */
+	bool reachable;	   /* peers may have seen it open, and it has not been quiesced since */
 	bool was_connected;
 	uint64_t stuck_since; /* when the peer was first found not to be ready */
 	struct soft_timer backoff;
@@ -239,7 +239,7 @@ void shm_wake(struct soft_poller *poller);
 /* In the data of an epoll event whose other bits are a peer, and not a descriptor. */
 #define SHM_PEER_EVENT (UINT64_C(1) << 63)
 void shm_read_kernel_events(struct shm_poller *poller);
-int shm_keep_house(struct shm_poller *poller);
+int shm_housekeep(struct shm_poller *poller);
 
 /* responder.c */
 /* Take a round of requests from a lane that is not empty. */
@@ -304,23 +304,23 @@ void shm_link_free(struct shm_link *link);
 /* Free a peer and its links. */
 void shm_peer_close(struct shm_peer *peer);
 
-/* bells.c */
-void shm_ring_bell(struct shm_poller_entry *entry, uint32_t bell);
-void shm_link_ring(struct shm_link *link, const struct shm_ear *ear);
+/* doorbell.c */
+void shm_ring_doorbell(struct shm_poller_entry *entry, uint32_t doorbell);
+void shm_link_ring(struct shm_link *link, const struct shm_doorbell_arm *arm);
 void shm_link_wake_sleeper(struct shm_link *link) __attribute__((cold));
 /* Have every round look at the link. Call it again when the link gets a lane. */
-void shm_link_rouse(struct shm_link *link);
-/* At each tick: let the links doze that have been quiet since the last. */
-void shm_let_links_doze(struct shm_poller *poller);
+void shm_link_disarm(struct shm_link *link);
+/* At each tick: arm the links that have been quiet since the last. */
+void shm_arm_idle_links(struct shm_poller *poller);
 
 /* peer.c */
 /* NULL unless the poller knows a device there that it has not seen go. */
 struct shm_peer *shm_peer_find(struct shm_poller *poller, const struct plv_gid *gid);
 /* Have housekeeping look at it in the next round. */
-void shm_peer_suspect(struct shm_peer *peer);
+void shm_peer_schedule_check(struct shm_peer *peer);
 int shm_peer_get(struct shm_poller *poller, const struct plv_gid *gid, struct shm_peer **peer);
 void shm_peer_check_alive(struct shm_peer *peer);
-/* For a peer without a living presence. It may be a few milliseconds out of date. */
+/* For a peer whose liveness futex has no owner. It may be a few milliseconds out of date. */
 bool shm_peer_seems_alive(struct shm_peer *peer) __attribute__((cold));
 bool shm_peer_is_gone(const struct shm_peer *peer);
 void shm_peer_drop_unused_memory(struct shm_peer *peer);
@@ -328,7 +328,7 @@ void shm_peer_drop_unused_memory(struct shm_peer *peer);
 void shm_peer_free(struct shm_peer *peer);
 bool shm_peer_has_region(const struct shm_peer *peer, uint32_t key);
 /* NULL if the peer has no such region, or it cannot be mapped. */
-const struct shm_window *shm_window_open(struct shm_peer *peer, uint32_t key);
+const struct shm_remote_mr *shm_remote_mr_map(struct shm_peer *peer, uint32_t key);
 
 /* directory.c: what we tell peers. */
 uint64_t shm_connection_id(const struct plv_gid *sender, uint32_t sender_qpn, uint32_t receiver_qpn,
@@ -336,26 +336,26 @@ uint64_t shm_connection_id(const struct plv_gid *sender, uint32_t sender_qpn, ui
 uint64_t shm_dct_connection_id(uint32_t qpn, uint64_t key);
 void shm_qp_publish(struct shm_qp *qp);
 void shm_qp_withdraw(struct shm_qp *qp);
-int shm_qp_settle(struct soft_qp *qp);
+int shm_qp_quiesce(struct soft_qp *qp);
 void shm_mr_publish(struct soft_device *dev, struct soft_mr *mr);
 void shm_mr_hide(struct soft_device *dev, struct soft_mr *mr);
 int shm_mr_revoke(struct soft_device *dev, struct soft_mr *mr);
 
-/* presence.c */
-int shm_presence_start(struct shm_device *dev);
-void shm_presence_stop(struct shm_device *dev);
+/* liveness.c */
+int shm_liveness_start(struct shm_device *dev);
+void shm_liveness_stop(struct shm_device *dev);
 
 /* share.c: sharing memory and descriptors through /proc, and finding devices. */
 int shm_file_create(const char *name, size_t size, void **memory);
 /* Address space for a later mapping, or NULL with the error text set. */
-void *shm_reserve(size_t size);
+void *shm_reserve_space(size_t size);
 /*
  * Map a peer's memfd, at *memory unless that is NULL. It has *size bytes and that inode, unless
  * they are 0. This works in a process that has run out of descriptors too.
  */
 int shm_map_theirs(struct shm_poller *poller, pid_t pid, int their_fd, uint64_t inode, size_t *size,
 		   void **memory);
-int shm_claim_address(struct shm_device *dev, const struct plv_gid *gid);
+int shm_bind_address(struct shm_device *dev, const struct plv_gid *gid);
 /* -EHOSTUNREACH if no device has the address; -EAGAIN if it has too many callers to answer. */
 int shm_find_owner(const struct plv_gid *gid, pid_t *pid);
 int shm_find_device(const struct plv_gid *gid, pid_t *pid, struct shm_directory **dir);
@@ -377,39 +377,40 @@ int shm_lifeline_open(pid_t pid, struct shm_lifeline lifeline);
 bool shm_lifeline_is_cut(pid_t pid, struct shm_lifeline lifeline);
 
 /*
- * Call after publishing anything in a lane, with the peer's ear in that lane. Whoever dozes or
+ * Call after publishing anything in a lane, with the peer's `arm` in that lane. Whoever arms or
  * sleeps pays for the fence.
  */
 static inline void
-shm_link_wake(struct shm_link *link, const struct shm_ear *ear)
+shm_link_wake(struct shm_link *link, const struct shm_doorbell_arm *arm)
 {
 	atomic_signal_fence(memory_order_seq_cst);
-	if (unlikely(plv_load(&ear->dozes) | plv_load(&link->their_poller->sleeping)))
-		shm_link_ring(link, ear);
+	if (unlikely(plv_load(&arm->armed) | plv_load(&link->their_poller->sleeping)))
+		shm_link_ring(link, arm);
 }
 
 /*
  * Say that we are about to touch a region of the peer's, and find it. Whoever
  * revokes it pays for the fence: either we see the revocation, or they see this.
- * Checks of the QP's entry must follow this call. shm_window_leave() ends it.
+ * Checks of the QP's entry must follow this call. shm_access_end() ends it.
  */
-static inline const struct shm_window *
-shm_window_enter(struct shm_link *link, uint32_t their_qpn, uint32_t key)
+static inline const struct shm_remote_mr *
+shm_access_begin(struct shm_link *link, uint32_t their_qpn, uint32_t key)
 {
-	const struct shm_window *window = &link->peer->windows[soft_key_slot(key) % SHM_WINDOWS];
+	const struct shm_remote_mr *remote =
+		&link->peer->remote_mrs[soft_key_slot(key) % SHM_REMOTE_MRS];
 
-	plv_store_release(&link->visitor->busy, (uint64_t)their_qpn << 32 | key);
+	plv_store_release(&link->client->busy, (uint64_t)their_qpn << 32 | key);
 	atomic_signal_fence(memory_order_seq_cst);
-	if (likely(window->key == key && window->entry &&
-		   plv_load_acquire(&window->entry->serial) == window->serial))
-		return window;
-	return shm_window_open(link->peer, key);
+	if (likely(remote->key == key && remote->entry &&
+		   plv_load_acquire(&remote->entry->serial) == remote->serial))
+		return remote;
+	return shm_remote_mr_map(link->peer, key);
 }
 
 static inline void
-shm_window_leave(struct shm_link *link)
+shm_access_end(struct shm_link *link)
 {
-	plv_store_release(&link->visitor->busy, 0);
+	plv_store_release(&link->client->busy, 0);
 }
 
 #endif

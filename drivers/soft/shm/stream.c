@@ -12,7 +12,7 @@
 #define WINS_TO_CHANGE 3 /* one may be an interrupt's doing */
 
 static void
-copy_past_cache(uint8_t *to, const uint8_t *from)
+copy_non_temporal(uint8_t *to, const uint8_t *from)
 {
 #ifdef RTE_ARCH_X86
 	for (size_t at = 0; at < SHM_FRAGMENT; at += sizeof(__m128i))
@@ -31,8 +31,8 @@ shm_stream_fragment(struct shm_stream *stream, uint8_t *to, const uint8_t *from)
 	const bool is_timed = turn >= PIECES_PER_TRIAL - 2, is_trial = turn == PIECES_PER_TRIAL - 1;
 	const uint64_t start = is_timed ? plv_now_ns() : 0;
 
-	if (stream->past_cache != is_trial)
-		copy_past_cache(to, from);
+	if (stream->non_temporal != is_trial)
+		copy_non_temporal(to, from);
 	else
 		memcpy(to, from, SHM_FRAGMENT);
 	if (!is_timed)
@@ -46,12 +46,12 @@ shm_stream_fragment(struct shm_stream *stream, uint8_t *to, const uint8_t *from)
 	}
 
 	/* Going past the cache slows the reader too, so it must win by a wide margin. */
-	const bool wins =
-		stream->past_cache ? 2 * took < 3 * stream->usual_ns : 2 * took < stream->usual_ns;
+	const bool wins = stream->non_temporal ? 2 * took < 3 * stream->usual_ns
+					       : 2 * took < stream->usual_ns;
 
 	stream->wins = wins ? stream->wins + 1 : 0;
 	if (stream->wins == WINS_TO_CHANGE) {
 		stream->wins = 0;
-		stream->past_cache = !stream->past_cache;
+		stream->non_temporal = !stream->non_temporal;
 	}
 }

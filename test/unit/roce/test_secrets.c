@@ -45,14 +45,14 @@ reset(struct plv_qp *qp)
 /* The key schedule and the test vector are those of the cipher's authors. */
 TEST(shuffle_is_speck)
 {
-	struct soft_shuffle shuffle = { .counter = 0x6574694c, .round_keys = { 0x0100 } };
-	uint16_t l[SOFT_SHUFFLE_ROUNDS + 2] = { 0x0908, 0x1110, 0x1918 }, *k = shuffle.round_keys;
+	struct soft_speck speck = { .counter = 0x6574694c, .round_keys = { 0x0100 } };
+	uint16_t l[SOFT_SPECK_ROUNDS + 2] = { 0x0908, 0x1110, 0x1918 }, *k = speck.round_keys;
 
-	for (int i = 0; i < SOFT_SHUFFLE_ROUNDS - 1; i++) {
+	for (int i = 0; i < SOFT_SPECK_ROUNDS - 1; i++) {
 		l[i + 3] = (uint16_t)(k[i] + (l[i] >> 7 | l[i] << 9)) ^ i;
 		k[i + 1] = (uint16_t)(k[i] << 2 | k[i] >> 14) ^ l[i + 3];
 	}
-	assert_int_equal(soft_shuffle_next(&shuffle), 0xa86842f2);
+	assert_int_equal(soft_speck_next(&speck), 0xa86842f2);
 }
 
 TEST(keys_of_regions_have_no_pattern_and_do_not_come_again)

@@ -144,10 +144,10 @@ stop_child(struct end *end)
 void
 stop_child_in_a_copy(struct end *end)
 {
-	const struct shm_visitor *visitor = ((struct shm_device *)end->dev)->dir->visitors;
+	const struct shm_client *client = ((struct shm_device *)end->dev)->dir->clients;
 	const uint64_t deadline = plv_now_ns() + DEADLINE_NS;
 
-	for (stop_child(end); !plv_load(&visitor->busy); stop_child(end)) {
+	for (stop_child(end); !plv_load(&client->busy); stop_child(end)) {
 		require(plv_now_ns() < deadline);
 		kill(end->child, SIGCONT);
 		usleep(1000);

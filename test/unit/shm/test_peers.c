@@ -293,7 +293,7 @@ test_plausible_garbage_writes_nothing_outside_the_receive_buffer(void **state __
 		pass_one_message(&rogue, &victim);
 		post_receive(&victim, 4096);
 
-		struct shm_body *body = shm_claim(&link_of(&rogue)->requests);
+		struct shm_body *body = shm_reserve_slot(&link_of(&rogue)->requests);
 
 		link_of(&rogue)->sent[link_of(&rogue)->requests.head % SHM_SLOTS].qp = NULL;
 		scribble(body, sizeof(*body), &seed);
@@ -357,7 +357,7 @@ test_another_user_can_neither_connect_nor_open_our_memory(void **state __rte_unu
 		try_as_another_user(&card, owner, ((struct shm_device *)end.dev)->dir_fd);
 	assert_int_equal(waitpid(child, &status, 0), child);
 	assert_int_equal(status, 0);
-	assert_int_equal(plv_load(&((struct shm_device *)end.dev)->dir->visitors_used), 0);
+	assert_int_equal(plv_load(&((struct shm_device *)end.dev)->dir->clients_used), 0);
 	assert_int_equal(end.buffer[0], 0);
 	end_close(&end);
 }

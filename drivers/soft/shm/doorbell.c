@@ -1,17 +1,18 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Links that cost nothing while they are quiet. A round looks only at those that are busy. The
- * others doze: their peers ring a bell, which is a bit in the poller's entry, when they publish.
+ * others are armed: on publishing, their peers ring a doorbell, a bit in the poller's entry.
  */
 #include <unistd.h>
 
 #include "soft/shm/shm.h"
 
 void
-shm_ring_bell(struct shm_poller_entry *entry, uint32_t bell)
+shm_ring_doorbell(struct shm_poller_entry *entry, uint32_t doorbell)
 {
-	atomic_fetch_or(&entry->bells[bell % SHM_BELLS / 64], UINT64_C(1) << bell % 64);
-	plv_store_release(&entry->rung, 1);
+	atomic_fetch_or(&entry->doorbells[doorbell % SHM_DOORBELLS / 64], UINT64_C(1)
+										  << doorbell % 64);
+	plv_store_release(&entry->doorbell_pending, 1);
 }
 
 void
@@ -27,43 +28,43 @@ shm_link_wake_sleeper(struct shm_link *link)
 }
 
 void
-shm_link_ring(struct shm_link *link, const struct shm_ear *ear)
+shm_link_ring(struct shm_link *link, const struct shm_doorbell_arm *arm)
 {
-	shm_ring_bell(link->their_poller, plv_load(&ear->bell));
+	shm_ring_doorbell(link->their_poller, plv_load(&arm->doorbell));
 	atomic_signal_fence(memory_order_seq_cst);
 	if (plv_load(&link->their_poller->sleeping))
 		shm_link_wake_sleeper(link);
 }
 
 static void
-set_ear(struct shm_ear *ear, const struct shm_link *link)
+write_arm(struct shm_doorbell_arm *arm, const struct shm_link *link)
 {
-	plv_store(&ear->bell, link->bell);
-	plv_store(&ear->dozes, link->dozes);
+	plv_store(&arm->doorbell, link->doorbell);
+	plv_store(&arm->armed, link->armed);
 }
 
 static void
-set_dozing(struct shm_link *link, bool dozes)
+set_armed(struct shm_link *link, bool armed)
 {
-	if (dozes)
+	if (armed)
 		LIST_REMOVE(link, link);
-	else if (link->dozes)
+	else if (link->armed)
 		LIST_INSERT_HEAD(&link->poller->links, link, link);
-	link->dozes = dozes;
+	link->armed = armed;
 	if (link->out)
-		set_ear(&link->out->requester, link);
+		write_arm(&link->out->requester, link);
 	if (link->in)
-		set_ear(&link->in->responder, link);
+		write_arm(&link->in->responder, link);
 }
 
 void
-shm_link_rouse(struct shm_link *link)
+shm_link_disarm(struct shm_link *link)
 {
-	set_dozing(link, false);
+	set_armed(link, false);
 }
 
 void
-shm_let_links_doze(struct shm_poller *poller)
+shm_arm_idle_links(struct shm_poller *poller)
 {
 	bool any = false;
 
@@ -73,15 +74,15 @@ shm_let_links_doze(struct shm_poller *poller)
 
 		next = LIST_NEXT(link, link);
 		link->traffic = traffic;
-		/* The last one costs nobody else anything, and is spared the bell's delay. */
-		if (!is_quiet || !link->peer->has_bells || link->broken ||
+		/* The last one costs nobody else anything, and is spared the doorbell's delay. */
+		if (!is_quiet || !link->peer->has_doorbells || link->broken ||
 		    (!next && link == LIST_FIRST(&poller->links)))
 			continue;
-		set_dozing(link, true);
-		shm_ring_bell(poller->entry, link->bell);
+		set_armed(link, true);
+		shm_ring_doorbell(poller->entry, link->doorbell);
 		any = true;
 	}
-	/* A peer either sees its link doze, or has published what those bells will find. */
+	/* A peer either sees its link armed, or has published what those doorbells will find. */
 	if (any)
 		shm_fence_all();
 }
