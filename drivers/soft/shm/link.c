@@ -375,7 +375,9 @@ shm_link_free(struct shm_link *link)
 void
 shm_peer_close(struct shm_peer *peer)
 {
-	while (!LIST_EMPTY(&peer->all_links))
-		shm_link_free(LIST_FIRST(&peer->all_links));
+	for (struct shm_link *link = LIST_FIRST(&peer->all_links), *next; link; link = next) {
+		next = LIST_NEXT(link, peer_link);
+		shm_link_free(link);
+	}
 	shm_peer_free(peer);
 }
