@@ -51,6 +51,16 @@ plv_gid_is_any(const struct plv_gid *gid)
 	return plv_gid_equal(gid, &any_v4) || plv_gid_equal(gid, &any_v6);
 }
 
+/* Big-endian. Peers spot stale connections by it, so a restarted process must have the same one. */
+static inline uint64_t
+plv_gid_guid(const struct plv_gid *gid)
+{
+	uint64_t halves[2];
+
+	memcpy(halves, gid, sizeof(halves));
+	return halves[0] ^ halves[1];
+}
+
 /* `socket` is of AF_INET or AF_INET6. */
 static inline struct plv_gid
 plv_gid_of_socket(const void *socket, uint16_t *port)

@@ -105,16 +105,6 @@ run_thread(void *argument)
 }
 
 static int
-start_thread(struct plv_cm *cm)
-{
-	const int err = plv_thread_start(&cm->thread, "the CM", PLV_ANY_CPU, run_thread, cm);
-
-	if (!err)
-		pthread_setname_np(cm->thread, "plv-cm");
-	return err;
-}
-
-static int
 make_descriptors(struct plv_cm *cm)
 {
 	cm->fd = epoll_create1(EPOLL_CLOEXEC);
@@ -148,16 +138,6 @@ free_cm(struct plv_cm *cm)
 	free(cm);
 }
 
-/* Peers spot stale connections by the GUID, so a restarted process must have the same one. */
-static uint64_t
-guid_of(const struct plv_gid *address)
-{
-	rte_be64_t halves[2];
-
-	memcpy(halves, address, sizeof(halves));
-	return rte_be_to_cpu_64(halves[0] ^ halves[1]);
-}
-
 int
 plv_cm_create(struct plv_device *device, struct plv_poller *poller, struct plv_cm **cm)
 {
@@ -189,13 +169,15 @@ plv_cm_create(struct plv_device *device, struct plv_poller *poller, struct plv_c
 	int err = gsi_open(&c->gsi, device, poller) ?: make_descriptors(c);
 
 	err = err ?: plv_device_query(device, &c->device) ?: cm_refresh_port(c);
-	c->guid = guid_of(&c->port.gids[0]);
+	c->guid = rte_be_to_cpu_64(plv_gid_guid(&c->port.gids[0]));
 	if (!err && c->has_thread)
-		err = start_thread(c);
+		err = plv_thread_start(&c->thread, "the CM", PLV_ANY_CPU, run_thread, c);
 	if (err) {
 		free_cm(c);
 		return plv_fail(-err, "cannot start a CM: %s", plv_last_error());
 	}
+	if (c->has_thread)
+		pthread_setname_np(c->thread, "plv-cm");
 	*cm = c;
 	return 0;
 }

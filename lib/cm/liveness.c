@@ -201,22 +201,17 @@ cm_watch_qp(struct plv_cm_id *id, bool watch)
 	plv_qp_watch(id->qp, watch ? &id->watcher : NULL);
 	if (watch)
 		return;
-	pthread_mutex_lock(&id->cm->failed_lock);
+	LOCKED(&id->cm->failed_lock);
 	if (id->qp_has_failed)
 		TAILQ_REMOVE(&id->cm->failed, id, failed_link);
 	id->qp_has_failed = false;
-	pthread_mutex_unlock(&id->cm->failed_lock);
 }
 
 static struct plv_cm_id *
 first_failed(struct plv_cm *cm)
 {
-	pthread_mutex_lock(&cm->failed_lock);
-
-	struct plv_cm_id *id = TAILQ_FIRST(&cm->failed);
-
-	pthread_mutex_unlock(&cm->failed_lock);
-	return id;
+	LOCKED(&cm->failed_lock);
+	return TAILQ_FIRST(&cm->failed);
 }
 
 /* Time in which this CM did not run is not held against the peer. The peer may be freed. */

@@ -228,7 +228,7 @@ adapter_get(void)
 
 	if (opening)
 		return refuse_null(ENODEV, "the device is still being opened");
-	pthread_mutex_lock(&open_lock);
+	LOCKED(&open_lock);
 
 	struct adapter *adapter = current;
 
@@ -244,7 +244,6 @@ adapter_get(void)
 	opening = false;
 	if (!err)
 		adapter->users++;
-	pthread_mutex_unlock(&open_lock);
 	return err ? abandon(NULL, err) : adapter;
 }
 
@@ -255,10 +254,9 @@ adapter_put(struct adapter *adapter)
 
 	if (adapter->inherited)
 		return;
-	pthread_mutex_lock(&open_lock);
+	LOCKED(&open_lock);
 	if (!--adapter->users)
 		stop(adapter);
-	pthread_mutex_unlock(&open_lock);
 }
 
 bool

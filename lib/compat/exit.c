@@ -2,11 +2,11 @@
 /* The ways in which a process ends. */
 #include <dirent.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/thread.h"
 #include "compat/adapter.h"
 
 #define SCAN_INTERVAL_MS 50
@@ -40,25 +40,12 @@ _Exit(int status) /* NOLINT(bugprone-reserved-identifier) */
 	_exit(status);
 }
 
-/* `blocked` is as in /proc. No thread can block SIGKILL or SIGSTOP. */
-static bool
-is_our_mask(uint64_t blocked)
-{
-	sigset_t ours;
-
-	plv_thread_mask(&ours);
-	for (int number = 1; number <= SIGSYS; number++)
-		if (number != SIGKILL && number != SIGSTOP &&
-		    sigismember(&ours, number) != (int)(blocked >> (number - 1) & 1))
-			return false;
-	return true;
-}
-
-/* Whether the thread is alive, and does not descend from one of ours as EAL's do. */
+/* Whether the thread is alive, and lacks the caller's signal mask: see plv_thread_mask(). */
 static bool
 is_programs(const char *thread_id)
 {
-	char path[PATH_MAX], line[256], state = 'Z', blocked[17] = "";
+	char path[PATH_MAX], line[256], state = 'Z', mask[17] = "";
+	sigset_t ours;
 
 	snprintf(path, sizeof(path), "/proc/self/task/%s/status", thread_id);
 
@@ -66,10 +53,15 @@ is_programs(const char *thread_id)
 
 	if (!file)
 		return errno != ENOENT && errno != ESRCH;
-	while (fgets(line, sizeof(line), file) && sscanf(line, "SigBlk: %16s", blocked) != 1)
+	while (fgets(line, sizeof(line), file) && sscanf(line, "SigBlk: %16s", mask) != 1)
 		sscanf(line, "State: %c", &state);
 	fclose(file);
-	return state != 'Z' && !is_our_mask(strtoull(blocked, NULL, 16));
+	pthread_sigmask(SIG_BLOCK, NULL, &ours);
+	for (int number = 1; number <= SIGSYS && state != 'Z'; number++)
+		if (sigismember(&ours, number) !=
+		    (int)(strtoull(mask, NULL, 16) >> (number - 1) & 1))
+			return true;
+	return false;
 }
 
 static void *

@@ -65,14 +65,13 @@ mailbox_post(struct mailbox *box, struct letter *letter)
 {
 	NO_CANCEL;
 
-	pthread_mutex_lock(&box->lock);
+	LOCKED(&box->lock);
 	/* One byte waits while there are letters. A new one gives edge-triggered epoll its edge. */
 	send(box->writer, "", 1, MSG_NOSIGNAL);
 	if (!TAILQ_EMPTY(&box->letters))
 		recv(box->fd, &(char){ 0 }, 1, MSG_DONTWAIT);
 	if (!letter->copies++)
 		TAILQ_INSERT_TAIL(&box->letters, letter, link);
-	pthread_mutex_unlock(&box->lock);
 }
 
 static void
@@ -89,11 +88,10 @@ unlink_letter(struct mailbox *box, struct letter *letter)
 static void
 owe(struct receipts *receipts, int64_t change)
 {
-	pthread_mutex_lock(&receipts_lock);
+	LOCKED(&receipts_lock);
 	receipts->owed += change;
 	if (receipts->owed <= 0)
 		pthread_cond_broadcast(&receipts_changed);
-	pthread_mutex_unlock(&receipts_lock);
 }
 
 static struct letter *
@@ -101,7 +99,7 @@ take_now(struct mailbox *box)
 {
 	NO_CANCEL;
 
-	pthread_mutex_lock(&box->lock);
+	LOCKED(&box->lock);
 
 	struct letter *letter = TAILQ_FIRST(&box->letters);
 
@@ -109,7 +107,6 @@ take_now(struct mailbox *box)
 		owe(letter->owner, 1);
 	if (letter && !--letter->copies)
 		unlink_letter(box, letter);
-	pthread_mutex_unlock(&box->lock);
 	return letter;
 }
 
@@ -141,7 +138,7 @@ mailbox_recall(struct mailbox *box, const struct receipts *owner, struct letters
 	struct letter *next;
 
 	TAILQ_INIT(out);
-	pthread_mutex_lock(&box->lock);
+	LOCKED(&box->lock);
 	for (struct letter *letter = TAILQ_FIRST(&box->letters); letter; letter = next) {
 		next = TAILQ_NEXT(letter, link);
 		if (letter->owner != owner)
@@ -149,7 +146,6 @@ mailbox_recall(struct mailbox *box, const struct receipts *owner, struct letters
 		unlink_letter(box, letter);
 		TAILQ_INSERT_TAIL(out, letter, link);
 	}
-	pthread_mutex_unlock(&box->lock);
 }
 
 void
@@ -163,10 +159,9 @@ receipts_await(struct receipts *receipts)
 {
 	NO_CANCEL;
 
-	pthread_mutex_lock(&receipts_lock);
+	LOCKED(&receipts_lock);
 	while (receipts->owed > 0)
 		pthread_cond_wait(&receipts_changed, &receipts_lock);
-	pthread_mutex_unlock(&receipts_lock);
 }
 
 void

@@ -8,12 +8,8 @@ call_locked(struct id *id, int (*call)(struct plv_cm_id *plv))
 {
 	NO_CANCEL;
 
-	pthread_mutex_lock(&id->manager->lock);
-
-	const int result = call(id->plv);
-
-	pthread_mutex_unlock(&id->manager->lock);
-	return passed(result);
+	LOCKED(&id->manager->lock);
+	return passed(call(id->plv));
 }
 
 int
@@ -22,12 +18,8 @@ rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attr, int *mask)
 	struct plv_qp_attr ours = { .size = sizeof(ours), .state = attr->qp_state };
 	uint64_t our_mask;
 
-	pthread_mutex_lock(&id_of(rdma)->manager->lock);
-
-	const int result = plv_cm_qp_attr(id_of(rdma)->plv, &ours, &our_mask);
-
-	pthread_mutex_unlock(&id_of(rdma)->manager->lock);
-	if (passed(result))
+	LOCKED(&id_of(rdma)->manager->lock);
+	if (passed(plv_cm_qp_attr(id_of(rdma)->plv, &ours, &our_mask)))
 		return minus_one_if(EINVAL);
 	qp_attr_to_ibv(&ours, attr);
 	*mask = (int)our_mask;
@@ -133,12 +125,11 @@ find_localhost(const struct id *id, struct plv_cm_addr *peer)
 	    localhost_find(adapter, id->rdma.ps, peer->port, &peer->ip))
 		return;
 	/* A server that has stopped listening may start again: see grace.c. */
-	pthread_mutex_lock(&id->manager->lock);
+	LOCKED(&id->manager->lock);
 
 	const struct id *earlier = find_connection(false, peer->port, NULL);
 	const struct plv_cm_addr server = earlier ? info_of(earlier).peer : *peer;
 
-	pthread_mutex_unlock(&id->manager->lock);
 	if (plv_gid_is_loopback(&server.ip))
 		*peer = server;
 }
@@ -160,14 +151,13 @@ send_request(struct id *id, const struct rdma_conn_param *param)
 	if (is_localhost(&peer.ip))
 		find_localhost(id, &peer);
 	route_set_peer(id, &peer.ip);
-	pthread_mutex_lock(&id->manager->lock);
+	LOCKED(&id->manager->lock);
 	err = sent(plv_cm_connect(id->plv, &peer, &terms));
 	if (!err) {
 		id->request = (struct request){ terms, .sent_at = plv_now_ns() };
 		id->request.param.private_data = memcpy(
 			id->request.private_data, terms.private_data ?: "", terms.private_data_len);
 	}
-	pthread_mutex_unlock(&id->manager->lock);
 	return err;
 }
 

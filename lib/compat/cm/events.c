@@ -186,11 +186,10 @@ serve_cm(struct service *service)
 {
 	struct manager *manager = (struct manager *)service;
 
-	pthread_mutex_lock(&manager->lock);
+	LOCKED(&manager->lock);
 	do
 		take_events(manager);
 	while (plv_cm_arm(manager->cm) > 0 && !adapter_can(manager->adapter, PLV_CAP_OFFLOAD));
-	pthread_mutex_unlock(&manager->lock);
 }
 
 static int

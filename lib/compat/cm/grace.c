@@ -203,7 +203,7 @@ on_timer(struct service *timer)
 {
 	struct id *id;
 
-	pthread_mutex_lock(&grace.manager->lock);
+	LOCKED(&grace.manager->lock);
 	(void)!read(timer->fd, &(uint64_t){ 0 }, sizeof(uint64_t));
 	grace.due = 0;
 	for (size_t i = 0; i < RTE_DIM(grace.lingers); i++)
@@ -214,16 +214,14 @@ on_timer(struct service *timer)
 	LIST_FOREACH(id, &grace.manager->ids, link)
 		if (id->request.is_refused)
 			repeat_request(id);
-	pthread_mutex_unlock(&grace.manager->lock);
 }
 
 static void
 end_grace(struct service *timer __rte_unused)
 {
-	pthread_mutex_lock(&grace.manager->lock);
+	LOCKED(&grace.manager->lock);
 	for (size_t i = 0; i < RTE_DIM(grace.lingers); i++)
 		stop_lingering(&grace.lingers[i]);
-	pthread_mutex_unlock(&grace.manager->lock);
 }
 
 int

@@ -71,13 +71,9 @@ get_manager(void)
 {
 	NO_CANCEL;
 
-	pthread_mutex_lock(&start_lock);
+	LOCKED(&start_lock);
 	current = current ?: start_manager();
-
-	struct manager *manager = current;
-
-	pthread_mutex_unlock(&start_lock);
-	return manager;
+	return current;
 }
 
 static void

@@ -23,7 +23,7 @@ answer(struct service *service)
 {
 	struct epoll_event ready;
 
-	pthread_mutex_lock(&lock);
+	LOCKED(&lock);
 	if (epoll_wait(service->fd, &ready, 1, 0) == 1) {
 		int caller = accept4(ready.data.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
@@ -32,7 +32,6 @@ answer(struct service *service)
 			close(caller);
 		}
 	}
-	pthread_mutex_unlock(&lock);
 }
 
 static struct service callers = { .fd = -1, .serve = answer };

@@ -114,11 +114,10 @@ take_port(struct id *id, const struct plv_cm_addr *asked)
 	 */
 	if (is_localhost(&local.ip))
 		local.ip = any_v6;
-	pthread_mutex_lock(&id->manager->lock);
+	LOCKED(&id->manager->lock);
 	if (!grace_pass_port(id, &local))
 		err = passed(plv_cm_bind(id->manager->cm, space_of(id), &local, &id->plv)
 				     ?: plv_cm_set_context(id->plv, id));
-	pthread_mutex_unlock(&id->manager->lock);
 	return err;
 }
 
@@ -129,14 +128,13 @@ release_port(struct id *id)
 
 	localhost_release(id->claim);
 	id->claim = NULL;
-	pthread_mutex_lock(&id->manager->lock);
+	LOCKED(&id->manager->lock);
 	/* As in the kernel, an undecided request is the program's to refuse, listener or not. */
 	if (id->is_passive)
 		plv_cm_reject(id->plv, NULL, 0);
 	if (!grace_keep_listener(id))
 		plv_cm_close(id->plv);
 	id->plv = NULL;
-	pthread_mutex_unlock(&id->manager->lock);
 }
 
 static void

@@ -12,7 +12,7 @@ twin_join(struct id *id, const struct plv_cm_addr *asked)
 	struct plv_cm_addr theirs;
 	struct id *other;
 
-	pthread_mutex_lock(&id->manager->lock);
+	LOCKED(&id->manager->lock);
 	LIST_FOREACH(other, &id->manager->ids, link) {
 		const struct rdma_addr *addrs = &other->rdma.route.addr;
 
@@ -25,7 +25,6 @@ twin_join(struct id *id, const struct plv_cm_addr *asked)
 			break;
 		}
 	}
-	pthread_mutex_unlock(&id->manager->lock);
 	return id->twin;
 }
 

@@ -29,7 +29,7 @@ atomic_writes_post(struct qp *qp, const struct plv_send_wr *wrs, const bool *mar
 	NO_CANCEL;
 	struct atomic_writes *ring = qp->atomic_writes;
 
-	pthread_mutex_lock(&lock);
+	LOCKED(&lock);
 
 	int posted = marks ? plv_post_send_bulk(qp->plv, wrs, count)
 			   : plv_post_send(qp->plv, wrs, count);
@@ -37,7 +37,6 @@ atomic_writes_post(struct qp *qp, const struct plv_send_wr *wrs, const bool *mar
 	for (int i = 0; i < posted; i++)
 		if (qp->signals_all || wrs[i].flags & PLV_SEND_SIGNALED)
 			ring->marks[ring->posted++ % qp->cap.max_send_wr] = marks && marks[i];
-	pthread_mutex_unlock(&lock);
 	return posted;
 }
 
@@ -46,7 +45,7 @@ atomic_writes_poll(struct cq *cq, struct plv_wc *wcs, unsigned int count)
 {
 	NO_CANCEL;
 
-	pthread_mutex_lock(&lock);
+	LOCKED(&lock);
 
 	int got = plv_cq_poll(cq->plv, wcs, count);
 
@@ -58,7 +57,6 @@ atomic_writes_poll(struct cq *cq, struct plv_wc *wcs, unsigned int count)
 		    ring->marks[ring->completed++ % qp->cap.max_send_wr])
 			wcs[i].opcode = IBV_WC_ATOMIC_WRITE;
 	}
-	pthread_mutex_unlock(&lock);
 	return got;
 }
 
@@ -69,8 +67,7 @@ atomic_writes_reset(struct qp *qp)
 	if (!plv_load(&((struct cq *)qp->ibv.send_cq)->has_atomic_writes) &&
 	    !plv_load(&((struct cq *)qp->ibv.recv_cq)->has_atomic_writes))
 		return;
-	pthread_mutex_lock(&lock);
+	LOCKED(&lock);
 	if (qp->atomic_writes)
 		qp->atomic_writes->completed = qp->atomic_writes->posted;
-	pthread_mutex_unlock(&lock);
 }

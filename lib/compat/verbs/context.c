@@ -139,10 +139,9 @@ serve_events(struct service *service __rte_unused)
 {
 	struct plv_event event;
 
-	pthread_mutex_lock(&lock);
+	LOCKED(&lock);
 	while (plv_device_next_event(served->device, &event) == 1)
 		deliver(&event);
-	pthread_mutex_unlock(&lock);
 }
 
 static void
@@ -186,9 +185,8 @@ context_add(struct ibv_context *context, struct member *member, void *object,
 {
 	member->object = object;
 	member->destroy = destroy;
-	pthread_mutex_lock(&lock);
+	LOCKED(&lock);
 	LIST_INSERT_HEAD(&context_of(context)->members, member, link);
-	pthread_mutex_unlock(&lock);
 }
 
 void
@@ -227,14 +225,13 @@ enlist(struct context *context)
 {
 	static struct service events = { .serve = serve_events };
 
-	pthread_mutex_lock(&lock);
+	LOCKED(&lock);
 	LIST_INSERT_HEAD(&contexts, context, link);
 	if (!context->adapter->services[SERVICE_EVENTS]) {
 		served = context->adapter;
 		events.fd = plv_device_event_fd(served->device);
 		adapter_serve(served, SERVICE_EVENTS, &events);
 	}
-	pthread_mutex_unlock(&lock);
 }
 
 static int

@@ -18,10 +18,7 @@ int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned int i
 __be64
 guid_of(const struct adapter *adapter)
 {
-	__be64 halves[2];
-
-	memcpy(halves, &adapter->address, sizeof(halves));
-	return halves[0] ^ halves[1];
+	return plv_gid_guid(&adapter->address);
 }
 
 enum ibv_mtu
