@@ -92,7 +92,7 @@ keep_if_connected(int err, struct plv_cm_id *id, struct plv_cm_id **kept)
 
 /* Nothing confirms an RTU, and this caller may not be back to see the peer ask again. */
 static void
-insure_rtu(struct plv_cm_id *id)
+repeat_rtu(struct plv_cm_id *id)
 {
 	cm_enter(id->cm);
 	for (int i = 0; i < EXTRA_RTUS && id->state == CM_ESTABLISHED; i++)
@@ -125,7 +125,7 @@ plv_cm_dial(struct plv_cm *cm, const char *peer, const struct plv_cm_param *para
 				     &dialled);
 	err = err ?: plv_cm_connect(dialled, &addr, param) ?: await_result(dialled, &p);
 	if (!err && !cm->has_thread)
-		insure_rtu(dialled);
+		repeat_rtu(dialled);
 	return keep_if_connected(err, dialled, id);
 }
 

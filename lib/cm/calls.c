@@ -12,15 +12,11 @@ static int
 refuse_state(const struct plv_cm_id *id, const char *action)
 {
 	static const char *const texts[] = {
-		[CM_BOUND] = "is only bound",
-		[CM_LISTENING] = "is listening",
-		[CM_REQ_SENT] = "is connecting",
-		[CM_REQ_RCVD] = "is an undecided request",
-		[CM_REP_SENT] = "has been accepted",
-		[CM_REP_RCVD] = "waits for plv_cm_establish",
-		[CM_ESTABLISHED] = "is connected",
-		[CM_DREQ_SENT] = "is disconnecting",
-		[CM_ENDED] = "has ended",
+		[CM_BOUND] = "is only bound",	     [CM_LISTENING] = "is listening",
+		[CM_REQ_SENT] = "is connecting",     [CM_REQ_RCVD] = "is an undecided request",
+		[CM_REP_SENT] = "has been accepted", [CM_REP_RCVD] = "waits for plv_cm_establish",
+		[CM_ESTABLISHED] = "is connected",   [CM_DREQ_SENT] = "is disconnecting",
+		[CM_TIMEWAIT] = "has ended",
 	};
 
 	if (id->failure)
@@ -218,11 +214,11 @@ connect_id(struct plv_cm_id *id, const struct plv_cm_addr *peer, const struct pl
 	const struct plv_cm_info before = id->info;
 	int err = cm_refresh_port(id->cm) ?: route(id, peer);
 
-	err = err ?: cm_take_terms(id, p, id->info.space == PLV_CM_UDP ? CM_SIDR_REQ : CM_REQ);
+	err = err ?: cm_take_param(id, p, id->info.space == PLV_CM_UDP ? CM_SIDR_REQ : CM_REQ);
 	err = err ?: cm_send_request(id, p->private_data, p->private_data_len);
 	if (err) {
 		id->info = before;
-		id->patience = 0;
+		id->timeout = 0;
 		cm_flush_qp(id);
 		cm_peer_leave(id);
 	}
@@ -252,7 +248,7 @@ accept_id(struct plv_cm_id *id, const struct plv_cm_param *p)
 	if (id->state != CM_REQ_RCVD)
 		return refuse_state(id, "accept");
 
-	int err = cm_take_terms(id, p, id->info.space == PLV_CM_UDP ? CM_SIDR_REP : CM_REP);
+	int err = cm_take_param(id, p, id->info.space == PLV_CM_UDP ? CM_SIDR_REP : CM_REP);
 
 	if (err)
 		cm_flush_qp(id);

@@ -70,7 +70,7 @@ serve(struct plv_cm *cm)
 
 	cm_check_connections(cm, now);
 	cm_run_timers(cm, now);
-	cm_forget(cm, now);
+	cm_expire_timewait(cm, now);
 	gsi_reap(&cm->gsi);
 	return RTE_MIN(got, 0);
 }
@@ -127,7 +127,7 @@ make_descriptors(struct plv_cm *cm)
 static void
 free_cm(struct plv_cm *cm)
 {
-	cm_forget(cm, UINT64_MAX);
+	cm_expire_timewait(cm, UINT64_MAX);
 	gsi_close(&cm->gsi);
 	close(cm->fd);
 	close(cm->timer_fd);
@@ -163,7 +163,7 @@ plv_cm_create(struct plv_device *device, struct plv_poller *poller, struct plv_c
 	TAILQ_INIT(&c->probed[0]);
 	TAILQ_INIT(&c->probed[1]);
 	TAILQ_INIT(&c->timed);
-	TAILQ_INIT(&c->eventful);
+	TAILQ_INIT(&c->with_events);
 	TAILQ_INIT(&c->closed);
 
 	int err = gsi_open(&c->gsi, device, poller) ?: make_descriptors(c);
@@ -258,7 +258,7 @@ plv_cm_arm(struct plv_cm *cm)
 
 	int err = cm->has_thread ? 0 : serve_and_arm(cm);
 
-	return cm_leave(cm, err ?: !TAILQ_EMPTY(&cm->eventful)) ?: plv_poller_arm(cm->poller);
+	return cm_leave(cm, err ?: !TAILQ_EMPTY(&cm->with_events)) ?: plv_poller_arm(cm->poller);
 }
 
 /*
@@ -266,7 +266,7 @@ plv_cm_arm(struct plv_cm *cm)
  * can it sleep on the poller while that has a fired CQ, which is the application's.
  */
 static void
-doze(struct plv_cm *cm, struct plv_waiter *waiter, uint64_t deadline)
+sleep_once(struct plv_cm *cm, struct plv_waiter *waiter, uint64_t deadline)
 {
 	const int poller = plv_poller_arm(cm->poller);
 	const int fds[] = { poller == PLV_READY_NONE ? plv_poller_fd(cm->poller) : -1, cm->timer_fd,
@@ -295,7 +295,7 @@ wait_for_event(struct plv_cm *cm, struct plv_cm_id *id, int timeout_ms, struct p
 		if (now >= deadline)
 			return plv_fail(ETIMEDOUT, "the CM had no event in %d ms", timeout_ms);
 		cm_leave(cm, 0);
-		doze(cm, waiter, deadline);
+		sleep_once(cm, waiter, deadline);
 		cm_enter(cm);
 	}
 }
@@ -316,7 +316,7 @@ plv_cm_wait(struct plv_cm *cm, struct plv_cm_id *id, struct plv_cm_event *event,
 	int err;
 
 	plv_waiter_join(&waiter, &cm->waiters, cm);
-	/* A wait is cancelled only in doze(), which does not hold the lock. */
+	/* A wait is cancelled only in sleep_once(), which does not hold the lock. */
 	pthread_cleanup_push(plv_waiter_leave, &waiter);
 	cm_enter(cm);
 	err = cm_leave(cm, wait_for_event(cm, id, timeout_ms, &waiter, event));

@@ -130,7 +130,7 @@ gsi_reap(struct gsi *gsi)
 }
 
 static int
-aim(struct gsi *gsi, struct plv_av av)
+set_destination(struct gsi *gsi, struct plv_av av)
 {
 	struct plv_ah **last = &gsi->old_ahs[(gsi->posted - 1) % GSI_SENDS];
 
@@ -160,7 +160,7 @@ gsi_send(struct gsi *gsi, const struct gsi_route *to, const struct cm_message *m
 		return 0;
 
 	uint32_t slot = gsi->posted % GSI_SENDS;
-	int err = aim(gsi, to->av);
+	int err = set_destination(gsi, to->av);
 
 	if (err)
 		return err;

@@ -110,8 +110,8 @@ drop_events(struct plv_cm_id *id, uint32_t events)
 	eventfd_t ignored;
 
 	if (id->events && !(id->events & ~events)) {
-		TAILQ_REMOVE(&cm->eventful, id, event_link);
-		if (TAILQ_EMPTY(&cm->eventful))
+		TAILQ_REMOVE(&cm->with_events, id, event_link);
+		if (TAILQ_EMPTY(&cm->with_events))
 			eventfd_read(cm->event_signal, &ignored);
 	}
 	id->events &= ~events;
@@ -128,11 +128,11 @@ free_id(struct plv_cm_id *id)
 }
 
 void
-cm_forget(struct plv_cm *cm, uint64_t now)
+cm_expire_timewait(struct plv_cm *cm, uint64_t now)
 {
 	struct plv_cm_id *id = TAILQ_FIRST(&cm->closed), *next;
 
-	for (; id && (id->forget_at <= now || cm->closed_count > MAX_CLOSED); id = next) {
+	for (; id && (id->timewait_ends <= now || cm->closed_count > MAX_CLOSED); id = next) {
 		next = TAILQ_NEXT(id, closed_link);
 		TAILQ_REMOVE(&cm->closed, id, closed_link);
 		cm->closed_count--;
@@ -155,7 +155,7 @@ cm_id_release(struct plv_cm_id *id)
 		return;
 	}
 	id->closed = true;
-	id->forget_at = plv_now_ns() + CM_LONGEST_WAIT_NS;
+	id->timewait_ends = plv_now_ns() + CM_LONGEST_WAIT_NS;
 	TAILQ_INSERT_TAIL(&cm->closed, id, closed_link);
 	cm->closed_count++;
 }
@@ -167,34 +167,34 @@ cm_raise(struct plv_cm_id *id, enum plv_cm_event_type type)
 
 	if (id->closed)
 		return;
-	if (TAILQ_EMPTY(&cm->eventful))
+	if (TAILQ_EMPTY(&cm->with_events))
 		eventfd_write(cm->event_signal, 1);
 	if (!id->events)
-		TAILQ_INSERT_TAIL(&cm->eventful, id, event_link);
+		TAILQ_INSERT_TAIL(&cm->with_events, id, event_link);
 	id->events |= 1u << type;
 	plv_waiters_wake(&cm->waiters, cm);
 }
 
 static void
-tell_end(struct plv_cm_id *id)
+raise_disconnected(struct plv_cm_id *id)
 {
-	if (!id->has_told_end)
+	if (!id->raised_disconnected)
 		cm_raise(id, PLV_CM_EVENT_DISCONNECTED);
-	id->has_told_end = true;
+	id->raised_disconnected = true;
 }
 
 void
 cm_disconnected(struct plv_cm_id *id)
 {
-	cm_set_state(id, CM_ENDED);
-	tell_end(id);
+	cm_set_state(id, CM_TIMEWAIT);
+	raise_disconnected(id);
 }
 
 void
 cm_abort(struct plv_cm_id *id)
 {
 	cm_send_dreq(id);
-	tell_end(id);
+	raise_disconnected(id);
 }
 
 void
@@ -215,7 +215,7 @@ cm_fail(struct plv_cm_id *id, int status)
 {
 	id->status = status;
 	id->failure = strdup(plv_last_error());
-	cm_set_state(id, CM_ENDED);
+	cm_set_state(id, CM_TIMEWAIT);
 	if (cm_is_unseen(id))
 		cm_id_release(id);
 	else
@@ -231,12 +231,12 @@ cm_fail_by_peer(struct plv_cm_id *id, int code, const char *what)
 }
 
 static struct plv_cm_id *
-next_eventful(struct plv_cm *cm, struct plv_cm_id *only)
+next_with_events(struct plv_cm *cm, struct plv_cm_id *only)
 {
 	struct plv_cm_id *request;
 
 	if (!only)
-		return TAILQ_FIRST(&cm->eventful);
+		return TAILQ_FIRST(&cm->with_events);
 	TAILQ_FOREACH(request, &only->requests, request_link)
 		if (cm_is_unseen(request))
 			return request;
@@ -246,7 +246,7 @@ next_eventful(struct plv_cm *cm, struct plv_cm_id *only)
 bool
 cm_take_event(struct plv_cm *cm, struct plv_cm_id *only, struct plv_cm_event *event)
 {
-	struct plv_cm_id *id = next_eventful(cm, only);
+	struct plv_cm_id *id = next_with_events(cm, only);
 
 	if (!id)
 		return false;

@@ -31,7 +31,7 @@ enum cm_state {
 	CM_REP_RCVD,
 	CM_ESTABLISHED,
 	CM_DREQ_SENT,
-	CM_ENDED, /* time-wait: it still knows its peer's duplicates */
+	CM_TIMEWAIT, /* it has ended, but still knows its peer's duplicates */
 };
 
 /* The ways to find an id. */
@@ -67,10 +67,10 @@ TAILQ_HEAD(cm_ids, plv_cm_id);
 struct cm_peer {
 	struct plv_gid ip; /* first: it is the key */
 	uint32_t users;
-	struct cm_ids connections;   /* established, oldest first */
-	struct plv_cm_id *next_turn; /* among them, to be probed beside the oldest */
-	uint64_t keep_alive;	     /* the shortest of any; 0 if none has one */
-	uint64_t silence;	     /* for which it has been probed in vain */
+	struct cm_ids connections;     /* established, oldest first */
+	struct plv_cm_id *next_probed; /* among them, to be probed beside the oldest */
+	uint64_t keep_alive;	       /* the shortest of any; 0 if none has one */
+	uint64_t silence;	       /* for which it has been probed in vain */
 	uint64_t probe_at, probed_at;
 	struct cm_peers *queue; /* that it is in while it has connections */
 	TAILQ_ENTRY(cm_peer) link;
@@ -85,8 +85,8 @@ struct plv_cm_id {
 	bool passive;
 	bool closed;	   /* the application has let go of it */
 	bool owns_qp;	   /* the CM has connected `qp`, and so must flush it */
-	bool peer_busy;	   /* an MRA has extended give_up_at */
-	bool has_told_end; /* PLV_CM_EVENT_DISCONNECTED has been raised */
+	bool mra_received; /* an MRA has extended `deadline` */
+	bool raised_disconnected;
 	struct plv_cm_info info;
 
 	struct cm_key keys[CM_INDEXES];
@@ -105,11 +105,11 @@ struct plv_cm_id {
 	bool is_exact; /* PLV_CM_F_EXACT */
 
 	struct cm_message sent; /* the last but for MRAs and DREPs; duplicates get it again */
-	uint64_t patience;	/* nanoseconds of silence before giving up */
-	uint64_t interval, resend_at, give_up_at; /* resend_at is 0 without a timer */
-	uint64_t forget_at;
+	uint64_t timeout;	/* nanoseconds of silence before giving up */
+	uint64_t interval, resend_at, deadline; /* resend_at is 0 without a timer */
+	uint64_t timewait_ends;
 
-	struct cm_peer *peer; /* from its terms to its end; NULL in PLV_CM_UDP */
+	struct cm_peer *peer; /* from connect or accept to its end; NULL in PLV_CM_UDP */
 	uint64_t keep_alive, established_at, probed_at;
 	struct plv_qp_watcher watcher;
 	bool qp_has_failed; /* under failed_lock: it is in `failed` */
@@ -139,7 +139,7 @@ struct plv_cm {
 
 	void *tree; /* of struct cm_key */
 	uint32_t open_count, closed_count;
-	struct cm_ids timed, eventful;
+	struct cm_ids timed, with_events;
 	struct cm_ids closed; /* oldest first */
 	uint64_t next_timer;  /* no later than any resend_at; 0 if there is none */
 	uint64_t timer_fd_at;
@@ -154,7 +154,7 @@ struct plv_cm {
 	pthread_t thread;
 
 	int fd, timer_fd;
-	int event_signal;	    /* readable while `eventful` is not empty */
+	int event_signal;	    /* readable while `with_events` is not empty */
 	struct plv_waiters waiters; /* in plv_cm_wait() */
 };
 
@@ -168,7 +168,7 @@ struct plv_cm_id *cm_id_new(struct plv_cm *cm, enum plv_cm_space space);
 /* Give up an id that has ended, or is disconnecting. It may be freed at once. */
 void cm_id_release(struct plv_cm_id *id);
 /* Free the closed ids whose time-wait is over at `now`. */
-void cm_forget(struct plv_cm *cm, uint64_t now);
+void cm_expire_timewait(struct plv_cm *cm, uint64_t now);
 /* `ip` may be NULL. */
 struct plv_cm_id *cm_find(struct plv_cm *cm, enum cm_index index, uint32_t space, uint32_t number,
 			  const struct plv_gid *ip);
@@ -189,10 +189,10 @@ void cm_fail(struct plv_cm_id *id, int status);
 bool cm_take_event(struct plv_cm *cm, struct plv_cm_id *only, struct plv_cm_event *event);
 const char *cm_addr_format(const struct plv_cm_addr *addr, char text[CM_ADDR_TEXT_SIZE]);
 
-/* terms.c */
+/* param.c */
 int cm_check_data(enum cm_type type, const void *data, size_t length);
-/* Check an application's terms for a message of `type`, note them, and prepare its QP. */
-int cm_take_terms(struct plv_cm_id *id, const struct plv_cm_param *param, enum cm_type type);
+/* Check an application's parameters for a message of `type`, note them, and prepare its QP. */
+int cm_take_param(struct plv_cm_id *id, const struct plv_cm_param *param, enum cm_type type);
 void cm_take_request(struct plv_cm_id *id, const struct cm_message *request);
 /* Note the peer's QP and private data. */
 void cm_take_peer(struct plv_cm_id *id, const struct cm_message *message);
@@ -227,9 +227,9 @@ void cm_peer_leave(struct plv_cm_id *id);
 void cm_watch(struct plv_cm_id *id);
 void cm_heard(const struct plv_cm_id *id);
 /* There is reason to think that the process at this address may be a new one. */
-void cm_suspect(struct plv_cm *cm, const struct plv_gid *ip);
+void cm_probe_oldest(struct plv_cm *cm, const struct plv_gid *ip);
 /* The peer no longer knows this connection, so its others are in doubt. */
-void cm_on_forgotten(struct plv_cm_id *id);
+void cm_on_stale(struct plv_cm_id *id);
 /* One of our messages has found no process at `ip`. */
 void cm_on_returned(struct plv_cm *cm, const struct plv_gid *ip, const struct cm_message *message);
 /* Hear of the failure of the id's QP, or stop that. */

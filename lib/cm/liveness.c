@@ -67,8 +67,8 @@ cm_peer_leave(struct plv_cm_id *id)
 
 	if (!peer)
 		return;
-	if (peer->next_turn == id)
-		peer->next_turn = TAILQ_NEXT(id, peer_link);
+	if (peer->next_probed == id)
+		peer->next_probed = TAILQ_NEXT(id, peer_link);
 	if (id->established_at)
 		TAILQ_REMOVE(&peer->connections, id, peer_link);
 	if (TAILQ_EMPTY(&peer->connections))
@@ -130,7 +130,7 @@ probe(struct plv_cm_id *id, uint64_t now)
 
 /* If the peer has restarted, its oldest connection is among those that it has lost. */
 void
-cm_suspect(struct plv_cm *cm, const struct plv_gid *ip)
+cm_probe_oldest(struct plv_cm *cm, const struct plv_gid *ip)
 {
 	const struct cm_peer *peer = find_peer(cm, ip);
 	const uint64_t now = plv_now_ns();
@@ -140,7 +140,7 @@ cm_suspect(struct plv_cm *cm, const struct plv_gid *ip)
 }
 
 void
-cm_on_forgotten(struct plv_cm_id *id)
+cm_on_stale(struct plv_cm_id *id)
 {
 	struct plv_cm_id *other = TAILQ_FIRST(&id->peer->connections);
 	const uint64_t now = plv_now_ns();
@@ -219,15 +219,15 @@ static void
 probe_peer(struct plv_cm *cm, struct cm_peer *peer, uint64_t now)
 {
 	struct plv_cm_id *oldest = TAILQ_FIRST(&peer->connections), *next;
-	struct plv_cm_id *turn = peer->next_turn ?: TAILQ_NEXT(oldest, peer_link);
+	struct plv_cm_id *other = peer->next_probed ?: TAILQ_NEXT(oldest, peer_link);
 	const uint64_t silence = peer->silence;
 
 	schedule(cm, peer, now);
 	peer->silence += interval_of(peer);
 	probe(oldest, now);
-	if (turn && turn != oldest)
-		probe(turn, now);
-	peer->next_turn = turn ? TAILQ_NEXT(turn, peer_link) : NULL;
+	if (other && other != oldest)
+		probe(other, now);
+	peer->next_probed = other ? TAILQ_NEXT(other, peer_link) : NULL;
 	if (!peer->keep_alive)
 		return;
 	/* A copy of a reply is confirmed again, but that of a confirmation gets no answer. */

@@ -6,8 +6,8 @@ sources += files(
   'gsi.c',
   'ids.c',
   'liveness.c',
+  'param.c',
   'receive.c',
   'send.c',
-  'terms.c',
   'wire.c',
 )

@@ -101,7 +101,7 @@ on_repeated_request(struct plv_cm_id *id)
 	} else if (id->state == CM_REP_SENT || id->sent.type == CM_REJ ||
 		   id->sent.type == CM_SIDR_REP) {
 		cm_resend(id);
-	} else if (id->state == CM_ENDED) {
+	} else if (id->state == CM_TIMEWAIT) {
 		cm_send_rejection(id, CM_REJ_TIMEOUT, NULL, 0);
 	}
 }
@@ -178,7 +178,7 @@ admit(struct plv_cm_id *listener, const struct gsi_route *from, const struct cm_
 	TAILQ_INSERT_TAIL(&listener->requests, id, request_link);
 	listener->request_count++;
 	cm_raise(id, PLV_CM_EVENT_REQUEST);
-	cm_suspect(cm, peer);
+	cm_probe_oldest(cm, peer);
 }
 
 static void
@@ -222,7 +222,7 @@ take_reply(struct plv_cm_id *id, const struct cm_message *m)
 	}
 	/* This reply names our new id, so unlike a request it cannot be the stale one itself. */
 	end_stale(id);
-	cm_suspect(id->cm, &id->info.peer.ip);
+	cm_probe_oldest(id->cm, &id->info.peer.ip);
 
 	int err = cm_index(id, CM_BY_PEER_QP, peer_qp_of(id), &id->info.peer.ip);
 
@@ -243,13 +243,13 @@ static void
 on_reply(struct plv_cm *cm, struct plv_cm_id *id, const struct gsi_route *from,
 	 const struct cm_message *m)
 {
-	if (!id || id->passive || (id->state == CM_ENDED && id->sent.type != CM_REJ))
+	if (!id || id->passive || (id->state == CM_TIMEWAIT && id->sent.type != CM_REJ))
 		cm_refuse(cm, from, m, CM_REJ_BAD_ID);
 	else if (id->state == CM_REQ_SENT && is_qp_num(m->qp_num))
 		take_reply(id, m);
 	else if (id->state == CM_REP_RCVD)
 		cm_send_mra(id);
-	else if (id->state == CM_ESTABLISHED || id->state == CM_ENDED)
+	else if (id->state == CM_ESTABLISHED || id->state == CM_TIMEWAIT)
 		cm_resend(id);
 }
 
@@ -260,7 +260,7 @@ on_lookup_reply(struct plv_cm_id *id, const struct cm_message *m)
 		fail_rejected(id, m);
 	} else if (is_qp_num(m->qp_num)) {
 		cm_take_peer(id, m);
-		cm_set_state(id, CM_ENDED);
+		cm_set_state(id, CM_TIMEWAIT);
 		cm_raise(id, PLV_CM_EVENT_ESTABLISHED);
 	}
 }
@@ -280,10 +280,11 @@ static void
 on_rejection(struct plv_cm_id *id, const struct cm_message *m)
 {
 	if (id->state == CM_ESTABLISHED)
-		cm_on_forgotten(id);
+		cm_on_stale(id);
 	else if (id->state == CM_DREQ_SENT)
 		cm_disconnected(id);
-	else if (id->state != CM_ENDED && (id->state != CM_REQ_SENT || !try_again(id, m->reason)))
+	else if (id->state != CM_TIMEWAIT &&
+		 (id->state != CM_REQ_SENT || !try_again(id, m->reason)))
 		fail_rejected(id, m);
 }
 
@@ -296,9 +297,9 @@ on_mra(struct plv_cm_id *id, const struct cm_message *m)
 					: m->subject == CM_ABOUT_REP && id->state == CM_REP_SENT;
 	const uint64_t asked = RTE_MIN(cm_time_ns(m->response_time), CM_LONGEST_WAIT_NS);
 
-	if (is_awaited && !id->peer_busy) {
-		id->peer_busy = true;
-		id->give_up_at = RTE_MAX(id->give_up_at, plv_now_ns() + asked);
+	if (is_awaited && !id->mra_received) {
+		id->mra_received = true;
+		id->deadline = RTE_MAX(id->deadline, plv_now_ns() + asked);
 	}
 }
 
@@ -314,7 +315,7 @@ on_dreq(struct plv_cm *cm, struct plv_cm_id *id, const struct gsi_route *from,
 	if (id && (id->state == CM_REQ_RCVD || m->qp_num != id->qp_num))
 		return;
 	gsi_send(&cm->gsi, from, &drep);
-	if (!id || id->state == CM_ENDED)
+	if (!id || id->state == CM_TIMEWAIT)
 		return;
 	if (id->state == CM_REQ_SENT || id->state == CM_REP_RCVD) {
 		cm_fail_by_peer(id, ECONNRESET, "accepted, and then disconnected");
@@ -334,8 +335,8 @@ answers_ping(const struct cm_message *m)
 
 /* The id that an answer names, if it comes from that id's peer and partition. */
 static struct plv_cm_id *
-addressee(struct plv_cm *cm, const struct gsi_route *from, const struct cm_message *m,
-	  uint32_t space)
+find_addressed_id(struct plv_cm *cm, const struct gsi_route *from, const struct cm_message *m,
+		  uint32_t space)
 {
 	/* A requester that gives up may never have learned our id. */
 	struct plv_cm_id *id =
@@ -363,7 +364,7 @@ cm_receive(struct plv_cm *cm, const struct gsi_route *from, const struct cm_mess
 		return;
 	}
 
-	struct plv_cm_id *id = addressee(cm, from, m, space);
+	struct plv_cm_id *id = find_addressed_id(cm, from, m, space);
 
 	if (id)
 		cm_heard(id);
@@ -371,7 +372,7 @@ cm_receive(struct plv_cm *cm, const struct gsi_route *from, const struct cm_mess
 		on_reply(cm, id, from, m);
 	else if (m->type == CM_DREQ)
 		on_dreq(cm, id, from, m);
-	else if (m->type == CM_RTU && (!id || id->state == CM_ENDED))
+	else if (m->type == CM_RTU && (!id || id->state == CM_TIMEWAIT))
 		cm_refuse(cm, from, m, CM_REJ_BAD_ID);
 	else if (!id || answers_ping(m))
 		return;

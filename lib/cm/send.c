@@ -38,7 +38,7 @@ note_timer(struct plv_cm_id *id)
 static void
 schedule(struct plv_cm_id *id, uint64_t now)
 {
-	id->resend_at = (RTE_MIN(now + id->interval, id->give_up_at) / TICK_NS + 1) * TICK_NS;
+	id->resend_at = (RTE_MIN(now + id->interval, id->deadline) / TICK_NS + 1) * TICK_NS;
 	note_timer(id);
 }
 
@@ -60,8 +60,8 @@ await_answer(struct plv_cm_id *id, enum cm_state state)
 
 	cm_set_state(id, state);
 	id->interval = id->sent.type == CM_SIDR_REQ ? FIRST_SIDR_INTERVAL_NS : FIRST_INTERVAL_NS;
-	id->give_up_at = now + id->patience;
-	id->peer_busy = false;
+	id->deadline = now + id->timeout;
+	id->mra_received = false;
 	TAILQ_INSERT_TAIL(&id->cm->timed, id, timer_link);
 	schedule(id, now);
 }
@@ -171,7 +171,7 @@ cm_send_reply(struct plv_cm_id *id, const void *data, size_t length)
 	id->sent.ack_timeout = ACK_DELAY;
 	cm_resend(id);
 	if (lookup) {
-		cm_set_state(id, CM_ENDED);
+		cm_set_state(id, CM_TIMEWAIT);
 		cm_raise(id, PLV_CM_EVENT_ESTABLISHED);
 	} else {
 		await_answer(id, CM_REP_SENT);
@@ -206,7 +206,7 @@ cm_send_rejection(struct plv_cm_id *id, enum cm_reason reason, const void *data,
 		set_reason(id->cm, m, reason);
 		cm_resend(id);
 	}
-	cm_set_state(id, CM_ENDED);
+	cm_set_state(id, CM_TIMEWAIT);
 }
 
 void
@@ -278,18 +278,18 @@ give_up(struct plv_cm_id *id)
 	}
 	cm_send_rejection(id, CM_REJ_TIMEOUT, NULL, 0);
 	cm_addr_format(&id->info.peer, peer);
-	if (id->peer_busy)
+	if (id->mra_received)
 		cm_fail(id, plv_fail(ETIMEDOUT, "%s neither accepted nor rejected in time", peer));
 	else
 		cm_fail(id, plv_fail(ETIMEDOUT, "%s did not answer in %" PRIu64 " ms", peer,
-				     id->patience / PLV_MS));
+				     id->timeout / PLV_MS));
 }
 
 static void
 repeat(struct plv_cm_id *id, uint64_t now)
 {
 	/* A server may have come since, and the device may know that it can never be reached. */
-	if (id->state == CM_REQ_SENT && !id->peer_busy)
+	if (id->state == CM_REQ_SENT && !id->mra_received)
 		gsi_forget_route(&id->cm->gsi);
 	if (cm_resend(id) == -EACCES && id->state == CM_REQ_SENT) {
 		cm_fail(id, -EACCES);
@@ -312,7 +312,7 @@ cm_run_timers(struct plv_cm *cm, uint64_t now)
 		next = TAILQ_NEXT(id, timer_link);
 		if (now < id->resend_at || budget-- <= 0) {
 			note_timer(id);
-		} else if (now >= id->give_up_at) {
+		} else if (now >= id->deadline) {
 			give_up(id);
 		} else {
 			repeat(id, now);

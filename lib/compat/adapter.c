@@ -61,7 +61,7 @@ flush(struct adapter *adapter)
 }
 
 static void
-take_turn(struct adapter *adapter)
+serve_once(struct adapter *adapter)
 {
 	/* A card's poller may have no thread, so this one takes its interrupts. */
 	const bool is_card = adapter_can(adapter, PLV_CAP_OFFLOAD);
@@ -92,12 +92,12 @@ run(void *arg)
 {
 	struct adapter *adapter = arg;
 
-	while (!adapter->leaving && !adapter->resting)
-		take_turn(adapter);
+	while (!adapter->leaving && !adapter->stopping)
+		serve_once(adapter);
 	if (adapter->leaving)
 		flush(adapter);
 	/* A later exit handler may still close the device, and join this thread. */
-	while (!adapter->resting)
+	while (!adapter->stopping)
 		poll(NULL, 0, 1);
 	return NULL;
 }
@@ -191,7 +191,7 @@ start(struct adapter *adapter)
 	int err = adapter->device ? 0 : open_device(adapter, name);
 
 	adapter->poller = NULL;
-	adapter->resting = false;
+	adapter->stopping = false;
 	err = err ?: plv_poller_create(adapter->device, &attr, &adapter->poller);
 
 	const bool library_failed = err;
@@ -210,7 +210,7 @@ start(struct adapter *adapter)
 static void
 stop(struct adapter *adapter)
 {
-	adapter->resting = true;
+	adapter->stopping = true;
 	eventfd_write(adapter->kick, 1);
 	pthread_join(adapter->thread, NULL);
 	adapter->services[SERVICE_EVENTS] = NULL;

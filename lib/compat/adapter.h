@@ -48,7 +48,7 @@ struct adapter {
 	int kick; /* eventfds: to the thread, and from it at exit */
 	int flushed;
 	pthread_t thread;
-	_Atomic bool leaving, resting;
+	_Atomic bool leaving, stopping;
 };
 
 /* NULL comes with errno, and with the cause on stderr. */

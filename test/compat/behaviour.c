@@ -168,7 +168,7 @@ test_channel_works_with_epoll_and_nonblock(void **state)
 		assert_int_equal(ibv_get_cq_event(a.channel, &cq, &context), -1);
 		assert_int_equal(errno, EAGAIN);
 		assert_ok(post(&a, IBV_WR_RDMA_WRITE, &b.address, id));
-		assert_int_equal(epoll_wait(epoll, &ready, 1, PATIENCE_MS), 1);
+		assert_int_equal(epoll_wait(epoll, &ready, 1, TIMEOUT_MS), 1);
 		assert_ok(ibv_get_cq_event(a.channel, &cq, &context));
 		assert_ptr_equal(cq, a.cq);
 		assert_ptr_equal(context, &a);
@@ -189,7 +189,7 @@ test_each_event_is_an_edge_for_epoll(void **state)
 	for (uint64_t id = 0; id < 2; id++) {
 		assert_ok(ibv_req_notify_cq(a.cq, 0));
 		assert_ok(post(&a, IBV_WR_RDMA_WRITE, &b.address, id));
-		assert_int_equal(epoll_wait(epoll, &ready, 1, PATIENCE_MS), 1);
+		assert_int_equal(epoll_wait(epoll, &ready, 1, TIMEOUT_MS), 1);
 		assert_int_equal(completion(&a).wr_id, id);
 	}
 	close(epoll);
@@ -205,7 +205,7 @@ test_arming_before_polling_gives_one_event_for_each_completion(void **state)
 	assert_ok(ibv_req_notify_cq(a.cq, 0));
 	for (uint64_t id = 0; id < 3; id++) {
 		assert_ok(post(&a, IBV_WR_RDMA_WRITE, &b.address, id));
-		assert_true(is_readable(a.channel->fd, PATIENCE_MS));
+		assert_true(is_readable(a.channel->fd, TIMEOUT_MS));
 		assert_ok(ibv_get_cq_event(a.channel, &cq, &context));
 		ibv_ack_cq_events(cq, 1);
 		assert_ok(ibv_req_notify_cq(a.cq, 0));
@@ -225,14 +225,14 @@ test_event_whose_completion_was_polled_covers_no_later_one(void **state)
 	for (int waits = 0; waits < 2; waits++) {
 		assert_ok(ibv_req_notify_cq(a.cq, 0));
 		assert_ok(post(&a, IBV_WR_RDMA_WRITE, &b.address, 1));
-		assert_true(!waits || is_readable(a.channel->fd, PATIENCE_MS));
+		assert_true(!waits || is_readable(a.channel->fd, TIMEOUT_MS));
 		completion(&a);
-		assert_true(is_readable(a.channel->fd, PATIENCE_MS));
+		assert_true(is_readable(a.channel->fd, TIMEOUT_MS));
 		assert_ok(post(&a, IBV_WR_RDMA_WRITE, &b.address, 2));
 		usleep(20 * 1000);
 		assert_ok(ibv_get_cq_event(a.channel, &cq, &context));
 		assert_ok(ibv_req_notify_cq(a.cq, 0));
-		assert_true(is_readable(a.channel->fd, PATIENCE_MS));
+		assert_true(is_readable(a.channel->fd, TIMEOUT_MS));
 		assert_ok(ibv_get_cq_event(a.channel, &cq, &context));
 		ibv_ack_cq_events(cq, 2);
 		completion(&a);
@@ -245,7 +245,7 @@ test_destroying_a_cq_withdraws_its_unread_event(void **state)
 	(void)state;
 	assert_ok(ibv_req_notify_cq(a.cq, 0));
 	assert_ok(post(&a, IBV_WR_RDMA_WRITE, &b.address, 1));
-	assert_true(is_readable(a.channel->fd, PATIENCE_MS));
+	assert_true(is_readable(a.channel->fd, TIMEOUT_MS));
 	assert_int_equal(ibv_destroy_comp_channel(a.channel), EBUSY);
 	assert_int_equal(ibv_destroy_cq(a.cq), EBUSY);
 	assert_ok(ibv_destroy_qp(a.qp) || ibv_destroy_cq(a.cq));
@@ -261,7 +261,7 @@ test_async_event_goes_to_its_own_context(void **state)
 	b.address.rkey++;
 	assert_ok(post(&a, IBV_WR_RDMA_WRITE, &b.address, 1));
 	assert_int_equal(completion(&a).status, IBV_WC_REM_ACCESS_ERR);
-	assert_true(is_readable(b.context->async_fd, PATIENCE_MS));
+	assert_true(is_readable(b.context->async_fd, TIMEOUT_MS));
 	assert_ok(ibv_get_async_event(b.context, &event));
 	assert_int_equal(event.event_type, IBV_EVENT_QP_ACCESS_ERR);
 	assert_ptr_equal(event.element.qp, b.qp);
@@ -275,7 +275,7 @@ static _Atomic int times_seen[DEPTH], seen;
 static void *
 post_and_poll(void *first)
 {
-	const double end = seconds(CLOCK_MONOTONIC) + PATIENCE_MS / 1e3;
+	const double end = seconds(CLOCK_MONOTONIC) + TIMEOUT_MS / 1e3;
 	struct ibv_wc wc;
 
 	for (uintptr_t id = (uintptr_t)first; seen < DEPTH && seconds(CLOCK_MONOTONIC) < end;) {
@@ -333,7 +333,7 @@ test_cancelling_a_polling_thread_leaves_no_lock_held(void **state)
 static void *
 work_while_cancelled(void *statuses)
 {
-	const double end = seconds(CLOCK_MONOTONIC) + PATIENCE_MS / 1e3;
+	const double end = seconds(CLOCK_MONOTONIC) + TIMEOUT_MS / 1e3;
 	const double housekeeping = seconds(CLOCK_MONOTONIC) + 0.12;
 	struct ibv_wc wc;
 

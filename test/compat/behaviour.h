@@ -10,7 +10,7 @@
 
 #include "support/test.h"
 
-#define PATIENCE_MS 20000
+#define TIMEOUT_MS 20000
 
 /* ThreadSanitizer cannot follow a threaded process's child that starts threads of its own. */
 #ifdef __SANITIZE_THREAD__

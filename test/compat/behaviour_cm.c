@@ -20,7 +20,7 @@ expect(struct rdma_event_channel *channel, enum rdma_cm_event_type type)
 {
 	struct rdma_cm_event *event;
 
-	assert_true(is_readable(channel->fd, PATIENCE_MS));
+	assert_true(is_readable(channel->fd, TIMEOUT_MS));
 	assert_ok(rdma_get_cm_event(channel, &event));
 	assert_string_equal(rdma_event_str(event->event), rdma_event_str(type));
 	return event;
@@ -40,7 +40,7 @@ call_in(enum rdma_port_space space, __be16 port)
 	struct sockaddr_in peer = { .sin_family = AF_INET,
 				    .sin_port = port,
 				    .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
-	struct rdma_conn_param terms = { "hello", 6, .responder_resources = 3,
+	struct rdma_conn_param param = { "hello", 6, .responder_resources = 3,
 					 .initiator_depth = 2 };
 	struct rdma_cm_id *id;
 
@@ -50,7 +50,7 @@ call_in(enum rdma_port_space space, __be16 port)
 	assert_ok(rdma_resolve_route(id, 1000));
 	rdma_ack_cm_event(expect(client, RDMA_CM_EVENT_ROUTE_RESOLVED));
 	give_qp(id);
-	assert_ok(rdma_connect(id, &terms));
+	assert_ok(rdma_connect(id, &param));
 	return id;
 }
 
@@ -176,7 +176,7 @@ test_destroying_a_listener_rejects_its_unread_requests(void **state)
 	struct rdma_cm_id *active = call();
 
 	(void)state;
-	assert_true(is_readable(server->fd, PATIENCE_MS));
+	assert_true(is_readable(server->fd, TIMEOUT_MS));
 	assert_ok(rdma_destroy_id(listener));
 	listener = NULL;
 	assert_false(is_readable(server->fd, 0));
@@ -313,7 +313,7 @@ pass_turn(int link)
 static void
 await_turn(int link)
 {
-	assert_true(is_readable(link, PATIENCE_MS));
+	assert_true(is_readable(link, TIMEOUT_MS));
 	assert_int_equal(read(link, &(char){ 0 }, 1), 1);
 }
 

@@ -3,7 +3,7 @@
 executable('compat-behaviour', 'behaviour.c', 'behaviour_cm.c', 'pair.c',
   dependencies: [cmocka, threads, dependency('libibverbs'), dependency('librdmacm')])
 
-shared_module('farewell', 'farewell.c', dependencies: dependency('librdmacm'))
+shared_module('late_destructor', 'late_destructor.c', dependencies: dependency('librdmacm'))
 
 test('compat-behaviour', pytest, args: [pytest_args, files('test_behaviour.py')],
   suite: ['compat', 'threads'], is_parallel: false, timeout: 60)

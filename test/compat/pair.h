@@ -30,7 +30,7 @@ extern struct end {
 } a, b;
 
 #define AWAIT(condition)                                                                           \
-	for (double end = seconds(CLOCK_MONOTONIC) + PATIENCE_MS / 1e3; !(condition);              \
+	for (double end = seconds(CLOCK_MONOTONIC) + TIMEOUT_MS / 1e3; !(condition);               \
 	     sched_yield())                                                                        \
 	assert_true(seconds(CLOCK_MONOTONIC) < end)
 

@@ -190,8 +190,8 @@ def test_device_with_an_address_does_not_listen_in_place_of_localhost(host):
 
 
 def test_destructor_of_a_library_can_still_use_the_device(host, build_dir):
-    farewell = shlex.quote(str(build_dir / "test/compat/libfarewell.so"))
-    assert host.script(f'"$RUN" sh -c \'LD_PRELOAD="$LD_PRELOAD:$0" exec true\' {farewell}') == \
+    library = shlex.quote(str(build_dir / "test/compat/liblate_destructor.so"))
+    assert host.script(f'"$RUN" sh -c \'LD_PRELOAD="$LD_PRELOAD:$0" exec true\' {library}') == \
         "RDMA_CM_EVENT_REJECTED\n"
 
 

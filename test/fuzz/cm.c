@@ -14,7 +14,7 @@
 enum op {
 	EDIT,
 	DELIVER,
-	CONNECT, /* a QP of type b; with c odd, the application keeps the QP. y has the terms */
+	CONNECT, /* a QP of type b; with c odd, the application keeps the QP. y has the options */
 	ACCEPT,	 /* the same */
 	REJECT,
 	ESTABLISH,

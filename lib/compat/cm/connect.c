@@ -26,9 +26,9 @@ rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attr, int *mask)
 	return 0;
 }
 
-/* `accepting` has the terms that the CM does not know yet, or is NULL. */
+/* `accepting` has the parameters that the CM does not know yet, or is NULL. */
 static int
-move_qp_on_terms(struct id *id, enum ibv_qp_state state, const struct plv_cm_param *accepting)
+modify_qp(struct id *id, enum ibv_qp_state state, const struct plv_cm_param *accepting)
 {
 	struct ibv_qp_attr attr = { .qp_state = state };
 	int mask = IBV_QP_STATE;
@@ -52,7 +52,7 @@ move_qp_on_terms(struct id *id, enum ibv_qp_state state, const struct plv_cm_par
 int
 move_qp(struct id *id, enum ibv_qp_state state)
 {
-	return move_qp_on_terms(id, state, NULL);
+	return modify_qp(id, state, NULL);
 }
 
 int
@@ -69,7 +69,7 @@ confirm_reply(struct id *id)
 }
 
 static struct plv_cm_param
-terms_of(const struct id *id, const struct rdma_conn_param *given)
+cm_param_of(const struct id *id, const struct rdma_conn_param *given)
 {
 	static const struct rdma_conn_param defaults = {
 		.responder_resources = RDMA_MAX_RESP_RES,
@@ -78,7 +78,7 @@ terms_of(const struct id *id, const struct rdma_conn_param *given)
 		.rnr_retry_count = PLV_MAX_RETRIES,
 	};
 	const struct rdma_conn_param *param = given ?: &defaults;
-	const uint32_t deepest = id->manager->adapter->info.max_rd_atomic;
+	const uint32_t max_depth = id->manager->adapter->info.max_rd_atomic;
 	const struct ibv_qp *qp = id->rdma.qp;
 	uint8_t served = param->responder_resources, issued = param->initiator_depth;
 
@@ -94,8 +94,8 @@ terms_of(const struct id *id, const struct rdma_conn_param *given)
 		.qp_type = (qp ? qp->qp_type : id->rdma.qp_type) - IBV_QPT_RC,
 		.private_data = param->private_data,
 		.private_data_len = param->private_data ? param->private_data_len : 0,
-		.responder_resources = RTE_MIN(served, deepest),
-		.initiator_depth = RTE_MIN(issued, deepest),
+		.responder_resources = RTE_MIN(served, max_depth),
+		.initiator_depth = RTE_MIN(issued, max_depth),
 		.retry_count = RTE_MIN(param->retry_count, PLV_MAX_RETRIES),
 		.rnr_retry = RTE_MIN(param->rnr_retry_count, PLV_MAX_RETRIES),
 		.ack_timeout = id->ack_timeout,
@@ -138,7 +138,7 @@ static int
 send_request(struct id *id, const struct rdma_conn_param *param)
 {
 	NO_CANCEL;
-	const struct plv_cm_param terms = terms_of(id, param);
+	const struct plv_cm_param ours = cm_param_of(id, param);
 	struct plv_cm_addr peer;
 
 	if (!id->rdma.route.num_paths)
@@ -152,11 +152,11 @@ send_request(struct id *id, const struct rdma_conn_param *param)
 		find_localhost(id, &peer);
 	route_set_peer(id, &peer.ip);
 	LOCKED(&id->manager->lock);
-	err = sent(plv_cm_connect(id->plv, &peer, &terms));
+	err = sent(plv_cm_connect(id->plv, &peer, &ours));
 	if (!err) {
-		id->request = (struct request){ terms, .sent_at = plv_now_ns() };
+		id->request = (struct request){ ours, .sent_at = plv_now_ns() };
 		id->request.param.private_data = memcpy(
-			id->request.private_data, terms.private_data ?: "", terms.private_data_len);
+			id->request.private_data, ours.private_data ?: "", ours.private_data_len);
 	}
 	return err;
 }
@@ -171,22 +171,21 @@ static int
 send_reply(struct id *id, const struct rdma_conn_param *param)
 {
 	NO_CANCEL;
-	const struct plv_cm_param terms = terms_of(id, param);
+	const struct plv_cm_param ours = cm_param_of(id, param);
 
 	if (!id->is_passive)
 		return refuse(EINVAL, "the id is not from a request");
 	if (is_datagram(id)) {
 		id->manager->answered_at = plv_now_ns();
-		return sent(plv_cm_accept(id->plv, &terms));
+		return sent(plv_cm_accept(id->plv, &ours));
 	}
 
-	int err = move_qp_on_terms(id, IBV_QPS_RTR, &terms)
-			  ?: move_qp_on_terms(id, IBV_QPS_RTS, &terms);
+	int err = modify_qp(id, IBV_QPS_RTR, &ours) ?: modify_qp(id, IBV_QPS_RTS, &ours);
 
 	if (err)
 		return err;
 	pthread_mutex_lock(&id->manager->lock);
-	err = sent(plv_cm_accept(id->plv, &terms));
+	err = sent(plv_cm_accept(id->plv, &ours));
 	id->is_connected |= !err;
 	pthread_mutex_unlock(&id->manager->lock);
 	if (err)

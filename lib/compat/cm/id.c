@@ -178,7 +178,7 @@ rdma_destroy_id(struct rdma_cm_id *rdma)
 	if (rdma->event)
 		rdma_ack_cm_event(rdma->event);
 	release_port(id);
-	twin_leave(id);
+	dual_stack_leave(id);
 	pthread_mutex_lock(&id->manager->lock);
 	LIST_REMOVE(id, link);
 	pthread_mutex_unlock(&id->manager->lock);

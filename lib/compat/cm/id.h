@@ -41,11 +41,11 @@ struct id {
 	struct rdma_cm_id rdma;
 	struct manager *manager;
 	/*
-	 * NULL until it is bound, and while its twin holds the port. grace.c may replace it, under
-	 * the manager's lock, until the id listens or has had an answer.
+	 * NULL until it is bound, and while `other_family` holds the port. grace.c may replace it,
+	 * under the manager's lock, until the id listens or has had an answer.
 	 */
 	struct plv_cm_id *plv;
-	struct id *twin;
+	struct id *other_family; /* bound to the same port: see dual_stack.c */
 	int backlog;
 	LIST_ENTRY(id) link;
 	struct receipts events;
@@ -118,13 +118,13 @@ void release_port(struct id *id);
 void route_from_request(struct id *id, const struct plv_cm_info *info);
 void route_set_peer(struct id *id, const struct plv_gid *peer);
 
-/* twin.c */
+/* dual_stack.c */
 /* Pair an unbound id with the one that holds that port, if they may share it. */
-bool twin_join(struct id *id, const struct plv_cm_addr *asked);
-/* Take the port from a twin that does not listen. */
-int twin_take_over(struct id *id);
+bool dual_stack_join(struct id *id, const struct plv_cm_addr *asked);
+/* Take the port from the other id, which does not listen. */
+int dual_stack_take_over(struct id *id);
 /* After release_port(), at the id's end. */
-void twin_leave(struct id *id);
+void dual_stack_leave(struct id *id);
 
 /* grace.c: all but the first run under the lock. */
 int grace_start(struct manager *manager);

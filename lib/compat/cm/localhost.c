@@ -127,7 +127,7 @@ localhost_release(struct claim *claim)
 bool
 localhost_find(const struct adapter *adapter, uint32_t space, uint16_t port, struct plv_gid *ip)
 {
-	const struct timeval patience = { .tv_sec = ANSWER_SECONDS };
+	const struct timeval timeout = { .tv_sec = ANSWER_SECONDS };
 	struct sockaddr_un name;
 	const socklen_t size = name_of(adapter, space, port, &name);
 	const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -135,8 +135,8 @@ localhost_find(const struct adapter *adapter, uint32_t space, uint16_t port, str
 
 	if (fd < 0)
 		return false;
-	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
-	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
+	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
 
 	/* Anyone can bind the name, so its answer must not lead off the host. */
 	const bool found =

@@ -148,8 +148,8 @@ set_source(struct id *id, const struct plv_gid *ip, uint16_t port)
 static int
 bind_id(struct id *id, const struct plv_cm_addr *asked)
 {
-	int err = id->plv || id->twin ? refuse(EINVAL, "the id is bound already")
-				      : take_port(id, asked);
+	int err = id->plv || id->other_family ? refuse(EINVAL, "the id is bound already")
+					      : take_port(id, asked);
 
 	if (!err)
 		set_source(id, &asked->ip, asked->port ?: info_of(id).local.port);
@@ -164,7 +164,7 @@ bind_for_listening(struct id *id, const struct plv_cm_addr *asked)
 	struct adapter *adapter = id->manager->adapter;
 	int err = bind_id(id, asked);
 
-	if (err == EADDRINUSE && twin_join(id, asked)) {
+	if (err == EADDRINUSE && dual_stack_join(id, asked)) {
 		set_source(id, &asked->ip, asked->port);
 		return 0;
 	}
@@ -200,7 +200,7 @@ rdma_listen(struct rdma_cm_id *rdma, int backlog)
 	struct plv_cm_addr local;
 
 	id->backlog = RTE_MAX(backlog, 0);
-	if (!id->plv && id->twin && id->twin->is_listening) {
+	if (!id->plv && id->other_family && id->other_family->is_listening) {
 		id->is_listening = true;
 		return 0;
 	}
@@ -208,8 +208,9 @@ rdma_listen(struct rdma_cm_id *rdma, int backlog)
 	int err = 0;
 
 	if (!id->plv)
-		err = id->twin ? twin_take_over(id)
-			       : bind_for_listening(id, &(struct plv_cm_addr){ .ip = any_v4 });
+		err = id->other_family
+			      ? dual_stack_take_over(id)
+			      : bind_for_listening(id, &(struct plv_cm_addr){ .ip = any_v4 });
 	err = err ?: addr_from_socket(&rdma->route.addr.src_addr, &local);
 	if (err)
 		return minus_one_if(err);

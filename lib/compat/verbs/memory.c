@@ -19,7 +19,7 @@ struct registration {
 struct mr {
 	struct ibv_mr ibv;
 	struct plv_mr *plv;
-	struct registration terms;
+	struct registration args;
 	struct member member;
 };
 
@@ -72,26 +72,26 @@ check_mapped(void *addr, size_t length)
 }
 
 static int
-register_memory(const struct registration *terms, struct plv_mr **mr)
+register_memory(const struct registration *args, struct plv_mr **mr)
 {
 	static char nothing;
 	const struct plv_mr_layout layout = {
 		.size = sizeof(layout),
-		.iova = terms->access & IBV_ACCESS_ZERO_BASED ? 0 : terms->iova,
-		.length = terms->length,
-		.addr = terms->addr,
+		.iova = args->access & IBV_ACCESS_ZERO_BASED ? 0 : args->iova,
+		.length = args->length,
+		.addr = args->addr,
 	};
 
-	if (terms->access & IBV_ACCESS_ON_DEMAND)
+	if (args->access & IBV_ACCESS_ON_DEMAND)
 		return refuse(EOPNOTSUPP, "on-demand paging is not supported");
-	if (terms->access & ~(RIGHTS | HINTS | IBV_ACCESS_ZERO_BASED))
-		return refuse(EINVAL, "access flags %#x have unknown bits", terms->access);
+	if (args->access & ~(RIGHTS | HINTS | IBV_ACCESS_ZERO_BASED))
+		return refuse(EINVAL, "access flags %#x have unknown bits", args->access);
 	/* An empty region needs a key, and nothing that the key opens. */
-	if (!terms->length)
-		return passed(plv_mr_reg(pd_of(terms->pd), &nothing, 1, 0, mr));
-	return check_mapped(terms->addr, terms->length)
-		       ?: passed(plv_mr_reg_layout(pd_of(terms->pd), &layout,
-						   terms->access & RIGHTS, mr));
+	if (!args->length)
+		return passed(plv_mr_reg(pd_of(args->pd), &nothing, 1, 0, mr));
+	return check_mapped(args->addr, args->length)
+		       ?: passed(plv_mr_reg_layout(pd_of(args->pd), &layout, args->access & RIGHTS,
+						   mr));
 }
 
 static int
@@ -108,14 +108,14 @@ destroy_mr(void *object)
 }
 
 static void
-publish(struct mr *mr, struct plv_mr *plv, const struct registration *terms)
+publish(struct mr *mr, struct plv_mr *plv, const struct registration *args)
 {
 	mr->plv = plv;
-	mr->terms = *terms;
-	mr->ibv = (struct ibv_mr){ .context = terms->pd->context,
-				   .pd = terms->pd,
-				   .addr = terms->addr,
-				   .length = terms->length,
+	mr->args = *args;
+	mr->ibv = (struct ibv_mr){ .context = args->pd->context,
+				   .pd = args->pd,
+				   .addr = args->addr,
+				   .length = args->length,
 				   .lkey = plv_mr_lkey(plv),
 				   .rkey = plv_mr_rkey(plv) };
 	context_add(mr->ibv.context, &mr->member, mr, destroy_mr);
@@ -124,18 +124,18 @@ publish(struct mr *mr, struct plv_mr *plv, const struct registration *terms)
 struct ibv_mr *
 ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned int access)
 {
-	const struct registration terms = { pd, addr, length, iova, access };
+	const struct registration args = { pd, addr, length, iova, access };
 	struct mr *mr = calloc(1, sizeof(*mr));
 	struct plv_mr *plv = NULL;
 
 	if (!mr)
 		return NULL;
 
-	int err = context_check_owner(pd->context) ?: register_memory(&terms, &plv);
+	int err = context_check_owner(pd->context) ?: register_memory(&args, &plv);
 
 	if (err)
 		return abandon(mr, err);
-	publish(mr, plv, &terms);
+	publish(mr, plv, &args);
 	return &mr->ibv;
 }
 
@@ -157,7 +157,7 @@ ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, size_
 	     int access)
 {
 	struct mr *mr = (struct mr *)ibv;
-	struct registration terms = mr->terms;
+	struct registration args = mr->args;
 	struct plv_mr *plv = NULL;
 
 	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) {
@@ -165,20 +165,19 @@ ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, size_
 		return IBV_REREG_MR_ERR_INPUT;
 	}
 	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)
-		terms = (struct registration){ terms.pd, addr, length, (uintptr_t)addr,
-					       terms.access };
+		args = (struct registration){ args.pd, addr, length, (uintptr_t)addr, args.access };
 	if (flags & IBV_REREG_MR_CHANGE_PD)
-		terms.pd = pd;
+		args.pd = pd;
 	if (flags & IBV_REREG_MR_CHANGE_ACCESS)
-		terms.access = access;
-	if (context_check_owner(ibv->context) || register_memory(&terms, &plv))
+		args.access = access;
+	if (context_check_owner(ibv->context) || register_memory(&args, &plv))
 		return IBV_REREG_MR_ERR_INPUT;
 	if (passed(plv_mr_dereg(mr->plv))) {
 		plv_mr_dereg(plv);
 		return IBV_REREG_MR_ERR_CMD;
 	}
 	context_remove(ibv->context, &mr->member);
-	publish(mr, plv, &terms);
+	publish(mr, plv, &args);
 	return 0;
 }
 

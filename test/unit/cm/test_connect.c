@@ -73,7 +73,7 @@ hang_up(struct link *link)
 	ok(plv_cm_close(link->passive));
 }
 
-/* The receive comes late, so this needs the RNR terms too. */
+/* The receive comes late, so this needs the RNR parameters too. */
 static void
 assert_carries(struct node *from, struct plv_qp *sender, struct node *to, struct plv_qp *receiver)
 {
@@ -151,7 +151,7 @@ test_uc_qps_connect_to_each_other(void **state __rte_unused)
 }
 
 static void
-test_terms_reach_both_qps(void **state __rte_unused)
+test_parameters_reach_both_qps(void **state __rte_unused)
 {
 	struct link link =
 		connect_with(PARAM(.qp = node_qp(&client, PLV_QPT_RC), .responder_resources = 2,
@@ -433,7 +433,7 @@ test_bad_binds_and_lifetimes_name_their_cause(void **state __rte_unused)
 }
 
 static void
-test_bad_terms_name_their_cause_and_leave_the_id_usable(void **state __rte_unused)
+test_bad_parameters_name_their_cause_and_leave_the_id_usable(void **state __rte_unused)
 {
 	struct link used = connect_pair(PLV_QPT_RC);
 	const struct {
@@ -568,7 +568,7 @@ main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		TEST(test_connection_carries_data_addresses_and_private_data),
 		TEST(test_uc_qps_connect_to_each_other),
-		TEST(test_terms_reach_both_qps),
+		TEST(test_parameters_reach_both_qps),
 		TEST(test_unequal_mtus_settle_on_the_smaller),
 		TEST(test_disconnect_flushes_both_qps_which_can_then_reconnect),
 		TEST(test_closing_a_connected_id_disconnects_its_peer),
@@ -580,7 +580,7 @@ main(int argc, char **argv)
 		TEST(test_cm_on_a_further_poller_connects_qps_of_the_first),
 		TEST(test_bad_binds_and_lifetimes_name_their_cause),
 		TEST(test_qp_cannot_be_destroyed_until_its_id_is_done_with_it),
-		TEST(test_bad_terms_name_their_cause_and_leave_the_id_usable),
+		TEST(test_bad_parameters_name_their_cause_and_leave_the_id_usable),
 		cmocka_unit_test_setup_teardown(test_connection_joins_the_requesters_partition,
 						set_up_partitions, tear_down),
 		cmocka_unit_test_setup_teardown(test_connection_over_ipv6_carries_data, set_up_ipv6,

@@ -44,7 +44,7 @@ enum plv_cm_flag {
 	PLV_CM_F_EXACT = 1 << 0,
 };
 
-/** One end's terms. */
+/** One end's connection parameters. */
 struct plv_cm_param {
 	uint32_t size;
 	uint32_t flags; /**< enum plv_cm_flag */

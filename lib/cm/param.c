@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The terms of a connection, and the QP attributes that follow from them. */
+/* The parameters of a connection, and the QP attributes that follow from them. */
 #include "cm/internal.h"
 
 #define PARTITION_BITS 0x7fff
@@ -9,7 +9,7 @@
 #define REQUESTER (PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT | PLV_QP_RNR_RETRY | PLV_QP_MAX_RD_ATOMIC)
 
 static uint8_t
-deepest(const struct plv_cm *cm)
+max_rd_atomic(const struct plv_cm *cm)
 {
 	return RTE_MIN(cm->device.max_rd_atomic, (uint32_t)UINT8_MAX);
 }
@@ -172,8 +172,8 @@ check_numbers(const struct plv_cm *cm, const struct plv_cm_param *p)
 		return plv_fail(EINVAL, "struct plv_cm_param needs a qp, or a qp_num above 1");
 	return check_limit("qp_num", p->qp_num, CM_24_BITS - 1)
 		?: check_limit("qp_type", p->qp_type, PLV_QPT_UD)
-		?: check_limit("responder_resources", p->responder_resources, deepest(cm))
-		?: check_limit("initiator_depth", p->initiator_depth, deepest(cm))
+		?: check_limit("responder_resources", p->responder_resources, max_rd_atomic(cm))
+		?: check_limit("initiator_depth", p->initiator_depth, max_rd_atomic(cm))
 		?: check_limit("retry_count", p->retry_count, PLV_MAX_RETRIES)
 		?: check_limit("rnr_retry", p->rnr_retry, PLV_MAX_RETRIES)
 		?: check_limit("ack_timeout", p->ack_timeout, PLV_MAX_ACK_TIMEOUT);
@@ -208,7 +208,7 @@ note_numbers(struct plv_cm_id *id, const struct plv_cm_param *p)
 	id->is_exact = p->flags & PLV_CM_F_EXACT;
 	/* As with librdmacm, an exact acceptor may go above what was asked for. */
 	if (!id->passive || id->is_exact)
-		info->responder_resources = info->initiator_depth = deepest(id->cm);
+		info->responder_resources = info->initiator_depth = max_rd_atomic(id->cm);
 	if (!id->passive) {
 		info->retry_count = count_or(p, p->retry_count, PLV_MAX_RETRIES);
 		info->path_mtu = RTE_MIN(p->path_mtu ?: UINT32_MAX, id->cm->port.path_mtu);
@@ -222,11 +222,11 @@ note_numbers(struct plv_cm_id *id, const struct plv_cm_param *p)
 	id->given_rnr_retry = count_or(p, p->rnr_retry, PLV_MAX_RETRIES);
 	id->ack_timeout = p->ack_timeout ?: id->ack_timeout;
 	id->keep_alive = RTE_MIN(p->keep_alive_ms, UINT64_MAX / PLV_MS) * PLV_MS;
-	id->patience = RTE_MAX(id->patience, (p->timeout_ms ?: CM_DEFAULT_TIMEOUT_MS) * PLV_MS);
+	id->timeout = RTE_MAX(id->timeout, (p->timeout_ms ?: CM_DEFAULT_TIMEOUT_MS) * PLV_MS);
 }
 
 int
-cm_take_terms(struct plv_cm_id *id, const struct plv_cm_param *param, enum cm_type type)
+cm_take_param(struct plv_cm_id *id, const struct plv_cm_param *param, enum cm_type type)
 {
 	struct plv_qp_attr attr = { .size = sizeof(attr) };
 	struct plv_qp_init init = { .size = sizeof(init) };
@@ -270,10 +270,10 @@ cm_take_peer(struct plv_cm_id *id, const struct cm_message *message)
 	info->peer_qkey = message->qkey;
 	info->rnr_retry = message->rnr_retry;
 	/* What one end may send is what the other must serve. */
-	info->responder_resources = RTE_MIN(message->initiator_depth, deepest(id->cm));
-	info->initiator_depth =
-		RTE_MIN(message->responder_resources,
-			id->passive || id->is_exact ? deepest(id->cm) : info->initiator_depth);
+	info->responder_resources = RTE_MIN(message->initiator_depth, max_rd_atomic(id->cm));
+	info->initiator_depth = RTE_MIN(message->responder_resources,
+					id->passive || id->is_exact ? max_rd_atomic(id->cm)
+								    : info->initiator_depth);
 }
 
 void
@@ -288,8 +288,8 @@ cm_take_request(struct plv_cm_id *id, const struct cm_message *request)
 	if (request->type == CM_SIDR_REQ)
 		return;
 	id->ack_timeout = request->ack_timeout;
-	id->patience = RTE_MIN(cm_time_ns(request->response_time) * (request->cm_retries + 1),
-			       CM_LONGEST_WAIT_NS);
+	id->timeout = RTE_MIN(cm_time_ns(request->response_time) * (request->cm_retries + 1),
+			      CM_LONGEST_WAIT_NS);
 	info->qp_type = request->qp_type;
 	info->path_mtu = 128u << request->mtu_code;
 	info->retry_count = request->retry_count;

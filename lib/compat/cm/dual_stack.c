@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Servers bind one port in each family, which works if the IPv6 id has AFONLY. A device has one
- * family, so one of such twins holds the port and gets every call: the first that listens.
+ * family, so one of such a pair holds the port and gets every call: the first that listens.
  */
 #include "compat/cm/id.h"
 
 bool
-twin_join(struct id *id, const struct plv_cm_addr *asked)
+dual_stack_join(struct id *id, const struct plv_cm_addr *asked)
 {
 	const bool is_v4 = plv_gid_is_ipv4(&asked->ip);
 	struct plv_cm_addr theirs;
@@ -16,16 +16,16 @@ twin_join(struct id *id, const struct plv_cm_addr *asked)
 	LIST_FOREACH(other, &id->manager->ids, link) {
 		const struct rdma_addr *addrs = &other->rdma.route.addr;
 
-		if (other->plv && !other->twin && other->rdma.ps == id->rdma.ps &&
+		if (other->plv && !other->other_family && other->rdma.ps == id->rdma.ps &&
 		    !addrs->dst_addr.sa_family && !addr_from_socket(&addrs->src_addr, &theirs) &&
 		    theirs.port == asked->port && plv_gid_is_ipv4(&theirs.ip) != is_v4 &&
 		    (is_v4 ? other : id)->is_af_only) {
-			other->twin = id;
-			id->twin = other;
+			other->other_family = id;
+			id->other_family = other;
 			break;
 		}
 	}
-	return id->twin;
+	return id->other_family;
 }
 
 static int
@@ -37,9 +37,9 @@ bind_again(struct id *id)
 }
 
 int
-twin_take_over(struct id *id)
+dual_stack_take_over(struct id *id)
 {
-	struct id *holder = id->twin;
+	struct id *holder = id->other_family;
 
 	if (holder->rdma.route.addr.dst_addr.sa_family)
 		return refuse(EADDRINUSE, "the id of the other family calls from that port");
@@ -48,13 +48,13 @@ twin_take_over(struct id *id)
 }
 
 void
-twin_leave(struct id *id)
+dual_stack_leave(struct id *id)
 {
-	struct id *heir = id->twin;
+	struct id *other = id->other_family;
 
-	if (!heir)
+	if (!other)
 		return;
-	heir->twin = NULL;
-	if (!heir->plv && !bind_again(heir) && heir->is_listening)
-		rdma_listen(&heir->rdma, heir->backlog);
+	other->other_family = NULL;
+	if (!other->plv && !bind_again(other) && other->is_listening)
+		rdma_listen(&other->rdma, other->backlog);
 }

@@ -7,7 +7,7 @@
 static struct rdma_cm_id *id;
 
 __attribute__((constructor)) static void
-greet(void)
+create_id(void)
 {
 	const struct rdma_addrinfo hints = { .ai_port_space = RDMA_PS_TCP };
 	struct ibv_qp_init_attr attr = { 0 };
@@ -15,11 +15,11 @@ greet(void)
 
 	if (rdma_getaddrinfo("127.0.0.1", "7471", &hints, &peer) ||
 	    rdma_create_ep(&id, peer, NULL, &attr))
-		perror("greet");
+		perror("create_id");
 }
 
 __attribute__((destructor)) static void
-say_farewell(void)
+connect_at_exit(void)
 {
 	if (id && rdma_connect(id, NULL) && id->event)
 		puts(rdma_event_str(id->event->event));
