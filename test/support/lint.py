@@ -12,7 +12,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from layers import check_includes
+from layers import check_cycles, check_includes
 
 ROOT = Path(__file__).resolve().parents[2]
 PUBLIC = Path("lib/verbs/include")
@@ -106,7 +106,7 @@ def main() -> int:
     files = list_files(paths)
     os.chdir(ROOT)
 
-    problems = check_licences(files) + check_includes(ROOT, files)
+    problems = check_licences(files) + check_includes(ROOT, files) + check_cycles(ROOT, files)
     if any(path.is_relative_to(PUBLIC) for path in files):
         problems += check_exports(build)
         problems += filter(None, [run([PYTHON, "test/support/abi.py", str(build)])])

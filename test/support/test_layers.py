@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """The check of the layout refuses includes against the layers, and cycles."""
 
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -113,3 +116,26 @@ def test_a_common_header_hides_no_ring_of_calls(check, way_back):
 ])
 def test_a_name_that_is_not_the_function_makes_no_ring(check, no_way_back):
     assert check({"apps/x/a.c": function("f", "g();"), "apps/x/b.c": no_way_back}) == []
+
+
+@pytest.mark.parametrize("sources, message", [
+    ({"lib/mem/a.h": include("b.h"), "lib/mem/b.h": include("a.h")},
+     "include cycle: lib/mem/a.h -> lib/mem/b.h -> lib/mem/a.h"),
+    ({"lib/mem/a.h": include("verbs/b.h"), "lib/verbs/b.h": ""},
+     "lib/mem/a.h: may not include lib/verbs/b.h"),
+    ({"lib/mem/a.h": "", "lib/verbs/b.h": include("mem/a.h")}, None),
+])
+def test_lint_fails_on_a_cycle_and_on_an_include_against_the_layers(tmp_path, sources, message):
+    support = tmp_path / "test/support"
+    support.mkdir(parents=True)
+    for name in ("lint.py", "layers.py"):
+        shutil.copy(Path(__file__).with_name(name), support)
+    for name, text in sources.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("/* SPDX-License-Identifier: BSD-3-Clause */\n" + text)
+    (tmp_path / "compile_commands.json").write_text("[]")
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    done = subprocess.run([sys.executable, support / "lint.py", tmp_path, tmp_path / "lib"],
+                          capture_output=True, text=True, timeout=60, check=False)
+    assert done.returncode == bool(message), done.stdout + done.stderr
+    assert (message or "0 failed checks") in done.stdout
