@@ -135,6 +135,7 @@ release_port(struct id *id)
 	if (!grace_keep_listener(id))
 		plv_cm_close(id->plv);
 	id->plv = NULL;
+	id->is_connected = id->request.is_refused = false;
 }
 
 static void
