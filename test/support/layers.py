@@ -100,7 +100,7 @@ def includes(root: Path, path: Path) -> Iterator[Path]:
     """The project's files that `path` includes, whichever brackets it names them in."""
     text = (root / path).read_text()
     for bracket, name in re.findall(r'^\s*#\s*include\s*(["<])(.*?)[">]', text, re.MULTILINE):
-        folders = [path.parent, *SEARCH_PATH] if bracket == '"' else [*SEARCH_PATH]
+        folders = [str(path.parent), *SEARCH_PATH] if bracket == '"' else SEARCH_PATH
         places = (Path(os.path.normpath(Path(folder, name))) for folder in folders)
         if found := next((each for each in places if (root / each).is_file()), None):
             yield found
