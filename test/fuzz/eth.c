@@ -6,8 +6,8 @@
 
 #include "ledger.h"
 #include "port.h"
+#include "soft/roce/common/transport.h"
 #include "soft/roce/eth/internal.h"
-#include "soft/roce/transport.h"
 #include "support/poller.h"
 
 #define AREA (2 * LEDGER_PAGE)

@@ -39,7 +39,6 @@ static const struct {
 static struct side {
 	struct node *node;
 	struct ledger end;
-	struct roce_dc_poller dc; /* as it was at first */
 	struct flight history[HISTORY];
 	uint32_t heard;
 } networks[2][2], *sides;
@@ -151,8 +150,16 @@ recast(struct flight *packet, uint8_t opcode)
 			: opcode < ROCE_DC_REFUSE ? opcode & ~ROCE_SERVICE_MASK
 			: opcode == ROCE_DC_CNP	  ? ROCE_CNP
 						  : opcode;
+	static const uint8_t vendor_sizes[256] = {
+		[ROCE_DC_REFUSE] = ROCE_BTH + sizeof(struct dc_refusal),
+		[ROCE_DC_DISCONNECT] = ROCE_BTH,
+		[ROCE_TID_PARAMS] = ROCE_BTH + sizeof(struct tid_params_header),
+		[ROCE_TID_WRITE_REQUEST] = ROCE_BTH + sizeof(struct tid_request_header),
+		[ROCE_TID_ACK] = ROCE_BTH + sizeof(struct tid_ack_header),
+	};
 	struct roce_format format = roce_formats[plain];
 
+	format.size += vendor_sizes[plain];
 	if (format.size && !(format.traits & ROCE_HAS_DATA)) {
 		resize(packet, format.size + (is_dc ? ROCE_DC_TRAILER : 0) + ROCE_ICRC);
 		packet->data[1] = 0;
@@ -233,15 +240,15 @@ static void
 clear(struct side *side)
 {
 	struct roce_poller *poller = poller_of(side);
-	struct tid_pool *pool = poller->tid;
+	struct tid_pool *pool = extension_state(side->node->poller, PLV_CAP_TID_RDMA);
 
-	check(!poller->load && TAILQ_EMPTY(&poller->line) && LIST_EMPTY(&poller->owing));
+	check(!poller->load && TAILQ_EMPTY(&poller->waitq) && LIST_EMPTY(&poller->pending_acks));
 	check(!pool || (pool->free_flow_count == TID_FLOWS &&
 			pool->free_entry_count == TID_ENTRIES && !pool->load));
-	free(pool);
-	poller->tid = NULL;
-	poller->dc = side->dc;
-	poller->round_trip = 0;
+	for (struct roce_extension_poller *state; (state = SLIST_FIRST(&poller->extensions));
+	     free(state))
+		SLIST_REMOVE_HEAD(&poller->extensions, link);
+	poller->srtt = 0;
 	poller->soft.dev->next_qp_slot = 0;
 	side->heard = 0;
 }
@@ -378,7 +385,6 @@ start(void)
 
 		static_assert(LEDGER_MEMORY(AREA) <= NET_MEMORY, "the areas fit a node's memory");
 		side->node = node;
-		side->dc = poller_of(side)->dc;
 		ledger_open(&side->end, node->dev, node->poller, node->memory, AREA);
 		clear(side);
 	}

@@ -187,13 +187,13 @@ age(struct end *end)
 {
 	const uint32_t laps = ~(uint32_t)PLV_PSN_MASK;
 	struct roce_qp *qp = (struct roce_qp *)end->socket->qp;
-	struct tid_pool *pool = roce_poller_of(qp)->tid;
+	struct tid_pool *pool = extension_state(qp->soft.base.poller, PLV_CAP_TID_RDMA);
 	struct core *core = end->socket->core;
 
 	if (one_in(2)) {
 		qp->req.unacked += laps;
 		qp->req.next += laps;
-		qp->req.calm_from += laps;
+		qp->req.recover_psn += laps;
 		qp->resp.expected += laps;
 	}
 	end->crowded = end->kind == KIND_DCT && one_in(3);

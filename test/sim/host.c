@@ -79,10 +79,9 @@ host_open(struct host *host)
 	snprintf(address, sizeof(address), world.seed % 4 ? "192.0.2.%u" : "2001:db8::%u",
 		 host->index + 1);
 	host->node = node_open(address, 9000, "");
-	host->node->link.window_packets = ONE_OF(16, 64, 256, 1024);
-	host->node->link.window_bytes = host->node->link.window_packets * 1024;
+	host->node->link.buffer_packets = ONE_OF(16, 64, 256, 1024);
+	host->node->link.buffer_bytes = host->node->link.buffer_packets * 1024;
 	host->node->link.delays_acks = one_in(2);
-	host->node->link.keeps_pairs = world.seed % 2;
 	must(plv_pd_create(host->node->dev, &host->pd));
 	host->core_count = ONE_OF(1, 1, 1, MAX_POLLERS);
 	EACH(core, host->cores, host->core_count)
@@ -113,9 +112,9 @@ static void
 audit_core(const struct core *core)
 {
 	const struct roce_poller *poller = (struct roce_poller *)core->poller;
-	const struct tid_pool *tid = poller->tid;
+	const struct tid_pool *tid = extension_state(core->poller, PLV_CAP_TID_RDMA);
 
-	require(!poller->load && TAILQ_EMPTY(&poller->line), "a poller without QPs has a load");
+	require(!poller->load && TAILQ_EMPTY(&poller->waitq), "a poller without QPs has a load");
 	require(!tid || (tid->free_flow_count == core->flows && !tid->load &&
 			 tid->free_entry_count == TID_ENTRIES),
 		"TID flows, entries or budget have leaked");
@@ -165,7 +164,7 @@ serve_core(struct core *core)
 			judge(wc);
 		busy = true;
 	}
-	return busy || !TAILQ_EMPTY(&poller->soft.ready) || !LIST_EMPTY(&poller->owing);
+	return busy || !TAILQ_EMPTY(&poller->soft.ready) || !LIST_EMPTY(&poller->pending_acks);
 }
 
 static void

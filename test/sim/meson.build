@@ -19,7 +19,7 @@ sim = declare_dependency(
 executable('sim', 'main.c', dependencies: sim)
 
 plant_wraps = []
-foreach name : ['plv_mr_dereg', 'roce_await_answer', 'roce_icrc_check', 'roce_on_request',
+foreach name : ['plv_mr_dereg', 'roce_start_timer', 'roce_icrc_check', 'roce_on_request',
     'roce_on_response', 'soft_sq_retire_slow', 'tid_unmap']
   plant_wraps += '-Wl,--wrap=' + name
 endforeach

@@ -6,14 +6,14 @@
 #include "plants.h"
 
 #include "soft/core/internal.h"
-#include "soft/roce/tid/tid.h"
+#include "unit/roce/net.h"
 
 #define WRAP(name) __typeof__(name) __real_##name, __wrap_##name
 
 WRAP(roce_on_request);
 WRAP(roce_on_response);
 WRAP(roce_icrc_check);
-WRAP(roce_await_answer);
+WRAP(roce_start_timer);
 WRAP(soft_sq_retire_slow);
 WRAP(plv_mr_dereg);
 WRAP(tid_unmap);
@@ -23,7 +23,7 @@ enum plant plant;
 static void
 add_again(struct roce_qp *qp, const struct roce_frame *frame)
 {
-	const uint8_t *eth = frame->bth + ROCE_BTH;
+	const uint8_t *eth = roce_next_header(frame->bth);
 	struct soft_atomic atomic = { .opcode = PLV_WR_FETCH_ADD,
 				      .addr = roce_get64(eth),
 				      .key = roce_get32(eth + 8),
@@ -36,6 +36,7 @@ add_again(struct roce_qp *qp, const struct roce_frame *frame)
 static void
 run_now(struct roce_qp *qp, const struct roce_frame *frame)
 {
+	const uint8_t *reth = roce_next_header(frame->bth);
 	struct soft_fragment whole = { .data = frame->payload,
 				       .length = frame->length,
 				       .total = frame->length,
@@ -44,8 +45,8 @@ run_now(struct roce_qp *qp, const struct roce_frame *frame)
 				       .last = true };
 
 	if (whole.opcode == PLV_WR_WRITE) {
-		whole.addr = roce_get64(frame->bth + ROCE_BTH);
-		whole.key = roce_get32(frame->bth + ROCE_BTH + 8);
+		whole.addr = roce_get64(reth);
+		whole.key = roce_get32(reth + 8);
 	}
 	soft_respond(&qp->soft, &whole);
 }
@@ -54,7 +55,7 @@ run_now(struct roce_qp *qp, const struct roce_frame *frame)
 static void
 overrun(const struct roce_qp *qp, const struct roce_frame *frame)
 {
-	const uint8_t *reth = frame->bth + ROCE_BTH;
+	const uint8_t *reth = roce_next_header(frame->bth);
 	const struct soft_mr *mr;
 
 	if (!soft_key_check(&qp->soft, qp->soft.base.pd, roce_get32(reth + 8), roce_get64(reth),
@@ -68,7 +69,7 @@ __wrap_roce_on_request(struct roce_qp *qp, struct roce_frame *frame)
 {
 	int32_t ahead = (int32_t)(roce_psn_near(frame->psn, qp->resp.expected) - qp->resp.expected);
 	/* Stale packets of an earlier connection, and a QP that would fail, are too easy. */
-	uint8_t opcode = abs(ahead) < 64 && !qp->soft.in.open ? frame->bth[0] : ROCE_ACK;
+	uint8_t opcode = abs(ahead) < 64 && !qp->soft.in.open ? frame->bth->opcode : ROCE_ACK;
 
 	if (plant == PLANT_ATOMIC_RUNS_TWICE && opcode == ROCE_FETCH_ADD && ahead < 0)
 		add_again(qp, frame);
@@ -98,19 +99,19 @@ __wrap_roce_icrc_check(struct roce_packet *packet)
 }
 
 void
-__wrap_roce_await_answer(struct roce_qp *qp)
+__wrap_roce_start_timer(struct roce_qp *qp, uint64_t now)
 {
 	if (plant != PLANT_TIMER_IS_NOT_STARTED)
-		__real_roce_await_answer(qp);
+		__real_roce_start_timer(qp, now);
 }
 
-/* Only that of a request which is retired in the middle of a repair. */
+/* Only that of a request which is retired in the middle of a retransmission. */
 void
 __wrap_soft_sq_retire_slow(struct soft_qp *qp, const struct soft_wqe *wqe)
 {
 	struct soft_wqe silent = *wqe;
 
-	if (plant == PLANT_COMPLETION_IS_LOST && ((struct roce_qp *)qp)->req.repair)
+	if (plant == PLANT_COMPLETION_IS_LOST && ((struct roce_qp *)qp)->req.rexmit)
 		silent.flags &= ~PLV_SEND_SIGNALED;
 	__real_soft_sq_retire_slow(qp, &silent);
 }

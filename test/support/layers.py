@@ -27,6 +27,10 @@ LAYERS = [
     "drivers/*/hw",
     "drivers/soft/shm drivers/soft/roce/udp drivers/soft/roce/eth",
     "drivers/soft/roce",
+    "drivers/soft/roce/dc drivers/soft/roce/tid",
+    "drivers/soft/roce/rc",
+    "drivers/soft/roce/common drivers/soft/roce/taps",
+    "drivers/soft/roce/wire",
     "drivers/soft/core",
     "drivers/soft",
     "lib/verbs",
@@ -50,7 +54,7 @@ ONLY = {
 # In each of these folders, with its subfolders that no layer names, modules may call each other
 # both ways: their objects or state machines act on one another. Elsewhere calls go one way.
 MUTUAL_CALLS = [
-    "drivers/emu", "drivers/erdma", "drivers/soft/roce",
+    "drivers/emu", "drivers/erdma",
     "lib/cm", "lib/compat", "lib/verbs",
 ]
 

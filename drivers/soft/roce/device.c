@@ -2,13 +2,8 @@
 /* A RoCEv2 device on a link: opening it, its pollers, and its QPs' parameters. */
 #include <stdio.h>
 
-#include "soft/roce/tid/hooks.h"
-#include "soft/roce/transport.h"
-#include "verbs/gid.h"
-
-#define FIRST_SEEKING_PAUSE (100 * PLV_US)
-#define LONGEST_SEEKING_PAUSE PLV_SECOND
-#define MAX_READ_PIECE 64u
+#include "soft/roce/internal.h"
+#include "soft/roce/taps/taps.h"
 
 #define NAME(counter) [(counter)-SOFT_CORE_COUNTERS]
 static const char *const counter_names[] = {
@@ -25,11 +20,11 @@ static const char *const counter_names[] = {
 	NAME(ROCE_PKEY_VIOLATIONS) = "pkey_violations",
 	NAME(ROCE_DUPLICATES) = "duplicate_requests",
 	NAME(ROCE_OUT_OF_ORDER) = "out_of_order_requests",
-	NAME(ROCE_STASH_OVERFLOWS) = "out_of_order_drops",
+	NAME(ROCE_OUT_OF_ORDER_DROPS) = "out_of_order_drops",
 	NAME(ROCE_SEQUENCE_NAKS_SENT) = "sequence_naks_sent",
 	NAME(ROCE_SEQUENCE_NAKS_RECEIVED) = "sequence_naks_received",
 	NAME(ROCE_PROBES) = "loss_probes",
-	NAME(ROCE_REWINDS) = "go_back_n",
+	NAME(ROCE_GO_BACK_N) = "go_back_n",
 	NAME(ROCE_ECN_MARKS) = "ecn_marks",
 	NAME(ROCE_CNPS_SENT) = "cnps_sent",
 	NAME(ROCE_CNPS_RECEIVED) = "cnps_received",
@@ -37,15 +32,6 @@ static const char *const counter_names[] = {
 	NAME(ROCE_RETURNED) = "returned_packets",
 	NAME(ROCE_FORWARDED) = "forwarded_packets",
 	NAME(ROCE_FORWARD_DROPS) = "forward_drops",
-	NAME(ROCE_DC_REFUSALS) = "dc_refusals",
-	NAME(ROCE_DC_STALE) = "dc_stale_packets",
-	NAME(ROCE_TID_NEGOTIATIONS) = "tid_negotiations",
-	NAME(ROCE_TID_REQUESTS) = "tid_requests",
-	NAME(ROCE_TID_SEGMENTS) = "tid_segments",
-	NAME(ROCE_TID_WAIT) = "tid_wait",
-	NAME(ROCE_TID_GAPS) = "tid_gaps",
-	NAME(ROCE_TID_RESYNCS) = "tid_resyncs",
-	NAME(ROCE_TID_STALE) = "tid_stale_packets",
 };
 static_assert(RTE_DIM(counter_names) == ROCE_LINK_COUNTERS - SOFT_CORE_COUNTERS,
 	      "the core's list ends at the first gap");
@@ -88,80 +74,27 @@ set_mtu(struct soft_device *dev, uint32_t link_mtu)
 	return err;
 }
 
-uint64_t
-roce_seeking_pause(struct roce_poller *poller, uint64_t waited)
-{
-	return soft_timers_pace(&poller->soft.timers, waited,
-				RTE_MIN(FIRST_SEEKING_PAUSE + waited / 2, ROCE_MAX_PROBE_GAP),
-				LONGEST_SEEKING_PAUSE);
-}
-
-static void
-seek_again(struct soft_timer *timer)
-{
-	soft_qp_schedule(&container_of(timer, struct roce_qp, next_hop)->soft);
-}
-
-/* Only a timer is set: a post must get through, as a datagram may be for another host. */
-static void
-await_next_hop(struct roce_qp *qp)
-{
-	struct roce_poller *poller = roce_poller_of(qp);
-
-	if (qp->next_hop.deadline)
-		return;
-
-	const uint64_t now = soft_now(&poller->soft);
-
-	/* A QP that comes back long after its pause has begun a new search. */
-	if (!qp->sought_at || now > qp->sought_at + ROCE_MAX_PROBE_GAP)
-		qp->seeking_since = now;
-	qp->sought_at = now + roce_seeking_pause(poller, now - qp->seeking_since);
-	qp->next_hop.expire = seek_again;
-	soft_timer_set(&poller->soft, &qp->next_hop, qp->sought_at);
-}
-
-bool
-roce_begin_failed(struct roce_qp *qp, enum roce_tx status, struct roce_packet *packet)
-{
-	struct roce_poller *poller = roce_poller_of(qp);
-
-	if (status == ROCE_TX_FULL) {
-		soft_qp_schedule(&qp->soft);
-		return false;
-	}
-	if (status == ROCE_TX_UNREACHABLE) {
-		roce_count(qp, ROCE_UNREACHABLE);
-	} else if (qp->service == ROCE_UD && !soft_datagram_may_wait(&qp->soft)) {
-		poller->is_to_be_held = true;
-	} else {
-		await_next_hop(qp);
-		return false;
-	}
-	packet->data = poller->nowhere;
-	return true;
-}
-
 static int
 create_poller(struct soft_poller *soft)
 {
 	struct roce_poller *poller = (struct roce_poller *)soft;
 	struct roce_link *link = link_of(soft->dev);
-	int err = roce_dc_poller_init(poller) ?: roce_inbox_open(poller) ?: roce_stash_pool_init(&poller->pool);
+	int err = roce_inbox_open(poller) ?: roce_reorder_pool_init(&poller->pool);
 
 	if (err)
 		return err;
-	TAILQ_INIT(&poller->scout_line);
-	TAILQ_INIT(&poller->line);
-	poller->max_load = 2 * link->window_packets;
-	poller->hold = roce_hold_new();
+	TAILQ_INIT(&poller->test_queue);
+	TAILQ_INIT(&poller->waitq);
+	poller->max_load = 2 * link->buffer_packets;
+	poller->unresolved = roce_unresolved_new();
 	poller->hosts = calloc(1u << ROCE_HOST_BITS, sizeof(*poller->hosts));
-	err = poller->hosts && poller->hold ? link->ops->queue_open(link, soft, &poller->queue)
-					    : plv_fail(ENOMEM, "out of memory");
+	err = poller->hosts && poller->unresolved
+		      ? link->ops->queue_open(link, soft, &poller->queue)
+		      : plv_fail(ENOMEM, "out of memory");
 	if (err) {
 		free(poller->hosts);
-		free(poller->hold);
-		roce_stash_pool_fini(&poller->pool);
+		free(poller->unresolved);
+		roce_reorder_pool_fini(&poller->pool);
 	}
 	return err;
 }
@@ -172,27 +105,12 @@ destroy_poller(struct soft_poller *soft)
 	struct roce_poller *poller = (struct roce_poller *)soft;
 
 	poller->queue->ops->queue_close(poller->queue);
-	free(poller->tid);
-	free(poller->hold);
+	for (struct roce_extension_poller *state; (state = SLIST_FIRST(&poller->extensions));
+	     free(state))
+		SLIST_REMOVE_HEAD(&poller->extensions, link);
+	free(poller->unresolved);
 	free(poller->hosts);
-	roce_stash_pool_fini(&poller->pool);
-}
-
-/* A lone packet can still take the ACK along, if the peer will find both and swap them. */
-static bool
-ack_goes_first(struct roce_qp *qp)
-{
-	struct soft_qp *soft = &qp->soft;
-
-	if (likely(!(soft->base.init.flags & PLV_QP_F_ACK_FIRST)))
-		return false;
-	if (!roce_poller_of(qp)->queue->link->keeps_pairs ||
-	    !plv_gid_is_loopback(&qp->path.av.dgid) || soft_sq_fresh(soft) != 1)
-		return true;
-
-	const uint32_t length = soft_wqe_at(soft, soft->sq.next)->length;
-
-	return !length || length > qp->mtu;
+	roce_reorder_pool_fini(&poller->pool);
 }
 
 static void
@@ -206,14 +124,15 @@ transmit(struct soft_qp *soft)
 	}
 	if (unlikely(qp->resp.reply.packets))
 		roce_resume_reply(qp);
-	if (unlikely(qp->tid))
-		tid_transmit(qp);
+	if (unlikely(qp->offers_requests))
+		qp->extension->transmit(qp);
 	/* A NAK is urgent. An ACK goes last if it may: a link can join it to longer packets. */
-	if (qp->resp.owed && unlikely(qp->resp.owed > ROCE_SYNDROME_ACK || ack_goes_first(qp)))
+	if (qp->resp.pending && unlikely(qp->resp.pending > ROCE_SYNDROME_ACK ||
+					 soft->base.init.flags & PLV_QP_F_ACK_FIRST))
 		roce_send_ack(qp);
 	if (likely(plv_load(&soft->base.state) != PLV_QPS_ERR))
-		roce_send_reliable(qp);
-	if (qp->resp.owed)
+		roce_rc_send(qp);
+	if (qp->resp.pending)
 		roce_send_ack(qp);
 }
 
@@ -221,17 +140,19 @@ static void
 end_burst(struct soft_poller *soft)
 {
 	struct roce_poller *poller = (struct roce_poller *)soft;
+	struct roce_extension_poller *state;
 
-	if (unlikely(poller->in_lines))
-		roce_share_serve(poller);
-	if (unlikely(poller->tid))
-		tid_serve(poller->tid);
-	if (!LIST_EMPTY(&poller->owing) && !poller->holding_acks)
+	if (unlikely(poller->waiting))
+		roce_sched_run(poller, roce_rc_send);
+	SLIST_FOREACH(state, &poller->extensions, link)
+		if (state->extension->end_burst)
+			state->extension->end_burst(state);
+	if (!LIST_EMPTY(&poller->pending_acks) && !poller->delaying_acks)
 		roce_send_acks(poller);
-	poller->holding_acks = false;
+	poller->delaying_acks = false;
 	poller->queue->ops->flush(poller->queue);
-	if (poller->speaker)
-		roce_time_exchange(poller);
+	if (poller->replier)
+		roce_time_reply(poller);
 }
 
 static bool
@@ -240,7 +161,7 @@ prepare_sleep(struct soft_poller *soft)
 	struct roce_poller *poller = (struct roce_poller *)soft;
 
 	end_burst(soft);
-	return !roce_share_has_work(poller) && poller->queue->ops->prepare_sleep(poller->queue) &&
+	return !roce_sched_has_work(poller) && poller->queue->ops->prepare_sleep(poller->queue) &&
 	       roce_inbox_prepare_sleep(poller);
 }
 
@@ -254,66 +175,54 @@ wake(struct soft_poller *soft)
 		poller->queue->ops->wake(poller->queue);
 }
 
-static void
-list_with_host(struct roce_qp *qp, struct roce_host *host)
+static int
+attach(struct roce_qp *qp, unsigned int slot)
 {
-	if (qp->host == host)
-		return;
-	if (qp->host)
-		LIST_REMOVE(qp, host_link);
-	if (host)
-		LIST_INSERT_HEAD(&host->qps, qp, host_link);
-	qp->host = host;
-}
+	const struct roce_extension *extension = roce_extensions[slot];
+	struct roce_poller *poller = roce_poller_of(qp);
+	struct roce_extension_poller *state;
 
-void
-roce_path_set(struct roce_qp *qp, const struct plv_av *av, uint32_t dest_qpn)
-{
-	/* As Linux does: both ends of a connection get the same port, and connections differ. */
-	uint64_t mixed = (uint64_t)qp->soft.base.num * dest_qpn;
+	SLIST_FOREACH(state, &poller->extensions, link)
+		if (state->extension == extension)
+			break;
+	if (!state) {
+		state = plv_zalloc(extension->poller_size);
 
-	mixed ^= mixed >> 20;
-	mixed ^= mixed >> 40;
+		const int err = state ? extension->poller_init(state, poller)
+				      : plv_fail(ENOMEM, "out of memory");
 
-	uint32_t label = (av->flow_label ?: mixed) & 0xfffff;
+		if (err) {
+			free(state);
+			return err;
+		}
+		state->extension = extension;
+		state->first_counter = ((struct roce_device *)qp->soft.dev)->first_counters[slot];
+		SLIST_INSERT_HEAD(&poller->extensions, state, link);
+	}
+	qp->extension_poller = state;
 
-	qp->path = (struct roce_path){ .av = *av,
-				       .dest_qpn = dest_qpn & ROCE_QPN_MASK,
-				       .src_port = 0xc000 | ((label & 0x3fff) ^ label >> 14) };
-	qp->path.av.hop_limit = av->hop_limit ?: PLV_DEFAULT_HOP_LIMIT;
-	if (plv_qp_is_reliable(&qp->soft.base) && !qp->soft.dct)
-		list_with_host(qp, roce_host_of(roce_poller_of(qp), &av->dgid));
-	/* Only RC slows down when asked to. */
-	if (qp->service == ROCE_RC)
-		qp->path.av.traffic_class = (av->traffic_class & ~ROCE_ECN_MASK) | ROCE_ECN_CAPABLE;
+	const int err = extension->qp_prepare(qp);
+
+	qp->extension = err ? NULL : extension;
+	return err;
 }
 
 static int
-prepare_qp(struct soft_qp *qp, const struct plv_qp_attr *attr, uint64_t mask)
+prepare_qp(struct soft_qp *soft, const struct plv_qp_attr *attr, uint64_t mask)
 {
-	const struct plv_gid *own = &qp->dev->base.port.gids[0];
+	struct roce_qp *qp = (struct roce_qp *)soft;
+	const struct plv_gid *own = &soft->dev->base.port.gids[0];
 	char peer[PLV_GID_TEXT_SIZE];
 
-	if (qp->base.init.type == PLV_QPT_DCT)
-		return roce_dct_prepare((struct roce_qp *)qp);
-	if (mask & PLV_QP_AV && plv_qp_is_connected(&qp->base) &&
+	if (mask & PLV_QP_AV && plv_qp_is_connected(&soft->base) &&
 	    plv_gid_is_ipv4(&attr->av.dgid) != plv_gid_is_ipv4(own))
 		return plv_fail(EINVAL,
 				"%s cannot reach %s: one address is IPv4 and the other IPv6",
-				qp->dev->base.info.name, plv_gid_format(&attr->av.dgid, peer));
-	return mask & PLV_QP_RQ_PSN ? tid_qp_prepare((struct roce_qp *)qp) : 0;
-}
-
-void
-roce_mtu_set(struct roce_qp *qp, uint32_t mtu)
-{
-	const struct roce_link *link = link_of(qp->soft.dev);
-
-	qp->mtu = mtu;
-	qp->mtu_shift = __builtin_ctz(mtu);
-	qp->long_window = RTE_MAX(RTE_MIN(link->window_bytes / mtu, link->window_packets), 2u);
-	qp->long_weight = RTE_MAX(link->window_packets / qp->long_window, 1u);
-	qp->read_piece = RTE_MIN(rte_align32prevpow2(qp->long_window / 2), MAX_READ_PIECE);
+				soft->dev->base.info.name, plv_gid_format(&attr->av.dgid, peer));
+	for (unsigned int slot = 0; slot < ROCE_EXTENSIONS && !qp->extension; slot++)
+		if (roce_extensions[slot] && roce_extensions[slot]->applies_to(&soft->base.init))
+			return attach(qp, slot);
+	return 0;
 }
 
 static void
@@ -327,24 +236,24 @@ change_qp(struct soft_qp *soft, uint64_t mask)
 		qp->service = plv_qp_is_datagram(&soft->base)	   ? ROCE_UD
 			      : soft->base.init.type == PLV_QPT_UC ? ROCE_UC
 								   : ROCE_RC;
-		if (soft->base.init.type == PLV_QPT_DCI || soft->base.init.type == PLV_QPT_DCT)
-			qp->trailer = ROCE_DC_TRAILER;
-		TAILQ_INIT(&qp->resp.stash);
+		TAILQ_INIT(&qp->resp.reorder);
 		roce_mtu_set(qp, 4096);
 		if (soft->base.num == PLV_GSI_QPN && link->ops->steer_gsi)
 			link->ops->steer_gsi(link, soft->base.poller->index);
 	}
 	qp->pkey = soft->dev->base.port.pkeys[attr->pkey_index];
 	if (mask & PLV_QP_PATH_MTU)
-		roce_mtu_set(qp, qp->trailer ? roce_dc_mtu(qp, attr->path_mtu) : attr->path_mtu);
+		roce_mtu_set(qp, attr->path_mtu);
 	if (mask & PLV_QP_AV)
 		roce_path_set(qp, &attr->av, attr->dest_qpn);
+	if (mask & PLV_QP_AV && plv_qp_is_reliable(&soft->base))
+		roce_host_set(qp, &attr->av.dgid);
 	if (mask & PLV_QP_RQ_PSN)
 		qp->resp.expected = attr->rq_psn;
 	if (mask & PLV_QP_SQ_PSN)
 		roce_requester_start(qp);
-	if (qp->tid)
-		tid_qp_changed(qp, mask);
+	if (qp->extension)
+		qp->extension->qp_changed(qp, mask);
 }
 
 static void
@@ -352,23 +261,36 @@ stop_qp(struct soft_qp *soft)
 {
 	struct roce_qp *qp = (struct roce_qp *)soft;
 
-	if (roce_poller_of(qp)->speaker == qp)
-		roce_poller_of(qp)->speaker = NULL;
+	if (roce_poller_of(qp)->replier == qp)
+		roce_poller_of(qp)->replier = NULL;
 	soft_timer_cancel(&qp->req.timer);
-	roce_share_stop(qp);
-	list_with_host(qp, NULL);
+	roce_sched_stop(qp);
+	roce_host_set(qp, NULL);
 	roce_responder_stop(qp);
-	if (qp->tid)
-		tid_qp_stop(qp);
+	if (qp->extension && qp->extension->qp_stop)
+		qp->extension->qp_stop(qp);
 	soft_timer_cancel(&qp->next_hop);
 }
 
 static void
 release_qp(struct soft_qp *soft)
 {
-	roce_dct_release((struct roce_qp *)soft);
-	free(((struct roce_qp *)soft)->tid);
-	memset(soft + 1, 0, sizeof(struct roce_qp) - sizeof(*soft));
+	struct roce_qp *qp = (struct roce_qp *)soft;
+
+	if (qp->extension)
+		qp->extension->qp_release(qp);
+	memset(soft + 1, 0, soft->dev->transport->qp_size - sizeof(*soft));
+}
+
+static bool
+forget_region(struct soft_poller *soft, const struct soft_mr *mr)
+{
+	struct roce_extension_poller *state;
+	bool has_work = false;
+
+	SLIST_FOREACH(state, &((struct roce_poller *)soft)->extensions, link)
+		has_work |= state->extension->mr_forget && state->extension->mr_forget(state, mr);
+	return has_work;
 }
 
 static const struct soft_transport roce_transport = {
@@ -389,9 +311,8 @@ static const struct soft_transport roce_transport = {
 	.qp_changed = change_qp,
 	.qp_stop = stop_qp,
 	.qp_release = release_qp,
-	.invite = roce_invite,
-	.retarget = roce_dc_retarget,
-	.mr_forget = tid_forget_region,
+	.invite = roce_send_ready_ack,
+	.mr_forget = forget_region,
 };
 
 /* Such as "0xffff:0x8001". */
@@ -422,25 +343,51 @@ read_pkeys(const char *text, struct plv_port_info *port)
 	return 0;
 }
 
+/* Returns the index of the first. */
+static uint32_t
+add_counters(struct roce_device *dev, const char *const *names)
+{
+	uint32_t first = 0;
+
+	while (dev->counter_names[first])
+		first++;
+	for (uint32_t i = first; names && *names && i + 1 < RTE_DIM(dev->counter_names); i++)
+		dev->counter_names[i] = *names++;
+	return SOFT_CORE_COUNTERS + first;
+}
+
+static void
+add_extensions(struct roce_device *dev)
+{
+	for (unsigned int slot = 0; slot < ROCE_EXTENSIONS; slot++) {
+		const struct roce_extension *extension = roce_extensions[slot];
+
+		if (!extension)
+			continue;
+		dev->first_counters[slot] = add_counters(dev, extension->counter_names);
+		dev->transport.qp_size = RTE_MAX(dev->transport.qp_size, extension->qp_size);
+		dev->transport.retarget = dev->transport.retarget ?: extension->retarget;
+		dev->soft.base.info.capabilities |= extension->capability;
+	}
+	dev->soft.ops.qp_size = dev->transport.qp_size;
+}
+
 static void
 adopt_link(struct roce_device *dev, struct roce_link *link)
 {
 	struct plv_device *base = &dev->soft.base;
 
 	dev->link = link;
-	memcpy((void *)dev->counter_names, (const void *)counter_names, sizeof(counter_names));
-	for (size_t i = 0; link->counter_names && link->counter_names[i] &&
-			   i < SOFT_MAX_COUNTERS - ROCE_LINK_COUNTERS;
-	     i++)
-		dev->counter_names[RTE_DIM(counter_names) + i] = link->counter_names[i];
 	dev->transport = roce_transport;
 	dev->transport.counter_names = dev->counter_names;
 	dev->soft.transport = &dev->transport;
+	memcpy((void *)dev->counter_names, (const void *)counter_names, sizeof(counter_names));
+	add_counters(dev, link->counter_names);
+	add_extensions(dev);
 	if (!link->ops->set_mtu)
 		dev->soft.ops.set_mtu = NULL;
 	snprintf(base->info.name, sizeof(base->info.name), "%s", link->name);
 	base->info.protocol = PLV_PROTOCOL_ROCE_V2;
-	base->info.capabilities |= PLV_CAP_TID_RDMA;
 	base->info.max_pollers = RTE_MIN(base->info.max_pollers, link->max_queues);
 	base->info.numa_node = link->numa_node;
 	base->port.gids[0] = link->gid;

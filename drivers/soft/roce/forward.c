@@ -3,7 +3,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "soft/roce/transport.h"
+#include "soft/roce/internal.h"
 
 #define RING_BYTES (1u << 20)
 
@@ -151,21 +151,21 @@ roce_forward_finish(struct roce_poller *poller)
 }
 
 static int
-drain(struct roce_poller *poller, struct ring *ring)
+drain(struct roce_poller *poller, struct ring *ring, roce_accept_fn *accept)
 {
 	uint32_t at = plv_load(&ring->read), end = plv_load_acquire(&ring->written);
 	int count = 0;
 
-	poller->dc.now = 0;
+	poller->arrival = 0;
 	for (; at != end && count < ROCE_BURST; count++) {
 		struct record *record = (struct record *)(ring->bytes + at % RING_BYTES);
 
-		roce_accept(poller, &(struct roce_packet){ .ip = record->ip,
-							   .data = record->data,
-							   .length = record->length,
-							   .sl = record->sl,
-							   .id_unknown = record->id_unknown,
-							   .returned = record->returned });
+		accept(poller, &(struct roce_packet){ .ip = record->ip,
+						      .data = record->data,
+						      .length = record->length,
+						      .sl = record->sl,
+						      .id_unknown = record->id_unknown,
+						      .returned = record->returned });
 		at += record_size(record->length);
 	}
 	if (count)
@@ -174,14 +174,14 @@ drain(struct roce_poller *poller, struct ring *ring)
 }
 
 int
-roce_inbox_receive(struct roce_poller *poller)
+roce_inbox_receive(struct roce_poller *poller, roce_accept_fn *accept)
 {
 	uint32_t count = plv_load_acquire(&device_of(poller)->inbox_count);
 	int work = 0;
 
 	for (uint32_t other = 0; other < count; other++)
 		if (other != poller->soft.base.index)
-			work += drain(poller, inbox_of(poller)->from[other]);
+			work += drain(poller, inbox_of(poller)->from[other], accept);
 	return work;
 }
 

@@ -1,28 +1,19 @@
 # SPDX-License-Identifier: BSD-3-Clause
-sources += files('capture.c', 'fault.c', 'wrap.c')
 sources += files(
-  'dc.c',
-  'dc_target.c',
-  'device.c',
-  'forward.c',
-  'held.c',
-  'icrc.c',
-  'icrc_fold.c',
-  'receive.c',
-  'recovery.c',
-  'request.c',
-  'respond.c',
-  'returned.c',
-  'share.c',
-  'starved.c',
-  'stash.c',
-  'unreliable.c',
-  'wire.c',
+  'wire/headers.c', 'wire/icrc.c', 'wire/icrc_fold.c', 'wire/packet.c',
+  'taps/capture.c', 'taps/fault.c', 'taps/wrap.c',
+  'common/path.c',
+  'rc/completer.c', 'rc/congestion.c', 'rc/recovery.c', 'rc/reorder.c', 'rc/requester.c',
+  'rc/responder.c', 'rc/rnr.c', 'rc/scheduler.c',
+  'device.c', 'extensions.c', 'forward.c', 'icmp.c', 'receive.c', 'unreliable.c', 'unresolved.c',
 )
 libraries += dependency('libisal')
+foreach extension : get_option('roce_extensions')
+  add_project_arguments('-DROCE_WITH_' + extension.to_upper(), language: 'c')
+  subdir(extension)
+endforeach
 foreach name : ['udp', 'eth']
   if name in parts
     subdir(name)
   endif
 endforeach
-subdir('tid')

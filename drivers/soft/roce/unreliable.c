@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What UC, UD and GSI QPs send. */
-#include "soft/roce/request.h"
-#include "verbs/gid.h"
+/* What UC, UD and GSI QPs send, and the delivery of datagrams. */
+#include "soft/roce/common/segment.h"
+#include "soft/roce/internal.h"
 
 static uint32_t
 send_datagram(struct roce_qp *qp, struct soft_wqe *wqe)
@@ -18,20 +18,19 @@ send_datagram(struct roce_qp *qp, struct soft_wqe *wqe)
 	if (extra->remote_qpn != qp->path.dest_qpn ||
 	    memcmp(&extra->av, &qp->path.av, sizeof(extra->av)) != 0)
 		roce_path_set(qp, &extra->av, extra->remote_qpn);
-	if (unlikely(poller->held))
-		roce_hold_release(qp);
-	poller->is_to_be_held = false;
+	if (unlikely(poller->unresolved_count))
+		roce_unresolved_send(qp);
+	poller->is_unresolved = false;
 	if (!roce_begin(qp, &packet, ROCE_UD | data_opcode(wqe, true, true),
 			qp->req.next & PLV_PSN_MASK, wqe->length))
 		return 0;
-	packet.data[2] = port->pkeys[extra->pkey_index] >> 8;
-	packet.data[3] = port->pkeys[extra->pkey_index] & 0xff;
-	roce_put32(packet.data + ROCE_BTH, extra->qkey);
-	roce_put32(packet.data + ROCE_BTH + 4, qp->soft.base.num);
+	packet.bth->pkey = htobe16(port->pkeys[extra->pkey_index]);
+	*(struct roce_deth *)roce_next_header(packet.bth) =
+		(struct roce_deth){ htobe32(extra->qkey), htobe32(qp->soft.base.num) };
 	if (!finish_data(qp, wqe, &packet, 0, wqe->length))
 		return 0;
-	if (unlikely(poller->is_to_be_held))
-		roce_hold_add(qp, &packet);
+	if (unlikely(poller->is_unresolved))
+		roce_unresolved_add(qp, &packet);
 	return 1;
 }
 
@@ -40,12 +39,12 @@ roce_send_unreliable(struct roce_qp *qp)
 {
 	struct soft_wqe *wqe;
 
-	for (unsigned int budget = ROCE_TURN; (wqe = soft_sq_peek(&qp->soft)); budget--) {
+	for (unsigned int budget = ROCE_QUANTUM; (wqe = soft_sq_peek(&qp->soft)); budget--) {
 		if (!budget) {
 			soft_qp_schedule(&qp->soft);
 			return;
 		}
-		if (!qp->req.midway) {
+		if (!qp->req.mid_message) {
 			if (!fits_link(qp, wqe))
 				return;
 			number(qp, wqe);
@@ -54,7 +53,59 @@ roce_send_unreliable(struct roce_qp *qp)
 					     : send_data(qp, wqe, qp->req.next, false)))
 			return;
 		advance(qp, wqe, 1);
-		if (!qp->req.midway)
+		if (!qp->req.mid_message)
 			soft_sq_retire(&qp->soft);
 	}
+}
+
+/* The entry that is the packet's P_Key, or else the first that admits it, or -1. */
+static int
+find_pkey(const struct plv_port_info *port, uint16_t pkey)
+{
+	int found = -1;
+
+	for (int i = (int)port->pkey_count - 1; i >= 0; i--)
+		if (roce_pkeys_match(port->pkeys[i], pkey) &&
+		    (found < 0 || port->pkeys[found] != pkey || port->pkeys[i] == pkey))
+			found = i;
+	return found;
+}
+
+void
+roce_on_datagram(struct roce_qp *qp, const struct roce_packet *packet,
+		 const struct roce_frame *frame)
+{
+	const struct plv_port_info *port = &qp->soft.dev->base.port;
+	const struct roce_deth *deth = roce_next_header(frame->bth);
+	uint16_t pkey = be16toh(frame->bth->pkey);
+	bool with_imm = frame->format.traits & ROCE_HAS_IMM;
+	uint8_t grh[PLV_GRH_SIZE] = { 0 };
+	int index = qp->soft.base.init.type == PLV_QPT_GSI ? find_pkey(port, pkey)
+		    : roce_pkeys_match(qp->pkey, pkey)	   ? 0
+							   : -1;
+
+	if (unlikely(index < 0)) {
+		roce_qp_drop(qp, ROCE_PKEY_VIOLATIONS);
+		return;
+	}
+	/* An IPv4 header takes the GRH's second half. Readers tell it by its checksum. */
+	if (roce_is_ipv4(packet->ip))
+		roce_ipv4_copy_with_checksum(grh + PLV_GRH_SIZE / 2, packet->ipv4);
+	else
+		memcpy(grh, packet->ip, PLV_GRH_SIZE);
+
+	struct soft_datagram datagram = {
+		.grh = grh,
+		.data = frame->payload,
+		.length = frame->length,
+		.qkey = be32toh(deth->qkey),
+		.src_qp = be32toh(deth->src_qpn) & ROCE_QPN_MASK,
+		.imm = with_imm ? be32toh(roce_imm_before(frame->payload)->value) : 0,
+		.flags = (with_imm ? PLV_WC_WITH_IMM : 0) |
+			 (frame->bth->flags & ROCE_BTH_SOLICITED ? PLV_WC_SOLICITED : 0),
+		.pkey_index = index,
+		.sl = packet->sl,
+	};
+
+	soft_deliver(&qp->soft, &datagram);
 }

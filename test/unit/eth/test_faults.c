@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "node.h"
-#include "soft/roce/link.h"
+#include "soft/roce/taps/taps.h"
 
 #define PACKETS 20000u
 #define LENGTH 32

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The folded ICRC against ISA-L's. */
 #include "node.h"
-#include "soft/roce/icrc_fold.h"
+#include "soft/roce/wire/icrc_fold.h"
 
 static void *
 random_bytes(size_t length)

@@ -167,8 +167,8 @@ node_open(const char *address, uint32_t link_mtu, const char *options)
 					 .name = "memory",
 					 .link_mtu = link_mtu,
 					 .max_queues = 2,
-					 .window_packets = 256,
-					 .window_bytes = 256 * 1024 };
+					 .buffer_packets = 256,
+					 .buffer_bytes = 256 * 1024 };
 	TAILQ_INIT(&node->coming);
 	TAILQ_INIT(&node->held);
 	snprintf(text, sizeof(text), "memory%s%s", *options ? "," : "", options);
@@ -259,7 +259,7 @@ node_counter(const struct node *node, const char *name)
 void
 node_keep_nothing(struct node *node)
 {
-	((struct roce_poller *)node->poller)->pool.used = ROCE_STASH_PACKETS;
+	((struct roce_poller *)node->poller)->pool.used = ROCE_REORDER_PACKETS;
 }
 
 void
@@ -399,4 +399,15 @@ net_post_receive(struct node *node, uint32_t offset, uint32_t length)
 	struct plv_recv_wr wr = { .wr_id = offset, .sg_list = &sge, .num_sge = 1 };
 
 	assert_int_equal(plv_post_recv(node->qp, &wr, 1), 1);
+}
+
+void *
+extension_state(const struct plv_poller *poller, uint64_t capability)
+{
+	struct roce_extension_poller *state;
+
+	SLIST_FOREACH(state, &((const struct roce_poller *)poller)->extensions, link)
+		if (state->extension->capability == capability)
+			break;
+	return state;
 }

@@ -3,7 +3,10 @@
 #ifndef PLV_TEST_ROCE_NET_H
 #define PLV_TEST_ROCE_NET_H
 
-#include "soft/roce/transport.h"
+#include "bytes.h"
+#include "soft/roce/dc/dc.h"
+#include "soft/roce/internal.h"
+#include "soft/roce/tid/tid.h"
 #include "support/test.h"
 
 #define NET_LATENCY (5 * PLV_US)
@@ -68,6 +71,9 @@ void net_connect(struct node *a, struct node *b);
 void net_connect_as(struct node *node, const struct node *peer, struct plv_qp_attr attr);
 /* Bring the latest datagram QP to RTS, with an address handle for `peer`. */
 void net_start_datagrams(struct node *node, const struct node *peer, uint16_t pkey_index);
+
+/* The extension's state on a poller, or NULL if no QP has needed it. */
+void *extension_state(const struct plv_poller *poller, uint64_t capability);
 
 void net_step(void);
 void net_run(uint64_t duration);

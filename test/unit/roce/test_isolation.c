@@ -130,11 +130,11 @@ return_packet(void)
 		return;
 	roce_headers_build(returned.ip, &c->link.gid,
 			   &(struct roce_path){ .av.dgid = a->link.gid });
-	roce_on_returned((struct soft_poller *)a->poller,
-			 &(struct roce_packet){ .ip = returned.ip,
-						.data = returned.data,
-						.length = returned.length,
-						.returned = true });
+	roce_on_port_unreachable((struct soft_poller *)a->poller,
+				 &(struct roce_packet){ .ip = returned.ip,
+							.data = returned.data,
+							.length = returned.length,
+							.returned = true });
 	returned.length = 0;
 }
 

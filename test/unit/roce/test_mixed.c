@@ -65,7 +65,7 @@ run_once(const char *faults, unsigned int number, bool keeps)
 	attr.path_mtu = 256u << below(3);
 	attr.max_rd_atomic = 1u << below(6);
 	attr.sq_psn = attr.rq_psn = PLV_PSN_MASK - below(1000);
-	a->link.window_bytes = 4096u << below(6);
+	a->link.buffer_bytes = 4096u << below(6);
 	b->link.delays_acks = below(2);
 	connect_as(attr);
 	memcpy(local, a->memory, NET_MEMORY);

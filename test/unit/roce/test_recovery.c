@@ -464,14 +464,14 @@ TEST(many_qps_together_stay_within_two_windows_and_all_finish)
 
 	start_crowd(b, 60);
 	/* Eight fill the two windows, and each of the others sends one packet. */
-	assert_int_equal(node_counter(a, "tx_packets"), 2 * a->link.window_packets + 52);
+	assert_int_equal(node_counter(a, "tx_packets"), 2 * a->link.buffer_packets + 52);
 	a->qp = light;
 	net_post(a, b, PLV_WR_WRITE, 0, 0, 8);
 	assert_int_equal(a->sent[ROCE_WRITE_ONLY], 1);
 	for (int i = 0; i < 61; i++) {
 		expect(a->cq, PLV_WC_SUCCESS);
 		assert_in_range(((struct roce_poller *)a->poller)->load, 0,
-				2 * a->link.window_packets + 64);
+				2 * a->link.buffer_packets + 64);
 	}
 	assert_int_equal(node_counter(a, "retransmits"), 0);
 	assert_int_equal(((struct roce_poller *)a->poller)->load, 0);

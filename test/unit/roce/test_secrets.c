@@ -123,14 +123,15 @@ TEST(tid_job_keys_and_generations_have_no_pattern)
 	make_nodes("", "", PLV_QPT_RC);
 	for (size_t i = 0; i < PATTERN_SAMPLES; i++) {
 		net_connect_as(a, b, usual);
-		values[i] = ((struct roce_qp *)a->qp)->tid->job_key;
+		values[i] = tid_of((struct roce_qp *)a->qp)->job_key;
 		reset(a->qp);
 	}
 	assert_no_pattern(values, 32);
 	for (size_t i = 0; i < PATTERN_SAMPLES;) {
-		struct tid_pool *pool = tid_pool_new(&a->link);
+		struct tid_pool *pool = calloc(1, sizeof(*pool));
 
 		assert_non_null(pool);
+		ok(tid_extension.poller_init(&pool->base, (struct roce_poller *)a->poller));
 		for (size_t flow = 0; flow < TID_FLOWS; flow++)
 			values[i++] = pool->flows[flow].generation;
 		free(pool);
@@ -142,8 +143,10 @@ TEST(dc_incarnations_have_no_pattern)
 {
 	a = node_new("192.0.2.1", 9000, "");
 	for (size_t i = 0; i < PATTERN_SAMPLES; i++) {
-		ok(roce_dc_poller_init((struct roce_poller *)a->poller));
-		values[i] = ((struct roce_poller *)a->poller)->dc.incarnation;
+		struct dc_poller dc = { 0 };
+
+		ok(dc_extension.poller_init(&dc.base, (struct roce_poller *)a->poller));
+		values[i] = dc.incarnation;
 	}
 	assert_no_pattern(values, 32);
 }

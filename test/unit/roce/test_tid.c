@@ -36,7 +36,7 @@ move_to(struct plv_qp *qp, enum plv_qp_state state)
 static bool
 holds_nothing(const struct node *node)
 {
-	const struct tid_pool *pool = ((struct roce_poller *)node->poller)->tid;
+	const struct tid_pool *pool = extension_state(node->poller, PLV_CAP_TID_RDMA);
 
 	return pool->free_flow_count == TID_FLOWS && pool->free_entry_count == TID_ENTRIES &&
 	       !pool->load && TAILQ_EMPTY(&pool->flow_queue) && TAILQ_EMPTY(&pool->budget_queue);
@@ -81,7 +81,7 @@ static void
 raise_version(struct flight *packet)
 {
 	if (packet->data[0] == ROCE_TID_PARAMS) {
-		packet->data[TID_PARAMS_VERSION]++;
+		packet->data[20]++;
 		flight_reseal(packet);
 	}
 }
@@ -160,7 +160,7 @@ TEST(qps_wait_for_flows_first_come_first_served)
 	net_step();
 	for (int i = 0; i < WAITERS; i++)
 		assert_int_equal(
-			((struct roce_qp *)b->qps[HOLDERS + i])->tid->sinks[TID_WRITES].mapped,
+			tid_of((struct roce_qp *)b->qps[HOLDERS + i])->sinks[TID_WRITES].mapped,
 			i ? 1 : 2);
 	net.tamper = NULL;
 	for (int i = 1; i < HOLDERS + WAITERS; i++)
@@ -243,7 +243,7 @@ TEST(lowered_link_mtu_fails_the_next_request_but_not_one_under_way)
 	net_post(a, b, PLV_WR_WRITE, 0, 0, NET_MEMORY);
 	net_post(a, b, PLV_WR_WRITE, 0, 0, LARGE);
 	net_run(50 * PLV_US);
-	assert_true(tid_is_midway((struct roce_qp *)a->qp));
+	assert_true(tid_of((struct roce_qp *)a->qp)->taken);
 	ok(plv_port_set_mtu(a->dev, MTU));
 	expect(a->cq, PLV_WC_SUCCESS);
 	assert_memory_equal(a->memory, b->memory, NET_MEMORY);
@@ -265,7 +265,7 @@ lose_what_a_cannot_take(struct flight *packet)
 
 TEST(read_goes_as_plain_rc_when_only_its_shorter_replies_fit_the_link)
 {
-	const uint32_t tid_headers = roce_formats[ROCE_TID_READ_DATA].size;
+	const uint32_t tid_headers = ROCE_BTH + 16;
 
 	make_tid_pair("");
 	net.tamper = lose_what_a_cannot_take;
@@ -334,7 +334,7 @@ overtake_a_silent_read(uint8_t timeout)
 	make_nodes("", "", PLV_QPT_RC);
 	connect_as(patient);
 	net_run(50 * PLV_US);
-	((struct roce_poller *)a->poller)->tid->free_flow_count = 1;
+	tid_pool_of((struct roce_qp *)a->qp)->free_flow_count = 1;
 	net_post(a, b, PLV_WR_READ, 0, 0, LARGE);
 	node_add_qp(a, PLV_QPT_RC);
 	node_add_qp(b, PLV_QPT_RC);
@@ -361,11 +361,11 @@ TEST(read_of_a_dead_peer_lets_others_have_its_flows_and_still_times_out)
 static void
 lose_first_packet_of_the_first_segment(struct flight *packet)
 {
-	const struct tid_sink *sink = &((struct roce_qp *)b->qp)->tid->sinks[TID_WRITES];
-	const struct tid_flow *flow = sink->window[0].flow;
+	const struct tid_sink *sink = &tid_of((struct roce_qp *)b->qp)->sinks[TID_WRITES];
+	const struct tid_flow *flow = sink->slots[0].flow;
 
 	packet->copies = packet->data[0] != ROCE_TID_WRITE_DATA || flight_psn(packet) || !flow ||
-			 roce_get32(packet->data + TID_DATA_GENERATION) != flow->generation;
+			 roce_get32(packet->data + 16) != flow->generation;
 }
 
 TEST(segment_that_was_whole_when_its_flow_was_given_up_does_not_stall_its_request)
@@ -374,11 +374,11 @@ TEST(segment_that_was_whole_when_its_flow_was_given_up_does_not_stall_its_reques
 	net.tamper = lose_first_packet_of_the_first_segment;
 	net_post(a, b, PLV_WR_WRITE, 0, 0, LARGE);
 	net_run(5 * PLV_MS);
-	assert_int_equal(((struct roce_qp *)b->qp)->tid->sinks[TID_WRITES].window[1].missing, 0);
+	assert_int_equal(tid_of((struct roce_qp *)b->qp)->sinks[TID_WRITES].slots[1].missing, 0);
 	a->stopped = true;
 	net_run(150 * PLV_MS);
 	assert_true(holds_nothing(b));
-	((struct roce_poller *)b->poller)->tid->free_flow_count = 1;
+	tid_pool_of((struct roce_qp *)b->qp)->free_flow_count = 1;
 	net.tamper = NULL;
 	a->stopped = false;
 	expect(a->cq, PLV_WC_SUCCESS);
@@ -395,7 +395,7 @@ count_packets_inside_the_gate(struct flight *packet)
 TEST(grant_that_arming_a_cq_sends_is_covered_by_the_gate_that_deregistration_closes)
 {
 	make_tid_pair("");
-	((struct roce_poller *)b->poller)->tid->free_flow_count = 1;
+	tid_pool_of((struct roce_qp *)b->qp)->free_flow_count = 1;
 	net.tamper = lose_data;
 	for (int i = 0; i < 2; i++) {
 		node_add_qp(a, PLV_QPT_RC);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Known packets, from the IP header on. Scapy computed the ICRCs of those that are IPv4. */
-#include "soft/roce/wire.h"
+#include "bytes.h"
+#include "soft/roce/wire/link.h"
 #include "support/test.h"
 
 #define TEST(name) static void name(void **state __rte_unused)
@@ -112,7 +113,8 @@ TEST(known_packets_parse_to_their_fields)
 	for (size_t i = 0; i < RTE_DIM(vectors); i++) {
 		struct roce_packet packet = load(i);
 
-		assert_true(roce_frame_parse(packet.data, packet.length, &frame));
+		assert_true(roce_frame_parse(packet.bth, packet.length,
+					     roce_formats[packet.data[0]], &frame));
 		assert_int_equal(frame.psn, known[i].psn);
 		assert_int_equal(frame.length, known[i].length);
 		assert_int_equal(frame.ack_req, known[i].ack_req);

@@ -5,7 +5,7 @@
 
 #include <rte_ether.h>
 
-#include "soft/roce/link.h"
+#include "soft/roce/wire/link.h"
 
 #define ETH_NEIGHBOUR_SET_BITS 9
 #define ETH_NEIGHBOUR_WAYS 8 /* a full set forgets the oldest of the entries that matter least */

@@ -6,6 +6,7 @@
 #include "base/args.h"
 #include "dpdk/eal.h"
 #include "soft/roce/eth/internal.h"
+#include "soft/roce/roce.h"
 #include "verbs/driver_list.h"
 
 #define MAX_VLAN 4094
@@ -202,8 +203,8 @@ describe(struct eth_link *link, const struct plv_devargs *args)
 		 plv_devargs_get(args, "ip"), name);
 	base->ops = &eth_ops;
 	base->max_queues = SOFT_MAX_POLLERS;
-	base->window_packets = RTE_MAX(port->rx_depth / 2, 1u);
-	base->window_bytes = base->window_packets * 4096;
+	base->buffer_packets = RTE_MAX(port->rx_depth / 2, 1u);
+	base->buffer_bytes = base->buffer_packets * 4096;
 	base->delays_acks = port->driver == ETH_DRIVER_AF_PACKET;
 	base->numa_node = port->numa_node;
 	base->counter_names = counter_names;

@@ -11,19 +11,19 @@
 #define GROWTH_DIVISOR 64
 
 static void
-join(struct tid_queue *queue, struct tid_ticket *ticket)
+join(struct tid_queue *queue, struct tid_waiter *waiter)
 {
-	if (!ticket->queued)
-		TAILQ_INSERT_TAIL(queue, ticket, link);
-	ticket->queued = true;
+	if (!waiter->queued)
+		TAILQ_INSERT_TAIL(queue, waiter, link);
+	waiter->queued = true;
 }
 
 static void
-leave(struct tid_queue *queue, struct tid_ticket *ticket)
+leave(struct tid_queue *queue, struct tid_waiter *waiter)
 {
-	if (ticket->queued)
-		TAILQ_REMOVE(queue, ticket, link);
-	ticket->queued = false;
+	if (waiter->queued)
+		TAILQ_REMOVE(queue, waiter, link);
+	waiter->queued = false;
 }
 
 void
@@ -31,8 +31,8 @@ tid_leave_queues(struct tid_sink *sink)
 {
 	struct tid_pool *pool = tid_pool_of(sink->qp);
 
-	leave(&pool->flow_queue, &sink->for_flow);
-	leave(&pool->budget_queue, &sink->for_budget);
+	leave(&pool->flow_queue, &sink->flow_waiter);
+	leave(&pool->budget_queue, &sink->budget_waiter);
 }
 
 void
@@ -41,19 +41,20 @@ tid_set_asked(struct tid_sink *sink, struct tid_inbound *segment, uint64_t asked
 	sink->asked += __builtin_popcountll(asked) - __builtin_popcountll(segment->asked);
 	segment->asked = asked;
 
-	uint32_t load = sink->backoff < TID_SILENT ? sink->asked * sink->qp->tid->packet_cost : 0;
+	uint32_t load =
+		sink->backoff < TID_SILENT ? sink->asked * tid_of(sink->qp)->packet_cost : 0;
 
 	tid_pool_of(sink->qp)->load += load - sink->load;
 	sink->load = load;
 }
 
-/* The budget doubles each round trip until the first loss, and then creeps. */
+/* The budget doubles each round trip until the first loss, and then grows slowly. */
 void
-tid_budget_earn(const struct roce_qp *qp)
+tid_budget_grow(const struct roce_qp *qp)
 {
 	struct tid_pool *pool = tid_pool_of(qp);
 
-	pool->arrived += qp->tid->packet_cost;
+	pool->arrived += tid_of(qp)->packet_cost;
 	if (pool->arrived < pool->budget)
 		return;
 	pool->arrived = 0;
@@ -85,7 +86,7 @@ find_wanted(struct tid_sink *sink, uint32_t *number)
 		uint64_t wanted = segment->missing & ~segment->asked;
 		uint64_t final = tid_final_packet(sink->qp, &segment->range);
 
-		if (sink->repairing && final)
+		if (sink->recovering && final)
 			return *number == sink->done && segment->missing == final ? wanted
 										  : wanted & ~final;
 		if (wanted)
@@ -101,24 +102,27 @@ send_grant(struct tid_sink *sink, uint32_t number, uint64_t packets)
 	const struct tid_pool *pool = tid_pool_of(qp);
 	const struct tid_inbound *segment = tid_inbound_at(sink, number);
 	const struct tid_flow *flow = segment->flow;
-	uint8_t opcode = sink->lane == TID_READS ? ROCE_TID_READ_REQUEST
-			 : sink->backoff	 ? ROCE_TID_RESYNC
-						 : ROCE_TID_GRANT;
+	uint8_t opcode = sink->dir == TID_READS ? ROCE_TID_READ_REQUEST
+			 : sink->backoff	? ROCE_TID_RESYNC
+						: ROCE_TID_GRANT;
 	struct roce_packet packet;
+	struct tid_grant_header *grant =
+		tid_begin(qp, &packet, opcode, sink->serial + 1, sizeof(*grant),
+			  flow->entry_count * sizeof(*grant->entries));
 
-	if (!tid_begin(qp, &packet, opcode, sink->serial + 1, flow->entry_count * 4))
+	if (!grant)
 		return false;
 	sink->serial++;
-	roce_put32(packet.data + TID_SEGMENT, number);
-	tid_range_put(packet.data, &segment->range);
-	roce_put32(packet.data + TID_GRANT_DONE, sink->done);
-	roce_put32(packet.data + TID_GRANT_GENERATION, flow->generation);
-	roce_put32(packet.data + TID_GRANT_FLOW, flow - pool->flows);
-	roce_put64(packet.data + TID_GRANT_PACKETS, packets);
-	for (size_t i = 0; i < flow->entry_count; i++)
-		roce_put32(packet.data + roce_formats[opcode].size + i * 4,
-			   flow->entries[i] << 16 |
-				   pool->entries[flow->entries[i]].length / TID_PAGE);
+	tid_request_put(&grant->request, number, &segment->range);
+	grant->done = htobe32(sink->done);
+	grant->generation = htobe32(flow->generation);
+	grant->flow = htobe32(flow - pool->flows);
+	grant->packets = htobe64(packets);
+	for (size_t i = 0; i < flow->entry_count; i++) {
+		grant->entries[i].index = htobe16(flow->entries[i]);
+		grant->entries[i].pages =
+			htobe16(pool->entries[flow->entries[i]].length / TID_PAGE);
+	}
 	roce_commit(qp, &packet, 0);
 	return true;
 }
@@ -139,7 +143,7 @@ grant(struct tid_sink *sink, uint32_t count)
 	if (!sink->asked)
 		tid_sink_set_timer(sink);
 	if (!sink->timed_at) {
-		sink->timed_at = tid_now(sink->qp);
+		sink->timed_at = roce_now(sink->qp);
 		sink->timed_segment = number;
 		sink->timed_packet = UINT64_C(1) << (63 - __builtin_clzll(wanted));
 	}
@@ -155,8 +159,8 @@ seek_budget(struct tid_sink *sink)
 	if (sink->backoff >= TID_SILENT) {
 		if (!sink->asked)
 			grant(sink, 1);
-	} else if (!sink->for_budget.queued && find_wanted(sink, &number)) {
-		join(&tid_pool_of(sink->qp)->budget_queue, &sink->for_budget);
+	} else if (!sink->budget_waiter.queued && find_wanted(sink, &number)) {
+		join(&tid_pool_of(sink->qp)->budget_queue, &sink->budget_waiter);
 	}
 }
 
@@ -179,11 +183,11 @@ tid_advance(struct tid_sink *sink)
 	/* Without a timer it is idle, or has let go of a silent peer. */
 	if (!sink->timer.deadline)
 		return;
-	while (sink->mapped != sink->opened && !sink->for_flow.queued && !fault) {
+	while (sink->mapped != sink->opened && !sink->flow_waiter.queued && !fault) {
 		if ((TAILQ_EMPTY(&pool->flow_queue) && tid_map(sink, &fault)) || fault)
 			continue;
-		join(&pool->flow_queue, &sink->for_flow);
-		roce_count(sink->qp, ROCE_TID_WAIT);
+		join(&pool->flow_queue, &sink->flow_waiter);
+		tid_count(sink->qp, TID_COUNT_WAIT);
 	}
 	if (survives(sink, fault))
 		seek_budget(sink);
@@ -192,15 +196,15 @@ tid_advance(struct tid_sink *sink)
 static void
 serve_flows(struct tid_pool *pool)
 {
-	struct tid_ticket *ticket;
+	struct tid_waiter *waiter;
 	enum soft_fault fault;
 
-	while ((ticket = TAILQ_FIRST(&pool->flow_queue))) {
-		struct tid_sink *sink = container_of(ticket, struct tid_sink, for_flow);
+	while ((waiter = TAILQ_FIRST(&pool->flow_queue))) {
+		struct tid_sink *sink = container_of(waiter, struct tid_sink, flow_waiter);
 
 		if (!tid_map(sink, &fault) && !fault)
 			return;
-		leave(&pool->flow_queue, ticket);
+		leave(&pool->flow_queue, waiter);
 		if (!fault)
 			tid_advance(sink);
 		else
@@ -209,20 +213,22 @@ serve_flows(struct tid_pool *pool)
 }
 
 void
-tid_serve(struct tid_pool *pool)
+tid_serve(struct roce_extension_poller *state)
 {
-	struct tid_ticket *ticket;
+	struct tid_pool *pool = (struct tid_pool *)state;
+	struct tid_waiter *waiter;
 
 	serve_flows(pool);
 
 	uint32_t share = pool->budget / GRANTS_PER_BUDGET;
 
-	while ((ticket = TAILQ_FIRST(&pool->budget_queue)) && pool->load + share <= pool->budget) {
-		struct tid_sink *sink = container_of(ticket, struct tid_sink, for_budget);
-		/* Whole fractions of a segment leave no crumbs, which would cost a grant each. */
-		uint32_t count = rte_align32prevpow2(share / sink->qp->tid->packet_cost ?: 1);
+	while ((waiter = TAILQ_FIRST(&pool->budget_queue)) && pool->load + share <= pool->budget) {
+		struct tid_sink *sink = container_of(waiter, struct tid_sink, budget_waiter);
+		/* Whole fractions of a segment leave no remainders, which would cost a grant each.
+		 */
+		uint32_t count = rte_align32prevpow2(share / tid_of(sink->qp)->packet_cost ?: 1);
 
-		leave(&pool->budget_queue, ticket);
+		leave(&pool->budget_queue, waiter);
 		if (sink->backoff >= TID_SILENT || grant(sink, count))
 			seek_budget(sink);
 	}

@@ -9,16 +9,14 @@ struct page_sets {
 	struct tid_entry sets[TID_SEGMENT_PAGES];
 };
 
-struct tid_pool *
-tid_pool_new(const struct roce_link *link)
+int
+tid_pool_init(struct roce_extension_poller *state, struct roce_poller *poller)
 {
-	struct tid_pool *pool = plv_zalloc(sizeof(*pool));
+	struct tid_pool *pool = (struct tid_pool *)state;
 
-	if (!pool)
-		return NULL;
 	TAILQ_INIT(&pool->flow_queue);
 	TAILQ_INIT(&pool->budget_queue);
-	pool->max_budget = link->window_bytes;
+	pool->max_budget = poller->queue->link->buffer_bytes;
 	pool->budget = RTE_MIN(FIRST_BUDGET, pool->max_budget);
 	for (uint32_t i = 0; i < TID_FLOWS; i++) {
 		pool->flows[i].generation = arc4random();
@@ -26,7 +24,7 @@ tid_pool_new(const struct roce_link *link)
 	}
 	for (uint32_t i = 0; i < TID_ENTRIES; i++)
 		pool->free_entries[pool->free_entry_count++] = i;
-	return pool;
+	return 0;
 }
 
 /* Add whole pages of a region whose key has been checked. */
@@ -97,8 +95,8 @@ tid_map(struct tid_sink *sink, enum soft_fault *fault)
 	if (!pool->free_flow_count || pool->free_entry_count < sink->entries_needed)
 		return false;
 	found.count = found.length = 0;
-	*fault = sink->lane == TID_WRITES ? collect_for_write(sink->qp, &segment->range, &found)
-					  : collect_for_read(sink->qp, segment, &found);
+	*fault = sink->dir == TID_WRITES ? collect_for_write(sink->qp, &segment->range, &found)
+					 : collect_for_read(sink->qp, segment, &found);
 	sink->entries_needed = *fault || found.count <= pool->free_entry_count ? 0 : found.count;
 	if (*fault || sink->entries_needed)
 		return false;

@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: BSD-3-Clause
-sources += files('grant.c', 'map.c', 'qp.c', 'sink.c', 'source.c')
+sources += files('answer.c', 'extension.c', 'grant.c', 'map.c', 'sink.c', 'source.c')

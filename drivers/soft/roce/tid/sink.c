@@ -2,21 +2,7 @@
 /* The end that data flows to: a READ's requester or a WRITE's responder. */
 #include "soft/roce/tid/tid.h"
 
-#define FIRST_TIMEOUT PLV_MS
-#define TIMEOUT_SLACK (100 * PLV_US)
 #define MAX_HOLD (64 * PLV_MS) /* of flows, while the peer is silent */
-
-void
-tid_sink_set_timer(struct tid_sink *sink)
-{
-	uint64_t first = sink->round_trip ? 2 * sink->round_trip + TIMEOUT_SLACK : FIRST_TIMEOUT;
-
-	sink->interval = tid_interval(sink->qp, first, sink->backoff,
-				      sink->mapped == sink->done ? sink->waited : 0);
-	sink->heard = false;
-	soft_timer_set(soft_poller_of(&sink->qp->soft), &sink->timer,
-		       tid_now(sink->qp) + sink->interval);
-}
 
 void
 tid_sink_open(struct tid_sink *sink, const struct tid_range *range)
@@ -29,24 +15,13 @@ tid_sink_open(struct tid_sink *sink, const struct tid_range *range)
 		tid_sink_set_timer(sink);
 }
 
-void
-tid_sink_fail(struct tid_sink *sink, enum soft_fault fault)
-{
-	struct soft_qp *soft = &sink->qp->soft;
-
-	if (sink->lane == TID_WRITES)
-		tid_refuse(sink->qp, TID_WRITES, fault, true);
-	else
-		soft_sq_abort(soft, soft_wqe_at(soft, soft->sq.done), PLV_WC_LOC_PROT_ERR, fault);
-}
-
 /* Stop expecting these packets, so that they are asked for again. */
 static void
 give_up(struct tid_sink *sink, struct tid_inbound *segment, uint64_t packets)
 {
 	segment->retried |= packets;
 	tid_set_asked(sink, segment, segment->asked & ~packets);
-	sink->repairing = true;
+	sink->recovering = true;
 	sink->timed_at = 0;
 }
 
@@ -70,12 +45,12 @@ tid_sink_release(struct tid_sink *sink)
 
 /* Each such sink maps its segments again in the next progress, and meets the fault in its turn. */
 bool
-tid_forget_region(struct soft_poller *poller, const struct soft_mr *mr)
+tid_forget_region(struct roce_extension_poller *state, const struct soft_mr *mr)
 {
-	struct tid_pool *pool = ((struct roce_poller *)poller)->tid;
+	struct tid_pool *pool = (struct tid_pool *)state;
 	bool found = false;
 
-	for (uint32_t i = 0; pool && pool->free_entry_count < TID_ENTRIES && i < TID_ENTRIES; i++) {
+	for (uint32_t i = 0; pool->free_entry_count < TID_ENTRIES && i < TID_ENTRIES; i++) {
 		if (!pool->entries[i].flow || pool->entries[i].mr != mr)
 			continue;
 
@@ -92,20 +67,21 @@ tid_forget_region(struct soft_poller *poller, const struct soft_mr *mr)
 void
 tid_on_write_request(struct roce_qp *qp, const struct roce_frame *frame)
 {
-	struct tid_sink *sink = &qp->tid->sinks[TID_WRITES];
+	struct tid_sink *sink = &tid_of(qp)->sinks[TID_WRITES];
+	const struct tid_request_header *request = roce_next_header(frame->bth);
 	struct tid_range range;
 
-	if (!tid_range_get(frame->bth, &range) || range.addr % TID_PAGE) {
-		tid_drop(qp, ROCE_MALFORMED);
+	if (!tid_range_get(&request->reth, &range) || range.addr % TID_PAGE) {
+		roce_qp_drop(qp, ROCE_MALFORMED);
 		return;
 	}
-	if (roce_get32(frame->bth + TID_SEGMENT) == sink->opened &&
-	    sink->opened - sink->done < qp->tid->terms.segments[TID_WRITES]) {
+	if (be32toh(request->segment) == sink->opened &&
+	    sink->opened - sink->done < tid_of(qp)->params.segments[TID_WRITES]) {
 		if (sink->opened == sink->done && !tid_admit(qp, TID_WRITES))
 			return;
 		tid_sink_open(sink, &range);
 	} else {
-		qp->tid->owes_ack = true;
+		tid_of(qp)->ack_pending = true;
 		soft_qp_schedule(&qp->soft);
 	}
 	if (!sink->timer.deadline && sink->done != sink->opened)
@@ -128,7 +104,7 @@ find_gaps(struct tid_sink *sink, uint32_t number, uint64_t packet)
 				(n == number ? packet - 1 : UINT64_MAX);
 
 		if (unlikely(lost)) {
-			roce_count(sink->qp, ROCE_TID_GAPS);
+			tid_count(sink->qp, TID_COUNT_GAPS);
 			give_up(sink, segment, lost);
 			tid_budget_cut(sink->qp);
 		}
@@ -153,8 +129,7 @@ static bool
 can_store(const struct tid_sink *sink, const struct tid_entry *entry, uint32_t offset)
 {
 	const struct soft_qp *qp = &sink->qp->soft;
-	uint32_t right =
-		sink->lane == TID_WRITES ? PLV_ACCESS_REMOTE_WRITE : PLV_ACCESS_LOCAL_WRITE;
+	uint32_t right = sink->dir == TID_WRITES ? PLV_ACCESS_REMOTE_WRITE : PLV_ACCESS_LOCAL_WRITE;
 	uint32_t run = sink->qp->mtu;
 	const struct soft_mr *mr;
 
@@ -171,10 +146,10 @@ can_store(const struct tid_sink *sink, const struct tid_entry *entry, uint32_t o
 static void
 measure(struct tid_sink *sink)
 {
-	uint64_t sample = tid_now(sink->qp) - sink->timed_at;
+	uint64_t sample = roce_now(sink->qp) - sink->timed_at;
 
 	/* Quick to rise, as a needless resync throws away all that is on the way. */
-	sink->round_trip = RTE_MAX(sample, (7 * sink->round_trip + sample) / 8);
+	sink->srtt = RTE_MAX(sample, (7 * sink->srtt + sample) / 8);
 	sink->timed_at = 0;
 }
 
@@ -190,10 +165,10 @@ retire(struct tid_sink *sink)
 
 		tid_unmap(sink, segment);
 		sink->done++;
-		sink->repairing &= !ends_request;
-		roce_count(qp, ROCE_TID_SEGMENTS);
-		if (sink->lane == TID_WRITES)
-			qp->tid->owes_ack = true;
+		sink->recovering &= !ends_request;
+		tid_count(qp, TID_COUNT_SEGMENTS);
+		if (sink->dir == TID_WRITES)
+			tid_of(qp)->ack_pending = true;
 		else if (ends_request)
 			soft_sq_retire(&qp->soft);
 	}
@@ -217,7 +192,7 @@ place(struct tid_sink *sink, const struct tid_entry *entry, uint32_t offset,
 	if (likely(segment->asked & packet))
 		find_gaps(sink, number, packet);
 	if (unlikely(is_early(sink, number, packet))) {
-		tid_drop(sink->qp, ROCE_OUT_OF_ORDER);
+		roce_qp_drop(sink->qp, ROCE_OUT_OF_ORDER);
 		give_up(sink, segment, packet);
 		return;
 	}
@@ -231,7 +206,7 @@ place(struct tid_sink *sink, const struct tid_entry *entry, uint32_t offset,
 	sink->heard = true;
 	sink->waited = sink->held = sink->backoff = 0;
 	tid_set_asked(sink, segment, segment->asked & ~packet);
-	tid_budget_earn(sink->qp);
+	tid_budget_grow(sink->qp);
 	if (sink->timed_at && packet == sink->timed_packet && number == sink->timed_segment)
 		measure(sink);
 	if (!segment->missing)
@@ -243,19 +218,17 @@ tid_on_data(struct tid_sink *sink, const struct roce_frame *frame)
 {
 	const struct roce_qp *qp = sink->qp;
 	const struct tid_pool *pool = tid_pool_of(qp);
-	const struct tid_flow *flow =
-		&pool->flows[roce_get16(frame->bth + TID_DATA_PLACE) % TID_FLOWS];
-	const struct tid_entry *entry =
-		&pool->entries[roce_get16(frame->bth + TID_DATA_PLACE + 2) % TID_ENTRIES];
-	uint32_t offset = roce_get32(frame->bth + TID_DATA_OFFSET);
+	const struct tid_data_header *data = roce_next_header(frame->bth);
+	const struct tid_flow *flow = &pool->flows[be16toh(data->flow) % TID_FLOWS];
+	const struct tid_entry *entry = &pool->entries[be16toh(data->entry) % TID_ENTRIES];
+	uint32_t offset = be32toh(data->offset);
 
-	if (unlikely(flow->sink != sink ||
-		     flow->generation != roce_get32(frame->bth + TID_DATA_GENERATION))) {
-		tid_drop(qp, ROCE_TID_STALE);
+	if (unlikely(flow->sink != sink || flow->generation != be32toh(data->generation))) {
+		tid_drop_stale(qp);
 	} else if (unlikely(entry->flow != flow || frame->length != qp->mtu ||
 			    offset >= entry->length ||
 			    entry->start + offset != (uint64_t)frame->psn << qp->mtu_shift)) {
-		tid_drop(qp, ROCE_MALFORMED);
+		roce_qp_drop(qp, ROCE_MALFORMED);
 	} else {
 		place(sink, entry, offset, frame);
 		tid_advance(sink);
@@ -266,7 +239,7 @@ tid_on_data(struct tid_sink *sink, const struct roce_frame *frame)
 static void
 resync(struct tid_sink *sink)
 {
-	roce_count(sink->qp, ROCE_TID_RESYNCS);
+	tid_count(sink->qp, TID_COUNT_RESYNCS);
 	if (!sink->backoff)
 		tid_budget_cut(sink->qp);
 	sink->backoff += sink->backoff < UINT8_MAX;
@@ -301,7 +274,7 @@ expire(struct soft_timer *timer)
 	}
 	/* Time in a queue is not held against the peer, but a link that takes nothing is. */
 	if (!sink->heard && sink->mapped != sink->done &&
-	    (sink->asked || !sink->for_budget.queued)) {
+	    (sink->asked || !sink->budget_waiter.queued)) {
 		sink->waited += sink->interval;
 		sink->held += sink->interval;
 		resync(sink);
@@ -309,11 +282,11 @@ expire(struct soft_timer *timer)
 
 	const uint64_t waited = sink->waited;
 	const bool overdue =
-		sink->held >= RTE_MIN(soft_ack_timeout_ns(qp->tid->terms.timeout), MAX_HOLD);
+		sink->held >= RTE_MIN(soft_ack_timeout_ns(tid_of(qp)->params.timeout), MAX_HOLD);
 
-	if (sink->lane == TID_READS && waited >= roce_patience(qp)) {
+	if (sink->dir == TID_READS && waited >= roce_retry_timeout(qp)) {
 		soft_sq_fail(&qp->soft, PLV_WC_RETRY_EXC_ERR);
-	} else if (sink->lane == TID_WRITES && overdue) {
+	} else if (sink->dir == TID_WRITES && overdue) {
 		/* A requester that is alive repeats its request, and so gets flows again. */
 		tid_sink_release(sink);
 	} else {
@@ -328,7 +301,7 @@ expire(struct soft_timer *timer)
 }
 
 void
-tid_sink_init(struct roce_qp *qp, enum tid_lane lane)
+tid_sink_init(struct roce_qp *qp, enum tid_direction dir)
 {
-	qp->tid->sinks[lane] = (struct tid_sink){ .qp = qp, .lane = lane, .timer.expire = expire };
+	tid_of(qp)->sinks[dir] = (struct tid_sink){ .qp = qp, .dir = dir, .timer.expire = expire };
 }

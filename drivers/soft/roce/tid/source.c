@@ -5,9 +5,9 @@
 #define FIRST_TIMEOUT PLV_MS
 
 static struct tid_outbound *
-outbound_at(const struct roce_qp *qp, enum tid_lane lane, uint32_t segment)
+outbound_at(const struct roce_qp *qp, enum tid_direction dir, uint32_t segment)
 {
-	return &qp->tid->sources[lane].window[segment % TID_WINDOW];
+	return &tid_of(qp)->sources[dir].slots[segment % TID_SLOTS];
 }
 
 static void
@@ -21,11 +21,11 @@ reuse(struct tid_outbound *segment, uint32_t number, const struct tid_range *ran
 static void
 set_timer(struct tid_qp *tid)
 {
-	const uint64_t now = tid_now(tid->qp);
+	const uint64_t now = roce_now(tid->qp);
 
 	tid->interval = tid_interval(tid->qp, FIRST_TIMEOUT, tid->backoff, tid->waited);
 	tid->heard = false;
-	soft_timer_set(soft_poller_of(&tid->qp->soft), &tid->timer, now + tid->interval);
+	roce_timer_set(tid->qp, &tid->timer, now + tid->interval);
 }
 
 /* The sink recovers lost data. This recovers lost requests and ACKs, and finds a dead peer. */
@@ -38,7 +38,7 @@ expire(struct soft_timer *timer)
 		tid->waited = 0;
 	} else {
 		tid->waited += tid->interval;
-		if (tid->waited >= roce_patience(tid->qp)) {
+		if (tid->waited >= roce_retry_timeout(tid->qp)) {
 			soft_sq_fail(&tid->qp->soft, PLV_WC_RETRY_EXC_ERR);
 			return;
 		}
@@ -62,7 +62,7 @@ tid_source_init(struct tid_qp *tid)
 void
 tid_source_open_write(struct roce_qp *qp, const struct tid_range *range)
 {
-	struct tid_qp *tid = qp->tid;
+	struct tid_qp *tid = tid_of(qp);
 	struct tid_outbound *segment = outbound_at(qp, TID_WRITES, tid->opened);
 
 	reuse(segment, tid->opened++, range);
@@ -76,13 +76,15 @@ tid_source_open_write(struct roce_qp *qp, const struct tid_range *range)
 void
 tid_source_announce(struct roce_qp *qp)
 {
-	struct tid_qp *tid = qp->tid;
+	struct tid_qp *tid = tid_of(qp);
 	struct roce_packet packet;
+	struct tid_request_header *request;
 
-	while (tid->announced != tid->opened &&
-	       tid_begin(qp, &packet, ROCE_TID_WRITE_REQUEST, 0, 0)) {
-		roce_put32(packet.data + TID_SEGMENT, tid->announced);
-		tid_range_put(packet.data, &outbound_at(qp, TID_WRITES, tid->announced++)->range);
+	for (; tid->announced != tid->opened &&
+	       (request = tid_begin(qp, &packet, ROCE_TID_WRITE_REQUEST, 0, sizeof(*request), 0));
+	     tid->announced++) {
+		tid_request_put(request, tid->announced,
+				&outbound_at(qp, TID_WRITES, tid->announced)->range);
 		roce_commit(qp, &packet, 0);
 	}
 }
@@ -98,7 +100,7 @@ note_progress(struct tid_qp *tid)
 static bool
 retire_writes(struct roce_qp *qp, uint32_t done)
 {
-	struct tid_qp *tid = qp->tid;
+	struct tid_qp *tid = tid_of(qp);
 	struct tid_source *source = &tid->sources[TID_WRITES];
 
 	if (done - source->done > tid->opened - source->done)
@@ -120,16 +122,17 @@ retire_writes(struct roce_qp *qp, uint32_t done)
 void
 tid_on_ack(struct roce_qp *qp, const struct roce_frame *frame)
 {
-	struct tid_qp *tid = qp->tid;
+	struct tid_qp *tid = tid_of(qp);
 	const struct tid_sink *reads = &tid->sinks[TID_READS];
-	uint32_t done = roce_get32(frame->bth + TID_SEGMENT);
-	uint8_t syndrome = frame->bth[TID_ACK_SYNDROME];
+	const struct tid_ack_header *ack = roce_next_header(frame->bth);
+	uint32_t done = be32toh(ack->done);
+	uint8_t syndrome = ack->syndrome;
 
-	if (frame->bth[TID_ACK_LANE] == TID_WRITES ? !retire_writes(qp, done) || done == tid->opened
-						   : done != reads->done || done == reads->opened)
+	if (ack->dir == TID_WRITES ? !retire_writes(qp, done) || done == tid->opened
+				   : done != reads->done || done == reads->opened)
 		return;
 	if (syndrome == ROCE_SYNDROME_ACK)
-		tid->heard |= !frame->bth[TID_ACK_STALLED];
+		tid->heard |= !ack->stalled;
 	else
 		soft_sq_fail(&qp->soft, syndrome == ROCE_SYNDROME_ACCESS ? PLV_WC_REM_ACCESS_ERR
 									 : PLV_WC_REM_INV_REQ_ERR);
@@ -139,33 +142,37 @@ tid_on_ack(struct roce_qp *qp, const struct roce_frame *frame)
 static bool
 is_sound(const struct roce_qp *qp, const struct roce_frame *frame, const struct tid_range *range)
 {
+	const struct tid_grant_header *grant = roce_next_header(frame->bth);
+	const size_t size = sizeof(*grant->entries);
 	uint32_t pages = 0;
 
-	if (frame->length % 4 || frame->length > TID_SEGMENT_PAGES * 4)
+	if (frame->length % size || frame->length > TID_SEGMENT_PAGES * size)
 		return false;
-	for (uint32_t at = 0; at < frame->length; at += 4)
-		pages += roce_get16(frame->payload + at + 2);
+	for (uint32_t i = 0; i < frame->length / size; i++)
+		pages += be16toh(grant->entries[i].pages);
 	return pages == tid_length_of(qp, range) / TID_PAGE &&
-	       !(roce_get64(frame->bth + TID_GRANT_PACKETS) & ~tid_packets_of(qp, range));
+	       !(be64toh(grant->packets) & ~tid_packets_of(qp, range));
 }
 
 /* The segment that a grant is for, or NULL. */
 static struct tid_outbound *
-find_granted(struct roce_qp *qp, enum tid_lane lane, const struct roce_frame *frame)
+find_granted(struct roce_qp *qp, enum tid_direction dir, const struct tid_grant_header *grant)
 {
-	uint32_t number = roce_get32(frame->bth + TID_SEGMENT);
-	uint32_t done = roce_get32(frame->bth + TID_GRANT_DONE);
-	struct tid_outbound *segment = outbound_at(qp, lane, number);
+	uint32_t number = be32toh(grant->request.segment);
+	uint32_t done = be32toh(grant->done);
+	struct tid_outbound *segment = outbound_at(qp, dir, number);
 	struct tid_range range;
 
-	if (lane == TID_WRITES)
-		return retire_writes(qp, done) && number - done < qp->tid->opened - done ? segment
-											 : NULL;
-	if (number - done >= qp->tid->terms.segments[lane] || !tid_range_get(frame->bth, &range))
+	if (dir == TID_WRITES)
+		return retire_writes(qp, done) && number - done < tid_of(qp)->opened - done
+			       ? segment
+			       : NULL;
+	if (number - done >= tid_of(qp)->params.segments[dir] ||
+	    !tid_range_get(&grant->request.reth, &range))
 		return NULL;
-	qp->tid->sources[lane].done = done;
+	tid_of(qp)->sources[dir].done = done;
 	if (segment->number != number || !segment->range.rest) {
-		if (number == done && !tid_admit(qp, lane))
+		if (number == done && !tid_admit(qp, dir))
 			return NULL;
 		reuse(segment, number, &range);
 	}
@@ -173,32 +180,31 @@ find_granted(struct roce_qp *qp, enum tid_lane lane, const struct roce_frame *fr
 }
 
 void
-tid_on_grant(struct roce_qp *qp, enum tid_lane lane, const struct roce_frame *frame)
+tid_on_grant(struct roce_qp *qp, enum tid_direction dir, const struct roce_frame *frame)
 {
-	struct tid_source *source = &qp->tid->sources[lane];
+	struct tid_source *source = &tid_of(qp)->sources[dir];
+	const struct tid_grant_header *grant = roce_next_header(frame->bth);
 	uint32_t serial = roce_psn_near(frame->psn, source->serial);
-	uint32_t generation = roce_get32(frame->bth + TID_GRANT_GENERATION);
+	uint32_t generation = be32toh(grant->generation);
 	struct tid_outbound *segment;
 
-	if (!roce_psn_before(source->serial, serial) ||
-	    !(segment = find_granted(qp, lane, frame))) {
-		tid_drop(qp, ROCE_TID_STALE);
+	if (!roce_psn_before(source->serial, serial) || !(segment = find_granted(qp, dir, grant))) {
+		tid_drop_stale(qp);
 		return;
 	}
 	if (!is_sound(qp, frame, &segment->range)) {
-		tid_drop(qp, ROCE_MALFORMED);
+		roce_qp_drop(qp, ROCE_MALFORMED);
 		return;
 	}
 	source->serial = serial;
 	if (generation != segment->generation)
 		segment->granted = 0;
 	segment->generation = generation;
-	segment->flow = roce_get32(frame->bth + TID_GRANT_FLOW);
-	segment->granted |= roce_get64(frame->bth + TID_GRANT_PACKETS);
-	for (uint32_t at = 0; at < frame->length; at += 4)
-		segment->entries[at / 4] = roce_get32(frame->payload + at);
-	if (frame->bth[0] == ROCE_TID_GRANT)
-		note_progress(qp->tid);
+	segment->flow = be32toh(grant->flow);
+	segment->granted |= be64toh(grant->packets);
+	memcpy(segment->entries, grant->entries, frame->length);
+	if (frame->bth->opcode == ROCE_TID_GRANT)
+		note_progress(tid_of(qp));
 	soft_qp_schedule(&qp->soft);
 }
 
@@ -214,7 +220,7 @@ fetch_for_read(struct roce_qp *qp, const struct tid_outbound *segment, uint32_t 
 	 * Earlier READs finish first: the peer will ask again. And a needless repeat may
 	 * outlive its region, so only a packet that has never left fails the QP.
 	 */
-	if (unlikely(fault) && segment->number == qp->tid->sources[TID_READS].done)
+	if (unlikely(fault) && segment->number == tid_of(qp)->sources[TID_READS].done)
 		tid_refuse(qp, TID_READS, fault, segment->granted & ~segment->sent);
 	return !fault;
 }
@@ -230,26 +236,26 @@ fetch_for_write(struct roce_qp *qp, const struct tid_outbound *segment, uint32_t
 }
 
 static bool
-send_packet(struct roce_qp *qp, enum tid_lane lane, struct tid_outbound *segment)
+send_packet(struct roce_qp *qp, enum tid_direction dir, struct tid_outbound *segment)
 {
-	uint8_t opcode = lane == TID_WRITES ? ROCE_TID_WRITE_DATA : ROCE_TID_READ_DATA;
+	uint8_t opcode = dir == TID_WRITES ? ROCE_TID_WRITE_DATA : ROCE_TID_READ_DATA;
 	uint32_t sequence = __builtin_ctzll(segment->granted);
 	uint32_t offset = sequence << qp->mtu_shift, within = offset;
-	const uint32_t *entry = segment->entries;
+	const struct tid_wire_entry *entry = segment->entries;
 	struct roce_packet packet;
+	struct tid_data_header *data =
+		tid_begin(qp, &packet, opcode, sequence, sizeof(*data), qp->mtu);
 
-	for (; within >= (*entry & UINT16_MAX) * TID_PAGE; entry++)
-		within -= (*entry & UINT16_MAX) * TID_PAGE;
-	if (!tid_begin(qp, &packet, opcode, sequence, qp->mtu))
+	if (!data)
 		return false;
-	roce_put32(packet.data + TID_DATA_GENERATION, segment->generation);
-	roce_put32(packet.data + TID_DATA_PLACE, segment->flow << 16 | *entry >> 16);
-	roce_put32(packet.data + TID_DATA_OFFSET, within);
-
-	uint8_t *payload = packet.data + roce_formats[opcode].size;
-
-	if (unlikely(lane == TID_WRITES ? !fetch_for_write(qp, segment, offset, payload)
-					: !fetch_for_read(qp, segment, offset, payload))) {
+	for (; within >= be16toh(entry->pages) * TID_PAGE; entry++)
+		within -= be16toh(entry->pages) * TID_PAGE;
+	data->generation = htobe32(segment->generation);
+	data->flow = htobe16(segment->flow);
+	data->entry = entry->index;
+	data->offset = htobe32(within);
+	if (unlikely(dir == TID_WRITES ? !fetch_for_write(qp, segment, offset, data->payload)
+				       : !fetch_for_read(qp, segment, offset, data->payload))) {
 		segment->granted = 0;
 		return false;
 	}
@@ -262,19 +268,19 @@ send_packet(struct roce_qp *qp, enum tid_lane lane, struct tid_outbound *segment
 }
 
 void
-tid_source_send(struct roce_qp *qp, enum tid_lane lane)
+tid_source_send(struct roce_qp *qp, enum tid_direction dir)
 {
-	uint32_t done = qp->tid->sources[lane].done, turn = ROCE_TURN;
+	uint32_t done = tid_of(qp)->sources[dir].done, turn = ROCE_QUANTUM;
 
-	for (uint32_t n = done; n != done + qp->tid->terms.segments[lane]; n++) {
-		struct tid_outbound *segment = outbound_at(qp, lane, n);
+	for (uint32_t n = done; n != done + tid_of(qp)->params.segments[dir]; n++) {
+		struct tid_outbound *segment = outbound_at(qp, dir, n);
 
 		while (segment->granted && segment->number == n) {
 			if (!turn--) {
 				soft_qp_schedule(&qp->soft);
 				return;
 			}
-			if (!send_packet(qp, lane, segment))
+			if (!send_packet(qp, dir, segment))
 				return;
 		}
 	}

@@ -17,24 +17,7 @@
 #define LOOPBACK_ATTEMPTS 4096
 #define WANTED_BUFFER (4 << 20)	  /* the kernel grants up to net.core.rmem_max */
 #define SHORT_DATAGRAM_COST 1024u /* what it charges that buffer for one */
-#define WINDOW_BYTES (1u << 20)
-
-socklen_t
-udp_address_of(const struct udp_link *link, const struct plv_gid *gid, union udp_address *address)
-{
-	if (link->is_ipv4) {
-		address->v4 = (struct sockaddr_in){ .sin_family = AF_INET,
-						    .sin_port = htons(ROCE_UDP_PORT) };
-		memcpy(&address->v4.sin_addr, gid->raw + PLV_GID_IPV4_OFFSET, 4);
-		return sizeof(address->v4);
-	}
-	/* The scope counts only for a link-local address. */
-	address->v6 = (struct sockaddr_in6){ .sin6_family = AF_INET6,
-					     .sin6_port = htons(ROCE_UDP_PORT),
-					     .sin6_scope_id = link->interface };
-	memcpy(&address->v6.sin6_addr, gid, sizeof(*gid));
-	return sizeof(address->v6);
-}
+#define MAX_BYTES_IN_FLIGHT (1u << 20)
 
 static int
 configure(int fd, int family)
@@ -124,8 +107,8 @@ static int
 steer(const struct udp_link *link)
 {
 	struct sock_filter code[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 4),
-		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, 0xffffff),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct roce_bth, qpn)),
+		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, ROCE_QPN_MASK),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PLV_GSI_QPN, 0, 1),
 		BPF_STMT(BPF_RET | BPF_K, link->gsi_poller),
 		BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, ROCE_QPN_POLLER_SHIFT),
@@ -263,10 +246,9 @@ describe(struct udp_link *link, struct ifreq *interface)
 	snprintf(base->name, sizeof(base->name), "udp,ip=%s", plv_gid_format(&base->gid, text));
 	base->link_mtu = link->interface_mtu = RTE_MIN(interface->ifr_mtu, UINT16_MAX);
 	base->max_queues = SOFT_MAX_POLLERS;
-	base->window_packets = buffer / SHORT_DATAGRAM_COST;
-	base->window_bytes = RTE_MIN(buffer / 2, WINDOW_BYTES);
+	base->buffer_packets = buffer / SHORT_DATAGRAM_COST;
+	base->buffer_bytes = RTE_MIN(buffer / 2, MAX_BYTES_IN_FLIGHT);
 	base->delays_acks = true;
-	base->keeps_pairs = plv_gid_is_loopback(&base->gid);
 	base->numa_node = -1;
 	return 0;
 }

@@ -15,12 +15,12 @@
 #define WAYS 4
 
 /* In sixteenths of the socket's buffer. */
-#define CAREFUL_FROM 2
-#define RETRIES_UP_TO 7 /* knocks at hosts that have not answered before */
-#define KNOCKS_UP_TO 11
+#define FILLING_FROM 2
+#define RETRIES_UP_TO 7 /* soliciting hosts that have not answered before */
+#define SOLICIT_UP_TO 11
 
-#define WAIT_NS PLV_SECOND	      /* packets wait this long for an answer */
-#define KNOCK_GAP_NS (3 * PLV_SECOND) /* the kernel keeps asking for this long */
+#define WAIT_NS PLV_SECOND		/* packets wait this long for an answer */
+#define SOLICIT_GAP_NS (3 * PLV_SECOND) /* the kernel keeps asking for this long */
 #define FIRST_GAP_NS (50 * PLV_US)
 #define LONGEST_GAP_NS (250 * PLV_MS)
 #define FRESH_NS PLV_SECOND
@@ -29,7 +29,7 @@ struct udp_neighbour {
 	struct plv_gid host;
 	uint64_t checked_at;
 	uint64_t absent_since; /* 0 while its next hop is known */
-	uint64_t knocked_at;
+	uint64_t solicited_at;
 };
 
 struct message {
@@ -90,8 +90,8 @@ udp_neighbours_review(struct udp_neighbours *neighbours)
 {
 	measure(neighbours);
 	neighbours->credit = neighbours->buffer / 16;
-	neighbours->is_careful = !is_below(neighbours, CAREFUL_FROM);
-	if (!neighbours->is_careful)
+	neighbours->is_filling = !is_below(neighbours, FILLING_FROM);
+	if (!neighbours->is_filling)
 		return;
 
 	const uint64_t now = plv_now_ns();
@@ -207,17 +207,17 @@ entry_of(const struct udp_neighbours *neighbours, const struct plv_gid *host)
 
 /* An empty datagram makes the kernel ask, and takes the least room meanwhile. */
 static void
-knock(struct udp_neighbours *neighbours, struct udp_neighbour *entry, uint64_t now)
+solicit(struct udp_neighbours *neighbours, struct udp_neighbour *entry, uint64_t now)
 {
 	union udp_address address;
 
-	if (entry->knocked_at && now - entry->knocked_at < KNOCK_GAP_NS)
+	if (entry->solicited_at && now - entry->solicited_at < SOLICIT_GAP_NS)
 		return;
 	measure(neighbours);
-	if (is_below(neighbours, entry->knocked_at ? RETRIES_UP_TO : KNOCKS_UP_TO) &&
+	if (is_below(neighbours, entry->solicited_at ? RETRIES_UP_TO : SOLICIT_UP_TO) &&
 	    syscall(SYS_sendto, neighbours->socket, "", 0, 0, &address,
 		    udp_address_of(neighbours->link, &entry->host, &address)) == 0)
-		entry->knocked_at = now;
+		entry->solicited_at = now;
 }
 
 enum roce_tx
@@ -233,9 +233,9 @@ udp_neighbour_admit(struct udp_neighbours *neighbours, const struct plv_gid *hos
 		entry->checked_at = now;
 		if (kernel_would_hold(neighbours, host)) {
 			entry->absent_since = entry->absent_since ?: now;
-			knock(neighbours, entry, now);
+			solicit(neighbours, entry, now);
 		} else {
-			entry->absent_since = entry->knocked_at = 0;
+			entry->absent_since = entry->solicited_at = 0;
 		}
 	}
 	return !entry->absent_since ? ROCE_TX_OK

@@ -19,7 +19,7 @@ struct udp_neighbours {
 	uint32_t queued; /* in it, at the last look */
 	uint32_t peak;	 /* answers are from since it was this full */
 	uint64_t peak_at;
-	bool is_careful;
+	bool is_filling;
 	uint32_t sequence;
 	struct udp_neighbour *table;
 };
@@ -28,7 +28,7 @@ int udp_neighbours_init(struct udp_neighbours *neighbours, const struct udp_link
 void udp_neighbours_fini(struct udp_neighbours *neighbours);
 /* Call it when `credit` has run out. */
 void udp_neighbours_review(struct udp_neighbours *neighbours);
-/* While `is_careful`: whether a packet for this host may be sent. */
+/* While `is_filling`: whether a packet for this host may be sent. */
 enum roce_tx udp_neighbour_admit(struct udp_neighbours *neighbours, const struct plv_gid *host);
 
 #endif

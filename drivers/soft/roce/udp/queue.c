@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * A poller's socket. Consecutive packets of one size to one place leave as one
- * message, a "train", which the kernel cuts up (GSO) or hands over whole (GRO).
+ * message, a batch, which the kernel cuts up (GSO) or hands over whole (GRO).
  *
  * The system calls bypass libc's wrappers. Those are cancellation points, and a thread that ended
  * there would leave the poller locked; they also cost more once a process has a second thread.
@@ -17,16 +17,16 @@
 #include "verbs/gid.h"
 
 #define MAX_SEGMENTS 64
-#define MAX_TRAIN 65000u /* bytes; with its headers a train is one IP packet */
-#define TX_TRAINS 32
-#define TX_BYTES (2 * MAX_TRAIN)
-#define RX_TRAINS 8
-#define RX_TRAIN_BYTES 65536
+#define MAX_BATCH 65000u /* bytes; with its headers a batch is one IP packet */
+#define TX_BATCHES 32
+#define TX_BYTES (2 * MAX_BATCH)
+#define RX_BATCHES 8
+#define RX_BATCH_BYTES 65536
 #define POLLS_WHILE_WATCHED 1024
 #define SEND_TRIES 3
 #define ERRORS_PER_POLL 16
 #define UNREAD_ERRORS 32 /* beyond these they are dropped, as they take room from packets */
-#define TRAIN_COST 1024	 /* that the kernel charges the socket, beside the bytes */
+#define BATCH_COST 1024	 /* that the kernel charges the socket, beside the bytes */
 #define QUOTED_BYTES 512 /* of a packet, by an ICMP error */
 
 /* Room for a segment size, a traffic class and a hop limit. */
@@ -35,11 +35,11 @@ union control {
 	uint8_t bytes[3 * CMSG_SPACE(sizeof(int))];
 };
 
-/* What packets must share to be in one train. */
+/* What packets must share to be in one batch. */
 struct destination {
 	struct plv_gid gid;
 	uint8_t traffic_class, hop_limit;
-	uint16_t poller; /* a train goes to one socket */
+	uint16_t poller; /* a batch goes to one socket */
 };
 
 /* In roce_path.cache. */
@@ -49,7 +49,7 @@ struct route {
 };
 static_assert(sizeof(struct route) <= sizeof(((struct roce_path *)NULL)->cache), "it must fit");
 
-struct train {
+struct batch {
 	struct destination to;
 	uint32_t start, bytes;
 	uint16_t segment, segments;
@@ -65,22 +65,22 @@ struct udp_queue {
 	struct udp_neighbours neighbours;
 
 	uint32_t max_segments;
-	uint32_t tx_count, tx_sent; /* trains */
+	uint32_t tx_count, tx_sent; /* batches */
 	uint32_t tx_used;	    /* bytes */
-	bool joins;		    /* the packet begun joins the last train */
-	struct train trains[TX_TRAINS];
+	bool joins;		    /* the packet begun joins the last batch */
+	struct batch batches[TX_BATCHES];
 
-	uint32_t rx_count, rx_next; /* trains */
+	uint32_t rx_count, rx_next; /* batches */
 	uint32_t rx_offset, rx_segment, rx_id;
 	uint8_t rx_template[ROCE_IPV6_HEADERS];
-	struct mmsghdr rx[RX_TRAINS];
-	struct iovec rx_vectors[RX_TRAINS];
-	union udp_address rx_sources[RX_TRAINS];
-	union control rx_controls[RX_TRAINS];
+	struct mmsghdr rx[RX_BATCHES];
+	struct iovec rx_vectors[RX_BATCHES];
+	union udp_address rx_sources[RX_BATCHES];
+	union control rx_controls[RX_BATCHES];
 	uint8_t rx_headers[ROCE_BURST][ROCE_IPV6_HEADERS];
 
 	_Alignas(PLV_CACHE_LINE) uint8_t tx_bytes[TX_BYTES];
-	_Alignas(PLV_CACHE_LINE) uint8_t rx_bytes[RX_TRAINS][RX_TRAIN_BYTES];
+	_Alignas(PLV_CACHE_LINE) uint8_t rx_bytes[RX_BATCHES][RX_BATCH_BYTES];
 };
 
 static const struct udp_link *
@@ -117,8 +117,8 @@ udp_queue_open(struct udp_link *link, struct soft_poller *poller, int fd,
 		(struct roce_queue){ .ops = link->base.ops, .link = &link->base, .poller = poller };
 	queue->fd = fd;
 	queue->max_segments = MAX_SEGMENTS;
-	for (uint32_t i = 0; i < RX_TRAINS; i++) {
-		queue->rx_vectors[i] = (struct iovec){ queue->rx_bytes[i], RX_TRAIN_BYTES };
+	for (uint32_t i = 0; i < RX_BATCHES; i++) {
+		queue->rx_vectors[i] = (struct iovec){ queue->rx_bytes[i], RX_BATCH_BYTES };
 		queue->rx[i].msg_hdr = (struct msghdr){ .msg_name = &queue->rx_sources[i],
 							.msg_iov = &queue->rx_vectors[i],
 							.msg_iovlen = 1,
@@ -150,13 +150,13 @@ add_control(struct msghdr *message, int level, int type, const void *value, size
 }
 
 static void
-add_controls(struct msghdr *message, const struct train *train, bool v4)
+add_controls(struct msghdr *message, const struct batch *batch, bool v4)
 {
 	int level = v4 ? SOL_IP : SOL_IPV6;
-	int traffic_class = train->to.traffic_class, hop_limit = train->to.hop_limit;
+	int traffic_class = batch->to.traffic_class, hop_limit = batch->to.hop_limit;
 
-	if (train->segments > 1)
-		add_control(message, SOL_UDP, UDP_SEGMENT, &train->segment, sizeof(train->segment));
+	if (batch->segments > 1)
+		add_control(message, SOL_UDP, UDP_SEGMENT, &batch->segment, sizeof(batch->segment));
 	if (traffic_class != UDP_USUAL_CLASS)
 		add_control(message, level, v4 ? IP_TOS : IPV6_TCLASS, &traffic_class, sizeof(int));
 	if (hop_limit != UDP_USUAL_HOP_LIMIT)
@@ -185,33 +185,33 @@ note_error(struct udp_queue *queue)
 static inline void
 note_all_sent(struct udp_queue *queue)
 {
-	queue->neighbours.credit -= queue->tx_used + queue->tx_count * TRAIN_COST;
+	queue->neighbours.credit -= queue->tx_used + queue->tx_count * BATCH_COST;
 	queue->tx_count = queue->tx_sent = queue->tx_used = 0;
 	if (unlikely(queue->neighbours.credit < 0))
 		udp_neighbours_review(&queue->neighbours);
 }
 
 static __attribute__((noinline)) void
-send_trains(struct udp_queue *queue)
+send_batches(struct udp_queue *queue)
 {
-	struct mmsghdr messages[TX_TRAINS];
-	struct iovec vectors[TX_TRAINS];
-	union udp_address addresses[TX_TRAINS];
-	union control controls[TX_TRAINS];
+	struct mmsghdr messages[TX_BATCHES];
+	struct iovec vectors[TX_BATCHES];
+	union udp_address addresses[TX_BATCHES];
+	union control controls[TX_BATCHES];
 
 	for (uint32_t i = queue->tx_sent; i < queue->tx_count; i++) {
-		const struct train *train = &queue->trains[i];
+		const struct batch *batch = &queue->batches[i];
 
-		vectors[i] = (struct iovec){ queue->tx_bytes + train->start, train->bytes };
+		vectors[i] = (struct iovec){ queue->tx_bytes + batch->start, batch->bytes };
 		messages[i].msg_hdr = (struct msghdr){
 			.msg_name = &addresses[i],
 			.msg_namelen =
-				udp_address_of(link_of(queue), &train->to.gid, &addresses[i]),
+				udp_address_of(link_of(queue), &batch->to.gid, &addresses[i]),
 			.msg_iov = &vectors[i],
 			.msg_iovlen = 1,
 			.msg_control = &controls[i],
 		};
-		add_controls(&messages[i].msg_hdr, train, link_of(queue)->is_ipv4);
+		add_controls(&messages[i].msg_hdr, batch, link_of(queue)->is_ipv4);
 	}
 	for (int tries = 0; queue->tx_sent < queue->tx_count;) {
 		int sent = send_messages(queue->fd, messages + queue->tx_sent,
@@ -233,11 +233,11 @@ send_trains(struct udp_queue *queue)
 		if (++tries < SEND_TRIES)
 			continue;
 		tries = 0;
-		/* Before Linux 6.11, an interface without checksum offload refuses trains. */
+		/* Before Linux 6.11, an interface without checksum offload refuses batches. */
 		if (error == EIO)
 			queue->max_segments = 1;
 		soft_count(queue->base.poller, ROCE_LINK_TX_ERRORS,
-			   queue->trains[queue->tx_sent++].segments);
+			   queue->batches[queue->tx_sent++].segments);
 	}
 	note_all_sent(queue);
 }
@@ -246,19 +246,19 @@ send_trains(struct udp_queue *queue)
 static __attribute__((noinline)) void
 send_all(struct udp_queue *queue)
 {
-	const struct train *train = queue->trains;
+	const struct batch *batch = queue->batches;
 	union udp_address address;
 
-	if (queue->tx_count > 1 || train->segments > 1 ||
-	    train->to.traffic_class != UDP_USUAL_CLASS ||
-	    train->to.hop_limit != UDP_USUAL_HOP_LIMIT) {
-		send_trains(queue);
-	} else if (likely(syscall(SYS_sendto, queue->fd, queue->tx_bytes, train->bytes, 0, &address,
-				  udp_address_of(link_of(queue), &train->to.gid, &address)) >= 0)) {
+	if (queue->tx_count > 1 || batch->segments > 1 ||
+	    batch->to.traffic_class != UDP_USUAL_CLASS ||
+	    batch->to.hop_limit != UDP_USUAL_HOP_LIMIT) {
+		send_batches(queue);
+	} else if (likely(syscall(SYS_sendto, queue->fd, queue->tx_bytes, batch->bytes, 0, &address,
+				  udp_address_of(link_of(queue), &batch->to.gid, &address)) >= 0)) {
 		note_all_sent(queue);
 	} else if (errno != EAGAIN) {
 		note_error(queue);
-		send_trains(queue);
+		send_batches(queue);
 	}
 }
 
@@ -288,35 +288,27 @@ find_route(const struct udp_queue *queue, struct roce_path *path)
 		route->to.poller = UINT16_MAX;
 }
 
-/* Only a train's last packet may be shorter than the others. */
+/* Only a batch's last packet may be shorter than the others. */
 static inline bool
 can_join(const struct udp_queue *queue, const struct destination *to, uint32_t length)
 {
-	const struct train *last = &queue->trains[queue->tx_count - 1];
+	const struct batch *last = &queue->batches[queue->tx_count - 1];
 
 	return length <= last->segment && last->bytes == (uint32_t)last->segment * last->segments &&
-	       last->segments < queue->max_segments && last->bytes + length <= MAX_TRAIN &&
+	       last->segments < queue->max_segments && last->bytes + length <= MAX_BATCH &&
 	       memcmp(&last->to, to, sizeof(*to)) == 0;
 }
 
-static inline void
-set_id(uint8_t *ip, uint32_t id)
-{
-	rte_be16_t big = rte_cpu_to_be_16(id);
-
-	memcpy(ip + 4, &big, sizeof(big));
-}
-
 static inline enum roce_tx
-start_train(struct udp_queue *queue, const struct plv_gid *host)
+start_batch(struct udp_queue *queue, const struct plv_gid *host)
 {
-	/* A long train leaves at once, so that the peer works while the next is built. */
-	if (queue->tx_count == TX_TRAINS || queue->tx_used > MAX_TRAIN / 2) {
-		send_trains(queue);
+	/* A long batch leaves at once, so that the peer works while the next is built. */
+	if (queue->tx_count == TX_BATCHES || queue->tx_used > MAX_BATCH / 2) {
+		send_batches(queue);
 		if (queue->tx_count)
 			return ROCE_TX_FULL;
 	}
-	return unlikely(queue->neighbours.is_careful)
+	return unlikely(queue->neighbours.is_filling)
 		       ? udp_neighbour_admit(&queue->neighbours, host)
 		       : ROCE_TX_OK;
 }
@@ -327,11 +319,11 @@ udp_begin(struct roce_queue *base, struct roce_path *path, struct roce_packet *p
 	struct udp_queue *queue = (struct udp_queue *)base;
 	struct route *route = (struct route *)path->cache;
 
-	if (unlikely(!route->ip[0]))
+	if (unlikely(!*route->ip))
 		find_route(queue, path);
 	queue->joins = queue->tx_count && can_join(queue, &route->to, packet->length);
 	if (!queue->joins) {
-		const enum roce_tx status = start_train(queue, &route->to.gid);
+		const enum roce_tx status = start_batch(queue, &route->to.gid);
 
 		if (unlikely(status))
 			return status;
@@ -340,7 +332,8 @@ udp_begin(struct roce_queue *base, struct roce_path *path, struct roce_packet *p
 	packet->data = queue->tx_bytes + queue->tx_used;
 	roce_headers_set_length(route->ip, packet->length);
 	if (link_of(queue)->is_ipv4)
-		set_id(route->ip, queue->joins ? queue->trains[queue->tx_count - 1].segments : 0);
+		packet->ipv4->id =
+			htobe16(queue->joins ? queue->batches[queue->tx_count - 1].segments : 0);
 	return ROCE_TX_OK;
 }
 
@@ -350,15 +343,15 @@ udp_commit(struct roce_queue *base, struct roce_path *path, const struct roce_pa
 	struct udp_queue *queue = (struct udp_queue *)base;
 
 	if (!queue->joins)
-		queue->trains[queue->tx_count++] =
-			(struct train){ .to = ((const struct route *)path->cache)->to,
+		queue->batches[queue->tx_count++] =
+			(struct batch){ .to = ((const struct route *)path->cache)->to,
 					.start = queue->tx_used,
 					.segment = packet->length };
 
-	struct train *train = &queue->trains[queue->tx_count - 1];
+	struct batch *batch = &queue->batches[queue->tx_count - 1];
 
-	train->bytes += packet->length;
-	train->segments++;
+	batch->bytes += packet->length;
+	batch->segments++;
 	queue->tx_used += packet->length;
 }
 
@@ -416,16 +409,16 @@ read_errors(struct udp_queue *queue)
 		const struct plv_gid source = gid_of(queue, &host);
 
 		roce_headers_build(ip, &source, &to_us);
-		roce_on_returned(queue->base.poller, &(struct roce_packet){ .ip = ip,
-									    .data = quoted,
-									    .length = length,
-									    .returned = true });
+		roce_on_port_unreachable(
+			queue->base.poller,
+			&(struct roce_packet){
+				.ip = ip, .data = quoted, .length = length, .returned = true });
 	}
 }
 
-/* Work out the segment size and the headers of the train at rx_next. */
+/* Work out the segment size and the headers of the batch at rx_next. */
 static void
-open_train(struct udp_queue *queue)
+open_batch(struct udp_queue *queue)
 {
 	struct msghdr *message = &queue->rx[queue->rx_next].msg_hdr;
 	const union udp_address *from = message->msg_name;
@@ -453,15 +446,15 @@ open_train(struct udp_queue *queue)
 }
 
 static void
-read_trains(struct udp_queue *queue)
+read_batches(struct udp_queue *queue)
 {
 	ssize_t result;
 
 	if (queue->rx_count) {
-		result = syscall(SYS_recvmmsg, queue->fd, queue->rx, RX_TRAINS, 0, NULL);
+		result = syscall(SYS_recvmmsg, queue->fd, queue->rx, RX_BATCHES, 0, NULL);
 		queue->rx_count = RTE_MAX(result, 0);
 	} else {
-		/* After an empty poll, looking for a second train would only delay the first. */
+		/* After an empty poll, looking for a second batch would only delay the first. */
 		result = syscall(SYS_recvmsg, queue->fd, &queue->rx[0].msg_hdr, 0);
 		queue->rx[0].msg_len = result;
 		queue->rx_count = result >= 0;
@@ -493,12 +486,12 @@ udp_receive(struct roce_queue *base, struct roce_packet *packets)
 	if (unlikely(queue->watched))
 		count_poll(queue);
 	if (queue->rx_next == queue->rx_count)
-		read_trains(queue);
+		read_batches(queue);
 	if (unlikely(queue->has_errors))
 		read_errors(queue);
 	for (; count < ROCE_BURST && queue->rx_next < queue->rx_count; count++) {
 		if (!queue->rx_offset)
-			open_train(queue);
+			open_batch(queue);
 
 		uint32_t rest = queue->rx[queue->rx_next].msg_len - queue->rx_offset;
 		uint32_t length = RTE_MIN(rest, queue->rx_segment);
@@ -507,7 +500,7 @@ udp_receive(struct roce_queue *base, struct roce_packet *packets)
 
 		roce_headers_set_length(ip, length);
 		if (v4)
-			set_id(ip, queue->rx_id++);
+			((struct roce_ipv4 *)ip)->id = htobe16(queue->rx_id++);
 		packets[count] = (struct roce_packet){
 			.ip = ip,
 			.data = queue->rx_bytes[queue->rx_next] + queue->rx_offset,

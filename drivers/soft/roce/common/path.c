@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "soft/roce/common/path.h"
+
+#define FIRST_RESOLVE_DELAY (100 * PLV_US)
+#define MAX_RESOLVE_DELAY PLV_SECOND
+#define MAX_READ_PIECE 64u
+
+void
+roce_mtu_set(struct roce_qp *qp, uint32_t mtu)
+{
+	const struct roce_link *link = roce_poller_of(qp)->queue->link;
+
+	qp->mtu = mtu;
+	qp->mtu_shift = __builtin_ctz(mtu);
+	qp->mtu_window = RTE_MAX(RTE_MIN(link->buffer_bytes / mtu, link->buffer_packets), 2u);
+	qp->mtu_weight = RTE_MAX(link->buffer_packets / qp->mtu_window, 1u);
+	qp->read_piece = RTE_MIN(rte_align32prevpow2(qp->mtu_window / 2), MAX_READ_PIECE);
+}
+
+void
+roce_path_set(struct roce_qp *qp, const struct plv_av *av, uint32_t dest_qpn)
+{
+	/* As Linux does: both ends of a connection get the same port, and connections differ. */
+	uint64_t mixed = (uint64_t)qp->soft.base.num * dest_qpn;
+
+	mixed ^= mixed >> 20;
+	mixed ^= mixed >> 40;
+
+	uint32_t label = (av->flow_label ?: mixed) & 0xfffff;
+
+	qp->path = (struct roce_path){ .av = *av,
+				       .dest_qpn = dest_qpn & ROCE_QPN_MASK,
+				       .src_port = 0xc000 | ((label & 0x3fff) ^ label >> 14) };
+	qp->path.av.hop_limit = av->hop_limit ?: PLV_DEFAULT_HOP_LIMIT;
+	/* Only RC slows down when asked to. */
+	if (qp->service == ROCE_RC)
+		qp->path.av.traffic_class = (av->traffic_class & ~ROCE_ECN_MASK) | ROCE_ECN_CAPABLE;
+}
+
+void
+roce_host_set(struct roce_qp *qp, const struct plv_gid *peer)
+{
+	struct roce_host *host = peer ? roce_host_of(roce_poller_of(qp), peer) : NULL;
+
+	if (qp->host == host)
+		return;
+	if (qp->host)
+		LIST_REMOVE(qp, host_link);
+	if (host)
+		LIST_INSERT_HEAD(&host->qps, qp, host_link);
+	qp->host = host;
+}
+
+uint64_t
+roce_resolve_delay(struct roce_poller *poller, uint64_t waited)
+{
+	return soft_timers_pace(&poller->soft.timers, waited,
+				RTE_MIN(FIRST_RESOLVE_DELAY + waited / 2, ROCE_MAX_PROBE_GAP),
+				MAX_RESOLVE_DELAY);
+}
+
+static void
+resolve_again(struct soft_timer *timer)
+{
+	soft_qp_schedule(&container_of(timer, struct roce_qp, next_hop)->soft);
+}
+
+/* Only a timer is set: a post must get through, as a datagram may be for another host. */
+static void
+await_next_hop(struct roce_qp *qp)
+{
+	struct roce_poller *poller = roce_poller_of(qp);
+
+	if (qp->next_hop.deadline)
+		return;
+
+	const uint64_t now = soft_now(&poller->soft);
+
+	/* A QP that comes back long after its pause has begun to resolve anew. */
+	if (!qp->resolve_at || now > qp->resolve_at + ROCE_MAX_PROBE_GAP)
+		qp->resolving_since = now;
+	qp->resolve_at = now + roce_resolve_delay(poller, now - qp->resolving_since);
+	qp->next_hop.expire = resolve_again;
+	soft_timer_set(&poller->soft, &qp->next_hop, qp->resolve_at);
+}
+
+bool
+roce_begin_failed(struct roce_qp *qp, enum roce_tx status, struct roce_packet *packet)
+{
+	struct roce_poller *poller = roce_poller_of(qp);
+
+	if (status == ROCE_TX_FULL) {
+		soft_qp_schedule(&qp->soft);
+		return false;
+	}
+	if (status == ROCE_TX_UNREACHABLE) {
+		roce_count(qp, ROCE_UNREACHABLE);
+	} else if (qp->service == ROCE_UD && !soft_datagram_may_wait(&qp->soft)) {
+		poller->is_unresolved = true;
+	} else {
+		await_next_hop(qp);
+		return false;
+	}
+	packet->data = poller->scratch;
+	return true;
+}

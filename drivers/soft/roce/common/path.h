@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A QP's path to its peer, and sending a packet along it. */
+#ifndef PLV_ROCE_PATH_H
+#define PLV_ROCE_PATH_H
+
+#include "soft/roce/common/transport.h"
+
+void roce_mtu_set(struct roce_qp *qp, uint32_t mtu);
+void roce_path_set(struct roce_qp *qp, const struct plv_av *av, uint32_t dest_qpn);
+/* List a reliable requester under its peer's address, or with NULL under none. */
+void roce_host_set(struct roce_qp *qp, const struct plv_gid *peer);
+/* How long to wait before asking the link again for a next hop, after `waited`. */
+uint64_t roce_resolve_delay(struct roce_poller *poller, uint64_t waited);
+bool roce_begin_failed(struct roce_qp *qp, enum roce_tx status, struct roce_packet *packet);
+
+/*
+ * Start a packet of `headers` and `length` bytes, with its BTH and pad. `psn` may include
+ * ROCE_BTH_ACK_REQ. False if the link cannot take it now: `transmit` is called when it may.
+ */
+static inline bool
+roce_begin_sized(struct roce_qp *qp, struct roce_packet *packet, uint8_t opcode, uint32_t psn,
+		 uint32_t headers, uint32_t length)
+{
+	struct roce_queue *queue = roce_poller_of(qp)->queue;
+	uint32_t pad = -length & 3;
+
+	packet->length = headers + length + pad + qp->trailer + ROCE_ICRC;
+
+	enum roce_tx status = queue->ops->begin(queue, &qp->path, packet);
+
+	if (unlikely(status) && !roce_begin_failed(qp, status, packet))
+		return false;
+
+	struct roce_bth *bth = packet->bth;
+
+	/* The payload then overwrites all of its last word but the pad. */
+	if (pad)
+		memset(packet->data + packet->length - ROCE_ICRC - qp->trailer - 4, 0, 4);
+	*bth = (struct roce_bth){ .opcode = opcode,
+				  .flags = pad << ROCE_BTH_PAD_SHIFT,
+				  .pkey = htobe16(qp->pkey),
+				  .qpn = htobe32(qp->path.dest_qpn),
+				  .psn = htobe32(psn | qp->bth_reserved) };
+	return true;
+}
+
+/* The same, for a standard opcode. */
+static inline bool
+roce_begin(struct roce_qp *qp, struct roce_packet *packet, uint8_t opcode, uint32_t psn,
+	   uint32_t length)
+{
+	return roce_begin_sized(qp, packet, opcode, psn, roce_formats[opcode].size, length);
+}
+
+static inline void
+roce_commit(struct roce_qp *qp, const struct roce_packet *packet, uint32_t length)
+{
+	struct roce_poller *poller = roce_poller_of(qp);
+
+	if ((qp->trailer && !qp->extension->seal(qp, packet)) ||
+	    unlikely(packet->data == poller->scratch))
+		return;
+	roce_icrc_seal(packet);
+	poller->queue->ops->commit(poller->queue, &qp->path, packet);
+	soft_count(&poller->soft, SOFT_TX_PACKETS, 1);
+	soft_count(&poller->soft, SOFT_TX_BYTES, length);
+}
+
+#endif

@@ -1,0 +1,300 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The state of a RoCEv2 device, of its pollers and of their QPs. */
+#ifndef PLV_ROCE_TRANSPORT_H
+#define PLV_ROCE_TRANSPORT_H
+
+#include "soft/core/requester.h"
+#include "soft/core/responder.h"
+#include "soft/roce/common/extension.h"
+
+#define ROCE_MAX_CWND 1024u	  /* PSNs in flight on a QP */
+#define ROCE_REORDER_PACKETS 4096 /* that a poller keeps until their turn */
+#define ROCE_QUANTUM 64		  /* packets that a QP sends before the next has its turn */
+
+/* A poller's other QPs wait in its queues, where no timer runs, however large the link's buffer. */
+#define ROCE_MAX_BUSY_QPS 256
+
+/* Requests up to this size may fill the whole window; a link takes fewer long packets. */
+#define ROCE_SHORT_REQUEST 256
+#define ROCE_MAX_PROBE_GAP (32 * PLV_MS)
+
+struct roce_inbox;
+
+struct roce_device {
+	struct soft_device soft;
+	struct soft_transport transport; /* a copy, for it varies with the link and the build */
+	struct roce_link *link;
+	const char *counter_names[SOFT_MAX_COUNTERS - SOFT_CORE_COUNTERS + 1];
+	uint32_t first_counters[ROCE_EXTENSIONS];
+	struct roce_inbox *inboxes[SOFT_MAX_POLLERS]; /* by poller; they outlive it */
+	_Atomic uint32_t inbox_count;
+	_Atomic uint32_t max_packet; /* that the link now takes, BTH to ICRC */
+};
+
+/* A request that waits for its turn. Its bytes are apart, so that a search touches few lines. */
+struct roce_reorder_entry {
+	TAILQ_ENTRY(roce_reorder_entry) link;
+	struct roce_bth *bth;
+	uint32_t psn;
+	uint32_t size;
+};
+TAILQ_HEAD(roce_reorder_queue, roce_reorder_entry);
+
+struct roce_reorder_pool {
+	struct roce_reorder_queue free;
+	struct roce_reorder_entry *entries;
+	uint8_t *bytes;
+	TAILQ_HEAD(, roce_qp) holders; /* by when they last added one */
+	uint32_t used;		       /* entries from here on have never been touched */
+};
+
+#define ROCE_HOST_BITS 12
+
+/* What a poller knows of the peers whose addresses have one hash. */
+struct roce_host {
+	LIST_HEAD(, roce_qp) qps;    /* the reliable requesters */
+	LIST_HEAD(, roce_qp) silent; /* those of them that have had no answer for long */
+	LIST_HEAD(, roce_next_hop) next_hops;
+	uint64_t notified_until; /* the QPs of a dead one have been told */
+};
+
+TAILQ_HEAD(roce_waitq, roce_qp);
+
+struct roce_poller {
+	struct soft_poller soft;
+	struct roce_queue *queue;
+	LIST_HEAD(, roce_qp) pending_acks; /* QPs that have an ACK or NAK to send */
+	bool delaying_acks;		   /* until the next post or progress */
+	struct roce_qp *replier;	   /* has replied to its peer since the last flush */
+	uint64_t forwarded_to;		   /* bit n: poller n may need waking */
+	uint64_t arrival;		   /* see roce_arrival_time() */
+	SLIST_HEAD(, roce_extension_poller) extensions;
+	/* The scheduler's. */
+	uint32_t load, max_load; /* in flight on all QPs, in short packets */
+	uint32_t busy_qps;	 /* that count towards it */
+	uint32_t tested_qps;	 /* in ROCE_PEER_TESTED */
+	uint32_t waiting;	 /* QPs in the two queues */
+	struct roce_waitq waitq; /* for the load to fall */
+	struct roce_waitq test_queue;
+	uint32_t tests_sent;
+	uint64_t last_silence; /* when a QP's peer last became ROCE_PEER_SILENT */
+
+	uint64_t srtt; /* the latest that any QP measured */
+	struct roce_reorder_pool pool;
+	struct roce_host *hosts;
+	struct roce_unresolved *unresolved;
+	uint32_t unresolved_count;	  /* datagrams in it */
+	bool is_unresolved;		  /* the packet in `scratch` is for it */
+	uint8_t scratch[ROCE_MAX_PACKET]; /* where a packet without a route is built */
+};
+
+enum roce_retransmit {
+	ROCE_RETRANSMIT_NONE,
+	ROCE_RETRANSMIT_SELECTIVE, /* only what the peer asked for */
+	ROCE_RETRANSMIT_ALL,	   /* go-back-N */
+};
+
+/* Only a QP whose peer is responsive adds to what it has in flight. */
+enum roce_peer_state {
+	ROCE_PEER_RESPONSIVE,
+	ROCE_PEER_TESTED, /* one packet is to show whether the peer is there */
+	ROCE_PEER_SILENT,
+};
+
+/* In PSNs: unacked <= next, and what is to be resent lies between them. */
+struct roce_requester {
+	uint32_t unacked, next;
+	bool mid_message; /* part of the request at sq.next has been sent */
+	uint32_t fetches; /* READ and atomic packets that await their answers */
+	uint32_t reads;	  /* the READs among them */
+
+	uint8_t rexmit; /* enum roce_retransmit */
+	uint32_t rexmit_start, rexmit_next, rexmit_end;
+	uint32_t rexmit_high;  /* `next` when the retransmission began */
+	uint8_t go_backs_left; /* before trying again whether the peer keeps early packets */
+	bool probes_due;
+
+	uint32_t cwnd, ssthresh; /* the congestion window, and where slow start ends */
+	uint32_t cwnd_count;	 /* PSNs acknowledged since it last grew */
+	uint32_t recover_psn;	 /* it has been cut for the losses before this PSN */
+	uint32_t losses;	 /* since then */
+	bool halved;
+	uint64_t cwnd_frozen_until;
+
+	uint32_t load;	    /* its part of the poller's */
+	uint32_t weight;    /* of a PSN in that */
+	uint8_t peer_state; /* enum roce_peer_state */
+	bool has_turn, is_listed_silent;
+	struct roce_waitq *waitq; /* that it is in, or NULL */
+	TAILQ_ENTRY(roce_qp) wait_link;
+	LIST_ENTRY(roce_qp) silent_link;
+	uint64_t answered_at;
+
+	struct soft_timer timer;
+	uint64_t interval;  /* that the timer was set for */
+	uint64_t waited;    /* without an answer */
+	uint64_t srtt;	    /* the smoothed round-trip time */
+	uint64_t rtt_start; /* when rtt_psn left, or 0 */
+	uint32_t rtt_psn;
+	uint32_t peer_msn;   /* the peer's messages so far, when we last replied to one */
+	uint64_t replied_at; /* and when that was */
+	bool pingpong;	     /* that was soon after the time before */
+	uint8_t backoff;
+	uint8_t rnr_naks;
+	bool peer_is_dead; /* and has not answered since that was learnt */
+	bool paused;	   /* all in flight has been refused, and the timer ends the pause */
+	struct {
+		uint64_t since; /* the first RNR NAK for this request, or 0 */
+		bool probed;	/* and the peer has yet to answer */
+		bool got_ready_ack;
+		bool peer_sends_ready_acks;
+	} rnr;
+};
+
+/* The part of a READ that is still to be sent. */
+struct roce_reply {
+	uint64_t addr;
+	uint32_t key, length;
+	uint32_t psn, packets;
+	bool begun, is_repeat;
+};
+
+struct roce_responder {
+	uint32_t expected; /* PSN */
+	uint32_t msn;
+	uint8_t pending;	/* the syndrome to send, or 0 */
+	uint8_t naks;		/* sent for `expected` */
+	uint8_t fatal_syndrome; /* with which the QP failed, or 0 */
+	bool listed;		/* in the poller's pending_acks */
+	bool never_ready;	/* every request gets an RNR NAK */
+	LIST_ENTRY(roce_qp) ack_link;
+	struct roce_reorder_queue reorder; /* by PSN */
+	TAILQ_ENTRY(roce_qp) holder_link;
+	uint64_t reordered_at; /* last; 0 unless it is among the pool's holders */
+	struct roce_reply reply;
+	struct soft_timer ready_timer; /* repeats a ready ACK; see rc/rnr.c */
+	uint32_t ready_psn;
+	uint8_t ready_acks;
+	uint64_t next_cnp;
+	uint32_t atomics; /* executed so far; the latest are kept for their duplicates */
+	uint32_t atomic_psns[SOFT_MAX_RD_ATOMIC];
+	uint64_t atomic_values[SOFT_MAX_RD_ATOMIC];
+};
+
+struct roce_qp {
+	struct soft_qp soft;
+	/* All below is zero in RESET. */
+	uint8_t service;
+	uint8_t mtu_shift;
+	uint16_t pkey;
+	uint32_t mtu;
+	uint32_t mtu_window; /* the most full packets that the link takes */
+	uint32_t mtu_weight; /* one of them, in short packets */
+	uint32_t read_piece; /* packets that one READ request asks for; a power of two */
+
+	const struct roce_extension *extension; /* or NULL */
+	struct roce_extension_poller *extension_poller;
+	/* The extension sets these three. */
+	uint32_t bth_reserved; /* bits beside the PSN of every packet */
+	uint8_t trailer;       /* bytes before its ICRC */
+	bool offers_requests;
+
+	struct roce_path path;
+	struct roce_host *host; /* that it is listed with, or NULL */
+	LIST_ENTRY(roce_qp) host_link;
+	struct roce_requester req;
+	struct roce_responder resp;
+	struct soft_timer next_hop; /* while that is being resolved */
+	uint64_t resolving_since, resolve_at;
+};
+
+static inline struct roce_poller *
+roce_poller_of(const struct roce_qp *qp)
+{
+	return (struct roce_poller *)qp->soft.base.poller;
+}
+
+static inline uint64_t
+roce_now(const struct roce_qp *qp)
+{
+	return soft_now(soft_poller_of(&qp->soft));
+}
+
+static inline void
+roce_timer_set(const struct roce_qp *qp, struct soft_timer *timer, uint64_t deadline)
+{
+	soft_timer_set(soft_poller_of(&qp->soft), timer, deadline);
+}
+
+/* A time after the packets in hand arrived: one reading of the clock serves a burst. */
+static inline uint64_t
+roce_arrival_time(const struct roce_qp *qp)
+{
+	struct roce_poller *poller = roce_poller_of(qp);
+
+	if (!poller->arrival)
+		poller->arrival = soft_now(&poller->soft);
+	return poller->arrival;
+}
+
+static inline void
+roce_count(const struct roce_qp *qp, unsigned int counter)
+{
+	soft_count(soft_poller_of(&qp->soft), counter, 1);
+}
+
+/* The counter that has this index in the counter_names of the QP's extension. */
+static inline unsigned int
+roce_extension_counter(const struct roce_qp *qp, unsigned int index)
+{
+	return qp->extension_poller->first_counter + index;
+}
+
+static inline void
+roce_drop(struct soft_poller *poller, unsigned int reason)
+{
+	soft_count(poller, reason, 1);
+	soft_count(poller, SOFT_RX_DROPS, 1);
+}
+
+static inline void
+roce_qp_drop(const struct roce_qp *qp, unsigned int reason)
+{
+	roce_drop(soft_poller_of(&qp->soft), reason);
+}
+
+static inline uint32_t
+roce_packets_of(const struct roce_qp *qp, uint32_t length)
+{
+	return length ? ((length - 1) >> qp->mtu_shift) + 1 : 1;
+}
+
+/* The longest packet that the link now takes, BTH to ICRC. */
+static inline uint32_t
+roce_link_room(const struct roce_qp *qp)
+{
+	return plv_load(&((struct roce_device *)qp->soft.dev)->max_packet);
+}
+
+static inline struct roce_host *
+roce_host_of(const struct roce_poller *poller, const struct plv_gid *gid)
+{
+	return &poller->hosts[plv_gid_hash(gid) >> (32 - ROCE_HOST_BITS)];
+}
+
+static inline bool
+roce_is_from_peer(struct roce_qp *qp, const struct roce_packet *packet)
+{
+	unsigned int reason;
+
+	if (unlikely(!roce_comes_from(packet, &qp->path.av.dgid)))
+		reason = ROCE_WRONG_SOURCE;
+	else if (unlikely(!roce_pkeys_match(qp->pkey, be16toh(packet->bth->pkey))))
+		reason = ROCE_PKEY_VIOLATIONS;
+	else
+		return true;
+	roce_qp_drop(qp, reason);
+	return false;
+}
+
+#endif

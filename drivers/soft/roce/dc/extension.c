@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* How DC plugs into RC: the trailer of each packet, and a QP's life. */
+#include <sys/random.h>
+
+#include "soft/roce/dc/dc.h"
+
+static bool
+applies_to(const struct plv_qp_init *init)
+{
+	return init->type == PLV_QPT_DCI || init->type == PLV_QPT_DCT;
+}
+
+static int
+init_poller(struct roce_extension_poller *state, struct roce_poller *poller)
+{
+	struct dc_poller *dc = (struct dc_poller *)state;
+
+	if (getrandom(&dc->incarnation, sizeof(dc->incarnation), 0) < 0)
+		return plv_fail_errno("cannot get random bytes");
+	dc->clock_offset = plv_clock_ns(CLOCK_REALTIME) - soft_now(&poller->soft);
+	return 0;
+}
+
+static int
+prepare_qp(struct roce_qp *qp)
+{
+	return qp->soft.base.init.type == PLV_QPT_DCT ? dct_prepare(qp) : 0;
+}
+
+/* The path MTU is lowered if the trailer would not fit the link. */
+static void
+change_qp(struct roce_qp *qp, uint64_t mask)
+{
+	const uint32_t overhead = ROCE_BTH + ROCE_RETH + ROCE_IMM + ROCE_DC_TRAILER + ROCE_ICRC;
+
+	qp->trailer = ROCE_DC_TRAILER;
+	while (mask & PLV_QP_PATH_MTU && qp->mtu > 256 && qp->mtu + overhead > roce_link_room(qp))
+		roce_mtu_set(qp, qp->mtu / 2);
+}
+
+static struct dc_trailer *
+trailer_of(const struct roce_packet *packet)
+{
+	return (struct dc_trailer *)(packet->data + packet->length - ROCE_ICRC) - 1;
+}
+
+/* Make a finished RC packet a DC one. */
+static bool
+seal(struct roce_qp *qp, const struct roce_packet *packet)
+{
+	struct dc_trailer *trailer = trailer_of(packet);
+	const struct soft_qp *dct = qp->soft.dct;
+	const struct dc_qp *dc = dc_of(qp);
+	uint32_t flags = qp->mtu_shift;
+	uint8_t opcode = packet->bth->opcode;
+
+	if (dct && dct->session_count == SOFT_MAX_DC_SESSIONS)
+		flags |= ROCE_DC_FULL;
+	if (unlikely(qp->resp.never_ready))
+		flags |= ROCE_DC_EVICTED;
+	if (qp->soft.base.init.type == PLV_QPT_DCI) {
+		flags |= ROCE_DC_EVICTABLE;
+		if ((dci_is_idle(qp) || unlikely(!dc->open)) && opcode < ROCE_CNP)
+			dci_begin_work(qp);
+	}
+	if (unlikely(dc->unroutable)) {
+		roce_count(qp, ROCE_UNREACHABLE);
+		return false;
+	}
+	packet->bth->opcode = opcode == ROCE_CNP ? ROCE_DC_CNP : ROCE_DC | opcode;
+	trailer->version_qpn = htobe32(ROCE_DC_VERSION << 24 | qp->soft.base.num);
+	trailer->flags_psn = htobe32(flags << 24 | (dc->id.first_psn & PLV_PSN_MASK));
+	trailer->incarnation = htobe32(dc->id.incarnation);
+	trailer->stamp = htobe64(dc->id.stamp);
+	trailer->key = htobe64(qp->soft.dc_key);
+	return true;
+}
+
+/* Leave the RC packet that is inside. False if it is malformed. */
+static inline bool
+unseal(struct roce_packet *packet, struct dc_sender *sender, struct roce_frame *frame)
+{
+	if (packet->length < ROCE_BTH + ROCE_DC_TRAILER + ROCE_ICRC)
+		return false;
+
+	const struct dc_trailer *trailer = trailer_of(packet);
+	const uint32_t version_qpn = be32toh(trailer->version_qpn);
+	struct roce_bth *bth = packet->bth;
+	struct roce_format format = { 0 };
+
+	packet->length -= ROCE_DC_TRAILER;
+	*sender = (struct dc_sender){
+		.qpn = version_qpn & ROCE_QPN_MASK,
+		.flags = be32toh(trailer->flags_psn) >> 24,
+		.id.first_psn = be32toh(trailer->flags_psn) & PLV_PSN_MASK,
+		.id.incarnation = be32toh(trailer->incarnation),
+		.id.stamp = be64toh(trailer->stamp),
+		.key = be64toh(trailer->key),
+	};
+	if (likely(bth->opcode < ROCE_DC_REFUSE))
+		format = roce_formats[bth->opcode &= ~ROCE_SERVICE_MASK];
+	else if (bth->opcode == ROCE_DC_CNP)
+		format = roce_formats[bth->opcode = ROCE_CNP];
+	else if (bth->opcode == ROCE_DC_REFUSE)
+		format.size = ROCE_BTH + sizeof(struct dc_refusal);
+	else if (bth->opcode == ROCE_DC_DISCONNECT)
+		format.size = ROCE_BTH;
+	return version_qpn >> 24 == ROCE_DC_VERSION && sender->id.stamp < ROCE_DC_MAX_STAMP &&
+	       (sender->flags & ROCE_DC_MTU_MASK) - 8u <= 4 && format.size &&
+	       roce_frame_parse(bth, packet->length, format, frame);
+}
+
+static void
+receive(struct roce_poller *poller, struct roce_packet *packet)
+{
+	struct soft_qp *qp = soft_qp_find(&poller->soft, roce_bth_qpn(packet->bth));
+	struct dc_sender sender;
+	struct roce_frame frame;
+
+	if (unlikely(!unseal(packet, &sender, &frame))) {
+		roce_drop(&poller->soft, ROCE_MALFORMED);
+		return;
+	}
+	if (unlikely(!qp || !soft_qp_can_receive(qp) || !applies_to(&qp->base.init))) {
+		roce_drop(&poller->soft, ROCE_UNKNOWN_QP);
+		return;
+	}
+	soft_count(&poller->soft, SOFT_RX_PACKETS, 1);
+	soft_count(&poller->soft, SOFT_RX_BYTES, frame.length);
+	if (qp->base.init.type == PLV_QPT_DCT)
+		dct_accept((struct roce_qp *)qp, packet, &frame, &sender);
+	else
+		dci_accept((struct roce_qp *)qp, packet, &frame, &sender);
+}
+
+static bool
+admit_none(struct roce_qp *qp, const struct roce_packet *packet __rte_unused)
+{
+	roce_qp_drop(qp, ROCE_UNKNOWN_QP);
+	return false;
+}
+
+const struct roce_extension dc_extension = {
+	.capability = PLV_CAP_DC,
+	.counter_names = (const char *const[]){ "dc_refusals", "dc_stale_packets", NULL },
+	.poller_size = sizeof(struct dc_poller),
+	.qp_size = sizeof(struct dc_qp),
+	.applies_to = applies_to,
+	.poller_init = init_poller,
+	.qp_prepare = prepare_qp,
+	.qp_changed = change_qp,
+	.qp_release = dct_release,
+	.receive = receive,
+	.admit = admit_none,
+	.retarget = dci_retarget,
+	.seal = seal,
+	.peer_msn = dci_peer_msn,
+	.on_not_ready = dct_on_not_ready,
+	.on_ready = dct_on_ready,
+	/* A full DCT that sends no ready ACKs forgets a session that is silent for its lease. */
+	.max_rnr_pause = ROCE_DC_LEASE / 2,
+};

@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A DCI: its connections, and what it makes of answers. */
+#include "soft/roce/dc/dc.h"
+
+/* Stamps follow the time of day, so that those of different hosts are comparable. */
+static void
+open_connection(struct roce_qp *qp, uint64_t now)
+{
+	struct dc_poller *poller = dc_poller_of(qp);
+
+	poller->last_stamp = RTE_MAX(now + poller->clock_offset, poller->last_stamp + 1);
+	dc_of(qp)->id = (struct dc_id){ .stamp = poller->last_stamp,
+					.incarnation = poller->incarnation,
+					.first_psn = qp->req.unacked };
+	dc_of(qp)->open = true;
+	dc_of(qp)->busy_since = now;
+}
+
+/* A session that may have been forgotten would cost a round trip; a new one costs none. */
+void
+dci_begin_work(struct roce_qp *qp)
+{
+	uint64_t now = roce_now(qp);
+
+	if (!dc_of(qp)->open || now - dc_of(qp)->busy_since > ROCE_DC_LEASE / 2)
+		open_connection(qp, now);
+	dc_of(qp)->busy_since = now;
+}
+
+void
+dci_retarget(struct soft_qp *soft)
+{
+	struct roce_qp *qp = (struct roce_qp *)soft;
+	const struct plv_gid *own = &soft->dev->base.port.gids[0];
+	struct plv_av av = soft->base.attr.av;
+
+	dc_of(qp)->open = false;
+	dc_of(qp)->unroutable = plv_gid_is_ipv4(&av.dgid) != plv_gid_is_ipv4(own);
+	if (dc_of(qp)->unroutable)
+		av.dgid = *own;
+	if (!plv_gid_equal(&av.dgid, &qp->path.av.dgid))
+		roce_forget_path(qp);
+	roce_path_set(qp, &av, soft->base.attr.dest_qpn);
+	roce_host_set(qp, &av.dgid);
+}
+
+/*
+ * A DCI's peer replies to a DCT beside it. That counts only once the DCI has stayed
+ * with one target, as an omitted ACK would delay turning to the next.
+ */
+uint32_t
+dci_peer_msn(const struct roce_qp *qp)
+{
+	return dc_of(qp)->open && qp->req.next - dc_of(qp)->id.first_psn >= ROCE_QUANTUM
+		       ? dc_poller_of(qp)->requests
+		       : qp->req.peer_msn;
+}
+
+/* If this is lost, the session's lease runs out instead. */
+static void
+disconnect(struct roce_qp *qp)
+{
+	struct roce_packet packet;
+
+	dc_of(qp)->open = false;
+	if (roce_begin_sized(qp, &packet, ROCE_DC_DISCONNECT, 0, ROCE_BTH, 0))
+		roce_commit(qp, &packet, 0);
+}
+
+static __attribute__((cold)) void
+on_refusal(struct roce_qp *qp, const struct dc_refusal *refusal)
+{
+	struct dc_poller *poller = dc_poller_of(qp);
+	uint64_t floor = be64toh(refusal->floor), age = be64toh(refusal->age);
+	uint64_t now = roce_now(qp), busy = now - dc_of(qp)->busy_since;
+
+	if (dci_is_idle(qp)) {
+		dc_of(qp)->open = false;
+	} else if (refusal->reason == ROCE_DC_WRONG_KEY) {
+		soft_sq_fail(&qp->soft, PLV_WC_REM_ACCESS_ERR);
+	} else if (refusal->reason != ROCE_DC_NO_SESSION || floor >= ROCE_DC_MAX_STAMP) {
+		soft_sq_fail(&qp->soft, PLV_WC_BAD_RESP_ERR);
+	} else if (busy + busy / 16 >= age) {
+		/* The forgotten session may have executed our requests. Clocks' rates differ. */
+		soft_sq_fail(&qp->soft, PLV_WC_RETRY_EXC_ERR);
+	} else {
+		if (floor >= now + poller->clock_offset)
+			poller->clock_offset = floor + 1 - now;
+		open_connection(qp, now);
+		roce_start_over(qp);
+	}
+}
+
+/* The RNR NAK says just what has been executed, so the rest may go under a new stamp. */
+static __attribute__((cold)) void
+on_eviction(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	const struct roce_aeth *aeth = roce_next_header(frame->bth);
+
+	if (!soft_qp_can_receive(&qp->soft) || !qp->req.paused ||
+	    (aeth->syndrome & ROCE_SYNDROME_KIND) != ROCE_SYNDROME_RNR ||
+	    frame->psn != (qp->req.unacked & PLV_PSN_MASK))
+		return;
+	disconnect(qp);
+	roce_pause_without_probes(qp);
+}
+
+void
+dci_accept(struct roce_qp *qp, const struct roce_packet *packet, const struct roce_frame *frame,
+	   const struct dc_sender *sender)
+{
+	if (unlikely(!dc_of(qp)->open || sender->id.stamp != dc_of(qp)->id.stamp ||
+		     sender->id.incarnation != dc_of(qp)->id.incarnation)) {
+		roce_qp_drop(qp, roce_extension_counter(qp, DC_STALE));
+		return;
+	}
+	if (!roce_is_from_peer(qp, packet))
+		return;
+	if (unlikely(roce_met_congestion(packet)))
+		roce_on_congestion(qp);
+	if (likely(frame->format.traits & ROCE_IS_RESPONSE))
+		roce_on_response(qp, frame);
+	else if (packet->bth->opcode == ROCE_CNP)
+		roce_on_cnp(qp);
+	else if (packet->bth->opcode == ROCE_DC_REFUSE)
+		on_refusal(qp, roce_next_header(packet->bth));
+	else
+		roce_qp_drop(qp, ROCE_MALFORMED);
+	if (unlikely(sender->flags & ROCE_DC_FULL) && dci_is_idle(qp))
+		disconnect(qp);
+	else if (unlikely(sender->flags & ROCE_DC_EVICTED) && packet->bth->opcode == ROCE_ACK)
+		on_eviction(qp, frame);
+}

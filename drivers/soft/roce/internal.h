@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What the files of this folder call in one another. */
+#ifndef PLV_ROCE_INTERNAL_H
+#define PLV_ROCE_INTERNAL_H
+
+#include "soft/roce/rc/rc.h"
+#include "soft/roce/roce.h"
+
+/* Those that the build chose, by their service; NULL where there is none. */
+extern const struct roce_extension *const roce_extensions[ROCE_EXTENSIONS];
+
+/* receive.c */
+int roce_receive(struct soft_poller *poller);
+
+/* icmp.c */
+void roce_accept_returned(struct roce_poller *poller, const struct roce_packet *packet);
+
+/* forward.c */
+typedef void roce_accept_fn(struct roce_poller *poller, struct roce_packet *packet);
+
+int roce_inbox_open(struct roce_poller *poller);
+void roce_inboxes_free(struct roce_device *dev);
+void roce_forward(struct roce_poller *poller, unsigned int owner, const struct roce_packet *packet);
+void roce_forward_finish(struct roce_poller *poller);
+int roce_inbox_receive(struct roce_poller *poller, roce_accept_fn *accept);
+bool roce_inbox_prepare_sleep(struct roce_poller *poller);
+void roce_inbox_wake(struct roce_poller *poller);
+
+/* unreliable.c */
+void roce_send_unreliable(struct roce_qp *qp);
+void roce_on_datagram(struct roce_qp *qp, const struct roce_packet *packet,
+		      const struct roce_frame *frame);
+
+/* unresolved.c */
+/* Released by free(). */
+struct roce_unresolved *roce_unresolved_new(void);
+/* Keep the datagram that has been built in poller->scratch, and send it when the link can. */
+void roce_unresolved_add(struct roce_qp *qp, const struct roce_packet *packet);
+/* Send what is kept for the QP's host, which must go first. */
+void roce_unresolved_send(struct roce_qp *qp);
+
+#endif

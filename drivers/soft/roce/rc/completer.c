@@ -1,0 +1,231 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What an RC requester makes of its peer's answers, and of its timer. */
+#include "soft/roce/rc/rc.h"
+
+/* A run of losses this long is congestion, not noise. */
+#define CONGESTED_RUN 4u
+/* Losses answered by go-back-N before a peer that dropped early packets is tried again. */
+#define GO_BACKS_PER_TRIAL 16
+
+static bool
+is_being_resent(const struct roce_requester *req)
+{
+	return req->rexmit && req->rexmit_start == req->unacked;
+}
+
+/* An answer came from beyond a READ or atomic that has had none. */
+static void
+on_lost_reply(struct roce_qp *qp)
+{
+	if (is_being_resent(&qp->req) || qp->req.paused)
+		return;
+	roce_cwnd_cut(qp, true);
+	roce_go_back(qp);
+}
+
+/* req.unacked has moved on from `before`. */
+static void
+note_progress(struct roce_qp *qp, uint32_t before)
+{
+	struct roce_requester *req = &qp->req;
+	uint64_t now = roce_now(qp);
+
+	if (req->rtt_start && roce_psn_before(req->rtt_psn, req->unacked))
+		roce_measure_rtt(qp, now - req->rtt_start);
+	if (now >= req->cwnd_frozen_until)
+		roce_cwnd_grow(qp, req->unacked - before);
+	if (!req->rexmit || roce_psn_before(req->rexmit_end, req->unacked)) {
+		req->rexmit = ROCE_RETRANSMIT_NONE;
+		req->rexmit_next = req->rexmit_end = req->unacked;
+	} else if (roce_psn_before(req->rexmit_next, req->unacked)) {
+		req->rexmit_next = req->unacked;
+	}
+	if (roce_psn_before(req->recover_psn, req->unacked))
+		req->recover_psn = req->unacked;
+	req->waited = req->rnr_naks = 0;
+	req->paused = req->probes_due = req->peer_is_dead = false;
+	req->rnr.since = 0;
+	roce_sched_on_answer(qp, now);
+	if (req->unacked == req->next)
+		soft_timer_cancel(&req->timer);
+	else
+		roce_start_timer(qp, now);
+	if (qp->soft.sq.next != plv_load(&qp->soft.sq.posted) || req->rexmit)
+		soft_qp_schedule(&qp->soft);
+}
+
+/* Retire in one step a run of SENDs and WRITEs, of a packet each, that ends before `psn`. */
+static inline void
+acknowledge_run(struct roce_qp *qp, uint32_t psn)
+{
+	const struct soft_sq *sq = &qp->soft.sq;
+	uint32_t count = psn - qp->req.unacked;
+
+	if (PLV_FAST_PATHS && count - 1 < sq->next - sq->done && !qp->req.fetches &&
+	    !qp->offers_requests &&
+	    soft_wqe_at(&qp->soft, sq->done + count - 1)->last_psn == psn - 1) {
+		qp->req.unacked = psn;
+		soft_sq_retire_many(&qp->soft, count);
+	}
+}
+
+/* The peer has executed all before `psn`. False if a READ or atomic there lacks its reply. */
+static inline bool
+acknowledge(struct roce_qp *qp, uint32_t psn)
+{
+	struct roce_requester *req = &qp->req;
+	uint32_t before = req->unacked;
+
+	acknowledge_run(qp, psn);
+	while (req->unacked != psn) {
+		const struct soft_wqe *wqe = soft_wqe_at(&qp->soft, qp->soft.sq.done);
+
+		if (unlikely(plv_op_in(wqe->opcode, PLV_OPS_FETCH)))
+			break;
+		if (roce_psn_before(wqe->last_psn, psn)) {
+			req->unacked = wqe->last_psn + 1;
+			soft_sq_retire(&qp->soft);
+		} else {
+			req->unacked = psn;
+		}
+	}
+	if (req->unacked != before)
+		note_progress(qp, before);
+	if (likely(req->unacked == psn))
+		return true;
+	on_lost_reply(qp);
+	return false;
+}
+
+static void
+on_ack(struct roce_qp *qp, uint32_t psn)
+{
+	struct roce_requester *req = &qp->req;
+
+	/* A peer that had kept what followed the gap would have passed it, or named the next. */
+	if (acknowledge(qp, psn + 1) && unlikely(req->rexmit == ROCE_RETRANSMIT_SELECTIVE) &&
+	    req->unacked == req->rexmit_end && req->unacked != req->rexmit_high) {
+		req->go_backs_left = GO_BACKS_PER_TRIAL;
+		roce_go_back(qp);
+	}
+}
+
+static void
+on_sequence_nak(struct roce_qp *qp)
+{
+	struct roce_requester *req = &qp->req;
+	bool is_selective = req->rexmit == ROCE_RETRANSMIT_SELECTIVE;
+
+	roce_count(qp, ROCE_SEQUENCE_NAKS_RECEIVED);
+	/* Linux's soft-RoCE follows an RNR NAK with this one if more packets were in flight. */
+	if (req->paused || is_being_resent(req) ||
+	    (is_selective && req->unacked != req->rexmit_end))
+		return;
+	if (req->go_backs_left) {
+		req->go_backs_left--;
+		roce_cwnd_cut(qp, true);
+		roce_go_back(qp);
+	} else if (req->fetches) {
+		/* Replies would not tell whether the peer has kept the rest. */
+		roce_cwnd_cut(qp, false);
+		roce_go_back(qp);
+	} else {
+		/* A gap that goes on where its retransmission ended is a long one. */
+		uint32_t psns = is_selective ? 2 * (req->rexmit_end - req->rexmit_start) : 1;
+
+		roce_cwnd_cut(qp, psns >= CONGESTED_RUN);
+		roce_start_retransmit(qp, ROCE_RETRANSMIT_SELECTIVE, psns);
+	}
+}
+
+static void
+on_nak(struct roce_qp *qp, uint8_t syndrome)
+{
+	if ((syndrome & ROCE_SYNDROME_KIND) == ROCE_SYNDROME_RNR)
+		roce_on_rnr_nak(qp, syndrome & ~ROCE_SYNDROME_KIND);
+	else if (syndrome == ROCE_SYNDROME_SEQUENCE)
+		on_sequence_nak(qp);
+	else
+		soft_sq_fail(&qp->soft, syndrome == ROCE_SYNDROME_INVALID  ? PLV_WC_REM_INV_REQ_ERR
+					: syndrome == ROCE_SYNDROME_ACCESS ? PLV_WC_REM_ACCESS_ERR
+									   : PLV_WC_REM_OP_ERR);
+}
+
+/* Any of the four READ opcodes will do: soft-RoCE resumes a reply with MIDDLE or LAST. */
+static void
+on_reply(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	struct roce_requester *req = &qp->req;
+	struct soft_wqe *wqe = soft_wqe_at(&qp->soft, qp->soft.sq.done);
+	uint32_t psn = req->unacked, index = psn - wqe->first_psn, offset = index << qp->mtu_shift;
+	uint32_t length = RTE_MIN(wqe->length - offset, qp->mtu);
+	bool is_read = frame->format.traits & ROCE_HAS_DATA;
+	const struct roce_aeth *aeth = roce_next_header(frame->bth);
+	uint64_t old_value = is_read ? 0 : be64toh(aeth->old_value);
+
+	if (unlikely(is_read ? wqe->opcode != PLV_WR_READ || frame->length != length
+			     : !plv_op_in(wqe->opcode, PLV_OPS_ATOMIC))) {
+		soft_sq_fail(&qp->soft, PLV_WC_BAD_RESP_ERR);
+		return;
+	}
+	if (length &&
+	    !soft_wqe_scatter(&qp->soft, wqe, offset,
+			      is_read ? frame->payload : (const void *)&old_value, length))
+		return;
+	req->unacked++;
+	if (psn == wqe->last_psn || !((index + 1) & (qp->read_piece - 1))) {
+		req->fetches--;
+		req->reads -= is_read;
+	}
+	if (psn == wqe->last_psn)
+		soft_sq_retire(&qp->soft);
+	note_progress(qp, psn);
+}
+
+void
+roce_on_response(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	struct roce_requester *req = &qp->req;
+	uint32_t psn = roce_psn_near(frame->psn, req->unacked);
+	const struct roce_aeth *aeth = roce_next_header(frame->bth);
+	uint8_t syndrome = aeth->syndrome;
+
+	if (unlikely(psn - req->unacked >= req->next - req->unacked)) {
+		if (psn + 1 == req->unacked && frame->bth->opcode == ROCE_ACK &&
+		    syndrome <= ROCE_SYNDROME_ACK)
+			roce_on_ready_ack(qp);
+		return;
+	}
+	if (frame->bth->opcode != ROCE_ACK) {
+		if (acknowledge(qp, psn))
+			on_reply(qp, frame);
+	} else if (likely(syndrome <= ROCE_SYNDROME_ACK)) {
+		on_ack(qp, psn);
+	} else if (acknowledge(qp, psn)) {
+		on_nak(qp, syndrome);
+	}
+}
+
+static void
+expire(struct soft_timer *timer)
+{
+	struct roce_qp *qp = container_of(timer, struct roce_qp, req.timer);
+
+	if (qp->req.peer_is_dead && qp->soft.sq.done != qp->soft.sq.started)
+		soft_sq_fail(&qp->soft, PLV_WC_RETRY_EXC_ERR);
+	else if (!qp->req.paused)
+		roce_on_timeout(qp);
+	else if (roce_pause_is_over(qp))
+		roce_resume(qp);
+}
+
+void
+roce_requester_start(struct roce_qp *qp)
+{
+	uint32_t psn = qp->soft.base.attr.sq_psn;
+
+	qp->req = (struct roce_requester){
+		.unacked = psn, .next = psn, .recover_psn = psn, .timer.expire = expire
+	};
+	roce_cwnd_reset(qp);
+}

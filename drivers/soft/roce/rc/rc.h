@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The reliable connected service. A WRITE goes through requester.c, the peer's responder.c and
+ * completer.c. Each file calls only those that are listed before it here.
+ */
+#ifndef PLV_ROCE_RC_H
+#define PLV_ROCE_RC_H
+
+#include "soft/roce/common/path.h"
+
+#define ROCE_CNP_GAP (50 * PLV_US)
+
+/* congestion.c */
+/* For a new QP, or a new path. */
+void roce_cwnd_reset(struct roce_qp *qp);
+void roce_cwnd_grow(struct roce_qp *qp, uint32_t acknowledged);
+/* After a loss, which is either known to be `congested` or may be noise. */
+void roce_cwnd_cut(struct roce_qp *qp, bool congested);
+void roce_on_cnp(struct roce_qp *qp);
+/* A packet from the peer has an ECN mark. */
+void roce_on_congestion(struct roce_qp *qp);
+
+/* scheduler.c */
+/* Whether the QP may send although roce_sched_is_limiting(). If not, it gets a turn later. */
+bool roce_sched_admit(struct roce_qp *qp);
+/* Call `send` for the QPs whose turn has come. */
+void roce_sched_run(struct roce_poller *poller, void (*send)(struct roce_qp *qp));
+bool roce_sched_has_work(const struct roce_poller *poller);
+void roce_sched_on_silence(struct roce_qp *qp, uint64_t now);
+void roce_sched_on_responsive(struct roce_qp *qp);
+void roce_sched_stop(struct roce_qp *qp);
+
+static inline bool
+roce_sched_is_limiting(const struct roce_qp *qp)
+{
+	const struct roce_poller *poller = roce_poller_of(qp);
+
+	return poller->load >= poller->max_load || poller->waiting | qp->req.peer_state;
+}
+
+static inline void
+roce_sched_update(struct roce_qp *qp)
+{
+	struct roce_poller *poller = roce_poller_of(qp);
+	struct roce_requester *req = &qp->req;
+	uint32_t load = req->peer_state ? 0 : (req->next - req->unacked) * req->weight;
+
+	poller->busy_qps += (load != 0) - (req->load != 0);
+	if (load)
+		load = RTE_MAX(load, poller->max_load / ROCE_MAX_BUSY_QPS);
+	poller->load += load - req->load;
+	req->load = load;
+}
+
+static inline void
+roce_sched_on_answer(struct roce_qp *qp, uint64_t now)
+{
+	qp->req.answered_at = now;
+	if (unlikely(qp->req.peer_state))
+		roce_sched_on_responsive(qp);
+	roce_sched_update(qp);
+}
+
+/* recovery.c */
+/* How long the peer may be silent before a request fails: every retry's timeout together. */
+uint64_t roce_retry_timeout(const struct roce_qp *qp);
+void roce_start_timer(struct roce_qp *qp, uint64_t now);
+void roce_measure_rtt(struct roce_qp *qp, uint64_t sample);
+/* Whether a message that replies to one of the peer's may end without AckReq. */
+bool roce_can_omit_ack_req(struct roce_qp *qp, const struct soft_wqe *wqe);
+/* Note the time for poller->replier, and clear that. */
+void roce_time_reply(struct roce_poller *poller);
+/* Send `psns` again, from the oldest that is not acknowledged. */
+void roce_start_retransmit(struct roce_qp *qp, enum roce_retransmit kind, uint32_t psns);
+void roce_go_back(struct roce_qp *qp);
+/* The timer has run out while the QP was not paused. */
+void roce_on_timeout(struct roce_qp *qp);
+/* All in flight has been refused: send nothing until that time, or roce_resume(). */
+void roce_pause(struct roce_qp *qp, uint64_t now, uint64_t delay);
+void roce_resume(struct roce_qp *qp);
+/* The peer has dropped all that is in flight: send it again after a pause, if retries last. */
+void roce_start_over(struct roce_qp *qp);
+/* No process has the peer's address. Its last answers may still be on their way, for this long. */
+#define ROCE_DRAIN_NS (10 * PLV_MS)
+void roce_on_peer_death(struct roce_qp *qp);
+/* An idle QP turns to another host. */
+void roce_forget_path(struct roce_qp *qp);
+
+/* reorder.c */
+int roce_reorder_pool_init(struct roce_reorder_pool *pool);
+void roce_reorder_pool_fini(struct roce_reorder_pool *pool);
+/* Keep a copy, unless there is one already or no room. */
+void roce_reorder_add(struct roce_qp *qp, const struct roce_frame *frame);
+/* Return an entry that has been taken off its list. */
+void roce_reorder_release(struct roce_qp *qp, struct roce_reorder_entry *entry);
+void roce_reorder_clear(struct roce_qp *qp);
+
+/* responder.c */
+void roce_on_request(struct roce_qp *qp, struct roce_frame *frame);
+void roce_on_uc_request(struct roce_qp *qp, const struct roce_frame *frame);
+void roce_on_request_after_failure(struct roce_qp *qp);
+/* Go on with a READ's reply, and then with the requests that waited for it. */
+void roce_resume_reply(struct roce_qp *qp);
+void roce_send_ack(struct roce_qp *qp);
+void roce_send_acks(struct roce_poller *poller);
+void roce_repeat_ack(struct roce_qp *qp);
+void roce_responder_stop(struct roce_qp *qp);
+
+/* rnr.c */
+void roce_on_rnr_nak(struct roce_qp *qp, uint8_t code);
+void roce_send_ready_ack(struct soft_qp *qp);
+void roce_on_ready_ack(struct roce_qp *qp);
+/* The peer has forgotten a paused QP, which must not probe, but send all again in its turn. */
+void roce_pause_without_probes(struct roce_qp *qp);
+/* The pause has run out. False if it goes on. */
+bool roce_pause_is_over(struct roce_qp *qp);
+
+/* completer.c */
+void roce_requester_start(struct roce_qp *qp);
+void roce_on_response(struct roce_qp *qp, const struct roce_frame *frame);
+
+/* requester.c */
+void roce_rc_send(struct roce_qp *qp);
+
+#endif

@@ -1,0 +1,331 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What an RC requester sends. Any packet can be made again from its request and its PSN. */
+#include "soft/roce/common/segment.h"
+#include "soft/roce/rc/rc.h"
+
+/*
+ * Nothing paces a READ's reply, so a long one is asked for in pieces that fit the
+ * window. A repeat ends where its piece did, for a responder may insist on that.
+ */
+static uint32_t
+send_read(struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t psn)
+{
+	uint32_t index = psn - wqe->first_psn, offset = index << qp->mtu_shift;
+	uint32_t packets =
+		RTE_MIN(qp->read_piece - (index & (qp->read_piece - 1)), wqe->last_psn - psn + 1);
+	struct roce_packet packet;
+
+	if (!roce_begin(qp, &packet, ROCE_READ_REQUEST, (psn & PLV_PSN_MASK) | ROCE_BTH_ACK_REQ, 0))
+		return 0;
+	roce_reth_set(roce_next_header(packet.bth), wqe->remote_addr + offset, wqe->rkey,
+		      RTE_MIN(wqe->length - offset, packets << qp->mtu_shift));
+	roce_commit(qp, &packet, 0);
+	return packets;
+}
+
+static uint32_t
+send_atomic(struct roce_qp *qp, uint32_t index)
+{
+	const struct soft_wqe *wqe = soft_wqe_at(&qp->soft, index);
+	const struct soft_wqe_extra *extra = soft_wqe_extra_at(&qp->soft, index);
+	bool swaps = wqe->opcode == PLV_WR_COMPARE_SWAP;
+	struct roce_packet packet;
+
+	if (!roce_begin(qp, &packet, swaps ? ROCE_COMPARE_SWAP : ROCE_FETCH_ADD,
+			(wqe->first_psn & PLV_PSN_MASK) | ROCE_BTH_ACK_REQ, 0))
+		return 0;
+	*(struct roce_atomic_eth *)roce_next_header(packet.bth) = (struct roce_atomic_eth){
+		.addr = htobe64(wqe->remote_addr),
+		.rkey = htobe32(wqe->rkey),
+		.swap_add = htobe64(swaps ? extra->swap : extra->compare_add),
+		.compare = htobe64(swaps ? extra->compare_add : 0),
+	};
+	roce_commit(qp, &packet, 0);
+	return 1;
+}
+
+static uint32_t
+send_fetch(struct roce_qp *qp, uint32_t index, uint32_t psn)
+{
+	const struct soft_wqe *wqe = soft_wqe_at(&qp->soft, index);
+
+	return wqe->opcode == PLV_WR_READ ? send_read(qp, wqe, psn) : send_atomic(qp, index);
+}
+
+static inline uint32_t
+window_for(const struct roce_qp *qp, const struct soft_wqe *wqe)
+{
+	return wqe->length <= ROCE_SHORT_REQUEST ? qp->req.cwnd
+						 : RTE_MIN(qp->req.cwnd, qp->mtu_window);
+}
+
+/* At the end of the window, and about four times within it. */
+static inline bool
+is_due_for_ack(const struct roce_qp *qp, uint32_t psn, uint32_t window)
+{
+	uint32_t period = 1u << (31 - __builtin_clz(window / 4 | 1));
+
+	return psn + 1 - qp->req.unacked >= window || !((psn + 1) & (period - 1));
+}
+
+static inline bool
+wants_ack(const struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t psn, uint32_t window)
+{
+	return psn == wqe->last_psn || is_due_for_ack(qp, psn, window);
+}
+
+/* Move *index on to the request that has this PSN, which has been sent. */
+static struct soft_wqe *
+seek(const struct roce_qp *qp, uint32_t *index, uint32_t psn)
+{
+	while (roce_psn_before(soft_wqe_at(&qp->soft, *index)->last_psn, psn))
+		++*index;
+	return soft_wqe_at(&qp->soft, *index);
+}
+
+static uint32_t
+resend(struct roce_qp *qp, uint32_t index, uint32_t psn, bool ack_req)
+{
+	struct soft_wqe *wqe = soft_wqe_at(&qp->soft, index);
+	uint32_t psns = plv_op_in(wqe->opcode, PLV_OPS_FETCH) ? send_fetch(qp, index, psn)
+							      : send_data(qp, wqe, psn, ack_req);
+
+	if (psns)
+		roce_count(qp, SOFT_RETRANSMITS);
+	return psns;
+}
+
+/*
+ * After silence, the oldest packet fills a gap whose NAK or retransmission was lost, and
+ * the newest reveals any other. If nothing was lost, they are two duplicates.
+ */
+static __rte_noinline bool
+send_probes(struct roce_qp *qp)
+{
+	struct roce_requester *req = &qp->req;
+	uint32_t index = qp->soft.sq.done, psns = resend(qp, index, req->unacked, true);
+
+	if (!psns)
+		return false;
+	req->probes_due = false;
+	if (req->unacked + psns == req->next || req->rexmit_next != req->rexmit_end)
+		return true;
+
+	const struct soft_wqe *wqe = seek(qp, &index, req->next - 1);
+	uint32_t psn = req->next - 1;
+
+	/* Once soft-RoCE has repeated a READ from some byte on, it refuses all before that byte. */
+	if (wqe->opcode == PLV_WR_READ)
+		psn -= (psn - wqe->first_psn) & (qp->read_piece - 1);
+	return resend(qp, index, psn, true);
+}
+
+static __rte_noinline bool
+retransmit(struct roce_qp *qp)
+{
+	struct roce_requester *req = &qp->req;
+	uint32_t index = qp->soft.sq.done;
+
+	while (req->rexmit_next != req->rexmit_end) {
+		uint32_t psn = req->rexmit_next;
+		const struct soft_wqe *wqe = seek(qp, &index, psn);
+		uint32_t window = window_for(qp, wqe);
+
+		if (psn - req->unacked >= window)
+			return false;
+
+		uint32_t psns =
+			resend(qp, index, psn,
+			       psn + 1 == req->rexmit_end || wants_ack(qp, wqe, psn, window));
+
+		if (!psns)
+			return false;
+		req->rexmit_next += RTE_MIN(psns, req->rexmit_end - psn);
+	}
+	return true;
+}
+
+/*
+ * A READ whose reply is lost reads memory again, so it would see what a later
+ * request has changed. Such a request waits, unless it is clear of them all.
+ */
+static bool
+could_disturb_a_read(const struct roce_qp *qp, const struct soft_wqe *wqe)
+{
+	const struct soft_sq *sq = &qp->soft.sq;
+	bool has_target = plv_op_in(wqe->opcode, 1u << PLV_WR_WRITE | PLV_OPS_ATOMIC);
+
+	if (wqe->opcode == PLV_WR_READ || qp->req.reads == 0)
+		return false;
+	for (uint32_t i = sq->done; i != sq->next; i++) {
+		const struct soft_wqe *read = soft_wqe_at(&qp->soft, i);
+
+		if (read->opcode == PLV_WR_READ &&
+		    (!has_target || read->rkey != wqe->rkey ||
+		     read->remote_addr - wqe->remote_addr < wqe->length ||
+		     wqe->remote_addr - read->remote_addr < read->length))
+			return true;
+	}
+	return false;
+}
+
+/* For the last packet of a new request. */
+static __rte_always_inline bool
+ends_with_ack(struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t window)
+{
+	const uint32_t msn = qp->extension && qp->extension->peer_msn ? qp->extension->peer_msn(qp)
+								      : qp->resp.msn;
+
+	if (qp->req.peer_msn == msn || is_due_for_ack(qp, qp->req.next, window))
+		return true;
+	qp->req.peer_msn = msn;
+	return !roce_can_omit_ack_req(qp, wqe);
+}
+
+/* The packet at req.next has asked for an answer. */
+static inline void
+time_answer(struct roce_qp *qp)
+{
+	if (unlikely(!qp->req.rtt_start)) {
+		qp->req.rtt_psn = qp->req.next;
+		qp->req.rtt_start = roce_now(qp);
+	}
+}
+
+static inline uint32_t
+send_new(struct roce_qp *qp, struct soft_wqe *wqe)
+{
+	struct roce_requester *req = &qp->req;
+	uint32_t window = window_for(qp, wqe), psns;
+	bool ack_req = true;
+
+	if (req->next - req->unacked >= window)
+		return 0;
+	if (!req->mid_message) {
+		if (unlikely(req->fetches) && could_disturb_a_read(qp, wqe))
+			return 0;
+		if (!fits_link(qp, wqe))
+			return 0;
+		number(qp, wqe);
+	}
+	if (unlikely(plv_op_in(wqe->opcode, PLV_OPS_FETCH))) {
+		if (req->fetches >= (qp->soft.base.attr.max_rd_atomic ?: 1u))
+			return 0;
+		psns = send_fetch(qp, qp->soft.sq.next, req->next);
+		req->fetches += !!psns;
+		req->reads += psns && wqe->opcode == PLV_WR_READ;
+	} else {
+		ack_req = req->next == wqe->last_psn ? ends_with_ack(qp, wqe, window)
+						     : is_due_for_ack(qp, req->next, window);
+		psns = send_data(qp, wqe, req->next, ack_req);
+	}
+	if (psns && ack_req)
+		time_answer(qp);
+	return psns;
+}
+
+/* False means only that send_new() must decide. */
+static __rte_always_inline bool
+send_short(struct roce_qp *qp, struct soft_wqe *wqe)
+{
+	const uint32_t length = wqe->length, psn = qp->req.next;
+	struct roce_packet packet;
+	const void *data;
+
+	if (!plv_op_in(wqe->opcode, PLV_OPS_SEND | PLV_OPS_WRITE) || length > ROCE_SHORT_REQUEST ||
+	    !(data = soft_wqe_plain_data(&qp->soft, wqe)))
+		return false;
+
+	uint8_t opcode = data_opcode(wqe, true, true);
+	bool ack_req = ends_with_ack(qp, wqe, qp->req.cwnd);
+
+	if (unlikely(!roce_begin(qp, &packet, opcode,
+				 (psn & PLV_PSN_MASK) | (ack_req ? ROCE_BTH_ACK_REQ : 0), length)))
+		return false;
+	soft_copy(put_request(wqe, opcode, packet.bth), data, length);
+	roce_commit(qp, &packet, length);
+	if (ack_req)
+		time_answer(qp);
+	wqe->first_psn = wqe->last_psn = psn;
+	qp->req.next = psn + 1;
+	soft_sq_sent(&qp->soft, 1);
+	return true;
+}
+
+/* Short requests are one packet each, so what could hold them back is asked once for a run. */
+static inline void
+send_short_run(struct roce_qp *qp)
+{
+	struct roce_requester *req = &qp->req;
+	uint32_t in_flight = req->next - req->unacked;
+
+	if (unlikely(req->fetches || qp->offers_requests || in_flight >= req->cwnd ||
+		     roce_link_room(qp) < ROCE_SHORT_REQUEST + MAX_OVERHEAD))
+		return;
+
+	uint32_t allowed = RTE_MIN(req->cwnd - in_flight, (uint32_t)ROCE_QUANTUM);
+
+	for (uint32_t left = RTE_MIN(soft_sq_fresh(&qp->soft), allowed);
+	     left && send_short(qp, soft_wqe_at(&qp->soft, qp->soft.sq.next)); left--)
+		req->weight = 1;
+}
+
+/* The QP's turn began at PSN `first`. */
+static __rte_noinline void
+send_any_run(struct roce_qp *qp, uint32_t first)
+{
+	struct soft_wqe *wqe;
+
+	while ((wqe = soft_sq_peek(&qp->soft))) {
+		if (unlikely(qp->req.next - first >= ROCE_QUANTUM)) {
+			soft_qp_schedule(&qp->soft);
+			return;
+		}
+		if (unlikely(qp->offers_requests) && !qp->req.mid_message) {
+			const enum roce_offer outcome = qp->extension->offer(qp, wqe);
+
+			if (outcome == ROCE_OFFER_LATER)
+				return;
+			if (outcome == ROCE_OFFER_TAKEN)
+				continue;
+		}
+
+		uint32_t psns = send_new(qp, wqe);
+
+		if (!psns)
+			return;
+		advance(qp, wqe, psns);
+		qp->req.weight = wqe->length <= ROCE_SHORT_REQUEST ? 1 : qp->mtu_weight;
+	}
+}
+
+static inline void
+send_all_new(struct roce_qp *qp)
+{
+	uint32_t first = qp->req.next;
+
+	if (unlikely(roce_sched_is_limiting(qp)) && !roce_sched_admit(qp))
+		return;
+	send_short_run(qp);
+	if (qp->soft.sq.next != plv_load(&qp->soft.sq.posted))
+		send_any_run(qp, first);
+}
+
+void
+roce_rc_send(struct roce_qp *qp)
+{
+	struct roce_requester *req = &qp->req;
+	const struct soft_sq *sq = &qp->soft.sq;
+
+	if (unlikely(req->paused))
+		return;
+	if ((likely(!req->probes_due) || send_probes(qp)) &&
+	    (likely(req->rexmit_next == req->rexmit_end) || retransmit(qp)))
+		send_all_new(qp);
+	roce_sched_update(qp);
+	/* A link that takes nothing must time out too. A failed QP has nothing started. */
+	if (!req->timer.deadline && sq->done != sq->started &&
+	    (!req->waitq || req->unacked != req->next) &&
+	    !(qp->offers_requests && qp->extension->is_busy(qp)))
+		roce_start_timer(qp, roce_now(qp));
+}

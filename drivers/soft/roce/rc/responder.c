@@ -1,0 +1,492 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The RC and UC responders: sequence, duplicates and answers.
+ *
+ * Requests are executed strictly in order. Those that come early, or while a
+ * READ is being answered, wait in the reorder queue. A gap gets one NAK, as the standard
+ * says; when it is filled, the next gap gets its own.
+ */
+#include "soft/roce/rc/rc.h"
+
+/* A duplicate may be a probe after a lost NAK. More repeats could use up a peer's retries. */
+#define MAX_NAKS_PER_GAP 2
+
+static inline struct roce_aeth *
+put_aeth(const struct roce_qp *qp, const struct roce_packet *packet, uint8_t syndrome)
+{
+	struct roce_aeth *aeth = roce_next_header(packet->bth);
+
+	aeth->syndrome_msn = htobe32((uint32_t)syndrome << 24 | (qp->resp.msn & 0xffffff));
+	return aeth;
+}
+
+static bool
+send_answer(struct roce_qp *qp, uint8_t syndrome, uint32_t psn, const uint64_t *old_value)
+{
+	struct roce_packet packet;
+
+	if (!roce_begin(qp, &packet, old_value ? ROCE_ATOMIC_ACK : ROCE_ACK, psn & PLV_PSN_MASK, 0))
+		return false;
+
+	struct roce_aeth *aeth = put_aeth(qp, &packet, syndrome);
+
+	if (old_value)
+		aeth->old_value = htobe64(*old_value);
+	roce_commit(qp, &packet, 0);
+	return true;
+}
+
+void
+roce_send_ack(struct roce_qp *qp)
+{
+	struct roce_responder *resp = &qp->resp;
+
+	/* An ACK that overtook a READ's reply would tell the peer that the reply was lost. */
+	if (!resp->pending || resp->reply.packets ||
+	    !send_answer(qp, resp->pending, resp->expected - (resp->pending == ROCE_SYNDROME_ACK),
+			 NULL))
+		return;
+	if (resp->pending == ROCE_SYNDROME_SEQUENCE)
+		roce_count(qp, ROCE_SEQUENCE_NAKS_SENT);
+	resp->pending = 0;
+}
+
+static void
+unlist(struct roce_qp *qp)
+{
+	if (qp->resp.listed)
+		LIST_REMOVE(qp, resp.ack_link);
+	qp->resp.listed = false;
+}
+
+void
+roce_send_acks(struct roce_poller *poller)
+{
+	struct roce_qp *qp;
+
+	while ((qp = LIST_FIRST(&poller->pending_acks))) {
+		unlist(qp);
+		roce_send_ack(qp);
+	}
+}
+
+/* One answer covers a whole burst. */
+static inline void
+queue_ack(struct roce_qp *qp)
+{
+	qp->resp.pending = qp->resp.pending ?: ROCE_SYNDROME_ACK;
+	if (!qp->resp.listed)
+		LIST_INSERT_HEAD(&roce_poller_of(qp)->pending_acks, qp, resp.ack_link);
+	qp->resp.listed = true;
+}
+
+/* A NAK is never held back: `transmit` sends it in this progress. */
+static void
+queue_nak(struct roce_qp *qp, uint8_t syndrome)
+{
+	qp->resp.pending = syndrome;
+	qp->resp.naks++;
+	soft_qp_schedule(&qp->soft);
+}
+
+static void
+queue_rnr_nak(struct roce_qp *qp)
+{
+	queue_nak(qp, ROCE_SYNDROME_RNR | qp->soft.base.attr.min_rnr_timer);
+	qp->resp.naks = MAX_NAKS_PER_GAP;
+}
+
+/* A NAK that has not left yet goes first. */
+void
+roce_repeat_ack(struct roce_qp *qp)
+{
+	roce_send_ack(qp);
+	queue_ack(qp);
+}
+
+/* The core has failed the QP over the request at `psn`. */
+static __attribute__((cold)) void
+refuse(struct roce_qp *qp, enum soft_verdict verdict, uint32_t psn)
+{
+	qp->resp.expected = psn;
+	qp->resp.fatal_syndrome = verdict == SOFT_INVALID_REQUEST ? ROCE_SYNDROME_INVALID
+				  : verdict == SOFT_ACCESS_ERROR  ? ROCE_SYNDROME_ACCESS
+								  : ROCE_SYNDROME_OPERATION;
+	roce_on_request_after_failure(qp);
+}
+
+/* Were a lost NAK not repeated, the peer would report a timeout instead of the cause. */
+void
+roce_on_request_after_failure(struct roce_qp *qp)
+{
+	send_answer(qp, qp->resp.fatal_syndrome, qp->resp.expected, NULL);
+}
+
+void
+roce_responder_stop(struct roce_qp *qp)
+{
+	struct roce_queue *queue = roce_poller_of(qp)->queue;
+
+	unlist(qp);
+	if (qp->resp.pending) {
+		roce_send_ack(qp);
+		queue->ops->flush(queue);
+	}
+	qp->resp.pending = 0;
+	qp->resp.reply.packets = 0;
+	soft_timer_cancel(&qp->resp.ready_timer);
+	roce_reorder_clear(qp);
+}
+
+static __rte_noinline enum soft_verdict
+place_fragment(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	const struct roce_reth *reth = roce_next_header(frame->bth);
+	uint8_t traits = frame->format.traits;
+	struct soft_fragment fragment = {
+		.data = frame->payload,
+		.length = frame->length,
+		.opcode = frame->format.wr_opcode,
+		.first = traits & ROCE_FIRST,
+		.last = traits & ROCE_LAST,
+		.solicited = frame->bth->flags & ROCE_BTH_SOLICITED,
+	};
+
+	if (unlikely(fragment.last ? frame->length > qp->mtu || (!frame->length && !fragment.first)
+				   : frame->length != qp->mtu))
+		return soft_reject(&qp->soft, SOFT_INVALID_REQUEST, 0);
+	if (traits & ROCE_HAS_RETH) {
+		fragment.addr = be64toh(reth->addr);
+		fragment.key = be32toh(reth->rkey);
+		fragment.total = be32toh(reth->length);
+	}
+	if (traits & ROCE_HAS_IMM)
+		fragment.imm = be32toh(roce_imm_before(frame->payload)->value);
+	return soft_respond(&qp->soft, &fragment);
+}
+
+/* The two commonest whole messages have quicker ways into the core. */
+static __rte_always_inline enum soft_verdict
+place(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	const struct roce_bth *bth = frame->bth;
+	const struct roce_reth *reth = roce_next_header(bth);
+
+	if (unlikely(!PLV_FAST_PATHS || frame->length > qp->mtu))
+		return place_fragment(qp, frame);
+	if (bth->opcode == ROCE_WRITE_ONLY && likely(be32toh(reth->length) == frame->length))
+		return soft_respond_to_write(&qp->soft, be32toh(reth->rkey), be64toh(reth->addr),
+					     frame->payload, frame->length);
+	if (bth->opcode == ROCE_SEND_ONLY && soft_can_respond_quickly(&qp->soft) &&
+	    soft_respond_quickly(&qp->soft, frame->payload, frame->length,
+				 bth->flags & ROCE_BTH_SOLICITED ? PLV_WC_SOLICITED : 0, 0))
+		return SOFT_OK;
+	return place_fragment(qp, frame);
+}
+
+/* A stray copy of a READ may outlive its memory. Only a peer that still waits heeds this NAK. */
+static __attribute__((cold)) void
+refuse_repeat(struct roce_qp *qp, uint32_t psn)
+{
+	soft_count_violation(&qp->soft);
+	send_answer(qp, ROCE_SYNDROME_ACCESS, psn, NULL);
+}
+
+/* False if the reply has ended with a NAK. */
+static bool
+read_piece(struct roce_qp *qp, uint8_t *to, uint32_t length)
+{
+	struct roce_reply *reply = &qp->resp.reply;
+
+	if (likely(!reply->is_repeat)) {
+		const enum soft_verdict verdict =
+			soft_read(&qp->soft, reply->key, reply->addr, to, length);
+
+		if (unlikely(verdict))
+			refuse(qp, verdict, reply->psn);
+		return !verdict;
+	}
+	if (soft_read_again(&qp->soft, reply->key, reply->addr, to, length))
+		return true;
+	reply->packets = 0;
+	refuse_repeat(qp, reply->psn);
+	return false;
+}
+
+static void
+send_reply(struct roce_qp *qp)
+{
+	static const uint8_t opcodes[2][2] = { { ROCE_READ_FIRST, ROCE_READ_ONLY },
+					       { ROCE_READ_MIDDLE, ROCE_READ_LAST } };
+	struct roce_reply *reply = &qp->resp.reply;
+	struct roce_packet packet;
+
+	for (unsigned int budget = ROCE_QUANTUM; reply->packets; budget--) {
+		uint8_t opcode = opcodes[reply->begun][reply->packets == 1];
+		uint32_t length = RTE_MIN(reply->length, qp->mtu);
+
+		if (!budget) {
+			soft_qp_schedule(&qp->soft);
+			return;
+		}
+		if (!roce_begin(qp, &packet, opcode, reply->psn & PLV_PSN_MASK, length))
+			return;
+		if (opcode != ROCE_READ_MIDDLE)
+			put_aeth(qp, &packet, ROCE_SYNDROME_ACK);
+		if (unlikely(!read_piece(qp, packet.data + roce_formats[opcode].size, length)))
+			return;
+		roce_commit(qp, &packet, length);
+		reply->addr += length;
+		reply->length -= length;
+		reply->psn++;
+		reply->packets--;
+		reply->begun = true;
+	}
+}
+
+static struct roce_reply
+reply_to(const struct roce_qp *qp, const struct roce_frame *frame)
+{
+	const struct roce_reth *reth = roce_next_header(frame->bth);
+	uint32_t length = be32toh(reth->length);
+
+	return (struct roce_reply){ .addr = be64toh(reth->addr),
+				    .key = be32toh(reth->rkey),
+				    .length = length,
+				    .psn = frame->psn,
+				    .packets = roce_packets_of(qp, length) };
+}
+
+/* A new READ's or atomic's reply also acknowledges all before it. */
+static void
+pass_fetch(struct roce_responder *resp, uint32_t psns)
+{
+	resp->expected += psns;
+	resp->msn++;
+	resp->pending = resp->naks = 0;
+}
+
+static __rte_noinline enum soft_verdict
+execute_read(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	struct roce_reply reply = reply_to(qp, frame);
+	enum soft_verdict verdict =
+		reply.length > SOFT_MAX_MESSAGE
+			? soft_reject(&qp->soft, SOFT_INVALID_REQUEST, 0)
+			: soft_read_begin(&qp->soft, reply.key, reply.addr, reply.length);
+
+	if (likely(!verdict)) {
+		pass_fetch(&qp->resp, reply.packets);
+		qp->resp.reply = reply;
+		send_reply(qp);
+	}
+	return verdict;
+}
+
+static __rte_noinline enum soft_verdict
+execute_atomic(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	struct roce_responder *resp = &qp->resp;
+	const struct roce_atomic_eth *eth = roce_next_header(frame->bth);
+	uint32_t slot = resp->atomics % SOFT_MAX_RD_ATOMIC;
+	bool swaps = frame->format.wr_opcode == PLV_WR_COMPARE_SWAP;
+	struct soft_atomic atomic = { .opcode = frame->format.wr_opcode,
+				      .addr = be64toh(eth->addr),
+				      .key = be32toh(eth->rkey),
+				      .swap = be64toh(eth->swap_add),
+				      .compare_add =
+					      be64toh(swaps ? eth->compare : eth->swap_add) };
+	enum soft_verdict verdict = soft_atomic(&qp->soft, &atomic, &resp->atomic_values[slot]);
+
+	if (likely(!verdict)) {
+		resp->atomic_psns[slot] = frame->psn;
+		resp->atomics++;
+		pass_fetch(resp, 1);
+		send_answer(qp, ROCE_SYNDROME_ACK, frame->psn, &resp->atomic_values[slot]);
+	}
+	return verdict;
+}
+
+static __rte_always_inline enum soft_verdict
+execute_data(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	struct roce_responder *resp = &qp->resp;
+	enum soft_verdict verdict = place(qp, frame);
+
+	if (unlikely(verdict))
+		return verdict;
+	resp->expected++;
+	resp->msn += !!(frame->format.traits & ROCE_LAST);
+	if (unlikely(resp->naks)) {
+		/* A NAK that has not left yet is out of date, and the peer awaits news. */
+		resp->naks = resp->pending = 0;
+		queue_ack(qp);
+	} else if (frame->ack_req) {
+		queue_ack(qp);
+	}
+	return SOFT_OK;
+}
+
+static __rte_always_inline void
+execute(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	enum soft_verdict verdict;
+
+	if (likely(frame->format.traits & ROCE_HAS_DATA))
+		verdict = execute_data(qp, frame);
+	else if (!frame->format.size)
+		verdict = soft_reject(&qp->soft, SOFT_INVALID_REQUEST, 0);
+	else if (frame->format.wr_opcode == PLV_WR_READ)
+		verdict = execute_read(qp, frame);
+	else
+		verdict = execute_atomic(qp, frame);
+	if (likely(!verdict))
+		return;
+	if (verdict != SOFT_NOT_READY) {
+		refuse(qp, verdict, frame->psn);
+		return;
+	}
+	queue_rnr_nak(qp);
+	if (qp->extension && qp->extension->on_not_ready)
+		qp->extension->on_not_ready(qp);
+}
+
+static void
+repeat_read(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	struct roce_reply reply = reply_to(qp, frame);
+	const struct soft_qp *soft = &qp->soft;
+	const struct soft_mr *mr;
+
+	if (reply.packets > qp->resp.expected - reply.psn) {
+		roce_drop(soft_poller_of(soft), ROCE_MALFORMED);
+		return;
+	}
+	if (!soft_qp_may_repeat_reads(soft) ||
+	    (reply.length && soft_key_check(soft, soft->base.pd, reply.key, reply.addr,
+					    reply.length, PLV_ACCESS_REMOTE_READ, &mr))) {
+		refuse_repeat(qp, reply.psn);
+		return;
+	}
+	reply.is_repeat = true;
+	qp->resp.reply = reply;
+	send_reply(qp);
+}
+
+static void
+repeat_atomic(struct roce_qp *qp, uint32_t psn)
+{
+	struct roce_responder *resp = &qp->resp;
+
+	for (uint32_t age = 1; age <= RTE_MIN(resp->atomics, (uint32_t)SOFT_MAX_RD_ATOMIC); age++) {
+		uint32_t slot = (resp->atomics - age) % SOFT_MAX_RD_ATOMIC;
+
+		if (resp->atomic_psns[slot] == psn) {
+			send_answer(qp, ROCE_SYNDROME_ACK, psn, &resp->atomic_values[slot]);
+			return;
+		}
+	}
+}
+
+static void
+refuse_again(struct roce_qp *qp)
+{
+	roce_count(qp, SOFT_RNR_NAKS_SENT);
+	queue_rnr_nak(qp);
+}
+
+static __rte_noinline void
+repeat(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	struct roce_responder *resp = &qp->resp;
+
+	roce_count(qp, ROCE_DUPLICATES);
+	if (frame->format.wr_opcode == PLV_WR_READ)
+		repeat_read(qp, frame);
+	else if (frame->format.traits & ROCE_IS_FETCH)
+		repeat_atomic(qp, frame->psn);
+	else if (soft_qp_is_starved(&qp->soft) || resp->never_ready)
+		refuse_again(qp);
+	else if (frame->ack_req && resp->naks && resp->naks < MAX_NAKS_PER_GAP && !resp->pending)
+		queue_nak(qp, ROCE_SYNDROME_SEQUENCE);
+	else
+		queue_ack(qp);
+}
+
+/* Execute what has waited, up to the next gap. */
+static __rte_noinline void
+catch_up(struct roce_qp *qp)
+{
+	struct roce_responder *resp = &qp->resp;
+	struct roce_reorder_entry *entry;
+	struct roce_frame frame;
+
+	while (!resp->reply.packets && (entry = TAILQ_FIRST(&resp->reorder))) {
+		if (roce_psn_before(resp->expected, entry->psn)) {
+			if (!resp->naks)
+				queue_nak(qp, ROCE_SYNDROME_SEQUENCE);
+			return;
+		}
+		TAILQ_REMOVE(&resp->reorder, entry, link);
+		roce_frame_parse(entry->bth, entry->size, roce_formats[entry->bth->opcode], &frame);
+		frame.psn = entry->psn;
+		if (frame.psn == resp->expected)
+			execute(qp, &frame);
+		else
+			repeat(qp, &frame);
+		roce_reorder_release(qp, entry);
+	}
+}
+
+void
+roce_resume_reply(struct roce_qp *qp)
+{
+	send_reply(qp);
+	catch_up(qp);
+}
+
+/* Whether a READ asks again for the reply that is being sent, from a packet that has left. */
+static bool
+restarts_reply(const struct roce_qp *qp, const struct roce_frame *frame)
+{
+	return frame->format.wr_opcode == PLV_WR_READ &&
+	       roce_psn_before(frame->psn, qp->resp.reply.psn);
+}
+
+void
+roce_on_request(struct roce_qp *qp, struct roce_frame *frame)
+{
+	struct roce_responder *resp = &qp->resp;
+
+	frame->psn = roce_psn_near(frame->psn, resp->expected);
+	if (unlikely(resp->reply.packets) && !restarts_reply(qp, frame)) {
+		roce_reorder_add(qp, frame);
+		return;
+	}
+	if (likely(frame->psn == resp->expected)) {
+		execute(qp, frame);
+	} else if (roce_psn_before(frame->psn, resp->expected)) {
+		repeat(qp, frame);
+	} else {
+		roce_count(qp, ROCE_OUT_OF_ORDER);
+		roce_reorder_add(qp, frame);
+		if (!resp->naks)
+			queue_nak(qp, ROCE_SYNDROME_SEQUENCE);
+		return;
+	}
+	if (unlikely(!TAILQ_EMPTY(&resp->reorder)))
+		catch_up(qp);
+}
+
+void
+roce_on_uc_request(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	bool in_sequence = frame->psn == (qp->resp.expected & PLV_PSN_MASK);
+
+	if (frame->format.traits & ROCE_FIRST || !in_sequence)
+		soft_abandon_message(&qp->soft);
+	if (!in_sequence)
+		roce_count(qp, ROCE_OUT_OF_ORDER);
+	qp->resp.expected = frame->psn + 1;
+	place_fragment(qp, frame);
+}

@@ -1,0 +1,230 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A library's CRC needs a copy of the headers with their variant fields masked,
+ * and ISA-L has no 256-bit form. This masks them in registers.
+ *
+ * A 16-byte block that ends n bytes before the message does can be replaced by its
+ * product with x^(8n), modulo the polynomial, added to the last block. Products
+ * do not depend on each other, so a short packet takes few cycles. With 256-bit
+ * products, it takes fewer still to weigh each word by its place, and add them up.
+ */
+#include "soft/roce/wire/icrc_fold.h"
+
+uint32_t roce_icrc_fold_limit, roce_icrc_weigh_limit;
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define NARROW __attribute__((target("pclmul,sse4.1")))
+#define WIDE __attribute__((target("pclmul,avx2,vpclmulqdq")))
+
+#define BLOCK 16u
+#define PAIR (2 * BLOCK)
+#define STRIDE 128u		      /* of the wide loop */
+#define REACH (2 * STRIDE)	      /* the longest distance that has a multiplier */
+#define BARRETT_MU 0xb4e5b025f7011641 /* x^95 / polynomial, reflected */
+
+/* By distance / 4: the multipliers of a block's first and second halves. */
+static _Alignas(BLOCK) uint64_t multipliers[REACH / 4 + 1][2];
+/* The weights of a pair's four words, by a quarter of the distance from its start to the end. */
+static _Alignas(PAIR) uint64_t weights[(REACH + 2 * PAIR) / 4 + 1][4];
+
+static void
+fill_tables(void)
+{
+	uint32_t power = 1u << 31; /* x^(32 n), reflected */
+
+	for (size_t n = 0; n < RTE_DIM(weights); n++) {
+		if (n > 0 && n <= RTE_DIM(multipliers))
+			multipliers[n - 1][0] = (uint64_t)power << 1;
+		if (n + 1 < RTE_DIM(multipliers))
+			multipliers[n + 1][1] = (uint64_t)power << 1;
+		for (size_t word = 0; word < 4 && n + 1 + 2 * word < RTE_DIM(weights); word++)
+			weights[n + 1 + 2 * word][word] = (uint64_t)power << 1;
+		for (int bit = 0; bit < 32; bit++)
+			power = power >> 1 ^ (ROCE_CRC_POLYNOMIAL & -(power & 1));
+	}
+}
+
+static __attribute__((constructor)) void
+prepare(void)
+{
+	fill_tables();
+	__builtin_cpu_init();
+	if (!__builtin_cpu_supports("pclmul") || !__builtin_cpu_supports("sse4.1"))
+		return;
+	roce_icrc_fold_limit = REACH;
+	if (!__builtin_cpu_supports("vpclmulqdq") || !__builtin_cpu_supports("avx2"))
+		return;
+	roce_icrc_weigh_limit = REACH;
+	/* With AVX-512, ISA-L is wider still. */
+	if (!__builtin_cpu_supports("avx512f"))
+		roce_icrc_fold_limit = UINT16_MAX;
+}
+
+static inline __m128i
+load(const void *bytes)
+{
+	return _mm_loadu_si128(bytes);
+}
+
+/* `distance` is a multiple of 4, from 4 to REACH. */
+static inline NARROW __m128i
+fold(__m128i block, uint32_t distance)
+{
+	__m128i by = load(multipliers[distance / 4]);
+
+	return _mm_clmulepi64_si128(block, by, 0x00) ^ _mm_clmulepi64_si128(block, by, 0x11);
+}
+
+/*
+ * The headers, in blocks that end at the BTH. Of the eight 0xff before IP, four
+ * cancel the CRC's initial value. Ones replace what routers may change.
+ */
+#define IPV6_PREAMBLE _mm_setr_epi32(0, 0, 0, -1)
+#define BTH_ONES _mm_setr_epi32(0, 0xff, 0, 0)
+
+static inline __m128i
+ipv4_start(const uint8_t *ip)
+{
+	return _mm_slli_si128(load(ip), 4) | _mm_setr_epi32(-1, 0xff00, 0, ~0xff00);
+}
+
+static inline __m128i
+ipv6_start(const uint8_t *ip)
+{
+	return load(ip) | _mm_setr_epi32(~0xf0, ~0xffffff, 0, 0);
+}
+
+static inline __m128i
+udp_end(const uint8_t *ip, uint32_t size)
+{
+	return load(ip + size - BLOCK) | _mm_setr_epi16(0, 0, 0, 0, 0, 0, 0, -1);
+}
+
+/* Everything up to 16 bytes into the BTH, as one block. */
+static inline NARROW __m128i
+fold_headers(const uint8_t *ip, const uint8_t *bth)
+{
+	__m128i sum = load(bth) | BTH_ONES;
+
+	if (roce_headers_size(ip) == ROCE_IPV4_HEADERS)
+		return sum ^ fold(udp_end(ip, ROCE_IPV4_HEADERS), BLOCK) ^
+		       fold(ipv4_start(ip), 2 * BLOCK);
+	return sum ^ fold(udp_end(ip, ROCE_IPV6_HEADERS), BLOCK) ^
+	       fold(load(ip + BLOCK), 2 * BLOCK) ^ fold(ipv6_start(ip), 3 * BLOCK) ^
+	       fold(IPV6_PREAMBLE, 4 * BLOCK);
+}
+
+static inline WIDE __m256i
+fold_pair(__m256i pair, uint32_t distance)
+{
+	__m256i by = _mm256_broadcastsi128_si256(load(multipliers[distance / 4]));
+
+	return _mm256_clmulepi64_epi128(pair, by, 0x00) ^ _mm256_clmulepi64_epi128(pair, by, 0x11);
+}
+
+/* Tuned for DPDK's baseline processor, GCC would split the usual unaligned load in two. */
+static inline WIDE __m256i
+load_pair(const uint8_t *bytes)
+{
+	return _mm256_lddqu_si256((const void *)bytes);
+}
+
+/* `before` ends where the bytes start. `length` is a multiple of STRIDE. */
+static WIDE __m128i
+fold_strides(__m128i before, const uint8_t *bytes, uint32_t length)
+{
+	__m256i a = load_pair(bytes) ^ _mm256_zextsi128_si256(fold(before, BLOCK));
+	__m256i b = load_pair(bytes + 32), c = load_pair(bytes + 64), d = load_pair(bytes + 96);
+
+	for (const uint8_t *at = bytes + STRIDE; at < bytes + length; at += STRIDE) {
+		a = fold_pair(a, STRIDE) ^ load_pair(at);
+		b = fold_pair(b, STRIDE) ^ load_pair(at + 32);
+		c = fold_pair(c, STRIDE) ^ load_pair(at + 64);
+		d = fold_pair(d, STRIDE) ^ load_pair(at + 96);
+	}
+	d ^= fold_pair(a, 96) ^ fold_pair(b, 64) ^ fold_pair(c, 32);
+	return fold(_mm256_castsi256_si128(d), BLOCK) ^ _mm256_extracti128_si256(d, 1);
+}
+
+/* From 96 bits to 32, by Barrett's reduction. */
+static inline NARROW uint32_t
+remainder_of(__m128i sum)
+{
+	const __m128i barrett =
+		_mm_set_epi64x((int64_t)BARRETT_MU, (int64_t)ROCE_CRC_POLYNOMIAL << 1 | 1);
+	__m128i quotient = _mm_clmulepi64_si128(sum, barrett, 0x10);
+
+	return ~(uint32_t)_mm_extract_epi32(sum ^ _mm_clmulepi64_si128(quotient, barrett, 0x00), 2);
+}
+
+static inline NARROW uint32_t
+reduce(__m128i sum)
+{
+	return remainder_of(_mm_clmulepi64_si128(sum, load(multipliers[2]), 0x00) ^
+			    _mm_srli_si128(sum, 8));
+}
+
+NARROW uint32_t
+roce_icrc_fold(const struct roce_packet *packet)
+{
+	/* The 16 bytes from offset n keep the last n of a block. */
+	static const uint32_t keep_last[] = { 0, 0, 0, 0, ~0u, ~0u, ~0u, ~0u };
+	const uint8_t *end = packet->data + packet->length - ROCE_ICRC;
+	uint32_t left = packet->length - ROCE_ICRC - BLOCK;
+	__m128i sum = fold_headers(packet->ip, packet->data);
+
+	if (left >= REACH) {
+		sum = fold_strides(sum, end - left, left - left % STRIDE);
+		left %= STRIDE;
+	}
+	if (!left)
+		return reduce(sum);
+	sum = fold(sum, left);
+	for (; left > BLOCK; left -= BLOCK)
+		sum ^= fold(load(end - left), left - BLOCK);
+	return reduce(sum ^ (load(end - BLOCK) & load(keep_last + left / 4)));
+}
+
+/* `pair` starts `left` bytes before the end. */
+static inline WIDE __m256i
+weigh(__m256i pair, size_t left)
+{
+	__m256i by = _mm256_load_si256(
+		(const void *)((const uint8_t *)weights + left * (sizeof(*weights) / 4)));
+
+	return _mm256_clmulepi64_epi128(pair, by, 0x00) ^ _mm256_clmulepi64_epi128(pair, by, 0x11);
+}
+
+static inline WIDE __m256i
+weigh_headers(const uint8_t *ip, size_t left)
+{
+	if (likely(roce_headers_size(ip) == ROCE_IPV4_HEADERS))
+		return weigh(_mm256_setr_m128i(ipv4_start(ip), udp_end(ip, ROCE_IPV4_HEADERS)),
+			     left + PAIR);
+	return weigh(_mm256_setr_m128i(IPV6_PREAMBLE, ipv6_start(ip)), left + 2 * PAIR) ^
+	       weigh(_mm256_setr_m128i(load(ip + BLOCK), udp_end(ip, ROCE_IPV6_HEADERS)),
+		     left + PAIR);
+}
+
+WIDE uint32_t
+roce_icrc_weigh(const struct roce_packet *packet)
+{
+	/* The 32 bytes from offset 32 - n select the first n of a pair. */
+	static const int32_t keep_first[16] = { -1, -1, -1, -1, -1, -1, -1, -1 };
+	const uint8_t *at = packet->data;
+	size_t left = packet->length - (size_t)ROCE_ICRC;
+	__m256i sum = weigh_headers(packet->ip, left), ones = _mm256_zextsi128_si256(BTH_ONES);
+
+	for (; left > PAIR; left -= PAIR, at += PAIR) {
+		sum ^= weigh(load_pair(at) | ones, left);
+		ones = _mm256_setzero_si256();
+	}
+
+	__m256i keep = load_pair((const uint8_t *)keep_first + PAIR - left);
+
+	sum ^= weigh(_mm256_maskload_epi32((const void *)at, keep) | ones, left);
+	return remainder_of(_mm256_castsi256_si128(sum) ^ _mm256_extracti128_si256(sum, 1));
+}
+#endif
