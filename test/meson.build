@@ -5,8 +5,8 @@ subdir('skeleton')
 if drivers == ['shm', 'udp']
   subdir('minimal')
 endif
-# The rest need every device.
-if not has_all_drivers
+# The rest need every device, whole.
+if not has_all_drivers or get_option('roce_extensions').length() < 2
   subdir_done()
 endif
 subdir('unit')

@@ -172,7 +172,7 @@ struct soft_poller {
 struct soft_mr {
 	struct plv_mr base;
 	_Atomic uint64_t live_key; /* key | SOFT_KEY_LIVE while valid, else 0 */
-	const struct plv_pd *pd;   /* NULL: any, or one that soft_key_enlist() checks */
+	const struct plv_pd *pd;   /* NULL: any, or one that soft_key_check_pd() checks */
 	uint64_t iova, length;
 	uint8_t *_Atomic memory; /* the byte at iova; NULL where `translate` finds the bytes */
 	uint32_t access;
@@ -183,7 +183,7 @@ struct soft_mr {
 	uint64_t page_count;
 	uint32_t page_size;
 	_Atomic uint32_t mapped_key; /* base.lkey, for the engine */
-	bool enlists;		     /* plv_mr_map() may change it */
+	bool tracks_pollers;	     /* plv_mr_map() may change it */
 	_Atomic uint64_t used_by;    /* bit n: poller n has used it since then */
 	struct plv_notifier notifier;
 };
@@ -349,7 +349,7 @@ struct soft_qp {
 	uint32_t unpolled_receives;    /* of those that its CQ has counted */
 	uint32_t lost_receives;	       /* to a CQ overflow; a reset frees their places */
 	uint64_t last_mask;
-	struct soft_rnr_wait claim;
+	struct soft_rnr_wait rnr_wait;
 	/* The application's: where the last request of a DCI or of a datagram QP goes. */
 	struct {
 		struct plv_gid host;
@@ -362,8 +362,8 @@ struct soft_qp {
 	/* A DCT's sessions, or a session's DCT. */
 	struct soft_waitq sessions;
 	uint32_t session_count, waiting_sessions;
-	bool is_dismissed; /* see soft_session_dismiss() */
-	uint32_t repeats;  /* what it admitted until then */
+	bool is_closing;  /* see soft_session_close() */
+	uint32_t repeats; /* what it admitted until then */
 	uint8_t *session_room;
 	struct soft_throttle *host_throttles; /* by soft_host_hash() */
 	struct soft_qp *dct;

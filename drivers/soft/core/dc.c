@@ -91,7 +91,7 @@ soft_session_bind(struct soft_qp *session, const struct plv_av *initiator, uint3
 {
 	unbind(session);
 	session->in.open = 0;
-	session->is_dismissed = false;
+	session->is_closing = false;
 	session->repeats = 0;
 	session->base.attr.av = *initiator;
 	session->base.attr.dest_qpn = qpn;

@@ -47,9 +47,9 @@ void soft_session_bind(struct soft_qp *session, const struct plv_av *initiator, 
 
 /* Refuse every new request as if there were no receive, until the session is bound again. */
 static inline void
-soft_session_dismiss(struct soft_qp *session)
+soft_session_close(struct soft_qp *session)
 {
-	session->is_dismissed = true;
+	session->is_closing = true;
 	session->repeats |= session->admits;
 	session->admits = 0;
 }

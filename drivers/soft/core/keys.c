@@ -19,9 +19,10 @@ soft_copy_in_steps(void *to, const void *from, size_t length)
 }
 
 enum soft_fault
-soft_key_enlist(const struct soft_qp *qp, const struct plv_pd *pd, struct soft_mr *mr, uint32_t key)
+soft_key_check_pd(const struct soft_qp *qp, const struct plv_pd *pd, struct soft_mr *mr,
+		  uint32_t key)
 {
-	if (!mr->enlists)
+	if (!mr->tracks_pollers)
 		return mr->pd ? SOFT_FAULT_PD : SOFT_FAULT_NONE;
 	if (mr->base.pd != pd)
 		return SOFT_FAULT_PD;
@@ -116,7 +117,7 @@ soft_fast_mr_find(const struct soft_qp *qp, uint32_t key, struct soft_mr **found
 
 	if (!mr || !mr->base.max_pages || plv_load_acquire(&mr->mapped_key) != key)
 		return SOFT_FAULT_KEY;
-	if ((mr->pd || mr->enlists) && mr->base.pd != qp->base.pd)
+	if ((mr->pd || mr->tracks_pollers) && mr->base.pd != qp->base.pd)
 		return SOFT_FAULT_PD;
 	*found = mr;
 	return SOFT_FAULT_NONE;

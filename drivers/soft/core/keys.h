@@ -21,8 +21,8 @@ soft_in_range(uint64_t addr, uint64_t length, uint64_t start, uint64_t size)
  * The rest of the check for a region that is not plainly in `pd`. If plv_mr_map() may change it,
  * this notes the QP's poller as one to wait for then.
  */
-enum soft_fault soft_key_enlist(const struct soft_qp *qp, const struct plv_pd *pd,
-				struct soft_mr *mr, uint32_t key);
+enum soft_fault soft_key_check_pd(const struct soft_qp *qp, const struct plv_pd *pd,
+				  struct soft_mr *mr, uint32_t key);
 
 /* The one key check. `rights` are all needed. */
 static __rte_always_inline enum soft_fault
@@ -34,7 +34,7 @@ soft_key_check(const struct soft_qp *qp, const struct plv_pd *pd, uint32_t key, 
 	if (unlikely(!mr || plv_load_acquire(&mr->live_key) != (key | SOFT_KEY_LIVE)))
 		return SOFT_FAULT_KEY;
 	if (unlikely(mr->pd != pd)) {
-		const enum soft_fault fault = soft_key_enlist(qp, pd, mr, key);
+		const enum soft_fault fault = soft_key_check_pd(qp, pd, mr, key);
 
 		if (fault)
 			return fault;

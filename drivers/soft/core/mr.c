@@ -171,7 +171,7 @@ soft_mr_alloc(struct plv_mr *base)
 
 	if (err)
 		return err;
-	mr->enlists = true;
+	mr->tracks_pollers = true;
 	enter(mr, choose_key(mr), false);
 	return 0;
 }

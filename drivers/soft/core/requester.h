@@ -51,7 +51,7 @@ soft_wqe_plain_data(const struct soft_qp *qp, const struct soft_wqe *wqe)
  * then soft_sq_sent() them.
  */
 static inline uint32_t
-soft_sq_fresh(const struct soft_qp *qp)
+soft_sq_unsent(const struct soft_qp *qp)
 {
 	const struct soft_sq *sq = &qp->sq;
 
@@ -88,7 +88,7 @@ soft_sq_peek(struct soft_qp *qp)
 
 	struct soft_wqe *wqe = soft_wqe_at(qp, sq->next);
 
-	if (unlikely(!soft_sq_fresh(qp) || !soft_wqe_is_simple(wqe)))
+	if (unlikely(!soft_sq_unsent(qp) || !soft_wqe_is_simple(wqe)))
 		return soft_sq_peek_slow(qp);
 	sq->started++;
 	return wqe;

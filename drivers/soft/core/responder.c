@@ -209,7 +209,7 @@ admit_slowly(struct soft_qp *qp, uint32_t rights)
 {
 	const bool is_first = plv_load(&qp->base.state) == PLV_QPS_RTR && !qp->established;
 
-	if (qp->is_dismissed)
+	if (qp->is_closing)
 		return SOFT_NOT_READY;
 	qp->established |= is_first;
 	soft_qp_review_admission(qp);

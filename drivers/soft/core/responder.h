@@ -64,9 +64,9 @@ soft_plain_buffer(const struct soft_qp *qp, const struct soft_rqe *rqe)
 	return soft_mr_plain(mr, sge->addr);
 }
 
-/* Whether soft_respond_quickly() may be used. That stays so for as long as it succeeds. */
+/* Whether soft_respond_fast() may be used. That stays so for as long as it succeeds. */
 static inline bool
-soft_can_respond_quickly(const struct soft_qp *qp)
+soft_can_respond_fast(const struct soft_qp *qp)
 {
 	return PLV_FAST_PATHS && soft_qp_admits(qp, SOFT_ADMIT_SEND) && !qp->in.rqe &&
 	       !(qp->rq->limit | qp->rq->waiters);
@@ -78,8 +78,8 @@ soft_can_respond_quickly(const struct soft_qp *qp)
  * only that soft_respond() must decide.
  */
 static __rte_always_inline bool
-soft_respond_quickly(struct soft_qp *qp, const void *data, uint32_t length, uint16_t flags,
-		     uint32_t imm)
+soft_respond_fast(struct soft_qp *qp, const void *data, uint32_t length, uint16_t flags,
+		  uint32_t imm)
 {
 	struct soft_rq *rq = qp->rq;
 
@@ -143,9 +143,9 @@ soft_abandon_message(struct soft_qp *qp)
 
 /* Whether the QP's peer has been refused for lack of a receive, and is yet to be invited. */
 static inline bool
-soft_qp_is_starved(const struct soft_qp *qp)
+soft_qp_awaits_receive(const struct soft_qp *qp)
 {
-	return qp->claim.queue == &qp->rq->refused;
+	return qp->rnr_wait.queue == &qp->rq->refused;
 }
 
 struct soft_datagram {

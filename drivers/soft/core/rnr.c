@@ -53,38 +53,38 @@ count_waiter(struct soft_qp *qp, int change)
 static void
 move(struct soft_qp *qp, struct soft_waitq *queue)
 {
-	if (qp->claim.queue)
-		TAILQ_REMOVE(qp->claim.queue, qp, claim.link);
+	if (qp->rnr_wait.queue)
+		TAILQ_REMOVE(qp->rnr_wait.queue, qp, rnr_wait.link);
 	else
 		count_waiter(qp, 1);
-	TAILQ_INSERT_TAIL(queue, qp, claim.link);
-	qp->claim.queue = queue;
+	TAILQ_INSERT_TAIL(queue, qp, rnr_wait.link);
+	qp->rnr_wait.queue = queue;
 	choose_doorbell_qp(qp->rq);
 }
 
 static void
 leave(struct soft_qp *qp)
 {
-	TAILQ_REMOVE(qp->claim.queue, qp, claim.link);
+	TAILQ_REMOVE(qp->rnr_wait.queue, qp, rnr_wait.link);
 	count_waiter(qp, -1);
-	qp->claim.queue = NULL;
+	qp->rnr_wait.queue = NULL;
 	choose_doorbell_qp(qp->rq);
 }
 
 static void
 release_reservation(struct soft_qp *qp)
 {
-	qp->rq->reserved -= qp->claim.receives;
-	qp->rq->kept -= qp->claim.is_kept;
-	qp->claim.is_kept = false;
-	qp->claim.receives = 0;
-	soft_timer_cancel(&qp->claim.lease);
+	qp->rq->reserved -= qp->rnr_wait.receives;
+	qp->rq->kept -= qp->rnr_wait.is_kept;
+	qp->rnr_wait.is_kept = false;
+	qp->rnr_wait.receives = 0;
+	soft_timer_cancel(&qp->rnr_wait.lease);
 }
 
 static uint64_t
 lease_of(const struct soft_qp *qp)
 {
-	return FIRST_LEASE_NS << qp->claim.expiries;
+	return FIRST_LEASE_NS << qp->rnr_wait.expiries;
 }
 
 static void
@@ -92,12 +92,12 @@ keep_one(struct soft_qp *qp)
 {
 	struct soft_poller *poller = soft_poller_of(qp);
 
-	qp->claim.is_kept = true;
-	qp->claim.receives = 1;
+	qp->rnr_wait.is_kept = true;
+	qp->rnr_wait.receives = 1;
 	qp->rq->reserved++;
 	qp->rq->kept++;
 	move(qp, &qp->rq->overdue);
-	soft_timer_set(poller, &qp->claim.lease, soft_now(poller) + lease_of(qp));
+	soft_timer_set(poller, &qp->rnr_wait.lease, soft_now(poller) + lease_of(qp));
 }
 
 static void
@@ -110,16 +110,16 @@ invite_without_reservation(struct soft_qp *qp)
 static void
 expire_lease(struct soft_timer *timer)
 {
-	struct soft_qp *qp = container_of(timer, struct soft_qp, claim.lease), *other;
+	struct soft_qp *qp = container_of(timer, struct soft_qp, rnr_wait.lease), *other;
 	struct soft_rq *rq = qp->rq;
-	const bool was_unused = !qp->claim.was_used;
-	const bool may_keep = was_unused && qp->claim.expiries && !qp->claim.is_kept;
+	const bool was_unused = !qp->rnr_wait.was_used;
+	const bool may_keep = was_unused && qp->rnr_wait.expiries && !qp->rnr_wait.is_kept;
 
 	release_reservation(qp);
 	if (may_keep && unreserved(rq) > 0 && (int32_t)rq->kept <= available(rq) / OVERDUE_SHARE) {
 		keep_one(qp);
 	} else {
-		qp->claim.expiries +=
+		qp->rnr_wait.expiries +=
 			was_unused &&
 			lease_of(qp) < RTE_MAX(LONGEST_LEASE_NS,
 					       soft_rnr_delay_ns(qp->base.attr.min_rnr_timer));
@@ -146,9 +146,9 @@ invite(struct soft_qp *qp)
 	}
 	move(qp, &qp->rq->invited);
 	qp->dev->transport->invite(qp);
-	qp->claim.was_used = false;
-	qp->claim.lease.expire = expire_lease;
-	soft_timer_set(poller, &qp->claim.lease, soft_now(poller) + FIRST_LEASE_NS);
+	qp->rnr_wait.was_used = false;
+	qp->rnr_wait.lease.expire = expire_lease;
+	soft_timer_set(poller, &qp->rnr_wait.lease, soft_now(poller) + FIRST_LEASE_NS);
 }
 
 void
@@ -160,12 +160,12 @@ soft_rq_distribute(struct soft_rq *rq)
 	     spare > 0 && (qp = TAILQ_FIRST(&rq->refused) ?: TAILQ_FIRST(&rq->invited));) {
 		const int32_t share = (int32_t)RTE_MAX(spare / rq->waiters, 1u);
 
-		if (soft_qp_is_starved(qp))
+		if (soft_qp_awaits_receive(qp))
 			invite(qp);
 		else
 			move(qp, &rq->invited);
-		if (qp->claim.queue) {
-			qp->claim.receives += share;
+		if (qp->rnr_wait.queue) {
+			qp->rnr_wait.receives += share;
 			rq->reserved += share;
 			spare -= share;
 		}
@@ -194,13 +194,13 @@ soft_rnr_may_take(struct soft_qp *qp)
 	/* A datagram cannot come again. */
 	if (qp->base.init.type != PLV_QPT_RC)
 		return true;
-	if (!qp->claim.receives)
+	if (!qp->rnr_wait.receives)
 		soft_rq_distribute(qp->rq);
-	if (!qp->claim.receives)
-		return (!qp->claim.queue || qp->claim.is_kept) && unreserved(qp->rq) > 0;
-	qp->claim.receives--;
+	if (!qp->rnr_wait.receives)
+		return (!qp->rnr_wait.queue || qp->rnr_wait.is_kept) && unreserved(qp->rq) > 0;
+	qp->rnr_wait.receives--;
 	qp->rq->reserved--;
-	qp->claim.was_used = true;
+	qp->rnr_wait.was_used = true;
 	return true;
 }
 
@@ -210,8 +210,8 @@ soft_rnr_wait_begin(struct soft_qp *qp)
 	const bool is_first_waiter = !qp->rq->waiters;
 
 	/* Sessions that wait are not reclaimed, so they must leave room for other initiators. */
-	if (soft_qp_is_starved(qp) ||
-	    (!qp->claim.queue && qp->dct && qp->dct->waiting_sessions >= SOFT_MAX_DC_SESSIONS / 2))
+	if (soft_qp_awaits_receive(qp) || (!qp->rnr_wait.queue && qp->dct &&
+					   qp->dct->waiting_sessions >= SOFT_MAX_DC_SESSIONS / 2))
 		return;
 	release_reservation(qp);
 	move(qp, &qp->rq->refused);
@@ -222,13 +222,13 @@ soft_rnr_wait_begin(struct soft_qp *qp)
 void
 soft_rnr_wait_end(struct soft_qp *qp)
 {
-	if (!qp->claim.queue)
+	if (!qp->rnr_wait.queue)
 		return;
-	if (soft_qp_is_starved(qp))
+	if (soft_qp_awaits_receive(qp))
 		qp->dev->transport->invite(qp);
 	release_reservation(qp);
 	leave(qp);
-	qp->claim.expiries = 0;
+	qp->rnr_wait.expiries = 0;
 	schedule_recheck(qp);
 }
 

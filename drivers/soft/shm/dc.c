@@ -67,7 +67,7 @@ spare_session(struct soft_qp *dct)
 	TAILQ_FOREACH(session, &dct->sessions, session_link) {
 		if (!((struct shm_qp *)session)->link)
 			return session;
-		if (session->claim.queue)
+		if (session->rnr_wait.queue)
 			continue;
 		oldest = session;
 		if (!session->in.open)
@@ -94,7 +94,7 @@ shm_session_open(struct shm_qp *dct, struct shm_link *link, const struct shm_bod
 		return verdict;
 	}
 	/* One that comes again for a receive keeps its place in the queue. */
-	if (!session || !session->soft.claim.queue) {
+	if (!session || !session->soft.rnr_wait.queue) {
 		session = session ?: (struct shm_qp *)spare_session(&dct->soft);
 		if (!session)
 			return SOFT_NOT_READY;

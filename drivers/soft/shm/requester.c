@@ -424,7 +424,7 @@ void
 shm_transmit(struct soft_qp *soft)
 {
 	struct shm_qp *qp = (struct shm_qp *)soft;
-	uint32_t fresh = soft_sq_fresh(soft);
+	uint32_t fresh = soft_sq_unsent(soft);
 
 	if (unlikely(qp->flow_flags)) {
 		if (!(qp->flow_flags & SHM_PARKED))

@@ -47,7 +47,7 @@ conclude(struct shm_link *link, struct shm_qp *qp, enum soft_verdict verdict)
 	else if (verdict == SOFT_NOT_READY)
 		respond(link, SHM_NAK_RNR,
 			qp->soft.base.attr.min_rnr_timer |
-				(soft_qp_is_starved(&qp->soft) ? 0 : SHM_UNINVITED));
+				(soft_qp_awaits_receive(&qp->soft) ? 0 : SHM_UNINVITED));
 	else
 		respond(link, SHM_NAK_FATAL, verdict);
 }
@@ -84,7 +84,7 @@ serve_fetch(struct shm_link *link, struct shm_qp *qp, const struct shm_body *req
 
 	uint8_t *data = response->plain;
 
-	if (qp->soft.base.init.type != PLV_QPT_RC || soft_qp_is_starved(&qp->soft) ||
+	if (qp->soft.base.init.type != PLV_QPT_RC || soft_qp_awaits_receive(&qp->soft) ||
 	    length > (reads ? RTE_MIN(request->rest, SHM_FRAGMENT) : sizeof(old_value)))
 		return MALFORMED;
 	if (length > SHM_INLINE_PLAIN) {
@@ -356,7 +356,7 @@ serve_small_fast(struct shm_link *link, struct round *round, uint32_t count, boo
 		take_ack(link, body->ack);
 		count = ack_goes_first(link, qp) ? 1 : count;
 	}
-	if (unlikely(!soft_can_respond_quickly(&qp->soft)))
+	if (unlikely(!soft_can_respond_fast(&qp->soft)))
 		return;
 
 	if (announced) {
@@ -378,9 +378,9 @@ serve_small_fast(struct shm_link *link, struct round *round, uint32_t count, boo
 			     length > SHM_INLINE_PLAIN || body->dest_qpn != qpn ||
 			     body->src_qpn != qp->soft.base.attr.dest_qpn ||
 			     body->psn != qp->recv_psn + n) ||
-		    unlikely(!soft_respond_quickly(&qp->soft, slot->body.plain, length,
-						   opcode == PLV_WR_SEND_IMM ? PLV_WC_WITH_IMM : 0,
-						   body->imm)))
+		    unlikely(!soft_respond_fast(&qp->soft, slot->body.plain, length,
+						opcode == PLV_WR_SEND_IMM ? PLV_WC_WITH_IMM : 0,
+						body->imm)))
 			break;
 		round->ack = body->ack;
 		round->bytes += length;

@@ -116,7 +116,7 @@ find_spare(const struct roce_qp *dct, const struct plv_gid *host)
 		const uint64_t silence = silence_of(session);
 
 		/* Its initiator waits for a ready ACK. */
-		if (soft->claim.queue && silence < ABANDONED_NS)
+		if (soft->rnr_wait.queue && silence < ABANDONED_NS)
 			continue;
 		if (silence >= ROCE_DC_LEASE)
 			return session;
@@ -226,7 +226,7 @@ serve(struct roce_qp *session, const struct roce_packet *packet, struct roce_fra
 	if (unlikely(roce_met_congestion(packet)))
 		roce_on_congestion(session);
 	roce_on_request(session, frame);
-	if (unlikely(session->soft.claim.queue))
+	if (unlikely(session->soft.rnr_wait.queue))
 		end_abandoned_sessions((struct roce_qp *)session->soft.dct);
 }
 
@@ -234,9 +234,9 @@ serve(struct roce_qp *session, const struct roce_packet *packet, struct roce_fra
 void
 dct_on_not_ready(struct roce_qp *session)
 {
-	if (!dc_of(session)->is_evictable || session->soft.claim.queue || session->soft.in.open)
+	if (!dc_of(session)->is_evictable || session->soft.rnr_wait.queue || session->soft.in.open)
 		return;
-	soft_session_dismiss(&session->soft);
+	soft_session_close(&session->soft);
 	session->resp.never_ready = true;
 }
 

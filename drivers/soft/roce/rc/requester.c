@@ -265,7 +265,7 @@ send_short_run(struct roce_qp *qp)
 
 	uint32_t allowed = RTE_MIN(req->cwnd - in_flight, (uint32_t)ROCE_QUANTUM);
 
-	for (uint32_t left = RTE_MIN(soft_sq_fresh(&qp->soft), allowed);
+	for (uint32_t left = RTE_MIN(soft_sq_unsent(&qp->soft), allowed);
 	     left && send_short(qp, soft_wqe_at(&qp->soft, qp->soft.sq.next)); left--)
 		req->weight = 1;
 }

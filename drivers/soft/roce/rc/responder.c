@@ -177,9 +177,9 @@ place(struct roce_qp *qp, const struct roce_frame *frame)
 	if (bth->opcode == ROCE_WRITE_ONLY && likely(be32toh(reth->length) == frame->length))
 		return soft_respond_to_write(&qp->soft, be32toh(reth->rkey), be64toh(reth->addr),
 					     frame->payload, frame->length);
-	if (bth->opcode == ROCE_SEND_ONLY && soft_can_respond_quickly(&qp->soft) &&
-	    soft_respond_quickly(&qp->soft, frame->payload, frame->length,
-				 bth->flags & ROCE_BTH_SOLICITED ? PLV_WC_SOLICITED : 0, 0))
+	if (bth->opcode == ROCE_SEND_ONLY && soft_can_respond_fast(&qp->soft) &&
+	    soft_respond_fast(&qp->soft, frame->payload, frame->length,
+			      bth->flags & ROCE_BTH_SOLICITED ? PLV_WC_SOLICITED : 0, 0))
 		return SOFT_OK;
 	return place_fragment(qp, frame);
 }
@@ -405,7 +405,7 @@ repeat(struct roce_qp *qp, const struct roce_frame *frame)
 		repeat_read(qp, frame);
 	else if (frame->format.traits & ROCE_IS_FETCH)
 		repeat_atomic(qp, frame->psn);
-	else if (soft_qp_is_starved(&qp->soft) || resp->never_ready)
+	else if (soft_qp_awaits_receive(&qp->soft) || resp->never_ready)
 		refuse_again(qp);
 	else if (frame->ack_req && resp->naks && resp->naks < MAX_NAKS_PER_GAP && !resp->pending)
 		queue_nak(qp, ROCE_SYNDROME_SEQUENCE);

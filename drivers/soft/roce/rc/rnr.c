@@ -124,7 +124,7 @@ repeat_ready_ack(struct soft_timer *timer)
 	struct roce_responder *resp = &qp->resp;
 
 	if (resp->expected != resp->ready_psn ||
-	    (resp->ready_acks && soft_qp_is_starved(&qp->soft)))
+	    (resp->ready_acks && soft_qp_awaits_receive(&qp->soft)))
 		return;
 	roce_repeat_ack(qp);
 	if (resp->ready_acks < READY_ACK_REPEATS)

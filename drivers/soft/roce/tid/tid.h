@@ -313,7 +313,8 @@ tid_entry_is_live(const struct roce_qp *qp, const struct tid_entry *entry)
 	struct soft_mr *mr = plv_load_acquire(&qp->soft.dev->mrs[soft_key_slot(entry->key)]);
 
 	return mr == entry->mr && plv_load_acquire(&mr->live_key) == (entry->key | SOFT_KEY_LIVE) &&
-	       (!mr->enlists || !soft_key_enlist(&qp->soft, qp->soft.base.pd, mr, entry->key));
+	       (!mr->tracks_pollers ||
+		!soft_key_check_pd(&qp->soft, qp->soft.base.pd, mr, entry->key));
 }
 
 extern const struct roce_extension tid_extension;
