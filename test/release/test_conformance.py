@@ -15,6 +15,14 @@ CHANGED = {
         "connect_takes_a_timeout_and_a_traffic_class": "attr->timeout is 19 (0x13), not 14",
     },
 }
+# The same, in one run only.
+CHANGED_IN_RUN = {
+    # On loopback the old responder sends its ACK behind a short reply.
+    ("a774a5f", "udp-new-to-old"): {
+        "send_completes_before_its_reply_arrives_if_acks_go_first":
+            "count_early_replies(qp, cq, whole(&in), piece(&out, 0, lengths[i])) <= 2 is false",
+    },
+}
 # Between two new ends on shm. This case waits for five RNR NAKs, and an invited sender gets one.
 NEVER_ENDS_ON_SHM = {"a774a5f": {"dci_waits_for_a_receive_or_runs_out_of_rnr_retries"}}
 
@@ -71,7 +79,7 @@ def outputs(request, release, build_dir):
 @pytest.mark.parametrize("name", RUNS)
 def test_what_passes_on_the_release_still_passes(release, outputs, name):
     output, baseline = (future.result() for future in outputs[name])
-    changed = changed_since(release)
+    changed = changed_since(release) | CHANGED_IN_RUN.get((release.commit[:7], name), {})
     new_ends = [end for end, library in zip(("requester", "responder"), RUNS[name])
                 if library == "new"]
     endless = NEVER_ENDS_ON_SHM.get(release.commit[:7], set())

@@ -181,15 +181,15 @@ static const struct roce_link_ops udp_ops = {
 static bool
 has_address(const struct ifaddrs *entry, const struct plv_gid *gid)
 {
-	const union udp_address *address = (const union udp_address *)entry->ifa_addr;
+	const struct sockaddr *address = entry->ifa_addr;
 
-	if (address && address->any.sa_family == AF_INET6)
-		return memcmp(&address->v6.sin6_addr, gid, sizeof(*gid)) == 0;
-	if (!address || address->any.sa_family != AF_INET || !plv_gid_is_ipv4(gid))
+	if (!address || address->sa_family != (plv_gid_is_ipv4(gid) ? AF_INET : AF_INET6))
 		return false;
-	if (plv_gid_is_loopback(gid))
-		return entry->ifa_flags & IFF_LOOPBACK;
-	return memcmp(&address->v4.sin_addr, gid->raw + PLV_GID_IPV4_OFFSET, 4) == 0;
+
+	const struct plv_gid own = plv_gid_of_socket(address, &(uint16_t){ 0 });
+
+	return plv_gid_is_loopback(gid) ? entry->ifa_flags & IFF_LOOPBACK
+					: plv_gid_equal(&own, gid);
 }
 
 static int

@@ -355,17 +355,6 @@ udp_commit(struct roce_queue *base, struct roce_path *path, const struct roce_pa
 	queue->tx_used += packet->length;
 }
 
-static struct plv_gid
-gid_of(const struct udp_queue *queue, const union udp_address *address)
-{
-	struct plv_gid gid;
-
-	if (link_of(queue)->is_ipv4)
-		return plv_gid_of_ipv4(&address->v4.sin_addr);
-	memcpy(&gid, &address->v6.sin6_addr, sizeof(gid));
-	return gid;
-}
-
 /* Other errors are about the path, and may pass. */
 static bool
 is_port_unreachable(struct msghdr *message)
@@ -406,7 +395,7 @@ read_errors(struct udp_queue *queue)
 		if (!is_port_unreachable(&message))
 			continue;
 
-		const struct plv_gid source = gid_of(queue, &host);
+		const struct plv_gid source = plv_gid_of_socket(&host, &(uint16_t){ 0 });
 
 		roce_headers_build(ip, &source, &to_us);
 		roce_on_port_unreachable(
@@ -421,12 +410,10 @@ static void
 open_batch(struct udp_queue *queue)
 {
 	struct msghdr *message = &queue->rx[queue->rx_next].msg_hdr;
-	const union udp_address *from = message->msg_name;
-	const struct plv_gid source = gid_of(queue, from);
 	struct roce_path path;
+	const struct plv_gid source = plv_gid_of_socket(message->msg_name, &path.src_port);
 
 	path.av = (struct plv_av){ .dgid = queue->base.link->gid };
-	path.src_port = ntohs(from->v4.sin_port); /* in the same place for IPv6 */
 	queue->rx_segment = queue->rx[queue->rx_next].msg_len;
 	queue->rx_id = 0;
 	for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c; c = CMSG_NXTHDR(message, c)) {

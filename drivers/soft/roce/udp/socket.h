@@ -33,18 +33,11 @@ struct udp_link {
 static inline socklen_t
 udp_address_of(const struct udp_link *link, const struct plv_gid *gid, union udp_address *address)
 {
-	if (link->is_ipv4) {
-		address->v4 = (struct sockaddr_in){ .sin_family = AF_INET,
-						    .sin_port = htons(ROCE_UDP_PORT) };
-		memcpy(&address->v4.sin_addr, gid->raw + PLV_GID_IPV4_OFFSET, 4);
-		return sizeof(address->v4);
-	}
-	/* The scope counts only for a link-local address. */
-	address->v6 = (struct sockaddr_in6){ .sin6_family = AF_INET6,
-					     .sin6_port = htons(ROCE_UDP_PORT),
-					     .sin6_scope_id = link->interface };
-	memcpy(&address->v6.sin6_addr, gid, sizeof(*gid));
-	return sizeof(address->v6);
+	const socklen_t size = plv_gid_to_socket(gid, ROCE_UDP_PORT, address);
+
+	/* It counts only for a link-local IPv6 address. */
+	address->v6.sin6_scope_id = link->interface;
+	return size;
 }
 
 int udp_queue_open(struct udp_link *link, struct soft_poller *poller, int fd,
