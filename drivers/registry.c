@@ -102,10 +102,9 @@ plv_each_device(void (*visit)(struct plv_device *dev, void *context), void *cont
 {
 	struct plv_device *dev;
 
-	pthread_mutex_lock(&lock);
+	GUARD_MUTEX(&lock);
 	LIST_FOREACH(dev, &devices, link)
 		visit(dev, context);
-	pthread_mutex_unlock(&lock);
 }
 
 static __attribute__((constructor)) void
@@ -138,7 +137,7 @@ open_parsed(const struct plv_devargs *args, struct plv_device **device)
 
 	if (err)
 		return err;
-	pthread_mutex_lock(&lock);
+	GUARD_MUTEX(&lock);
 	dev = find_open(driver, function.name, plv_devargs_get(args, "ip"));
 	err = dev ? 0 : driver->open(args, &dev);
 	while ((err == -EADDRINUSE || err == -EBUSY) && plv_now_ns() < parent_leaves_by) {
@@ -147,7 +146,6 @@ open_parsed(const struct plv_devargs *args, struct plv_device **device)
 	}
 	if (!err)
 		*device = count_opening(dev);
-	pthread_mutex_unlock(&lock);
 	return err;
 }
 
@@ -173,11 +171,10 @@ plv_dpdk_attach(const char *name, const struct plv_dpdk_port *port, struct plv_d
 
 	if (err)
 		return err;
-	pthread_mutex_lock(&lock);
+	GUARD_MUTEX(&lock);
 	err = driver->attach(&args, port, &dev);
 	if (!err)
 		*device = count_opening(dev);
-	pthread_mutex_unlock(&lock);
 	plv_devargs_free(&args);
 	return err;
 }
@@ -232,21 +229,19 @@ int
 plv_device_close(struct plv_device *device)
 {
 	NO_CANCEL;
-	int err = 0;
 
 	if (!device)
 		return 0;
 	PLV_REQUIRE_OWNER(device);
-	pthread_mutex_lock(&lock);
+	GUARD_MUTEX(&lock);
 	if (device->openings > 1) {
 		device->openings--;
-	} else {
-		err = plv_device_check_unused(device);
-		if (!err && device->openings)
-			LIST_REMOVE(device, link);
-		if (!err)
-			device->ops->close(device);
+		return 0;
 	}
-	pthread_mutex_unlock(&lock);
-	return err;
+	if (plv_device_check_unused(device))
+		return -EBUSY;
+	if (device->openings)
+		LIST_REMOVE(device, link);
+	device->ops->close(device);
+	return 0;
 }

@@ -141,19 +141,14 @@ static void *
 host_map(struct emu_host *host, uint64_t iova, bool write, uint64_t *run)
 {
 	struct embedded *self = container_of(host, struct embedded, host);
-	struct mapping *mapping;
-	void *memory = NULL;
+	GUARD_MUTEX(&self->mappings_lock);
+	struct mapping *mapping = find_mapping(self, iova);
 
-	pthread_mutex_lock(&self->mappings_lock);
-	mapping = find_mapping(self, iova);
-	if (mapping && (mapping->writable || !write)) {
-		mapping->used = true;
-		*run = mapping->length - (iova - mapping->iova);
-		memory = plv_notifier_run(&mapping->notifier,
-					  mapping->memory + (iova - mapping->iova), run);
-	}
-	pthread_mutex_unlock(&self->mappings_lock);
-	return memory;
+	if (!mapping || (write && !mapping->writable))
+		return NULL;
+	mapping->used = true;
+	*run = mapping->length - (iova - mapping->iova);
+	return plv_notifier_run(&mapping->notifier, mapping->memory + (iova - mapping->iova), run);
 }
 
 static void

@@ -255,13 +255,9 @@ int
 erdma_command(struct erdma_device *dev, enum erdma_command command, union erdma_cmd *cmd,
 	      uint64_t results[2])
 {
-	int err;
-
-	pthread_mutex_lock(&dev->cmdq.lock);
-	err = plv_load(&dev->cmdq.dead) ? erdma_refuse_dead(dev)
-					: execute(dev, command, cmd, results);
-	pthread_mutex_unlock(&dev->cmdq.lock);
-	return err;
+	GUARD_MUTEX(&dev->cmdq.lock);
+	return plv_load(&dev->cmdq.dead) ? erdma_refuse_dead(dev)
+					 : execute(dev, command, cmd, results);
 }
 
 int

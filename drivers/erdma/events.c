@@ -169,13 +169,12 @@ serve(struct erdma_device *dev, struct erdma_eq *eq, bool interrupted)
 
 	if (!interrupted && !erdma_eq_has_entry(eq))
 		return 0;
-	pthread_mutex_lock(lock);
+	GUARD_MUTEX(lock);
 
 	const int count = drain(dev, eq, async ? handle_async : handle_completion);
 
 	if (!count && interrupted)
 		arm(eq);
-	pthread_mutex_unlock(lock);
 	return count;
 }
 

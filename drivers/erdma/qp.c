@@ -213,9 +213,8 @@ erdma_qp_reflush(struct erdma_qp *qp)
 {
 	struct erdma_device *dev = device_of(qp);
 
-	pthread_mutex_lock(&dev->event_lock);
+	GUARD_MUTEX(&dev->event_lock);
 	log_refusal(qp, reflush(qp));
-	pthread_mutex_unlock(&dev->event_lock);
 }
 
 /* Under event_lock. Afterwards the QP counts as failed, and the adapter leaves it alone. */
@@ -334,9 +333,12 @@ reset(struct erdma_qp *qp, const struct plv_qp_attr *attr)
 	return 0;
 }
 
-static int
-modify(struct erdma_qp *qp, const struct plv_qp_attr *attr, uint64_t mask)
+int
+erdma_qp_modify(struct plv_qp *base, const struct plv_qp_attr *attr, uint64_t mask)
 {
+	struct erdma_qp *qp = erdma_qp_of(base);
+
+	GUARD_MUTEX(&device_of(qp)->event_lock);
 	if (attr->state == PLV_QPS_RESET)
 		return reset(qp, attr);
 
@@ -354,28 +356,15 @@ modify(struct erdma_qp *qp, const struct plv_qp_attr *attr, uint64_t mask)
 	return device_of(qp)->roce ? modify_roce(qp, attr, mask) : modify_iwarp(qp, attr);
 }
 
-int
-erdma_qp_modify(struct plv_qp *base, const struct plv_qp_attr *attr, uint64_t mask)
-{
-	struct erdma_device *dev = erdma_device_of(base->pd->dev);
-	int err;
-
-	pthread_mutex_lock(&dev->event_lock);
-	err = modify(erdma_qp_of(base), attr, mask);
-	pthread_mutex_unlock(&dev->event_lock);
-	return err;
-}
-
 /* Another thread may have seen the QP fail before the new state was stored over that. */
 void
 erdma_qp_modified(struct plv_qp *base)
 {
 	struct erdma_qp *qp = erdma_qp_of(base);
 
-	pthread_mutex_lock(&device_of(qp)->event_lock);
+	GUARD_MUTEX(&device_of(qp)->event_lock);
 	if (plv_load(&qp->failed))
 		mark_failed(qp);
-	pthread_mutex_unlock(&device_of(qp)->event_lock);
 }
 
 /* Only RoCEv2 firmware can be asked. Under iWARP an unpolled error completion goes unseen. */
@@ -385,7 +374,7 @@ erdma_qp_refresh(struct plv_qp *base)
 	struct erdma_device *dev = erdma_device_of(base->pd->dev);
 	uint64_t results[2];
 
-	pthread_mutex_lock(&dev->event_lock);
+	GUARD_MUTEX(&dev->event_lock);
 	erdma_drain_aeq_locked(dev);
 
 	const uint32_t state = plv_load(&base->state);
@@ -394,5 +383,4 @@ erdma_qp_refresh(struct plv_qp *base)
 	    !erdma_command_word(dev, ERDMA_CMD_QUERY_QP, base->num, results) &&
 	    ERDMA_GET(ERDMA_QUERY_STATE, results[0]) >= ERDMA_ROCE_SQ_ERROR)
 		erdma_qp_fail(erdma_qp_of(base));
-	pthread_mutex_unlock(&dev->event_lock);
 }

@@ -158,10 +158,9 @@ plv_withhold_foreign(int fd)
 	struct stat status;
 	size_t i = 0;
 
-	pthread_mutex_lock(&lock);
+	GUARD_MUTEX(&lock);
 	while (i < MAX_FOREIGN && is_still_open(&sockets[i]))
 		i++;
 	if (i < MAX_FOREIGN && !fstat(fd, &status))
 		sockets[i] = (struct foreign){ fd, status.st_ino };
-	pthread_mutex_unlock(&lock);
 }

@@ -4,6 +4,7 @@
 #define PLV_BASE_UTIL_H
 
 #include <assert.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -24,6 +25,18 @@
 #define plv_load_acquire(p) atomic_load_explicit(p, memory_order_acquire)
 #define plv_store(p, value) atomic_store_explicit(p, value, memory_order_relaxed)
 #define plv_store_release(p, value) atomic_store_explicit(p, value, memory_order_release)
+
+static inline void
+plv_mutex_release(pthread_mutex_t *const *mutex)
+{
+	pthread_mutex_unlock(*mutex);
+}
+
+/* Hold a mutex until the end of the block, like Linux's guard(). */
+#define GUARD_MUTEX(mutex)                                                                         \
+	__attribute__((cleanup(plv_mutex_release))) pthread_mutex_t *const guarded_mutex =         \
+		(mutex);                                                                           \
+	pthread_mutex_lock(guarded_mutex)
 
 static inline uint64_t
 plv_clock_ns(clockid_t clock)

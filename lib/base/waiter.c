@@ -27,10 +27,9 @@ plv_waiter_join(struct plv_waiter *waiter, struct plv_waiters *waiters, const vo
 	waiter->waiters = waiters;
 	waiter->subject = subject;
 	sem_init(&waiter->wakes, 0, 0);
-	pthread_mutex_lock(waiters->lock);
+	GUARD_MUTEX(waiters->lock);
 	plv_store(&waiter->leads, LIST_EMPTY(&waiters->all));
 	LIST_INSERT_HEAD(&waiters->all, waiter, link);
-	pthread_mutex_unlock(waiters->lock);
 }
 
 void

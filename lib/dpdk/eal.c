@@ -201,13 +201,12 @@ plv_eal_join(bool for_dma)
 	if (first && first != getpid())
 		return plv_fail(ENOTSUP, "DPDK was started before fork(), and only the parent can "
 					 "use it: fork first, or exec");
-	pthread_mutex_lock(&lock);
+	GUARD_MUTEX(&lock);
 	plv_store(&joined_by, getpid());
 	if (!*start_failure && !plv_eal_is_running())
 		err = start_on_a_thread(for_dma);
 	if (*start_failure)
 		err = plv_fail(EIO, "cannot start DPDK: %s", start_failure);
-	pthread_mutex_unlock(&lock);
 	return err;
 }
 

@@ -117,11 +117,10 @@ plv_dma_alloc(struct plv_dma_space *space, size_t length, bool contiguous,
 		return alloc_pages(space, length, contiguous, buffer);
 	while ((size_t)1 << slot_shift < length)
 		slot_shift++;
-	pthread_mutex_lock(&space->slab_lock);
+	GUARD_MUTEX(&space->slab_lock);
 	rc = open_slab(space, slot_shift, &slab);
 	if (!rc)
 		take_slot(slab, length, buffer);
-	pthread_mutex_unlock(&space->slab_lock);
 	return rc;
 }
 

@@ -242,20 +242,17 @@ first_fit(struct file *file, uint32_t count)
 static void *
 take_from_shared(uint32_t count, int node)
 {
-	pid_t self = getpid();
-	void *addr = NULL;
+	const pid_t self = getpid();
 	struct file *file;
+	void *addr;
 
-	take_lock();
-	LIST_FOREACH(file, &shared_files, link) {
-		/* The free slots of a file inherited through fork() are the parent's. */
-		if (count < file->no_room_for && file->node == node && file->owner == self)
-			addr = first_fit(file, count);
-		if (addr)
-			break;
-	}
-	drop_lock();
-	return addr;
+	GUARD_MUTEX(&lock);
+	/* The free slots of a file inherited through fork() are the parent's. */
+	LIST_FOREACH(file, &shared_files, link)
+		if (count < file->no_room_for && file->node == node && file->owner == self &&
+		    (addr = first_fit(file, count)))
+			return addr;
+	return NULL;
 }
 
 int
@@ -281,7 +278,7 @@ plv_region_alloc(size_t length, int node, void **addr)
 	if (rc)
 		return rc;
 	*addr = file->backing.base;
-	take_lock();
+	GUARD_MUTEX(&lock);
 	plv_interval_insert(&files, &file->span);
 	if (shared) {
 		LIST_INSERT_HEAD(&shared_files, file, link);
@@ -289,7 +286,6 @@ plv_region_alloc(size_t length, int node, void **addr)
 	} else {
 		file->sole_length = length;
 	}
-	drop_lock();
 	return 0;
 }
 
@@ -346,14 +342,11 @@ plv_region_free(void *addr)
 bool
 plv_region_find(const void *addr, size_t length, struct plv_backing *backing)
 {
-	const struct file *file;
-	bool found;
+	GUARD_MUTEX(&lock);
+	const struct file *file = file_at(addr);
 
-	take_lock();
-	file = file_at(addr);
-	found = file && length <= file->span.end - (uintptr_t)addr;
-	if (found)
-		*backing = file->backing;
-	drop_lock();
-	return found;
+	if (!file || length > file->span.end - (uintptr_t)addr)
+		return false;
+	*backing = file->backing;
+	return true;
 }

@@ -252,9 +252,8 @@ answer_if_named(struct plv_device *dev, void *context)
 	if (dev->id != request->numbers[0])
 		return;
 	request->dev = dev;
-	pthread_mutex_lock(&dev->lock);
+	GUARD_MUTEX(&dev->lock);
 	request->err = request->command->answer(request);
-	pthread_mutex_unlock(&dev->lock);
 }
 
 static int

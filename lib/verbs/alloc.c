@@ -28,6 +28,36 @@ find(struct plv_device *dev, uintptr_t start, uintptr_t end)
 	return node ? *node : NULL;
 }
 
+static int
+record(struct plv_device *dev, uintptr_t start, size_t length)
+{
+	GUARD_DEVICE(dev);
+	struct plv_allocation *allocation = malloc(sizeof(*allocation));
+
+	if (allocation)
+		*allocation = (struct plv_allocation){ .start = start, .end = start + length };
+	if (allocation && tsearch(allocation, &dev->allocations, compare))
+		return 0;
+	free(allocation);
+	return plv_fail(ENOMEM, "out of memory");
+}
+
+static int
+forget(struct plv_device *dev, void *addr)
+{
+	GUARD_DEVICE(dev);
+	struct plv_allocation *allocation = find(dev, (uintptr_t)addr, (uintptr_t)addr + 1);
+
+	if (!allocation || allocation->start != (uintptr_t)addr)
+		return plv_fail(EINVAL, "%p is not from plv_mem_alloc on %s", addr, dev->info.name);
+	if (allocation->regions)
+		return plv_fail(
+			EBUSY, "a region still covers the memory at %p: deregister it first", addr);
+	tdelete(allocation, &dev->allocations, compare);
+	free(allocation);
+	return 0;
+}
+
 int
 plv_mem_alloc(struct plv_device *device, size_t length, void **addr)
 {
@@ -45,20 +75,10 @@ plv_mem_alloc(struct plv_device *device, size_t length, void **addr)
 	if (err)
 		return err;
 
-	struct plv_allocation *allocation = malloc(sizeof(*allocation));
-	bool recorded = false;
-
-	if (allocation) {
-		*allocation = (struct plv_allocation){ .start = (uintptr_t)memory,
-						       .end = (uintptr_t)memory + length };
-		plv_device_lock(device);
-		recorded = tsearch(allocation, &device->allocations, compare);
-		plv_device_unlock(device);
-	}
-	if (!recorded) {
-		free(allocation);
+	err = record(device, (uintptr_t)memory, length);
+	if (err) {
 		plv_region_free(memory);
-		return plv_fail(ENOMEM, "out of memory");
+		return err;
 	}
 	*addr = memory;
 	return 0;
@@ -73,25 +93,12 @@ plv_mem_free(struct plv_device *device, void *addr)
 	if (!addr)
 		return 0;
 	PLV_REQUIRE_OWNER(device);
-	plv_device_lock(device);
 
-	struct plv_allocation *allocation = find(device, (uintptr_t)addr, (uintptr_t)addr + 1);
-	int err = 0;
+	const int err = forget(device, addr);
 
-	if (!allocation || allocation->start != (uintptr_t)addr)
-		err = plv_fail(EINVAL, "%p is not from plv_mem_alloc on %s", addr,
-			       device->info.name);
-	else if (allocation->regions)
-		err = plv_fail(EBUSY, "a region still covers the memory at %p: deregister it first",
-			       addr);
-	else
-		tdelete(allocation, &device->allocations, compare);
-	plv_device_unlock(device);
-	if (err)
-		return err;
-	free(allocation);
-	plv_region_free(addr);
-	return 0;
+	if (!err)
+		plv_region_free(addr);
+	return err;
 }
 
 size_t

@@ -134,15 +134,13 @@ void
 plv_device_own(struct plv_device *dev)
 {
 	dev->owner = plv_pid;
-	pthread_mutex_lock(&lock);
+	GUARD_MUTEX(&lock);
 	LIST_INSERT_HEAD(&devices, dev, in_process);
-	pthread_mutex_unlock(&lock);
 }
 
 void
 plv_device_disown(struct plv_device *dev)
 {
-	pthread_mutex_lock(&lock);
+	GUARD_MUTEX(&lock);
 	LIST_REMOVE(dev, in_process);
-	pthread_mutex_unlock(&lock);
 }

@@ -34,7 +34,7 @@ create(struct plv_poller *poller, const struct plv_cq_attr *attr, bool detached,
 	c->detached = detached;
 	c->grows = !a.depth && dev->ops->cq_resize;
 	c->depth = a.depth ?: RTE_MIN((uint32_t)DEFAULT_DEPTH, dev->info.max_cq_depth);
-	plv_control_begin(poller);
+	GUARD_POLLER(poller);
 	err = plv_check_room(dev, "max_cq", dev->count.cqs, dev->info.max_cq)
 		      ?: dev->ops->cq_create(c);
 	if (!err) {
@@ -44,7 +44,6 @@ create(struct plv_poller *poller, const struct plv_cq_attr *attr, bool detached,
 		poller->users++;
 		*cq = c;
 	}
-	plv_control_end(poller);
 	if (err)
 		free(c);
 	return err;
@@ -56,20 +55,22 @@ plv_cq_create(struct plv_poller *poller, const struct plv_cq_attr *attr, struct 
 	return create(poller, attr, false, cq);
 }
 
+static int
+ensure_runner(struct plv_poller *poller)
+{
+	GUARD_POLLER(poller);
+	return poller->runner || plv_poller_is_remote(poller)
+		       ? 0
+		       : plv_runner_start(poller, PLV_ANY_CPU);
+}
+
 /* Somebody must take an adapter's interrupts for it, so there the poller gets its thread now. */
 int
 plv_cq_create_detached(struct plv_poller *poller, const struct plv_cq_attr *attr,
 		       struct plv_cq **cq)
 {
 	PLV_REQUIRE_OWNER(poller->dev);
-	plv_control_begin(poller);
-
-	const int err = poller->runner || plv_poller_is_remote(poller)
-				? 0
-				: plv_runner_start(poller, PLV_ANY_CPU);
-
-	plv_control_end(poller);
-	return err ?: create(poller, attr, true, cq);
+	return ensure_runner(poller) ?: create(poller, attr, true, cq);
 }
 
 int
@@ -81,9 +82,7 @@ plv_cq_destroy(struct plv_cq *cq)
 
 	struct plv_poller *poller = cq->poller;
 	struct plv_device *dev = poller->dev;
-
-	plv_control_begin(poller);
-
+	GUARD_POLLER(poller);
 	int err = cq->users ? plv_fail(EBUSY, "a QP still uses the CQ: destroy it first")
 			    : dev->ops->cq_destroy(cq);
 
@@ -95,7 +94,6 @@ plv_cq_destroy(struct plv_cq *cq)
 		poller->users--;
 		free(cq);
 	}
-	plv_control_end(poller);
 	return err;
 }
 
@@ -111,7 +109,7 @@ plv_cq_resize(struct plv_cq *cq, uint32_t depth)
 		return plv_fail(ENOTSUP, "%s cannot resize a CQ", dev->info.name);
 	if (!depth)
 		return plv_fail(EINVAL, "a CQ's depth cannot be 0");
-	plv_control_begin(cq->poller);
+	GUARD_POLLER(cq->poller);
 	plv_cq_sweep(cq);
 
 	int err =
@@ -119,7 +117,6 @@ plv_cq_resize(struct plv_cq *cq, uint32_t depth)
 			?: dev->ops->cq_resize(cq, depth);
 
 	cq->grows &= err != 0;
-	plv_control_end(cq->poller);
 	return err;
 }
 

@@ -50,34 +50,17 @@ plv_device_fini(struct plv_device *dev)
 	pthread_mutex_destroy(&dev->lock);
 }
 
-void
-plv_device_lock(struct plv_device *dev)
-{
-	pthread_mutex_lock(&dev->lock);
-	dev->cancel_state = cancel_hold(true);
-}
-
-void
-plv_device_unlock(struct plv_device *dev)
-{
-	cancel_release(&dev->cancel_state);
-	pthread_mutex_unlock(&dev->lock);
-}
-
 int
 plv_device_check_unused(struct plv_device *dev)
 {
-	int err = 0;
-
-	plv_device_lock(dev);
+	GUARD_DEVICE(dev);
 	if (dev->count.pollers || dev->count.pds)
-		err = plv_fail(EBUSY, "%s still has %u pollers and %u PDs: destroy them first",
-			       dev->info.name, dev->count.pollers, dev->count.pds);
-	else if (dev->allocations)
-		err = plv_fail(EBUSY, "%s still has memory from plv_mem_alloc: free it first",
-			       dev->info.name);
-	plv_device_unlock(dev);
-	return err;
+		return plv_fail(EBUSY, "%s still has %u pollers and %u PDs: destroy them first",
+				dev->info.name, dev->count.pollers, dev->count.pds);
+	if (dev->allocations)
+		return plv_fail(EBUSY, "%s still has memory from plv_mem_alloc: free it first",
+				dev->info.name);
+	return 0;
 }
 
 int
@@ -94,15 +77,11 @@ plv_port_query(struct plv_device *device, struct plv_port_info *info)
 	PLV_REQUIRE(device);
 	PLV_REQUIRE(info);
 	PLV_REQUIRE_OWNER(device);
-	plv_device_lock(device);
+	GUARD_DEVICE(device);
 	if (device->ops->port_refresh)
 		device->ops->port_refresh(device);
 	plv_store(&device->path_mtu, device->port.path_mtu);
-
-	int err = plv_sized_out(info, &device->port, sizeof(*info), "plv_port_info");
-
-	plv_device_unlock(device);
-	return err;
+	return plv_sized_out(info, &device->port, sizeof(*info), "plv_port_info");
 }
 
 int
@@ -114,12 +93,11 @@ plv_port_set_mtu(struct plv_device *device, uint32_t link_mtu)
 		return plv_fail(ENOTSUP, "%s has no link MTU to set", device->info.name);
 	if (!plv_path_mtu_of_link(link_mtu) || link_mtu > UINT16_MAX)
 		return plv_fail(EINVAL, "link MTU %u is outside 336 to 65535", link_mtu);
-	plv_device_lock(device);
+	GUARD_DEVICE(device);
 
 	int err = device->ops->set_mtu(device, link_mtu);
 
 	plv_store(&device->path_mtu, device->port.path_mtu);
-	plv_device_unlock(device);
 	return err;
 }
 
@@ -145,10 +123,6 @@ plv_device_counters(struct plv_device *device, struct plv_counter *counters, uns
 	PLV_REQUIRE_OWNER(device);
 	if (capacity)
 		PLV_REQUIRE(counters);
-	plv_device_lock(device);
-
-	int err = device->ops->counters(device, &list);
-
-	plv_device_unlock(device);
-	return err ?: (int)list.count;
+	GUARD_DEVICE(device);
+	return device->ops->counters(device, &list) ?: (int)list.count;
 }

@@ -128,7 +128,6 @@ struct plv_device {
 	_Atomic uint32_t path_mtu; /* the port's as last seen, for the data path */
 
 	pthread_mutex_t lock;
-	int cancel_state; /* what the holder of `lock` had before */
 	LIST_HEAD(, plv_poller) pollers;
 	LIST_HEAD(, plv_cq) cqs;
 	LIST_HEAD(, plv_qp) qps;
@@ -168,7 +167,6 @@ struct plv_poller {
 	_Atomic uint32_t
 		delegated_polls;     /* for so many more polls it is thought to be going to sleep */
 	struct plv_biased_lock lock; /* of a thread-safe poller */
-	_Atomic bool *control_mark;  /* what plv_control_end() releases it by */
 	uint32_t empty_polls;	     /* in a row */
 	uint64_t yield_at;	     /* if they go on until then */
 	struct plv_runner *runner;

@@ -85,12 +85,11 @@ plv_forget_events(struct plv_device *dev, struct plv_own_events *events)
 {
 	struct plv_queued_event *next;
 
-	pthread_mutex_lock(&dev->event_lock);
+	GUARD_MUTEX(&dev->event_lock);
 	for (struct plv_queued_event *queued = LIST_FIRST(events); queued; queued = next) {
 		next = LIST_NEXT(queued, own_link);
 		drop_event(dev, queued);
 	}
-	pthread_mutex_unlock(&dev->event_lock);
 }
 
 int
@@ -100,21 +99,18 @@ plv_device_next_event(struct plv_device *device, struct plv_event *event)
 	PLV_REQUIRE(event);
 	PLV_REQUIRE_OWNER(device);
 	if (device->ops->collect_events) {
-		plv_device_lock(device);
+		GUARD_DEVICE(device);
 		device->ops->collect_events(device);
-		plv_device_unlock(device);
 	}
-	pthread_mutex_lock(&device->event_lock);
+	GUARD_MUTEX(&device->event_lock);
 
 	struct plv_queued_event *queued = TAILQ_FIRST(&device->events);
-	int found = queued != NULL;
 
-	if (found) {
-		*event = queued->event;
-		drop_event(device, queued);
-	}
-	pthread_mutex_unlock(&device->event_lock);
-	return found;
+	if (!queued)
+		return 0;
+	*event = queued->event;
+	drop_event(device, queued);
+	return 1;
 }
 
 int
@@ -174,10 +170,9 @@ drop_firing(struct plv_cq *cq)
 void
 plv_forget_firing(struct plv_cq *cq)
 {
-	pthread_mutex_lock(&cq->poller->fired_lock);
+	GUARD_MUTEX(&cq->poller->fired_lock);
 	if (cq->has_fired)
 		drop_firing(cq);
-	pthread_mutex_unlock(&cq->poller->fired_lock);
 }
 
 int
@@ -185,13 +180,12 @@ plv_poller_next_cq(struct plv_poller *poller, struct plv_cq **cq)
 {
 	PLV_REQUIRE(poller);
 	PLV_REQUIRE_OWNER(poller->dev);
-	pthread_mutex_lock(&poller->fired_lock);
+	GUARD_MUTEX(&poller->fired_lock);
 
 	struct plv_cq *first = TAILQ_FIRST(&poller->fired);
 
 	if (first)
 		drop_firing(first);
-	pthread_mutex_unlock(&poller->fired_lock);
 	if (cq)
 		*cq = first;
 	return first != NULL;

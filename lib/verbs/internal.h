@@ -25,13 +25,24 @@ void *plv_object_alloc(size_t driver_size, size_t public_size);
 void plv_device_own(struct plv_device *dev);
 void plv_device_disown(struct plv_device *dev);
 
-/* The holder of a device's lock cannot be cancelled. */
-void plv_device_lock(struct plv_device *dev);
-void plv_device_unlock(struct plv_device *dev);
+/* Hold the device's lock until the end of the block. Its holder cannot be cancelled. */
+#define GUARD_DEVICE(dev)                                                                          \
+	NO_CANCEL;                                                                                 \
+	GUARD_MUTEX(&(dev)->lock)
 
-/* Take the device's lock and exclude the poller's data path, for a control operation. */
-void plv_control_begin(struct plv_poller *poller);
-void plv_control_end(struct plv_poller *poller);
+struct plv_pause {
+	struct plv_poller *poller;
+	_Atomic bool *mark;
+};
+
+struct plv_pause plv_poller_pause(struct plv_poller *poller);
+void plv_poller_resume(const struct plv_pause *pause);
+
+/* The same, with the poller's data path excluded as well: for a control operation. */
+#define GUARD_POLLER(poller)                                                                       \
+	GUARD_DEVICE((poller)->dev);                                                               \
+	__attribute__((cleanup(plv_poller_resume), unused)) const struct plv_pause paused =        \
+		plv_poller_pause(poller)
 
 /* Run the data path once, as the owner of the gate. */
 int plv_engine_step(struct plv_poller *poller);

@@ -132,10 +132,8 @@ plv_qp_modify(struct plv_qp *qp, const struct plv_qp_attr *attr, uint64_t mask)
 
 	if (err)
 		return err;
-	plv_control_begin(qp->poller);
-	err = modify(qp, &wanted, mask);
-	plv_control_end(qp->poller);
-	return err;
+	GUARD_POLLER(qp->poller);
+	return modify(qp, &wanted, mask);
 }
 
 int
@@ -143,12 +141,9 @@ plv_qp_query(struct plv_qp *qp, struct plv_qp_attr *attr, struct plv_qp_init *in
 {
 	PLV_REQUIRE(qp);
 	PLV_REQUIRE_OWNER(qp->pd->dev);
-	plv_control_begin(qp->poller);
+	GUARD_POLLER(qp->poller);
 
 	struct plv_qp_attr now = current_attr(qp);
-
-	plv_control_end(qp->poller);
-
 	int err = attr ? plv_sized_out(attr, &now, sizeof(now), "plv_qp_attr") : 0;
 
 	return err || !init ? err : plv_sized_out(init, &qp->init, sizeof(*init), "plv_qp_init");

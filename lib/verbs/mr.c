@@ -70,7 +70,7 @@ plv_mr_make(struct plv_pd *pd, int (*fill)(struct plv_mr *mr, const void *arg), 
 	if (!m)
 		return -ENOMEM;
 	m->pd = pd;
-	plv_device_lock(dev);
+	GUARD_DEVICE(dev);
 
 	int err = plv_check_room(dev, "max_mr", dev->count.mrs, dev->info.max_mr) ?: fill(m, arg);
 
@@ -82,7 +82,6 @@ plv_mr_make(struct plv_pd *pd, int (*fill)(struct plv_mr *mr, const void *arg), 
 		pd->users++;
 		*mr = m;
 	}
-	plv_device_unlock(dev);
 	return err;
 }
 
@@ -145,10 +144,11 @@ plv_mr_alloc(struct plv_pd *pd, uint32_t max_pages, struct plv_mr **mr)
 		?: plv_mr_make(pd, fill_empty, &max_pages, mr);
 }
 
-/* Under the device's lock. On failure the region keeps its old memory. */
+/* On failure the region keeps its old memory. */
 static int
 remap(struct plv_mr *mr, const struct plv_mr_layout *layout)
 {
+	GUARD_DEVICE(mr->pd->dev);
 	struct plv_mr other = { .pd = mr->pd };
 	int err = plv_allocations_hold(&other, layout) ?: mr->pd->dev->ops->mr_map(mr, layout);
 
@@ -188,10 +188,7 @@ plv_mr_map(struct plv_mr *mr, const struct plv_mr_layout *layout)
 				"the memory spans %" PRIu64
 				" pages, but the region was made for %u (max_pages)",
 				pages_touched(&l, PLV_PAGE_SIZE), mr->max_pages);
-	plv_device_lock(dev);
-	err = remap(mr, &l);
-	plv_device_unlock(dev);
-	return err;
+	return remap(mr, &l);
 }
 
 int
@@ -202,9 +199,7 @@ plv_mr_dereg(struct plv_mr *mr)
 	PLV_REQUIRE_OWNER(mr->pd->dev);
 
 	struct plv_device *dev = mr->pd->dev;
-
-	plv_device_lock(dev);
-
+	GUARD_DEVICE(dev);
 	int err = dev->ops->mr_dereg(mr);
 
 	if (!err) {
@@ -213,7 +208,6 @@ plv_mr_dereg(struct plv_mr *mr)
 		mr->pd->users--;
 		free(mr);
 	}
-	plv_device_unlock(dev);
 	return err;
 }
 

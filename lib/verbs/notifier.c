@@ -77,23 +77,18 @@ on_unmapping(uintptr_t start, uintptr_t end)
 	pthread_mutex_unlock(&lock);
 	if (!unmapping.is_news)
 		return;
-	pthread_mutex_lock(&users_lock);
+	GUARD_MUTEX(&users_lock);
 	TAILQ_FOREACH(user, &users, link) {
 		plv_gate_lock(user->gate);
 		plv_gate_unlock(user->gate);
 	}
-	pthread_mutex_unlock(&users_lock);
 }
 
 static bool
 is_watched(uintptr_t start, uintptr_t end)
 {
-	pthread_mutex_lock(&lock);
-
-	const bool found = plv_interval_find(notifiers, start, end);
-
-	pthread_mutex_unlock(&lock);
-	return found;
+	GUARD_MUTEX(&lock);
+	return plv_interval_find(notifiers, start, end);
 }
 
 static void
@@ -111,9 +106,8 @@ frees_a_region(uintptr_t start, uintptr_t end)
 {
 	bool is_news = false;
 
-	pthread_mutex_lock(&lock);
+	GUARD_MUTEX(&lock);
 	plv_interval_each(notifiers, start, end, note_freeing, &is_news);
-	pthread_mutex_unlock(&lock);
 	return is_news;
 }
 
@@ -142,15 +136,13 @@ before_heap_change(const void *block, size_t size)
 static void
 note_lower_break(void)
 {
-	pthread_mutex_lock(&lock);
-
+	GUARD_MUTEX(&lock);
 	struct unmapping unmapping = { (uintptr_t)sbrk(0), plv_load(&heap_top), false };
 
 	if (unmapping.start < unmapping.end) {
 		plv_interval_each(notifiers, unmapping.start, unmapping.end, notify, &unmapping);
 		plv_store(&heap_top, unmapping.start);
 	}
-	pthread_mutex_unlock(&lock);
 }
 
 static void
@@ -198,14 +190,13 @@ plv_notifier_add(struct plv_notifier *notifier, const struct plv_notifier_ops *o
 	notifier->ops = ops;
 	notifier->was_freed = false;
 	plv_store(&notifier->hole_count, 0);
-	pthread_mutex_lock(&lock);
+	GUARD_MUTEX(&lock);
 	plv_interval_insert(&notifiers, &notifier->range);
 
 	const uintptr_t program_break = (uintptr_t)sbrk(0);
 
 	if (start < program_break)
 		plv_store(&heap_top, RTE_MAX(plv_load(&heap_top), RTE_MIN(end, program_break)));
-	pthread_mutex_unlock(&lock);
 }
 
 void
@@ -213,10 +204,9 @@ plv_notifier_remove(struct plv_notifier *notifier)
 {
 	if (!notifier->ops)
 		return;
-	pthread_mutex_lock(&lock);
+	GUARD_MUTEX(&lock);
 	plv_interval_remove(&notifiers, &notifier->range);
 	notifier->ops = NULL;
-	pthread_mutex_unlock(&lock);
 }
 
 void *
@@ -239,15 +229,13 @@ void
 plv_memory_user_add(struct plv_memory_user *user, struct plv_gate *gate)
 {
 	user->gate = gate;
-	pthread_mutex_lock(&users_lock);
+	GUARD_MUTEX(&users_lock);
 	TAILQ_INSERT_TAIL(&users, user, link);
-	pthread_mutex_unlock(&users_lock);
 }
 
 void
 plv_memory_user_remove(struct plv_memory_user *user)
 {
-	pthread_mutex_lock(&users_lock);
+	GUARD_MUTEX(&users_lock);
 	TAILQ_REMOVE(&users, user, link);
-	pthread_mutex_unlock(&users_lock);
 }

@@ -14,7 +14,7 @@ plv_pd_create(struct plv_device *device, struct plv_pd **pd)
 	if (!p)
 		return -ENOMEM;
 	p->dev = device;
-	plv_device_lock(device);
+	GUARD_DEVICE(device);
 	p->id = ++device->last_pd_id ?: ++device->last_pd_id;
 
 	int err = plv_check_room(device, "max_pd", device->count.pds, device->info.max_pd);
@@ -25,7 +25,6 @@ plv_pd_create(struct plv_device *device, struct plv_pd **pd)
 		device->count.pds++;
 		*pd = p;
 	}
-	plv_device_unlock(device);
 	if (err)
 		free(p);
 	return err;
@@ -39,21 +38,17 @@ plv_pd_destroy(struct plv_pd *pd)
 	PLV_REQUIRE_OWNER(pd->dev);
 
 	struct plv_device *dev = pd->dev;
-	int err = 0;
 
-	plv_device_lock(dev);
-	if (pd->users) {
-		err = plv_fail(EBUSY,
-			       "the PD still has %u regions, QPs, SRQs or AHs: destroy them first",
-			       pd->users);
-	} else {
-		if (dev->ops->pd_destroy)
-			dev->ops->pd_destroy(pd);
-		dev->count.pds--;
-		free(pd);
-	}
-	plv_device_unlock(dev);
-	return err;
+	GUARD_DEVICE(dev);
+	if (pd->users)
+		return plv_fail(EBUSY,
+				"the PD still has %u regions, QPs, SRQs or AHs: destroy them first",
+				pd->users);
+	if (dev->ops->pd_destroy)
+		dev->ops->pd_destroy(pd);
+	dev->count.pds--;
+	free(pd);
+	return 0;
 }
 
 int
@@ -77,7 +72,7 @@ plv_ah_create(struct plv_pd *pd, const struct plv_av *av, struct plv_ah **ah)
 	a->pd = pd;
 	a->av = *av;
 	a->av.hop_limit = av->hop_limit ?: PLV_DEFAULT_HOP_LIMIT;
-	plv_device_lock(dev);
+	GUARD_DEVICE(dev);
 	err = plv_check_room(dev, "max_ah", dev->count.ahs, dev->info.max_ah);
 	if (!err && dev->ops->ah_create)
 		err = dev->ops->ah_create(a);
@@ -87,7 +82,6 @@ plv_ah_create(struct plv_pd *pd, const struct plv_av *av, struct plv_ah **ah)
 		pd->users++;
 		*ah = a;
 	}
-	plv_device_unlock(dev);
 	if (err)
 		free(a);
 	return err;
@@ -101,9 +95,7 @@ plv_ah_destroy(struct plv_ah *ah)
 	PLV_REQUIRE_OWNER(ah->pd->dev);
 
 	struct plv_device *dev = ah->pd->dev;
-
-	plv_device_lock(dev);
-
+	GUARD_DEVICE(dev);
 	int err = dev->ops->ah_destroy ? dev->ops->ah_destroy(ah) : 0;
 
 	if (!err) {
@@ -111,6 +103,5 @@ plv_ah_destroy(struct plv_ah *ah)
 		ah->pd->users--;
 		free(ah);
 	}
-	plv_device_unlock(dev);
 	return err;
 }

@@ -168,9 +168,8 @@ plv_qp_create_numbered(struct plv_pd *pd, const struct plv_qp_init *init, uint32
 	q->num = i.type == PLV_QPT_GSI ? PLV_GSI_QPN : num;
 	q->init = i;
 	q->opcodes = opcodes_of(pd->dev, i.type);
-	plv_control_begin(q->poller);
+	GUARD_POLLER(q->poller);
 	err = create_in_driver(q);
-	plv_control_end(q->poller);
 	if (err)
 		free(q);
 	else
@@ -199,9 +198,7 @@ plv_qp_destroy(struct plv_qp *qp)
 				qp->num);
 
 	struct plv_poller *poller = qp->poller;
-
-	plv_control_begin(poller);
-
+	GUARD_POLLER(poller);
 	int err = poller->dev->ops->qp_destroy(qp);
 
 	if (!err) {
@@ -210,7 +207,6 @@ plv_qp_destroy(struct plv_qp *qp)
 		plv_cqs_release(&qp->init);
 		free(qp);
 	}
-	plv_control_end(poller);
 	return err;
 }
 
@@ -223,20 +219,17 @@ plv_qp_hold(struct plv_qp *qp, int change)
 void
 plv_qp_watch(struct plv_qp *qp, struct plv_qp_watcher *watcher)
 {
-	pthread_mutex_lock(&qp->pd->dev->event_lock);
+	GUARD_MUTEX(&qp->pd->dev->event_lock);
 	qp->watcher = watcher;
-	pthread_mutex_unlock(&qp->pd->dev->event_lock);
 }
 
 void
 plv_qp_failed(struct plv_qp *qp)
 {
 	NO_CANCEL;
-
-	pthread_mutex_lock(&qp->pd->dev->event_lock);
+	GUARD_MUTEX(&qp->pd->dev->event_lock);
 	if (qp->watcher)
 		qp->watcher->on_failure(qp->watcher);
-	pthread_mutex_unlock(&qp->pd->dev->event_lock);
 }
 
 uint32_t

@@ -36,7 +36,7 @@ plv_srq_create(struct plv_pd *pd, struct plv_poller *poller, const struct plv_sr
 	s->attr = a;
 	s->attr.max_wr = a.max_wr ?: PLV_DEFAULT_QUEUE_DEPTH;
 	s->attr.max_sge = a.max_sge ?: 1;
-	plv_control_begin(poller);
+	GUARD_POLLER(poller);
 	err = plv_check_room(dev, "max_srq", dev->count.srqs, dev->info.max_srq)
 		      ?: dev->ops->srq_create(s);
 	if (!err) {
@@ -47,7 +47,6 @@ plv_srq_create(struct plv_pd *pd, struct plv_poller *poller, const struct plv_sr
 		pd->users++;
 		*srq = s;
 	}
-	plv_control_end(poller);
 	if (err)
 		free(s);
 	return err;
@@ -62,22 +61,18 @@ plv_srq_destroy(struct plv_srq *srq)
 
 	struct plv_poller *poller = srq->poller;
 	struct plv_device *dev = poller->dev;
-	int err = 0;
 
-	plv_control_begin(poller);
-	if (srq->users) {
-		err = plv_fail(EBUSY, "%u QPs still use the SRQ: destroy them first", srq->users);
-	} else {
-		dev->ops->srq_destroy(srq);
-		plv_forget_events(dev, &srq->own_events);
-		LIST_REMOVE(srq, link);
-		dev->count.srqs--;
-		poller->users--;
-		srq->pd->users--;
-		free(srq);
-	}
-	plv_control_end(poller);
-	return err;
+	GUARD_POLLER(poller);
+	if (srq->users)
+		return plv_fail(EBUSY, "%u QPs still use the SRQ: destroy them first", srq->users);
+	dev->ops->srq_destroy(srq);
+	plv_forget_events(dev, &srq->own_events);
+	LIST_REMOVE(srq, link);
+	dev->count.srqs--;
+	poller->users--;
+	srq->pd->users--;
+	free(srq);
+	return 0;
 }
 
 int
@@ -88,8 +83,7 @@ plv_srq_arm(struct plv_srq *srq, uint32_t limit)
 	if (limit > srq->attr.max_wr)
 		return plv_fail(EINVAL, "limit %u is above the SRQ's max_wr of %u", limit,
 				srq->attr.max_wr);
-	plv_control_begin(srq->poller);
+	GUARD_POLLER(srq->poller);
 	srq->poller->dev->ops->srq_arm(srq, limit);
-	plv_control_end(srq->poller);
 	return 0;
 }

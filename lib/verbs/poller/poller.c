@@ -54,30 +54,24 @@ static int
 attach(struct plv_poller *poller)
 {
 	struct plv_device *dev = poller->dev;
-
-	plv_device_lock(dev);
-
+	GUARD_DEVICE(dev);
 	int err = plv_check_room(dev, "max_pollers", dev->count.pollers, dev->info.max_pollers);
 
-	if (!err) {
-		link_at_free_index(dev, poller);
-		err = dev->ops->poller_create(poller);
-		if (err)
-			unlink_poller(poller);
-	}
-	plv_device_unlock(dev);
+	if (err)
+		return err;
+	link_at_free_index(dev, poller);
+	err = dev->ops->poller_create(poller);
+	if (err)
+		unlink_poller(poller);
 	return err;
 }
 
 static void
 detach(struct plv_poller *poller)
 {
-	struct plv_device *dev = poller->dev;
-
-	plv_device_lock(dev);
-	dev->ops->poller_destroy(poller);
+	GUARD_DEVICE(poller->dev);
+	poller->dev->ops->poller_destroy(poller);
 	unlink_poller(poller);
-	plv_device_unlock(dev);
 }
 
 static void
@@ -185,24 +179,21 @@ plv_poller_unlock_and_wake(struct plv_poller *poller)
 	plv_poller_wake(poller);
 }
 
-void
-plv_control_begin(struct plv_poller *poller)
+struct plv_pause
+plv_poller_pause(struct plv_poller *poller)
 {
-	plv_device_lock(poller->dev);
-
-	_Atomic bool *mark = plv_poller_lock(poller);
+	const struct plv_pause pause = { poller, plv_poller_lock(poller) };
 
 	plv_gate_lock(&poller->gate);
-	poller->control_mark = mark;
+	return pause;
 }
 
 void
-plv_control_end(struct plv_poller *poller)
+plv_poller_resume(const struct plv_pause *pause)
 {
 	/* The operation may have started a timer or released queued work. */
-	plv_poller_unlock_and_wake(poller);
-	plv_poller_unlock(poller->control_mark);
-	plv_device_unlock(poller->dev);
+	plv_poller_unlock_and_wake(pause->poller);
+	plv_poller_unlock(pause->mark);
 }
 
 void

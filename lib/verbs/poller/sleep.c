@@ -45,12 +45,8 @@ plv_poller_arm(struct plv_poller *poller)
 	PLV_REQUIRE_OWNER(poller->dev);
 	if (!may_sleep(poller))
 		return PLV_READY_WORK;
-	pthread_mutex_lock(&poller->fired_lock);
-
-	bool fired = !TAILQ_EMPTY(&poller->fired);
-
-	pthread_mutex_unlock(&poller->fired_lock);
-	return fired ? PLV_READY_FIRED : PLV_READY_NONE;
+	GUARD_MUTEX(&poller->fired_lock);
+	return TAILQ_EMPTY(&poller->fired) ? PLV_READY_NONE : PLV_READY_FIRED;
 }
 
 static int

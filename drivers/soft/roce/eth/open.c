@@ -63,25 +63,21 @@ eth_refresh(struct roce_link *base, struct plv_port_info *info)
 {
 	struct eth_port *port = ((struct eth_link *)base)->port;
 
-	pthread_mutex_lock(&port->lock);
+	GUARD_MUTEX(&port->lock);
 	eth_watch_look(port);
 	info->link_up = plv_load(&port->link_up);
 	info->link_mtu = base->link_mtu = port->mtu;
 	memcpy(info->mac, &port->mac, sizeof(info->mac));
-	pthread_mutex_unlock(&port->lock);
 }
 
 static int
 eth_set_mtu(struct roce_link *base, uint32_t link_mtu)
 {
 	struct eth_port *port = ((struct eth_link *)base)->port;
-
-	pthread_mutex_lock(&port->lock);
-
+	GUARD_MUTEX(&port->lock);
 	int err = eth_port_set_mtu(port, link_mtu);
 
 	base->link_mtu = port->mtu;
-	pthread_mutex_unlock(&port->lock);
 	return err;
 }
 
@@ -242,9 +238,8 @@ open_link(const struct plv_devargs *args, const struct plv_dpdk_port *host, stru
 	err = roce_device_open(&link->base, args, dev);
 	if (err)
 		return err;
-	pthread_mutex_lock(&link->port->lock);
+	GUARD_MUTEX(&link->port->lock);
 	link->dev = *dev;
-	pthread_mutex_unlock(&link->port->lock);
 	return 0;
 }
 

@@ -156,9 +156,8 @@ eth_port_close(struct eth_port *port)
 		port_free(port);
 		return;
 	}
-	pthread_mutex_lock(&parking_lock);
+	GUARD_MUTEX(&parking_lock);
 	LIST_INSERT_HEAD(&parked_ports, port, parked);
-	pthread_mutex_unlock(&parking_lock);
 }
 
 static struct eth_port *
@@ -166,13 +165,12 @@ unpark(const char *devargs, unsigned int channels)
 {
 	struct eth_port *port;
 
-	pthread_mutex_lock(&parking_lock);
+	GUARD_MUTEX(&parking_lock);
 	LIST_FOREACH(port, &parked_ports, parked)
 		if (strcmp(port->devargs, devargs) == 0 && port->channel_count == channels)
 			break;
 	if (port)
 		LIST_REMOVE(port, parked);
-	pthread_mutex_unlock(&parking_lock);
 	return port;
 }
 
