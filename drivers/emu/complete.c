@@ -177,13 +177,13 @@ bool
 emu_reap(struct emu *emu)
 {
 	struct plv_wc wcs[EMU_BATCH];
-	struct emu_sink *sink;
+	struct emu_shared_cq *shared_cq;
 	bool reaped = false;
 	int count;
 
-	LIST_FOREACH(sink, &emu->now.sinks, link) {
+	LIST_FOREACH(shared_cq, &emu->now.shared_cqs, link) {
 		do {
-			count = plv_cq_poll(sink->cq, wcs, EMU_BATCH);
+			count = plv_cq_poll(shared_cq->cq, wcs, EMU_BATCH);
 			for (int i = 0; i < count; i++)
 				complete(&wcs[i]);
 			reaped |= count > 0;

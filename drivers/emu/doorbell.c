@@ -28,7 +28,7 @@ emu_queue_rung(struct emu_qp *qp, struct emu_queue *queue, uint64_t value)
 
 	emu->stats.doorbells++;
 	queue->last_record = value;
-	emu_qp_watch(qp);
+	emu_qp_activate(qp);
 	if (qp->stopped)
 		return;
 	/* The SQ's and the RQ's values differ only in bits that must be zero or are ignored. */
@@ -85,19 +85,19 @@ takes(struct place place, enum emu_page_role role, int set)
 }
 
 /* The queues that a value may mean, among those that belong at its place. */
-struct claimants {
+struct candidates {
 	struct emu_qp *qp;
 	struct emu_queue *queue;
 	struct emu_cq *cq;
 };
 
 static bool
-find_claimants(struct emu *emu, struct place place, uint64_t value, struct claimants *found)
+find_candidates(struct emu *emu, struct place place, uint64_t value, struct candidates *found)
 {
 	struct emu_qp *qp = emu_find_qp(emu, ERDMA_GET(ERDMA_RQ_DB_QPN, value));
 	struct emu_cq *cq = emu_find_cq(emu, ERDMA_GET(ERDMA_CQ_DB_CQN, value));
 
-	*found = (struct claimants){ .qp = qp };
+	*found = (struct candidates){ .qp = qp };
 	if (qp && takes(place, EMU_PAGE_SQ, qp->page_set))
 		found->queue = &qp->sq;
 	if (qp && takes(place, EMU_PAGE_RQ, qp->page_set))
@@ -132,10 +132,10 @@ report_mismatch(struct emu *emu, const struct emu_ring *record, uint32_t offset,
 static void
 ring_queue(struct emu *emu, uint32_t offset, uint64_t value)
 {
-	struct claimants found;
+	struct candidates found;
 	bool for_queue, for_cq;
 
-	if (!find_claimants(emu, place_of(emu, offset), value, &found))
+	if (!find_candidates(emu, place_of(emu, offset), value, &found))
 		return;
 	for_queue = found.queue && record_holds(emu, &found.queue->record, value);
 	for_cq = found.cq && record_holds(emu, &found.cq->record, value);
@@ -225,25 +225,25 @@ scan_cq(struct emu *emu, struct emu_cq *cq)
 	if (!emu_record_read(emu, &cq->record, &value) || value == cq->last_record)
 		return false;
 	cq->last_record = value;
-	emu_roster_watch(&emu->now.cq_roster, &cq->member, emu->rounds);
+	emu_poll_list_activate(&emu->now.cq_list, &cq->entry, emu->rounds);
 	if (value & ERDMA_CQ_DB_ARM)
 		emu_cq_rung(emu, cq, value);
 	return true;
 }
 
-/* Take a queue's doorbell, check it, and watch the queue that it names. */
+/* Take a queue's doorbell, check it, and activate the queue that it names. */
 static void
 audit_doorbell(struct emu *emu, uint32_t offset)
 {
 	uint64_t value = take_doorbell(emu, offset);
-	struct claimants found;
+	struct candidates found;
 
-	if (!value || !find_claimants(emu, place_of(emu, offset), value, &found))
+	if (!value || !find_candidates(emu, place_of(emu, offset), value, &found))
 		return;
 	if (found.queue)
-		emu_qp_watch(found.qp);
+		emu_qp_activate(found.qp);
 	if (found.cq)
-		emu_roster_watch(&emu->now.cq_roster, &found.cq->member, emu->rounds);
+		emu_poll_list_activate(&emu->now.cq_list, &found.cq->entry, emu->rounds);
 }
 
 /* An SQ's doorbell names the last QP that rang there, which then need not wait for its turn. */
@@ -258,30 +258,30 @@ audit_next_sq_page(struct emu *emu)
 }
 
 static void
-scan_resting_queues(struct emu *emu)
+scan_idle_queues(struct emu *emu)
 {
-	struct emu_roster *qps = &emu->now.qp_roster, *cqs = &emu->now.cq_roster;
+	struct emu_poll_list *qps = &emu->now.qp_list, *cqs = &emu->now.cq_list;
 
 	if (emu->now.page_sets_used)
 		audit_next_sq_page(emu);
-	for (uint32_t n = RTE_MIN(qps->resting_count, EMU_TURNS_PER_ROUND); n; n--) {
-		struct emu_member *turn = emu_roster_next_turn(qps);
-		struct emu_qp *qp = container_of(turn, struct emu_qp, member);
+	for (uint32_t n = RTE_MIN(qps->idle_count, EMU_TURNS_PER_ROUND); n; n--) {
+		struct emu_poll_entry *turn = emu_poll_list_next_turn(qps);
+		struct emu_qp *qp = container_of(turn, struct emu_qp, entry);
 
 		emu_queue_scan(qp, &qp->sq);
 		emu_queue_scan(qp, &qp->rq);
 	}
-	for (uint32_t n = RTE_MIN(cqs->resting_count, EMU_TURNS_PER_ROUND); n; n--) {
-		struct emu_member *turn = emu_roster_next_turn(cqs);
+	for (uint32_t n = RTE_MIN(cqs->idle_count, EMU_TURNS_PER_ROUND); n; n--) {
+		struct emu_poll_entry *turn = emu_poll_list_next_turn(cqs);
 
-		scan_cq(emu, container_of(turn, struct emu_cq, member));
+		scan_cq(emu, container_of(turn, struct emu_cq, entry));
 	}
 }
 
 uint32_t
 emu_rounds_per_lap(const struct emu *emu)
 {
-	uint32_t most = RTE_MAX(emu->now.qp_roster.resting_count, emu->now.cq_roster.resting_count);
+	uint32_t most = RTE_MAX(emu->now.qp_list.idle_count, emu->now.cq_list.idle_count);
 
 	return (most + EMU_TURNS_PER_ROUND - 1) / EMU_TURNS_PER_ROUND;
 }
@@ -290,7 +290,7 @@ bool
 emu_scan_doorbells(struct emu *emu)
 {
 	struct emu_queue *commands = &emu->now.commands;
-	struct emu_member *each, *next;
+	struct emu_poll_entry *each, *next;
 	uint64_t value;
 	bool rung;
 
@@ -306,12 +306,12 @@ emu_scan_doorbells(struct emu *emu)
 	rung |= scan_own_doorbell(emu, ERDMA_REG_CMD_CQ_DOORBELL);
 	for (uint32_t eqn = 0; eqn < emu->config.vectors; eqn++)
 		rung |= scan_own_doorbell(emu, ERDMA_REG_EQ_DOORBELL + eqn * sizeof(uint64_t));
-	if (unlikely(emu->now.qp_roster.resting_count || emu->now.cq_roster.resting_count))
-		scan_resting_queues(emu);
-	for (each = LIST_FIRST(&emu->now.cq_roster.watched); each; each = next) {
+	if (unlikely(emu->now.qp_list.idle_count || emu->now.cq_list.idle_count))
+		scan_idle_queues(emu);
+	for (each = LIST_FIRST(&emu->now.cq_list.active); each; each = next) {
 		next = LIST_NEXT(each, link);
-		rung |= scan_cq(emu, container_of(each, struct emu_cq, member));
-		emu_roster_idle(&emu->now.cq_roster, each, emu->rounds);
+		rung |= scan_cq(emu, container_of(each, struct emu_cq, entry));
+		emu_poll_list_age(&emu->now.cq_list, each, emu->rounds);
 	}
 	return rung;
 }

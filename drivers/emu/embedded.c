@@ -30,7 +30,7 @@
  */
 #define MAX_SPIN_NS (200 * PLV_US)
 #define MIN_SPIN_NS (2 * PLV_US)
-#define VAIN_SPINS_PER_RETRY 64
+#define EMPTY_SPINS_PER_RETRY 64
 #define MIN_NAP_NS (10 * PLV_US)
 #define MAX_NAP_NS (10 * PLV_MS)
 #define NAP_SHARE 8
@@ -226,18 +226,18 @@ run_model(void *context)
 {
 	struct embedded *self = context;
 	uint64_t spin_ns = MAX_SPIN_NS;
-	uint32_t vain_spins = 0;
+	uint32_t empty_spins = 0;
 
 	prctl(PR_SET_NAME, "plv-emu");
 	prctl(PR_SET_TIMERSLACK, PLV_US);
 	while (!plv_load(&self->stopping)) {
-		bool retry = vain_spins % VAIN_SPINS_PER_RETRY == 0;
+		bool retry = empty_spins % EMPTY_SPINS_PER_RETRY == 0;
 		uint64_t limit = retry ? MAX_SPIN_NS : spin_ns;
 		uint64_t idle_ns = await_work(self, limit);
 
 		if (idle_ns > limit) {
 			spin_ns = RTE_MAX(spin_ns / 2, MIN_SPIN_NS);
-			vain_spins++;
+			empty_spins++;
 		} else if (idle_ns) {
 			spin_ns = MAX_SPIN_NS;
 		}

@@ -245,7 +245,7 @@ emu_cmd_create_cq(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2
 	emu_page_set_count(emu, cq->page_set, 1);
 	emu->objects->cqs[cq->ring.number] = cq;
 	LIST_INSERT_HEAD(&emu->now.cqs, cq, link);
-	emu_roster_join(&emu->now.cq_roster, &cq->member);
+	emu_poll_list_join(&emu->now.cq_list, &cq->entry);
 	return 0;
 }
 
@@ -253,7 +253,7 @@ void
 emu_cq_free(struct emu *emu, struct emu_cq *cq)
 {
 	LIST_REMOVE(cq, link);
-	emu_roster_remove(&emu->now.cq_roster, &cq->member);
+	emu_poll_list_remove(&emu->now.cq_list, &cq->entry);
 	emu->objects->cqs[cq->ring.number] = NULL;
 	emu_page_set_count(emu, cq->page_set, -1);
 	cq->eq->users--;

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 
 #include "emu/model.h"
-#include "emu/roster.h"
+#include "emu/poll_list.h"
 #include "erdma/hw.h"
 
 #define EMU_QP_BLOCKS 64
@@ -38,7 +38,7 @@ enum emu_page_role {
 };
 
 /* A translation that is remembered: `length` bytes from `start` are at `host`. */
-struct emu_window {
+struct emu_tlb_entry {
 	uint64_t start;
 	uint64_t length;
 	uint8_t *host;
@@ -47,7 +47,7 @@ struct emu_window {
 
 /* A ring or a doorbell record in the driver's memory. */
 struct emu_ring {
-	struct emu_window window; /* by offset in the ring */
+	struct emu_tlb_entry tlb; /* by offset in the ring */
 	const char *name;
 	uint32_t number;     /* of its QP, CQ or EQ */
 	uint32_t entry_size; /* a power of two */
@@ -73,7 +73,7 @@ struct emu_eq {
 };
 
 struct emu_cq {
-	struct emu_member member;
+	struct emu_poll_entry entry;
 	struct emu_ring record;
 	uint64_t last_record;
 	struct emu_ring ring;
@@ -101,15 +101,15 @@ struct emu_queue {
 };
 
 /* A software CQ, shared by as many QPs as cannot overflow it. */
-struct emu_sink {
+struct emu_shared_cq {
 	struct plv_cq *cq;
 	uint32_t room;
 	uint32_t users;
-	LIST_ENTRY(emu_sink) link;
+	LIST_ENTRY(emu_shared_cq) link;
 };
 
 struct emu_qp {
-	struct emu_member member;
+	struct emu_poll_entry entry;
 	struct emu_qp *next_sender;
 	bool stopped; /* it has failed: only REFLUSH moves its PIs */
 	bool datagram;
@@ -122,11 +122,11 @@ struct emu_qp {
 	struct plv_qp *soft;
 	uint32_t num;
 	uint32_t state;	       /* enum plv_qp_state, as the driver last set it */
-	uint16_t window;       /* how many sends the software QP holds */
+	uint16_t send_depth;   /* how many sends the software QP holds */
 	uint16_t sent, reaped; /* how many it has been given, and has given back */
 	bool failed_read;      /* the READ of a READ with invalidate has been reported */
 	struct plv_ah *own_ah; /* of a datagram QP, for requests that are made to fail */
-	struct emu_sink *sink;
+	struct emu_shared_cq *shared_cq;
 	uint32_t pd;
 	int page_set;
 	LIST_ENTRY(emu_qp) link;
@@ -158,8 +158,8 @@ struct emu_session {
 	bool running;
 	LIST_HEAD(, emu_qp) qps;
 	LIST_HEAD(, emu_cq) cqs; /* without the command CQ */
-	struct emu_roster qp_roster, cq_roster;
-	LIST_HEAD(, emu_sink) sinks;
+	struct emu_poll_list qp_list, cq_list;
+	LIST_HEAD(, emu_shared_cq) shared_cqs;
 	LIST_HEAD(, emu_mr) mrs;
 	uint32_t ah_count;
 	struct emu_queue commands;
@@ -231,9 +231,9 @@ emu_find_cq(const struct emu *emu, uint64_t cqn)
 }
 
 static inline void
-emu_qp_watch(struct emu_qp *qp)
+emu_qp_activate(struct emu_qp *qp)
 {
-	emu_roster_watch(&qp->emu->now.qp_roster, &qp->member, qp->emu->rounds);
+	emu_poll_list_activate(&qp->emu->now.qp_list, &qp->entry, qp->emu->rounds);
 }
 
 /* model.c */
@@ -263,10 +263,10 @@ static inline void *
 emu_ring_entry(struct emu *emu, struct emu_ring *ring, uint32_t index)
 {
 	uint64_t offset = (uint64_t)(index & (ring->depth - 1)) * ring->entry_size;
-	const struct emu_window *window = &ring->window;
+	const struct emu_tlb_entry *tlb = &ring->tlb;
 
-	if (likely(offset - window->start < window->length && window->epoch == emu->epoch))
-		return window->host + (offset - window->start);
+	if (likely(offset - tlb->start < tlb->length && tlb->epoch == emu->epoch))
+		return tlb->host + (offset - tlb->start);
 	return emu_ring_find(emu, ring, offset);
 }
 

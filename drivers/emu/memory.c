@@ -66,7 +66,7 @@ find_page(struct emu *emu, const struct emu_ring *ring, uint64_t n, uint64_t *pa
 
 /* The base is never masked: a kernel's ring is not aligned to the page size that it declares. */
 static void *
-open_window(struct emu *emu, struct emu_ring *ring, uint64_t offset)
+fill_tlb(struct emu *emu, struct emu_ring *ring, uint64_t offset)
 {
 	uint64_t page_size = UINT64_C(1) << ring->page_shift;
 	uint64_t position = ring->first_offset + offset;
@@ -87,19 +87,19 @@ open_window(struct emu *emu, struct emu_ring *ring, uint64_t offset)
 	if (!host)
 		return NULL;
 	run = RTE_MIN(run, page_size - within);
-	ring->window =
-		(struct emu_window){ offset, run - run % ring->entry_size, host, emu->epoch };
+	ring->tlb =
+		(struct emu_tlb_entry){ offset, run - run % ring->entry_size, host, emu->epoch };
 	return host;
 }
 
 void *
 emu_ring_find(struct emu *emu, struct emu_ring *ring, uint64_t offset)
 {
-	void *entry = ring->broken ? NULL : open_window(emu, ring, offset);
+	void *entry = ring->broken ? NULL : fill_tlb(emu, ring, offset);
 
 	if (!entry) {
 		ring->broken = true;
-		ring->window.length = 0;
+		ring->tlb.length = 0;
 	}
 	return entry;
 }
@@ -119,7 +119,7 @@ emu_ring_check(struct emu *emu, struct emu_ring *ring, uint32_t page_count)
 				 " cannot lie in %u pages of 2^%u bytes at level %d",
 				 ring->name, ring->number, size, ring->first_offset, page_count,
 				 ring->page_shift, ring->has_table);
-	for (uint64_t offset = 0; offset < size; offset += ring->window.length)
+	for (uint64_t offset = 0; offset < size; offset += ring->tlb.length)
 		if (!emu_ring_find(emu, ring, offset))
 			return -EFAULT;
 	return 0;

@@ -156,27 +156,27 @@ serve_control(struct emu *emu)
 static bool
 serve_queues(struct emu *emu)
 {
-	struct emu_roster *roster = &emu->now.qp_roster;
-	struct emu_member *each, *next;
+	struct emu_poll_list *list = &emu->now.qp_list;
+	struct emu_poll_entry *each, *next;
 	struct emu_qp *senders = NULL;
 	struct emu_qp *qp;
 	bool worked = false;
 
-	LIST_FOREACH(each, &roster->watched, link) {
-		qp = container_of(each, struct emu_qp, member);
+	LIST_FOREACH(each, &list->active, link) {
+		qp = container_of(each, struct emu_qp, entry);
 		emu_queue_scan(qp, &qp->sq);
 		if (qp->sq.head != qp->sq.pi) {
 			qp->next_sender = senders;
 			senders = qp;
 		}
 	}
-	for (each = LIST_FIRST(&roster->watched); each; each = next) {
+	for (each = LIST_FIRST(&list->active); each; each = next) {
 		next = LIST_NEXT(each, link);
-		qp = container_of(each, struct emu_qp, member);
+		qp = container_of(each, struct emu_qp, entry);
 		emu_queue_scan(qp, &qp->rq);
 		if (qp->rq.head == qp->rq.pi) {
 			if (qp->sq.head == qp->sq.pi)
-				emu_roster_idle(roster, each, emu->rounds);
+				emu_poll_list_age(list, each, emu->rounds);
 			continue;
 		}
 		worked |= emu_feed_receives(qp);
@@ -217,7 +217,7 @@ emu_run(struct emu *emu)
 bool
 emu_prepare_sleep(struct emu *emu, int *fd)
 {
-	struct emu_sink *sink;
+	struct emu_shared_cq *shared_cq;
 	struct plv_cq *fired;
 
 	*fd = -1;
@@ -226,8 +226,8 @@ emu_prepare_sleep(struct emu *emu, int *fd)
 	/* Arming the poller makes progress, and what that completes must not be slept on. */
 	while (plv_poller_next_cq(emu->poller, &fired) > 0)
 		continue;
-	LIST_FOREACH(sink, &emu->now.sinks, link)
-		plv_cq_arm(sink->cq, 0);
+	LIST_FOREACH(shared_cq, &emu->now.shared_cqs, link)
+		plv_cq_arm(shared_cq->cq, 0);
 	*fd = plv_poller_fd(emu->poller);
 	return plv_poller_arm(emu->poller) == 0 && !emu_forward_events(emu);
 }

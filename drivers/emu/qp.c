@@ -4,56 +4,56 @@
 #include "soft/soft.h"
 
 /* Sends wait in the driver's ring, so the software QP need hold only those in flight. */
-#define SEND_WINDOW 256u
-#define SINK_DEPTH 8192u
+#define MAX_SEND_DEPTH 256u
+#define SHARED_CQ_DEPTH 8192u
 
 static uint32_t
 places_of(const struct emu_qp *qp)
 {
-	return qp->window + qp->rq.ring.depth;
+	return qp->send_depth + qp->rq.ring.depth;
 }
 
 static int
-join_sink(struct emu_qp *qp)
+join_shared_cq(struct emu_qp *qp)
 {
 	struct plv_cq_attr attr = { .size = sizeof(attr) };
 	uint64_t total = 0;
-	struct emu_sink *sink;
+	struct emu_shared_cq *shared_cq;
 
-	LIST_FOREACH(sink, &qp->emu->now.sinks, link) {
-		if (sink->room >= places_of(qp))
+	LIST_FOREACH(shared_cq, &qp->emu->now.shared_cqs, link) {
+		if (shared_cq->room >= places_of(qp))
 			break;
-		total += plv_cq_depth(sink->cq);
+		total += plv_cq_depth(shared_cq->cq);
 	}
-	if (!sink) {
-		/* Each round polls every sink, so each new one doubles their room. */
+	if (!shared_cq) {
+		/* Each round polls every shared CQ, so each new one doubles their room. */
 		total = RTE_MIN(total, (uint64_t)qp->emu->soft->info.max_cq_depth);
-		attr.depth = RTE_MAX((uint32_t)total ?: SINK_DEPTH, places_of(qp));
-		sink = calloc(1, sizeof(*sink));
-		if (!sink || plv_cq_create(qp->emu->poller, &attr, &sink->cq)) {
-			free(sink);
+		attr.depth = RTE_MAX((uint32_t)total ?: SHARED_CQ_DEPTH, places_of(qp));
+		shared_cq = calloc(1, sizeof(*shared_cq));
+		if (!shared_cq || plv_cq_create(qp->emu->poller, &attr, &shared_cq->cq)) {
+			free(shared_cq);
 			return -ENOMEM;
 		}
-		sink->room = plv_cq_depth(sink->cq);
-		LIST_INSERT_HEAD(&qp->emu->now.sinks, sink, link);
+		shared_cq->room = plv_cq_depth(shared_cq->cq);
+		LIST_INSERT_HEAD(&qp->emu->now.shared_cqs, shared_cq, link);
 	}
-	sink->room -= places_of(qp);
-	sink->users++;
-	qp->sink = sink;
+	shared_cq->room -= places_of(qp);
+	shared_cq->users++;
+	qp->shared_cq = shared_cq;
 	return 0;
 }
 
 static void
-leave_sink(struct emu_qp *qp)
+leave_shared_cq(struct emu_qp *qp)
 {
-	struct emu_sink *sink = qp->sink;
+	struct emu_shared_cq *shared_cq = qp->shared_cq;
 
-	sink->room += places_of(qp);
-	if (--sink->users)
+	shared_cq->room += places_of(qp);
+	if (--shared_cq->users)
 		return;
-	LIST_REMOVE(sink, link);
-	plv_cq_destroy(sink->cq);
-	free(sink);
+	LIST_REMOVE(shared_cq, link);
+	plv_cq_destroy(shared_cq->cq);
+	free(shared_cq);
 }
 
 static int
@@ -124,7 +124,7 @@ describe(struct emu_qp *qp, const struct erdma_cmd_create_qp *in)
 		return emu_bad_command(qp->emu, "QP %u: there is no type %u", qp->num, type);
 	if (describe_queue(qp, in, ERDMA_QUEUE_SQ) || describe_queue(qp, in, ERDMA_QUEUE_RQ))
 		return -EINVAL;
-	qp->window = (uint16_t)RTE_MIN(qp->sq.ring.depth + 1, SEND_WINDOW);
+	qp->send_depth = (uint16_t)RTE_MIN(qp->sq.ring.depth + 1, MAX_SEND_DEPTH);
 	return describe_pages(qp, in);
 }
 
@@ -152,10 +152,10 @@ create_soft(struct emu_qp *qp, struct plv_pd *pd)
 	struct plv_qp_init init = {
 		.size = sizeof(init),
 		.type = PLV_QPT_RC,
-		.send_cq = qp->sink->cq,
+		.send_cq = qp->shared_cq->cq,
 		.context = qp,
 		.flags = PLV_QP_F_ACK_FIRST,
-		.max_send_wr = qp->window,
+		.max_send_wr = qp->send_depth,
 		.max_recv_wr = qp->rq.ring.depth,
 		.max_send_sge = ERDMA_MAX_SEND_SGE,
 		.max_inline = ERDMA_MAX_INLINE,
@@ -190,13 +190,13 @@ emu_qp_free(struct emu_qp *qp)
 		plv_qp_destroy(qp->soft);
 	if (qp->own_ah)
 		plv_ah_destroy(qp->own_ah);
-	if (qp->sink)
-		leave_sink(qp);
+	if (qp->shared_cq)
+		leave_shared_cq(qp);
 	emu_pd_put(qp->emu, qp->pd);
 	count_uses(qp, -1);
 	qp->emu->objects->qps[qp->num] = NULL;
 	LIST_REMOVE(qp, link);
-	emu_roster_remove(&qp->emu->now.qp_roster, &qp->member);
+	emu_poll_list_remove(&qp->emu->now.qp_list, &qp->entry);
 	free(qp);
 }
 
@@ -218,9 +218,9 @@ emu_cmd_create_qp(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2
 	count_uses(qp, 1);
 	emu->objects->qps[qp->num] = qp;
 	LIST_INSERT_HEAD(&emu->now.qps, qp, link);
-	emu_roster_join(&emu->now.qp_roster, &qp->member);
+	emu_poll_list_join(&emu->now.qp_list, &qp->entry);
 	result[0] = qp->num; /* iWARP's cookie */
-	err = join_sink(qp) ?: create_soft(qp, pd);
+	err = join_shared_cq(qp) ?: create_soft(qp, pd);
 	if (err) {
 		plv_log(PLV_LOG_WARNING, "emu: cannot create QP %u: %s", qp->num, plv_last_error());
 		emu_qp_free(qp);
@@ -251,7 +251,7 @@ emu_cmd_reflush(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2] 
 	/* Linux's delayed work may send it after the QP has been reset. */
 	if (!qp->stopped)
 		return -EBUSY;
-	emu_qp_watch(qp);
+	emu_qp_activate(qp);
 	if (!emu_queue_advance(emu, &qp->sq, (uint16_t)rte_le_to_cpu_32(in->sq_pi)) ||
 	    !emu_queue_advance(emu, &qp->rq, (uint16_t)rte_le_to_cpu_32(in->rq_pi)))
 		return -EINVAL;

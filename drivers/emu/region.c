@@ -9,7 +9,7 @@
 #define STREAMING_LOOKAHEAD PLV_MTT_TABLE_ENTRIES
 
 struct emu_mr {
-	struct emu_window windows[2]; /* by virtual address: for reading, for writing */
+	struct emu_tlb_entry tlb[2]; /* by virtual address: for reading, for writing */
 	struct emu *emu;
 	struct plv_mr *soft;
 	uint32_t index;
@@ -90,10 +90,10 @@ walk(struct emu_mr *mr, uint64_t addr, uint64_t lookahead, struct plv_dma_run *r
 }
 
 static __rte_noinline void *
-open_window(struct emu_mr *mr, uint64_t addr, bool write, uint64_t *run)
+fill_tlb(struct emu_mr *mr, uint64_t addr, bool write, uint64_t *run)
 {
-	struct emu_window *window = &mr->windows[write];
-	bool streaming = addr == window->start + window->length;
+	struct emu_tlb_entry *tlb = &mr->tlb[write];
+	bool streaming = addr == tlb->start + tlb->length;
 	struct plv_dma_run bus = { addr, UINT64_MAX };
 	uint8_t *host;
 
@@ -104,7 +104,7 @@ open_window(struct emu_mr *mr, uint64_t addr, bool write, uint64_t *run)
 	if (!host)
 		return NULL;
 	*run = RTE_MIN(*run, bus.length);
-	*window = (struct emu_window){ addr, *run, host, mr->emu->epoch };
+	*tlb = (struct emu_tlb_entry){ addr, *run, host, mr->emu->epoch };
 	return host;
 }
 
@@ -112,13 +112,13 @@ static void *
 translate(void *context, uint64_t addr, bool write, uint64_t *run)
 {
 	struct emu_mr *mr = context;
-	const struct emu_window *window = &mr->windows[write];
-	uint64_t offset = addr - window->start;
+	const struct emu_tlb_entry *tlb = &mr->tlb[write];
+	uint64_t offset = addr - tlb->start;
 
-	if (unlikely(offset >= window->length || window->epoch != mr->emu->epoch))
-		return open_window(mr, addr, write, run);
-	*run = window->length - offset;
-	return window->host + offset;
+	if (unlikely(offset >= tlb->length || tlb->epoch != mr->emu->epoch))
+		return fill_tlb(mr, addr, write, run);
+	*run = tlb->length - offset;
+	return tlb->host + offset;
 }
 
 static uint32_t
@@ -352,7 +352,7 @@ emu_fast_register(struct emu *emu, const struct erdma_sqe_reg *sqe, uint32_t blo
 	if (soft_mr_remap(mr->soft, key, shape.start, shape.length))
 		return ERDMA_WC_SEND_BAD_KEY;
 	mr->shape = shape;
-	memset(mr->windows, 0, sizeof(mr->windows));
+	memset(mr->tlb, 0, sizeof(mr->tlb));
 	wr->opcode = PLV_WR_REG_MR;
 	wr->num_sge = 0;
 	wr->mr = mr->soft;

@@ -294,7 +294,7 @@ convert(struct emu_qp *qp, struct request *request, struct plv_send_wr *wr)
 	return 2;
 }
 
-/* The window leaves room for all of them, so a post stops short only at a bad request. */
+/* The software QP has room for all of them, so a post stops short only at a bad request. */
 static void
 post(struct emu_qp *qp, struct plv_send_wr *wrs, unsigned int count)
 {
@@ -333,8 +333,8 @@ bool
 emu_feed_sends(struct emu_qp *qp)
 {
 	/* A WQE may take two places. */
-	unsigned int room = RTE_MIN((unsigned int)qp->window - (uint16_t)(qp->sent - qp->reaped),
-				    EMU_BATCH + 1);
+	unsigned int room = RTE_MIN(
+		(unsigned int)qp->send_depth - (uint16_t)(qp->sent - qp->reaped), EMU_BATCH + 1);
 	struct request requests[EMU_BATCH];
 	struct plv_send_wr *wrs = qp->emu->sends;
 	unsigned int count = 0;

@@ -105,7 +105,7 @@ emu_qp_break(struct emu_qp *qp)
 
 /* The driver may not know yet that the QP has failed. Any other bad request is its fault. */
 static int
-judge(struct emu_qp *qp, int err)
+report_refusal(struct emu_qp *qp, int err)
 {
 	struct plv_qp_attr attr = { .size = sizeof(attr) };
 
@@ -168,7 +168,7 @@ connect_iwarp(struct emu_qp *qp, const struct erdma_cmd_modify_iwarp *in)
 	if (attr.dest_qpn == qp->num && plv_gid_equal(&attr.av.dgid, &qp->emu->address))
 		attr.rq_psn = attr.sq_psn;
 	err = move(qp, &attr, PLV_QPS_RTR, PLV_QP_AV | PLV_QP_DEST_QPN | PLV_QP_RQ_PSN);
-	return judge(qp, err ?: move(qp, &attr, PLV_QPS_RTS, PLV_QP_SQ_PSN));
+	return report_refusal(qp, err ?: move(qp, &attr, PLV_QPS_RTS, PLV_QP_SQ_PSN));
 }
 
 static int
@@ -239,7 +239,7 @@ modify_roce(struct emu_qp *qp, const struct erdma_cmd_modify_roce *in, uint32_t 
 	attr.sq_psn = rte_le_to_cpu_32(in->send_psn);
 	attr.rq_psn = rte_le_to_cpu_32(in->recv_psn);
 	attr.dest_qpn = EMU_GET(ERDMA_PEER_QPN, in->peer);
-	return judge(qp, move(qp, &attr, state, mask));
+	return report_refusal(qp, move(qp, &attr, state, mask));
 }
 
 int

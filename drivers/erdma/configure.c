@@ -106,16 +106,17 @@ describe_features(struct erdma_device *dev)
  * those at the other end, or two flows could be the same. Returns how many QPNs that costs.
  */
 static uint32_t
-bar_bad_ports(struct erdma_device *dev)
+reserve_bad_ports(struct erdma_device *dev)
 {
-	uint32_t barred = 0;
+	uint32_t reserved = 0;
 
 	for (uint32_t high = 0; high < dev->qps.limit; high += UINT16_MAX + 1) {
-		barred += erdma_table_bar(&dev->qps, high);
+		reserved += erdma_table_reserve(&dev->qps, high);
 		for (uint32_t i = 0; i < ERDMA_IWARP_PORTS; i++)
-			barred += erdma_table_bar(&dev->qps, high + dev->options.port_base + i);
+			reserved +=
+				erdma_table_reserve(&dev->qps, high + dev->options.port_base + i);
 	}
-	return barred;
+	return reserved;
 }
 
 static int
@@ -149,9 +150,9 @@ make_tables(struct erdma_device *dev, uint32_t blocks, uint32_t ahs, uint32_t dm
 	if (err)
 		return err;
 	/* The local DMA key reaches all mapped memory, so no region may get its index. */
-	info->max_mr -= erdma_table_bar(&dev->mrs, dma_key >> 8);
+	info->max_mr -= erdma_table_reserve(&dev->mrs, dma_key >> 8);
 	if (!dev->roce)
-		info->max_qp -= bar_bad_ports(dev);
+		info->max_qp -= reserve_bad_ports(dev);
 	return 0;
 }
 

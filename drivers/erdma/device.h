@@ -169,7 +169,7 @@ int erdma_table_init(struct erdma_table *table, uint32_t first, uint32_t limit);
 /* Have an empty table draw its numbers at random. */
 int erdma_table_randomize(struct erdma_table *table);
 /* Never draw this number. False if the table would not have anyway. */
-bool erdma_table_bar(struct erdma_table *table, uint32_t number);
+bool erdma_table_reserve(struct erdma_table *table, uint32_t number);
 void erdma_table_fini(struct erdma_table *table);
 /* Take a free number. With `object` NULL it is only chosen, until erdma_table_set(). */
 int erdma_table_add(struct erdma_table *table, void *object, uint32_t *number);

@@ -4,13 +4,13 @@
 
 #define WORD_BITS 64u
 #define GROUP_WORDS 64u
-/* A number rests until at least this part of the table, and at most twice that, has been freed. */
-#define RESTING_PART 8
+/* A number waits until at least this part of the table, and at most twice that, has been freed. */
+#define QUARANTINE_PART 8
 
 /* A bit for each number. */
 struct word {
 	uint64_t free;
-	uint64_t resting[2]; /* freed lately, in two generations */
+	uint64_t quarantined[2]; /* freed lately, in two generations */
 };
 
 /* Counts by group find the nth free number in a few hundred steps, however few there are. */
@@ -55,16 +55,16 @@ age(struct erdma_pool *pool)
 	pool->young_count = 0;
 	for (struct group *group = pool->groups; group < pool->groups + pool->group_count; group++)
 		for (struct word *word = group->words; word < group->words + GROUP_WORDS; word++)
-			if (word->resting[pool->young]) {
-				make_free(pool, group, word, word->resting[pool->young]);
-				word->resting[pool->young] = 0;
+			if (word->quarantined[pool->young]) {
+				make_free(pool, group, word, word->quarantined[pool->young]);
+				word->quarantined[pool->young] = 0;
 			}
 }
 
 static bool
 draw(struct erdma_pool *pool, uint32_t *number)
 {
-	/* Rather than fail, cut a rest short. */
+	/* Rather than fail, end a quarantine early. */
 	for (int generation = 0; generation < 2 && !pool->free_count; generation++)
 		age(pool);
 	if (!pool->free_count)
@@ -89,12 +89,12 @@ draw(struct erdma_pool *pool, uint32_t *number)
 }
 
 static void
-rest(struct erdma_table *table, uint32_t number)
+quarantine(struct erdma_table *table, uint32_t number)
 {
 	struct erdma_pool *pool = table->pool;
 
-	word_of(pool, number)->resting[pool->young] |= ERDMA_BIT(number % WORD_BITS);
-	if (++pool->young_count >= table->limit / RESTING_PART)
+	word_of(pool, number)->quarantined[pool->young] |= ERDMA_BIT(number % WORD_BITS);
+	if (++pool->young_count >= table->limit / QUARANTINE_PART)
 		age(pool);
 }
 
@@ -120,12 +120,12 @@ erdma_table_randomize(struct erdma_table *table)
 		make_free(pool, group_of(pool, number), word_of(pool, number),
 			  UINT64_MAX >> (WORD_BITS - RTE_MIN(table->limit - number, WORD_BITS)));
 	for (uint32_t number = 0; number < table->first; number++)
-		erdma_table_bar(table, number);
+		erdma_table_reserve(table, number);
 	return 0;
 }
 
 bool
-erdma_table_bar(struct erdma_table *table, uint32_t number)
+erdma_table_reserve(struct erdma_table *table, uint32_t number)
 {
 	struct erdma_pool *pool = table->pool;
 	const uint64_t bit = ERDMA_BIT(number % WORD_BITS);
@@ -149,9 +149,9 @@ void
 erdma_table_set(struct erdma_table *table, uint32_t number, void *object)
 {
 	if (table->pool && object)
-		erdma_table_bar(table, number);
+		erdma_table_reserve(table, number);
 	else if (table->pool && number >= table->first && erdma_table_get(table, number))
-		rest(table, number);
+		quarantine(table, number);
 	plv_store_release(&table->objects[number], object);
 }
 

@@ -17,8 +17,8 @@
 #define YIELDS_TO_WAITERS 64
 /* So many turns through the lock cost about as much as the fence that closes a gate. */
 #define STREAK_TO_OPEN 64
-/* So many atomic exchanges cost about as much as the fence that ends a favour. */
-#define STREAK_FOR_FAVOUR 1024
+/* So many atomic exchanges cost about as much as the fence that revokes a bias. */
+#define STREAK_FOR_BIAS 1024
 
 int
 plv_fence_init(void)
@@ -197,12 +197,12 @@ plv_biased_lock_briefly(struct plv_biased_lock *lock)
 		return mark;
 	plv_lock(&lock->plain);
 
-	struct plv_seat *seat = plv_load(&lock->favoured);
+	struct plv_lock_slot *slot = plv_load(&lock->biased);
 
-	if (seat) {
-		plv_store(&lock->favoured, NULL);
+	if (slot) {
+		plv_store(&lock->biased, NULL);
 		plv_fence_threads();
-		await_clear(&seat->busy);
+		await_clear(&slot->busy);
 	}
 	if (lock->last_thread != self)
 		lock->streak = 0;
@@ -216,13 +216,14 @@ plv_biased_lock_slowly(struct plv_biased_lock *lock)
 	const void *self = __builtin_thread_pointer();
 	_Atomic bool *mark = plv_biased_lock_briefly(lock);
 
-	if (++lock->streak % STREAK_FOR_FAVOUR)
+	if (++lock->streak % STREAK_FOR_BIAS)
 		return mark;
-	for (struct plv_seat *seat = lock->seats; seat < lock->seats + PLV_LOCK_SEATS; seat++) {
-		if (!seat->thread)
-			seat->thread = self;
-		if (seat->thread == self) {
-			plv_store_release(&lock->favoured, seat);
+	for (struct plv_lock_slot *slot = lock->slots; slot < lock->slots + PLV_LOCK_SLOTS;
+	     slot++) {
+		if (!slot->thread)
+			slot->thread = self;
+		if (slot->thread == self) {
+			plv_store_release(&lock->biased, slot);
 			break;
 		}
 	}

@@ -96,45 +96,45 @@ plv_unlock(struct plv_lock *lock)
 /*
  * The lock of a thread-safe poller, which mostly has one caller.
  *
- * A thread that takes it many times in a row is favoured, and from then on only marks itself
- * busy, as at a gate. Anyone else takes the plain lock, ends the favour, and pays for the fence.
- * A seat is never given to another thread: its owner may have been stopped just before marking
+ * A thread that takes it many times in a row has the bias, and from then on only marks itself
+ * busy, as at a gate. Anyone else takes the plain lock, revokes the bias, and pays for the fence.
+ * A slot is never given to another thread: its owner may have been stopped just before marking
  * it, and would later clear a mark that is not its own. Threads without one use the plain lock.
  */
-#define PLV_LOCK_SEATS 16
+#define PLV_LOCK_SLOTS 16
 
-struct plv_seat {
+struct plv_lock_slot {
 	const void *thread;
 	_Atomic bool busy;
 };
 
 struct plv_biased_lock {
-	struct plv_seat *_Atomic favoured;
+	struct plv_lock_slot *_Atomic biased;
 	struct plv_lock plain;
 	/* Under `plain`. */
 	const void *last_thread;
 	uint32_t streak;
-	struct plv_seat seats[PLV_LOCK_SEATS];
+	struct plv_lock_slot slots[PLV_LOCK_SLOTS];
 };
 
-/* These return the mark that plv_biased_unlock() takes. This one never earns the favour. */
+/* These return the mark that plv_biased_unlock() takes. This one never earns the bias. */
 _Atomic bool *plv_biased_lock_briefly(struct plv_biased_lock *lock);
 _Atomic bool *plv_biased_lock_slowly(struct plv_biased_lock *lock);
 
-/* NULL unless this thread is favoured. */
+/* NULL unless this thread has the bias. */
 static inline _Atomic bool *
 plv_biased_lock_quickly(struct plv_biased_lock *lock)
 {
-	struct plv_seat *seat = plv_load_acquire(&lock->favoured);
+	struct plv_lock_slot *slot = plv_load_acquire(&lock->biased);
 
-	if (unlikely(!seat || seat->thread != __builtin_thread_pointer()))
+	if (unlikely(!slot || slot->thread != __builtin_thread_pointer()))
 		return NULL;
-	plv_store(&seat->busy, true);
-	/* The store above must precede the load below; whoever ends the favour sees to the CPU. */
+	plv_store(&slot->busy, true);
+	/* The store above must precede the load below; whoever revokes the bias sees to the CPU. */
 	atomic_signal_fence(memory_order_seq_cst);
-	if (likely(plv_load_acquire(&lock->favoured) == seat))
-		return &seat->busy;
-	plv_store_release(&seat->busy, false);
+	if (likely(plv_load_acquire(&lock->biased) == slot))
+		return &slot->busy;
+	plv_store_release(&slot->busy, false);
 	return NULL;
 }
 

@@ -9,7 +9,7 @@
 #include "base/util.h"
 
 struct marking {
-	const struct plv_census *census;
+	const struct plv_fd_snapshot *snapshot;
 	const char *const *kinds;
 };
 
@@ -42,7 +42,7 @@ plv_each_descriptor(void (*visit)(int fd, void *context), void *context)
 {
 	if (each_listed(false, visit, context))
 		return;
-	for (int fd = 0; fd < PLV_CENSUS_LIMIT; fd++)
+	for (int fd = 0; fd < PLV_FD_LIMIT; fd++)
 		if (fcntl(fd, F_GETFD) >= 0)
 			visit(fd, context);
 }
@@ -50,27 +50,27 @@ plv_each_descriptor(void (*visit)(int fd, void *context), void *context)
 static void
 record(int fd, void *context)
 {
-	struct plv_census *census = context;
+	struct plv_fd_snapshot *snapshot = context;
 
-	if (fd < PLV_CENSUS_LIMIT)
-		census->bits[fd / 8] |= 1u << fd % 8;
+	if (fd < PLV_FD_LIMIT)
+		snapshot->bits[fd / 8] |= 1u << fd % 8;
 }
 
 void
-plv_census_take(struct plv_census *census)
+plv_fd_snapshot_take(struct plv_fd_snapshot *snapshot)
 {
-	memset(census, 0, sizeof(*census));
-	census->taken = plv_each_inheritable(record, census);
+	memset(snapshot, 0, sizeof(*snapshot));
+	snapshot->taken = plv_each_inheritable(record, snapshot);
 }
 
 static void
 mark_if_new(int fd, void *context)
 {
 	const struct marking *marking = context;
-	const struct plv_census *census = marking->census;
+	const struct plv_fd_snapshot *snapshot = marking->snapshot;
 	char path[48], target[32] = "";
 
-	if (fd >= PLV_CENSUS_LIMIT || census->bits[fd / 8] >> fd % 8 & 1)
+	if (fd >= PLV_FD_LIMIT || snapshot->bits[fd / 8] >> fd % 8 & 1)
 		return;
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
 	if (readlink(path, target, sizeof(target) - 1) < 0)
@@ -81,17 +81,17 @@ mark_if_new(int fd, void *context)
 }
 
 void
-plv_census_mark_new(const struct plv_census *census, const char *const *kinds)
+plv_cloexec_new(const struct plv_fd_snapshot *snapshot, const char *const *kinds)
 {
-	if (census->taken)
-		plv_each_inheritable(mark_if_new, &(struct marking){ census, kinds });
+	if (snapshot->taken)
+		plv_each_inheritable(mark_if_new, &(struct marking){ snapshot, kinds });
 }
 
 void
-plv_census_mark_dpdks(const struct plv_census *census)
+plv_cloexec_dpdks(const struct plv_fd_snapshot *snapshot)
 {
 	static const char *const kinds[] = { "anon_inode:", "pipe:",	    "socket:", "/memfd:",
 					     "/dev/vfio/",  "/dev/net/tun", NULL };
 
-	plv_census_mark_new(census, kinds);
+	plv_cloexec_new(snapshot, kinds);
 }

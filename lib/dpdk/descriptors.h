@@ -10,12 +10,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define PLV_CENSUS_LIMIT 65536 /* higher descriptors are left alone */
+#define PLV_FD_LIMIT 65536 /* higher descriptors are left alone */
 
 /* The descriptors that exec would pass on. */
-struct plv_census {
+struct plv_fd_snapshot {
 	bool taken;
-	uint8_t bits[PLV_CENSUS_LIMIT / 8];
+	uint8_t bits[PLV_FD_LIMIT / 8];
 };
 
 /* Call `visit` for each descriptor that exec would pass on. False if they cannot be listed. */
@@ -24,15 +24,15 @@ bool plv_each_inheritable(void (*visit)(int fd, void *context), void *context);
 /* The same for every descriptor. Without /proc, it tries each number below the limit. */
 void plv_each_descriptor(void (*visit)(int fd, void *context), void *context);
 
-void plv_census_take(struct plv_census *census);
+void plv_fd_snapshot_take(struct plv_fd_snapshot *snapshot);
 
 /*
  * Set close-on-exec on those that have come since, if their link in /proc starts with
  * one of `kinds`, which ends with NULL. Another thread's cannot be told from DPDK's.
  */
-void plv_census_mark_new(const struct plv_census *census, const char *const *kinds);
+void plv_cloexec_new(const struct plv_fd_snapshot *snapshot, const char *const *kinds);
 
 /* The same for all the kinds that EAL and its drivers open. */
-void plv_census_mark_dpdks(const struct plv_census *census);
+void plv_cloexec_dpdks(const struct plv_fd_snapshot *snapshot);
 
 #endif

@@ -14,6 +14,8 @@
 
 #include <rte_alarm.h>
 #include <rte_cycles.h>
+#include <rte_dev.h>
+#include <rte_devargs.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_interrupts.h>
@@ -131,15 +133,15 @@ telemetry_could_block(void)
 	for (unsigned int nth = 0;; nth++) {
 		const struct sockaddr_un address = telemetry_address(nth);
 		const int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-		const struct timeval patience = { .tv_sec = GREETING_SECONDS };
+		const struct timeval timeout = { .tv_sec = GREETING_SECONDS };
 		char byte;
 
 		if (fd < 0)
 			return false;
 
 		const bool greets =
-			setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) == 0 &&
-			setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) == 0 &&
+			setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) == 0 &&
+			setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) == 0 &&
 			connect(fd, &address, sizeof(address)) == 0 && read(fd, &byte, 1) >= 0;
 		const bool is_silent = !greets && errno == EAGAIN;
 
@@ -179,15 +181,15 @@ start(void *for_dma)
 static int
 start_on_a_thread(bool for_dma)
 {
-	struct plv_census census;
+	struct plv_fd_snapshot snapshot;
 	pthread_t thread;
 	int err = log_stream ? 0 : take_log();
 
-	plv_census_take(&census);
+	plv_fd_snapshot_take(&snapshot);
 	err = err ?: plv_thread_start(&thread, "DPDK", PLV_ANY_CPU, start, &for_dma);
 	if (!err)
 		pthread_join(thread, NULL);
-	plv_census_mark_dpdks(&census);
+	plv_cloexec_dpdks(&snapshot);
 	return err;
 }
 
@@ -208,6 +210,44 @@ plv_eal_join(bool for_dma)
 	if (*start_failure)
 		err = plv_fail(EIO, "cannot start DPDK: %s", start_failure);
 	return err;
+}
+
+int
+plv_eal_probe(const char *devargs)
+{
+	return rte_dev_probe(devargs);
+}
+
+int
+plv_eal_remove(struct rte_device *device)
+{
+	return rte_dev_remove(device);
+}
+
+const char *
+plv_eal_arguments(const struct rte_device *device)
+{
+	const struct rte_devargs *devargs = rte_dev_devargs(device);
+
+	return devargs ? devargs->args : NULL;
+}
+
+void
+plv_eal_clear_interrupt(int epoll_fd)
+{
+	rte_epoll_wait(epoll_fd, &(struct rte_epoll_event){ 0 }, 1, 0);
+}
+
+bool
+plv_eal_alarm_set(uint64_t us, void (*work)(void *context), void *context)
+{
+	return rte_eal_alarm_set(us, work, context) == 0;
+}
+
+void
+plv_eal_alarm_cancel(void (*work)(void *context), void *context)
+{
+	rte_eal_alarm_cancel(work, context);
 }
 
 struct call {

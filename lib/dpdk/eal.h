@@ -9,6 +9,9 @@
 #define PLV_DPDK_EAL_H
 
 #include <stdbool.h>
+#include <stdint.h>
+
+struct rte_device;
 
 bool plv_eal_is_running(void);
 
@@ -27,7 +30,20 @@ int plv_eal_join(bool for_dma);
 void plv_eal_catch_errors(void);
 const char *plv_eal_caught(int err);
 
-/* Run `work` on EAL's interrupt thread, between its other callbacks, and wait for it. */
+/* Hot-plug a device by its devargs, and remove it. These return 0 or a negative errno. */
+int plv_eal_probe(const char *devargs);
+int plv_eal_remove(struct rte_device *device);
+/* What followed the name in a device's devargs, or NULL. */
+const char *plv_eal_arguments(const struct rte_device *device);
+
+/* Clear an interrupt of those that DPDK has added to an epoll set. */
+void plv_eal_clear_interrupt(int epoll_fd);
+
+/* Have EAL's interrupt thread run `work` once, after a delay. False if there is no memory. */
+bool plv_eal_alarm_set(uint64_t us, void (*work)(void *context), void *context);
+void plv_eal_alarm_cancel(void (*work)(void *context), void *context);
+
+/* Run `work` on that thread, between its other callbacks, and wait for it. */
 int plv_eal_call(void (*work)(void *context), void *context);
 
 /* A descriptor for which the interrupt thread calls `ready`, after any earlier callback for it. */

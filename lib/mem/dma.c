@@ -56,10 +56,10 @@ plv_dma_space_create(const struct plv_dma_backend *backend, struct plv_dma_space
 	if (!space)
 		return plv_fail(ENOMEM, "out of memory");
 	space->backend = *backend;
-	if (!backend->window_count) {
-		space->backend.window_count = 1;
-		space->backend.windows[0].first = (uint64_t)getpagesize();
-		space->backend.windows[0].last = ADDRESS_LIMIT - 1;
+	if (!backend->iova_range_count) {
+		space->backend.iova_range_count = 1;
+		space->backend.iova_ranges[0].first = (uint64_t)getpagesize();
+		space->backend.iova_ranges[0].last = ADDRESS_LIMIT - 1;
 	}
 	space->next_alias = FIRST_ALIAS;
 	pthread_mutex_init(&space->lock, NULL);
@@ -83,10 +83,10 @@ static uint64_t
 search_iova(const struct plv_dma_space *space, uint64_t from, uint64_t until, uint64_t addr,
 	    uint64_t length, uint64_t align)
 {
-	for (uint32_t i = 0; i < space->backend.window_count; i++) {
-		const struct plv_dma_window *window = &space->backend.windows[i];
-		uint64_t end = RTE_MIN(window->last, ADDRESS_LIMIT - 1) + 1;
-		uint64_t iova = RTE_MAX(from, window->first);
+	for (uint32_t i = 0; i < space->backend.iova_range_count; i++) {
+		const struct plv_iova_range *range = &space->backend.iova_ranges[i];
+		uint64_t end = RTE_MIN(range->last, ADDRESS_LIMIT - 1) + 1;
+		uint64_t iova = RTE_MAX(from, range->first);
 
 		while (iova < end) {
 			const struct plv_interval *used;

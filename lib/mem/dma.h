@@ -14,12 +14,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define PLV_DMA_MAX_WINDOWS 16
+#define PLV_DMA_MAX_IOVA_RANGES 16
 
 struct plv_dma_space;
 struct plv_dma_range;
 
-struct plv_dma_window {
+struct plv_iova_range {
 	uint64_t first;
 	uint64_t last;
 };
@@ -36,10 +36,10 @@ struct plv_dma_backend {
 	/* Without an IOMMU: the physical address. Cuts *length to what is contiguous there. */
 	int (*resolve)(void *context, void *addr, bool writable, uint64_t *iova, size_t *length);
 	void *context;
-	int node;	       /* for plv_dma_alloc(); may be PLV_ANY_NODE */
-	uint32_t max_mappings; /* 0: no limit */
-	uint32_t window_count; /* 0: every IOVA below 2^57 is valid, but for the first page */
-	struct plv_dma_window windows[PLV_DMA_MAX_WINDOWS]; /* valid IOVAs, ascending */
+	int node;		   /* for plv_dma_alloc(); may be PLV_ANY_NODE */
+	uint32_t max_mappings;	   /* 0: no limit */
+	uint32_t iova_range_count; /* 0: every IOVA below 2^57 is valid, but for the first page */
+	struct plv_iova_range iova_ranges[PLV_DMA_MAX_IOVA_RANGES]; /* valid IOVAs, ascending */
 };
 
 /* Copies `backend`. */

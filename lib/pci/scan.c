@@ -142,7 +142,7 @@ plv_pci_find(const char *address, struct plv_pci_info *info)
 }
 
 void
-plv_pci_list_rivals(const struct plv_pci_info *info, char *text, size_t size)
+plv_pci_list_conflicts(const struct plv_pci_info *info, char *text, size_t size)
 {
 	char path[PATH_MAX];
 	size_t used = 0;

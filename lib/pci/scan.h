@@ -26,6 +26,6 @@ void plv_pci_scan(void (*visit)(const struct plv_pci_info *info, void *context),
 int plv_pci_find(const char *address, struct plv_pci_info *info);
 
 /* List the group's members that other drivers hold, as "ADDRESS (DRIVER), ...". */
-void plv_pci_list_rivals(const struct plv_pci_info *info, char *text, size_t size);
+void plv_pci_list_conflicts(const struct plv_pci_info *info, char *text, size_t size);
 
 #endif

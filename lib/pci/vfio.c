@@ -161,7 +161,7 @@ open_group(struct vfio *vfio)
 		return plv_fail_errno("%s: cannot query %s", info->name, text);
 	if (status.flags & VFIO_GROUP_FLAGS_VIABLE)
 		return 0;
-	plv_pci_list_rivals(info, text, sizeof(text));
+	plv_pci_list_conflicts(info, text, sizeof(text));
 	return plv_fail(EBUSY,
 			"%s: IOMMU group %d is not viable: other drivers hold %s; give those to "
 			"vfio-pci too, with `plv-setup bind`, or unbind them",
@@ -193,16 +193,16 @@ open_container(struct vfio *vfio)
 
 /* Capabilities are only 4-byte aligned on some kernels, so they are copied out. */
 static void
-read_windows(const char *capability, struct plv_dma_backend *backend)
+read_iova_ranges(const char *capability, struct plv_dma_backend *backend)
 {
 	struct vfio_iommu_type1_info_cap_iova_range list;
 	struct vfio_iova_range range;
 
 	memcpy(&list, capability, sizeof(list));
-	backend->window_count = RTE_MIN(list.nr_iovas, (uint32_t)PLV_DMA_MAX_WINDOWS);
-	for (uint32_t i = 0; i < backend->window_count; i++) {
+	backend->iova_range_count = RTE_MIN(list.nr_iovas, (uint32_t)PLV_DMA_MAX_IOVA_RANGES);
+	for (uint32_t i = 0; i < backend->iova_range_count; i++) {
 		memcpy(&range, capability + sizeof(list) + i * sizeof(range), sizeof(range));
-		backend->windows[i] = (struct plv_dma_window){ range.start, range.end };
+		backend->iova_ranges[i] = (struct plv_iova_range){ range.start, range.end };
 	}
 }
 
@@ -222,7 +222,7 @@ read_iommu_limits(const struct vfio *vfio, struct plv_dma_backend *backend)
 	for (uint32_t at = reply.info.cap_offset; at; at = header.next) {
 		memcpy(&header, reply.bytes + at, sizeof(header));
 		if (header.id == VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE) {
-			read_windows(reply.bytes + at, backend);
+			read_iova_ranges(reply.bytes + at, backend);
 		} else if (header.id == VFIO_IOMMU_TYPE1_INFO_DMA_AVAIL) {
 			memcpy(&available, reply.bytes + at, sizeof(available));
 			backend->max_mappings = available.avail;

@@ -5,7 +5,7 @@
 
 #include "mem/hooks.h"
 
-#define HOLD_PATIENCE_NS PLV_SECOND
+#define HOLD_TIMEOUT_NS PLV_SECOND
 
 /* Taken inside gates too, so its holder never waits. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -18,7 +18,7 @@ static TAILQ_HEAD(, plv_memory_user) users = TAILQ_HEAD_INITIALIZER(users);
 
 struct unmapping {
 	uintptr_t start, end;
-	bool is_news;
+	bool changed;
 };
 
 /* False if the notifier had such a hole already. */
@@ -63,7 +63,7 @@ notify(struct plv_interval *range, void *context)
 	    !punch(notifier, start, end))
 		return;
 	notifier->ops->invalidate(notifier);
-	unmapping->is_news = true;
+	unmapping->changed = true;
 }
 
 static void
@@ -75,7 +75,7 @@ on_unmapping(uintptr_t start, uintptr_t end)
 	pthread_mutex_lock(&lock);
 	plv_interval_each(notifiers, start, end, notify, &unmapping);
 	pthread_mutex_unlock(&lock);
-	if (!unmapping.is_news)
+	if (!unmapping.changed)
 		return;
 	GUARD_MUTEX(&users_lock);
 	TAILQ_FOREACH(user, &users, link) {
@@ -92,11 +92,11 @@ is_watched(uintptr_t start, uintptr_t end)
 }
 
 static void
-note_freeing(struct plv_interval *range, void *is_news)
+note_freeing(struct plv_interval *range, void *changed)
 {
 	struct plv_notifier *notifier = container_of(range, struct plv_notifier, range);
 
-	*(bool *)is_news |= !notifier->was_freed;
+	*(bool *)changed |= !notifier->was_freed;
 	notifier->was_freed = true;
 }
 
@@ -104,11 +104,11 @@ note_freeing(struct plv_interval *range, void *is_news)
 static bool
 frees_a_region(uintptr_t start, uintptr_t end)
 {
-	bool is_news = false;
+	bool changed = false;
 
 	GUARD_MUTEX(&lock);
-	plv_interval_each(notifiers, start, end, note_freeing, &is_news);
-	return is_news;
+	plv_interval_each(notifiers, start, end, note_freeing, &changed);
+	return changed;
 }
 
 /*
@@ -124,12 +124,12 @@ before_heap_change(const void *block, size_t size)
 	if (start >= plv_load(&heap_top) || (block && !frees_a_region(start, start + size)))
 		return false;
 
-	const struct timespec until = plv_timespec(plv_clock_ns(CLOCK_REALTIME) + HOLD_PATIENCE_NS);
+	const struct timespec until = plv_timespec(plv_clock_ns(CLOCK_REALTIME) + HOLD_TIMEOUT_NS);
 
 	if (pthread_mutex_timedlock(&users_lock, &until) != 0)
 		return false;
 	TAILQ_FOREACH(user, &users, link)
-		user->is_held = plv_gate_lock_until(user->gate, plv_now_ns() + HOLD_PATIENCE_NS);
+		user->is_held = plv_gate_lock_until(user->gate, plv_now_ns() + HOLD_TIMEOUT_NS);
 	return true;
 }
 

@@ -102,7 +102,7 @@ run_unpinned(void *arg)
 	return NULL;
 }
 
-/* Only a handover, or the end, cuts this short. */
+/* Only plv_runner_delegate(), or the end, cuts this short. */
 static void
 stand_by(struct plv_runner *runner, uint64_t ns)
 {

@@ -64,7 +64,7 @@ deadline_in(int timeout_ms, uint64_t *deadline)
  * cancelled here.
  */
 static bool
-doze(struct plv_poller *poller, struct plv_waiter *waiter, uint64_t deadline)
+sleep_once(struct plv_poller *poller, struct plv_waiter *waiter, uint64_t deadline)
 {
 	const int fds[] = { poller->engine_fd, poller->kick_signal };
 	const bool idle = may_sleep(poller), in_time = plv_now_ns() < deadline;
@@ -91,7 +91,7 @@ plv_poller_wait(struct plv_poller *poller, struct plv_cq **cq, int timeout_ms)
 	if (deadline_in(timeout_ms, &deadline))
 		return -EINVAL;
 	for (bool in_time = true; !plv_poller_next_cq(poller, cq);
-	     in_time = doze(poller, NULL, deadline))
+	     in_time = sleep_once(poller, NULL, deadline))
 		if (!in_time)
 			return plv_fail(ETIMEDOUT, "no armed CQ fired in %d ms", timeout_ms);
 	return 0;
@@ -121,7 +121,7 @@ sleep_and_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count, struct
 		if (err)
 			return err;
 
-		bool in_time = doze(cq->poller, waiter, deadline);
+		bool in_time = sleep_once(cq->poller, waiter, deadline);
 		int result = poll_until(cq, wcs, count, 0);
 
 		if (result || !in_time)

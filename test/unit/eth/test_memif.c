@@ -235,7 +235,7 @@ test_client_stays_on_the_line_until_a_slow_server_answers(void **state __rte_unu
 	struct pollfd line = { .fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC) };
 
 	assert_int_equal(poll(&line, 1, 300), 0);
-	/* Once it is turned away, it dials again without waiting out that patience. */
+	/* Once it is turned away, it connects again without waiting out that timeout. */
 	close(line.fd);
 	assert_int_equal(poll(&caller, 1, 4000), 1);
 	close(listener);

@@ -86,9 +86,9 @@ static void
 test_old_answer_serves_while_it_is_checked_and_then_expires(void **state __rte_unused)
 {
 	learn(1, 7, true, 0);
-	for (uint64_t at = 0; at < ETH_NEIGHBOUR_DOUBT_NS; at += PLV_SECOND)
-		assert_true(find(1, ETH_NEIGHBOUR_FRESH_NS + at) == ROCE_TX_OK && asked);
-	assert_int_equal(find(1, ETH_NEIGHBOUR_FRESH_NS + ETH_NEIGHBOUR_DOUBT_NS),
+	for (uint64_t at = 0; at < ETH_NEIGHBOUR_PROBE_NS; at += PLV_SECOND)
+		assert_true(find(1, ETH_NEIGHBOUR_REACHABLE_NS + at) == ROCE_TX_OK && asked);
+	assert_int_equal(find(1, ETH_NEIGHBOUR_REACHABLE_NS + ETH_NEIGHBOUR_PROBE_NS),
 			 ROCE_TX_UNREACHABLE);
 }
 

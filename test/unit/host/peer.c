@@ -97,13 +97,13 @@ ask(const struct peer *peer, struct message message)
 void
 peer_start(struct peer *peer, const char *device)
 {
-	const struct timeval patience = { .tv_sec = 2 * DEADLINE_MS / 1000 };
+	const struct timeval timeout = { .tv_sec = 2 * DEADLINE_MS / 1000 };
 	char *argv[] = { "peer", (char *)device, NULL };
 	posix_spawn_file_actions_t actions;
 	int sockets[2];
 
 	require(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets));
-	require(!setsockopt(sockets[0], SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)));
+	require(!setsockopt(sockets[0], SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)));
 	posix_spawn_file_actions_init(&actions);
 	posix_spawn_file_actions_adddup2(&actions, sockets[1], STDIN_FILENO);
 	require(!posix_spawn(&peer->pid, "/proc/self/exe", &actions, NULL, argv, environ));

@@ -51,11 +51,11 @@ overlapping(const struct fake_iommu *iommu, uint64_t iova, uint64_t length)
 static bool
 is_valid(const struct plv_dma_backend *limits, uint64_t iova, size_t length)
 {
-	for (uint32_t i = 0; i < limits->window_count; i++)
-		if (iova >= limits->windows[i].first &&
-		    iova + length - 1 <= limits->windows[i].last)
+	for (uint32_t i = 0; i < limits->iova_range_count; i++)
+		if (iova >= limits->iova_ranges[i].first &&
+		    iova + length - 1 <= limits->iova_ranges[i].last)
 			return true;
-	return !limits->window_count;
+	return !limits->iova_range_count;
 }
 
 static int

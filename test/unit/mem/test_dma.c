@@ -205,8 +205,8 @@ static void
 test_random_overlaps_agree_with_a_count_per_page(void **state __rte_unused)
 {
 	const struct plv_dma_backend narrow = {
-		.window_count = 2,
-		.windows = { { 0, 200 * PAGE - 1 }, { 300 * PAGE, 1200 * PAGE - 1 } },
+		.iova_range_count = 2,
+		.iova_ranges = { { 0, 200 * PAGE - 1 }, { 300 * PAGE, 1200 * PAGE - 1 } },
 	};
 
 	char *own = region(ARENA_PAGES * PAGE);
@@ -242,8 +242,8 @@ test_hundred_thousand_regions_apart_and_nested(void **state __rte_unused)
 {
 	static struct plv_dma_range *ranges[100000];
 	const size_t count = RTE_DIM(ranges);
-	struct fake_iommu iommu = { .limits = { .window_count = 1,
-						.windows = { { 0, 512 * GIB - 1 } } } };
+	struct fake_iommu iommu = { .limits = { .iova_range_count = 1,
+						.iova_ranges = { { 0, 512 * GIB - 1 } } } };
 
 	fake_open(&iommu);
 	for (size_t i = 0; i < count; i++)
@@ -285,9 +285,9 @@ test_failure_midway_leaves_only_what_was_there(void **state __rte_unused)
 static void
 test_limits_and_bad_ranges_are_named(void **state __rte_unused)
 {
-	struct fake_iommu iommu = {
-		.limits = { .max_mappings = 1, .window_count = 1, .windows = { { 0, MIB - 1 } } }
-	};
+	struct fake_iommu iommu = { .limits = { .max_mappings = 1,
+						.iova_range_count = 1,
+						.iova_ranges = { { 0, MIB - 1 } } } };
 	char *addr = address_space();
 	struct plv_dma_range *range;
 	struct plv_dma_range *first;

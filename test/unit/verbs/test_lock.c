@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The biased lock: it excludes while its favour moves between threads. */
+/* The biased lock: it excludes while its bias moves between threads. */
 #include "base/gate.h"
 #include "support/test.h"
 
-#define THREADS (PLV_LOCK_SEATS + 2)
+#define THREADS (PLV_LOCK_SLOTS + 2)
 #define TURNS 20000
 
 static struct plv_biased_lock lock;
@@ -18,7 +18,7 @@ add_one(_Atomic bool *mark)
 }
 
 static bool
-is_favoured(void)
+is_biased(void)
 {
 	_Atomic bool *mark = plv_biased_lock_quickly(&lock);
 
@@ -28,11 +28,11 @@ is_favoured(void)
 }
 
 static void *
-take_turns(void *favoured)
+take_turns(void *biased)
 {
 	for (int i = 0; i < TURNS; i++)
 		add_one(plv_biased_lock(&lock));
-	*(bool *)favoured = is_favoured();
+	*(bool *)biased = is_biased();
 	return NULL;
 }
 
@@ -53,24 +53,24 @@ set_up(void **state __rte_unused)
 }
 
 static void
-test_favour_goes_to_a_steady_caller_and_not_to_a_brief_one(void **state __rte_unused)
+test_bias_goes_to_a_steady_caller_and_not_to_a_brief_one(void **state __rte_unused)
 {
 	pthread_t thread;
-	bool favoured;
+	bool biased;
 
 	for (int i = 0; i < TURNS; i++)
 		add_one(plv_biased_lock_briefly(&lock));
-	assert_false(is_favoured());
-	take_turns(&favoured);
-	assert_true(favoured);
-	assert_int_equal(pthread_create(&thread, NULL, take_turns, &favoured), 0);
+	assert_false(is_biased());
+	take_turns(&biased);
+	assert_true(biased);
+	assert_int_equal(pthread_create(&thread, NULL, take_turns, &biased), 0);
 	assert_int_equal(pthread_join(thread, NULL), 0);
-	assert_true(favoured);
-	assert_false(is_favoured());
+	assert_true(biased);
+	assert_false(is_biased());
 }
 
 static void
-test_ending_a_busy_threads_favour_loses_no_update(void **state __rte_unused)
+test_ending_a_busy_threads_bias_loses_no_update(void **state __rte_unused)
 {
 	const uint64_t enough = plv_now_ns() + 200 * PLV_MS;
 	uint64_t theirs = 0, ours = 0;
@@ -78,7 +78,7 @@ test_ending_a_busy_threads_favour_loses_no_update(void **state __rte_unused)
 
 	assert_int_equal(pthread_create(&thread, NULL, add_until_stopped, &theirs), 0);
 	while (!ours || plv_now_ns() < enough) {
-		if (plv_load(&lock.favoured)) {
+		if (plv_load(&lock.biased)) {
 			add_one(plv_biased_lock(&lock));
 			ours++;
 		}
@@ -89,13 +89,13 @@ test_ending_a_busy_threads_favour_loses_no_update(void **state __rte_unused)
 }
 
 static void
-test_more_threads_than_seats_lose_no_update(void **state __rte_unused)
+test_more_threads_than_slots_lose_no_update(void **state __rte_unused)
 {
 	pthread_t threads[THREADS];
-	bool favoured[THREADS];
+	bool biased[THREADS];
 
 	for (int i = 0; i < THREADS; i++)
-		assert_int_equal(pthread_create(&threads[i], NULL, take_turns, &favoured[i]), 0);
+		assert_int_equal(pthread_create(&threads[i], NULL, take_turns, &biased[i]), 0);
 	for (int i = 0; i < THREADS; i++)
 		assert_int_equal(pthread_join(threads[i], NULL), 0);
 	assert_int_equal(total, THREADS * TURNS);
@@ -105,10 +105,10 @@ int
 main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test_setup(test_favour_goes_to_a_steady_caller_and_not_to_a_brief_one,
+		cmocka_unit_test_setup(test_bias_goes_to_a_steady_caller_and_not_to_a_brief_one,
 				       set_up),
-		cmocka_unit_test_setup(test_ending_a_busy_threads_favour_loses_no_update, set_up),
-		cmocka_unit_test_setup(test_more_threads_than_seats_lose_no_update, set_up),
+		cmocka_unit_test_setup(test_ending_a_busy_threads_bias_loses_no_update, set_up),
+		cmocka_unit_test_setup(test_more_threads_than_slots_lose_no_update, set_up),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -50,6 +50,35 @@ learn(struct eth_queue *q, const struct plv_gid *address, const uint8_t *bytes, 
 				    plv_clock_ns(CLOCK_MONOTONIC_COARSE));
 }
 
+bool
+eth_is_on_link(const struct eth_link *link, const struct plv_gid *address)
+{
+	const uint8_t *ours = link->base.gid.raw, *theirs = address->raw;
+	uint32_t whole = link->prefix / 8, rest = link->prefix % 8;
+
+	if (!link->ipv4 && theirs[0] == 0xfe && (theirs[1] & 0xc0) == 0x80)
+		return true; /* link-local */
+	return memcmp(ours, theirs, whole) == 0 &&
+	       (!rest || (ours[whole] ^ theirs[whole]) >> (8 - rest) == 0);
+}
+
+/* Queue a frame, and return its `length` bytes of payload to fill at once; NULL without room. */
+static uint8_t *
+eth_control_frame(struct eth_queue *q, const struct rte_ether_addr *to, uint16_t type,
+		  uint32_t length)
+{
+	if (length + ETH_MAX_L2_HEADER > q->link->port->room || !eth_make_room(q))
+		return NULL;
+
+	struct rte_mbuf *mbuf = q->spare[--q->spare_count];
+	uint8_t *frame = rte_pktmbuf_mtod(mbuf, uint8_t *);
+	uint32_t l2_size = eth_put_header(q->link, frame, to, type, 0);
+
+	eth_set_frame_size(mbuf, l2_size + length);
+	q->out[q->out_count++] = mbuf;
+	return frame + l2_size;
+}
+
 static bool
 send_arp(struct eth_queue *q, uint16_t operation, const struct rte_ether_addr *to,
 	 const uint8_t *target_ip)
@@ -81,7 +110,8 @@ receive_arp(struct eth_queue *q, const struct eth_frame *frame)
 	struct plv_gid target = plv_gid_of_ipv4(arp->target_ip);
 	bool is_ours = plv_gid_equal(&target, &q->link->base.gid);
 
-	/* Our own announcement, on a port that loops back; or a rival, whom we do not fight. */
+	/* Our own announcement, on a port that loops back; or an address conflict, which we leave
+	 * alone. */
 	if (plv_gid_equal(&sender, &q->link->base.gid))
 		return ETH_FOREIGN;
 	learn(q, &sender, arp->sender_mac, is_ours && eth_is_on_link(q->link, &sender));

@@ -13,6 +13,7 @@
 /* Ethernet to UDP, in whole words. The shortest packet makes a frame longer than this. */
 #define ETH_IPV4_HEADERS 48u
 #define ETH_MAX_HEADERS 72u
+#define ETH_MIN_FRAME (RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN)
 #define ETH_VLAN_ID_MASK 0xfffu
 #define ETH_VLAN_PRIORITY_SHIFT 13
 
@@ -51,8 +52,8 @@ struct eth_link {
 	struct eth_neighbours neighbours;
 };
 
-/* The last frame that held a packet: all that led to that verdict, and the verdict. */
-struct eth_precedent {
+/* Header prediction: the last frame that held a packet, and what parsing it gave. */
+struct eth_prediction {
 	uint64_t headers[ETH_MAX_HEADERS / 8];
 	uint64_t ol_flags;
 	uint32_t data_len; /* plus 1, so that none matches at first */
@@ -67,11 +68,11 @@ struct eth_queue {
 	struct roce_queue base;
 	struct eth_link *link;
 	struct eth_channel *channel;
-	_Atomic uint64_t adopted; /* bit n: it also reads channel n, which has no poller */
-	unsigned int next_adopted;
+	_Atomic uint64_t unowned; /* bit n: it also reads channel n, which has no poller */
+	unsigned int next_unowned;
 	unsigned int next_burst; /* how many frames to ask for */
 
-	unsigned int spare_count, out_count, lent_count, inbox_count;
+	unsigned int spare_count, out_count, in_count, inbox_count;
 	uint32_t out_bytes;
 	uint64_t stalled_since; /* the port has taken nothing since then; else 0 */
 
@@ -80,12 +81,12 @@ struct eth_queue {
 	int nap_fd;
 	uint64_t active_at;
 
-	struct eth_precedent precedent;
+	struct eth_prediction prediction;
 
-	struct rte_mbuf *spare[ETH_BURST];    /* empty; the last is the one on offer */
-	struct rte_mbuf *out[ETH_BURST];      /* committed */
-	struct rte_mbuf *lent[2 * ETH_BURST]; /* received; in use until the next burst */
-	struct rte_mbuf *inbox[ETH_BURST];    /* received early, or sent to our own address */
+	struct rte_mbuf *spare[ETH_BURST];  /* empty; the last is the one on offer */
+	struct rte_mbuf *out[ETH_BURST];    /* committed */
+	struct rte_mbuf *in[2 * ETH_BURST]; /* received; in use until the next burst */
+	struct rte_mbuf *inbox[ETH_BURST];  /* received early, or sent to our own address */
 };
 
 /* A received frame whose Ethernet header has been read. */
@@ -104,27 +105,48 @@ enum eth_verdict {
 	ETH_MALFORMED,
 };
 
+/* The files, from the bottom up: each calls only those before it. */
+
+/* queue.c */
 int eth_queue_open(struct roce_link *link, struct soft_poller *poller, struct roce_queue **queue);
 void eth_queue_close(struct roce_queue *queue);
 bool eth_prepare_sleep(struct roce_queue *queue);
 void eth_wake(struct roce_queue *queue);
-
-enum roce_tx eth_begin(struct roce_queue *queue, struct roce_path *path,
-		       struct roce_packet *packet);
-void eth_commit(struct roce_queue *queue, struct roce_path *path, const struct roce_packet *packet);
 void eth_flush(struct roce_queue *queue);
-unsigned int eth_receive(struct roce_queue *queue, struct roce_packet *packets);
+/* Try to make eth_has_room() true. */
+bool eth_make_room(struct eth_queue *q);
+/* Returns the header's size. */
+uint32_t eth_put_header(const struct eth_link *link, uint8_t *frame,
+			const struct rte_ether_addr *to, uint16_t type, uint8_t priority);
 
-/* Queue a frame, and return its `length` bytes of payload to fill at once; NULL without room. */
-uint8_t *eth_control_frame(struct eth_queue *q, const struct rte_ether_addr *to, uint16_t type,
-			   uint32_t length);
-
-/* ARP, neighbour discovery and ping. */
+/* control.c: ARP, neighbour discovery and ping. */
 enum eth_verdict eth_control_receive(struct eth_queue *q, const struct eth_frame *frame);
 /* Ask who has `address`. Asking for our own announces it. */
 void eth_solicit(struct eth_queue *q, const struct plv_gid *address);
-
 bool eth_is_on_link(const struct eth_link *link, const struct plv_gid *address);
+
+/* send.c and receive.c */
+enum roce_tx eth_begin(struct roce_queue *queue, struct roce_path *path,
+		       struct roce_packet *packet);
+void eth_commit(struct roce_queue *queue, struct roce_path *path, const struct roce_packet *packet);
+unsigned int eth_receive(struct roce_queue *queue, struct roce_packet *packets);
+
+static inline bool
+eth_has_room(const struct eth_queue *q)
+{
+	return q->spare_count && q->out_count < ETH_BURST;
+}
+
+/* Some ports fill a short frame up with whatever follows it in its mbuf. */
+static inline void
+eth_set_frame_size(struct rte_mbuf *mbuf, uint32_t size)
+{
+	if (unlikely(size < ETH_MIN_FRAME)) {
+		memset(rte_pktmbuf_mtod(mbuf, uint8_t *) + size, 0, ETH_MIN_FRAME - size);
+		size = ETH_MIN_FRAME;
+	}
+	mbuf->pkt_len = mbuf->data_len = size;
+}
 
 /* Headers in a frame have no alignment. */
 static inline uint16_t

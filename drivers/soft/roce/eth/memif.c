@@ -8,6 +8,8 @@
  * All of this runs on EAL's interrupt thread, and so never at the same time as the driver's
  * handlers.
  */
+#include "soft/roce/eth/memif.h"
+
 #include <fcntl.h>
 #include <linux/sockios.h>
 #include <poll.h>
@@ -20,13 +22,12 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include <rte_dev.h>
-#include <rte_devargs.h>
+#include <rte_ethdev.h>
 
 #include "base/fork.h"
+#include "base/util.h"
 #include "dpdk/descriptors.h"
 #include "dpdk/eal.h"
-#include "soft/roce/eth/port.h"
 
 #define DEFAULT_SOCKET "/run/memif.sock"
 #define MESSAGE_ROOM 256 /* the protocol's have 128 bytes */
@@ -34,29 +35,29 @@
 #define SOCKET_TYPE (SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK)
 
 /* A control connection that runs through us. */
-struct line {
-	LIST_ENTRY(line) link;
+struct relay {
+	LIST_ENTRY(relay) link;
 	struct plv_eal_source source; /* an epoll set of these two: */
 	int to_peer, to_driver;
 	int drivers_end;  /* the other end of `to_driver` */
 	ino_t inode;	  /* of that; 0 until it is known */
 	uint16_t port_id; /* that it was taken for */
-	bool heard;	  /* EAL has called for it, and so no longer watches the old socket */
+	bool registered;  /* EAL has called for it, and so no longer watches the old socket */
 	bool hung_up;	  /* the driver has been told that the peer is gone */
 };
 
 /* A server's listening socket, which several ports may share. */
 struct eth_listener {
 	LIST_ENTRY(eth_listener) link;
-	struct plv_eal_source calls;  /* the socket itself */
+	struct plv_eal_source socket; /* the socket itself */
 	struct plv_eal_source driver; /* its old number, where the driver accepts */
-	int silent;		      /* what has that number between calls */
+	int silent;		      /* what has that number between connections */
 	struct sockaddr_un offer;     /* the address of what has it during one */
-	struct line *offered;	      /* that call's; else NULL */
+	struct relay *offered;	      /* that connection's; else NULL */
 	unsigned int users;
 };
 
-enum passage {
+enum transfer {
 	PASSED,
 	NOTHING,
 	DROPPED, /* the receiver is gone, or does not read */
@@ -70,9 +71,17 @@ struct search {
 	int found;
 };
 
-static LIST_HEAD(, line) lines = LIST_HEAD_INITIALIZER(lines);
+static LIST_HEAD(, relay) relays = LIST_HEAD_INITIALIZER(relays);
 static LIST_HEAD(, eth_listener) listeners = LIST_HEAD_INITIALIZER(listeners);
-static struct plv_census census; /* from before the driver was last given something to do */
+static struct plv_fd_snapshot snapshot; /* from before the driver was last given something to do */
+static void (*exclude_pollers)(void), (*review_ports)(void); /* NULL until a port is watched */
+
+void
+eth_memif_set_callbacks(void (*exclude)(void), void (*review)(void))
+{
+	exclude_pollers = exclude;
+	review_ports = review;
+}
 
 static void
 close_if_open(int fd)
@@ -92,37 +101,38 @@ withheld(int fd)
 static void
 before_driver_acts(void)
 {
-	if (!census.taken)
-		plv_census_take(&census);
-	eth_watch_exclude();
+	if (!snapshot.taken)
+		plv_fd_snapshot_take(&snapshot);
+	if (exclude_pollers)
+		exclude_pollers();
 }
 
 bool
 eth_memif_is_quiet(void)
 {
-	struct line *line;
+	struct relay *relay;
 	int unread;
 
-	LIST_FOREACH(line, &lines, link)
-		if (!line->heard || line->hung_up ||
-		    ioctl(line->to_driver, SIOCOUTQ, &unread) < 0 || unread)
+	LIST_FOREACH(relay, &relays, link)
+		if (!relay->registered || relay->hung_up ||
+		    ioctl(relay->to_driver, SIOCOUTQ, &unread) < 0 || unread)
 			return false;
 	return true;
 }
 
 bool
-eth_memif_has_line(const struct eth_port *port)
+eth_memif_has_relay(uint16_t port_id)
 {
-	struct line *line;
+	struct relay *relay;
 
-	LIST_FOREACH(line, &lines, link)
-		if (line->port_id == port->id)
+	LIST_FOREACH(relay, &relays, link)
+		if (relay->port_id == port_id)
 			return true;
 	return false;
 }
 
 /* Move a message, with its descriptor. */
-static enum passage
+static enum transfer
 pass(int from, int to, void (*before)(void))
 {
 	_Alignas(struct cmsghdr) char
@@ -156,77 +166,78 @@ pass(int from, int to, void (*before)(void))
 }
 
 static void
-free_line(void *argument)
+free_relay(void *argument)
 {
-	struct line *line = argument;
+	struct relay *relay = argument;
 
-	close_if_open(line->source.fd);
-	free(line);
+	close_if_open(relay->source.fd);
+	free(relay);
 }
 
 static void
-end_line(struct line *line)
+end_relay(struct relay *relay)
 {
 	struct eth_listener *listener;
 
 	LIST_FOREACH(listener, &listeners, link)
-		if (listener->offered == line)
+		if (listener->offered == relay)
 			listener->offered = NULL;
 	/* The host may have stopped its port, and may start it again. */
-	eth_watch_exclude();
-	LIST_REMOVE(line, link);
-	shutdown(line->to_peer, SHUT_RDWR);
-	close(line->to_peer);
-	close(line->to_driver);
-	plv_eal_forget(&line->source, free_line);
+	if (exclude_pollers)
+		exclude_pollers();
+	LIST_REMOVE(relay, link);
+	shutdown(relay->to_peer, SHUT_RDWR);
+	close(relay->to_peer);
+	close(relay->to_driver);
+	plv_eal_forget(&relay->source, free_relay);
 }
 
 static void
-note_drivers_end(struct line *line, int fd)
+note_drivers_end(struct relay *relay, int fd)
 {
 	struct stat status;
 
 	fcntl(withheld(fd), F_SETFD, FD_CLOEXEC);
-	line->drivers_end = fd;
-	line->inode = fstat(fd, &status) == 0 ? status.st_ino : 0;
+	relay->drivers_end = fd;
+	relay->inode = fstat(fd, &status) == 0 ? status.st_ino : 0;
 }
 
 /* No hang-up shows this if a child was forked just as the driver accepted, and has a copy. */
 static bool
-driver_has_closed(const struct line *line)
+driver_has_closed(const struct relay *relay)
 {
 	struct stat status;
 
-	if (!line->inode)
+	if (!relay->inode)
 		return false;
-	return fstat(line->drivers_end, &status) < 0 ? errno == EBADF
-						     : status.st_ino != line->inode;
+	return fstat(relay->drivers_end, &status) < 0 ? errno == EBADF
+						      : status.st_ino != relay->inode;
 }
 
 /*
- * A line lasts until the driver has closed its end. If that could not greet a client, it would
+ * A relay lasts until the driver has closed its end. If that could not greet a client, it would
  * close the socket but leave it with EAL, which then aborts the process.
  */
 static void
-relay(struct line *line)
+forward(struct relay *relay)
 {
-	enum passage in = NOTHING, out;
-	const bool closed = driver_has_closed(line);
+	enum transfer in = NOTHING, out;
+	const bool closed = driver_has_closed(relay);
 	bool dropped = false;
 
-	while (!line->hung_up &&
-	       (in = pass(line->to_peer, line->to_driver, before_driver_acts)) == PASSED)
+	while (!relay->hung_up &&
+	       (in = pass(relay->to_peer, relay->to_driver, before_driver_acts)) == PASSED)
 		continue;
-	while ((out = pass(line->to_driver, line->to_peer, NULL)) == PASSED || out == DROPPED)
+	while ((out = pass(relay->to_driver, relay->to_peer, NULL)) == PASSED || out == DROPPED)
 		dropped |= out == DROPPED;
 	if (out == ENDED || closed) {
-		end_line(line);
-	} else if (!line->hung_up && (in != NOTHING || dropped)) {
+		end_relay(relay);
+	} else if (!relay->hung_up && (in != NOTHING || dropped)) {
 		before_driver_acts();
-		line->hung_up = true;
+		relay->hung_up = true;
 		/* An empty message reads as a hang-up too, and we hear when it has been read. */
-		sendmsg(line->to_driver, &(struct msghdr){ 0 }, MSG_DONTWAIT | MSG_NOSIGNAL);
-		shutdown(line->to_driver, SHUT_WR);
+		sendmsg(relay->to_driver, &(struct msghdr){ 0 }, MSG_DONTWAIT | MSG_NOSIGNAL);
+		shutdown(relay->to_driver, SHUT_WR);
 	}
 }
 
@@ -235,88 +246,88 @@ after_driver_acts(void)
 {
 	static const char *const kinds[] = { "anon_inode:[eventfd]", "/memfd:memif", NULL };
 
-	if (census.taken && eth_memif_is_quiet()) {
-		plv_census_mark_new(&census, kinds);
-		census.taken = false;
+	if (snapshot.taken && eth_memif_is_quiet()) {
+		plv_cloexec_new(&snapshot, kinds);
+		snapshot.taken = false;
 	}
 }
 
 static void
-line_is_ready(void *argument)
+relay_is_ready(void *argument)
 {
-	struct line *line = argument;
+	struct relay *relay = argument;
 	struct epoll_event events[2];
 
-	epoll_wait(line->source.fd, events, RTE_DIM(events), 0);
-	line->heard = true;
-	relay(line);
+	epoll_wait(relay->source.fd, events, RTE_DIM(events), 0);
+	relay->registered = true;
+	forward(relay);
 	after_driver_acts();
-	eth_watch_review();
+	if (review_ports)
+		review_ports();
 }
 
 void
 eth_memif_flush(void)
 {
-	struct line *next;
+	struct relay *next;
 
-	for (struct line *line = LIST_FIRST(&lines); line; line = next) {
-		next = LIST_NEXT(line, link);
-		relay(line);
+	for (struct relay *relay = LIST_FIRST(&relays); relay; relay = next) {
+		next = LIST_NEXT(relay, link);
+		forward(relay);
 	}
 	after_driver_acts();
 }
 
 /*
- * Put `stand_in` at the driver's number, and relay between the other two. This takes all three,
- * of which any may be -1. EAL makes its epoll set anew for the line, and so sees the stand-in.
+ * Put `stand_in` at the driver's number, and forward between the other two. This takes all three,
+ * of which any may be -1. EAL makes its epoll set anew for the relay, and so sees the stand-in.
  */
-static struct line *
-begin_line(uint16_t port_id, int to_peer, int to_driver, int stand_in, int number)
+static struct relay *
+begin_relay(uint16_t port_id, int to_peer, int to_driver, int stand_in, int number)
 {
 	/* EPOLLOUT comes once at first, and then whenever the driver has read a message. */
 	struct epoll_event in = { .events = EPOLLIN | EPOLLET },
 			   both = { .events = EPOLLIN | EPOLLOUT | EPOLLET };
-	struct line *line = to_peer < 0 || to_driver < 0 ? NULL : malloc(sizeof(*line));
+	struct relay *relay = to_peer < 0 || to_driver < 0 ? NULL : malloc(sizeof(*relay));
 	bool begun = false;
 
-	if (line) {
-		*line = (struct line){
+	if (relay) {
+		*relay = (struct relay){
 			.source = { .fd = epoll_create1(EPOLL_CLOEXEC),
-				    .ready = line_is_ready,
-				    .context = line },
+				    .ready = relay_is_ready,
+				    .context = relay },
 			.to_peer = withheld(to_peer),
 			.to_driver = withheld(to_driver),
 			.port_id = port_id,
 		};
-		if (epoll_ctl(line->source.fd, EPOLL_CTL_ADD, to_peer, &in) < 0 ||
-		    epoll_ctl(line->source.fd, EPOLL_CTL_ADD, to_driver, &both) < 0 ||
-		    plv_eal_listen(&line->source) < 0)
-			free_line(line);
+		if (epoll_ctl(relay->source.fd, EPOLL_CTL_ADD, to_peer, &in) < 0 ||
+		    epoll_ctl(relay->source.fd, EPOLL_CTL_ADD, to_driver, &both) < 0 ||
+		    plv_eal_listen(&relay->source) < 0)
+			free_relay(relay);
 		else if (dup3(stand_in, number, O_CLOEXEC) < 0)
-			plv_eal_forget(&line->source, free_line);
+			plv_eal_forget(&relay->source, free_relay);
 		else
 			begun = true;
 	}
 	close_if_open(stand_in);
 	if (begun) {
-		LIST_INSERT_HEAD(&lines, line, link);
+		LIST_INSERT_HEAD(&relays, relay, link);
 	} else {
 		close_if_open(to_peer);
 		close_if_open(to_driver);
 	}
-	return begun ? line : NULL;
+	return begun ? relay : NULL;
 }
 
 static struct search
-search_for(const struct eth_port *port, bool listening)
+search_for(uint16_t port_id, bool listening)
 {
 	struct search search = { .name = DEFAULT_SOCKET, .listening = listening };
-	const struct rte_devargs *devargs = NULL;
 	struct rte_eth_dev_info info;
 
-	if (rte_eth_dev_info_get(port->id, &info) == 0)
-		devargs = rte_dev_devargs(info.device);
-	for (const char *arg = devargs ? devargs->args : NULL; arg; arg = strchr(arg, ',')) {
+	if (rte_eth_dev_info_get(port_id, &info) != 0)
+		return search;
+	for (const char *arg = plv_eal_arguments(info.device); arg; arg = strchr(arg, ',')) {
 		arg += *arg == ',';
 		if (strncmp(arg, "socket=", strlen("socket=")) == 0) {
 			arg += strlen("socket=");
@@ -361,10 +372,10 @@ fits(const struct search *search, int fd)
 static bool
 is_ours(int fd)
 {
-	struct line *line;
+	struct relay *relay;
 
-	LIST_FOREACH(line, &lines, link)
-		if (line->to_peer == fd)
+	LIST_FOREACH(relay, &relays, link)
+		if (relay->to_peer == fd)
 			return true;
 	return false;
 }
@@ -387,40 +398,42 @@ find(struct search *search)
 }
 
 bool
-eth_memif_take_lines(const struct eth_port *port)
+eth_memif_take_relays(uint16_t port_id)
 {
-	struct search search = search_for(port, false);
+	struct search search = search_for(port_id, false);
 	int number, pair[2];
 
 	while ((number = find(&search)) >= 0) {
 		if (socketpair(AF_UNIX, SOCKET_TYPE, 0, pair) < 0)
 			return false;
 
-		struct line *line = begin_line(port->id, fcntl(number, F_DUPFD_CLOEXEC, 0), pair[0],
-					       pair[1], number);
+		struct relay *relay = begin_relay(port_id, fcntl(number, F_DUPFD_CLOEXEC, 0),
+						  pair[0], pair[1], number);
 
-		if (!line)
+		if (!relay)
 			return false;
-		note_drivers_end(line, number);
+		note_drivers_end(relay, number);
 	}
 	return true;
 }
 
 /*
- * Take a call, and make one to the driver in its place: on a socket that lasts for one accept(),
- * and has room for no call but ours. If that fails, the client is turned away and dials again.
+ * Accept a client, and connect to the driver in its place: on a socket that lasts for one accept(),
+ * and has room for no connection but ours. If that fails, the client is turned away and connects
+ * again.
  */
 static void
-answer_call(void *argument)
+accept_client(void *argument)
 {
 	struct eth_listener *listener = argument;
 	struct sockaddr_un offer = { .sun_family = AF_UNIX };
 	socklen_t size = sizeof(offer);
 
-	if (listener->offered || poll(&(struct pollfd){ listener->calls.fd, POLLIN, 0 }, 1, 0) != 1)
+	if (listener->offered ||
+	    poll(&(struct pollfd){ listener->socket.fd, POLLIN, 0 }, 1, 0) != 1)
 		return;
 
-	const int to_peer = accept4(listener->calls.fd, NULL, NULL, SOCK_CLOEXEC);
+	const int to_peer = accept4(listener->socket.fd, NULL, NULL, SOCK_CLOEXEC);
 	const int stand_in = socket(AF_UNIX, SOCKET_TYPE, 0);
 	int to_driver = socket(AF_UNIX, SOCKET_TYPE, 0);
 
@@ -432,7 +445,7 @@ answer_call(void *argument)
 	}
 	listener->offer = offer;
 	listener->offered =
-		begin_line(RTE_MAX_ETHPORTS, to_peer, to_driver, stand_in, listener->driver.fd);
+		begin_relay(RTE_MAX_ETHPORTS, to_peer, to_driver, stand_in, listener->driver.fd);
 }
 
 static void
@@ -461,9 +474,9 @@ after_accept(void *argument)
 static void
 free_listener(struct eth_listener *listener)
 {
-	plv_eal_forget(&listener->calls, NULL);
+	plv_eal_forget(&listener->socket, NULL);
 	plv_eal_forget(&listener->driver, NULL);
-	close_if_open(listener->calls.fd);
+	close_if_open(listener->socket.fd);
 	close_if_open(listener->silent);
 	free(listener);
 }
@@ -476,26 +489,27 @@ new_listener(int number)
 	if (!listener)
 		return NULL;
 	*listener = (struct eth_listener){
-		.calls = { .fd = withheld(fcntl(number, F_DUPFD_CLOEXEC, 0)),
-			   .ready = answer_call,
-			   .context = listener },
+		.socket = { .fd = withheld(fcntl(number, F_DUPFD_CLOEXEC, 0)),
+			    .ready = accept_client,
+			    .context = listener },
 		.driver = { .fd = number, .ready = after_accept, .context = listener },
 		.silent = eventfd(0, EFD_CLOEXEC),
 	};
-	if (listener->calls.fd < 0 || listener->silent < 0 ||
-	    plv_eal_listen(&listener->calls) < 0 || plv_eal_listen(&listener->driver) < 0 ||
+	if (listener->socket.fd < 0 || listener->silent < 0 ||
+	    plv_eal_listen(&listener->socket) < 0 || plv_eal_listen(&listener->driver) < 0 ||
 	    dup3(listener->silent, number, O_CLOEXEC) < 0) {
 		free_listener(listener);
 		return NULL;
 	}
 	LIST_INSERT_HEAD(&listeners, listener, link);
 	/* EAL may be about to call the driver for a client that is waiting. */
-	answer_call(listener);
+	accept_client(listener);
 	return listener;
 }
 
 struct taking {
-	struct eth_port *port;
+	uint16_t port_id;
+	struct eth_listener **listener;
 	int err;
 };
 
@@ -503,13 +517,13 @@ static void
 take_listener(void *argument)
 {
 	struct taking *taking = argument;
-	struct search search = search_for(taking->port, true);
+	struct search search = search_for(taking->port_id, true);
 	struct eth_listener *listener;
 
 	if (!search.is_server)
 		return;
 	LIST_FOREACH(listener, &listeners, link)
-		if (fits(&search, listener->calls.fd))
+		if (fits(&search, listener->socket.fd))
 			break;
 	if (!listener && find(&search) >= 0) {
 		listener = new_listener(search.found);
@@ -517,13 +531,13 @@ take_listener(void *argument)
 	}
 	if (listener)
 		listener->users++;
-	taking->port->listener = listener;
+	*taking->listener = listener;
 }
 
 int
-eth_memif_take_listener(struct eth_port *port)
+eth_memif_take_listener(uint16_t port_id, struct eth_listener **listener)
 {
-	struct taking taking = { .port = port };
+	struct taking taking = { port_id, listener, 0 };
 	int err = plv_eal_call(take_listener, &taking);
 
 	if (err || !taking.err)
@@ -537,17 +551,17 @@ return_listener(void *argument)
 {
 	struct eth_listener *listener = argument;
 
-	if (--listener->users || dup3(listener->calls.fd, listener->driver.fd, O_CLOEXEC) < 0)
+	if (--listener->users || dup3(listener->socket.fd, listener->driver.fd, O_CLOEXEC) < 0)
 		return;
 	withheld(listener->driver.fd);
 	LIST_REMOVE(listener, link);
 	free_listener(listener);
 }
 
-/* If that fails, calls go on being relayed. */
+/* If that fails, connections go on being relayed. */
 void
-eth_memif_return_listener(struct eth_port *port)
+eth_memif_return_listener(struct eth_listener *listener)
 {
-	if (port->listener)
-		plv_eal_call(return_listener, port->listener);
+	if (listener)
+		plv_eal_call(return_listener, listener);
 }

@@ -54,23 +54,23 @@ set_entry(struct eth_neighbours *table, struct eth_neighbour *entry, const struc
 	step_version(table);
 }
 
-enum worth {
+enum priority {
 	SPARE,	 /* only heard from, or long out of use */
 	AWAITED, /* perhaps a forged address, that we were made to answer */
 	IN_USE,
 };
 
-static enum worth
-worth_of(const struct eth_neighbour *entry, uint64_t now)
+static enum priority
+priority_of(const struct eth_neighbour *entry, uint64_t now)
 {
 	if (!plv_load(&entry->wanted) ||
-	    now > entry->touched + ETH_NEIGHBOUR_FRESH_NS + ETH_NEIGHBOUR_DOUBT_NS)
+	    now > entry->touched + ETH_NEIGHBOUR_REACHABLE_NS + ETH_NEIGHBOUR_PROBE_NS)
 		return SPARE;
 	return plv_load(&entry->mac) ? IN_USE : AWAITED;
 }
 
 static struct eth_neighbour *
-least_valuable(const struct key *key, uint64_t now)
+find_victim(const struct key *key, uint64_t now)
 {
 	struct eth_neighbour *least = key->set;
 
@@ -79,7 +79,7 @@ least_valuable(const struct key *key, uint64_t now)
 
 	for (struct eth_neighbour *entry = least + 1; entry < key->set + ETH_NEIGHBOUR_WAYS;
 	     entry++) {
-		enum worth theirs = worth_of(entry, now), lowest = worth_of(least, now);
+		enum priority theirs = priority_of(entry, now), lowest = priority_of(least, now);
 
 		if (theirs < lowest || (theirs == lowest && entry->touched < least->touched))
 			least = entry;
@@ -97,16 +97,16 @@ replace(struct eth_neighbours *table, struct eth_neighbour *entry, const struct 
 }
 
 static enum roce_tx
-inquire(struct eth_neighbours *table, const struct key *key, uint64_t now, uint64_t *mac, bool *ask)
+resolve(struct eth_neighbours *table, const struct key *key, uint64_t now, uint64_t *mac, bool *ask)
 {
-	struct eth_neighbour *entry = search(key) ?: replace(table, least_valuable(key, now), key);
+	struct eth_neighbour *entry = search(key) ?: replace(table, find_victim(key, now), key);
 
 	plv_store(&entry->wanted, true);
 	*mac = plv_load(&entry->mac);
-	if (*mac && now < plv_load(&entry->fresh_until))
+	if (*mac && now < plv_load(&entry->reachable_until))
 		return ROCE_TX_OK;
 	/* An inquiry that nobody kept up proves nothing about the present. */
-	if (!entry->asking_since || now > entry->touched + ETH_NEIGHBOUR_DOUBT_NS)
+	if (!entry->asking_since || now > entry->touched + ETH_NEIGHBOUR_PROBE_NS)
 		entry->asking_since = entry->ask_at = now;
 	entry->touched = now;
 
@@ -116,7 +116,7 @@ inquire(struct eth_neighbours *table, const struct key *key, uint64_t now, uint6
 	*ask = now >= entry->ask_at;
 	if (*ask)
 		entry->ask_at = now + RTE_MIN(MIN_ASK_GAP_NS + waited, MAX_ASK_GAP_NS);
-	if (*mac && waited < ETH_NEIGHBOUR_DOUBT_NS)
+	if (*mac && waited < ETH_NEIGHBOUR_PROBE_NS)
 		return ROCE_TX_OK;
 	if (*mac)
 		set_entry(table, entry, key, 0);
@@ -135,10 +135,10 @@ eth_neighbour_find(struct eth_neighbours *table, const struct plv_gid *address, 
 
 	*ask = false;
 	if (unlikely(!found || !plv_load(&entry->wanted) ||
-		     now >= plv_load_acquire(&entry->fresh_until) || version % 2 ||
+		     now >= plv_load_acquire(&entry->reachable_until) || version % 2 ||
 		     version != plv_load(&table->version))) {
 		plv_lock(&table->lock);
-		result = inquire(table, &key, now, &found, ask);
+		result = resolve(table, &key, now, &found, ask);
 		plv_unlock(&table->lock);
 	}
 	memcpy(mac, &found, sizeof(*mac));
@@ -157,15 +157,15 @@ eth_neighbour_learn(struct eth_neighbours *table, const struct plv_gid *address,
 	plv_lock(&table->lock);
 	entry = search(&key);
 	if (!entry && add) {
-		struct eth_neighbour *least = least_valuable(&key, now);
+		struct eth_neighbour *least = find_victim(&key, now);
 
-		if (worth_of(least, now) == SPARE)
+		if (priority_of(least, now) == SPARE)
 			entry = replace(table, least, &key);
 	}
 	if (entry) {
 		if (plv_load(&entry->mac) != word)
 			set_entry(table, entry, &key, word);
-		plv_store_release(&entry->fresh_until, now + ETH_NEIGHBOUR_FRESH_NS);
+		plv_store_release(&entry->reachable_until, now + ETH_NEIGHBOUR_REACHABLE_NS);
 		entry->asking_since = 0;
 		entry->touched = now;
 	}

@@ -10,14 +10,14 @@
 #define ETH_NEIGHBOUR_SET_BITS 9
 #define ETH_NEIGHBOUR_WAYS 8 /* a full set forgets the oldest of the entries that matter least */
 
-#define ETH_NEIGHBOUR_FRESH_NS (30 * PLV_SECOND)
+#define ETH_NEIGHBOUR_REACHABLE_NS (30 * PLV_SECOND)
 #define ETH_NEIGHBOUR_WAIT_NS PLV_SECOND	/* packets wait this long for an answer */
-#define ETH_NEIGHBOUR_DOUBT_NS (3 * PLV_SECOND) /* an old answer serves this long while we ask */
+#define ETH_NEIGHBOUR_PROBE_NS (3 * PLV_SECOND) /* an old answer serves this long while we ask */
 
 struct eth_neighbour {
 	_Atomic uint64_t address[2];
 	_Atomic uint64_t mac; /* 0 while it is unknown */
-	_Atomic uint64_t fresh_until;
+	_Atomic uint64_t reachable_until;
 	_Atomic bool wanted; /* we have looked for it, not only heard from it */
 	uint64_t asking_since, ask_at, touched;
 };

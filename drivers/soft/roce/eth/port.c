@@ -6,11 +6,12 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <rte_dev.h>
 #include <rte_pci.h>
 
 #include "dpdk/descriptors.h"
 #include "dpdk/eal.h"
+#include "dpdk/pool.h"
+#include "soft/roce/eth/memif.h"
 
 #define DESCRIPTORS 512
 #define SPARE_MBUFS 512 /* for the pollers' own bursts */
@@ -123,14 +124,14 @@ give_up(struct eth_port *port)
 	rte_eth_dev_owner_unset(port->id, port->owner);
 	if (port->probed && rte_eth_dev_info_get(port->id, &info) == 0) {
 		rte_eth_dev_close(port->id);
-		rte_dev_remove(info.device);
+		plv_eal_remove(info.device);
 	}
 }
 
 static void
 port_free(struct eth_port *port)
 {
-	eth_memif_return_listener(port);
+	eth_memif_return_listener(port->listener);
 	if (port->devargs) {
 		plv_eal_catch_errors();
 		give_up(port);
@@ -221,7 +222,8 @@ identify(struct eth_port *port, const struct rte_eth_dev_info *info)
 	/* Some virtual ports have no address, and filter by none. */
 	if (rte_eth_macaddr_get(port->id, &port->mac) < 0 || rte_is_zero_ether_addr(&port->mac))
 		rte_eth_random_addr(port->mac.addr_bytes);
-	return port->driver == ETH_DRIVER_MEMIF ? eth_memif_take_listener(port) : 0;
+	return port->driver == ETH_DRIVER_MEMIF ? eth_memif_take_listener(port->id, &port->listener)
+						: 0;
 }
 
 /* memif and af_packet claim 1500 bytes, but carry whatever their slots hold. */
@@ -245,6 +247,18 @@ size_buffers(struct eth_port *port, const struct rte_eth_dev_info *info)
 		port->rx_depth = driver_number(args, ",framecnt=", AF_PACKET_SLOTS);
 	}
 	port->room = RTE_MIN(RTE_MAX(slot, (uint32_t)MIN_ROOM), (uint32_t)MAX_ROOM);
+}
+
+/* The queues of a port that the host probed keep their pools when we leave, so names find them. */
+static int
+get_pool(struct eth_port *port, uint16_t channel, unsigned int count)
+{
+	char name[RTE_MEMPOOL_NAMESIZE];
+
+	snprintf(name, sizeof(name), "p%x-%x-%x-%x-%x", getpid() & 0x3fffff, port->id & 0xfff,
+		 channel & 0xff, count & 0xffff, port->room & 0xffff);
+	return plv_pool_get(name, count, port->room, port->numa_node,
+			    &port->channels[channel].pool);
 }
 
 static int
@@ -272,7 +286,7 @@ configure(struct eth_port *port, const struct rte_eth_dev_info *info)
 		uint32_t held = port->driver == ETH_DRIVER_PLAIN ? rx + tx : 0;
 
 		if (!channel->pool)
-			err = eth_pool_get(port, i, held + SPARE_MBUFS);
+			err = get_pool(port, i, held + SPARE_MBUFS);
 		if (!err && port->wants_interrupts && channel->interrupt_fd < 0)
 			channel->interrupt_fd = epoll_create1(EPOLL_CLOEXEC);
 		err = err
@@ -311,7 +325,7 @@ claim(struct eth_port *port, const char *name)
 
 	plv_eal_catch_errors();
 	if (rte_eth_dev_get_port_by_name(name, &id) < 0) {
-		err = rte_dev_probe(port->devargs) ?: rte_eth_dev_get_port_by_name(name, &id);
+		err = plv_eal_probe(port->devargs) ?: rte_eth_dev_get_port_by_name(name, &id);
 		if (err)
 			return refused(port, "open", err);
 		port->probed = true;
@@ -382,12 +396,12 @@ eth_port_open(const char *devargs, unsigned int channels, uint32_t mtu, struct e
 		if (!port)
 			return plv_fail(ENOMEM, "out of memory");
 
-		struct plv_census census;
+		struct plv_fd_snapshot snapshot;
 
 		port->devargs = strdup(devargs);
-		plv_census_take(&census);
+		plv_fd_snapshot_take(&snapshot);
 		err = port->devargs ? set_up(port) : plv_fail(ENOMEM, "out of memory");
-		plv_census_mark_dpdks(&census);
+		plv_cloexec_dpdks(&snapshot);
 		if (err) {
 			port_free(port);
 			return err;

@@ -63,8 +63,9 @@ struct eth_port {
 	/* The interrupt thread's; see watch.c. */
 	struct eth_watcher *watcher;
 	struct eth_listener *listener; /* of a memif server */
-	uint64_t redial_at, patience;
-	_Atomic uint64_t answer_due; /* of a handshake that the server has not ended; else 0 */
+	uint64_t reconnect_at, backoff_ns;
+	_Atomic uint64_t
+		handshake_deadline; /* of a handshake that the server has not ended; else 0 */
 	LIST_ENTRY(eth_port) watched;
 
 	LIST_ENTRY(eth_port) parked;
@@ -93,22 +94,6 @@ struct eth_watcher {
 	void (*tick)(struct eth_watcher *watcher); /* ten times a second, or more */
 };
 
-/* Have a memif server's calls come through us, and no longer. */
-int eth_memif_take_listener(struct eth_port *port);
-void eth_memif_return_listener(struct eth_port *port);
-
-/* These are for the interrupt thread. */
-/* Have the port's control connection run through us, if it has one. False: it does not. */
-bool eth_memif_take_lines(const struct eth_port *port);
-bool eth_memif_has_line(const struct eth_port *port);
-/* The driver has acted on all that was passed to it. */
-bool eth_memif_is_quiet(void);
-/* Relay what is waiting, and end the connections that the driver has closed. */
-void eth_memif_flush(void);
-/* Keep pollers off every memif port; let them back on those where that is safe. */
-void eth_watch_exclude(void);
-void eth_watch_review(void);
-
 int eth_watch_start(struct eth_port *port, struct eth_watcher *watcher);
 /*
  * Once this returns, the watcher is not called again. A memif port hangs up.
@@ -117,9 +102,6 @@ int eth_watch_start(struct eth_port *port, struct eth_watcher *watcher);
 bool eth_watch_stop(struct eth_port *port);
 /* Look at the carrier now. Needs the port's lock. */
 void eth_watch_look(struct eth_port *port);
-
-/* Give a channel a pool for one thread at a time: a new one, or the one that it had before. */
-int eth_pool_get(struct eth_port *port, uint16_t channel, unsigned int count);
 
 /* Returns what eth_channel_leave() needs. */
 static inline bool

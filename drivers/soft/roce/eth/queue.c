@@ -1,15 +1,18 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Which poller uses which of the port's channels, and how a poller sleeps. */
+/* A poller's queue: which of the port's channels it uses, its transmit burst, and its sleep. */
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "dpdk/eal.h"
 #include "soft/roce/eth/internal.h"
 
+/* A port that takes nothing for this long loses frames, so that the QPs' timers can parse_frame. */
+#define STALL_NS (100 * PLV_MS)
 /* Without an interrupt, a sleeper looks at the port after an eighth of the time it was idle. */
 #define NAP_DIVISOR 8
 #define MIN_NAP_NS (50 * PLV_US)
 #define MAX_NAP_NS (10 * PLV_MS)
-/* With one, it still wakes for chores, and in case its channel has become shared. */
+/* With one, it still wakes for housekeeping, and in case its channel has become shared. */
 #define INTERRUPT_NAP_NS (100 * PLV_MS)
 
 /*
@@ -17,7 +20,7 @@
  * poller reads those that are left over, as the port may spread frames over all.
  */
 static void
-deal_channels(struct eth_link *link)
+assign_channels(struct eth_link *link)
 {
 	struct eth_port *port = link->port;
 	unsigned int users[ETH_MAX_CHANNELS] = { 0 };
@@ -31,9 +34,81 @@ deal_channels(struct eth_link *link)
 	}
 	for (unsigned int i = 0; i < SOFT_MAX_POLLERS; i++)
 		if (link->queues[i]) {
-			plv_store_release(&link->queues[i]->adopted, unused);
+			plv_store_release(&link->queues[i]->unowned, unused);
 			unused = 0;
 		}
+}
+
+static void
+drop_backlog(struct eth_queue *q)
+{
+	uint64_t now = plv_now_ns();
+
+	q->stalled_since = q->stalled_since ?: now;
+	if (now - q->stalled_since < STALL_NS && plv_load(&q->link->port->link_up))
+		return;
+	soft_count(q->base.poller, ROCE_LINK_TX_ERRORS, q->out_count);
+	rte_pktmbuf_free_bulk(q->out, q->out_count);
+	q->out_count = 0;
+}
+
+void
+eth_flush(struct roce_queue *queue)
+{
+	struct eth_queue *q = (struct eth_queue *)queue;
+
+	if (!q->out_count)
+		return;
+
+	struct eth_channel *channel = q->channel;
+	bool locked = eth_channel_enter(channel);
+	unsigned int sent = likely(channel->running)
+				    ? rte_eth_tx_burst(channel->port_id, channel->tx_queue, q->out,
+						       q->out_count)
+				    : 0;
+
+	q->out_count -= sent;
+	q->out_bytes = 0;
+	if (likely(sent)) {
+		q->stalled_since = 0;
+		q->was_active = true;
+		if (unlikely(q->out_count))
+			memmove(q->out, q->out + sent, q->out_count * sizeof(q->out[0]));
+	} else {
+		drop_backlog(q);
+	}
+	eth_channel_leave(channel, locked);
+}
+
+bool
+eth_make_room(struct eth_queue *q)
+{
+	if (q->out_count == ETH_BURST)
+		eth_flush(&q->base);
+	if (!q->spare_count) {
+		bool locked = eth_channel_enter(q->channel);
+
+		if (rte_pktmbuf_alloc_bulk(q->channel->pool, q->spare, ETH_BURST) == 0)
+			q->spare_count = ETH_BURST;
+		else
+			soft_count(q->base.poller, ETH_NO_MBUF, 1);
+		eth_channel_leave(q->channel, locked);
+	}
+	return eth_has_room(q);
+}
+
+uint32_t
+eth_put_header(const struct eth_link *link, uint8_t *frame, const struct rte_ether_addr *to,
+	       uint16_t type, uint8_t priority)
+{
+	uint32_t size = link->vlan ? ETH_MAX_L2_HEADER : RTE_ETHER_HDR_LEN;
+
+	memcpy(frame, to, RTE_ETHER_ADDR_LEN);
+	memcpy(frame + RTE_ETHER_ADDR_LEN, &link->mac, RTE_ETHER_ADDR_LEN);
+	eth_put16(frame + 2 * RTE_ETHER_ADDR_LEN, RTE_ETHER_TYPE_VLAN);
+	eth_put16(frame + RTE_ETHER_HDR_LEN, link->vlan | priority << ETH_VLAN_PRIORITY_SHIFT);
+	eth_put16(frame + size - RTE_ETHER_TYPE_LEN, type);
+	return size;
 }
 
 int
@@ -61,8 +136,8 @@ eth_queue_open(struct roce_link *base, struct soft_poller *poller, struct roce_q
 		return err;
 	}
 	link->queues[poller->base.index] = q;
-	deal_channels(link);
-	/* The others must have seen the new deal before this poller runs. */
+	assign_channels(link);
+	/* The others must have seen the new assignment before this poller runs. */
 	plv_device_quiesce(poller->base.dev);
 	*queue = &q->base;
 	return 0;
@@ -80,11 +155,11 @@ eth_queue_close(struct roce_queue *queue)
 
 	rte_pktmbuf_free_bulk(q->spare, q->spare_count);
 	rte_pktmbuf_free_bulk(q->out, q->out_count);
-	rte_pktmbuf_free_bulk(q->lent, q->lent_count);
+	rte_pktmbuf_free_bulk(q->in, q->in_count);
 	rte_pktmbuf_free_bulk(q->inbox, q->inbox_count);
 	eth_channel_leave(q->channel, locked);
 	q->link->queues[queue->poller->base.index] = NULL;
-	deal_channels(q->link);
+	assign_channels(q->link);
 	close(q->nap_fd);
 	free(q);
 }
@@ -95,12 +170,11 @@ listen_for_frames(struct eth_queue *q)
 {
 	struct eth_channel *channel = q->channel;
 	bool locked = eth_channel_enter(channel);
-	struct rte_epoll_event event;
 
 	if (channel->has_interrupt) {
-		rte_epoll_wait(channel->interrupt_fd, &event, 1, 0);
+		plv_eal_clear_interrupt(channel->interrupt_fd);
 		q->interrupt_armed =
-			!locked && !plv_load(&q->adopted) &&
+			!locked && !plv_load(&q->unowned) &&
 			rte_eth_dev_rx_intr_enable(channel->port_id, channel->rx_queue) == 0;
 	}
 	q->inbox_count = eth_channel_receive(channel, q->inbox, ETH_BURST);

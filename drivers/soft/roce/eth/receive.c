@@ -109,9 +109,9 @@ classify(struct eth_queue *q, struct rte_mbuf *mbuf, struct roce_packet *packet)
 }
 
 static void
-set_precedent(struct eth_queue *q, const struct rte_mbuf *mbuf, const struct roce_packet *packet)
+set_prediction(struct eth_queue *q, const struct rte_mbuf *mbuf, const struct roce_packet *packet)
 {
-	struct eth_precedent *last = &q->precedent;
+	struct eth_prediction *last = &q->prediction;
 	const uint8_t *start = rte_pktmbuf_mtod(mbuf, const uint8_t *);
 
 	if (unlikely(mbuf->data_len < (q->link->ipv4 ? ETH_IPV4_HEADERS : ETH_MAX_HEADERS)))
@@ -143,9 +143,10 @@ difference(const uint8_t *frame, const uint64_t *words, size_t from, size_t to)
 
 /* A flow's frames mostly have the same headers, and comparing costs less than reading them. */
 static inline bool
-follow_precedent(const struct eth_queue *q, const struct rte_mbuf *mbuf, struct roce_packet *packet)
+matches_prediction(const struct eth_queue *q, const struct rte_mbuf *mbuf,
+		   struct roce_packet *packet)
 {
-	const struct eth_precedent *last = &q->precedent;
+	const struct eth_prediction *last = &q->prediction;
 	uint8_t *start = rte_pktmbuf_mtod(mbuf, uint8_t *);
 
 	if (mbuf->data_len + 1u != last->data_len || mbuf->ol_flags != last->ol_flags ||
@@ -162,16 +163,16 @@ follow_precedent(const struct eth_queue *q, const struct rte_mbuf *mbuf, struct 
 	return true;
 }
 
-/* True if the lent frame holds a packet. Others are dealt with. */
+/* True if the frame holds a packet. Others are dealt with. */
 static __rte_noinline bool
-judge(struct eth_queue *q, struct rte_mbuf **frame, struct roce_packet *packet)
+parse_frame(struct eth_queue *q, struct rte_mbuf **frame, struct roce_packet *packet)
 {
 	enum eth_verdict verdict = classify(q, *frame, packet);
 	const struct eth_link *link = q->link;
 
 	q->was_active |= verdict != ETH_FOREIGN;
 	if (likely(verdict == ETH_PACKET)) {
-		set_precedent(q, *frame, packet);
+		set_prediction(q, *frame, packet);
 	} else if (verdict == ETH_MALFORMED) {
 		soft_count(q->base.poller, ETH_RX_MALFORMED, 1);
 	} else if (verdict == ETH_FOREIGN) {
@@ -186,7 +187,7 @@ judge(struct eth_queue *q, struct rte_mbuf **frame, struct roce_packet *packet)
 
 /* The frames are copied, as the channel and its pool may get a poller of their own. */
 static void
-read_adopted_channel(struct eth_queue *q, struct eth_channel *other)
+read_unowned_channel(struct eth_queue *q, struct eth_channel *other)
 {
 	struct rte_mbuf *frames[ETH_BURST];
 	bool locked = eth_channel_enter(other);
@@ -212,39 +213,39 @@ read_adopted_channel(struct eth_queue *q, struct eth_channel *other)
 }
 
 static __rte_noinline void
-do_chores(struct eth_queue *q)
+do_housekeeping(struct eth_queue *q)
 {
 	struct eth_link *link = q->link;
-	uint64_t adopted = plv_load_acquire(&q->adopted);
+	uint64_t unowned = plv_load_acquire(&q->unowned);
 	unsigned int count = link->port->channel_count;
 
 	if (plv_load(&link->announce) && atomic_exchange(&link->announce, false))
 		eth_solicit(q, &link->base.gid);
 	for (unsigned int i = 0; i < count && q->inbox_count <= ETH_BURST / 2; i++) {
-		q->next_adopted = (q->next_adopted + 1) % count;
-		if (adopted >> q->next_adopted & 1)
-			read_adopted_channel(q, &link->port->channels[q->next_adopted]);
+		q->next_unowned = (q->next_unowned + 1) % count;
+		if (unowned >> q->next_unowned & 1)
+			read_unowned_channel(q, &link->port->channels[q->next_unowned]);
 	}
 }
 
-/* Replace the frames that were lent by new ones. */
+/* Replace the frames of the last burst by new ones. */
 static inline void
 fetch(struct eth_queue *q)
 {
 	struct eth_channel *channel = q->channel;
 	bool locked = eth_channel_enter(channel);
 
-	if (q->lent_count)
-		rte_pktmbuf_free_bulk(q->lent, q->lent_count);
-	q->lent_count = eth_channel_receive(channel, q->lent, q->next_burst);
+	if (q->in_count)
+		rte_pktmbuf_free_bulk(q->in, q->in_count);
+	q->in_count = eth_channel_receive(channel, q->in, q->next_burst);
 	eth_channel_leave(channel, locked);
-	if (q->lent_count)
-		q->next_burst = q->lent[0]->data_len > LONG_FRAME ? LONG_BURST : ETH_BURST;
+	if (q->in_count)
+		q->next_burst = q->in[0]->data_len > LONG_FRAME ? LONG_BURST : ETH_BURST;
 	if (unlikely(q->inbox_count)) {
 		/* They came first. */
-		memmove(q->lent + q->inbox_count, q->lent, q->lent_count * sizeof(q->lent[0]));
-		memcpy(q->lent, q->inbox, q->inbox_count * sizeof(q->lent[0]));
-		q->lent_count += q->inbox_count;
+		memmove(q->in + q->inbox_count, q->in, q->in_count * sizeof(q->in[0]));
+		memcpy(q->in, q->inbox, q->inbox_count * sizeof(q->in[0]));
+		q->in_count += q->inbox_count;
 		q->inbox_count = 0;
 	}
 }
@@ -256,12 +257,12 @@ eth_receive(struct roce_queue *queue, struct roce_packet *packets)
 	struct eth_link *link = q->link;
 	struct roce_packet *next = packets;
 
-	static_assert(RTE_DIM(q->lent) <= ROCE_BURST, "a burst fits the transport's array");
-	if (unlikely(plv_load(&q->adopted) || plv_load(&link->announce)))
-		do_chores(q);
+	static_assert(RTE_DIM(q->in) <= ROCE_BURST, "a burst fits the transport's array");
+	if (unlikely(plv_load(&q->unowned) || plv_load(&link->announce)))
+		do_housekeeping(q);
 	fetch(q);
-	for (struct rte_mbuf **frame = q->lent, **end = frame + q->lent_count; frame < end; frame++)
-		if (likely(follow_precedent(q, *frame, next)) || judge(q, frame, next))
+	for (struct rte_mbuf **frame = q->in, **end = frame + q->in_count; frame < end; frame++)
+		if (likely(matches_prediction(q, *frame, next)) || parse_frame(q, frame, next))
 			next++;
 	q->was_active |= next != packets;
 	return next - packets;

@@ -1,12 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Routing, headers and transmit bursts. */
+/* Routing, and the headers of RoCEv2 packets. */
 #include "soft/roce/eth/internal.h"
 
 /* A burst leaves early at this size, while it is still in the first-level cache. */
 #define BURST_BYTES (16 * 1024)
-/* A port that takes nothing for this long loses frames, so that the QPs' timers can judge. */
-#define STALL_NS (100 * PLV_MS)
-#define MIN_FRAME (RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN)
 
 /* What a path keeps. */
 struct __attribute__((may_alias)) route {
@@ -26,127 +23,6 @@ static uint32_t
 stamp_of(struct eth_link *link)
 {
 	return plv_load_acquire(&link->neighbours.version) | 1u << 31;
-}
-
-static void
-drop_backlog(struct eth_queue *q)
-{
-	uint64_t now = plv_now_ns();
-
-	q->stalled_since = q->stalled_since ?: now;
-	if (now - q->stalled_since < STALL_NS && plv_load(&q->link->port->link_up))
-		return;
-	soft_count(q->base.poller, ROCE_LINK_TX_ERRORS, q->out_count);
-	rte_pktmbuf_free_bulk(q->out, q->out_count);
-	q->out_count = 0;
-}
-
-static void
-transmit(struct eth_queue *q)
-{
-	struct eth_channel *channel = q->channel;
-	bool locked = eth_channel_enter(channel);
-	unsigned int sent = likely(channel->running)
-				    ? rte_eth_tx_burst(channel->port_id, channel->tx_queue, q->out,
-						       q->out_count)
-				    : 0;
-
-	q->out_count -= sent;
-	q->out_bytes = 0;
-	if (likely(sent)) {
-		q->stalled_since = 0;
-		q->was_active = true;
-		if (unlikely(q->out_count))
-			memmove(q->out, q->out + sent, q->out_count * sizeof(q->out[0]));
-	} else {
-		drop_backlog(q);
-	}
-	eth_channel_leave(channel, locked);
-}
-
-void
-eth_flush(struct roce_queue *queue)
-{
-	struct eth_queue *q = (struct eth_queue *)queue;
-
-	if (q->out_count)
-		transmit(q);
-}
-
-static inline bool
-is_ready(const struct eth_queue *q)
-{
-	return q->spare_count && q->out_count < ETH_BURST;
-}
-
-static bool
-make_room(struct eth_queue *q)
-{
-	if (q->out_count == ETH_BURST)
-		transmit(q);
-	if (!q->spare_count) {
-		bool locked = eth_channel_enter(q->channel);
-
-		if (rte_pktmbuf_alloc_bulk(q->channel->pool, q->spare, ETH_BURST) == 0)
-			q->spare_count = ETH_BURST;
-		else
-			soft_count(q->base.poller, ETH_NO_MBUF, 1);
-		eth_channel_leave(q->channel, locked);
-	}
-	return is_ready(q);
-}
-
-static uint32_t
-put_ethernet(const struct eth_link *link, uint8_t *frame, const struct rte_ether_addr *to,
-	     uint16_t type, uint8_t priority)
-{
-	uint32_t size = link->vlan ? ETH_MAX_L2_HEADER : RTE_ETHER_HDR_LEN;
-
-	memcpy(frame, to, RTE_ETHER_ADDR_LEN);
-	memcpy(frame + RTE_ETHER_ADDR_LEN, &link->mac, RTE_ETHER_ADDR_LEN);
-	eth_put16(frame + 2 * RTE_ETHER_ADDR_LEN, RTE_ETHER_TYPE_VLAN);
-	eth_put16(frame + RTE_ETHER_HDR_LEN, link->vlan | priority << ETH_VLAN_PRIORITY_SHIFT);
-	eth_put16(frame + size - RTE_ETHER_TYPE_LEN, type);
-	return size;
-}
-
-/* Some ports fill a short frame up with whatever follows it in its mbuf. */
-static inline void
-set_frame_size(struct rte_mbuf *mbuf, uint32_t size)
-{
-	if (unlikely(size < MIN_FRAME)) {
-		memset(rte_pktmbuf_mtod(mbuf, uint8_t *) + size, 0, MIN_FRAME - size);
-		size = MIN_FRAME;
-	}
-	mbuf->pkt_len = mbuf->data_len = size;
-}
-
-uint8_t *
-eth_control_frame(struct eth_queue *q, const struct rte_ether_addr *to, uint16_t type,
-		  uint32_t length)
-{
-	if (length + ETH_MAX_L2_HEADER > q->link->port->room || !make_room(q))
-		return NULL;
-
-	struct rte_mbuf *mbuf = q->spare[--q->spare_count];
-	uint8_t *frame = rte_pktmbuf_mtod(mbuf, uint8_t *);
-	uint32_t l2_size = put_ethernet(q->link, frame, to, type, 0);
-
-	set_frame_size(mbuf, l2_size + length);
-	q->out[q->out_count++] = mbuf;
-	return frame + l2_size;
-}
-
-bool
-eth_is_on_link(const struct eth_link *link, const struct plv_gid *address)
-{
-	const uint8_t *ours = link->base.gid.raw, *theirs = address->raw;
-	uint32_t whole = link->prefix / 8, rest = link->prefix % 8;
-
-	if (!link->ipv4 && theirs[0] == 0xfe && (theirs[1] & 0xc0) == 0x80)
-		return true; /* link-local */
-	return memcmp(ours, theirs, whole) == 0 &&
-	       (!rest || (ours[whole] ^ theirs[whole]) >> (8 - rest) == 0);
 }
 
 static enum roce_tx
@@ -182,9 +58,9 @@ make_route(struct eth_queue *q, struct roce_path *path, struct route *route)
 		soft_count(q->base.poller, ETH_UNREACHABLE, 1);
 	if (result != ROCE_TX_OK)
 		return result;
-	route->l2_size = put_ethernet(link, route->headers, &mac,
-				      link->ipv4 ? RTE_ETHER_TYPE_IPV4 : RTE_ETHER_TYPE_IPV6,
-				      path->av.sl & 7);
+	route->l2_size = eth_put_header(link, route->headers, &mac,
+					link->ipv4 ? RTE_ETHER_TYPE_IPV4 : RTE_ETHER_TYPE_IPV6,
+					path->av.sl & 7);
 
 	uint8_t *ip = route->headers + route->l2_size;
 
@@ -243,7 +119,7 @@ prepare_and_offer(struct eth_queue *q, struct roce_path *path, struct roce_packe
 
 	if (result != ROCE_TX_OK)
 		return result;
-	return make_room(q) ? offer(q, route, packet) : ROCE_TX_FULL;
+	return eth_make_room(q) ? offer(q, route, packet) : ROCE_TX_FULL;
 }
 
 enum roce_tx
@@ -252,7 +128,7 @@ eth_begin(struct roce_queue *queue, struct roce_path *path, struct roce_packet *
 	struct eth_queue *q = (struct eth_queue *)queue;
 	struct route *route = (struct route *)path->cache;
 
-	if (unlikely(route->stamp != stamp_of(q->link) || !is_ready(q)))
+	if (unlikely(route->stamp != stamp_of(q->link) || !eth_has_room(q)))
 		return prepare_and_offer(q, path, packet);
 	return offer(q, route, packet);
 }
@@ -265,7 +141,7 @@ eth_commit(struct roce_queue *queue, struct roce_path *path, const struct roce_p
 	struct rte_mbuf *mbuf = q->spare[--q->spare_count];
 	uint32_t size = route->size + packet->length;
 
-	set_frame_size(mbuf, size);
+	eth_set_frame_size(mbuf, size);
 	if (route->offload) {
 		mbuf->ol_flags |= RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM;
 		mbuf->l2_len = route->l2_size;
@@ -278,5 +154,5 @@ eth_commit(struct roce_queue *queue, struct roce_path *path, const struct roce_p
 	q->out[q->out_count++] = mbuf;
 	q->out_bytes += size;
 	if (q->out_bytes >= BURST_BYTES)
-		transmit(q);
+		eth_flush(queue);
 }

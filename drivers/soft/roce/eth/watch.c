@@ -5,21 +5,20 @@
  */
 #include <unistd.h>
 
-#include <rte_alarm.h>
-
 #include "dpdk/eal.h"
+#include "soft/roce/eth/memif.h"
 #include "soft/roce/eth/port.h"
 
 #define TICK_US 100000
-#define DIALLING_TICK_US 10000
+#define CONNECTING_TICK_US 10000
 /* How long a memif client waits between handshakes. It doubles with each that fails. */
-#define MIN_PATIENCE (50 * PLV_MS)
-#define MAX_PATIENCE (2 * PLV_SECOND)
+#define MIN_BACKOFF_NS (50 * PLV_MS)
+#define MAX_BACKOFF_NS (2 * PLV_SECOND)
 /*
  * Hanging up on a plain DPDK server that is about to greet us would abort it; see memif.c. One
  * that is still making its pools can be slow just then, so a silent server gets this long.
  */
-#define ANSWER_PATIENCE (5 * PLV_SECOND)
+#define HANDSHAKE_TIMEOUT_NS (5 * PLV_SECOND)
 /* Only a lack of memory can keep an alarm from being set. It gets a second to pass. */
 #define ALARM_ATTEMPTS 100
 #define ALARM_RETRY_US 10000
@@ -49,8 +48,8 @@ admit(struct eth_port *port, bool admitted)
 	eth_port_release(port);
 }
 
-void
-eth_watch_exclude(void)
+static void
+exclude_pollers(void)
 {
 	struct eth_port *port;
 
@@ -67,16 +66,16 @@ review(struct eth_port *port)
 {
 	if (port->driver != ETH_DRIVER_MEMIF)
 		return;
-	if (!eth_memif_has_line(port))
-		plv_store(&port->answer_due, 0);
+	if (!eth_memif_has_relay(port->id))
+		plv_store(&port->handshake_deadline, 0);
 	if (!eth_port_sense(port))
 		admit(port, false);
 	else if (!port->channels[0].running && eth_memif_is_quiet())
-		admit(port, eth_memif_take_lines(port) && eth_memif_is_quiet());
+		admit(port, eth_memif_take_relays(port->id) && eth_memif_is_quiet());
 }
 
-void
-eth_watch_review(void)
+static void
+review_ports(void)
 {
 	struct eth_port *port;
 
@@ -103,25 +102,25 @@ restart(struct eth_port *port)
 
 /* A memif client tries to connect once when it starts, and never again. */
 static void
-redial(struct eth_port *port)
+reconnect(struct eth_port *port)
 {
 	uint64_t now = plv_now_ns();
 
 	if (plv_load(&port->link_up)) {
-		port->redial_at = 0;
-		port->patience = MIN_PATIENCE;
-		plv_store(&port->answer_due, 0);
+		port->reconnect_at = 0;
+		port->backoff_ns = MIN_BACKOFF_NS;
+		plv_store(&port->handshake_deadline, 0);
 		return;
 	}
-	if (now < port->redial_at || now < plv_load(&port->answer_due))
+	if (now < port->reconnect_at || now < plv_load(&port->handshake_deadline))
 		return;
 	plv_eal_catch_errors();
 	if (restart(port) == 0) {
 		/* If this fails, review() tries again once there is a carrier. */
-		eth_memif_take_lines(port);
-		plv_store(&port->answer_due, now + ANSWER_PATIENCE);
-		port->redial_at = now + port->patience;
-		port->patience = RTE_MIN(2 * port->patience, MAX_PATIENCE);
+		eth_memif_take_relays(port->id);
+		plv_store(&port->handshake_deadline, now + HANDSHAKE_TIMEOUT_NS);
+		port->reconnect_at = now + port->backoff_ns;
+		port->backoff_ns = RTE_MIN(2 * port->backoff_ns, MAX_BACKOFF_NS);
 	}
 	plv_eal_caught(0);
 }
@@ -138,17 +137,17 @@ tick(void *argument)
 	if (pthread_mutex_trylock(&port->lock) == 0) {
 		eth_watch_look(port);
 		if (port->is_client)
-			redial(port);
+			reconnect(port);
 		if (port->watcher)
 			port->watcher->tick(port->watcher);
 		pthread_mutex_unlock(&port->lock);
 	}
 
-	const bool dials = port->driver == ETH_DRIVER_MEMIF && !port->listener;
-	const uint64_t us = dials && !port->channels[0].running ? DIALLING_TICK_US : TICK_US;
+	const bool connects = port->driver == ETH_DRIVER_MEMIF && !port->listener;
+	const uint64_t us = connects && !port->channels[0].running ? CONNECTING_TICK_US : TICK_US;
 
 	for (int attempt = 0; attempt < ALARM_ATTEMPTS; attempt++) {
-		if (rte_eal_alarm_set(us, tick, port) == 0)
+		if (plv_eal_alarm_set(us, tick, port))
 			return;
 		usleep(ALARM_RETRY_US);
 	}
@@ -160,8 +159,9 @@ begin_watching(void *argument)
 {
 	struct eth_port *port = argument;
 
-	port->redial_at = 0;
-	port->patience = MIN_PATIENCE;
+	port->reconnect_at = 0;
+	port->backoff_ns = MIN_BACKOFF_NS;
+	eth_memif_set_callbacks(exclude_pollers, review_ports);
 	LIST_INSERT_HEAD(&ports, port, watched);
 	tick(port);
 }
@@ -185,7 +185,7 @@ end_watching(void *argument)
 
 	port->watcher = NULL;
 	LIST_REMOVE(port, watched);
-	rte_eal_alarm_cancel(tick, port);
+	plv_eal_alarm_cancel(tick, port);
 	admit(port, false);
 	/* On any other thread, hanging up could race with the peer's doing the same. */
 	if (port->driver != ETH_DRIVER_MEMIF || !port->devargs)
@@ -200,13 +200,13 @@ end_watching(void *argument)
 }
 
 static void
-finish_dialling(struct eth_port *port)
+finish_connecting(struct eth_port *port)
 {
 	pthread_mutex_lock(&port->lock);
-	port->redial_at = UINT64_MAX;
+	port->reconnect_at = UINT64_MAX;
 	pthread_mutex_unlock(&port->lock);
-	while (plv_now_ns() < plv_load(&port->answer_due) && !plv_load(&port->link_up))
-		usleep(DIALLING_TICK_US / 50);
+	while (plv_now_ns() < plv_load(&port->handshake_deadline) && !plv_load(&port->link_up))
+		usleep(CONNECTING_TICK_US / 50);
 }
 
 bool
@@ -215,7 +215,7 @@ eth_watch_stop(struct eth_port *port)
 	if (!port->watcher)
 		return true;
 	if (port->is_client)
-		finish_dialling(port);
+		finish_connecting(port);
 	for (int attempt = 0; attempt < ALARM_ATTEMPTS; attempt++) {
 		if (plv_eal_call(end_watching, port) == 0)
 			return true;

@@ -4,13 +4,12 @@
  * on registered lcores, and registering the host's threads would bar secondary
  * processes. A stack also hands out the mbuf that is warmest in the cache.
  */
-#include <stdio.h>
-#include <unistd.h>
+#include "dpdk/pool.h"
+
+#include <pthread.h>
 
 #include <rte_errno.h>
 #include <rte_malloc.h>
-
-#include "soft/roce/eth/port.h"
 
 #define OPS_NAME "pollverbs_stack"
 
@@ -88,20 +87,15 @@ create(const char *name, unsigned int count, uint32_t room, int node)
 					      ops_name);
 }
 
-/* The queues of a port that the host probed keep their pools when we leave, so names find them. */
 int
-eth_pool_get(struct eth_port *port, uint16_t channel, unsigned int count)
+plv_pool_get(const char *name, unsigned int count, uint32_t room, int node,
+	     struct rte_mempool **pool)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	char name[RTE_MEMPOOL_NAMESIZE];
-	struct rte_mempool *pool;
 
 	pthread_once(&once, register_ops);
-	snprintf(name, sizeof(name), "p%x-%x-%x-%x-%x", getpid() & 0x3fffff, port->id & 0xfff,
-		 channel & 0xff, count & 0xffff, port->room & 0xffff);
-	pool = rte_mempool_lookup(name) ?: create(name, count, port->room, port->numa_node);
-	if (!pool && port->numa_node != SOCKET_ID_ANY)
-		pool = create(name, count, port->room, SOCKET_ID_ANY);
-	port->channels[channel].pool = pool;
-	return pool ? 0 : -rte_errno;
+	*pool = rte_mempool_lookup(name) ?: create(name, count, room, node);
+	if (!*pool && node != SOCKET_ID_ANY)
+		*pool = create(name, count, room, SOCKET_ID_ANY);
+	return *pool ? 0 : -rte_errno;
 }
