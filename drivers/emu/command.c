@@ -31,6 +31,12 @@ query_firmware(struct emu *emu __rte_unused, const union erdma_cmd *cmd __rte_un
 	return 0;
 }
 
+void
+emu_set_link_mtu(struct emu *emu, uint32_t link_mtu)
+{
+	emu->now.path_mtu = RTE_MIN(plv_path_mtu_of_link(link_mtu), emu->soft_path_mtu);
+}
+
 static int
 conf_mtu(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2] __rte_unused)
 {

@@ -191,30 +191,3 @@ emu_reap(struct emu *emu)
 	}
 	return reaped;
 }
-
-static void
-forward_failure(struct emu_qp *qp, enum erdma_event_type type)
-{
-	emu_qp_stop(qp);
-	emu_qp_event(qp, type);
-}
-
-bool
-emu_forward_events(struct emu *emu)
-{
-	struct plv_event event;
-	bool any = false;
-
-	while (plv_device_next_event(emu->soft, &event) > 0) {
-		any = true;
-		if (event.type == PLV_EVENT_QP_FATAL)
-			forward_failure(event.context, ERDMA_EVENT_QP_FATAL);
-		else if (event.type == PLV_EVENT_QP_REQ_ERR)
-			forward_failure(event.context, ERDMA_EVENT_QP_ERQ);
-		else if (event.type == PLV_EVENT_QP_ACCESS_ERR)
-			forward_failure(event.context, ERDMA_EVENT_ACCESS);
-		else if (event.type == PLV_EVENT_SQ_DRAINED)
-			((struct emu_qp *)event.context)->draining = false;
-	}
-	return any;
-}

@@ -5,42 +5,6 @@
 #define PAGES_PER_SET 3
 #define MAX_HOST_PAGE_SHIFT 16
 
-bool
-emu_queue_advance(struct emu *emu, struct emu_queue *queue, uint16_t pi)
-{
-	uint16_t used = pi - queue->done;
-
-	if (unlikely(used > queue->ring.depth || used < (uint16_t)(queue->pi - queue->done))) {
-		emu_report_fault(emu, EMU_FAULT_DOORBELL,
-				 "%s %u: index %u after %u, with depth %u and work done up to %u",
-				 queue->ring.name, queue->ring.number, pi, queue->pi,
-				 queue->ring.depth, queue->done);
-		return false;
-	}
-	queue->pi = pi;
-	return true;
-}
-
-void
-emu_queue_rung(struct emu_qp *qp, struct emu_queue *queue, uint64_t value)
-{
-	struct emu *emu = qp->emu;
-
-	emu->stats.doorbells++;
-	queue->last_record = value;
-	emu_qp_activate(qp);
-	if (qp->stopped)
-		return;
-	/* The SQ's and the RQ's values differ only in bits that must be zero or are ignored. */
-	if (unlikely(ERDMA_GET(ERDMA_RQ_DB_QPN, value) != qp->num)) {
-		emu_report_fault(emu, EMU_FAULT_DOORBELL, "%s %u: %#" PRIx64 " names another QP",
-				 queue->record.name, qp->num, value);
-		emu_qp_break(qp);
-	} else if (!emu_queue_advance(emu, queue, ERDMA_GET(ERDMA_RQ_DB_PI, value))) {
-		emu_qp_break(qp);
-	}
-}
-
 /* Where in BAR0 a doorbell was rung. */
 struct place {
 	uint32_t offset;

@@ -236,14 +236,13 @@ emu_qp_activate(struct emu_qp *qp)
 	emu_poll_list_activate(&qp->emu->now.qp_list, &qp->entry, qp->emu->rounds);
 }
 
-/* model.c */
+/* fault.c */
 
 void emu_report_fault(struct emu *emu, enum emu_fault kind, const char *format, ...)
 	__attribute__((cold, format(printf, 3, 4)));
 /* Count and log a fault, and yield -EINVAL. */
 #define emu_fault(...) (emu_report_fault(__VA_ARGS__), -EINVAL)
 #define emu_bad_command(emu, ...) emu_fault(emu, EMU_FAULT_COMMAND, __VA_ARGS__)
-void emu_set_link_mtu(struct emu *emu, uint32_t link_mtu);
 
 /* memory.c */
 
@@ -291,9 +290,6 @@ emu_ring_owner(const struct emu_ring *ring, uint32_t pi)
 
 /* doorbell.c */
 
-/* Move a queue's PI. False, after a fault, if it goes backwards or overruns the ring. */
-bool emu_queue_advance(struct emu *emu, struct emu_queue *queue, uint16_t pi);
-void emu_queue_rung(struct emu_qp *qp, struct emu_queue *queue, uint64_t value);
 void emu_doorbell_write(struct emu *emu, uint32_t offset, uint64_t value);
 /* Without traps: serve the doorbells of EQs and of the command queue, and queues' records. */
 bool emu_scan_doorbells(struct emu *emu);
@@ -309,12 +305,16 @@ void emu_eq_rung(struct emu *emu, struct emu_eq *eq, uint64_t value);
 void emu_cq_rung(struct emu *emu, struct emu_cq *cq, uint64_t value);
 /* `entry` is complete but for its owner bit. */
 void emu_cq_push(struct emu *emu, struct emu_cq *cq, const void *entry, bool solicited);
-void emu_cq_free(struct emu *emu, struct emu_cq *cq);
 void emu_qp_event(struct emu_qp *qp, enum erdma_event_type type);
+
+/* cq.c */
+
+void emu_cq_free(struct emu *emu, struct emu_cq *cq);
 emu_command_fn emu_cmd_create_eq, emu_cmd_destroy_eq, emu_cmd_create_cq, emu_cmd_destroy_cq;
 
 /* command.c */
 
+void emu_set_link_mtu(struct emu *emu, uint32_t link_mtu);
 bool emu_serve_commands(struct emu *emu);
 
 /* region.c */
@@ -343,12 +343,17 @@ emu_command_fn emu_cmd_create_qp, emu_cmd_destroy_qp, emu_cmd_reflush;
 
 /* state.c */
 
+/* Move a queue's PI. False, after a fault, if it goes backwards or overruns the ring. */
+bool emu_queue_advance(struct emu *emu, struct emu_queue *queue, uint16_t pi);
+void emu_queue_rung(struct emu_qp *qp, struct emu_queue *queue, uint64_t value);
 /* Take the software QP from RESET to INIT. */
 int emu_qp_init(struct emu_qp *qp, uint32_t qkey);
 /* Take in what has been rung so far, then nothing more, and flush it. */
 void emu_qp_stop(struct emu_qp *qp);
 /* Stop a QP for a fault, and tell the driver. */
 void emu_qp_break(struct emu_qp *qp);
+/* Turn the software device's events into the adapter's. */
+bool emu_forward_events(struct emu *emu);
 emu_command_fn emu_cmd_modify_qp, emu_cmd_query_qp;
 
 /* send.c and complete.c */
@@ -369,9 +374,8 @@ emu_command_fn emu_cmd_modify_qp, emu_cmd_query_qp;
 /* These return whether they gave the software QP anything. */
 bool emu_feed_sends(struct emu_qp *qp);
 bool emu_feed_receives(struct emu_qp *qp);
-/* Turn the software device's completions and events into the adapter's. */
+/* Turn the software device's completions into the adapter's. */
 bool emu_reap(struct emu *emu);
-bool emu_forward_events(struct emu *emu);
 
 /* Without traps: act on a queue's record if it has changed. */
 static inline void

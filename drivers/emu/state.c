@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* QP states, of both personalities, in terms of the software QP's. */
+/* A QP's producer indices, and its states, of both personalities, in terms of the software QP's. */
 #include "emu/internal.h"
 #include "verbs/gid.h"
 
@@ -85,6 +85,42 @@ halt(struct emu_qp *qp)
 	move(qp, &attr, PLV_QPS_ERR, 0);
 }
 
+bool
+emu_queue_advance(struct emu *emu, struct emu_queue *queue, uint16_t pi)
+{
+	uint16_t used = pi - queue->done;
+
+	if (unlikely(used > queue->ring.depth || used < (uint16_t)(queue->pi - queue->done))) {
+		emu_report_fault(emu, EMU_FAULT_DOORBELL,
+				 "%s %u: index %u after %u, with depth %u and work done up to %u",
+				 queue->ring.name, queue->ring.number, pi, queue->pi,
+				 queue->ring.depth, queue->done);
+		return false;
+	}
+	queue->pi = pi;
+	return true;
+}
+
+void
+emu_queue_rung(struct emu_qp *qp, struct emu_queue *queue, uint64_t value)
+{
+	struct emu *emu = qp->emu;
+
+	emu->stats.doorbells++;
+	queue->last_record = value;
+	emu_qp_activate(qp);
+	if (qp->stopped)
+		return;
+	/* The SQ's and the RQ's values differ only in bits that must be zero or are ignored. */
+	if (unlikely(ERDMA_GET(ERDMA_RQ_DB_QPN, value) != qp->num)) {
+		emu_report_fault(emu, EMU_FAULT_DOORBELL, "%s %u: %#" PRIx64 " names another QP",
+				 queue->record.name, qp->num, value);
+		emu_qp_break(qp);
+	} else if (!emu_queue_advance(emu, queue, ERDMA_GET(ERDMA_RQ_DB_PI, value))) {
+		emu_qp_break(qp);
+	}
+}
+
 void
 emu_qp_stop(struct emu_qp *qp)
 {
@@ -101,6 +137,33 @@ emu_qp_break(struct emu_qp *qp)
 		return;
 	halt(qp);
 	emu_qp_event(qp, ERDMA_EVENT_QP_FATAL);
+}
+
+static void
+forward_failure(struct emu_qp *qp, enum erdma_event_type type)
+{
+	emu_qp_stop(qp);
+	emu_qp_event(qp, type);
+}
+
+bool
+emu_forward_events(struct emu *emu)
+{
+	struct plv_event event;
+	bool any = false;
+
+	while (plv_device_next_event(emu->soft, &event) > 0) {
+		any = true;
+		if (event.type == PLV_EVENT_QP_FATAL)
+			forward_failure(event.context, ERDMA_EVENT_QP_FATAL);
+		else if (event.type == PLV_EVENT_QP_REQ_ERR)
+			forward_failure(event.context, ERDMA_EVENT_QP_ERQ);
+		else if (event.type == PLV_EVENT_QP_ACCESS_ERR)
+			forward_failure(event.context, ERDMA_EVENT_ACCESS);
+		else if (event.type == PLV_EVENT_SQ_DRAINED)
+			((struct emu_qp *)event.context)->draining = false;
+	}
+	return any;
 }
 
 /* The driver may not know yet that the QP has failed. Any other bad request is its fault. */

@@ -212,24 +212,6 @@ plv_cq_context(const struct plv_cq *cq)
 	return cq->context;
 }
 
-void
-plv_cq_exclude_engine(struct plv_cq *cq)
-{
-	if (plv_cq_runs_engine(cq))
-		plv_gate_enter(&cq->poller->gate);
-	else
-		plv_gate_lock(&cq->poller->gate);
-}
-
-void
-plv_cq_admit_engine(struct plv_cq *cq)
-{
-	if (plv_cq_runs_engine(cq))
-		plv_gate_leave(&cq->poller->gate);
-	else
-		plv_gate_unlock(&cq->poller->gate);
-}
-
 int
 plv_cq_arm_driver(struct plv_cq *cq, uint32_t flags)
 {
@@ -252,4 +234,17 @@ plv_cq_arm_driver(struct plv_cq *cq, uint32_t flags)
 	}
 	plv_poller_unlock(mark);
 	return err;
+}
+
+int
+plv_cq_arm(struct plv_cq *cq, uint32_t flags)
+{
+	PLV_REQUIRE(cq);
+	PLV_REQUIRE_OWNER(cq->poller->dev);
+	if (flags & ~(PLV_ARM_SOLICITED | PLV_ARM_PAST_OLDEST))
+		return plv_fail(EINVAL, "arming flags %#x have unknown bits", flags);
+	pthread_mutex_lock(&cq->poller->fired_lock);
+	cq->armed = true;
+	pthread_mutex_unlock(&cq->poller->fired_lock);
+	return plv_cq_arm_driver(cq, flags);
 }

@@ -143,19 +143,6 @@ plv_cq_fire(struct plv_cq *cq)
 		cq->on_fire(cq->context);
 }
 
-int
-plv_cq_arm(struct plv_cq *cq, uint32_t flags)
-{
-	PLV_REQUIRE(cq);
-	PLV_REQUIRE_OWNER(cq->poller->dev);
-	if (flags & ~(PLV_ARM_SOLICITED | PLV_ARM_PAST_OLDEST))
-		return plv_fail(EINVAL, "arming flags %#x have unknown bits", flags);
-	pthread_mutex_lock(&cq->poller->fired_lock);
-	cq->armed = true;
-	pthread_mutex_unlock(&cq->poller->fired_lock);
-	return plv_cq_arm_driver(cq, flags);
-}
-
 static void
 drop_firing(struct plv_cq *cq)
 {

@@ -3,5 +3,5 @@ sources += files(
   'alloc.c', 'args.c', 'check.c', 'children.c', 'connect.c', 'cq.c', 'devargs.c', 'device.c',
   'driver_list.c', 'event.c', 'gid.c', 'modify.c', 'mr.c', 'names.c', 'notifier.c', 'orphans.c',
   'pd.c', 'qp.c', 'srq.c', 'transitions.c',
-  'poller/datapath.c', 'poller/poller.c', 'poller/runner.c', 'poller/sleep.c',
+  'poller/datapath.c', 'poller/engine.c', 'poller/poller.c', 'poller/runner.c', 'poller/sleep.c',
 )

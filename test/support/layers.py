@@ -53,10 +53,7 @@ ONLY = {
 
 # In each of these folders, with its subfolders that no layer names, modules may call each other
 # both ways: their objects or state machines act on one another. Elsewhere calls go one way.
-MUTUAL_CALLS = [
-    "drivers/emu", "drivers/erdma",
-    "lib/cm", "lib/compat", "lib/verbs",
-]
+MUTUAL_CALLS = ["drivers/erdma", "lib/cm", "lib/compat"]
 
 SOURCE_FOLDERS = ["lib", "drivers", "apps"]
 SEARCH_PATH = [".", "lib", "drivers", "apps/common"]

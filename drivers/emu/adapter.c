@@ -1,40 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The model's life: registers, reset and init, and one round of work. */
-#include <stdarg.h>
-#include <stdio.h>
 #include <sys/mman.h>
 
 #include "emu/internal.h"
 
 #define VERSION 1
 #define DEFAULT_LINK_MTU 1500
-#define MAX_LOGGED_FAULTS 100
 /* Rounds between the looks at what rarely changes. */
 #define HOUSEKEEPING_ROUNDS 256
-
-const char *const emu_fault_names[EMU_FAULT_KINDS] = {
-	[EMU_FAULT_DMA] = "dma",	   [EMU_FAULT_TABLE] = "table",
-	[EMU_FAULT_DOORBELL] = "doorbell", [EMU_FAULT_DESCRIPTOR] = "descriptor",
-	[EMU_FAULT_COMMAND] = "command",   [EMU_FAULT_REGISTER] = "register",
-};
-
-void
-emu_report_fault(struct emu *emu, enum emu_fault kind, const char *format, ...)
-{
-	char text[sizeof(emu->stats.first_fault)];
-	va_list args;
-
-	emu->stats.faults_by_kind[kind]++;
-	if (++emu->stats.faults > MAX_LOGGED_FAULTS)
-		return;
-	va_start(args, format);
-	vsnprintf(text, sizeof(text), format, args);
-	va_end(args);
-	if (emu->stats.faults == 1)
-		memcpy(emu->stats.first_fault, text, sizeof(text));
-	plv_log(PLV_LOG_ERROR, "emu: %s fault: %s%s", emu_fault_names[kind], text,
-		emu->stats.faults == MAX_LOGGED_FAULTS ? " (later ones are only counted)" : "");
-}
 
 static _Atomic uint32_t *
 register_at(const struct emu *emu, uint32_t offset)
@@ -58,12 +31,6 @@ static void
 set32(struct emu *emu, uint32_t offset, uint32_t value)
 {
 	plv_store_release(register_at(emu, offset), rte_cpu_to_le_32(value));
-}
-
-void
-emu_set_link_mtu(struct emu *emu, uint32_t link_mtu)
-{
-	emu->now.path_mtu = RTE_MIN(plv_path_mtu_of_link(link_mtu), emu->soft_path_mtu);
 }
 
 static void
