@@ -24,13 +24,13 @@ plv_driver_find(const char *kind, const struct plv_driver **driver)
 
 	SLIST_FOREACH(*driver, &plv_drivers, link) {
 		if ((*driver)->pci_ids)
-			pci = ", or a PCI address such as 0000:00:05.0";
+			pci = "a PCI address such as 0000:00:05.0";
 		else if (strcmp((*driver)->name, kind) == 0)
 			return 0;
 		else
-			snprintf(known + strlen(known), sizeof(known) - strlen(known), ", %s",
-				 (*driver)->name);
+			snprintf(known + strlen(known), sizeof(known) - strlen(known), "%s%s",
+				 *known ? ", " : "", (*driver)->name);
 	}
-	strncat(known, pci, sizeof(known) - strlen(known) - 1);
-	return plv_fail(ENODEV, "there is no device \"%s\"; the kinds are:%s", kind, known + 1);
+	return plv_fail(ENODEV, "there is no device \"%s\"; the kinds are: %s%s%s", kind, known,
+			*known && *pci ? ", or " : "", pci);
 }
