@@ -28,7 +28,7 @@ eq_signal(struct emu *emu, struct emu_eq *eq)
 	emu->host->interrupt(emu->host, eq->vector);
 }
 
-/* False if the EQ is full. The entry is then owed until the driver makes room. */
+/* False if the EQ is full. The entry then stays pending until the driver makes room. */
 static bool
 eq_push(struct emu *emu, struct emu_eq *eq, uint32_t header, uint32_t data)
 {
@@ -54,14 +54,14 @@ static void
 cq_fire(struct emu *emu, struct emu_cq *cq)
 {
 	cq->armed = false;
-	cq->owes_event = !eq_push(emu, cq->eq, ERDMA_PUT(ERDMA_CEQE_CQN, cq->ring.number),
-				  ERDMA_PUT(ERDMA_CEQE_DATA_PI, cq->pi));
+	cq->event_pending = !eq_push(emu, cq->eq, ERDMA_PUT(ERDMA_CEQE_CQN, cq->ring.number),
+				     ERDMA_PUT(ERDMA_CEQE_DATA_PI, cq->pi));
 }
 
 static void
 cq_error(struct emu *emu, struct emu_cq *cq)
 {
-	cq->owes_error =
+	cq->error_pending =
 		!eq_push(emu, &emu->now.aeq, ERDMA_PUT(ERDMA_AEQE_TYPE, ERDMA_EVENT_CQ_ERROR),
 			 cq->ring.number);
 }
@@ -70,26 +70,26 @@ void
 emu_qp_event(struct emu_qp *qp, enum erdma_event_type type)
 {
 	qp->event_type = type;
-	qp->owes_event =
+	qp->event_pending =
 		!eq_push(qp->emu, &qp->emu->now.aeq, ERDMA_PUT(ERDMA_AEQE_TYPE, type), qp->num);
 }
 
 static void
-pay_owed_entries(struct emu *emu)
+push_pending_entries(struct emu *emu)
 {
 	struct emu_cq *cq;
 	struct emu_qp *qp;
 
-	if (emu->now.command_cq.owes_event)
+	if (emu->now.command_cq.event_pending)
 		cq_fire(emu, &emu->now.command_cq);
 	LIST_FOREACH(cq, &emu->now.cqs, link) {
-		if (cq->owes_event)
+		if (cq->event_pending)
 			cq_fire(emu, cq);
-		if (cq->owes_error)
+		if (cq->error_pending)
 			cq_error(emu, cq);
 	}
 	LIST_FOREACH(qp, &emu->now.qps, link)
-		if (qp->owes_event)
+		if (qp->event_pending)
 			emu_qp_event(qp, qp->event_type);
 }
 
@@ -108,7 +108,7 @@ emu_eq_rung(struct emu *emu, struct emu_eq *eq, uint64_t value)
 	eq->armed = true;
 	if (eq->was_full) {
 		eq->was_full = false;
-		pay_owed_entries(emu);
+		push_pending_entries(emu);
 	}
 	eq_signal(emu, eq);
 }

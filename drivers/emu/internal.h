@@ -69,7 +69,7 @@ struct emu_eq {
 	uint32_t users;
 	bool exists;
 	bool armed;
-	bool was_full; /* some CQs or QPs still owe it an entry */
+	bool was_full; /* some CQs or QPs have an entry pending */
 };
 
 struct emu_cq {
@@ -81,8 +81,8 @@ struct emu_cq {
 	uint32_t solicited_pi; /* after the last solicited or failed completion */
 	bool armed;
 	bool solicited_only;
-	bool owes_event;
-	bool owes_error;
+	bool event_pending;
+	bool error_pending;
 	struct emu_eq *eq;
 	int page_set;
 	uint32_t users;
@@ -114,7 +114,7 @@ struct emu_qp {
 	bool stopped; /* it has failed: only REFLUSH moves its PIs */
 	bool datagram;
 	bool draining;
-	bool owes_event;
+	bool event_pending;
 	uint8_t event_type;
 	struct emu_queue sq, rq;
 

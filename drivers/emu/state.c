@@ -271,7 +271,7 @@ reset(struct emu_qp *qp)
 	restart_queue(qp->emu, &qp->sq);
 	restart_queue(qp->emu, &qp->rq);
 	qp->sent = qp->reaped = 0;
-	qp->stopped = qp->failed_read = qp->owes_event = false;
+	qp->stopped = qp->failed_read = qp->event_pending = false;
 	return 0;
 }
 

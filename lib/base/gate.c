@@ -125,7 +125,7 @@ plv_gate_unlock(struct plv_gate *gate)
 }
 
 void
-plv_gate_outwait(struct plv_gate *gate)
+plv_gate_synchronize(struct plv_gate *gate)
 {
 	take_lock(gate);
 	if (plv_load_acquire(&gate->busy)) {

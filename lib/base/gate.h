@@ -39,7 +39,7 @@ bool plv_gate_lock_until(struct plv_gate *gate, uint64_t deadline);
 void plv_gate_unlock(struct plv_gate *gate);
 /* Wait for whoever is inside and has passed a full barrier there. No other thread is interrupted.
  */
-void plv_gate_outwait(struct plv_gate *gate);
+void plv_gate_synchronize(struct plv_gate *gate);
 /* With the gate locked: wake its sleeper, if any. */
 void plv_gate_wake(struct plv_gate *gate);
 /* For a thread that locks the gate in a tight loop: call it between turns, lest others starve. */

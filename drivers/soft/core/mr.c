@@ -195,7 +195,7 @@ await_users(struct soft_mr *mr)
 	static_assert(SOFT_MAX_POLLERS <= 64, "a bit for each");
 	LIST_FOREACH(poller, &device_of(mr)->base.pollers, link)
 		if (users >> poller->index & 1)
-			plv_gate_outwait(&poller->gate);
+			plv_gate_synchronize(&poller->gate);
 }
 
 int

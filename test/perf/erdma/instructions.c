@@ -47,7 +47,7 @@ main(int argc, char **argv)
 		 * cost. */
 		while (polled < round * signalled) {
 			OK(plv_cq_arm(rig.a.cq, 0));
-			OK(plv_poller_wait(rig.poller, NULL, RIG_PATIENCE_MS));
+			OK(plv_poller_wait(rig.poller, NULL, RIG_TIMEOUT_MS));
 			usleep(1000);
 
 			const int count = OK(plv_cq_poll(rig.a.cq, wcs, BURST));

@@ -116,7 +116,7 @@ rig_now_ms(void)
 void
 rig_reap(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
 {
-	const uint64_t deadline = rig_now_ms() + RIG_PATIENCE_MS;
+	const uint64_t deadline = rig_now_ms() + RIG_TIMEOUT_MS;
 
 	for (unsigned int done = 0; (done += OK(plv_cq_poll(cq, wcs + done, count - done))) < count;
 	     usleep(20))

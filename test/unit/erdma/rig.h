@@ -11,7 +11,7 @@
 
 #define RIG_PAGE ((size_t)4096)
 #define RIG_BUFFER (16 * RIG_PAGE)
-#define RIG_PATIENCE_MS 20000
+#define RIG_TIMEOUT_MS 20000
 #define RIG_RIGHTS (PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE_WRITE | PLV_ACCESS_REMOTE_READ)
 
 /* Evaluate a library call, which must not fail, and yield its result. */

@@ -18,7 +18,7 @@ write_and_sleep(struct rig *rig, struct plv_poller *poller, struct end *end)
 
 	OK(plv_cq_arm(end->cq, 0));
 	assert_int_equal(plv_post_send(end->qp, &wr, 1), 1);
-	OK(plv_poller_wait(poller, &fired, RIG_PATIENCE_MS));
+	OK(plv_poller_wait(poller, &fired, RIG_TIMEOUT_MS));
 	assert_ptr_equal(fired, end->cq);
 	assert_int_equal(plv_cq_poll(end->cq, &wc, 1), 1);
 	assert_int_equal(wc.status, PLV_WC_SUCCESS);

@@ -205,7 +205,7 @@ fail_responder(struct rig *rig)
 	assert_int_equal(plv_post_send(rig->a.qp, &wr, 1), 1);
 	for (const uint64_t start = rig_now_ms();
 	     !erdma_eq_has_entry(&erdma_device_of(rig->dev)->aeq); usleep(100))
-		assert_true(rig_now_ms() - start < RIG_PATIENCE_MS);
+		assert_true(rig_now_ms() - start < RIG_TIMEOUT_MS);
 }
 
 static void
@@ -230,7 +230,7 @@ test_sleeping_alone_flushes_a_qp_that_failed_unnoticed(void **state)
 	fail_responder(rig);
 	post_sends(rig->b.qp, 0, 1);
 	OK(plv_cq_arm(rig->b.cq, 0));
-	OK(plv_poller_wait(rig->poller, NULL, RIG_PATIENCE_MS));
+	OK(plv_poller_wait(rig->poller, NULL, RIG_TIMEOUT_MS));
 	expect_flushes(rig->b.cq, 0, 1);
 }
 
@@ -244,7 +244,7 @@ await_entries(struct plv_cq *base, uint32_t count)
 	for (const uint64_t start = rig_now_ms();
 	     !(rte_be_to_cpu_64(plv_load_acquire(tag)) & ERDMA_TAG_NEW) != !!(last & base->depth);
 	     usleep(100))
-		assert_true(rig_now_ms() - start < RIG_PATIENCE_MS);
+		assert_true(rig_now_ms() - start < RIG_TIMEOUT_MS);
 }
 
 static void

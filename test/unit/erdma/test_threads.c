@@ -32,9 +32,9 @@ race_posts_with_a_failure(struct rig *rig, struct plv_poller *poller)
 			const uint64_t start = rig_now_ms();
 
 			OK(plv_cq_arm(b.cq, 0));
-			OK(plv_poller_wait(poller, NULL, RIG_PATIENCE_MS));
+			OK(plv_poller_wait(poller, NULL, RIG_TIMEOUT_MS));
 			/* A wait also finds, at its deadline, an event that did not wake it. */
-			assert_true(rig_now_ms() - start < RIG_PATIENCE_MS);
+			assert_true(rig_now_ms() - start < RIG_TIMEOUT_MS);
 		}
 		assert_true(wc.wr_id == id && wc.status == PLV_WC_WR_FLUSH_ERR);
 	}

@@ -507,7 +507,7 @@ new_listener(int number)
 	return listener;
 }
 
-struct taking {
+struct takeover {
 	uint16_t port_id;
 	struct eth_listener **listener;
 	int err;
@@ -516,8 +516,8 @@ struct taking {
 static void
 take_listener(void *argument)
 {
-	struct taking *taking = argument;
-	struct search search = search_for(taking->port_id, true);
+	struct takeover *takeover = argument;
+	struct search search = search_for(takeover->port_id, true);
 	struct eth_listener *listener;
 
 	if (!search.is_server)
@@ -527,22 +527,22 @@ take_listener(void *argument)
 			break;
 	if (!listener && find(&search) >= 0) {
 		listener = new_listener(search.found);
-		taking->err = listener ? 0 : errno;
+		takeover->err = listener ? 0 : errno;
 	}
 	if (listener)
 		listener->users++;
-	*taking->listener = listener;
+	*takeover->listener = listener;
 }
 
 int
 eth_memif_take_listener(uint16_t port_id, struct eth_listener **listener)
 {
-	struct taking taking = { port_id, listener, 0 };
-	int err = plv_eal_call(take_listener, &taking);
+	struct takeover takeover = { port_id, listener, 0 };
+	int err = plv_eal_call(take_listener, &takeover);
 
-	if (err || !taking.err)
+	if (err || !takeover.err)
 		return err;
-	errno = taking.err;
+	errno = takeover.err;
 	return plv_fail_errno("cannot take over the memif port's socket");
 }
 
