@@ -126,23 +126,28 @@ count_opening(struct plv_device *dev)
 	return dev;
 }
 
-static int
-open_parsed(const struct plv_devargs *args, struct plv_device **device)
+int
+plv_device_open(const char *name, struct plv_device **device)
 {
+	NO_CANCEL;
+	PLV_DEVARGS(args);
 	struct plv_pci_info function = { 0 };
 	const struct plv_driver *driver;
 	struct plv_device *dev;
-	int err = find_driver(args->kind, &function, &driver)
-			  ?: plv_devargs_check(args, driver->keys);
+	int err;
 
+	if (!name || !device)
+		return plv_fail(EINVAL, "plv_device_open needs a device string and a result");
+	err = plv_devargs_parse(name, &args) ?: find_driver(args.kind, &function, &driver);
+	err = err ?: plv_devargs_check(&args, driver->keys);
 	if (err)
 		return err;
 	GUARD_MUTEX(&lock);
-	dev = find_open(driver, function.name, plv_devargs_get(args, "ip"));
-	err = dev ? 0 : driver->open(args, &dev);
+	dev = find_open(driver, function.name, plv_devargs_get(&args, "ip"));
+	err = dev ? 0 : driver->open(&args, &dev);
 	while ((err == -EADDRINUSE || err == -EBUSY) && plv_now_ns() < parent_leaves_by) {
 		usleep(PARENT_NAP_US);
-		err = driver->open(args, &dev);
+		err = driver->open(&args, &dev);
 	}
 	if (!err)
 		*device = count_opening(dev);
@@ -154,7 +159,7 @@ plv_dpdk_attach(const char *name, const struct plv_dpdk_port *port, struct plv_d
 {
 	NO_CANCEL;
 	const struct plv_driver *driver;
-	struct plv_devargs args;
+	PLV_DEVARGS(args);
 	struct plv_device *dev;
 
 	PLV_REQUIRE(name);
@@ -175,7 +180,6 @@ plv_dpdk_attach(const char *name, const struct plv_dpdk_port *port, struct plv_d
 	err = driver->attach(&args, port, &dev);
 	if (!err)
 		*device = count_opening(dev);
-	plv_devargs_free(&args);
 	return err;
 }
 
@@ -205,23 +209,6 @@ plv_adapter_list(struct plv_adapter *adapters, unsigned int capacity)
 	if (PLV_WITH_PCI)
 		plv_pci_scan(list_if_driven, &found);
 	return (int)found.count;
-}
-
-int
-plv_device_open(const char *name, struct plv_device **device)
-{
-	NO_CANCEL;
-	struct plv_devargs args;
-	int err;
-
-	if (!name || !device)
-		return plv_fail(EINVAL, "plv_device_open needs a device string and a result");
-	err = plv_devargs_parse(name, &args);
-	if (err)
-		return err;
-	err = open_parsed(&args, device);
-	plv_devargs_free(&args);
-	return err;
 }
 
 /* A device that was made by other means than a string has no openings, and is in no list. */

@@ -204,45 +204,36 @@ adapter_run(struct adapter *adapter, int *fd)
 	return busy;
 }
 
-static int
-open_parsed(struct adapter *adapter, const struct plv_devargs *args)
+int
+adapter_open(struct adapter *adapter, const char *name)
 {
 	static const char *const keys[] = { EMU_KEYS, "slot", NULL };
 	uint64_t slot = adapter->slot;
 	struct emu_config config;
 	char *soft_name;
-	int err;
+	PLV_DEVARGS(args);
+	int err = plv_devargs_parse(name, &args);
 
-	if (strcmp(args->kind, "emu") != 0)
+	if (err)
+		return err;
+	if (strcmp(args.kind, "emu") != 0)
 		return plv_fail(EINVAL, "an adapter's string starts with \"emu\", not \"%s\"",
-				args->kind);
-	if (plv_devargs_check(args, keys) || emu_config_parse(args, &config) ||
-	    plv_devargs_uint(args, "slot", 1, MAX_SLOT, &slot) < 0)
+				args.kind);
+	if (plv_devargs_check(&args, keys) || emu_config_parse(&args, &config) ||
+	    plv_devargs_uint(&args, "slot", 1, MAX_SLOT, &slot) < 0)
 		return -EINVAL;
 	adapter->slot = (unsigned int)slot;
 	adapter->vectors = config.vectors;
-	err = emu_soft_name(args, &soft_name);
+	err = emu_soft_name(&args, &soft_name);
 	if (err)
 		return err;
 	err = plv_device_open(soft_name, &adapter->soft);
 	free(soft_name);
 	if (!err && adapter->soft->openings > 1)
 		return plv_fail(EINVAL, "two adapters have the address %s",
-				plv_devargs_get(args, "ip"));
-	return err ?: emu_create(&config, &adapter->host, adapter->soft, &adapter->emu);
-}
-
-int
-adapter_open(struct adapter *adapter, const char *name)
-{
-	struct plv_devargs args;
-	int err = plv_devargs_parse(name, &args);
-
-	if (err)
-		return err;
+				plv_devargs_get(&args, "ip"));
 	adapter->host = (struct emu_host){ host_map, host_interrupt, .traps = true };
-	err = open_parsed(adapter, &args);
-	plv_devargs_free(&args);
+	err = err ?: emu_create(&config, &adapter->host, adapter->soft, &adapter->emu);
 	if (!err)
 		adapter_reset(adapter);
 	return err;

@@ -4,7 +4,6 @@
 
 #include <poll.h>
 #include <sched.h>
-#include <search.h>
 #include <stdalign.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
@@ -38,8 +37,7 @@
 #define ROUNDS_PER_CLOCK_READ 16
 
 struct mapping {
-	uint64_t iova;
-	uint64_t length;
+	struct plv_interval iovas;
 	uint8_t *memory;
 	bool writable;
 	bool used; /* the model may remember it */
@@ -55,31 +53,19 @@ struct embedded {
 	pthread_t thread;
 	bool has_thread;
 	pthread_mutex_t mappings_lock;
-	void *mappings;				      /* a tsearch() tree */
+	struct plv_interval *mappings;
 	alignas(PLV_CACHE_LINE) struct plv_gate gate; /* around every use of `emu` */
 	struct plv_memory_user memory_user;
 	_Atomic bool has_new_holes;
 	_Atomic bool stopping;
 };
 
-/* Mappings never overlap, so one that overlaps a key is the one that holds it. */
-static int
-compare_mappings(const void *left, const void *right)
-{
-	const struct mapping *a = left, *b = right;
-
-	if (a->iova + (a->length - 1) < b->iova)
-		return -1;
-	return b->iova + (b->length - 1) < a->iova;
-}
-
 static struct mapping *
 find_mapping(struct embedded *self, uint64_t iova)
 {
-	struct mapping key = { .iova = iova, .length = 1 };
-	struct mapping **node = tfind(&key, &self->mappings, compare_mappings);
+	struct plv_interval *iovas = plv_interval_find(self->mappings, iova, iova + 1);
 
-	return node ? *node : NULL;
+	return iovas ? container_of(iovas, struct mapping, iovas) : NULL;
 }
 
 /* A card would have pinned the pages. The model loses them, as if their mapping had gone. */
@@ -96,24 +82,20 @@ dma_map(void *context, void *addr, uint64_t iova, size_t length, bool writable)
 	static const struct plv_notifier_ops notifier_ops = { .invalidate = note_hole };
 	struct embedded *self = context;
 	struct mapping *mapping;
-	void *node = NULL;
 	int err = plv_check_rights(addr, length, writable);
 
 	if (err)
 		return err;
 	mapping = malloc(sizeof(*mapping));
-	if (mapping) {
-		*mapping = (struct mapping){ iova, length, addr, writable, .owner = self };
-		pthread_mutex_lock(&self->mappings_lock);
-		node = tsearch(mapping, &self->mappings, compare_mappings);
-		pthread_mutex_unlock(&self->mappings_lock);
-	}
-	if (!node) {
-		free(mapping);
+	if (!mapping)
 		return plv_fail(ENOMEM, "no memory for a DMA mapping");
-	}
+	*mapping = (struct mapping){
+		{ .start = iova, .end = iova + length }, addr, writable, .owner = self
+	};
 	plv_notifier_add(&mapping->notifier, &notifier_ops, (uintptr_t)addr,
 			 (uintptr_t)addr + length);
+	GUARD_MUTEX(&self->mappings_lock);
+	plv_interval_insert(&self->mappings, &mapping->iovas);
 	return 0;
 }
 
@@ -125,7 +107,7 @@ dma_unmap(void *context, uint64_t iova, size_t length __rte_unused)
 
 	pthread_mutex_lock(&self->mappings_lock);
 	mapping = find_mapping(self, iova);
-	tdelete(mapping, &self->mappings, compare_mappings);
+	plv_interval_remove(&self->mappings, &mapping->iovas);
 	pthread_mutex_unlock(&self->mappings_lock);
 	/* The memory may be gone as soon as this returns, so the model must let go of it first. */
 	if (mapping->used && self->emu) {
@@ -147,8 +129,9 @@ host_map(struct emu_host *host, uint64_t iova, bool write, uint64_t *run)
 	if (!mapping || (write && !mapping->writable))
 		return NULL;
 	mapping->used = true;
-	*run = mapping->length - (iova - mapping->iova);
-	return plv_notifier_run(&mapping->notifier, mapping->memory + (iova - mapping->iova), run);
+	*run = mapping->iovas.end - iova;
+	return plv_notifier_run(&mapping->notifier, mapping->memory + (iova - mapping->iovas.start),
+				run);
 }
 
 static void
@@ -352,7 +335,7 @@ static int
 open_soft(const struct plv_devargs *args, struct plv_device **soft)
 {
 	const struct plv_driver *driver;
-	struct plv_devargs soft_args;
+	PLV_DEVARGS(soft_args);
 	char *name;
 	int err = emu_soft_name(args, &name);
 
@@ -362,9 +345,7 @@ open_soft(const struct plv_devargs *args, struct plv_device **soft)
 	free(name);
 	err = err ?: plv_driver_find(soft_args.kind, &driver);
 	err = err ?: plv_devargs_check(&soft_args, driver->keys);
-	err = err ?: driver->open(&soft_args, soft);
-	plv_devargs_free(&soft_args);
-	return err;
+	return err ?: driver->open(&soft_args, soft);
 }
 
 /* The ERDMA driver, on the model, on a software device. */

@@ -1,45 +1,22 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* plv_mem_alloc(), and which regions cover its memory. */
-#include <search.h>
-
+#include "mem/interval.h"
 #include "mem/region.h"
 #include "verbs/internal.h"
 
 struct plv_allocation {
-	uintptr_t start, end;
+	struct plv_interval range;
 	size_t regions;
 };
 
-/* Ranges that overlap compare equal; those in the tree never do. */
-static int
-compare(const void *left, const void *right)
-{
-	const struct plv_allocation *a = left, *b = right;
-
-	return a->end <= b->start ? -1 : b->end <= a->start;
-}
-
+/* The last allocation that overlaps the range. */
 static struct plv_allocation *
 find(struct plv_device *dev, uintptr_t start, uintptr_t end)
 {
-	struct plv_allocation range = { .start = start, .end = end };
-	struct plv_allocation **node = tfind(&range, &dev->allocations, compare);
+	struct plv_interval *range =
+		start < end ? plv_interval_find(dev->allocations, start, end) : NULL;
 
-	return node ? *node : NULL;
-}
-
-static int
-record(struct plv_device *dev, uintptr_t start, size_t length)
-{
-	GUARD_DEVICE(dev);
-	struct plv_allocation *allocation = malloc(sizeof(*allocation));
-
-	if (allocation)
-		*allocation = (struct plv_allocation){ .start = start, .end = start + length };
-	if (allocation && tsearch(allocation, &dev->allocations, compare))
-		return 0;
-	free(allocation);
-	return plv_fail(ENOMEM, "out of memory");
+	return range ? container_of(range, struct plv_allocation, range) : NULL;
 }
 
 static int
@@ -48,12 +25,12 @@ forget(struct plv_device *dev, void *addr)
 	GUARD_DEVICE(dev);
 	struct plv_allocation *allocation = find(dev, (uintptr_t)addr, (uintptr_t)addr + 1);
 
-	if (!allocation || allocation->start != (uintptr_t)addr)
+	if (!allocation || allocation->range.start != (uintptr_t)addr)
 		return plv_fail(EINVAL, "%p is not from plv_mem_alloc on %s", addr, dev->info.name);
 	if (allocation->regions)
 		return plv_fail(
 			EBUSY, "a region still covers the memory at %p: deregister it first", addr);
-	tdelete(allocation, &dev->allocations, compare);
+	plv_interval_remove(&dev->allocations, &allocation->range);
 	free(allocation);
 	return 0;
 }
@@ -70,16 +47,18 @@ plv_mem_alloc(struct plv_device *device, size_t length, void **addr)
 	if (!length)
 		return plv_fail(EINVAL, "cannot allocate 0 bytes");
 
-	int err = plv_region_alloc(length, device->info.numa_node, &memory);
+	struct plv_allocation *allocation = plv_object_alloc(0, sizeof(*allocation));
+	const int err =
+		allocation ? plv_region_alloc(length, device->info.numa_node, &memory) : -ENOMEM;
 
-	if (err)
-		return err;
-
-	err = record(device, (uintptr_t)memory, length);
 	if (err) {
-		plv_region_free(memory);
+		free(allocation);
 		return err;
 	}
+	allocation->range = (struct plv_interval){ .start = (uintptr_t)memory,
+						   .end = (uintptr_t)memory + length };
+	GUARD_MUTEX(&device->lock);
+	plv_interval_insert(&device->allocations, &allocation->range);
 	*addr = memory;
 	return 0;
 }
@@ -112,11 +91,10 @@ plv_mem_page_size(const void *addr)
 static int
 hold_range(struct plv_mr *mr, uintptr_t start, uintptr_t end)
 {
-	struct plv_allocation *allocation = start < end ? find(mr->pd->dev, start, end) : NULL;
-
-	if (!allocation)
-		return 0;
-	if (!mr->held_count || mr->held[mr->held_count - 1] != allocation) {
+	for (struct plv_allocation *last; (last = find(mr->pd->dev, start, end));
+	     end = last->range.start) {
+		if (mr->held_count && mr->held[mr->held_count - 1] == last)
+			continue;
 		/* The array doubles each time its count reaches a power of two. */
 		if (!(mr->held_count & (mr->held_count - 1))) {
 			void *grown =
@@ -126,10 +104,10 @@ hold_range(struct plv_mr *mr, uintptr_t start, uintptr_t end)
 				return plv_fail(ENOMEM, "out of memory");
 			mr->held = grown;
 		}
-		mr->held[mr->held_count++] = allocation;
-		allocation->regions++;
+		mr->held[mr->held_count++] = last;
+		last->regions++;
 	}
-	return hold_range(mr, start, allocation->start) ?: hold_range(mr, allocation->end, end);
+	return 0;
 }
 
 int

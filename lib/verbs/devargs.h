@@ -20,6 +20,9 @@ struct plv_devargs {
 int plv_devargs_parse(const char *text, struct plv_devargs *args);
 void plv_devargs_free(struct plv_devargs *args);
 
+/* Declare arguments that are freed at the end of the block. */
+#define PLV_DEVARGS(name) __attribute__((cleanup(plv_devargs_free))) struct plv_devargs name = { 0 }
+
 /* Refuse a key that is not in the NULL-terminated list, naming those that are. */
 int plv_devargs_check(const struct plv_devargs *args, const char *const *known);
 

@@ -138,7 +138,7 @@ struct plv_device {
 	uint32_t last_pd_id;
 	uint64_t last_ah_serial;
 	bool has_gsi;
-	void *allocations; /* a tsearch() tree, by address */
+	struct plv_interval *allocations; /* of plv_mem_alloc() */
 
 	pthread_mutex_t event_lock;
 	TAILQ_HEAD(, plv_queued_event) events;
