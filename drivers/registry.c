@@ -26,15 +26,15 @@ static LIST_HEAD(, plv_device) devices = LIST_HEAD_INITIALIZER(devices);
 /* In a child of a process that has devices: daemon() returns before the parent has ended. */
 static uint64_t parent_leaves_by;
 
-/* With no function, any driver of PCI functions. */
+/* With no IDs, any driver of PCI functions. */
 static const struct plv_driver *
-driver_of(const struct plv_pci_info *function)
+driver_of(const struct plv_pci_id *wanted)
 {
 	const struct plv_driver *driver;
 
 	SLIST_FOREACH(driver, &plv_drivers, link)
 		for (const struct plv_pci_id *id = driver->pci_ids; id && id->vendor; id++)
-			if (!function || !memcmp(id, &function->id, sizeof(*id)))
+			if (!wanted || !memcmp(id, wanted, sizeof(*id)))
 				return driver;
 	return NULL;
 }
@@ -46,7 +46,7 @@ find_driver(const char *kind, struct plv_pci_info *function, const struct plv_dr
 	if (!PLV_WITH_PCI || !plv_pci_is_address(kind))
 		return plv_driver_find(kind, driver);
 	/* A driver reports an absent function, after any mistake in the string. */
-	*driver = driver_of(plv_pci_find(kind, function) == 0 ? function : NULL);
+	*driver = driver_of(plv_pci_find(kind, function) == 0 ? &function->id : NULL);
 	if (!*driver)
 		return plv_fail(ENODEV,
 				"%s is a %04x:%04x device, which no driver takes; open an Ethernet "
@@ -188,7 +188,7 @@ list_if_driven(const struct plv_pci_info *function, void *context)
 {
 	struct adapters *found = context;
 
-	if (!driver_of(function) || found->count++ >= found->capacity)
+	if (!driver_of(&function->id) || found->count++ >= found->capacity)
 		return;
 
 	struct plv_adapter *adapter = &found->list[found->count - 1];
