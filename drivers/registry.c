@@ -26,7 +26,7 @@ static LIST_HEAD(, plv_device) devices = LIST_HEAD_INITIALIZER(devices);
 /* In a child of a process that has devices: daemon() returns before the parent has ended. */
 static uint64_t parent_leaves_by;
 
-/* With no IDs, any driver of PCI functions. */
+/* With NULL, any driver of PCI functions. */
 static const struct plv_driver *
 driver_of(const struct plv_pci_id *wanted)
 {
@@ -186,9 +186,10 @@ plv_dpdk_attach(const char *name, const struct plv_dpdk_port *port, struct plv_d
 static void
 list_if_driven(const struct plv_pci_info *function, void *context)
 {
+	const struct plv_pci_id id = function->id;
 	struct adapters *found = context;
 
-	if (!driver_of(&function->id) || found->count++ >= found->capacity)
+	if (!driver_of(&id) || found->count++ >= found->capacity)
 		return;
 
 	struct plv_adapter *adapter = &found->list[found->count - 1];
