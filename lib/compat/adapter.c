@@ -272,7 +272,7 @@ disown(void)
 		current->inherited = true;
 	current = NULL;
 	pthread_mutex_init(&open_lock, NULL);
-	receipts_after_fork();
+	unacked_after_fork();
 }
 
 __attribute__((constructor)) static void

@@ -13,7 +13,7 @@
 #include "base/cancel.h"
 #include "base/gid.h"
 #include "base/util.h"
-#include "compat/mailbox.h"
+#include "compat/event_queue.h"
 
 #pragma GCC visibility push(hidden)
 

@@ -4,31 +4,31 @@
 
 struct channel {
 	struct rdma_event_channel rdma;
-	struct mailbox box;
+	struct event_queue queue;
 };
 
 /* A request is counted against its listener, so the program may destroy the new id first. */
 struct event {
 	struct rdma_cm_event rdma;
-	struct letter letter;
+	struct event_entry entry;
 	uint8_t private_data[PLV_CM_MAX_DATA];
 };
 
-static struct mailbox *
-box_of(struct rdma_event_channel *channel)
+static struct event_queue *
+queue_of(struct rdma_event_channel *channel)
 {
-	return &((struct channel *)channel)->box;
+	return &((struct channel *)channel)->queue;
 }
 
 struct rdma_event_channel *
 rdma_create_event_channel(void)
 {
 	struct channel *channel =
-		mailbox_new_holder(sizeof(*channel), offsetof(struct channel, box));
+		event_queue_new_holder(sizeof(*channel), offsetof(struct channel, queue));
 
 	if (!channel)
 		return NULL;
-	channel->rdma.fd = channel->box.fd;
+	channel->rdma.fd = channel->queue.fd;
 	return &channel->rdma;
 }
 
@@ -38,7 +38,7 @@ rdma_destroy_event_channel(struct rdma_event_channel *channel)
 	if (!channel)
 		return;
 	orphan_ids(channel);
-	mailbox_close(box_of(channel), channel);
+	event_queue_close(queue_of(channel), channel);
 }
 
 /* Under the manager's lock. */
@@ -50,11 +50,11 @@ post(struct id *owner, const struct event *contents)
 	if (!event)
 		return ENOMEM;
 	*event = *contents;
-	event->letter.owner = &owner->events;
+	event->entry.owner = &owner->events;
 	/* The datagram parameters start with the same two fields. */
 	if (event->rdma.param.conn.private_data_len)
 		event->rdma.param.conn.private_data = event->private_data;
-	mailbox_post(box_of(owner->rdma.channel), &event->letter);
+	event_queue_post(queue_of(owner->rdma.channel), &event->entry);
 	return 0;
 }
 
@@ -197,18 +197,18 @@ move_to_channel(struct id *id, struct rdma_event_channel *channel)
 {
 	struct rdma_event_channel *from = id->rdma.channel;
 	struct rdma_event_channel *to = channel ?: rdma_create_event_channel();
-	struct letters unread = TAILQ_HEAD_INITIALIZER(unread);
-	struct letter *letter;
+	struct event_entries unread = TAILQ_HEAD_INITIALIZER(unread);
+	struct event_entry *entry;
 
 	if (!to)
 		return errno;
 	pthread_mutex_lock(&id->manager->lock);
 	id->rdma.channel = to;
 	if (from)
-		mailbox_recall(box_of(from), &id->events, &unread);
-	while ((letter = TAILQ_FIRST(&unread))) {
-		TAILQ_REMOVE(&unread, letter, link);
-		mailbox_post(box_of(to), letter);
+		event_queue_recall(queue_of(from), &id->events, &unread);
+	while ((entry = TAILQ_FIRST(&unread))) {
+		TAILQ_REMOVE(&unread, entry, link);
+		event_queue_post(queue_of(to), entry);
 	}
 	pthread_mutex_unlock(&id->manager->lock);
 	if (id->is_synchronous)
@@ -267,11 +267,11 @@ rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **eve
 	if (!event)
 		return minus_one_if(EINVAL);
 
-	struct letter *letter = mailbox_take(box_of(channel));
+	struct event_entry *entry = event_queue_take(queue_of(channel));
 
-	if (!letter)
+	if (!entry)
 		return -1;
-	*event = &container_of(letter, struct event, letter)->rdma;
+	*event = &container_of(entry, struct event, entry)->rdma;
 	act_on(*event);
 	return 0;
 }
@@ -281,7 +281,7 @@ rdma_ack_cm_event(struct rdma_cm_event *event)
 {
 	if (!event)
 		return minus_one_if(EINVAL);
-	receipts_acknowledge(((struct event *)event)->letter.owner, 1);
+	unacked_acknowledge(((struct event *)event)->entry.owner, 1);
 	free(event);
 	return 0;
 }
@@ -289,16 +289,16 @@ rdma_ack_cm_event(struct rdma_cm_event *event)
 void
 discard_cm_events(struct id *id)
 {
-	struct letters unread;
-	struct letter *next;
+	struct event_entries unread;
+	struct event_entry *next;
 
 	if (!id->rdma.channel)
 		return;
-	mailbox_recall(box_of(id->rdma.channel), &id->events, &unread);
-	for (struct letter *letter = TAILQ_FIRST(&unread); letter; letter = next) {
-		struct event *event = container_of(letter, struct event, letter);
+	event_queue_recall(queue_of(id->rdma.channel), &id->events, &unread);
+	for (struct event_entry *entry = TAILQ_FIRST(&unread); entry; entry = next) {
+		struct event *event = container_of(entry, struct event, entry);
 
-		next = TAILQ_NEXT(letter, link);
+		next = TAILQ_NEXT(entry, link);
 		if (event->rdma.event == RDMA_CM_EVENT_CONNECT_REQUEST)
 			rdma_destroy_id(event->rdma.id);
 		free(event);

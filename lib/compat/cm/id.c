@@ -183,7 +183,7 @@ rdma_destroy_id(struct rdma_cm_id *rdma)
 	LIST_REMOVE(id, link);
 	pthread_mutex_unlock(&id->manager->lock);
 	discard_cm_events(id);
-	receipts_await(&id->events);
+	unacked_await(&id->events);
 	if (id->is_synchronous)
 		rdma_destroy_event_channel(rdma->channel);
 	free(id->request_qp);

@@ -23,7 +23,7 @@ struct manager {
 	struct plv_cm *cm;
 	struct ibv_context *context;
 	struct ibv_pd *pd;
-	/* Covers the list, each id's channel, and an event's way from the CM to a mailbox. */
+	/* Covers the list, each id's channel, and an event's way from the CM to its queue. */
 	pthread_mutex_t lock;
 	LIST_HEAD(, id) ids;
 	_Atomic uint64_t answered_at; /* the last message that the peer does not confirm */
@@ -48,7 +48,7 @@ struct id {
 	struct id *other_family; /* bound to the same port: see dual_stack.c */
 	int backlog;
 	LIST_ENTRY(id) link;
-	struct receipts events;
+	struct unacked events;
 	struct claim *claim;
 	struct request request;
 	struct ibv_sa_path_rec path;

@@ -3,7 +3,7 @@
 #include "compat/verbs/objects.h"
 
 struct async_event {
-	struct letter letter;
+	struct event_entry entry;
 	struct ibv_async_event ibv;
 };
 
@@ -16,7 +16,7 @@ static struct {
 			  .name = "plv0",
 			  .dev_name = "plv0" } };
 
-/* Covers the lists, and an event's way from the device to a mailbox. */
+/* Covers the lists, and an event's way from the device to its queue. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, context) contexts;
 static struct adapter *served;
@@ -107,9 +107,9 @@ post_event(struct context *context, const struct ibv_async_event *ibv, struct me
 
 	if (!event)
 		return;
-	*event = (struct async_event){ .letter.owner = subject ? &subject->events : NULL,
+	*event = (struct async_event){ .entry.owner = subject ? &subject->events : NULL,
 				       .ibv = *ibv };
-	mailbox_post(&context->events, &event->letter);
+	event_queue_post(&context->events, &event->entry);
 }
 
 static void
@@ -145,22 +145,22 @@ serve_events(struct service *service __rte_unused)
 }
 
 static void
-discard_events(struct context *context, const struct receipts *owner)
+discard_events(struct context *context, const struct unacked *owner)
 {
-	struct letters unread;
-	struct letter *next;
+	struct event_entries unread;
+	struct event_entry *next;
 
-	mailbox_recall(&context->events, owner, &unread);
-	for (struct letter *letter = TAILQ_FIRST(&unread); letter; letter = next) {
-		next = TAILQ_NEXT(letter, link);
-		free(letter);
+	event_queue_recall(&context->events, owner, &unread);
+	for (struct event_entry *entry = TAILQ_FIRST(&unread); entry; entry = next) {
+		next = TAILQ_NEXT(entry, link);
+		free(entry);
 	}
 }
 
 int
 ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	struct async_event *taken = (void *)mailbox_take(&context_of(context)->events);
+	struct async_event *taken = (void *)event_queue_take(&context_of(context)->events);
 
 	if (!taken)
 		return -1;
@@ -176,7 +176,7 @@ ibv_ack_async_event(struct ibv_async_event *event)
 	struct member *subject = subject_of(event, &context);
 
 	if (subject)
-		receipts_acknowledge(&subject->events, 1);
+		unacked_acknowledge(&subject->events, 1);
 }
 
 void
@@ -196,7 +196,7 @@ context_remove(struct ibv_context *context, struct member *member)
 	LIST_REMOVE(member, link);
 	pthread_mutex_unlock(&lock);
 	discard_events(context_of(context), &member->events);
-	receipts_await(&member->events);
+	unacked_await(&member->events);
 }
 
 int
@@ -268,7 +268,7 @@ ibv_open_device(struct ibv_device *device)
 		return NULL;
 
 	struct context *context = calloc(1, sizeof(*context));
-	const int err = context ? mailbox_open(&context->events) : -ENOMEM;
+	const int err = context ? event_queue_open(&context->events) : -ENOMEM;
 
 	if (err) {
 		adapter_put(adapter);
@@ -312,7 +312,7 @@ ibv_close_device(struct ibv_context *ibv)
 		return 0;
 	/* As the kernel does, so that no peer reaches the program's memory afterwards. */
 	while ((member = LIST_FIRST(&context->members))) {
-		receipts_acknowledge(&member->events, UINT32_MAX);
+		unacked_acknowledge(&member->events, UINT32_MAX);
 		if (member->destroy(member->object))
 			return -1;
 	}
@@ -321,6 +321,6 @@ ibv_close_device(struct ibv_context *ibv)
 	pthread_mutex_unlock(&lock);
 	discard_events(context, NULL);
 	adapter_put(context->adapter);
-	mailbox_close(&context->events, context);
+	event_queue_close(&context->events, context);
 	return 0;
 }

@@ -8,7 +8,7 @@
 
 struct channel {
 	struct ibv_comp_channel ibv;
-	struct mailbox box;
+	struct event_queue queue;
 	_Atomic int users;
 };
 
@@ -16,11 +16,11 @@ struct ibv_comp_channel *
 ibv_create_comp_channel(struct ibv_context *context)
 {
 	struct channel *channel =
-		mailbox_new_holder(sizeof(*channel), offsetof(struct channel, box));
+		event_queue_new_holder(sizeof(*channel), offsetof(struct channel, queue));
 
 	if (!channel)
 		return NULL;
-	channel->ibv = (struct ibv_comp_channel){ .context = context, .fd = channel->box.fd };
+	channel->ibv = (struct ibv_comp_channel){ .context = context, .fd = channel->queue.fd };
 	return &channel->ibv;
 }
 
@@ -31,7 +31,7 @@ ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 
 	if (channel->users)
 		return refuse(EBUSY, "%d CQs still use the channel", channel->users);
-	mailbox_close(&channel->box, channel);
+	event_queue_close(&channel->queue, channel);
 	return 0;
 }
 
@@ -48,7 +48,7 @@ fire(void *context)
 
 	plv_store(&cq->has_fired, true);
 	if (channel_of(cq))
-		mailbox_post(&channel_of(cq)->box, &cq->firing);
+		event_queue_post(&channel_of(cq)->queue, &cq->firing);
 }
 
 /*
@@ -74,11 +74,11 @@ req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 int
 ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
-	struct letter *letter = mailbox_take(&((struct channel *)channel)->box);
+	struct event_entry *entry = event_queue_take(&((struct channel *)channel)->queue);
 
-	if (!letter)
+	if (!entry)
 		return -1;
-	*cq = &container_of(letter, struct cq, firing)->ibv;
+	*cq = &container_of(entry, struct cq, firing)->ibv;
 	*cq_context = (*cq)->cq_context;
 	return 0;
 }
@@ -86,21 +86,21 @@ ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq
 void
 ibv_ack_cq_events(struct ibv_cq *cq, unsigned int count)
 {
-	receipts_acknowledge(&((struct cq *)cq)->firings, count);
+	unacked_acknowledge(&((struct cq *)cq)->firings, count);
 }
 
 static int
 destroy_cq(struct cq *cq)
 {
 	struct channel *channel = channel_of(cq);
-	struct letters unread;
+	struct event_entries unread;
 	int err = context_check_owner(cq->ibv.context) ?: passed(plv_cq_destroy(cq->plv));
 
 	if (err)
 		return err;
 	if (channel) {
-		mailbox_recall(&channel->box, &cq->firings, &unread);
-		receipts_await(&cq->firings);
+		event_queue_recall(&channel->queue, &cq->firings, &unread);
+		unacked_await(&cq->firings);
 		channel->ibv.refcnt = --channel->users;
 	}
 	context_remove(cq->ibv.context, &cq->member);

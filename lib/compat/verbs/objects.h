@@ -22,12 +22,12 @@ struct member {
 	LIST_ENTRY(member) link;
 	void *object;
 	int (*destroy)(void *object);
-	struct receipts events; /* asynchronous ones */
+	struct unacked events; /* asynchronous ones */
 };
 
 struct context {
 	struct adapter *adapter;
-	struct mailbox events;
+	struct event_queue events;
 	LIST_HEAD(, member) members; /* newest first, so each precedes those that it uses */
 	LIST_ENTRY(context) link;
 	struct verbs_context verbs;
@@ -56,8 +56,8 @@ struct cq {
 	_Atomic bool has_fired;		/* since it was last armed */
 	_Atomic int unpolled;		/* completions, up to the one that this arming fires for */
 	struct ibv_wc current;		/* of ibv_start_poll() */
-	struct letter firing;
-	struct receipts firings;
+	struct event_entry firing;
+	struct unacked firings;
 	struct member member;
 };
 
