@@ -29,8 +29,6 @@ enum erdma_command {
 	ERDMA_CMD_REFLUSH = 0x006,
 	ERDMA_CMD_REG_MR = 0x008,
 	ERDMA_CMD_DEREG_MR = 0x009,
-	ERDMA_CMD_QUERY_QPC = 0x00b,
-	ERDMA_CMD_QUERY_CQC = 0x00c,
 	ERDMA_CMD_SET_GID = 0x00e, /* this and the next three: RoCEv2 only */
 	ERDMA_CMD_CREATE_AH = 0x00f,
 	ERDMA_CMD_DESTROY_AH = 0x010,
@@ -42,7 +40,6 @@ enum erdma_command {
 	ERDMA_CMD_CONF_MTU = 0x103,
 	ERDMA_CMD_GET_STATS = 0x104,
 	ERDMA_CMD_CONF_DEVICE = 0x105,
-	ERDMA_CMD_QUERY_EQC = 0x106,
 	ERDMA_CMD_SET_RETRANS_NUM = 0x107,
 	ERDMA_CMD_ALLOC_DB = 0x108,
 	ERDMA_CMD_FREE_DB = 0x109,
@@ -74,7 +71,6 @@ ERDMA_SIZE(erdma_cmd_cqe, 32);
 #define ERDMA_EQS_PER_BLOCK 8
 
 #define ERDMA_CAP_ATOMIC 0x80u
-#define ERDMA_CAP_QUERY_CONTEXT 0x40u
 #define ERDMA_CAP_MTT_VA 0x20u /* tables of several levels, in scattered pages */
 #define ERDMA_CAP_IWARP_IPV6 0x10u
 #define ERDMA_CAP_EXTEND_DB 0x08u
@@ -149,7 +145,7 @@ struct erdma_cmd_ext_attr {
 #define ERDMA_EXT_DELAYED_ACKS ERDMA_BIT(0)
 #define ERDMA_EXT_LEGACY_MODE ERDMA_BIT(2)
 
-/* A command that answers into a buffer: GET_STATS, GET_EXT_ATTR and the context queries. */
+/* A command that answers into a buffer: GET_STATS or GET_EXT_ATTR. */
 struct erdma_cmd_query {
 	rte_le64_t header;
 	rte_le32_t reserved;
@@ -190,55 +186,6 @@ struct erdma_response_stats {
 	struct erdma_response head;
 	rte_le64_t values[ERDMA_STAT_COUNT];
 };
-
-struct erdma_response_ext_attr {
-	struct erdma_response head;
-	rte_le32_t supported; /* ERDMA_EXT_* */
-	rte_le32_t mask;
-	uint8_t delayed_acks;
-};
-
-struct erdma_queue_context {
-	uint8_t enabled, page_offset, page_size, depth;
-	rte_le16_t pi, ci;
-};
-
-struct erdma_response_qpc {
-	struct erdma_response head;
-	struct erdma_queue_context sq, rq;
-	rte_le16_t last_sqe, last_rqe, send_cqes, recv_cqes;
-	rte_le16_t tx_packets, rx_packets, rx_error_drops, rx_invalid_drops;
-	rte_le32_t retransmissions, remote_qpn, pd;
-	rte_le16_t firmware_sq_pi, firmware_sq_ci, firmware_rq_ci;
-	uint8_t sq_flushing, rq_flushing;
-	rte_le16_t sq_flushed_pi, rq_flushed_pi;
-	rte_le32_t send_cqn, recv_cqn;
-	rte_le64_t sq_addr, rq_addr, sq_record_addr, rq_record_addr, sq_record, rq_record;
-	uint32_t source_ip, dest_ip;
-	uint16_t source_port, dest_port;
-};
-ERDMA_AT(erdma_response_qpc, sq_addr, 80);
-ERDMA_AT(erdma_response_qpc, dest_port, 138);
-
-struct erdma_response_cqc {
-	struct erdma_response head;
-	rte_le32_t pi;
-	uint8_t enabled, log_depth, owner, bad_doorbell_kind;
-	rte_le32_t bad_doorbell_ci;
-	uint8_t out_of_order, duplicates;
-	rte_le16_t reserved;
-	rte_le64_t record_addr, record;
-};
-ERDMA_SIZE(erdma_response_cqc, 48);
-
-struct erdma_response_eqc {
-	struct erdma_response head;
-	rte_le16_t depth, vector;
-	uint8_t suppressed, tail_owner, head_owner, overflow;
-	rte_le32_t head_index, tail_index;
-	rte_le64_t ring, record_addr, record;
-};
-ERDMA_SIZE(erdma_response_eqc, 56);
 
 /*
  * A ring's pages are given inline (level 0) or by a contiguous table (level 1).

@@ -7,7 +7,7 @@
 
 #define ERDMA_PCI_VENDOR 0x1ded
 #define ERDMA_PCI_DEVICE 0x107f
-#define ERDMA_BAR 0
+#define ERDMA_BAR 0 /* the one with the registers and the doorbells */
 #define ERDMA_MSIX_BAR 2
 /* Vector 0 serves the command EQ and the AEQ; vector n serves completion EQ n. */
 #define ERDMA_MAX_VECTORS 32
@@ -42,8 +42,6 @@ enum erdma_register {
 	ERDMA_REG_CMD_CQ_RECORD = 0x68,
 	ERDMA_REG_CMD_EQ_RECORD = 0x70,
 	ERDMA_REG_AEQ_RECORD = 0x78,
-	ERDMA_REG_TX_STATS = 0x80,     /* six counters, which no known driver reads */
-	ERDMA_REG_RX_STATS = 0xc0,     /* five more */
 	ERDMA_REG_EQ_DOORBELL = 0x100, /* plus 8 times the EQN; 0 is the command EQ */
 	ERDMA_REG_CMD_SQ_DOORBELL = 0x200,
 	ERDMA_REG_CMD_CQ_DOORBELL = 0x300,
@@ -64,7 +62,6 @@ enum erdma_proto {
 #define ERDMA_RQ_SPACE 0x61000u
 #define ERDMA_CQ_SPACE 0x79000u
 #define ERDMA_KERNEL_SQ_PAGE 0x5f000u /* where Linux rings for its own QPs */
-#define ERDMA_BAR 0		      /* the one with the registers and the doorbells */
 #define ERDMA_BAR_MIN_SIZE (ERDMA_CQ_SPACE + ERDMA_PAGE_SIZE)
 
 /* A queue's doorbell within its page. Queues share them, so the value names the queue. */
