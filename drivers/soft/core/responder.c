@@ -2,7 +2,6 @@
 /* The receive queue from post to completion, and the peer's one-sided requests. */
 #include "soft/core/responder.h"
 
-#include "soft/core/complete.h"
 #include "soft/core/internal.h"
 #include "verbs/gid.h"
 

@@ -2,9 +2,7 @@
 /* Opening an shm device, and following its QPs' states. */
 #include <stdio.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include "base/fork.h"
 #include "soft/shm/shm.h"
 #include "verbs/driver_list.h"
 
@@ -117,7 +115,7 @@ release_address(struct soft_device *soft)
 	plv_close_withheld(dev->listener);
 	if (dev->dir) {
 		plv_store_release(&dev->dir->closed, 1);
-		shm_liveness_stop(dev);
+		shm_liveness_stop(&dev->liveness);
 		munmap(dev->dir, sizeof(*dev->dir));
 		plv_close_withheld(dev->dir_fd);
 	}
@@ -150,18 +148,6 @@ static const struct soft_transport transport = {
 };
 
 static int
-bind_free_address(struct shm_device *dev, struct plv_gid *gid)
-{
-	int err = -EADDRINUSE;
-
-	for (uint32_t attempt = 0; attempt < ADDRESS_ATTEMPTS && err == -EADDRINUSE; attempt++) {
-		*gid = plv_gid_loopback(attempt);
-		err = shm_bind_address(dev, gid);
-	}
-	return err;
-}
-
-static int
 open_shm(const struct plv_devargs *args, struct plv_device **opened)
 {
 	char text[PLV_GID_TEXT_SIZE];
@@ -177,7 +163,12 @@ open_shm(const struct plv_devargs *args, struct plv_device **opened)
 	struct plv_device *base = &soft->base;
 
 	dev->lifeline.fd = -1;
-	err = given ? shm_bind_address(dev, &gid) : bind_free_address(dev, &gid);
+	err = given ? shm_bind_address(dev, &gid) : -EADDRINUSE;
+	for (uint32_t attempt = 0; !given && err == -EADDRINUSE && attempt < ADDRESS_ATTEMPTS;
+	     attempt++) {
+		gid = plv_gid_loopback(attempt);
+		err = shm_bind_address(dev, &gid);
+	}
 	if (err) {
 		release_address(soft);
 		soft_device_free(soft);

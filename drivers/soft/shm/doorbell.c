@@ -43,8 +43,8 @@ write_arm(struct shm_doorbell_arm *arm, const struct shm_link *link)
 	plv_store(&arm->armed, link->armed);
 }
 
-static void
-set_armed(struct shm_link *link, bool armed)
+void
+shm_link_set_armed(struct shm_link *link, bool armed)
 {
 	if (armed)
 		LIST_REMOVE(link, link);
@@ -55,12 +55,6 @@ set_armed(struct shm_link *link, bool armed)
 		write_arm(&link->out->requester, link);
 	if (link->in)
 		write_arm(&link->in->responder, link);
-}
-
-void
-shm_link_disarm(struct shm_link *link)
-{
-	set_armed(link, false);
 }
 
 void
@@ -78,7 +72,7 @@ shm_arm_idle_links(struct shm_poller *poller)
 		if (!is_quiet || !link->peer->has_doorbells || link->broken ||
 		    (!next && link == LIST_FIRST(&poller->links)))
 			continue;
-		set_armed(link, true);
+		shm_link_set_armed(link, true);
 		shm_ring_doorbell(poller->entry, link->doorbell);
 		any = true;
 	}

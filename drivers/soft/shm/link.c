@@ -118,17 +118,13 @@ get_link(struct shm_poller *poller, struct shm_peer *peer, uint32_t index, struc
 	if (!generation)
 		return plv_fail(EHOSTUNREACH, "the peer's poller has gone");
 
-	struct shm_link *link = peer->links[index];
-
+	const struct shm_link *link = peer->links[index];
 	/* Housekeeping ends the link that this replaces. */
-	if (!link || shm_link_is_over(link)) {
-		int err = create_link(poller, peer, index, generation);
+	const int err =
+		link && !shm_link_is_over(link) ? 0 : create_link(poller, peer, index, generation);
 
-		if (err)
-			return err;
-	}
 	*found = peer->links[index];
-	return 0;
+	return err;
 }
 
 static int
@@ -152,7 +148,7 @@ open_lane(struct shm_link *link)
 	shm_ring_format(&link->out->requests);
 	shm_ring_format(&link->out->responses);
 	link->requests.ring = &link->out->requests;
-	shm_link_disarm(link);
+	shm_link_set_armed(link, false);
 
 	client->lane_fd = link->out_fd;
 	client->directory_id = dev->dir->id;
@@ -262,7 +258,7 @@ accept_lane(struct shm_poller *poller, const struct shm_client *client, uint64_t
 		return err;
 	link->in = link->room;
 	link->responses.ring = &link->in->responses;
-	shm_link_disarm(link);
+	shm_link_set_armed(link, false);
 	/* Requests that we have sent so far carry an `ack` of 0, which is true of any lane. */
 	if (link->out)
 		plv_store_release(&link->out->opposite, id);

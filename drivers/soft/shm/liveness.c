@@ -4,22 +4,11 @@
  * memory would succeed in a dead one's too. A thread that does nothing else owns a robust futex in
  * the directory, which the kernel marks when the thread ends, with the process or at exec().
  */
-#include <semaphore.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/thread.h"
 #include "soft/shm/shm.h"
-
-struct shm_liveness {
-	pthread_t thread;
-	sem_t started, stopped;
-	_Atomic uint32_t *word;
-	int error;
-	/* Unlike a robust mutex's, these links are where no peer can write. */
-	struct robust_list_head list;
-	struct robust_list entry;
-};
 
 static void *
 hold_futex(void *argument)
@@ -44,11 +33,11 @@ hold_futex(void *argument)
 int
 shm_liveness_start(struct shm_device *dev)
 {
-	struct shm_liveness *liveness = calloc(1, sizeof(*liveness));
+	struct shm_liveness *liveness = &dev->liveness;
 
-	if (!liveness)
-		return plv_fail(ENOMEM, "out of memory");
-	liveness->word = &dev->dir->liveness;
+	if (liveness->word)
+		return 0;
+	*liveness = (struct shm_liveness){ .word = &dev->dir->liveness };
 	sem_init(&liveness->started, 0, 0);
 	sem_init(&liveness->stopped, 0, 0);
 
@@ -56,26 +45,24 @@ shm_liveness_start(struct shm_device *dev)
 				   liveness);
 
 	if (err) {
-		free(liveness);
+		liveness->word = NULL;
 		return err;
 	}
 	pthread_setname_np(liveness->thread, "plv-shm");
 	TEMP_FAILURE_RETRY(sem_wait(&liveness->started));
-	dev->liveness = liveness;
 	if (!liveness->error)
 		return 0;
 	err = plv_fail(liveness->error, "shm needs robust futexes: %s", strerror(liveness->error));
-	shm_liveness_stop(dev);
+	shm_liveness_stop(liveness);
 	return err;
 }
 
 void
-shm_liveness_stop(struct shm_device *dev)
+shm_liveness_stop(struct shm_liveness *liveness)
 {
-	if (!dev->liveness)
+	if (!liveness->word)
 		return;
-	sem_post(&dev->liveness->stopped);
-	pthread_join(dev->liveness->thread, NULL);
-	free(dev->liveness);
-	dev->liveness = NULL;
+	sem_post(&liveness->stopped);
+	pthread_join(liveness->thread, NULL);
+	liveness->word = NULL;
 }

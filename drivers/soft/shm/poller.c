@@ -78,7 +78,7 @@ answer(struct shm_link *link)
 	link->doorbell_count = link->doorbell_tick == poller->tick ? link->doorbell_count + 1 : 1;
 	link->doorbell_tick = poller->tick;
 	if (link->doorbell_count >= DOORBELLS_TO_DISARM)
-		shm_link_disarm(link);
+		shm_link_set_armed(link, false);
 	else if (link->in && !shm_is_empty(&link->in->requests, link->requests_taken))
 		shm_ring_doorbell(poller->entry, link->doorbell);
 	return work;
@@ -184,9 +184,7 @@ shm_poller_create(struct soft_poller *soft)
 	struct shm_device *dev = shm_device_of(poller);
 	/* By the edge: without a free descriptor the backlog cannot be emptied. */
 	struct epoll_event caller = { .events = EPOLLIN | EPOLLET, .data.u64 = dev->listener };
-	int err = dev->liveness || !plv_poller_allows_threads(&soft->base)
-			  ? 0
-			  : shm_liveness_start(dev);
+	int err = plv_poller_allows_threads(&soft->base) ? shm_liveness_start(dev) : 0;
 
 	if (err)
 		return err;

@@ -13,7 +13,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fork.h"
 #include "soft/shm/shm.h"
 
 #define PATH_SIZE 48

@@ -19,11 +19,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "base/fork.h"
 #include "mem/region.h"
 #include "soft/shm/shm.h"
 
 #define NAME_SIZE 96
+#define SOCKET_TYPE (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
 #define MEMFD_FLAGS (MFD_CLOEXEC | MFD_ALLOW_SEALING)
 
 int
@@ -136,50 +136,35 @@ shm_map_theirs(struct shm_poller *poller, pid_t pid, int their_fd, uint64_t inod
 	return err;
 }
 
-/* The name of both the socket and the directory's memfd. */
-static void
-name_of(const struct plv_gid *gid, char name[NAME_SIZE])
+/* The abstract name of the socket is that of the directory's memfd too. Returns the length. */
+static socklen_t
+address_of(const struct plv_gid *gid, struct sockaddr_un *address)
 {
 	char text[PLV_GID_TEXT_SIZE];
 
-	snprintf(name, NAME_SIZE, "pollverbs-shm:%u:%s", geteuid(), plv_gid_format(gid, text));
-}
-
-/* A socket that is bound to the name, or connected to it. Fails with errno set. */
-static int
-socket_at(const char *name, bool own)
-{
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	socklen_t length = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name);
-	const int type = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC;
-	int fd = own ? plv_withhold(socket(AF_UNIX, type, 0)) : socket(AF_UNIX, type, 0);
-
-	memcpy(address.sun_path + 1, name, strlen(name));
-	if (fd < 0 || (own ? bind(fd, (struct sockaddr *)&address, length)
-			   : connect(fd, (struct sockaddr *)&address, length)) == 0)
-		return fd;
-
-	int saved = errno;
-
-	if (own)
-		plv_close_withheld(fd);
-	else
-		close(fd);
-	errno = saved;
-	return -1;
+	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
+	return offsetof(struct sockaddr_un, sun_path) + 1 +
+	       snprintf(address->sun_path + 1, NAME_SIZE, "pollverbs-shm:%u:%s", geteuid(),
+			plv_gid_format(gid, text));
 }
 
 int
 shm_bind_address(struct shm_device *dev, const struct plv_gid *gid)
 {
-	char name[NAME_SIZE], text[PLV_GID_TEXT_SIZE];
+	char text[PLV_GID_TEXT_SIZE];
+	struct sockaddr_un name;
 
-	name_of(gid, name);
-	dev->listener = socket_at(name, true);
-	if (dev->listener < 0)
-		return plv_fail_errno("cannot claim the shm address %s", plv_gid_format(gid, text));
+	dev->listener = plv_withhold(socket(AF_UNIX, SOCKET_TYPE, 0));
+	if (dev->listener < 0 || bind(dev->listener, &name, address_of(gid, &name)) < 0) {
+		const int err = plv_fail_errno("cannot claim the shm address %s",
+					       plv_gid_format(gid, text));
+
+		plv_close_withheld(dev->listener);
+		dev->listener = -1;
+		return err;
+	}
 	/* Peers find it by its name, which a child that takes over the address would have twice. */
-	dev->dir_fd = plv_withhold(memfd_create(name, MEMFD_FLAGS));
+	dev->dir_fd = plv_withhold(memfd_create(name.sun_path + 1, MEMFD_FLAGS));
 
 	int err = fill_file(dev->dir_fd, sizeof(*dev->dir), (void **)&dev->dir);
 
@@ -201,24 +186,20 @@ shm_bind_address(struct shm_device *dev, const struct plv_gid *gid)
 int
 shm_find_owner(const struct plv_gid *gid, pid_t *pid)
 {
-	char name[NAME_SIZE], address[PLV_GID_TEXT_SIZE];
-	struct ucred owner;
-	socklen_t length = sizeof(owner);
+	const int fd = socket(AF_UNIX, SOCKET_TYPE, 0);
+	char address[PLV_GID_TEXT_SIZE];
+	struct sockaddr_un name;
+	struct ucred owner = { 0 };
+	int err = 0;
 
-	name_of(gid, name);
 	plv_gid_format(gid, address);
-
-	const int fd = socket_at(name, false);
-
-	if (fd < 0 && errno == ECONNREFUSED)
-		return plv_fail(EHOSTUNREACH, "no shm device of this user answers at %s", address);
-	if (fd < 0)
-		return plv_fail_errno("cannot look for the shm device at %s", address);
-
-	int err = getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &owner, &length) < 0
-			  ? plv_fail_errno("cannot identify the shm device at %s", address)
-			  : 0;
-
+	if (fd < 0 || connect(fd, &name, address_of(gid, &name)) < 0)
+		err = errno == ECONNREFUSED
+			      ? plv_fail(EHOSTUNREACH, "no shm device of this user answers at %s",
+					 address)
+			      : plv_fail_errno("cannot look for the shm device at %s", address);
+	else if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &owner, &(socklen_t){ sizeof(owner) }) < 0)
+		err = plv_fail_errno("cannot identify the shm device at %s", address);
 	close(fd);
 	if (err)
 		return err;
@@ -268,12 +249,13 @@ open_by_name(pid_t pid, const char *name)
 int
 shm_find_device(const struct plv_gid *gid, pid_t *pid, struct shm_directory **dir)
 {
-	char name[NAME_SIZE], text[PLV_GID_TEXT_SIZE];
+	char text[PLV_GID_TEXT_SIZE];
+	struct sockaddr_un name;
 	size_t size = sizeof(**dir);
 
-	name_of(gid, name);
+	address_of(gid, &name);
 
-	int fd = shm_find_owner(gid, pid) ?: open_by_name(*pid, name);
+	int fd = shm_find_owner(gid, pid) ?: open_by_name(*pid, name.sun_path + 1);
 	uint32_t version;
 
 	if (fd < 0)

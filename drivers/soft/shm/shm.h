@@ -4,6 +4,7 @@
 #define PLV_SHM_H
 
 #include <linux/futex.h>
+#include <semaphore.h>
 #include <sys/types.h>
 
 #include "soft/core/requester.h"
@@ -24,13 +25,23 @@ enum shm_counter {
 	SHM_DEAD_PEERS,
 };
 
+struct shm_liveness {
+	pthread_t thread;
+	sem_t started, stopped;
+	_Atomic uint32_t *word; /* NULL while there is no thread */
+	int error;
+	/* Unlike a robust mutex's, these links are where no peer can write. */
+	struct robust_list_head list;
+	struct robust_list entry;
+};
+
 struct shm_device {
 	struct soft_device soft;
 	struct shm_directory *dir;
 	int dir_fd;
 	int listener; /* holds the address, and tells callers our pid */
 	struct shm_lifeline lifeline;
-	struct shm_liveness *liveness; /* once a poller has allowed a thread */
+	struct shm_liveness liveness; /* once a poller has allowed a thread */
 	uint64_t last_serial;
 	uint32_t last_generation;
 };
@@ -308,8 +319,8 @@ void shm_peer_close(struct shm_peer *peer);
 void shm_ring_doorbell(struct shm_poller_entry *entry, uint32_t doorbell);
 void shm_link_ring(struct shm_link *link, const struct shm_doorbell_arm *arm);
 void shm_link_wake_sleeper(struct shm_link *link) __attribute__((cold));
-/* Have every round look at the link. Call it again when the link gets a lane. */
-void shm_link_disarm(struct shm_link *link);
+/* Every round looks at a link that is not armed. Disarm it again when it gets a lane. */
+void shm_link_set_armed(struct shm_link *link, bool armed);
 /* At each tick: arm the links that have been quiet since the last. */
 void shm_arm_idle_links(struct shm_poller *poller);
 
@@ -343,7 +354,7 @@ int shm_mr_revoke(struct soft_device *dev, struct soft_mr *mr);
 
 /* liveness.c */
 int shm_liveness_start(struct shm_device *dev);
-void shm_liveness_stop(struct shm_device *dev);
+void shm_liveness_stop(struct shm_liveness *liveness);
 
 /* share.c: sharing memory and descriptors through /proc, and finding devices. */
 int shm_file_create(const char *name, size_t size, void **memory);
