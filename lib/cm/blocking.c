@@ -90,16 +90,6 @@ keep_if_connected(int err, struct plv_cm_id *id, struct plv_cm_id **kept)
 	return err;
 }
 
-/* Nothing confirms an RTU, and this caller may not be back to see the peer ask again. */
-static void
-repeat_rtu(struct plv_cm_id *id)
-{
-	cm_enter(id->cm);
-	for (int i = 0; i < EXTRA_RTUS && id->state == CM_ESTABLISHED; i++)
-		cm_resend(id);
-	cm_leave(id->cm, 0);
-}
-
 int
 plv_cm_dial(struct plv_cm *cm, const char *peer, const struct plv_cm_param *param,
 	    struct plv_cm_id **id)
@@ -113,19 +103,19 @@ plv_cm_dial(struct plv_cm *cm, const char *peer, const struct plv_cm_param *para
 	PLV_REQUIRE(peer);
 	PLV_REQUIRE(id);
 
-	const int timeout_ms = read_param(param, &p);
+	int err = RTE_MIN(read_param(param, &p), 0) ?: plv_cm_addr_parse(peer, &addr);
 
-	if (timeout_ms < 0)
-		return timeout_ms;
-
-	int err = plv_cm_addr_parse(peer, &addr) ?: plv_qp_query(p.qp, NULL, &init);
-
-	err = err
-		      ?: plv_cm_bind(cm, init.type == PLV_QPT_UD ? PLV_CM_UDP : PLV_CM_TCP, NULL,
-				     &dialled);
+	err = err ?: plv_qp_query(p.qp, NULL, &init);
+	if (!err)
+		err = plv_cm_bind(cm, init.type == PLV_QPT_UD ? PLV_CM_UDP : PLV_CM_TCP, NULL,
+				  &dialled);
 	err = err ?: plv_cm_connect(dialled, &addr, param) ?: await_result(dialled, &p);
-	if (!err && !cm->has_thread)
-		repeat_rtu(dialled);
+	/* Nothing confirms an RTU, and this caller may not be back to see the peer ask again. */
+	if (!err && !cm->has_thread) {
+		CM_ENTERED(cm);
+		for (int i = 0; i < EXTRA_RTUS && dialled->state == CM_ESTABLISHED; i++)
+			cm_resend(dialled);
+	}
 	return keep_if_connected(err, dialled, id);
 }
 

@@ -55,12 +55,19 @@ choose_port(struct plv_cm *cm, enum plv_cm_space space, uint16_t wanted)
 			FIRST_FREE_PORT);
 }
 
-static int
-bind_id(struct plv_cm *cm, enum plv_cm_space space, struct plv_cm_addr local,
-	struct plv_cm_id **bound)
+int
+plv_cm_bind(struct plv_cm *cm, uint32_t space, const struct plv_cm_addr *asked,
+	    struct plv_cm_id **id)
 {
+	const struct plv_cm_addr local = asked ? *asked : (struct plv_cm_addr){ 0 };
 	char text[PLV_GID_TEXT_SIZE];
 
+	PLV_REQUIRE(cm);
+	PLV_REQUIRE(id);
+	PLV_REQUIRE_OWNER(cm);
+	if (space != PLV_CM_TCP && space != PLV_CM_UDP)
+		return plv_fail(EINVAL, "port space %u is unknown", space);
+	CM_ENTERED(cm);
 	if (find_address(cm, &local.ip, NULL) < 0)
 		return plv_fail(EADDRNOTAVAIL, "%s is not an address of %s",
 				plv_gid_format(&local.ip, text), cm->device.name);
@@ -70,34 +77,21 @@ bind_id(struct plv_cm *cm, enum plv_cm_space space, struct plv_cm_addr local,
 	if (port < 0)
 		return port;
 
-	struct plv_cm_id *id = cm_id_new(cm, space);
+	struct plv_cm_id *bound = cm_id_new(cm, space);
 
-	if (!id)
+	if (!bound)
 		return -ENOMEM;
-	id->info.local.port = port;
+	bound->info.local.port = port;
 	if (!plv_gid_is_any(&local.ip))
-		id->info.local.ip = local.ip;
+		bound->info.local.ip = local.ip;
 
-	int err = cm_index(id, CM_BY_PORT, port, NULL);
+	int err = cm_index(bound, CM_BY_PORT, port, NULL);
 
 	if (err)
-		cm_id_release(id);
+		cm_id_release(bound);
 	else
-		*bound = id;
+		*id = bound;
 	return err;
-}
-
-int
-plv_cm_bind(struct plv_cm *cm, uint32_t space, const struct plv_cm_addr *local,
-	    struct plv_cm_id **id)
-{
-	PLV_REQUIRE(cm);
-	PLV_REQUIRE(id);
-	PLV_REQUIRE_OWNER(cm);
-	if (space != PLV_CM_TCP && space != PLV_CM_UDP)
-		return plv_fail(EINVAL, "port space %u is unknown", space);
-	cm_enter(cm);
-	return cm_leave(cm, bind_id(cm, space, local ? *local : (struct plv_cm_addr){ 0 }, id));
 }
 
 /* Requests that the application has seen are its own, and stay. */
@@ -122,10 +116,7 @@ plv_cm_close(struct plv_cm_id *id)
 	if (!id)
 		return 0;
 	PLV_REQUIRE_OWNER(id->cm);
-
-	struct plv_cm *cm = id->cm;
-
-	cm_enter(cm);
+	CM_ENTERED(id->cm);
 	if (id->state == CM_LISTENING)
 		stop_listening(id);
 	else if (id->state == CM_REQ_SENT)
@@ -137,16 +128,16 @@ plv_cm_close(struct plv_cm_id *id)
 	else if (id->state == CM_REP_SENT || id->state == CM_ESTABLISHED)
 		cm_send_dreq(id);
 	cm_id_release(id);
-	return cm_leave(cm, 0);
+	return 0;
 }
 
 int
 plv_cm_set_context(struct plv_cm_id *id, void *context)
 {
 	PLV_REQUIRE(id);
-	cm_enter(id->cm);
+	CM_ENTERED(id->cm);
 	id->context = context;
-	return cm_leave(id->cm, 0);
+	return 0;
 }
 
 int
@@ -154,8 +145,8 @@ plv_cm_query(struct plv_cm_id *id, struct plv_cm_info *info)
 {
 	PLV_REQUIRE(id);
 	PLV_REQUIRE(info);
-	cm_enter(id->cm);
-	return cm_leave(id->cm, plv_sized_out(info, &id->info, sizeof(id->info), "plv_cm_info"));
+	CM_ENTERED(id->cm);
+	return plv_sized_out(info, &id->info, sizeof(id->info), "plv_cm_info");
 }
 
 int
@@ -166,12 +157,12 @@ plv_cm_listen(struct plv_cm_id *id, unsigned int backlog)
 	if (backlog > MAX_BACKLOG)
 		return plv_fail(EINVAL, "backlog is %u, above the limit of %u", backlog,
 				MAX_BACKLOG);
-	cm_enter(id->cm);
+	CM_ENTERED(id->cm);
 	if (id->state != CM_BOUND && id->state != CM_LISTENING)
-		return cm_leave(id->cm, refuse_state(id, "listen"));
+		return refuse_state(id, "listen");
 	id->backlog = backlog ?: DEFAULT_BACKLOG;
 	cm_set_state(id, CM_LISTENING);
-	return cm_leave(id->cm, 0);
+	return 0;
 }
 
 static bool
@@ -205,26 +196,6 @@ route(struct plv_cm_id *id, const struct plv_cm_addr *peer)
 	return 0;
 }
 
-static int
-connect_id(struct plv_cm_id *id, const struct plv_cm_addr *peer, const struct plv_cm_param *p)
-{
-	if (id->state != CM_BOUND)
-		return refuse_state(id, "connect");
-
-	const struct plv_cm_info before = id->info;
-	int err = cm_refresh_port(id->cm) ?: route(id, peer);
-
-	err = err ?: cm_take_param(id, p, id->info.space == PLV_CM_UDP ? CM_SIDR_REQ : CM_REQ);
-	err = err ?: cm_send_request(id, p->private_data, p->private_data_len);
-	if (err) {
-		id->info = before;
-		id->timeout = 0;
-		cm_flush_qp(id);
-		cm_peer_leave(id);
-	}
-	return err;
-}
-
 int
 plv_cm_connect(struct plv_cm_id *id, const struct plv_cm_addr *peer,
 	       const struct plv_cm_param *param)
@@ -235,25 +206,27 @@ plv_cm_connect(struct plv_cm_id *id, const struct plv_cm_addr *peer,
 	PLV_REQUIRE(peer);
 	PLV_REQUIRE(param);
 	PLV_REQUIRE_OWNER(id->cm);
-	cm_enter(id->cm);
+	CM_ENTERED(id->cm);
 
-	int err = plv_sized_in(&p, sizeof(p), param, "plv_cm_param") ?: connect_id(id, peer, &p);
-
-	return cm_leave(id->cm, err);
-}
-
-static int
-accept_id(struct plv_cm_id *id, const struct plv_cm_param *p)
-{
-	if (id->state != CM_REQ_RCVD)
-		return refuse_state(id, "accept");
-
-	int err = cm_take_param(id, p, id->info.space == PLV_CM_UDP ? CM_SIDR_REP : CM_REP);
+	int err = plv_sized_in(&p, sizeof(p), param, "plv_cm_param");
 
 	if (err)
+		return err;
+	if (id->state != CM_BOUND)
+		return refuse_state(id, "connect");
+
+	const struct plv_cm_info before = id->info;
+
+	err = plv_port_query(id->cm->gsi.device, &id->cm->port) ?: route(id, peer);
+
+	err = err ?: cm_take_param(id, &p, id->info.space == PLV_CM_UDP ? CM_SIDR_REQ : CM_REQ);
+	err = err ?: cm_send_request(id, p.private_data, p.private_data_len);
+	if (err) {
+		id->info = before;
+		id->timeout = 0;
 		cm_flush_qp(id);
-	else
-		cm_send_reply(id, p->private_data, p->private_data_len);
+		cm_peer_leave(id);
+	}
 	return err;
 }
 
@@ -265,11 +238,21 @@ plv_cm_accept(struct plv_cm_id *id, const struct plv_cm_param *param)
 	PLV_REQUIRE(id);
 	PLV_REQUIRE(param);
 	PLV_REQUIRE_OWNER(id->cm);
-	cm_enter(id->cm);
+	CM_ENTERED(id->cm);
 
-	int err = plv_sized_in(&p, sizeof(p), param, "plv_cm_param") ?: accept_id(id, &p);
+	int err = plv_sized_in(&p, sizeof(p), param, "plv_cm_param");
 
-	return cm_leave(id->cm, err);
+	if (err)
+		return err;
+	if (id->state != CM_REQ_RCVD)
+		return refuse_state(id, "accept");
+	err = cm_take_param(id, &p, id->info.space == PLV_CM_UDP ? CM_SIDR_REP : CM_REP);
+
+	if (err)
+		cm_flush_qp(id);
+	else
+		cm_send_reply(id, p.private_data, p.private_data_len);
+	return err;
 }
 
 int
@@ -277,7 +260,7 @@ plv_cm_reject(struct plv_cm_id *id, const void *private_data, size_t length)
 {
 	PLV_REQUIRE(id);
 	PLV_REQUIRE_OWNER(id->cm);
-	cm_enter(id->cm);
+	CM_ENTERED(id->cm);
 
 	int err = cm_check_data(id->info.space == PLV_CM_UDP ? CM_SIDR_REP : CM_REJ, private_data,
 				length);
@@ -286,37 +269,33 @@ plv_cm_reject(struct plv_cm_id *id, const void *private_data, size_t length)
 		err = refuse_state(id, "reject");
 	if (!err)
 		cm_send_rejection(id, CM_REJ_CONSUMER, private_data, length);
-	return cm_leave(id->cm, err);
+	return err;
 }
 
 int
 plv_cm_establish(struct plv_cm_id *id)
 {
-	int err = 0;
-
 	PLV_REQUIRE(id);
 	PLV_REQUIRE_OWNER(id->cm);
-	cm_enter(id->cm);
+	CM_ENTERED(id->cm);
 	if (id->state == CM_REP_RCVD)
 		cm_send_rtu(id);
 	else if (id->state == CM_REP_SENT)
 		cm_established(id);
 	else if (id->state != CM_ESTABLISHED)
-		err = refuse_state(id, "establish");
-	return cm_leave(id->cm, err);
+		return refuse_state(id, "establish");
+	return 0;
 }
 
 int
 plv_cm_disconnect(struct plv_cm_id *id)
 {
-	int err = 0;
-
 	PLV_REQUIRE(id);
 	PLV_REQUIRE_OWNER(id->cm);
-	cm_enter(id->cm);
+	CM_ENTERED(id->cm);
 	if (id->state == CM_REP_SENT || id->state == CM_ESTABLISHED)
 		cm_send_dreq(id);
 	else if (id->state < CM_DREQ_SENT)
-		err = refuse_state(id, "disconnect");
-	return cm_leave(id->cm, err);
+		return refuse_state(id, "disconnect");
+	return 0;
 }

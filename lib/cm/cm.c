@@ -29,9 +29,7 @@ cm_enter(struct plv_cm *cm)
 int
 cm_leave(struct plv_cm *cm, int result)
 {
-	const uint64_t probe = cm_next_probe(cm);
-	const uint64_t next =
-		probe && cm->next_timer ? RTE_MIN(probe, cm->next_timer) : probe | cm->next_timer;
+	const uint64_t next = cm_next_wake(cm);
 
 	if (cm->timer_fd_at != next)
 		timerfd_settime(cm->timer_fd, TFD_TIMER_ABSTIME,
@@ -40,12 +38,6 @@ cm_leave(struct plv_cm *cm, int result)
 	cancel_release(&cm->cancel_state);
 	pthread_mutex_unlock(&cm->lock);
 	return result;
-}
-
-int
-cm_refresh_port(struct plv_cm *cm)
-{
-	return plv_port_query(cm->gsi.device, &cm->port);
 }
 
 /* Messages come before timers: an answer that has waited for this call is not late. */
@@ -168,7 +160,7 @@ plv_cm_create(struct plv_device *device, struct plv_poller *poller, struct plv_c
 
 	int err = gsi_open(&c->gsi, device, poller) ?: make_descriptors(c);
 
-	err = err ?: plv_device_query(device, &c->device) ?: cm_refresh_port(c);
+	err = err ?: plv_device_query(device, &c->device) ?: plv_port_query(device, &c->port);
 	c->guid = rte_be_to_cpu_64(plv_gid_guid(&c->port.gids[0]));
 	if (!err && c->has_thread)
 		err = plv_thread_start(&c->thread, "the CM", PLV_ANY_CPU, run_thread, c);

@@ -147,12 +147,6 @@ set_destination(struct gsi *gsi, struct plv_av av)
 	return plv_ah_create(gsi->pd, &av, &gsi->ah);
 }
 
-void
-gsi_forget_route(struct gsi *gsi)
-{
-	gsi->av = (struct plv_av){ 0 };
-}
-
 int
 gsi_send(struct gsi *gsi, const struct gsi_route *to, const struct cm_message *message)
 {
@@ -213,7 +207,5 @@ gsi_receive(struct gsi *gsi, struct gsi_route *from, struct cm_message *message)
 int
 gsi_arm(struct gsi *gsi)
 {
-	eventfd_t ignored;
-
-	return eventfd_read(gsi->signal, &ignored) == 0 ? plv_cq_arm(gsi->recv_cq, 0) : 0;
+	return eventfd_read(gsi->signal, &(eventfd_t){ 0 }) == 0 ? plv_cq_arm(gsi->recv_cq, 0) : 0;
 }

@@ -22,8 +22,8 @@ struct gsi {
 	struct plv_mr *mr;
 	struct gsi_buffers *buffers;
 	struct plv_ah
-		*ah; /* of the last send; it is kept, as an adapter takes a command for each */
-	struct plv_av av;
+		*ah;	  /* of the last send; it is kept, as an adapter takes a command for each */
+	struct plv_av av; /* of `ah`; zeroing it has the next send ask the device again */
 	struct plv_ah *old_ahs[GSI_SENDS]; /* each goes when the send in its slot completes */
 	uint32_t posted, completed;
 	bool failed;
@@ -36,9 +36,6 @@ void gsi_close(struct gsi *gsi);
 
 /* A message that finds the queue full is dropped, as the network might have done. */
 int gsi_send(struct gsi *gsi, const struct gsi_route *to, const struct cm_message *message);
-
-/* Have the next send ask the device about its destination again. */
-void gsi_forget_route(struct gsi *gsi);
 
 /* How many sends have not left yet. */
 uint32_t gsi_reap(struct gsi *gsi);

@@ -18,11 +18,9 @@ compare_keys(const void *a, const void *b)
 static struct cm_key
 key_of(enum cm_index index, uint32_t space, uint32_t number, const struct plv_gid *ip)
 {
-	struct cm_key key = { .index = index, .space = space, .number = number };
+	static const struct plv_gid none;
 
-	if (ip)
-		key.ip = *ip;
-	return key;
+	return (struct cm_key){ index, space, number, *(ip ?: &none), NULL };
 }
 
 struct plv_cm_id *
@@ -38,9 +36,9 @@ cm_find(struct plv_cm *cm, enum cm_index index, uint32_t space, uint32_t number,
 static void
 unindex(struct plv_cm_id *id, enum cm_index index)
 {
-	if (id->indexed & 1u << index)
+	if (id->keys[index].owner)
 		tdelete(&id->keys[index], &id->cm->tree, compare_keys);
-	id->indexed &= ~(1u << index);
+	id->keys[index].owner = NULL;
 }
 
 int
@@ -48,10 +46,9 @@ cm_index(struct plv_cm_id *id, enum cm_index index, uint32_t number, const struc
 {
 	unindex(id, index);
 	id->keys[index] = key_of(index, id->info.space, number, ip);
-	id->keys[index].owner = id;
 	if (!tsearch(&id->keys[index], &id->cm->tree, compare_keys))
 		return plv_fail(ENOMEM, "out of memory");
-	id->indexed |= 1u << index;
+	id->keys[index].owner = id;
 	return 0;
 }
 
@@ -107,12 +104,11 @@ static void
 drop_events(struct plv_cm_id *id, uint32_t events)
 {
 	struct plv_cm *cm = id->cm;
-	eventfd_t ignored;
 
 	if (id->events && !(id->events & ~events)) {
 		TAILQ_REMOVE(&cm->with_events, id, event_link);
 		if (TAILQ_EMPTY(&cm->with_events))
-			eventfd_read(cm->event_signal, &ignored);
+			eventfd_read(cm->event_signal, &(eventfd_t){ 0 });
 	}
 	id->events &= ~events;
 }
@@ -200,7 +196,7 @@ cm_abort(struct plv_cm_id *id)
 void
 cm_established(struct plv_cm_id *id)
 {
-	cm_set_state(id, CM_ESTABLISHED);
+	cm_set_state(id, id->info.space == PLV_CM_UDP ? CM_TIMEWAIT : CM_ESTABLISHED);
 	cm_raise(id, PLV_CM_EVENT_ESTABLISHED);
 }
 
@@ -220,14 +216,6 @@ cm_fail(struct plv_cm_id *id, int status)
 		cm_id_release(id);
 	else
 		cm_raise(id, PLV_CM_EVENT_FAILED);
-}
-
-void
-cm_fail_by_peer(struct plv_cm_id *id, int code, const char *what)
-{
-	char peer[CM_ADDR_TEXT_SIZE];
-
-	cm_fail(id, plv_fail(code, "%s %s", cm_addr_format(&id->info.peer, peer), what));
 }
 
 static struct plv_cm_id *

@@ -89,8 +89,7 @@ struct plv_cm_id {
 	bool raised_disconnected;
 	struct plv_cm_info info;
 
-	struct cm_key keys[CM_INDEXES];
-	uint32_t indexed; /* bit n: keys[n] is in the CM's tree */
+	struct cm_key keys[CM_INDEXES]; /* those with an owner are in the CM's tree */
 
 	struct plv_qp *qp;
 	uint32_t qp_num, qkey;
@@ -161,7 +160,17 @@ struct plv_cm {
 /* cm.c: every call of the API lies between these two, and cannot be cancelled there. */
 void cm_enter(struct plv_cm *cm);
 int cm_leave(struct plv_cm *cm, int result);
-int cm_refresh_port(struct plv_cm *cm);
+
+static inline void
+cm_leave_scope(struct plv_cm *const *cm)
+{
+	cm_leave(*cm, 0);
+}
+
+/* Enter the CM until the end of the block. */
+#define CM_ENTERED(cm)                                                                             \
+	__attribute__((cleanup(cm_leave_scope))) struct plv_cm *const entered = (cm);              \
+	cm_enter(entered)
 
 /* ids.c */
 struct plv_cm_id *cm_id_new(struct plv_cm *cm, enum plv_cm_space space);
@@ -181,11 +190,15 @@ void cm_established(struct plv_cm_id *id);
 void cm_disconnected(struct plv_cm_id *id);
 /* End an established connection, and tell the application without waiting for the peer. */
 void cm_abort(struct plv_cm_id *id);
-void cm_fail_by_peer(struct plv_cm_id *id, int code, const char *what);
 /* Whether the application has yet to hear of this request. */
 bool cm_is_unseen(const struct plv_cm_id *id);
 /* End an attempt with `status` and the last-error text. An unseen request just goes. */
 void cm_fail(struct plv_cm_id *id, int status);
+/* The same, with a text that follows the peer's address. */
+#define cm_fail_by_peer(id, code, format, ...)                                                     \
+	cm_fail(id, plv_fail(code, "%s " format,                                                   \
+			     cm_addr_format(&(id)->info.peer, (char[CM_ADDR_TEXT_SIZE]){ 0 }),     \
+			     ##__VA_ARGS__))
 bool cm_take_event(struct plv_cm *cm, struct plv_cm_id *only, struct plv_cm_event *event);
 const char *cm_addr_format(const struct plv_cm_addr *addr, char text[CM_ADDR_TEXT_SIZE]);
 
@@ -225,7 +238,6 @@ int cm_peer_join(struct plv_cm_id *id);
 void cm_peer_leave(struct plv_cm_id *id);
 /* The id has become established: probe it from now on. */
 void cm_watch(struct plv_cm_id *id);
-void cm_heard(const struct plv_cm_id *id);
 /* There is reason to think that the process at this address may be a new one. */
 void cm_probe_oldest(struct plv_cm *cm, const struct plv_gid *ip);
 /* The peer no longer knows this connection, so its others are in doubt. */
@@ -236,8 +248,8 @@ void cm_on_returned(struct plv_cm *cm, const struct plv_gid *ip, const struct cm
 void cm_watch_qp(struct plv_cm_id *id, bool watch);
 /* End the connections whose QPs have failed, and send the probes that are due. */
 void cm_check_connections(struct plv_cm *cm, uint64_t now);
-/* When that must next be called; 0 for never. */
-uint64_t cm_next_probe(const struct plv_cm *cm);
+/* When that or cm_run_timers() must next be called; 0 for never. */
+uint64_t cm_next_wake(const struct plv_cm *cm);
 
 /* receive.c */
 void cm_receive(struct plv_cm *cm, const struct gsi_route *from, const struct cm_message *message);

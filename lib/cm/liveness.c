@@ -114,13 +114,6 @@ cm_watch(struct plv_cm_id *id)
 		schedule(id->cm, peer, id->established_at);
 }
 
-void
-cm_heard(const struct plv_cm_id *id)
-{
-	if (id->peer)
-		id->peer->silence = 0;
-}
-
 static void
 probe(struct plv_cm_id *id, uint64_t now)
 {
@@ -265,9 +258,9 @@ cm_check_connections(struct plv_cm *cm, uint64_t now)
 }
 
 uint64_t
-cm_next_probe(const struct plv_cm *cm)
+cm_next_wake(const struct plv_cm *cm)
 {
-	uint64_t next = 0;
+	uint64_t next = cm->next_timer;
 
 	for (size_t i = 0; i < RTE_DIM(cm->probed); i++)
 		if (!TAILQ_EMPTY(&cm->probed[i]))

@@ -111,9 +111,14 @@ cm_flush_qp(struct plv_cm_id *id)
 	set_qp(id, NULL);
 }
 
-static int
-qp_attr(const struct plv_cm_id *id, struct plv_qp_attr *attr, uint64_t *mask)
+int
+plv_cm_qp_attr(struct plv_cm_id *id, struct plv_qp_attr *attr, uint64_t *mask)
 {
+	PLV_REQUIRE(id);
+	PLV_REQUIRE(attr);
+	PLV_REQUIRE(mask);
+	CM_ENTERED(id->cm);
+
 	struct plv_qp_attr ours;
 	int err = plv_sized_in(&ours, sizeof(ours), attr, "plv_qp_attr");
 
@@ -127,16 +132,6 @@ qp_attr(const struct plv_cm_id *id, struct plv_qp_attr *attr, uint64_t *mask)
 				plv_qp_state_name(ours.state));
 	*mask = fill_attr(id, ours.state, &ours);
 	return plv_sized_out(attr, &ours, sizeof(ours), "plv_qp_attr");
-}
-
-int
-plv_cm_qp_attr(struct plv_cm_id *id, struct plv_qp_attr *attr, uint64_t *mask)
-{
-	PLV_REQUIRE(id);
-	PLV_REQUIRE(attr);
-	PLV_REQUIRE(mask);
-	cm_enter(id->cm);
-	return cm_leave(id->cm, qp_attr(id, attr, mask));
 }
 
 int

@@ -41,14 +41,12 @@ reason_text(const struct cm_message *m)
 static void
 fail_rejected(struct plv_cm_id *id, const struct cm_message *m)
 {
-	char peer[CM_ADDR_TEXT_SIZE];
-
 	/* The application may not have read an undecided request's private data yet. */
 	if (id->state != CM_REQ_RCVD)
 		cm_take_peer(id, m);
 	id->info.reject_reason = m->reason;
-	cm_fail(id, plv_fail(ECONNREFUSED, "%s rejected the connection: %s (reason %u)",
-			     cm_addr_format(&id->info.peer, peer), reason_text(m), m->reason));
+	cm_fail_by_peer(id, ECONNREFUSED, "rejected the connection: %s (reason %u)", reason_text(m),
+			m->reason);
 }
 
 static int
@@ -192,7 +190,7 @@ on_request(struct plv_cm *cm, const struct gsi_route *from, const struct cm_mess
 			on_repeated_request(known);
 		return;
 	}
-	if (cm_refresh_port(cm) < 0)
+	if (plv_port_query(cm->gsi.device, &cm->port) < 0)
 		return;
 
 	const struct plv_gid *local = &cm->port.gids[from->av.sgid_index];
@@ -260,8 +258,7 @@ on_lookup_reply(struct plv_cm_id *id, const struct cm_message *m)
 		fail_rejected(id, m);
 	} else if (is_qp_num(m->qp_num)) {
 		cm_take_peer(id, m);
-		cm_set_state(id, CM_TIMEWAIT);
-		cm_raise(id, PLV_CM_EVENT_ESTABLISHED);
+		cm_established(id);
 	}
 }
 
@@ -366,8 +363,8 @@ cm_receive(struct plv_cm *cm, const struct gsi_route *from, const struct cm_mess
 
 	struct plv_cm_id *id = find_addressed_id(cm, from, m, space);
 
-	if (id)
-		cm_heard(id);
+	if (id && id->peer)
+		id->peer->silence = 0;
 	if (m->type == CM_REP)
 		on_reply(cm, id, from, m);
 	else if (m->type == CM_DREQ)

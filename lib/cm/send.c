@@ -30,9 +30,7 @@ cm_time_ns(uint32_t code)
 static void
 note_timer(struct plv_cm_id *id)
 {
-	struct plv_cm *cm = id->cm;
-
-	cm->next_timer = RTE_MIN(cm->next_timer ?: UINT64_MAX, id->resend_at);
+	id->cm->next_timer = RTE_MIN(id->cm->next_timer ?: UINT64_MAX, id->resend_at);
 }
 
 static void
@@ -170,12 +168,10 @@ cm_send_reply(struct plv_cm_id *id, const void *data, size_t length)
 	describe_qp(id, compose(id, lookup ? CM_SIDR_REP : CM_REP, data, length));
 	id->sent.ack_timeout = ACK_DELAY;
 	cm_resend(id);
-	if (lookup) {
-		cm_set_state(id, CM_TIMEWAIT);
-		cm_raise(id, PLV_CM_EVENT_ESTABLISHED);
-	} else {
+	if (lookup)
+		cm_established(id);
+	else
 		await_answer(id, CM_REP_SENT);
-	}
 }
 
 static void
@@ -270,19 +266,16 @@ cm_send_ping(struct plv_cm_id *id)
 static void
 give_up(struct plv_cm_id *id)
 {
-	char peer[CM_ADDR_TEXT_SIZE];
-
 	if (id->state == CM_DREQ_SENT) {
 		cm_disconnected(id);
 		return;
 	}
 	cm_send_rejection(id, CM_REJ_TIMEOUT, NULL, 0);
-	cm_addr_format(&id->info.peer, peer);
 	if (id->mra_received)
-		cm_fail(id, plv_fail(ETIMEDOUT, "%s neither accepted nor rejected in time", peer));
+		cm_fail_by_peer(id, ETIMEDOUT, "neither accepted nor rejected in time");
 	else
-		cm_fail(id, plv_fail(ETIMEDOUT, "%s did not answer in %" PRIu64 " ms", peer,
-				     id->timeout / PLV_MS));
+		cm_fail_by_peer(id, ETIMEDOUT, "did not answer in %" PRIu64 " ms",
+				id->timeout / PLV_MS);
 }
 
 static void
@@ -290,7 +283,7 @@ repeat(struct plv_cm_id *id, uint64_t now)
 {
 	/* A server may have come since, and the device may know that it can never be reached. */
 	if (id->state == CM_REQ_SENT && !id->mra_received)
-		gsi_forget_route(&id->cm->gsi);
+		id->cm->gsi.av = (struct plv_av){ 0 };
 	if (cm_resend(id) == -EACCES && id->state == CM_REQ_SENT) {
 		cm_fail(id, -EACCES);
 		return;
