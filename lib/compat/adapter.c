@@ -15,7 +15,7 @@
 
 static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct adapter *_Atomic current;
-static __thread bool opening;
+__thread bool adapter_is_opening;
 
 bool
 is_verbose(void)
@@ -226,7 +226,7 @@ adapter_get(void)
 {
 	NO_CANCEL;
 
-	if (opening)
+	if (adapter_is_opening)
 		return refuse_null(ENODEV, "the device is still being opened");
 	LOCKED(&open_lock);
 
@@ -237,11 +237,11 @@ adapter_get(void)
 		current = adapter;
 	}
 
-	opening = true;
+	adapter_is_opening = true;
 
 	const int err = !adapter ? ENOMEM : adapter->users ? 0 : start(adapter);
 
-	opening = false;
+	adapter_is_opening = false;
 	if (!err)
 		adapter->users++;
 	return err ? abandon(NULL, err) : adapter;
@@ -259,12 +259,6 @@ adapter_put(struct adapter *adapter)
 		stop(adapter);
 }
 
-bool
-adapter_is_opening(void)
-{
-	return opening;
-}
-
 static void
 disown(void)
 {
@@ -275,11 +269,7 @@ disown(void)
 	unacked_after_fork();
 }
 
-__attribute__((constructor)) static void
-watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, disown);
-}
+RUN_IN_FORKED_CHILD(disown)
 
 /*
  * The adapter's thread does the work, because this may run in a signal handler

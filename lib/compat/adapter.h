@@ -19,6 +19,12 @@
 
 #define PORT_NUMBER 1
 
+#define RUN_IN_FORKED_CHILD(function)                                                              \
+	__attribute__((constructor)) static void watch_forks(void)                                 \
+	{                                                                                          \
+		pthread_atfork(NULL, NULL, function);                                              \
+	}
+
 /* Work for the adapter's thread. */
 struct service {
 	int fd;
@@ -56,7 +62,7 @@ struct adapter *adapter_get(void);
 void adapter_put(struct adapter *adapter);
 
 /* Whether this thread is inside adapter_get(), where EAL's drivers may call libibverbs. */
-bool adapter_is_opening(void);
+extern __thread bool adapter_is_opening;
 
 /* The process is ending: send what a card and the kernel would. */
 void adapter_leave(void);

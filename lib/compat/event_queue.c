@@ -78,16 +78,14 @@ event_queue_post(struct event_queue *queue, struct event_entry *entry)
 static void
 unlink_entry(struct event_queue *queue, struct event_entry *entry)
 {
-	char byte;
-
 	entry->copies = 0;
 	TAILQ_REMOVE(&queue->entries, entry, link);
 	if (TAILQ_EMPTY(&queue->entries))
-		recv(queue->fd, &byte, 1, MSG_DONTWAIT);
+		recv(queue->fd, &(char){ 0 }, 1, MSG_DONTWAIT);
 }
 
-static void
-add_unacked(struct unacked *unacked, int64_t change)
+void
+unacked_add(struct unacked *unacked, int64_t change)
 {
 	LOCKED(&unacked_lock);
 	unacked->count += change;
@@ -105,7 +103,7 @@ take_now(struct event_queue *queue)
 	struct event_entry *entry = TAILQ_FIRST(&queue->entries);
 
 	if (entry && entry->owner)
-		add_unacked(entry->owner, 1);
+		unacked_add(entry->owner, 1);
 	if (entry && !--entry->copies)
 		unlink_entry(queue, entry);
 	return entry;
@@ -132,28 +130,20 @@ event_queue_take(struct event_queue *queue)
 	return NULL;
 }
 
-void
-event_queue_recall(struct event_queue *queue, const struct unacked *owner,
-		   struct event_entries *out)
+struct event_entry *
+event_queue_recall(struct event_queue *queue, const struct unacked *owner)
 {
 	NO_CANCEL;
-	struct event_entry *next;
+	struct event_entry *entry;
 
-	TAILQ_INIT(out);
 	LOCKED(&queue->lock);
-	for (struct event_entry *entry = TAILQ_FIRST(&queue->entries); entry; entry = next) {
-		next = TAILQ_NEXT(entry, link);
-		if (entry->owner != owner)
-			continue;
-		unlink_entry(queue, entry);
-		TAILQ_INSERT_TAIL(out, entry, link);
+	TAILQ_FOREACH(entry, &queue->entries, link) {
+		if (entry->owner == owner) {
+			unlink_entry(queue, entry);
+			break;
+		}
 	}
-}
-
-void
-unacked_acknowledge(struct unacked *unacked, unsigned int count)
-{
-	add_unacked(unacked, -(int64_t)count);
+	return entry;
 }
 
 void

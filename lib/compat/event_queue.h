@@ -28,14 +28,12 @@ struct event_entry {
 	uint32_t copies; /* in the queue */
 };
 
-TAILQ_HEAD(event_entries, event_entry);
-
 struct event_queue {
 	int fd; /* the program's */
 	int writer;
 	_Atomic bool closed;
 	pthread_mutex_t lock;
-	struct event_entries entries;
+	TAILQ_HEAD(, event_entry) entries;
 };
 
 /* Returns 0 or a negative errno. */
@@ -53,11 +51,10 @@ void event_queue_post(struct event_queue *queue, struct event_entry *entry);
 /* Take the oldest entry and count it against its owner, if any. NULL comes with errno. */
 struct event_entry *event_queue_take(struct event_queue *queue);
 
-/* Move the entries of `owner`, in order, to `out`, which need not be initialised. */
-void event_queue_recall(struct event_queue *queue, const struct unacked *owner,
-			struct event_entries *out);
+/* Remove the oldest entry of `owner`, with all its copies. NULL if there is none. */
+struct event_entry *event_queue_recall(struct event_queue *queue, const struct unacked *owner);
 
-void unacked_acknowledge(struct unacked *unacked, unsigned int count);
+void unacked_add(struct unacked *unacked, int64_t change);
 
 /* The standard lets a program block a destroy call for as long as it holds an event. */
 void unacked_await(struct unacked *unacked);

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Making and ending connections. */
 #include "compat/cm/id.h"
-#include "compat/cm/localhost.h"
 
 static int
 call_locked(struct id *id, int (*call)(struct plv_cm_id *plv))
@@ -26,8 +25,7 @@ rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attr, int *mask)
 	return 0;
 }
 
-/* `accepting` has the parameters that the CM does not know yet, or is NULL. */
-static int
+int
 modify_qp(struct id *id, enum ibv_qp_state state, const struct plv_cm_param *accepting)
 {
 	struct ibv_qp_attr attr = { .qp_state = state };
@@ -50,20 +48,14 @@ modify_qp(struct id *id, enum ibv_qp_state state, const struct plv_cm_param *acc
 }
 
 int
-move_qp(struct id *id, enum ibv_qp_state state)
-{
-	return modify_qp(id, state, NULL);
-}
-
-int
 confirm_reply(struct id *id)
 {
-	int err = move_qp(id, IBV_QPS_RTR) ?: move_qp(id, IBV_QPS_RTS);
+	int err = modify_qp(id, IBV_QPS_RTR, NULL) ?: modify_qp(id, IBV_QPS_RTS, NULL);
 
 	err = err ?: passed(plv_cm_establish(id->plv));
 	if (err) {
 		plv_cm_reject(id->plv, NULL, 0);
-		move_qp(id, IBV_QPS_ERR);
+		modify_qp(id, IBV_QPS_ERR, NULL);
 	}
 	return err;
 }
@@ -189,7 +181,7 @@ send_reply(struct id *id, const struct rdma_conn_param *param)
 	id->is_connected |= !err;
 	pthread_mutex_unlock(&id->manager->lock);
 	if (err)
-		move_qp(id, IBV_QPS_ERR);
+		modify_qp(id, IBV_QPS_ERR, NULL);
 	return err;
 }
 
@@ -241,7 +233,7 @@ int
 rdma_disconnect(struct rdma_cm_id *rdma)
 {
 	struct id *id = id_of(rdma);
-	int err = move_qp(id, IBV_QPS_ERR) ?: call_locked(id, plv_cm_disconnect);
+	int err = modify_qp(id, IBV_QPS_ERR, NULL) ?: call_locked(id, plv_cm_disconnect);
 
 	/* A connection has one last event, and a lookup has none. */
 	if (err || is_datagram(id) || id->has_ended)

@@ -48,14 +48,6 @@ choose_pd(struct rdma_cm_id *id, bool is_given, struct ibv_pd **pd)
 	return 0;
 }
 
-static int
-start_qp(struct id *id)
-{
-	int err = move_qp(id, IBV_QPS_INIT);
-
-	return err || !is_datagram(id) ? err : move_qp(id, IBV_QPS_RTR) ?: move_qp(id, IBV_QPS_RTS);
-}
-
 int
 rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 {
@@ -77,8 +69,11 @@ rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 	if (attr->send_cq && attr->recv_cq)
 		id->qp = create_qp_ex(id->verbs, attr);
 
-	int err = id->qp ? start_qp(id_of(id)) : errno;
+	const enum ibv_qp_state last = is_datagram(id_of(id)) ? IBV_QPS_RTS : IBV_QPS_INIT;
+	int err = id->qp ? 0 : errno;
 
+	for (enum ibv_qp_state state = IBV_QPS_INIT; !err && state <= last; state++)
+		err = modify_qp(id_of(id), state, NULL);
 	if (err)
 		rdma_destroy_qp(id);
 	else
@@ -140,28 +135,17 @@ rdma_destroy_srq(struct rdma_cm_id *id)
 	destroy_unused_cqs(id);
 }
 
-static int
-prepare_listener(struct rdma_cm_id *id, const struct rdma_addrinfo *info, struct ibv_pd *pd,
-		 const struct ibv_qp_init_attr *attr)
+static bool
+prepare_ep(struct rdma_cm_id *id, const struct rdma_addrinfo *info, struct ibv_pd *pd,
+	   struct ibv_qp_init_attr *attr)
 {
-	if (rdma_bind_addr(id, info->ai_src_addr))
-		return -1;
-	id->pd = pd ?: id->pd;
-	if (!attr)
-		return 0;
-	id_of(id)->request_qp = malloc(sizeof(*attr));
-	if (!id_of(id)->request_qp)
-		return -1;
-	*id_of(id)->request_qp = *attr;
-	return 0;
-}
-
-static int
-prepare_caller(struct rdma_cm_id *id, const struct rdma_addrinfo *info, struct ibv_pd *pd,
-	       struct ibv_qp_init_attr *attr)
-{
-	return rdma_resolve_addr(id, info->ai_src_addr, info->ai_dst_addr, 0) ||
-	       rdma_resolve_route(id, 0) || (attr && rdma_create_qp(id, pd, attr));
+	if (!(info->ai_flags & RAI_PASSIVE))
+		return !rdma_resolve_addr(id, info->ai_src_addr, info->ai_dst_addr, 0) &&
+		       !rdma_resolve_route(id, 0) && !(attr && rdma_create_qp(id, pd, attr));
+	id->pd = pd;
+	if (attr)
+		id_of(id)->request_qp = *attr;
+	return !rdma_bind_addr(id, info->ai_src_addr);
 }
 
 int
@@ -175,8 +159,7 @@ rdma_create_ep(struct rdma_cm_id **made, struct rdma_addrinfo *info, struct ibv_
 	id->qp_type = info->ai_qp_type ? (enum ibv_qp_type)info->ai_qp_type : id->qp_type;
 	if (attr)
 		attr->qp_type = id->qp_type;
-	if (info->ai_flags & RAI_PASSIVE ? prepare_listener(id, info, pd, attr)
-					 : prepare_caller(id, info, pd, attr)) {
+	if (!prepare_ep(id, info, pd, attr)) {
 		const int err = errno;
 
 		rdma_destroy_ep(id);
@@ -197,8 +180,6 @@ rdma_destroy_ep(struct rdma_cm_id *id)
 int
 rdma_get_request(struct rdma_cm_id *listener, struct rdma_cm_id **made)
 {
-	const struct ibv_qp_init_attr *wanted = id_of(listener)->request_qp;
-
 	if (!id_of(listener)->is_synchronous)
 		return minus_one_if(refuse(EINVAL, "the listener has an event channel: use that"));
 
@@ -208,11 +189,11 @@ rdma_get_request(struct rdma_cm_id *listener, struct rdma_cm_id **made)
 		return minus_one_if(err ?: EINVAL);
 
 	struct rdma_cm_id *id = listener->event->id;
-	struct ibv_qp_init_attr attr = wanted ? *wanted : (struct ibv_qp_init_attr){ 0 };
+	struct ibv_qp_init_attr attr = id_of(listener)->request_qp;
 
 	id->event = listener->event;
 	listener->event = NULL;
-	if (!err && wanted && rdma_create_qp(id, listener->pd, &attr))
+	if (!err && attr.qp_type && rdma_create_qp(id, listener->pd, &attr))
 		err = errno;
 	if (err)
 		rdma_destroy_id(id);

@@ -41,15 +41,21 @@ rdma_destroy_event_channel(struct rdma_event_channel *channel)
 	event_queue_close(queue_of(channel), channel);
 }
 
+static struct event
+event_of(struct id *id, enum rdma_cm_event_type type)
+{
+	return (struct event){ .rdma = { .id = &id->rdma, .event = type } };
+}
+
 /* Under the manager's lock. */
 static int
-post(struct id *owner, const struct event *contents)
+post(struct id *owner, struct event contents)
 {
 	struct event *event = owner->rdma.channel ? malloc(sizeof(*event)) : NULL;
 
 	if (!event)
 		return ENOMEM;
-	*event = *contents;
+	*event = contents;
 	event->entry.owner = &owner->events;
 	/* The datagram parameters start with the same two fields. */
 	if (event->rdma.param.conn.private_data_len)
@@ -63,7 +69,7 @@ post_local_event(struct id *id, enum rdma_cm_event_type type)
 {
 	pthread_mutex_lock(&id->manager->lock);
 
-	int err = post(id, &(struct event){ .rdma = { .id = &id->rdma, .event = type } });
+	int err = post(id, event_of(id, type));
 
 	pthread_mutex_unlock(&id->manager->lock);
 	return err ?: await_outcome(id);
@@ -73,7 +79,7 @@ post_local_event(struct id *id, enum rdma_cm_event_type type)
 static struct event
 describe(struct id *id, enum rdma_cm_event_type type, const struct plv_cm_info *info)
 {
-	struct event event = { .rdma = { .id = &id->rdma, .event = type } };
+	struct event event = event_of(id, type);
 
 	memcpy(event.private_data, info->private_data, sizeof(event.private_data));
 	if (is_datagram(id))
@@ -115,7 +121,7 @@ take_request(struct id *listener, struct plv_cm_id *plv)
 	id->rdma.qp_type = IBV_QPT_RC + info.qp_type;
 	route_from_request(id, &info);
 	event.rdma.listen_id = &listener->rdma;
-	if (post(listener, &event)) {
+	if (post(listener, event)) {
 		plv_cm_close(plv);
 		LIST_REMOVE(id, link);
 		free(id);
@@ -125,18 +131,14 @@ take_request(struct id *listener, struct plv_cm_id *plv)
 void
 take_failure(struct id *id, const struct plv_cm_info *info, int status)
 {
-	struct event event = {
-		.rdma = { .id = &id->rdma, .event = RDMA_CM_EVENT_UNREACHABLE, .status = status }
-	};
+	const bool refused = status == -ECONNREFUSED;
+	const enum rdma_cm_event_type type =
+		refused && !is_datagram(id) ? RDMA_CM_EVENT_REJECTED : RDMA_CM_EVENT_UNREACHABLE;
+	struct event event = refused ? describe(id, type, info) : event_of(id, type);
 
 	refuse(-status, "%s", plv_last_error());
-	if (status == -ECONNREFUSED) {
-		event = describe(
-			id, is_datagram(id) ? RDMA_CM_EVENT_UNREACHABLE : RDMA_CM_EVENT_REJECTED,
-			info);
-		event.rdma.status = (int)info->reject_reason;
-	}
-	post(id, &event);
+	event.rdma.status = refused ? (int)info->reject_reason : status;
+	post(id, event);
 }
 
 static void
@@ -148,30 +150,20 @@ take_event(const struct plv_cm_event *ours)
 	plv_cm_query(ours->id, &info);
 	if (grace_take_event(ours, &info))
 		return;
-	if (ours->type == PLV_CM_EVENT_REQUEST) {
-		take_request(id, ours->id);
-		return;
-	}
-
-	struct event event = { .rdma = { .id = &id->rdma, .event = RDMA_CM_EVENT_ESTABLISHED } };
-
-	if (ours->type != PLV_CM_EVENT_ESTABLISHED)
+	if (ours->type != PLV_CM_EVENT_REQUEST && ours->type != PLV_CM_EVENT_ESTABLISHED)
 		id->is_connected = ours->type == PLV_CM_EVENT_RESPONSE;
-	if (ours->type == PLV_CM_EVENT_FAILED) {
+	if (ours->type == PLV_CM_EVENT_REQUEST)
+		take_request(id, ours->id);
+	else if (ours->type == PLV_CM_EVENT_FAILED)
 		take_failure(id, &info, ours->status);
-		return;
-	}
-	/* A connection's active end and a datagram's passive end are not told that they are ready.
-	 */
-	if (ours->type == PLV_CM_EVENT_ESTABLISHED && id->is_passive == is_datagram(id))
-		return;
-	if (ours->type == PLV_CM_EVENT_DISCONNECTED)
-		event.rdma.event = RDMA_CM_EVENT_DISCONNECTED;
+	else if (ours->type == PLV_CM_EVENT_DISCONNECTED)
+		post(id, event_of(id, RDMA_CM_EVENT_DISCONNECTED));
 	else if (ours->type == PLV_CM_EVENT_RESPONSE)
-		event = describe(id, RDMA_CM_EVENT_CONNECT_RESPONSE, &info);
-	else if (is_datagram(id))
-		event = describe(id, RDMA_CM_EVENT_ESTABLISHED, &info);
-	post(id, &event);
+		post(id, describe(id, RDMA_CM_EVENT_CONNECT_RESPONSE, &info));
+	/* A connection's active end and a datagram's passive end are not told of this. */
+	else if (id->is_passive != is_datagram(id))
+		post(id, id->is_passive ? event_of(id, RDMA_CM_EVENT_ESTABLISHED)
+					: describe(id, RDMA_CM_EVENT_ESTABLISHED, &info));
 }
 
 void
@@ -197,19 +189,14 @@ move_to_channel(struct id *id, struct rdma_event_channel *channel)
 {
 	struct rdma_event_channel *from = id->rdma.channel;
 	struct rdma_event_channel *to = channel ?: rdma_create_event_channel();
-	struct event_entries unread = TAILQ_HEAD_INITIALIZER(unread);
 	struct event_entry *entry;
 
 	if (!to)
 		return errno;
 	pthread_mutex_lock(&id->manager->lock);
 	id->rdma.channel = to;
-	if (from)
-		event_queue_recall(queue_of(from), &id->events, &unread);
-	while ((entry = TAILQ_FIRST(&unread))) {
-		TAILQ_REMOVE(&unread, entry, link);
+	while (from && from != to && (entry = event_queue_recall(queue_of(from), &id->events)))
 		event_queue_post(queue_of(to), entry);
-	}
 	pthread_mutex_unlock(&id->manager->lock);
 	if (id->is_synchronous)
 		rdma_destroy_event_channel(from);
@@ -255,7 +242,7 @@ act_on(struct rdma_cm_event *event)
 		event->event =
 			event->status ? RDMA_CM_EVENT_CONNECT_ERROR : RDMA_CM_EVENT_ESTABLISHED;
 	} else if (event->event == RDMA_CM_EVENT_REJECTED) {
-		move_qp(id, IBV_QPS_ERR);
+		modify_qp(id, IBV_QPS_ERR, NULL);
 	}
 	if (event->status || event->event == RDMA_CM_EVENT_DISCONNECTED)
 		id->has_ended = true;
@@ -281,7 +268,7 @@ rdma_ack_cm_event(struct rdma_cm_event *event)
 {
 	if (!event)
 		return minus_one_if(EINVAL);
-	unacked_acknowledge(((struct event *)event)->entry.owner, 1);
+	unacked_add(((struct event *)event)->entry.owner, -1);
 	free(event);
 	return 0;
 }
@@ -289,16 +276,12 @@ rdma_ack_cm_event(struct rdma_cm_event *event)
 void
 discard_cm_events(struct id *id)
 {
-	struct event_entries unread;
-	struct event_entry *next;
+	struct event_entry *entry;
 
-	if (!id->rdma.channel)
-		return;
-	event_queue_recall(queue_of(id->rdma.channel), &id->events, &unread);
-	for (struct event_entry *entry = TAILQ_FIRST(&unread); entry; entry = next) {
+	while (id->rdma.channel &&
+	       (entry = event_queue_recall(queue_of(id->rdma.channel), &id->events))) {
 		struct event *event = container_of(entry, struct event, entry);
 
-		next = TAILQ_NEXT(entry, link);
 		if (event->rdma.event == RDMA_CM_EVENT_CONNECT_REQUEST)
 			rdma_destroy_id(event->rdma.id);
 		free(event);

@@ -83,11 +83,7 @@ forget_parents_manager(void)
 	current = NULL;
 }
 
-__attribute__((constructor)) static void
-watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, forget_parents_manager);
-}
+RUN_IN_FORKED_CHILD(forget_parents_manager)
 
 struct ibv_context **
 rdma_get_devices(int *count)
@@ -130,7 +126,7 @@ orphan_ids(const struct rdma_event_channel *channel)
 {
 	struct id *id;
 
-	pthread_mutex_lock(&start_lock);
+	LOCKED(&start_lock);
 	if (current) {
 		pthread_mutex_lock(&current->lock);
 		LIST_FOREACH(id, &current->ids, link)
@@ -138,7 +134,6 @@ orphan_ids(const struct rdma_event_channel *channel)
 				id->rdma.channel = NULL;
 		pthread_mutex_unlock(&current->lock);
 	}
-	pthread_mutex_unlock(&start_lock);
 }
 
 int
@@ -175,8 +170,7 @@ rdma_destroy_id(struct rdma_cm_id *rdma)
 
 	if (context_check_owner(id->manager->context))
 		return -1;
-	if (rdma->event)
-		rdma_ack_cm_event(rdma->event);
+	acknowledge_kept_event(id);
 	release_port(id);
 	dual_stack_leave(id);
 	pthread_mutex_lock(&id->manager->lock);
@@ -186,7 +180,6 @@ rdma_destroy_id(struct rdma_cm_id *rdma)
 	unacked_await(&id->events);
 	if (id->is_synchronous)
 		rdma_destroy_event_channel(rdma->channel);
-	free(id->request_qp);
 	free(id);
 	return 0;
 }

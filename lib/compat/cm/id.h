@@ -49,11 +49,13 @@ struct id {
 	int backlog;
 	LIST_ENTRY(id) link;
 	struct unacked events;
-	struct claim *claim;
+	bool has_claim; /* on its port of localhost: see localhost.c */
+	int claim_fd;
+	LIST_ENTRY(id) claim_link;
 	struct request request;
 	struct ibv_sa_path_rec path;
-	struct ibv_qp_init_attr *request_qp; /* what rdma_get_request() gives each new id */
-	bool is_synchronous;		     /* then the channel is its own */
+	struct ibv_qp_init_attr request_qp; /* for rdma_get_request(), if it has a type */
+	bool is_synchronous;		    /* then the channel is its own */
 	bool is_passive;
 	bool is_af_only;
 	bool is_listening;
@@ -118,6 +120,21 @@ void release_port(struct id *id);
 void route_from_request(struct id *id, const struct plv_cm_info *info);
 void route_set_peer(struct id *id, const struct plv_gid *peer);
 
+/* localhost.c */
+/* Whether the device answers to localhost: it does unless the user chose its address. */
+static inline bool
+localhost_covers(const struct adapter *adapter)
+{
+	return !adapter->address_was_given && plv_gid_is_loopback(&adapter->address);
+}
+
+int localhost_claim(struct id *id, uint16_t port);
+void localhost_release(struct id *id);
+
+/* Store the address of the port's listener; if there is none, leave `ip` alone. */
+bool localhost_find(const struct adapter *adapter, uint32_t space, uint16_t port,
+		    struct plv_gid *ip);
+
 /* dual_stack.c */
 /* Pair an unbound id with the one that holds that port, if they may share it. */
 bool dual_stack_join(struct id *id, const struct plv_cm_addr *asked);
@@ -140,7 +157,8 @@ void grace_cancel(struct id *id);
 bool grace_take_event(const struct plv_cm_event *event, const struct plv_cm_info *info);
 
 /* connect.c */
-int move_qp(struct id *id, enum ibv_qp_state state);
+/* `accepting` has the parameters that the CM does not know yet, or is NULL. */
+int modify_qp(struct id *id, enum ibv_qp_state state, const struct plv_cm_param *accepting);
 /* Take an active id's QP to RTS and confirm the peer's reply. */
 int confirm_reply(struct id *id);
 

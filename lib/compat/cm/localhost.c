@@ -1,21 +1,24 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "compat/cm/localhost.h"
-
+/*
+ * "localhost" between processes.
+ *
+ * With a card, all the processes of a host share one address and one set of ports.
+ * Here each has a loopback address of its own, and 127.0.0.1 goes to whichever came
+ * first. So a listener claims its port for the host with an abstract UNIX socket,
+ * which tells callers its real address and vanishes with the process.
+ */
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-#define ANSWER_SECONDS 5
+#include "compat/cm/id.h"
 
-struct claim {
-	int fd;
-	LIST_ENTRY(claim) link;
-};
+#define ANSWER_SECONDS 5
 
 /* Keeps a claim's descriptor from being closed and reused while it is answered. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, claim) claims;
+static LIST_HEAD(, id) claims;
 static struct plv_gid own_address;
 
 static void
@@ -40,10 +43,10 @@ static struct service callers = { .fd = -1, .serve = answer };
 static void
 drop_parents_claims(void)
 {
-	struct claim *claim;
+	struct id *id;
 
-	LIST_FOREACH(claim, &claims, link)
-		close(claim->fd);
+	LIST_FOREACH(id, &claims, claim_link)
+		close(id->claim_fd);
 	LIST_INIT(&claims);
 	if (callers.fd >= 0)
 		close(callers.fd);
@@ -51,11 +54,7 @@ drop_parents_claims(void)
 	pthread_mutex_init(&lock, NULL);
 }
 
-__attribute__((constructor)) static void
-watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, drop_parents_claims);
-}
+RUN_IN_FORKED_CHILD(drop_parents_claims)
 
 static socklen_t
 name_of(const struct adapter *adapter, uint32_t space, uint16_t port, struct sockaddr_un *name)
@@ -67,9 +66,9 @@ name_of(const struct adapter *adapter, uint32_t space, uint16_t port, struct soc
 }
 
 static int
-watch(struct adapter *adapter, struct claim *claim)
+watch(struct adapter *adapter, int fd)
 {
-	struct epoll_event readable = { .events = EPOLLIN, .data.fd = claim->fd };
+	struct epoll_event readable = { .events = EPOLLIN, .data.fd = fd };
 
 	if (callers.fd < 0) {
 		callers.fd = epoll_create1(EPOLL_CLOEXEC);
@@ -78,50 +77,42 @@ watch(struct adapter *adapter, struct claim *claim)
 		own_address = adapter->address;
 		adapter_serve(adapter, SERVICE_LOCALHOST, &callers);
 	}
-	if (epoll_ctl(callers.fd, EPOLL_CTL_ADD, claim->fd, &readable) < 0)
-		return errno;
-	LIST_INSERT_HEAD(&claims, claim, link);
-	return 0;
+	return epoll_ctl(callers.fd, EPOLL_CTL_ADD, fd, &readable) < 0 ? errno : 0;
 }
 
 int
-localhost_claim(struct adapter *adapter, uint32_t space, uint16_t port, struct claim **made)
+localhost_claim(struct id *id, uint16_t port)
 {
 	struct sockaddr_un name;
-	const socklen_t size = name_of(adapter, space, port, &name);
-	struct claim *claim = malloc(sizeof(*claim));
+	const socklen_t size = name_of(id->manager->adapter, id->rdma.ps, port, &name);
 
-	if (!claim)
-		return ENOMEM;
-	pthread_mutex_lock(&lock);
-	claim->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	LOCKED(&lock);
 
-	int err = claim->fd < 0 || bind(claim->fd, &name, size) < 0 ||
-				  listen(claim->fd, SOMAXCONN) < 0
-			  ? errno
-			  : watch(adapter, claim);
+	const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	const bool listens = fd >= 0 && bind(fd, &name, size) == 0 && listen(fd, SOMAXCONN) == 0;
+	const int err = listens ? watch(id->manager->adapter, fd) : errno;
 
-	pthread_mutex_unlock(&lock);
-	if (!err) {
-		*made = claim;
-		return 0;
+	if (err) {
+		close(fd);
+		return refuse(err, "cannot listen on port %u of localhost: %s", port,
+			      strerror(err));
 	}
-	close(claim->fd);
-	free(claim);
-	return refuse(err, "cannot listen on port %u of localhost: %s", port, strerror(err));
+	id->has_claim = true;
+	id->claim_fd = fd;
+	LIST_INSERT_HEAD(&claims, id, claim_link);
+	return 0;
 }
 
 void
-localhost_release(struct claim *claim)
+localhost_release(struct id *id)
 {
-	if (!claim)
+	if (!id->has_claim)
 		return;
-	pthread_mutex_lock(&lock);
-	epoll_ctl(callers.fd, EPOLL_CTL_DEL, claim->fd, NULL);
-	close(claim->fd);
-	LIST_REMOVE(claim, link);
-	pthread_mutex_unlock(&lock);
-	free(claim);
+	LOCKED(&lock);
+	epoll_ctl(callers.fd, EPOLL_CTL_DEL, id->claim_fd, NULL);
+	close(id->claim_fd);
+	LIST_REMOVE(id, claim_link);
+	id->has_claim = false;
 }
 
 bool

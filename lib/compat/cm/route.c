@@ -5,7 +5,6 @@
 #include <stdio.h>
 
 #include "compat/cm/id.h"
-#include "compat/cm/localhost.h"
 
 #define DEFAULT_PKEY 0xffff
 #define MOST_BACKLOG 65536
@@ -108,17 +107,16 @@ take_port(struct id *id, const struct plv_cm_addr *asked)
 {
 	NO_CANCEL;
 	struct plv_cm_addr local = *asked;
-	int err = 0;
 
 	/* As in the kernel. libfabric binds to 127.0.0.1 just to learn whether there is a device.
 	 */
 	if (is_localhost(&local.ip))
 		local.ip = any_v6;
 	LOCKED(&id->manager->lock);
-	if (!grace_pass_port(id, &local))
-		err = passed(plv_cm_bind(id->manager->cm, space_of(id), &local, &id->plv)
-				     ?: plv_cm_set_context(id->plv, id));
-	return err;
+	if (grace_pass_port(id, &local))
+		return 0;
+	return passed(plv_cm_bind(id->manager->cm, space_of(id), &local, &id->plv)
+			      ?: plv_cm_set_context(id->plv, id));
 }
 
 void
@@ -126,8 +124,7 @@ release_port(struct id *id)
 {
 	NO_CANCEL;
 
-	localhost_release(id->claim);
-	id->claim = NULL;
+	localhost_release(id);
 	LOCKED(&id->manager->lock);
 	/* As in the kernel, an undecided request is the program's to refuse, listener or not. */
 	if (id->is_passive)
@@ -172,7 +169,7 @@ bind_for_listening(struct id *id, const struct plv_cm_addr *asked)
 	if (err || asked->port || !localhost_covers(adapter) || !is_localhost(&asked->ip))
 		return err;
 	for (int tries = 1;; tries++) {
-		err = localhost_claim(adapter, id->rdma.ps, info_of(id).local.port, &id->claim);
+		err = localhost_claim(id, info_of(id).local.port);
 		/* Any other failure shows if the id goes on to listen. */
 		if (err != EADDRINUSE || tries == PORT_TRIES)
 			return 0;
@@ -220,8 +217,8 @@ rdma_listen(struct rdma_cm_id *rdma, int backlog)
 					   adapter->info.name));
 	/* The lock holds back the request of a caller that has seen the claim. */
 	pthread_mutex_lock(&id->manager->lock);
-	if (!id->claim && localhost_covers(adapter) && is_localhost(&local.ip))
-		err = localhost_claim(adapter, rdma->ps, local.port, &id->claim);
+	if (!id->has_claim && localhost_covers(adapter) && is_localhost(&local.ip))
+		err = localhost_claim(id, local.port);
 	if (!err)
 		grace_pass_request(id);
 	err = err ?: passed(plv_cm_listen(id->plv, RTE_MIN(id->backlog, MOST_BACKLOG)));
@@ -254,8 +251,7 @@ resolve_addr(struct id *id, const struct sockaddr *source, const struct sockaddr
 			      "%s reaches only loopback addresses: give the device ip=ADDRESS",
 			      id->manager->adapter->info.name);
 	/* It will not listen, and many callers must not take a descriptor each. */
-	localhost_release(id->claim);
-	id->claim = NULL;
+	localhost_release(id);
 	pthread_mutex_lock(&id->manager->lock);
 	grace_cancel(id);
 	pthread_mutex_unlock(&id->manager->lock);

@@ -52,43 +52,31 @@ av_to_ibv(const struct plv_av *av)
 	return attr;
 }
 
-static int
-destroy_ah(void *object)
+int
+ibv_destroy_ah(struct ibv_ah *ibv)
 {
-	struct ah *ah = object;
-	int err = context_check_owner(ah->ibv.context) ?: passed(plv_ah_destroy(ah->plv));
+	struct ah *ah = (struct ah *)ibv;
 
-	if (!err) {
-		context_remove(ah->ibv.context, &ah->member);
-		free(ah);
-	}
-	return err;
+	return context_check_owner(ibv->context) ?: passed(plv_ah_destroy(ah->plv)) ?: context_free(ibv->context, &ah->member);
 }
 
 struct ibv_ah *
 ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
-	struct ah *ah = calloc(1, sizeof(*ah));
+	struct ah *ah = context_check_owner(pd->context) ? NULL : calloc(1, sizeof(*ah));
 	struct plv_av av = { 0 };
 
 	if (!ah)
 		return NULL;
 
-	int err =
-		context_check_owner(pd->context) ?: av_from_ibv(adapter_of(pd->context), attr, &av);
+	int err = av_from_ibv(adapter_of(pd->context), attr, &av);
 
 	err = err ?: passed(plv_ah_create(pd_of(pd), &av, &ah->plv));
 	if (err)
 		return abandon(ah, err);
 	ah->ibv = (struct ibv_ah){ .context = pd->context, .pd = pd };
-	context_add(pd->context, &ah->member, ah, destroy_ah);
+	context_add(pd->context, &ah->member, ah, (destroy_fn *)ibv_destroy_ah);
 	return &ah->ibv;
-}
-
-int
-ibv_destroy_ah(struct ibv_ah *ah)
-{
-	return destroy_ah(ah);
 }
 
 int

@@ -27,7 +27,7 @@ ibv_get_device_list(int *count)
 	struct ibv_device **list = calloc(2, sizeof(struct ibv_device *));
 
 	/* DPDK's mlx5 driver must not find the device that is loading it. */
-	if (list && !adapter_is_opening())
+	if (list && !adapter_is_opening)
 		list[0] = &the_device.ibv;
 	if (count)
 		*count = list && list[0];
@@ -60,7 +60,7 @@ ibv_get_device_guid(struct ibv_device *device __rte_unused)
 	if (!adapter)
 		return 0;
 
-	const __be64 guid = guid_of(adapter);
+	const __be64 guid = plv_gid_guid(&adapter->address);
 
 	adapter_put(adapter);
 	return guid;
@@ -147,14 +147,8 @@ serve_events(struct service *service __rte_unused)
 static void
 discard_events(struct context *context, const struct unacked *owner)
 {
-	struct event_entries unread;
-	struct event_entry *next;
-
-	event_queue_recall(&context->events, owner, &unread);
-	for (struct event_entry *entry = TAILQ_FIRST(&unread); entry; entry = next) {
-		next = TAILQ_NEXT(entry, link);
+	for (struct event_entry *entry; (entry = event_queue_recall(&context->events, owner));)
 		free(entry);
-	}
 }
 
 int
@@ -176,12 +170,11 @@ ibv_ack_async_event(struct ibv_async_event *event)
 	struct member *subject = subject_of(event, &context);
 
 	if (subject)
-		unacked_acknowledge(&subject->events, 1);
+		unacked_add(&subject->events, -1);
 }
 
 void
-context_add(struct ibv_context *context, struct member *member, void *object,
-	    int (*destroy)(void *object))
+context_add(struct ibv_context *context, struct member *member, void *object, destroy_fn *destroy)
 {
 	member->object = object;
 	member->destroy = destroy;
@@ -200,6 +193,14 @@ context_remove(struct ibv_context *context, struct member *member)
 }
 
 int
+context_free(struct ibv_context *context, struct member *member)
+{
+	context_remove(context, member);
+	free(member->object);
+	return 0;
+}
+
+int
 context_check_owner(struct ibv_context *context)
 {
 	if (adapter_of(context)->inherited)
@@ -214,11 +215,7 @@ forget_parents_contexts(void)
 	LIST_INIT(&contexts);
 }
 
-__attribute__((constructor)) static void
-watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, forget_parents_contexts);
-}
+RUN_IN_FORKED_CHILD(forget_parents_contexts)
 
 static void
 enlist(struct context *context)
@@ -312,7 +309,7 @@ ibv_close_device(struct ibv_context *ibv)
 		return 0;
 	/* As the kernel does, so that no peer reaches the program's memory afterwards. */
 	while ((member = LIST_FIRST(&context->members))) {
-		unacked_acknowledge(&member->events, UINT32_MAX);
+		unacked_add(&member->events, -(int64_t)UINT32_MAX);
 		if (member->destroy(member->object))
 			return -1;
 	}

@@ -86,39 +86,31 @@ ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq
 void
 ibv_ack_cq_events(struct ibv_cq *cq, unsigned int count)
 {
-	unacked_acknowledge(&((struct cq *)cq)->firings, count);
+	unacked_add(&((struct cq *)cq)->firings, -(int64_t)count);
 }
 
-static int
-destroy_cq(struct cq *cq)
+int
+ibv_destroy_cq(struct ibv_cq *ibv)
 {
+	struct cq *cq = (struct cq *)ibv;
 	struct channel *channel = channel_of(cq);
-	struct event_entries unread;
 	int err = context_check_owner(cq->ibv.context) ?: passed(plv_cq_destroy(cq->plv));
 
 	if (err)
 		return err;
 	if (channel) {
-		event_queue_recall(&channel->queue, &cq->firings, &unread);
+		event_queue_recall(&channel->queue, &cq->firings);
 		unacked_await(&cq->firings);
 		channel->ibv.refcnt = --channel->users;
 	}
-	context_remove(cq->ibv.context, &cq->member);
-	free(cq);
-	return 0;
+	return context_free(ibv->context, &cq->member);
 }
 
 static int
 destroy_forgotten_cq(void *cq)
 {
 	ibv_ack_cq_events(cq, UINT32_MAX);
-	return destroy_cq(cq);
-}
-
-int
-ibv_destroy_cq(struct ibv_cq *cq)
-{
-	return destroy_cq((struct cq *)cq);
+	return ibv_destroy_cq(cq);
 }
 
 static int

@@ -23,41 +23,29 @@ struct mr {
 	struct member member;
 };
 
-static int
-destroy_pd(void *object)
+int
+ibv_dealloc_pd(struct ibv_pd *ibv)
 {
-	struct pd *pd = object;
-	int err = context_check_owner(pd->ibv.context) ?: passed(plv_pd_destroy(pd->plv));
+	struct pd *pd = (struct pd *)ibv;
 
-	if (!err) {
-		context_remove(pd->ibv.context, &pd->member);
-		free(pd);
-	}
-	return err;
+	return context_check_owner(ibv->context) ?: passed(plv_pd_destroy(pd->plv)) ?: context_free(ibv->context, &pd->member);
 }
 
 struct ibv_pd *
 ibv_alloc_pd(struct ibv_context *context)
 {
-	struct pd *pd = calloc(1, sizeof(*pd));
+	struct pd *pd = context_check_owner(context) ? NULL : calloc(1, sizeof(*pd));
 
 	if (!pd)
 		return NULL;
 
-	int err = context_check_owner(context)
-			  ?: passed(plv_pd_create(adapter_of(context)->device, &pd->plv));
+	int err = passed(plv_pd_create(adapter_of(context)->device, &pd->plv));
 
 	if (err)
 		return abandon(pd, err);
 	pd->ibv.context = context;
-	context_add(context, &pd->member, pd, destroy_pd);
+	context_add(context, &pd->member, pd, (destroy_fn *)ibv_dealloc_pd);
 	return &pd->ibv;
-}
-
-int
-ibv_dealloc_pd(struct ibv_pd *pd)
-{
-	return destroy_pd(pd);
 }
 
 /* The kernel fails to pin such memory. */
@@ -94,17 +82,12 @@ register_memory(const struct registration *args, struct plv_mr **mr)
 						   mr));
 }
 
-static int
-destroy_mr(void *object)
+int
+ibv_dereg_mr(struct ibv_mr *ibv)
 {
-	struct mr *mr = object;
-	int err = context_check_owner(mr->ibv.context) ?: passed(plv_mr_dereg(mr->plv));
+	struct mr *mr = (struct mr *)ibv;
 
-	if (!err) {
-		context_remove(mr->ibv.context, &mr->member);
-		free(mr);
-	}
-	return err;
+	return context_check_owner(ibv->context) ?: passed(plv_mr_dereg(mr->plv)) ?: context_free(ibv->context, &mr->member);
 }
 
 static void
@@ -118,7 +101,7 @@ publish(struct mr *mr, struct plv_mr *plv, const struct registration *args)
 				   .length = args->length,
 				   .lkey = plv_mr_lkey(plv),
 				   .rkey = plv_mr_rkey(plv) };
-	context_add(mr->ibv.context, &mr->member, mr, destroy_mr);
+	context_add(mr->ibv.context, &mr->member, mr, (destroy_fn *)ibv_dereg_mr);
 }
 
 struct ibv_mr *
@@ -179,10 +162,4 @@ ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, size_
 	context_remove(ibv->context, &mr->member);
 	publish(mr, plv, &args);
 	return 0;
-}
-
-int
-ibv_dereg_mr(struct ibv_mr *mr)
-{
-	return destroy_mr(mr);
 }

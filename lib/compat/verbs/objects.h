@@ -17,11 +17,13 @@
 
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 
+typedef int destroy_fn(void *object);
+
 /* An object's place in its context, which destroys what is left when it closes. */
 struct member {
 	LIST_ENTRY(member) link;
 	void *object;
-	int (*destroy)(void *object);
+	destroy_fn *destroy;
 	struct unacked events; /* asynchronous ones */
 };
 
@@ -100,13 +102,46 @@ pd_of(struct ibv_pd *pd)
 	return ((struct pd *)pd)->plv;
 }
 
+#define SEND_FLAGS (PLV_SEND_FENCE | PLV_SEND_SIGNALED | PLV_SEND_SOLICITED)
+
+/* A count that does not fit becomes one that the library refuses. */
+static inline uint8_t
+piece_count(size_t count)
+{
+	return RTE_MIN(count, (size_t)UINT8_MAX);
+}
+
+/* Opcodes and flags have the standard's numbers. Cards ignore INLINE where it means nothing. */
+static inline void
+send_start(struct plv_send_wr *wr, uint64_t id, unsigned int opcode, unsigned int flags)
+{
+	const bool has_data = opcode <= PLV_WR_SEND_IMM || opcode == PLV_WR_SEND_INV;
+
+	/* Piece by piece: compilers clear a whole struct of this size with a slow string store. */
+	memset(wr, 0, offsetof(struct plv_send_wr, swap));
+	memset(&wr->swap, 0, sizeof(*wr) - offsetof(struct plv_send_wr, swap));
+	wr->wr_id = id;
+	wr->opcode = opcode;
+	wr->flags = flags & (SEND_FLAGS | (has_data ? PLV_SEND_INLINE : 0));
+}
+
+static inline void
+send_to(struct plv_send_wr *wr, struct ibv_ah *ah, uint32_t qp_num, uint32_t qkey)
+{
+	wr->ah = ah ? ((struct ah *)ah)->plv : NULL;
+	wr->remote_qpn = qp_num;
+	wr->remote_qkey = qkey;
+}
+
 /* Unless they say otherwise, these return 0 or a positive errno, as verbs do. */
 
 /* context.c */
 void context_add(struct ibv_context *context, struct member *member, void *object,
-		 int (*destroy)(void *object));
+		 destroy_fn *destroy);
 /* After the library's object is gone: drop its events, and await those that were taken. */
 void context_remove(struct ibv_context *context, struct member *member);
+/* The same, and free the object. Returns 0. */
+int context_free(struct ibv_context *context, struct member *member);
 int context_check_owner(struct ibv_context *context);
 
 /* query.c */
@@ -114,7 +149,6 @@ int query_device_ex(struct ibv_context *context, const struct ibv_query_device_e
 		    struct ibv_device_attr_ex *attr, size_t size);
 int query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr,
 	       size_t size);
-__be64 guid_of(const struct adapter *adapter);
 enum ibv_mtu mtu_code(uint32_t bytes);
 
 /* address.c */

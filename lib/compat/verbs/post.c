@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Posting: linked lists become bursts. */
-#include "compat/verbs/post.h"
+#include "compat/verbs/objects.h"
 
 #define BURST 64
 

@@ -52,10 +52,10 @@ make_qp(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 	return err;
 }
 
-static int
-destroy_qp(void *object)
+int
+ibv_destroy_qp(struct ibv_qp *ibv)
 {
-	struct qp *qp = object;
+	struct qp *qp = (struct qp *)ibv;
 	int err = context_check_owner(qp->ibv.context) ?: passed(plv_qp_destroy(qp->plv));
 
 	if (err)
@@ -98,7 +98,7 @@ create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 	}
 	qp->ibv.qp_num = plv_qp_num(qp->plv);
 	attr->cap = qp->cap;
-	context_add(context, &qp->member, qp, destroy_qp);
+	context_add(context, &qp->member, qp, (destroy_fn *)ibv_destroy_qp);
 	return &qp->ibv;
 }
 
@@ -113,12 +113,6 @@ ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 
 	attr->cap = ex.cap;
 	return qp;
-}
-
-int
-ibv_destroy_qp(struct ibv_qp *qp)
-{
-	return destroy_qp(qp);
 }
 
 static struct plv_qp_attr
@@ -233,17 +227,12 @@ ibv_query_qp_data_in_order(struct ibv_qp *qp __rte_unused, enum ibv_wr_opcode op
 	return 0;
 }
 
-static int
-destroy_srq(void *object)
+int
+ibv_destroy_srq(struct ibv_srq *ibv)
 {
-	struct srq *srq = object;
-	int err = context_check_owner(srq->ibv.context) ?: passed(plv_srq_destroy(srq->plv));
+	struct srq *srq = (struct srq *)ibv;
 
-	if (!err) {
-		context_remove(srq->ibv.context, &srq->member);
-		free(srq);
-	}
-	return err;
+	return context_check_owner(ibv->context) ?: passed(plv_srq_destroy(srq->plv)) ?: context_free(ibv->context, &srq->member);
 }
 
 struct ibv_srq *
@@ -268,14 +257,8 @@ ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
 				     .pd = pd };
 	srq->attr.max_wr = init->attr.max_wr = attr.max_wr;
 	srq->attr.max_sge = init->attr.max_sge = attr.max_sge;
-	context_add(pd->context, &srq->member, srq, destroy_srq);
+	context_add(pd->context, &srq->member, srq, (destroy_fn *)ibv_destroy_srq);
 	return &srq->ibv;
-}
-
-int
-ibv_destroy_srq(struct ibv_srq *srq)
-{
-	return destroy_srq(srq);
 }
 
 int

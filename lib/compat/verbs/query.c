@@ -15,12 +15,6 @@
 /* Private to rdma-core, but ibv_devinfo and pyverbs call it. */
 int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned int index, int *type);
 
-__be64
-guid_of(const struct adapter *adapter)
-{
-	return plv_gid_guid(&adapter->address);
-}
-
 enum ibv_mtu
 mtu_code(uint32_t bytes)
 {
@@ -60,8 +54,8 @@ ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 	int err = read_port(context, PORT_NUMBER, &port);
 
 	*attr = (struct ibv_device_attr){
-		.node_guid = guid_of(adapter),
-		.sys_image_guid = guid_of(adapter),
+		.node_guid = plv_gid_guid(&adapter->address),
+		.sys_image_guid = plv_gid_guid(&adapter->address),
 		.max_mr_size = info->max_mr_size,
 		.page_size_cap = info->page_sizes,
 		.vendor_id = NO_VENDOR,
