@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* plv-bench: which ends this process runs, on which CPUs and which device. */
-#include <errno.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -27,23 +26,18 @@ struct process {
 	struct plv_device *device;
 };
 
-/* The two ends of "--pair -d eth": memif ports on an abstract socket, with room for MTU 4096. */
-static void
-name_memif_end(char *text, size_t size, bool client, pid_t pair_id)
-{
-	snprintf(text, size,
-		 ",ip=192.0.2.%d/24,port=net_memif0,role=%s,socket=/plv-bench-%d,bsize=4352",
-		 client ? 2 : 1, client ? "client" : "server", (int)pair_id);
-}
-
 static int
 open_device(struct process *p)
 {
 	const struct options *o = &p->options;
 	char memif[128] = "";
 
+	/* The ends of "--pair -d eth": memif on an abstract socket, with room for MTU 4096. */
 	if (o->pair && options_device_is(o, "eth") && !strcasestr(o->device, "port="))
-		name_memif_end(memif, sizeof(memif), p->client, p->pair_id);
+		snprintf(
+			memif, sizeof(memif),
+			",ip=192.0.2.%d/24,port=net_memif0,role=%s,socket=/plv-bench-%d,bsize=4352",
+			p->client ? 2 : 1, p->client ? "client" : "server", (int)p->pair_id);
 	return end_open_device(o, memif, &p->device);
 }
 
@@ -146,10 +140,9 @@ reap_server(pid_t pid, int status, double timeout)
 			kill(pid, SIGKILL);
 		usleep(1000);
 	}
-	if (WIFSIGNALED(how)) {
-		app_set_error("the server process ended: %s", strsignal(WTERMSIG(how)));
-		return app_complain(APP_FAILED);
-	}
+	if (WIFSIGNALED(how))
+		return app_refuse(APP_FAILED, "the server process ended: %s",
+				  strsignal(WTERMSIG(how)));
 	return WEXITSTATUS(how) ? APP_FAILED : status;
 }
 
@@ -163,20 +156,16 @@ run_pair(struct process *p)
 	choose_cpus(o, cpus);
 	p->session.crowded |= cpus[0] == cpus[1];
 	p->pair_id = getpid();
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds) < 0) {
-		app_set_error("cannot make a socket pair: %m");
-		return app_complain(APP_FAILED);
-	}
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds) < 0)
+		return app_refuse(APP_FAILED, "cannot make a socket pair: %m");
 
 	/* One process owns an adapter, and its model needs the other CPU. */
 	bool two_processes = options_device_is(o, "shm") || options_device_is(o, "udp") ||
 			     options_device_is(o, "eth");
 	pid_t pid = two_processes ? fork() : p->pair_id;
 
-	if (pid < 0) {
-		app_set_error("cannot start the server process: %m");
-		return app_complain(APP_FAILED);
-	}
+	if (pid < 0)
+		return app_refuse(APP_FAILED, "cannot start the server process: %m");
 	p->client = pid != 0;
 	p->cpu = cpus[!p->client];
 	p->other_cpu = cpus[p->client];
@@ -217,10 +206,9 @@ main(int argc, char **argv)
 
 	if (parsed != 0)
 		return parsed < 0 ? app_complain(APP_USAGE) : APP_OK;
-	if (o->interactive && !PLV_WITH_DPDK) {
-		app_set_error("the shell runs on EAL's lcores, and this build has no DPDK");
-		return app_complain(APP_USAGE);
-	}
+	if (o->interactive && !PLV_WITH_DPDK)
+		return app_refuse(APP_USAGE,
+				  "the shell runs on EAL's lcores, and this build has no DPDK");
 	if (PLV_WITH_DPDK && o->interactive)
 		return shell_main(o, p.eal_split, argv);
 	sigaction(SIGINT, &action, NULL);

@@ -182,12 +182,13 @@ app_json_text(const char *text)
 }
 
 int
-app_print_json(const json_t *object)
+app_print_json(json_t *object)
 {
-	if (json_dumpf(object, stdout, JSON_REAL_PRECISION(9)) < 0)
-		return app_fail("cannot write the output: %m");
-	putchar('\n');
-	return app_flush();
+	const int dumped = json_dumpf(object, stdout, JSON_REAL_PRECISION(9));
+
+	json_decref(object);
+	return dumped < 0 || putchar('\n') < 0 ? app_fail("cannot write the output: %m")
+					       : app_flush();
 }
 
 int

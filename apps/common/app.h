@@ -26,6 +26,9 @@ int app_call(int result, const char *action);
 /* Print the error text on stderr, after the program's name. Returns @status. */
 int app_complain(enum app_status status);
 
+/* Set the error text, and complain of it. */
+#define app_refuse(status, ...) (app_set_error(__VA_ARGS__), app_complain(status))
+
 /* Fail for the ':' or '?' that getopt_long() has just returned. */
 int app_bad_option(int result, char **argv);
 
@@ -49,8 +52,8 @@ int app_eal_start(int split, char **argv);
 /* @text as a JSON string; if it is not UTF-8, '?' replaces the bytes outside ASCII. */
 json_t *app_json_text(const char *text);
 
-/* Print one line on stdout, and flush it. */
-int app_print_json(const json_t *object);
+/* Print @object, which this takes over, as one line on stdout, and flush it. */
+int app_print_json(json_t *object);
 
 /* Fail if anything printed on stdout was lost. */
 int app_flush(void);

@@ -244,7 +244,6 @@ adapter_close(struct adapter *adapter)
 {
 	if (adapter->emu)
 		emu_destroy(adapter->emu);
-	if (adapter->soft)
-		plv_device_close(adapter->soft);
+	plv_device_close(adapter->soft);
 	guest_drop_regions(&adapter->guest);
 }

@@ -82,17 +82,6 @@ receive(int fd, struct message *message)
 }
 
 static int
-reply(int fd, uint64_t value)
-{
-	struct {
-		struct header header;
-		uint64_t value;
-	} message = { { .command = REPLY, .size = sizeof(value) }, value };
-
-	return write(fd, &message, sizeof(message)) == sizeof(message) ? 0 : -EPIPE;
-}
-
-static int
 replace_memory(struct adapter *adapter, const struct message *message)
 {
 	int err = 0;
@@ -110,7 +99,10 @@ int
 proxy_serve(struct adapter *adapter)
 {
 	struct message in = { 0 };
-	uint64_t value = 0;
+	struct {
+		struct header header;
+		uint64_t value;
+	} out = { .header = { .command = REPLY, .size = sizeof(out.value) } };
 	int err = receive(adapter->proxy_fd, &in);
 
 	if (err)
@@ -125,13 +117,14 @@ proxy_serve(struct adapter *adapter)
 				     in.body.config.size);
 		break;
 	case CONFIG_READ:
-		value = adapter_config_read(adapter, in.body.config.offset, in.body.config.size);
+		out.value =
+			adapter_config_read(adapter, in.body.config.offset, in.body.config.size);
 		break;
 	case BAR_WRITE:
 		adapter_write(adapter, in.body.bar.address, in.body.bar.value, in.body.bar.size);
 		break;
 	case BAR_READ:
-		value = adapter_read(adapter, in.body.bar.address, in.body.bar.size);
+		out.value = adapter_read(adapter, in.body.bar.address, in.body.bar.size);
 		break;
 	case RESET:
 		adapter_reset(adapter);
@@ -142,5 +135,5 @@ proxy_serve(struct adapter *adapter)
 		return plv_fail(EPROTO, "QEMU sent the unknown device message %u",
 				in.header.command);
 	}
-	return reply(adapter->proxy_fd, value);
+	return write(adapter->proxy_fd, &out, sizeof(out)) == sizeof(out) ? 0 : -EPIPE;
 }

@@ -33,15 +33,13 @@ int
 report_write(const char *path, const struct adapter *adapters, unsigned int count)
 {
 	json_t *list = json_array();
-	json_t *report = json_pack("{so}", "adapters", list);
+	json_auto_t *report = json_pack("{so}", "adapters", list);
 	char draft[PATH_MAX + sizeof(".new")];
-	int err = 0;
 
 	for (unsigned int i = 0; i < count; i++)
 		json_array_append_new(list, describe(&adapters[i]));
 	snprintf(draft, sizeof(draft), "%s.new", path);
 	if (json_dump_file(report, draft, 0) < 0 || rename(draft, path) < 0)
-		err = plv_fail_errno("cannot write the report %s", path);
-	json_decref(report);
-	return err;
+		return plv_fail_errno("cannot write the report %s", path);
+	return 0;
 }

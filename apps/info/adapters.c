@@ -1,15 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "adapters.h"
-
+/* Finding an ERDMA adapter's IP address. */
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <netpacket/packet.h>
 #include <stdio.h>
 #include <string.h>
 
-#include <pollverbs.h>
-
-#include "app.h"
+#include "info.h"
 
 /* Opening needs some address, but sends nothing. */
 #define STAND_IN_IP "127.0.0.254"

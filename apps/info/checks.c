@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "selftest.h"
+#include "info.h"
 
 #define TARGET (TRIAL_BUFFER / 2) /* where the zeros start */
 #define TARGET_PAGES (TARGET / TRIAL_PAGE)

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "describe.h"
-
+/* All that a device reports, as JSON; the text form is printed from the same object. */
 #include <stdio.h>
 
 #include "base/util.h"
+#include "info.h"
 
 #define NAME_WIDTH 30
 
@@ -69,29 +69,14 @@ name_bits(uint64_t bits, const struct bit_name *names)
 static json_t *
 describe_limits(const struct plv_device_info *info)
 {
-#define LIMIT(field)                                                                               \
-	{                                                                                          \
-#field, info->field                                                                \
-	}
-	const struct {
-		const char *name;
-		uint64_t value;
-	} limits[] = {
-		LIMIT(max_mr_size),  LIMIT(max_message_size), LIMIT(max_pollers),
-		LIMIT(max_pd),	     LIMIT(max_mr),	      LIMIT(max_cq),
-		LIMIT(max_qp),	     LIMIT(max_srq),	      LIMIT(max_ah),
-		LIMIT(max_cq_depth), LIMIT(max_send_wr),      LIMIT(max_recv_wr),
-		LIMIT(max_send_sge), LIMIT(max_read_sge),     LIMIT(max_recv_sge),
-		LIMIT(max_inline),   LIMIT(max_rd_atomic),    LIMIT(max_fast_reg_pages),
-	};
+#define LIMIT(field) #field, (json_int_t)RTE_MIN((uint64_t)info->field, (uint64_t)INT64_MAX)
+	return json_pack("{sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI}",
+			 LIMIT(max_mr_size), LIMIT(max_message_size), LIMIT(max_pollers),
+			 LIMIT(max_pd), LIMIT(max_mr), LIMIT(max_cq), LIMIT(max_qp), LIMIT(max_srq),
+			 LIMIT(max_ah), LIMIT(max_cq_depth), LIMIT(max_send_wr), LIMIT(max_recv_wr),
+			 LIMIT(max_send_sge), LIMIT(max_read_sge), LIMIT(max_recv_sge),
+			 LIMIT(max_inline), LIMIT(max_rd_atomic), LIMIT(max_fast_reg_pages));
 #undef LIMIT
-	json_t *object = json_object();
-
-	for (size_t i = 0; i < RTE_DIM(limits); i++)
-		json_object_set_new(
-			object, limits[i].name,
-			json_integer((json_int_t)RTE_MIN(limits[i].value, (uint64_t)INT64_MAX)));
-	return object;
 }
 
 static json_t *
@@ -142,8 +127,8 @@ describe_counters(struct plv_device *device)
 	return object;
 }
 
-json_t *
-describe_device(struct plv_device *device)
+static json_t *
+describe_all(struct plv_device *device)
 {
 	struct plv_device_info info = { .size = sizeof(info) };
 	struct plv_port_info port = { .size = sizeof(port) };
@@ -162,12 +147,8 @@ describe_device(struct plv_device *device)
 }
 
 static void
-print_field(int indent, const char *name, const json_t *value)
+print_value(const json_t *value)
 {
-	const json_t *item;
-	size_t index;
-
-	printf("%*s%-*s", indent, "", NAME_WIDTH - indent, name);
 	if (json_is_string(value))
 		printf(" %s", json_string_value(value));
 	else if (json_is_integer(value))
@@ -176,21 +157,28 @@ print_field(int indent, const char *name, const json_t *value)
 		printf(" %s", json_is_true(value) ? "yes" : "no");
 	else if (json_array_size(value) == 0)
 		printf(" none");
-	json_array_foreach(value, index, item) {
-		if (json_is_integer(item))
-			printf(" %lld", json_integer_value(item));
-		else
-			printf(" %s", json_string_value(item));
-	}
+	for (size_t i = 0; i < json_array_size(value); i++)
+		print_value(json_array_get(value, i));
+}
+
+static void
+print_field(int indent, const char *name, const json_t *value)
+{
+	printf("%*s%-*s", indent, "", NAME_WIDTH - indent, name);
+	print_value(value);
 	putchar('\n');
 }
 
-void
-describe_print(json_t *description)
+int
+describe_device(struct plv_device *device, bool json)
 {
 	const char *name, *inner_name;
-	json_t *value, *inner;
+	json_t *description = describe_all(device), *value, *inner;
 
+	if (!description)
+		return -1;
+	if (json)
+		return app_print_json(description);
 	json_object_foreach(description, name, value) {
 		if (json_is_object(value))
 			puts(name);
@@ -199,4 +187,6 @@ describe_print(json_t *description)
 		json_object_foreach(value, inner_name, inner)
 			print_field(2, inner_name, inner);
 	}
+	json_decref(description);
+	return 0;
 }

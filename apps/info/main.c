@@ -3,10 +3,8 @@
 #include <getopt.h>
 #include <stdio.h>
 
-#include "adapters.h"
 #include "base/util.h"
-#include "describe.h"
-#include "selftest.h"
+#include "info.h"
 
 #define MAX_ADAPTERS 256
 #define NAME_SIZE 128
@@ -27,38 +25,31 @@ static const char help[] =
 
 struct request {
 	const char *device;
-	bool json;
-	bool selftest;
-	bool noiommu;
+	int json;
+	int selftest;
+	int noiommu;
 };
 
 /* Returns 1 if it has printed the help or the version. */
 static int
 parse(struct request *request, int argc, char **argv)
 {
-	static const struct option options[] = {
+	const struct option options[] = {
 		{ "device", required_argument, NULL, 'd' },
-		{ "json", no_argument, NULL, 'j' },
-		{ "selftest", no_argument, NULL, 's' },
+		{ "json", no_argument, &request->json, true },
+		{ "selftest", no_argument, &request->selftest, true },
 		{ "help", no_argument, NULL, 'h' },
 		{ "version", no_argument, NULL, 'V' },
-		{ "noiommu", no_argument, NULL, 'n' },
+		{ "noiommu", no_argument, &request->noiommu, true },
 		{ 0 },
 	};
 
 	for (int key; (key = getopt_long(argc, argv, ":d:hV", options, NULL)) != -1;) {
 		switch (key) {
+		case 0:
+			break;
 		case 'd':
 			request->device = optarg;
-			break;
-		case 'j':
-			request->json = true;
-			break;
-		case 's':
-			request->selftest = true;
-			break;
-		case 'n':
-			request->noiommu = true;
 			break;
 		case 'h':
 			fputs(help, stdout);
@@ -80,16 +71,10 @@ parse(struct request *request, int argc, char **argv)
 static int
 list_one(const struct request *request, const char *device, const char *what)
 {
-	if (!request->json) {
-		printf("%-32s %s\n", device, what);
-		return 0;
-	}
-
-	json_t *line = json_pack("{ss ss}", "device", device, "description", what);
-	int result = app_print_json(line);
-
-	json_decref(line);
-	return result;
+	if (request->json)
+		return app_print_json(json_pack("{ss ss}", "device", device, "description", what));
+	printf("%-32s %s\n", device, what);
+	return 0;
 }
 
 static size_t
@@ -138,20 +123,6 @@ list_devices(const struct request *request)
 }
 
 static int
-describe(const struct request *request, struct plv_device *device)
-{
-	json_t *description = describe_device(device);
-	int result = description ? 0 : -1;
-
-	if (description && request->json)
-		result = app_print_json(description);
-	else if (description)
-		describe_print(description);
-	json_decref(description);
-	return result;
-}
-
-static int
 choose_adapter(const struct request *request, char name[NAME_SIZE])
 {
 	struct plv_adapter found[MAX_ADAPTERS];
@@ -184,7 +155,7 @@ inspect(const struct request *request)
 	if (app_call(plv_device_open(request->device ?: found, &device), "open the device") < 0)
 		return -1;
 
-	int result = describe(request, device);
+	int result = describe_device(device, request->json);
 
 	if (result == 0 && request->selftest)
 		result = selftest_run(device, selftest_checks, request->json);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Running the checks of --selftest, and their report. */
-#include "selftest.h"
+#include "info.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -67,8 +67,7 @@ make_side(struct trial *trial, enum side side, uint32_t qp_type)
 				    .max_recv_wr = TRIAL_DEPTH };
 	int err = plv_poller_create(trial->device, NULL, &trial->pollers[side]);
 
-	if (!err)
-		err = plv_cq_create(trial->pollers[side], &attr, &trial->cqs[side]);
+	err = err ?: plv_cq_create(trial->pollers[side], &attr, &trial->cqs[side]);
 	init.send_cq = trial->cqs[side];
 	return err ?: plv_qp_create(trial->pd, &init, &trial->qps[side]);
 }
@@ -85,28 +84,21 @@ prepare(struct trial *trial, uint32_t qp_type)
 	for (size_t i = 0; i < TRIAL_BUFFER / 2; i++)
 		trial->buffer[i] = (uint8_t)(i % 251 + 1);
 	err = plv_pd_create(trial->device, &trial->pd);
-	if (!err)
-		err = plv_mr_reg(trial->pd, buffer, TRIAL_BUFFER, TRIAL_RIGHTS, &trial->mr);
-	if (!err)
-		err = make_side(trial, NEAR, qp_type) ?: make_side(trial, FAR, qp_type);
+	err = err ?: plv_mr_reg(trial->pd, buffer, TRIAL_BUFFER, TRIAL_RIGHTS, &trial->mr);
+	err = err ?: make_side(trial, NEAR, qp_type) ?: make_side(trial, FAR, qp_type);
 	return err ? app_call(err, "make two QPs") : trial_connect(trial);
 }
 
 static int
-clean_up(struct trial *trial)
+clean_up(struct trial *t)
 {
 	int err = 0;
 
-	for (int side = NEAR; !err && side <= FAR; side++) {
-		err = plv_qp_destroy(trial->qps[side]) ?: plv_cq_destroy(trial->cqs[side]);
-		if (!err)
-			err = plv_poller_destroy(trial->pollers[side]);
-	}
-	if (!err)
-		err = plv_ah_destroy(trial->ah) ?: plv_mr_dereg(trial->extra_mr);
-	if (!err)
-		err = plv_mr_dereg(trial->mr) ?: plv_pd_destroy(trial->pd);
-	return err || !trial->buffer ? err : plv_mem_free(trial->device, trial->buffer);
+	for (int side = NEAR; !err && side <= FAR; side++)
+		err = plv_qp_destroy(t->qps[side]) ?: plv_cq_destroy(t->cqs[side]) ?: plv_poller_destroy(t->pollers[side]);
+	err = err ?: plv_ah_destroy(t->ah) ?: plv_mr_dereg(t->extra_mr);
+	err = err ?: plv_mr_dereg(t->mr) ?: plv_pd_destroy(t->pd);
+	return err || !t->buffer ? err : plv_mem_free(t->device, t->buffer);
 }
 
 static enum result
@@ -135,19 +127,14 @@ report(const struct check *check, enum result result, const char *detail, bool j
 {
 	static const char *const names[RESULTS] = { "passed", "failed", "skipped" };
 
-	if (!json) {
-		printf("%-8s %-13s %s\n", names[result], check->name, check->claim);
-		if (*detail)
-			printf("%23s(%s)\n", "", detail);
-		return app_flush();
-	}
-
-	json_t *line = json_pack("{ss ss ss so}", "check", check->name, "claim", check->claim,
-				 "result", names[result], "detail", app_json_text(detail));
-	const int printed = app_print_json(line);
-
-	json_decref(line);
-	return printed;
+	if (json)
+		return app_print_json(json_pack("{ss ss ss so}", "check", check->name, "claim",
+						check->claim, "result", names[result], "detail",
+						app_json_text(detail)));
+	printf("%-8s %-13s %s\n", names[result], check->name, check->claim);
+	if (*detail)
+		printf("%23s(%s)\n", "", detail);
+	return app_flush();
 }
 
 int

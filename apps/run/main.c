@@ -54,7 +54,7 @@ find_library(char found[PATH_MAX])
 static int
 set_variable(const char *name, const char *value)
 {
-	return setenv(name, value, 1) ? app_fail("cannot set %s: %s", name, strerror(errno)) : 0;
+	return setenv(name, value, 1) ? app_fail("cannot set %s: %m", name) : 0;
 }
 
 /* At the end, because a sanitizer's runtime must stay first. */
@@ -62,15 +62,10 @@ static int
 append_to(const char *name, const char *item)
 {
 	const char *before = getenv(name) ?: "";
-	char *joined;
+	char joined[strlen(before) + strlen(item) + sizeof(":")];
 
-	if (asprintf(&joined, "%s%s%s", before, *before ? ":" : "", item) < 0)
-		return app_fail("out of memory");
-
-	int err = set_variable(name, joined);
-
-	free(joined);
-	return err;
+	snprintf(joined, sizeof(joined), "%s%s%s", before, *before ? ":" : "", item);
+	return set_variable(name, joined);
 }
 
 static int
@@ -114,16 +109,13 @@ main(int argc, char **argv)
 			return app_complain(APP_USAGE);
 		}
 	}
-	if (optind == argc) {
-		app_set_error("name a program to run, such as ibv_devinfo");
-		return app_complain(APP_USAGE);
-	}
+	if (optind == argc)
+		return app_refuse(APP_USAGE, "name a program to run, such as ibv_devinfo");
 	if (err || find_library(library) || preload(library) ||
 	    set_variable(COMPAT_DEVICE_VARIABLE, device))
 		return app_complain(APP_FAILED);
 	execvp(argv[optind], argv + optind);
 	err = errno;
-	app_set_error("cannot run %s: %s", argv[optind], strerror(err));
-	app_complain(APP_FAILED);
+	app_refuse(APP_FAILED, "cannot run %s: %s", argv[optind], strerror(err));
 	return err == ENOENT ? NOT_FOUND : CANNOT_EXECUTE;
 }

@@ -5,8 +5,6 @@
 
 #include <sys/types.h>
 
-#include <pollverbs/cm.h>
-
 #include "base/gid.h"
 #include "options.h"
 

@@ -59,16 +59,12 @@ announce(struct session *session, struct side *server)
 static int
 learn_address(struct session *session, struct side *client, struct plv_cm_addr *addr)
 {
-	json_t *text = NULL;
+	json_auto_t *text = NULL;
 
 	if (session_take(session, client, "listening", "{sO}", "address", &text) < 0)
 		return -1;
-
-	int result = plv_cm_addr_parse(json_string_value(text) ?: "", addr);
-
-	json_decref(text);
 	/* The library's error would quote the text, control characters and all. */
-	if (result < 0)
+	if (plv_cm_addr_parse(json_string_value(text) ?: "", addr) < 0)
 		return app_fail("the server's address is not an IP address and a port");
 	return peer_check(client, &addr->ip, NULL);
 }
@@ -86,16 +82,6 @@ start_connect(struct setup *s)
 				?: plv_cm_set_context(lane->id, lane)
 				?: plv_cm_connect(lane->id, &s->server_addr, &param),
 			"connect a QP");
-}
-
-static int
-note_peer(struct end *end, struct lane *lane, uint32_t qp_num, const struct plv_av *av)
-{
-	lane->remote_qpn = qp_num;
-	lane->remote_qkey = PLV_CM_UDP_QKEY;
-	if (space_of(end) == PLV_CM_UDP && !end->ah)
-		return app_call(plv_ah_create(end->pd, av, &end->ah), "create an AH");
-	return 0;
 }
 
 static int
@@ -122,7 +108,7 @@ accept_request(struct side *side, struct plv_cm_id *id, const struct plv_cm_info
 	lane->id = id;
 	if (app_call(plv_cm_accept(id, &param), "accept a connection") < 0)
 		return -1;
-	return note_peer(server, lane, ntohl(private_data.qp_num), &info->av);
+	return end_aim_lane(server, lane, ntohl(private_data.qp_num), PLV_CM_UDP_QKEY, &info->av);
 }
 
 /* Only the client's ids have a context. */
@@ -142,7 +128,7 @@ handle(struct setup *s, const struct plv_cm_event *event)
 		return 0;
 	}
 	s->client_ready++;
-	return note_peer(s->client, event->context, info.peer_qpn, &info.av);
+	return end_aim_lane(s->client, event->context, info.peer_qpn, PLV_CM_UDP_QKEY, &info.av);
 }
 
 /* Returns 1 if there was an event. */
@@ -171,24 +157,16 @@ step(struct session *session, struct setup *s)
 	return 0;
 }
 
-static bool
-all_are_ready(const struct session *session, const struct setup *s)
-{
-	return s->client_ready + s->server_ready ==
-	       session->side_count * session->sides->end.lane_count;
-}
-
-static bool
-peer_is_ready(const struct session *session, const struct setup *s __rte_unused)
-{
-	return session->sides->control.message;
-}
-
+/* Until this process's QPs are all connected, or with @for_peer until the peer has sent a message.
+ */
 static int
-serve_until(struct session *session, struct setup *s,
-	    bool (*is_done)(const struct session *, const struct setup *))
+serve_until(struct session *session, struct setup *s, bool for_peer)
 {
-	for (uint64_t last_event = cycles_now(); !is_done(session, s);) {
+	const uint32_t lanes = session->side_count * session->sides->end.lane_count;
+	uint64_t last_event = cycles_now();
+
+	while (for_peer ? !session->sides->control.message
+			: s->client_ready + s->server_ready != lanes) {
 		int result = step(session, s);
 
 		if (result < 0)
@@ -218,13 +196,13 @@ cm_connect(struct session *session)
 
 	if ((s.server && announce(session, last) < 0) ||
 	    (s.client && learn_address(session, first, &s.server_addr) < 0) ||
-	    serve_until(session, &s, all_are_ready) < 0)
+	    serve_until(session, &s, false) < 0)
 		return -1;
 	if (session->side_count == 2)
 		return 0;
 	/* The peer may still need this end to repeat its last message. */
 	if (control_send(&first->control, "connected", json_object()) < 0 ||
-	    serve_until(session, &s, peer_is_ready) < 0)
+	    serve_until(session, &s, true) < 0)
 		return -1;
 	return control_take(&first->control, "connected", "{}");
 }

@@ -7,31 +7,30 @@
 #include "session.h"
 
 #define PROTOCOL_VERSION 1
-#define HELLO "si sO sI sI sI sI sI"
+#define HELLO "sI sI sI sI sI"
 #define IDLE_RECEIVES 128
 
 static int
 send_hello(struct side *side)
 {
 	const struct end *end = &side->end;
-	json_t *options = options_shared(end->options);
 	uint64_t credits = RTE_MIN(end_round_limit(end, 1), (uint64_t)UINT32_MAX);
 	json_t *hello = json_pack(
-		"{" HELLO " so*}", "version", PROTOCOL_VERSION, "options", options, "outbox",
-		(json_int_t)(uintptr_t)end->outbox, "inbox", (json_int_t)(uintptr_t)end->inbox,
-		"rkey", (json_int_t)plv_mr_rkey(end->mr), "max_size", (json_int_t)end->max_size,
-		"window", end->preposts ? (json_int_t)credits : 0, "address", peer_offer(side));
+		"{si so " HELLO " so*}", "version", PROTOCOL_VERSION, "options",
+		options_shared(end->options), "outbox", (json_int_t)(uintptr_t)end->outbox, "inbox",
+		(json_int_t)(uintptr_t)end->inbox, "rkey", (json_int_t)plv_mr_rkey(end->mr),
+		"max_size", (json_int_t)end->max_size, "window",
+		end->preposts ? (json_int_t)credits : 0, "address", peer_offer(side));
 
-	json_decref(options);
 	return control_send(&side->control, "hello", hello);
 }
 
 static int
 compare_options(const struct options *options, const json_t *theirs)
 {
-	json_t *ours = options_shared(options), *value;
+	json_auto_t *ours = options_shared(options);
 	const char *name;
-	int result = 0;
+	json_t *value;
 
 	json_object_foreach(ours, name, value) {
 		const json_t *other = json_object_get(theirs, name);
@@ -43,39 +42,35 @@ compare_options(const struct options *options, const json_t *theirs)
 		char *there = json_dumps(other, JSON_ENCODE_ANY | JSON_ENSURE_ASCII |
 							JSON_REAL_PRECISION(9));
 
-		result = app_fail("the ends' options differ: %s is %s here and %s at the peer",
-				  name, here, there ? there : "unknown");
+		app_set_error("the ends' options differ: %s is %s here and %s at the peer", name,
+			      here, there ? there : "unknown");
 		free(here);
 		free(there);
-		break;
+		return -1;
 	}
-	json_decref(ours);
-	return result;
+	return 0;
 }
 
 static int
 take_hello(struct session *session, struct side *side, json_t **offer)
 {
 	json_int_t outbox, inbox, rkey, max_size, credits;
-	json_t *options = NULL;
+	json_auto_t *options = NULL;
 	int version;
-	int result =
-		control_take(&side->control, "hello", "{" HELLO " s?O}", "version", &version,
-			     "options", &options, "outbox", &outbox, "inbox", &inbox, "rkey", &rkey,
-			     "max_size", &max_size, "window", &credits, "address", offer);
 
-	if (result == 0 && version != PROTOCOL_VERSION)
-		result = app_fail("the peer speaks version %d of the control protocol, not %d",
-				  version, PROTOCOL_VERSION);
-	if (result == 0)
-		result = compare_options(session->options, options);
-	json_decref(options);
+	if (control_take(&side->control, "hello", "{si sO " HELLO " s?O}", "version", &version,
+			 "options", &options, "outbox", &outbox, "inbox", &inbox, "rkey", &rkey,
+			 "max_size", &max_size, "window", &credits, "address", offer) < 0)
+		return -1;
+	if (version != PROTOCOL_VERSION)
+		return app_fail("the peer speaks version %d of the control protocol, not %d",
+				version, PROTOCOL_VERSION);
 
 	/* With -a the ends' limits may differ. Addresses and keys are the peer's device's to judge.
 	 */
 	const struct options *o = session->options;
 
-	if (result < 0 || control_check("outbox", outbox, 0, INT64_MAX) < 0 ||
+	if (compare_options(o, options) < 0 || control_check("outbox", outbox, 0, INT64_MAX) < 0 ||
 	    control_check("inbox", inbox, 0, INT64_MAX) < 0 ||
 	    control_check("rkey", rkey, 0, UINT32_MAX) < 0 ||
 	    control_check("max_size", max_size, o->all_sizes ? 2 : o->size, MAX_SIZE) < 0 ||
@@ -113,13 +108,10 @@ session_greet(struct session *session)
 		if (send_hello(side) < 0)
 			return -1;
 	FOR_EACH_SIDE(side, session) {
-		json_t *offer = NULL;
-		bool failed = session_await(session, side) < 0 ||
-			      take_hello(session, side, &offer) < 0 || await_link(&side->end) < 0 ||
-			      peer_identify(session, side, offer) < 0;
+		json_auto_t *offer = NULL;
 
-		json_decref(offer);
-		if (failed)
+		if (session_await(session, side) < 0 || take_hello(session, side, &offer) < 0 ||
+		    await_link(&side->end) < 0 || peer_identify(session, side, offer) < 0)
 			return -1;
 	}
 	return 0;
@@ -137,13 +129,7 @@ connect_lane(struct side *side, struct lane *lane, const struct plv_endpoint *pe
 	    peer_check(side, &info.av.dgid, info.av.dmac) < 0 ||
 	    (lane->qp && app_call(plv_qp_connect(lane->qp, peer), "connect a QP") < 0))
 		return -1;
-	lane->remote_qpn = info.qp_num;
-	lane->remote_qkey = info.qkey;
-	if (options_dc(end->options))
-		return app_call(plv_ah_create(end->pd, &info.av, &lane->ah), "create an AH");
-	if (end->options->qp_type == PLV_QPT_UD && !end->ah)
-		return app_call(plv_ah_create(end->pd, &info.av, &end->ah), "create an AH");
-	return 0;
+	return end_aim_lane(end, lane, info.qp_num, info.qkey, &info.av);
 }
 
 /* An idle QP of a real program waits with a full receive queue. */

@@ -4,9 +4,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <netdb.h>
-#include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -23,11 +21,9 @@
 atomic_int interrupted;
 
 static void
-enable(int fd, int level, int option)
+set_option(int fd, int level, int option, int value)
 {
-	int on = 1;
-
-	setsockopt(fd, level, option, &on, sizeof(on));
+	setsockopt(fd, level, option, &value, sizeof(value));
 }
 
 static int
@@ -62,11 +58,9 @@ await_sockets(struct pollfd *waiters, nfds_t count, double seconds)
 static int
 start_listening(int fd, const struct addrinfo *address, double seconds __rte_unused)
 {
-	int off = 0;
-
-	enable(fd, SOL_SOCKET, SO_REUSEADDR);
+	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 	if (address->ai_family == AF_INET6)
-		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
+		set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
 	return bind(fd, address->ai_addr, address->ai_addrlen) || listen(fd, 1) ? errno : 0;
 }
 
@@ -99,7 +93,7 @@ open_first(const struct addrinfo *list, int family, double seconds,
 
 		if (fd < 0)
 			continue;
-		enable(fd, IPPROTO_TCP, TCP_NODELAY);
+		set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 		error = use(fd, list, seconds);
 		if (!error)
 			return fd;
@@ -113,7 +107,7 @@ add_socket(struct listener *listener, int fd, const char *name)
 {
 	size_t used = strlen(listener->where);
 
-	listener->fds[listener->count++] = fd;
+	listener->fds[listener->count++] = (struct pollfd){ .fd = fd, .events = POLLIN };
 	snprintf(listener->where + used, sizeof(listener->where) - used, "%s%s", used ? ", " : "",
 		 name);
 }
@@ -218,20 +212,15 @@ control_listen(struct listener *listener, const struct options *options, struct 
 }
 
 int
-control_admit(const struct listener *listener)
+control_admit(struct listener *listener)
 {
-	struct pollfd waiters[RTE_DIM(listener->fds)] = { 0 };
+	const int error = await_sockets(listener->fds, listener->count, ACCEPT_SECONDS);
 	unsigned int ready = 0;
 
-	for (unsigned int i = 0; i < listener->count; i++)
-		waiters[i] = (struct pollfd){ .fd = listener->fds[i], .events = POLLIN };
-
-	int error = await_sockets(waiters, listener->count, ACCEPT_SECONDS);
-
-	while (ready + 1 < listener->count && !waiters[ready].revents)
+	while (ready + 1 < listener->count && !listener->fds[ready].revents)
 		ready++;
 
-	int fd = error ? -1 : accept4(listener->fds[ready], NULL, NULL, SOCK_CLOEXEC);
+	int fd = error ? -1 : accept4(listener->fds[ready].fd, NULL, NULL, SOCK_CLOEXEC);
 
 	if (fd < 0)
 		app_set_error("no client came: %s",
@@ -243,14 +232,14 @@ void
 control_shut(const struct listener *listener)
 {
 	for (unsigned int i = 0; i < listener->count; i++)
-		shutdown(listener->fds[i], SHUT_RDWR);
+		shutdown(listener->fds[i].fd, SHUT_RDWR);
 }
 
 void
 control_unlisten(struct listener *listener)
 {
 	while (listener->count)
-		close(listener->fds[--listener->count]);
+		close(listener->fds[--listener->count].fd);
 }
 
 int
@@ -447,22 +436,21 @@ control_send_endpoint(struct control *control, struct plv_qp *qp)
 int
 control_take_endpoint(struct control *control, struct plv_endpoint *endpoint)
 {
-	json_t *bytes = NULL;
-	int result = control_take(control, "endpoint", "{sO}", "bytes", &bytes);
+	json_auto_t *bytes = NULL;
 
-	if (result == 0 && json_array_size(bytes) != sizeof(endpoint->bytes))
-		result = app_fail("the peer's endpoint record has %zu bytes, not %zu",
-				  json_array_size(bytes), sizeof(endpoint->bytes));
-	for (size_t i = 0; result == 0 && i < sizeof(endpoint->bytes); i++) {
+	if (control_take(control, "endpoint", "{sO}", "bytes", &bytes) < 0)
+		return -1;
+	if (json_array_size(bytes) != sizeof(endpoint->bytes))
+		return app_fail("the peer's endpoint record has %zu bytes, not %zu",
+				json_array_size(bytes), sizeof(endpoint->bytes));
+	for (size_t i = 0; i < sizeof(endpoint->bytes); i++) {
 		const json_t *byte = json_array_get(bytes, i);
 
 		endpoint->bytes[i] = (uint8_t)json_integer_value(byte);
 		if (!json_is_integer(byte) || json_integer_value(byte) != endpoint->bytes[i])
-			result = app_fail("entry %zu of the peer's endpoint record is not a byte",
-					  i);
+			return app_fail("entry %zu of the peer's endpoint record is not a byte", i);
 	}
-	json_decref(bytes);
-	return result;
+	return 0;
 }
 
 void

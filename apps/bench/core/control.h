@@ -6,6 +6,7 @@
 #ifndef BENCH_CONTROL_H
 #define BENCH_CONTROL_H
 
+#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 
@@ -27,7 +28,7 @@ struct control {
 };
 
 struct listener {
-	int fds[3];
+	struct pollfd fds[3];
 	unsigned int count;
 	char where[3 * (PLV_GID_TEXT_SIZE + 2)]; /* its addresses, for people */
 };
@@ -39,7 +40,7 @@ int control_dial(const struct options *options);
 /* The parts of control_accept(). It listens at --bind, or else where @device can be reached. */
 int control_listen(struct listener *listener, const struct options *options,
 		   struct plv_device *device);
-int control_admit(const struct listener *listener);
+int control_admit(struct listener *listener);
 void control_unlisten(struct listener *listener);
 
 /* End another thread's control_admit(). */

@@ -49,40 +49,13 @@ distribution_draw(FILE *out, const struct options *o, const struct histogram *hi
 	}
 }
 
-static int
-finish_file(const struct options *o, FILE *file)
-{
-	if (!file || (ferror(file) | fclose(file)))
-		return app_fail("cannot write '%s': %m", o->percentile_file);
-	return 0;
-}
-
-int
-distribution_start_file(const struct options *o)
-{
-	if (!o->percentile_file)
-		return 0;
-
-	FILE *file = fopen(o->percentile_file, "we");
-
-	if (file)
-		fputs("size,percentile,latency_us,count,one_in\n", file);
-	return finish_file(o, file);
-}
-
-int
-distribution_add_to_file(const struct options *o, const struct result *result)
+static void
+write_rows(FILE *file, const struct options *o, const struct result *result)
 {
 	const struct histogram *histogram = result->histogram;
 	const double total = (double)histogram->count;
-	uint64_t seen = 0;
 
-	if (!o->percentile_file)
-		return 0;
-
-	FILE *file = fopen(o->percentile_file, "ae");
-
-	for (uint64_t bucket = 0; file && seen < histogram->count; bucket++) {
+	for (uint64_t bucket = 0, seen = 0; seen < histogram->count; bucket++) {
 		uint64_t count = histogram->buckets[bucket];
 
 		if (count)
@@ -91,5 +64,21 @@ distribution_add_to_file(const struct options *o, const struct result *result)
 				count, total / (total - (double)seen));
 		seen += count;
 	}
-	return finish_file(o, file);
+}
+
+int
+distribution_write(const struct options *o, const struct result *result)
+{
+	if (!o->percentile_file)
+		return 0;
+
+	FILE *file = fopen(o->percentile_file, result ? "ae" : "we");
+
+	if (file && result)
+		write_rows(file, o, result);
+	else if (file)
+		fputs("size,percentile,latency_us,count,one_in\n", file);
+	if (!file || (ferror(file) | fclose(file)))
+		return app_fail("cannot write '%s': %m", o->percentile_file);
+	return 0;
 }

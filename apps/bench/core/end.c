@@ -22,18 +22,13 @@ end_open_device(const struct options *o, const char *suffix, struct plv_device *
 	const char *port = strcasestr(o->device, "port=");
 	const char *comma = port ? memrchr(o->device, ',', (size_t)(port - o->device)) : NULL;
 	const char *tail = comma ? comma : strchr(o->device, '\0');
-	char loss[32] = "", *name;
+	char loss[32] = "", name[strlen(o->device) + sizeof(loss) + strlen(suffix)];
 
 	if (o->loss > 0)
 		snprintf(loss, sizeof(loss), ",loss=%g", o->loss);
-	if (asprintf(&name, "%.*s%s%s%s", (int)(tail - o->device), o->device, loss, tail, suffix) <
-	    0)
-		return app_fail("out of memory");
-
-	int result = app_call(plv_device_open(name, device), "open the device");
-
-	free(name);
-	return result;
+	snprintf(name, sizeof(name), "%.*s%s%s%s", (int)(tail - o->device), o->device, loss, tail,
+		 suffix);
+	return app_call(plv_device_open(name, device), "open the device");
 }
 
 static int
@@ -316,6 +311,19 @@ end_create_qps(struct end *end)
 			return -1;
 	}
 	return 0;
+}
+
+int
+end_aim_lane(struct end *end, struct lane *lane, uint32_t qpn, uint32_t qkey,
+	     const struct plv_av *av)
+{
+	struct plv_ah **ah = options_dc(end->options) ? &lane->ah : &end->ah;
+
+	lane->remote_qpn = qpn;
+	lane->remote_qkey = qkey;
+	if (*ah || !(options_dc(end->options) || end->options->qp_type == PLV_QPT_UD))
+		return 0;
+	return app_call(plv_ah_create(end->pd, av, ah), "create an AH");
 }
 
 int

@@ -84,6 +84,9 @@ int end_close(struct end *end);
 /* Make the QPs and the SRQ, in place of any that exist. */
 int end_create_qps(struct end *end);
 
+int end_aim_lane(struct end *end, struct lane *lane, uint32_t qpn, uint32_t qkey,
+		 const struct plv_av *av);
+
 /* The distance between messages of @size in a box. */
 size_t end_stride(const struct end *end, uint32_t size);
 

@@ -304,21 +304,6 @@ options_set_test(struct options *o, const char *name)
 }
 
 static int
-parse_operands(struct options *o, int count, char **words)
-{
-	if (count == 0 && o->interactive)
-		return options_set_test(o, "send_bw");
-	if (count == 0)
-		return app_fail("name a test, as in: plv-bench send_lat -d shm --pair");
-	if (options_set_test(o, words[0]) < 0)
-		return -1;
-	if (count > 2)
-		return app_fail("unexpected '%s' after the server '%s'", words[2], words[1]);
-	o->server = count == 2 ? words[1] : NULL;
-	return 0;
-}
-
-static int
 check_combinations(const struct options *o)
 {
 	bool send_bw = o->op == OP_SEND && !o->latency;
@@ -374,9 +359,11 @@ check_combinations(const struct options *o)
 	return 0;
 }
 
-static void
-fill_defaults(struct options *o)
+int
+options_finish(struct options *o)
 {
+	if (check_combinations(o) < 0)
+		return -1;
 	if (o->op == OP_ATOMIC) {
 		o->size = 8;
 		o->all_sizes = false;
@@ -391,14 +378,6 @@ fill_defaults(struct options *o)
 	/* The completion is what a READ's or an atomic's latency waits for. */
 	if (o->latency && o->op > OP_WRITE)
 		o->cq_mod = 1;
-}
-
-int
-options_finish(struct options *o)
-{
-	if (check_combinations(o) < 0)
-		return -1;
-	fill_defaults(o);
 	return 0;
 }
 
@@ -417,12 +396,18 @@ options_parse(struct options *o, int argc, char **argv)
 		.post_list = 1,
 	};
 
-	const int result = parse_flags(o, argc, argv);
+	const int result = parse_flags(o, argc, argv), count = argc - optind;
+	char **words = argv + optind;
 
 	if (result != 0)
 		return result;
-	if (parse_operands(o, argc - optind, argv + optind) < 0)
+	if (count == 0 && !o->interactive)
+		return app_fail("name a test, as in: plv-bench send_lat -d shm --pair");
+	if (options_set_test(o, count ? words[0] : "send_bw") < 0)
 		return -1;
+	if (count > 2)
+		return app_fail("unexpected '%s' after the server '%s'", words[2], words[1]);
+	o->server = count == 2 ? words[1] : NULL;
 	return o->interactive ? 0 : options_finish(o);
 }
 
@@ -449,9 +434,5 @@ options_device_is(const struct options *o, const char *driver)
 const char *
 options_qp_type_name(const struct options *o)
 {
-	size_t i = 0;
-
-	while (connection_types[i] != o->qp_type)
-		i++;
-	return connection_names[i];
+	return options_dc(o) ? "DC" : plv_qp_type_name(o->qp_type);
 }

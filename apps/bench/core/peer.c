@@ -3,7 +3,6 @@
  * Traffic goes only to an address that is shown to be the control peer's own: by comparing it
  * with what the kernel knows of the control connection, or else by a probe.
  */
-#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 

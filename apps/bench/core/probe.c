@@ -9,7 +9,6 @@
 #include <poll.h>
 #include <sys/random.h>
 
-#include "base/util.h"
 #include "cycles.h"
 #include "session.h"
 
@@ -148,14 +147,13 @@ answer(struct probe *p, struct side *side)
 static int
 take_proof(const struct probe *p, struct side *side)
 {
-	json_t *ours = text_of(p->ours), *repeated = NULL;
-	int result = control_take(&side->control, "proof", "{sO}", "secret", &repeated);
+	json_auto_t *ours = text_of(p->ours), *repeated = NULL;
 
-	if (result == 0 && !json_equal(ours, repeated))
-		result = no_proof(side, "it does not know what a probe carried there");
-	json_decref(ours);
-	json_decref(repeated);
-	return result;
+	if (control_take(&side->control, "proof", "{sO}", "secret", &repeated) < 0)
+		return -1;
+	if (!json_equal(ours, repeated))
+		return no_proof(side, "it does not know what a probe carried there");
+	return 0;
 }
 
 static int

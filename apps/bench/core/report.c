@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "report.h"
 
-#include <stdio.h>
-
 #include "base/util.h"
 #include "cycles.h"
 
@@ -130,10 +128,10 @@ number(const json_t *row, const char *key)
 }
 
 int
-report_print(const struct options *o, const json_t *row)
+report_print(const struct options *o, json_t *row)
 {
 	if (o->json)
-		return app_print_json(row);
+		return app_print_json(json_incref(row));
 	printf("%10.0f %12.0f", number(row, "size"), number(row, "iterations"));
 	if (!o->latency)
 		printf(" %14.0f %10.3f", number(row, "msg_per_s"), number(row, "gbit_per_s"));

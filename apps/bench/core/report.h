@@ -31,14 +31,13 @@ double report_microseconds(const struct options *options, uint64_t cycles);
 json_t *report_row(const struct end *end, const struct result *result);
 
 int report_heading(const struct end *end);
-int report_print(const struct options *options, const json_t *row);
+int report_print(const struct options *options, json_t *row);
 
 /* distribution.c: a bar chart for the terminal. */
 void distribution_draw(FILE *out, const struct options *options, const struct histogram *histogram);
 
-/* distribution.c: start the file of --percentiles, if there is one, and add a size to it. */
-int distribution_start_file(const struct options *options);
-int distribution_add_to_file(const struct options *options, const struct result *result);
+/* distribution.c: add a size to the file of --percentiles, if any. NULL starts the file. */
+int distribution_write(const struct options *options, const struct result *result);
 
 /* Fail unless the peer's row has just the fields of ours, of the same types and not negative. */
 int report_check(const struct end *end, json_t *row);

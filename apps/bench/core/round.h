@@ -64,4 +64,17 @@ struct traffic {
 	double lead;  /* how far off that was at the last answer; below zero if overdue */
 };
 
+/* Write this round's data into the outbox, and clear the inbox. */
+void verify_prepare(struct traffic *traffic);
+
+/* Point the first @count custom requests, or receives, at the next places. */
+void verify_aim_requests(struct traffic *traffic, const struct lane *lane, uint32_t count);
+void verify_aim_receives(struct traffic *traffic, uint32_t count);
+
+/* Check a SEND, as it completes. */
+int verify_receive(struct traffic *traffic, const struct plv_wc *wc);
+
+/* Check WRITEs, READs and atomics, once both ends' requests have completed. */
+int verify_round(struct traffic *traffic);
+
 #endif

@@ -4,7 +4,6 @@
 #include "cycles.h"
 #include "report.h"
 #include "session.h"
-#include "verify.h"
 
 #define ROUND "{sI sI sI}"
 #define TALLY "{sI sI sI sf}"
@@ -233,15 +232,14 @@ publish(struct session *session, const struct result *result)
 {
 	const struct options *o = session->options;
 	struct side *client = session->sides;
-	json_t *row = report_row(&client->end, result);
+	json_auto_t *row = report_row(&client->end, result);
 	int status = report_print(o, row);
 
 	if (status == 0 && result->complete && !o->pair)
 		status = control_send(&client->control, "row", json_pack("{sO}", "row", row));
-	json_decref(row);
 	if (o->histogram)
 		distribution_draw(o->json ? stderr : stdout, o, result->histogram);
-	return status < 0 || app_flush() < 0 ? -1 : distribution_add_to_file(o, result);
+	return status < 0 || app_flush() < 0 ? -1 : distribution_write(o, result);
 }
 
 static int
@@ -279,7 +277,7 @@ lead(struct session *session)
 {
 	const struct options *o = session->options;
 
-	if (distribution_start_file(o) < 0)
+	if (distribution_write(o, NULL) < 0)
 		return -1;
 	if (!o->all_sizes)
 		return measure(session, o->size);
@@ -292,14 +290,11 @@ lead(struct session *session)
 static int
 print_clients_row(struct session *session, struct side *server)
 {
-	json_t *row = NULL;
-	int status = control_take(&server->control, "row", "{sO}", "row", &row);
+	json_auto_t *row = NULL;
 
-	if (status == 0)
-		status = report_check(&server->end, row) < 0 ? -1
-							     : report_print(session->options, row);
-	json_decref(row);
-	return status;
+	if (control_take(&server->control, "row", "{sO}", "row", &row) < 0)
+		return -1;
+	return report_check(&server->end, row) < 0 ? -1 : report_print(session->options, row);
 }
 
 static int

@@ -3,7 +3,6 @@
 
 #include "base/util.h"
 #include "cycles.h"
-#include "verify.h"
 
 #define STEP_REQUESTS 32  /* posted between two polls */
 #define LATENCY_REFILL 8u /* few enough to post while the message is on its way */

@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "verify.h"
-
+/*
+ * --verify. Each message of a round has its own place in both boxes, and data
+ * that follows from the round's seed, the end that holds it and its number.
+ */
 #include <endian.h>
 #include <inttypes.h>
 
 #include "base/util.h"
+#include "round.h"
 
 #define GOLDEN UINT64_C(0x9e3779b97f4a7c15)
 #define WORD sizeof(uint64_t)

@@ -5,25 +5,12 @@
 #include "shell.h"
 
 static int
-require_idle(const struct shell *shell)
-{
-	if (!workers_launched(shell))
-		return 0;
-	return app_fail(shell->role == ROLE_SERVER
-				? "this end is listening, and its client sets and starts the "
-				  "traffic; 'stop' ends that"
-				: "traffic is running; 'stop' it first");
-}
-
-static int
 set_fwd(struct shell *shell, const struct words *words)
 {
 	const char *mode = words->word[2];
 	char test[sizeof(words->word[2]) + 8];
 
 	snprintf(test, sizeof(test), "%s%s", mode, strchr(mode, '_') ? "" : "_bw");
-	if (require_idle(shell) < 0)
-		return -1;
 	return options_set_test(&shell->settings, strcmp(mode, "echo") == 0 ? "send_lat" : test);
 }
 
@@ -32,7 +19,7 @@ set_value(struct shell *shell, const struct words *words)
 {
 	struct options changed = shell->settings;
 
-	if (require_idle(shell) < 0 || settings_set(&changed, words->word[1], words->rest) < 0)
+	if (settings_set(&changed, words->word[1], words->rest) < 0)
 		return -1;
 	shell->settings = changed;
 	return 0;
@@ -44,8 +31,7 @@ set_loss(struct shell *shell, const struct words *words)
 {
 	struct options changed = shell->settings;
 
-	if (require_idle(shell) < 0 ||
-	    options_set(&changed, &changed.loss, "loss", words->rest) < 0)
+	if (options_set(&changed, &changed.loss, "loss", words->rest) < 0)
 		return -1;
 	if (changed.loss == shell->settings.loss)
 		return 0;
@@ -74,9 +60,8 @@ do_listen(struct shell *shell, const struct words *words)
 {
 	struct options address = shell->settings;
 
-	if (require_idle(shell) < 0 || read_port(words->word[1], &address) < 0)
-		return -1;
-	if (control_listen(&shell->listener, &address, shell->device) < 0)
+	if (read_port(words->word[1], &address) < 0 ||
+	    control_listen(&shell->listener, &address, shell->device) < 0)
 		return -1;
 	printf("Listening on port %u of %s.\n", address.port, shell->listener.where);
 	return workers_listen(shell);
@@ -88,15 +73,9 @@ do_connect(struct shell *shell, const struct words *words)
 	struct options address = shell->settings;
 
 	address.server = words->word[1];
-	if (require_idle(shell) < 0 || read_port(words->word[2], &address) < 0)
+	if (read_port(words->word[2], &address) < 0)
 		return -1;
 	return workers_connect(shell, &address);
-}
-
-static int
-do_start(struct shell *shell, const struct words *words __rte_unused)
-{
-	return require_idle(shell) < 0 ? -1 : workers_start(shell);
 }
 
 static int
@@ -148,7 +127,8 @@ static int
 do_help(struct shell *shell __rte_unused, const struct words *words __rte_unused)
 {
 	for (const struct command *command = commands; command->pattern; command++) {
-		grammar_print_usage(stdout, command);
+		for (const char *c = command->pattern; *c; c++)
+			putchar(*c == '#' ? '|' : *c);
 		printf("\n    %s\n", command->help);
 	}
 	puts("Tab completes a word, ? explains it, and the up arrow recalls a line.");
@@ -156,31 +136,34 @@ do_help(struct shell *shell __rte_unused, const struct words *words __rte_unused
 }
 
 const struct command commands[] = {
-	{ "show port info [all#0]", "The device and its port", show_port_info },
-	{ "show port stats [all#0]", "Messages, and rates since the last show", show_port_stats },
-	{ "show port xstats [all#0]", "The device's counters", show_port_xstats },
-	{ "clear port stats#xstats [all#0]", "Count both from zero again", clear_port_stats },
-	{ "show config [fwd#rxtx]", "The settings, the peer and the lcores", show_config },
-	{ "show qp", "The QPs of the last start", show_qps },
-	{ "show mr", "Its memory regions, with their MTT level and page size", show_mrs },
-	{ "show latency", "Its latencies, as a histogram", show_latency },
+	{ "show port info [all#0]", "The device and its port", show_port_info, ALWAYS },
+	{ "show port stats [all#0]", "Messages, and rates since the last show", show_port_stats,
+	  ALWAYS },
+	{ "show port xstats [all#0]", "The device's counters", show_port_xstats, ALWAYS },
+	{ "clear port stats#xstats [all#0]", "Count both from zero again", clear_port_stats,
+	  ALWAYS },
+	{ "show config [fwd#rxtx]", "The settings, the peer and the lcores", show_config, ALWAYS },
+	{ "show qp", "The QPs of the last start", show_qps, ALWAYS },
+	{ "show mr", "Its memory regions, with their MTT level and page size", show_mrs, ALWAYS },
+	{ "show latency", "Its latencies, as a histogram", show_latency, ALWAYS },
 	{ "set fwd send#write#read#atomic#echo#send_lat#write_lat#read_lat#atomic_lat#send_bw#"
 	  "write_bw#read_bw#atomic_bw",
-	  "Stream an operation, or time one at a time; echo is send_lat", set_fwd },
-	{ "set burst COUNT", "Requests in one post", set_value },
-	{ "set size BYTES", "Message size, such as 64 or 4k", set_value },
-	{ "set qps COUNT", "QPs, which take turns", set_value },
-	{ "set depth COUNT", "Send queue depth", set_value },
-	{ "set mtu BYTES", "Path MTU: 256, 512, 1024, 2048 or 4096", set_value },
-	{ "set loss PERCENT", "Drop this share of packets (udp, eth)", set_loss },
-	{ "listen [PORT]", "Serve another shell, which sets and starts the traffic", do_listen },
-	{ "connect HOST [PORT]", "Use a listening shell as the other end", do_connect },
-	{ "disconnect", "Run both ends here again", do_disconnect },
-	{ "start", "Start the traffic", do_start },
-	{ "stop", "Stop the traffic or the listening, and print the totals", do_stop },
-	{ "sleep SECONDS", "Pause before the next command", do_sleep },
-	{ "wait", "Pause until the peer ends the traffic or the listening", do_wait },
-	{ "help", "List the commands", do_help },
-	{ "quit", "Stop and leave; so do Ctrl-C and Ctrl-D", do_quit },
+	  "Stream an operation, or time one at a time; echo is send_lat", set_fwd, IDLE },
+	{ "set burst COUNT", "Requests in one post", set_value, IDLE },
+	{ "set size BYTES", "Message size, such as 64 or 4k", set_value, IDLE },
+	{ "set qps COUNT", "QPs, which take turns", set_value, IDLE },
+	{ "set depth COUNT", "Send queue depth", set_value, IDLE },
+	{ "set mtu BYTES", "Path MTU: 256, 512, 1024, 2048 or 4096", set_value, IDLE },
+	{ "set loss PERCENT", "Drop this share of packets (udp, eth)", set_loss, IDLE },
+	{ "listen [PORT]", "Serve another shell, which sets and starts the traffic", do_listen,
+	  IDLE },
+	{ "connect HOST [PORT]", "Use a listening shell as the other end", do_connect, IDLE },
+	{ "disconnect", "Run both ends here again", do_disconnect, ALWAYS },
+	{ "start", "Start the traffic", workers_start, IDLE },
+	{ "stop", "Stop the traffic or the listening, and print the totals", do_stop, ALWAYS },
+	{ "sleep SECONDS", "Pause before the next command", do_sleep, ALWAYS },
+	{ "wait", "Pause until the peer ends the traffic or the listening", do_wait, ALWAYS },
+	{ "help", "List the commands", do_help, ALWAYS },
+	{ "quit", "Stop and leave; so do Ctrl-C and Ctrl-D", do_quit, ALWAYS },
 	{ 0 },
 };

@@ -11,6 +11,7 @@
 #include "shell.h"
 
 #define MAX_LINE 500
+#define MAX_COMMANDS 32
 #define MAX_WORDS RTE_DIM(((struct words *)NULL)->word)
 
 /* One form of a command: with its optional word, or without. */
@@ -50,7 +51,13 @@ dispatch(void *parsed, struct cmdline *parser, void *data)
 	}
 	for (size_t n = strlen(words.rest); n > 0 && isspace((unsigned char)words.rest[n - 1]);)
 		words.rest[--n] = '\0';
-	outcome = form->command->run(form->shell, &words);
+	if (form->command->when == ALWAYS || !workers_launched(form->shell))
+		outcome = form->command->run(form->shell, &words);
+	else if (form->shell->role == ROLE_SERVER)
+		outcome = app_fail("this end is listening, and its client sets and starts the "
+				   "traffic; 'stop' ends that");
+	else
+		outcome = app_fail("traffic is running; 'stop' it first");
 	if (outcome < 0 && parser == form->shell->prompt)
 		printf("Error: %s\n", app_error());
 	fflush(stdout);
@@ -59,16 +66,12 @@ dispatch(void *parsed, struct cmdline *parser, void *data)
 }
 
 static cmdline_parse_inst_t *
-build_form(struct shell *shell, const struct command *command, bool with_option)
+build_form(struct form *form, struct shell *shell, const struct command *command, bool with_option)
 {
 	cmdline_parse_inst_t *inst = calloc(1, sizeof(*inst) + (MAX_WORDS + 1) * sizeof(void *));
-	struct form *form = calloc(1, sizeof(*form));
 
-	if (!inst || !form) {
-		free(inst);
-		free(form);
+	if (!inst)
 		return NULL;
-	}
 	*form = (struct form){ .command = command, .shell = shell };
 	snprintf(form->text, sizeof(form->text), "%s", command->pattern);
 	for (char *rest = form->text, *word; (word = strsep(&rest, " ")); form->count++) {
@@ -97,42 +100,20 @@ build_form(struct shell *shell, const struct command *command, bool with_option)
 cmdline_parse_ctx_t *
 grammar_build(struct shell *shell, const struct command *table)
 {
-	size_t count = 0;
-
-	while (table[count].pattern)
-		count++;
-
-	cmdline_parse_ctx_t *context = calloc(2 * count + 1, sizeof(void *)), *next = context;
+	static struct form forms[2 * MAX_COMMANDS];
+	static cmdline_parse_ctx_t context[RTE_DIM(forms) + 1];
 
 	keyword_ops = cmdline_token_string_ops;
 	keyword_ops.parse = parse_keyword;
-	for (size_t i = 0; context && i < 2 * count; i++) {
+	for (size_t i = 0, count = 0; table[i / 2].pattern; i++) {
+		assert(i < RTE_DIM(forms));
 		if (i % 2 && !strchr(table[i / 2].pattern, '['))
 			continue;
-		*next = build_form(shell, &table[i / 2], i % 2);
-		if (!*next++) {
-			grammar_free(context);
+		context[count] = build_form(&forms[i], shell, &table[i / 2], i % 2);
+		if (!context[count++])
 			return NULL;
-		}
 	}
 	return context;
-}
-
-void
-grammar_free(cmdline_parse_ctx_t *context)
-{
-	for (cmdline_parse_ctx_t *inst = context; inst && *inst; inst++) {
-		free((*inst)->data);
-		free(*inst);
-	}
-	free(context);
-}
-
-void
-grammar_print_usage(FILE *out, const struct command *command)
-{
-	for (const char *c = command->pattern; *c; c++)
-		fputc(*c == '#' ? '|' : *c, out);
 }
 
 int

@@ -180,7 +180,6 @@ run_commands(struct shell *shell, FILE *script)
 	if (result == 0 && !shell->quit && !shell->signalled)
 		result = isatty(STDIN_FILENO) ? run_terminal(shell, grammar)
 					      : run_script(shell, grammar, stdin, "standard input");
-	grammar_free(grammar);
 	return result;
 }
 
@@ -215,10 +214,8 @@ shell_main(const struct options *options, int eal_split, char **argv)
 	shell->settings = *options;
 	if (settings_resolve(options, &shell->run) < 0)
 		return app_complain(APP_USAGE);
-	if (options->cmdline_file && !(script = fopen(options->cmdline_file, "re"))) {
-		app_set_error("cannot read '%s': %m", options->cmdline_file);
-		return app_complain(APP_USAGE);
-	}
+	if (options->cmdline_file && !(script = fopen(options->cmdline_file, "re")))
+		return app_refuse(APP_USAGE, "cannot read '%s': %m", options->cmdline_file);
 	for (size_t i = 0; i < RTE_DIM(shell->workers); i++)
 		for (size_t j = 0; j < RTE_DIM(shell->workers[i].session.sides); j++)
 			shell->workers[i].session.sides[j].control.fd = -1;

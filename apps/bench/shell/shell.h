@@ -79,6 +79,10 @@ struct command {
 	const char *pattern;
 	const char *help;
 	int (*run)(struct shell *shell, const struct words *words);
+	enum {
+		ALWAYS,
+		IDLE
+	} when;
 };
 
 static inline bool
@@ -95,14 +99,12 @@ int shell_main(const struct options *options, int eal_split, char **argv);
 /* commands.c: the table ends with an empty row. */
 extern const struct command commands[];
 
-/* grammar.c: `commands` for DPDK's parser. With a prompt, a command's failure is printed. */
+/* grammar.c: `commands` for DPDK's parser, built once. With a prompt, a failure is printed. */
 cmdline_parse_ctx_t *grammar_build(struct shell *shell, const struct command *table);
-void grammar_free(cmdline_parse_ctx_t *context);
 int grammar_run(struct cmdline *parser, const char *line);
-void grammar_print_usage(FILE *out, const struct command *command);
 
 /* workers.c */
-int workers_start(struct shell *shell);
+int workers_start(struct shell *shell, const struct words *words);
 int workers_listen(struct shell *shell);
 int workers_connect(struct shell *shell, const struct options *address);
 void workers_disconnect(struct shell *shell);

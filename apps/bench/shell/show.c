@@ -2,6 +2,7 @@
 /* What workers publish, and the commands that show it. Nothing is printed under the lock. */
 #include <inttypes.h>
 
+#include "base/cancel.h"
 #include "base/util.h"
 #include "shell.h"
 
@@ -38,12 +39,11 @@ publish_round(struct session *session, const struct result *result)
 		publish_objects(session);
 	if (session != &shell->workers->session)
 		return;
-	pthread_mutex_lock(&shell->lock);
+	LOCKED(&shell->lock);
 	add_round(&shell->port, result, o->size, shell->role == ROLE_ALONE);
 	add_round(&shell->total, result, o->size, shell->role == ROLE_ALONE);
 	if (o->latency)
 		histogram_move(&shell->latency, session->sides->traffic.histogram);
-	pthread_mutex_unlock(&shell->lock);
 }
 
 static void
@@ -89,10 +89,9 @@ publish_text(struct shell *shell, char **place, const struct end *end,
 		return;
 	write_rows(out, end);
 	fclose(out);
-	pthread_mutex_lock(&shell->lock);
+	LOCKED(&shell->lock);
 	free(*place);
 	*place = text;
-	pthread_mutex_unlock(&shell->lock);
 }
 
 void

@@ -7,6 +7,7 @@
 #include <rte_launch.h>
 
 #include "../core/cycles.h"
+#include "base/cancel.h"
 #include "base/util.h"
 #include "shell.h"
 
@@ -51,14 +52,13 @@ workers_close_ends(struct shell *shell)
 		}
 		session->side_count = 0;
 	}
-	pthread_mutex_lock(&shell->lock);
+	LOCKED(&shell->lock);
 	for (size_t i = 0; i < RTE_DIM(shell->qp_rows); i++) {
 		free(shell->qp_rows[i]);
 		free(shell->mr_rows[i]);
 		shell->qp_rows[i] = shell->mr_rows[i] = NULL;
 	}
 	memset(&shell->latency, 0, sizeof(shell->latency));
-	pthread_mutex_unlock(&shell->lock);
 	return result;
 }
 
@@ -97,22 +97,17 @@ static int
 take_settings(struct shell *shell, struct control *control)
 {
 	struct options settings = shell->settings, run;
-	json_t *values = NULL;
+	json_auto_t *values = NULL;
 
 	if (control_has(control, "hello"))
 		return app_fail(
 			"a shell serves only another shell: run plv-bench -i and 'connect'");
-
-	bool failed = control_take(control, "start", "{sO}", "settings", &values) < 0 ||
-		      settings_import(&settings, values) < 0 ||
-		      settings_resolve(&settings, &run) < 0 || workers_close_ends(shell) < 0;
-
-	json_decref(values);
-	if (failed)
+	if (control_take(control, "start", "{sO}", "settings", &values) < 0 ||
+	    settings_import(&settings, values) < 0 || settings_resolve(&settings, &run) < 0 ||
+	    workers_close_ends(shell) < 0)
 		return -1;
-	pthread_mutex_lock(&shell->lock);
+	LOCKED(&shell->lock);
 	shell->run = run;
-	pthread_mutex_unlock(&shell->lock);
 	return 0;
 }
 
@@ -141,12 +136,11 @@ work(void *argument)
 	struct control *control = &worker->session.sides->control;
 
 	if ((shell->role == ROLE_SERVER ? serve(worker) : run_session(worker)) < 0) {
-		pthread_mutex_lock(&shell->lock);
+		LOCKED(&shell->lock);
 		if (control->fd >= 0)
 			control_share_error(control);
 		if (!*shell->error)
 			snprintf(shell->error, sizeof(shell->error), "%s", app_error());
-		pthread_mutex_unlock(&shell->lock);
 	}
 	shell->running--;
 	return 0;
@@ -247,7 +241,7 @@ prepare(struct shell *shell)
 }
 
 int
-workers_start(struct shell *shell)
+workers_start(struct shell *shell, const struct words *words __rte_unused)
 {
 	unsigned int count = 0;
 

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* How plv-info finds an adapter's address, on the model. */
-#include "adapters.h"
 #include "app.h"
 #include "base/util.h"
+#include "info.h"
 #include "support/test.h"
 
 static void
