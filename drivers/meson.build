@@ -1,11 +1,14 @@
 # SPDX-License-Identifier: BSD-3-Clause
-if 'soft' in parts
-  subdir('soft')
-endif
-foreach name : drivers
-  if 'soft' not in driver_needs[name]
-    subdir(name)
+foreach part, folder : {'soft': 'soft/core', 'roce': 'soft/roce'}
+  if part in parts
+    subdir(folder)
   endif
+endforeach
+# A driver's folder is inside that of the part which it stands on.
+foreach name : drivers
+  needs = driver_needs[name]
+  home = 'soft' in needs ? 'soft' : '.'
+  subdir(('roce' in needs ? 'soft/roce' : home) / name)
   keep += 'plv_driver_' + name
 endforeach
 sources += files('registry.c')

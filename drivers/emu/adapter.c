@@ -286,8 +286,8 @@ set_identity(struct emu *emu)
 static int
 set_up(struct emu *emu)
 {
-	const struct plv_poller_attr unaided = { .size = sizeof(unaided),
-						 .flags = PLV_POLLER_F_NO_THREAD };
+	const struct plv_poller_attr no_thread = { .size = sizeof(no_thread),
+						   .flags = PLV_POLLER_F_NO_THREAD };
 	struct plv_port_info port = { .size = sizeof(port) };
 	void *bar = mmap(NULL, EMU_BAR_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
 			 -1, 0);
@@ -300,7 +300,7 @@ set_up(struct emu *emu)
 	if (!emu->objects)
 		return plv_fail(ENOMEM, "no memory for the model's tables");
 	err = plv_port_query(emu->soft, &port)
-		      ?: plv_poller_create(emu->soft, &unaided, &emu->poller);
+		      ?: plv_poller_create(emu->soft, &no_thread, &emu->poller);
 	if (err)
 		return err;
 	emu->address = port.gids[0];

@@ -144,7 +144,7 @@ decode_atomic(struct emu_qp *qp, struct request *request, struct plv_send_wr *wr
 	if (check_size(qp, request, sizeof(*sqe)))
 		return ERDMA_WC_SEND_MALFORMED;
 	request->sges[0] = sge_of(&sqe->local);
-	/* perftest names its whole buffer, of which the result takes the first word. */
+	/* The buffer may be longer than the result, which takes its first word. */
 	request->sges[0].length = RTE_MIN(request->sges[0].length, (uint32_t)sizeof(uint64_t));
 	wr->remote_addr = rte_le_to_cpu_64(sqe->remote.addr);
 	wr->rkey = rte_le_to_cpu_32(sqe->remote.key);

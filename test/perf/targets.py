@@ -210,7 +210,7 @@ DOCUMENTED = {
     "shm-write_lat-8": "8 B WRITE latency",
     "shm-send_bw-8-singly": "8 B SENDs, one a call, all signalled",
     "shm-write_bw-8-singly": "8 B WRITEs, one a call",
-    "shm-write_bw-8": "8 B WRITEs, 32 a call against UCX's one",
+    "shm-send_bw-1m": "1 MiB SENDs",
     "shm-write_bw-1m": "1 MiB WRITEs",
     "eth-send_lat-8": "8 B SEND latency",
     "eth-write_bw-64": "64 B WRITEs, 32 a call",

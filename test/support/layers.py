@@ -25,7 +25,7 @@ LAYERS = [
     "drivers/*",
     "drivers/*/hw.h",
     "drivers/*/hw",
-    "drivers/soft/shm drivers/soft/roce/udp drivers/soft/roce/eth",
+    "drivers/soft/* drivers/soft/roce/*",
     "drivers/soft/roce",
     "drivers/soft/roce/dc drivers/soft/roce/tid",
     "drivers/soft/roce/rc",
@@ -49,14 +49,20 @@ ONLY = {
     "lib/compat": "lib/base",
     "lib/cm": "lib/base lib/verbs/hold.h",
     "drivers/*/hw": "lib/base",
+    "drivers/registry.c": "lib",
 }
+
+# What starts or stands for DPDK's EAL is used only in lib/dpdk, and by programs that start it.
+EAL_HEADER = re.compile(r"#\s*include\s*<(rte_(?:eal\w*|alarm|lcore|launch|interrupts)\.h)>")
+EAL_USERS = ["lib/dpdk", "apps"]
 
 # In each of these folders, with its subfolders that no layer names, modules may call each other
 # both ways: their objects or state machines act on one another. Elsewhere calls go one way.
 MUTUAL_CALLS = ["drivers/erdma", "lib/cm", "lib/compat"]
 
+PUBLIC = "lib/verbs/include"
 SOURCE_FOLDERS = ["lib", "drivers", "apps"]
-SEARCH_PATH = [".", "lib", "drivers", "apps/common"]
+SEARCH_PATH = [".", "lib", "drivers", "apps/common", PUBLIC]
 
 COMMENT_OR_LITERAL = re.compile(r"""/\*.*?\*/|//[^\n]*|(["'])(\\.|[^\\\n])*?\1""", re.DOTALL)
 FUNCTION = re.compile(r"^(\w[^\n;]*)\n(\w+)\([^;{]*\n(\{.*?^\})", re.MULTILINE | re.DOTALL)
@@ -111,11 +117,11 @@ def may_include(path: Path, header: Path) -> bool:
     ours, theirs = place(path), place(header)
     if not ours or not theirs:
         return False
-    if ours == theirs:
+    if ours == theirs or header.is_relative_to(PUBLIC):
         return True
     for name, allowed in ONLY.items():
         if is_under(path, name):
-            return any(is_under(header, each) for each in allowed.split())
+            return ours[0] < theirs[0] and any(is_under(header, each) for each in allowed.split())
     return ours[0] < theirs[0]
 
 
@@ -128,6 +134,9 @@ def check_includes(root: Path, files: list[Path]) -> list[str]:
             continue
         problems += [f"{path}: may not include {header}; see test/support/layers.py"
                      for header in includes(root, path) if not may_include(path, header)]
+        if not any(is_under(path, name) for name in EAL_USERS):
+            problems += [f"{path}: may not include {header}; EAL is used through lib/dpdk"
+                         for header in EAL_HEADER.findall((root / path).read_text())]
     return problems
 
 

@@ -34,7 +34,8 @@ def check(tmp_path):
     ("lib/verbs/a.c", "lib/mem/b.h"),
     ("drivers/newcard/a.c", "lib/pci/b.h"),
     ("drivers/newcard/a.c", "drivers/newcard/hw/b.h"),
-    ("drivers/registry.c", "drivers/newcard/b.h"),
+    ("drivers/soft/newtransport/a.c", "drivers/soft/core/b.h"),
+    ("drivers/soft/roce/newlink/a.c", "drivers/soft/roce/b.h"),
     ("apps/newtool/a.c", "apps/common/b.h"),
 ])
 def test_an_include_that_points_down_passes(check, path, header):
@@ -49,6 +50,8 @@ def test_an_include_that_points_down_passes(check, path, header):
     ("drivers/newcard/hw/a.h", "drivers/newcard/b.h"),
     ("drivers/newcard/hw/a.h", "lib/verbs/b.h"),
     ("drivers/soft/core/a.c", "drivers/soft/shm/b.h"),
+    ("drivers/registry.c", "drivers/newcard/b.h"),
+    ("drivers/soft/roce/rc/a.c", "drivers/soft/roce/dc/b.h"),
     ("lib/compat/a.c", "lib/verbs/b.h"),
     ("apps/bench/a.c", "lib/cm/b.h"),
     ("apps/bench/a.c", "apps/info/b.h"),
@@ -61,6 +64,18 @@ def test_an_include_that_points_up_sideways_or_past_the_api_is_named(check, path
 @pytest.mark.parametrize("line", ["#include <verbs/b.h>", '# include "../verbs/b.h"'])
 def test_another_spelling_hides_no_include(check, line):
     assert check({"lib/mem/a.c": line, "lib/verbs/b.h": ""})
+
+
+def test_eal_is_refused_outside_its_folder(check):
+    assert check({"lib/dpdk/a.c": "#include <rte_eal.h>"}) == []
+    assert check({"drivers/newcard/a.c": "#include <rte_eal.h>"}) == [
+        "drivers/newcard/a.c: may not include rte_eal.h; EAL is used through lib/dpdk"]
+
+
+def test_public_headers_in_a_ring_are_named(check):
+    problems = check({f"lib/verbs/include/pollverbs/{a}.h": f"#include <pollverbs/{b}.h>"
+                      for a, b in ("ab", "ba")})
+    assert len(problems) == 1 and problems[0].startswith("include cycle: ")
 
 
 def test_a_library_outside_the_table_is_named(check):

@@ -12,8 +12,3 @@ foreach extension : get_option('roce_extensions')
   add_project_arguments('-DROCE_WITH_' + extension.to_upper(), language: 'c')
   subdir(extension)
 endforeach
-foreach name : ['udp', 'eth']
-  if name in parts
-    subdir(name)
-  endif
-endforeach
