@@ -25,7 +25,9 @@ static const char usage[] =
 	"Usage: plv-run [-d DEVICE] [-v] [--] PROGRAM [ARGUMENT...]\n"
 	"Run an unmodified libibverbs or librdmacm program. It sees one device, plv0.\n"
 	"\n"
-	"  -d, --device DEVICE  udp (the default), shm, emu, eth,... or a PCI address\n"
+	"  -d, --device DEVICE  udp, shm, emu, eth,... or a PCI address. The default, "
+	"udp,ip=auto,\n"
+	"                       has the host's address, and reaches local peers by shared memory\n"
 	"  -v, --verbose        print why a call fails, and when RDMA-CM listens\n"
 	"  -V, --version        print the version\n"
 	"  -h, --help           print this\n";

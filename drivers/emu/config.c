@@ -82,7 +82,11 @@ emu_soft_name(const struct plv_devargs *args, char **name)
 
 	if (plv_devargs_choice(args, "via", kinds, &kind) < 0)
 		return -EINVAL;
-	if (asprintf(name, "%s%s%s%s%s%s%s", kinds[kind], ip ? ",ip=" : "", ip ? ip : "",
+
+	/* The model's driver chooses the QP numbers, so they cannot be shared out. */
+	const char *alone = strcmp(kinds[kind], "udp") == 0 ? ",share=off" : "";
+
+	if (asprintf(name, "%s%s%s%s%s%s%s%s", kinds[kind], alone, ip ? ",ip=" : "", ip ? ip : "",
 		     gateway ? ",gw=" : "", gateway ? gateway : "", args->port ? ",port=" : "",
 		     args->port ? args->port : "") < 0)
 		return plv_fail(ENOMEM, "no memory for a device string");

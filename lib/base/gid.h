@@ -42,6 +42,15 @@ plv_gid_is_loopback(const struct plv_gid *gid)
 	return plv_gid_is_ipv4(gid) && gid->raw[PLV_GID_IPV4_OFFSET] == 127;
 }
 
+/* 127.0.0.1 or ::1. */
+static inline bool
+plv_gid_is_localhost(const struct plv_gid *gid)
+{
+	const struct plv_gid v4 = plv_gid_of_ipv4("\177\0\0\1"), v6 = { { [15] = 1 } };
+
+	return plv_gid_equal(gid, &v4) || plv_gid_equal(gid, &v6);
+}
+
 /* :: or 0.0.0.0. */
 static inline bool
 plv_gid_is_any(const struct plv_gid *gid)

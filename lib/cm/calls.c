@@ -38,20 +38,37 @@ find_address(const struct plv_cm *cm, const struct plv_gid *wanted, const struct
 	return -1;
 }
 
+/* Give the id this port, unless an id here or another process has it. */
 static int
-choose_port(struct plv_cm *cm, enum plv_cm_space space, uint16_t wanted)
+take_port(struct plv_cm_id *id, uint16_t port)
 {
-	if (wanted && cm_find(cm, CM_BY_PORT, space, wanted, NULL))
-		return plv_fail(EADDRINUSE, "port %u of %s is taken", wanted, cm->device.name);
-	if (wanted)
-		return wanted;
-	for (uint32_t i = 0, start = arc4random_uniform(FREE_PORTS); i < FREE_PORTS; i++) {
-		uint16_t port = FIRST_FREE_PORT + (start + i) % FREE_PORTS;
+	struct plv_cm *cm = id->cm;
+	const uint32_t service = cm_service_of(id->info.space, port);
 
-		if (!cm_find(cm, CM_BY_PORT, space, port, NULL))
-			return port;
+	if (cm_find(cm, CM_BY_PORT, id->info.space, port, NULL))
+		return plv_fail(EADDRINUSE, "port %u of %s is taken", port, cm->device.name);
+
+	int err = cm->shared ? cm->shared->claim(cm->shared, service) : 0;
+
+	if (err)
+		return err;
+	id->info.local.port = port;
+	err = cm_index(id, CM_BY_PORT, port, NULL);
+	if (err && cm->shared)
+		cm->shared->release(cm->shared, service);
+	return err;
+}
+
+static int
+take_free_port(struct plv_cm_id *id)
+{
+	for (uint32_t i = 0, start = arc4random_uniform(FREE_PORTS); i < FREE_PORTS; i++) {
+		const int err = take_port(id, FIRST_FREE_PORT + (start + i) % FREE_PORTS);
+
+		if (err != -EADDRINUSE)
+			return err;
 	}
-	return plv_fail(EADDRINUSE, "%s has no free port from %u up", cm->device.name,
+	return plv_fail(EADDRINUSE, "%s has no free port from %u up", id->cm->device.name,
 			FIRST_FREE_PORT);
 }
 
@@ -68,24 +85,23 @@ plv_cm_bind(struct plv_cm *cm, uint32_t space, const struct plv_cm_addr *asked,
 	if (space != PLV_CM_TCP && space != PLV_CM_UDP)
 		return plv_fail(EINVAL, "port space %u is unknown", space);
 	CM_ENTERED(cm);
-	if (find_address(cm, &local.ip, NULL) < 0)
+
+	const bool is_local =
+		cm->shared && cm->shared->is_on_demand && plv_gid_is_localhost(&local.ip);
+
+	if (!is_local && find_address(cm, &local.ip, NULL) < 0)
 		return plv_fail(EADDRNOTAVAIL, "%s is not an address of %s",
 				plv_gid_format(&local.ip, text), cm->device.name);
-
-	int port = choose_port(cm, space, local.port);
-
-	if (port < 0)
-		return port;
 
 	struct plv_cm_id *bound = cm_id_new(cm, space);
 
 	if (!bound)
 		return -ENOMEM;
-	bound->info.local.port = port;
-	if (!plv_gid_is_any(&local.ip))
+	bound->is_local = is_local;
+	if (!is_local && !plv_gid_is_any(&local.ip))
 		bound->info.local.ip = local.ip;
 
-	int err = cm_index(bound, CM_BY_PORT, port, NULL);
+	const int err = local.port ? take_port(bound, local.port) : take_free_port(bound);
 
 	if (err)
 		cm_id_release(bound);
@@ -160,6 +176,16 @@ plv_cm_listen(struct plv_cm_id *id, unsigned int backlog)
 	CM_ENTERED(id->cm);
 	if (id->state != CM_BOUND && id->state != CM_LISTENING)
 		return refuse_state(id, "listen");
+
+	struct plv_shared_address *shared = id->cm->shared;
+	const int err =
+		shared ? shared->listen(shared, cm_service_of(id->info.space, id->info.local.port))
+		       : 0;
+
+	if (err)
+		return err;
+	if (!id->is_local)
+		plv_device_await_peers(id->cm->gsi.device);
 	id->backlog = backlog ?: DEFAULT_BACKLOG;
 	cm_set_state(id, CM_LISTENING);
 	return 0;
@@ -177,6 +203,11 @@ route(struct plv_cm_id *id, const struct plv_cm_addr *peer)
 {
 	struct plv_cm_info *info = &id->info;
 	char text[CM_ADDR_TEXT_SIZE];
+	struct plv_cm_addr here = { id->cm->port.gids[0], peer->port };
+
+	if (id->cm->shared && id->cm->shared->is_on_demand && plv_gid_is_localhost(&peer->ip))
+		peer = &here;
+
 	int source = find_address(id->cm, &info->local.ip, &peer->ip);
 
 	if (!peer->port || !is_unicast(&peer->ip))

@@ -51,7 +51,7 @@ serve(struct plv_cm *cm)
 	for (int budget = GSI_RECEIVES; budget && got == 1; budget--) {
 		got = gsi_receive(&cm->gsi, &from, &message);
 		if (got == 1 && message.type && from.is_return)
-			cm_on_returned(cm, &from.av.dgid, &message);
+			cm_on_returned(cm, &from, &message);
 		else if (got == 1 && message.type)
 			cm_receive(cm, &from, &message);
 		else if (got == 1)
@@ -146,6 +146,7 @@ plv_cm_create(struct plv_device *device, struct plv_poller *poller, struct plv_c
 	pthread_mutex_init(&c->lock, NULL);
 	c->owner = plv_pid;
 	c->poller = poller;
+	c->shared = plv_device_shared_address(device);
 	c->device.size = sizeof(c->device);
 	c->port.size = sizeof(c->port);
 	c->fd = c->timer_fd = c->event_signal = c->waiters.signal = -1;

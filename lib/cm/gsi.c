@@ -201,6 +201,7 @@ gsi_receive(struct gsi *gsi, struct gsi_route *from, struct cm_message *message)
 		message->type = 0;
 	from->av.sl = wc.sl;
 	from->is_return = wc.flags & PLV_WC_RETURNED;
+	from->by_sibling = wc.flags & PLV_WC_RETURNED_BY_SIBLING;
 	return post_receive(gsi, wc.wr_id) ?: 1;
 }
 

@@ -11,7 +11,8 @@
 struct gsi_route {
 	struct plv_av av;
 	uint16_t pkey_index;
-	bool is_return; /* of a received message: it is ours, and has found no process there */
+	bool is_return;	 /* of a received message: it is ours, and has found no process there */
+	bool by_sibling; /* and other processes still have that address */
 };
 
 struct gsi {

@@ -33,11 +33,22 @@ cm_find(struct plv_cm *cm, enum cm_index index, uint32_t space, uint32_t number,
 	return found ? (*found)->owner : NULL;
 }
 
+uint32_t
+cm_service_of(uint32_t space, uint16_t port)
+{
+	return (space == PLV_CM_UDP ? CM_SERVICE_UDP : CM_SERVICE_TCP) << 16 | port;
+}
+
 static void
 unindex(struct plv_cm_id *id, enum cm_index index)
 {
-	if (id->keys[index].owner)
-		tdelete(&id->keys[index], &id->cm->tree, compare_keys);
+	struct plv_shared_address *shared = id->cm->shared;
+
+	if (!id->keys[index].owner)
+		return;
+	if (index == CM_BY_PORT && shared)
+		shared->release(shared, cm_service_of(id->info.space, id->keys[index].number));
+	tdelete(&id->keys[index], &id->cm->tree, compare_keys);
 	id->keys[index].owner = NULL;
 }
 
@@ -56,9 +67,13 @@ cm_index(struct plv_cm_id *id, enum cm_index index, uint32_t number, const struc
 int
 cm_choose_local_id(struct plv_cm_id *id)
 {
+	const struct plv_shared_address *shared = id->cm->shared;
+
 	do
-		id->local_id = arc4random();
-	while (!id->local_id ||
+		id->local_id = shared ? (uint32_t)shared->gsi_process << PLV_CM_ID_PROCESS_SHIFT |
+						(arc4random() & CM_24_BITS)
+				      : arc4random();
+	while (!(id->local_id & CM_24_BITS) ||
 	       cm_find(id->cm, CM_BY_LOCAL_ID, id->info.space, id->local_id, NULL));
 	return cm_index(id, CM_BY_LOCAL_ID, id->local_id, NULL);
 }

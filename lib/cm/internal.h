@@ -63,9 +63,11 @@ struct cm_key {
 
 TAILQ_HEAD(cm_ids, plv_cm_id);
 
-/* An address that ids connect to. One process has it, so one probe serves all of them. */
+/* A process that ids connect to. One probe serves all of them. */
 struct cm_peer {
-	struct plv_gid ip; /* first: it is the key */
+	/* These two are the key. */
+	struct plv_gid ip;
+	uint32_t process; /* the top byte of its QPs' numbers */
 	uint32_t users;
 	struct cm_ids connections;     /* established, oldest first */
 	struct plv_cm_id *next_probed; /* among them, to be probed beside the oldest */
@@ -101,6 +103,7 @@ struct plv_cm_id {
 	uint8_t given_rnr_retry;
 	uint8_t stale_tries;
 	bool has_srq;
+	bool is_local; /* bound to localhost, on an address that is online on demand */
 	bool is_exact; /* PLV_CM_F_EXACT */
 
 	struct cm_message sent; /* the last but for MRAs and DREPs; duplicates get it again */
@@ -131,6 +134,7 @@ struct plv_cm {
 	int cancel_state; /* what the holder of `lock` had before */
 	struct gsi gsi;
 	struct plv_poller *poller;
+	struct plv_shared_address *shared; /* NULL if the device has its address to itself */
 	struct plv_device_info device;
 	struct plv_port_info port;
 	uint64_t guid;
@@ -182,6 +186,8 @@ void cm_expire_timewait(struct plv_cm *cm, uint64_t now);
 struct plv_cm_id *cm_find(struct plv_cm *cm, enum cm_index index, uint32_t space, uint32_t number,
 			  const struct plv_gid *ip);
 int cm_index(struct plv_cm_id *id, enum cm_index index, uint32_t number, const struct plv_gid *ip);
+/* The port space and the port, as the low half of a service id has them. */
+uint32_t cm_service_of(uint32_t space, uint16_t port);
 int cm_choose_local_id(struct plv_cm_id *id);
 /* This stops the id's timer, and flushes its QP if the connection is over. */
 void cm_set_state(struct plv_cm_id *id, enum cm_state state);
@@ -234,16 +240,18 @@ void cm_stop_timer(struct plv_cm_id *id);
 void cm_run_timers(struct plv_cm *cm, uint64_t now);
 
 /* liveness.c */
+/* Again when the peer's QP number becomes known. */
 int cm_peer_join(struct plv_cm_id *id);
 void cm_peer_leave(struct plv_cm_id *id);
 /* The id has become established: probe it from now on. */
 void cm_watch(struct plv_cm_id *id);
-/* There is reason to think that the process at this address may be a new one. */
-void cm_probe_oldest(struct plv_cm *cm, const struct plv_gid *ip);
+/* There is reason to think that the process of the id's peer may be a new one. */
+void cm_probe_oldest(const struct plv_cm_id *id);
 /* The peer no longer knows this connection, so its others are in doubt. */
 void cm_on_stale(struct plv_cm_id *id);
-/* One of our messages has found no process at `ip`. */
-void cm_on_returned(struct plv_cm *cm, const struct plv_gid *ip, const struct cm_message *message);
+/* One of our messages has found no process. */
+void cm_on_returned(struct plv_cm *cm, const struct gsi_route *from,
+		    const struct cm_message *message);
 /* Hear of the failure of the id's QP, or stop that. */
 void cm_watch_qp(struct plv_cm_id *id, bool watch);
 /* End the connections whose QPs have failed, and send the probes that are due. */

@@ -21,26 +21,34 @@
 static int
 compare_peers(const void *a, const void *b)
 {
-	return memcmp(a, b, sizeof(struct plv_gid));
+	return memcmp(a, b, offsetof(struct cm_peer, users));
 }
 
 static struct cm_peer *
-find_peer(struct plv_cm *cm, const struct plv_gid *ip)
+find_peer(struct plv_cm *cm, const struct plv_gid *ip, uint32_t process)
 {
-	struct cm_peer **found = tfind(ip, &cm->peers, compare_peers);
+	struct cm_peer **found = tfind(&(struct cm_peer){ .ip = *ip, .process = process },
+				       &cm->peers, compare_peers);
 
 	return found ? *found : NULL;
+}
+
+static uint32_t
+process_of(const struct plv_cm_id *id)
+{
+	return id->info.peer_qpn >> PLV_QPN_PROCESS_SHIFT;
 }
 
 int
 cm_peer_join(struct plv_cm_id *id)
 {
-	struct cm_peer *peer = find_peer(id->cm, &id->info.peer.ip);
+	struct cm_peer *peer = find_peer(id->cm, &id->info.peer.ip, process_of(id));
 
 	if (!peer) {
 		peer = calloc(1, sizeof(*peer));
 		if (peer)
-			peer->ip = id->info.peer.ip;
+			*peer = (struct cm_peer){ .ip = id->info.peer.ip,
+						  .process = process_of(id) };
 		if (!peer || !tsearch(peer, &id->cm->peers, compare_peers)) {
 			free(peer);
 			return plv_fail(ENOMEM, "out of memory");
@@ -48,6 +56,7 @@ cm_peer_join(struct plv_cm_id *id)
 		TAILQ_INIT(&peer->connections);
 	}
 	peer->users++;
+	cm_peer_leave(id);
 	id->peer = peer;
 	return 0;
 }
@@ -123,9 +132,9 @@ probe(struct plv_cm_id *id, uint64_t now)
 
 /* If the peer has restarted, its oldest connection is among those that it has lost. */
 void
-cm_probe_oldest(struct plv_cm *cm, const struct plv_gid *ip)
+cm_probe_oldest(const struct plv_cm_id *id)
 {
-	const struct cm_peer *peer = find_peer(cm, ip);
+	const struct cm_peer *peer = find_peer(id->cm, &id->info.peer.ip, process_of(id));
 	const uint64_t now = plv_now_ns();
 
 	if (peer && peer->queue && now - peer->probed_at >= QUICK_PROBE_NS)
@@ -149,10 +158,22 @@ cm_on_stale(struct plv_cm_id *id)
 	cm_disconnected(id);
 }
 
+/* The peer may be freed. */
+static void
+end_older(const struct cm_peer *peer, uint64_t sent_at)
+{
+	for (struct plv_cm_id *dead = peer ? TAILQ_FIRST(&peer->connections) : NULL, *next;
+	     dead && dead->established_at <= sent_at; dead = next) {
+		next = TAILQ_NEXT(dead, peer_link);
+		cm_disconnected(dead);
+	}
+}
+
 /* A request may come before its server does, so that one is just repeated. */
 void
-cm_on_returned(struct plv_cm *cm, const struct plv_gid *ip, const struct cm_message *message)
+cm_on_returned(struct plv_cm *cm, const struct gsi_route *from, const struct cm_message *message)
 {
+	const struct plv_gid *ip = &from->av.dgid;
 	struct plv_cm_id *id = cm_find(cm, CM_BY_LOCAL_ID, PLV_CM_TCP, message->sender_id, NULL);
 
 	if (!id || message->receiver_id != id->peer_id || message->type == CM_REQ ||
@@ -165,11 +186,11 @@ cm_on_returned(struct plv_cm *cm, const struct plv_gid *ip, const struct cm_mess
 	} else if (id->state == CM_ESTABLISHED) {
 		const uint64_t sent_at = RTE_MAX(id->probed_at, id->established_at);
 
-		for (struct plv_cm_id *dead = TAILQ_FIRST(&id->peer->connections), *next;
-		     dead && dead->established_at <= sent_at; dead = next) {
-			next = TAILQ_NEXT(dead, peer_link);
-			cm_disconnected(dead);
-		}
+		if (from->by_sibling)
+			end_older(id->peer, sent_at);
+		else
+			for (uint32_t process = 0; process <= UINT8_MAX; process++)
+				end_older(find_peer(cm, ip, process), sent_at);
 	}
 }
 

@@ -105,12 +105,13 @@ on_repeated_request(struct plv_cm_id *id)
 }
 
 static struct plv_cm_id *
-find_listener(struct plv_cm *cm, uint32_t space, uint64_t service_id, const struct plv_gid *local)
+find_listener(struct plv_cm *cm, uint32_t space, uint64_t service_id, const struct plv_gid *local,
+	      const struct plv_gid *peer)
 {
 	struct plv_cm_id *id = cm_find(cm, CM_BY_PORT, space, (uint16_t)service_id, NULL);
 
-	if (service_id >> 16 != (space == PLV_CM_UDP ? CM_SERVICE_UDP : CM_SERVICE_TCP) || !id ||
-	    id->state != CM_LISTENING)
+	if (service_id != cm_service_of(space, service_id) || !id || id->state != CM_LISTENING ||
+	    (id->is_local && !plv_gid_equal(peer, local)))
 		return NULL;
 	return plv_gid_equal(&id->info.local.ip, local) || plv_gid_is_any(&id->info.local.ip)
 		       ? id
@@ -176,7 +177,7 @@ admit(struct plv_cm_id *listener, const struct gsi_route *from, const struct cm_
 	TAILQ_INSERT_TAIL(&listener->requests, id, request_link);
 	listener->request_count++;
 	cm_raise(id, PLV_CM_EVENT_REQUEST);
-	cm_probe_oldest(cm, peer);
+	cm_probe_oldest(id);
 }
 
 static void
@@ -194,7 +195,7 @@ on_request(struct plv_cm *cm, const struct gsi_route *from, const struct cm_mess
 		return;
 
 	const struct plv_gid *local = &cm->port.gids[from->av.sgid_index];
-	struct plv_cm_id *listener = find_listener(cm, space, m->service_id, local);
+	struct plv_cm_id *listener = find_listener(cm, space, m->service_id, local, &from->av.dgid);
 	enum cm_reason reason = listener ? find_fault(cm, m, from, local) : CM_REJ_NO_LISTENER;
 
 	/* Beyond the backlog a request is dropped, and its sender repeats it. */
@@ -220,9 +221,10 @@ take_reply(struct plv_cm_id *id, const struct cm_message *m)
 	}
 	/* This reply names our new id, so unlike a request it cannot be the stale one itself. */
 	end_stale(id);
-	cm_probe_oldest(id->cm, &id->info.peer.ip);
+	cm_probe_oldest(id);
 
-	int err = cm_index(id, CM_BY_PEER_QP, peer_qp_of(id), &id->info.peer.ip);
+	int err =
+		cm_peer_join(id) ?: cm_index(id, CM_BY_PEER_QP, peer_qp_of(id), &id->info.peer.ip);
 
 	if (!err && id->qp)
 		err = cm_start_qp(id);
@@ -327,7 +329,7 @@ on_dreq(struct plv_cm *cm, struct plv_cm_id *id, const struct gsi_route *from,
 static bool
 answers_ping(const struct cm_message *m)
 {
-	return m->type == CM_DREP && !m->sender_id;
+	return m->type == CM_DREP && !(m->sender_id & CM_24_BITS);
 }
 
 /* The id that an answer names, if it comes from that id's peer and partition. */
@@ -343,7 +345,7 @@ find_addressed_id(struct plv_cm *cm, const struct gsi_route *from, const struct 
 
 	if (!id || id->state == CM_BOUND ||
 	    (id->state != CM_REQ_SENT && m->sender_id != id->peer_id && !answers_ping(m)))
-		cm->counters[CM_UNKNOWN_ID] += m->type != CM_DREQ || m->receiver_id;
+		cm->counters[CM_UNKNOWN_ID] += m->type != CM_DREQ || m->receiver_id & CM_24_BITS;
 	else if (!plv_gid_equal(&from->av.dgid, &id->info.peer.ip))
 		cm->counters[CM_WRONG_SOURCE]++;
 	else if (came_by(cm, from, partition_at(cm, id->pkey_index)))

@@ -102,9 +102,8 @@ compose(struct plv_cm_id *id, enum cm_type type, const void *data, size_t length
 static uint64_t
 service_id(const struct plv_cm_id *id)
 {
-	uint64_t space = id->info.space == PLV_CM_UDP ? CM_SERVICE_UDP : CM_SERVICE_TCP;
-
-	return space << 16 | (id->passive ? id->info.local.port : id->info.peer.port);
+	return cm_service_of(id->info.space,
+			     id->passive ? id->info.local.port : id->info.peer.port);
 }
 
 static void
@@ -259,7 +258,8 @@ cm_send_ping(struct plv_cm_id *id)
 {
 	struct cm_message ping = addressed(id, CM_DREQ);
 
-	ping.receiver_id = 0;
+	/* No id, but what takes it to the same process. */
+	ping.receiver_id &= ~CM_24_BITS;
 	transmit(id, &ping);
 }
 

@@ -169,6 +169,7 @@ open_device(struct adapter *adapter, const char *name)
 	err = err ?: plv_port_query(adapter->device, &port);
 	adapter->address = port.gids[0];
 	adapter->address_was_given = has_ip_key(name);
+	adapter->is_the_host = strcmp(adapter->info.name, COMPAT_DEFAULT_DEVICE) == 0;
 	adapter->calls_kernel = adapter->info.protocol != PLV_PROTOCOL_SHM &&
 				!adapter_can(adapter, PLV_CAP_OFFLOAD);
 	return err;

@@ -126,3 +126,19 @@ plv_device_counters(struct plv_device *device, struct plv_counter *counters, uns
 	GUARD_DEVICE(device);
 	return device->ops->counters(device, &list) ?: (int)list.count;
 }
+
+struct plv_shared_address *
+plv_device_shared_address(const struct plv_device *device)
+{
+	return device->shared_address;
+}
+
+void
+plv_device_await_peers(const struct plv_device *device)
+{
+	struct plv_shared_address *address = device->shared_address;
+
+	if (address && address->go_online(address) < 0)
+		plv_log(PLV_LOG_WARNING, "only this host can reach %s: %s", device->info.name,
+			plv_last_error());
+}

@@ -125,7 +125,8 @@ struct plv_device {
 	/* The driver fills these two when it opens the device. */
 	struct plv_device_info info;
 	struct plv_port_info port;
-	_Atomic uint32_t path_mtu; /* the port's as last seen, for the data path */
+	struct plv_shared_address *shared_address; /* or NULL */
+	_Atomic uint32_t path_mtu;		   /* the port's as last seen, for the data path */
 
 	pthread_mutex_t lock;
 	LIST_HEAD(, plv_poller) pollers;

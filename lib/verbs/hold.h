@@ -32,5 +32,32 @@ int plv_cq_create_detached(struct plv_poller *poller, const struct plv_cq_attr *
  * one that the QP sent. It has come back because no process has the address that it is now from.
  */
 #define PLV_WC_RETURNED (1 << 15)
+/* With that: only the process that the datagram was for has gone, and others may remain. */
+#define PLV_WC_RETURNED_BY_SIBLING (1 << 14)
+
+/* The top byte of a QP number, or of a CM's id, tells the processes of one address apart. */
+#define PLV_CM_ID_PROCESS_SHIFT 24
+#define PLV_QPN_PROCESS_SHIFT 16
+
+/*
+ * An address that a device shares with other processes. `service` is the low half of a CM
+ * service id: a port space and a port. Calls are thread-safe, and fail as the API's do.
+ */
+struct plv_shared_address {
+	bool is_on_demand;   /* the network does not reach it before `go_online` */
+	uint8_t gsi_process; /* messages for QP1 must have it at the top of the CM's ids */
+	/* -EADDRINUSE if another process has the port. */
+	int (*claim)(struct plv_shared_address *address, uint32_t service);
+	/* Have the requests for a claimed port come to this process. */
+	int (*listen)(struct plv_shared_address *address, uint32_t service);
+	void (*release)(struct plv_shared_address *address, uint32_t service);
+	int (*go_online)(struct plv_shared_address *address);
+};
+
+/* NULL if the device has its address to itself. */
+struct plv_shared_address *plv_device_shared_address(const struct plv_device *device);
+
+/* Something now waits for peers. Should the network be unavailable, local ones still come. */
+void plv_device_await_peers(const struct plv_device *device);
 
 #endif

@@ -65,6 +65,30 @@ def test_pingpong_that_knows_only_lids(host, device):
     pingpong(host, device, "ibv_rc_pingpong")
 
 
+@pytest.mark.parametrize("server, client, binds", [
+    ("ibv_rc_pingpong -c", "ibv_rc_pingpong -c localhost", False),
+    ("ibv_rc_pingpong -g 0 -e -c", "ibv_rc_pingpong -g 0 -e -c localhost", False),
+    ("ib_write_bw -n 1000", "ib_write_bw -n 1000 localhost", False),
+    ("rping -s -V -C 9 -a 127.0.0.1", "rping -c -V -C 9 -a 127.0.0.1", False),
+    ("rping -s -V -C 9", "rping -c -V -C 9 -a localhost", True),
+    ("rping -s -V -C 9 -a 192.0.2.9", "rping -c -V -C 9 -a 192.0.2.9", True),
+])
+def test_without_a_device_local_peers_share_the_hosts_address(host, server, client, binds):
+    output = host.script(f"""
+        ip link add name wire up type veth peer name other
+        ip address add 192.0.2.9/24 dev wire
+        "$RUN" ibv_devinfo -v
+        "$RUN" -v {server} >server.log 2>&1 &
+        await listening
+        cat /proc/net/udp
+        "$RUN" -v {client} 2>&1
+        wait $!
+        grep ^Udp: /proc/net/snmp""")
+    assert "::ffff:192.0.2.9" in output and "invalid data" not in output
+    assert (":12B7 " in output) == binds
+    assert re.search(r"^Udp: 0 0 0 0 ", output, re.M)
+
+
 @both_devices
 def test_pingpong_through_the_wr_calls(host, device):
     pingpong(host, device, "ibv_rc_pingpong -g 0 -N -c")

@@ -43,6 +43,7 @@ conformance_runs = [
   ['shm-assisted', ['threads'], ['--poller', 'assisted', '--malloc', 'shm']],
   ['shm-no-thread', [], ['--no-thread', 'shm']],
   ['udp', ['minimal'], ['udp']],
+  ['udp-one-address', ['threads'], ['udp,ip=127.0.79.1']],
   ['udp-no-thread', [], ['--no-thread', 'udp']],
   ['udp-loss', ['minimal'], ['--lossy', 'udp,loss=5']],
   ['udp-faults-core', ['threads'],

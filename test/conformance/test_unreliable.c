@@ -318,7 +318,11 @@ TEST(gsi_qp_is_number_1_and_the_only_one, .needs = PLV_CAP_GSI, .alone = true)
 TEST(gsi_qp_exchanges_management_datagrams, .needs = PLV_CAP_GSI)
 {
 	struct mailbox box;
+	struct plv_gid peer = self.port.gids[0];
 
+	exchange(&peer);
+	if (!options.shared && !memcmp(&peer, self.port.gids, sizeof(peer)))
+		skip_test("only the CM's messages tell the QP1s of one address apart");
 	/* A device has one GSI QP, so where the ends share it, one of them stands in with UD. */
 	mailbox_open(&box, self.is_requester || !options.shared ? PLV_QPT_GSI : PLV_QPT_UD);
 	set_qkey(box.qp, GSI_QKEY);

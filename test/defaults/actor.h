@@ -15,7 +15,8 @@
 
 #define PATIENCE_MS 30000
 #define MAX_OBJECTS 16 /* of each kind */
-#define CM_PORT 7471
+
+extern uint16_t cm_port; /* to listen on, or to dial */
 
 /* Returns when it has answered. A table ends with a NULL name. */
 struct step {

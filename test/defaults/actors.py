@@ -123,6 +123,9 @@ class Actor:
         """The CM's next event, or "" if none comes."""
         return self.do("event", timeout_ms)
 
+    def threads(self) -> list[str]:
+        return os.listdir(f"/proc/{self.process.pid}/task")
+
     def stop(self) -> None:
         self.process.send_signal(signal.SIGSTOP)
         until(lambda: os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT))

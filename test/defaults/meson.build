@@ -8,6 +8,7 @@ executable('actor-verbs', 'verbs.c', link_whole: actor,
 foreach run : [
     ['pauses', 'test_pauses.py', '', ['long']],
     ['deaths', 'test_deaths.py', '', []],
+    ['sharing', 'test_sharing.py', '', []],
     ['unmapping', 'test_unmapping.py', 'not glibc', []],
     ['freeing', 'test_unmapping.py', 'glibc', ['unsanitized']],
     ['resources', 'test_resources.py', '', []],

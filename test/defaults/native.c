@@ -143,14 +143,33 @@ the_cm(void)
 	return my.cm;
 }
 
+static int
+bind_listener(struct plv_gid ip)
+{
+	return plv_cm_bind(the_cm(), PLV_CM_TCP, &(struct plv_cm_addr){ ip, cm_port },
+			   &my.listener);
+}
+
+static void
+step_bind(void)
+{
+	say_result(bind_listener((struct plv_gid){ 0 }));
+}
+
 static void
 step_listen(void)
 {
-	if (my.listener)
-		return;
-	require(plv_cm_bind(the_cm(), PLV_CM_TCP, &(struct plv_cm_addr){ .port = CM_PORT },
-			    &my.listener) == 0);
+	require(my.listener || bind_listener((struct plv_gid){ 0 }) == 0);
 	require(plv_cm_listen(my.listener, 0) == 0);
+}
+
+static void
+step_listen_at(void)
+{
+	struct plv_gid ip;
+
+	require(plv_gid_parse(word(), &ip) == 0 && bind_listener(ip) == 0);
+	step_listen();
 }
 
 /* It does not wait for the connection to be established. */
@@ -171,7 +190,7 @@ step_dial(void)
 {
 	char peer[64];
 
-	snprintf(peer, sizeof(peer), "%s:%d", word(), CM_PORT);
+	snprintf(peer, sizeof(peer), "%s:%d", word(), cm_port);
 	add_qp();
 	say_result(plv_cm_dial(the_cm(), peer,
 			       PLV_SIZED(plv_cm_param, .qp = my.qp, .keep_alive_ms = number()),
@@ -302,7 +321,9 @@ const struct step library_steps[] = {
 	{ "register", step_register },
 	{ "export", step_export },
 	{ "connect", step_connect },
+	{ "bind", step_bind },
 	{ "listen", step_listen },
+	{ "listen_at", step_listen_at },
 	{ "accept", step_accept },
 	{ "dial", step_dial },
 	{ "event", step_event },

@@ -76,8 +76,20 @@ step_exit(void)
 	exit(0);
 }
 
+uint16_t cm_port = 7471;
+
+static void
+step_port(void)
+{
+	cm_port = number();
+}
+
 const struct step process_steps[] = {
-	{ "fork", step_fork },		 { "daemon", step_daemon },
-	{ "closefrom", step_closefrom }, { "use_up_descriptors", step_use_up_descriptors },
-	{ "exit", step_exit },		 { 0 },
+	{ "port", step_port },
+	{ "fork", step_fork },
+	{ "daemon", step_daemon },
+	{ "closefrom", step_closefrom },
+	{ "use_up_descriptors", step_use_up_descriptors },
+	{ "exit", step_exit },
+	{ 0 },
 };

@@ -25,6 +25,7 @@ DEVICES = {
     "emu-iwarp": "emu",
     "eth": "eth,ip={ip}/24,port=net_af_packet0,iface={interface}",
     "udp-wired": "udp,ip={ip}",
+    "auto": "udp,ip=auto",
     "emu-wired": "emu,personality=roce,via=udp,ip={ip}",
 }
 
@@ -42,10 +43,11 @@ class Namespace:
         self.enter: list[str] = ["nsenter", f"--target={self.pid}", "--net",
                                  *(["--user", "--preserve-credentials"] if ROOTLESS else [])]
 
-    def run(self, *argv: str) -> None:
+    def run(self, *argv: str) -> str:
         done = subprocess.run([*self.enter, *argv], capture_output=True, text=True, check=False,
                               timeout=PATIENCE)
         assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
 
     def shell(self, script: str) -> None:
         self.run("sh", "-ec", f"PATH=$PATH:/usr/sbin; {script}")
@@ -101,7 +103,7 @@ class Stage(ExitStack):
               wrapper: Sequence[str] = ()) -> Actor:
         """Start one for a key of DEVICES, which may follow DROP_IN. It has opened nothing yet."""
         device, place = DEVICES[kind.removeprefix(DROP_IN)], self.home
-        if "{ip}" in device:
+        if "{ip}" in device or kind.endswith("auto"):
             place, ip = self.hosts[side], f"192.0.2.{side + 1}"
             device = device.format(ip=ip, interface="wire")
             if kind != "eth":
@@ -112,7 +114,8 @@ class Stage(ExitStack):
         # A stopped actor's telemetry socket would hold up the machine's other DPDK programs.
         environment["RUNTIME_DIRECTORY"] = self._folder
         if kind.startswith(DROP_IN):
-            argv = [self._program("plv-run"), "-d", device, self._program("actor-verbs")]
+            argv = [self._program("plv-run"), *([] if kind.endswith("auto") else ["-d", device]),
+                    self._program("actor-verbs")]
             environment["ASAN_OPTIONS"] = f"{os.getenv('ASAN_OPTIONS', '')}:{LOADED_LATE}"
         process = self.start([*place.enter, *wrapper, *argv], env=environment, stderr=self._log)
         self._actors.append(Actor(process, device))

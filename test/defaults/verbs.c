@@ -113,7 +113,7 @@ add_qp(void)
 static void
 step_listen(void)
 {
-	struct sockaddr_in any = { .sin_family = AF_INET, .sin_port = htons(CM_PORT) };
+	struct sockaddr_in any = { .sin_family = AF_INET, .sin_port = htons(cm_port) };
 
 	if (my.listener)
 		return;
@@ -134,7 +134,7 @@ step_accept(void)
 static void
 step_dial(void)
 {
-	struct sockaddr_in peer = { .sin_family = AF_INET, .sin_port = htons(CM_PORT) };
+	struct sockaddr_in peer = { .sin_family = AF_INET, .sin_port = htons(cm_port) };
 
 	require(inet_pton(AF_INET, word(), &peer.sin_addr) == 1);
 	require(rdma_create_id(my.events, &my.id, NULL, RDMA_PS_TCP) == 0);

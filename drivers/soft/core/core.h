@@ -152,6 +152,7 @@ struct soft_poller {
 	const struct soft_transport *transport;
 	struct soft_doorbells *doorbells; /* only where the engine is on another thread */
 	_Alignas(PLV_CACHE_LINE) struct soft_waitq ready;
+	uint32_t qpn_prefix; /* of its QPs' numbers: its index, unless the transport chooses */
 	uint32_t busy_rounds, idle_rounds;
 	bool spins; /* idle rounds have been following each other closely */
 	uint64_t clocked_at;

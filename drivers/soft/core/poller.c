@@ -162,6 +162,7 @@ soft_poller_create(struct plv_poller *base)
 
 	poller->dev = (struct soft_device *)base->dev;
 	poller->transport = poller->dev->transport;
+	poller->qpn_prefix = base->index;
 	poller->timer_fd_deadline = SOFT_NEVER;
 	soft_timers_review(&poller->timers);
 	TAILQ_INIT(&poller->ready);

@@ -70,14 +70,14 @@ queues_free(struct soft_qp *qp)
  * poller, so that a kernel or a NIC can steer packets to it.
  */
 static uint32_t
-choose_number(struct soft_device *dev, uint32_t poller_index)
+choose_number(struct soft_device *dev, uint32_t prefix)
 {
 	uint32_t slot;
 
 	do
 		slot = soft_qp_slot(dev->next_qp_slot++);
 	while (slot <= PLV_GSI_QPN || dev->qps[slot]);
-	return slot + poller_index * SOFT_MAX_QP;
+	return slot + prefix * SOFT_MAX_QP;
 }
 
 int
@@ -89,7 +89,7 @@ soft_qp_create(struct plv_qp *base)
 
 	if (soft_cq_check(base->init.send_cq) || soft_cq_check(base->init.recv_cq))
 		return -EOVERFLOW;
-	base->num = base->num ?: choose_number(dev, base->poller->index);
+	base->num = base->num ?: choose_number(dev, poller->qpn_prefix);
 
 	uint32_t slot = soft_qp_slot(base->num);
 

@@ -490,7 +490,7 @@ soft_deliver(struct soft_qp *qp, const struct soft_datagram *datagram)
 
 void
 soft_return_datagram(struct soft_qp *qp, const struct plv_gid *host, const void *data,
-		     uint32_t length)
+		     uint32_t length, uint16_t flags)
 {
 	uint8_t grh[PLV_GRH_SIZE];
 
@@ -501,5 +501,5 @@ soft_return_datagram(struct soft_qp *qp, const struct plv_gid *host, const void 
 						  .length = length,
 						  .qkey = qp->base.attr.qkey,
 						  .src_qp = PLV_GSI_QPN,
-						  .flags = PLV_WC_RETURNED });
+						  .flags = flags });
 }

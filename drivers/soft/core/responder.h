@@ -173,6 +173,6 @@ soft_takes_returns(const struct soft_qp *qp)
 
 /* `data` is the start of what such a QP sent to `host`. */
 void soft_return_datagram(struct soft_qp *qp, const struct plv_gid *host, const void *data,
-			  uint32_t length);
+			  uint32_t length, uint16_t flags);
 
 #endif

@@ -207,6 +207,17 @@ attach(struct roce_qp *qp, unsigned int slot)
 	return err;
 }
 
+/* A peer on another host needs the network. */
+static int
+prepare_route(struct soft_device *dev, const struct plv_av *av)
+{
+	struct plv_shared_address *address = dev->base.shared_address;
+
+	if (!address || plv_gid_equal(&av->dgid, &dev->base.port.gids[0]))
+		return 0;
+	return address->go_online(address);
+}
+
 static int
 prepare_qp(struct soft_qp *soft, const struct plv_qp_attr *attr, uint64_t mask)
 {
@@ -219,6 +230,16 @@ prepare_qp(struct soft_qp *soft, const struct plv_qp_attr *attr, uint64_t mask)
 		return plv_fail(EINVAL,
 				"%s cannot reach %s: one address is IPv4 and the other IPv6",
 				soft->dev->base.info.name, plv_gid_format(&attr->av.dgid, peer));
+
+	const int err = mask & PLV_QP_AV && plv_qp_is_connected(&soft->base)
+				? prepare_route(soft->dev, &attr->av)
+				: 0;
+
+	if (err)
+		return err;
+	if (attr->state == PLV_QPS_RTR &&
+	    (soft->base.init.type == PLV_QPT_UD || soft->base.init.type == PLV_QPT_DCT))
+		plv_device_await_peers(&soft->dev->base);
 	for (unsigned int slot = 0; slot < ROCE_EXTENSIONS && !qp->extension; slot++)
 		if (roce_extensions[slot] && roce_extensions[slot]->applies_to(&soft->base.init))
 			return attach(qp, slot);
@@ -276,7 +297,10 @@ static void
 release_qp(struct soft_qp *soft)
 {
 	struct roce_qp *qp = (struct roce_qp *)soft;
+	struct roce_link *link = link_of(soft->dev);
 
+	if (soft->base.num == PLV_GSI_QPN && link->ops->steer_gsi)
+		link->ops->steer_gsi(link, ROCE_NO_POLLER);
 	if (qp->extension)
 		qp->extension->qp_release(qp);
 	memset(soft + 1, 0, soft->dev->transport->qp_size - sizeof(*soft));
@@ -299,6 +323,7 @@ static const struct soft_transport roce_transport = {
 	.close = close_device,
 	.port_refresh = refresh_port,
 	.set_mtu = set_mtu,
+	.prepare_route = prepare_route,
 	.poller_create = create_poller,
 	.poller_destroy = destroy_poller,
 	.receive = roce_receive,

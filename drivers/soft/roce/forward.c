@@ -10,8 +10,8 @@
 struct record {
 	uint8_t ip[ROCE_IPV6_HEADERS];
 	uint16_t length;
-	uint8_t sl;
-	bool id_unknown, returned;
+	uint8_t sl, returned;
+	bool id_unknown;
 	uint8_t data[];
 };
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Packets that come back from a host where no process has the port: evidence of a peer's death. */
+/* Packets that come back, by ICMP or in a death notice: evidence of a peer's death. */
 #include "soft/roce/internal.h"
+#include "soft/roce/wire/notice.h"
 
 /* A request has no source QP, but its PSN is hard to guess. */
 static bool
@@ -14,9 +15,17 @@ is_outstanding(const struct roce_qp *qp, const struct roce_bth *bth)
 		(req->paused && psn + 1 == req->unacked));
 }
 
-/* Hosts limit such errors to a few a second, so one must do for all QPs to that address. */
+static bool
+has_gone(const struct roce_qp *qp, const struct plv_gid *gid, const struct roce_packet *returned)
+{
+	return plv_gid_equal(&qp->path.av.dgid, gid) &&
+	       (returned->returned == ROCE_HOST_HAS_GONE ||
+		!((qp->path.dest_qpn ^ roce_bth_qpn(returned->bth)) >> PLV_QPN_PROCESS_SHIFT));
+}
+
+/* Hosts limit such errors to a few a second, so one must do for all QPs to that receiver. */
 static void
-on_request(struct roce_poller *poller, const struct plv_gid *gid, const struct roce_bth *bth)
+on_request(struct roce_poller *poller, const struct plv_gid *gid, const struct roce_packet *packet)
 {
 	struct roce_host *host = roce_host_of(poller, gid);
 	const uint64_t now = soft_now(&poller->soft);
@@ -25,13 +34,13 @@ on_request(struct roce_poller *poller, const struct plv_gid *gid, const struct r
 	if (now < host->notified_until)
 		return;
 	LIST_FOREACH(qp, &host->qps, host_link)
-		if (plv_gid_equal(&qp->path.av.dgid, gid) && is_outstanding(qp, bth))
+		if (plv_gid_equal(&qp->path.av.dgid, gid) && is_outstanding(qp, packet->bth))
 			break;
 	if (!qp)
 		return;
 	host->notified_until = now + ROCE_DRAIN_NS;
 	LIST_FOREACH(qp, &host->qps, host_link)
-		if (plv_gid_equal(&qp->path.av.dgid, gid))
+		if (has_gone(qp, gid, packet))
 			roce_on_peer_death(qp);
 }
 
@@ -45,23 +54,53 @@ roce_accept_returned(struct roce_poller *poller, const struct roce_packet *packe
 	struct soft_qp *gsi = soft_qp_find(&poller->soft, PLV_GSI_QPN);
 
 	if (service == ROCE_RC || service >= ROCE_VENDOR)
-		on_request(poller, &gid, packet->bth);
+		on_request(poller, &gid, packet);
 	else if (service == ROCE_UD && packet->length > headers && gsi && soft_takes_returns(gsi) &&
 		 (be32toh(deth->src_qpn) & ROCE_QPN_MASK) == PLV_GSI_QPN)
-		soft_return_datagram(gsi, &gid, packet->data + headers, packet->length - headers);
+		soft_return_datagram(gsi, &gid, packet->data + headers, packet->length - headers,
+				     PLV_WC_RETURNED | (packet->returned == ROCE_PROCESS_HAS_GONE
+								? PLV_WC_RETURNED_BY_SIBLING
+								: 0));
+}
+
+/* Any poller may have sent it. */
+static void
+tell_pollers(struct roce_poller *poller, const struct roce_packet *packet)
+{
+	const struct roce_device *dev = (struct roce_device *)poller->soft.dev;
+	const uint32_t pollers = plv_load_acquire(&dev->inbox_count);
+
+	soft_count(&poller->soft, ROCE_RETURNED, 1);
+	for (uint32_t index = 0; index < pollers; index++)
+		if (index != poller->soft.base.index)
+			roce_forward(poller, index, packet);
+	roce_accept_returned(poller, packet);
 }
 
 void
 roce_on_port_unreachable(struct soft_poller *soft, const struct roce_packet *packet)
 {
-	struct roce_poller *poller = (struct roce_poller *)soft;
-	const uint32_t pollers = plv_load_acquire(&((struct roce_device *)soft->dev)->inbox_count);
+	struct roce_link *link = ((struct roce_device *)soft->dev)->link;
+	const struct plv_gid host = roce_source_of(packet);
 
 	if (packet->length < ROCE_BTH)
 		return;
-	soft_count(soft, ROCE_RETURNED, 1);
-	for (uint32_t index = 0; index < pollers; index++)
-		if (index != soft->base.index)
-			roce_forward(poller, index, packet);
-	roce_accept_returned(poller, packet);
+	if (link->ops->relay && !plv_gid_equal(&host, &link->gid))
+		link->ops->relay(link, packet);
+	tell_pollers((struct roce_poller *)soft, packet);
+}
+
+void
+roce_on_notice(struct roce_poller *poller, const struct roce_packet *packet)
+{
+	const struct plv_gid *own = &poller->queue->link->gid;
+	uint8_t ip[ROCE_IPV6_HEADERS];
+	struct roce_packet returned;
+
+	if (!roce_notice_parse(packet, own, ip, &returned))
+		roce_drop(&poller->soft, ROCE_MALFORMED);
+	else if (roce_comes_from(packet, own))
+		tell_pollers(poller, &returned); /* it has been relayed already */
+	else
+		roce_on_port_unreachable(&poller->soft, &returned);
 }

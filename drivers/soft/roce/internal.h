@@ -13,6 +13,7 @@ extern const struct roce_extension *const roce_extensions[ROCE_EXTENSIONS];
 int roce_receive(struct soft_poller *poller);
 
 /* icmp.c */
+void roce_on_notice(struct roce_poller *poller, const struct roce_packet *packet);
 void roce_accept_returned(struct roce_poller *poller, const struct roce_packet *packet);
 
 /* forward.c */

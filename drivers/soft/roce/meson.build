@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
-  'wire/headers.c', 'wire/icrc.c', 'wire/icrc_fold.c', 'wire/packet.c',
+  'wire/headers.c', 'wire/icrc.c', 'wire/icrc_fold.c', 'wire/notice.c', 'wire/packet.c',
   'taps/capture.c', 'taps/fault.c', 'taps/wrap.c',
   'common/path.c',
   'rc/completer.c', 'rc/congestion.c', 'rc/recovery.c', 'rc/reorder.c', 'rc/requester.c',

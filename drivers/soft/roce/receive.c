@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What every packet must pass before its QP sees it. */
 #include "soft/roce/internal.h"
+#include "soft/roce/wire/notice.h"
 
 /* A packet that is not of the QP's service, or whose operation is unknown. */
 static __attribute__((cold)) void
@@ -33,7 +34,9 @@ accept_packet(struct roce_poller *poller, struct roce_packet *packet, struct roc
 		const struct roce_extension *extension =
 			roce_extensions[ROCE_EXTENSION_SLOT(packet->bth->opcode)];
 
-		if (extension)
+		if (unlikely(packet->bth->opcode == ROCE_NOTICE))
+			roce_on_notice(poller, packet);
+		else if (extension)
 			extension->receive(poller, packet);
 		else
 			roce_drop(soft, ROCE_MALFORMED);
@@ -108,7 +111,7 @@ route(struct roce_poller *poller, struct roce_packet *packet, struct roce_frame 
 
 	if (likely(owner == (int)poller->soft.base.index || owner < 0))
 		return accept_packet(poller, packet, frame);
-	packet->returned = false;
+	packet->returned = ROCE_NOT_RETURNED;
 	roce_forward(poller, owner, packet);
 	return NULL;
 }

@@ -26,8 +26,8 @@ int roce_device_open(struct roce_link *link, const struct plv_devargs *args,
 		     struct plv_device **dev);
 
 /*
- * A link calls this, inside `receive`, when a host says that no process has its port. The packet
- * is the start of one that was sent there, by any poller; its `ip` has that host as the source.
+ * A link calls this, inside `receive`, when a packet that any poller or process of the address has
+ * sent finds no receiver. It may be cut short, and its `ip` has that receiver's host as the source.
  */
 void roce_on_port_unreachable(struct soft_poller *poller, const struct roce_packet *packet);
 

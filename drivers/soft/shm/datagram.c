@@ -101,7 +101,7 @@ return_datagram(struct shm_qp *qp, struct soft_wqe *wqe, const struct plv_gid *f
 	const uint32_t length = RTE_MIN(wqe->length, sizeof(start));
 
 	if (soft_wqe_gather(&qp->soft, wqe, 0, start, length))
-		soft_return_datagram(&qp->soft, from, start, length);
+		soft_return_datagram(&qp->soft, from, start, length, PLV_WC_RETURNED);
 	return soft_qp_can_receive(&qp->soft);
 }
 

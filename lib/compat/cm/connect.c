@@ -111,9 +111,9 @@ find_localhost(const struct id *id, struct plv_cm_addr *peer)
 {
 	const struct adapter *adapter = id->manager->adapter;
 
-	if (!plv_gid_is_loopback(&peer->ip))
+	if (!plv_gid_is_loopback(&peer->ip) || adapter->is_the_host)
 		peer->ip = adapter->address;
-	if (!plv_gid_is_loopback(&adapter->address) ||
+	if (!plv_gid_is_loopback(&adapter->address) || adapter->is_the_host ||
 	    localhost_find(adapter, id->rdma.ps, peer->port, &peer->ip))
 		return;
 	/* A server that has stopped listening may start again: see grace.c. */

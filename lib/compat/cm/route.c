@@ -13,13 +13,11 @@
 
 static const struct plv_gid any_v6, any_v4 = { { [10] = 0xff, 0xff } };
 static const struct plv_gid localhost_v6 = { { [15] = 1 } };
-static const struct plv_gid localhost_v4 = { { [10] = 0xff, 0xff, 127, 0, 0, 1 } };
 
 bool
 is_localhost(const struct plv_gid *ip)
 {
-	return plv_gid_is_any(ip) || plv_gid_equal(ip, &localhost_v4) ||
-	       plv_gid_equal(ip, &localhost_v6);
+	return plv_gid_is_any(ip) || plv_gid_is_localhost(ip);
 }
 
 int
@@ -99,7 +97,7 @@ static bool
 answers_at(const struct adapter *adapter, const struct plv_gid *bound)
 {
 	return plv_gid_is_any(bound) || plv_gid_equal(bound, &adapter->address) ||
-	       !is_localhost(bound) || localhost_covers(adapter);
+	       !is_localhost(bound) || localhost_covers(adapter) || adapter->is_the_host;
 }
 
 int
@@ -110,7 +108,7 @@ take_port(struct id *id, const struct plv_cm_addr *asked)
 
 	/* As in the kernel. libfabric binds to 127.0.0.1 just to learn whether there is a device.
 	 */
-	if (is_localhost(&local.ip))
+	if (is_localhost(&local.ip) && !id->manager->adapter->is_the_host)
 		local.ip = any_v6;
 	LOCKED(&id->manager->lock);
 	if (grace_pass_port(id, &local))

@@ -3,15 +3,26 @@
 #include "compat/verbs/objects.h"
 
 #define LID_IN_GID 14
+#define FIRST_MULTICAST_LID 0xc000
 #define LONGEST_HOP_LIMIT 255
 
 /* Programs written for InfiniBand exchange only LIDs. In 127.0/16 a LID is the address's end. */
-uint16_t
+static uint16_t
 lid_of(const struct plv_gid *gid)
 {
 	if (!plv_gid_is_loopback(gid) || gid->raw[PLV_GID_IPV4_OFFSET + 1])
 		return 0;
 	return gid->raw[LID_IN_GID] << 8 | gid->raw[LID_IN_GID + 1];
+}
+
+/* On the host's own address, a LID names only this host. */
+uint16_t
+own_lid(const struct adapter *adapter)
+{
+	const uint8_t *end = adapter->address.raw + LID_IN_GID;
+
+	return adapter->is_the_host ? ((end[0] << 8 | end[1]) % FIRST_MULTICAST_LID ?: 1)
+				    : lid_of(&adapter->address);
 }
 
 int
@@ -26,6 +37,8 @@ av_from_ibv(const struct adapter *adapter, const struct ibv_ah_attr *attr, struc
 		av->hop_limit = attr->grh.hop_limit;
 		return 0;
 	}
+	if (attr->dlid && attr->dlid == own_lid(adapter))
+		return 0;
 	if (!attr->dlid || !lid_of(&adapter->address))
 		return refuse(EINVAL,
 			      "the address has no GID: tell the program to use GID index 0");

@@ -152,7 +152,7 @@ int query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr
 enum ibv_mtu mtu_code(uint32_t bytes);
 
 /* address.c */
-uint16_t lid_of(const struct plv_gid *gid);
+uint16_t own_lid(const struct adapter *adapter);
 int av_from_ibv(const struct adapter *adapter, const struct ibv_ah_attr *attr, struct plv_av *av);
 struct ibv_ah_attr av_to_ibv(const struct plv_av *av);
 

@@ -117,7 +117,7 @@ query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *at
 				  (adapter_can(adapter, PLV_CAP_GSI) ? IBV_PORT_CM_SUP : 0),
 		.max_msg_sz = adapter->info.max_message_size,
 		.pkey_tbl_len = port.pkey_count,
-		.lid = lid_of(&adapter->address),
+		.lid = own_lid(adapter),
 		.max_vl_num = 1,
 		.active_width = WIDTH_1X,
 		.active_speed = SPEED_25_GBIT,

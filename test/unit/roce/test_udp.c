@@ -105,11 +105,48 @@ TEST(address_with_several_pollers_is_still_refused_to_another_process)
 	ok(plv_device_close(dev));
 }
 
+/* Children of fork() take all the pollers that an address can have. */
+TEST(shared_address_refuses_a_poller_beyond_its_limit)
+{
+	const char *const name = "udp,ip=127.0.79.2";
+	struct plv_device *dev;
+	struct plv_poller *first, *second;
+	pid_t children[5];
+	int ready[2];
+
+	ok(plv_device_open(name, &dev) ?: plv_poller_create(dev, NULL, &first) ?: pipe(ready));
+	for (size_t i = 0; i < RTE_DIM(children); i++) {
+		children[i] = fork();
+		if (children[i])
+			continue;
+
+		const struct plv_poller_attr attr = { .size = sizeof(attr),
+						      .flags = PLV_POLLER_F_NO_THREAD };
+		int err = plv_device_open(name, &dev);
+
+		for (int n = i ? 0 : 1; n < 50 && !err; n++)
+			err = plv_poller_create(dev, &attr, &second);
+		if (write(ready[1], &err, sizeof(err)) > 0)
+			sleep(60);
+		_exit(1);
+	}
+	for (int i = 0, err = -1; i < (int)RTE_DIM(children); i++)
+		assert_true(read(ready[0], &err, sizeof(err)) > 0 && !err);
+	assert_int_equal(plv_poller_create(dev, NULL, &second), -ENOSPC);
+	assert_non_null(strstr(plv_last_error(), "250 pollers"));
+	for (size_t i = 0; i < RTE_DIM(children); i++)
+		ok(kill(children[i], SIGKILL) ?: waitpid(children[i], NULL, 0) < 0);
+	ok(plv_poller_create(dev, NULL, &second));
+	ok(plv_poller_destroy(second) ?: plv_poller_destroy(first) ?: plv_device_close(dev));
+}
+
 TEST(bad_options_are_refused_with_their_cause)
 {
 	static const char *const cases[][2] = {
 		{ "udp,ip=0.0.0.0", "no network interface" },
 		{ "udp,ip=::", "no network interface" },
+		{ "udp,share=on", "needs the address" },
+		{ "udp,ip=127.0.0.1,share=maybe", "share" },
 		{ "udp,pkeys=8000", "not valid" },
 		{ "udp,pkeys=1ffff", "hexadecimal" },
 		{ "udp,pkeys=ffff:blue", "hexadecimal" },
@@ -257,6 +294,7 @@ main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(each_opening_without_an_address_claims_another),
 		cmocka_unit_test(address_with_several_pollers_is_still_refused_to_another_process),
+		cmocka_unit_test(shared_address_refuses_a_poller_beyond_its_limit),
 		cmocka_unit_test(bad_options_are_refused_with_their_cause),
 		cmocka_unit_test(peer_of_the_other_ip_version_is_refused),
 		cmocka_unit_test(each_poller_gets_its_packets_while_the_others_are_idle),

@@ -42,6 +42,12 @@ wrap_steer_gsi(struct roce_link *link, uint32_t poller_index)
 	link_below(link)->ops->steer_gsi(link_below(link), poller_index);
 }
 
+static void
+wrap_relay(struct roce_link *link, const struct roce_packet *returned)
+{
+	link_below(link)->ops->relay(link_below(link), returned);
+}
+
 int
 wrap_queue_open(struct roce_link *link, struct soft_poller *poller, size_t size,
 		struct roce_queue **queue)
@@ -119,6 +125,7 @@ wrap_link_init(struct wrap_link *wrap, struct roce_link **link)
 		.refresh = below->refresh ? wrap_refresh : NULL,
 		.set_mtu = below->set_mtu ? wrap_set_mtu : NULL,
 		.steer_gsi = below->steer_gsi ? wrap_steer_gsi : NULL,
+		.relay = below->relay ? wrap_relay : NULL,
 		.queue_close = wrap_queue_close,
 		.begin = wrap_begin,
 		.commit = wrap_commit,

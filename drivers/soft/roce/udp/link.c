@@ -2,135 +2,59 @@
 /* Claiming an address, and a socket on it for each poller. */
 #include <ifaddrs.h>
 #include <net/if.h>
-#include <netinet/udp.h>
 #include <stdio.h>
+#include <strings.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <linux/filter.h>
-
-#include "base/fork.h"
-#include "soft/roce/udp/socket.h"
+#include "soft/roce/udp/group.h"
+#include "soft/roce/udp/queue.h"
 #include "verbs/driver_list.h"
-#include "verbs/gid.h"
 
 #define LOOPBACK_ATTEMPTS 4096
-#define WANTED_BUFFER (4 << 20)	  /* the kernel grants up to net.core.rmem_max */
-#define SHORT_DATAGRAM_COST 1024u /* what it charges that buffer for one */
+#define SHORT_DATAGRAM_COST 1024u /* what the kernel charges a socket's buffer for one */
 #define MAX_BYTES_IN_FLIGHT (1u << 20)
 
 static int
-configure(int fd, int family)
-{
-	static const struct {
-		int family, level, name, value;
-	} options[] = {
-		{ 0, SOL_SOCKET, SO_RCVBUF, WANTED_BUFFER },
-		{ 0, SOL_SOCKET, SO_SNDBUF, WANTED_BUFFER },
-		{ 0, SOL_UDP, UDP_GRO, 1 },
-		/* Unconnected and with DF, the identification is known before the ICRC is. */
-		{ AF_INET, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO },
-		{ AF_INET, SOL_IP, IP_TOS, UDP_USUAL_CLASS },
-		{ AF_INET, SOL_IP, IP_TTL, UDP_USUAL_HOP_LIMIT },
-		{ AF_INET, SOL_IP, IP_RECVTOS, 1 },
-		{ AF_INET, SOL_IP, IP_RECVTTL, 1 },
-		{ AF_INET, SOL_IP, IP_RECVERR, 1 },
-		{ AF_INET6, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO },
-		{ AF_INET6, SOL_IPV6, IPV6_TCLASS, UDP_USUAL_CLASS },
-		{ AF_INET6, SOL_IPV6, IPV6_UNICAST_HOPS, UDP_USUAL_HOP_LIMIT },
-		{ AF_INET6, SOL_IPV6, IPV6_RECVTCLASS, 1 },
-		{ AF_INET6, SOL_IPV6, IPV6_RECVHOPLIMIT, 1 },
-		{ AF_INET6, SOL_IPV6, IPV6_RECVERR, 1 },
-		/* Other implementations send no UDP checksum. */
-		{ AF_INET6, SOL_UDP, UDP_NO_CHECK6_RX, 1 },
-	};
-
-	for (size_t i = 0; i < RTE_DIM(options); i++)
-		if ((!options[i].family || options[i].family == family) &&
-		    setsockopt(fd, options[i].level, options[i].name, &options[i].value,
-			       sizeof(int)) < 0)
-			return plv_fail_errno("cannot set option %d at level %d of a UDP socket",
-					      options[i].name, options[i].level);
-	return 0;
-}
-
-static int
-share_port(int fd, int shared)
-{
-	if (setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &shared, sizeof(shared)) < 0)
-		return plv_fail_errno("cannot share a UDP port between pollers");
-	return 0;
-}
-
-static int
-bind_socket(const struct udp_link *link, int fd)
-{
-	union udp_address address;
-	socklen_t size = udp_address_of(link, &link->base.gid, &address);
-	char text[PLV_GID_TEXT_SIZE];
-
-	plv_gid_format(&link->base.gid, text);
-	if (bind(fd, &address.any, size) == 0)
-		return 0;
-	if (errno == EADDRINUSE)
-		return plv_fail(EADDRINUSE,
-				"UDP port %d of %s belongs to another process or to the kernel's "
-				"soft-RoCE: choose another address",
-				ROCE_UDP_PORT, text);
-	return plv_fail_errno("cannot bind UDP port %d of %s", ROCE_UDP_PORT, text);
-}
-
-/* The first socket binds without sharing, so that it fails if another process has the address. */
-static int
 add_socket(struct udp_link *link)
 {
-	int family = link->is_ipv4 ? AF_INET : AF_INET6;
-	int fd = plv_withhold(socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+	const uint32_t index = link->socket_count;
+	const int fd = udp_socket_new(link);
 
 	if (fd < 0)
-		return plv_fail_errno("cannot make a UDP socket");
+		return fd;
+	link->sockets[index] = fd;
 
-	int err = configure(fd, family);
+	const int err = link->group ? udp_slot_take(link->group, index)
+				    : udp_socket_bind(link, fd, index ? link->sockets[0] : -1);
 
-	if (!err && link->socket_count)
-		err = share_port(link->sockets[0], true) ?: share_port(fd, true);
-	err = err ?: bind_socket(link, fd);
-	if (err)
+	/* In a group the count rises under its lock, and an error may follow that. */
+	if (!err && !link->group)
+		link->socket_count++;
+	if (link->socket_count == index)
 		plv_close_withheld(fd);
-	else
-		link->sockets[link->socket_count++] = fd;
 	return err;
 }
 
-/* Have the kernel choose each packet's socket by the QP number in its BTH. */
-static int
-steer(const struct udp_link *link)
-{
-	struct sock_filter code[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct roce_bth, qpn)),
-		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, ROCE_QPN_MASK),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PLV_GSI_QPN, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, link->gsi_poller),
-		BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, ROCE_QPN_POLLER_SHIFT),
-		BPF_STMT(BPF_RET | BPF_A, 0),
-	};
-	struct sock_fprog program = { .len = RTE_DIM(code), .filter = code };
-
-	if (link->socket_count > 1 &&
-	    setsockopt(link->sockets[0], SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program,
-		       sizeof(program)) < 0)
-		return plv_fail_errno("cannot steer packets to their pollers");
-	return 0;
-}
-
-/* If this fails, another poller passes QP1's packets on. */
+/* If this fails, another poller passes QP1's packets on. A listener tries again. */
 static void
 steer_gsi(struct roce_link *base, uint32_t poller_index)
 {
 	struct udp_link *link = (struct udp_link *)base;
+	struct udp_group *group = link->group;
 
-	link->gsi_poller = poller_index;
-	steer(link);
+	if (!group) {
+		link->gsi_poller = poller_index;
+		udp_steer(link);
+		return;
+	}
+	if (poller_index != ROCE_NO_POLLER)
+		group->address.gsi_process = group->slots[poller_index];
+	group->table->slots[group->address.gsi_process].has_gsi = poller_index != ROCE_NO_POLLER;
+	if (udp_group_lock(group, UDP_GROUP_WAIT_NS) == 0) {
+		udp_steer(link);
+		udp_group_unlock(group);
+	}
 }
 
 static int
@@ -140,7 +64,9 @@ open_queue(struct roce_link *base, struct soft_poller *poller, struct roce_queue
 	uint32_t index = poller->base.index;
 	int err = index == link->socket_count ? add_socket(link) : 0;
 
-	return err ?: steer(link) ?: udp_queue_open(link, poller, link->sockets[index], queue);
+	if (!err && !link->group)
+		err = udp_steer(link);
+	return err ?: udp_queue_open(link, poller, link->sockets[index], queue);
 }
 
 static void
@@ -148,8 +74,13 @@ close_link(struct roce_link *base)
 {
 	struct udp_link *link = (struct udp_link *)base;
 
+	if (link->group)
+		udp_service_close(link->group);
 	for (uint32_t i = 0; i < link->socket_count; i++)
 		plv_close_withheld(link->sockets[i]);
+	if (link->group)
+		udp_group_leave(link->group);
+	free(link->group);
 	free(link);
 }
 
@@ -169,6 +100,7 @@ static const struct roce_link_ops udp_ops = {
 	.close = close_link,
 	.set_mtu = set_mtu,
 	.steer_gsi = steer_gsi,
+	.relay = udp_relay,
 	.queue_open = open_queue,
 	.queue_close = udp_queue_close,
 	.begin = udp_begin,
@@ -176,6 +108,7 @@ static const struct roce_link_ops udp_ops = {
 	.flush = udp_flush,
 	.receive = udp_receive,
 	.prepare_sleep = udp_prepare_sleep,
+	.wake = udp_wake,
 };
 
 static bool
@@ -215,11 +148,93 @@ find_interface(struct udp_link *link, char name[IFNAMSIZ])
 				plv_gid_format(gid, text));
 }
 
+/* The source that the default route would give a packet for `beyond`. Nothing is sent. */
+static bool
+find_routed_source(const char *beyond, struct plv_gid *source)
+{
+	union udp_address address;
+	struct plv_gid gid;
+
+	plv_gid_parse(beyond, &gid);
+
+	const socklen_t size = plv_gid_to_socket(&gid, ROCE_UDP_PORT, &address);
+	const int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	const bool found = fd >= 0 && !connect(fd, &address.any, size) &&
+			   !getsockname(fd, &address.any, &(socklen_t){ sizeof(address) });
+
+	if (found)
+		*source = plv_gid_of_socket(&address, &(uint16_t){ 0 });
+	close(fd);
+	return found && !plv_gid_is_any(source) && !plv_gid_is_loopback(source);
+}
+
+static bool
+find_first_address(int family, struct plv_gid *found)
+{
+	struct ifaddrs *all, *entry;
+
+	if (getifaddrs(&all) < 0)
+		return false;
+	for (entry = all; entry; entry = entry->ifa_next) {
+		const union udp_address *address = (const union udp_address *)entry->ifa_addr;
+
+		if (address && address->any.sa_family == family &&
+		    (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP &&
+		    (family == AF_INET || !address->v6.sin6_scope_id)) {
+			*found = plv_gid_of_socket(address, &(uint16_t){ 0 });
+			break;
+		}
+	}
+	freeifaddrs(all);
+	return entry;
+}
+
+/* The host's own address. The one that a route is asked for is reserved for documentation. */
+static struct plv_gid
+automatic_address(void)
+{
+	struct plv_gid gid;
+
+	return find_routed_source("203.0.113.255", &gid) || find_first_address(AF_INET, &gid) ||
+			       find_first_address(AF_INET6, &gid)
+		       ? gid
+		       : plv_gid_loopback(0);
+}
+
+static void
+name_link(struct udp_link *link, bool is_automatic)
+{
+	char text[PLV_GID_TEXT_SIZE];
+
+	snprintf(link->base.name, sizeof(link->base.name), "udp,ip=%s",
+		 is_automatic ? "auto" : plv_gid_format(&link->base.gid, text));
+}
+
+static int
+share(struct udp_link *link, bool is_on_demand)
+{
+	struct udp_group *group = link->group = plv_zalloc(sizeof(*group));
+
+	if (!group)
+		return plv_fail(ENOMEM, "out of memory");
+	group->link = link;
+	group->address.is_on_demand = is_on_demand;
+	group->epoll_fd = group->stop_signal = -1;
+	memset(group->adopted, -1, sizeof(group->adopted));
+	udp_ports_init(group);
+	link->is_online = false;
+
+	const int err = udp_group_enter(group) ?: udp_service_open(group) ?: add_socket(link);
+
+	return err || is_on_demand ? err : group->address.go_online(&group->address);
+}
+
 static int
 claim_loopback(struct udp_link *link)
 {
 	for (uint32_t attempt = 0; attempt < LOOPBACK_ATTEMPTS; attempt++) {
 		link->base.gid = plv_gid_loopback(attempt);
+		name_link(link, false);
 
 		int err = add_socket(link);
 
@@ -236,14 +251,12 @@ static int
 describe(struct udp_link *link, struct ifreq *interface)
 {
 	struct roce_link *base = &link->base;
-	char text[PLV_GID_TEXT_SIZE];
 	uint32_t buffer;
 	socklen_t size = sizeof(buffer);
 
 	if (ioctl(link->sockets[0], SIOCGIFMTU, interface) < 0 ||
 	    getsockopt(link->sockets[0], SOL_SOCKET, SO_RCVBUF, &buffer, &size) < 0)
 		return plv_fail_errno("cannot query %s", interface->ifr_name);
-	snprintf(base->name, sizeof(base->name), "udp,ip=%s", plv_gid_format(&base->gid, text));
 	base->link_mtu = link->interface_mtu = RTE_MIN(interface->ifr_mtu, UINT16_MAX);
 	base->max_queues = SOFT_MAX_POLLERS;
 	base->buffer_packets = buffer / SHORT_DATAGRAM_COST;
@@ -256,20 +269,30 @@ describe(struct udp_link *link, struct ifreq *interface)
 static int
 claim(struct udp_link *link, const struct plv_devargs *args)
 {
+	const char *ip = plv_devargs_get(args, "ip");
+	const bool is_automatic = ip && strcasecmp(ip, "auto") == 0;
 	struct ifreq interface = { 0 };
+	bool is_shared = ip;
 
-	link->base.gid = plv_gid_loopback(0);
+	link->base.gid = is_automatic ? automatic_address() : plv_gid_loopback(0);
+	if ((!is_automatic && plv_devargs_gid(args, "ip", &link->base.gid) < 0) ||
+	    plv_devargs_switch(args, "share", &is_shared) < 0)
+		return -EINVAL;
+	if (is_shared && !ip)
+		return plv_fail(EINVAL, "share=on needs the address to share: ip=ADDR, or ip=auto");
 
-	int chosen = plv_devargs_gid(args, "ip", &link->base.gid);
-	int err = chosen < 0 ? chosen : find_interface(link, interface.ifr_name);
+	int err = find_interface(link, interface.ifr_name);
 
 	if (err)
 		return err;
+	name_link(link, is_automatic);
+	link->is_online = true;
 	link->is_ipv4 = plv_gid_is_ipv4(&link->base.gid);
 	link->interface = if_nametoindex(interface.ifr_name);
 	if (!link->interface)
 		return plv_fail_errno("cannot query %s", interface.ifr_name);
-	return (chosen ? add_socket(link) : claim_loopback(link)) ?: describe(link, &interface);
+	err = is_shared ? share(link, is_automatic) : ip ? add_socket(link) : claim_loopback(link);
+	return err ?: describe(link, &interface);
 }
 
 static int
@@ -287,8 +310,14 @@ open_udp(const struct plv_devargs *args, struct plv_device **dev)
 		close_link(&link->base);
 		return err;
 	}
-	return roce_device_open(&link->base, args, dev);
+
+	struct udp_group *group = link->group;
+
+	err = roce_device_open(&link->base, args, dev);
+	if (!err && group)
+		(*dev)->shared_address = &group->address;
+	return err;
 }
 
-static const char *const keys[] = { "ip", ROCE_COMMON_KEYS, NULL };
+static const char *const keys[] = { "ip", "share", ROCE_COMMON_KEYS, NULL };
 PLV_DRIVER(udp, .keys = keys, .open = open_udp);

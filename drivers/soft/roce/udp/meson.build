@@ -1,2 +1,3 @@
 # SPDX-License-Identifier: BSD-3-Clause
-sources += files('link.c', 'neighbour.c', 'queue.c')
+sources += files('group.c', 'link.c', 'local.c', 'neighbour.c', 'queue.c', 'service.c', 'socket.c',
+  'steer.c')

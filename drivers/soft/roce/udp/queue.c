@@ -6,13 +6,14 @@
  * The system calls bypass libc's wrappers. Those are cancellation points, and a thread that ended
  * there would leave the poller locked; they also cost more once a process has a second thread.
  */
+#include "soft/roce/udp/queue.h"
+
 #include <netinet/udp.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <linux/errqueue.h>
-
+#include "soft/roce/udp/local.h"
 #include "soft/roce/udp/neighbour.h"
 #include "verbs/gid.h"
 
@@ -23,11 +24,11 @@
 #define RX_BATCHES 8
 #define RX_BATCH_BYTES 65536
 #define POLLS_WHILE_WATCHED 1024
+#define LOCAL_BURSTS_PER_CALL 4
 #define SEND_TRIES 3
 #define ERRORS_PER_POLL 16
 #define UNREAD_ERRORS 32 /* beyond these they are dropped, as they take room from packets */
 #define BATCH_COST 1024	 /* that the kernel charges the socket, beside the bytes */
-#define QUOTED_BYTES 512 /* of a packet, by an ICMP error */
 
 /* Room for a segment size, a traffic class and a hop limit. */
 union control {
@@ -46,6 +47,7 @@ struct destination {
 struct route {
 	uint8_t ip[ROCE_IPV6_HEADERS];
 	struct destination to;
+	bool is_local; /* to a process of the same address */
 };
 static_assert(sizeof(struct route) <= sizeof(((struct roce_path *)NULL)->cache), "it must fit");
 
@@ -58,9 +60,11 @@ struct batch {
 struct udp_queue {
 	struct roce_queue base;
 	int fd;
-	bool has_errors;  /* a call has failed, so the error queue may hold something */
+	struct udp_local *local; /* NULL unless processes share the address */
+	bool has_errors;	 /* a call has failed, so the error queue may hold something */
 	uint32_t watched; /* polls left before the socket leaves the epoll set; 0 when it is out */
 
+	uint32_t local_bursts;
 	uint32_t failed_sends; /* since the error queue was last empty */
 	struct udp_neighbours neighbours;
 
@@ -101,6 +105,7 @@ void
 udp_queue_close(struct roce_queue *base)
 {
 	udp_neighbours_fini(&((struct udp_queue *)base)->neighbours);
+	udp_local_close(((struct udp_queue *)base)->local);
 	free(base);
 }
 
@@ -126,7 +131,9 @@ udp_queue_open(struct udp_link *link, struct soft_poller *poller, int fd,
 		reset_rx(queue, i);
 	}
 
-	const int err = udp_neighbours_init(&queue->neighbours, link, fd);
+	const int err = udp_neighbours_init(&queue->neighbours, link, fd)
+				?: link->group ? udp_local_open(link->group, poller, &queue->local)
+					       : 0;
 
 	if (err)
 		udp_queue_close(&queue->base);
@@ -267,6 +274,8 @@ udp_flush(struct roce_queue *base)
 {
 	struct udp_queue *queue = (struct udp_queue *)base;
 
+	if (queue->local)
+		udp_local_flush(queue->local);
 	if (queue->tx_count)
 		send_all(queue);
 }
@@ -283,6 +292,7 @@ find_route(const struct udp_queue *queue, struct roce_path *path)
 					  .traffic_class = path->av.traffic_class,
 					  .hop_limit = path->av.hop_limit,
 					  .poller = path->dest_qpn >> ROCE_QPN_POLLER_SHIFT };
+	route->is_local = queue->local && plv_gid_equal(&path->av.dgid, &queue->base.link->gid);
 	/* Whose QP1 it is cannot be told from here. */
 	if (path->dest_qpn == PLV_GSI_QPN)
 		route->to.poller = UINT16_MAX;
@@ -302,6 +312,8 @@ can_join(const struct udp_queue *queue, const struct destination *to, uint32_t l
 static inline enum roce_tx
 start_batch(struct udp_queue *queue, const struct plv_gid *host)
 {
+	if (unlikely(!plv_load_acquire(&link_of(queue)->is_online)))
+		return ROCE_TX_UNREACHABLE;
 	/* A long batch leaves at once, so that the peer works while the next is built. */
 	if (queue->tx_count == TX_BATCHES || queue->tx_used > MAX_BATCH / 2) {
 		send_batches(queue);
@@ -321,6 +333,10 @@ udp_begin(struct roce_queue *base, struct roce_path *path, struct roce_packet *p
 
 	if (unlikely(!*route->ip))
 		find_route(queue, path);
+	packet->ip = route->ip;
+	roce_headers_set_length(route->ip, packet->length);
+	if (route->is_local)
+		return udp_local_begin(queue->local, path->dest_qpn, packet);
 	queue->joins = queue->tx_count && can_join(queue, &route->to, packet->length);
 	if (!queue->joins) {
 		const enum roce_tx status = start_batch(queue, &route->to.gid);
@@ -328,9 +344,7 @@ udp_begin(struct roce_queue *base, struct roce_path *path, struct roce_packet *p
 		if (unlikely(status))
 			return status;
 	}
-	packet->ip = route->ip;
 	packet->data = queue->tx_bytes + queue->tx_used;
-	roce_headers_set_length(route->ip, packet->length);
 	if (link_of(queue)->is_ipv4)
 		packet->ipv4->id =
 			htobe16(queue->joins ? queue->batches[queue->tx_count - 1].segments : 0);
@@ -342,6 +356,10 @@ udp_commit(struct roce_queue *base, struct roce_path *path, const struct roce_pa
 {
 	struct udp_queue *queue = (struct udp_queue *)base;
 
+	if (((const struct route *)path->cache)->is_local) {
+		udp_local_commit(queue->local, packet);
+		return;
+	}
 	if (!queue->joins)
 		queue->batches[queue->tx_count++] =
 			(struct batch){ .to = ((const struct route *)path->cache)->to,
@@ -355,53 +373,21 @@ udp_commit(struct roce_queue *base, struct roce_path *path, const struct roce_pa
 	queue->tx_used += packet->length;
 }
 
-/* Other errors are about the path, and may pass. */
-static bool
-is_port_unreachable(struct msghdr *message)
-{
-	struct sock_extended_err error;
-
-	for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c; c = CMSG_NXTHDR(message, c)) {
-		if (c->cmsg_type != (c->cmsg_level == SOL_IP ? IP_RECVERR : IPV6_RECVERR))
-			continue;
-		memcpy(&error, CMSG_DATA(c), sizeof(error));
-		return error.ee_errno == ECONNREFUSED;
-	}
-	return false;
-}
-
 static __attribute__((cold, noinline)) void
 read_errors(struct udp_queue *queue)
 {
-	const struct roce_path to_us = { .av.dgid = queue->base.link->gid };
-	uint8_t quoted[QUOTED_BYTES], ip[ROCE_IPV6_HEADERS];
-	union udp_address host;
-	size_t controls[32];
+	struct udp_error error;
 
 	for (int i = 0; i < ERRORS_PER_POLL; i++) {
-		struct msghdr message = { .msg_name = &host,
-					  .msg_namelen = sizeof(host),
-					  .msg_iov = &(struct iovec){ quoted, sizeof(quoted) },
-					  .msg_iovlen = 1,
-					  .msg_control = controls,
-					  .msg_controllen = sizeof(controls) };
-		const long length = syscall(SYS_recvmsg, queue->fd, &message, MSG_ERRQUEUE);
+		const int result = udp_socket_read_error(link_of(queue), queue->fd, &error);
 
-		queue->has_errors = length >= 0 || errno != EAGAIN;
+		queue->has_errors = result != -EAGAIN;
 		queue->failed_sends =
 			queue->has_errors ? queue->failed_sends - !!queue->failed_sends : 0;
-		if (length < 0)
+		if (result < 0)
 			return;
-		if (!is_port_unreachable(&message))
-			continue;
-
-		const struct plv_gid source = plv_gid_of_socket(&host, &(uint16_t){ 0 });
-
-		roce_headers_build(ip, &source, &to_us);
-		roce_on_port_unreachable(
-			queue->base.poller,
-			&(struct roce_packet){
-				.ip = ip, .data = quoted, .length = length, .returned = true });
+		if (result)
+			roce_on_port_unreachable(queue->base.poller, &error.packet);
 	}
 }
 
@@ -470,6 +456,15 @@ udp_receive(struct roce_queue *base, struct roce_packet *packets)
 	bool v4 = link_of(queue)->is_ipv4;
 	unsigned int count = 0;
 
+	/* Local peers have half of a burst, so that neither kind can shut the other out. */
+	if (queue->local) {
+		const bool is_online = plv_load_acquire(&link_of(queue)->is_online);
+
+		count = udp_local_receive(queue->local, packets, ROCE_BURST >> is_online);
+		/* What has arrived need not wait for a system call, unless that goes on. */
+		if (!is_online || (count && ++queue->local_bursts % LOCAL_BURSTS_PER_CALL))
+			return count;
+	}
 	if (unlikely(queue->watched))
 		count_poll(queue);
 	if (queue->rx_next == queue->rx_count)
@@ -505,8 +500,21 @@ udp_prepare_sleep(struct roce_queue *base)
 {
 	struct udp_queue *queue = (struct udp_queue *)base;
 
+	if (queue->local && !udp_local_prepare_sleep(queue->local))
+		return false;
+	if (!plv_load_acquire(&link_of(queue)->is_online))
+		return true;
 	if (!queue->watched && plv_watch(base->poller->base.engine_fd, queue->fd) < 0)
 		return false;
 	queue->watched = POLLS_WHILE_WATCHED;
 	return !queue->has_errors && !queue->tx_count && queue->rx_next == queue->rx_count;
+}
+
+void
+udp_wake(struct roce_queue *base)
+{
+	struct udp_queue *queue = (struct udp_queue *)base;
+
+	if (queue->local)
+		udp_local_wake(queue->local);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Shared by the udp link's control path, link.c, and its data path, queue.c. */
+/* The udp link, and its sockets. */
 #ifndef PLV_ROCE_UDP_SOCKET_H
 #define PLV_ROCE_UDP_SOCKET_H
 
@@ -27,6 +27,9 @@ struct udp_link {
 	int sockets[SOFT_MAX_POLLERS];
 	uint32_t socket_count;
 	uint32_t gsi_poller;
+	struct udp_group *group; /* NULL unless processes share the address */
+	/* The sockets are bound. Until then they only keep their descriptors' numbers. */
+	_Atomic bool is_online;
 };
 
 /* Port 4791 of `gid`. Returns the address's size. */
@@ -40,14 +43,21 @@ udp_address_of(const struct udp_link *link, const struct plv_gid *gid, union udp
 	return size;
 }
 
-int udp_queue_open(struct udp_link *link, struct soft_poller *poller, int fd,
-		   struct roce_queue **queue);
-void udp_queue_close(struct roce_queue *queue);
-enum roce_tx udp_begin(struct roce_queue *queue, struct roce_path *path,
-		       struct roce_packet *packet);
-void udp_commit(struct roce_queue *queue, struct roce_path *path, const struct roce_packet *packet);
-void udp_flush(struct roce_queue *queue);
-unsigned int udp_receive(struct roce_queue *queue, struct roce_packet *packets);
-bool udp_prepare_sleep(struct roce_queue *queue);
+/* An unbound socket for the link's family, or a negative errno. */
+int udp_socket_new(const struct udp_link *link);
+/*
+ * Bind it beside the address's `first` socket, which may be itself. With -1 it binds without
+ * sharing, and so fails if somebody else has the address.
+ */
+int udp_socket_bind(const struct udp_link *link, int fd, int first);
+
+struct udp_error {
+	struct roce_packet packet;
+	uint8_t ip[ROCE_IPV6_HEADERS];
+	uint8_t quoted[512];
+};
+
+/* Take one from the error queue: 1 for a returned packet, 0 for another, or a negative errno. */
+int udp_socket_read_error(const struct udp_link *link, int fd, struct udp_error *error);
 
 #endif

@@ -15,8 +15,9 @@
 
 #define ROCE_BURST 64 /* the most that one `receive` returns */
 
-/* A QP that the device numbered belongs to the poller whose index is its number >> this. */
-#define ROCE_QPN_POLLER_SHIFT 16
+/* A QP that the device numbered belongs to the poller whose qpn_prefix is its number >> this. */
+#define ROCE_QPN_POLLER_SHIFT PLV_QPN_PROCESS_SHIFT
+#define ROCE_NO_POLLER UINT32_MAX
 
 /* A link's own counters start at ROCE_LINK_COUNTERS, and the extensions' follow those. */
 enum roce_counter {
@@ -66,8 +67,10 @@ struct roce_link_ops {
 	void (*refresh)(struct roce_link *link, struct plv_port_info *port);
 	/* Optional. The transport has checked that a path MTU fits, and refreshes afterwards. */
 	int (*set_mtu)(struct roce_link *link, uint32_t link_mtu);
-	/* Optional: QP1 now belongs to the poller of this index. */
+	/* Optional: QP1 now belongs to the poller of this index, or to ROCE_NO_POLLER. */
 	void (*steer_gsi)(struct roce_link *link, uint32_t poller_index);
+	/* Optional, on the data path: tell the address's other processes of a returned packet. */
+	void (*relay)(struct roce_link *link, const struct roce_packet *returned);
 
 	/*
 	 * Make the poller's queue, with all its public fields set, and plv_watch()

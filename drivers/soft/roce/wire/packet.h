@@ -38,6 +38,13 @@ struct ROCE_LAYOUT roce_ipv6 {
 #define ROCE_IPV6_HEADERS ((uint32_t)sizeof(struct roce_ipv6))
 static_assert(ROCE_IPV4_HEADERS == 28 && ROCE_IPV6_HEADERS == 48, "RFC 791, 8200 and 768");
 
+/* Why a packet that was sent has come back. */
+enum roce_return {
+	ROCE_NOT_RETURNED,
+	ROCE_HOST_HAS_GONE,    /* no process has the address */
+	ROCE_PROCESS_HAS_GONE, /* the one that it was for; others share the address */
+};
+
 struct roce_packet {
 	/*
 	 * The IP and UDP headers as they are on the wire, for the ICRC covers them:
@@ -52,10 +59,10 @@ struct roce_packet {
 		uint8_t *data;
 		struct roce_bth *bth;
 	};
-	uint16_t length; /* BTH to ICRC, by the UDP length; any value may be received */
-	uint8_t sl;	 /* received: the VLAN priority */
-	bool id_unknown; /* received: the IPv4 identification is only a guess */
-	bool returned;	 /* see roce_on_port_unreachable() */
+	uint16_t length;  /* BTH to ICRC, by the UDP length; any value may be received */
+	uint8_t sl;	  /* received: the VLAN priority */
+	bool id_unknown;  /* received: the IPv4 identification is only a guess */
+	uint8_t returned; /* enum roce_return */
 };
 
 /* Where packets go. The transport keeps one for each QP, and changes it only as a whole. */

@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Making a socket on port 4791, and reading its errors. */
+#include "soft/roce/udp/socket.h"
+
+#include <netinet/udp.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <linux/errqueue.h>
+
+#define WANTED_BUFFER (4 << 20) /* the kernel grants up to net.core.rmem_max */
+
+static int
+configure(int fd, int family)
+{
+	static const struct {
+		int family, level, name, value;
+	} options[] = {
+		{ 0, SOL_SOCKET, SO_RCVBUF, WANTED_BUFFER },
+		{ 0, SOL_SOCKET, SO_SNDBUF, WANTED_BUFFER },
+		{ 0, SOL_UDP, UDP_GRO, 1 },
+		/* Unconnected and with DF, the identification is known before the ICRC is. */
+		{ AF_INET, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO },
+		{ AF_INET, SOL_IP, IP_TOS, UDP_USUAL_CLASS },
+		{ AF_INET, SOL_IP, IP_TTL, UDP_USUAL_HOP_LIMIT },
+		{ AF_INET, SOL_IP, IP_RECVTOS, 1 },
+		{ AF_INET, SOL_IP, IP_RECVTTL, 1 },
+		{ AF_INET, SOL_IP, IP_RECVERR, 1 },
+		{ AF_INET6, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO },
+		{ AF_INET6, SOL_IPV6, IPV6_TCLASS, UDP_USUAL_CLASS },
+		{ AF_INET6, SOL_IPV6, IPV6_UNICAST_HOPS, UDP_USUAL_HOP_LIMIT },
+		{ AF_INET6, SOL_IPV6, IPV6_RECVTCLASS, 1 },
+		{ AF_INET6, SOL_IPV6, IPV6_RECVHOPLIMIT, 1 },
+		{ AF_INET6, SOL_IPV6, IPV6_RECVERR, 1 },
+		/* Other implementations send no UDP checksum. */
+		{ AF_INET6, SOL_UDP, UDP_NO_CHECK6_RX, 1 },
+	};
+
+	for (size_t i = 0; i < RTE_DIM(options); i++)
+		if ((!options[i].family || options[i].family == family) &&
+		    setsockopt(fd, options[i].level, options[i].name, &options[i].value,
+			       sizeof(int)) < 0)
+			return plv_fail_errno("cannot set option %d at level %d of a UDP socket",
+					      options[i].name, options[i].level);
+	return 0;
+}
+
+int
+udp_socket_new(const struct udp_link *link)
+{
+	const int family = link->is_ipv4 ? AF_INET : AF_INET6;
+	const int fd = plv_withhold(socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+
+	if (fd < 0)
+		return plv_fail_errno("cannot make a UDP socket");
+
+	const int err = configure(fd, family);
+
+	if (err)
+		plv_close_withheld(fd);
+	return err ?: fd;
+}
+
+static int
+share_port(int fd)
+{
+	if (setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &(int){ 1 }, sizeof(int)) < 0)
+		return plv_fail_errno("cannot share a UDP port between pollers");
+	return 0;
+}
+
+int
+udp_socket_bind(const struct udp_link *link, int fd, int first)
+{
+	union udp_address address;
+	const socklen_t size = udp_address_of(link, &link->base.gid, &address);
+	const int err = first < 0 ? 0 : share_port(first) ?: share_port(fd);
+	char text[PLV_GID_TEXT_SIZE];
+
+	plv_gid_format(&link->base.gid, text);
+	if (err || bind(fd, &address.any, size) == 0)
+		return err;
+	if (errno == EADDRINUSE)
+		return plv_fail(EADDRINUSE,
+				"UDP port %d of %s belongs to another process that does not share "
+				"it, or to the kernel's soft-RoCE: choose another address",
+				ROCE_UDP_PORT, text);
+	return plv_fail_errno("cannot bind UDP port %d of %s", ROCE_UDP_PORT, text);
+}
+
+/* Other errors are about the path, and may pass. */
+static bool
+is_port_unreachable(struct msghdr *message)
+{
+	struct sock_extended_err error;
+
+	for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c; c = CMSG_NXTHDR(message, c)) {
+		if (c->cmsg_type != (c->cmsg_level == SOL_IP ? IP_RECVERR : IPV6_RECVERR))
+			continue;
+		memcpy(&error, CMSG_DATA(c), sizeof(error));
+		return error.ee_errno == ECONNREFUSED;
+	}
+	return false;
+}
+
+int
+udp_socket_read_error(const struct udp_link *link, int fd, struct udp_error *error)
+{
+	union udp_address host;
+	size_t controls[32];
+	struct msghdr message = { .msg_name = &host,
+				  .msg_namelen = sizeof(host),
+				  .msg_iov =
+					  &(struct iovec){ error->quoted, sizeof(error->quoted) },
+				  .msg_iovlen = 1,
+				  .msg_control = controls,
+				  .msg_controllen = sizeof(controls) };
+	const long length = syscall(SYS_recvmsg, fd, &message, MSG_ERRQUEUE);
+
+	if (length < 0 || !is_port_unreachable(&message))
+		return length < 0 ? -errno : 0;
+
+	const struct plv_gid source = plv_gid_of_socket(&host, &(uint16_t){ 0 });
+
+	roce_headers_build(error->ip, &source, &(struct roce_path){ .av.dgid = link->base.gid });
+	error->packet = (struct roce_packet){ .ip = error->ip,
+					      .data = error->quoted,
+					      .length = length,
+					      .returned = ROCE_HOST_HAS_GONE };
+	return 1;
+}
