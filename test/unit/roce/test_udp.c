@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -126,6 +127,9 @@ TEST(shared_address_refuses_a_poller_beyond_its_limit)
 
 		for (int n = i ? 0 : 1; n < 50 && !err; n++)
 			err = plv_poller_create(dev, &attr, &second);
+		if (err)
+			fprintf(stderr, "%s\n", plv_last_error());
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		if (write(ready[1], &err, sizeof(err)) > 0)
 			sleep(60);
 		_exit(1);

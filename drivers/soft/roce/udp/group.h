@@ -78,7 +78,8 @@ struct udp_group {
 	uint8_t slots[SOFT_MAX_POLLERS];
 	int doorbells[SOFT_MAX_POLLERS];
 
-	int epoll_fd, stop_signal;
+	int stop_signal;
+	int epoll_fd;		/* of those that follow */
 	int adopted[UDP_SLOTS]; /* others' sockets that this member reads; -1 for none */
 	pthread_t thread;
 	_Atomic bool has_thread;

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What some member of a group must do for the others: any will do, and none is special. */
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
@@ -16,23 +17,6 @@
 /* A dead process's slot is left alone while its peers may still be retrying, if others are free. */
 #define QUARANTINE_NS (20 * PLV_SECOND)
 #define PACKETS_AT_ONCE 64
-
-/* In the epoll set, beside the slots of adopted sockets. */
-enum source {
-	JOINER = UDP_SLOTS,
-	TICK,
-	STOP,
-};
-
-static int
-watch(const struct udp_group *group, int fd, uint32_t source)
-{
-	struct epoll_event event = { .events = EPOLLIN, .data.u32 = source };
-
-	return epoll_ctl(group->epoll_fd, EPOLL_CTL_ADD, fd, &event) < 0
-		       ? plv_fail_errno("cannot watch a descriptor of %s", group->link->base.name)
-		       : 0;
-}
 
 static void
 send_notice(const struct udp_link *link, int fd, const struct plv_gid *to, uint32_t qpn,
@@ -91,7 +75,8 @@ adopt(struct udp_group *group, uint32_t slot)
 
 	const int fd = udp_socket_of(group, slot);
 
-	if (fd < 0 || watch(group, fd, slot)) {
+	if (fd < 0 || epoll_ctl(group->epoll_fd, EPOLL_CTL_ADD, fd,
+				&(struct epoll_event){ .events = EPOLLIN, .data.u32 = slot }) < 0) {
 		plv_close_withheld(fd);
 		return;
 	}
@@ -198,29 +183,36 @@ has_lost_a_member(const struct udp_group *group)
 	return false;
 }
 
-/* False once the thread is to stop. */
+/* False once the thread is to stop. Linux limits how many nested epoll sets may have one file. */
 static bool
 serve(struct udp_group *group, int timeout_ms)
 {
+	enum {
+		STOP,
+		JOINER,
+		TICK,
+		ADOPTED
+	};
+	struct pollfd fds[] = { [STOP] = { .fd = group->stop_signal, .events = POLLIN },
+				[JOINER] = { .fd = group->fds[UDP_LISTENER], .events = POLLIN },
+				[TICK] = { .fd = group->fds[UDP_TIMER], .events = POLLIN },
+				[ADOPTED] = { .fd = group->epoll_fd, .events = POLLIN } };
 	struct epoll_event event;
 	uint64_t ticks;
 
-	if (epoll_wait(group->epoll_fd, &event, 1, timeout_ms) < 1)
-		return true;
-	if (event.data.u32 == STOP)
-		return false;
-	if (event.data.u32 == JOINER) {
+	if (poll(fds, RTE_DIM(fds), timeout_ms) < 1 || fds[STOP].revents)
+		return !fds[STOP].revents;
+	if (fds[JOINER].revents)
 		udp_group_admit(group);
+
+	const bool has_death = fds[TICK].revents && read(fds[TICK].fd, &ticks, sizeof(ticks)) > 0 &&
+			       has_lost_a_member(group);
+
+	if ((!has_death && !fds[ADOPTED].revents) || udp_group_lock(group, LOCK_WAIT_NS))
 		return true;
-	}
-	if (event.data.u32 == TICK &&
-	    (read(group->fds[UDP_TIMER], &ticks, sizeof(ticks)) < 0 || !has_lost_a_member(group)))
-		return true;
-	if (udp_group_lock(group, LOCK_WAIT_NS))
-		return true;
-	if (event.data.u32 == TICK)
+	if (has_death)
 		review(group);
-	else
+	if (epoll_wait(group->epoll_fd, &event, 1, 0) == 1)
 		answer_for(group, event.data.u32);
 	udp_group_unlock(group);
 	return true;
@@ -267,9 +259,14 @@ int
 udp_service_follow(struct udp_group *group, const struct plv_poller *poller)
 {
 	group->allows_threads |= plv_poller_allows_threads(poller);
-	return set_thread(group, group->allows_threads)
-		       ?: group->has_thread ? 0
-					    : plv_watch(poller->engine_fd, group->epoll_fd);
+
+	const int err = set_thread(group, group->allows_threads);
+
+	if (err || group->has_thread)
+		return err;
+	return plv_watch(poller->engine_fd, group->fds[UDP_LISTENER])
+		       ?: plv_watch(poller->engine_fd, group->fds[UDP_TIMER])
+		       ?: plv_watch(poller->engine_fd, group->epoll_fd);
 }
 
 /* Under the lock. The socket takes the place, and the number, of the link's unbound one. */
@@ -415,9 +412,7 @@ udp_service_open(struct udp_group *group)
 	group->stop_signal = plv_withhold(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
 	if (group->epoll_fd < 0 || group->stop_signal < 0)
 		return plv_fail_errno("cannot make the descriptors of %s", group->link->base.name);
-	return watch(group, group->stop_signal, STOP)
-		       ?: watch(group, group->fds[UDP_LISTENER], JOINER)
-		       ?: watch(group, group->fds[UDP_TIMER], TICK) ?: set_thread(group, true);
+	return set_thread(group, true);
 }
 
 void
