@@ -28,6 +28,11 @@ static const struct bit_name capabilities[] = {
 	{ PLV_CAP_DC, "dc" },
 	{ PLV_CAP_TID_RDMA, "tid_rdma" },
 	{ PLV_CAP_GENERAL_ERR, "general_err" },
+	{ PLV_CAP_MW, "mw" },
+	{ PLV_CAP_ON_DEMAND, "on_demand" },
+	{ PLV_CAP_TIMESTAMP, "timestamp" },
+	{ PLV_CAP_SRQ_RESIZE, "srq_resize" },
+	{ PLV_CAP_ALLOCATOR, "allocator" },
 	{ 0 },
 };
 

@@ -68,6 +68,13 @@ plv_ms_until(uint64_t deadline)
 	return deadline > now ? (int)((deadline - now + PLV_MS - 1) / PLV_MS) : 0;
 }
 
+/* Whether `length` bytes at `addr` lie within `size` bytes at `start`. */
+static inline bool
+plv_in_range(uint64_t addr, uint64_t length, uint64_t start, uint64_t size)
+{
+	return addr >= start && length <= size && addr - start <= size - length;
+}
+
 /* Zeroed, on cache lines of its own; released by free(). */
 static inline void *
 plv_zalloc(size_t size)

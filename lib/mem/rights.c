@@ -111,6 +111,12 @@ plv_check_rights_for_io(void *addr, size_t length, bool writable)
 	return check(addr, length, writable, 1024);
 }
 
+int
+plv_populate(void *addr, size_t length, bool writable)
+{
+	return check(addr, length, writable, SIZE_MAX / getpagesize());
+}
+
 static int
 compare_addresses(const void *left, const void *right)
 {

@@ -13,6 +13,8 @@
 int plv_check_rights(void *addr, size_t length, bool writable);
 /* The same for memory that is about to be used: quick up to 1024 pages, which it populates. */
 int plv_check_rights_for_io(void *addr, size_t length, bool writable);
+/* The same, populating all of it where the kernel can. */
+int plv_populate(void *addr, size_t length, bool writable);
 /* The same for a list of pages, none of which it populates. */
 int plv_check_pages(void *const *pages, size_t count, size_t page_size, bool writable);
 

@@ -52,15 +52,26 @@ plv_check_av(const struct plv_device *dev, const struct plv_av *av)
 int
 plv_check_access(const struct plv_device *dev, uint32_t access)
 {
-	if (access & ~(PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE))
-		return plv_fail(EINVAL, "access %#x has unknown bits", access);
+	if (access & ~(PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE | PLV_ACCESS_MW_BIND |
+		       PLV_ACCESS_ON_DEMAND))
+		return plv_fail(EINVAL, "access %#x has bits that a region cannot have", access);
 	if (access & (PLV_ACCESS_REMOTE_WRITE | PLV_ACCESS_REMOTE_ATOMIC) &&
 	    !(access & PLV_ACCESS_LOCAL_WRITE))
 		return plv_fail(EINVAL,
 				"remote write and atomic access need PLV_ACCESS_LOCAL_WRITE too");
-	if (access & PLV_ACCESS_REMOTE_ATOMIC)
-		return plv_check_capability(dev, PLV_CAP_ATOMIC, "atomics");
-	return 0;
+	return plv_check_capability(dev, access & PLV_ACCESS_REMOTE_ATOMIC ? PLV_CAP_ATOMIC : 0, "atomics")
+		?: plv_check_capability(dev, access & PLV_ACCESS_MW_BIND ? PLV_CAP_MW : 0, "memory windows")
+		?: plv_check_capability(dev, access & PLV_ACCESS_ON_DEMAND ? PLV_CAP_ON_DEMAND : 0, "on-demand paging");
+}
+
+int
+plv_check_allocator(const struct plv_device *dev, const struct plv_allocator *allocator)
+{
+	if (!allocator)
+		return 0;
+	if (!allocator->allocate || !allocator->release)
+		return plv_fail(EINVAL, "an allocator needs both of its functions");
+	return plv_check_capability(dev, PLV_CAP_ALLOCATOR, "allocators for its queues");
 }
 
 void *

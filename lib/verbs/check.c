@@ -25,8 +25,13 @@ plv_refuse_recv_sges(const struct plv_recv_wr *wr, uint32_t max_sge)
 static int
 refuse_opcode(const struct plv_qp *qp, unsigned int opcode)
 {
-	if (opcode > PLV_WR_SEND_INV)
+	if (opcode > PLV_WR_BIND_MW)
 		return plv_fail(EINVAL, "opcode %u is unknown", opcode);
+	if (opcode == PLV_WR_BIND_MW)
+		return plv_check_capability(qp->pd->dev, PLV_CAP_MW, "memory windows")
+			       ?: plv_fail(EINVAL,
+					   "QP %u cannot bind a window: that needs RC or UC",
+					   qp->num);
 	if (!plv_qp_is_reliable(qp))
 		return plv_fail(EINVAL, "opcode %u is not allowed on QP %u: it needs an RC QP",
 				opcode, qp->num);
@@ -45,14 +50,37 @@ check_registration(const struct plv_qp *qp, const struct plv_send_wr *wr)
 	if (!wr->mr->info.length)
 		return plv_fail(EINVAL,
 				"PLV_WR_REG_MR names an empty region: call plv_mr_map first");
-	if (wr->access & PLV_ACCESS_REMOTE_ATOMIC)
-		return plv_fail(EINVAL, "PLV_WR_REG_MR cannot grant atomic access");
+	if (wr->access & (PLV_ACCESS_REMOTE_ATOMIC | PLV_ACCESS_MW_BIND | PLV_ACCESS_ON_DEMAND))
+		return plv_fail(
+			EINVAL,
+			"PLV_WR_REG_MR cannot grant atomic access, windows or on-demand paging");
 
 	int err = plv_check_access(qp->pd->dev, wr->access);
 
 	if (err || !wr->mr->maybe_read_only || !(wr->access & PLV_ACCESS_LOCAL_WRITE))
 		return err;
 	return plv_check_rights_for_io(wr->mr->maybe_read_only, wr->mr->info.length, true);
+}
+
+/* What depends on the state of the window or the region is the device's to check, in its turn. */
+static int
+check_bind(const struct plv_qp *qp, const struct plv_send_wr *wr)
+{
+	if (!wr->mw || (wr->bind_length && !wr->mr))
+		return plv_fail(
+			EINVAL,
+			"PLV_WR_BIND_MW needs a window, and a region unless bind_length is 0");
+	if (wr->mw->mr.pd->dev != qp->pd->dev ||
+	    (wr->bind_length && wr->mr->pd->dev != qp->pd->dev))
+		return plv_fail(EINVAL,
+				"PLV_WR_BIND_MW names a window or region of another device");
+	if ((wr->rkey ^ wr->mw->mr.rkey) > PLV_KEY_BYTE)
+		return plv_fail(EINVAL, "%#x is not a key of the window: use plv_mw_next_key",
+				wr->rkey);
+	if (wr->access & ~(PLV_ACCESS_REMOTE | PLV_ACCESS_ZERO_BASED))
+		return plv_fail(EINVAL, "access %#x has bits that a window cannot have",
+				wr->access);
+	return 0;
 }
 
 static int
@@ -118,7 +146,9 @@ plv_check_send(const struct plv_qp *qp, const struct plv_send_wr *wr)
 		     !plv_op_in(wr->opcode, PLV_OPS_SEND | PLV_OPS_WRITE)))
 		return plv_fail(EINVAL, "only a SEND or a WRITE can be inline");
 	if (plv_op_in(wr->opcode, PLV_OPS_LOCAL))
-		return wr->opcode == PLV_WR_REG_MR ? check_registration(qp, wr) : 0;
+		return wr->opcode == PLV_WR_REG_MR    ? check_registration(qp, wr)
+		       : wr->opcode == PLV_WR_BIND_MW ? check_bind(qp, wr)
+						      : 0;
 
 	int err = plv_qp_is_connected(qp) ? 0 : check_destination(qp, wr);
 

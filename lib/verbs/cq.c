@@ -8,6 +8,16 @@
 #define DEFAULT_DEPTH 1024
 
 static int
+check_attr(const struct plv_device *dev, const struct plv_cq_attr *attr)
+{
+	if (attr->flags & ~(uint64_t)(PLV_CQ_F_TIMESTAMP | PLV_CQ_F_WALL_CLOCK))
+		return plv_fail(EINVAL, "CQ flags %#" PRIx64 " have unknown bits", attr->flags);
+	return plv_check_limit(dev, "the CQ's depth (max_cq_depth)", attr->depth, dev->info.max_cq_depth)
+		?: plv_check_capability(dev, attr->flags ? PLV_CAP_TIMESTAMP : 0, "timestamps")
+		?: plv_check_allocator(dev, attr->allocator);
+}
+
+static int
 create(struct plv_poller *poller, const struct plv_cq_attr *attr, bool detached, struct plv_cq **cq)
 {
 	struct plv_cq_attr a;
@@ -17,9 +27,7 @@ create(struct plv_poller *poller, const struct plv_cq_attr *attr, bool detached,
 	PLV_REQUIRE_OWNER(poller->dev);
 
 	struct plv_device *dev = poller->dev;
-	int err = plv_sized_in(&a, sizeof(a), attr, "plv_cq_attr")
-			  ?: plv_check_limit(dev, "the CQ's depth (max_cq_depth)", a.depth,
-					     dev->info.max_cq_depth);
+	int err = plv_sized_in(&a, sizeof(a), attr, "plv_cq_attr") ?: check_attr(dev, &a);
 
 	if (err)
 		return err;
@@ -31,6 +39,8 @@ create(struct plv_poller *poller, const struct plv_cq_attr *attr, bool detached,
 	c->poller = poller;
 	c->context = a.context;
 	c->on_fire = a.on_fire;
+	c->flags = a.flags;
+	c->allocator = a.allocator;
 	c->detached = detached;
 	c->grows = !a.depth && dev->ops->cq_resize;
 	c->depth = a.depth ?: RTE_MIN((uint32_t)DEFAULT_DEPTH, dev->info.max_cq_depth);
@@ -198,6 +208,33 @@ plv_cqs_release(const struct plv_qp_init *init)
 		LIST_REMOVE(use, link);
 		free(use);
 	}
+}
+
+static void
+count_srq_places(const struct plv_srq *srq, int64_t change)
+{
+	struct plv_cq *cq;
+
+	LIST_FOREACH(cq, &srq->pd->dev->cqs, link)
+		if (use_of(cq, srq))
+			cq->reserved += change;
+}
+
+int
+plv_cqs_follow_srq(const struct plv_srq *srq, int64_t change)
+{
+	struct plv_cq *cq;
+
+	count_srq_places(srq, change);
+	LIST_FOREACH(cq, &srq->pd->dev->cqs, link) {
+		const int err = change > 0 && use_of(cq, srq) ? make_room(cq) : 0;
+
+		if (err) {
+			count_srq_places(srq, -change);
+			return err;
+		}
+	}
+	return 0;
 }
 
 uint32_t

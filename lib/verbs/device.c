@@ -85,6 +85,19 @@ plv_port_query(struct plv_device *device, struct plv_port_info *info)
 }
 
 int
+plv_device_clock(struct plv_device *device, uint64_t *ns)
+{
+	PLV_REQUIRE(device);
+	PLV_REQUIRE(ns);
+
+	const int err = plv_check_capability(device, PLV_CAP_TIMESTAMP, "timestamps");
+
+	if (!err)
+		*ns = device->ops->clock(device);
+	return err;
+}
+
+int
 plv_port_set_mtu(struct plv_device *device, uint32_t link_mtu)
 {
 	PLV_REQUIRE(device);

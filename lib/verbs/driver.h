@@ -58,6 +58,7 @@ struct plv_ops {
 	void (*port_refresh)(struct plv_device *dev);
 	int (*set_mtu)(struct plv_device *dev, uint32_t link_mtu);
 	int (*counters)(struct plv_device *dev, struct plv_counters *counters);
+	uint64_t (*clock)(struct plv_device *dev); /* without the device's lock */
 	/* Turn what the hardware has reported into plv_raise_event() calls. */
 	void (*collect_events)(struct plv_device *dev);
 
@@ -81,6 +82,10 @@ struct plv_ops {
 	int (*mr_reg)(struct plv_mr *mr, const struct plv_mr_layout *layout);
 	int (*mr_alloc)(struct plv_mr *mr);
 	int (*mr_map)(struct plv_mr *mr, const struct plv_mr_layout *layout);
+	/* Sets mr->rkey, for a region that is a window. mr_dereg ends it. */
+	int (*mw_create)(struct plv_mr *mr);
+	/* The region or window that has this key, but for PLV_KEY_BYTE; or NULL. */
+	struct plv_mr *(*mr_find)(struct plv_device *dev, uint32_t key);
 	/* A destroying operation that fails leaves the object alive, to be tried again. */
 	int (*mr_dereg)(struct plv_mr *mr);
 
@@ -111,6 +116,7 @@ struct plv_ops {
 	/* Sets srq->post. */
 	int (*srq_create)(struct plv_srq *srq);
 	void (*srq_destroy)(struct plv_srq *srq);
+	int (*srq_resize)(struct plv_srq *srq, uint32_t max_wr);
 	void (*srq_arm)(struct plv_srq *srq, uint32_t limit);
 
 	int (*ah_create)(struct plv_ah *ah);
@@ -197,10 +203,20 @@ struct plv_mr {
 	uint32_t lkey, rkey;
 	uint32_t max_pages;    /* 0 unless made by plv_mr_alloc() */
 	void *maybe_read_only; /* plv_mr_map()'s memory, if nothing else would notice that it is */
+	uintptr_t on_demand_start;     /* the first byte, with PLV_ACCESS_ON_DEMAND */
+	uint8_t window_type;	       /* enum plv_mw_type, or 0 for a region */
+	_Atomic uint8_t last_key_byte; /* that plv_mw_next_key() gave */
 	struct plv_mr_info info;
 	struct plv_allocation **held; /* the plv_mem_alloc() memory that it covers */
 	size_t held_count;
 };
+
+/* A window has a place among the regions. Its `rkey` stays as it was made. */
+struct plv_mw {
+	struct plv_mr mr;
+};
+
+#define PLV_KEY_BYTE 0xffu /* of a key, what changes from one bind to the next */
 
 struct plv_cq {
 	plv_poll_fn *poll;
@@ -222,6 +238,8 @@ struct plv_cq {
 	bool has_fired;
 	TAILQ_ENTRY(plv_cq) fired_link;
 
+	uint32_t flags; /* enum plv_cq_flag */
+	const struct plv_allocator *allocator;
 	LIST_ENTRY(plv_cq) link;
 	struct plv_own_events own_events;
 };

@@ -17,6 +17,7 @@ int plv_check_capability(const struct plv_device *dev, uint64_t capability, cons
 int plv_check_zero(const char *what, const void *bytes, size_t length);
 int plv_check_av(const struct plv_device *dev, const struct plv_av *av);
 int plv_check_access(const struct plv_device *dev, uint32_t access);
+int plv_check_allocator(const struct plv_device *dev, const struct plv_allocator *allocator);
 
 /* A zeroed object of the driver's size, or NULL with the error text set. */
 void *plv_object_alloc(size_t driver_size, size_t public_size);
@@ -93,6 +94,8 @@ int plv_cq_arm_driver(struct plv_cq *cq, uint32_t flags);
 /* Count a new QP's queues in its CQs, which must be able to hold them; and undo that. */
 int plv_cqs_reserve(const struct plv_qp_init *init);
 void plv_cqs_release(const struct plv_qp_init *init);
+/* Count `change` more places of an SRQ in the CQs of its QPs. A failure counts none. */
+int plv_cqs_follow_srq(const struct plv_srq *srq, int64_t change);
 
 void plv_forget_events(struct plv_device *dev, struct plv_own_events *events);
 void plv_forget_firing(struct plv_cq *cq);

@@ -33,12 +33,10 @@ check_pages(const struct plv_device *dev, const struct plv_mr_layout *layout)
 }
 
 static int
-read_layout(const struct plv_device *dev, const struct plv_mr_layout *theirs,
-	    struct plv_mr_layout *layout)
+check_layout(const struct plv_device *dev, struct plv_mr_layout *layout)
 {
-	int err = plv_sized_in(layout, sizeof(*layout), theirs, "plv_mr_layout")
-			  ?: plv_check_limit(dev, "the region's length (max_mr_size)",
-					     layout->length, dev->info.max_mr_size);
+	int err = plv_check_limit(dev, "the region's length (max_mr_size)", layout->length,
+				  dev->info.max_mr_size);
 
 	if (err)
 		return err;
@@ -98,7 +96,29 @@ fill_registered(struct plv_mr *mr, const void *arg)
 	mr->info.access = reg->access;
 	mr->info.iova = reg->layout.iova;
 	mr->info.length = reg->layout.length;
-	return plv_allocations_hold(mr, &reg->layout) ?: mr->pd->dev->ops->mr_reg(mr, &reg->layout);
+	if (reg->access & PLV_ACCESS_ON_DEMAND)
+		mr->on_demand_start = (uintptr_t)reg->layout.addr;
+	else if (plv_allocations_hold(mr, &reg->layout))
+		return -ENOMEM;
+	return mr->pd->dev->ops->mr_reg(mr, &reg->layout);
+}
+
+static int
+read_registration(const struct plv_device *dev, const struct plv_mr_layout *theirs,
+		  struct registration *reg)
+{
+	struct plv_mr_layout *layout = &reg->layout;
+	const int err = plv_check_access(dev, reg->access)
+				?: plv_sized_in(layout, sizeof(*layout), theirs, "plv_mr_layout");
+
+	if (err || !(reg->access & PLV_ACCESS_ON_DEMAND))
+		return err ?: check_layout(dev, layout);
+	if (layout->pages)
+		return plv_fail(EINVAL, "a list of pages cannot be paged on demand");
+
+	const bool is_implicit = !layout->addr && !layout->iova && layout->length == SIZE_MAX;
+
+	return is_implicit ? 0 : check_layout(dev, layout);
 }
 
 int
@@ -111,7 +131,8 @@ plv_mr_reg_layout(struct plv_pd *pd, const struct plv_mr_layout *layout, uint32_
 	PLV_REQUIRE(layout);
 	PLV_REQUIRE(mr);
 	PLV_REQUIRE_OWNER(pd->dev);
-	return plv_check_access(pd->dev, access) ?: read_layout(pd->dev, layout, &reg.layout) ?: plv_mr_make(pd, fill_registered, &reg, mr);
+	return read_registration(pd->dev, layout, &reg)
+		       ?: plv_mr_make(pd, fill_registered, &reg, mr);
 }
 
 int
@@ -176,7 +197,7 @@ plv_mr_map(struct plv_mr *mr, const struct plv_mr_layout *layout)
 		return plv_fail(EINVAL, "plv_mr_map needs a region from plv_mr_alloc");
 
 	struct plv_device *dev = mr->pd->dev;
-	int err = read_layout(dev, layout, &l);
+	int err = plv_sized_in(&l, sizeof(l), layout, "plv_mr_layout") ?: check_layout(dev, &l);
 
 	if (err)
 		return err;

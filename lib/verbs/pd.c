@@ -42,7 +42,8 @@ plv_pd_destroy(struct plv_pd *pd)
 	GUARD_DEVICE(dev);
 	if (pd->users)
 		return plv_fail(EBUSY,
-				"the PD still has %u regions, QPs, SRQs or AHs: destroy them first",
+				"the PD still has %u regions, windows, QPs, SRQs or AHs: destroy "
+				"them first",
 				pd->users);
 	if (dev->ops->pd_destroy)
 		dev->ops->pd_destroy(pd);

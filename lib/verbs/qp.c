@@ -13,11 +13,13 @@ static const struct {
 	[PLV_QPT_RC] = { "RC QPs", 0,
 			 PLV_OPS_SEND | PLV_OPS_WRITE | PLV_OPS_FETCH | PLV_OPS_LOCAL },
 	[PLV_QPT_UC] = { "UC QPs", PLV_CAP_UC,
-			 1u << PLV_WR_SEND | 1u << PLV_WR_SEND_IMM | PLV_OPS_WRITE },
+			 1u << PLV_WR_SEND | 1u << PLV_WR_SEND_IMM | PLV_OPS_WRITE |
+				 1u << PLV_WR_BIND_MW | 1u << PLV_WR_LOCAL_INV },
 	[PLV_QPT_UD] = { "UD QPs", PLV_CAP_UD, 1u << PLV_WR_SEND | 1u << PLV_WR_SEND_IMM },
 	[PLV_QPT_GSI] = { "the GSI QP", PLV_CAP_GSI, 1u << PLV_WR_SEND | 1u << PLV_WR_SEND_IMM },
 	[PLV_QPT_DCI] = { "DC QPs", PLV_CAP_DC,
-			  PLV_OPS_SEND | PLV_OPS_WRITE | PLV_OPS_FETCH | PLV_OPS_LOCAL },
+			  PLV_OPS_SEND | PLV_OPS_WRITE | PLV_OPS_FETCH | 1u << PLV_WR_REG_MR |
+				  1u << PLV_WR_LOCAL_INV },
 	[PLV_QPT_DCT] = { "DC QPs", PLV_CAP_DC, 0 },
 };
 
@@ -30,6 +32,8 @@ opcodes_of(const struct plv_device *dev, uint32_t type)
 		opcodes &= ~PLV_OPS_ATOMIC;
 	if (!(dev->info.capabilities & PLV_CAP_FAST_REG))
 		opcodes &= ~(PLV_OPS_LOCAL | 1u << PLV_WR_SEND_INV);
+	if (!(dev->info.capabilities & PLV_CAP_MW))
+		opcodes &= ~(1u << PLV_WR_BIND_MW);
 	return opcodes;
 }
 
@@ -82,7 +86,7 @@ read_init(const struct plv_device *dev, const struct plv_qp_init *theirs, struct
 		return plv_fail(EINVAL, "QP type %u is unknown", init->type);
 	if (init->flags & ~(PLV_QP_F_SIGNAL_ALL | PLV_QP_F_TID_RDMA | PLV_QP_F_ACK_FIRST))
 		return plv_fail(EINVAL, "QP flags %#x have unknown bits", init->flags);
-	err = check_type(dev, init);
+	err = check_type(dev, init) ?: plv_check_allocator(dev, init->allocator);
 	if (err)
 		return err;
 	if (init->type == PLV_QPT_DCT && init->recv_cq)

@@ -22,7 +22,8 @@ plv_srq_create(struct plv_pd *pd, struct plv_poller *poller, const struct plv_sr
 		?: plv_sized_in(&a, sizeof(a), attr, "plv_srq_attr")
 		?: plv_check_zero("reserved", &a.reserved, sizeof(a.reserved))
 		?: plv_check_limit(dev, "max_wr", a.max_wr, dev->info.max_recv_wr)
-		?: plv_check_limit(dev, "max_sge", a.max_sge, dev->info.max_recv_sge);
+		?: plv_check_limit(dev, "max_sge", a.max_sge, dev->info.max_recv_sge)
+		?: plv_check_allocator(dev, a.allocator);
 
 	if (err)
 		return err;
@@ -73,6 +74,35 @@ plv_srq_destroy(struct plv_srq *srq)
 	srq->pd->users--;
 	free(srq);
 	return 0;
+}
+
+int
+plv_srq_resize(struct plv_srq *srq, uint32_t max_wr)
+{
+	PLV_REQUIRE(srq);
+	PLV_REQUIRE_OWNER(srq->pd->dev);
+
+	struct plv_device *dev = srq->pd->dev;
+
+	if (!max_wr)
+		return plv_fail(EINVAL, "an SRQ's max_wr cannot be 0");
+	GUARD_POLLER(srq->poller);
+
+	const int64_t growth = RTE_MAX((int64_t)max_wr - srq->attr.max_wr, (int64_t)0);
+	int err = plv_check_capability(dev, PLV_CAP_SRQ_RESIZE, "resizing an SRQ")
+		?: plv_check_limit(dev, "max_wr", max_wr, dev->info.max_recv_wr)
+		?: plv_cqs_follow_srq(srq, growth);
+
+	if (err)
+		return err;
+
+	const int64_t counted = srq->attr.max_wr + growth;
+
+	err = dev->ops->srq_resize(srq, max_wr);
+	if (!err)
+		srq->attr.max_wr = max_wr;
+	plv_cqs_follow_srq(srq, srq->attr.max_wr - counted);
+	return err;
 }
 
 int

@@ -527,3 +527,30 @@ TEST(wrong_keys_are_answered_ever_more_slowly, DC)
 	check(!self.is_requester || now_ms() - start >= 250);
 	check_serves(dci, target);
 }
+
+TEST(dct_serves_windows_of_type_1_only, .needs = PLV_CAP_DC | PLV_CAP_MW)
+{
+	struct target target = target_new(KEY);
+	struct plv_qp *binder = connected_qp(), *dci = dci_new();
+	struct buffer buffer =
+		buffer_new_in(self.pd, 16, PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_MW_BIND);
+
+	if (self.is_requester)
+		memcpy(buffer.data, pattern(1), buffer.length);
+	for (enum plv_mw_type type = PLV_MW_TYPE_1; type <= PLV_MW_TYPE_2; type++) {
+		struct plv_send_wr bind =
+			bind_request(mw_new(self.pd, type), &buffer, type == PLV_MW_TYPE_1 ? 0 : 8,
+				     8, ACCESS_REMOTE);
+		struct remote peer = share_remote(bind_window(binder, bind));
+
+		check_fails(plv_post_send(dci, &bind, 1), EINVAL);
+		if (self.is_requester) {
+			post_to(dci, target, 1, PLV_WR_WRITE, piece(&buffer, 0, 8), peer);
+			expect_send(1,
+				    type == PLV_MW_TYPE_1 ? PLV_WC_SUCCESS : PLV_WC_REM_ACCESS_ERR);
+		}
+	}
+	barrier();
+	if (!self.is_requester)
+		check_holds_only(&buffer, 0, pattern(1), 8);
+}

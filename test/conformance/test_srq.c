@@ -169,3 +169,48 @@ TEST(each_qp_that_goes_gives_back_the_places_of_its_own_unpolled_receives, .need
 	}
 	expect_nothing(self.recv_cq);
 }
+
+TEST(resized_srq_keeps_its_receives_in_order, .needs = PLV_CAP_SRQ_RESIZE)
+{
+	static const uint32_t sizes[] = { 4, 9, 7, 5, 3 };
+	struct plv_srq *srq = srq_new((struct plv_srq_attr){ .max_wr = 3 });
+	struct plv_qp *qp = connected_qp(.srq = srq);
+	uint64_t posted = 0, used = 0;
+
+	/* Each round leaves two free places, and so wraps around the ring at another point. */
+	for (size_t i = 0; i < COUNT(sizes); i++) {
+		const bool receives = !self.is_requester;
+
+		note("size %u", sizes[i]);
+		check_ok(plv_srq_resize(srq, sizes[i]));
+		while (receives && post_shared(srq, posted, NULL) == 1)
+			posted++;
+		if (receives) {
+			check_eq(posted - used, sizes[i]);
+			check_fails(plv_srq_resize(srq, sizes[i] - 1), EINVAL);
+		}
+		consume(qp, used++);
+		consume(qp, used++);
+	}
+}
+
+TEST(srq_resize_has_limits_and_makes_default_cqs_grow, .needs = PLV_CAP_SRQ_RESIZE, .alone = true)
+{
+	struct plv_srq *srq = srq_new((struct plv_srq_attr){ .max_wr = 8 });
+	struct plv_cq *cq = cq_new(0);
+
+	qp_new(.send_cq = cq, .srq = srq);
+	check_ok(plv_srq_arm(srq, 5));
+	check_fails(plv_srq_resize(srq, 4), EINVAL);
+	check_fails(plv_srq_resize(srq, 0), EINVAL);
+	check_fails(plv_srq_resize(srq, self.info.max_recv_wr + 1), EINVAL);
+	check_ok(plv_srq_resize(srq, 5000));
+	check(plv_cq_depth(cq) > 5000);
+
+	/* Places that it has given up no longer count. */
+	const uint32_t depth = plv_cq_depth(cq);
+
+	check_ok(plv_srq_resize(srq, 8));
+	qp_new(.send_cq = cq, .max_send_wr = 5000);
+	check_eq(plv_cq_depth(cq), depth);
+}

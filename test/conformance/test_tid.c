@@ -175,3 +175,39 @@ TEST(tid_read_fetches_nothing_after_deregistration_midway, .needs = PLV_CAP_TID_
 {
 	deregister_midway(PLV_WR_READ);
 }
+
+TEST(tid_goes_through_a_window_on_an_on_demand_region_until_it_is_gone,
+     .needs = PLV_CAP_TID_RDMA | PLV_CAP_MW | PLV_CAP_ON_DEMAND)
+{
+	struct plv_qp *qp = agreed_qp();
+	const uint32_t access = PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_MW_BIND | PLV_ACCESS_ON_DEMAND;
+	struct buffer own = buffer_new_in(self.pd, LARGE, access),
+		      target = buffer_new_in(self.pd, LARGE + PAGE, access);
+	struct plv_mw *mw = mw_new(self.pd, PLV_MW_TYPE_2);
+	struct remote peer = share_remote(bind_window(
+		qp, bind_request(mw, &target, 100, LARGE, ACCESS_REMOTE | PLV_ACCESS_ZERO_BASED)));
+	uint64_t before = counter("tid_requests");
+
+	memcpy(own.data, pattern(1), LARGE);
+	perform(qp, PLV_WR_WRITE, whole(&own), peer);
+	memset(own.data, BLANK, LARGE);
+	perform(qp, PLV_WR_READ, whole(&own), peer);
+	check_holds_only(&own, 0, pattern(1), LARGE);
+	check_eq(counter("tid_requests") - before, 2);
+	barrier();
+	check_holds_only(&target, 100, pattern(1), LARGE);
+
+	/* Segments may have been granted when the window goes. */
+	for (int id = 0; self.is_requester && id < 8; id++)
+		post_one(qp, id, PLV_WR_WRITE, whole(&own), peer);
+	barrier();
+	destroy(mw);
+	memset(target.data, BLANK, target.length);
+	barrier();
+	if (self.is_requester) {
+		post_one(qp, 8, PLV_WR_WRITE, whole(&own), peer);
+		wait_until(qp_state(qp) == PLV_QPS_ERR);
+	}
+	barrier();
+	check_untouched(&target);
+}

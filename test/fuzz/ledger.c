@@ -31,6 +31,7 @@ ledger_open(struct ledger *end, struct plv_device *dev, struct plv_poller *polle
 		[LEDGER_SINK] = PLV_ACCESS_LOCAL_WRITE,
 		[LEDGER_TARGET] = PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE,
 	};
+	const uint32_t binding = dev->info.capabilities & PLV_CAP_MW ? PLV_ACCESS_MW_BIND : 0;
 
 	*end = (struct ledger){ .poller = poller, .memory = memory, .area_size = area_size };
 	memset(memory, 0, LEDGER_MEMORY(area_size));
@@ -38,8 +39,8 @@ ledger_open(struct ledger *end, struct plv_device *dev, struct plv_poller *polle
 	/* The sink's region includes its guard, so only a request's own length protects that. */
 	for (int area = 0; area < LEDGER_AREAS; area++)
 		must(plv_mr_reg(end->pd, area_of(end, area),
-				area_size + (area == LEDGER_SINK ? LEDGER_PAGE : 0), rights[area],
-				&end->mrs[area]));
+				area_size + (area == LEDGER_SINK ? LEDGER_PAGE : 0),
+				rights[area] | binding, &end->mrs[area]));
 	for (int area = 0; area <= LEDGER_AREAS; area++)
 		fuzz_guard(area_of(end, area) - LEDGER_PAGE, LEDGER_PAGE);
 	memset(area_of(end, LEDGER_SOURCE), 1, area_size);
@@ -147,10 +148,24 @@ prepare_registration(struct ledger *end, struct plv_send_wr *wr)
 	wr->access = PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE_WRITE;
 }
 
+static void
+prepare_bind(struct ledger *end, struct plv_send_wr *wr, uint32_t length)
+{
+	if (!end->window &&
+	    plv_mw_create(end->pd, length % 2 ? PLV_MW_TYPE_1 : PLV_MW_TYPE_2, &end->window))
+		return;
+	wr->mw = end->window;
+	wr->mr = end->mrs[LEDGER_TARGET];
+	wr->remote_addr = tail_of(end, LEDGER_TARGET, length).addr;
+	wr->bind_length = length;
+	wr->rkey = end->window_key = plv_mw_next_key(end->window);
+	wr->access = PLV_ACCESS_REMOTE;
+}
+
 void
 ledger_send(struct ledger *end, const struct fuzz_step *step)
 {
-	uint8_t opcode = step->b % (PLV_WR_SEND_INV + 1);
+	uint8_t opcode = step->b % (PLV_WR_BIND_MW + 1);
 	bool is_atomic = opcode == PLV_WR_COMPARE_SWAP || opcode == PLV_WR_FETCH_ADD;
 	bool fetches = is_atomic || opcode == PLV_WR_READ;
 	uint32_t length = is_atomic ? sizeof(uint64_t) : step->x % (end->area_size + 1);
@@ -173,7 +188,14 @@ ledger_send(struct ledger *end, const struct fuzz_step *step)
 
 	if (end->posted == LEDGER_REQUESTS || end->bytes > MAX_BYTES)
 		return;
-	wr.invalidate_key = plv_mr_rkey(opcode == PLV_WR_LOCAL_INV ? end->fast : end->peer->fast);
+
+	const struct ledger *owner = opcode == PLV_WR_LOCAL_INV ? end : end->peer;
+
+	wr.invalidate_key = owner->window_key ?: plv_mr_rkey(owner->fast);
+	if (opcode != PLV_WR_READ)
+		wr.rkey = owner->window_key ?: wr.rkey;
+	if (opcode == PLV_WR_BIND_MW)
+		prepare_bind(end, &wr, length);
 	if (opcode == PLV_WR_REG_MR)
 		prepare_registration(end, &wr);
 	if (explained(plv_post_send(end->qp, &wr, 1)) == 1) {
@@ -297,6 +319,7 @@ ledger_end(struct ledger *end)
 
 	must(plv_qp_destroy(end->qp));
 	must(plv_mr_dereg(end->fast));
+	must(plv_mw_destroy(end->window));
 	must(end->ah ? plv_ah_destroy(end->ah) : 0);
 	must(end->srq ? plv_srq_destroy(end->srq) : 0);
 	must(plv_cq_destroy(end->cq));

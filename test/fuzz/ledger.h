@@ -35,6 +35,8 @@ struct ledger {
 	struct plv_ah *ah;
 	struct plv_mr *fast;
 	bool is_mapped;
+	struct plv_mw *window; /* on the target, from the first bind on */
+	uint32_t window_key;   /* which the peer then uses for the target */
 	struct ledger *peer;
 	uint32_t type, qkey;
 	struct {

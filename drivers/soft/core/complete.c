@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The rare side of producing completions: a CQ that is full, and an RQ that is flushed. */
+/* The rare side of producing completions: a full CQ, timestamps, and an RQ that is flushed. */
 #include "soft/core/complete.h"
 
 #include "soft/core/internal.h"
 
-bool
-soft_cq_make_room(struct soft_cq *cq)
+static bool
+make_room(struct soft_cq *cq)
 {
 	struct soft_poller *poller = (struct soft_poller *)cq->base.poller;
 
@@ -24,6 +24,23 @@ soft_cq_make_room(struct soft_cq *cq)
 		plv_cq_fire(&cq->base);
 	}
 	return false;
+}
+
+bool
+soft_cq_prepare(struct soft_cq *cq)
+{
+	struct soft_device *dev = ((struct soft_poller *)cq->base.poller)->dev;
+	const uint32_t produced = plv_load(&cq->produced), flags = cq->base.flags;
+
+	if (produced - cq->known_consumed > cq->mask && !make_room(cq))
+		return false;
+	if (cq->stamps)
+		cq->stamps[produced & cq->mask] = (struct soft_stamp){
+			.timestamp = flags & PLV_CQ_F_TIMESTAMP ? dev->clock(dev) : 0,
+			.wall_clock =
+				flags & PLV_CQ_F_WALL_CLOCK ? plv_clock_ns(CLOCK_REALTIME) : 0,
+		};
+	return true;
 }
 
 void

@@ -5,7 +5,8 @@
 
 #include "soft/core/core.h"
 
-bool soft_cq_make_room(struct soft_cq *cq);
+/* Make room for the next completion if need be, and stamp it. False if the CQ overflows. */
+bool soft_cq_prepare(struct soft_cq *cq);
 
 /*
  * The next completion, zeroed, to be filled in place and then committed. NULL if
@@ -16,7 +17,7 @@ soft_cq_reserve(struct soft_cq *cq)
 {
 	uint32_t produced = plv_load(&cq->produced);
 
-	if (unlikely(produced - cq->known_consumed > cq->mask) && !soft_cq_make_room(cq))
+	if (unlikely(produced - cq->known_consumed >= cq->quick_depth) && !soft_cq_prepare(cq))
 		return NULL;
 
 	struct soft_cqe *cqe = &cq->ring[produced & cq->mask];

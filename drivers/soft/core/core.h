@@ -125,6 +125,10 @@ struct soft_device {
 	struct soft_qp **qps;		/* by soft_qp_slot(); read only by the owner */
 	_Atomic uint8_t *qp_owners;	/* by the same: the poller's index + 1, or 0 */
 	uint32_t next_qp_slot;
+	uint64_t last_qp_serial;
+	/* An atomic on such a region takes two steps, so while there are any, all take the lock. */
+	_Atomic uint32_t on_demand_regions;
+	struct plv_lock atomic_lock;
 	struct soft_speck keys;
 	uint64_t past_counters[SOFT_MAX_COUNTERS]; /* of pollers that are gone */
 };
@@ -146,6 +150,38 @@ struct soft_doorbells {
 	_Alignas(PLV_CACHE_LINE) struct soft_qp *ring[SOFT_DOORBELLS];
 };
 
+#define SOFT_KEY_LIVE (UINT64_C(1) << 32)
+
+struct soft_mr {
+	struct plv_mr base;
+	_Atomic uint64_t live_key; /* key | SOFT_KEY_LIVE while valid, else 0 */
+	const struct plv_pd *pd;   /* NULL: any, or one that soft_key_resolve() checks */
+	uint64_t iova, length;
+	uint8_t *_Atomic memory; /* the byte at iova; NULL where `translate` finds the bytes */
+	uint32_t access;
+	bool published; /* the transport's */
+	soft_translate_fn *translate;
+	void *context;
+	void **pages;
+	uint64_t page_count;
+	uint32_t page_size;
+	_Atomic uint32_t mapped_key; /* base.lkey, for the engine */
+	bool tracks_pollers;	     /* plv_mr_map() may change it */
+	_Atomic uint64_t used_by;    /* bit n: poller n has used it since then */
+	/* For a window or an on-demand region, whose bytes nobody may point at; else NULL. */
+	const struct soft_indirect *indirect;
+	_Atomic uint32_t windows; /* bound to it; see window.h */
+	struct plv_notifier notifier;
+};
+
+/* A window as one key check has found it. */
+struct soft_window_view {
+	struct soft_mr mr;
+	uint64_t binding;
+};
+
+#define SOFT_BOUNCE_BYTES (32u << 10)
+
 struct soft_poller {
 	struct plv_poller base;
 	_Alignas(PLV_CACHE_LINE) struct soft_device *dev;
@@ -166,27 +202,8 @@ struct soft_poller {
 	struct plv_memory_user memory_user;
 	_Atomic uint64_t counters[SOFT_MAX_COUNTERS];
 	struct soft_timers timers;
-};
-
-#define SOFT_KEY_LIVE (UINT64_C(1) << 32)
-
-struct soft_mr {
-	struct plv_mr base;
-	_Atomic uint64_t live_key; /* key | SOFT_KEY_LIVE while valid, else 0 */
-	const struct plv_pd *pd;   /* NULL: any, or one that soft_key_check_pd() checks */
-	uint64_t iova, length;
-	uint8_t *_Atomic memory; /* the byte at iova; NULL where `translate` finds the bytes */
-	uint32_t access;
-	bool published; /* the transport's */
-	soft_translate_fn *translate;
-	void *context;
-	void **pages;
-	uint64_t page_count;
-	uint32_t page_size;
-	_Atomic uint32_t mapped_key; /* base.lkey, for the engine */
-	bool tracks_pollers;	     /* plv_mr_map() may change it */
-	_Atomic uint64_t used_by;    /* bit n: poller n has used it since then */
-	struct plv_notifier notifier;
+	struct soft_window_view window_view; /* good until the next check of a window's key */
+	uint8_t *bounce; /* SOFT_BOUNCE_BYTES, for sending from an on-demand region */
 };
 
 /* The start of struct plv_wc, and what polling it frees. */
@@ -210,10 +227,18 @@ enum soft_arming {
 	SOFT_ARMED,
 };
 
+/* The end of struct plv_wc. */
+struct soft_stamp {
+	uint64_t timestamp, wall_clock;
+};
+
 struct soft_cq {
 	struct plv_cq base;
 	struct soft_cqe *ring;
+	struct soft_stamp *stamps; /* beside the ring, if the CQ has flags; else NULL */
 	uint32_t mask;
+	uint32_t quick_depth; /* the depth; or 0, so that soft_cq_prepare() stamps every completion
+			       */
 	_Atomic bool overflowed;
 	/* The engine's. */
 	_Alignas(PLV_CACHE_LINE) _Atomic uint32_t produced;
@@ -236,7 +261,7 @@ struct soft_wqe {
 	uint16_t flags;
 	uint32_t imm; /* or invalidate_key, or access */
 	uint64_t remote_addr;
-	uint32_t rkey; /* PLV_WR_REG_MR: the new key */
+	uint32_t rkey; /* PLV_WR_REG_MR, PLV_WR_BIND_MW: the new key */
 	uint32_t length;
 	uint8_t status; /* of a local failure that awaits its turn */
 	uint8_t fault;
@@ -245,9 +270,17 @@ struct soft_wqe {
 	struct plv_sge sges[];	      /* or the inline data */
 };
 
-/* What only atomics, datagrams and DC need, in an array beside the WQEs. */
+/* What only atomics, binds, datagrams and DC need, in an array beside the WQEs. */
 struct soft_wqe_extra {
-	uint64_t compare_add, swap;
+	union {
+		struct {
+			uint64_t compare_add, swap;
+		};
+		struct {
+			uint64_t bind_length;
+			uint32_t region_key;
+		};
+	};
 	uint64_t dc_key;
 	struct plv_av av;
 	uint32_t remote_qpn, qkey;
@@ -371,6 +404,7 @@ struct soft_qp {
 	TAILQ_ENTRY(soft_qp) session_link;
 	TAILQ_ENTRY(soft_qp) wait_link;
 	LIST_ENTRY(soft_qp) link;
+	uint64_t serial; /* never reused in its device; 0 for a session */
 };
 
 /*

@@ -17,8 +17,8 @@ ALIKE(vendor_err);
 ALIKE(pkey_index);
 ALIKE(sl);
 
-static inline int
-poll_ring(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
+static __rte_always_inline int
+take(struct plv_cq *base, struct plv_wc *wcs, unsigned int count, bool has_stamps)
 {
 	struct soft_cq *cq = (struct soft_cq *)base;
 	bool overflowed = plv_load_acquire(&cq->overflowed);
@@ -31,14 +31,16 @@ poll_ring(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 		const struct soft_cqe *cqe = soft_cqe_at(cq, first + i);
 
 		soft_cqe_to_wc(cqe, &wcs[i]);
+		if (has_stamps)
+			soft_stamp_to_wc(cq, first + i, &wcs[i]);
 		*cqe->freed += cqe->frees;
 	}
 	plv_store_release(&cq->consumed, first + count);
 	return (int)count;
 }
 
-static int
-poll_with_progress(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
+static __rte_always_inline void
+progress_for(struct plv_cq *base, unsigned int count)
 {
 	struct soft_cq *cq = (struct soft_cq *)base;
 	struct plv_poller *poller = base->poller;
@@ -58,7 +60,27 @@ poll_with_progress(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 		soft_progress(poller);
 		plv_gate_leave(&poller->gate);
 	}
-	return poll_ring(base, wcs, count);
+}
+
+static int
+poll_ring(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
+{
+	return take(base, wcs, count, false);
+}
+
+static int
+poll_with_progress(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
+{
+	progress_for(base, count);
+	return take(base, wcs, count, false);
+}
+
+static int
+poll_with_stamps(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
+{
+	if (plv_cq_runs_engine(base))
+		progress_for(base, count);
+	return take(base, wcs, count, true);
 }
 
 int
@@ -93,7 +115,9 @@ soft_cq_arm(struct plv_cq *base, uint32_t flags)
 int
 soft_cq_create(struct plv_cq *base)
 {
-	base->poll = plv_cq_runs_engine(base) ? poll_with_progress : poll_ring;
+	base->poll = base->flags		? poll_with_stamps
+		     : plv_cq_runs_engine(base) ? poll_with_progress
+						: poll_ring;
 	return soft_cq_resize(base, rte_align32pow2(base->depth));
 }
 
@@ -110,15 +134,25 @@ soft_cq_resize(struct plv_cq *base, uint32_t depth)
 		return plv_fail(EINVAL, "%u completions wait in the CQ, more than a depth of %u",
 				soft_cq_waiting(cq), depth);
 
-	struct soft_cqe *ring = aligned_alloc(PLV_CACHE_LINE, (mask + 1ul) * sizeof(*ring));
+	const size_t stamp_size = base->flags ? sizeof(struct soft_stamp) : 0;
+	struct soft_cqe *ring =
+		soft_ring_alloc(base->allocator, mask + 1ul, sizeof(*ring) + stamp_size);
 
 	if (!ring)
 		return plv_fail(ENOMEM, "no memory for a CQ of depth %u", depth);
+
+	struct soft_stamp *stamps = stamp_size ? (struct soft_stamp *)(ring + mask + 1) : NULL;
+
 	cq->known_consumed = plv_load(&cq->consumed);
-	for (uint32_t i = cq->known_consumed; i != plv_load(&cq->produced); i++)
+	for (uint32_t i = cq->known_consumed; i != plv_load(&cq->produced); i++) {
 		ring[i & mask] = cq->ring[i & cq->mask];
-	free(cq->ring);
+		if (stamps)
+			stamps[i & mask] = cq->stamps[i & cq->mask];
+	}
+	soft_ring_free(base->allocator, cq->ring);
 	cq->ring = ring;
+	cq->stamps = stamps;
+	cq->quick_depth = stamps ? 0 : mask + 1;
 	cq->mask = mask;
 	base->depth = mask + 1;
 	return 0;
@@ -127,6 +161,6 @@ soft_cq_resize(struct plv_cq *base, uint32_t depth)
 int
 soft_cq_destroy(struct plv_cq *cq)
 {
-	free(((struct soft_cq *)cq)->ring);
+	soft_ring_free(cq->allocator, ((struct soft_cq *)cq)->ring);
 	return 0;
 }

@@ -70,6 +70,14 @@ set_mtu(struct plv_device *base, uint32_t link_mtu)
 	return dev->transport->set_mtu(dev, link_mtu);
 }
 
+static uint64_t
+read_clock(struct plv_device *base)
+{
+	struct soft_device *dev = (struct soft_device *)base;
+
+	return dev->clock(dev);
+}
+
 static int
 create_ah(struct plv_ah *ah)
 {
@@ -94,6 +102,7 @@ static const struct plv_ops soft_ops = {
 	.close = close_device,
 	.port_refresh = refresh_port,
 	.counters = read_counters,
+	.clock = read_clock,
 	.poller_create = soft_poller_create,
 	.poller_destroy = soft_poller_destroy,
 	.progress = soft_progress,
@@ -102,6 +111,8 @@ static const struct plv_ops soft_ops = {
 	.mr_reg = soft_mr_reg,
 	.mr_alloc = soft_mr_alloc,
 	.mr_map = soft_mr_map,
+	.mw_create = soft_mw_create,
+	.mr_find = soft_mr_find,
 	.mr_dereg = soft_mr_dereg,
 	.cq_create = soft_cq_create,
 	.cq_resize = soft_cq_resize,
@@ -114,6 +125,7 @@ static const struct plv_ops soft_ops = {
 	.send_room = soft_send_room,
 	.srq_create = soft_srq_create,
 	.srq_destroy = soft_srq_destroy,
+	.srq_resize = soft_srq_resize,
 	.srq_arm = soft_srq_arm,
 	.ah_create = create_ah,
 };
@@ -124,7 +136,8 @@ static const struct plv_device_info soft_info = {
 	.capabilities = PLV_CAP_ATOMIC | PLV_CAP_UC | PLV_CAP_UD | PLV_CAP_GSI | PLV_CAP_SRQ |
 			PLV_CAP_FAST_REG | PLV_CAP_SQ_DRAIN | PLV_CAP_IN_ORDER |
 			PLV_CAP_CQ_OVERFLOW | PLV_CAP_EXACT_STATUS | PLV_CAP_QP_REUSE |
-			PLV_CAP_GENERAL_ERR,
+			PLV_CAP_GENERAL_ERR | PLV_CAP_MW | PLV_CAP_ON_DEMAND | PLV_CAP_TIMESTAMP |
+			PLV_CAP_SRQ_RESIZE | PLV_CAP_ALLOCATOR,
 	.max_mr_size = UINT64_C(1) << 47,
 	.page_sizes = 0x7ffff000, /* 4 KiB to 1 GiB */
 	.max_message_size = SOFT_MAX_MESSAGE,

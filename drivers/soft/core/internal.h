@@ -12,13 +12,19 @@ int soft_qp_modify(struct plv_qp *qp, const struct plv_qp_attr *attr, uint64_t m
 void soft_qp_modified(struct plv_qp *qp);
 int soft_srq_create(struct plv_srq *srq);
 void soft_srq_destroy(struct plv_srq *srq);
+int soft_srq_resize(struct plv_srq *srq, uint32_t max_wr);
 void soft_srq_arm(struct plv_srq *srq, uint32_t limit);
 
 /* mr.c */
 int soft_mr_reg(struct plv_mr *mr, const struct plv_mr_layout *layout);
 int soft_mr_alloc(struct plv_mr *mr);
 int soft_mr_map(struct plv_mr *mr, const struct plv_mr_layout *layout);
+int soft_mw_create(struct plv_mr *mr);
+struct plv_mr *soft_mr_find(struct plv_device *dev, uint32_t key);
 int soft_mr_dereg(struct plv_mr *mr);
+
+/* on_demand.c */
+int soft_on_demand_init(struct soft_mr *mr);
 
 /* cq.c */
 int soft_cq_create(struct plv_cq *cq);
@@ -105,6 +111,33 @@ soft_cqe_to_wc(const struct soft_cqe *cqe, struct plv_wc *wc)
 
 	memcpy(wc, cqe, alike);
 	memset((char *)wc + alike, 0, sizeof(*wc) - alike);
+}
+
+/* For a CQ that has stamps. */
+static inline void
+soft_stamp_to_wc(const struct soft_cq *cq, uint32_t index, struct plv_wc *wc)
+{
+	wc->timestamp = cq->stamps[index & cq->mask].timestamp;
+	wc->wall_clock = cq->stamps[index & cq->mask].wall_clock;
+}
+
+/* Memory for a queue, not zeroed. `allocator` may be NULL. */
+static inline void *
+soft_ring_alloc(const struct plv_allocator *allocator, size_t entries, size_t stride)
+{
+	const size_t size = RTE_ALIGN_CEIL(entries * stride, PLV_CACHE_LINE);
+
+	return allocator ? allocator->allocate(allocator->context, size, PLV_CACHE_LINE)
+			 : aligned_alloc(PLV_CACHE_LINE, size);
+}
+
+static inline void
+soft_ring_free(const struct plv_allocator *allocator, void *ring)
+{
+	if (!allocator)
+		free(ring);
+	else if (ring)
+		allocator->release(allocator->context, ring);
 }
 
 /* A poll that can be answered from the ring still makes progress this often. */

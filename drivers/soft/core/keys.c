@@ -18,9 +18,8 @@ soft_copy_in_steps(void *to, const void *from, size_t length)
 		memmove((char *)to + done, (const char *)from + done, RTE_MIN(step, length - done));
 }
 
-enum soft_fault
-soft_key_check_pd(const struct soft_qp *qp, const struct plv_pd *pd, struct soft_mr *mr,
-		  uint32_t key)
+static enum soft_fault
+check_pd(const struct soft_qp *qp, const struct plv_pd *pd, struct soft_mr *mr, uint32_t key)
 {
 	if (!mr->tracks_pollers)
 		return mr->pd ? SOFT_FAULT_PD : SOFT_FAULT_NONE;
@@ -33,9 +32,20 @@ soft_key_check_pd(const struct soft_qp *qp, const struct plv_pd *pd, struct soft
 								   : SOFT_FAULT_KEY;
 }
 
+struct soft_resolved
+soft_key_resolve(const struct soft_qp *qp, const struct plv_pd *pd, struct soft_mr *mr,
+		 uint32_t key, uint32_t rights)
+{
+	if (mr->indirect && !mr->pd)
+		return mr->indirect->resolve(qp, mr, key, rights);
+	return (struct soft_resolved){ mr, check_pd(qp, pd, mr, key) };
+}
+
 enum soft_fault
 soft_mr_read(const struct soft_mr *mr, uint64_t addr, void *to, uint32_t length)
 {
+	if (unlikely(mr->indirect))
+		return mr->indirect->read(mr, addr, to, length);
 	for (uint32_t done = 0, run; done < length; done += run) {
 		run = length - done;
 
@@ -51,6 +61,8 @@ soft_mr_read(const struct soft_mr *mr, uint64_t addr, void *to, uint32_t length)
 enum soft_fault
 soft_mr_write(const struct soft_mr *mr, uint64_t addr, const void *from, uint32_t length)
 {
+	if (unlikely(mr->indirect))
+		return mr->indirect->write(mr, addr, from, length);
 	for (uint32_t done = 0, run; done < length; done += run) {
 		run = length - done;
 
@@ -72,6 +84,23 @@ soft_mr_write(const struct soft_mr *mr, uint64_t addr, const void *from, uint32_
 		soft_copy_arrival(bytes, source, run - 1);
 		soft_copy_in_order(bytes + run - 1, &last, 1);
 	}
+	return SOFT_FAULT_NONE;
+}
+
+enum soft_fault
+soft_mr_atomic(const struct soft_mr *mr, uint64_t addr, const struct soft_atomic *atomic,
+	       uint64_t *old_value)
+{
+	uint32_t length = sizeof(*old_value);
+
+	if (unlikely(mr->indirect))
+		return mr->indirect->atomic(mr, addr, atomic, old_value);
+
+	uint8_t *word = soft_mr_run(mr, addr, true, &length);
+
+	if (!word || length < sizeof(*old_value) || (uintptr_t)word % sizeof(*old_value))
+		return SOFT_FAULT_TRANSLATION;
+	*old_value = soft_atomic_apply(word, atomic->opcode, atomic->compare_add, atomic->swap);
 	return SOFT_FAULT_NONE;
 }
 

@@ -11,37 +11,68 @@ soft_key_slot(uint32_t key)
 	return key >> 8 & (SOFT_MAX_MR - 1);
 }
 
-static inline bool
-soft_in_range(uint64_t addr, uint64_t length, uint64_t start, uint64_t size)
+/* The region or window whose key is this one, but for PLV_KEY_BYTE; or NULL. */
+static inline struct soft_mr *
+soft_key_owner(const struct soft_device *dev, uint32_t key)
 {
-	return addr >= start && length <= size && addr - start <= size - length;
+	struct soft_mr *mr = plv_load_acquire(&dev->mrs[soft_key_slot(key)]);
+
+	return mr && (plv_load(&mr->mapped_key) ^ key) <= PLV_KEY_BYTE ? mr : NULL;
 }
 
+struct soft_atomic {
+	uint8_t opcode;
+	uint32_t key;
+	uint64_t addr, compare_add, swap;
+};
+
+/* A region to go on checking, or a fault. */
+struct soft_resolved {
+	const struct soft_mr *mr;
+	enum soft_fault fault;
+};
+
+/* What stands in for soft_key_resolve(), soft_mr_read(), soft_mr_write() and soft_mr_atomic(). */
+struct soft_indirect {
+	/* Only for one whose `pd` is NULL. */
+	struct soft_resolved (*resolve)(const struct soft_qp *qp, const struct soft_mr *mr,
+					uint32_t key, uint32_t rights);
+	enum soft_fault (*read)(const struct soft_mr *mr, uint64_t addr, void *to, uint32_t length);
+	enum soft_fault (*write)(const struct soft_mr *mr, uint64_t addr, const void *from,
+				 uint32_t length);
+	enum soft_fault (*atomic)(const struct soft_mr *mr, uint64_t addr,
+				  const struct soft_atomic *atomic, uint64_t *old_value);
+};
+
 /*
- * The rest of the check for a region that is not plainly in `pd`. If plv_mr_map() may change it,
- * this notes the QP's poller as one to wait for then.
+ * The middle of the check for a region that is not plainly in `pd`. If plv_mr_map() may change it,
+ * this notes the QP's poller as one to wait for then. A window, which takes only remote `rights`,
+ * gives the poller's view of it.
  */
-enum soft_fault soft_key_check_pd(const struct soft_qp *qp, const struct plv_pd *pd,
-				  struct soft_mr *mr, uint32_t key);
+struct soft_resolved soft_key_resolve(const struct soft_qp *qp, const struct plv_pd *pd,
+				      struct soft_mr *mr, uint32_t key, uint32_t rights);
 
 /* The one key check. `rights` are all needed. */
 static __rte_always_inline enum soft_fault
 soft_key_check(const struct soft_qp *qp, const struct plv_pd *pd, uint32_t key, uint64_t addr,
 	       uint64_t length, uint32_t rights, const struct soft_mr **found)
 {
-	struct soft_mr *mr = plv_load_acquire(&qp->dev->mrs[soft_key_slot(key)]);
+	struct soft_mr *owner = plv_load_acquire(&qp->dev->mrs[soft_key_slot(key)]);
+	const struct soft_mr *mr = owner;
 
 	if (unlikely(!mr || plv_load_acquire(&mr->live_key) != (key | SOFT_KEY_LIVE)))
 		return SOFT_FAULT_KEY;
 	if (unlikely(mr->pd != pd)) {
-		const enum soft_fault fault = soft_key_check_pd(qp, pd, mr, key);
+		const struct soft_resolved resolved = soft_key_resolve(qp, pd, owner, key, rights);
 
-		if (fault)
-			return fault;
+		if (resolved.fault)
+			return resolved.fault;
+		if (rights & PLV_ACCESS_REMOTE)
+			mr = resolved.mr;
 	}
 	if (unlikely((mr->access & rights) != rights))
 		return SOFT_FAULT_RIGHTS;
-	if (unlikely(!soft_in_range(addr, length, mr->iova, mr->length)))
+	if (unlikely(!plv_in_range(addr, length, mr->iova, mr->length)))
 		return SOFT_FAULT_BOUNDS;
 	*found = mr;
 	return SOFT_FAULT_NONE;
@@ -56,7 +87,8 @@ soft_mr_plain(const struct soft_mr *mr, uint64_t addr)
 	return likely(PLV_FAST_PATHS && memory) ? memory + (addr - mr->iova) : NULL;
 }
 
-/* A checked byte of a region, or NULL. Lowers *length to what is contiguous from there. */
+/* A checked byte of a region that is not indirect, or NULL. Lowers *length to what is contiguous
+ * from there. */
 static inline uint8_t *
 soft_mr_run(const struct soft_mr *mr, uint64_t addr, bool write, uint32_t *length)
 {
@@ -120,10 +152,13 @@ soft_copy_in_order(void *to, const void *from, size_t length)
 	__atomic_store_n((uint8_t *)to + length - 1, last, __ATOMIC_RELEASE);
 }
 
-/* Copy a checked range. A write is in order. These fail only where translation does. */
+/* Copy a checked range. A write is in order. These fail only if the bytes have gone. */
 enum soft_fault soft_mr_read(const struct soft_mr *mr, uint64_t addr, void *to, uint32_t length);
 enum soft_fault soft_mr_write(const struct soft_mr *mr, uint64_t addr, const void *from,
 			      uint32_t length);
+
+enum soft_fault soft_mr_atomic(const struct soft_mr *mr, uint64_t addr,
+			       const struct soft_atomic *atomic, uint64_t *old_value);
 
 /* Check every piece of a list. Empty pieces name no memory, and pass. */
 enum soft_fault soft_sges_check(const struct soft_qp *qp, const struct plv_pd *pd,

@@ -8,6 +8,7 @@ sources += files(
   'halt.c',
   'keys.c',
   'mr.c',
+  'on_demand.c',
   'orphans.c',
   'poller.c',
   'qp.c',
@@ -15,4 +16,5 @@ sources += files(
   'responder.c',
   'rnr.c',
   'timer.c',
+  'window.c',
 )

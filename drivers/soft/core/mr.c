@@ -3,9 +3,7 @@
 #include "mem/region.h"
 #include "mem/rights.h"
 #include "soft/core/internal.h"
-#include "soft/core/keys.h"
-
-#define KEY_BYTE 0xffu
+#include "soft/core/window.h"
 
 static struct soft_device *
 device_of(const struct soft_mr *mr)
@@ -22,7 +20,7 @@ choose_key(const struct soft_mr *mr)
 	for (;;) {
 		uint32_t key = soft_speck_next(&dev->keys);
 
-		if (key > KEY_BYTE && !plv_load(&dev->mrs[soft_key_slot(key)]))
+		if (key > PLV_KEY_BYTE && !plv_load(&dev->mrs[soft_key_slot(key)]))
 			return key;
 	}
 }
@@ -140,27 +138,60 @@ set_layout(struct soft_mr *mr, const struct plv_mr_layout *layout)
 	watch(mr, layout);
 }
 
-int
-soft_mr_reg(struct plv_mr *base, const struct plv_mr_layout *layout)
+static int
+take_memory(struct soft_mr *mr, const struct plv_mr_layout *layout)
 {
-	struct soft_mr *mr = (struct soft_mr *)base;
-	struct soft_device *dev = device_of(mr);
-	const bool writable = base->info.access & PLV_ACCESS_LOCAL_WRITE;
+	const bool writable = mr->base.info.access & PLV_ACCESS_LOCAL_WRITE;
 	int err = layout->pages
 			  ? plv_check_pages(layout->pages, layout->page_count, layout->page_size,
 					    writable)
 				    ?: allocate_list(mr, layout->page_count, layout->page_size)
 			  : plv_check_rights(layout->addr, layout->length, writable);
 
+	if (!err)
+		set_layout(mr, layout);
+	return err;
+}
+
+static bool
+is_on_demand(const struct soft_mr *mr)
+{
+	return mr->base.info.access & PLV_ACCESS_ON_DEMAND;
+}
+
+int
+soft_mr_reg(struct plv_mr *base, const struct plv_mr_layout *layout)
+{
+	struct soft_mr *mr = (struct soft_mr *)base;
+	struct soft_device *dev = device_of(mr);
+	const int err = is_on_demand(mr) ? soft_on_demand_init(mr) : take_memory(mr, layout);
+
 	if (err)
 		return err;
-	set_layout(mr, layout);
 	mr->pd = base->pd;
 	mr->access = base->info.access;
+	dev->on_demand_regions += is_on_demand(mr);
 	enter(mr, choose_key(mr), true);
-	if (layout->addr && dev->transport->mr_publish)
+	if (layout->addr && !mr->indirect && dev->transport->mr_publish)
 		dev->transport->mr_publish(dev, mr);
 	return 0;
+}
+
+int
+soft_mw_create(struct plv_mr *base)
+{
+	struct soft_mr *mr = (struct soft_mr *)base;
+	const int err = soft_window_init(mr);
+
+	if (!err)
+		enter(mr, choose_key(mr), false);
+	return err;
+}
+
+struct plv_mr *
+soft_mr_find(struct plv_device *dev, uint32_t key)
+{
+	return (struct plv_mr *)soft_key_owner((struct soft_device *)dev, key);
 }
 
 int
@@ -252,6 +283,8 @@ soft_mr_dereg(struct plv_mr *base)
 	struct soft_mr *mr = (struct soft_mr *)base;
 	struct soft_device *dev = device_of(mr);
 
+	if (soft_region_close_to_windows(mr))
+		return -EBUSY;
 	/* The slot stays taken until the peers have let go, so that no new region shares it. */
 	plv_store(&mr->live_key, 0);
 
@@ -262,6 +295,9 @@ soft_mr_dereg(struct plv_mr *base)
 	withdraw(dev, mr);
 	if (err)
 		return err;
+	if (base->window_type)
+		soft_window_fini(mr);
+	dev->on_demand_regions -= is_on_demand(mr);
 	plv_notifier_remove(&mr->notifier);
 	free(mr->pages);
 	return 0;
@@ -297,7 +333,7 @@ soft_mr_remap(struct plv_mr *base, uint32_t key, uint64_t iova, uint64_t length)
 {
 	struct soft_mr *mr = (struct soft_mr *)base;
 
-	if (!base->max_pages || (key ^ base->lkey) > KEY_BYTE)
+	if (!base->max_pages || (key ^ base->lkey) > PLV_KEY_BYTE)
 		return plv_fail(EINVAL, "key %#x does not belong to a fast-registration region",
 				key);
 

@@ -73,7 +73,10 @@ poll_among_orphans(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 	if (plv_cq_runs_engine(base) && ++cq->polls % SOFT_POLLS_PER_PROGRESS == 0)
 		base->poller->dev->ops->progress(base->poller);
 	for (soft_cq_skip_orphans(cq); cq->unchecked && taken < count; soft_cq_skip_orphans(cq)) {
-		soft_cqe_to_wc(oldest(cq), &wcs[taken++]);
+		soft_cqe_to_wc(oldest(cq), &wcs[taken]);
+		if (cq->stamps)
+			soft_stamp_to_wc(cq, plv_load(&cq->consumed), &wcs[taken]);
+		taken++;
 		consume_oldest(cq);
 	}
 	if (!cq->unchecked)
@@ -103,6 +106,9 @@ soft_cq_sweep(struct soft_cq *cq)
 			cq->counted -= i < counted;
 		} else {
 			*soft_cqe_at(cq, first + i + removed) = *cqe;
+			if (cq->stamps)
+				cq->stamps[(first + i + removed) & cq->mask] =
+					cq->stamps[(first + i) & cq->mask];
 		}
 	}
 	cq->unchecked -= removed;

@@ -152,6 +152,7 @@ release(struct soft_poller *poller)
 	close(poller->timer_fd);
 	close(poller->base.engine_fd);
 	free(poller->doorbells);
+	free(poller->bounce);
 }
 
 int
@@ -170,6 +171,9 @@ soft_poller_create(struct plv_poller *base)
 	poller->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
 	if (base->engine_fd < 0 || poller->timer_fd < 0)
 		err = plv_fail_errno("cannot make the poller's descriptors");
+	poller->bounce = aligned_alloc(PLV_CACHE_LINE, SOFT_BOUNCE_BYTES);
+	if (!err && !poller->bounce)
+		err = plv_fail(ENOMEM, "out of memory");
 	if (!err && plv_poller_is_remote(base)) {
 		poller->doorbells = plv_zalloc(sizeof(*poller->doorbells));
 		err = poller->doorbells ? 0 : plv_fail(ENOMEM, "out of memory");

@@ -4,14 +4,9 @@
 #include "soft/core/internal.h"
 #include "soft/core/requester.h"
 
-static void *
-ring_alloc(uint32_t entries, size_t stride)
-{
-	return aligned_alloc(PLV_CACHE_LINE, RTE_ALIGN_CEIL(entries * stride, PLV_CACHE_LINE));
-}
-
 static bool
-rq_init(struct soft_rq *rq, const struct plv_pd *pd, uint32_t depth, uint32_t max_sge)
+rq_init(struct soft_rq *rq, const struct plv_pd *pd, uint32_t depth, uint32_t max_sge,
+	const struct plv_allocator *allocator)
 {
 	TAILQ_INIT(&rq->refused);
 	TAILQ_INIT(&rq->invited);
@@ -21,7 +16,7 @@ rq_init(struct soft_rq *rq, const struct plv_pd *pd, uint32_t depth, uint32_t ma
 	rq->max_sge = max_sge;
 	rq->mask = rte_align32pow2(depth ?: 1) - 1;
 	rq->stride = sizeof(struct soft_rqe) + max_sge * sizeof(struct plv_sge);
-	rq->ring = ring_alloc(rq->mask + 1, rq->stride);
+	rq->ring = soft_ring_alloc(allocator, rq->mask + 1, rq->stride);
 	return rq->ring;
 }
 
@@ -33,8 +28,8 @@ sq_init(struct soft_sq *sq, const struct plv_qp_init *init)
 
 	sq->ring.mask = rte_align32pow2(init->max_send_wr ?: 1) - 1;
 	sq->ring.stride = RTE_ALIGN_CEIL(sizeof(struct soft_wqe) + body, PLV_CACHE_LINE);
-	sq->ring.slots = ring_alloc(sq->ring.mask + 1, sq->ring.stride);
-	sq->extras = ring_alloc(sq->ring.mask + 1, sizeof(*sq->extras));
+	sq->ring.slots = soft_ring_alloc(init->allocator, sq->ring.mask + 1, sq->ring.stride);
+	sq->extras = soft_ring_alloc(init->allocator, sq->ring.mask + 1, sizeof(*sq->extras));
 	return sq->ring.slots && sq->extras;
 }
 
@@ -47,7 +42,8 @@ queues_init(struct soft_qp *qp)
 		return false;
 	if (!init->srq) {
 		qp->rq = &qp->own_rq;
-		return rq_init(qp->rq, qp->base.pd, init->max_recv_wr, init->max_recv_sge);
+		return rq_init(qp->rq, qp->base.pd, init->max_recv_wr, init->max_recv_sge,
+			       init->allocator);
 	}
 	qp->rq = &((struct soft_srq *)init->srq)->rq;
 	qp->srq_rqe = malloc(qp->rq->stride);
@@ -57,9 +53,9 @@ queues_init(struct soft_qp *qp)
 static void
 queues_free(struct soft_qp *qp)
 {
-	free(qp->sq.ring.slots);
-	free(qp->sq.extras);
-	free(qp->own_rq.ring);
+	soft_ring_free(qp->base.init.allocator, qp->sq.ring.slots);
+	soft_ring_free(qp->base.init.allocator, qp->sq.extras);
+	soft_ring_free(qp->base.init.allocator, qp->own_rq.ring);
 	free(qp->srq_rqe);
 	free(qp->session_room);
 	free(qp->host_throttles);
@@ -101,6 +97,7 @@ soft_qp_create(struct plv_qp *base)
 		return plv_fail(ENOMEM, "no memory for the QP's queues");
 	}
 	qp->dev = dev;
+	qp->serial = ++dev->last_qp_serial;
 	qp->runs_engine = plv_cq_runs_engine(base->init.send_cq);
 	TAILQ_INIT(&qp->sessions);
 	soft_qp_next_generation(qp);
@@ -217,7 +214,8 @@ int
 soft_srq_create(struct plv_srq *srq)
 {
 	srq->post = soft_post_srq;
-	if (!rq_init(&((struct soft_srq *)srq)->rq, srq->pd, srq->attr.max_wr, srq->attr.max_sge))
+	if (!rq_init(&((struct soft_srq *)srq)->rq, srq->pd, srq->attr.max_wr, srq->attr.max_sge,
+		     srq->attr.allocator))
 		return plv_fail(ENOMEM, "no memory for the SRQ");
 	return 0;
 }
@@ -225,7 +223,34 @@ soft_srq_create(struct plv_srq *srq)
 void
 soft_srq_destroy(struct plv_srq *srq)
 {
-	free(((struct soft_srq *)srq)->rq.ring);
+	soft_ring_free(srq->attr.allocator, ((struct soft_srq *)srq)->rq.ring);
+}
+
+/* A QP works on a copy of the receive that it has taken, so only the others move. */
+int
+soft_srq_resize(struct plv_srq *srq, uint32_t max_wr)
+{
+	struct soft_rq *rq = &((struct soft_srq *)srq)->rq;
+	const uint32_t posted = plv_load(&rq->posted), mask = rte_align32pow2(max_wr) - 1;
+
+	if (posted - rq->freed > max_wr)
+		return plv_fail(EINVAL, "the SRQ has %u receives, more than a max_wr of %u",
+				posted - rq->freed, max_wr);
+	if (rq->limit > max_wr)
+		return plv_fail(EINVAL, "the SRQ is armed with a limit of %u, above a max_wr of %u",
+				rq->limit, max_wr);
+
+	uint8_t *ring = soft_ring_alloc(srq->attr.allocator, mask + 1ul, rq->stride);
+
+	if (!ring)
+		return plv_fail(ENOMEM, "no memory for an SRQ of %u receives", max_wr);
+	for (uint32_t i = rq->taken; i != posted; i++)
+		memcpy(ring + (size_t)(i & mask) * rq->stride, soft_rqe_at(rq, i), rq->stride);
+	soft_ring_free(srq->attr.allocator, rq->ring);
+	rq->ring = ring;
+	rq->mask = mask;
+	rq->depth = max_wr;
+	return 0;
 }
 
 void

@@ -13,6 +13,7 @@
 
 #include "soft/core/complete.h"
 #include "soft/core/internal.h"
+#include "soft/core/window.h"
 #include "verbs/failure.h"
 #include "verbs/gid.h"
 
@@ -70,6 +71,18 @@ fill_extra(const struct soft_qp *qp, struct soft_wqe_extra *extra, const struct 
 	}
 }
 
+/* By their keys, as a region or a window may be gone before the request's turn. */
+static void
+fill_keys(struct soft_wqe *wqe, struct soft_wqe_extra *extra, const struct plv_send_wr *wr)
+{
+	if (wr->opcode == PLV_WR_REG_MR)
+		wqe->rkey = wr->mr->rkey;
+	if (wr->opcode == PLV_WR_BIND_MW) {
+		extra->bind_length = wr->bind_length;
+		extra->region_key = wr->bind_length ? wr->mr->lkey : 0;
+	}
+}
+
 /* A QP's first host counts as one that it has long had. */
 static void
 note_host(struct soft_qp *qp, uint32_t index, const struct plv_gid *host)
@@ -92,10 +105,10 @@ fill_any(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wr)
 		return (int)length;
 	fill_header(wqe, wr, length);
 	fill_extra(qp, soft_wqe_extra_at(qp, index), wr);
-	if (wr->opcode == PLV_WR_REG_MR)
-		wqe->rkey = wr->mr->rkey;
-	if (plv_op_in(wr->opcode, PLV_OPS_LOCAL))
+	if (plv_op_in(wr->opcode, PLV_OPS_LOCAL)) {
+		fill_keys(wqe, soft_wqe_extra_at(qp, index), wr);
 		return 0;
+	}
 	if (plv_qp_is_datagram(&qp->base))
 		note_host(qp, index, &wr->ah->av.dgid);
 	if (qp->base.init.type == PLV_QPT_DCI && !keeps_target(qp, wr))
@@ -284,21 +297,27 @@ retarget(struct soft_qp *qp, const struct soft_wqe_extra *extra)
 }
 
 static enum soft_fault
-execute_locally(struct soft_qp *qp, const struct soft_wqe *wqe)
+register_fast(struct soft_qp *qp, const struct soft_wqe *wqe)
 {
-	bool invalidate = wqe->opcode == PLV_WR_LOCAL_INV;
 	struct soft_mr *mr;
-	enum soft_fault fault = soft_fast_mr_find(qp, invalidate ? wqe->imm : wqe->rkey, &mr);
+	enum soft_fault fault = soft_fast_mr_find(qp, wqe->rkey, &mr);
 
 	if (fault)
 		return fault;
-	if (!invalidate) {
-		if (plv_load(&mr->live_key))
-			return SOFT_FAULT_KEY;
-		mr->access = wqe->imm;
-	}
-	plv_store_release(&mr->live_key, invalidate ? 0 : wqe->rkey | SOFT_KEY_LIVE);
+	if (plv_load(&mr->live_key))
+		return SOFT_FAULT_KEY;
+	mr->access = wqe->imm;
+	plv_store_release(&mr->live_key, wqe->rkey | SOFT_KEY_LIVE);
 	return SOFT_FAULT_NONE;
+}
+
+static __rte_noinline enum soft_fault
+execute_locally(struct soft_qp *qp, const struct soft_wqe *wqe)
+{
+	if (wqe->opcode == PLV_WR_BIND_MW)
+		return soft_window_bind(qp, wqe, soft_wqe_extra_at(qp, qp->sq.next));
+	return wqe->opcode == PLV_WR_REG_MR ? register_fast(qp, wqe)
+					    : soft_invalidate(qp, wqe->imm, SOFT_BY_QP);
 }
 
 static bool
@@ -358,8 +377,9 @@ soft_sq_peek_slow(struct soft_qp *qp)
 		fault = start(qp, wqe);
 		if (unlikely(fault)) {
 			soft_sq_abort(qp, wqe,
-				      fault == PLV_VENDOR_INJECTED ? PLV_WC_GENERAL_ERR
-								   : PLV_WC_LOC_PROT_ERR,
+				      fault == PLV_VENDOR_INJECTED    ? PLV_WC_GENERAL_ERR
+				      : wqe->opcode == PLV_WR_BIND_MW ? PLV_WC_MW_BIND_ERR
+								      : PLV_WC_LOC_PROT_ERR,
 				      fault);
 			break;
 		}
@@ -368,6 +388,15 @@ soft_sq_peek_slow(struct soft_qp *qp)
 		soft_sq_retire(qp);
 	}
 	return NULL;
+}
+
+static __rte_noinline const uint8_t *
+bounce(struct soft_qp *qp, const struct soft_mr *mr, uint64_t addr, uint32_t *length)
+{
+	uint8_t *copy = soft_poller_of(qp)->bounce;
+
+	*length = RTE_MIN(*length, SOFT_BOUNCE_BYTES);
+	return soft_mr_read(mr, addr, copy, *length) ? NULL : copy;
 }
 
 const uint8_t *
@@ -381,7 +410,8 @@ soft_wqe_run_slow(struct soft_qp *qp, struct soft_wqe *wqe, uint32_t offset, uin
 
 	*length = RTE_MIN(*length, sge->length - offset);
 	if (likely(!fault))
-		bytes = soft_mr_run(mr, sge->addr + offset, false, length);
+		bytes = unlikely(mr->indirect) ? bounce(qp, mr, sge->addr + offset, length)
+					       : soft_mr_run(mr, sge->addr + offset, false, length);
 	if (unlikely(!bytes))
 		soft_sq_abort(qp, wqe, PLV_WC_LOC_PROT_ERR, fault ?: SOFT_FAULT_TRANSLATION);
 	return bytes;

@@ -167,7 +167,10 @@ void soft_sq_abort(struct soft_qp *qp, struct soft_wqe *wqe, enum plv_wc_status 
  * it was started; they then call soft_sq_abort(), and return NULL or false.
  */
 
-/* Byte `offset` of a SEND's or WRITE's data. Lowers *length, above 0, to what is contiguous. */
+/*
+ * Byte `offset` of a SEND's or WRITE's data. Lowers *length, above 0, to what is contiguous. It may
+ * be a copy, which the next call overwrites.
+ */
 const uint8_t *soft_wqe_run_slow(struct soft_qp *qp, struct soft_wqe *wqe, uint32_t offset,
 				 uint32_t *length);
 

@@ -3,6 +3,7 @@
 #include "soft/core/responder.h"
 
 #include "soft/core/internal.h"
+#include "soft/core/window.h"
 #include "verbs/gid.h"
 
 static __rte_always_inline int
@@ -278,15 +279,15 @@ static inline enum soft_verdict
 respond_to_send(struct soft_qp *qp, const struct soft_fragment *f)
 {
 	uint32_t offset = f->first ? 0 : qp->in.offset;
-	struct soft_mr *to_invalidate = NULL;
+	const bool invalidates = f->opcode == PLV_WR_SEND_INV && f->last;
 	enum soft_fault fault;
 
 	if (unlikely(!take_receive(qp)))
 		return not_ready(qp);
 	if (unlikely(f->length > qp->in.rqe->length - offset))
 		return fail_receive(qp, PLV_WC_LOC_LEN_ERR, 0);
-	if (unlikely(f->opcode == PLV_WR_SEND_INV && f->last)) {
-		fault = soft_fast_mr_find(qp, f->imm, &to_invalidate);
+	if (unlikely(invalidates)) {
+		fault = soft_invalidate(qp, f->imm, SOFT_PEER_ASKS);
 		if (fault)
 			return soft_reject(qp, SOFT_INVALID_REQUEST, fault);
 	}
@@ -300,10 +301,10 @@ respond_to_send(struct soft_qp *qp, const struct soft_fragment *f)
 		return SOFT_OK;
 	}
 	qp->in.open = 0;
-	if (to_invalidate)
-		plv_store_release(&to_invalidate->live_key, 0);
+	if (unlikely(invalidates))
+		soft_invalidate(qp, f->imm, SOFT_BY_PEER);
 	finish_message(qp, f, PLV_WC_RECV,
-		       to_invalidate		      ? PLV_WC_WITH_INV
+		       invalidates		      ? PLV_WC_WITH_INV
 		       : f->opcode == PLV_WR_SEND_IMM ? PLV_WC_WITH_IMM
 						      : 0,
 		       offset);
@@ -434,7 +435,7 @@ soft_read_again(struct soft_qp *qp, uint32_t key, uint64_t addr, void *to, uint3
 enum soft_verdict
 soft_atomic(struct soft_qp *qp, const struct soft_atomic *atomic, uint64_t *old_value)
 {
-	uint32_t length = sizeof(*old_value);
+	const uint32_t length = sizeof(*old_value);
 	const struct soft_mr *mr = NULL;
 	enum soft_verdict verdict = admit(qp, PLV_ACCESS_REMOTE_ATOMIC);
 
@@ -446,12 +447,16 @@ soft_atomic(struct soft_qp *qp, const struct soft_atomic *atomic, uint64_t *old_
 	if (!mr)
 		return verdict;
 
-	uint8_t *word = soft_mr_run(mr, atomic->addr, true, &length);
+	const bool takes_lock = unlikely(plv_load(&qp->dev->on_demand_regions));
 
-	if (!word || length < sizeof(*old_value) || (uintptr_t)word % sizeof(*old_value))
-		return soft_reject(qp, SOFT_ACCESS_ERROR, SOFT_FAULT_TRANSLATION);
-	*old_value = soft_atomic_apply(word, atomic->opcode, atomic->compare_add, atomic->swap);
-	return SOFT_OK;
+	if (takes_lock)
+		plv_lock(&qp->dev->atomic_lock);
+
+	const enum soft_fault fault = soft_mr_atomic(mr, atomic->addr, atomic, old_value);
+
+	if (takes_lock)
+		plv_unlock(&qp->dev->atomic_lock);
+	return unlikely(fault) ? soft_reject(qp, SOFT_ACCESS_ERROR, fault) : SOFT_OK;
 }
 
 void

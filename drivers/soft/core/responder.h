@@ -119,12 +119,6 @@ soft_qp_may_repeat_reads(const struct soft_qp *qp)
 /* soft_read() for a READ that has been answered before. A failure leaves the QP as it is. */
 bool soft_read_again(struct soft_qp *qp, uint32_t key, uint64_t addr, void *to, uint32_t length);
 
-struct soft_atomic {
-	uint8_t opcode;
-	uint32_t key;
-	uint64_t addr, compare_add, swap;
-};
-
 enum soft_verdict soft_atomic(struct soft_qp *qp, const struct soft_atomic *atomic,
 			      uint64_t *old_value);
 

@@ -213,7 +213,7 @@ shm_remote_mr_map(struct shm_peer *peer, uint32_t key)
 		return NULL;
 	segment->entry = entry;
 	segment->serial = serial;
-	if (!soft_in_range(attr.offset, attr.length, 0, segment->length))
+	if (!plv_in_range(attr.offset, attr.length, 0, segment->length))
 		return NULL;
 
 	struct shm_remote_mr *remote = &peer->remote_mrs[soft_key_slot(key) % SHM_REMOTE_MRS];

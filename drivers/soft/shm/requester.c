@@ -89,7 +89,7 @@ write_inline_fast(struct shm_qp *qp, uint32_t count)
 
 		if (unlikely(wqe->opcode != PLV_WR_WRITE || !soft_wqe_is_simple(wqe) ||
 			     wqe->rkey != target.key || !length ||
-			     !soft_in_range(wqe->remote_addr, length, target.iova, target.length)))
+			     !plv_in_range(wqe->remote_addr, length, target.iova, target.length)))
 			break;
 		soft_copy_in_order(target.memory + (wqe->remote_addr - target.iova), wqe->sges,
 				   length);
@@ -122,7 +122,7 @@ execute_mapped(struct shm_qp *qp, struct soft_wqe *wqe, const struct target *tar
 
 	/* Whatever is refused here takes the lane, and the target's core judges it. */
 	if (unlikely(!(target->rights & rights) ||
-		     !soft_in_range(wqe->remote_addr, wqe->length, target->iova, target->length)))
+		     !plv_in_range(wqe->remote_addr, wqe->length, target->iova, target->length)))
 		return NEEDS_LANE;
 
 	uint8_t *remote = target->memory + (wqe->remote_addr - target->iova);

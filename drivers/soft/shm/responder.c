@@ -138,8 +138,8 @@ serve_pull(struct shm_link *link, struct shm_qp *qp, const struct shm_body *requ
 	const struct shm_remote_mr *remote =
 		shm_access_begin(link, request->src_qpn, request->pull_key);
 	bool sound = remote &&
-		     soft_in_range(request->pull_addr, request->pull_length, remote->iova,
-				   remote->length) &&
+		     plv_in_range(request->pull_addr, request->pull_length, remote->iova,
+				  remote->length) &&
 		     source_is_current(link, request);
 	enum soft_verdict verdict = SOFT_OK;
 

@@ -152,3 +152,27 @@ check_traffic_flows(struct plv_qp *qp)
 	check_bytes(buffer.data + length, pattern(!self.is_requester), length);
 	barrier();
 }
+
+struct plv_send_wr
+bind_request(struct plv_mw *mw, const struct buffer *buffer, size_t offset, size_t length,
+	     uint32_t access)
+{
+	struct plv_send_wr wr =
+		request(1, PLV_WR_BIND_MW, NULL,
+			(struct remote){ (uintptr_t)buffer->data + offset, plv_mw_next_key(mw) });
+
+	wr.mw = mw;
+	wr.mr = buffer->mr;
+	wr.bind_length = length;
+	wr.access = access;
+	return wr;
+}
+
+struct remote
+bind_window(struct plv_qp *qp, struct plv_send_wr bind)
+{
+	post(qp, bind);
+	check_eq(expect_send(bind.wr_id, PLV_WC_SUCCESS).opcode, PLV_WC_BIND_MW);
+	return (struct remote){ bind.access & PLV_ACCESS_ZERO_BASED ? 0 : bind.remote_addr,
+				bind.rkey };
+}

@@ -13,6 +13,7 @@ enum kind {
 	AH,
 	SRQ,
 	CQ,
+	MW,
 	MR,
 	MEMORY,
 	PD,
@@ -45,6 +46,8 @@ release(struct owned entry)
 		return plv_srq_destroy(entry.object);
 	case CQ:
 		return plv_cq_destroy(entry.object);
+	case MW:
+		return plv_mw_destroy(entry.object);
 	case MR:
 		return plv_mr_dereg(entry.object);
 	case PD:
@@ -172,6 +175,15 @@ mr_new_empty(uint32_t max_pages)
 
 	check_ok(plv_mr_alloc(self.pd, max_pages, &mr));
 	return own(MR, mr);
+}
+
+struct plv_mw *
+mw_new(struct plv_pd *pd, enum plv_mw_type type)
+{
+	struct plv_mw *mw;
+
+	check_ok(plv_mw_create(pd, type, &mw));
+	return own(MW, mw);
 }
 
 struct plv_qp *

@@ -26,6 +26,7 @@ struct plv_ah *ah_new(const struct plv_av *av);
 struct plv_mr *mr_new(struct plv_pd *pd, void *addr, size_t length, uint32_t access);
 struct plv_mr *mr_new_layout(struct plv_mr_layout layout, uint32_t access);
 struct plv_mr *mr_new_empty(uint32_t max_pages);
+struct plv_mw *mw_new(struct plv_pd *pd, enum plv_mw_type type);
 
 /* Without a send_cq, the QP uses self.send_cq and self.recv_cq. */
 struct plv_qp *qp_new_with(struct plv_qp_init init);
@@ -65,6 +66,12 @@ struct remote share(const struct buffer *buffer);
 struct remote share_at(uint64_t addr, uint32_t rkey);
 
 static inline struct remote
+share_remote(struct remote own)
+{
+	return share_at(own.addr, own.rkey);
+}
+
+static inline struct remote
 beyond(struct remote remote, int64_t offset)
 {
 	return (struct remote){ remote.addr + offset, remote.rkey };
@@ -101,6 +108,12 @@ void post_receive(struct plv_qp *qp, uint64_t id, struct plv_sge local);
 struct plv_wc perform_one(struct plv_qp *qp, uint8_t opcode, struct plv_sge local,
 			  struct remote remote);
 #define perform(...) HERE(perform_one(__VA_ARGS__))
+
+/* A request that opens a piece of a region through a window, under its next key. */
+struct plv_send_wr bind_request(struct plv_mw *mw, const struct buffer *buffer, size_t offset,
+				size_t length, uint32_t access);
+/* Post a bind and await its success. Returns how peers name the window's first byte. */
+struct remote bind_window(struct plv_qp *qp, struct plv_send_wr bind);
 
 /* Both ends: a SEND each way arrives whole. */
 void check_traffic_flows(struct plv_qp *qp);

@@ -37,11 +37,11 @@ collect(struct page_sets *found, const struct soft_mr *mr, uint32_t key, uint64_
 
 		run = length - done;
 
-		uint8_t *memory = soft_mr_run(mr, addr + done, true, &run);
+		uint8_t *memory = mr->indirect ? NULL : soft_mr_run(mr, addr + done, true, &run);
 
-		if (!memory || run % TID_PAGE)
+		if ((!memory && !mr->indirect) || run % TID_PAGE)
 			return SOFT_FAULT_TRANSLATION;
-		if (last && last->mr == mr && last->memory + last->length == memory)
+		if (memory && last && last->mr == mr && last->memory + last->length == memory)
 			last->length += run;
 		else
 			found->sets[found->count++] = (struct tid_entry){ .memory = memory,

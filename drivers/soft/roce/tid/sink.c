@@ -126,21 +126,29 @@ is_early(struct tid_sink *sink, uint32_t number, uint64_t packet)
 
 /* A fast-registration key can become valid again, with other rights or pages. Pages can go. */
 static bool
-can_store(const struct tid_sink *sink, const struct tid_entry *entry, uint32_t offset)
+store(const struct tid_sink *sink, const struct tid_entry *entry, uint32_t offset,
+      const struct roce_frame *frame)
 {
 	const struct soft_qp *qp = &sink->qp->soft;
 	uint32_t right = sink->dir == TID_WRITES ? PLV_ACCESS_REMOTE_WRITE : PLV_ACCESS_LOCAL_WRITE;
-	uint32_t run = sink->qp->mtu;
+	uint32_t run = frame->length;
 	const struct soft_mr *mr;
 
 	if (unlikely(!tid_entry_is_live(sink->qp, entry)))
 		return false;
-	return likely(!entry->mr->base.max_pages &&
-		      !plv_notifier_has_holes(&entry->mr->notifier)) ||
-	       (!soft_key_check(qp, qp->base.pd, entry->key, entry->addr + offset, run, right,
-				&mr) &&
-		soft_mr_run(mr, entry->addr + offset, true, &run) == entry->memory + offset &&
-		run == sink->qp->mtu);
+	if (unlikely(!entry->memory || entry->mr->base.max_pages ||
+		     plv_notifier_has_holes(&entry->mr->notifier))) {
+		if (soft_key_check(qp, qp->base.pd, entry->key, entry->addr + offset, run, right,
+				   &mr))
+			return false;
+		if (!entry->memory)
+			return !soft_mr_write(mr, entry->addr + offset, frame->payload, run);
+		if (soft_mr_run(mr, entry->addr + offset, true, &run) != entry->memory + offset ||
+		    run != frame->length)
+			return false;
+	}
+	soft_copy_in_order(entry->memory + offset, frame->payload, frame->length);
+	return true;
 }
 
 static void
@@ -196,11 +204,10 @@ place(struct tid_sink *sink, const struct tid_entry *entry, uint32_t offset,
 		give_up(sink, segment, packet);
 		return;
 	}
-	if (unlikely(!can_store(sink, entry, offset))) {
+	if (unlikely(!store(sink, entry, offset, frame))) {
 		tid_sink_fail(sink, SOFT_FAULT_KEY);
 		return;
 	}
-	soft_copy_in_order(entry->memory + offset, frame->payload, frame->length);
 	soft_count(soft_poller_of(&sink->qp->soft), SOFT_RX_BYTES, frame->length);
 	segment->missing &= ~packet;
 	sink->heard = true;

@@ -105,7 +105,7 @@ struct tid_range {
 
 /* A page set: contiguous pages, whose key has been checked. */
 struct tid_entry {
-	uint8_t *memory;
+	uint8_t *memory; /* NULL for an indirect region, whose key each packet checks again */
 	const struct soft_mr *mr; /* may dangle: see tid_entry_is_live() */
 	struct tid_flow *flow;	  /* NULL while free */
 	uint64_t addr;
@@ -312,9 +312,10 @@ tid_entry_is_live(const struct roce_qp *qp, const struct tid_entry *entry)
 {
 	struct soft_mr *mr = plv_load_acquire(&qp->soft.dev->mrs[soft_key_slot(entry->key)]);
 
-	return mr == entry->mr && plv_load_acquire(&mr->live_key) == (entry->key | SOFT_KEY_LIVE) &&
+	return mr && (mr == entry->mr || !entry->memory) &&
+	       plv_load_acquire(&mr->live_key) == (entry->key | SOFT_KEY_LIVE) &&
 	       (!mr->tracks_pollers ||
-		!soft_key_check_pd(&qp->soft, qp->soft.base.pd, mr, entry->key));
+		!soft_key_resolve(&qp->soft, qp->soft.base.pd, mr, entry->key, 0).fault);
 }
 
 extern const struct roce_extension tid_extension;

@@ -22,10 +22,22 @@ struct plv_device; /**< An adapter, real or in software. */
 struct plv_poller; /**< One core's share of a device. */
 struct plv_pd;	   /**< Protection domain: which QPs may use which regions. */
 struct plv_mr;	   /**< Memory region. */
+struct plv_mw;	   /**< Memory window: a part of a region, lent to peers under its own key. */
 struct plv_cq;	   /**< Completion queue. */
 struct plv_qp;	   /**< Queue pair. */
 struct plv_srq;	   /**< Shared receive queue. */
 struct plv_ah;	   /**< Address handle: a destination for datagrams. */
+
+/**
+ * Where the ring of a QP, CQ or SRQ comes from, with PLV_CAP_ALLOCATOR. It must outlive the
+ * queue. Its functions run inside control calls, and must not call the library.
+ */
+struct plv_allocator {
+	/** Both numbers are multiples of 64. NULL fails the call with -ENOMEM. */
+	void *(*allocate)(void *context, size_t size, size_t alignment);
+	void (*release)(void *context, void *memory);
+	void *context;
+};
 
 /** The version of these headers. */
 #define PLV_VERSION_MAJOR 0

@@ -19,6 +19,7 @@ enum plv_wc_status {
 	PLV_WC_LOC_QP_OP_ERR = 2,
 	PLV_WC_LOC_PROT_ERR = 4,
 	PLV_WC_WR_FLUSH_ERR = 5,
+	PLV_WC_MW_BIND_ERR = 6,
 	PLV_WC_BAD_RESP_ERR = 7,
 	PLV_WC_LOC_ACCESS_ERR = 8,
 	PLV_WC_REM_INV_REQ_ERR = 9,
@@ -36,6 +37,7 @@ enum plv_wc_opcode {
 	PLV_WC_COMPARE_SWAP = 3,
 	PLV_WC_FETCH_ADD = 4,
 	PLV_WC_REG_MR = 5,
+	PLV_WC_BIND_MW = 5, /**< As PLV_WC_REG_MR: a key has been given its memory. */
 	PLV_WC_LOCAL_INV = 6,
 	PLV_WC_RECV = 128, /**< Also the bit that marks every receive. */
 	PLV_WC_RECV_WRITE_IMM = 129,
@@ -60,7 +62,7 @@ enum plv_vendor_code {
 
 /**
  * A completion. After an error only wr_id, qp_context, qp_num, status, flags,
- * vendor_err and the PLV_WC_RECV bit of opcode are valid.
+ * vendor_err, the two times and the PLV_WC_RECV bit of opcode are valid.
  */
 struct plv_wc {
 	uint64_t wr_id;
@@ -78,7 +80,15 @@ struct plv_wc {
 	uint32_t vendor_err;
 	uint16_t pkey_index; /**< Of a GSI receive; otherwise 0. */
 	uint8_t sl;
-	uint8_t reserved[21]; /**< Zero. */
+	uint8_t reserved[5]; /**< Zero. */
+	uint64_t timestamp;  /**< With PLV_CQ_F_TIMESTAMP; otherwise 0. */
+	uint64_t wall_clock; /**< With PLV_CQ_F_WALL_CLOCK; otherwise 0. */
+};
+
+/** Each records, in nanoseconds, when the device made a completion. */
+enum plv_cq_flag {
+	PLV_CQ_F_TIMESTAMP = 1 << 0,  /**< By plv_device_clock(). */
+	PLV_CQ_F_WALL_CLOCK = 1 << 1, /**< By CLOCK_REALTIME. */
 };
 
 struct plv_cq_attr {
@@ -94,6 +104,8 @@ struct plv_cq_attr {
 	 * It runs on any thread, and must not block or call the library.
 	 */
 	void (*on_fire)(void *context);
+	const struct plv_allocator *allocator; /**< NULL for the library's. */
+	uint64_t flags;			       /**< enum plv_cq_flag */
 };
 
 /** @param attr NULL for the defaults. */

@@ -60,7 +60,12 @@ enum plv_capability {
 	PLV_CAP_DC = 1 << 12, /**< PLV_QPT_DCI and PLV_QPT_DCT. */
 	PLV_CAP_TID_RDMA = 1 << 13, /**< PLV_QP_F_TID_RDMA. */
 	PLV_CAP_GENERAL_ERR =
-		1 << 14, /**< Errors with PLV_WC_QP_SURVIVED, and PLV_SEND_INJECT_ERROR. */
+		1 << 14,      /**< Errors with PLV_WC_QP_SURVIVED, and PLV_SEND_INJECT_ERROR. */
+	PLV_CAP_MW = 1 << 16, /**< Memory windows of both types. */
+	PLV_CAP_ON_DEMAND = 1 << 17,  /**< PLV_ACCESS_ON_DEMAND. */
+	PLV_CAP_TIMESTAMP = 1 << 18,  /**< enum plv_cq_flag, and plv_device_clock(). */
+	PLV_CAP_SRQ_RESIZE = 1 << 19, /**< plv_srq_resize(). */
+	PLV_CAP_ALLOCATOR = 1 << 20,  /**< struct plv_allocator. */
 };
 
 struct plv_device_info {
@@ -139,6 +144,9 @@ PLV_API int plv_device_close(struct plv_device *device);
 
 PLV_API int plv_device_query(struct plv_device *device, struct plv_device_info *info);
 PLV_API int plv_port_query(struct plv_device *device, struct plv_port_info *info);
+
+/** Read the clock of plv_wc.timestamp, in nanoseconds. In software it is CLOCK_MONOTONIC. */
+PLV_API int plv_device_clock(struct plv_device *device, uint64_t *ns);
 
 /** Set the link's MTU in bytes. Connected QPs keep their path MTU. */
 PLV_API int plv_port_set_mtu(struct plv_device *device, uint32_t link_mtu);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /**
  * @file
- * Protection domains, fast memory and memory regions.
+ * Protection domains, fast memory, memory regions and windows.
  */
 #ifndef POLLVERBS_MEMORY_H
 #define POLLVERBS_MEMORY_H
@@ -34,6 +34,14 @@ enum plv_access {
 	PLV_ACCESS_REMOTE_WRITE = 1 << 1, /**< A region needs PLV_ACCESS_LOCAL_WRITE with it. */
 	PLV_ACCESS_REMOTE_READ = 1 << 2,
 	PLV_ACCESS_REMOTE_ATOMIC = 1 << 3, /**< A region needs PLV_ACCESS_LOCAL_WRITE with it. */
+	PLV_ACCESS_MW_BIND = 1 << 4,	   /**< Windows may be bound to the region. */
+	/** For binding a window of type 2: peers name its first byte 0. */
+	PLV_ACCESS_ZERO_BASED = 1 << 5,
+	/**
+	 * The region is a range of addresses, whatever is mapped there at each access. A request
+	 * fails if that is nothing, or if it would write to a read-only page. Not for a page list.
+	 */
+	PLV_ACCESS_ON_DEMAND = 1 << 6,
 };
 
 /** Where a region's bytes are, and the address by which requests name them. */
@@ -55,6 +63,8 @@ struct plv_mr_layout {
 /**
  * Register any memory. Requests use its own addresses. If some of it is unmapped, or freed and
  * so unmapped, requests for that part fail.
+ *
+ * With PLV_ACCESS_ON_DEMAND, NULL and SIZE_MAX register the whole address space.
  */
 PLV_API int plv_mr_reg(struct plv_pd *pd, void *addr, size_t length, uint32_t access,
 		       struct plv_mr **mr);
@@ -83,6 +93,7 @@ PLV_API int plv_mr_map(struct plv_mr *mr, const struct plv_mr_layout *layout);
  *
  * @retval -EBUSY A stopped peer is in the middle of an access. The key is dead,
  *                but the region remains: keep the memory, and call again later.
+ *                Or a window is bound to it, and nothing has changed.
  */
 PLV_API int plv_mr_dereg(struct plv_mr *mr);
 
@@ -101,6 +112,42 @@ struct plv_mr_info {
 };
 
 PLV_API int plv_mr_query(struct plv_mr *mr, struct plv_mr_info *info);
+
+enum plv_prefetch_flag {
+	PLV_PREFETCH_WRITE = 1 << 0,	/**< The pages will be written to. */
+	PLV_PREFETCH_NO_FAULT = 1 << 1, /**< Check the keys and ranges, but bring in no page. */
+};
+
+struct plv_sge;
+
+/**
+ * Bring in pages of on-demand regions now, so that no request waits for them.
+ *
+ * @retval -EFAULT A key is unknown, or a piece is outside its region or not all mapped.
+ * @retval -EINVAL A key is not that of an on-demand region.
+ * @retval -EPERM  A region is in another PD, or lacks PLV_ACCESS_LOCAL_WRITE for writing.
+ */
+PLV_API int plv_mr_prefetch(struct plv_pd *pd, const struct plv_sge *sges, unsigned int count,
+			    uint32_t flags);
+
+enum plv_mw_type {
+	/** Serves every QP of its PD. A bind replaces the last, and one of no bytes ends it. */
+	PLV_MW_TYPE_1 = 1,
+	/**
+	 * The standard's 2B. It serves only the QP that bound it, and stays bound, even after that
+	 * QP, until PLV_WR_LOCAL_INV on any QP of its PD or PLV_WR_SEND_INV from that QP's peer.
+	 */
+	PLV_MW_TYPE_2 = 2,
+};
+
+/** Make an unbound window, for PLV_WR_BIND_MW. It counts against max_mr. */
+PLV_API int plv_mw_create(struct plv_pd *pd, uint32_t type, struct plv_mw **mw);
+
+/** Destroy a window, bound or not. Afterwards no peer touches memory through it. */
+PLV_API int plv_mw_destroy(struct plv_mw *mw);
+
+/** A key for the window's next bind. Only its low byte varies, so it comes again after 256. */
+PLV_API uint32_t plv_mw_next_key(struct plv_mw *mw);
 
 #ifdef __cplusplus
 }

@@ -45,6 +45,7 @@ struct plv_qp_init {
 	uint32_t max_recv_sge;	/**< 0 means 1. */
 	uint32_t max_inline;	/**< Bytes; 0 means 64. */
 	uint64_t dc_key;	/**< A DCT's access key; other types ignore it. */
+	const struct plv_allocator *allocator; /**< NULL for the library's. */
 };
 
 enum plv_qp_state {
@@ -156,12 +157,22 @@ struct plv_srq_attr {
 	uint32_t max_sge; /**< 0 means 1. */
 	uint32_t reserved;
 	void *context;
+	const struct plv_allocator *allocator; /**< NULL for the library's. */
 };
 
 /** @param attr NULL for the defaults. */
 PLV_API int plv_srq_create(struct plv_pd *pd, struct plv_poller *poller,
 			   const struct plv_srq_attr *attr, struct plv_srq **srq);
 PLV_API int plv_srq_destroy(struct plv_srq *srq);
+
+/**
+ * Make the SRQ hold @p max_wr receives, keeping those that it has, in their order. Its CQs of the
+ * default depth grow with it.
+ *
+ * @retval -EINVAL It has more than that, counting those whose completions are not yet polled; or
+ *                 it is armed with a higher limit.
+ */
+PLV_API int plv_srq_resize(struct plv_srq *srq, uint32_t max_wr);
 
 /** Raise PLV_EVENT_SRQ_LIMIT_REACHED once, when a message leaves fewer than @p limit receives. */
 PLV_API int plv_srq_arm(struct plv_srq *srq, uint32_t limit);

@@ -28,9 +28,16 @@ enum plv_wr_opcode {
 	/** Atomics act on an aligned host-order word. One 8-byte piece takes its old value. */
 	PLV_WR_COMPARE_SWAP = 5,
 	PLV_WR_FETCH_ADD = 6,
-	PLV_WR_LOCAL_INV = 7, /**< Invalidate a key of PLV_WR_REG_MR. */
+	PLV_WR_LOCAL_INV = 7, /**< Invalidate a key of PLV_WR_REG_MR, or of a window of type 2. */
 	PLV_WR_REG_MR = 8,   /**< Expose what plv_mr_map() chose, under the region's current key. */
-	PLV_WR_SEND_INV = 9, /**< SEND, and invalidate a key of the peer's PLV_WR_REG_MR. */
+	PLV_WR_SEND_INV = 9, /**< SEND, and invalidate such a key of the peer's. */
+	/**
+	 * RC and UC: open `bind_length` bytes of `mr`, from `remote_addr`, through `mw`, with the
+	 * rights `access` and the key `rkey`. The QP, the window and the region must share a PD.
+	 * The region needs PLV_ACCESS_MW_BIND, and PLV_ACCESS_LOCAL_WRITE if peers may change it.
+	 * A bind that breaks a rule completes with PLV_WC_MW_BIND_ERR, and changes nothing.
+	 */
+	PLV_WR_BIND_MW = 10,
 };
 
 enum plv_send_flag {
@@ -52,7 +59,11 @@ struct plv_send_wr {
 	union {
 		uint32_t imm; /**< In host order. */
 		uint32_t invalidate_key;
-		uint32_t access; /**< PLV_WR_REG_MR: enum plv_access, but for atomics. */
+		/**
+		 * enum plv_access. PLV_WR_REG_MR takes the first three bits, and PLV_WR_BIND_MW the
+		 * remote ones and PLV_ACCESS_ZERO_BASED.
+		 */
+		uint32_t access;
 	};
 	uint64_t remote_addr;
 	uint32_t rkey;
@@ -61,12 +72,14 @@ struct plv_send_wr {
 	uint64_t swap;
 	union {
 		struct plv_ah *ah; /**< Datagrams and DC. */
-		struct plv_mr *mr; /**< PLV_WR_REG_MR. */
+		struct plv_mr *mr; /**< PLV_WR_REG_MR and PLV_WR_BIND_MW. */
 	};
 	uint64_t dc_key;      /**< The access key of a dynamically connected target. */
 	uint32_t remote_qkey; /**< Datagrams. With bit 31 set, the QP's own is sent. */
 	uint16_t pkey_index;  /**< The GSI QP. */
-	uint8_t reserved[18]; /**< Zero. Only a new opcode or flag will give it a meaning. */
+	uint8_t reserved[2];  /**< Zero. Only a new opcode or flag will give it a meaning. */
+	struct plv_mw *mw;    /**< PLV_WR_BIND_MW. */
+	uint64_t bind_length; /**< PLV_WR_BIND_MW. With 0, `mr` may be NULL. */
 };
 
 struct plv_recv_wr {
