@@ -402,7 +402,7 @@ test_post_names_the_first_request_that_it_did_not_take(void **state)
 	(void)state;
 	for (int i = 0; i <= DEPTH; i++)
 		wrs[i] = (struct ibv_send_wr){ .wr_id = i, .next = &wrs[i + 1] };
-	wrs[70].opcode = IBV_WR_BIND_MW;
+	wrs[70].opcode = IBV_WR_TSO;
 	assert_int_equal(ibv_post_send(a.qp, wrs, &bad), EOPNOTSUPP);
 	assert_ptr_equal(bad, &wrs[70]);
 	wrs[70].opcode = IBV_WR_RDMA_WRITE;
@@ -510,10 +510,8 @@ test_what_is_lacking_fails_with_eopnotsupp(void **state)
 					.qp_type = IBV_QPT_XRC_SEND };
 
 	(void)state;
-	assert_null_with(EOPNOTSUPP, ibv_alloc_mw(a.pd, IBV_MW_TYPE_2));
 	assert_null_with(EOPNOTSUPP, ibv_open_xrcd(a.context, &(struct ibv_xrcd_init_attr){ 0 }));
 	assert_null_with(EOPNOTSUPP, ibv_create_qp(a.pd, &xrc));
-	assert_null_with(EOPNOTSUPP, ibv_reg_mr(a.pd, a.words, 8, IBV_ACCESS_ON_DEMAND));
 	assert_int_equal(ibv_attach_mcast(a.qp, &a.address.gid, 0), EOPNOTSUPP);
 }
 
@@ -599,7 +597,7 @@ main(int argc, char **argv)
 	if (argc > 1 && strcmp(argv[1], "slow") == 0)
 		return run_slow_cm_tests();
 
-	const int failed = cmocka_run_group_tests(anywhere, NULL, NULL);
+	const int failed = cmocka_run_group_tests(anywhere, NULL, NULL) + run_optional_tests();
 
 	if (failed || is_card())
 		return failed;

@@ -28,6 +28,7 @@ is_readable(int fd, int timeout_ms)
 }
 
 /* These return how many failed. */
+int run_optional_tests(void);
 int run_cm_tests(void);
 int run_slow_cm_tests(void);
 

@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # An ordinary verbs program: it knows nothing of pollverbs, and runs under plv-run.
-executable('compat-behaviour', 'behaviour.c', 'behaviour_cm.c', 'pair.c',
+executable('compat-behaviour', 'behaviour.c', 'behaviour_cm.c', 'behaviour_optional.c', 'pair.c',
   dependencies: [cmocka, threads, dependency('libibverbs'), dependency('librdmacm')])
+
+executable('compat-domain-cost', 'domain_cost.c', 'pair.c',
+  dependencies: [cmocka, dependency('libibverbs')])
 
 shared_module('late_destructor', 'late_destructor.c', dependencies: dependency('librdmacm'))
 

@@ -37,21 +37,31 @@ def check(*jobs):
     assert all("checked" in job.stdout + job.stderr for job in jobs)
 
 
-def exchange(guest, network, device, environment="", our_environment=""):
-    ours = network.start(f"{our_environment} exec busybox nc -l -p {TCP_PORT}"
-                         f" -e sh -c 'exec vm-exchange-plv {device} 0 wire 2>&9' 9>&2")
+def run_piped(guest, network, our_command, their_command):
+    ours = network.start(f"exec busybox nc -l -p {TCP_PORT}"
+                         f" -e sh -c 'exec env {our_command} 2>&9' 9>&2")
     network.run(f"until ss -ltn | grep -q :{TCP_PORT}; do sleep 0.02; done")
     try:
-        check(guest.start(f"{environment} vm-exchange-verbs rxe0 1 wire"
-                          f" <>/dev/tcp/{HOST}/{TCP_PORT} >&0"), ours)
+        check(guest.start(f"{their_command} <>/dev/tcp/{HOST}/{TCP_PORT} >&0"), ours)
     finally:
         ours.kill()
+
+
+def exchange(guest, network, device, environment="", our_environment=""):
+    run_piped(guest, network, f"{our_environment} vm-exchange-plv {device} 0 wire",
+              f"{environment} vm-exchange-verbs rxe0 1 wire")
 
 
 @pytest.mark.parametrize("device", [f"eth,ip=10.0.0.2/24,{TAP_PORT}", f"udp,ip={HOST}"],
                          ids=["eth", "udp"])
 def test_every_operation_carries_checked_data(guest, network, device):
     exchange(guest, network, device)
+
+
+@pytest.mark.parametrize("side", [0, 1], ids=["linux-refuses", "we-refuse"])
+def test_windows_of_both_types_work_both_ways(guest, network, side):
+    run_piped(guest, network, f"plv-run -v -d udp,ip={HOST} vm-windows plv0 {side}",
+              f"vm-windows rxe0 {1 - side}")
 
 
 def test_qp_that_offers_tid_rdma_gets_plain_rc(guest, network):

@@ -6,6 +6,7 @@
 #define WRITES (IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM)
 #define ATOMICS (IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD)
 #define INVALIDATIONS (IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_SEND_WITH_INV)
+#define WINDOWS (IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV)
 
 /* The arrays follow it, with one more entry than the queue has: that takes what does not fit. */
 struct batch {
@@ -130,6 +131,15 @@ add_local_inv(struct ibv_qp_ex *ex, uint32_t key)
 }
 
 static void
+add_bind(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
+	 const struct ibv_mw_bind_info *info)
+{
+	const int err = bind_type_2(add(ex, PLV_WR_BIND_MW, 0, 0), mw, rkey, info);
+
+	batch_of(ex)->error = batch_of(ex)->error ?: err;
+}
+
+static void
 add_read(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addr)
 {
 	add(ex, PLV_WR_READ, rkey, addr);
@@ -174,12 +184,34 @@ add_atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addr, const void 
 		spoil(batch, EINVAL, "an atomic write needs an address that is a multiple of 8");
 }
 
+/* A thread domain's QPs need no mutex. */
+static void
+start_alone(struct ibv_qp_ex *ex)
+{
+	batch_of(ex)->count = 0;
+	batch_of(ex)->error = 0;
+}
+
+static void
+finish_alone(struct ibv_qp_ex *ex __rte_unused)
+{
+}
+
+static int
+complete_alone(struct ibv_qp_ex *ex)
+{
+	struct batch *batch = batch_of(ex);
+
+	return batch->error
+		       ?: submit_all((struct qp *)ex, batch->wrs, batch->is_atomic_write,
+				     batch->count);
+}
+
 static void
 start(struct ibv_qp_ex *ex)
 {
 	pthread_mutex_lock(&ex->qp_base.mutex);
-	batch_of(ex)->count = 0;
-	batch_of(ex)->error = 0;
+	start_alone(ex);
 }
 
 static void
@@ -191,10 +223,7 @@ finish(struct ibv_qp_ex *ex)
 static int
 complete(struct ibv_qp_ex *ex)
 {
-	const struct batch *batch = batch_of(ex);
-	int err = batch->error
-			  ?: submit_all((struct qp *)ex, batch->wrs, batch->is_atomic_write,
-					batch->count);
+	const int err = complete_alone(ex);
 
 	finish(ex);
 	return err;
@@ -203,9 +232,11 @@ complete(struct ibv_qp_ex *ex)
 static uint64_t
 supported_ops(const struct qp *qp)
 {
+	const uint64_t connected = WRITES | (adapter_can(qp->adapter, PLV_CAP_MW) ? WINDOWS : 0);
+
 	if (qp->ibv.qp_type != IBV_QPT_RC)
-		return SENDS | (qp->ibv.qp_type == IBV_QPT_UC ? WRITES : 0);
-	return SENDS | WRITES | IBV_QP_EX_WITH_RDMA_READ |
+		return SENDS | (qp->ibv.qp_type == IBV_QPT_UC ? connected : 0);
+	return SENDS | connected | IBV_QP_EX_WITH_RDMA_READ |
 	       (adapter_can(qp->adapter, PLV_CAP_ATOMIC) ? ATOMICS : 0) |
 	       (adapter_can(qp->adapter, PLV_CAP_FAST_REG) ? INVALIDATIONS : 0) |
 	       (adapter_can(qp->adapter, PLV_CAP_IN_ORDER) ? IBV_QP_EX_WITH_ATOMIC_WRITE : 0);
@@ -214,9 +245,12 @@ supported_ops(const struct qp *qp)
 static void
 extend(struct ibv_qp_ex *ex)
 {
-	ex->wr_start = start;
-	ex->wr_complete = complete;
-	ex->wr_abort = finish;
+	const bool is_alone = td_of(ex->qp_base.pd);
+
+	ex->wr_start = is_alone ? start_alone : start;
+	ex->wr_complete = is_alone ? complete_alone : complete;
+	ex->wr_abort = is_alone ? finish_alone : finish;
+	ex->wr_bind_mw = add_bind;
 	ex->wr_send = add_send;
 	ex->wr_send_imm = add_send_imm;
 	ex->wr_send_inv = add_send_inv;

@@ -190,6 +190,8 @@ context_remove(struct ibv_context *context, struct member *member)
 	pthread_mutex_unlock(&lock);
 	discard_events(context_of(context), &member->events);
 	unacked_await(&member->events);
+	if (member->domain)
+		member->domain->users--;
 }
 
 int
@@ -276,10 +278,18 @@ ibv_open_device(struct ibv_device *device)
 		.sz = sizeof(struct verbs_context),
 		.query_port = query_port,
 		.query_device_ex = query_device_ex,
+		.query_rt_values = query_rt_values,
+		.alloc_td = alloc_td,
+		.dealloc_td = dealloc_td,
+		.alloc_parent_domain = alloc_parent_domain,
+		.advise_mr = advise_mr,
 		.create_cq_ex = create_cq_ex,
 		.create_qp_ex = create_qp_ex,
 		.context = { .device = device,
-			     .ops = { .poll_cq = poll_cq,
+			     .ops = { .alloc_mw = alloc_mw,
+				      .bind_mw = bind_mw,
+				      .dealloc_mw = dealloc_mw,
+				      .poll_cq = poll_cq,
 				      .req_notify_cq = req_notify_cq,
 				      .post_send = post_send,
 				      .post_recv = post_recv,
@@ -299,6 +309,19 @@ ibv_open_device(struct ibv_device *device)
 	return &context->verbs.context;
 }
 
+static int
+destroy_windows(struct context *context)
+{
+	struct member *next;
+
+	for (struct member *member = LIST_FIRST(&context->members); member; member = next) {
+		next = LIST_NEXT(member, link);
+		if (member->is_window && member->destroy(member->object))
+			return -1;
+	}
+	return 0;
+}
+
 int
 ibv_close_device(struct ibv_context *ibv)
 {
@@ -307,6 +330,8 @@ ibv_close_device(struct ibv_context *ibv)
 
 	if (context->adapter->inherited)
 		return 0;
+	if (destroy_windows(context))
+		return -1;
 	/* As the kernel does, so that no peer reaches the program's memory afterwards. */
 	while ((member = LIST_FIRST(&context->members))) {
 		unacked_add(&member->events, -(int64_t)UINT32_MAX);

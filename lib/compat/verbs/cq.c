@@ -6,6 +6,9 @@
 #define RESERVING_FACTOR 4u
 #define RESERVING_MINIMUM 16384u
 
+#define TIMESTAMPS                                                                                 \
+	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
+
 struct channel {
 	struct ibv_comp_channel ibv;
 	struct event_queue queue;
@@ -132,16 +135,25 @@ generous_depth(const struct adapter *adapter, uint32_t depth)
 		       adapter->info.max_cq_depth);
 }
 
+static uint32_t
+flags_of(const struct ibv_cq_init_attr_ex *attr)
+{
+	return attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
+}
+
 static int
 check_attr(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
 {
-	const uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
-
 	if (attr->comp_vector >= (uint32_t)context->num_comp_vectors)
 		return refuse(EINVAL, "there is no completion vector %u", attr->comp_vector);
-	if (attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS ||
-	    flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED || attr->wc_flags & ~IBV_WC_STANDARD_FLAGS)
-		return refuse(EOPNOTSUPP, "a CQ has only the standard fields and options");
+	if (attr->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) ||
+	    flags_of(attr) & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED ||
+	    attr->wc_flags & ~(IBV_WC_STANDARD_FLAGS | TIMESTAMPS))
+		return refuse(EOPNOTSUPP,
+			      "a CQ has only the standard fields and options, and timestamps");
+	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD &&
+	    (!attr->parent_domain || attr->parent_domain->context != context))
+		return refuse(EINVAL, "the CQ's parent domain is missing, or of another context");
 	return context_check_owner(context) ?: check_depth(adapter_of(context), attr->cqe);
 }
 
@@ -154,11 +166,24 @@ create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 	if (!cq)
 		return NULL;
 
-	const struct plv_cq_attr ours = { .size = sizeof(ours),
-					  .depth = generous_depth(adapter, attr->cqe),
-					  .context = cq,
-					  .on_fire = fire };
-	int err = passed(plv_cq_create(adapter->poller, &ours, &cq->plv));
+	struct ibv_pd *domain =
+		attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD ? attr->parent_domain : NULL;
+
+	cq->poller = adapter->poller;
+	cq->attr = (struct plv_cq_attr){
+		.size = sizeof(cq->attr),
+		.depth = generous_depth(adapter, attr->cqe),
+		.context = cq,
+		.on_fire = fire,
+		.allocator = allocator_of(domain),
+		.flags = (attr->wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP ? PLV_CQ_F_TIMESTAMP
+									       : 0) |
+			 (attr->wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK
+				  ? PLV_CQ_F_WALL_CLOCK
+				  : 0),
+	};
+
+	int err = passed(plv_cq_create(cq->poller, &cq->attr, &cq->plv));
 
 	if (err)
 		return abandon(cq, err);
@@ -169,7 +194,8 @@ create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 				   .mutex = PTHREAD_MUTEX_INITIALIZER };
 	cq->adapter = adapter;
 	cq->firing.owner = &cq->firings;
-	cq_extend(&cq->ex);
+	cq_extend(cq, td_of(domain) || flags_of(attr) & IBV_CREATE_CQ_ATTR_SINGLE_THREADED);
+	member_use_domain(&cq->member, domain);
 	if (attr->channel)
 		attr->channel->refcnt = ++channel_of(cq)->users;
 	context_add(context, &cq->member, cq, destroy_forgotten_cq);

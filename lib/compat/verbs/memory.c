@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Protection domains and memory regions. */
+/* Memory regions. */
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -23,31 +23,6 @@ struct mr {
 	struct member member;
 };
 
-int
-ibv_dealloc_pd(struct ibv_pd *ibv)
-{
-	struct pd *pd = (struct pd *)ibv;
-
-	return context_check_owner(ibv->context) ?: passed(plv_pd_destroy(pd->plv)) ?: context_free(ibv->context, &pd->member);
-}
-
-struct ibv_pd *
-ibv_alloc_pd(struct ibv_context *context)
-{
-	struct pd *pd = context_check_owner(context) ? NULL : calloc(1, sizeof(*pd));
-
-	if (!pd)
-		return NULL;
-
-	int err = passed(plv_pd_create(adapter_of(context)->device, &pd->plv));
-
-	if (err)
-		return abandon(pd, err);
-	pd->ibv.context = context;
-	context_add(context, &pd->member, pd, (destroy_fn *)ibv_dealloc_pd);
-	return &pd->ibv;
-}
-
 /* The kernel fails to pin such memory. */
 static int
 check_mapped(void *addr, size_t length)
@@ -57,6 +32,18 @@ check_mapped(void *addr, size_t length)
 	if (length + offset < length || msync((char *)addr - offset, length + offset, MS_ASYNC) < 0)
 		return refuse(EFAULT, "the %zu bytes at %p are not all mapped", length, addr);
 	return 0;
+}
+
+/* Programs ask for windows whether they use them or not. None may lie on a zero-based region. */
+static uint32_t
+access_of(const struct registration *args)
+{
+	const bool takes_windows = args->access & IBV_ACCESS_MW_BIND &&
+				   !(args->access & IBV_ACCESS_ZERO_BASED) &&
+				   adapter_can(adapter_of(args->pd->context), PLV_CAP_MW);
+
+	return (args->access & RIGHTS) | (takes_windows ? PLV_ACCESS_MW_BIND : 0) |
+	       (args->access & IBV_ACCESS_ON_DEMAND ? PLV_ACCESS_ON_DEMAND : 0);
 }
 
 static int
@@ -69,17 +56,15 @@ register_memory(const struct registration *args, struct plv_mr **mr)
 		.length = args->length,
 		.addr = args->addr,
 	};
+	const bool on_demand = args->access & IBV_ACCESS_ON_DEMAND;
 
-	if (args->access & IBV_ACCESS_ON_DEMAND)
-		return refuse(EOPNOTSUPP, "on-demand paging is not supported");
-	if (args->access & ~(RIGHTS | HINTS | IBV_ACCESS_ZERO_BASED))
+	if (args->access & ~(RIGHTS | HINTS | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND))
 		return refuse(EINVAL, "access flags %#x have unknown bits", args->access);
 	/* An empty region needs a key, and nothing that the key opens. */
 	if (!args->length)
 		return passed(plv_mr_reg(pd_of(args->pd), &nothing, 1, 0, mr));
-	return check_mapped(args->addr, args->length)
-		       ?: passed(plv_mr_reg_layout(pd_of(args->pd), &layout, args->access & RIGHTS,
-						   mr));
+	return (on_demand ? 0 : check_mapped(args->addr, args->length))
+		       ?: passed(plv_mr_reg_layout(pd_of(args->pd), &layout, access_of(args), mr));
 }
 
 int
@@ -101,6 +86,7 @@ publish(struct mr *mr, struct plv_mr *plv, const struct registration *args)
 				   .length = args->length,
 				   .lkey = plv_mr_lkey(plv),
 				   .rkey = plv_mr_rkey(plv) };
+	member_use_domain(&mr->member, args->pd);
 	context_add(mr->ibv.context, &mr->member, mr, (destroy_fn *)ibv_dereg_mr);
 }
 
@@ -162,4 +148,34 @@ ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, size_
 	context_remove(ibv->context, &mr->member);
 	publish(mr, plv, &args);
 	return 0;
+}
+
+struct plv_mr *
+mr_of(struct ibv_mr *mr)
+{
+	return mr ? ((struct mr *)mr)->plv : NULL;
+}
+
+/* Without FLUSH a card works on it later, and so does not tell of pages that are missing. */
+int
+advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags, struct ibv_sge *sges,
+	  uint32_t count)
+{
+	const struct plv_sge *pieces = (const struct plv_sge *)sges;
+	const uint32_t ours = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE ? PLV_PREFETCH_WRITE
+			      : advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT
+				      ? PLV_PREFETCH_NO_FAULT
+				      : 0;
+
+	if ((unsigned int)advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+		return refuse(EOPNOTSUPP, "advice %d is unknown", advice);
+	if (flags & ~IBV_ADVISE_MR_FLAG_FLUSH)
+		return refuse(EINVAL, "flags %#x have unknown bits", flags);
+
+	const int err = context_check_owner(pd->context)
+				?: passed(plv_mr_prefetch(pd_of(pd), pieces, count,
+							  ours | PLV_PREFETCH_NO_FAULT));
+	const int result = err ? 0 : plv_mr_prefetch(pd_of(pd), pieces, count, ours);
+
+	return err ?: flags ? passed(result) : 0;
 }

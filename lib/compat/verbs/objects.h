@@ -25,6 +25,8 @@ struct member {
 	void *object;
 	destroy_fn *destroy;
 	struct unacked events; /* asynchronous ones */
+	struct pd *domain;     /* that it keeps from being deallocated, or NULL */
+	bool is_window;	       /* it may be bound to a newer region */
 };
 
 struct context {
@@ -35,9 +37,19 @@ struct context {
 	struct verbs_context verbs;
 };
 
+/* Also a parent domain, which borrows `plv` from its member's domain. */
 struct pd {
 	struct ibv_pd ibv;
 	struct plv_pd *plv;
+	struct td *td; /* NULL but in a parent domain, as is `allocator` */
+	const struct plv_allocator *allocator;
+	_Atomic uint32_t users;
+	struct member member;
+};
+
+struct mw {
+	struct ibv_mw ibv;
+	struct plv_mw *plv;
 	struct member member;
 };
 
@@ -58,6 +70,10 @@ struct cq {
 	_Atomic bool has_fired;		/* since it was last armed */
 	_Atomic int unpolled;		/* completions, up to the one that this arming fires for */
 	struct ibv_wc current;		/* of ibv_start_poll() */
+	uint64_t timestamp, wall_clock; /* of `current` */
+	struct plv_cq_attr attr;
+	struct plv_poller *poller; /* the adapter's, or its thread domain's */
+	_Atomic uint32_t qps;
 	struct event_entry firing;
 	struct unacked firings;
 	struct member member;
@@ -133,6 +149,27 @@ send_to(struct plv_send_wr *wr, struct ibv_ah *ah, uint32_t qp_num, uint32_t qke
 	wr->remote_qkey = qkey;
 }
 
+static inline const struct plv_allocator *
+allocator_of(struct ibv_pd *pd)
+{
+	return pd ? ((struct pd *)pd)->allocator : NULL;
+}
+
+static inline struct td *
+td_of(struct ibv_pd *pd)
+{
+	return pd ? ((struct pd *)pd)->td : NULL;
+}
+
+/* Until context_remove(). `pd` may be NULL. */
+static inline void
+member_use_domain(struct member *member, struct ibv_pd *pd)
+{
+	member->domain = (struct pd *)pd;
+	if (pd)
+		member->domain->users++;
+}
+
 /* Unless they say otherwise, these return 0 or a positive errno, as verbs do. */
 
 /* context.c */
@@ -149,6 +186,7 @@ int query_device_ex(struct ibv_context *context, const struct ibv_query_device_e
 		    struct ibv_device_attr_ex *attr, size_t size);
 int query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr,
 	       size_t size);
+int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values);
 enum ibv_mtu mtu_code(uint32_t bytes);
 
 /* address.c */
@@ -156,13 +194,35 @@ uint16_t own_lid(const struct adapter *adapter);
 int av_from_ibv(const struct adapter *adapter, const struct ibv_ah_attr *attr, struct plv_av *av);
 struct ibv_ah_attr av_to_ibv(const struct plv_av *av);
 
+/* domain.c */
+struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr);
+int dealloc_td(struct ibv_td *td);
+struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
+				   struct ibv_parent_domain_init_attr *attr);
+/* Bring the CQs of a new QP to the one poller that suits it. */
+int place_queues(const struct ibv_qp_init_attr_ex *attr);
+void td_note_srq(struct td *td);
+
+/* memory.c */
+struct plv_mr *mr_of(struct ibv_mr *mr);
+int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+	      struct ibv_sge *sges, uint32_t count);
+
+/* window.c */
+struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type);
+int dealloc_mw(struct ibv_mw *mw);
+int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
+/* Make a request that has been started bind a window of type 2. */
+int bind_type_2(struct plv_send_wr *wr, struct ibv_mw *mw, uint32_t rkey,
+		const struct ibv_mw_bind_info *info);
+
 /* cq.c */
 struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
 int req_notify_cq(struct ibv_cq *cq, int solicited_only);
 
 /* poll.c */
 int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wcs);
-void cq_extend(struct ibv_cq_ex *cq);
+void cq_extend(struct cq *cq, bool is_single_threaded);
 
 /* qp.c */
 struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);

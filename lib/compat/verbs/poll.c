@@ -63,28 +63,68 @@ poll_any(struct cq *cq, int count, struct ibv_wc *wcs)
 	return likely(got >= 0) ? got : -passed(got);
 }
 
-int
-poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
+static inline int
+count_polled(struct cq *cq, int got)
 {
-	struct cq *cq = (struct cq *)ibv;
-	const int got = poll_any(cq, count, wcs), unpolled = plv_load(&cq->unpolled);
+	const int unpolled = plv_load(&cq->unpolled);
 
 	if (unlikely(unpolled) && got > 0)
 		plv_store(&cq->unpolled, RTE_MAX(unpolled - got, 0));
 	return got;
 }
 
+int
+poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
+{
+	struct cq *cq = (struct cq *)ibv;
+
+	return count_polled(cq, poll_any(cq, count, wcs));
+}
+
+static inline int
+show_current(struct cq *cq, int got)
+{
+	if (got <= 0)
+		return got ? -got : ENOENT;
+	cq->ex.wr_id = cq->current.wr_id;
+	cq->ex.status = cq->current.status;
+	return 0;
+}
+
 static int
 next_poll(struct ibv_cq_ex *ex)
 {
 	struct cq *cq = (struct cq *)ex;
-	int got = ibv_poll_cq(&cq->ibv, 1, &cq->current);
+
+	return show_current(cq, ibv_poll_cq(&cq->ibv, 1, &cq->current));
+}
+
+static int
+next_poll_with_times(struct ibv_cq_ex *ex)
+{
+	struct cq *cq = (struct cq *)ex;
+	NO_CANCEL_IF(cq->adapter->calls_kernel);
+	struct plv_wc ours;
+	const int got = plv_load(&cq->has_atomic_writes) ? atomic_writes_poll(cq, &ours, 1)
+							 : plv_cq_poll(cq->plv, &ours, 1);
 
 	if (got <= 0)
-		return got ? -got : ENOENT;
-	ex->wr_id = cq->current.wr_id;
-	ex->status = cq->current.status;
-	return 0;
+		return passed(got) ?: ENOENT;
+	convert(&ours, &cq->current);
+	cq->timestamp = ours.timestamp;
+	cq->wall_clock = ours.wall_clock;
+	return show_current(cq, count_polled(cq, got));
+}
+
+static int
+start_poll_alone(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
+{
+	return attr && attr->comp_mask ? EINVAL : ex->next_poll(ex);
+}
+
+static void
+end_poll_alone(struct ibv_cq_ex *ex __rte_unused)
+{
 }
 
 static void
@@ -96,11 +136,9 @@ end_poll(struct ibv_cq_ex *ex)
 static int
 start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
-	if (attr && attr->comp_mask)
-		return EINVAL;
 	pthread_mutex_lock(&ex->mutex);
 
-	int err = next_poll(ex);
+	int err = start_poll_alone(ex, attr);
 
 	if (err)
 		end_poll(ex);
@@ -124,12 +162,28 @@ READER(uint32_t, slid)
 READER(uint8_t, sl)
 READER(uint8_t, dlid_path_bits)
 
-void
-cq_extend(struct ibv_cq_ex *cq)
+static uint64_t
+read_timestamp(struct ibv_cq_ex *ex)
 {
-	cq->start_poll = start_poll;
-	cq->next_poll = next_poll;
-	cq->end_poll = end_poll;
+	return ((struct cq *)ex)->timestamp;
+}
+
+static uint64_t
+read_wall_clock(struct ibv_cq_ex *ex)
+{
+	return ((struct cq *)ex)->wall_clock;
+}
+
+void
+cq_extend(struct cq *ours, bool is_single_threaded)
+{
+	struct ibv_cq_ex *cq = &ours->ex;
+
+	cq->start_poll = is_single_threaded ? start_poll_alone : start_poll;
+	cq->next_poll = ours->attr.flags ? next_poll_with_times : next_poll;
+	cq->end_poll = is_single_threaded ? end_poll_alone : end_poll;
+	cq->read_completion_ts = read_timestamp;
+	cq->read_completion_wallclock_ns = read_wall_clock;
 	cq->read_opcode = read_opcode;
 	cq->read_vendor_err = read_vendor_err;
 	cq->read_byte_len = read_byte_len;

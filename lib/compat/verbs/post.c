@@ -80,10 +80,11 @@ convert_send(const struct ibv_send_wr *wr, bool is_datagram, struct plv_send_wr 
 		convert_plain(wr, ours);
 		return 0;
 	}
-	if (unlikely((unsigned int)wr->opcode > IBV_WR_SEND_WITH_INV ||
-		     wr->opcode == IBV_WR_BIND_MW))
+	if (unlikely((unsigned int)wr->opcode > IBV_WR_SEND_WITH_INV))
 		return refuse(EOPNOTSUPP, "ibv_post_send does not take opcode %d", wr->opcode);
 	send_start(ours, wr->wr_id, wr->opcode, wr->send_flags);
+	if (wr->opcode == IBV_WR_BIND_MW)
+		return bind_type_2(ours, wr->bind_mw.mw, wr->bind_mw.rkey, &wr->bind_mw.bind_info);
 	ours->sg_list = (const struct plv_sge *)wr->sg_list;
 	ours->num_sge = piece_count(wr->num_sge);
 	ours->imm = wr->opcode > IBV_WR_SEND_WITH_IMM ? wr->invalidate_rkey : ntohl(wr->imm_data);

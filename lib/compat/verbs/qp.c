@@ -20,6 +20,13 @@ check_init(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
 	return context_check_owner(context);
 }
 
+static void
+count_in_cqs(const struct qp *qp, int change)
+{
+	((struct cq *)qp->ibv.send_cq)->qps += change;
+	((struct cq *)qp->ibv.recv_cq)->qps += change;
+}
+
 /* To the library a size of 0 means a default; to verbs, that the queue is not wanted. */
 static int
 make_qp(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
@@ -40,6 +47,7 @@ make_qp(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 		.max_send_sge = attr->cap.max_send_sge,
 		.max_recv_sge = attr->cap.max_recv_sge,
 		.max_inline = attr->cap.max_inline_data,
+		.allocator = allocator_of(attr->pd),
 	};
 	int err = passed(plv_qp_create(pd_of(attr->pd), &init, &qp->plv));
 
@@ -61,6 +69,7 @@ ibv_destroy_qp(struct ibv_qp *ibv)
 	if (err)
 		return err;
 	atomic_writes_reset(qp);
+	count_in_cqs(qp, -1);
 	context_remove(qp->ibv.context, &qp->member);
 	free(qp->atomic_writes);
 	free(qp->batch);
@@ -87,7 +96,7 @@ create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 	qp->adapter = adapter_of(context);
 	qp->signals_all = attr->sq_sig_all;
 
-	int err = make_qp(qp, attr);
+	int err = place_queues(attr) ?: make_qp(qp, attr);
 
 	if (!err && attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 		err = batch_create(qp, attr->send_ops_flags);
@@ -98,6 +107,8 @@ create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 	}
 	qp->ibv.qp_num = plv_qp_num(qp->plv);
 	attr->cap = qp->cap;
+	count_in_cqs(qp, 1);
+	member_use_domain(&qp->member, attr->pd);
 	context_add(context, &qp->member, qp, (destroy_fn *)ibv_destroy_qp);
 	return &qp->ibv;
 }
@@ -246,7 +257,8 @@ ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
 	const struct plv_srq_attr attr = { .size = sizeof(attr),
 					   .max_wr = init->attr.max_wr ?: 1,
 					   .max_sge = init->attr.max_sge ?: 1,
-					   .context = srq };
+					   .context = srq,
+					   .allocator = allocator_of(pd) };
 	int err = passed(
 		plv_srq_create(pd_of(pd), adapter_of(pd->context)->poller, &attr, &srq->plv));
 
@@ -257,28 +269,60 @@ ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
 				     .pd = pd };
 	srq->attr.max_wr = init->attr.max_wr = attr.max_wr;
 	srq->attr.max_sge = init->attr.max_sge = attr.max_sge;
+	td_note_srq(td_of(pd));
+	member_use_domain(&srq->member, pd);
 	context_add(pd->context, &srq->member, srq, (destroy_fn *)ibv_destroy_srq);
 	return &srq->ibv;
+}
+
+static int
+arm_srq(struct srq *srq, uint32_t limit)
+{
+	const uint32_t before = srq->attr.srq_limit;
+
+	/* First, because the event clears it. */
+	srq->attr.srq_limit = limit;
+
+	const int err = passed(plv_srq_arm(srq->plv, limit));
+
+	if (err)
+		srq->attr.srq_limit = before;
+	return err;
+}
+
+/* All or nothing. The old limit must not stand in the way of a smaller size that comes with its
+ * own. */
+static int
+resize_and_arm_srq(struct srq *srq, const struct ibv_srq_attr *attr, bool arms)
+{
+	const uint32_t before = srq->attr.srq_limit;
+	const bool disarms = arms && before > attr->max_wr;
+
+	if (arms && attr->srq_limit > attr->max_wr)
+		return refuse(EINVAL, "a limit of %u is above a max_wr of %u", attr->srq_limit,
+			      attr->max_wr);
+
+	const int err =
+		(disarms ? arm_srq(srq, 0) : 0) ?: passed(plv_srq_resize(srq->plv, attr->max_wr));
+
+	if (err && disarms)
+		arm_srq(srq, before);
+	if (err)
+		return err;
+	srq->attr.max_wr = attr->max_wr;
+	return arms ? arm_srq(srq, attr->srq_limit) : 0;
 }
 
 int
 ibv_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr, int mask)
 {
 	struct srq *srq = (struct srq *)ibv;
-	const uint32_t before = srq->attr.srq_limit;
 
-	if (mask & ~IBV_SRQ_LIMIT)
-		return refuse(EOPNOTSUPP, "an SRQ cannot be resized");
-	if (!mask)
-		return 0;
-	/* First, because the event clears it. */
-	srq->attr.srq_limit = attr->srq_limit;
-
-	int err = passed(plv_srq_arm(srq->plv, attr->srq_limit));
-
-	if (err)
-		srq->attr.srq_limit = before;
-	return err;
+	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
+		return refuse(EINVAL, "mask %#x has unknown bits", mask);
+	if (mask & IBV_SRQ_MAX_WR)
+		return resize_and_arm_srq(srq, attr, mask & IBV_SRQ_LIMIT);
+	return mask ? arm_srq(srq, attr->srq_limit) : 0;
 }
 
 int

@@ -11,6 +11,7 @@
 #define PHYS_DISABLED 3
 #define PHYS_LINK_UP 5
 #define SYSFS_GID_TYPE_ROCE_V2 1
+#define CLOCK_KHZ 1000000 /* a tick is a nanosecond */
 
 /* Private to rdma-core, but ibv_devinfo and pyverbs call it. */
 int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned int index, int *type);
@@ -50,6 +51,7 @@ ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 	const struct adapter *adapter = adapter_of(context);
 	const struct plv_device_info *info = &adapter->info;
 	const bool srq = adapter_can(adapter, PLV_CAP_SRQ);
+	const bool windows = adapter_can(adapter, PLV_CAP_MW);
 	struct plv_port_info port;
 	int err = read_port(context, PORT_NUMBER, &port);
 
@@ -61,13 +63,17 @@ ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.vendor_id = NO_VENDOR,
 		.max_qp = as_int(info->max_qp),
 		.max_qp_wr = as_int(RTE_MIN(info->max_send_wr, info->max_recv_wr)),
-		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-				    IBV_DEVICE_RC_RNR_NAK_GEN,
+		.device_cap_flags =
+			IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+			IBV_DEVICE_RC_RNR_NAK_GEN |
+			(windows ? IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B : 0) |
+			(adapter_can(adapter, PLV_CAP_SRQ_RESIZE) ? IBV_DEVICE_SRQ_RESIZE : 0),
 		.max_sge = as_int(RTE_MIN(info->max_send_sge, info->max_recv_sge)),
 		.max_sge_rd = as_int(info->max_read_sge),
 		.max_cq = as_int(info->max_cq),
 		.max_cqe = as_int(info->max_cq_depth),
 		.max_mr = as_int(info->max_mr),
+		.max_mw = windows ? as_int(info->max_mr) : 0,
 		.max_pd = as_int(info->max_pd),
 		.max_qp_rd_atom = as_int(info->max_rd_atomic),
 		.max_qp_init_rd_atom = as_int(info->max_rd_atomic),
@@ -85,6 +91,21 @@ ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 	return err;
 }
 
+static struct ibv_odp_caps
+on_demand_caps(void)
+{
+	const uint32_t ud = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+	const uint32_t uc = ud | IBV_ODP_SUPPORT_WRITE;
+
+	return (struct ibv_odp_caps){
+		.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+		.per_transport_caps = { .rc_odp_caps =
+						uc | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC,
+					.uc_odp_caps = uc,
+					.ud_odp_caps = ud },
+	};
+}
+
 int
 query_device_ex(struct ibv_context *context,
 		const struct ibv_query_device_ex_input *input __rte_unused,
@@ -94,7 +115,29 @@ query_device_ex(struct ibv_context *context,
 	int err = ibv_query_device(context, &ours.orig_attr);
 
 	ours.device_cap_flags_ex = ours.orig_attr.device_cap_flags;
+	if (adapter_can(adapter_of(context), PLV_CAP_ON_DEMAND))
+		ours.odp_caps = on_demand_caps();
+	if (adapter_can(adapter_of(context), PLV_CAP_TIMESTAMP)) {
+		ours.completion_timestamp_mask = UINT64_MAX;
+		ours.hca_core_clock = CLOCK_KHZ;
+	}
 	copy_out(attr, size, &ours, sizeof(ours));
+	return err;
+}
+
+/* As mlx5 does, this gives all the ticks in tv_nsec. Programs read that alone, or add both. */
+int
+query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
+{
+	uint64_t ticks;
+
+	if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
+		return refuse(EINVAL, "comp_mask %#x has unknown bits", values->comp_mask);
+
+	const int err = passed(plv_device_clock(adapter_of(context)->device, &ticks));
+
+	if (!err && values->comp_mask)
+		values->raw_clock = (struct timespec){ .tv_nsec = (long)ticks };
 	return err;
 }
 
