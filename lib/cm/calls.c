@@ -110,6 +110,25 @@ plv_cm_bind(struct plv_cm *cm, uint32_t space, const struct plv_cm_addr *asked,
 	return err;
 }
 
+int
+plv_cm_share_port(struct plv_cm_id *bound, struct plv_cm_id **id)
+{
+	PLV_REQUIRE(bound);
+	PLV_REQUIRE(id);
+	PLV_REQUIRE_OWNER(bound->cm);
+	if (bound->passive)
+		return plv_fail(EINVAL, "the id came with a request, and has no port of its own");
+	CM_ENTERED(bound->cm);
+
+	struct plv_cm_id *sharer = cm_id_new(bound->cm, bound->info.space);
+
+	if (sharer) {
+		cm_join_port(sharer, bound);
+		*id = sharer;
+	}
+	return sharer ? 0 : -ENOMEM;
+}
+
 /* Requests that the application has seen are its own, and stay. */
 static void
 stop_listening(struct plv_cm_id *listener)
@@ -176,6 +195,9 @@ plv_cm_listen(struct plv_cm_id *id, unsigned int backlog)
 	CM_ENTERED(id->cm);
 	if (id->state != CM_BOUND && id->state != CM_LISTENING)
 		return refuse_state(id, "listen");
+	if (id->state == CM_BOUND && id->next_on_port != id)
+		return plv_fail(EADDRINUSE, "cannot listen: other ids share port %u",
+				id->info.local.port);
 
 	struct plv_shared_address *shared = id->cm->shared;
 	const int err =

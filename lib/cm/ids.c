@@ -63,6 +63,34 @@ cm_index(struct plv_cm_id *id, enum cm_index index, uint32_t number, const struc
 	return 0;
 }
 
+void
+cm_join_port(struct plv_cm_id *id, struct plv_cm_id *bound)
+{
+	id->info.local = bound->info.local;
+	id->previous_on_port = bound;
+	id->next_on_port = bound->next_on_port;
+	bound->next_on_port = id->next_on_port->previous_on_port = id;
+}
+
+static void
+leave_port(struct plv_cm_id *id)
+{
+	struct plv_cm_id *heir = id->next_on_port;
+
+	heir->previous_on_port = id->previous_on_port;
+	id->previous_on_port->next_on_port = heir;
+	if (heir != id && id->keys[CM_BY_PORT].owner) {
+		/* In the tree's own node, as an allocation could fail. */
+		struct cm_key **node = tfind(&id->keys[CM_BY_PORT], &id->cm->tree, compare_keys);
+
+		heir->keys[CM_BY_PORT] = **node;
+		heir->keys[CM_BY_PORT].owner = heir;
+		*node = &heir->keys[CM_BY_PORT];
+		id->keys[CM_BY_PORT].owner = NULL;
+	}
+	unindex(id, CM_BY_PORT);
+}
+
 /* At random, so that the messages of an earlier process at this address match nothing. */
 int
 cm_choose_local_id(struct plv_cm_id *id)
@@ -88,6 +116,7 @@ cm_id_new(struct plv_cm *cm, enum plv_cm_space space)
 		return NULL;
 	}
 	id->cm = cm;
+	id->next_on_port = id->previous_on_port = id;
 	id->info.space = space;
 	id->info.qp_type = space == PLV_CM_UDP ? PLV_QPT_UD : PLV_QPT_RC;
 	id->psn = arc4random() & CM_24_BITS;
@@ -159,7 +188,7 @@ cm_id_release(struct plv_cm_id *id)
 	cm_flush_qp(id);
 	cm_peer_leave(id);
 	drop_events(id, UINT32_MAX);
-	unindex(id, CM_BY_PORT);
+	leave_port(id);
 	cm->open_count--;
 	if (!id->passive && id->state != CM_DREQ_SENT && id->sent.type != CM_REJ) {
 		free_id(id);

@@ -92,6 +92,8 @@ struct plv_cm_id {
 	struct plv_cm_info info;
 
 	struct cm_key keys[CM_INDEXES]; /* those with an owner are in the CM's tree */
+	/* A ring of the ids that have one port. The tree has one of them. */
+	struct plv_cm_id *next_on_port, *previous_on_port;
 
 	struct plv_qp *qp;
 	uint32_t qp_num, qkey;
@@ -188,6 +190,7 @@ struct plv_cm_id *cm_find(struct plv_cm *cm, enum cm_index index, uint32_t space
 int cm_index(struct plv_cm_id *id, enum cm_index index, uint32_t number, const struct plv_gid *ip);
 /* The port space and the port, as the low half of a service id has them. */
 uint32_t cm_service_of(uint32_t space, uint16_t port);
+void cm_join_port(struct plv_cm_id *id, struct plv_cm_id *bound);
 int cm_choose_local_id(struct plv_cm_id *id);
 /* This stops the id's timer, and flushes its QP if the connection is over. */
 void cm_set_state(struct plv_cm_id *id, enum cm_state state);

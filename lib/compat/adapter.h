@@ -35,7 +35,7 @@ struct service {
 enum service_slot {
 	SERVICE_EVENTS,
 	SERVICE_CM,
-	SERVICE_GRACE,
+	SERVICE_CM_TIMER,
 	SERVICE_LOCALHOST,
 	SERVICE_SLOTS,
 };

@@ -6,6 +6,9 @@ executable('compat-behaviour', 'behaviour.c', 'behaviour_cm.c', 'behaviour_optio
 executable('compat-domain-cost', 'domain_cost.c', 'pair.c',
   dependencies: [cmocka, dependency('libibverbs')])
 
+executable('compat-answers', 'answers/cm.c', 'answers/main.c', 'answers/verbs.c',
+  dependencies: [cmocka, threads, dependency('libibverbs'), dependency('librdmacm')])
+
 shared_module('late_destructor', 'late_destructor.c', dependencies: dependency('librdmacm'))
 
 test('compat-behaviour', pytest, args: [pytest_args, files('test_behaviour.py')],

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""The promises that behaviour.c checks. That program is ours, so it can be sanitized."""
+"""The promises that behaviour.c and answers/ check. Those programs are ours, so they can be sanitized."""
 
 import shlex
 
@@ -17,6 +17,13 @@ export TSAN_OPTIONS="$TSAN_OPTIONS:atexit_sleep_ms=0"
 def test_behaviour(host, program, device):
     behaviour = shlex.quote(program("compat-behaviour"))
     output = host.script(f'{SANITIZERS}"$RUN" -v -d {device} {behaviour} 2>&1')
+    assert "[  PASSED  ]" in output and "SKIPPED" not in output
+
+
+@pytest.mark.parametrize("device", ["udp,ip=127.0.0.1", "shm"])
+def test_answers(host, program, device):
+    answers = shlex.quote(program("compat-answers"))
+    output = host.script(f'{SANITIZERS}"$RUN" -v -d {device} {answers} 127.0.0.1 2>&1')
     assert "[  PASSED  ]" in output and "SKIPPED" not in output
 
 

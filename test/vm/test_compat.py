@@ -70,6 +70,10 @@ def test_rping_each_way_between_soft_roce_and_the_host(guest, network):
     server.wait()
 
 
+def test_soft_roce_gives_the_answers_that_are_expected_of_the_drop_in(guest):
+    guest.run(f"ip link set lo up; compat-answers {GUEST}")
+
+
 def test_send_bw_runs_on_both_stacks_in_one_guest(guest):
     """With -s it prints their rates. Timings of an emulated guest are no ground for failure."""
     rates = {}

@@ -47,12 +47,21 @@ modify_qp(struct id *id, enum ibv_qp_state state, const struct plv_cm_param *acc
 	return ibv_modify_qp(id->rdma.qp, &attr, mask);
 }
 
+/* If the peer has disconnected since its reply, the next event says so. */
+static int
+establish(struct plv_cm_id *plv)
+{
+	const int err = plv_cm_establish(plv);
+
+	return err == -ECONNRESET ? 0 : err;
+}
+
 int
 confirm_reply(struct id *id)
 {
 	int err = modify_qp(id, IBV_QPS_RTR, NULL) ?: modify_qp(id, IBV_QPS_RTS, NULL);
 
-	err = err ?: passed(plv_cm_establish(id->plv));
+	err = err ?: passed(establish(id->plv));
 	if (err) {
 		plv_cm_reject(id->plv, NULL, 0);
 		modify_qp(id, IBV_QPS_ERR, NULL);
@@ -218,7 +227,7 @@ rdma_establish(struct rdma_cm_id *id)
 {
 	if (id->qp)
 		return minus_one_if(refuse(EINVAL, "an id with a QP establishes itself"));
-	return minus_one_if(call_locked(id_of(id), plv_cm_establish));
+	return minus_one_if(call_locked(id_of(id), establish));
 }
 
 int
@@ -229,14 +238,26 @@ rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 	return minus_one_if(call_locked(id_of(id), plv_cm_establish));
 }
 
+/* Returns whether an event will follow. As on Linux, it is no error if nothing is connected yet. */
+static bool
+send_disconnect(struct id *id)
+{
+	NO_CANCEL;
+
+	LOCKED(&id->manager->lock);
+	if (is_datagram(id) || plv_cm_disconnect(id->plv))
+		return false;
+	timewait_meet(id, TIMEWAIT_DISCONNECT_CALLED);
+	return !id->has_ended;
+}
+
 int
 rdma_disconnect(struct rdma_cm_id *rdma)
 {
 	struct id *id = id_of(rdma);
-	int err = modify_qp(id, IBV_QPS_ERR, NULL) ?: call_locked(id, plv_cm_disconnect);
+	const int err = modify_qp(id, IBV_QPS_ERR, NULL);
 
-	/* A connection has one last event, and a lookup has none. */
-	if (err || is_datagram(id) || id->has_ended)
-		return minus_one_if(err);
-	return minus_one_if(await_outcome(id));
+	if (!id->is_passive && !id->request.sent_at)
+		return minus_one_if(refuse(EINVAL, "the id has never tried to connect"));
+	return minus_one_if(err || !send_disconnect(id) ? err : await_outcome(id));
 }

@@ -65,11 +65,17 @@ post(struct id *owner, struct event contents)
 }
 
 int
+post_event(struct id *id, enum rdma_cm_event_type type)
+{
+	return post(id, event_of(id, type));
+}
+
+int
 post_local_event(struct id *id, enum rdma_cm_event_type type)
 {
 	pthread_mutex_lock(&id->manager->lock);
 
-	int err = post(id, event_of(id, type));
+	int err = post_event(id, type);
 
 	pthread_mutex_unlock(&id->manager->lock);
 	return err ?: await_outcome(id);
@@ -150,20 +156,26 @@ take_event(const struct plv_cm_event *ours)
 	plv_cm_query(ours->id, &info);
 	if (grace_take_event(ours, &info))
 		return;
+
+	/* To a program that has the reply, a peer that disconnects now was connected. */
+	const bool has_left = ours->status == -ECONNRESET && id->is_connected && !id->is_passive;
+
 	if (ours->type != PLV_CM_EVENT_REQUEST && ours->type != PLV_CM_EVENT_ESTABLISHED)
 		id->is_connected = ours->type == PLV_CM_EVENT_RESPONSE;
-	if (ours->type == PLV_CM_EVENT_REQUEST)
+	if (ours->type == PLV_CM_EVENT_REQUEST) {
 		take_request(id, ours->id);
-	else if (ours->type == PLV_CM_EVENT_FAILED)
+	} else if (ours->type == PLV_CM_EVENT_DISCONNECTED || has_left) {
+		post_event(id, RDMA_CM_EVENT_DISCONNECTED);
+		timewait_meet(id, TIMEWAIT_DISCONNECTED);
+	} else if (ours->type == PLV_CM_EVENT_FAILED) {
 		take_failure(id, &info, ours->status);
-	else if (ours->type == PLV_CM_EVENT_DISCONNECTED)
-		post(id, event_of(id, RDMA_CM_EVENT_DISCONNECTED));
-	else if (ours->type == PLV_CM_EVENT_RESPONSE)
+	} else if (ours->type == PLV_CM_EVENT_RESPONSE) {
 		post(id, describe(id, RDMA_CM_EVENT_CONNECT_RESPONSE, &info));
-	/* A connection's active end and a datagram's passive end are not told of this. */
-	else if (id->is_passive != is_datagram(id))
+	} else if (id->is_passive != is_datagram(id)) {
+		/* A connection's active end and a datagram's passive end are not told of this. */
 		post(id, id->is_passive ? event_of(id, RDMA_CM_EVENT_ESTABLISHED)
 					: describe(id, RDMA_CM_EVENT_ESTABLISHED, &info));
+	}
 }
 
 void
@@ -244,6 +256,7 @@ act_on(struct rdma_cm_event *event)
 	} else if (event->event == RDMA_CM_EVENT_REJECTED) {
 		modify_qp(id, IBV_QPS_ERR, NULL);
 	}
+	id->has_connect_error |= event->event == RDMA_CM_EVENT_CONNECT_ERROR;
 	if (event->status || event->event == RDMA_CM_EVENT_DISCONNECTED)
 		id->has_ended = true;
 }
@@ -254,13 +267,19 @@ rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **eve
 	if (!event)
 		return minus_one_if(EINVAL);
 
-	struct event_entry *entry = event_queue_take(queue_of(channel));
+	for (struct event_entry *entry; (entry = event_queue_take(queue_of(channel)));) {
+		struct rdma_cm_event *taken = &container_of(entry, struct event, entry)->rdma;
 
-	if (!entry)
-		return -1;
-	*event = &container_of(entry, struct event, entry)->rdma;
-	act_on(*event);
-	return 0;
+		/* That error is the id's last event, though the peer's may have been on its way. */
+		if (id_of(taken->id)->has_connect_error) {
+			rdma_ack_cm_event(taken);
+			continue;
+		}
+		act_on(taken);
+		*event = taken;
+		return 0;
+	}
+	return -1;
 }
 
 int

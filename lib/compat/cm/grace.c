@@ -7,9 +7,6 @@
  * Each end applies the rule, because the other may be Linux's CM. The client repeats a request
  * that was refused. The server's listener lingers, and keeps a request for the next one.
  */
-#include <sys/timerfd.h>
-#include <unistd.h>
-
 #include "compat/cm/id.h"
 
 #define GRACE_NS (5 * PLV_SECOND)
@@ -27,19 +24,9 @@ struct lingering {
 
 /* Under the manager's lock, as is all of this file. */
 static struct grace {
-	struct service timer;
-	uint64_t due; /* 0 while the timer is stopped */
 	struct manager *manager;
 	struct lingering lingers[2]; /* by enum plv_cm_space */
 } grace;
-
-static void
-wake_by(uint64_t time)
-{
-	grace.due = RTE_MIN(grace.due ?: UINT64_MAX, time);
-	timerfd_settime(grace.timer.fd, TFD_TIMER_ABSTIME,
-			&(struct itimerspec){ .it_value = plv_timespec(grace.due) }, NULL);
-}
 
 const struct id *
 find_connection(bool passive, uint16_t port, const struct plv_gid *peer)
@@ -63,13 +50,10 @@ find_connection(bool passive, uint16_t port, const struct plv_gid *peer)
 static int
 rebind(struct id *id)
 {
-	const struct plv_cm_addr local = info_of(id).local;
 	struct plv_cm_id *fresh = NULL;
+	const int err = plv_cm_share_port(id->plv, &fresh);
 
 	plv_cm_close(id->plv);
-
-	const int err = plv_cm_bind(grace.manager->cm, space_of(id), &local, &fresh);
-
 	id->plv = fresh;
 	return err ?: plv_cm_set_context(fresh, id);
 }
@@ -93,7 +77,7 @@ start_lingering(struct lingering *linger, struct plv_cm_id *listener, struct plv
 	*linger = (struct lingering){ listener, .local = local, .ends = plv_now_ns() + GRACE_NS };
 	plv_cm_listen(listener, 1);
 	plv_cm_set_context(listener, NULL);
-	wake_by(linger->ends);
+	timer_wake_by(grace.manager, linger->ends);
 }
 
 bool
@@ -183,7 +167,7 @@ grace_take_event(const struct plv_cm_event *event, const struct plv_cm_info *inf
 	    !find_connection(false, info->peer.port, &info->peer.ip))
 		return false;
 	id->request.is_refused = true;
-	wake_by(plv_now_ns() + RETRY_NS);
+	timer_wake_by(grace.manager, plv_now_ns() + RETRY_NS);
 	return true;
 }
 
@@ -198,17 +182,14 @@ repeat_request(struct id *id)
 		take_failure(id, &info, err);
 }
 
-static void
-on_timer(struct service *timer)
+void
+grace_expire(void)
 {
 	struct id *id;
 
-	LOCKED(&grace.manager->lock);
-	(void)!read(timer->fd, &(uint64_t){ 0 }, sizeof(uint64_t));
-	grace.due = 0;
 	for (size_t i = 0; i < RTE_DIM(grace.lingers); i++)
 		if (grace.lingers[i].ends > plv_now_ns())
-			wake_by(grace.lingers[i].ends);
+			timer_wake_by(grace.manager, grace.lingers[i].ends);
 		else
 			stop_lingering(&grace.lingers[i]);
 	LIST_FOREACH(id, &grace.manager->ids, link)
@@ -216,22 +197,15 @@ on_timer(struct service *timer)
 			repeat_request(id);
 }
 
-static void
-end_grace(struct service *timer __rte_unused)
+void
+grace_end(void)
 {
-	LOCKED(&grace.manager->lock);
 	for (size_t i = 0; i < RTE_DIM(grace.lingers); i++)
 		stop_lingering(&grace.lingers[i]);
 }
 
-int
+void
 grace_start(struct manager *manager)
 {
-	const int fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-
-	if (fd < 0)
-		return errno;
-	grace = (struct grace){ { fd, on_timer, end_grace }, .manager = manager };
-	adapter_serve(manager->adapter, SERVICE_GRACE, &grace.timer);
-	return 0;
+	grace = (struct grace){ .manager = manager };
 }

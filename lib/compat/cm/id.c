@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The lifetime of the manager and of ids, and their options. */
 #include <poll.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
 
 #include "compat/cm/id.h"
 
@@ -20,12 +22,33 @@ end_connections(struct service *service)
 	LIST_FOREACH(id, &manager->ids, link)
 		if (id->plv && !is_datagram(id))
 			plv_cm_disconnect(id->plv);
+	grace_end();
 	pthread_mutex_unlock(&manager->lock);
 	/* On shm, a first message is lost if its sender is gone before the peer has looked. */
 	while (manager->answered_at && plv_now_ns() < manager->answered_at + LINGER_NS) {
 		serve_cm(service);
 		poll(NULL, 0, 1);
 	}
+}
+
+void
+timer_wake_by(struct manager *manager, uint64_t time)
+{
+	manager->timer_due = RTE_MIN(manager->timer_due ?: UINT64_MAX, time);
+	timerfd_settime(manager->timer.fd, TFD_TIMER_ABSTIME,
+			&(struct itimerspec){ .it_value = plv_timespec(manager->timer_due) }, NULL);
+}
+
+static void
+on_timer(struct service *timer)
+{
+	struct manager *manager = container_of(timer, struct manager, timer);
+
+	LOCKED(&manager->lock);
+	(void)!read(timer->fd, &(uint64_t){ 0 }, sizeof(uint64_t));
+	manager->timer_due = 0;
+	grace_expire();
+	timewait_expire();
 }
 
 static struct manager *
@@ -48,20 +71,25 @@ start_manager(void)
 	if (!err) {
 		*manager = (struct manager){
 			.service = { plv_cm_fd(cm), serve_cm, end_connections },
+			.timer = { timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC),
+				   on_timer },
 			.adapter = adapter,
 			.cm = cm,
 			.context = context,
 			.pd = pd,
 			.lock = PTHREAD_MUTEX_INITIALIZER,
 		};
-		err = grace_start(manager);
+		err = manager->timer.fd < 0 ? errno : 0;
 	}
 	if (err) {
 		plv_cm_destroy(cm);
 		ibv_close_device(context);
 		return abandon(manager, err);
 	}
+	grace_start(manager);
+	timewait_start();
 	serve_cm(&manager->service);
+	adapter_serve(adapter, SERVICE_CM_TIMER, &manager->timer);
 	adapter_serve(adapter, SERVICE_CM, &manager->service);
 	return manager;
 }
@@ -175,6 +203,7 @@ rdma_destroy_id(struct rdma_cm_id *rdma)
 	dual_stack_leave(id);
 	pthread_mutex_lock(&id->manager->lock);
 	LIST_REMOVE(id, link);
+	timewait_cancel(id);
 	pthread_mutex_unlock(&id->manager->lock);
 	discard_cm_events(id);
 	unacked_await(&id->events);
@@ -184,23 +213,46 @@ rdma_destroy_id(struct rdma_cm_id *rdma)
 	return 0;
 }
 
-int
-rdma_set_option(struct rdma_cm_id *rdma, int level, int name, void *value, size_t length)
+static int
+set_flag(struct id *id, int name, bool value)
+{
+	const bool is_bound = id->plv || id->other_family;
+
+	if (name == RDMA_OPTION_ID_REUSEADDR && (value ? id->is_listening : is_bound))
+		return refuse(EINVAL,
+			      "REUSEADDR cannot be set on a listener, or cleared once bound");
+	if (name == RDMA_OPTION_ID_AFONLY &&
+	    (id->is_listening || id->rdma.route.addr.dst_addr.sa_family))
+		return refuse(EINVAL, "AFONLY comes before listening or resolving");
+	*(name == RDMA_OPTION_ID_AFONLY ? &id->is_af_only : &id->reuses_address) = value;
+	return 0;
+}
+
+static int
+set_option(struct id *id, int level, int name, const void *value, size_t length)
 {
 	const bool is_byte = name == RDMA_OPTION_ID_TOS || name == RDMA_OPTION_ID_ACK_TIMEOUT;
 
+	if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH)
+		return refuse(EINVAL, "a RoCE device takes no InfiniBand path");
 	if (level != RDMA_OPTION_ID || name < 0 || name > RDMA_OPTION_ID_ACK_TIMEOUT)
-		return minus_one_if(
-			refuse(EOPNOTSUPP, "there is no option %d at level %d", name, level));
-	if (length != (is_byte ? 1 : sizeof(int)) ||
-	    (name == RDMA_OPTION_ID_ACK_TIMEOUT && *(uint8_t *)value > PLV_MAX_ACK_TIMEOUT))
-		return minus_one_if(refuse(EINVAL, "option %d has the wrong size or value", name));
-	/* REUSEADDR changes nothing: a port is free at once. */
+		return refuse(ENOSYS, "there is no option %d at level %d", name, level);
+	if (!value || length != (is_byte ? 1 : sizeof(int)))
+		return refuse(value ? EINVAL : EFAULT, "option %d has no value of its size", name);
+	if (!is_byte)
+		return set_flag(id, name, *(const int *)value);
 	if (name == RDMA_OPTION_ID_TOS)
-		id_of(rdma)->traffic_class = *(uint8_t *)value;
-	else if (name == RDMA_OPTION_ID_ACK_TIMEOUT)
-		id_of(rdma)->ack_timeout = *(uint8_t *)value;
-	else if (name == RDMA_OPTION_ID_AFONLY)
-		id_of(rdma)->is_af_only = *(int *)value;
+		id->traffic_class = *(const uint8_t *)value;
+	else if (id->rdma.qp_type == IBV_QPT_RC)
+		id->ack_timeout = *(const uint8_t *)value & PLV_MAX_ACK_TIMEOUT;
+	else
+		return refuse(EINVAL, "only an RC id has an ACK timeout");
 	return 0;
+}
+
+int
+rdma_set_option(struct rdma_cm_id *rdma, int level, int name, void *value, size_t length)
+{
+	LOCKED(&id_of(rdma)->manager->lock);
+	return minus_one_if(set_option(id_of(rdma), level, name, value, length));
 }

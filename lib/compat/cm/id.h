@@ -18,7 +18,8 @@
 
 /* What all the ids of a process share. It starts with the first, and stays. */
 struct manager {
-	struct service service;
+	struct service service, timer;
+	uint64_t timer_due; /* 0 while it is stopped */
 	struct adapter *adapter;
 	struct plv_cm *cm;
 	struct ibv_context *context;
@@ -35,6 +36,13 @@ struct request {
 	uint8_t private_data[PLV_CM_MAX_DATA];
 	uint64_t sent_at;
 	bool is_refused; /* and is to be sent again */
+};
+
+/* Under the manager's lock. */
+struct timewait {
+	unsigned int conditions; /* enum timewait_condition: those that are met */
+	uint64_t ends;		 /* 0 unless it is running */
+	TAILQ_ENTRY(id) link;
 };
 
 struct id {
@@ -58,9 +66,12 @@ struct id {
 	bool is_synchronous;		    /* then the channel is its own */
 	bool is_passive;
 	bool is_af_only;
+	bool reuses_address;
 	bool is_listening;
 	bool is_connected; /* from the reply to the end; under the manager's lock */
 	bool has_ended;	   /* the program has taken its last event */
+	bool has_connect_error;
+	struct timewait timewait;
 	uint8_t traffic_class;
 	uint8_t ack_timeout;
 };
@@ -100,9 +111,13 @@ struct id *id_new(struct manager *manager, struct rdma_event_channel *channel, v
 /* Programs destroy a channel before its ids. Their events then go nowhere. */
 void orphan_ids(const struct rdma_event_channel *channel);
 
+/* Under the lock: have grace_expire() and timewait_expire() run no later than `time`. */
+void timer_wake_by(struct manager *manager, uint64_t time);
+
 /* events.c */
 void serve_cm(struct service *service);
-/* These three run under the lock. */
+/* These four run under the lock. */
+int post_event(struct id *id, enum rdma_cm_event_type type);
 void take_events(struct manager *manager);
 void take_request(struct id *listener, struct plv_cm_id *plv);
 void take_failure(struct id *id, const struct plv_cm_info *info, int status);
@@ -135,6 +150,9 @@ void localhost_release(struct id *id);
 bool localhost_find(const struct adapter *adapter, uint32_t space, uint16_t port,
 		    struct plv_gid *ip);
 
+/* reuse.c: under the lock. Bind the id to a port that is taken, if its holders allow that. */
+bool reuse_port(struct id *id, const struct plv_cm_addr *local);
+
 /* dual_stack.c */
 /* Pair an unbound id with the one that holds that port, if they may share it. */
 bool dual_stack_join(struct id *id, const struct plv_cm_addr *asked);
@@ -144,7 +162,10 @@ int dual_stack_take_over(struct id *id);
 void dual_stack_leave(struct id *id);
 
 /* grace.c: all but the first run under the lock. */
-int grace_start(struct manager *manager);
+void grace_start(struct manager *manager);
+void grace_expire(void);
+/* The process is ending. */
+void grace_end(void);
 /* A live connection through the listener's `port`, with `peer` unless that is NULL. */
 const struct id *find_connection(bool passive, uint16_t port, const struct plv_gid *peer);
 /* The id gives up its port. Returns true if id->plv lingers, and so must not be closed. */
@@ -155,6 +176,16 @@ void grace_pass_request(struct id *id);
 void grace_cancel(struct id *id);
 /* Returns true if the program is not to see this event. */
 bool grace_take_event(const struct plv_cm_event *event, const struct plv_cm_info *info);
+
+/* timewait.c: all but the first run under the lock. */
+enum timewait_condition {
+	TIMEWAIT_DISCONNECT_CALLED = 1,
+	TIMEWAIT_DISCONNECTED = 2
+};
+void timewait_start(void);
+void timewait_meet(struct id *id, enum timewait_condition condition);
+void timewait_cancel(struct id *id);
+void timewait_expire(void);
 
 /* connect.c */
 /* `accepting` has the parameters that the CM does not know yet, or is NULL. */

@@ -111,6 +111,8 @@ take_port(struct id *id, const struct plv_cm_addr *asked)
 	if (is_localhost(&local.ip) && !id->manager->adapter->is_the_host)
 		local.ip = any_v6;
 	LOCKED(&id->manager->lock);
+	if (reuse_port(id, &local))
+		return passed(plv_cm_set_context(id->plv, id));
 	if (grace_pass_port(id, &local))
 		return 0;
 	return passed(plv_cm_bind(id->manager->cm, space_of(id), &local, &id->plv)

@@ -5,6 +5,8 @@
 #define LID_IN_GID 14
 #define FIRST_MULTICAST_LID 0xc000
 #define LONGEST_HOP_LIMIT 255
+#define FLOW_LABEL_BITS 0xfffff
+#define SL_BITS 0xf
 
 /* Programs written for InfiniBand exchange only LIDs. In 127.0/16 a LID is the address's end. */
 static uint16_t
@@ -28,10 +30,10 @@ own_lid(const struct adapter *adapter)
 int
 av_from_ibv(const struct adapter *adapter, const struct ibv_ah_attr *attr, struct plv_av *av)
 {
-	*av = (struct plv_av){ .dgid = adapter->address, .sl = attr->sl };
+	*av = (struct plv_av){ .dgid = adapter->address, .sl = attr->sl & SL_BITS };
 	if (attr->is_global) {
 		memcpy(&av->dgid, &attr->grh.dgid, sizeof(av->dgid));
-		av->flow_label = attr->grh.flow_label;
+		av->flow_label = attr->grh.flow_label & FLOW_LABEL_BITS;
 		av->sgid_index = attr->grh.sgid_index;
 		av->traffic_class = attr->grh.traffic_class;
 		av->hop_limit = attr->grh.hop_limit;

@@ -9,6 +9,10 @@
 #define TIMESTAMPS                                                                                 \
 	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
 
+/* RoCE has no service level, so in its place mlx5 reports which header a datagram came with. */
+#define ROCE_V2_IPV6 1
+#define ROCE_V2_IPV4 2
+
 struct channel {
 	struct ibv_comp_channel ibv;
 	struct event_queue queue;
@@ -193,6 +197,7 @@ create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 				   .cqe = (int)attr->cqe,
 				   .mutex = PTHREAD_MUTEX_INITIALIZER };
 	cq->adapter = adapter;
+	cq->packet_type = plv_gid_is_ipv4(&adapter->address) ? ROCE_V2_IPV4 : ROCE_V2_IPV6;
 	cq->firing.owner = &cq->firings;
 	cq_extend(cq, td_of(domain) || flags_of(attr) & IBV_CREATE_CQ_ATTR_SINGLE_THREADED);
 	member_use_domain(&cq->member, domain);

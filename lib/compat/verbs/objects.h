@@ -69,6 +69,7 @@ struct cq {
 	_Atomic bool has_atomic_writes; /* a QP that reports here may post them */
 	_Atomic bool has_fired;		/* since it was last armed */
 	_Atomic int unpolled;		/* completions, up to the one that this arming fires for */
+	uint8_t packet_type;		/* for wc.sl */
 	struct ibv_wc current;		/* of ibv_start_poll() */
 	uint64_t timestamp, wall_clock; /* of `current` */
 	struct plv_cq_attr attr;
@@ -233,7 +234,7 @@ int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **ba
 int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 /* Post all of them or none. `marks` says which are atomic writes. */
-int submit_all(struct qp *qp, const struct plv_send_wr *wrs, const bool *marks, unsigned int count);
+int submit_all(struct qp *qp, struct plv_send_wr *wrs, const bool *marks, unsigned int count);
 
 /* batch.c: make the ibv_wr_* calls work for the operations in `ops`. free() undoes it. */
 int batch_create(struct qp *qp, uint64_t ops);

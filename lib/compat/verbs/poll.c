@@ -5,7 +5,7 @@
 #define BURST 32
 
 static inline void
-convert(const struct plv_wc *ours, struct ibv_wc *wc)
+convert(const struct cq *cq, const struct plv_wc *ours, struct ibv_wc *wc)
 {
 	static_assert((int)PLV_WC_GRH == IBV_WC_GRH && (int)PLV_WC_WITH_IMM == IBV_WC_WITH_IMM,
 		      "these two flags pass as they are");
@@ -16,15 +16,18 @@ convert(const struct plv_wc *ours, struct ibv_wc *wc)
 		.opcode = ours->opcode,
 		.vendor_err = ours->vendor_err,
 		.byte_len = ours->byte_len,
-		.imm_data =
-			ours->flags & PLV_WC_WITH_IMM ? htonl(ours->imm) : ours->invalidated_key,
 		.qp_num = ours->qp_num,
 		.src_qp = ours->src_qp,
-		.wc_flags = (ours->flags & (PLV_WC_GRH | PLV_WC_WITH_IMM)) |
-			    (ours->flags & PLV_WC_WITH_INV ? IBV_WC_WITH_INV : 0),
-		.pkey_index = ours->pkey_index,
-		.sl = ours->sl,
 	};
+	if (likely(!ours->flags))
+		return;
+	wc->imm_data = ours->flags & PLV_WC_WITH_IMM ? htonl(ours->imm) : ours->invalidated_key;
+	wc->wc_flags = (ours->flags & (PLV_WC_GRH | PLV_WC_WITH_IMM)) |
+		       (ours->flags & PLV_WC_WITH_INV ? IBV_WC_WITH_INV : 0);
+	wc->sl = ours->flags & PLV_WC_GRH ? cq->packet_type : 0;
+	/* See fail_long_datagrams(). */
+	if (ours->flags & PLV_WC_QP_SURVIVED && ours->vendor_err == PLV_VENDOR_INJECTED)
+		wc->status = IBV_WC_LOC_LEN_ERR;
 }
 
 /* A short count tells a program that the CQ is empty, so this goes on until it is. */
@@ -43,7 +46,7 @@ poll_bursts(struct cq *cq, int count, struct ibv_wc *wcs)
 		if (unlikely(got < 0))
 			return total ?: -passed(got);
 		for (int i = 0; i < got; i++)
-			convert(&burst[i], &wcs[total++]);
+			convert(cq, &burst[i], &wcs[total++]);
 	}
 	return total;
 }
@@ -59,7 +62,7 @@ poll_any(struct cq *cq, int count, struct ibv_wc *wcs)
 	const int got = plv_cq_poll(cq->plv, &ours, 1);
 
 	if (got > 0)
-		convert(&ours, wcs);
+		convert(cq, &ours, wcs);
 	return likely(got >= 0) ? got : -passed(got);
 }
 

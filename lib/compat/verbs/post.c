@@ -18,18 +18,49 @@ stopped(int result)
 	return refuse(result == -ENOTSUP ? EOPNOTSUPP : EINVAL, "%s", plv_last_error());
 }
 
+/*
+ * On a card, a datagram above the MTU is posted, and fails in its turn. The library refuses it, so
+ * an injected error takes its place. Returns whether there was one.
+ */
+static __rte_cold bool
+fail_long_datagrams(const struct qp *qp, struct plv_send_wr *wrs, unsigned int count)
+{
+	struct plv_port_info port = { .size = sizeof(port) };
+	bool found = false;
+
+	if (qp->ibv.qp_type != IBV_QPT_UD || !adapter_can(qp->adapter, PLV_CAP_GENERAL_ERR) ||
+	    plv_port_query(qp->adapter->device, &port))
+		return false;
+	for (struct plv_send_wr *wr = wrs; wr < wrs + count; wr++) {
+		uint64_t length = 0;
+
+		if (wr->flags & PLV_SEND_INLINE || wr->num_sge > qp->cap.max_send_sge)
+			continue;
+		for (unsigned int i = 0; i < wr->num_sge; i++)
+			length += wr->sg_list[i].length;
+		if (length > port.path_mtu) {
+			wr->num_sge = 0;
+			wr->flags |= PLV_SEND_INJECT_ERROR;
+			found = true;
+		}
+	}
+	return found;
+}
+
 int
-submit_all(struct qp *qp, const struct plv_send_wr *wrs, const bool *marks, unsigned int count)
+submit_all(struct qp *qp, struct plv_send_wr *wrs, const bool *marks, unsigned int count)
 {
 	NO_CANCEL_IF(qp->adapter->calls_kernel);
-	const int result = unlikely(qp->atomic_writes) ? atomic_writes_post(qp, wrs, marks, count)
-						       : plv_post_send_bulk(qp->plv, wrs, count);
+	int result = unlikely(qp->atomic_writes) ? atomic_writes_post(qp, wrs, marks, count)
+						 : plv_post_send_bulk(qp->plv, wrs, count);
 
+	if (unlikely(result == -EMSGSIZE) && fail_long_datagrams(qp, wrs, count))
+		result = plv_post_send_bulk(qp->plv, wrs, count);
 	return result < 0 ? stopped(result) : 0;
 }
 
 static inline int
-submit(struct qp *qp, const struct plv_send_wr *wrs, unsigned int count, unsigned int *posted)
+submit(struct qp *qp, struct plv_send_wr *wrs, unsigned int count, unsigned int *posted)
 {
 	/* A short count does not say why, but posting the rest does. */
 	for (*posted = 0; *posted < count;) {
@@ -38,9 +69,10 @@ submit(struct qp *qp, const struct plv_send_wr *wrs, unsigned int count, unsigne
 					   ? atomic_writes_post(qp, wrs + at, NULL, count - at)
 					   : plv_post_send(qp->plv, wrs + at, count - at);
 
-		if (unlikely(result <= 0))
+		if (likely(result > 0))
+			*posted += result;
+		else if (result != -EMSGSIZE || !fail_long_datagrams(qp, wrs + at, count - at))
 			return stopped(result);
-		*posted += result;
 	}
 	return 0;
 }

@@ -136,6 +136,14 @@ PLV_API int plv_cm_bind(struct plv_cm *cm, uint32_t space, const struct plv_cm_a
 			struct plv_cm_id **id);
 
 /**
+ * Make an id with the address and port of @p bound, so that several can connect from one port.
+ * The port is free when all of them are closed. Until one is left, plv_cm_listen() is -EADDRINUSE.
+ *
+ * @retval -EINVAL @p bound came with a request, and so has no port of its own.
+ */
+PLV_API int plv_cm_share_port(struct plv_cm_id *bound, struct plv_cm_id **id);
+
+/**
  * Free an id in any state, with its events. It disconnects, rejects or stops listening first.
  * An undecided request whose listener has been closed is told that nothing listens.
  */
