@@ -332,8 +332,8 @@ emu_cmd_query_qp(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2]
 	emu_forward_events(emu);
 	if (attr.state == PLV_QPS_ERR)
 		emu_qp_stop(qp);
-	result[0] = ERDMA_PUT(ERDMA_QUERY_SEND_PSN, attr.sq_psn) |
-		    ERDMA_PUT(ERDMA_QUERY_RECV_PSN, attr.rq_psn) |
+	result[0] = ERDMA_PUT(ERDMA_QUERY_SEND_PSN, attr.next_sq_psn) |
+		    ERDMA_PUT(ERDMA_QUERY_RECV_PSN, attr.next_rq_psn) |
 		    ERDMA_PUT(ERDMA_QUERY_STATE, attr.state) |
 		    ERDMA_PUT(ERDMA_QUERY_DRAINING, qp->draining);
 	return err;

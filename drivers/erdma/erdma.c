@@ -58,6 +58,7 @@ static const struct plv_ops ops = {
 	.qp_modify = erdma_qp_modify,
 	.qp_modified = erdma_qp_modified,
 	.qp_refresh = erdma_qp_refresh,
+	.qp_observe = erdma_qp_observe,
 	.send_room = erdma_send_room,
 	.ah_create = erdma_ah_create,
 	.ah_destroy = erdma_ah_destroy,

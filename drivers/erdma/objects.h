@@ -141,6 +141,7 @@ int erdma_qp_destroy(struct plv_qp *base);
 int erdma_qp_modify(struct plv_qp *base, const struct plv_qp_attr *attr, uint64_t mask);
 void erdma_qp_modified(struct plv_qp *base);
 void erdma_qp_refresh(struct plv_qp *base);
+void erdma_qp_observe(struct plv_qp *base, struct plv_qp_attr *attr);
 /* Stop a QP, once, and flush what it holds. From any thread, under event_lock. */
 int erdma_qp_fail(struct erdma_qp *qp);
 /* Flush what has been posted to a failed QP. Takes event_lock. */

@@ -384,3 +384,17 @@ erdma_qp_refresh(struct plv_qp *base)
 	    ERDMA_GET(ERDMA_QUERY_STATE, results[0]) >= ERDMA_ROCE_SQ_ERROR)
 		erdma_qp_fail(erdma_qp_of(base));
 }
+
+void
+erdma_qp_observe(struct plv_qp *base, struct plv_qp_attr *attr)
+{
+	struct erdma_device *dev = erdma_device_of(base->pd->dev);
+	uint64_t results[2];
+
+	GUARD_MUTEX(&dev->event_lock);
+	if (!dev->roce || erdma_command_word(dev, ERDMA_CMD_QUERY_QP, base->num, results))
+		return;
+	attr->next_rq_psn = ERDMA_GET(ERDMA_QUERY_RECV_PSN, results[0]);
+	attr->next_sq_psn = ERDMA_GET(ERDMA_QUERY_SEND_PSN, results[0]);
+	attr->sq_draining = ERDMA_GET(ERDMA_QUERY_DRAINING, results[0]);
+}

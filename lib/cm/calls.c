@@ -72,12 +72,34 @@ take_free_port(struct plv_cm_id *id)
 			FIRST_FREE_PORT);
 }
 
+/* An id with that address, and no port yet. */
+static int
+make_id(struct plv_cm *cm, uint32_t space, const struct plv_gid *ip, struct plv_cm_id **id)
+{
+	const bool is_local = cm->shared && cm->shared->is_on_demand && plv_gid_is_localhost(ip);
+	char text[PLV_GID_TEXT_SIZE];
+
+	if (!is_local && find_address(cm, ip, NULL) < 0)
+		return plv_fail(EADDRNOTAVAIL, "%s is not an address of %s",
+				plv_gid_format(ip, text), cm->device.name);
+
+	struct plv_cm_id *made = cm_id_new(cm, space);
+
+	if (!made)
+		return -ENOMEM;
+	made->is_local = is_local;
+	if (!is_local && !plv_gid_is_any(ip))
+		made->info.local.ip = *ip;
+	*id = made;
+	return 0;
+}
+
 int
 plv_cm_bind(struct plv_cm *cm, uint32_t space, const struct plv_cm_addr *asked,
 	    struct plv_cm_id **id)
 {
 	const struct plv_cm_addr local = asked ? *asked : (struct plv_cm_addr){ 0 };
-	char text[PLV_GID_TEXT_SIZE];
+	struct plv_cm_id *bound = NULL;
 
 	PLV_REQUIRE(cm);
 	PLV_REQUIRE(id);
@@ -86,23 +108,11 @@ plv_cm_bind(struct plv_cm *cm, uint32_t space, const struct plv_cm_addr *asked,
 		return plv_fail(EINVAL, "port space %u is unknown", space);
 	CM_ENTERED(cm);
 
-	const bool is_local =
-		cm->shared && cm->shared->is_on_demand && plv_gid_is_localhost(&local.ip);
-
-	if (!is_local && find_address(cm, &local.ip, NULL) < 0)
-		return plv_fail(EADDRNOTAVAIL, "%s is not an address of %s",
-				plv_gid_format(&local.ip, text), cm->device.name);
-
-	struct plv_cm_id *bound = cm_id_new(cm, space);
+	int err = make_id(cm, space, &local.ip, &bound);
 
 	if (!bound)
-		return -ENOMEM;
-	bound->is_local = is_local;
-	if (!is_local && !plv_gid_is_any(&local.ip))
-		bound->info.local.ip = local.ip;
-
-	const int err = local.port ? take_port(bound, local.port) : take_free_port(bound);
-
+		return err;
+	err = local.port ? take_port(bound, local.port) : take_free_port(bound);
 	if (err)
 		cm_id_release(bound);
 	else
@@ -111,7 +121,7 @@ plv_cm_bind(struct plv_cm *cm, uint32_t space, const struct plv_cm_addr *asked,
 }
 
 int
-plv_cm_share_port(struct plv_cm_id *bound, struct plv_cm_id **id)
+plv_cm_share_port(struct plv_cm_id *bound, const struct plv_gid *ip, struct plv_cm_id **id)
 {
 	PLV_REQUIRE(bound);
 	PLV_REQUIRE(id);
@@ -120,13 +130,13 @@ plv_cm_share_port(struct plv_cm_id *bound, struct plv_cm_id **id)
 		return plv_fail(EINVAL, "the id came with a request, and has no port of its own");
 	CM_ENTERED(bound->cm);
 
-	struct plv_cm_id *sharer = cm_id_new(bound->cm, bound->info.space);
+	const int err = make_id(bound->cm, bound->info.space, ip ?: &bound->info.local.ip, id);
 
-	if (sharer) {
-		cm_join_port(sharer, bound);
-		*id = sharer;
-	}
-	return sharer ? 0 : -ENOMEM;
+	if (err)
+		return err;
+	(*id)->is_local |= !ip && bound->is_local;
+	cm_join_port(*id, bound);
+	return 0;
 }
 
 /* Requests that the application has seen are its own, and stay. */

@@ -66,7 +66,7 @@ cm_index(struct plv_cm_id *id, enum cm_index index, uint32_t number, const struc
 void
 cm_join_port(struct plv_cm_id *id, struct plv_cm_id *bound)
 {
-	id->info.local = bound->info.local;
+	id->info.local.port = bound->info.local.port;
 	id->previous_on_port = bound;
 	id->next_on_port = bound->next_on_port;
 	bound->next_on_port = id->next_on_port->previous_on_port = id;

@@ -104,9 +104,8 @@ struct plv_cm_id {
 	uint8_t ack_timeout;
 	uint8_t given_rnr_retry;
 	uint8_t stale_tries;
-	bool has_srq;
-	bool is_local; /* bound to localhost, on an address that is online on demand */
-	bool is_exact; /* PLV_CM_F_EXACT */
+	bool is_local;	/* bound to localhost, on an address that is online on demand */
+	uint32_t flags; /* enum plv_cm_flag */
 
 	struct cm_message sent; /* the last but for MRAs and DREPs; duplicates get it again */
 	uint64_t timeout;	/* nanoseconds of silence before giving up */

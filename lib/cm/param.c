@@ -159,7 +159,8 @@ check_numbers(const struct plv_cm *cm, const struct plv_cm_param *p)
 {
 	static const uint8_t zeroes[sizeof(p->reserved)];
 
-	if (p->flags & ~PLV_CM_F_EXACT || memcmp(p->reserved, zeroes, sizeof(zeroes)) != 0)
+	if (p->flags & ~(PLV_CM_F_EXACT | PLV_CM_F_SRQ | PLV_CM_F_FLOW_CONTROL) ||
+	    memcmp(p->reserved, zeroes, sizeof(zeroes)) != 0)
 		return plv_fail(EINVAL, "struct plv_cm_param has unknown flags or reserved bytes");
 	if (p->path_mtu && (p->path_mtu < 256 || !rte_is_power_of_2(p->path_mtu)))
 		return plv_fail(EINVAL, "path_mtu %u is not a power of two from 256", p->path_mtu);
@@ -200,9 +201,9 @@ note_numbers(struct plv_cm_id *id, const struct plv_cm_param *p)
 {
 	struct plv_cm_info *info = &id->info;
 
-	id->is_exact = p->flags & PLV_CM_F_EXACT;
+	id->flags = p->flags;
 	/* As with librdmacm, an exact acceptor may go above what was asked for. */
-	if (!id->passive || id->is_exact)
+	if (!id->passive || id->flags & PLV_CM_F_EXACT)
 		info->responder_resources = info->initiator_depth = max_rd_atomic(id->cm);
 	if (!id->passive) {
 		info->retry_count = count_or(p, p->retry_count, PLV_MAX_RETRIES);
@@ -238,7 +239,7 @@ cm_take_param(struct plv_cm_id *id, const struct plv_cm_param *param, enum cm_ty
 		return err;
 	note_numbers(id, param);
 	id->info.qp_type = init.type;
-	id->has_srq = init.srq;
+	id->flags |= init.srq ? PLV_CM_F_SRQ : 0;
 	set_qp(id, param->qp);
 	id->qp_num = id->qp ? plv_qp_num(id->qp) : param->qp_num;
 	id->qkey = attr.state == PLV_QPS_RTS ? attr.qkey : PLV_CM_UDP_QKEY;
@@ -264,11 +265,14 @@ cm_take_peer(struct plv_cm_id *id, const struct cm_message *message)
 	info->peer_qpn = message->qp_num;
 	info->peer_qkey = message->qkey;
 	info->rnr_retry = message->rnr_retry;
+	info->peer_flags = (message->srq ? PLV_CM_F_SRQ : 0) |
+			   (message->flow_control ? PLV_CM_F_FLOW_CONTROL : 0);
 	/* What one end may send is what the other must serve. */
 	info->responder_resources = RTE_MIN(message->initiator_depth, max_rd_atomic(id->cm));
-	info->initiator_depth = RTE_MIN(message->responder_resources,
-					id->passive || id->is_exact ? max_rd_atomic(id->cm)
-								    : info->initiator_depth);
+	info->initiator_depth =
+		RTE_MIN(message->responder_resources, id->passive || id->flags & PLV_CM_F_EXACT
+							      ? max_rd_atomic(id->cm)
+							      : info->initiator_depth);
 }
 
 void

@@ -114,7 +114,8 @@ describe_qp(const struct plv_cm_id *id, struct cm_message *m)
 	m->qp_num = id->qp_num;
 	m->qkey = id->info.space == PLV_CM_UDP ? id->qkey : 0;
 	m->psn = id->psn;
-	m->srq = id->has_srq;
+	m->srq = !!(id->flags & PLV_CM_F_SRQ);
+	m->flow_control = !!(id->flags & PLV_CM_F_FLOW_CONTROL);
 	m->responder_resources = id->info.responder_resources;
 	m->initiator_depth = id->info.initiator_depth;
 	m->rnr_retry = id->given_rnr_retry;

@@ -75,6 +75,7 @@ struct cm_message {
 	uint32_t qp_type; /* 0 RC, 1 UC */
 	uint32_t extended_type;
 	uint32_t srq;
+	uint32_t flow_control;
 	uint32_t retry_count;
 	uint32_t rnr_retry;
 	uint32_t mtu_code;	/* 1 to 5: 256 to 4096 */

@@ -57,6 +57,7 @@ flush(struct adapter *adapter)
 	}
 	while (plv_poller_progress(adapter->poller) > 0 && plv_now_ns() < deadline)
 		;
+	plv_device_leave(adapter->device);
 	eventfd_write(adapter->flushed, 1);
 }
 

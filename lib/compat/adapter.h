@@ -96,8 +96,11 @@ passed(int result)
 {
 	if (likely(result >= 0))
 		return 0;
-	refuse(-result, "%s", plv_last_error());
-	return -result;
+	/* A card that has reached one of its limits says ENOMEM. */
+	const int code = result == -ENOSPC ? ENOMEM : -result;
+
+	refuse(code, "%s", plv_last_error());
+	return code;
 }
 
 /* For calls that return a pointer. */

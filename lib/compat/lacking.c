@@ -36,8 +36,6 @@ LACKING(int, -1, rdma_join_multicast, struct rdma_cm_id *id, struct sockaddr *ad
 LACKING(int, -1, rdma_join_multicast_ex, struct rdma_cm_id *id,
 	struct rdma_cm_join_mc_attr_ex *attr, void *context)
 LACKING(int, -1, rdma_leave_multicast, struct rdma_cm_id *id, struct sockaddr *addr)
-LACKING(int, -1, rdma_set_local_ece, struct rdma_cm_id *id, struct ibv_ece *ece)
-LACKING(int, -1, rdma_get_remote_ece, struct rdma_cm_id *id, struct ibv_ece *ece)
 
 /* The system's rsockets would make ids through this library, and then read private fields. */
 LACKING(int, -1, rsocket, int domain, int type, int protocol)

@@ -10,7 +10,7 @@ compat_versions = meson.current_source_dir() / 'version.map'
 compat_lib = shared_library('plv-compat',
   files(
     'adapter.c', 'exit.c', 'lacking.c', 'event_queue.c',
-    'cm/connect.c', 'cm/dual_stack.c', 'cm/endpoint.c', 'cm/events.c', 'cm/grace.c', 'cm/id.c',
+    'cm/addrinfo.c', 'cm/connect.c', 'cm/dual_stack.c', 'cm/endpoint.c', 'cm/events.c', 'cm/grace.c', 'cm/id.c',
     'cm/localhost.c', 'cm/reuse.c', 'cm/route.c', 'cm/timewait.c',
     'verbs/address.c', 'verbs/atomic_write.c', 'verbs/batch.c', 'verbs/context.c', 'verbs/cq.c',
     'verbs/domain.c', 'verbs/window.c',

@@ -64,6 +64,16 @@ plv_device_check_unused(struct plv_device *dev)
 }
 
 int
+plv_device_leave(struct plv_device *device)
+{
+	PLV_REQUIRE(device);
+	PLV_REQUIRE_OWNER(device);
+	if (device->ops->leave)
+		device->ops->leave(device);
+	return 0;
+}
+
+int
 plv_device_query(struct plv_device *device, struct plv_device_info *info)
 {
 	PLV_REQUIRE(device);

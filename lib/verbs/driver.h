@@ -54,6 +54,8 @@ struct plv_ops {
 
 	/* Release the driver's part, call plv_device_fini(), and free the device. */
 	void (*close)(struct plv_device *dev);
+	/* As plv_device_leave(), and so without any lock. */
+	void (*leave)(struct plv_device *dev);
 	/* Bring dev->port up to date. */
 	void (*port_refresh)(struct plv_device *dev);
 	int (*set_mtu)(struct plv_device *dev, uint32_t link_mtu);
@@ -110,6 +112,8 @@ struct plv_ops {
 	void (*qp_modified)(struct plv_qp *qp);
 	/* Bring qp->state up to date. */
 	void (*qp_refresh)(struct plv_qp *qp);
+	/* For a QP that has left INIT: set attr->next_rq_psn, next_sq_psn and sq_draining. */
+	void (*qp_observe)(struct plv_qp *qp, struct plv_qp_attr *attr);
 	/* Data path: how many sound requests the next post would take. */
 	uint32_t (*send_room)(struct plv_qp *qp);
 

@@ -144,6 +144,12 @@ plv_qp_query(struct plv_qp *qp, struct plv_qp_attr *attr, struct plv_qp_init *in
 	GUARD_POLLER(qp->poller);
 
 	struct plv_qp_attr now = current_attr(qp);
+
+	now.next_rq_psn = now.rq_psn;
+	now.next_sq_psn = now.sq_psn;
+	if (attr && now.state > PLV_QPS_INIT && qp->pd->dev->ops->qp_observe)
+		qp->pd->dev->ops->qp_observe(qp, &now);
+
 	int err = attr ? plv_sized_out(attr, &now, sizeof(now), "plv_qp_attr") : 0;
 
 	return err || !init ? err : plv_sized_out(init, &qp->init, sizeof(*init), "plv_qp_init");

@@ -116,6 +116,25 @@ test_ack_leaves_when_the_receiver_exits_at_once(void **state)
 	}
 }
 
+static void
+exit_with_the_context_open(int link)
+{
+	(void)link;
+	exit(0);
+}
+
+static void
+test_idle_qp_does_not_notice_that_its_peer_has_exited(void **state)
+{
+	struct address peer;
+	int link;
+	const pid_t pid = fork_peer(exit_with_the_context_open, &link, &peer);
+
+	(void)state;
+	reap(pid, link);
+	assert_false(is_readable(a.context->async_fd, 200));
+}
+
 static long
 sleeps(void)
 {
@@ -590,6 +609,7 @@ main(int argc, char **argv)
 	const struct CMUnitTest forking[] = {
 		TEST(test_writes_land_while_the_target_spins_or_sleeps),
 		TEST(test_ack_leaves_when_the_receiver_exits_at_once),
+		TEST(test_idle_qp_does_not_notice_that_its_peer_has_exited),
 	};
 
 	if (argc > 1 && strcmp(argv[1], "pthread_exit") == 0)

@@ -224,3 +224,10 @@ def test_process_ends_with_its_own_last_thread_whatever_threads_are_called(host,
     behaviour = shlex.quote(program("compat-behaviour"))
     output = host.script(f'"$RUN" -d {device} {behaviour} pthread_exit; echo $?')
     assert output == "last thread\n0\n"
+
+
+def test_address_without_a_route_fails_to_resolve(host):
+    output = host.script("""
+        ip address add 192.0.2.1/24 dev lo
+        ! "$RUN" -d udp,ip=192.0.2.1 rping -c -a 198.51.100.1 2>&1""")
+    assert "rdma_resolve_addr: Network is unreachable" in output

@@ -282,6 +282,25 @@ TEST(query_returns_the_attributes_as_last_set)
 	check_bytes(&got.av.dgid, &set.av.dgid, sizeof(got.av.dgid));
 }
 
+TEST(query_also_returns_how_far_the_psns_have_come, .needs = PLV_CAP_QP_REUSE)
+{
+	struct plv_qp_attr attr = { .size = sizeof(attr) };
+	struct buffer buffer = buffer_new(8);
+	struct plv_qp *qp = connected_qp();
+
+	post_receive(qp, 1, whole(&buffer));
+	barrier();
+	if (self.is_requester)
+		perform(qp, PLV_WR_SEND, whole(&buffer), NOWHERE);
+	else
+		expect_receive(1, PLV_WC_SUCCESS);
+	barrier();
+	check_ok(plv_qp_query(qp, &attr, NULL));
+	check_eq((attr.next_sq_psn - attr.sq_psn) & 0xffffff, self.is_requester);
+	check_eq((attr.next_rq_psn - attr.rq_psn) & 0xffffff, !self.is_requester);
+	check_eq(attr.sq_draining, 0);
+}
+
 TEST(receives_need_init_and_sends_need_rts)
 {
 	struct plv_qp_attr attr = attributes_for_peer(qp_new());

@@ -55,6 +55,7 @@ struct soft_transport {
 
 	/* Release the transport's part; the core then frees the device. */
 	void (*close)(struct soft_device *dev);
+	void (*leave)(struct soft_device *dev);			    /* optional; as plv_ops.leave */
 	void (*port_refresh)(struct soft_device *dev);		    /* optional */
 	int (*set_mtu)(struct soft_device *dev, uint32_t link_mtu); /* optional */
 
@@ -81,6 +82,8 @@ struct soft_transport {
 	int (*qp_prepare)(struct soft_qp *qp, const struct plv_qp_attr *attr, uint64_t mask);
 	/* qp->base or qp->admits has changed; `mask` is what was set. Not for ERR or RESET. */
 	void (*qp_changed)(struct soft_qp *qp, uint64_t mask);
+	/* The PSN that the QP expects, and that of its next new packet. */
+	void (*qp_psns)(const struct soft_qp *qp, uint32_t *rq_psn, uint32_t *sq_psn);
 	/*
 	 * The QP enters ERR or RESET, or is destroyed: forget what is in flight and
 	 * cancel its timers. May come again, and from within any call to the core

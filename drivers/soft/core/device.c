@@ -62,6 +62,15 @@ refresh_port(struct plv_device *base)
 		dev->transport->port_refresh(dev);
 }
 
+static void
+leave(struct plv_device *base)
+{
+	struct soft_device *dev = (struct soft_device *)base;
+
+	if (dev->transport->leave)
+		dev->transport->leave(dev);
+}
+
 static int
 set_mtu(struct plv_device *base, uint32_t link_mtu)
 {
@@ -100,6 +109,7 @@ static const struct plv_ops soft_ops = {
 	.cq_size = sizeof(struct soft_cq),
 	.srq_size = sizeof(struct soft_srq),
 	.close = close_device,
+	.leave = leave,
 	.port_refresh = refresh_port,
 	.counters = read_counters,
 	.clock = read_clock,
@@ -122,6 +132,7 @@ static const struct plv_ops soft_ops = {
 	.qp_destroy = soft_qp_destroy,
 	.qp_modify = soft_qp_modify,
 	.qp_modified = soft_qp_modified,
+	.qp_observe = soft_qp_observe,
 	.send_room = soft_send_room,
 	.srq_create = soft_srq_create,
 	.srq_destroy = soft_srq_destroy,

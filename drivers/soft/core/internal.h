@@ -10,6 +10,7 @@ int soft_qp_create(struct plv_qp *qp);
 int soft_qp_destroy(struct plv_qp *qp);
 int soft_qp_modify(struct plv_qp *qp, const struct plv_qp_attr *attr, uint64_t mask);
 void soft_qp_modified(struct plv_qp *qp);
+void soft_qp_observe(struct plv_qp *qp, struct plv_qp_attr *attr);
 int soft_srq_create(struct plv_srq *srq);
 void soft_srq_destroy(struct plv_srq *srq);
 int soft_srq_resize(struct plv_srq *srq, uint32_t max_wr);

@@ -187,6 +187,17 @@ soft_qp_modified(struct plv_qp *base)
 		soft_qp_schedule(qp);
 }
 
+void
+soft_qp_observe(struct plv_qp *base, struct plv_qp_attr *attr)
+{
+	const struct soft_qp *qp = (struct soft_qp *)base;
+
+	qp->dev->transport->qp_psns(qp, &attr->next_rq_psn, &attr->next_sq_psn);
+	attr->next_rq_psn &= PLV_PSN_MASK;
+	attr->next_sq_psn &= PLV_PSN_MASK;
+	attr->sq_draining = attr->state == PLV_QPS_SQD && qp->sq.done != qp->sq.started;
+}
+
 int
 soft_qp_destroy(struct plv_qp *base)
 {

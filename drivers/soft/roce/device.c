@@ -278,6 +278,15 @@ change_qp(struct soft_qp *soft, uint64_t mask)
 }
 
 static void
+read_psns(const struct soft_qp *soft, uint32_t *rq_psn, uint32_t *sq_psn)
+{
+	const struct roce_qp *qp = (const struct roce_qp *)soft;
+
+	*rq_psn = qp->resp.expected;
+	*sq_psn = qp->req.next;
+}
+
+static void
 stop_qp(struct soft_qp *soft)
 {
 	struct roce_qp *qp = (struct roce_qp *)soft;
@@ -334,6 +343,7 @@ static const struct soft_transport roce_transport = {
 	.wake = wake,
 	.qp_prepare = prepare_qp,
 	.qp_changed = change_qp,
+	.qp_psns = read_psns,
 	.qp_stop = stop_qp,
 	.qp_release = release_qp,
 	.invite = roce_send_ready_ack,

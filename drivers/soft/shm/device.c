@@ -91,6 +91,15 @@ follow_qp(struct soft_qp *soft, uint64_t mask)
 }
 
 static void
+read_psns(const struct soft_qp *soft, uint32_t *rq_psn, uint32_t *sq_psn)
+{
+	const struct shm_qp *qp = (const struct shm_qp *)soft;
+
+	*rq_psn = qp->recv_psn;
+	*sq_psn = qp->send_psn;
+}
+
+static void
 stop_qp(struct soft_qp *soft)
 {
 	struct shm_qp *qp = (struct shm_qp *)soft;
@@ -108,13 +117,19 @@ stop_qp(struct soft_qp *soft)
 }
 
 static void
+mark_closed(struct soft_device *soft)
+{
+	plv_store_release(&((struct shm_device *)soft)->dir->closed, 1);
+}
+
+static void
 release_address(struct soft_device *soft)
 {
 	struct shm_device *dev = (struct shm_device *)soft;
 
 	plv_close_withheld(dev->listener);
 	if (dev->dir) {
-		plv_store_release(&dev->dir->closed, 1);
+		mark_closed(soft);
 		shm_liveness_stop(&dev->liveness);
 		munmap(dev->dir, sizeof(*dev->dir));
 		plv_close_withheld(dev->dir_fd);
@@ -128,6 +143,7 @@ static const struct soft_transport transport = {
 	.qp_size = sizeof(struct shm_qp),
 	.counter_names = counter_names,
 	.close = release_address,
+	.leave = mark_closed,
 	.prepare_route = prepare_route,
 	.poller_create = shm_poller_create,
 	.poller_destroy = shm_poller_destroy,
@@ -137,6 +153,7 @@ static const struct soft_transport transport = {
 	.wake = shm_wake,
 	.qp_prepare = prepare_qp,
 	.qp_changed = follow_qp,
+	.qp_psns = read_psns,
 	.qp_stop = stop_qp,
 	.qp_collect = shm_collect_acks,
 	.qp_quiesce = shm_qp_quiesce,

@@ -2,14 +2,9 @@
 /* Making and ending connections. */
 #include "compat/cm/id.h"
 
-static int
-call_locked(struct id *id, int (*call)(struct plv_cm_id *plv))
-{
-	NO_CANCEL;
-
-	LOCKED(&id->manager->lock);
-	return passed(call(id->plv));
-}
+#define FIRST_ORDINARY_QP 2
+#define NO_QP_OF_CALLER 0xfd0000
+#define NO_QP_OF_LISTENER 0xfe0000
 
 int
 rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attr, int *mask)
@@ -69,6 +64,38 @@ confirm_reply(struct id *id)
 	return err;
 }
 
+/*
+ * A lookup needs no QP, and some programs connect only for the private data. The CM tells
+ * connections apart by their QPs, so those get a number that stands for none.
+ */
+static uint32_t
+qp_num_of(const struct id *id, const struct rdma_conn_param *param)
+{
+	const struct rdma_addr *addrs = &id->rdma.route.addr;
+	const uint32_t given = id->rdma.qp ? id->rdma.qp->qp_num : param->qp_num & QP_NUM_BITS;
+
+	if (given >= FIRST_ORDINARY_QP)
+		return given;
+	return id->is_passive ? NO_QP_OF_LISTENER | ntohs(addrs->dst_sin.sin_port)
+			      : NO_QP_OF_CALLER | ntohs(addrs->src_sin.sin_port);
+}
+
+static int
+check_param(const struct id *id, const struct rdma_conn_param *param)
+{
+	const uint32_t most = id->manager->adapter->info.max_rd_atomic;
+
+	if (is_datagram(id))
+		return 0;
+	if (!param)
+		return id->rdma.qp ? 0 : refuse(EINVAL, "an id without a QP needs parameters");
+	if ((param->responder_resources > most &&
+	     param->responder_resources != RDMA_MAX_RESP_RES) ||
+	    (param->initiator_depth > most && param->initiator_depth != RDMA_MAX_INIT_DEPTH))
+		return refuse(EINVAL, "responder_resources and initiator_depth go up to %u", most);
+	return 0;
+}
+
 static struct plv_cm_param
 cm_param_of(const struct id *id, const struct rdma_conn_param *given)
 {
@@ -90,8 +117,9 @@ cm_param_of(const struct id *id, const struct rdma_conn_param *given)
 		issued = info_of(id).initiator_depth;
 	return (struct plv_cm_param){
 		.size = sizeof(struct plv_cm_param),
-		.flags = PLV_CM_F_EXACT,
-		.qp_num = qp ? qp->qp_num : param->qp_num,
+		.flags = PLV_CM_F_EXACT | ((qp ? qp->srq != NULL : param->srq) ? PLV_CM_F_SRQ : 0) |
+			 (param->flow_control ? PLV_CM_F_FLOW_CONTROL : 0),
+		.qp_num = qp_num_of(id, param),
 		.qp_type = (qp ? qp->qp_type : id->rdma.qp_type) - IBV_QPT_RC,
 		.private_data = param->private_data,
 		.private_data_len = param->private_data ? param->private_data_len : 0,
@@ -104,11 +132,14 @@ cm_param_of(const struct id *id, const struct rdma_conn_param *given)
 	};
 }
 
-/* The kernel says EINVAL for too much private data. */
+/* The kernel says EINVAL for too much private data, and for an id whose attempt has failed. */
 static int
 sent(int result)
 {
-	return passed(result == -EMSGSIZE ? -EINVAL : result);
+	const bool has_failed =
+		result == -ECONNREFUSED || result == -ECONNRESET || result == -ETIMEDOUT;
+
+	return passed(result == -EMSGSIZE || has_failed ? -EINVAL : result);
 }
 
 /*
@@ -145,7 +176,7 @@ send_request(struct id *id, const struct rdma_conn_param *param)
 	if (!id->rdma.route.num_paths)
 		return refuse(EINVAL, "resolve the route before connecting");
 
-	int err = addr_from_socket(&id->rdma.route.addr.dst_addr, &peer);
+	int err = check_param(id, param) ?: addr_from_socket(&id->rdma.route.addr.dst_addr, &peer);
 
 	if (err)
 		return err;
@@ -176,6 +207,10 @@ send_reply(struct id *id, const struct rdma_conn_param *param)
 
 	if (!id->is_passive)
 		return refuse(EINVAL, "the id is not from a request");
+	if (check_param(id, param))
+		return errno;
+	if (id->was_accepted)
+		return refuse(EINVAL, "the request has been accepted already");
 	if (is_datagram(id)) {
 		id->manager->answered_at = plv_now_ns();
 		return sent(plv_cm_accept(id->plv, &ours));
@@ -187,7 +222,9 @@ send_reply(struct id *id, const struct rdma_conn_param *param)
 		return err;
 	pthread_mutex_lock(&id->manager->lock);
 	err = sent(plv_cm_accept(id->plv, &ours));
-	id->is_connected |= !err;
+	id->is_connected = id->was_accepted = !err;
+	if (err)
+		plv_cm_reject(id->plv, NULL, 0);
 	pthread_mutex_unlock(&id->manager->lock);
 	if (err)
 		modify_qp(id, IBV_QPS_ERR, NULL);
@@ -222,20 +259,51 @@ rdma_reject_ece(struct rdma_cm_id *id, const void *private_data, uint8_t length)
 	return rdma_reject(id, private_data, length);
 }
 
+/* No option is offered or agreed to, as with a card that has none. */
 int
-rdma_establish(struct rdma_cm_id *id)
+rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 {
-	if (id->qp)
-		return minus_one_if(refuse(EINVAL, "an id with a QP establishes itself"));
-	return minus_one_if(call_locked(id_of(id), establish));
+	if (!id || id->qp || !ece || !ece->vendor_id || ece->comp_mask)
+		return minus_one_if(refuse(EINVAL, "ECE needs a vendor, and an id without a QP"));
+	return 0;
 }
 
 int
-rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
+rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 {
-	if (event != IBV_EVENT_COMM_EST)
-		return minus_one_if(refuse(EINVAL, "the CM takes only IBV_EVENT_COMM_EST"));
-	return minus_one_if(call_locked(id_of(id), plv_cm_establish));
+	if (!id || id->qp || !ece)
+		return minus_one_if(refuse(EINVAL, "ECE needs an id without a QP"));
+	*ece = (struct ibv_ece){ 0 };
+	return 0;
+}
+
+int
+rdma_establish(struct rdma_cm_id *rdma)
+{
+	NO_CANCEL;
+	struct id *id = id_of(rdma);
+
+	if (rdma->qp || id->is_passive)
+		return minus_one_if(
+			refuse(EINVAL, "only a caller without a QP establishes itself"));
+	LOCKED(&id->manager->lock);
+	return minus_one_if(sent(establish(id->plv)));
+}
+
+int
+rdma_notify(struct rdma_cm_id *rdma, enum ibv_event_type event)
+{
+	NO_CANCEL;
+	struct id *id = id_of(rdma);
+
+	LOCKED(&id->manager->lock);
+	take_events(id->manager);
+	if (event == IBV_EVENT_COMM_EST && id->is_established && !is_datagram(id))
+		return minus_one_if(refuse(EISCONN, "the connection is established already"));
+	if (event != IBV_EVENT_COMM_EST || !id->was_accepted)
+		return minus_one_if(
+			refuse(EINVAL, "only an accepted id takes an event: IBV_EVENT_COMM_EST"));
+	return minus_one_if(sent(plv_cm_establish(id->plv)));
 }
 
 /* Returns whether an event will follow. As on Linux, it is no error if nothing is connected yet. */

@@ -56,5 +56,5 @@ dual_stack_leave(struct id *id)
 		return;
 	other->other_family = NULL;
 	if (!other->plv && !bind_again(other) && other->is_listening)
-		rdma_listen(&other->rdma, other->backlog);
+		start_listening(other);
 }

@@ -2,6 +2,8 @@
 /* Event channels, and the way of an event from the CM to the program. */
 #include "compat/cm/id.h"
 
+#define MOST_UNDECIDED 65536
+
 struct channel {
 	struct rdma_event_channel rdma;
 	struct event_queue queue;
@@ -81,30 +83,43 @@ post_local_event(struct id *id, enum rdma_cm_event_type type)
 	return err ?: await_outcome(id);
 }
 
-/* An event that passes on the peer's message. */
+/* An event that passes on the peer's message. As on Linux, the fields that it lacks are zero. */
 static struct event
 describe(struct id *id, enum rdma_cm_event_type type, const struct plv_cm_info *info)
 {
 	struct event event = event_of(id, type);
+	const bool is_request = type == RDMA_CM_EVENT_CONNECT_REQUEST;
 
-	memcpy(event.private_data, info->private_data, sizeof(event.private_data));
-	if (is_datagram(id))
+	if (type == RDMA_CM_EVENT_ESTABLISHED)
 		event.rdma.param.ud = (struct rdma_ud_param){
-			.private_data_len = info->private_data_len,
 			.ah_attr = av_to_ibv(&info->av),
 			.qp_num = info->peer_qpn,
 			.qkey = info->peer_qkey,
 		};
-	else
+	else if (type == RDMA_CM_EVENT_CONNECT_RESPONSE || (is_request && !is_datagram(id)))
 		event.rdma.param.conn = (struct rdma_conn_param){
-			.private_data_len = info->private_data_len,
 			.responder_resources = info->responder_resources,
 			.initiator_depth = info->initiator_depth,
-			.retry_count = info->retry_count,
+			.flow_control = !!(info->peer_flags & PLV_CM_F_FLOW_CONTROL),
+			.retry_count = is_request ? info->retry_count : 0,
 			.rnr_retry_count = info->rnr_retry,
+			.srq = !!(info->peer_flags & PLV_CM_F_SRQ),
 			.qp_num = info->peer_qpn,
 		};
+	event.rdma.param.conn.private_data_len = info->private_data_len;
+	memcpy(event.private_data, info->private_data, sizeof(event.private_data));
 	return event;
+}
+
+/*
+ * Linux's backlog limits the requests that the program has not read, and the CM's those that it has
+ * not decided. So the CM's is either as wide as can be or, while ours is full, as narrow.
+ */
+int
+apply_backlog(struct id *listener)
+{
+	return plv_cm_listen(listener->plv,
+			     listener->unread_requests < listener->backlog ? MOST_UNDECIDED : 1);
 }
 
 void
@@ -131,6 +146,8 @@ take_request(struct id *listener, struct plv_cm_id *plv)
 		plv_cm_close(plv);
 		LIST_REMOVE(id, link);
 		free(id);
+	} else if (++listener->unread_requests == listener->backlog) {
+		apply_backlog(listener);
 	}
 }
 
@@ -144,6 +161,9 @@ take_failure(struct id *id, const struct plv_cm_info *info, int status)
 
 	refuse(-status, "%s", plv_last_error());
 	event.rdma.status = refused ? (int)info->reject_reason : status;
+	/* As on Linux, rdma_accept() reports it. The id still has its listener's context. */
+	if (id->is_passive && !id->was_accepted)
+		return;
 	post(id, event);
 }
 
@@ -162,6 +182,7 @@ take_event(const struct plv_cm_event *ours)
 
 	if (ours->type != PLV_CM_EVENT_REQUEST && ours->type != PLV_CM_EVENT_ESTABLISHED)
 		id->is_connected = ours->type == PLV_CM_EVENT_RESPONSE;
+	id->is_established = ours->type == PLV_CM_EVENT_ESTABLISHED;
 	if (ours->type == PLV_CM_EVENT_REQUEST) {
 		take_request(id, ours->id);
 	} else if (ours->type == PLV_CM_EVENT_DISCONNECTED || has_left) {
@@ -233,7 +254,21 @@ rdma_migrate_id(struct rdma_cm_id *rdma, struct rdma_event_channel *channel)
 		return minus_one_if(refuse(EINVAL, "the id is synchronous already"));
 	if (id->is_synchronous)
 		acknowledge_kept_event(id);
-	return minus_one_if(move_to_channel(id, channel));
+
+	const int err = move_to_channel(id, channel);
+
+	/* After this call, no thread is still at work on an event from the old channel. */
+	if (!err)
+		unacked_await(&id->events);
+	return minus_one_if(err);
+}
+
+static void
+count_request_as_read(struct id *listener)
+{
+	LOCKED(&listener->manager->lock);
+	if (listener->unread_requests-- == listener->backlog && listener->plv)
+		apply_backlog(listener);
 }
 
 /* The part of an event that happens on the program's thread, because it touches its QP. */
@@ -244,8 +279,9 @@ act_on(struct rdma_cm_event *event)
 	struct id *id = id_of(event->id);
 
 	if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
-		const struct id *listener = id_of(event->listen_id);
+		struct id *listener = id_of(event->listen_id);
 
+		count_request_as_read(listener);
 		if (listener->is_synchronous || listener->rdma.channel != id->rdma.channel)
 			event->status = -move_to_channel(
 				id, listener->is_synchronous ? NULL : listener->rdma.channel);

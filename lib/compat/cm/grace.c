@@ -10,6 +10,8 @@
 #include "compat/cm/id.h"
 
 #define GRACE_NS (5 * PLV_SECOND)
+/* Programs announce a port before they listen, and count on the time that a card takes to call. */
+#define STRANGERS_GRACE_NS (50 * PLV_MS)
 #define RETRY_NS (20 * PLV_MS)
 #define REJ_INVALID_SERVICE_ID 8
 #define SIDR_UNSUPPORTED 1
@@ -51,7 +53,7 @@ static int
 rebind(struct id *id)
 {
 	struct plv_cm_id *fresh = NULL;
-	const int err = plv_cm_share_port(id->plv, &fresh);
+	const int err = plv_cm_share_port(id->plv, NULL, &fresh);
 
 	plv_cm_close(id->plv);
 	id->plv = fresh;
@@ -162,9 +164,13 @@ grace_take_event(const struct plv_cm_event *event, const struct plv_cm_info *inf
 		take_lingering_event(event, info);
 		return true;
 	}
-	if (event->status != -ECONNREFUSED || plv_now_ns() > id->request.sent_at + GRACE_NS ||
-	    info->reject_reason != (is_datagram(id) ? SIDR_UNSUPPORTED : REJ_INVALID_SERVICE_ID) ||
-	    !find_connection(false, info->peer.port, &info->peer.ip))
+	if (event->status != -ECONNREFUSED ||
+	    info->reject_reason != (is_datagram(id) ? SIDR_UNSUPPORTED : REJ_INVALID_SERVICE_ID))
+		return false;
+
+	const bool is_known = find_connection(false, info->peer.port, &info->peer.ip);
+
+	if (plv_now_ns() > id->request.sent_at + (is_known ? GRACE_NS : STRANGERS_GRACE_NS))
 		return false;
 	id->request.is_refused = true;
 	timer_wake_by(grace.manager, plv_now_ns() + RETRY_NS);

@@ -54,7 +54,7 @@ struct id {
 	 */
 	struct plv_cm_id *plv;
 	struct id *other_family; /* bound to the same port: see dual_stack.c */
-	int backlog;
+	int backlog, unread_requests;
 	LIST_ENTRY(id) link;
 	struct unacked events;
 	bool has_claim; /* on its port of localhost: see localhost.c */
@@ -70,6 +70,8 @@ struct id {
 	bool is_listening;
 	bool is_connected; /* from the reply to the end; under the manager's lock */
 	bool has_ended;	   /* the program has taken its last event */
+	bool was_accepted;
+	bool is_established; /* by the CM's last event; under the manager's lock */
 	bool has_connect_error;
 	struct timewait timewait;
 	uint8_t traffic_class;
@@ -116,7 +118,8 @@ void timer_wake_by(struct manager *manager, uint64_t time);
 
 /* events.c */
 void serve_cm(struct service *service);
-/* These four run under the lock. */
+/* These five run under the lock. */
+int apply_backlog(struct id *listener); /* returns as plv_cm_listen() */
 int post_event(struct id *id, enum rdma_cm_event_type type);
 void take_events(struct manager *manager);
 void take_request(struct id *listener, struct plv_cm_id *plv);
@@ -132,6 +135,7 @@ bool is_localhost(const struct plv_gid *ip);
 int addr_from_socket(const struct sockaddr *socket, struct plv_cm_addr *addr);
 int take_port(struct id *id, const struct plv_cm_addr *asked);
 void release_port(struct id *id);
+int start_listening(struct id *id);
 void route_from_request(struct id *id, const struct plv_cm_info *info);
 void route_set_peer(struct id *id, const struct plv_gid *peer);
 

@@ -7,9 +7,7 @@ reuse_port(struct id *id, const struct plv_cm_addr *local)
 {
 	const struct id *other, *holder = NULL;
 
-	if (!id->reuses_address || !local->port ||
-	    (!plv_gid_is_any(&local->ip) &&
-	     !plv_gid_equal(&local->ip, &id->manager->adapter->address)))
+	if (!id->reuses_address || !local->port)
 		return false;
 	LIST_FOREACH(other, &id->manager->ids, link) {
 		if (!other->plv || other->is_passive || other->rdma.ps != id->rdma.ps ||
@@ -19,5 +17,5 @@ reuse_port(struct id *id, const struct plv_cm_addr *local)
 			return false;
 		holder = other;
 	}
-	return holder && plv_cm_share_port(holder->plv, &id->plv) == 0;
+	return holder && plv_cm_share_port(holder->plv, &local->ip, &id->plv) == 0;
 }

@@ -1,15 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Binding, listening, and resolving addresses and routes. */
-#include <netdb.h>
 #include <netinet/ip.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "compat/cm/id.h"
 
 #define DEFAULT_PKEY 0xffff
-#define MOST_BACKLOG 65536
+#define MOST_BACKLOG 1024 /* as Linux's net.rdma_ucm.max_backlog */
 #define PORT_TRIES 100
-#define EXACTLY 2 /* a path record's selector */
+#define EXACTLY 2	   /* a path record's selector */
+#define PACKET_LIFETIME 16 /* 0.27 s, which Linux assumes for RoCE */
 
 static const struct plv_gid any_v6, any_v4 = { { [10] = 0xff, 0xff } };
 static const struct plv_gid localhost_v6 = { { [15] = 1 } };
@@ -25,7 +26,7 @@ addr_from_socket(const struct sockaddr *socket, struct plv_cm_addr *addr)
 {
 	*addr = (struct plv_cm_addr){ .ip = any_v4 };
 	if (!socket || (socket->sa_family != AF_INET && socket->sa_family != AF_INET6))
-		return refuse(socket ? EAFNOSUPPORT : EINVAL, "the address is not IPv4 or IPv6");
+		return refuse(EINVAL, "the address is not IPv4 or IPv6");
 	addr->ip = plv_gid_of_socket(socket, &addr->port);
 	return 0;
 }
@@ -68,15 +69,20 @@ make_path(struct id *id)
 	struct ibv_port_attr port = { 0 };
 	int err = query_port(id->rdma.verbs, PORT_NUMBER, &port, sizeof(port));
 
-	id->path = (struct ibv_sa_path_rec){ .dgid = route->addr.addr.ibaddr.dgid,
-					     .sgid = route->addr.addr.ibaddr.sgid,
-					     .hop_limit = IPDEFTTL,
-					     .traffic_class = id->traffic_class,
-					     .reversible = 1,
-					     .numb_path = 1,
-					     .pkey = route->addr.addr.ibaddr.pkey,
-					     .mtu_selector = EXACTLY,
-					     .mtu = port.active_mtu };
+	id->path =
+		(struct ibv_sa_path_rec){ .dgid = route->addr.addr.ibaddr.dgid,
+					  .sgid = route->addr.addr.ibaddr.sgid,
+					  .hop_limit = IPDEFTTL,
+					  .traffic_class = id->traffic_class,
+					  .reversible = 1,
+					  .numb_path = 1,
+					  .pkey = route->addr.addr.ibaddr.pkey,
+					  .mtu_selector = EXACTLY,
+					  .mtu = port.active_mtu,
+					  .rate_selector = EXACTLY,
+					  .packet_life_time_selector = EXACTLY,
+					  .packet_life_time = id->ack_timeout ? id->ack_timeout - 1
+									      : PACKET_LIFETIME };
 	route->path_rec = &id->path;
 	route->num_paths = 1;
 	return err;
@@ -89,6 +95,7 @@ route_from_request(struct id *id, const struct plv_cm_info *info)
 	plv_gid_to_socket(&info->peer.ip, info->peer.port, &id->rdma.route.addr.dst_storage);
 	attach_to_device(id);
 	route_set_peer(id, &info->av.dgid);
+	id->traffic_class = info->av.traffic_class;
 	make_path(id);
 }
 
@@ -190,14 +197,12 @@ rdma_bind_addr(struct rdma_cm_id *rdma, struct sockaddr *addr)
 }
 
 int
-rdma_listen(struct rdma_cm_id *rdma, int backlog)
+start_listening(struct id *id)
 {
 	NO_CANCEL;
-	struct id *id = id_of(rdma);
 	struct adapter *adapter = id->manager->adapter;
 	struct plv_cm_addr local;
 
-	id->backlog = RTE_MAX(backlog, 0);
 	if (!id->plv && id->other_family && id->other_family->is_listening) {
 		id->is_listening = true;
 		return 0;
@@ -209,24 +214,69 @@ rdma_listen(struct rdma_cm_id *rdma, int backlog)
 		err = id->other_family
 			      ? dual_stack_take_over(id)
 			      : bind_for_listening(id, &(struct plv_cm_addr){ .ip = any_v4 });
-	err = err ?: addr_from_socket(&rdma->route.addr.src_addr, &local);
+	err = err ?: addr_from_socket(&id->rdma.route.addr.src_addr, &local);
 	if (err)
-		return minus_one_if(err);
+		return err;
 	if (!answers_at(adapter, &local.ip))
-		return minus_one_if(refuse(EADDRNOTAVAIL, "%s does not answer to localhost",
-					   adapter->info.name));
+		return refuse(EADDRNOTAVAIL, "%s does not answer to localhost", adapter->info.name);
 	/* The lock holds back the request of a caller that has seen the claim. */
 	pthread_mutex_lock(&id->manager->lock);
 	if (!id->has_claim && localhost_covers(adapter) && is_localhost(&local.ip))
 		err = localhost_claim(id, local.port);
 	if (!err)
 		grace_pass_request(id);
-	err = err ?: passed(plv_cm_listen(id->plv, RTE_MIN(id->backlog, MOST_BACKLOG)));
+	err = err ?: passed(apply_backlog(id));
 	id->is_listening |= !err;
 	pthread_mutex_unlock(&id->manager->lock);
 	if (!err && is_verbose())
 		fprintf(stderr, "pollverbs: listening on RDMA-CM port %u\n", local.port);
-	return minus_one_if(err);
+	return err;
+}
+
+static int
+check_unused(const struct id *id)
+{
+	if (id->is_listening || id->rdma.route.addr.dst_addr.sa_family)
+		return refuse(EINVAL, "the id already listens, or has a peer");
+	return 0;
+}
+
+int
+rdma_listen(struct rdma_cm_id *rdma, int backlog)
+{
+	struct id *id = id_of(rdma);
+
+	if (check_unused(id))
+		return -1;
+	id->backlog = backlog > 0 ? RTE_MIN(backlog, MOST_BACKLOG) : MOST_BACKLOG;
+	return minus_one_if(start_listening(id));
+}
+
+/* Connecting a UDP socket sends nothing. */
+static int
+check_host_route(const struct plv_gid *own, const struct plv_gid *peer)
+{
+	NO_CANCEL;
+	struct sockaddr_storage from, to;
+	char text[PLV_GID_TEXT_SIZE];
+
+	plv_gid_to_socket(own, 0, &from);
+	plv_gid_to_socket(peer, 1, &to);
+
+	const int fd = socket(to.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	if (fd < 0)
+		return 0;
+
+	/* The source matters to routing rules. Whatever else is wrong shows at rdma_connect(). */
+	const bool has_no_route = bind(fd, (struct sockaddr *)&from, sizeof(from)) == 0 &&
+				  connect(fd, (struct sockaddr *)&to, sizeof(to)) < 0 &&
+				  (errno == ENETUNREACH || errno == EHOSTUNREACH);
+	const int code = errno;
+
+	close(fd);
+	return has_no_route ? refuse(code, "there is no route to %s", plv_gid_format(peer, text))
+			    : 0;
 }
 
 static int
@@ -235,7 +285,7 @@ resolve_addr(struct id *id, const struct sockaddr *source, const struct sockaddr
 	const struct plv_gid *own = &id->manager->adapter->address;
 	struct rdma_addr *addrs = &id->rdma.route.addr;
 	struct plv_cm_addr local = { .ip = any_v4 }, peer;
-	int err = addr_from_socket(destination, &peer);
+	int err = addr_from_socket(destination, &peer) ?: check_unused(id);
 
 	if (!err && source && source->sa_family)
 		err = addr_from_socket(source, &local);
@@ -250,6 +300,9 @@ resolve_addr(struct id *id, const struct sockaddr *source, const struct sockaddr
 		return refuse(ENETUNREACH,
 			      "%s reaches only loopback addresses: give the device ip=ADDRESS",
 			      id->manager->adapter->info.name);
+	if (strncmp(id->manager->adapter->info.name, "udp,", strlen("udp,")) == 0 &&
+	    !is_localhost(&peer.ip) && check_host_route(own, &peer.ip))
+		return errno;
 	/* It will not listen, and many callers must not take a descriptor each. */
 	localhost_release(id);
 	pthread_mutex_lock(&id->manager->lock);
@@ -275,80 +328,8 @@ rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *source, struct sockadd
 int
 rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms __rte_unused)
 {
-	if (!id->route.addr.dst_addr.sa_family)
-		return minus_one_if(refuse(EINVAL, "resolve the address before the route"));
+	if (!id->route.addr.dst_addr.sa_family || id->route.num_paths)
+		return minus_one_if(refuse(EINVAL, "resolve the address, and then the route once"));
 	return minus_one_if(make_path(id_of(id))
 				    ?: post_local_event(id_of(id), RDMA_CM_EVENT_ROUTE_RESOLVED));
-}
-
-struct addrinfo_block {
-	struct rdma_addrinfo rdma;
-	struct sockaddr_storage source, destination;
-};
-
-static void
-keep_address(struct addrinfo_block *block, bool is_source, const struct sockaddr *addr,
-	     socklen_t length)
-{
-	struct rdma_addrinfo *info = &block->rdma;
-
-	if (!addr || !length || length > sizeof(block->source))
-		return;
-	info->ai_family = addr->sa_family;
-	if (is_source) {
-		info->ai_src_addr = memcpy(&block->source, addr, length);
-		info->ai_src_len = length;
-	} else {
-		info->ai_dst_addr = memcpy(&block->destination, addr, length);
-		info->ai_dst_len = length;
-	}
-}
-
-/* The system's would look for a kernel device first. Failures are getaddrinfo()'s. */
-int
-rdma_getaddrinfo(const char *node, const char *service, const struct rdma_addrinfo *hints,
-		 struct rdma_addrinfo **result)
-{
-	const struct rdma_addrinfo asked = hints ? *hints : (struct rdma_addrinfo){ 0 };
-	const bool passive = asked.ai_flags & RAI_PASSIVE;
-	const bool datagrams = asked.ai_port_space == RDMA_PS_UDP || asked.ai_qp_type == IBV_QPT_UD;
-	const struct addrinfo wanted = {
-		.ai_flags = (passive ? AI_PASSIVE : 0) |
-			    (asked.ai_flags & RAI_NUMERICHOST ? AI_NUMERICHOST : 0),
-		.ai_family = asked.ai_family,
-		.ai_socktype = datagrams ? SOCK_DGRAM : SOCK_STREAM,
-	};
-	struct addrinfo *found = NULL;
-
-	if (!node && !service && !hints)
-		return minus_one_if(EINVAL);
-
-	int err = node || service ? getaddrinfo(node, service, &wanted, &found) : 0;
-
-	if (err)
-		return err;
-
-	struct addrinfo_block *block = calloc(1, sizeof(*block));
-
-	if (block) {
-		block->rdma.ai_flags = asked.ai_flags;
-		block->rdma.ai_qp_type = asked.ai_qp_type ?: datagrams ? IBV_QPT_UD : IBV_QPT_RC;
-		block->rdma.ai_port_space = asked.ai_port_space
-						    ?: datagrams ? RDMA_PS_UDP
-								 : RDMA_PS_TCP;
-		keep_address(block, true, asked.ai_src_addr, asked.ai_src_len);
-		keep_address(block, false, asked.ai_dst_addr, asked.ai_dst_len);
-		if (found)
-			keep_address(block, passive, found->ai_addr, found->ai_addrlen);
-		*result = &block->rdma;
-	}
-	if (found)
-		freeaddrinfo(found);
-	return minus_one_if(block ? 0 : ENOMEM);
-}
-
-void
-rdma_freeaddrinfo(struct rdma_addrinfo *info)
-{
-	free(info);
 }

@@ -31,6 +31,9 @@ int
 av_from_ibv(const struct adapter *adapter, const struct ibv_ah_attr *attr, struct plv_av *av)
 {
 	*av = (struct plv_av){ .dgid = adapter->address, .sl = attr->sl & SL_BITS };
+	if (attr->port_num != PORT_NUMBER)
+		return refuse(EINVAL, "the address names port %u: the device has only port 1",
+			      attr->port_num);
 	if (attr->is_global) {
 		memcpy(&av->dgid, &attr->grh.dgid, sizeof(av->dgid));
 		av->flow_label = attr->grh.flow_label & FLOW_LABEL_BITS;

@@ -129,8 +129,10 @@ ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, size_
 	struct registration args = mr->args;
 	struct plv_mr *plv = NULL;
 
-	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) {
-		refuse(EINVAL, "flags %#x have unknown bits", flags);
+	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED ||
+	    (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS)) ||
+	    (flags & IBV_REREG_MR_CHANGE_TRANSLATION && (!addr || !length))) {
+		refuse(EINVAL, "flags %#x have unknown bits, or do not match the arguments", flags);
 		return IBV_REREG_MR_ERR_INPUT;
 	}
 	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)

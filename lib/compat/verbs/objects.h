@@ -15,6 +15,7 @@
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
+#define QP_NUM_BITS 0xffffffu /* cards ignore the others */
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 
 typedef int destroy_fn(void *object);
@@ -146,7 +147,7 @@ static inline void
 send_to(struct plv_send_wr *wr, struct ibv_ah *ah, uint32_t qp_num, uint32_t qkey)
 {
 	wr->ah = ah ? ((struct ah *)ah)->plv : NULL;
-	wr->remote_qpn = qp_num;
+	wr->remote_qpn = qp_num & QP_NUM_BITS;
 	wr->remote_qkey = qkey;
 }
 

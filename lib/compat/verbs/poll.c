@@ -113,7 +113,7 @@ next_poll_with_times(struct ibv_cq_ex *ex)
 
 	if (got <= 0)
 		return passed(got) ?: ENOENT;
-	convert(&ours, &cq->current);
+	convert(cq, &ours, &cq->current);
 	cq->timestamp = ours.timestamp;
 	cq->wall_clock = ours.wall_clock;
 	return show_current(cq, count_polled(cq, got));

@@ -230,5 +230,7 @@ post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 int
 post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
+	NO_CANCEL_IF(adapter_of(srq->context)->calls_kernel);
+
 	return post_receives(NULL, ((struct srq *)srq)->plv, wr, bad);
 }

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Queue pairs and shared receive queues. */
+#include "base/retry.h"
 #include "compat/verbs/objects.h"
 
+#define TIMER_BITS 0x1f
 #define INIT_FIELDS                                                                                \
 	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 
@@ -27,6 +29,15 @@ count_in_cqs(const struct qp *qp, int change)
 	((struct cq *)qp->ibv.recv_cq)->qps += change;
 }
 
+/* Cards round a queue up, and programs have come to lean on the slack. */
+static uint32_t
+queue_depth(const struct adapter *adapter, uint32_t asked, uint32_t limit)
+{
+	if (asked > limit || adapter_can(adapter, PLV_CAP_OFFLOAD))
+		return asked ?: 1;
+	return RTE_MIN(rte_align32pow2(asked ?: 1), limit);
+}
+
 /* To the library a size of 0 means a default; to verbs, that the queue is not wanted. */
 static int
 make_qp(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
@@ -42,8 +53,10 @@ make_qp(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 		.srq = attr->srq ? ((struct srq *)attr->srq)->plv : NULL,
 		.context = qp,
 		.flags = PLV_QP_F_ACK_FIRST | (attr->sq_sig_all ? PLV_QP_F_SIGNAL_ALL : 0),
-		.max_send_wr = attr->cap.max_send_wr ?: 1,
-		.max_recv_wr = attr->cap.max_recv_wr ?: 1,
+		.max_send_wr = queue_depth(qp->adapter, attr->cap.max_send_wr,
+					   qp->adapter->info.max_send_wr),
+		.max_recv_wr = queue_depth(qp->adapter, attr->cap.max_recv_wr,
+					   qp->adapter->info.max_recv_wr),
 		.max_send_sge = attr->cap.max_send_sge,
 		.max_recv_sge = attr->cap.max_recv_sge,
 		.max_inline = attr->cap.max_inline_data,
@@ -142,15 +155,15 @@ attr_from_ibv(const struct adapter *adapter, const struct ibv_qp_attr *attr)
 		.qkey = attr->qkey,
 		.path_mtu =
 			(unsigned int)attr->path_mtu <= IBV_MTU_4096 ? 128u << attr->path_mtu : 0,
-		.dest_qpn = attr->dest_qp_num,
+		.dest_qpn = attr->dest_qp_num & QP_NUM_BITS,
 		.rq_psn = attr->rq_psn,
 		.sq_psn = attr->sq_psn,
 		.pkey_index = attr->pkey_index,
 		.port = attr->port_num,
-		.timeout = attr->timeout,
-		.retry_count = attr->retry_cnt,
-		.rnr_retry = attr->rnr_retry,
-		.min_rnr_timer = attr->min_rnr_timer,
+		.timeout = attr->timeout & TIMER_BITS,
+		.retry_count = RTE_MIN(attr->retry_cnt, PLV_MAX_RETRIES),
+		.rnr_retry = RTE_MIN(attr->rnr_retry, PLV_MAX_RETRIES),
+		.min_rnr_timer = attr->min_rnr_timer & TIMER_BITS,
 		.max_rd_atomic = attr->max_rd_atomic,
 		.max_dest_rd_atomic = attr->max_dest_rd_atomic,
 		.sqd_notify = attr->en_sqd_async_notify,
@@ -169,7 +182,8 @@ qp_attr_to_ibv(const struct plv_qp_attr *ours, struct ibv_qp_attr *attr)
 		.sq_psn = ours->sq_psn,
 		.dest_qp_num = ours->dest_qpn,
 		.qp_access_flags = ours->access,
-		.ah_attr = av_to_ibv(&ours->av),
+		.ah_attr = plv_gid_is_any(&ours->av.dgid) ? (struct ibv_ah_attr){ .is_global = 0 }
+							  : av_to_ibv(&ours->av),
 		.pkey_index = ours->pkey_index,
 		.en_sqd_async_notify = ours->sqd_notify,
 		.max_rd_atomic = ours->max_rd_atomic,
@@ -182,6 +196,17 @@ qp_attr_to_ibv(const struct plv_qp_attr *ours, struct ibv_qp_attr *attr)
 	};
 }
 
+/* A card takes any MTU, and works until a packet is too long for its link. */
+static int
+fit_mtu(const struct adapter *adapter, uint32_t *mtu)
+{
+	struct plv_port_info port = { .size = sizeof(port) };
+	const int err = passed(plv_port_query(adapter->device, &port));
+
+	*mtu = RTE_MIN(*mtu, port.path_mtu);
+	return err;
+}
+
 int
 ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 {
@@ -192,9 +217,12 @@ ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 
 	if (mask & IBV_QP_PATH_MIG_STATE && attr->path_mig_state == IBV_MIG_MIGRATED)
 		mask &= ~IBV_QP_PATH_MIG_STATE;
-	if (mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE | IBV_QP_CAP | IBV_QP_RATE_LIMIT))
-		return refuse(EOPNOTSUPP,
-			      "a QP has no alternate path or rate limit, and cannot grow");
+	if (mask & IBV_QP_CAP)
+		return refuse(EINVAL, "a QP cannot be resized");
+	if (mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE | IBV_QP_RATE_LIMIT))
+		return refuse(EOPNOTSUPP, "a QP has no alternate path or rate limit");
+	if (!err && mask & IBV_QP_PATH_MTU)
+		err = fit_mtu(qp->adapter, &ours.path_mtu);
 	if (!err && mask & IBV_QP_AV)
 		err = av_from_ibv(qp->adapter, &attr->ah_attr, &ours.av);
 	err = err ?: passed(plv_qp_modify(qp->plv, &ours, (unsigned int)mask));
@@ -217,6 +245,9 @@ ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask, struct ibv_
 	if (err)
 		return err;
 	qp_attr_to_ibv(&ours, attr);
+	attr->rq_psn = ours.next_rq_psn;
+	attr->sq_psn = ours.next_sq_psn;
+	attr->sq_draining = ours.sq_draining;
 	attr->cap = qp->cap;
 	if (mask & IBV_QP_STATE)
 		ibv->state = attr->qp_state;

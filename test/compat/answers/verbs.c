@@ -214,6 +214,154 @@ CASE(test_datagram_above_the_mtu_completes_in_its_turn_and_is_not_sent)
 	assert_int_equal(next_wc(receives, IBV_WC_SUCCESS).byte_len, GRH_SIZE + 9);
 }
 
+static struct ibv_qp_attr
+query(struct ibv_qp *qp)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+
+	assert_ok(ibv_query_qp(qp, &attr, IBV_QP_STATE | IBV_QP_RQ_PSN | IBV_QP_SQ_PSN, &init));
+	return attr;
+}
+
+CASE(test_query_gives_the_current_psns_in_24_bits)
+{
+	struct ibv_qp *qp = new_qp(IBV_QPT_RC);
+	struct ibv_qp_attr attr = attr_of(qp);
+
+	assert_false(query(qp).ah_attr.is_global && !is_soft_roce);
+	attr.rq_psn = attr.sq_psn = 0xfffffffe;
+	assert_ok(advance(qp, attr, IBV_QPS_RTS));
+	assert_int_equal(query(qp).sq_psn, 0xfffffe);
+	for (int i = 0; i < 5; i++)
+		send_to_self(qp, 8);
+	assert_int_equal(query(qp).sq_psn, 3);
+	assert_int_equal(query(qp).rq_psn, 3);
+}
+
+CASE(test_query_shows_a_send_queue_that_is_draining)
+{
+	struct ibv_qp *qp = ready_qp(IBV_QPT_RC);
+	struct ibv_qp_attr drained = { .qp_state = IBV_QPS_SQD };
+
+	assert_ok(post(qp, IBV_WR_SEND, 8, 0));
+	poll(NULL, 0, 20);
+	assert_ok(ibv_modify_qp(qp, &drained, IBV_QP_STATE));
+	assert_true(query(qp).sq_draining);
+	/* Soft-RoCE does not retry in that state. */
+	if (is_soft_roce)
+		return;
+	assert_ok(post_receive(qp));
+	next_wc(sends, IBV_WC_SUCCESS);
+	assert_false(query(qp).sq_draining);
+}
+
+CASE(test_numbers_that_are_too_wide_are_taken)
+{
+	struct ibv_qp *qp = new_qp(IBV_QPT_RC), *datagrams = ready_qp(IBV_QPT_UD);
+	struct ibv_qp_attr attr = attr_of(qp);
+
+	attr.dest_qp_num |= 0xab000000;
+	attr.min_rnr_timer |= 0x20;
+	attr.retry_cnt = attr.rnr_retry = 20;
+	attr.path_mtu = IBV_MTU_4096; /* whatever the link's is */
+	assert_ok(advance(qp, attr, IBV_QPS_RTS));
+	send_to_self(qp, 8);
+	datagrams->qp_num |= 0xab000000; /* to which post() sends */
+	send_to_self(datagrams, 8);
+}
+
+CASE(test_bad_changes_of_a_qp_are_invalid_and_leave_it_as_it_was)
+{
+	struct ibv_qp *qp = new_qp(IBV_QPT_RC);
+	struct ibv_qp_attr attr = attr_of(qp);
+
+	assert_int_equal(post_receive(qp), EINVAL);
+	attr.qp_state = IBV_QPS_ERR;
+	assert_int_equal(ibv_modify_qp(qp, &attr, IBV_QP_STATE), EINVAL);
+	assert_ok(advance(qp, attr, IBV_QPS_INIT));
+	attr.qp_state = IBV_QPS_INIT;
+	assert_int_equal(ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_CAP), EINVAL);
+	assert_int_equal(ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN), EINVAL);
+	attr.ah_attr.port_num = 0;
+	assert_int_equal(advance(qp, attr, IBV_QPS_RTR), EINVAL);
+	assert_refused(ibv_create_ah(pd, &attr.ah_attr), EINVAL);
+	attr = attr_of(qp);
+	attr.path_mtu = IBV_MTU_4096 + 1;
+	assert_int_equal(advance(qp, attr, IBV_QPS_RTR), EINVAL);
+	assert_int_equal(query(qp).qp_state, IBV_QPS_INIT);
+}
+
+CASE(test_queues_are_rounded_up_and_hold_what_they_report)
+{
+	struct ibv_qp_init_attr init = init_of(IBV_QPT_RC);
+
+	init.cap.max_send_wr = init.cap.max_recv_wr = 10;
+	qps[qp_count++] = ibv_create_qp(pd, &init);
+	assert_in_range(init.cap.max_send_wr, 15, 16);
+	assert_in_range(init.cap.max_recv_wr, 15, 16);
+	assert_ok(advance(qps[0], attr_of(qps[0]), IBV_QPS_INIT));
+	for (uint32_t i = 0; i < init.cap.max_recv_wr; i++)
+		assert_ok(post_receive(qps[0]));
+	assert_int_equal(post_receive(qps[0]), ENOMEM);
+	init.cap.max_send_wr = INT32_MAX;
+	assert_refused(ibv_create_qp(pd, &init), EINVAL);
+}
+
+CASE(test_keys_are_not_checked_where_no_byte_moves)
+{
+	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ,
+						      IBV_WR_SEND };
+	struct ibv_qp *qp = ready_qp(IBV_QPT_RC);
+	struct ibv_send_wr *bad,
+		wr = { .sg_list = &(struct ibv_sge){ 0 }, .send_flags = IBV_SEND_SIGNALED };
+
+	for (int i = 0; i < 6; i++) {
+		wr.opcode = opcodes[i % 3];
+		wr.num_sge = i / 3;
+		assert_ok(post_receive(qp) || ibv_post_send(qp, &wr, &bad));
+		next_wc(sends, IBV_WC_SUCCESS);
+	}
+}
+
+CASE(test_bad_key_is_a_completion_and_later_requests_are_flushed)
+{
+	struct ibv_qp *qp = new_qp(IBV_QPT_RC), *peer = new_qp(IBV_QPT_RC);
+
+	assert_ok(advance(qp, attr_of(peer), IBV_QPS_RTS) ||
+		  advance(peer, attr_of(qp), IBV_QPS_RTS));
+	assert_int_equal(post(qp, IBV_WR_SEND, 2000, IBV_SEND_INLINE), EINVAL);
+	assert_ok(post_receive(qp));
+	mr->rkey ^= 1;
+	assert_ok(post(qp, IBV_WR_RDMA_WRITE, 8, 0));
+	mr->rkey ^= 1;
+	assert_int_equal(next_wc(sends, IBV_WC_REM_ACCESS_ERR).qp_num, qp->qp_num);
+	next_wc(receives, IBV_WC_WR_FLUSH_ERR);
+	assert_int_equal(query(qp).qp_state, IBV_QPS_ERR);
+	assert_ok(post_receive(qp));
+	/* Soft-RoCE flushes only what was posted before the error. */
+	if (!is_soft_roce)
+		next_wc(receives, IBV_WC_WR_FLUSH_ERR);
+}
+
+CASE(test_objects_in_use_are_busy)
+{
+	new_qp(IBV_QPT_RC);
+	assert_int_equal(ibv_destroy_cq(sends), EBUSY);
+	assert_int_equal(ibv_dealloc_pd(pd), EBUSY);
+}
+
+CASE(test_bad_registrations_are_refused)
+{
+	const int change = IBV_REREG_MR_CHANGE_TRANSLATION;
+
+	assert_refused(ibv_reg_mr(pd, memory, 8, IBV_ACCESS_REMOTE_WRITE), EINVAL);
+	assert_refused(ibv_reg_mr(pd, (void *)"constant", 8, IBV_ACCESS_LOCAL_WRITE), EFAULT);
+	assert_fails(ibv_rereg_mr(mr, change, NULL, memory, 0, 0), EINVAL);
+	assert_fails(ibv_rereg_mr(mr, change, NULL, memory, 8, IBV_ACCESS_LOCAL_WRITE), EINVAL);
+	send_to_self(ready_qp(IBV_QPT_RC), 8);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int
@@ -223,6 +371,15 @@ run_verbs_answers(void)
 		TEST(test_flow_label_and_service_level_are_masked),
 		TEST(test_datagram_says_that_it_came_over_ipv4_and_can_be_answered),
 		TEST(test_datagram_above_the_mtu_completes_in_its_turn_and_is_not_sent),
+		TEST(test_query_gives_the_current_psns_in_24_bits),
+		TEST(test_query_shows_a_send_queue_that_is_draining),
+		TEST(test_numbers_that_are_too_wide_are_taken),
+		TEST(test_bad_changes_of_a_qp_are_invalid_and_leave_it_as_it_was),
+		TEST(test_queues_are_rounded_up_and_hold_what_they_report),
+		TEST(test_keys_are_not_checked_where_no_byte_moves),
+		TEST(test_bad_key_is_a_completion_and_later_requests_are_flushed),
+		TEST(test_objects_in_use_are_busy),
+		TEST(test_bad_registrations_are_refused),
 	};
 
 	return cmocka_run_group_tests(verbs, NULL, NULL);

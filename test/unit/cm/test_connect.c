@@ -444,7 +444,7 @@ test_bad_parameters_name_their_cause_and_leave_the_id_usable(void **state __rte_
 		{ PARAM(.qp_num = 1), EINVAL, "needs a qp" },
 		{ PARAM(.qp_num = 1 << 24), EINVAL, "qp_num" },
 		{ PARAM(.qp_num = 9, .qp_type = 7), EINVAL, "qp_type" },
-		{ PARAM(.qp_num = 9, .flags = 2), EINVAL, "unknown flags" },
+		{ PARAM(.qp_num = 9, .flags = 1 << 8), EINVAL, "unknown flags" },
 		{ PARAM(.qp_num = 9, .private_data = client.out, .private_data_len = 57), EMSGSIZE,
 		  "the limit is 56" },
 		{ PARAM(.qp_num = 9, .private_data_len = 1), EINVAL, "NULL" },

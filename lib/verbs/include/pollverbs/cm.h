@@ -42,6 +42,9 @@ enum plv_cm_flag {
 	 * and rnr_retry, and the reply's depths hold even if they are above the request's.
 	 */
 	PLV_CM_F_EXACT = 1 << 0,
+	/** These two only inform the peer. The CM sets the first for a `qp` that has an SRQ. */
+	PLV_CM_F_SRQ = 1 << 1,
+	PLV_CM_F_FLOW_CONTROL = 1 << 2,
 };
 
 /** One end's connection parameters. */
@@ -92,6 +95,8 @@ struct plv_cm_info {
 	/** Of the peer's request, reply or rejection: always that message's limit, zero-padded. */
 	uint32_t private_data_len;
 	uint8_t private_data[PLV_CM_MAX_DATA];
+	uint32_t
+		peer_flags; /**< PLV_CM_F_SRQ and PLV_CM_F_FLOW_CONTROL, of its request or reply. */
 };
 
 enum plv_cm_event_type {
@@ -136,12 +141,14 @@ PLV_API int plv_cm_bind(struct plv_cm *cm, uint32_t space, const struct plv_cm_a
 			struct plv_cm_id **id);
 
 /**
- * Make an id with the address and port of @p bound, so that several can connect from one port.
+ * Make an id with the port of @p bound, so that several can connect from one port.
  * The port is free when all of them are closed. Until one is left, plv_cm_listen() is -EADDRINUSE.
  *
+ * @param ip  As for plv_cm_bind(); NULL means that of @p bound.
  * @retval -EINVAL @p bound came with a request, and so has no port of its own.
  */
-PLV_API int plv_cm_share_port(struct plv_cm_id *bound, struct plv_cm_id **id);
+PLV_API int plv_cm_share_port(struct plv_cm_id *bound, const struct plv_gid *ip,
+			      struct plv_cm_id **id);
 
 /**
  * Free an id in any state, with its events. It disconnects, rejects or stops listening first.

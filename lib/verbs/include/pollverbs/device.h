@@ -142,6 +142,13 @@ PLV_API int plv_device_open(const char *name, struct plv_device **device);
 /** Close a device whose pollers, PDs and allocations are all gone. */
 PLV_API int plv_device_close(struct plv_device *device);
 
+/**
+ * For a process that is about to end without destroying its objects: its peers take that for a
+ * close, which only a QP with work to do notices, and not for a crash. Nothing more can be sent.
+ * Any thread may call it, also in a signal handler.
+ */
+PLV_API int plv_device_leave(struct plv_device *device);
+
 PLV_API int plv_device_query(struct plv_device *device, struct plv_device_info *info);
 PLV_API int plv_port_query(struct plv_device *device, struct plv_port_info *info);
 

@@ -117,6 +117,10 @@ struct plv_qp_attr {
 	uint8_t max_dest_rd_atomic;
 	uint8_t sqd_notify; /**< Raise PLV_EVENT_SQ_DRAINED. */
 	uint8_t reserved[2];
+	/** Only plv_qp_query() sets these. On shm a PSN counts a slot of a ring, not a packet. */
+	uint32_t next_rq_psn; /**< That the QP expects now. */
+	uint32_t next_sq_psn; /**< Of its next new packet. */
+	uint32_t sq_draining; /**< In PLV_QPS_SQD: requests that had started have yet to finish. */
 };
 
 /**
