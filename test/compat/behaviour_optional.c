@@ -53,7 +53,7 @@ static void
 check_writes(struct ibv_qp *qp)
 {
 	switch_to(qp, qp_with(b.pd, b.cq, b.cq, NULL));
-	b.words[3] = 0;
+	__atomic_store_n(&b.words[3], 0, __ATOMIC_RELAXED);
 	assert_ok(post(&a, IBV_WR_RDMA_WRITE, &b.address, 3));
 	assert_int_equal(completion(&a).status, IBV_WC_SUCCESS);
 	assert_int_equal(word(&b, 3), 3);
