@@ -23,8 +23,11 @@ def test_devinfo_shows_one_active_device(host, device):
     assert re.findall(r"hca_id:\s+(\S+)", output) == ["plv0"]
     assert "PORT_ACTIVE" in output
     assert re.search(r"GID\[  0\]:\s+::ffff:127\.0\.0\.1, RoCE v2", output)
-    assert re.search(r"max_mw:\s+0\n", output) and re.search(r"max_mcast_grp:\s+0\n", output)
-    assert "MEM_WINDOW" not in output and "XRC" not in output and "ODP_SUPPORT" not in output
+    assert bool(re.search(r"max_mw:\s+0\n", output)) == device.startswith("emu")
+    assert re.search(r"max_mcast_grp:\s+0\n", output)
+    assert "XRC" not in output
+    for feature in ("MEM_WINDOW_TYPE_2B", "ODP_SUPPORT_IMPLICIT", "SRQ_RESIZE", "1000000kHZ"):
+        assert (feature in output) == (not device.startswith("emu"))
 
 
 def pingpong(host, device, command):
@@ -92,6 +95,11 @@ def test_without_a_device_local_peers_share_the_hosts_address(host, server, clie
 @both_devices
 def test_pingpong_through_the_wr_calls(host, device):
     pingpong(host, device, "ibv_rc_pingpong -g 0 -N -c")
+
+
+@both_devices
+def test_pingpong_with_on_demand_paging_prefetching_and_timestamps(host, device):
+    pingpong(host, device, "ibv_rc_pingpong -g 0 -c -o -P -t")
 
 
 @pytest.mark.parametrize("flags", ["-c", "-e"])

@@ -330,6 +330,19 @@ seed_request(size_t service, uint8_t opcode, uint32_t length, bool is_rough)
 	fuzz_end_seed();
 }
 
+/* An odd length makes the window of type 1. */
+static void
+seed_window(size_t service, uint32_t length)
+{
+	SEED_STEP(service, 0, 2, 1);
+	SEED_SEND(SEND, 1, PLV_WR_BIND_MW, length);
+	SEED_SEND(SEND, 0, PLV_WR_WRITE, length);
+	SEED_SEND(SEND, 0, PLV_WR_FETCH_ADD, 0);
+	SEED_SEND(SEND, 0, length % 2 ? PLV_WR_SEND : PLV_WR_SEND_INV, 10);
+	seed_trips(4);
+	fuzz_end_seed();
+}
+
 /* A DCT refuses only when it is full, so an ACK is made to say so. */
 static void
 seed_dc_refusal(size_t service)
@@ -355,6 +368,8 @@ make_seeds(void)
 
 		if (type == PLV_QPT_DCI)
 			seed_dc_refusal(service);
+		for (uint32_t length = 1111; type == PLV_QPT_RC && length <= 1112; length++)
+			seed_window(service, length);
 		for (int is_rough = 0; is_rough < 2; is_rough++) {
 			if (services[service].flags) {
 				seed_request(service, PLV_WR_WRITE, AREA, is_rough);
