@@ -17,6 +17,8 @@
 #define SOFT_MAX_RD_ATOMIC 128
 #define SOFT_MAX_FAST_REG_PAGES (1u << 19)
 #define SOFT_MAX_DC_SESSIONS 1024 /* initiators that one DCT serves at a time */
+#define SOFT_MAX_MCAST_GROUPS 1024
+#define SOFT_MAX_MCAST_QPS 256 /* in one group */
 #define SOFT_MAX_MESSAGE (1u << 31)
 
 /* The tests also build with 0 here, to hold the general paths to the same rules. */

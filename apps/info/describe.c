@@ -28,6 +28,7 @@ static const struct bit_name capabilities[] = {
 	{ PLV_CAP_DC, "dc" },
 	{ PLV_CAP_TID_RDMA, "tid_rdma" },
 	{ PLV_CAP_GENERAL_ERR, "general_err" },
+	{ PLV_CAP_MULTICAST, "multicast" },
 	{ PLV_CAP_MW, "mw" },
 	{ PLV_CAP_ON_DEMAND, "on_demand" },
 	{ PLV_CAP_TIMESTAMP, "timestamp" },
@@ -75,12 +76,13 @@ static json_t *
 describe_limits(const struct plv_device_info *info)
 {
 #define LIMIT(field) #field, (json_int_t)RTE_MIN((uint64_t)info->field, (uint64_t)INT64_MAX)
-	return json_pack("{sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI}",
+	return json_pack("{sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI}",
 			 LIMIT(max_mr_size), LIMIT(max_message_size), LIMIT(max_pollers),
 			 LIMIT(max_pd), LIMIT(max_mr), LIMIT(max_cq), LIMIT(max_qp), LIMIT(max_srq),
 			 LIMIT(max_ah), LIMIT(max_cq_depth), LIMIT(max_send_wr), LIMIT(max_recv_wr),
 			 LIMIT(max_send_sge), LIMIT(max_read_sge), LIMIT(max_recv_sge),
-			 LIMIT(max_inline), LIMIT(max_rd_atomic), LIMIT(max_fast_reg_pages));
+			 LIMIT(max_inline), LIMIT(max_rd_atomic), LIMIT(max_fast_reg_pages),
+			 LIMIT(max_mcast_groups), LIMIT(max_mcast_qps));
 #undef LIMIT
 }
 

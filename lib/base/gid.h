@@ -51,6 +51,14 @@ plv_gid_is_localhost(const struct plv_gid *gid)
 	return plv_gid_equal(gid, &v4) || plv_gid_equal(gid, &v6);
 }
 
+/* In 224.0.0.0/4 or ff00::/8. */
+static inline bool
+plv_gid_is_multicast(const struct plv_gid *gid)
+{
+	return gid->raw[0] == 0xff ||
+	       (gid->raw[PLV_GID_IPV4_OFFSET] >> 4 == 0xe && plv_gid_is_ipv4(gid));
+}
+
 /* :: or 0.0.0.0. */
 static inline bool
 plv_gid_is_any(const struct plv_gid *gid)

@@ -14,10 +14,6 @@
 		return failure;                                                                    \
 	}
 
-LACKING(int, EOPNOTSUPP, ibv_attach_mcast, struct ibv_qp *qp, const union ibv_gid *gid,
-	uint16_t lid)
-LACKING(int, EOPNOTSUPP, ibv_detach_mcast, struct ibv_qp *qp, const union ibv_gid *gid,
-	uint16_t lid)
 LACKING(int, EOPNOTSUPP, ibv_query_ece, struct ibv_qp *qp, struct ibv_ece *ece)
 LACKING(int, EOPNOTSUPP, ibv_set_ece, struct ibv_qp *qp, struct ibv_ece *ece)
 LACKING(int, -EOPNOTSUPP, ibv_resolve_eth_l2_from_gid, struct ibv_context *context,
@@ -31,11 +27,6 @@ LACKING(struct ibv_dm *, NULL, ibv_import_dm, struct ibv_context *context, uint3
 LACKING(void, , ibv_unimport_pd, struct ibv_pd *pd)
 LACKING(void, , ibv_unimport_mr, struct ibv_mr *mr)
 LACKING(void, , ibv_unimport_dm, struct ibv_dm *dm)
-
-LACKING(int, -1, rdma_join_multicast, struct rdma_cm_id *id, struct sockaddr *addr, void *context)
-LACKING(int, -1, rdma_join_multicast_ex, struct rdma_cm_id *id,
-	struct rdma_cm_join_mc_attr_ex *attr, void *context)
-LACKING(int, -1, rdma_leave_multicast, struct rdma_cm_id *id, struct sockaddr *addr)
 
 /* The system's rsockets would make ids through this library, and then read private fields. */
 LACKING(int, -1, rsocket, int domain, int type, int protocol)

@@ -101,6 +101,8 @@ flush_pollers(struct plv_device *dev, uint64_t deadline)
 	LIST_FOREACH(poller, &dev->pollers, link) {
 		if (plv_gate_lock_until(&poller->gate, deadline)) {
 			dev->ops->flush(poller);
+			if (dev->ops->linger)
+				dev->ops->linger(poller);
 			plv_gate_unlock(&poller->gate);
 		}
 	}

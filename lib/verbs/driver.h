@@ -48,6 +48,8 @@ struct plv_counters {
 
 void plv_counters_add(struct plv_counters *counters, const char *name, uint64_t value);
 
+struct plv_group;
+
 /* A NULL operation has nothing to do, or stands for a capability that the device lacks. */
 struct plv_ops {
 	size_t poller_size, pd_size, mr_size, cq_size, qp_size, srq_size, ah_size;
@@ -73,6 +75,8 @@ struct plv_ops {
 	bool (*prepare_sleep)(struct plv_poller *poller);
 	/* Also inside the gate: send at once what is being held back. */
 	void (*flush)(struct plv_poller *poller);
+	/* After that, at exit(): wait briefly for peers to pick up what has completed. */
+	void (*linger)(struct plv_poller *poller);
 
 	int (*pd_create)(struct plv_pd *pd);
 	void (*pd_destroy)(struct plv_pd *pd);
@@ -125,6 +129,10 @@ struct plv_ops {
 
 	int (*ah_create)(struct plv_ah *ah);
 	int (*ah_destroy)(struct plv_ah *ah);
+
+	/* A poller gets its first QP of a group, or has lost its last. It does not list it now. */
+	int (*group_join)(struct plv_group *group);
+	void (*group_leave)(struct plv_group *group);
 };
 
 /* The events that wait for one object: at most one of each type. Under event_lock. */
@@ -144,7 +152,7 @@ struct plv_device {
 	LIST_HEAD(, plv_qp) qps;
 	LIST_HEAD(, plv_srq) srqs;
 	struct {
-		uint32_t pollers, pds, mrs, cqs, qps, srqs, ahs;
+		uint32_t pollers, pds, mrs, cqs, qps, srqs, ahs, groups;
 	} count;
 	uint32_t last_pd_id;
 	uint64_t last_ah_serial;
@@ -192,6 +200,7 @@ struct plv_poller {
 
 	uint32_t users;
 	LIST_ENTRY(plv_poller) link;
+	struct plv_groups *groups; /* NULL while it has none; see multicast.h */
 };
 
 struct plv_pd {
@@ -265,6 +274,7 @@ struct plv_qp {
 	struct plv_qp_watcher *watcher; /* under the device's event_lock */
 	plv_post_send_fn *inner_post_send;
 	plv_post_recv_fn *inner_post_recv;
+	uint32_t groups; /* that it is attached to */
 	LIST_ENTRY(plv_qp) link;
 	struct plv_own_events own_events;
 };

@@ -203,6 +203,11 @@ plv_qp_destroy(struct plv_qp *qp)
 
 	struct plv_poller *poller = qp->poller;
 	GUARD_POLLER(poller);
+	if (qp->groups)
+		return plv_fail(EBUSY,
+				"QP %u is still attached to a multicast group: detach it first",
+				qp->num);
+
 	int err = poller->dev->ops->qp_destroy(qp);
 
 	if (!err) {

@@ -531,7 +531,6 @@ test_what_is_lacking_fails_with_eopnotsupp(void **state)
 	(void)state;
 	assert_null_with(EOPNOTSUPP, ibv_open_xrcd(a.context, &(struct ibv_xrcd_init_attr){ 0 }));
 	assert_null_with(EOPNOTSUPP, ibv_create_qp(a.pd, &xrc));
-	assert_int_equal(ibv_attach_mcast(a.qp, &a.address.gid, 0), EOPNOTSUPP);
 }
 
 #ifdef __SANITIZE_ADDRESS__

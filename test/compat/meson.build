@@ -9,13 +9,17 @@ executable('compat-domain-cost', 'domain_cost.c', 'pair.c',
 executable('compat-answers', 'answers/cm.c', 'answers/main.c', 'answers/verbs.c',
   dependencies: [cmocka, threads, dependency('libibverbs'), dependency('librdmacm')])
 
+executable('compat-multicast', 'multicast.c',
+  dependencies: [cmocka, dependency('libibverbs'), dependency('librdmacm')])
+
+shared_module('default_rmem', 'default_rmem.c')
 shared_module('late_destructor', 'late_destructor.c', dependencies: dependency('librdmacm'))
 
 test('compat-behaviour', pytest, args: [pytest_args, files('test_behaviour.py')],
   suite: ['compat', 'threads'], is_parallel: false, timeout: 60)
 
 # A sanitizer's runtime cannot be preloaded after the start of Debian's programs.
-foreach name : ['library', 'programs', 'rdma_core']
+foreach name : ['datagrams', 'library', 'programs', 'rdma_core']
   test('compat-' + name, pytest, args: [pytest_args, files('test_@0@.py'.format(name))],
     suite: ['compat', 'unsanitized'] + (name == 'library' ? [] : ['long']),
     is_parallel: false, timeout: 60)

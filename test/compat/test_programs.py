@@ -24,7 +24,7 @@ def test_devinfo_shows_one_active_device(host, device):
     assert "PORT_ACTIVE" in output
     assert re.search(r"GID\[  0\]:\s+::ffff:127\.0\.0\.1, RoCE v2", output)
     assert bool(re.search(r"max_mw:\s+0\n", output)) == device.startswith("emu")
-    assert re.search(r"max_mcast_grp:\s+0\n", output)
+    assert bool(re.search(r"max_mcast_grp:\s+0\n", output)) == device.startswith("emu")
     assert "XRC" not in output
     for feature in ("MEM_WINDOW_TYPE_2B", "ODP_SUPPORT_IMPLICIT", "SRQ_RESIZE", "1000000kHZ"):
         assert (feature in output) == (not device.startswith("emu"))

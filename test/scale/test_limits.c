@@ -139,6 +139,45 @@ TEST(srqs_stop_at_max_srq)
 		    plv_srq_destroy);
 }
 
+static struct plv_gid
+nth_group(uint32_t n)
+{
+	return (struct plv_gid){ { [10] = 0xff, 0xff, 239, 77, n >> 8, n } };
+}
+
+TEST(groups_stop_at_max_mcast_groups_and_max_mcast_qps)
+{
+	need(PLV_CAP_MULTICAST, "multicast");
+	need_descriptors(info->max_mcast_groups);
+
+	const struct plv_qp_init *init =
+		PLV_SIZED(plv_qp_init, .type = PLV_QPT_UD, .send_cq = ends[0].cq, .max_send_wr = 1,
+			  .max_recv_wr = 1);
+	const uint32_t groups = info->max_mcast_groups, members = info->max_mcast_qps;
+	const struct plv_gid first = nth_group(0), extra = nth_group(groups);
+	struct plv_qp *qps[members + 1];
+	struct plv_gid group;
+
+	for (uint32_t i = 0; i <= members; i++)
+		must(plv_qp_create(ends[0].pd, init, &qps[i]));
+	for (uint32_t n = 0; n < groups; n++) {
+		group = nth_group(n);
+		must(plv_mcast_attach(qps[0], &group));
+	}
+	check_refused(plv_mcast_attach(qps[0], &extra), ENOSPC, "max_mcast_groups", groups);
+	for (uint32_t i = 1; i < members; i++)
+		must(plv_mcast_attach(qps[i], &first));
+	check_refused(plv_mcast_attach(qps[members], &first), ENOSPC, "max_mcast_qps", members);
+	for (uint32_t n = 0; n < groups; n++) {
+		group = nth_group(n);
+		must(plv_mcast_detach(qps[0], &group));
+	}
+	must(plv_mcast_attach(qps[0], &extra) ?: plv_mcast_detach(qps[0], &extra));
+	must(plv_mcast_attach(qps[members], &first));
+	for (uint32_t i = 0; i <= members; i++)
+		must((i ? plv_mcast_detach(qps[i], &first) : 0) ?: plv_qp_destroy(qps[i]));
+}
+
 TEST(address_handles_stop_at_max_ah)
 {
 	struct plv_port_info port = { .size = sizeof(port) };
@@ -367,6 +406,7 @@ main(int argc, char **argv)
 		PAIR_TEST(cqs_stop_at_max_cq),
 		PAIR_TEST(qps_stop_at_max_qp),
 		PAIR_TEST(srqs_stop_at_max_srq),
+		PAIR_TEST(groups_stop_at_max_mcast_groups_and_max_mcast_qps),
 		PAIR_TEST(address_handles_stop_at_max_ah),
 		PAIR_TEST(queues_stop_at_their_greatest_depths),
 		PAIR_TEST(requests_stop_at_their_most_pieces_and_inline_bytes),

@@ -74,6 +74,43 @@ def test_soft_roce_gives_the_answers_that_are_expected_of_the_drop_in(guest):
     guest.run(f"ip link set lo up; compat-answers {GUEST}")
 
 
+def multicast(receiver, receiver_command, sender, sender_command):
+    job = receiver.start(f"{receiver_command} receive")
+    job.wait_for_output("joined")
+    sender.run(f"{sender_command} send")
+    job.wait()
+
+
+@pytest.mark.parametrize("link, address", [("udp", HOST), ("udp", "2001:db8::100"),
+                                           ("eth", "10.0.0.2"), ("eth", "2001:db8::2")])
+def test_multicast_each_way_between_soft_roce_and_the_host(guest, network, link, address):
+    ipv6 = ":" in address
+    linux, group = ("2001:db8::1", "ff05::1:2") if ipv6 else (GUEST, "239.129.2.3")
+    port = f"/24,port=net_af_packet0,iface={Network.TAP}" if link == "eth" else ""
+    ours = f"plv-run -v -d {link},ip={address}{port} compat-multicast {address} {group}"
+    theirs = f"compat-multicast {linux} {group}"
+    if ipv6:
+        network.run(f"ip address replace 2001:db8::100/64 dev {Network.TAP} nodad")
+        guest.run(f"ip address replace {linux}/64 dev eth0 nodad\n"
+                  f"until ibv_devinfo -v | grep {linux}; do sleep 0.1; done")
+    multicast(network, ours, guest, theirs)
+    if ipv6:
+        # Linux's CM joins no IPv6 group, and soft-RoCE's attach does not tell its IP layer.
+        guest.run(f"ip address add {group} dev eth0 autojoin")
+    multicast(guest, theirs, network, ours)
+    if ipv6:
+        guest.run(f"ip address del {group}/128 dev eth0 autojoin")
+
+
+@pytest.mark.parametrize("service", ["UC", "UD"])
+def test_soft_roce_takes_packets_that_ask_for_a_credit(guest, network, service):
+    """They are about three windows, and its server ends only when it has had them all."""
+    command = f"ib_send_bw -F -c {service} -s 1000 -m 1024 -n 200"
+    server = guest.serve(f"{command} {SOFT_ROCE}", PORT)
+    network.run(f"{ON_HOST} {command} -x 0 {GUEST}")
+    assert read_report(server.wait().stdout).iterations == 200
+
+
 def test_send_bw_runs_on_both_stacks_in_one_guest(guest):
     """With -s it prints their rates. Timings of an emulated guest are no ground for failure."""
     rates = {}

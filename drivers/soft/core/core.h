@@ -419,6 +419,9 @@ int soft_device_create(const struct soft_transport *transport, size_t size,
 		       struct soft_device **dev);
 /* Undo that, when opening fails later. */
 void soft_device_free(struct soft_device *dev);
+/* Add PLV_CAP_MULTICAST, with the transport's plv_ops.group_join and group_leave. */
+void soft_device_add_multicast(struct soft_device *dev, int (*join)(struct plv_group *group),
+			       void (*leave)(struct plv_group *group));
 
 static inline struct soft_poller *
 soft_poller_of(const struct soft_qp *qp)

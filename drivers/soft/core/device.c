@@ -218,6 +218,17 @@ soft_device_create(const struct soft_transport *transport, size_t size,
 }
 
 void
+soft_device_add_multicast(struct soft_device *dev, int (*join)(struct plv_group *group),
+			  void (*leave)(struct plv_group *group))
+{
+	dev->ops.group_join = join;
+	dev->ops.group_leave = leave;
+	dev->base.info.capabilities |= PLV_CAP_MULTICAST;
+	dev->base.info.max_mcast_groups = SOFT_MAX_MCAST_GROUPS;
+	dev->base.info.max_mcast_qps = SOFT_MAX_MCAST_QPS;
+}
+
+void
 soft_device_free(struct soft_device *dev)
 {
 	free((void *)dev->mrs);

@@ -32,6 +32,8 @@ static const char *const counter_names[] = {
 	NAME(ROCE_RETURNED) = "returned_packets",
 	NAME(ROCE_FORWARDED) = "forwarded_packets",
 	NAME(ROCE_FORWARD_DROPS) = "forward_drops",
+	NAME(ROCE_CREDIT_WAITS) = "credit_waits",
+	NAME(ROCE_CREDIT_TIMEOUTS) = "credit_timeouts",
 };
 static_assert(RTE_DIM(counter_names) == ROCE_LINK_COUNTERS - SOFT_CORE_COUNTERS,
 	      "the core's list ends at the first gap");
@@ -88,10 +90,12 @@ create_poller(struct soft_poller *soft)
 	poller->max_load = 2 * link->buffer_packets;
 	poller->unresolved = roce_unresolved_new();
 	poller->hosts = calloc(1u << ROCE_HOST_BITS, sizeof(*poller->hosts));
-	err = poller->hosts && poller->unresolved
+	poller->windows = link->needs_credits ? roce_windows_new() : NULL;
+	err = poller->hosts && poller->unresolved && (poller->windows || !link->needs_credits)
 		      ? link->ops->queue_open(link, soft, &poller->queue)
 		      : plv_fail(ENOMEM, "out of memory");
 	if (err) {
+		free(poller->windows);
 		free(poller->hosts);
 		free(poller->unresolved);
 		roce_reorder_pool_fini(&poller->pool);
@@ -109,8 +113,25 @@ destroy_poller(struct soft_poller *soft)
 	     free(state))
 		SLIST_REMOVE_HEAD(&poller->extensions, link);
 	free(poller->unresolved);
+	free(poller->windows);
 	free(poller->hosts);
 	roce_reorder_pool_fini(&poller->pool);
+}
+
+/* An application that only posts would leave unread the credits that its QP has begun to need. */
+static __rte_noinline void
+send_unreliable(struct roce_qp *qp)
+{
+	const bool was_waiting = qp->awaited;
+
+	roce_send_unreliable(qp);
+	if (likely(!qp->awaited) || was_waiting)
+		return;
+	roce_receive(soft_poller_of(&qp->soft));
+	if (qp->awaited) {
+		soft_qp_stop_waiting(&qp->soft);
+		roce_send_unreliable(qp);
+	}
 }
 
 static void
@@ -119,7 +140,7 @@ transmit(struct soft_qp *soft)
 	struct roce_qp *qp = (struct roce_qp *)soft;
 
 	if (qp->service != ROCE_RC) {
-		roce_send_unreliable(qp);
+		send_unreliable(qp);
 		return;
 	}
 	if (unlikely(qp->resp.reply.packets))
@@ -295,6 +316,7 @@ stop_qp(struct soft_qp *soft)
 		roce_poller_of(qp)->replier = NULL;
 	soft_timer_cancel(&qp->req.timer);
 	roce_sched_stop(qp);
+	roce_credit_stop_waiting(qp);
 	roce_host_set(qp, NULL);
 	roce_responder_stop(qp);
 	if (qp->extension && qp->extension->qp_stop)
@@ -419,6 +441,8 @@ adopt_link(struct roce_device *dev, struct roce_link *link)
 	memcpy((void *)dev->counter_names, (const void *)counter_names, sizeof(counter_names));
 	add_counters(dev, link->counter_names);
 	add_extensions(dev);
+	if (link->ops->group_join)
+		soft_device_add_multicast(&dev->soft, roce_group_join, roce_group_leave);
 	if (!link->ops->set_mtu)
 		dev->soft.ops.set_mtu = NULL;
 	snprintf(base->info.name, sizeof(base->info.name), "%s", link->name);

@@ -16,6 +16,13 @@ int roce_receive(struct soft_poller *poller);
 void roce_on_notice(struct roce_poller *poller, const struct roce_packet *packet);
 void roce_accept_returned(struct roce_poller *poller, const struct roce_packet *packet);
 
+/* multicast.c */
+int roce_group_join(struct plv_group *group);
+void roce_group_leave(struct plv_group *group);
+/* For a packet from the link: pass it to the other pollers that need it, and accept it. */
+void roce_route_multicast(struct roce_poller *poller, struct roce_packet *packet);
+void roce_accept_multicast(struct roce_poller *poller, struct roce_packet *packet);
+
 /* forward.c */
 typedef void roce_accept_fn(struct roce_poller *poller, struct roce_packet *packet);
 
@@ -31,6 +38,25 @@ void roce_inbox_wake(struct roce_poller *poller);
 void roce_send_unreliable(struct roce_qp *qp);
 void roce_on_datagram(struct roce_qp *qp, const struct roce_packet *packet,
 		      const struct roce_frame *frame);
+
+/* credit.c */
+/* A poller's `windows`. Released by free(). */
+struct roce_window *roce_windows_new(void);
+/* Whether the QP may send its next packet there now. If not, it is scheduled when it may. */
+bool roce_credit_allows(struct roce_qp *qp, const struct plv_gid *host, uint32_t dest_qpn);
+/* It has done so, with this PSN and so many bytes of data. */
+void roce_credit_spend(struct roce_qp *qp, uint32_t psn, uint32_t length);
+void roce_credit_stop_waiting(struct roce_qp *qp);
+/* Answer a packet that has ROCE_BTH_CREDIT_REQ, before its QP takes it. */
+void roce_credit_grant(struct roce_qp *qp, const struct roce_packet *packet,
+		       const struct roce_frame *frame, uint32_t src_qpn);
+void roce_on_credit(struct roce_poller *poller, const struct roce_packet *packet);
+
+static inline bool
+roce_asks_for_credit(const struct roce_frame *frame)
+{
+	return frame->bth->psn & htobe32(ROCE_BTH_CREDIT_REQ);
+}
 
 /* unresolved.c */
 /* Released by free(). */

@@ -5,7 +5,8 @@ sources += files(
   'common/path.c',
   'rc/completer.c', 'rc/congestion.c', 'rc/recovery.c', 'rc/reorder.c', 'rc/requester.c',
   'rc/responder.c', 'rc/rnr.c', 'rc/scheduler.c',
-  'device.c', 'extensions.c', 'forward.c', 'icmp.c', 'receive.c', 'unreliable.c', 'unresolved.c',
+  'credit.c', 'device.c', 'extensions.c', 'forward.c', 'icmp.c', 'multicast.c',
+  'receive.c', 'unreliable.c', 'unresolved.c',
 )
 libraries += dependency('libisal')
 foreach extension : get_option('roce_extensions')

@@ -36,6 +36,8 @@ accept_packet(struct roce_poller *poller, struct roce_packet *packet, struct roc
 
 		if (unlikely(packet->bth->opcode == ROCE_NOTICE))
 			roce_on_notice(poller, packet);
+		else if (unlikely(packet->bth->opcode == ROCE_CREDIT))
+			roce_on_credit(poller, packet);
 		else if (extension)
 			extension->receive(poller, packet);
 		else
@@ -80,6 +82,8 @@ accept_packet(struct roce_poller *poller, struct roce_packet *packet, struct roc
 		roce_on_request(qp, frame);
 		return qp->extension ? NULL : qp;
 	} else {
+		if (unlikely(roce_asks_for_credit(frame)))
+			roce_credit_grant(qp, packet, frame, qp->path.dest_qpn);
 		roce_on_uc_request(qp, frame);
 	}
 	return NULL;
@@ -92,6 +96,8 @@ accept_forwarded(struct roce_poller *poller, struct roce_packet *packet)
 
 	if (unlikely(packet->returned))
 		roce_accept_returned(poller, packet);
+	else if (unlikely(roce_is_multicast(packet)))
+		roce_accept_multicast(poller, packet);
 	else
 		accept_packet(poller, packet, &frame);
 }
@@ -104,6 +110,10 @@ route(struct roce_poller *poller, struct roce_packet *packet, struct roce_frame 
 		/* An empty one is how udp makes its kernel look for us. */
 		if (packet->length)
 			roce_drop(&poller->soft, ROCE_MALFORMED);
+		return NULL;
+	}
+	if (unlikely(roce_is_multicast(packet))) {
+		roce_route_multicast(poller, packet);
 		return NULL;
 	}
 

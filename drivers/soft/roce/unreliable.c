@@ -34,6 +34,18 @@ send_datagram(struct roce_qp *qp, struct soft_wqe *wqe)
 	return 1;
 }
 
+static bool
+has_credit(struct roce_qp *qp)
+{
+	const struct soft_wqe_extra *extra = soft_wqe_extra_at(&qp->soft, qp->soft.sq.next);
+
+	if (!roce_poller_of(qp)->windows)
+		return true;
+	return qp->service == ROCE_UD
+		       ? roce_credit_allows(qp, &extra->av.dgid, extra->remote_qpn)
+		       : roce_credit_allows(qp, &qp->path.av.dgid, qp->path.dest_qpn);
+}
+
 void
 roce_send_unreliable(struct roce_qp *qp)
 {
@@ -49,9 +61,15 @@ roce_send_unreliable(struct roce_qp *qp)
 				return;
 			number(qp, wqe);
 		}
-		if (!(qp->service == ROCE_UD ? send_datagram(qp, wqe)
+		if (!has_credit(qp) ||
+		    !(qp->service == ROCE_UD ? send_datagram(qp, wqe)
 					     : send_data(qp, wqe, qp->req.next, false)))
 			return;
+		if (qp->window)
+			roce_credit_spend(
+				qp, qp->req.next,
+				RTE_MIN(wqe->length - (qp->req.next - wqe->first_psn) * qp->mtu,
+					qp->mtu));
 		advance(qp, wqe, 1);
 		if (!qp->req.mid_message)
 			soft_sq_retire(&qp->soft);
@@ -107,5 +125,7 @@ roce_on_datagram(struct roce_qp *qp, const struct roce_packet *packet,
 		.sl = packet->sl,
 	};
 
+	if (unlikely(roce_asks_for_credit(frame)) && !roce_is_multicast(packet))
+		roce_credit_grant(qp, packet, frame, datagram.src_qp);
 	soft_deliver(&qp->soft, &datagram);
 }

@@ -53,7 +53,9 @@ prepare_route(struct soft_device *dev, const struct plv_av *av)
 {
 	struct plv_poller *poller;
 	pid_t pid;
-	int err = plv_gid_equal(&av->dgid, &dev->base.port.gids[0])
+	const bool is_group = plv_gid_is_multicast(&av->dgid);
+	int err = is_group ? shm_groups_open((struct shm_device *)dev)
+		  : plv_gid_equal(&av->dgid, &dev->base.port.gids[0])
 			  ? 0
 			  : shm_find_owner(&av->dgid, &pid);
 
@@ -61,10 +63,11 @@ prepare_route(struct soft_device *dev, const struct plv_av *av)
 		if (err || !plv_load(&((struct shm_poller *)poller)->sends_unconnected))
 			continue;
 		plv_gate_lock(&poller->gate);
-		err = shm_link_ahead((struct shm_poller *)poller, &av->dgid);
+		err = (is_group ? shm_link_to_group : shm_link_ahead)((struct shm_poller *)poller,
+								      &av->dgid);
 		plv_gate_unlock(&poller->gate);
 	}
-	return may_still_come(err) ? 0 : err;
+	return may_still_come(err) && !is_group ? 0 : err;
 }
 
 static void
@@ -127,6 +130,7 @@ release_address(struct soft_device *soft)
 {
 	struct shm_device *dev = (struct shm_device *)soft;
 
+	shm_groups_close(dev);
 	plv_close_withheld(dev->listener);
 	if (dev->dir) {
 		mark_closed(soft);
@@ -180,6 +184,7 @@ open_shm(const struct plv_devargs *args, struct plv_device **opened)
 	struct plv_device *base = &soft->base;
 
 	dev->lifeline.fd = -1;
+	dev->member_listener = -1;
 	err = given ? shm_bind_address(dev, &gid) : -EADDRINUSE;
 	for (uint32_t attempt = 0; !given && err == -EADDRINUSE && attempt < ADDRESS_ATTEMPTS;
 	     attempt++) {
@@ -191,6 +196,8 @@ open_shm(const struct plv_devargs *args, struct plv_device **opened)
 		soft_device_free(soft);
 		return err;
 	}
+	soft_device_add_multicast(soft, shm_group_join, shm_group_leave);
+	soft->ops.linger = shm_linger;
 	base->info.protocol = PLV_PROTOCOL_SHM;
 	base->port.gids[0] = gid;
 	snprintf(base->info.name, sizeof(base->info.name), "shm,ip=%s", plv_gid_format(&gid, text));

@@ -116,7 +116,8 @@ shm_read_kernel_events(struct shm_poller *poller)
 		} else if (events[i].data.fd == poller->wake_pipe[0]) {
 			(void)!read(poller->wake_pipe[0], wakes, sizeof(wakes));
 			plv_store(&poller->entry->sleeping, 0);
-		} else if (events[i].data.fd == shm_device_of(poller)->listener) {
+		} else if (events[i].data.fd == shm_device_of(poller)->listener ||
+			   events[i].data.fd == plv_load(&shm_device_of(poller)->member_listener)) {
 			empty_backlog(events[i].data.fd);
 		}
 	}

@@ -99,6 +99,30 @@ struct shm_directory {
 	struct shm_key_entry keys[SHM_KEYS];
 };
 
+#define SHM_GROUP_DEVICES 1024u
+#define SHM_GROUP_BITS 12
+
+/* It is free while it has no poller. */
+struct shm_group_entry {
+	_Atomic uint64_t pollers; /* bit n: poller n has joined */
+	_Atomic uint64_t gid[2];
+};
+
+/* The groups of one device, which alone writes this. */
+struct shm_member {
+	_Alignas(PLV_CACHE_LINE) _Atomic uint64_t directory_id; /* 0 while it has none */
+	_Atomic uint64_t address[2];
+	/* A group is at most this far behind the entry that its hash names. */
+	_Atomic uint32_t longest_probe;
+	struct shm_group_entry groups[1u << SHM_GROUP_BITS];
+};
+
+/* One sparse memfd, which all the devices that use multicast hold. */
+struct shm_group_table {
+	_Atomic uint32_t members_used; /* no later entry has ever been taken */
+	struct shm_member members[SHM_GROUP_DEVICES];
+};
+
 /* A request's opcode is an enum plv_wr_opcode, or this: a DCI connects, with its key in `addr`. */
 #define SHM_CONNECT 16u
 
@@ -152,6 +176,7 @@ struct shm_body {
 			uint32_t bulk; /* with SHM_PULL: the sending QP's incarnation */
 			union __attribute__((packed)) {
 				uint8_t addressed[SHM_INLINE_ADDRESSED];
+				struct plv_gid group; /* of a datagram for PLV_MULTICAST_QPN */
 				struct __attribute__((packed)) {
 					uint64_t compare_add, swap;
 				};

@@ -162,6 +162,13 @@ open_lane(struct shm_link *link)
 }
 
 int
+shm_link_to_poller(struct shm_poller *poller, struct shm_peer *peer, uint32_t index,
+		   struct shm_link **link)
+{
+	return get_link(poller, peer, index, link) ?: open_lane(*link);
+}
+
+int
 shm_link_to_qp(struct shm_poller *poller, struct shm_peer *peer, uint32_t qpn,
 	       struct shm_link **link)
 {
@@ -169,7 +176,7 @@ shm_link_to_qp(struct shm_poller *poller, struct shm_peer *peer, uint32_t qpn,
 
 	if (!qpn || plv_load_acquire(&entry->qpn) != qpn)
 		return plv_fail(EHOSTUNREACH, "the peer has no QP %u", qpn);
-	return get_link(poller, peer, plv_load(&entry->poller), link) ?: open_lane(*link);
+	return shm_link_to_poller(poller, peer, plv_load(&entry->poller), link);
 }
 
 int
@@ -204,7 +211,7 @@ shm_link_ahead(struct shm_poller *poller, const struct plv_gid *gid)
 	for (uint32_t i = 0; !err && i < SHM_POLLERS; i++)
 		if (plv_load_acquire(&peer->dir->pollers[i].generation) &&
 		    plv_load(&peer->dir->pollers[i].receives_unconnected))
-			err = get_link(poller, peer, i, &link) ?: open_lane(link);
+			err = shm_link_to_poller(poller, peer, i, &link);
 	return err;
 }
 
@@ -220,29 +227,15 @@ map_lane(struct shm_link *link, int their_fd, uint64_t id)
 	return err;
 }
 
-/* The device that made an offer, even if an earlier one at its address has yet to be missed. */
-static int
-find_sender(struct shm_poller *poller, const struct shm_client *client, struct shm_peer **peer)
-{
-	struct plv_gid gid = client->gid;
-	int err = shm_peer_get(poller, &gid, peer);
-
-	if (!err && (*peer)->dir_id != client->directory_id) {
-		shm_peer_check_alive(*peer);
-		err = shm_peer_get(poller, &gid, peer);
-	}
-	if (!err && (*peer)->dir_id != client->directory_id)
-		return plv_fail(EHOSTUNREACH, "the peer has gone");
-	return err;
-}
-
 static int
 accept_lane(struct shm_poller *poller, const struct shm_client *client, uint64_t id)
 {
 	struct shm_peer *peer;
 	struct shm_link *link;
 	uint32_t index = client->from_poller;
-	int err = find_sender(poller, client, &peer) ?: get_link(poller, peer, index, &link);
+	const struct plv_gid gid = client->gid;
+	int err = shm_peer_get_exactly(poller, &gid, client->directory_id, &peer)
+			  ?: get_link(poller, peer, index, &link);
 
 	if (err)
 		return err;

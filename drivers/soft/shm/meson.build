@@ -5,6 +5,7 @@ sources += files(
   'device.c',
   'directory.c',
   'doorbell.c',
+  'groups.c',
   'housekeeping.c',
   'link.c',
   'liveness.c',

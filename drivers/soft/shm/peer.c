@@ -119,6 +119,21 @@ shm_peer_get(struct shm_poller *poller, const struct plv_gid *gid, struct shm_pe
 	return err;
 }
 
+int
+shm_peer_get_exactly(struct shm_poller *poller, const struct plv_gid *gid, uint64_t directory_id,
+		     struct shm_peer **peer)
+{
+	int err = shm_peer_get(poller, gid, peer);
+
+	if (!err && (*peer)->dir_id != directory_id) {
+		shm_peer_check_alive(*peer);
+		err = shm_peer_get(poller, gid, peer);
+	}
+	if (!err && (*peer)->dir_id != directory_id)
+		return plv_fail(EHOSTUNREACH, "the peer has gone");
+	return err;
+}
+
 static void
 drop_segments(struct shm_peer *peer, bool all)
 {

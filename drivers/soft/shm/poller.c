@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A poller's round of its links, and its sleep. */
 #include <fcntl.h>
-#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -182,8 +181,6 @@ shm_poller_create(struct soft_poller *soft)
 {
 	struct shm_poller *poller = (struct shm_poller *)soft;
 	struct shm_device *dev = shm_device_of(poller);
-	/* By the edge: without a free descriptor the backlog cannot be emptied. */
-	struct epoll_event caller = { .events = EPOLLIN | EPOLLET, .data.u64 = dev->listener };
 	int err = plv_poller_allows_threads(&soft->base) ? shm_liveness_start(dev) : 0;
 
 	if (err)
@@ -191,9 +188,10 @@ shm_poller_create(struct soft_poller *soft)
 	if (pipe2(poller->wake_pipe, O_NONBLOCK | O_CLOEXEC) < 0)
 		return plv_fail_errno("cannot make the poller's pipe");
 	poller->spare_fd = eventfd(0, EFD_CLOEXEC);
-	if (poller->spare_fd < 0 ||
-	    epoll_ctl(soft->base.engine_fd, EPOLL_CTL_ADD, dev->listener, &caller) < 0)
-		err = plv_fail_errno("cannot make the poller's descriptors");
+	err = poller->spare_fd < 0 ? plv_fail_errno("cannot make the poller's descriptors")
+				   : shm_watch_listener(&soft->base, dev->listener);
+	if (!err && dev->member)
+		err = shm_watch_listener(&soft->base, dev->member_listener);
 	poller->absent = calloc(1u << SHM_ABSENT_BITS, sizeof(*poller->absent));
 	if (!err && !poller->absent)
 		err = plv_fail(ENOMEM, "out of memory");
@@ -214,25 +212,26 @@ shm_poller_create(struct soft_poller *soft)
 }
 
 /* A lane can be picked up only while we hold it, and its datagrams have already completed. */
-static void
-linger(const struct shm_link *link, uint64_t deadline)
+void
+shm_linger(struct plv_poller *poller)
 {
-	while (link->requests.head && link->peer->pid != getpid() &&
-	       plv_load(&link->client->offer) && plv_now_ns() < deadline)
-		usleep(200);
+	const uint64_t deadline = plv_now_ns() + LINGER_NS;
+	const struct shm_peer *peer;
+	const struct shm_link *link;
+
+	TAILQ_FOREACH(peer, &((struct shm_poller *)poller)->peers, link)
+		LIST_FOREACH(link, &peer->all_links, peer_link)
+			while (link->requests.head && peer->pid != getpid() &&
+			       plv_load(&link->client->offer) && plv_now_ns() < deadline)
+				usleep(200);
 }
 
 void
 shm_poller_destroy(struct soft_poller *soft)
 {
 	struct shm_poller *poller = (struct shm_poller *)soft;
-	uint64_t deadline = plv_now_ns() + LINGER_NS;
-	struct shm_peer *peer;
-	struct shm_link *link;
 
-	TAILQ_FOREACH(peer, &poller->peers, link)
-		LIST_FOREACH(link, &peer->all_links, peer_link)
-			linger(link, deadline);
+	shm_linger(&soft->base);
 	plv_store_release(&poller->entry->generation, 0);
 	while (!TAILQ_EMPTY(&poller->peers))
 		shm_peer_close(TAILQ_FIRST(&poller->peers));

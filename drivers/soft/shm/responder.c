@@ -198,33 +198,48 @@ serve_data(struct shm_link *link, struct shm_qp *qp, const struct shm_body *requ
 	return SERVED;
 }
 
-static enum served
+static void
+deliver(struct shm_link *link, struct soft_qp *qp, const struct soft_datagram *datagram)
+{
+	if (qp && plv_qp_is_datagram(&qp->base) && soft_qp_can_receive(qp))
+		soft_deliver(qp, datagram);
+	else
+		soft_count(&link->poller->soft, SOFT_RX_DROPS, 1);
+}
+
+static __rte_noinline enum served
 serve_datagram(struct shm_link *link, struct shm_qp *qp, const struct shm_body *request)
 {
-	const uint8_t *data = shm_payload(&link->in->requests, request, true);
+	const struct plv_poller *poller = &link->poller->soft.base;
+	const bool is_multicast = request->dest_qpn == PLV_MULTICAST_QPN;
 	struct plv_av route = shm_unpack_route(request->addr);
 	uint8_t grh[PLV_GRH_SIZE];
+	const struct soft_datagram datagram = {
+		.grh = grh,
+		.data = shm_payload(&link->in->requests, request, true),
+		.length = request->length,
+		.qkey = request->psn,
+		.src_qp = request->src_qpn,
+		.imm = request->imm,
+		.flags = (request->opcode == PLV_WR_SEND_IMM ? PLV_WC_WITH_IMM : 0) |
+			 (request->flags & SHM_SOLICITED ? PLV_WC_SOLICITED : 0),
+		.sl = route.sl,
+	};
 
-	if (!data)
+	if (!datagram.data)
 		return MALFORMED;
-	if (!qp || !plv_qp_is_datagram(&qp->soft.base) || !soft_qp_can_receive(&qp->soft)) {
-		soft_count(&link->poller->soft, SOFT_RX_DROPS, 1);
+	route.dgid = is_multicast ? request->group : poller->dev->port.gids[0];
+	plv_grh_build(grh, &link->peer->gid, &route, request->length + DATAGRAM_OVERHEAD);
+
+	const struct plv_group *group = is_multicast ? plv_group_find(poller, &route.dgid) : NULL;
+	const struct plv_group_member *member;
+
+	if (!group) {
+		deliver(link, (struct soft_qp *)qp, &datagram);
 		return SERVED;
 	}
-	route.dgid = qp->soft.dev->base.port.gids[0];
-	plv_grh_build(grh, &link->peer->gid, &route, request->length + DATAGRAM_OVERHEAD);
-	soft_deliver(&qp->soft,
-		     &(struct soft_datagram){
-			     .grh = grh,
-			     .data = data,
-			     .length = request->length,
-			     .qkey = request->psn,
-			     .src_qp = request->src_qpn,
-			     .imm = request->imm,
-			     .flags = (request->opcode == PLV_WR_SEND_IMM ? PLV_WC_WITH_IMM : 0) |
-				      (request->flags & SHM_SOLICITED ? PLV_WC_SOLICITED : 0),
-			     .sl = route.sl,
-		     });
+	LIST_FOREACH(member, &group->members, link)
+		deliver(link, (struct soft_qp *)member->qp, &datagram);
 	return SERVED;
 }
 

@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <linux/membarrier.h>
 #include <stdio.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -136,35 +137,51 @@ shm_map_theirs(struct shm_poller *poller, pid_t pid, int their_fd, uint64_t inod
 	return err;
 }
 
-/* The abstract name of the socket is that of the directory's memfd too. Returns the length. */
-static socklen_t
-address_of(const struct plv_gid *gid, struct sockaddr_un *address)
+/* The name of both the socket and the directory's memfd. */
+static const char *
+name_of(const struct plv_gid *gid, char name[NAME_SIZE])
 {
 	char text[PLV_GID_TEXT_SIZE];
 
+	snprintf(name, NAME_SIZE, "pollverbs-shm:%u:%s", geteuid(), plv_gid_format(gid, text));
+	return name;
+}
+
+/* Returns the length. */
+static socklen_t
+abstract_address(const char *name, struct sockaddr_un *address)
+{
 	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
 	return offsetof(struct sockaddr_un, sun_path) + 1 +
-	       snprintf(address->sun_path + 1, NAME_SIZE, "pollverbs-shm:%u:%s", geteuid(),
-			plv_gid_format(gid, text));
+	       snprintf(address->sun_path + 1, NAME_SIZE, "%s", name);
+}
+
+int
+shm_claim_name(const char *name, const char *what)
+{
+	const int fd = plv_withhold(socket(AF_UNIX, SOCKET_TYPE, 0));
+	struct sockaddr_un address;
+
+	if (fd >= 0 && bind(fd, &address, abstract_address(name, &address)) == 0)
+		return fd;
+
+	const int err = plv_fail_errno("cannot claim the shm address %s", what);
+
+	plv_close_withheld(fd);
+	return err;
 }
 
 int
 shm_bind_address(struct shm_device *dev, const struct plv_gid *gid)
 {
-	char text[PLV_GID_TEXT_SIZE];
-	struct sockaddr_un name;
+	char name[NAME_SIZE], text[PLV_GID_TEXT_SIZE];
+	const int fd = shm_claim_name(name_of(gid, name), plv_gid_format(gid, text));
 
-	dev->listener = plv_withhold(socket(AF_UNIX, SOCKET_TYPE, 0));
-	if (dev->listener < 0 || bind(dev->listener, &name, address_of(gid, &name)) < 0) {
-		const int err = plv_fail_errno("cannot claim the shm address %s",
-					       plv_gid_format(gid, text));
-
-		plv_close_withheld(dev->listener);
-		dev->listener = -1;
-		return err;
-	}
+	dev->listener = RTE_MAX(fd, -1);
+	if (fd < 0)
+		return fd;
 	/* Peers find it by its name, which a child that takes over the address would have twice. */
-	dev->dir_fd = plv_withhold(memfd_create(name.sun_path + 1, MEMFD_FLAGS));
+	dev->dir_fd = plv_withhold(memfd_create(name, MEMFD_FLAGS));
 
 	int err = fill_file(dev->dir_fd, sizeof(*dev->dir), (void **)&dev->dir);
 
@@ -184,16 +201,25 @@ shm_bind_address(struct shm_device *dev, const struct plv_gid *gid)
 }
 
 int
-shm_find_owner(const struct plv_gid *gid, pid_t *pid)
+shm_watch_listener(const struct plv_poller *poller, int listener)
+{
+	/* By the edge: without a free descriptor the backlog cannot be emptied. */
+	struct epoll_event caller = { .events = EPOLLIN | EPOLLET, .data.u64 = listener };
+
+	if (epoll_ctl(poller->engine_fd, EPOLL_CTL_ADD, listener, &caller) < 0)
+		return plv_fail_errno("cannot make the poller's descriptors");
+	return 0;
+}
+
+int
+shm_find_listener(const char *name, const char *address, pid_t *pid)
 {
 	const int fd = socket(AF_UNIX, SOCKET_TYPE, 0);
-	char address[PLV_GID_TEXT_SIZE];
-	struct sockaddr_un name;
+	struct sockaddr_un to;
 	struct ucred owner = { 0 };
 	int err = 0;
 
-	plv_gid_format(gid, address);
-	if (fd < 0 || connect(fd, &name, address_of(gid, &name)) < 0)
+	if (fd < 0 || connect(fd, &to, abstract_address(name, &to)) < 0)
 		err = errno == ECONNREFUSED
 			      ? plv_fail(EHOSTUNREACH, "no shm device of this user answers at %s",
 					 address)
@@ -208,6 +234,15 @@ shm_find_owner(const struct plv_gid *gid, pid_t *pid)
 				owner.uid);
 	*pid = owner.pid;
 	return shm_check_namespace(owner.pid, address);
+}
+
+int
+shm_find_owner(const struct plv_gid *gid, pid_t *pid)
+{
+	char name[NAME_SIZE], address[PLV_GID_TEXT_SIZE];
+
+	name_of(gid, name);
+	return shm_find_listener(name, plv_gid_format(gid, address), pid);
 }
 
 /* Open the memfd of this name that a process holds. */
@@ -247,15 +282,36 @@ open_by_name(pid_t pid, const char *name)
 }
 
 int
+shm_file_share(pid_t pid, const char *name, size_t size, void **memory)
+{
+	const int fd = pid ? open_by_name(pid, name) : shm_file_create(name, size, memory);
+
+	if (fd < 0)
+		return fd;
+
+	const int kept = plv_withhold(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+	int err = kept < 0 ? plv_fail_errno("cannot keep shared memory open") : 0;
+
+	if (!err && pid)
+		err = map_file(fd, 0, &size, memory);
+	else
+		close(fd);
+	if (!err)
+		return kept;
+	if (!pid)
+		munmap(*memory, size);
+	*memory = NULL;
+	plv_close_withheld(kept);
+	return err;
+}
+
+int
 shm_find_device(const struct plv_gid *gid, pid_t *pid, struct shm_directory **dir)
 {
-	char text[PLV_GID_TEXT_SIZE];
-	struct sockaddr_un name;
+	char name[NAME_SIZE], text[PLV_GID_TEXT_SIZE];
 	size_t size = sizeof(**dir);
 
-	address_of(gid, &name);
-
-	int fd = shm_find_owner(gid, pid) ?: open_by_name(*pid, name.sun_path + 1);
+	int fd = shm_find_owner(gid, pid) ?: open_by_name(*pid, name_of(gid, name));
 	uint32_t version;
 
 	if (fd < 0)

@@ -10,7 +10,7 @@
 #include "soft/core/requester.h"
 #include "soft/core/responder.h"
 #include "soft/shm/ring.h"
-#include "verbs/gid.h"
+#include "verbs/multicast.h"
 
 /* NOLINTNEXTLINE(misc-redundant-expression): the limits may be changed, the format not. */
 static_assert(SOFT_MAX_POLLERS <= SHM_POLLERS && SOFT_MAX_QP == SHM_QPS && SOFT_MAX_MR == SHM_KEYS,
@@ -44,6 +44,11 @@ struct shm_device {
 	struct shm_liveness liveness; /* once a poller has allowed a thread */
 	uint64_t last_serial;
 	uint32_t last_generation;
+	/* From its first use of multicast; see groups.c. */
+	struct shm_group_table *group_table;
+	struct shm_member *member; /* ours, in that */
+	int group_table_fd;
+	_Atomic int member_listener; /* holds `member`, and tells newcomers our pid; else -1 */
 };
 
 /* A peer's memfd, mapped here. */
@@ -211,6 +216,16 @@ shm_own_entry(const struct shm_qp *qp)
 	return shm_qp_entry(((struct shm_device *)qp->soft.dev)->dir, qp->soft.base.num);
 }
 
+static inline struct plv_gid
+shm_load_gid(const _Atomic uint64_t from[2])
+{
+	const uint64_t halves[] = { plv_load(&from[0]), plv_load(&from[1]) };
+	struct plv_gid gid;
+
+	memcpy(&gid, halves, sizeof(gid));
+	return gid;
+}
+
 /* `link` is one of `peer`'s. Either may be NULL. */
 static inline void
 shm_qp_attach(struct shm_qp *qp, struct shm_peer *peer, struct shm_link *link)
@@ -242,6 +257,7 @@ shm_link_carries_acks(const struct shm_link *link)
 /* poller.c */
 int shm_poller_create(struct soft_poller *poller);
 void shm_poller_destroy(struct soft_poller *poller);
+void shm_linger(struct plv_poller *poller);
 int shm_receive(struct soft_poller *poller);
 bool shm_prepare_sleep(struct soft_poller *poller);
 void shm_wake(struct soft_poller *poller);
@@ -270,6 +286,17 @@ void shm_collect_acks(struct soft_qp *qp);
 
 /* datagram.c */
 void shm_send_datagrams(struct shm_qp *qp, struct soft_wqe *wqe);
+/* As shm_link_ahead(), for the present members of a group. */
+int shm_link_to_group(struct shm_poller *poller, const struct plv_gid *group);
+
+/* groups.c */
+/* Find the table of groups, or make it, unless the device has it. */
+int shm_groups_open(struct shm_device *dev);
+void shm_groups_close(struct shm_device *dev);
+int shm_group_join(struct plv_group *group);
+void shm_group_leave(struct plv_group *group);
+/* The member's pollers that have joined the group. */
+uint64_t shm_group_pollers(const struct shm_member *member, const struct plv_gid *gid);
 
 /* dc.c */
 void shm_retarget(struct soft_qp *qp);
@@ -300,6 +327,9 @@ void shm_retry_later(struct shm_qp *qp);
  * QP. */
 int shm_link_to_qp(struct shm_poller *poller, struct shm_peer *peer, uint32_t qpn,
 		   struct shm_link **link);
+/* The same, to the poller of that index. */
+int shm_link_to_poller(struct shm_poller *poller, struct shm_peer *peer, uint32_t index,
+		       struct shm_link **link);
 /* Find the QP's peer and link, if they exist yet. */
 int shm_qp_resolve(struct shm_qp *qp, const struct plv_qp_attr *attr);
 /* Open the lanes that datagrams and DC requests to that device could need. */
@@ -330,6 +360,9 @@ struct shm_peer *shm_peer_find(struct shm_poller *poller, const struct plv_gid *
 /* Have housekeeping look at it in the next round. */
 void shm_peer_schedule_check(struct shm_peer *peer);
 int shm_peer_get(struct shm_poller *poller, const struct plv_gid *gid, struct shm_peer **peer);
+/* The same, for the device with that directory, even if an earlier one has yet to be missed. */
+int shm_peer_get_exactly(struct shm_poller *poller, const struct plv_gid *gid,
+			 uint64_t directory_id, struct shm_peer **peer);
 void shm_peer_check_alive(struct shm_peer *peer);
 /* For a peer whose liveness futex has no owner. It may be a few milliseconds out of date. */
 bool shm_peer_seems_alive(struct shm_peer *peer) __attribute__((cold));
@@ -366,6 +399,14 @@ void *shm_reserve_space(size_t size);
  */
 int shm_map_theirs(struct shm_poller *poller, pid_t pid, int their_fd, uint64_t inode, size_t *size,
 		   void **memory);
+/* A socket that holds the abstract name, called `what` in errors. -EADDRINUSE if another does. */
+int shm_claim_name(const char *name, const char *what);
+/* The process that listens at that name, called `address` in errors. Fails as shm_find_owner(). */
+int shm_find_listener(const char *name, const char *address, pid_t *pid);
+/* Have the poller answer the callers of one of its device's sockets. */
+int shm_watch_listener(const struct plv_poller *poller, int listener);
+/* Map the memfd of this name that a process holds, or with no `pid` a new one. Returns ours. */
+int shm_file_share(pid_t pid, const char *name, size_t size, void **memory);
 int shm_bind_address(struct shm_device *dev, const struct plv_gid *gid);
 /* -EHOSTUNREACH if no device has the address; -EAGAIN if it has too many callers to answer. */
 int shm_find_owner(const struct plv_gid *gid, pid_t *pid);

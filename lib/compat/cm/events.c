@@ -58,7 +58,7 @@ post(struct id *owner, struct event contents)
 	if (!event)
 		return ENOMEM;
 	*event = contents;
-	event->entry.owner = &owner->events;
+	event->entry.owner = contents.entry.owner ?: &owner->events;
 	/* The datagram parameters start with the same two fields. */
 	if (event->rdma.param.conn.private_data_len)
 		event->rdma.param.conn.private_data = event->private_data;
@@ -81,6 +81,16 @@ post_local_event(struct id *id, enum rdma_cm_event_type type)
 
 	pthread_mutex_unlock(&id->manager->lock);
 	return err ?: await_outcome(id);
+}
+
+int
+post_join_event(struct id *id, struct join *join, const struct rdma_ud_param *group)
+{
+	struct event event = event_of(id, RDMA_CM_EVENT_MULTICAST_JOIN);
+
+	event.rdma.param.ud = *group;
+	event.entry.owner = &join->events;
+	return post(id, event);
 }
 
 /* An event that passes on the peer's message. As on Linux, the fields that it lacks are zero. */
@@ -217,19 +227,30 @@ serve_cm(struct service *service)
 	while (plv_cm_arm(manager->cm) > 0 && !adapter_can(manager->adapter, PLV_CAP_OFFLOAD));
 }
 
+static void
+move_events(struct rdma_event_channel *from, struct rdma_event_channel *to,
+	    const struct unacked *owner)
+{
+	struct event_entry *entry;
+
+	while (from && from != to && (entry = event_queue_recall(queue_of(from), owner)))
+		event_queue_post(queue_of(to), entry);
+}
+
 static int
 move_to_channel(struct id *id, struct rdma_event_channel *channel)
 {
 	struct rdma_event_channel *from = id->rdma.channel;
 	struct rdma_event_channel *to = channel ?: rdma_create_event_channel();
-	struct event_entry *entry;
+	const struct join *join;
 
 	if (!to)
 		return errno;
 	pthread_mutex_lock(&id->manager->lock);
 	id->rdma.channel = to;
-	while (from && from != to && (entry = event_queue_recall(queue_of(from), &id->events)))
-		event_queue_post(queue_of(to), entry);
+	move_events(from, to, &id->events);
+	LIST_FOREACH(join, &id->joins, link)
+		move_events(from, to, &join->events);
 	pthread_mutex_unlock(&id->manager->lock);
 	if (id->is_synchronous)
 		rdma_destroy_event_channel(from);
@@ -311,7 +332,10 @@ rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **eve
 			rdma_ack_cm_event(taken);
 			continue;
 		}
-		act_on(taken);
+		if (taken->event == RDMA_CM_EVENT_MULTICAST_JOIN)
+			finish_join(container_of(entry->owner, struct join, events), taken);
+		else
+			act_on(taken);
 		*event = taken;
 		return 0;
 	}
@@ -329,12 +353,12 @@ rdma_ack_cm_event(struct rdma_cm_event *event)
 }
 
 void
-discard_cm_events(struct id *id)
+discard_cm_events(struct id *id, const struct unacked *owner)
 {
 	struct event_entry *entry;
 
 	while (id->rdma.channel &&
-	       (entry = event_queue_recall(queue_of(id->rdma.channel), &id->events))) {
+	       (entry = event_queue_recall(queue_of(id->rdma.channel), owner))) {
 		struct event *event = container_of(entry, struct event, entry);
 
 		if (event->rdma.event == RDMA_CM_EVENT_CONNECT_REQUEST)

@@ -205,7 +205,8 @@ rdma_destroy_id(struct rdma_cm_id *rdma)
 	LIST_REMOVE(id, link);
 	timewait_cancel(id);
 	pthread_mutex_unlock(&id->manager->lock);
-	discard_cm_events(id);
+	forget_joins(id);
+	discard_cm_events(id, &id->events);
 	unacked_await(&id->events);
 	if (id->is_synchronous)
 		rdma_destroy_event_channel(rdma->channel);

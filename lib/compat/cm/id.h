@@ -45,6 +45,14 @@ struct timewait {
 	TAILQ_ENTRY(id) link;
 };
 
+/* An id's membership of a multicast group. */
+struct join {
+	struct plv_cm_addr group;
+	bool is_send_only;
+	struct unacked events; /* its own, as leaving discards and awaits only those */
+	LIST_ENTRY(join) link;
+};
+
 struct id {
 	struct rdma_cm_id rdma;
 	struct manager *manager;
@@ -60,6 +68,7 @@ struct id {
 	bool has_claim; /* on its port of localhost: see localhost.c */
 	int claim_fd;
 	LIST_ENTRY(id) claim_link;
+	LIST_HEAD(, join) joins; /* under the manager's lock */
 	struct request request;
 	struct ibv_sa_path_rec path;
 	struct ibv_qp_init_attr request_qp; /* for rdma_get_request(), if it has a type */
@@ -118,14 +127,16 @@ void timer_wake_by(struct manager *manager, uint64_t time);
 
 /* events.c */
 void serve_cm(struct service *service);
-/* These five run under the lock. */
+/* These six run under the lock. */
 int apply_backlog(struct id *listener); /* returns as plv_cm_listen() */
 int post_event(struct id *id, enum rdma_cm_event_type type);
+int post_join_event(struct id *id, struct join *join, const struct rdma_ud_param *group);
 void take_events(struct manager *manager);
 void take_request(struct id *listener, struct plv_cm_id *plv);
 void take_failure(struct id *id, const struct plv_cm_info *info, int status);
 int post_local_event(struct id *id, enum rdma_cm_event_type type);
-void discard_cm_events(struct id *id);
+/* `owner` is the id's own, or that of one of its joins. */
+void discard_cm_events(struct id *id, const struct unacked *owner);
 void acknowledge_kept_event(struct id *id);
 /* For a synchronous id, await the outcome of the call just made. */
 int await_outcome(struct id *id);
@@ -156,6 +167,12 @@ bool localhost_find(const struct adapter *adapter, uint32_t space, uint16_t port
 
 /* reuse.c: under the lock. Bind the id to a port that is taken, if its holders allow that. */
 bool reuse_port(struct id *id, const struct plv_cm_addr *local);
+
+/* multicast.c */
+/* The program is taking the join's event. */
+void finish_join(const struct join *join, struct rdma_cm_event *event);
+/* At the id's end. As with librdmacm, that detaches no QP. */
+void forget_joins(struct id *id);
 
 /* dual_stack.c */
 /* Pair an unbound id with the one that holds that port, if they may share it. */

@@ -294,14 +294,16 @@ resolve_addr(struct id *id, const struct sockaddr *source, const struct sockaddr
 	err = err ?: addr_from_socket(&addrs->src_addr, &local);
 	if (err)
 		return err;
-	if (plv_gid_is_loopback(own) && !plv_gid_is_loopback(&peer.ip) && !is_localhost(&peer.ip) &&
+	if (plv_gid_is_loopback(own) && !plv_gid_is_loopback(&peer.ip) &&
+	    !plv_gid_is_multicast(&peer.ip) && !is_localhost(&peer.ip) &&
 	    id->manager->adapter->info.protocol != PLV_PROTOCOL_SHM &&
 	    !adapter_can(id->manager->adapter, PLV_CAP_OFFLOAD))
 		return refuse(ENETUNREACH,
 			      "%s reaches only loopback addresses: give the device ip=ADDRESS",
 			      id->manager->adapter->info.name);
 	if (strncmp(id->manager->adapter->info.name, "udp,", strlen("udp,")) == 0 &&
-	    !is_localhost(&peer.ip) && check_host_route(own, &peer.ip))
+	    !is_localhost(&peer.ip) && !plv_gid_is_multicast(&peer.ip) &&
+	    check_host_route(own, &peer.ip))
 		return errno;
 	/* It will not listen, and many callers must not take a descriptor each. */
 	localhost_release(id);

@@ -99,6 +99,7 @@ struct qp {
 	struct atomic_writes *atomic_writes; /* NULL unless it was made for them */
 	struct ibv_qp_cap cap;
 	bool signals_all;
+	LIST_HEAD(, attachment) attachments; /* under ibv.mutex */
 	struct member member;
 };
 

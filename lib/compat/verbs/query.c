@@ -80,6 +80,10 @@ ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.max_res_rd_atom = as_int((uint64_t)info->max_rd_atomic * info->max_qp),
 		.atomic_cap =
 			adapter_can(adapter, PLV_CAP_ATOMIC) ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE,
+		.max_mcast_grp = as_int(info->max_mcast_groups),
+		.max_mcast_qp_attach = as_int(info->max_mcast_qps),
+		.max_total_mcast_qp_attach =
+			as_int((uint64_t)info->max_mcast_groups * info->max_mcast_qps),
 		.max_ah = as_int(info->max_ah),
 		.max_srq = as_int(info->max_srq),
 		.max_srq_wr = srq ? as_int(info->max_recv_wr) : 0,

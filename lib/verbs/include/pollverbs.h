@@ -32,6 +32,7 @@
 #include <pollverbs/cq.h>
 #include <pollverbs/device.h>
 #include <pollverbs/memory.h>
+#include <pollverbs/multicast.h>
 #include <pollverbs/poller.h>
 #include <pollverbs/qp.h>
 #include <pollverbs/work.h>

@@ -39,6 +39,12 @@ static const char *const capability_names[] = {
 	"DC",
 	"TID RDMA",
 	"errors that spare the QP",
+	"multicast",
+	"memory windows",
+	"on-demand paging",
+	"timestamps",
+	"SRQ resizing",
+	"allocators",
 };
 
 static void

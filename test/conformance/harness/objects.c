@@ -9,6 +9,7 @@
 
 /* In the order of destruction. */
 enum kind {
+	ATTACHMENT,
 	QP,
 	AH,
 	SRQ,
@@ -34,10 +35,26 @@ own(enum kind kind, void *object)
 	return object;
 }
 
+struct attachment {
+	struct plv_qp *qp;
+	struct plv_gid group;
+};
+
+static int
+release_attachment(struct attachment *attachment)
+{
+	const int err = plv_mcast_detach(attachment->qp, &attachment->group);
+
+	free(attachment);
+	return err == -EINVAL ? 0 : err;
+}
+
 static int
 release(struct owned entry)
 {
 	switch (entry.kind) {
+	case ATTACHMENT:
+		return release_attachment(entry.object);
 	case QP:
 		return plv_qp_destroy(entry.object);
 	case AH:
@@ -89,7 +106,7 @@ destroy_all(void)
 {
 	int result_of_destroying = 0;
 
-	for (enum kind kind = QP; kind <= POLLER; kind++)
+	for (enum kind kind = ATTACHMENT; kind <= POLLER; kind++)
 		for (size_t index = owned_count; index-- > 0;)
 			if (owned[index].kind == kind)
 				result_of_destroying = disown(index) ?: result_of_destroying;
@@ -103,6 +120,16 @@ poller_new(const struct plv_poller_attr *attr)
 
 	check_ok(plv_poller_create(self.dev, attr, &poller));
 	return own(POLLER, poller);
+}
+
+void
+detach_at_the_end(struct plv_qp *qp, const struct plv_gid *group)
+{
+	struct attachment *attachment = malloc(sizeof(*attachment));
+
+	check(attachment);
+	*attachment = (struct attachment){ qp, *group };
+	own(ATTACHMENT, attachment);
 }
 
 struct plv_pd *

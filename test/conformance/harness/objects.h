@@ -32,6 +32,9 @@ struct plv_mw *mw_new(struct plv_pd *pd, enum plv_mw_type type);
 struct plv_qp *qp_new_with(struct plv_qp_init init);
 #define qp_new(...) HERE(qp_new_with((struct plv_qp_init){ __VA_ARGS__ }))
 
+/* If the QP is attached then. */
+void detach_at_the_end(struct plv_qp *qp, const struct plv_gid *group);
+
 /* Page-aligned blank memory, of the kind that the command line chose. */
 uint8_t *memory_new(size_t length);
 

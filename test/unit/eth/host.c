@@ -6,6 +6,7 @@
  *   mtu BYTES      the result of setting it
  *   event          the next event, waiting for it
  *   counter NAME   its value
+ *   join GROUP     "ok", once its QP is attached; and so with leave
  *   send ADDRESS   the status of one datagram with "hello" in it
  */
 #include <err.h>
@@ -82,6 +83,16 @@ send_to(const char *address)
 	printf("%u\n", wc.status);
 }
 
+static void
+change_group(int (*change)(struct plv_qp *qp, const struct plv_gid *group), const char *address)
+{
+	struct plv_gid group;
+
+	MUST(plv_gid_parse(address, &group));
+	MUST(change(qp, &group));
+	puts("ok");
+}
+
 int
 main(int argc, char **argv)
 {
@@ -113,6 +124,10 @@ main(int argc, char **argv)
 			show_counter(argument);
 		else if (strcmp(command, "send") == 0)
 			send_to(argument);
+		else if (strcmp(command, "join") == 0)
+			change_group(plv_mcast_attach, argument);
+		else if (strcmp(command, "leave") == 0)
+			change_group(plv_mcast_detach, argument);
 		else if (strcmp(command, "mtu") == 0)
 			puts(plv_port_set_mtu(dev, strtoul(argument, NULL, 10)) ? plv_last_error()
 										: "ok");

@@ -186,3 +186,41 @@ def test_port_with_checksum_offload_sends_what_the_kernel_accepts(start, spaces)
     assert host("mtu 1200") == "ok"
     assert "mtu 1200" in left.shell("ip link show t0")
     ping(left, OURS[4], 1172)
+
+
+@pytest.mark.parametrize("family, version", [(4, "igmp_version 3"), (6, "mld_version 2")])
+def test_snooping_bridge_hears_of_a_join_an_answer_and_a_leave(start, spaces, family, version):
+    switch, group = spaces[1], {4: "239.129.2.3", 6: "ff05::1:2:3"}[family]
+    listed = f"bridge mdb show | grep -q 'port r0 grp {group} '"
+    # Times are in hundredths of a second.
+    switch.shell(f"ip link add br0 type bridge mcast_snooping 1 mcast_{version}"
+                 " mcast_query_response_interval 10 mcast_last_member_interval 5"
+                 " mcast_startup_query_count 1000 mcast_startup_query_interval 20;"
+                 " ip link set r0 master br0; ip link set br0 up")
+    give_addresses(switch, "br0")
+    host = start(family)
+    assert host(f"join {group}") == "ok"
+    switch.shell(f"until {listed}; do sleep 0.01; done")
+    switch.shell("ip link set br0 type bridge mcast_querier 1")
+    # A first report is repeated once, so the third is an answer.
+    for _ in range(2):
+        switch.shell(f"bridge mdb del dev br0 port r0 grp {group};"
+                     f" until {listed}; do sleep 0.01; done")
+    assert host(f"leave {group}") == "ok"
+    switch.shell(f"while {listed}; do sleep 0.01; done")
+
+
+@FAMILIES
+@pytest.mark.parametrize("other", ["udp", "eth"])
+def test_groups_carry_datagrams_between_namespaces(spaces, program, family, other):
+    left, right = spaces
+    left.shell(f"ip address add {OURS[family]}/{LENGTH[family]} dev l0")
+    devices = [f"udp,ip={OURS[family]}", f"udp,ip={KERNELS[family]}"]
+    if other == "udp":
+        give_addresses(right, "r0")
+    else:
+        devices.insert(0, f"eth,ip={KERNELS[family]}/{LENGTH[family]},port=net_af_packet0,iface=r0")
+        left, right = right, left
+    done = left.run(program("conformance"), "--filter", "test_multicast", "--peer-netns",
+                    f"/proc/{right.pid}/ns/net", *devices[:2])
+    assert done.stdout.count("[       OK ]") == 5

@@ -167,6 +167,7 @@ node_open(const char *address, uint32_t link_mtu, const char *options)
 					 .name = "memory",
 					 .link_mtu = link_mtu,
 					 .max_queues = 2,
+					 .needs_credits = net.needs_credits,
 					 .buffer_packets = 256,
 					 .buffer_bytes = 256 * 1024 };
 	TAILQ_INIT(&node->coming);

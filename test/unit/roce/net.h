@@ -49,7 +49,8 @@ extern struct net {
 	uint64_t now, latency;
 	/* Sees each packet as it leaves, and may change it. */
 	void (*tamper)(struct flight *packet);
-	uint32_t qp_flags; /* for node_add_qp() */
+	bool needs_credits; /* for node_open() */
+	uint32_t qp_flags;  /* for node_add_qp() */
 	struct node *nodes[20];
 } net;
 

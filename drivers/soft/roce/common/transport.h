@@ -29,6 +29,8 @@ struct roce_device {
 	struct roce_inbox *inboxes[SOFT_MAX_POLLERS]; /* by poller; they outlive it */
 	_Atomic uint32_t inbox_count;
 	_Atomic uint32_t max_packet; /* that the link now takes, BTH to ICRC */
+	/* By plv_group_bucket(). Bit n: poller n has such a group. */
+	_Atomic uint64_t group_pollers[1 << PLV_GROUP_BUCKET_BITS];
 };
 
 /* A request that waits for its turn. Its bytes are apart, so that a search touches few lines. */
@@ -82,6 +84,7 @@ struct roce_poller {
 	uint64_t srtt; /* the latest that any QP measured */
 	struct roce_reorder_pool pool;
 	struct roce_host *hosts;
+	struct roce_window *windows; /* NULL unless the link needs credits */
 	struct roce_unresolved *unresolved;
 	uint32_t unresolved_count;	  /* datagrams in it */
 	bool is_unresolved;		  /* the packet in `scratch` is for it */
@@ -194,7 +197,7 @@ struct roce_qp {
 
 	const struct roce_extension *extension; /* or NULL */
 	struct roce_extension_poller *extension_poller;
-	/* The extension sets these three. */
+	/* The extension sets these three, and credit.c the first on UC and UD. */
 	uint32_t bth_reserved; /* bits beside the PSN of every packet */
 	uint8_t trailer;       /* bytes before its ICRC */
 	bool offers_requests;
@@ -206,6 +209,10 @@ struct roce_qp {
 	struct roce_responder resp;
 	struct soft_timer next_hop; /* while that is being resolved */
 	uint64_t resolving_since, resolve_at;
+	/* UC and UD; see credit.c. */
+	struct roce_window *window;  /* of its latest packet, or NULL */
+	struct roce_window *awaited; /* in whose queue it is, or NULL */
+	TAILQ_ENTRY(roce_qp) window_link;
 };
 
 static inline struct roce_poller *

@@ -62,23 +62,6 @@ eth_is_on_link(const struct eth_link *link, const struct plv_gid *address)
 	       (!rest || (ours[whole] ^ theirs[whole]) >> (8 - rest) == 0);
 }
 
-/* Queue a frame, and return its `length` bytes of payload to fill at once; NULL without room. */
-static uint8_t *
-eth_control_frame(struct eth_queue *q, const struct rte_ether_addr *to, uint16_t type,
-		  uint32_t length)
-{
-	if (length + ETH_MAX_L2_HEADER > q->link->port->room || !eth_make_room(q))
-		return NULL;
-
-	struct rte_mbuf *mbuf = q->spare[--q->spare_count];
-	uint8_t *frame = rte_pktmbuf_mtod(mbuf, uint8_t *);
-	uint32_t l2_size = eth_put_header(q->link, frame, to, type, 0);
-
-	eth_set_frame_size(mbuf, l2_size + length);
-	q->out[q->out_count++] = mbuf;
-	return frame + l2_size;
-}
-
 static bool
 send_arp(struct eth_queue *q, uint16_t operation, const struct rte_ether_addr *to,
 	 const uint8_t *target_ip)
@@ -121,16 +104,6 @@ receive_arp(struct eth_queue *q, const struct eth_frame *frame)
 	return is_ours ? ETH_HANDLED : ETH_FOREIGN;
 }
 
-/* `start` is a sum of other words. The field must be zero. */
-static void
-put_checksum(uint8_t *field, const uint8_t *data, uint32_t length, uint32_t start)
-{
-	uint32_t sum = start + rte_raw_cksum(data, length);
-	uint16_t checksum = ~rte_raw_cksum(&sum, sizeof(sum));
-
-	memcpy(field, &checksum, sizeof(checksum));
-}
-
 static enum eth_verdict
 receive_ipv4(struct eth_queue *q, const struct eth_frame *frame)
 {
@@ -158,20 +131,13 @@ receive_ipv4(struct eth_queue *q, const struct eth_frame *frame)
 	memcpy(reply + IPV4(dst_addr), ip + IPV4(src_addr), 4);
 	reply[IPV4(time_to_live)] = PLV_DEFAULT_HOP_LIMIT;
 	eth_put16(reply + IPV4(hdr_checksum), 0);
-	put_checksum(reply + IPV4(hdr_checksum), reply, IPV4_SIZE, 0);
+	eth_put_checksum(reply + IPV4(hdr_checksum), reply, IPV4_SIZE, 0);
 	reply += IPV4_SIZE;
 	reply[0] = ICMP_ECHOREPLY;
 	eth_put16(reply + ICMP_CHECKSUM, 0);
-	put_checksum(reply + ICMP_CHECKSUM, reply, total - IPV4_SIZE, 0);
+	eth_put_checksum(reply + ICMP_CHECKSUM, reply, total - IPV4_SIZE, 0);
 	count(q, ETH_PING_REPLIES);
 	return ETH_HANDLED;
-}
-
-static uint32_t
-pseudo_header_sum(const uint8_t *ip, uint16_t length)
-{
-	return rte_raw_cksum(ip + IPV6(src_addr), 2 * sizeof(struct plv_gid)) +
-	       rte_cpu_to_be_16(length) + rte_cpu_to_be_16(IPPROTO_ICMPV6);
 }
 
 /* Send `message` with its type replaced. A group address has a MAC address of its own. */
@@ -179,8 +145,7 @@ static bool
 send_icmpv6(struct eth_queue *q, const struct plv_gid *to, const struct rte_ether_addr *mac,
 	    uint8_t type, const void *message, uint16_t length)
 {
-	const struct rte_ether_addr group = { { 0x33, 0x33, to->raw[12], to->raw[13], to->raw[14],
-						to->raw[15] } };
+	const struct rte_ether_addr group = eth_group_mac(to);
 	uint8_t *ip = eth_control_frame(q, mac ?: &group, RTE_ETHER_TYPE_IPV6, IPV6_SIZE + length);
 
 	if (!ip)
@@ -197,7 +162,7 @@ send_icmpv6(struct eth_queue *q, const struct plv_gid *to, const struct rte_ethe
 	memcpy(ip + IPV6(dst_addr), to, sizeof(*to));
 	icmp[0] = type;
 	eth_put16(icmp + ICMP_CHECKSUM, 0);
-	put_checksum(icmp + ICMP_CHECKSUM, icmp, length, pseudo_header_sum(ip, length));
+	eth_put_checksum(icmp + ICMP_CHECKSUM, icmp, length, eth_pseudo_header_sum(ip, length));
 	return true;
 }
 
@@ -308,7 +273,7 @@ receive_ipv6(struct eth_queue *q, const struct eth_frame *frame)
 	if (!is_ping && icmp[0] != ND_NEIGHBOR_SOLICIT && icmp[0] != ND_NEIGHBOR_ADVERT)
 		return ETH_FOREIGN;
 	if (length < ICMP_SIZE || IPV6_SIZE + length > frame->length ||
-	    (pseudo_header_sum(ip, length) + rte_raw_cksum(icmp, length)) % UINT16_MAX)
+	    (eth_pseudo_header_sum(ip, length) + rte_raw_cksum(icmp, length)) % UINT16_MAX)
 		return ETH_MALFORMED;
 	memcpy(&source, ip + IPV6(src_addr), sizeof(source));
 	if (!is_ping)
@@ -323,6 +288,9 @@ eth_control_receive(struct eth_queue *q, const struct eth_frame *frame)
 {
 	if (frame->source->addr_bytes[0] & RTE_ETHER_GROUP_ADDR)
 		return ETH_FOREIGN;
+	/* A query still counts as foreign: a host application may have groups too. */
+	if (plv_load(&q->link->group_count))
+		eth_groups_hear(q, frame);
 	if (!q->link->ipv4)
 		return frame->type == RTE_ETHER_TYPE_IPV6 ? receive_ipv6(q, frame) : ETH_FOREIGN;
 	if (frame->type == RTE_ETHER_TYPE_ARP)

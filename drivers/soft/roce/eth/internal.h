@@ -29,6 +29,12 @@ enum eth_counter {
 
 struct eth_queue;
 
+/* A group that some poller has joined. */
+struct eth_group {
+	struct plv_gid gid;
+	uint64_t report_at; /* SOFT_NEVER if no report is owed */
+};
+
 struct eth_link {
 	struct roce_link base;
 	struct eth_port *port;
@@ -50,6 +56,12 @@ struct eth_link {
 	uint64_t renew_at;
 
 	struct eth_neighbours neighbours;
+
+	/* Any poller may get a query, so these have a lock. */
+	struct plv_lock group_lock;
+	_Atomic uint32_t group_count;
+	uint64_t igmp_v1_until;
+	struct eth_group groups[SOFT_MAX_MCAST_GROUPS];
 };
 
 /* Header prediction: the last frame that held a packet, and what parsing it gave. */
@@ -82,6 +94,7 @@ struct eth_queue {
 	uint64_t active_at;
 
 	struct eth_prediction prediction;
+	struct soft_timer report_timer; /* see multicast.c */
 
 	struct rte_mbuf *spare[ETH_BURST];  /* empty; the last is the one on offer */
 	struct rte_mbuf *out[ETH_BURST];    /* committed */
@@ -118,6 +131,18 @@ bool eth_make_room(struct eth_queue *q);
 /* Returns the header's size. */
 uint32_t eth_put_header(const struct eth_link *link, uint8_t *frame,
 			const struct rte_ether_addr *to, uint16_t type, uint8_t priority);
+
+/* Queue a frame, and return its `length` bytes of payload to fill at once; NULL without room. */
+uint8_t *eth_control_frame(struct eth_queue *q, const struct rte_ether_addr *to, uint16_t type,
+			   uint32_t length);
+
+/* multicast.c: IGMP and MLD. */
+int eth_group_join(struct roce_queue *queue, struct plv_group *group);
+void eth_group_leave(struct roce_queue *queue, struct plv_group *group);
+/* If the frame is a query, have it answered. */
+void eth_groups_hear(struct eth_queue *q, const struct eth_frame *frame);
+/* Report every group soon. */
+void eth_groups_announce(struct eth_queue *q);
 
 /* control.c: ARP, neighbour discovery and ping. */
 enum eth_verdict eth_control_receive(struct eth_queue *q, const struct eth_frame *frame);
@@ -171,5 +196,35 @@ eth_put16(uint8_t *field, uint16_t value)
 #define IPV4_SIZE 20u
 #define IPV6_SIZE 40u
 #define IPV4_PLAIN 0x45 /* version 4, no options */
+
+/* `start` is a sum of other words. The field must be zero. */
+static inline void
+eth_put_checksum(uint8_t *field, const uint8_t *data, uint32_t length, uint32_t start)
+{
+	uint32_t sum = start + rte_raw_cksum(data, length);
+	uint16_t checksum = ~rte_raw_cksum(&sum, sizeof(sum));
+
+	memcpy(field, &checksum, sizeof(checksum));
+}
+
+/* Of ICMPv6. */
+static inline uint32_t
+eth_pseudo_header_sum(const uint8_t *ip, uint16_t length)
+{
+	return rte_raw_cksum(ip + IPV6(src_addr), 2 * sizeof(struct plv_gid)) +
+	       rte_cpu_to_be_16(length) + rte_cpu_to_be_16(IPPROTO_ICMPV6);
+}
+
+/* RFC 1112, section 6.4, and RFC 2464, section 7. */
+static inline struct rte_ether_addr
+eth_group_mac(const struct plv_gid *group)
+{
+	const uint8_t *end = group->raw + PLV_GID_IPV4_OFFSET;
+
+	if (plv_gid_is_ipv4(group))
+		return (struct rte_ether_addr){ { 0x01, 0x00, 0x5e, end[1] & 0x7f, end[2],
+						  end[3] } };
+	return (struct rte_ether_addr){ { 0x33, 0x33, end[0], end[1], end[2], end[3] } };
+}
 
 #endif

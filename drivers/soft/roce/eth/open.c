@@ -87,6 +87,8 @@ static const struct roce_link_ops eth_ops = {
 	.set_mtu = eth_set_mtu,
 	.queue_open = eth_queue_open,
 	.queue_close = eth_queue_close,
+	.group_join = eth_group_join,
+	.group_leave = eth_group_leave,
 	.begin = eth_begin,
 	.commit = eth_commit,
 	.flush = eth_flush,
@@ -163,12 +165,9 @@ open_port(struct eth_link *link, const struct plv_devargs *args, uint32_t mtu)
 	if (plv_devargs_uint(args, "queues", 1, ETH_MAX_CHANNELS, &queues) < 0)
 		return -EINVAL;
 	err = eth_port_open(args->port, queues, mtu, &link->port);
-	/* Neighbour discovery asks a group. A port that cannot do this filters nothing. */
-	if (!err && !link->ipv4) {
-		plv_eal_catch_errors();
-		rte_eth_allmulticast_enable(link->port->id);
-		plv_eal_caught(0);
-	}
+	/* Neighbour discovery asks a group. */
+	if (!err && !link->ipv4)
+		eth_port_admit_groups(link->port);
 	return err;
 }
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "soft/roce/eth/port.h"
 
+#include <netpacket/packet.h>
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
@@ -191,6 +192,27 @@ ask_kernel(const struct eth_port *port, unsigned long what, struct ifreq *reques
 	return ioctl(port->kernel_socket, what, request);
 }
 
+/* A port that cannot do this filters nothing. af_packet leaves that to its interface. */
+void
+eth_port_admit_groups(struct eth_port *port)
+{
+	GUARD_MUTEX(&port->lock);
+	if (!port->devargs || port->admits_groups)
+		return;
+	port->admits_groups = true;
+	if (port->driver == ETH_DRIVER_AF_PACKET) {
+		const struct packet_mreq all = { .mr_ifindex = (int)if_nametoindex(port->interface),
+						 .mr_type = PACKET_MR_ALLMULTI };
+
+		setsockopt(port->kernel_socket, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &all,
+			   sizeof(all));
+		return;
+	}
+	plv_eal_catch_errors();
+	rte_eth_allmulticast_enable(port->id);
+	plv_eal_caught(0);
+}
+
 bool
 eth_port_sense(struct eth_port *port)
 {
@@ -213,7 +235,7 @@ identify(struct eth_port *port, const struct rte_eth_dev_info *info)
 		port->driver = ETH_DRIVER_MEMIF;
 	if (strcmp(info->driver_name, "net_af_packet") == 0) {
 		port->driver = ETH_DRIVER_AF_PACKET;
-		port->kernel_socket = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+		port->kernel_socket = socket(AF_PACKET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 		if (port->kernel_socket < 0 || !if_indextoname(info->if_index, port->interface))
 			return plv_fail_errno("cannot find the af_packet port's interface");
 	}

@@ -47,6 +47,7 @@ struct eth_port {
 	bool keeps_listening;
 	bool checksum_offload;
 	bool wants_interrupts;
+	bool admits_groups;
 	struct rte_ether_addr mac;
 	int32_t numa_node;
 	uint32_t room;	  /* for a frame in an mbuf */
@@ -77,6 +78,9 @@ struct eth_port {
 int eth_port_open(const char *devargs, unsigned int channels, uint32_t mtu, struct eth_port **port);
 int eth_port_attach(const struct plv_dpdk_port *host, struct eth_port **port);
 void eth_port_close(struct eth_port *port);
+
+/* From now on, take the frames of every multicast group. A host's port is left as it is. */
+void eth_port_admit_groups(struct eth_port *port);
 
 /* Keep every poller off the port, until the same thread releases it. */
 void eth_port_hold(struct eth_port *port);

@@ -111,6 +111,22 @@ eth_put_header(const struct eth_link *link, uint8_t *frame, const struct rte_eth
 	return size;
 }
 
+uint8_t *
+eth_control_frame(struct eth_queue *q, const struct rte_ether_addr *to, uint16_t type,
+		  uint32_t length)
+{
+	if (length + ETH_MAX_L2_HEADER > q->link->port->room || !eth_make_room(q))
+		return NULL;
+
+	struct rte_mbuf *mbuf = q->spare[--q->spare_count];
+	uint8_t *frame = rte_pktmbuf_mtod(mbuf, uint8_t *);
+	uint32_t l2_size = eth_put_header(q->link, frame, to, type, 0);
+
+	eth_set_frame_size(mbuf, l2_size + length);
+	q->out[q->out_count++] = mbuf;
+	return frame + l2_size;
+}
+
 int
 eth_queue_open(struct roce_link *base, struct soft_poller *poller, struct roce_queue **queue)
 {
@@ -150,6 +166,7 @@ eth_queue_close(struct roce_queue *queue)
 
 	eth_flush(queue);
 	eth_wake(queue);
+	soft_timer_cancel(&q->report_timer);
 
 	bool locked = eth_channel_enter(q->channel);
 

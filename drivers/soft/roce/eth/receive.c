@@ -48,14 +48,36 @@ ipv4_checksum_holds(const struct rte_mbuf *mbuf, const uint8_t *ip)
 	return ((uint64_t)words[0] + words[1] + words[2] + words[3] + words[4]) % 0xffff == 0;
 }
 
+/*
+ * Whether a packet to this address, which is not ours, is for the transport. What we send to a
+ * group is looped back to our own MAC address, so a port that reflects it must not add a copy.
+ */
+static __rte_noinline bool
+is_for_group(const struct eth_link *link, const struct rte_ether_addr *source_mac, uint8_t *ip,
+	     uint32_t length)
+{
+	const uint32_t headers = roce_headers_size(ip);
+	const struct roce_packet packet = { .ip = ip,
+					    .data = ip + headers,
+					    .length = length - headers };
+	const struct plv_gid to = roce_destination_of(&packet);
+	const struct rte_ether_addr *to_mac = source_mac - 1; /* as the header has them */
+
+	return plv_load(&link->group_count) && plv_gid_is_multicast(&to) &&
+	       roce_is_multicast(&packet) &&
+	       !(rte_is_multicast_ether_addr(to_mac) && roce_comes_from(&packet, &link->base.gid));
+}
+
 static inline bool
 is_roce_ipv4(const struct eth_link *link, const struct eth_frame *frame)
 {
-	const uint8_t *ip = frame->payload;
+	uint8_t *ip = frame->payload;
 
 	return frame->type == RTE_ETHER_TYPE_IPV4 && frame->length >= ROCE_IPV4_HEADERS &&
 	       ip[0] == IPV4_PLAIN && ip[IPV4(next_proto_id)] == IPPROTO_UDP &&
-	       memcmp(ip + IPV4(dst_addr), link->base.gid.raw + PLV_GID_IPV4_OFFSET, 4) == 0 &&
+	       (likely(memcmp(ip + IPV4(dst_addr), link->base.gid.raw + PLV_GID_IPV4_OFFSET, 4) ==
+		       0) ||
+		is_for_group(link, frame->source, ip, frame->length)) &&
 	       !(eth_get16(ip + IPV4(fragment_offset)) & FRAGMENT_BITS) &&
 	       eth_get16(ip + IPV4_SIZE + UDP(dst_port)) == ROCE_UDP_PORT;
 }
@@ -63,11 +85,12 @@ is_roce_ipv4(const struct eth_link *link, const struct eth_frame *frame)
 static inline bool
 is_roce_ipv6(const struct eth_link *link, const struct eth_frame *frame)
 {
-	const uint8_t *ip = frame->payload;
+	uint8_t *ip = frame->payload;
 
 	return frame->type == RTE_ETHER_TYPE_IPV6 && frame->length >= ROCE_IPV6_HEADERS &&
 	       ip[0] >> 4 == 6 && ip[IPV6(proto)] == IPPROTO_UDP &&
-	       memcmp(ip + IPV6(dst_addr), &link->base.gid, sizeof(link->base.gid)) == 0 &&
+	       (likely(memcmp(ip + IPV6(dst_addr), &link->base.gid, sizeof(link->base.gid)) == 0) ||
+		is_for_group(link, frame->source, ip, frame->length)) &&
 	       eth_get16(ip + IPV6_SIZE + UDP(dst_port)) == ROCE_UDP_PORT;
 }
 
@@ -172,7 +195,9 @@ parse_frame(struct eth_queue *q, struct rte_mbuf **frame, struct roce_packet *pa
 
 	q->was_active |= verdict != ETH_FOREIGN;
 	if (likely(verdict == ETH_PACKET)) {
-		set_prediction(q, *frame, packet);
+		/* A prediction does not cover the QP number. */
+		if (likely(!roce_is_multicast(packet)))
+			set_prediction(q, *frame, packet);
 	} else if (verdict == ETH_MALFORMED) {
 		soft_count(q->base.poller, ETH_RX_MALFORMED, 1);
 	} else if (verdict == ETH_FOREIGN) {
@@ -219,8 +244,10 @@ do_housekeeping(struct eth_queue *q)
 	uint64_t unowned = plv_load_acquire(&q->unowned);
 	unsigned int count = link->port->channel_count;
 
-	if (plv_load(&link->announce) && atomic_exchange(&link->announce, false))
+	if (plv_load(&link->announce) && atomic_exchange(&link->announce, false)) {
 		eth_solicit(q, &link->base.gid);
+		eth_groups_announce(q);
+	}
 	for (unsigned int i = 0; i < count && q->inbox_count <= ETH_BURST / 2; i++) {
 		q->next_unowned = (q->next_unowned + 1) % count;
 		if (unowned >> q->next_unowned & 1)

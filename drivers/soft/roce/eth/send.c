@@ -12,7 +12,8 @@ struct __attribute__((may_alias)) route {
 	uint16_t sum;			  /* of an IPv4 header without its length, in host order */
 	uint16_t length;	/* of the packets that the headers are now for; 0 at first */
 	uint32_t l2_size, size; /* as bytes, GCC would vectorise them by way of the stack */
-	bool is_local;
+	bool is_local;		/* to our own address, or to a group */
+	bool is_group;
 	bool offload;
 };
 
@@ -50,8 +51,9 @@ make_route(struct eth_queue *q, struct roce_path *path, struct route *route)
 {
 	struct eth_link *link = q->link;
 	uint32_t stamp = stamp_of(link);
-	struct rte_ether_addr mac = link->mac;
-	bool is_local = plv_gid_equal(&path->av.dgid, &link->base.gid);
+	bool is_group = plv_gid_is_multicast(&path->av.dgid);
+	struct rte_ether_addr mac = is_group ? eth_group_mac(&path->av.dgid) : link->mac;
+	bool is_local = is_group || plv_gid_equal(&path->av.dgid, &link->base.gid);
 	enum roce_tx result = is_local ? ROCE_TX_OK : find_next_hop(q, &path->av.dgid, &mac);
 
 	if (result == ROCE_TX_UNREACHABLE)
@@ -68,6 +70,7 @@ make_route(struct eth_queue *q, struct roce_path *path, struct route *route)
 	route->sum = rte_be_to_cpu_16(rte_raw_cksum(ip, IPV4_SIZE));
 	route->length = 0;
 	route->is_local = is_local;
+	route->is_group = is_group;
 	route->offload = link->ipv4 && link->port->checksum_offload && !is_local;
 	route->stamp = stamp;
 	return ROCE_TX_OK;
@@ -133,6 +136,25 @@ eth_begin(struct roce_queue *queue, struct roce_path *path, struct roce_packet *
 	return offer(q, route, packet);
 }
 
+/* A group may have members here. */
+static __rte_noinline void
+loop_back(struct eth_queue *q, const struct rte_mbuf *mbuf)
+{
+	if (!plv_load(&q->link->group_count))
+		return;
+
+	const bool locked = eth_channel_enter(q->channel);
+	struct rte_mbuf *copy = rte_pktmbuf_copy(mbuf, q->channel->pool, 0, UINT32_MAX);
+
+	eth_channel_leave(q->channel, locked);
+	if (!copy) {
+		soft_count(q->base.poller, ETH_NO_MBUF, 1);
+		return;
+	}
+	memcpy(rte_pktmbuf_mtod(copy, void *), &q->link->mac, RTE_ETHER_ADDR_LEN);
+	q->inbox[q->inbox_count++] = copy;
+}
+
 void
 eth_commit(struct roce_queue *queue, struct roce_path *path, const struct roce_packet *packet)
 {
@@ -148,8 +170,11 @@ eth_commit(struct roce_queue *queue, struct roce_path *path, const struct roce_p
 		mbuf->l3_len = IPV4_SIZE;
 	}
 	if (unlikely(route->is_local)) {
-		q->inbox[q->inbox_count++] = mbuf;
-		return;
+		if (!route->is_group) {
+			q->inbox[q->inbox_count++] = mbuf;
+			return;
+		}
+		loop_back(q, mbuf);
 	}
 	q->out[q->out_count++] = mbuf;
 	q->out_bytes += size;

@@ -76,6 +76,18 @@ wrap_queue_close(struct roce_queue *queue)
 	free(queue);
 }
 
+static int
+wrap_group_join(struct roce_queue *queue, struct plv_group *group)
+{
+	return queue_below(queue)->ops->group_join(queue_below(queue), group);
+}
+
+static void
+wrap_group_leave(struct roce_queue *queue, struct plv_group *group)
+{
+	queue_below(queue)->ops->group_leave(queue_below(queue), group);
+}
+
 static enum roce_tx
 wrap_begin(struct roce_queue *queue, struct roce_path *path, struct roce_packet *packet)
 {
@@ -127,6 +139,8 @@ wrap_link_init(struct wrap_link *wrap, struct roce_link **link)
 		.steer_gsi = below->steer_gsi ? wrap_steer_gsi : NULL,
 		.relay = below->relay ? wrap_relay : NULL,
 		.queue_close = wrap_queue_close,
+		.group_join = below->group_join ? wrap_group_join : NULL,
+		.group_leave = wrap_group_leave,
 		.begin = wrap_begin,
 		.commit = wrap_commit,
 		.flush = wrap_flush,

@@ -103,6 +103,8 @@ static const struct roce_link_ops udp_ops = {
 	.relay = udp_relay,
 	.queue_open = open_queue,
 	.queue_close = udp_queue_close,
+	.group_join = udp_queue_join,
+	.group_leave = udp_queue_leave,
 	.begin = udp_begin,
 	.commit = udp_commit,
 	.flush = udp_flush,
@@ -261,7 +263,7 @@ describe(struct udp_link *link, struct ifreq *interface)
 	base->max_queues = SOFT_MAX_POLLERS;
 	base->buffer_packets = buffer / SHORT_DATAGRAM_COST;
 	base->buffer_bytes = RTE_MIN(buffer / 2, MAX_BYTES_IN_FLIGHT);
-	base->delays_acks = true;
+	base->delays_acks = base->needs_credits = base->copies_to_queues = true;
 	base->numa_node = -1;
 	return 0;
 }

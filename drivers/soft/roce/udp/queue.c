@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "soft/roce/udp/local.h"
+#include "soft/roce/udp/multicast.h"
 #include "soft/roce/udp/neighbour.h"
 #include "verbs/gid.h"
 
@@ -61,7 +62,8 @@ struct udp_queue {
 	struct roce_queue base;
 	int fd;
 	struct udp_local *local; /* NULL unless processes share the address */
-	bool has_errors;	 /* a call has failed, so the error queue may hold something */
+	struct udp_mcast *mcast;
+	bool has_errors;  /* a call has failed, so the error queue may hold something */
 	uint32_t watched; /* polls left before the socket leaves the epoll set; 0 when it is out */
 
 	uint32_t local_bursts;
@@ -140,6 +142,20 @@ udp_queue_open(struct udp_link *link, struct soft_poller *poller, int fd,
 	else
 		*opened = &queue->base;
 	return err;
+}
+
+int
+udp_queue_join(struct roce_queue *base, struct plv_group *group)
+{
+	struct udp_queue *queue = (struct udp_queue *)base;
+
+	return udp_mcast_join(&queue->mcast, link_of(queue), group);
+}
+
+void
+udp_queue_leave(struct roce_queue *base, struct plv_group *group)
+{
+	udp_mcast_leave(&((struct udp_queue *)base)->mcast, group);
 }
 
 static void
@@ -400,20 +416,9 @@ open_batch(struct udp_queue *queue)
 	const struct plv_gid source = plv_gid_of_socket(message->msg_name, &path.src_port);
 
 	path.av = (struct plv_av){ .dgid = queue->base.link->gid };
-	queue->rx_segment = queue->rx[queue->rx_next].msg_len;
+	queue->rx_segment =
+		udp_read_controls(message, &path.av) ?: queue->rx[queue->rx_next].msg_len;
 	queue->rx_id = 0;
-	for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c; c = CMSG_NXTHDR(message, c)) {
-		int value = *CMSG_DATA(c);
-
-		if (c->cmsg_len == CMSG_LEN(sizeof(value)))
-			memcpy(&value, CMSG_DATA(c), sizeof(value));
-		if (c->cmsg_level == SOL_UDP)
-			queue->rx_segment = value;
-		else if (c->cmsg_type == IP_TOS || c->cmsg_type == IPV6_TCLASS)
-			path.av.traffic_class = value;
-		else
-			path.av.hop_limit = value;
-	}
 	roce_headers_build(queue->rx_template, &source, &path);
 	reset_rx(queue, queue->rx_next);
 }
@@ -454,8 +459,10 @@ udp_receive(struct roce_queue *base, struct roce_packet *packets)
 {
 	struct udp_queue *queue = (struct udp_queue *)base;
 	bool v4 = link_of(queue)->is_ipv4;
-	unsigned int count = 0;
+	unsigned int count = unlikely(queue->mcast) ? udp_mcast_receive(queue->mcast, packets) : 0;
 
+	if (unlikely(count))
+		return count;
 	/* Local peers have half of a burst, so that neither kind can shut the other out. */
 	if (queue->local) {
 		const bool is_online = plv_load_acquire(&link_of(queue)->is_online);

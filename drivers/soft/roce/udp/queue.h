@@ -8,6 +8,8 @@
 int udp_queue_open(struct udp_link *link, struct soft_poller *poller, int fd,
 		   struct roce_queue **queue);
 void udp_queue_close(struct roce_queue *queue);
+int udp_queue_join(struct roce_queue *queue, struct plv_group *group);
+void udp_queue_leave(struct roce_queue *queue, struct plv_group *group);
 enum roce_tx udp_begin(struct roce_queue *queue, struct roce_path *path,
 		       struct roce_packet *packet);
 void udp_commit(struct roce_queue *queue, struct roce_path *path, const struct roce_packet *packet);

@@ -11,9 +11,9 @@
 #define WANTED_BUFFER (4 << 20) /* the kernel grants up to net.core.rmem_max */
 
 static int
-configure(int fd, int family)
+configure(int fd, int family, int interface)
 {
-	static const struct {
+	const struct {
 		int family, level, name, value;
 	} options[] = {
 		{ 0, SOL_SOCKET, SO_RCVBUF, WANTED_BUFFER },
@@ -23,12 +23,16 @@ configure(int fd, int family)
 		{ AF_INET, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO },
 		{ AF_INET, SOL_IP, IP_TOS, UDP_USUAL_CLASS },
 		{ AF_INET, SOL_IP, IP_TTL, UDP_USUAL_HOP_LIMIT },
+		{ AF_INET, SOL_IP, IP_MULTICAST_TTL, UDP_USUAL_HOP_LIMIT },
 		{ AF_INET, SOL_IP, IP_RECVTOS, 1 },
 		{ AF_INET, SOL_IP, IP_RECVTTL, 1 },
 		{ AF_INET, SOL_IP, IP_RECVERR, 1 },
 		{ AF_INET6, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO },
 		{ AF_INET6, SOL_IPV6, IPV6_TCLASS, UDP_USUAL_CLASS },
 		{ AF_INET6, SOL_IPV6, IPV6_UNICAST_HOPS, UDP_USUAL_HOP_LIMIT },
+		{ AF_INET6, SOL_IPV6, IPV6_MULTICAST_HOPS, UDP_USUAL_HOP_LIMIT },
+		/* IPv4 sends to a group through the interface of its source address anyway. */
+		{ AF_INET6, SOL_IPV6, IPV6_MULTICAST_IF, interface },
 		{ AF_INET6, SOL_IPV6, IPV6_RECVTCLASS, 1 },
 		{ AF_INET6, SOL_IPV6, IPV6_RECVHOPLIMIT, 1 },
 		{ AF_INET6, SOL_IPV6, IPV6_RECVERR, 1 },
@@ -54,7 +58,7 @@ udp_socket_new(const struct udp_link *link)
 	if (fd < 0)
 		return plv_fail_errno("cannot make a UDP socket");
 
-	const int err = configure(fd, family);
+	const int err = configure(fd, family, (int)link->interface);
 
 	if (err)
 		plv_close_withheld(fd);

@@ -4,6 +4,7 @@
 #define PLV_ROCE_UDP_SOCKET_H
 
 #include <netinet/in.h>
+#include <netinet/udp.h>
 
 #include "soft/roce/roce.h"
 
@@ -50,6 +51,27 @@ int udp_socket_new(const struct udp_link *link);
  * sharing, and so fails if somebody else has the address.
  */
 int udp_socket_bind(const struct udp_link *link, int fd, int first);
+
+/* Set the traffic class and hop limit that a message came with. Returns its segment size, or 0. */
+static inline uint32_t
+udp_read_controls(struct msghdr *message, struct plv_av *av)
+{
+	uint32_t segment = 0;
+
+	for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c; c = CMSG_NXTHDR(message, c)) {
+		int value = *CMSG_DATA(c);
+
+		if (c->cmsg_len == CMSG_LEN(sizeof(value)))
+			memcpy(&value, CMSG_DATA(c), sizeof(value));
+		if (c->cmsg_level == SOL_UDP)
+			segment = value;
+		else if (c->cmsg_type == IP_TOS || c->cmsg_type == IPV6_TCLASS)
+			av->traffic_class = value;
+		else
+			av->hop_limit = value;
+	}
+	return segment;
+}
 
 struct udp_error {
 	struct roce_packet packet;

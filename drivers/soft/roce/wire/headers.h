@@ -23,8 +23,9 @@ struct ROCE_LAYOUT roce_bth {
 #define ROCE_BTH_SOLICITED 0x80u /* in `flags` */
 #define ROCE_BTH_PAD_SHIFT 4
 #define ROCE_BTH_VERSION 0x0fu
-#define ROCE_BTH_BECN 0x40000000u    /* in `qpn` */
-#define ROCE_BTH_ACK_REQ 0x80000000u /* in `psn` */
+#define ROCE_BTH_BECN 0x40000000u	/* in `qpn` */
+#define ROCE_BTH_ACK_REQ 0x80000000u	/* in `psn` */
+#define ROCE_BTH_CREDIT_REQ 0x02000000u /* there too: our use of a reserved bit */
 #define ROCE_QPN_MASK 0xffffffu
 #define ROCE_PKEY_FULL 0x8000u
 
@@ -55,6 +56,11 @@ struct ROCE_LAYOUT roce_aeth {
 /* ImmDt, or an IETH's key to invalidate: the last header before the payload. */
 struct ROCE_LAYOUT roce_imm {
 	rte_be32_t value;
+};
+
+/* All of a credit but its BTH, which names the QP and the PSN that asked for it. */
+struct ROCE_LAYOUT roce_credit {
+	rte_be32_t src_qpn, window;
 };
 
 enum roce_size {
@@ -107,6 +113,7 @@ enum roce_opcode {
 	ROCE_SEND_LAST_INV = 0x16,
 	ROCE_SEND_ONLY_INV,
 	ROCE_CNP = 0x81,
+	ROCE_CREDIT = 0xfe, /* our own: it answers ROCE_BTH_CREDIT_REQ */
 };
 
 enum roce_syndrome {

@@ -12,6 +12,7 @@
 
 #include "soft/core/core.h"
 #include "soft/roce/wire/packet.h"
+#include "verbs/multicast.h"
 
 #define ROCE_BURST 64 /* the most that one `receive` returns */
 
@@ -46,6 +47,8 @@ enum roce_counter {
 	ROCE_RETURNED,
 	ROCE_FORWARDED,
 	ROCE_FORWARD_DROPS,
+	ROCE_CREDIT_WAITS,
+	ROCE_CREDIT_TIMEOUTS,
 	ROCE_LINK_COUNTERS,
 };
 
@@ -79,6 +82,14 @@ struct roce_link_ops {
 	int (*queue_open)(struct roce_link *link, struct soft_poller *poller,
 			  struct roce_queue **queue);
 	void (*queue_close)(struct roce_queue *queue);
+
+	/*
+	 * Optional, and what gives PLV_CAP_MULTICAST: as plv_ops.group_join and group_leave. The
+	 * link then also receives those packets to the group that are for PLV_MULTICAST_QPN, its
+	 * own included.
+	 */
+	int (*group_join)(struct roce_queue *queue, struct plv_group *group);
+	void (*group_leave)(struct roce_queue *queue, struct plv_group *group);
 
 	/*
 	 * Offer a buffer for a packet of packet->length bytes, a multiple of 4 that
@@ -118,6 +129,10 @@ struct roce_link {
 	uint32_t buffer_packets, buffer_bytes;
 	/* Sending costs a system call, so an ACK waits for the next post or poll. */
 	bool delays_acks;
+	/* It sends faster than one like it receives, so UC and UD are to ask for credits. */
+	bool needs_credits;
+	/* Each queue that has joined a group gets its packets. Otherwise any one queue does. */
+	bool copies_to_queues;
 	int32_t numa_node;
 	const char *const *counter_names; /* from ROCE_LINK_COUNTERS; NULL-terminated, or NULL */
 };

@@ -6,7 +6,8 @@
 bool
 roce_deserves_notice(const struct roce_packet *packet)
 {
-	if (packet->length < ROCE_BTH + ROCE_ICRC || packet->bth->opcode == ROCE_NOTICE)
+	if (packet->length < ROCE_BTH + ROCE_ICRC || packet->bth->opcode == ROCE_NOTICE ||
+	    packet->bth->opcode == ROCE_CREDIT)
 		return false;
 
 	const uint8_t opcode = packet->bth->opcode, service = opcode & ROCE_SERVICE_MASK;

@@ -105,6 +105,24 @@ roce_source_of(const struct roce_packet *packet)
 	return gid;
 }
 
+static inline struct plv_gid
+roce_destination_of(const struct roce_packet *packet)
+{
+	struct plv_gid gid;
+
+	if (roce_is_ipv4(packet->ip))
+		return plv_gid_of_ipv4(packet->ipv4->dst);
+	memcpy(&gid, packet->ipv6->dst, sizeof(gid));
+	return gid;
+}
+
+/* What is sent to a group must not reach a QP by its number. */
+static inline bool
+roce_is_multicast(const struct roce_packet *packet)
+{
+	return packet->length >= ROCE_BTH && roce_bth_qpn(packet->bth) == PLV_MULTICAST_QPN;
+}
+
 static inline bool
 roce_met_congestion(const struct roce_packet *packet)
 {

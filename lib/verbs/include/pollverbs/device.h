@@ -60,8 +60,9 @@ enum plv_capability {
 	PLV_CAP_DC = 1 << 12, /**< PLV_QPT_DCI and PLV_QPT_DCT. */
 	PLV_CAP_TID_RDMA = 1 << 13, /**< PLV_QP_F_TID_RDMA. */
 	PLV_CAP_GENERAL_ERR =
-		1 << 14,      /**< Errors with PLV_WC_QP_SURVIVED, and PLV_SEND_INJECT_ERROR. */
-	PLV_CAP_MW = 1 << 16, /**< Memory windows of both types. */
+		1 << 14, /**< Errors with PLV_WC_QP_SURVIVED, and PLV_SEND_INJECT_ERROR. */
+	PLV_CAP_MULTICAST = 1 << 15,  /**< See multicast.h. */
+	PLV_CAP_MW = 1 << 16,	      /**< Memory windows of both types. */
 	PLV_CAP_ON_DEMAND = 1 << 17,  /**< PLV_ACCESS_ON_DEMAND. */
 	PLV_CAP_TIMESTAMP = 1 << 18,  /**< enum plv_cq_flag, and plv_device_clock(). */
 	PLV_CAP_SRQ_RESIZE = 1 << 19, /**< plv_srq_resize(). */
@@ -97,6 +98,8 @@ struct plv_device_info {
 	uint32_t max_rd_atomic; /**< READs and atomics in flight, each way. */
 	uint32_t max_fast_reg_pages;
 	int32_t numa_node; /**< -1 if it has none. */
+	uint32_t max_mcast_groups;
+	uint32_t max_mcast_qps; /**< Of this device, in one group. */
 };
 
 #define PLV_MAX_GIDS 4

@@ -133,8 +133,8 @@ PLV_API int plv_qp_create(struct plv_pd *pd, const struct plv_qp_init *init, str
 /**
  * Destroy a QP in any state, with its unpolled completions. Those of a DCT stay in its CQ.
  *
- * @retval -EBUSY A CM id still uses it. Or a stopped peer is in the middle of an
- *                access: the QP is then in PLV_QPS_ERR; call again later.
+ * @retval -EBUSY A CM id still uses it, or it is attached to a group. Or a stopped peer is in the
+ *                middle of an access: the QP is then in PLV_QPS_ERR; call again later.
  */
 PLV_API int plv_qp_destroy(struct plv_qp *qp);
 
