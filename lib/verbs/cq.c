@@ -10,11 +10,11 @@
 static int
 check_attr(const struct plv_device *dev, const struct plv_cq_attr *attr)
 {
-	if (attr->flags & ~(uint64_t)(PLV_CQ_F_TIMESTAMP | PLV_CQ_F_WALL_CLOCK))
-		return plv_fail(EINVAL, "CQ flags %#" PRIx64 " have unknown bits", attr->flags);
+	if (attr->flags & ~(PLV_CQ_F_TIMESTAMP | PLV_CQ_F_WALL_CLOCK))
+		return plv_fail(EINVAL, "CQ flags %#x have unknown bits", attr->flags);
 	return plv_check_limit(dev, "the CQ's depth (max_cq_depth)", attr->depth, dev->info.max_cq_depth)
 		?: plv_check_capability(dev, attr->flags ? PLV_CAP_TIMESTAMP : 0, "timestamps")
-		?: plv_check_allocator(dev, attr->allocator);
+		?: plv_check_zero("reserved", &attr->reserved, sizeof(attr->reserved)) ?: plv_check_allocator(dev, attr->allocator);
 }
 
 static int

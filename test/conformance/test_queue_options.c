@@ -168,6 +168,7 @@ TEST(queue_options_are_there_or_refused, .alone = true)
 	uint64_t ns;
 
 	check_cq_refused((struct plv_cq_attr){ .flags = 4 }, EINVAL);
+	check_cq_refused((struct plv_cq_attr){ .reserved = 1 }, EINVAL);
 	check_cq_refused((struct plv_cq_attr){ .allocator = &(struct plv_allocator){ 0 } }, EINVAL);
 	check_eq(plv_device_clock(self.dev, &ns), has(PLV_CAP_TIMESTAMP) ? 0 : -ENOTSUP);
 	if (!has(PLV_CAP_TIMESTAMP))

@@ -104,8 +104,9 @@ struct plv_cq_attr {
 	 * It runs on any thread, and must not block or call the library.
 	 */
 	void (*on_fire)(void *context);
+	uint32_t reserved;		       /**< Zero. */
+	uint32_t flags;			       /**< enum plv_cq_flag */
 	const struct plv_allocator *allocator; /**< NULL for the library's. */
-	uint64_t flags;			       /**< enum plv_cq_flag */
 };
 
 /** @param attr NULL for the defaults. */
