@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Multicast, and streams of UC and UD that are faster than their receiver."""
 
+import re
 import shlex
 
 import pytest
@@ -91,3 +92,7 @@ def test_stream_between_namespaces_loses_nothing(host, default_rmem, flags):
         $there "$RUN" -d udp,ip=192.0.2.2 {command} 192.0.2.1
         wait $!""")
     assert read_report(output).iterations >= 1000
+
+
+def test_ipv6_loopback_address_claims_no_multicast(host):
+    assert re.search(r"max_mcast_grp:\s+0\n", host.script('"$RUN" -d udp,ip=::1 ibv_devinfo -v'))

@@ -441,7 +441,7 @@ adopt_link(struct roce_device *dev, struct roce_link *link)
 	memcpy((void *)dev->counter_names, (const void *)counter_names, sizeof(counter_names));
 	add_counters(dev, link->counter_names);
 	add_extensions(dev);
-	if (link->ops->group_join)
+	if (link->ops->group_join && !link->lacks_groups)
 		soft_device_add_multicast(&dev->soft, roce_group_join, roce_group_leave);
 	if (!link->ops->set_mtu)
 		dev->soft.ops.set_mtu = NULL;

@@ -264,6 +264,8 @@ describe(struct udp_link *link, struct ifreq *interface)
 	base->buffer_packets = buffer / SHORT_DATAGRAM_COST;
 	base->buffer_bytes = RTE_MIN(buffer / 2, MAX_BYTES_IN_FLIGHT);
 	base->delays_acks = base->needs_credits = base->copies_to_queues = true;
+	/* Linux routes no IPv6 group over its loopback interface. */
+	base->lacks_groups = !link->is_ipv4 && plv_gid_is_localhost(&base->gid);
 	base->numa_node = -1;
 	return 0;
 }

@@ -131,6 +131,7 @@ struct roce_link {
 	bool delays_acks;
 	/* It sends faster than one like it receives, so UC and UD are to ask for credits. */
 	bool needs_credits;
+	bool lacks_groups; /* although its kind has group_join */
 	/* Each queue that has joined a group gets its packets. Otherwise any one queue does. */
 	bool copies_to_queues;
 	int32_t numa_node;
