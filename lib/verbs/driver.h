@@ -398,6 +398,13 @@ plv_poller_is_thread_safe(const struct plv_poller *poller)
 	return poller->flags & PLV_POLLER_F_THREAD_SAFE;
 }
 
+/*
+ * A thread-safe poller whose thread stands by has an alarm. Once `ns` have passed, that thread
+ * makes progress, however recently the application had polled before. 0 cancels the alarm.
+ */
+bool plv_poller_has_alarm(const struct plv_poller *poller);
+void plv_poller_set_alarm(struct plv_poller *poller, uint64_t ns);
+
 /* Whether posts and polls own the gate, and so may run the engine. */
 static inline bool
 plv_cq_runs_engine(const struct plv_cq *cq)

@@ -76,6 +76,24 @@ test_writes_land_while_the_target_spins_or_sleeps(void **state)
 	reap(pid, link);
 }
 
+/* On udp such a run waits to leave together, and here no poll comes to send it. */
+static void
+test_run_of_posts_lands_with_no_further_call(void **state)
+{
+	const int count = DEPTH / 3;
+	struct ibv_wc wc;
+
+	(void)state;
+	assert_int_equal(ibv_poll_cq(a.cq, 1, &wc), 0);
+	for (int id = 1; id <= count; id++)
+		assert_ok(post(&a, IBV_WR_RDMA_WRITE, &b.address, id));
+	AWAIT(word(&b, count) == (uint64_t)count);
+	for (int id = 1; id <= count; id++) {
+		assert_int_equal(word(&b, id), id);
+		assert_int_equal(completion(&a).wr_id, id);
+	}
+}
+
 static void (*ending)(int status);
 
 static void
@@ -591,6 +609,7 @@ main(int argc, char **argv)
 		TEST(test_event_whose_completion_was_polled_covers_no_later_one),
 		TEST(test_destroying_a_cq_withdraws_its_unread_event),
 		TEST(test_threads_share_a_qp_and_a_cq),
+		TEST(test_run_of_posts_lands_with_no_further_call),
 		TEST(test_cancelling_a_polling_thread_leaves_no_lock_held),
 		TEST(test_post_and_poll_are_not_cancellation_points),
 		TEST(test_destroying_and_refusing_are_not_cancellation_points),

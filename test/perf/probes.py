@@ -112,9 +112,10 @@ def await_socket(server: "subprocess.Popen[str]", table: str, pattern: str) -> N
 
 
 def newest_ucx(pointers: Sequence[str]) -> Ucx | None:
-    """Each pointer is ucx_perftest, its folder or its prefix. With none, search PATH."""
+    """Each pointer is ucx_perftest, its folder or its prefix. With none, search the build and
+    PATH."""
     found = []
-    for pointer in map(Path, pointers or os.get_exec_path()):
+    for pointer in map(Path, pointers or [str(BUILD / "ucx"), *os.get_exec_path()]):
         places = (pointer, pointer / "ucx_perftest", pointer / "bin/ucx_perftest")
         path = next((place for place in places if place.is_file()), None)
         if path and path.with_name("ucx_info").exists():
@@ -220,15 +221,17 @@ def growth(_: Rig, scenario: str, device: str, amount: int) -> Figures:
 
 
 def ucx(rig: Rig, transport: str, test: str, size: int, count: int) -> Figures:
+    """The transport "rc" is ours, with an address for each end, so that sockets carry it."""
     if not rig.ucx:
         raise Skip("no ucx_perftest on PATH; name one with --ucx")
     env = {"UCX_TLS": transport, "UCX_SYSV_HUGETLB_MODE": "try", "UCX_POSIX_HUGETLB_MODE": "try"}
     if transport == "tcp":
         env["UCX_NET_DEVICES"] = "lo"
+    command: Command = [PLV_RUN, "-d", "udp", rig.ucx.path] if transport == "rc" else [rig.ucx.path]
     port = free_port(socket.SOCK_STREAM)
-    with started([rig.ucx.path, "-p", port, "-c", rig.server_cpu], env) as server:
+    with started([*command, "-p", port, "-c", rig.server_cpu], env) as server:
         await_socket(server, "tcp", rf":{port:04X} 0+:0000 0A")
-        output = output_of([rig.ucx.path, LOOPBACK, "-p", port, "-c", rig.client_cpu, "-f", "-v",
+        output = output_of([*command, LOOPBACK, "-p", port, "-c", rig.client_cpu, "-f", "-v",
                             "-t", test, "-s", size, "-n", count, "-w", count // 10], env)
         server.wait()
     # iterations, median latency, ..., overall message rate

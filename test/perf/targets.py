@@ -39,6 +39,13 @@ def ucx(test: str, size: int, count: int, transport: str = "sm") -> Probe:
     return Probe(f"UCX {transport} {test}", probes.ucx, (transport, test, size, count))
 
 
+def under_ucx(name: str, test: str, size: int, count: int, key: str, must: float,
+              aim: float) -> Row:
+    """UCX under plv-run on udp, against the same UCX on TCP."""
+    return Row(f"ucx-{test}-{name}", Probe("", probes.ucx, ("rc", test, size, count)), key,
+               ucx(test, size, count, "tcp"), must, aim)
+
+
 def drop_in(name: str, test: str, flags: str, count: int, key: str, must: float,
             memory: str = "") -> Row:
     """Stock perftest under plv-run, against plv-bench with the same flags."""
@@ -183,6 +190,9 @@ GROUPS = [
          ucx("tag_bw", 8, 30_000, "tcp"), 10, 25)],
     [Row("udp-write_bw-1m", plv("write_bw -d udp -s 1M"), BANDWIDTH,
          ucx("tag_bw", MIB, 200, "tcp"), 2, 5)],
+    [under_ucx("8", "tag_lat", 8, 30_000, LATENCY, 0.9, 0.7)],
+    [under_ucx("8", "tag_bw", 8, 100_000, RATE, 2, 10)],
+    [under_ucx("1m", "tag_bw", MIB, 500, BANDWIDTH, 1, 2)],
     against_release("shm-send_lat-8", "send_lat -d shm -s 8", LATENCY, 1.02),
     against_release("shm-write_lat-8", "write_lat -d shm -s 8", LATENCY, 1.02),
     against_release("shm-send_bw-8", "send_bw -d shm -s 8", RATE, 0.98),

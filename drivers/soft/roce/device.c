@@ -87,6 +87,7 @@ create_poller(struct soft_poller *soft)
 		return err;
 	TAILQ_INIT(&poller->test_queue);
 	TAILQ_INIT(&poller->waitq);
+	poller->coalesces = link->delays_acks && plv_poller_has_alarm(&soft->base);
 	poller->max_load = 2 * link->buffer_packets;
 	poller->unresolved = roce_unresolved_new();
 	poller->hosts = calloc(1u << ROCE_HOST_BITS, sizeof(*poller->hosts));
@@ -143,6 +144,7 @@ transmit(struct soft_qp *soft)
 		send_unreliable(qp);
 		return;
 	}
+	roce_poller_of(qp)->run.has_rc_packets = true;
 	if (unlikely(qp->resp.reply.packets))
 		roce_resume_reply(qp);
 	if (unlikely(qp->offers_requests))
@@ -170,8 +172,11 @@ end_burst(struct soft_poller *soft)
 			state->extension->end_burst(state);
 	if (!LIST_EMPTY(&poller->pending_acks) && !poller->delaying_acks)
 		roce_send_acks(poller);
+	if (unlikely(poller->coalesces))
+		roce_flush_or_hold(poller);
+	else
+		poller->queue->ops->flush(poller->queue);
 	poller->delaying_acks = false;
-	poller->queue->ops->flush(poller->queue);
 	if (poller->replier)
 		roce_time_reply(poller);
 }

@@ -12,6 +12,9 @@ extern const struct roce_extension *const roce_extensions[ROCE_EXTENSIONS];
 /* receive.c */
 int roce_receive(struct soft_poller *poller);
 
+/* coalesce.c: in place of the link's flush. Any call but one for an RC post sends everything. */
+void roce_flush_or_hold(struct roce_poller *poller);
+
 /* icmp.c */
 void roce_on_notice(struct roce_poller *poller, const struct roce_packet *packet);
 void roce_accept_returned(struct roce_poller *poller, const struct roce_packet *packet);

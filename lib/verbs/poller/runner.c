@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "base/thread.h"
@@ -26,6 +27,7 @@ struct plv_runner {
 	struct plv_poller *poller;
 	pthread_t thread;
 	int signal; /* an eventfd, beside the application's kick_signal */
+	int alarm;  /* a timerfd, or -1 */
 	_Atomic bool stop;
 	uint64_t idle_since;
 };
@@ -102,15 +104,22 @@ run_unpinned(void *arg)
 	return NULL;
 }
 
-/* Only plv_runner_delegate(), or the end, cuts this short. */
+/* Only plv_runner_delegate(), the alarm or the end cuts this short. */
 static void
 stand_by(struct plv_runner *runner, uint64_t ns)
 {
 	const struct timespec length = plv_timespec(ns);
+	struct pollfd fds[] = {
+		{ .fd = runner->signal, .events = POLLIN },
+		{ .fd = runner->alarm, .events = POLLIN },
+	};
 	eventfd_t ignored;
 
-	if (ppoll(&(struct pollfd){ .fd = runner->signal, .events = POLLIN }, 1, &length, NULL) > 0)
+	ppoll(fds, RTE_DIM(fds), &length, NULL);
+	if (fds[0].revents)
 		eventfd_read(runner->signal, &ignored);
+	if (fds[1].revents && read(runner->alarm, &ignored, sizeof(ignored)) > 0)
+		plv_store(&runner->poller->polled, false);
 }
 
 static bool
@@ -197,6 +206,21 @@ plv_runner_delegate(struct plv_poller *poller)
 		eventfd_write(poller->runner->signal, 1);
 }
 
+bool
+plv_poller_has_alarm(const struct plv_poller *poller)
+{
+	return !plv_poller_is_remote(poller) && plv_poller_delegates(poller);
+}
+
+void
+plv_poller_set_alarm(struct plv_poller *poller, uint64_t ns)
+{
+	/* The last packets are sent after the thread has stopped. */
+	if (poller->runner)
+		timerfd_settime(poller->runner->alarm, 0,
+				&(struct itimerspec){ .it_value = plv_timespec(ns) }, NULL);
+}
+
 int
 plv_runner_start(struct plv_poller *poller, long cpu)
 {
@@ -209,12 +233,16 @@ plv_runner_start(struct plv_poller *poller, long cpu)
 		return -ENOMEM;
 	runner->poller = poller;
 	runner->signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	runner->alarm = plv_poller_has_alarm(poller)
+				? timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)
+				: -1;
 
-	const int err = runner->signal < 0
+	const int err = runner->signal < 0 || (runner->alarm < 0 && plv_poller_has_alarm(poller))
 				? plv_fail_errno("cannot make the poller's descriptors")
 				: plv_thread_start(&runner->thread, "the poller", cpu, run, runner);
 
 	if (err) {
+		close(runner->alarm);
 		close(runner->signal);
 		free(runner);
 		return err;
@@ -236,6 +264,8 @@ plv_runner_stop(struct plv_poller *poller)
 	plv_gate_lock(&poller->gate);
 	poller->gate.sleeper = -1;
 	plv_gate_unlock(&poller->gate);
+	close(runner->alarm);
 	close(runner->signal);
 	free(runner);
+	poller->runner = NULL;
 }

@@ -62,14 +62,24 @@ struct roce_host {
 
 TAILQ_HEAD(roce_waitq, roce_qp);
 
+/* The RC posts since the last progress: see coalesce.c. */
+struct roce_run {
+	uint64_t last_post;
+	uint32_t posts, held;
+	bool has_rc_packets; /* since the last end of a burst */
+	bool has_alarm, is_flush_costly;
+};
+
 struct roce_poller {
 	struct soft_poller soft;
 	struct roce_queue *queue;
 	LIST_HEAD(, roce_qp) pending_acks; /* QPs that have an ACK or NAK to send */
 	bool delaying_acks;		   /* until the next post or progress */
-	struct roce_qp *replier;	   /* has replied to its peer since the last flush */
-	uint64_t forwarded_to;		   /* bit n: poller n may need waking */
-	uint64_t arrival;		   /* see roce_arrival_time() */
+	bool coalesces;
+	struct roce_run run;
+	struct roce_qp *replier; /* has replied to its peer since the last flush */
+	uint64_t forwarded_to;	 /* bit n: poller n may need waking */
+	uint64_t arrival;	 /* see roce_arrival_time() */
 	SLIST_HEAD(, roce_extension_poller) extensions;
 	/* The scheduler's. */
 	uint32_t load, max_load; /* in flight on all QPs, in short packets */
