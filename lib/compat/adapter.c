@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/thread.h"
+#include "compat/early.h"
 #include "compat/environment.h"
 
 #define FLUSH_NS (100 * PLV_MS)
@@ -228,6 +229,7 @@ adapter_get(void)
 {
 	NO_CANCEL;
 
+	run_constructors();
 	if (adapter_is_opening)
 		return refuse_null(ENODEV, "the device is still being opened");
 	LOCKED(&open_lock);
@@ -259,6 +261,24 @@ adapter_put(struct adapter *adapter)
 	LOCKED(&open_lock);
 	if (!--adapter->users)
 		stop(adapter);
+}
+
+bool
+adapter_is_running(void)
+{
+	const struct adapter *adapter = current;
+
+	return adapter && adapter->users;
+}
+
+bool
+adapter_is_light(void)
+{
+	const char *name = getenv(COMPAT_DEVICE_VARIABLE) ?: COMPAT_DEFAULT_DEVICE;
+
+	name += strspn(name, " ");
+	return strncasecmp(name, "udp", strlen("udp")) == 0 ||
+	       strncasecmp(name, "shm", strlen("shm")) == 0;
 }
 
 static void

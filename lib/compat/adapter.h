@@ -17,6 +17,10 @@
 
 #pragma GCC visibility push(hidden)
 
+#define DEVICE_NAME "plv0"
+#define VERBS_NODE_NAME "uverbs0"
+#define DEVICE_PATH "/sys/class/infiniband/" DEVICE_NAME
+#define VERBS_NODE_PATH "/sys/class/infiniband_verbs/" VERBS_NODE_NAME
 #define PORT_NUMBER 1
 
 #define RUN_IN_FORKED_CHILD(function)                                                              \
@@ -64,6 +68,10 @@ void adapter_put(struct adapter *adapter);
 
 /* Whether this thread is inside adapter_get(), where EAL's drivers may call libibverbs. */
 extern __thread bool adapter_is_opening;
+
+/* Whether the device is in use; and whether opening it is quick, and keeps it from no process. */
+bool adapter_is_running(void);
+bool adapter_is_light(void);
 
 /* The process is ending: send what a card and the kernel would. */
 void adapter_leave(void);

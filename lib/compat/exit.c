@@ -8,8 +8,11 @@
 #include <unistd.h>
 
 #include "compat/adapter.h"
+#include "compat/exit.h"
 
 #define SCAN_INTERVAL_MS 50
+
+void (*before_abrupt_exit)(void);
 
 static void
 leave_last(int status __rte_unused, void *argument __rte_unused)
@@ -30,6 +33,8 @@ void
 _exit(int status) /* NOLINT(bugprone-reserved-identifier) */
 {
 	adapter_leave();
+	if (before_abrupt_exit)
+		before_abrupt_exit();
 	for (;;)
 		syscall(SYS_exit_group, status);
 }

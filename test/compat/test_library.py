@@ -17,6 +17,10 @@ OUR_OBJECT = re.compile(
 UNDECLARED = {"ibv_copy_ah_attr_from_kern", "ibv_copy_path_rec_from_kern",
               "ibv_copy_path_rec_to_kern", "ibv_copy_qp_attr_from_kern", "ibv_dofork_range",
               "ibv_dontfork_range", "ibv_get_sysfs_path", "ibv_read_sysfs_file"}
+# As rdma-core 65 has them.
+NEWER = {"ibv_reg_mr_ex": "IBVERBS_1.15", "ibv_query_port_speed": "IBVERBS_1.16",
+         "rdma_query_addrinfo": "RDMACM_1.4", "rdma_resolve_addrinfo": "RDMACM_1.4",
+         "rdma_write_cm_event": "RDMACM_1.4"}
 
 
 def output_of(*argv, **options):
@@ -54,7 +58,11 @@ def test_every_public_function_that_touches_an_object_is_ours(library, system):
 
 
 def test_exports_have_the_systems_versions_and_nothing_else_leaks(library, system):
-    assert functions_of(library).items() - system.items() == {("_exit", ""), ("_Exit", "")}
+    libc = output_of("cc", "-print-file-name=libc.so.6").strip()
+    libcs = set(re.findall(r" (\w+)@", output_of("nm", "-D", "--defined-only", libc)))
+    others = functions_of(library).items() - system.items() - NEWER.items()
+    assert {version for _, version in others} == {""}
+    assert {name for name, _ in others} - libcs == {"__gmon_start__", "ibv_query_gid_type"}
 
 
 def test_eal_loading_drivers_that_call_verbs_does_not_deadlock(host):

@@ -16,10 +16,7 @@ MUST_PASS = [line for line in (HERE / "must-pass.txt").read_text().splitlines()
 @pytest.mark.parametrize("module", sorted({name.partition(".")[0] for name in MUST_PASS}))
 def test_listed_cases_pass(host, device, module):
     names = [name for name in MUST_PASS if name.startswith(f"{module}.")]
-    # The RDMA-CM tests take their address from the interface that sysfs names.
     output = host.script(f"""
-        mount -t tmpfs none /sys/class
-        mkdir -p /sys/class/infiniband/plv0/device/net/lo
         "$RUN" -d {device} /usr/bin/python3 -B {shlex.quote(str(HERE / "rdma_core.py"))} \
             {" ".join(names)}""")
     assert re.findall(r"^outcome (\S+) passed", output, re.MULTILINE) == names, output

@@ -93,6 +93,15 @@ post_join_event(struct id *id, struct join *join, const struct rdma_ud_param *gr
 	return post(id, event);
 }
 
+int
+post_programs_event(const struct rdma_cm_event *event)
+{
+	struct id *id = id_of(event->id);
+
+	LOCKED(&id->manager->lock);
+	return post(id, (struct event){ .rdma = *event });
+}
+
 /* An event that passes on the peer's message. As on Linux, the fields that it lacks are zero. */
 static struct event
 describe(struct id *id, enum rdma_cm_event_type type, const struct plv_cm_info *info)
@@ -314,7 +323,9 @@ act_on(struct rdma_cm_event *event)
 		modify_qp(id, IBV_QPS_ERR, NULL);
 	}
 	id->has_connect_error |= event->event == RDMA_CM_EVENT_CONNECT_ERROR;
-	if (event->status || event->event == RDMA_CM_EVENT_DISCONNECTED)
+	/* The status of a later kind of event is the program's own. */
+	if ((event->status && event->event <= RDMA_CM_EVENT_TIMEWAIT_EXIT) ||
+	    event->event == RDMA_CM_EVENT_DISCONNECTED)
 		id->has_ended = true;
 }
 

@@ -210,6 +210,7 @@ rdma_destroy_id(struct rdma_cm_id *rdma)
 	unacked_await(&id->events);
 	if (id->is_synchronous)
 		rdma_destroy_event_channel(rdma->channel);
+	rdma_freeaddrinfo(id->resolved);
 	free(id);
 	return 0;
 }

@@ -71,8 +71,9 @@ struct id {
 	LIST_HEAD(, join) joins; /* under the manager's lock */
 	struct request request;
 	struct ibv_sa_path_rec path;
-	struct ibv_qp_init_attr request_qp; /* for rdma_get_request(), if it has a type */
-	bool is_synchronous;		    /* then the channel is its own */
+	struct ibv_qp_init_attr request_qp;	/* for rdma_get_request(), if it has a type */
+	struct rdma_addrinfo *_Atomic resolved; /* until rdma_query_addrinfo() takes it */
+	bool is_synchronous;			/* then the channel is its own */
 	bool is_passive;
 	bool is_af_only;
 	bool reuses_address;
@@ -135,6 +136,7 @@ void take_events(struct manager *manager);
 void take_request(struct id *listener, struct plv_cm_id *plv);
 void take_failure(struct id *id, const struct plv_cm_info *info, int status);
 int post_local_event(struct id *id, enum rdma_cm_event_type type);
+int post_programs_event(const struct rdma_cm_event *event);
 /* `owner` is the id's own, or that of one of its joins. */
 void discard_cm_events(struct id *id, const struct unacked *owner);
 void acknowledge_kept_event(struct id *id);

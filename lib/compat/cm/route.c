@@ -156,9 +156,19 @@ bind_id(struct id *id, const struct plv_cm_addr *asked)
 	int err = id->plv || id->other_family ? refuse(EINVAL, "the id is bound already")
 					      : take_port(id, asked);
 
-	if (!err)
+	if (err)
+		return err;
+	/*
+	 * As in the kernel, this chooses no device. Programs ask so for a default address, and
+	 * would otherwise give out localhost to their peers.
+	 */
+	if (!asked->port && is_localhost(&asked->ip) &&
+	    !plv_gid_equal(&asked->ip, &id->manager->adapter->address))
+		plv_gid_to_socket(&asked->ip, info_of(id).local.port,
+				  &id->rdma.route.addr.src_storage);
+	else
 		set_source(id, &asked->ip, asked->port ?: info_of(id).local.port);
-	return err;
+	return 0;
 }
 
 /* A free port must be free in the other processes that answer to localhost, too. */

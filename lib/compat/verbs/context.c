@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The device list, contexts, and their asynchronous events. */
+#include "compat/loader/takeover.h"
 #include "compat/verbs/objects.h"
 
 struct async_event {
@@ -13,8 +14,10 @@ static struct {
 	void *private_fields[16];
 } the_device = { .ibv = { .node_type = IBV_NODE_CA,
 			  .transport_type = IBV_TRANSPORT_IB,
-			  .name = "plv0",
-			  .dev_name = "plv0" } };
+			  .name = DEVICE_NAME,
+			  .dev_name = VERBS_NODE_NAME,
+			  .dev_path = VERBS_NODE_PATH,
+			  .ibdev_path = DEVICE_PATH } };
 
 /* Covers the lists, and an event's way from the device to its queue. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -26,6 +29,7 @@ ibv_get_device_list(int *count)
 {
 	struct ibv_device **list = calloc(2, sizeof(struct ibv_device *));
 
+	take_over_libraries(); /* in case the program has the loader's hook for itself */
 	/* DPDK's mlx5 driver must not find the device that is loading it. */
 	if (list && !adapter_is_opening)
 		list[0] = &the_device.ibv;
@@ -320,6 +324,12 @@ destroy_windows(struct context *context)
 			return -1;
 	}
 	return 0;
+}
+
+struct ibv_context *
+open_the_device(void)
+{
+	return ibv_open_device(&the_device.ibv);
 }
 
 int

@@ -16,6 +16,7 @@
 #undef ibv_reg_mr_iova
 
 #define QP_NUM_BITS 0xffffffu /* cards ignore the others */
+#define NOMINAL_GBITS 25      /* the port's speed */
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 
 typedef int destroy_fn(void *object);
@@ -176,6 +177,7 @@ member_use_domain(struct member *member, struct ibv_pd *pd)
 /* Unless they say otherwise, these return 0 or a positive errno, as verbs do. */
 
 /* context.c */
+struct ibv_context *open_the_device(void);
 void context_add(struct ibv_context *context, struct member *member, void *object,
 		 destroy_fn *destroy);
 /* After the library's object is gone: drop its events, and await those that were taken. */
