@@ -26,8 +26,9 @@ class Host:
     def script(self, text):
         """Run bash commands, in which $RUN is plv-run. Returns stdout; a failure fails the test."""
         done = subprocess.run(
-            [*UNSHARE, "bash", "-ec", f"RUN={self.plv_run}{PRELUDE}{text}"], cwd=self.directory,
-            capture_output=True, text=True, timeout=DEADLINE, check=False)
+            ["timeout", "--signal=KILL", str(DEADLINE), *UNSHARE,
+             "bash", "-ec", f"RUN={self.plv_run}{PRELUDE}{text}"],
+            cwd=self.directory, capture_output=True, text=True, check=False)
         logs = "".join(path.read_text() for path in self.directory.glob("*.log"))
         assert done.returncode == 0, done.stdout + done.stderr + logs
         return done.stdout

@@ -24,3 +24,10 @@ foreach name : ['datagrams', 'library', 'programs', 'rdma_core']
     suite: ['compat', 'unsanitized'] + (name == 'library' ? [] : ['long']),
     is_parallel: false, timeout: 60)
 endforeach
+
+foreach name : ['discovery', 'loading', 'ucx', 'mpi', 'libfabric', 'iser']
+  test('compat-' + name, pytest,
+    args: [pytest_args, files('software/test_@0@.py'.format(name))],
+    suite: ['compat', 'unsanitized'] + (name == 'discovery' ? [] : ['long']),
+    is_parallel: name in ['discovery', 'loading'], timeout: 180)
+endforeach

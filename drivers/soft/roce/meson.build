@@ -5,7 +5,7 @@ sources += files(
   'common/path.c',
   'rc/completer.c', 'rc/congestion.c', 'rc/recovery.c', 'rc/reorder.c', 'rc/requester.c',
   'rc/responder.c', 'rc/rnr.c', 'rc/scheduler.c',
-  'credit.c', 'device.c', 'extensions.c', 'forward.c', 'icmp.c', 'multicast.c',
+  'coalesce.c', 'credit.c', 'device.c', 'extensions.c', 'forward.c', 'icmp.c', 'multicast.c',
   'receive.c', 'unreliable.c', 'unresolved.c',
 )
 libraries += dependency('libisal')
