@@ -134,6 +134,57 @@ test_ack_leaves_when_the_receiver_exits_at_once(void **state)
 	}
 }
 
+#define LAST_TURN UINT64_MAX
+
+static void
+write_value(struct end *e, const struct address *peer, uint64_t value)
+{
+	/* post() adds the value to the address, in words. */
+	const struct address first_word = { .addr = peer->addr - value * sizeof(value),
+					    .rkey = peer->rkey };
+
+	assert_ok(post(e, IBV_WR_RDMA_WRITE, &first_word, value) || completion(e).status);
+}
+
+static void
+answer_writes(int link)
+{
+	struct address peer;
+
+	assert_int_equal(read(link, &peer, sizeof(peer)), sizeof(peer));
+	for (uint64_t turn = 1;; turn++) {
+		AWAIT(word(&b, 0) >= turn);
+		if (word(&b, 0) == LAST_TURN)
+			exit(0);
+		write_value(&b, &peer, turn);
+	}
+}
+
+/* As ib_write_lat. Otherwise the library's thread would have to take a spinning program's core. */
+static void
+test_answer_to_a_write_is_there_when_the_write_has_completed(void **state)
+{
+	const double deadline = seconds(CLOCK_MONOTONIC) + TIMEOUT_MS / 1e3;
+	struct address peer;
+	cpu_set_t cpus;
+	int link;
+	const pid_t pid = fork_peer(answer_writes, &link, &peer);
+
+	(void)state;
+	assert_ok(sched_getaffinity(0, sizeof(cpus), &cpus));
+	assert_int_equal(write(link, &a.address, sizeof(peer)), sizeof(peer));
+	/* On one CPU the peer cannot answer in the meantime. */
+	for (uint64_t turn = 1, in_a_row = 0; CPU_COUNT(&cpus) > 1 ? in_a_row < 20 : turn < 20;
+	     turn++) {
+		assert_true(seconds(CLOCK_MONOTONIC) < deadline);
+		write_value(&a, &peer, turn);
+		in_a_row = word(&a, 0) == turn ? in_a_row + 1 : 0;
+		AWAIT(word(&a, 0) == turn);
+	}
+	write_value(&a, &peer, LAST_TURN);
+	reap(pid, link);
+}
+
 static void
 exit_with_the_context_open(int link)
 {
@@ -627,6 +678,7 @@ main(int argc, char **argv)
 	const struct CMUnitTest forking[] = {
 		TEST(test_writes_land_while_the_target_spins_or_sleeps),
 		TEST(test_ack_leaves_when_the_receiver_exits_at_once),
+		TEST(test_answer_to_a_write_is_there_when_the_write_has_completed),
 		TEST(test_idle_qp_does_not_notice_that_its_peer_has_exited),
 	};
 

@@ -20,7 +20,7 @@ def test_behaviour(host, program, device):
     assert "[  PASSED  ]" in output and "SKIPPED" not in output
 
 
-@pytest.mark.parametrize("device", ["udp,ip=127.0.0.1", "shm"])
+@pytest.mark.parametrize("device", ["udp,ip=auto", "udp", "shm"])
 def test_answers(host, program, device):
     answers = shlex.quote(program("compat-answers"))
     output = host.script(f'{SANITIZERS}"$RUN" -v -d {device} {answers} 127.0.0.1 2>&1')

@@ -47,10 +47,10 @@ def under_ucx(name: str, test: str, size: int, count: int, key: str, must: float
 
 
 def drop_in(name: str, test: str, flags: str, count: int, key: str, must: float,
-            memory: str = "") -> Row:
+            memory: str = "", aim: float | None = None) -> Row:
     """Stock perftest under plv-run, against plv-bench with the same flags."""
     return Row(f"compat-{test}-{name}", Probe("", probes.perftest, (test, flags, count)), key,
-               plv(f"{test} -d shm {flags} {memory}", f"plv-bench {memory}".strip()), must)
+               plv(f"{test} -d shm {flags} {memory}", f"plv-bench {memory}".strip()), must, aim)
 
 
 LINE = Probe("cache line", probes.floor, ("line",))
@@ -207,7 +207,8 @@ GROUPS = [
     *([Row(f"{device}-{test}-1m-tid", plv(f"{test} -d {device} -s 1M -m 4096 --tid"), BANDWIDTH,
            plv(f"{test} -d {device} -s 1M -m 4096", "plain RC"), 0.95)]
       for device in ("eth", "udp") for test in ("write_bw", "read_bw")),
-    [drop_in("8", "send_lat", "-s 8", 200_000, LATENCY, 2)],
+    [drop_in("8", "send_lat", "-s 8", 200_000, LATENCY, 1.3, aim=1.1)],
+    [drop_in("8", "write_lat", "-s 8", 200_000, LATENCY, 3, aim=1.5)],
     [drop_in("8", "send_bw", f"-s 8 {BURST}", 4_000_000, RATE, 0.5)],
     [drop_in("8-singly", "send_bw", "-s 8", 2_000_000, RATE, 0.5)],
     [drop_in("64k", "send_bw", "-s 65536", 30_000, RATE, 0.5),

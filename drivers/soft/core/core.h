@@ -195,7 +195,8 @@ struct soft_poller {
 	uint32_t busy_rounds, idle_rounds;
 	bool spins; /* idle rounds have been following each other closely */
 	uint64_t clocked_at;
-	const struct plv_cq *polled; /* last, by the application; only to be compared */
+	const struct plv_cq *polled;	 /* last, by the application; only to be compared */
+	struct soft_qp *awaiting_answer; /* to its next request; see turns.c */
 	bool slept;
 	bool cq_overflowed;
 	int timer_fd;
@@ -367,6 +368,13 @@ struct soft_inbound {
 	uint32_t key, total;
 };
 
+/* See turns.c. */
+struct soft_turns {
+	uint32_t answered; /* sq.posted when the last plain WRITE arrived */
+	uint16_t misses;   /* a bit for each stay in a row that has run out */
+	uint16_t to_skip;
+};
+
 struct soft_qp {
 	struct plv_qp base;
 	struct soft_device *dev;
@@ -387,6 +395,7 @@ struct soft_qp {
 	uint32_t lost_receives;	       /* to a CQ overflow; a reset frees their places */
 	uint64_t last_mask;
 	struct soft_rnr_wait rnr_wait;
+	struct soft_turns turns;
 	/* The application's: where the last request of a DCI or of a datagram QP goes. */
 	struct {
 		struct plv_gid host;

@@ -7,6 +7,8 @@ void
 soft_qp_stop(struct soft_qp *qp)
 {
 	soft_qp_detach(qp);
+	if (soft_poller_of(qp)->awaiting_answer == qp)
+		soft_poller_of(qp)->awaiting_answer = NULL;
 	qp->draining = false;
 	qp->admits = 0;
 	soft_sessions_end(qp);

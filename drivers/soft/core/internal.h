@@ -82,6 +82,23 @@ void soft_rnr_wait_end(struct soft_qp *qp);
 /* Drop the message that is arriving, and give its receive back to the SRQ. */
 void soft_return_receive(struct soft_qp *qp);
 
+/* turns.c */
+/* The request of poller->awaiting_answer has completed. */
+void soft_turns_stay(struct soft_poller *poller);
+
+/* A plain WRITE has arrived. It is an answer if the QP has posted one request since the last. */
+static inline void
+soft_turns_note_write(struct soft_qp *qp)
+{
+	struct soft_turns *turns = &qp->turns;
+	const uint32_t posted = plv_load(&qp->sq.posted);
+	const bool is_answer = posted == turns->answered + 1;
+
+	turns->answered = posted;
+	soft_poller_of(qp)->awaiting_answer = is_answer && !turns->to_skip ? qp : NULL;
+	turns->to_skip -= is_answer && turns->to_skip;
+}
+
 /* complete.c */
 void soft_rq_flush(struct soft_qp *qp);
 

@@ -16,5 +16,6 @@ sources += files(
   'responder.c',
   'rnr.c',
   'timer.c',
+  'turns.c',
   'window.c',
 )

@@ -122,6 +122,10 @@ soft_progress(struct plv_poller *base)
 		fail_qps_of_overflowed_cqs(poller);
 	if (transport->end_burst)
 		transport->end_burst(poller);
+	if (unlikely(poller->awaiting_answer) &&
+	    (int32_t)(poller->awaiting_answer->sq.done - poller->awaiting_answer->turns.answered) >
+		    0)
+		soft_turns_stay(poller);
 	return work;
 }
 

@@ -348,6 +348,8 @@ respond_to_write(struct soft_qp *qp, const struct soft_fragment *f)
 	in->open = f->last ? 0 : PLV_OPS_WRITE;
 	if (f->last && f->opcode == PLV_WR_WRITE_IMM)
 		finish_message(qp, f, PLV_WC_RECV_WRITE_IMM, PLV_WC_WITH_IMM, in->total);
+	else if (unlikely(qp->base.init.flags & PLV_QP_F_ACK_FIRST) && f->last)
+		soft_turns_note_write(qp);
 	return SOFT_OK;
 }
 

@@ -5,7 +5,8 @@
  * 1. shm_transmit() takes it from the core's send queue.
  * 2. If the target's region can be mapped, a WRITE, READ or atomic is carried out here, with loads
  *    and stores, and retired at once: write_inline_fast() or execute_mapped().
- * 3. Anything else goes into the lane as one or more slots: send_small_fast() or send_piece().
+ * 3. Anything else goes into the lane as one or more slots: send_small_fast(),
+ *    write_small_fast() or send_piece().
  * 4. The peer takes them (responder.c), which shm_acknowledge() sees, and retires the request.
  */
 #include "soft/shm/fill.h"
@@ -213,6 +214,39 @@ send_small_fast(struct shm_qp *qp, uint32_t count)
 	return n;
 }
 
+/* Put one new WRITE into the lane, if it fits in a slot and its target cannot be mapped. */
+static __rte_noinline bool
+write_small_fast(struct shm_qp *qp)
+{
+	struct shm_link *link = qp->link;
+	struct soft_wqe *wqe = soft_wqe_at(&qp->soft, qp->soft.sq.next);
+	const uint32_t length = wqe->length;
+
+	if (length - 1 >= SHM_INLINE_ADDRESSED || qp->must_connect || !peer_accepts(qp) ||
+	    shm_peer_has_region(qp->peer, wqe->rkey))
+		return false;
+
+	const void *data = soft_wqe_plain_data(&qp->soft, wqe);
+	struct shm_body *body = data ? shm_reserve_slot(&link->requests) : NULL;
+
+	if (unlikely(!body))
+		return false;
+	shm_fill_header(body, link, qp, wqe, SHM_FIRST | SHM_LAST);
+	body->dest_qpn = qp->soft.base.attr.dest_qpn;
+	body->psn = wqe->first_psn = qp->send_psn++;
+	body->rest = body->length = length;
+	body->addr = wqe->remote_addr;
+	body->key = wqe->rkey;
+	soft_copy(body->addressed, data, length);
+	shm_publish(&link->requests);
+	shm_link_wake(link, &link->out->responder);
+	link->sent[(link->requests.head - 1) % SHM_SLOTS] =
+		(struct shm_sent){ .qp = qp, .length = length, .last = true };
+	soft_sq_sent(&qp->soft, 1);
+	shm_count_sent(link, 1, length);
+	return true;
+}
+
 /* Name the next bytes instead, if the peer can map them. Returns how many, or 0. */
 static uint32_t
 fill_pull(struct shm_qp *qp, const struct soft_wqe *wqe, struct shm_body *body)
@@ -406,7 +440,7 @@ transmit_fresh(struct shm_qp *qp, uint32_t fresh)
 
 	if (likely(fresh && qp->link && qp->link->out && !qp->offset)) {
 		if (soft_wqe_at(&qp->soft, qp->soft.sq.next)->opcode == PLV_WR_WRITE)
-			sent = write_inline_fast(qp, fresh);
+			sent = write_inline_fast(qp, fresh) ?: fresh == 1 && write_small_fast(qp);
 		else if (likely(peer_accepts(qp) && !qp->must_connect))
 			sent = send_small_fast(qp, fresh);
 	}
@@ -552,6 +586,27 @@ shm_acknowledge(struct shm_link *link, uint32_t ack)
 	if (!TAILQ_EMPTY(&link->blocked))
 		unblock(link);
 	return 1;
+}
+
+void
+shm_take_ack_first(struct shm_link *link, uint32_t ack)
+{
+	struct shm_producer *requests = &link->requests;
+	const struct shm_sent *sent = &link->sent[requests->tail % SHM_SLOTS];
+
+	if (unlikely(!shm_link_carries_acks(link) || !shm_is_outstanding(requests, ack - 1)))
+		return;
+	/* In a ping-pong it is for one request, which has had no response. */
+	if (unlikely(!PLV_FAST_PATHS || ack != requests->tail + 1 || !sent->qp || !sent->last ||
+		     sent->awaits_data ||
+		     !shm_is_empty(&link->out->responses, link->responses_taken) ||
+		     !TAILQ_EMPTY(&link->blocked))) {
+		shm_acknowledge(link, ack);
+		return;
+	}
+	requests->tail = ack;
+	link->full_since = 0;
+	retire(sent->qp, 1);
 }
 
 int

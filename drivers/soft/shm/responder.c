@@ -278,13 +278,6 @@ ack_goes_first(const struct shm_link *link, const struct shm_qp *qp)
 	       link->requests.head != link->requests.tail;
 }
 
-static __attribute__((noinline)) void
-take_ack(struct shm_link *link, uint32_t ack)
-{
-	if (shm_link_carries_acks(link) && shm_is_outstanding(&link->requests, ack - 1))
-		shm_acknowledge(link, ack);
-}
-
 static inline enum served
 serve(struct shm_link *link, const struct shm_body *request)
 {
@@ -296,7 +289,7 @@ serve(struct shm_link *link, const struct shm_body *request)
 	if (request->flags & SHM_DATAGRAM)
 		return serve_datagram(link, qp, request);
 	if (qp && ack_goes_first(link, qp))
-		take_ack(link, request->ack);
+		shm_take_ack_first(link, request->ack);
 	/* Any request may need a NAK. */
 	if (unlikely(link->responses.head - link->responses.tail == SHM_SLOTS) &&
 	    !refresh_room(&link->responses))
@@ -368,7 +361,7 @@ serve_small_fast(struct shm_link *link, struct round *round, uint32_t count, boo
 	if (!shm_is_plain_send(body->opcode) || unlikely(!qp || qp->link != link))
 		return;
 	if (ack_goes_first(link, qp)) {
-		take_ack(link, body->ack);
+		shm_take_ack_first(link, body->ack);
 		count = ack_goes_first(link, qp) ? 1 : count;
 	}
 	if (unlikely(!soft_can_respond_fast(&qp->soft)))
@@ -418,6 +411,36 @@ end_round(struct shm_link *link, const struct round *round)
 	return 1;
 }
 
+/* The next request, if it is a small WRITE that no check of serve() stands in the way of. */
+static __rte_noinline int
+serve_small_write(struct shm_link *link)
+{
+	struct round round = { .first = link->requests_taken };
+	struct shm_body request;
+
+	if (shm_peek(&link->in->requests, round.first, &request) != SHM_READY ||
+	    request.opcode != PLV_WR_WRITE || request.flags != (SHM_FIRST | SHM_LAST) ||
+	    request.length > SHM_INLINE_ADDRESSED || request.rest != request.length)
+		return 0;
+
+	struct shm_qp *qp = (struct shm_qp *)soft_qp_find(&link->poller->soft, request.dest_qpn);
+
+	if (unlikely(!qp || qp->link != link))
+		return 0;
+	if (ack_goes_first(link, qp))
+		shm_take_ack_first(link, request.ack);
+	if (unlikely(link->responses.head - link->responses.tail == SHM_SLOTS ||
+		     !is_expected(link, qp, &request)))
+		return 0;
+	conclude(link, qp,
+		 soft_respond_to_write(&qp->soft, request.key, request.addr, request.addressed,
+				       request.length));
+	link->requests_taken++;
+	round.ack = request.ack;
+	round.bytes = request.length;
+	return end_round(link, &round);
+}
+
 static __attribute__((noinline)) int
 serve_burst(struct shm_link *link, uint32_t followers)
 {
@@ -451,6 +474,8 @@ shm_serve(struct shm_link *link)
 		serve_small_fast(link, &round, 1, false);
 		if (likely(link->requests_taken != round.first))
 			return end_round(link, &round);
+	} else if (PLV_FAST_PATHS && link->ack_wait_polls && serve_small_write(link)) {
+		return 1;
 	}
 	return serve_burst(link, followers);
 }

@@ -279,6 +279,8 @@ int shm_link_poll(struct shm_link *link);
 void shm_transmit(struct soft_qp *qp);
 /* Take responses, and retire requests up to `ack`. Returns above zero if there was work. */
 int shm_acknowledge(struct shm_link *link, uint32_t ack);
+/* The same for the `ack` of a request that is yet to be served, if it is news. */
+void shm_take_ack_first(struct shm_link *link, uint32_t ack);
 /* The same up to what the peer has taken by now, and also the invitations that found no room. */
 int shm_collect_invitations(struct shm_link *link);
 /* Retire what the peer has taken by now. */

@@ -31,7 +31,7 @@ convert(const struct cq *cq, const struct plv_wc *ours, struct ibv_wc *wc)
 }
 
 /* A short count tells a program that the CQ is empty, so this goes on until it is. */
-static __rte_noinline int
+static int
 poll_bursts(struct cq *cq, int count, struct ibv_wc *wcs)
 {
 	struct plv_wc burst[BURST];
@@ -52,21 +52,6 @@ poll_bursts(struct cq *cq, int count, struct ibv_wc *wcs)
 }
 
 static inline int
-poll_any(struct cq *cq, int count, struct ibv_wc *wcs)
-{
-	struct plv_wc ours;
-
-	if (count != 1 || unlikely(plv_load(&cq->has_atomic_writes)))
-		return poll_bursts(cq, count, wcs);
-
-	const int got = plv_cq_poll(cq->plv, &ours, 1);
-
-	if (got > 0)
-		convert(cq, &ours, wcs);
-	return likely(got >= 0) ? got : -passed(got);
-}
-
-static inline int
 count_polled(struct cq *cq, int got)
 {
 	const int unpolled = plv_load(&cq->unpolled);
@@ -76,12 +61,27 @@ count_polled(struct cq *cq, int got)
 	return got;
 }
 
+static __rte_noinline int
+poll_many(struct cq *cq, int count, struct ibv_wc *wcs)
+{
+	return count_polled(cq, poll_bursts(cq, count, wcs));
+}
+
 int
 poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
 {
 	struct cq *cq = (struct cq *)ibv;
+	struct plv_wc ours;
 
-	return count_polled(cq, poll_any(cq, count, wcs));
+	if (count != 1 || unlikely(plv_load(&cq->has_atomic_writes)))
+		return poll_many(cq, count, wcs);
+
+	const int got = plv_cq_poll(cq->plv, &ours, 1);
+
+	if (got <= 0)
+		return unlikely(got) ? -passed(got) : 0;
+	convert(cq, &ours, wcs);
+	return count_polled(cq, 1);
 }
 
 static inline int

@@ -113,7 +113,8 @@ convert_send(const struct ibv_send_wr *wr, bool is_datagram, struct plv_send_wr 
 		return 0;
 	}
 	if (unlikely((unsigned int)wr->opcode > IBV_WR_SEND_WITH_INV))
-		return refuse(EOPNOTSUPP, "ibv_post_send does not take opcode %d", wr->opcode);
+		return refuse((unsigned int)wr->opcode > IBV_WR_ATOMIC_WRITE ? EINVAL : EOPNOTSUPP,
+			      "ibv_post_send does not take opcode %d", wr->opcode);
 	send_start(ours, wr->wr_id, wr->opcode, wr->send_flags);
 	if (wr->opcode == IBV_WR_BIND_MW)
 		return bind_type_2(ours, wr->bind_mw.mw, wr->bind_mw.rkey, &wr->bind_mw.bind_info);

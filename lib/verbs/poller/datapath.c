@@ -148,16 +148,9 @@ yielding_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
 	return polled;
 }
 
-static int
-locked_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
+static __rte_noinline int
+end_locked_poll(struct plv_poller *poller, _Atomic bool *mark, int polled)
 {
-	struct plv_poller *poller = cq->poller;
-	_Atomic bool *mark = plv_biased_lock(&poller->lock);
-
-	if (unlikely(plv_load(&poller->delegated_polls)))
-		atomic_fetch_sub_explicit(&poller->delegated_polls, 1, memory_order_relaxed);
-
-	int polled = cq->inner_poll(cq, wcs, count);
 	bool yield = count_poll(poller, polled);
 
 	plv_biased_unlock(mark);
@@ -168,6 +161,42 @@ locked_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
 		sched_yield();
 	else if (!polled && mark == &poller->lock.plain.held)
 		plv_lock_give_way(&poller->lock.plain);
+	return polled;
+}
+
+static __rte_noinline int
+poll_under_any_lock(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
+{
+	struct plv_poller *poller = cq->poller;
+	_Atomic bool *mark = plv_biased_lock(&poller->lock);
+
+	if (plv_load(&poller->delegated_polls))
+		atomic_fetch_sub_explicit(&poller->delegated_polls, 1, memory_order_relaxed);
+	return end_locked_poll(poller, mark, cq->inner_poll(cq, wcs, count));
+}
+
+/* The same for a thread that has the bias, and keeps polling. Latency counts each instruction. */
+static int
+locked_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
+{
+	struct plv_poller *poller = cq->poller;
+	_Atomic bool *mark = likely(!plv_load(&poller->delegated_polls))
+				     ? plv_biased_lock_quickly(&poller->lock)
+				     : NULL;
+
+	if (unlikely(!mark))
+		return poll_under_any_lock(cq, wcs, count);
+
+	const int polled = cq->inner_poll(cq, wcs, count);
+	const uint32_t empty_polls = polled ? 0 : poller->empty_polls + 1;
+
+	if (unlikely(!polled && empty_polls % POLLS_PER_YIELD == 0))
+		return end_locked_poll(poller, mark, 0);
+	poller->empty_polls = empty_polls;
+	plv_biased_unlock(mark);
+	atomic_signal_fence(memory_order_seq_cst);
+	if (unlikely(plv_load(&poller->asleep)) && !plv_poller_is_remote(poller))
+		plv_poller_kick(poller);
 	return polled;
 }
 

@@ -331,6 +331,9 @@ CASE(test_bad_key_is_a_completion_and_later_requests_are_flushed)
 	assert_ok(advance(qp, attr_of(peer), IBV_QPS_RTS) ||
 		  advance(peer, attr_of(qp), IBV_QPS_RTS));
 	assert_int_equal(post(qp, IBV_WR_SEND, 2000, IBV_SEND_INLINE), EINVAL);
+	/* Soft-RoCE leaves this check to the kernel. */
+	if (!is_soft_roce)
+		assert_int_equal(post(qp, 99, 8, 0), EINVAL);
 	assert_ok(post_receive(qp));
 	mr->rkey ^= 1;
 	assert_ok(post(qp, IBV_WR_RDMA_WRITE, 8, 0));

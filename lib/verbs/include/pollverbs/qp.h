@@ -27,7 +27,9 @@ enum plv_qp_flag {
 	 * agrees. */
 	PLV_QP_F_TID_RDMA = 1 << 1,
 	/** RC, on both QPs: a SEND completes before the peer's reply to it is received, unless
-	 * packets are lost or queue up. Adapters do so anyway; in software it slows the reply. */
+	 * packets are lost or queue up. Adapters do so anyway; in software it slows the reply.
+	 * While the two take turns to WRITE, a poll that finds a completion also stays for up to
+	 * 50 us to place the answer, unless the poller has PLV_POLLER_F_NO_THREAD. */
 	PLV_QP_F_ACK_FIRST = 1 << 2,
 };
 
