@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""The promises that behaviour.c and answers/ check. Those programs are ours, so they can be sanitized."""
+"""What behaviour.c and answers/ check. Those programs are ours, so they can be sanitized."""
 
 import shlex
 

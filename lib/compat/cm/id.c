@@ -71,8 +71,9 @@ start_manager(void)
 	if (!err) {
 		*manager = (struct manager){
 			.service = { plv_cm_fd(cm), serve_cm, end_connections },
-			.timer = { timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC),
-				   on_timer },
+			.timer = { .fd = timerfd_create(CLOCK_MONOTONIC,
+							TFD_NONBLOCK | TFD_CLOEXEC),
+				   .serve = on_timer },
 			.adapter = adapter,
 			.cm = cm,
 			.context = context,

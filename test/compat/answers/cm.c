@@ -110,7 +110,7 @@ routed(struct rdma_cm_id *id)
 static struct rdma_cm_id *
 with_qp(struct rdma_cm_id *id)
 {
-	struct ibv_qp_init_attr attr = { .cap = { 4, 4, 1, 1 }, .qp_type = id->qp_type };
+	struct ibv_qp_init_attr attr = { .cap = { 4, 4, 1, 1, 0 }, .qp_type = id->qp_type };
 
 	assert_ok(rdma_create_qp(id, NULL, &attr));
 	return id;
