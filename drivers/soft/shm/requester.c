@@ -214,7 +214,7 @@ send_small_fast(struct shm_qp *qp, uint32_t count)
 	return n;
 }
 
-/* Put one new WRITE into the lane, if it fits in a slot and its target cannot be mapped. */
+/* In a ping-pong: put one new WRITE into the lane, if it fits a slot and cannot be mapped. */
 static __rte_noinline bool
 write_small_fast(struct shm_qp *qp)
 {
@@ -440,7 +440,9 @@ transmit_fresh(struct shm_qp *qp, uint32_t fresh)
 
 	if (likely(fresh && qp->link && qp->link->out && !qp->offset)) {
 		if (soft_wqe_at(&qp->soft, qp->soft.sq.next)->opcode == PLV_WR_WRITE)
-			sent = write_inline_fast(qp, fresh) ?: fresh == 1 && write_small_fast(qp);
+			sent = write_inline_fast(qp, fresh)
+				       ?: qp->link->ack_wait_polls && fresh == 1 &&
+						  write_small_fast(qp);
 		else if (likely(peer_accepts(qp) && !qp->must_connect))
 			sent = send_small_fast(qp, fresh);
 	}
