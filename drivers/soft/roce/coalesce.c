@@ -10,6 +10,7 @@
 #include "soft/roce/internal.h"
 
 #define POSTS_BEFORE_HOLDING 4
+#define POSTS_OF_A_STREAM 32 /* after such a run, the next is held from its second post */
 #define MOST_HELD 64
 #define BACK_TO_BACK_NS 1500
 #define COSTLY_FLUSH_NS 1000
@@ -18,9 +19,14 @@
 static void
 end_run(struct roce_poller *poller)
 {
-	if (poller->run.has_alarm)
+	struct roce_run *run = &poller->run;
+
+	if (run->has_alarm)
 		plv_poller_set_alarm(&poller->soft.base, 0);
-	poller->run = (struct roce_run){ 0 };
+	if (run->posts)
+		run->follows_stream = run->posts > POSTS_OF_A_STREAM;
+	run->posts = run->held = 0;
+	run->has_alarm = false;
 }
 
 void
@@ -42,10 +48,13 @@ roce_flush_or_hold(struct roce_poller *poller)
 
 	const uint64_t now = soft_now(&poller->soft);
 
-	if (run->posts > 2 && now - run->last_post > BACK_TO_BACK_NS)
+	if (run->posts > 2 && now - run->last_post > BACK_TO_BACK_NS) {
 		run->posts = 2;
+		run->follows_stream = false;
+	}
 	run->last_post = now;
-	if (run->posts > POSTS_BEFORE_HOLDING && run->is_flush_costly && ++run->held < MOST_HELD) {
+	if ((run->posts > POSTS_BEFORE_HOLDING || run->follows_stream) && run->is_flush_costly &&
+	    ++run->held < MOST_HELD) {
 		if (run->has_alarm)
 			return;
 		plv_poller_set_alarm(&poller->soft.base, LONGEST_HOLD_NS);

@@ -117,7 +117,9 @@ is_in_place(void)
 {
 	struct stat status;
 
-	return holds_tree() && lstat(tree.path, &status) == 0 && is_tree(&status);
+	/* A daemon may have become another user. */
+	return holds_tree() && lstat(tree.path, &status) == 0 && is_tree(&status) &&
+	       status.st_uid == geteuid();
 }
 
 /* Another process may sweep the folder away before it is locked. */

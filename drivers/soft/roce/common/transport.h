@@ -67,7 +67,7 @@ struct roce_run {
 	uint64_t last_post;
 	uint32_t posts, held;
 	bool has_rc_packets; /* since the last end of a burst */
-	bool has_alarm, is_flush_costly;
+	bool has_alarm, is_flush_costly, follows_stream;
 };
 
 struct roce_poller {

@@ -26,6 +26,8 @@
 #define RX_BATCH_BYTES 65536
 #define POLLS_WHILE_WATCHED 1024
 #define LOCAL_BURSTS_PER_CALL 4
+#define REST_NS 1500
+#define ACK_BYTES (ROCE_BTH + ROCE_AETH + ROCE_ICRC) /* a message often follows one */
 #define SEND_TRIES 3
 #define ERRORS_PER_POLL 16
 #define UNREAD_ERRORS 32 /* beyond these they are dropped, as they take room from packets */
@@ -77,6 +79,7 @@ struct udp_queue {
 	struct batch batches[TX_BATCHES];
 
 	uint32_t rx_count, rx_next; /* batches */
+	uint64_t rests_until;	    /* or 0 */
 	uint32_t rx_offset, rx_segment, rx_id;
 	uint8_t rx_template[ROCE_IPV6_HEADERS];
 	struct mmsghdr rx[RX_BATCHES];
@@ -423,11 +426,25 @@ open_batch(struct udp_queue *queue)
 	reset_rx(queue, queue->rx_next);
 }
 
+/*
+ * A program written for cards polls each of its CQs before it answers a message, and each poll
+ * would be a system call. So a message that ends a wait is followed by a moment without any.
+ */
+static bool
+is_resting(struct udp_queue *queue)
+{
+	if (plv_now_ns() >= queue->rests_until)
+		queue->rests_until = 0;
+	return queue->rests_until;
+}
+
 static void
 read_batches(struct udp_queue *queue)
 {
 	ssize_t result;
 
+	if (unlikely(queue->rests_until) && is_resting(queue))
+		return;
 	if (queue->rx_count) {
 		result = syscall(SYS_recvmmsg, queue->fd, queue->rx, RX_BATCHES, 0, NULL);
 		queue->rx_count = RTE_MAX(result, 0);
@@ -436,6 +453,8 @@ read_batches(struct udp_queue *queue)
 		result = syscall(SYS_recvmsg, queue->fd, &queue->rx[0].msg_hdr, 0);
 		queue->rx[0].msg_len = result;
 		queue->rx_count = result >= 0;
+		if (result > ACK_BYTES && plv_poller_is_thread_safe(&queue->base.poller->base))
+			queue->rests_until = plv_now_ns() + REST_NS;
 	}
 	queue->has_errors |= result < 0 && errno != EAGAIN;
 	queue->rx_next = 0;
