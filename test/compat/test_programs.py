@@ -162,7 +162,7 @@ def test_only_the_ip_key_takes_a_server_off_localhost(host, device, answers):
     output = host.script(f"""
         "$RUN" -v -d '{device}' rping -s >server.log 2>&1 &
         await listening
-        "$RUN" -v rping -s >second.log 2>&1 &
+        "$RUN" -v -d udp rping -s >second.log 2>&1 &
         until grep -qsE 'in use|listening on' second.log; do sleep 0.01; done
         cat second.log""")
     assert ("Address already in use" in output) == answers

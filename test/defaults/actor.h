@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PATIENCE_MS 30000
+#define LONGEST_WAIT_MS 30000
 #define MAX_OBJECTS 16 /* of each kind */
 
 extern uint16_t cm_port; /* to listen on, or to dial */

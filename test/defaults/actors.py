@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from subprocess import Popen
 from typing import NamedTuple
 
-PATIENCE = 30
-PATIENCE_MS = PATIENCE * 1000
+LONGEST_WAIT = 30
+LONGEST_WAIT_MS = LONGEST_WAIT * 1000
 KIB, MIB = 1 << 10, 1 << 20
 WRITE, SEND, READ, FETCH_ADD, RECEIVE = 0, 2, 4, 6, 128
 SUCCESS, RETRY_EXCEEDED = 0, 12
@@ -41,7 +41,7 @@ def request(number: int, opcode: int, local: Buffer, remote: Buffer = NOWHERE) -
 
 
 def until(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + LONGEST_WAIT
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.002)
@@ -63,14 +63,14 @@ class Actor:
     def _read(self) -> bytes:
         output = select.poll()
         output.register(self._output, select.POLLIN)
-        assert output.poll(2 * PATIENCE_MS), "the actor hangs"
+        assert output.poll(2 * LONGEST_WAIT_MS), "the actor hangs"
         return self._output.read(4096)
 
     def answer(self) -> str:
         while b"\n" not in self._unread:
             more = self._read()
             if not more:
-                raise AssertionError(f"the actor ended with {self.process.wait(PATIENCE)}")
+                raise AssertionError(f"the actor ended with {self.process.wait(LONGEST_WAIT)}")
             self._unread += more
         line, self._unread = self._unread.split(b"\n", 1)
         return line.decode().strip()
@@ -107,7 +107,7 @@ class Actor:
     def post(self, number: int, opcode: int, local: Buffer, remote: Buffer = NOWHERE) -> None:
         self.do("post", *request(number, opcode, local, remote))
 
-    def completion(self, how: str = "wait", timeout_ms: int = PATIENCE_MS) -> Completion:
+    def completion(self, how: str = "wait", timeout_ms: int = LONGEST_WAIT_MS) -> Completion:
         fields = self.numbers(how, timeout_ms)
         assert fields, f"no completion in {timeout_ms} ms"
         return Completion(*fields)
@@ -119,7 +119,7 @@ class Actor:
         assert done.id == 99
         return done.status
 
-    def event(self, timeout_ms: int = PATIENCE_MS) -> str:
+    def event(self, timeout_ms: int = LONGEST_WAIT_MS) -> str:
         """The CM's next event, or "" if none comes."""
         return self.do("event", timeout_ms)
 
@@ -139,7 +139,7 @@ class Actor:
     def kill(self) -> None:
         """Returns when the process has been reaped."""
         self.process.kill()
-        self.process.wait(PATIENCE)
+        self.process.wait(LONGEST_WAIT)
 
     def leave(self) -> None:
         """The actor returns from main(), unless it has ended already."""
@@ -148,7 +148,7 @@ class Actor:
             # A daemon is not our child, but it holds the pipe.
             while self._read():
                 pass
-            assert self.process.wait(PATIENCE) == 0
+            assert self.process.wait(LONGEST_WAIT) == 0
 
 
 def connect(client: Actor, server: Actor, way: str = "cm",

@@ -210,7 +210,7 @@ step_userfaultfd(void)
 static void *
 read_event(void *message)
 {
-	require(poll(&(struct pollfd){ .fd = faults, .events = POLLIN }, 1, PATIENCE_MS) == 1);
+	require(poll(&(struct pollfd){ .fd = faults, .events = POLLIN }, 1, LONGEST_WAIT_MS) == 1);
 	require(read(faults, message, sizeof(struct uffd_msg)) == sizeof(struct uffd_msg));
 	return NULL;
 }

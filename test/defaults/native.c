@@ -179,7 +179,7 @@ step_accept(void)
 	struct plv_cm_event event;
 
 	add_qp();
-	require(plv_cm_wait(my.cm, my.listener, &event, PATIENCE_MS) == 0);
+	require(plv_cm_wait(my.cm, my.listener, &event, LONGEST_WAIT_MS) == 0);
 	my.ids[my.qp_count - 1] = event.id;
 	say_result(plv_cm_accept(event.id,
 				 PLV_SIZED(plv_cm_param, .qp = my.qp, .keep_alive_ms = number())));

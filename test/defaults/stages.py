@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from actors import PATIENCE, Actor
+from actors import LONGEST_WAIT, Actor
 
 ROOTLESS = os.getuid() != 0
 DROP_IN = "drop-in-"
@@ -45,7 +45,7 @@ class Namespace:
 
     def run(self, *argv: str) -> str:
         done = subprocess.run([*self.enter, *argv], capture_output=True, text=True, check=False,
-                              timeout=PATIENCE)
+                              timeout=LONGEST_WAIT)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 

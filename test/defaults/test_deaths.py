@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from actors import (FETCH_ADD, KIB, PATIENCE_MS, READ, RECEIVE, RETRY_EXCEEDED, SEND, SUCCESS,
+from actors import (FETCH_ADD, KIB, LONGEST_WAIT_MS, READ, RECEIVE, RETRY_EXCEEDED, SEND, SUCCESS,
                     WRITE, connect, establish, request, until)
 from workload import Workload
 
@@ -147,7 +147,7 @@ def test_message_that_was_polled_just_before_exit_succeeds(stage, device, way):
     connect(sender, receiver, way)
     message = sender.buffer(64)
     receiver.post(7, RECEIVE, receiver.buffer(64))
-    receiver.tell(("poll", PATIENCE_MS), ("exit",))
+    receiver.tell(("poll", LONGEST_WAIT_MS), ("exit",))
     assert sender.perform(SEND, message) == SUCCESS
     assert receiver.answer() == f"7 {SUCCESS} 64"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from actors import PATIENCE, PATIENCE_MS, connect, establish, until
+from actors import LONGEST_WAIT, LONGEST_WAIT_MS, connect, establish, until
 from workload import SENDS, Workload
 
 AT_ONCE = 4
@@ -59,7 +59,7 @@ def test_first_waits_and_messages_need_no_descriptor(stage, device, way, memory,
             actor.do("use_up_descriptors")
         work.post_receives()
         assert work.target.do(wait, 10) == ""
-        work.target.tell((wait, PATIENCE_MS))
+        work.target.tell((wait, LONGEST_WAIT_MS))
         work.post()
         assert work.target.answer().split()[:2] == [str(SENDS[0]), "0"]
         work.reap_receives(SENDS[1:], wait)
@@ -103,7 +103,7 @@ def test_closing_frees_descriptors_mappings_and_threads(stage, device):
 @pytest.mark.parametrize("inside", ["caller", "callee", "both"])
 def test_shm_across_pid_namespaces_names_the_cause(stage, way, inside):
     probe = subprocess.run([*stage.home.enter, *OWN_PIDS, "true"], capture_output=True, text=True,
-                           timeout=PATIENCE, check=False)
+                           timeout=LONGEST_WAIT, check=False)
     if probe.returncode:
         pytest.skip(f"cannot make a PID namespace: {probe.stderr.strip()}")
     caller, callee = (stage.actor("shm", wrapper=OWN_PIDS * (inside in (name, "both"))).open()

@@ -80,7 +80,7 @@ step_stream(void)
 {
 	const struct request first = read_request();
 	const uint8_t forbidden = number();
-	const uint64_t deadline = now_ms() + PATIENCE_MS;
+	const uint64_t deadline = now_ms() + LONGEST_WAIT_MS;
 	uint64_t posted = 0, reaped = 0;
 	uint32_t error = 0;
 	size_t disclosed = 0;

@@ -90,7 +90,7 @@ await(enum rdma_cm_event_type expected)
 	struct rdma_cm_event *event, copy;
 
 	do {
-		require(turns_readable(my.events->fd, PATIENCE_MS));
+		require(turns_readable(my.events->fd, LONGEST_WAIT_MS));
 		require(rdma_get_cm_event(my.events, &event) == 0);
 		copy = *event;
 		rdma_ack_cm_event(event);
@@ -138,9 +138,9 @@ step_dial(void)
 
 	require(inet_pton(AF_INET, word(), &peer.sin_addr) == 1);
 	require(rdma_create_id(my.events, &my.id, NULL, RDMA_PS_TCP) == 0);
-	require(rdma_resolve_addr(my.id, NULL, (struct sockaddr *)&peer, PATIENCE_MS) == 0);
+	require(rdma_resolve_addr(my.id, NULL, (struct sockaddr *)&peer, LONGEST_WAIT_MS) == 0);
 	await(RDMA_CM_EVENT_ADDR_RESOLVED);
-	require(rdma_resolve_route(my.id, PATIENCE_MS) == 0);
+	require(rdma_resolve_route(my.id, LONGEST_WAIT_MS) == 0);
 	await(RDMA_CM_EVENT_ROUTE_RESOLVED);
 	add_qp();
 	say("%d", rdma_connect(my.id, &terms));

@@ -18,6 +18,13 @@ run_models(void)
 		has_worked |= models[i] && emu_run(models[i]);
 }
 
+/* The library's exit handler reads the clock inside a model's poller. This one runs before it. */
+static void
+stop_models(void)
+{
+	fuzz_on_clock = NULL;
+}
+
 bool
 adapter_run(void)
 {
@@ -44,6 +51,8 @@ WRAP(int, emu_create,
 
 	if (!err)
 		replace(NULL, adapter_latest = *result);
+	if (!fuzz_on_clock)
+		atexit(stop_models);
 	fuzz_on_clock = run_models;
 	return err;
 }

@@ -13,7 +13,7 @@
 /* So that inputs stay quick. */
 #define MAX_BYTES (768u << 10)
 /* An RNR NAK can ask for 655 ms, several times for each request. */
-#define PATIENCE (600 * PLV_SECOND)
+#define LONGEST_WAIT (600 * PLV_SECOND)
 #define MAX_ROUNDS 20000
 
 static uint8_t *
@@ -274,7 +274,7 @@ is_waiting(const struct ledger *end)
 void
 ledger_settle(struct ledger *a, struct ledger *b, bool (*run_round)(void), uint64_t *now)
 {
-	const uint64_t deadline = *now + PATIENCE;
+	const uint64_t deadline = *now + LONGEST_WAIT;
 	uint64_t pause = PLV_US;
 
 	for (unsigned int round = 0;; round++) {

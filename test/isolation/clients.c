@@ -31,7 +31,7 @@ be_client(struct peer server, const char *device, struct plv_sge target, long nu
 	join(qp, server);
 	hear(server, &(char){ 0 }, 1);
 	must(plv_post_send(qp, &wr, 1));
-	require(plv_cq_wait(host.end.cq, &wc, 1, 1000 * PATIENCE_SECONDS) == 1 && !wc.status,
+	require(plv_cq_wait(host.end.cq, &wc, 1, 1000 * LONGEST_WAIT_SECONDS) == 1 && !wc.status,
 		"client %ld cannot write", number);
 	if (number % 2) {
 		must(plv_qp_destroy(qp));

@@ -65,12 +65,12 @@ now(void)
 static void
 await_message(void)
 {
-	const double deadline = is_gentle ? 0 : now() + PATIENCE_SECONDS;
+	const double deadline = is_gentle ? 0 : now() + LONGEST_WAIT_SECONDS;
 	struct plv_wc wc = { 0 };
 
 	for (unsigned int polls = 1; wc.opcode != PLV_WC_RECV; polls++) {
 		if (is_gentle)
-			require(plv_cq_wait(host.end.cq, &wc, 1, 1000 * PATIENCE_SECONDS) == 1,
+			require(plv_cq_wait(host.end.cq, &wc, 1, 1000 * LONGEST_WAIT_SECONDS) == 1,
 				"a healthy peer's message is lost");
 		else
 			must(plv_cq_poll(host.end.cq, &wc, 1));

@@ -53,7 +53,7 @@ route_to(int number)
 struct peer
 peer_fork(void)
 {
-	const struct timeval patience = { .tv_sec = PATIENCE_SECONDS };
+	const struct timeval retry_timeout = { .tv_sec = LONGEST_WAIT_SECONDS };
 	int sockets[2];
 
 	first_process = first_process ?: getpid();
@@ -65,7 +65,7 @@ peer_fork(void)
 	if (!pid)
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 	close(sockets[!!pid]);
-	setsockopt(sockets[!pid], SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	setsockopt(sockets[!pid], SOL_SOCKET, SO_RCVTIMEO, &retry_timeout, sizeof(retry_timeout));
 	return (struct peer){ pid, sockets[!pid] };
 }
 

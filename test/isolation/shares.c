@@ -34,7 +34,7 @@ be_sender(struct peer receiver, const char *device, bool is_dc, int index)
 	while (plv_post_send(qp, &wr, 1) == 1)
 		continue;
 	tell(receiver, "", 1);
-	while (plv_cq_wait(host.end.cq, &wc, 1, 1000 * PATIENCE_SECONDS) == 1 && !wc.status)
+	while (plv_cq_wait(host.end.cq, &wc, 1, 1000 * LONGEST_WAIT_SECONDS) == 1 && !wc.status)
 		must(plv_post_send(qp, &wr, 1));
 	_exit(1);
 }
@@ -70,7 +70,7 @@ main(int argc, char **argv)
 	for (long taken = 0; taken < MESSAGES; taken++) {
 		for (long n = 0; n < batch && taken % batch == 0; n++)
 			require(plv_post_srq_recv(srq, &receive, 1) == 1, "the SRQ is full");
-		require(plv_cq_wait(host.end.cq, &wc, 1, 1000 * PATIENCE_SECONDS) == 1 &&
+		require(plv_cq_wait(host.end.cq, &wc, 1, 1000 * LONGEST_WAIT_SECONDS) == 1 &&
 				!wc.status,
 			"no message has come");
 		got[wc.imm % SENDERS]++;

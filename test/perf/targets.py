@@ -228,5 +228,7 @@ DOCUMENTED = {
     "eth-write_bw-1m": "1 MiB WRITEs, MTU 4096",
     "udp-send_lat-8": "8 B SEND latency",
     "udp-write_bw-1m": "1 MiB WRITEs",
+    "compat-send_lat-8": "`ib_send_lat` under `plv-run` on `shm`, 8 B",
+    "ucx-tag_lat-8": "UCX's 8 B latency under `plv-run` on `udp`",
     "udp-5000-slow-p99": "p99 round trip beside 5,000 slow peers",
 }

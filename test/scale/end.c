@@ -57,7 +57,7 @@ void
 end_await_link(struct end *end)
 {
 	struct plv_port_info port = { .size = sizeof(port) };
-	double deadline = seconds_on(CLOCK_MONOTONIC) + PATIENCE_SECONDS;
+	double deadline = seconds_on(CLOCK_MONOTONIC) + LONGEST_WAIT_SECONDS;
 
 	for (;;) {
 		must(plv_port_query(end->device, &port));
@@ -81,7 +81,7 @@ void
 connect_patiently(struct plv_qp *qp, const struct plv_endpoint *peer)
 {
 	must(plv_qp_connect_with(
-		qp, peer, PLV_SIZED(plv_connect_attr, .timeout_ms = PATIENCE_SECONDS * 1000)));
+		qp, peer, PLV_SIZED(plv_connect_attr, .timeout_ms = LONGEST_WAIT_SECONDS * 1000)));
 }
 
 double

@@ -11,7 +11,7 @@
 #define KIB 1024ull
 #define MIB (KIB * KIB)
 #define GIB (KIB * MIB)
-#define PATIENCE_SECONDS 100
+#define LONGEST_WAIT_SECONDS 100
 #define ALL_RIGHTS                                                                                 \
 	(PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE_WRITE | PLV_ACCESS_REMOTE_READ |               \
 	 PLV_ACCESS_REMOTE_ATOMIC)

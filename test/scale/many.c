@@ -105,7 +105,7 @@ talk_in_turn(const struct crowd *c)
 static void
 fail_at_once(const struct crowd *c)
 {
-	double deadline = seconds_on(CLOCK_MONOTONIC) + PATIENCE_SECONDS;
+	double deadline = seconds_on(CLOCK_MONOTONIC) + LONGEST_WAIT_SECONDS;
 	struct plv_event event;
 
 	for (size_t i = 0; i < c->count; i++)

@@ -125,7 +125,7 @@ take_completions(struct plv_cq *cq, bool succeed)
 void
 await_completions(size_t count, bool succeed)
 {
-	double deadline = seconds_on(CLOCK_MONOTONIC) + PATIENCE_SECONDS;
+	double deadline = seconds_on(CLOCK_MONOTONIC) + LONGEST_WAIT_SECONDS;
 	unsigned int empty_polls = 0;
 
 	while (count) {

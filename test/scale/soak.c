@@ -108,7 +108,7 @@ serve(int fd, double until)
 static void
 exchange(void *data, size_t size)
 {
-	double deadline = elapsed() + PATIENCE_SECONDS;
+	double deadline = elapsed() + LONGEST_WAIT_SECONDS;
 	ssize_t got;
 
 	require(send(self.socket, data, size, MSG_NOSIGNAL) > 0, "the other end has gone");
@@ -201,7 +201,7 @@ run_round(void)
 		connection_open(idle);
 		self.replaced++;
 	}
-	for (double deadline = elapsed() + PATIENCE_SECONDS; self.awaited; serve(-1, deadline))
+	for (double deadline = elapsed() + LONGEST_WAIT_SECONDS; self.awaited; serve(-1, deadline))
 		require(elapsed() < deadline, "%u completions never came", self.awaited);
 	agree(true);
 	for (c = self.connections; c <= last; c++)

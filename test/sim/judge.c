@@ -76,7 +76,8 @@ static enum cause
 cause_of_timeout(const struct request *request)
 {
 	const struct end *end = request->end, *peer = request->target->end;
-	uint64_t patience = (UINT64_C(4096) << end->attr.timeout) * (end->attr.retry_count + 1);
+	uint64_t retry_timeout =
+		(UINT64_C(4096) << end->attr.timeout) * (end->attr.retry_count + 1);
 	uint64_t harmed_at = RTE_MAX(route_of(end->host, peer->host)->harmed_at,
 				     route_of(peer->host, end->host)->harmed_at);
 
@@ -84,14 +85,14 @@ cause_of_timeout(const struct request *request)
 		return CAUSE_CROWDED;
 	/* A DCI counts its pauses after a refusal before they have passed. */
 	if (!end->attr.timeout ||
-	    net.now - request->posted_at < (peer->crowded ? patience * 3 / 4 : patience))
+	    net.now - request->posted_at < (peer->crowded ? retry_timeout * 3 / 4 : retry_timeout))
 		return CAUSE_NONE;
 	if (peer->crowded)
 		return CAUSE_CROWDED;
 	if (peer_is_lost(request))
 		return CAUSE_PEER_GONE;
-	return RTE_MAX(harmed_at, peer->up_at) + patience * 3 / 4 >= net.now ? CAUSE_OUTAGE
-									     : CAUSE_NONE;
+	return RTE_MAX(harmed_at, peer->up_at) + retry_timeout * 3 / 4 >= net.now ? CAUSE_OUTAGE
+										  : CAUSE_NONE;
 }
 
 static bool

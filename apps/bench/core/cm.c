@@ -13,7 +13,7 @@
 
 /* A request's private data, big-endian. A datagram server needs the QP number to reply. */
 struct private_data {
-	uint32_t lane;
+	uint32_t conn;
 	uint32_t qp_num;
 };
 
@@ -34,10 +34,10 @@ space_of(const struct end *end)
 }
 
 static struct plv_cm_param
-conn_param(const struct end *end, const struct lane *lane)
+conn_param(const struct end *end, const struct conn *conn)
 {
 	return (struct plv_cm_param){ .size = sizeof(struct plv_cm_param),
-				      .qp = lane->qp,
+				      .qp = conn->qp,
 				      .timeout_ms = (uint32_t)(end->options->timeout * 1000) };
 }
 
@@ -72,15 +72,15 @@ learn_address(struct session *session, struct side *client, struct plv_cm_addr *
 static int
 start_connect(struct setup *s)
 {
-	struct lane *lane = &s->client->lanes[s->started];
-	struct private_data private_data = { htonl(s->started++), htonl(plv_qp_num(lane->qp)) };
-	struct plv_cm_param param = conn_param(s->client, lane);
+	struct conn *conn = &s->client->conns[s->started];
+	struct private_data private_data = { htonl(s->started++), htonl(plv_qp_num(conn->qp)) };
+	struct plv_cm_param param = conn_param(s->client, conn);
 
 	param.private_data = &private_data;
 	param.private_data_len = sizeof(private_data);
-	return app_call(plv_cm_bind(s->cm, space_of(s->client), NULL, &lane->id)
-				?: plv_cm_set_context(lane->id, lane)
-				?: plv_cm_connect(lane->id, &s->server_addr, &param),
+	return app_call(plv_cm_bind(s->cm, space_of(s->client), NULL, &conn->id)
+				?: plv_cm_set_context(conn->id, conn)
+				?: plv_cm_connect(conn->id, &s->server_addr, &param),
 			"connect a QP");
 }
 
@@ -96,19 +96,19 @@ accept_request(struct side *side, struct plv_cm_id *id, const struct plv_cm_info
 	}
 	memcpy(&private_data, info->private_data, sizeof(private_data));
 
-	uint32_t index = ntohl(private_data.lane);
+	uint32_t index = ntohl(private_data.conn);
 
-	if (index >= server->lane_count || server->lanes[index].id ||
+	if (index >= server->conn_count || server->conns[index].id ||
 	    ntohl(private_data.qp_num) > MAX_QP_NUM)
 		return plv_cm_close(id);
 
-	struct lane *lane = &server->lanes[index];
-	struct plv_cm_param param = conn_param(server, lane);
+	struct conn *conn = &server->conns[index];
+	struct plv_cm_param param = conn_param(server, conn);
 
-	lane->id = id;
+	conn->id = id;
 	if (app_call(plv_cm_accept(id, &param), "accept a connection") < 0)
 		return -1;
-	return end_aim_lane(server, lane, ntohl(private_data.qp_num), PLV_CM_UDP_QKEY, &info->av);
+	return end_aim_conn(server, conn, ntohl(private_data.qp_num), PLV_CM_UDP_QKEY, &info->av);
 }
 
 /* Only the client's ids have a context. */
@@ -128,7 +128,7 @@ handle(struct setup *s, const struct plv_cm_event *event)
 		return 0;
 	}
 	s->client_ready++;
-	return end_aim_lane(s->client, event->context, info.peer_qpn, PLV_CM_UDP_QKEY, &info.av);
+	return end_aim_conn(s->client, event->context, info.peer_qpn, PLV_CM_UDP_QKEY, &info.av);
 }
 
 /* Returns 1 if there was an event. */
@@ -144,7 +144,7 @@ step(struct session *session, struct setup *s)
 		if (control_poll(&side->control) < 0)
 			return -1;
 	while (s->client &&
-	       s->started < RTE_MIN(s->client->lane_count, s->client_ready + MAX_PENDING))
+	       s->started < RTE_MIN(s->client->conn_count, s->client_ready + MAX_PENDING))
 		if (start_connect(s) < 0)
 			return -1;
 
@@ -162,11 +162,11 @@ step(struct session *session, struct setup *s)
 static int
 serve_until(struct session *session, struct setup *s, bool for_peer)
 {
-	const uint32_t lanes = session->side_count * session->sides->end.lane_count;
+	const uint32_t conns = session->side_count * session->sides->end.conn_count;
 	uint64_t last_event = cycles_now();
 
 	while (for_peer ? !session->sides->control.message
-			: s->client_ready + s->server_ready != lanes) {
+			: s->client_ready + s->server_ready != conns) {
 		int result = step(session, s);
 
 		if (result < 0)
@@ -211,9 +211,9 @@ void
 cm_disconnect(struct session *session)
 {
 	FOR_EACH_SIDE(side, session)
-		for (uint32_t i = 0; i < side->end.lane_count; i++) {
-			plv_cm_close(side->end.lanes[i].id);
-			side->end.lanes[i].id = NULL;
+		for (uint32_t i = 0; i < side->end.conn_count; i++) {
+			plv_cm_close(side->end.conns[i].id);
+			side->end.conns[i].id = NULL;
 		}
 	plv_cm_close(session->listener);
 	session->listener = NULL;

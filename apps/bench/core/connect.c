@@ -118,7 +118,7 @@ session_greet(struct session *session)
 }
 
 static int
-connect_lane(struct side *side, struct lane *lane, const struct plv_endpoint *peer)
+connect_conn(struct side *side, struct conn *conn, const struct plv_endpoint *peer)
 {
 	struct end *end = &side->end;
 	struct plv_endpoint_info info = { .size = sizeof(info) };
@@ -127,20 +127,20 @@ connect_lane(struct side *side, struct lane *lane, const struct plv_endpoint *pe
 		return 0;
 	if (app_call(plv_endpoint_parse(peer, &info), "read the peer's endpoint record") < 0 ||
 	    peer_check(side, &info.av.dgid, info.av.dmac) < 0 ||
-	    (lane->qp && app_call(plv_qp_connect(lane->qp, peer), "connect a QP") < 0))
+	    (conn->qp && app_call(plv_qp_connect(conn->qp, peer), "connect a QP") < 0))
 		return -1;
-	return end_aim_lane(end, lane, info.qp_num, info.qkey, &info.av);
+	return end_aim_conn(end, conn, info.qp_num, info.qkey, &info.av);
 }
 
 /* An idle QP of a real program waits with a full receive queue. */
 static int
-stock_idle_lane(const struct end *end, struct lane *lane)
+stock_idle_conn(const struct end *end, struct conn *conn)
 {
 	const struct plv_sge sge = { (uintptr_t)end->inbox, end->grh + 1, end->lkey };
 	const struct plv_recv_wr wr = { .sg_list = &sge, .num_sge = 1 };
 
 	for (int i = 0; i < IDLE_RECEIVES && !end->srq; i++)
-		if (app_call(plv_post_recv(lane->qp, &wr, 1), "post a receive") < 0)
+		if (app_call(plv_post_recv(conn->qp, &wr, 1), "post a receive") < 0)
 			return -1;
 	return 0;
 }
@@ -152,16 +152,16 @@ connect_by_record(struct session *session, uint32_t index)
 	struct plv_endpoint peer;
 
 	FOR_EACH_SIDE(side, session) {
-		const struct lane *lane = &side->end.lanes[index];
+		const struct conn *conn = &side->end.conns[index];
 
 		if (control_send_endpoint(&side->control,
-					  options_dc(session->options) ? lane->dct : lane->qp) < 0)
+					  options_dc(session->options) ? conn->dct : conn->qp) < 0)
 			return -1;
 	}
 	FOR_EACH_SIDE(side, session)
 		if (session_await(session, side) < 0 ||
 		    control_take_endpoint(&side->control, &peer) < 0 ||
-		    connect_lane(side, &side->end.lanes[index], &peer) < 0)
+		    connect_conn(side, &side->end.conns[index], &peer) < 0)
 			return -1;
 	return 0;
 }
@@ -182,7 +182,7 @@ session_connect(struct session *session)
 			return -1;
 	FOR_EACH_SIDE(side, session)
 		for (uint32_t i = o->qps; i < o->qps + o->idle_qps; i++)
-			if (stock_idle_lane(&side->end, &side->end.lanes[i]) < 0)
+			if (stock_idle_conn(&side->end, &side->end.conns[i]) < 0)
 				return -1;
 	return 0;
 }

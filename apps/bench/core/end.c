@@ -182,7 +182,7 @@ describe_qp(struct end *end, uint32_t index)
 		.send_cq = end->cq,
 		.srq = end->srq,
 		.flags = o->tid ? PLV_QP_F_TID_RDMA : 0,
-		.context = &end->lanes[index],
+		.context = &end->conns[index],
 		.max_send_wr = IDLE_DEPTH,
 		.max_recv_wr = IDLE_DEPTH,
 	};
@@ -238,10 +238,10 @@ end_open(struct end *end, const struct options *o, struct plv_device *device, bo
 	if (app_call(plv_device_query(device, &end->info), "query the device") < 0 ||
 	    check_capabilities(end) < 0 || query_port(end) < 0 || choose_sizes(end) < 0)
 		return -1;
-	end->lanes = plv_zalloc((o->qps + o->idle_qps) * sizeof(*end->lanes));
-	if (!end->lanes)
+	end->conns = plv_zalloc((o->qps + o->idle_qps) * sizeof(*end->conns));
+	if (!end->conns)
 		return app_fail("out of memory");
-	end->lane_count = o->qps + o->idle_qps;
+	end->conn_count = o->qps + o->idle_qps;
 	cq.depth = cq_depth(end);
 	if (app_call(plv_poller_create(device, &poller, &end->poller), "create a poller") < 0 ||
 	    app_call(plv_pd_create(device, &end->pd), "create a PD") < 0 ||
@@ -253,18 +253,18 @@ end_open(struct end *end, const struct options *o, struct plv_device *device, bo
 static int
 destroy_qps(struct end *end)
 {
-	for (uint32_t i = 0; i < end->lane_count; i++) {
-		struct lane *lane = &end->lanes[i];
+	for (uint32_t i = 0; i < end->conn_count; i++) {
+		struct conn *conn = &end->conns[i];
 
-		if (app_call(plv_qp_destroy(lane->qp), "destroy a QP") < 0)
+		if (app_call(plv_qp_destroy(conn->qp), "destroy a QP") < 0)
 			return -1;
-		lane->qp = NULL;
-		if (app_call(plv_qp_destroy(lane->dct), "destroy a DCT") < 0)
+		conn->qp = NULL;
+		if (app_call(plv_qp_destroy(conn->dct), "destroy a DCT") < 0)
 			return -1;
-		lane->dct = NULL;
-		if (app_call(plv_ah_destroy(lane->ah), "destroy an AH") < 0)
+		conn->dct = NULL;
+		if (app_call(plv_ah_destroy(conn->ah), "destroy an AH") < 0)
 			return -1;
-		lane->ah = NULL;
+		conn->ah = NULL;
 	}
 	if (app_call(plv_srq_destroy(end->srq), "destroy the SRQ") < 0)
 		return -1;
@@ -273,20 +273,20 @@ destroy_qps(struct end *end)
 }
 
 static int
-create_dct(struct end *end, struct lane *lane)
+create_dct(struct end *end, struct conn *conn)
 {
 	struct plv_qp_init init = {
 		.size = sizeof(init),
 		.type = PLV_QPT_DCT,
 		.recv_cq = end->cq,
 		.srq = end->srq,
-		.context = end->lanes,
+		.context = end->conns,
 		.dc_key = DC_KEY,
 	};
 
-	if (app_call(plv_qp_create(end->pd, &init, &lane->dct), "create a DCT") < 0)
+	if (app_call(plv_qp_create(end->pd, &init, &conn->dct), "create a DCT") < 0)
 		return -1;
-	return app_call(plv_qp_connect(lane->dct, NULL), "start a DCT");
+	return app_call(plv_qp_connect(conn->dct, NULL), "start a DCT");
 }
 
 int
@@ -299,28 +299,28 @@ end_create_qps(struct end *end)
 	if (end->options->srq &&
 	    app_call(plv_srq_create(end->pd, end->poller, &srq, &end->srq), "create an SRQ") < 0)
 		return -1;
-	for (uint32_t i = 0; i < end->lane_count; i++) {
+	for (uint32_t i = 0; i < end->conn_count; i++) {
 		struct plv_qp_init init = describe_qp(end, i);
-		struct lane *lane = &end->lanes[i];
+		struct conn *conn = &end->conns[i];
 
-		lane->rq = end->srq ? &end->srq_rq : &lane->own_rq;
-		if (options_dc(end->options) && end->serves && create_dct(end, lane) < 0)
+		conn->rq = end->srq ? &end->srq_rq : &conn->own_rq;
+		if (options_dc(end->options) && end->serves && create_dct(end, conn) < 0)
 			return -1;
 		if ((!i || !options_dc(end->options)) &&
-		    app_call(plv_qp_create(end->pd, &init, &lane->qp), "create a QP") < 0)
+		    app_call(plv_qp_create(end->pd, &init, &conn->qp), "create a QP") < 0)
 			return -1;
 	}
 	return 0;
 }
 
 int
-end_aim_lane(struct end *end, struct lane *lane, uint32_t qpn, uint32_t qkey,
+end_aim_conn(struct end *end, struct conn *conn, uint32_t qpn, uint32_t qkey,
 	     const struct plv_av *av)
 {
-	struct plv_ah **ah = options_dc(end->options) ? &lane->ah : &end->ah;
+	struct plv_ah **ah = options_dc(end->options) ? &conn->ah : &end->ah;
 
-	lane->remote_qpn = qpn;
-	lane->remote_qkey = qkey;
+	conn->remote_qpn = qpn;
+	conn->remote_qkey = qkey;
 	if (*ah || !(options_dc(end->options) || end->options->qp_type == PLV_QPT_UD))
 		return 0;
 	return app_call(plv_ah_create(end->pd, av, ah), "create an AH");
@@ -341,7 +341,7 @@ end_close(struct end *end)
 		free(end->outbox);
 	else if (end->outbox)
 		result = app_call(plv_mem_free(end->device, end->outbox), "free the buffers");
-	free(end->lanes);
+	free(end->conns);
 	*end = (struct end){ 0 };
 	return result;
 }

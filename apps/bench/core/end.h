@@ -16,10 +16,10 @@ struct rq {
 #define DC_KEY UINT64_C(0x706c762d62656e63)
 
 /*
- * A QP, and its progress in this round. It is the QP's context. With DC, the first lane
- * has the one DCI and all the progress, and each lane stands for a target at the peer.
+ * A QP, and its progress in this round. It is the QP's context. With DC, the first conn
+ * has the one DCI and all the progress, and each conn stands for a target at the peer.
  */
-struct lane {
+struct conn {
 	struct plv_qp *qp;
 	struct plv_qp *dct; /* where the peer sends with DC */
 	struct plv_ah *ah;  /* one for each target, as if each were a host */
@@ -62,8 +62,8 @@ struct end {
 	struct plv_srq *srq;
 	struct plv_ah *ah;
 	struct rq srq_rq;
-	struct lane *lanes; /* the active ones, then the idle ones */
-	uint32_t lane_count;
+	struct conn *conns; /* the active ones, then the idle ones */
+	uint32_t conn_count;
 
 	uint8_t *outbox;
 	uint8_t *inbox;
@@ -84,7 +84,7 @@ int end_close(struct end *end);
 /* Make the QPs and the SRQ, in place of any that exist. */
 int end_create_qps(struct end *end);
 
-int end_aim_lane(struct end *end, struct lane *lane, uint32_t qpn, uint32_t qkey,
+int end_aim_conn(struct end *end, struct conn *conn, uint32_t qpn, uint32_t qkey,
 		 const struct plv_av *av);
 
 /* The distance between messages of @size in a box. */

@@ -34,7 +34,7 @@ struct traffic {
 	uint64_t started;    /* in cycles */
 	uint64_t stopped;    /* when the last request completed; 0 until then */
 
-	struct lane *next_lane;
+	struct conn *next_conn;
 	uint32_t posts;	    /* of a DCI, which choose its target */
 	uint32_t refill_at; /* repost receives once a queue has this much room */
 	uint32_t recv_length;
@@ -68,7 +68,7 @@ struct traffic {
 void verify_prepare(struct traffic *traffic);
 
 /* Point the first @count custom requests, or receives, at the next places. */
-void verify_aim_requests(struct traffic *traffic, const struct lane *lane, uint32_t count);
+void verify_aim_requests(struct traffic *traffic, const struct conn *conn, uint32_t count);
 void verify_aim_receives(struct traffic *traffic, uint32_t count);
 
 /* Check a SEND, as it completes. */

@@ -9,9 +9,9 @@
 #define WATCH_READS 64	  /* of the watched byte between two polls */
 
 static int
-refill(struct traffic *t, struct lane *lane)
+refill(struct traffic *t, struct conn *conn)
 {
-	struct rq *rq = lane->rq;
+	struct rq *rq = conn->rq;
 	struct end *end = t->end;
 
 	while (rq->room > 0 && rq->left > 0) {
@@ -23,7 +23,7 @@ refill(struct traffic *t, struct lane *lane)
 			verify_aim_receives(t, count);
 
 		int posted = end->srq ? plv_post_srq_recv(end->srq, t->recv_wrs, count)
-				      : plv_post_recv(lane->qp, t->recv_wrs, count);
+				      : plv_post_recv(conn->qp, t->recv_wrs, count);
 
 		if (unlikely(posted <= 0))
 			return app_call(posted, "post a receive");
@@ -57,12 +57,12 @@ reap(struct traffic *t, unsigned int budget, bool repost)
 	if (count <= 0)
 		return unlikely(count < 0) ? app_call(count, "poll the CQ") : 0;
 	for (const struct plv_wc *wc = t->wcs; wc < t->wcs + count; wc++) {
-		struct lane *lane = wc->qp_context;
+		struct conn *conn = wc->qp_context;
 
 		if (unlikely(wc->status != PLV_WC_SUCCESS))
 			return bad_completion(t, wc);
 		if (!(wc->opcode & PLV_WC_RECV)) {
-			lane->room += (uint32_t)wc->wr_id;
+			conn->room += (uint32_t)wc->wr_id;
 			t->completed += wc->wr_id;
 			continue;
 		}
@@ -71,7 +71,7 @@ reap(struct traffic *t, unsigned int budget, bool repost)
 		if (unlikely(verify) && verify_receive(t, wc) < 0)
 			return -1;
 		received++;
-		if (unlikely(++lane->rq->room >= refill_at) && repost && refill(t, lane) < 0)
+		if (unlikely(++conn->rq->room >= refill_at) && repost && refill(t, conn) < 0)
 			return -1;
 	}
 	t->received += received;
@@ -79,49 +79,49 @@ reap(struct traffic *t, unsigned int budget, bool repost)
 }
 
 static __rte_noinline const struct plv_send_wr *
-customise(struct traffic *t, const struct lane *lane, uint32_t count)
+customise(struct traffic *t, const struct conn *conn, uint32_t count)
 {
 	struct plv_send_wr *wrs = t->custom_wrs;
 	const struct end *end = t->end;
-	const struct lane *target = lane;
+	const struct conn *target = conn;
 
 	/* A DCI turns to the next target with each post. */
 	if (options_dc(end->options))
-		target = &end->lanes[t->posts++ % end->options->qps];
+		target = &end->conns[t->posts++ % end->options->qps];
 	for (uint32_t i = 0; i < count; i++) {
-		wrs[i] = t->wrs[lane->phase + i];
+		wrs[i] = t->wrs[conn->phase + i];
 		wrs[i].ah = target->ah ?: end->ah;
 		wrs[i].remote_qpn = target->remote_qpn;
 		wrs[i].remote_qkey = target->remote_qkey;
 	}
 	if (t->verify)
-		verify_aim_requests(t, lane, count);
+		verify_aim_requests(t, conn, count);
 	/* A round ends with a completion, so that only what has completed is counted. */
-	if (count == lane->left) {
+	if (count == conn->left) {
 		wrs[count - 1].flags |= PLV_SEND_SIGNALED;
-		wrs[count - 1].wr_id = t->phases[lane->phase + count - 1] + 1;
+		wrs[count - 1].wr_id = t->phases[conn->phase + count - 1] + 1;
 	}
 	return wrs;
 }
 
 static __rte_always_inline int
-post(struct traffic *t, struct lane *lane, uint32_t count)
+post(struct traffic *t, struct conn *conn, uint32_t count)
 {
-	const struct plv_send_wr *wrs = &t->wrs[lane->phase];
+	const struct plv_send_wr *wrs = &t->wrs[conn->phase];
 
-	if (unlikely(count >= lane->left || !t->uniform)) {
-		if (count > lane->left)
-			count = (uint32_t)lane->left;
-		wrs = customise(t, lane, count);
+	if (unlikely(count >= conn->left || !t->uniform)) {
+		if (count > conn->left)
+			count = (uint32_t)conn->left;
+		wrs = customise(t, conn, count);
 	}
 
-	int posted = plv_post_send(lane->qp, wrs, count);
+	int posted = plv_post_send(conn->qp, wrs, count);
 
 	if (unlikely(posted < 0))
 		return app_call(posted, "post a request");
-	lane->left -= (uint32_t)posted;
-	lane->room -= (uint32_t)posted;
-	lane->phase = t->phases[lane->phase + (uint32_t)posted];
+	conn->left -= (uint32_t)posted;
+	conn->room -= (uint32_t)posted;
+	conn->phase = t->phases[conn->phase + (uint32_t)posted];
 	t->sent += (uint32_t)posted;
 	return posted;
 }
@@ -130,14 +130,14 @@ post(struct traffic *t, struct lane *lane, uint32_t count)
 static int
 step_stream(struct traffic *t)
 {
-	struct lane *first = t->end->lanes, *last = first + options_senders(t->end->options) - 1;
+	struct conn *first = t->end->conns, *last = first + options_senders(t->end->options) - 1;
 	const uint32_t burst = t->end->options->post_list;
-	struct lane *lane = t->next_lane;
+	struct conn *conn = t->next_conn;
 	int work = 0;
 
 	for (int turn = 0; turn < STEP_REQUESTS && work < STEP_REQUESTS; turn++) {
-		if (lane->room > 0 && lane->left > 0) {
-			int posted = post(t, lane, RTE_MIN(burst, lane->room));
+		if (conn->room > 0 && conn->left > 0) {
+			int posted = post(t, conn, RTE_MIN(burst, conn->room));
 
 			if (unlikely(posted < 0))
 				return -1;
@@ -145,9 +145,9 @@ step_stream(struct traffic *t)
 		} else if (first == last) {
 			break;
 		}
-		lane = lane == last ? first : lane + 1;
+		conn = conn == last ? first : conn + 1;
 	}
-	t->next_lane = lane;
+	t->next_conn = conn;
 
 	int reaped = reap(t, POLL_BURST, true);
 
@@ -174,7 +174,7 @@ step_serve(struct traffic *t)
  * sample, and hide its cost to all the messages that had to wait.
  */
 static int
-take_paced_turn(struct traffic *t, struct lane *lane)
+take_paced_turn(struct traffic *t, struct conn *conn)
 {
 	const struct options *o = t->end->options;
 	uint64_t now = cycles_now();
@@ -186,10 +186,10 @@ take_paced_turn(struct traffic *t, struct lane *lane)
 		t->due = (o->gap > 0 ? elapsed : t->due) + t->pause;
 		t->lead = t->due - elapsed;
 	}
-	if (elapsed < t->due || lane->room == 0 || lane->left == 0)
+	if (elapsed < t->due || conn->room == 0 || conn->left == 0)
 		return 0;
 
-	int posted = post(t, lane, 1);
+	int posted = post(t, conn, 1);
 	uint64_t waited = o->gap > 0 ? 0 : (uint64_t)(elapsed - t->due);
 
 	/* The report halves the round trip of a SEND or WRITE, but all of the wait must count. */
@@ -206,16 +206,16 @@ take_paced_turn(struct traffic *t, struct lane *lane)
 static __rte_always_inline int
 take_turn(struct traffic *t, uint64_t answers, bool paced)
 {
-	struct lane *lane = t->end->lanes;
+	struct conn *conn = t->end->conns;
 	const bool client = t->end->client;
 
 	if (answers + client <= t->sent)
 		return 0;
 	if (paced)
-		return take_paced_turn(t, lane);
+		return take_paced_turn(t, conn);
 
 	uint64_t now = client ? cycles_now() : 0;
-	int posted = lane->room > 0 && lane->left > 0 ? post(t, lane, 1) : 0;
+	int posted = conn->room > 0 && conn->left > 0 ? post(t, conn, 1) : 0;
 
 	if (t->asking)
 		histogram_add(t->histogram, now - t->asked_at);
@@ -229,18 +229,18 @@ take_turn(struct traffic *t, uint64_t answers, bool paced)
 static __rte_always_inline int
 send_latency(struct traffic *t, bool paced)
 {
-	struct lane *lane = t->end->lanes;
+	struct conn *conn = t->end->conns;
 	int reaped = reap(t, POLL_BURST, false);
 
 	if (unlikely(reaped < 0))
 		return -1;
 	/* With no receive posted, the answer to this turn could not land. */
-	if (unlikely(lane->rq->room == t->end->rx_depth) && refill(t, lane) < 0)
+	if (unlikely(conn->rq->room == t->end->rx_depth) && refill(t, conn) < 0)
 		return -1;
 
 	int posted = take_turn(t, t->received, paced);
 
-	if (posted > 0 && lane->rq->room >= t->refill_at && refill(t, lane) < 0)
+	if (posted > 0 && conn->rq->room >= t->refill_at && refill(t, conn) < 0)
 		return -1;
 	return posted < 0 ? -1 : reaped + posted;
 }
@@ -314,7 +314,7 @@ step_paced(struct traffic *t)
 				    : fetch_latency(t, true);
 
 	/* Watching the clock is work: a caller that slept or yielded would send late. */
-	return work ? work : !t->asking && t->end->lanes->left > 0 && t->end->lanes->room > 0;
+	return work ? work : !t->asking && t->end->conns->left > 0 && t->end->conns->room > 0;
 }
 
 static uint8_t
@@ -347,10 +347,10 @@ build_requests(struct traffic *t)
 		.remote_addr = pushes ? end->remote.inbox : end->remote.outbox,
 		.rkey = end->remote.rkey,
 		.compare_add = 1,
-		.ah = end->lanes->ah ?: end->ah,
+		.ah = end->conns->ah ?: end->ah,
 		.dc_key = DC_KEY,
-		.remote_qpn = end->lanes->remote_qpn,
-		.remote_qkey = end->lanes->remote_qkey,
+		.remote_qpn = end->conns->remote_qpn,
+		.remote_qkey = end->conns->remote_qkey,
 	};
 
 	t->sge = (struct plv_sge){ (uintptr_t)(pushes ? end->outbox : end->inbox), t->round.size,
@@ -371,22 +371,22 @@ build_requests(struct traffic *t)
 }
 
 static int
-reset_lanes(struct traffic *t)
+reset_conns(struct traffic *t)
 {
 	struct end *end = t->end;
 	const struct options *o = end->options;
 
 	end->srq_rq = (struct rq){ end->rx_depth, t->to_receive };
-	for (struct lane *lane = end->lanes; lane < end->lanes + options_senders(o); lane++) {
-		lane->own_rq = (struct rq){ end->rx_depth, t->round.count };
-		lane->left = t->to_send / options_senders(o);
-		lane->room = o->tx_depth;
-		lane->phase = 0;
-		lane->checked = 0;
-		if (end->receives && refill(t, lane) < 0)
+	for (struct conn *conn = end->conns; conn < end->conns + options_senders(o); conn++) {
+		conn->own_rq = (struct rq){ end->rx_depth, t->round.count };
+		conn->left = t->to_send / options_senders(o);
+		conn->room = o->tx_depth;
+		conn->phase = 0;
+		conn->checked = 0;
+		if (end->receives && refill(t, conn) < 0)
 			return -1;
 	}
-	t->next_lane = end->lanes;
+	t->next_conn = end->conns;
 	return 0;
 }
 
@@ -416,7 +416,7 @@ traffic_prepare(struct traffic *t, const struct round *round)
 		end->outbox[last + PLV_CACHE_LINE] = 2;
 	}
 	build_requests(t);
-	return reset_lanes(t);
+	return reset_conns(t);
 }
 
 void

@@ -107,13 +107,13 @@ verify_prepare(struct traffic *t)
 }
 
 void
-verify_aim_requests(struct traffic *t, const struct lane *lane, uint32_t count)
+verify_aim_requests(struct traffic *t, const struct conn *conn, uint32_t count)
 {
 	const struct end *end = t->end;
 	const struct options *o = end->options;
 	const uint8_t *box = o->op <= OP_WRITE ? end->outbox : end->inbox;
 	uint64_t message =
-		(uint64_t)(lane - end->lanes + 1) * (t->to_send / options_senders(o)) - lane->left;
+		(uint64_t)(conn - end->conns + 1) * (t->to_send / options_senders(o)) - conn->left;
 
 	for (uint32_t i = 0; i < count; i++, message++) {
 		struct plv_send_wr *wr = &t->custom_wrs[i];
@@ -144,8 +144,8 @@ int
 verify_receive(struct traffic *t, const struct plv_wc *wc)
 {
 	const struct end *end = t->end;
-	struct lane *lane = wc->qp_context;
-	uint64_t message = (uint64_t)(lane - end->lanes) * t->round.count + lane->checked++;
+	struct conn *conn = wc->qp_context;
+	uint64_t message = (uint64_t)(conn - end->conns) * t->round.count + conn->checked++;
 
 	return check(t, end->inbox + wc->wr_id + end->grh,
 		     options_reliable(end->options) ? message : wc->imm);

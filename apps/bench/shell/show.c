@@ -49,10 +49,10 @@ publish_round(struct session *session, const struct result *result)
 static void
 write_qps(FILE *out, const struct end *end)
 {
-	for (uint32_t i = 0; i < end->lane_count; i++) {
+	for (uint32_t i = 0; i < end->conn_count; i++) {
 		struct plv_qp_attr attr = { .size = sizeof(attr) };
 		struct plv_qp_init init = { .size = sizeof(init) };
-		struct plv_qp *qp = end->lanes[i].qp;
+		struct plv_qp *qp = end->conns[i].qp;
 		char peer[PLV_GID_TEXT_SIZE];
 
 		if (!qp || plv_qp_query(qp, &attr, &init) < 0)
@@ -60,7 +60,7 @@ write_qps(FILE *out, const struct end *end)
 		fprintf(out, "%-6s %8u %-4s %-5s %6u %6u %5u %8u %s\n",
 			end->client ? "client" : "server", plv_qp_num(qp),
 			options_qp_type_name(end->options), plv_qp_state_name(attr.state),
-			init.max_send_wr, init.max_recv_wr, attr.path_mtu, end->lanes[i].remote_qpn,
+			init.max_send_wr, init.max_recv_wr, attr.path_mtu, end->conns[i].remote_qpn,
 			attr.dest_qpn ? plv_gid_format(&attr.av.dgid, peer) : "-");
 	}
 }

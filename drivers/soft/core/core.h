@@ -101,7 +101,7 @@ struct soft_transport {
 	 * Tell the QP's peer, which was refused for lack of a receive, to send again: there is one
 	 * now, or the QP is stopping. It may come from within soft_respond() for another QP.
 	 */
-	void (*invite)(struct soft_qp *qp);
+	void (*notify_ready)(struct soft_qp *qp);
 
 	/* Optional, and what gives PLV_CAP_DC: a DCI has a new target. See dc.h. */
 	void (*retarget)(struct soft_qp *qp);
@@ -331,11 +331,11 @@ struct soft_rq {
 	uint32_t taken;
 	uint32_t limit;	   /* an SRQ's; 0 when not armed */
 	uint32_t waiters;  /* the QPs in the queues below; see rnr.c */
-	uint32_t reserved; /* receives, for those of them that have been invited */
+	uint32_t reserved; /* receives, for those of them that have been notified */
 	/* While there are any: a QP whose doorbell a post rings. */
 	_Atomic(struct soft_qp *) doorbell_qp;
 	uint32_t kept; /* of the reserved, for those that are overdue */
-	struct soft_waitq refused, invited, overdue;
+	struct soft_waitq refused, notified, overdue;
 	struct soft_timer recheck;
 };
 

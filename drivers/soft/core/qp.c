@@ -9,7 +9,7 @@ rq_init(struct soft_rq *rq, const struct plv_pd *pd, uint32_t depth, uint32_t ma
 	const struct plv_allocator *allocator)
 {
 	TAILQ_INIT(&rq->refused);
-	TAILQ_INIT(&rq->invited);
+	TAILQ_INIT(&rq->notified);
 	TAILQ_INIT(&rq->overdue);
 	rq->pd = pd;
 	rq->depth = depth;

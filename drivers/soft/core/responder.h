@@ -135,7 +135,7 @@ soft_abandon_message(struct soft_qp *qp)
 	qp->in.open = 0;
 }
 
-/* Whether the QP's peer has been refused for lack of a receive, and is yet to be invited. */
+/* Whether the QP's peer has been refused for lack of a receive, and is yet to be notified. */
 static inline bool
 soft_qp_awaits_receive(const struct soft_qp *qp)
 {

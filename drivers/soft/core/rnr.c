@@ -2,7 +2,7 @@
 /*
  * Receiver not ready: distributing receives when they are scarce.
  *
- * A QP whose peer finds none joins its RQ's queue. When one is posted it is invited, so nobody
+ * A QP whose peer finds none joins its RQ's queue. When one is posted it is notified, so nobody
  * retries in vain. An SRQ also reserves some for it, in turn with the other waiters, lest the
  * fastest take all. Reservations expire, as the peer may have stopped or have no more to send, and
  * cover only half of what there is, so that a QP that has not been refused does not wait for them.
@@ -11,12 +11,13 @@
 #include "soft/core/responder.h"
 
 #define FIRST_LEASE_NS PLV_MS
-/* A peer that is far away, or that cannot be invited, keeps one twice as long each time it is late.
+/* A peer that is far away, or that cannot be notified, keeps one twice as long each time it is
+ * late.
  */
 #define LONGEST_LEASE_NS (64 * PLV_MS)
 #define OVERDUE_SHARE 8 /* of the receives, at most, are kept so */
-/* When a reservation goes unused, so many more are invited without one: they may be gone too. */
-#define INVITATIONS_PER_EXPIRY 64
+/* When a reservation goes unused, so many more are notified without one: they may be gone too. */
+#define NOTICES_PER_EXPIRY 64
 /* By then a post on another thread has seen doorbell_qp, or its receives can be seen. */
 #define RECHECK_NS (50 * PLV_US)
 
@@ -35,7 +36,7 @@ unreserved(const struct soft_rq *rq)
 static void
 choose_doorbell_qp(struct soft_rq *rq)
 {
-	struct soft_qp *any = TAILQ_FIRST(&rq->refused) ?: TAILQ_FIRST(&rq->invited) ?: TAILQ_FIRST(&rq->overdue);
+	struct soft_qp *any = TAILQ_FIRST(&rq->refused) ?: TAILQ_FIRST(&rq->notified) ?: TAILQ_FIRST(&rq->overdue);
 
 	plv_store(&rq->doorbell_qp, any ? any->dct ?: any : NULL);
 	if (!any)
@@ -101,10 +102,10 @@ keep_one(struct soft_qp *qp)
 }
 
 static void
-invite_without_reservation(struct soft_qp *qp)
+notify_without_reservation(struct soft_qp *qp)
 {
 	leave(qp);
-	qp->dev->transport->invite(qp);
+	qp->dev->transport->notify_ready(qp);
 }
 
 static void
@@ -129,23 +130,23 @@ expire_lease(struct soft_timer *timer)
 	const bool others_may_be_gone = was_unused && unreserved(rq) > 0;
 
 	soft_rq_distribute(rq);
-	for (int n = 0; others_may_be_gone && n < INVITATIONS_PER_EXPIRY &&
-			(other = TAILQ_FIRST(&rq->refused));
+	for (int n = 0;
+	     others_may_be_gone && n < NOTICES_PER_EXPIRY && (other = TAILQ_FIRST(&rq->refused));
 	     n++)
-		invite_without_reservation(other);
+		notify_without_reservation(other);
 }
 
 static void
-invite(struct soft_qp *qp)
+notify_ready(struct soft_qp *qp)
 {
 	struct soft_poller *poller = soft_poller_of(qp);
 
 	if (!qp->srq_rqe) {
-		invite_without_reservation(qp);
+		notify_without_reservation(qp);
 		return;
 	}
-	move(qp, &qp->rq->invited);
-	qp->dev->transport->invite(qp);
+	move(qp, &qp->rq->notified);
+	qp->dev->transport->notify_ready(qp);
 	qp->rnr_wait.was_used = false;
 	qp->rnr_wait.lease.expire = expire_lease;
 	soft_timer_set(poller, &qp->rnr_wait.lease, soft_now(poller) + FIRST_LEASE_NS);
@@ -157,13 +158,13 @@ soft_rq_distribute(struct soft_rq *rq)
 	struct soft_qp *qp;
 
 	for (int32_t spare = unreserved(rq) - available(rq) / 2;
-	     spare > 0 && (qp = TAILQ_FIRST(&rq->refused) ?: TAILQ_FIRST(&rq->invited));) {
+	     spare > 0 && (qp = TAILQ_FIRST(&rq->refused) ?: TAILQ_FIRST(&rq->notified));) {
 		const int32_t share = (int32_t)RTE_MAX(spare / rq->waiters, 1u);
 
 		if (soft_qp_awaits_receive(qp))
-			invite(qp);
+			notify_ready(qp);
 		else
-			move(qp, &rq->invited);
+			move(qp, &rq->notified);
 		if (qp->rnr_wait.queue) {
 			qp->rnr_wait.receives += share;
 			rq->reserved += share;
@@ -225,7 +226,7 @@ soft_rnr_wait_end(struct soft_qp *qp)
 	if (!qp->rnr_wait.queue)
 		return;
 	if (soft_qp_awaits_receive(qp))
-		qp->dev->transport->invite(qp);
+		qp->dev->transport->notify_ready(qp);
 	release_reservation(qp);
 	leave(qp);
 	qp->rnr_wait.expiries = 0;

@@ -373,7 +373,7 @@ static const struct soft_transport roce_transport = {
 	.qp_psns = read_psns,
 	.qp_stop = stop_qp,
 	.qp_release = release_qp,
-	.invite = roce_send_ready_ack,
+	.notify_ready = roce_send_ready_ack,
 	.mr_forget = forget_region,
 };
 

@@ -116,7 +116,7 @@ stop_qp(struct soft_qp *soft)
 	qp->offset = 0;
 	qp->stuck_since = 0;
 	qp->rnr_naks = qp->flow_flags = 0;
-	qp->was_invited = false;
+	qp->was_notified = false;
 }
 
 static void
@@ -139,7 +139,7 @@ release_address(struct soft_device *soft)
 		plv_close_withheld(dev->dir_fd);
 	}
 	/* After `closed`, so that no peer takes this for a crash. */
-	plv_close_withheld(dev->lifeline.fd);
+	plv_close_withheld(dev->liveness_pipe.fd);
 }
 
 static const struct soft_transport transport = {
@@ -161,7 +161,7 @@ static const struct soft_transport transport = {
 	.qp_stop = stop_qp,
 	.qp_collect = shm_collect_acks,
 	.qp_quiesce = shm_qp_quiesce,
-	.invite = shm_invite,
+	.notify_ready = shm_notify_ready,
 	.retarget = shm_retarget,
 	.mr_publish = shm_mr_publish,
 	.mr_revoke = shm_mr_revoke,
@@ -183,7 +183,7 @@ open_shm(const struct plv_devargs *args, struct plv_device **opened)
 	struct shm_device *dev = (struct shm_device *)soft;
 	struct plv_device *base = &soft->base;
 
-	dev->lifeline.fd = -1;
+	dev->liveness_pipe.fd = -1;
 	dev->member_listener = -1;
 	err = given ? shm_bind_address(dev, &gid) : -EADDRINUSE;
 	for (uint32_t attempt = 0; !given && err == -EADDRINUSE && attempt < ADDRESS_ATTEMPTS;

@@ -93,7 +93,7 @@ await_clients(struct shm_directory *dir, uint64_t mask, uint64_t value)
 		while ((plv_load_acquire(&client->busy) & mask) == value) {
 			pid_t pid = plv_load(&client->pid);
 
-			if (shm_lifeline_is_cut(pid, client->lifeline))
+			if (shm_liveness_pipe_is_closed(pid, client->liveness_pipe))
 				break;
 			if (plv_now_ns() > deadline)
 				return plv_fail(EBUSY,

@@ -37,7 +37,7 @@ struct shm_poller_entry {
 static_assert(sizeof(struct shm_poller_entry) == PLV_CACHE_LINE, "the layout is frozen");
 
 /* The write end of a pipe that only a device's process holds, and only until the device ends. */
-struct shm_lifeline {
+struct shm_liveness_pipe {
 	uint64_t inode;
 	int32_t fd;
 	uint32_t reserved;
@@ -54,8 +54,8 @@ struct shm_client {
 	struct plv_gid gid;
 	uint32_t from_poller, from_generation;
 	_Atomic uint16_t to_poller;
-	_Atomic uint16_t refused;     /* the host could not take the lane */
-	struct shm_lifeline lifeline; /* set before `busy` first is */
+	_Atomic uint16_t refused;		/* the host could not take the lane */
+	struct shm_liveness_pipe liveness_pipe; /* set before `busy` first is */
 };
 
 struct shm_qp_entry {
@@ -88,11 +88,11 @@ struct shm_directory {
 	uint64_t id;		       /* random */
 	_Atomic uint32_t clients_used; /* no later entry has ever been allocated */
 	_Atomic uint32_t revocations;
-	struct shm_lifeline lifeline;
+	struct shm_liveness_pipe liveness_pipe;
 	/* A robust futex: a thread's id, until the kernel marks its end. 0 if there is no thread.
 	 */
 	_Atomic uint32_t liveness;
-	uint32_t has_doorbells; /* it rings them, and knows SHM_INVITATION; 0.1.0 does neither */
+	uint32_t has_doorbells; /* it rings them, and knows SHM_READY_NOTICE; 0.1.0 does neither */
 	struct shm_poller_entry pollers[SHM_POLLERS];
 	struct shm_client clients[SHM_CLIENTS];
 	struct shm_qp_entry qps[SHM_QPS];
@@ -133,11 +133,11 @@ enum shm_response {
 	SHM_NAK_UNEXPECTED, /* no QP expects this request now; or see SHM_CANNOT_PULL */
 	SHM_NAK_SOURCE,	    /* the data to pull has gone */
 	SHM_NAK_FATAL,	    /* `imm` is an enum soft_verdict */
-	SHM_INVITATION,	    /* answers no slot: `dest_qpn`, which got SHM_NAK_RNR, may send again */
+	SHM_READY_NOTICE,   /* answers no slot: `dest_qpn`, which got SHM_NAK_RNR, may send again */
 };
 
-/* Beside the code in the `imm` of SHM_NAK_RNR: no invitation will follow. */
-#define SHM_UNINVITED 0x20u
+/* Beside the code in the `imm` of SHM_NAK_RNR: no ready notice will follow. */
+#define SHM_WILL_NOT_NOTIFY 0x20u
 
 /* The `imm` of SHM_NAK_UNEXPECTED: send the request with this `psn` again, with its data in the
  * lane. */
@@ -231,7 +231,7 @@ struct shm_lane {
 	_Atomic uint64_t opposite; /* the lane that requests' `ack` counts in, once there is one */
 	_Atomic uint32_t broken;
 	struct shm_doorbell_arm requester, responder;
-	_Atomic uint32_t lost_invitations; /* set when one finds no room: all count as invited */
+	_Atomic uint32_t lost_ready_notices; /* set when one finds no room: all count as notified */
 	struct shm_ring requests, responses;
 };
 

@@ -88,7 +88,7 @@ create_link(struct shm_poller *poller, struct shm_peer *peer, uint32_t index, ui
 		free(link);
 		return err;
 	}
-	client->lifeline = shm_device_of(poller)->lifeline;
+	client->liveness_pipe = shm_device_of(poller)->liveness_pipe;
 	link->poller = poller;
 	link->peer = peer;
 	link->their_poller = &peer->dir->pollers[index];

@@ -29,7 +29,7 @@ shm_peer_check_alive(struct shm_peer *peer)
 {
 	NO_CANCEL;
 
-	peer->dead = peer->dead || poll(&(struct pollfd){ .fd = peer->lifeline }, 1, 0) > 0;
+	peer->dead = peer->dead || poll(&(struct pollfd){ .fd = peer->liveness_pipe }, 1, 0) > 0;
 	if (shm_peer_is_gone(peer))
 		shm_peer_schedule_check(peer);
 }
@@ -57,10 +57,10 @@ watch_process(struct shm_poller *poller, struct shm_peer *peer)
 
 	if (peer->pid == getpid())
 		return 0;
-	peer->lifeline = shm_lifeline_open(peer->pid, peer->dir->lifeline);
-	if (peer->lifeline < 0)
-		return peer->lifeline;
-	if (epoll_ctl(poller->soft.base.engine_fd, EPOLL_CTL_ADD, peer->lifeline, &event) < 0)
+	peer->liveness_pipe = shm_liveness_pipe_open(peer->pid, peer->dir->liveness_pipe);
+	if (peer->liveness_pipe < 0)
+		return peer->liveness_pipe;
+	if (epoll_ctl(poller->soft.base.engine_fd, EPOLL_CTL_ADD, peer->liveness_pipe, &event) < 0)
 		return plv_fail_errno("cannot watch the peer's process");
 	return 0;
 }
@@ -99,7 +99,7 @@ shm_peer_get(struct shm_poller *poller, const struct plv_gid *gid, struct shm_pe
 		return plv_fail(ENOMEM, "out of memory");
 	peer->poller = poller;
 	peer->gid = *gid;
-	peer->lifeline = -1;
+	peer->liveness_pipe = -1;
 
 	int err = shm_find_device(gid, &peer->pid, &peer->dir);
 
@@ -166,10 +166,10 @@ shm_peer_free(struct shm_peer *peer)
 	struct shm_poller *poller = peer->poller;
 
 	drop_segments(peer, true);
-	if (peer->lifeline >= 0) {
+	if (peer->liveness_pipe >= 0) {
 		/* Closing alone would leave it in the set if a forked child has it too. */
-		epoll_ctl(poller->soft.base.engine_fd, EPOLL_CTL_DEL, peer->lifeline, NULL);
-		close(peer->lifeline);
+		epoll_ctl(poller->soft.base.engine_fd, EPOLL_CTL_DEL, peer->liveness_pipe, NULL);
+		close(peer->liveness_pipe);
 	}
 	munmap(peer->dir, sizeof(*peer->dir));
 	TAILQ_REMOVE(&poller->peers, peer, link);

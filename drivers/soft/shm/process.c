@@ -3,7 +3,7 @@
  * A peer's process: its descriptors, and whether it is still there.
  *
  * A pid outlives exec(), but a device does not. So each device holds the only write end
- * of a pipe, its lifeline, which hangs up however the device ends.
+ * of its liveness pipe, which hangs up however the device ends.
  */
 #include <dirent.h>
 #include <fcntl.h>
@@ -131,29 +131,29 @@ write_end_of_new_pipe(void)
 }
 
 int
-shm_lifeline_create(struct shm_lifeline *lifeline)
+shm_liveness_pipe_create(struct shm_liveness_pipe *liveness_pipe)
 {
 	struct stat st;
 
-	lifeline->fd = plv_withhold(write_end_of_new_pipe());
-	if (lifeline->fd < 0 || fstat(lifeline->fd, &st) < 0)
+	liveness_pipe->fd = plv_withhold(write_end_of_new_pipe());
+	if (liveness_pipe->fd < 0 || fstat(liveness_pipe->fd, &st) < 0)
 		return plv_fail_errno("cannot make the shm device's pipe");
-	lifeline->inode = st.st_ino;
+	liveness_pipe->inode = st.st_ino;
 	return 0;
 }
 
 /* Its number may have passed to another file, which O_PATH does not really open. */
 static int
-find_lifeline(pid_t thread, struct shm_lifeline lifeline)
+find_liveness_pipe(pid_t thread, struct shm_liveness_pipe liveness_pipe)
 {
-	int fd = open_through(thread, lifeline.fd, O_PATH), err;
+	int fd = open_through(thread, liveness_pipe.fd, O_PATH), err;
 	struct stat st;
 
 	if (fd < 0)
 		return fd;
 	if (fstat(fd, &st) < 0)
 		err = plv_fail_errno("cannot examine the peer's pipe");
-	else if (!S_ISFIFO(st.st_mode) || st.st_ino != lifeline.inode)
+	else if (!S_ISFIFO(st.st_mode) || st.st_ino != liveness_pipe.inode)
 		err = plv_fail(EHOSTUNREACH, "the peer's shm device has gone");
 	else
 		return fd;
@@ -162,9 +162,9 @@ find_lifeline(pid_t thread, struct shm_lifeline lifeline)
 }
 
 int
-shm_lifeline_open(pid_t pid, struct shm_lifeline lifeline)
+shm_liveness_pipe_open(pid_t pid, struct shm_liveness_pipe liveness_pipe)
 {
-	const int found = find_lifeline(shm_thread_of(pid), lifeline);
+	const int found = find_liveness_pipe(shm_thread_of(pid), liveness_pipe);
 
 	if (found < 0)
 		return found;
@@ -176,10 +176,10 @@ shm_lifeline_open(pid_t pid, struct shm_lifeline lifeline)
 }
 
 bool
-shm_lifeline_is_cut(pid_t pid, struct shm_lifeline lifeline)
+shm_liveness_pipe_is_closed(pid_t pid, struct shm_liveness_pipe liveness_pipe)
 {
 	const pid_t thread = shm_thread_of(pid);
-	const int fd = find_lifeline(thread, lifeline);
+	const int fd = find_liveness_pipe(thread, liveness_pipe);
 
 	if (fd >= 0) {
 		close(fd);

@@ -4,7 +4,7 @@
 
 #define FIRST_RETRY_NS (20 * PLV_US)
 #define LONGEST_RETRY_NS (10 * PLV_MS)
-#define LONGEST_UNINVITED_NS (8 * PLV_SECOND)
+#define LONGEST_UNNOTIFIED_NS (8 * PLV_SECOND)
 
 void
 shm_disown_slots(struct shm_qp *qp)
@@ -76,7 +76,7 @@ shm_retry_later(struct shm_qp *qp)
 						RTE_MAX(timeout, delay)));
 }
 
-/* A peer that will invite it needs no retry, unless they are to be counted. */
+/* A peer that will notify it needs no retry, unless they are to be counted. */
 static void
 wait_for_receive(struct shm_qp *qp, uint32_t nak_imm)
 {
@@ -85,12 +85,12 @@ wait_for_receive(struct shm_qp *qp, uint32_t nak_imm)
 	const bool is_endless = limit == SOFT_RNR_RETRY_FOR_EVER;
 
 	soft_count(poller, SOFT_RNR_NAKS_RECEIVED, 1);
-	if (!is_endless && !qp->was_invited && qp->rnr_naks++ >= limit) {
+	if (!is_endless && !qp->was_notified && qp->rnr_naks++ >= limit) {
 		soft_sq_fail(&qp->soft, PLV_WC_RNR_RETRY_EXC_ERR);
 		return;
 	}
 	qp->stuck_since = 0;
-	qp->was_invited = false;
+	qp->was_notified = false;
 	qp->window = 1;
 	qp->flow_flags |= SHM_RNR_WAIT | SHM_SLOW_START;
 
@@ -98,20 +98,20 @@ wait_for_receive(struct shm_qp *qp, uint32_t nak_imm)
 
 	if (!is_endless || !qp->peer->has_doorbells)
 		park(qp, now + delay);
-	else if (nak_imm & SHM_UNINVITED)
+	else if (nak_imm & SHM_WILL_NOT_NOTIFY)
 		park(qp, now + soft_timers_pace(&poller->timers, SOFT_NEVER,
 						RTE_MAX(delay, LONGEST_RETRY_NS),
-						LONGEST_UNINVITED_NS));
+						LONGEST_UNNOTIFIED_NS));
 	else
 		park(qp, SOFT_NEVER);
 }
 
 void
-shm_accept_invitation(struct shm_link *link, struct shm_qp *qp)
+shm_on_ready(struct shm_link *link, struct shm_qp *qp)
 {
 	if (!qp || qp->link != link || !(qp->flow_flags & SHM_RNR_WAIT))
 		return;
-	qp->was_invited = true;
+	qp->was_notified = true;
 	shm_unpark(qp);
 }
 

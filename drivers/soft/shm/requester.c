@@ -34,7 +34,7 @@ note_progress(struct shm_qp *qp, uint32_t requests)
 	if (likely(!qp->flow_flags))
 		return;
 	qp->rnr_naks = 0;
-	qp->was_invited = false;
+	qp->was_notified = false;
 	qp->window = RTE_MIN(qp->window + requests, SHM_BURST);
 	if (qp->window == SHM_BURST)
 		qp->flow_flags &= ~SHM_SLOW_START;
@@ -537,14 +537,13 @@ take_responses(struct shm_link *link)
 	enum shm_peek peek = SHM_EMPTY;
 	struct shm_body response;
 
-	/* Any that come after so many are invitations, and ring our doorbell. */
+	/* Any that come after so many are ready notices, and ring our doorbell. */
 	for (uint32_t n = 0; n < 2 * SHM_SLOTS &&
 			     (peek = shm_peek(ring, link->responses_taken, &response)) == SHM_READY;
 	     n++) {
-		if (response.opcode == SHM_INVITATION)
-			shm_accept_invitation(link,
-					      (struct shm_qp *)soft_qp_find(&link->poller->soft,
-									    response.dest_qpn));
+		if (response.opcode == SHM_READY_NOTICE)
+			shm_on_ready(link, (struct shm_qp *)soft_qp_find(&link->poller->soft,
+									 response.dest_qpn));
 		else if (!shm_is_outstanding(&link->requests, response.ack) ||
 			 !retire_silent(link, response.ack) || !take_response(link, &response))
 			return false;
@@ -612,17 +611,17 @@ shm_take_ack_first(struct shm_link *link, uint32_t ack)
 }
 
 int
-shm_collect_invitations(struct shm_link *link)
+shm_collect_ready_notices(struct shm_link *link)
 {
 	/* Read first, so that the refusals that it covers are in the ring. */
-	const bool any_lost = plv_load(&link->out->lost_invitations) &&
-			      atomic_exchange(&link->out->lost_invitations, 0);
+	const bool any_lost = plv_load(&link->out->lost_ready_notices) &&
+			      atomic_exchange(&link->out->lost_ready_notices, 0);
 	const int work = shm_acknowledge(link, plv_load_acquire(&link->out->requests.consumed));
 	struct shm_qp *qp;
 
 	if (unlikely(any_lost))
 		LIST_FOREACH(qp, &link->peer->qps, peer_link)
-			shm_accept_invitation(link, qp);
+			shm_on_ready(link, qp);
 	return work;
 }
 

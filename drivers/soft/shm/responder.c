@@ -47,13 +47,13 @@ conclude(struct shm_link *link, struct shm_qp *qp, enum soft_verdict verdict)
 	else if (verdict == SOFT_NOT_READY)
 		respond(link, SHM_NAK_RNR,
 			qp->soft.base.attr.min_rnr_timer |
-				(soft_qp_awaits_receive(&qp->soft) ? 0 : SHM_UNINVITED));
+				(soft_qp_awaits_receive(&qp->soft) ? 0 : SHM_WILL_NOT_NOTIFY));
 	else
 		respond(link, SHM_NAK_FATAL, verdict);
 }
 
 void
-shm_invite(struct soft_qp *soft)
+shm_notify_ready(struct soft_qp *soft)
 {
 	struct shm_link *link = ((struct shm_qp *)soft)->link;
 
@@ -63,9 +63,9 @@ shm_invite(struct soft_qp *soft)
 	/* A request that is being served may need the last slot. */
 	if (link->responses.head - link->responses.tail < SHM_SLOTS - 1) {
 		shm_reserve_slot(&link->responses)->dest_qpn = soft->base.attr.dest_qpn;
-		respond(link, SHM_INVITATION, 0);
+		respond(link, SHM_READY_NOTICE, 0);
 	} else {
-		plv_store_release(&link->in->lost_invitations, 1);
+		plv_store_release(&link->in->lost_ready_notices, 1);
 	}
 	shm_link_ring(link, &link->in->requester);
 }
@@ -489,5 +489,5 @@ shm_link_poll(struct shm_link *link)
 		work = shm_serve(link);
 	link->ack_wait_polls = 0;
 	link->has_piggyback_ack = false;
-	return link->out && !link->broken ? work + shm_collect_invitations(link) : work;
+	return link->out && !link->broken ? work + shm_collect_ready_notices(link) : work;
 }

@@ -189,10 +189,10 @@ shm_bind_address(struct shm_device *dev, const struct plv_gid *gid)
 		plv_close_withheld(dev->dir_fd);
 		return err;
 	}
-	err = shm_lifeline_create(&dev->lifeline);
+	err = shm_liveness_pipe_create(&dev->liveness_pipe);
 	if (err)
 		return err;
-	dev->dir->lifeline = dev->lifeline;
+	dev->dir->liveness_pipe = dev->liveness_pipe;
 	dev->dir->version = SHM_VERSION;
 	dev->dir->has_doorbells = true;
 	arc4random_buf(&dev->dir->id, sizeof(dev->dir->id));

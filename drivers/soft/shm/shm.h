@@ -40,7 +40,7 @@ struct shm_device {
 	struct shm_directory *dir;
 	int dir_fd;
 	int listener; /* holds the address, and tells callers our pid */
-	struct shm_lifeline lifeline;
+	struct shm_liveness_pipe liveness_pipe;
 	struct shm_liveness liveness; /* once a poller has allowed a thread */
 	uint64_t last_serial;
 	uint32_t last_generation;
@@ -78,7 +78,7 @@ struct shm_peer {
 	struct shm_poller *poller;
 	struct plv_gid gid;
 	pid_t pid;
-	int lifeline; /* its read end; -1 for this process */
+	int liveness_pipe; /* its read end; -1 for this process */
 	bool dead;
 	bool has_doorbells;
 	uint64_t trusted_until; /* without a liveness futex: when to ask the kernel again */
@@ -168,7 +168,7 @@ struct shm_poller {
 
 /* Why a QP does not simply send what it has. */
 enum shm_flow_flag {
-	SHM_PARKED = 1 << 0,	 /* until `backoff` expires, or it is invited */
+	SHM_PARKED = 1 << 0,	 /* until `backoff` expires, or it is notified */
 	SHM_RNR_WAIT = 1 << 1,	 /* its peer had no receive */
 	SHM_SLOW_START = 1 << 2, /* since then, as what is refused was copied in vain */
 };
@@ -182,7 +182,7 @@ struct shm_qp {
 	uint32_t send_psn, recv_psn;
 	uint8_t flow_flags; /* enum shm_flow_flag */
 	uint8_t window;	    /* with SHM_SLOW_START: the requests that may be in the lane */
-	bool was_invited;
+	bool was_notified;
 	uint8_t rnr_naks;  /* since the last progress */
 	bool must_connect; /* a DCI whose target has no session for what it sends next */
 	bool reachable;	   /* peers may have seen it open, and it has not been quiesced since */
@@ -271,7 +271,7 @@ int shm_housekeep(struct shm_poller *poller);
 /* responder.c */
 /* Take a round of requests from a lane that is not empty. */
 int shm_serve(struct shm_link *link);
-void shm_invite(struct soft_qp *qp);
+void shm_notify_ready(struct soft_qp *qp);
 /* One look at both lanes, that leaves no acknowledgement for later. */
 int shm_link_poll(struct shm_link *link);
 
@@ -281,8 +281,8 @@ void shm_transmit(struct soft_qp *qp);
 int shm_acknowledge(struct shm_link *link, uint32_t ack);
 /* The same for the `ack` of a request that is yet to be served, if it is news. */
 void shm_take_ack_first(struct shm_link *link, uint32_t ack);
-/* The same up to what the peer has taken by now, and also the invitations that found no room. */
-int shm_collect_invitations(struct shm_link *link);
+/* The same up to what the peer has taken by now, and also the ready notices that found no room. */
+int shm_collect_ready_notices(struct shm_link *link);
 /* Retire what the peer has taken by now. */
 void shm_collect_acks(struct soft_qp *qp);
 
@@ -313,7 +313,7 @@ enum soft_verdict shm_session_open(struct shm_qp *dct, struct shm_link *link,
 /* The NAK answers `sent`, the oldest outstanding slot. False if it makes no sense. */
 bool shm_take_nak(struct shm_link *link, const struct shm_sent *sent,
 		  const struct shm_body *response);
-void shm_accept_invitation(struct shm_link *link, struct shm_qp *qp);
+void shm_on_ready(struct shm_link *link, struct shm_qp *qp);
 /* Ignore whatever becomes of the QP's outstanding slots. */
 void shm_disown_slots(struct shm_qp *qp);
 /* The same, and send its requests again from the oldest. */
@@ -424,11 +424,11 @@ int shm_open_theirs(pid_t pid, int fd, int flags);
 /* -EACCES, naming the cause, unless /proc can show this process and that one to each other. */
 int shm_check_namespace(pid_t pid, const char *address);
 bool shm_process_is_gone(pid_t pid);
-int shm_lifeline_create(struct shm_lifeline *lifeline);
+int shm_liveness_pipe_create(struct shm_liveness_pipe *liveness_pipe);
 /* A descriptor that hangs up when the peer's device ends. -EHOSTUNREACH if it has. */
-int shm_lifeline_open(pid_t pid, struct shm_lifeline lifeline);
+int shm_liveness_pipe_open(pid_t pid, struct shm_liveness_pipe liveness_pipe);
 /* True only if that is certain. */
-bool shm_lifeline_is_cut(pid_t pid, struct shm_lifeline lifeline);
+bool shm_liveness_pipe_is_closed(pid_t pid, struct shm_liveness_pipe liveness_pipe);
 
 /*
  * Call after publishing anything in a lane, with the peer's `arm` in that lane. Whoever arms or

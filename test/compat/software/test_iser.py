@@ -9,7 +9,11 @@ WRITTEN = 511 * 512
 
 
 @pytest.mark.parametrize("layout", ["shm", "one-host", "two-hosts"])
-def test_data_arrives_and_no_session_stays(user, compiled, layout, monkeypatch):
+def test_data_arrives_and_no_session_stays(user, compiled, layout, monkeypatch, build_dir):
+    if not (build_dir / "tgt/usr/sbin/tgtd").exists():
+        pytest.skip("tgt is missing: ./run test unpacks Debian's package")
+    for name in ("tgtd", "tgtadm"):
+        user.install(build_dir / "tgt/usr/sbin" / name)
     # meson sets this, and libiscsi 1.19 takes the memory of a new connection for zeroed.
     monkeypatch.delenv("MALLOC_PERTURB_", raising=False)
     user.install(compiled("cc", "initiator.c", "-liscsi"))

@@ -266,7 +266,7 @@ TEST(crowd_that_was_cut_off_soon_catches_up)
 	assert_in_range(net.now - start, 0, 50 * PLV_MS);
 }
 
-TEST(sender_is_invited_at_once_and_recovers_if_that_is_lost)
+TEST(sender_is_notified_at_once_and_recovers_if_that_is_lost)
 {
 	gather(1, 0);
 	for (int lost = 0; lost < 2; lost++) {
@@ -452,7 +452,7 @@ main(void)
 		CROWD_TEST(healthy_peer_keeps_its_service_and_the_others_fail_in_their_time),
 		CROWD_TEST(thousands_with_a_short_timeout_fail_within_twice_it),
 		CROWD_TEST(crowd_that_was_cut_off_soon_catches_up),
-		CROWD_TEST(sender_is_invited_at_once_and_recovers_if_that_is_lost),
+		CROWD_TEST(sender_is_notified_at_once_and_recovers_if_that_is_lost),
 		CROWD_TEST(senders_into_one_srq_get_equal_shares),
 		CROWD_TEST(receives_promised_to_senders_that_have_gone_pass_on),
 		CROWD_TEST(thousands_of_dc_initiators_without_a_receive_shut_nobody_out),

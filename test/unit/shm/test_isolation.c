@@ -98,8 +98,8 @@ TEST(quiet_links_leave_the_round_and_still_carry_every_message)
 	close_with_all_qps(&hub);
 }
 
-/* More are invited, while their poller stands still, than the ring of responses holds. */
-TEST(senders_without_a_receive_send_nothing_until_all_are_invited)
+/* More are notified, while their poller stands still, than the ring of responses holds. */
+TEST(senders_without_a_receive_send_nothing_until_all_are_notified)
 {
 	enum {
 		QPS = SHM_SLOTS + 200
@@ -378,7 +378,7 @@ main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(quiet_links_leave_the_round_and_still_carry_every_message),
-		cmocka_unit_test(senders_without_a_receive_send_nothing_until_all_are_invited),
+		cmocka_unit_test(senders_without_a_receive_send_nothing_until_all_are_notified),
 		cmocka_unit_test(sender_without_a_receive_times_out_when_its_peers_qp_goes),
 		cmocka_unit_test(receive_of_a_dc_initiator_that_has_gone_serves_the_next),
 		cmocka_unit_test(more_dc_initiators_than_sessions_wait_for_receives_and_all_finish),
