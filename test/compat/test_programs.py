@@ -92,6 +92,25 @@ def test_without_a_device_local_peers_share_the_hosts_address(host, server, clie
     assert re.search(r"^Udp: 0 0 0 0 ", output, re.M)
 
 
+def test_on_a_host_with_two_networks_the_chosen_address_is_named(host):
+    output = host.script("""
+        ip link add name wire up type veth peer name other
+        ip link set other up
+        ip address add 192.0.2.9/24 dev wire
+        ip address add 198.51.100.9/24 dev other
+        ip route add default via 198.51.100.1
+        "$RUN" -v rping -s -V -C 9 >server.log 2>&1 &
+        await listening
+        "$RUN" rping -c -V -C 9 -a 192.0.2.9
+        wait $!
+        cat server.log
+        "$RUN" rping -c -a 192.0.2.2 2>client.log &
+        await grep -q route client.log
+        cat client.log""")
+    assert "other hosts must call 198.51.100.9" in output
+    assert "use plv-run -d udp,ip=192.0.2.9" in output
+
+
 @both_devices
 def test_pingpong_through_the_wr_calls(host, device):
     pingpong(host, device, "ibv_rc_pingpong -g 0 -N -c")

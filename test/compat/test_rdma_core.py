@@ -12,11 +12,14 @@ MUST_PASS = [line for line in (HERE / "must-pass.txt").read_text().splitlines()
              if line and not line.startswith("#")]
 
 
-@pytest.mark.parametrize("device", ["udp", "shm"])
+@pytest.mark.parametrize("device", ["", "-d shm"], ids=["default", "shm"])
 @pytest.mark.parametrize("module", sorted({name.partition(".")[0] for name in MUST_PASS}))
 def test_listed_cases_pass(host, device, module):
     names = [name for name in MUST_PASS if name.startswith(f"{module}.")]
     output = host.script(f"""
-        "$RUN" -d {device} /usr/bin/python3 -B {shlex.quote(str(HERE / "rdma_core.py"))} \
+        ip link add name wire up type veth peer name other
+        ip link set other up
+        ip address add 192.0.2.9/24 dev wire
+        "$RUN" {device} /usr/bin/python3 -B {shlex.quote(str(HERE / "rdma_core.py"))} \
             {" ".join(names)}""")
     assert re.findall(r"^outcome (\S+) passed", output, re.MULTILINE) == names, output

@@ -180,7 +180,7 @@ send_request(struct id *id, const struct rdma_conn_param *param)
 
 	if (err)
 		return err;
-	if (is_localhost(&peer.ip))
+	if (is_this_host(id->manager->adapter, &peer.ip))
 		find_localhost(id, &peer);
 	route_set_peer(id, &peer.ip);
 	LOCKED(&id->manager->lock);

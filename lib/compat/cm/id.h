@@ -145,6 +145,8 @@ int await_outcome(struct id *id);
 
 /* route.c */
 bool is_localhost(const struct plv_gid *ip);
+/* Also any other address of the host, if the device stands for all of it. */
+bool is_this_host(const struct adapter *adapter, const struct plv_gid *ip);
 int addr_from_socket(const struct sockaddr *socket, struct plv_cm_addr *addr);
 int take_port(struct id *id, const struct plv_cm_addr *asked);
 void release_port(struct id *id);

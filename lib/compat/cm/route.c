@@ -238,6 +238,10 @@ start_listening(struct id *id)
 	err = err ?: passed(apply_backlog(id));
 	id->is_listening |= !err;
 	pthread_mutex_unlock(&id->manager->lock);
+	if (!err && is_verbose() && adapter->is_the_host && plv_gid_is_any(&local.ip))
+		fprintf(stderr,
+			"pollverbs: other hosts must call %s; -d udp,ip=ADDRESS chooses another\n",
+			plv_gid_format(&adapter->address, (char[PLV_GID_TEXT_SIZE]){ 0 }));
 	if (!err && is_verbose())
 		fprintf(stderr, "pollverbs: listening on RDMA-CM port %u\n", local.port);
 	return err;
@@ -262,7 +266,54 @@ rdma_listen(struct rdma_cm_id *rdma, int backlog)
 	return minus_one_if(start_listening(id));
 }
 
-/* Connecting a UDP socket sends nothing. */
+/* The source that the kernel would choose for `peer`. Connecting a UDP socket sends nothing. */
+static bool
+find_source(const struct plv_gid *peer, struct plv_gid *source)
+{
+	NO_CANCEL;
+	struct sockaddr_storage address;
+	socklen_t size = plv_gid_to_socket(peer, 1, &address);
+	const int fd = socket(address.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	const bool found = fd >= 0 && connect(fd, (struct sockaddr *)&address, size) == 0 &&
+			   getsockname(fd, (struct sockaddr *)&address, &size) == 0;
+
+	if (found)
+		*source = plv_gid_of_socket(&address, &(uint16_t){ 0 });
+	close(fd);
+	return found;
+}
+
+bool
+is_this_host(const struct adapter *adapter, const struct plv_gid *ip)
+{
+	struct plv_gid source;
+
+	return is_localhost(ip) ||
+	       (adapter->is_the_host && find_source(ip, &source) && plv_gid_equal(&source, ip));
+}
+
+/* A host may have several addresses, of which the device has taken one without being told. */
+static int
+check_chosen_address(const struct adapter *adapter, const struct plv_gid *peer)
+{
+	static atomic_flag has_warned;
+	char ours[PLV_GID_TEXT_SIZE], better[PLV_GID_TEXT_SIZE], theirs[PLV_GID_TEXT_SIZE];
+	struct plv_gid source;
+
+	if (!find_source(peer, &source) || plv_gid_is_loopback(&source) ||
+	    plv_gid_equal(&source, &adapter->address))
+		return 0;
+	if (!atomic_flag_test_and_set(&has_warned))
+		fprintf(stderr,
+			"pollverbs: the device has the address %s, but the route to %s starts at "
+			"%s; if that host cannot answer, use plv-run -d udp,ip=%s\n",
+			plv_gid_format(&adapter->address, ours), plv_gid_format(peer, theirs),
+			plv_gid_format(&source, better), better);
+	return plv_gid_is_ipv4(peer) == plv_gid_is_ipv4(&adapter->address)
+		       ? 0
+		       : refuse(ENETUNREACH, "the device's address is of the other family");
+}
+
 static int
 check_host_route(const struct plv_gid *own, const struct plv_gid *peer)
 {
@@ -312,8 +363,10 @@ resolve_addr(struct id *id, const struct sockaddr *source, const struct sockaddr
 			      "%s reaches only loopback addresses: give the device ip=ADDRESS",
 			      id->manager->adapter->info.name);
 	if (strncmp(id->manager->adapter->info.name, "udp,", strlen("udp,")) == 0 &&
-	    !is_localhost(&peer.ip) && !plv_gid_is_multicast(&peer.ip) &&
-	    check_host_route(own, &peer.ip))
+	    !is_this_host(id->manager->adapter, &peer.ip) && !plv_gid_is_multicast(&peer.ip) &&
+	    ((id->manager->adapter->is_the_host &&
+	      check_chosen_address(id->manager->adapter, &peer.ip)) ||
+	     check_host_route(own, &peer.ip)))
 		return errno;
 	/* It will not listen, and many callers must not take a descriptor each. */
 	localhost_release(id);
