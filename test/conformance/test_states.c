@@ -288,6 +288,8 @@ TEST(query_also_returns_how_far_the_psns_have_come, .needs = PLV_CAP_QP_REUSE)
 	struct buffer buffer = buffer_new(8);
 	struct plv_qp *qp = connected_qp();
 
+	if (self.info.protocol == PLV_PROTOCOL_IWARP)
+		skip_test("iWARP has no PSNs");
 	post_receive(qp, 1, whole(&buffer));
 	barrier();
 	if (self.is_requester)

@@ -162,7 +162,7 @@ bind_id(struct id *id, const struct plv_cm_addr *asked)
 	 * As in the kernel, this chooses no device. Programs ask so for a default address, and
 	 * would otherwise give out localhost to their peers.
 	 */
-	if (!asked->port && is_localhost(&asked->ip) &&
+	if (!asked->port && is_localhost(&asked->ip) && !localhost_covers(id->manager->adapter) &&
 	    !plv_gid_equal(&asked->ip, &id->manager->adapter->address))
 		plv_gid_to_socket(&asked->ip, info_of(id).local.port,
 				  &id->rdma.route.addr.src_storage);
