@@ -36,6 +36,10 @@ def test_ordinary_user_has_no_capabilities(guest):
     assert found == [USER, "CapEff:", "0" * 16]
 
 
+def test_a_socket_keeps_the_kernels_timestamps_on(guest):
+    guest.run("until pgrep -f '^/bin/ping -q -i'; do sleep 0.1; done")
+
+
 def test_guest_cannot_change_the_checkout(guest):
     assert "Read-only" in guest.run("touch /src/new", check=False).stderr
 

@@ -11,6 +11,10 @@
  */
 #define POLLS_PER_YIELD 32
 #define YIELD_AFTER_NS (2 * PLV_US)
+/* A yield this short found nobody, and only delayed a packet. Each doubles the wait for the next.
+ */
+#define VAIN_YIELD_NS (3 * PLV_US)
+#define MOST_DOUBLINGS 5
 
 static_assert(sizeof(struct plv_send_wr) == 96, "the layout is frozen");
 static_assert(sizeof(struct plv_recv_wr) == 32, "the layout is frozen");
@@ -125,8 +129,18 @@ is_time_to_yield(struct plv_poller *poller)
 	const uint64_t now = plv_now_ns();
 
 	if (poller->empty_polls == POLLS_PER_YIELD)
-		poller->yield_at = now + YIELD_AFTER_NS;
+		poller->yield_at = now + (YIELD_AFTER_NS << plv_load(&poller->vain_yields));
 	return now >= poller->yield_at;
+}
+
+static __rte_noinline void
+yield_core(struct plv_poller *poller)
+{
+	const uint64_t start = plv_now_ns();
+	const uint32_t vain = RTE_MIN(plv_load(&poller->vain_yields) + 1, (uint32_t)MOST_DOUBLINGS);
+
+	sched_yield();
+	plv_store(&poller->vain_yields, plv_now_ns() - start < VAIN_YIELD_NS ? vain : 0);
 }
 
 /* Whether this poll should yield. */
@@ -144,7 +158,7 @@ yielding_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
 	int polled = cq->inner_poll(cq, wcs, count);
 
 	if (count_poll(cq->poller, polled))
-		sched_yield();
+		yield_core(cq->poller);
 	return polled;
 }
 
@@ -158,7 +172,7 @@ end_locked_poll(struct plv_poller *poller, _Atomic bool *mark, int polled)
 	if (!plv_poller_is_remote(poller))
 		plv_poller_wake(poller);
 	if (yield)
-		sched_yield();
+		yield_core(poller);
 	else if (!polled && mark == &poller->lock.plain.held)
 		plv_lock_give_way(&poller->lock.plain);
 	return polled;

@@ -6,7 +6,7 @@
 #include "dpdk/eal.h"
 #include "soft/roce/eth/internal.h"
 
-/* A port that takes nothing for this long loses frames, so that the QPs' timers can parse_frame. */
+/* A port that takes nothing for this long loses frames, so that the QPs' timers can decide. */
 #define STALL_NS (100 * PLV_MS)
 /* Without an interrupt, a sleeper looks at the port after an eighth of the time it was idle. */
 #define NAP_DIVISOR 8
