@@ -158,16 +158,22 @@ bind_id(struct id *id, const struct plv_cm_addr *asked)
 
 	if (err)
 		return err;
+
+	const struct adapter *adapter = id->manager->adapter;
+	const uint16_t port = asked->port ?: info_of(id).local.port;
+
 	/*
-	 * As in the kernel, this chooses no device. Programs ask so for a default address, and
-	 * would otherwise give out localhost to their peers.
+	 * Programs ask for port 0 of localhost as a default address, and would give that out to
+	 * their peers. As in the kernel it chooses no device, unless each process has a loopback
+	 * address, which it then stands for.
 	 */
-	if (!asked->port && is_localhost(&asked->ip) && !localhost_covers(id->manager->adapter) &&
-	    !plv_gid_equal(&asked->ip, &id->manager->adapter->address))
-		plv_gid_to_socket(&asked->ip, info_of(id).local.port,
-				  &id->rdma.route.addr.src_storage);
+	if (asked->port || !is_localhost(&asked->ip) ||
+	    plv_gid_equal(&asked->ip, &adapter->address))
+		set_source(id, &asked->ip, port);
+	else if (localhost_covers(adapter) && plv_gid_is_loopback(&asked->ip))
+		set_source(id, &adapter->address, port);
 	else
-		set_source(id, &asked->ip, asked->port ?: info_of(id).local.port);
+		plv_gid_to_socket(&asked->ip, port, &id->rdma.route.addr.src_storage);
 	return 0;
 }
 
