@@ -119,7 +119,8 @@ test_flushed_send_is_not_pulled_from_its_reused_buffer(void **state __rte_unused
 	struct end end;
 	char flushed;
 
-	end_open(&end, "shm", NULL);
+	/* A thread could take the message before it is flushed. */
+	end_open(&end, "shm", PLV_SIZED(plv_poller_attr, .flags = PLV_POLLER_F_NO_THREAD));
 	start_child(&end, "shm", abandon_large_send);
 	post_receive(&end, BUFFER_SIZE);
 	receive_bytes(&end, &flushed, 1);
