@@ -33,15 +33,4 @@ cancel_release(const int *before)
 		cancel_hold(needed)
 #define NO_CANCEL NO_CANCEL_IF(true)
 
-static inline void
-unlock_held(pthread_mutex_t *const *mutex)
-{
-	pthread_mutex_unlock(*mutex);
-}
-
-/* Hold the mutex until the end of the block. */
-#define LOCKED(mutex)                                                                              \
-	__attribute__((cleanup(unlock_held))) pthread_mutex_t *const held = (mutex);               \
-	pthread_mutex_lock(held)
-
 #endif

@@ -215,7 +215,7 @@ cm_watch_qp(struct plv_cm_id *id, bool watch)
 	plv_qp_watch(id->qp, watch ? &id->watcher : NULL);
 	if (watch)
 		return;
-	LOCKED(&id->cm->failed_lock);
+	GUARD_MUTEX(&id->cm->failed_lock);
 	if (id->qp_has_failed)
 		TAILQ_REMOVE(&id->cm->failed, id, failed_link);
 	id->qp_has_failed = false;
@@ -224,7 +224,7 @@ cm_watch_qp(struct plv_cm_id *id, bool watch)
 static struct plv_cm_id *
 first_failed(struct plv_cm *cm)
 {
-	LOCKED(&cm->failed_lock);
+	GUARD_MUTEX(&cm->failed_lock);
 	return TAILQ_FIRST(&cm->failed);
 }
 

@@ -232,7 +232,7 @@ adapter_get(void)
 	run_constructors();
 	if (adapter_is_opening)
 		return refuse_null(ENODEV, "the device is still being opened");
-	LOCKED(&open_lock);
+	GUARD_MUTEX(&open_lock);
 
 	struct adapter *adapter = current;
 
@@ -258,7 +258,7 @@ adapter_put(struct adapter *adapter)
 
 	if (adapter->inherited)
 		return;
-	LOCKED(&open_lock);
+	GUARD_MUTEX(&open_lock);
 	if (!--adapter->users)
 		stop(adapter);
 }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/cancel.h"
+#include "base/util.h"
 
 #define KEPT_QUEUES 64
 
@@ -66,7 +67,7 @@ event_queue_post(struct event_queue *queue, struct event_entry *entry)
 {
 	NO_CANCEL;
 
-	LOCKED(&queue->lock);
+	GUARD_MUTEX(&queue->lock);
 	/* One byte waits while there are entries. A new one gives edge-triggered epoll its edge. */
 	send(queue->writer, "", 1, MSG_NOSIGNAL);
 	if (!TAILQ_EMPTY(&queue->entries))
@@ -87,7 +88,7 @@ unlink_entry(struct event_queue *queue, struct event_entry *entry)
 void
 unacked_add(struct unacked *unacked, int64_t change)
 {
-	LOCKED(&unacked_lock);
+	GUARD_MUTEX(&unacked_lock);
 	unacked->count += change;
 	if (unacked->count <= 0)
 		pthread_cond_broadcast(&unacked_changed);
@@ -98,7 +99,7 @@ take_now(struct event_queue *queue)
 {
 	NO_CANCEL;
 
-	LOCKED(&queue->lock);
+	GUARD_MUTEX(&queue->lock);
 
 	struct event_entry *entry = TAILQ_FIRST(&queue->entries);
 
@@ -136,7 +137,7 @@ event_queue_recall(struct event_queue *queue, const struct unacked *owner)
 	NO_CANCEL;
 	struct event_entry *entry;
 
-	LOCKED(&queue->lock);
+	GUARD_MUTEX(&queue->lock);
 	TAILQ_FOREACH(entry, &queue->entries, link) {
 		if (entry->owner == owner) {
 			unlink_entry(queue, entry);
@@ -151,7 +152,7 @@ unacked_await(struct unacked *unacked)
 {
 	NO_CANCEL;
 
-	LOCKED(&unacked_lock);
+	GUARD_MUTEX(&unacked_lock);
 	while (unacked->count > 0)
 		pthread_cond_wait(&unacked_changed, &unacked_lock);
 }

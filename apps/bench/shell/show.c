@@ -39,7 +39,7 @@ publish_round(struct session *session, const struct result *result)
 		publish_objects(session);
 	if (session != &shell->workers->session)
 		return;
-	LOCKED(&shell->lock);
+	GUARD_MUTEX(&shell->lock);
 	add_round(&shell->port, result, o->size, shell->role == ROLE_ALONE);
 	add_round(&shell->total, result, o->size, shell->role == ROLE_ALONE);
 	if (o->latency)
@@ -89,7 +89,7 @@ publish_text(struct shell *shell, char **place, const struct end *end,
 		return;
 	write_rows(out, end);
 	fclose(out);
-	LOCKED(&shell->lock);
+	GUARD_MUTEX(&shell->lock);
 	free(*place);
 	*place = text;
 }

@@ -52,7 +52,7 @@ workers_close_ends(struct shell *shell)
 		}
 		session->side_count = 0;
 	}
-	LOCKED(&shell->lock);
+	GUARD_MUTEX(&shell->lock);
 	for (size_t i = 0; i < RTE_DIM(shell->qp_rows); i++) {
 		free(shell->qp_rows[i]);
 		free(shell->mr_rows[i]);
@@ -106,7 +106,7 @@ take_settings(struct shell *shell, struct control *control)
 	    settings_import(&settings, values) < 0 || settings_resolve(&settings, &run) < 0 ||
 	    workers_close_ends(shell) < 0)
 		return -1;
-	LOCKED(&shell->lock);
+	GUARD_MUTEX(&shell->lock);
 	shell->run = run;
 	return 0;
 }
@@ -136,7 +136,7 @@ work(void *argument)
 	struct control *control = &worker->session.sides->control;
 
 	if ((shell->role == ROLE_SERVER ? serve(worker) : run_session(worker)) < 0) {
-		LOCKED(&shell->lock);
+		GUARD_MUTEX(&shell->lock);
 		if (control->fd >= 0)
 			control_share_error(control);
 		if (!*shell->error)

@@ -12,7 +12,7 @@ rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attr, int *mask)
 	struct plv_qp_attr ours = { .size = sizeof(ours), .state = attr->qp_state };
 	uint64_t our_mask;
 
-	LOCKED(&id_of(rdma)->manager->lock);
+	GUARD_MUTEX(&id_of(rdma)->manager->lock);
 	if (passed(plv_cm_qp_attr(id_of(rdma)->plv, &ours, &our_mask)))
 		return minus_one_if(EINVAL);
 	qp_attr_to_ibv(&ours, attr);
@@ -157,7 +157,7 @@ find_localhost(const struct id *id, struct plv_cm_addr *peer)
 	    localhost_find(adapter, id->rdma.ps, peer->port, &peer->ip))
 		return;
 	/* A server that has stopped listening may start again: see grace.c. */
-	LOCKED(&id->manager->lock);
+	GUARD_MUTEX(&id->manager->lock);
 
 	const struct id *earlier = find_connection(false, peer->port, NULL);
 	const struct plv_cm_addr server = earlier ? info_of(earlier).peer : *peer;
@@ -183,7 +183,7 @@ send_request(struct id *id, const struct rdma_conn_param *param)
 	if (is_this_host(id->manager->adapter, &peer.ip))
 		find_localhost(id, &peer);
 	route_set_peer(id, &peer.ip);
-	LOCKED(&id->manager->lock);
+	GUARD_MUTEX(&id->manager->lock);
 	err = sent(plv_cm_connect(id->plv, &peer, &ours));
 	if (!err) {
 		id->request = (struct request){ ours, .sent_at = plv_now_ns() };
@@ -286,7 +286,7 @@ rdma_establish(struct rdma_cm_id *rdma)
 	if (rdma->qp || id->is_passive)
 		return minus_one_if(
 			refuse(EINVAL, "only a caller without a QP establishes itself"));
-	LOCKED(&id->manager->lock);
+	GUARD_MUTEX(&id->manager->lock);
 	return minus_one_if(sent(establish(id->plv)));
 }
 
@@ -296,7 +296,7 @@ rdma_notify(struct rdma_cm_id *rdma, enum ibv_event_type event)
 	NO_CANCEL;
 	struct id *id = id_of(rdma);
 
-	LOCKED(&id->manager->lock);
+	GUARD_MUTEX(&id->manager->lock);
 	take_events(id->manager);
 	if (event == IBV_EVENT_COMM_EST && id->is_established && !is_datagram(id))
 		return minus_one_if(refuse(EISCONN, "the connection is established already"));
@@ -312,7 +312,7 @@ send_disconnect(struct id *id)
 {
 	NO_CANCEL;
 
-	LOCKED(&id->manager->lock);
+	GUARD_MUTEX(&id->manager->lock);
 	if (is_datagram(id) || plv_cm_disconnect(id->plv))
 		return false;
 	timewait_meet(id, TIMEWAIT_DISCONNECT_CALLED);

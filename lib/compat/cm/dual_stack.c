@@ -12,7 +12,7 @@ dual_stack_join(struct id *id, const struct plv_cm_addr *asked)
 	struct plv_cm_addr theirs;
 	struct id *other;
 
-	LOCKED(&id->manager->lock);
+	GUARD_MUTEX(&id->manager->lock);
 	LIST_FOREACH(other, &id->manager->ids, link) {
 		const struct rdma_addr *addrs = &other->rdma.route.addr;
 

@@ -98,7 +98,7 @@ post_programs_event(const struct rdma_cm_event *event)
 {
 	struct id *id = id_of(event->id);
 
-	LOCKED(&id->manager->lock);
+	GUARD_MUTEX(&id->manager->lock);
 	return post(id, (struct event){ .rdma = *event });
 }
 
@@ -230,7 +230,7 @@ serve_cm(struct service *service)
 {
 	struct manager *manager = (struct manager *)service;
 
-	LOCKED(&manager->lock);
+	GUARD_MUTEX(&manager->lock);
 	do
 		take_events(manager);
 	while (plv_cm_arm(manager->cm) > 0 && !adapter_can(manager->adapter, PLV_CAP_OFFLOAD));
@@ -296,7 +296,7 @@ rdma_migrate_id(struct rdma_cm_id *rdma, struct rdma_event_channel *channel)
 static void
 count_request_as_read(struct id *listener)
 {
-	LOCKED(&listener->manager->lock);
+	GUARD_MUTEX(&listener->manager->lock);
 	if (listener->unread_requests-- == listener->backlog && listener->plv)
 		apply_backlog(listener);
 }

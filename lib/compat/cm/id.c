@@ -44,7 +44,7 @@ on_timer(struct service *timer)
 {
 	struct manager *manager = container_of(timer, struct manager, timer);
 
-	LOCKED(&manager->lock);
+	GUARD_MUTEX(&manager->lock);
 	(void)!read(timer->fd, &(uint64_t){ 0 }, sizeof(uint64_t));
 	manager->timer_due = 0;
 	grace_expire();
@@ -100,7 +100,7 @@ get_manager(void)
 {
 	NO_CANCEL;
 
-	LOCKED(&start_lock);
+	GUARD_MUTEX(&start_lock);
 	current = current ?: start_manager();
 	return current;
 }
@@ -155,7 +155,7 @@ orphan_ids(const struct rdma_event_channel *channel)
 {
 	struct id *id;
 
-	LOCKED(&start_lock);
+	GUARD_MUTEX(&start_lock);
 	if (current) {
 		pthread_mutex_lock(&current->lock);
 		LIST_FOREACH(id, &current->ids, link)
@@ -256,6 +256,6 @@ set_option(struct id *id, int level, int name, const void *value, size_t length)
 int
 rdma_set_option(struct rdma_cm_id *rdma, int level, int name, void *value, size_t length)
 {
-	LOCKED(&id_of(rdma)->manager->lock);
+	GUARD_MUTEX(&id_of(rdma)->manager->lock);
 	return minus_one_if(set_option(id_of(rdma), level, name, value, length));
 }

@@ -26,7 +26,7 @@ answer(struct service *service)
 {
 	struct epoll_event ready;
 
-	LOCKED(&lock);
+	GUARD_MUTEX(&lock);
 	if (epoll_wait(service->fd, &ready, 1, 0) == 1) {
 		int caller = accept4(ready.data.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
@@ -86,7 +86,7 @@ localhost_claim(struct id *id, uint16_t port)
 	struct sockaddr_un name;
 	const socklen_t size = name_of(id->manager->adapter, id->rdma.ps, port, &name);
 
-	LOCKED(&lock);
+	GUARD_MUTEX(&lock);
 
 	const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	const bool listens = fd >= 0 && bind(fd, &name, size) == 0 && listen(fd, SOMAXCONN) == 0;
@@ -108,7 +108,7 @@ localhost_release(struct id *id)
 {
 	if (!id->has_claim)
 		return;
-	LOCKED(&lock);
+	GUARD_MUTEX(&lock);
 	epoll_ctl(callers.fd, EPOLL_CTL_DEL, id->claim_fd, NULL);
 	close(id->claim_fd);
 	LIST_REMOVE(id, claim_link);

@@ -53,7 +53,7 @@ add_join(struct id *id, const struct plv_cm_addr *group, bool is_send_only, void
 		return ENOMEM;
 	join->group = *group;
 	join->is_send_only = is_send_only;
-	LOCKED(&id->manager->lock);
+	GUARD_MUTEX(&id->manager->lock);
 
 	const int err = post_join_event(id, join, &param);
 

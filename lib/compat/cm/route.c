@@ -117,7 +117,7 @@ take_port(struct id *id, const struct plv_cm_addr *asked)
 	 */
 	if (is_localhost(&local.ip) && !id->manager->adapter->is_the_host)
 		local.ip = any_v6;
-	LOCKED(&id->manager->lock);
+	GUARD_MUTEX(&id->manager->lock);
 	if (reuse_port(id, &local))
 		return passed(plv_cm_set_context(id->plv, id));
 	if (grace_pass_port(id, &local))
@@ -132,7 +132,7 @@ release_port(struct id *id)
 	NO_CANCEL;
 
 	localhost_release(id);
-	LOCKED(&id->manager->lock);
+	GUARD_MUTEX(&id->manager->lock);
 	/* As in the kernel, an undecided request is the program's to refuse, listener or not. */
 	if (id->is_passive)
 		plv_cm_reject(id->plv, NULL, 0);

@@ -27,7 +27,7 @@ ask(struct ibv_context *context, struct description *found)
 void
 describe_device(struct description *description)
 {
-	LOCKED(&lock);
+	GUARD_MUTEX(&lock);
 	if (adapter_is_running() || (!has_asked && adapter_is_light())) {
 		struct ibv_context *context = open_the_device();
 

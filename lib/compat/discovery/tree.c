@@ -186,7 +186,7 @@ tree_provide(char path[PATH_ROOM])
 	int err = 0;
 
 	describe_device(&now);
-	LOCKED(&lock);
+	GUARD_MUTEX(&lock);
 	/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): its padding is zeroed */
 	if (!is_in_place() || memcmp(&now, &tree.description, sizeof(now)) != 0) {
 		memcpy(&tree.description, &now, sizeof(now));

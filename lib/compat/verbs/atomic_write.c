@@ -29,7 +29,7 @@ atomic_writes_post(struct qp *qp, const struct plv_send_wr *wrs, const bool *mar
 	NO_CANCEL;
 	struct atomic_writes *ring = qp->atomic_writes;
 
-	LOCKED(&lock);
+	GUARD_MUTEX(&lock);
 
 	int posted = marks ? plv_post_send_bulk(qp->plv, wrs, count)
 			   : plv_post_send(qp->plv, wrs, count);
@@ -45,7 +45,7 @@ atomic_writes_poll(struct cq *cq, struct plv_wc *wcs, unsigned int count)
 {
 	NO_CANCEL;
 
-	LOCKED(&lock);
+	GUARD_MUTEX(&lock);
 
 	int got = plv_cq_poll(cq->plv, wcs, count);
 
@@ -67,7 +67,7 @@ atomic_writes_reset(struct qp *qp)
 	if (!plv_load(&((struct cq *)qp->ibv.send_cq)->has_atomic_writes) &&
 	    !plv_load(&((struct cq *)qp->ibv.recv_cq)->has_atomic_writes))
 		return;
-	LOCKED(&lock);
+	GUARD_MUTEX(&lock);
 	if (qp->atomic_writes)
 		qp->atomic_writes->completed = qp->atomic_writes->posted;
 }

@@ -143,7 +143,7 @@ serve_events(struct service *service __rte_unused)
 {
 	struct plv_event event;
 
-	LOCKED(&lock);
+	GUARD_MUTEX(&lock);
 	while (plv_device_next_event(served->device, &event) == 1)
 		deliver(&event);
 }
@@ -182,7 +182,7 @@ context_add(struct ibv_context *context, struct member *member, void *object, de
 {
 	member->object = object;
 	member->destroy = destroy;
-	LOCKED(&lock);
+	GUARD_MUTEX(&lock);
 	LIST_INSERT_HEAD(&context_of(context)->members, member, link);
 }
 
@@ -228,7 +228,7 @@ enlist(struct context *context)
 {
 	static struct service events = { .serve = serve_events };
 
-	LOCKED(&lock);
+	GUARD_MUTEX(&lock);
 	LIST_INSERT_HEAD(&contexts, context, link);
 	if (!context->adapter->services[SERVICE_EVENTS]) {
 		served = context->adapter;

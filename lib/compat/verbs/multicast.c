@@ -41,7 +41,7 @@ ibv_attach_mcast(struct ibv_qp *ibv, const union ibv_gid *gid, uint16_t lid __rt
 
 	if (context_check_owner(ibv->context))
 		return errno;
-	LOCKED(&ibv->mutex);
+	GUARD_MUTEX(&ibv->mutex);
 	if (find_attachment(qp, gid))
 		return 0;
 
@@ -70,7 +70,7 @@ ibv_detach_mcast(struct ibv_qp *ibv, const union ibv_gid *gid, uint16_t lid __rt
 
 	if (context_check_owner(ibv->context))
 		return errno;
-	LOCKED(&ibv->mutex);
+	GUARD_MUTEX(&ibv->mutex);
 
 	struct attachment *attachment = find_attachment((struct qp *)ibv, gid);
 
