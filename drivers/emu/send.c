@@ -5,20 +5,8 @@
 /* The ring's lines come from the driver's core, so they are asked for well ahead. */
 #define PREFETCH_BLOCKS ((size_t)16)
 
-/* A private copy, in one piece, which the driver can no longer change. */
-union wqe {
-	rte_le64_t header;
-	struct erdma_sqe_send send;
-	struct erdma_sqe_datagram datagram;
-	struct erdma_sqe_write write;
-	struct erdma_sqe_read read;
-	struct erdma_sqe_atomic atomic;
-	struct erdma_sqe_reg reg;
-	uint8_t bytes[ERDMA_WQE_MAX_BLOCKS * ERDMA_BLOCK_SIZE];
-};
-
 struct request {
-	union wqe wqe;
+	union erdma_sqe wqe; /* a private copy, in one piece, which the driver cannot change */
 	uint64_t header;
 	uint32_t blocks;
 	struct plv_sge sges[ERDMA_MAX_SEND_SGE];
