@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/route.h"
 #include "compat/cm/id.h"
 
 #define DEFAULT_PKEY 0xffff
@@ -272,30 +273,13 @@ rdma_listen(struct rdma_cm_id *rdma, int backlog)
 	return minus_one_if(start_listening(id));
 }
 
-/* The source that the kernel would choose for `peer`. Connecting a UDP socket sends nothing. */
-static bool
-find_source(const struct plv_gid *peer, struct plv_gid *source)
-{
-	NO_CANCEL;
-	struct sockaddr_storage address;
-	socklen_t size = plv_gid_to_socket(peer, 1, &address);
-	const int fd = socket(address.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	const bool found = fd >= 0 && connect(fd, (struct sockaddr *)&address, size) == 0 &&
-			   getsockname(fd, (struct sockaddr *)&address, &size) == 0;
-
-	if (found)
-		*source = plv_gid_of_socket(&address, &(uint16_t){ 0 });
-	close(fd);
-	return found;
-}
-
 bool
 is_this_host(const struct adapter *adapter, const struct plv_gid *ip)
 {
 	struct plv_gid source;
 
-	return is_localhost(ip) ||
-	       (adapter->is_the_host && find_source(ip, &source) && plv_gid_equal(&source, ip));
+	return is_localhost(ip) || (adapter->is_the_host && plv_route_source(ip, 1, &source) &&
+				    plv_gid_equal(&source, ip));
 }
 
 /* A host may have several addresses, of which the device has taken one without being told. */
@@ -306,7 +290,7 @@ check_chosen_address(const struct adapter *adapter, const struct plv_gid *peer)
 	char ours[PLV_GID_TEXT_SIZE], better[PLV_GID_TEXT_SIZE], theirs[PLV_GID_TEXT_SIZE];
 	struct plv_gid source;
 
-	if (!find_source(peer, &source) || plv_gid_is_loopback(&source) ||
+	if (!plv_route_source(peer, 1, &source) || plv_gid_is_loopback(&source) ||
 	    plv_gid_equal(&source, &adapter->address))
 		return 0;
 	if (!atomic_flag_test_and_set(&has_warned))

@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/route.h"
 #include "soft/roce/udp/group.h"
 #include "soft/roce/udp/queue.h"
 #include "verbs/driver_list.h"
@@ -154,20 +155,11 @@ find_interface(struct udp_link *link, char name[IFNAMSIZ])
 static bool
 find_routed_source(const char *beyond, struct plv_gid *source)
 {
-	union udp_address address;
 	struct plv_gid gid;
 
 	plv_gid_parse(beyond, &gid);
-
-	const socklen_t size = plv_gid_to_socket(&gid, ROCE_UDP_PORT, &address);
-	const int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	const bool found = fd >= 0 && !connect(fd, &address.any, size) &&
-			   !getsockname(fd, &address.any, &(socklen_t){ sizeof(address) });
-
-	if (found)
-		*source = plv_gid_of_socket(&address, &(uint16_t){ 0 });
-	close(fd);
-	return found && !plv_gid_is_any(source) && !plv_gid_is_loopback(source);
+	return plv_route_source(&gid, ROCE_UDP_PORT, source) && !plv_gid_is_any(source) &&
+	       !plv_gid_is_loopback(source);
 }
 
 static bool
