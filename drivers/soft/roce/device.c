@@ -76,6 +76,15 @@ set_mtu(struct soft_device *dev, uint32_t link_mtu)
 	return err;
 }
 
+static void
+free_tables(struct roce_poller *poller)
+{
+	free(poller->unresolved);
+	free(poller->windows);
+	free(poller->hosts);
+	roce_reorder_pool_fini(&poller->pool);
+}
+
 static int
 create_poller(struct soft_poller *soft)
 {
@@ -95,12 +104,8 @@ create_poller(struct soft_poller *soft)
 	err = poller->hosts && poller->unresolved && (poller->windows || !link->needs_credits)
 		      ? link->ops->queue_open(link, soft, &poller->queue)
 		      : plv_fail(ENOMEM, "out of memory");
-	if (err) {
-		free(poller->windows);
-		free(poller->hosts);
-		free(poller->unresolved);
-		roce_reorder_pool_fini(&poller->pool);
-	}
+	if (err)
+		free_tables(poller);
 	return err;
 }
 
@@ -113,10 +118,7 @@ destroy_poller(struct soft_poller *soft)
 	for (struct roce_extension_poller *state; (state = SLIST_FIRST(&poller->extensions));
 	     free(state))
 		SLIST_REMOVE_HEAD(&poller->extensions, link);
-	free(poller->unresolved);
-	free(poller->windows);
-	free(poller->hosts);
-	roce_reorder_pool_fini(&poller->pool);
+	free_tables(poller);
 }
 
 /* An application that only posts would leave unread the credits that its QP has begun to need. */
