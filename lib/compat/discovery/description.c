@@ -48,8 +48,4 @@ forget_parents_device(void)
 	has_asked = false;
 }
 
-__attribute__((constructor)) static void
-watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, forget_parents_device);
-}
+RUN_IN_FORKED_CHILD(forget_parents_device)

@@ -55,8 +55,8 @@ ibv_attach_mcast(struct ibv_qp *ibv, const union ibv_gid *gid, uint16_t lid __rt
 	const int err = passed(plv_mcast_attach(qp->plv, &attachment->group));
 
 	if (err) {
-		abandon(attachment, err == ENOSPC ? ENOMEM : err);
-		return errno;
+		abandon(attachment, err);
+		return err;
 	}
 	LIST_INSERT_HEAD(&qp->attachments, attachment, link);
 	context_add(ibv->context, &attachment->member, attachment, detach);
