@@ -63,7 +63,7 @@ emu_poll_list_activate(struct emu_poll_list *list, struct emu_poll_entry *entry,
 	emu_poll_list_add(list, entry, true);
 }
 
-/* For a active entry that has nothing to do. */
+/* For an active entry that has nothing to do. */
 static inline void
 emu_poll_list_age(struct emu_poll_list *list, struct emu_poll_entry *entry, uint32_t round)
 {
