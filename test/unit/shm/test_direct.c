@@ -89,7 +89,8 @@ test_large_send_is_copied_once_by_the_receiver(void **state __rte_unused)
 {
 	struct end end;
 
-	end_open(&end, "shm", NULL);
+	/* A thread could see the message before its receive is posted, and pull it again later. */
+	end_open(&end, "shm", PLV_SIZED(plv_poller_attr, .flags = PLV_POLLER_F_NO_THREAD));
 	start_child(&end, "shm", send_large);
 	post_receive(&end, BUFFER_SIZE);
 	assert_int_equal(next_completion(&end).byte_len, BUFFER_SIZE);
