@@ -4,7 +4,7 @@ sources += files(
   'taps/capture.c', 'taps/fault.c', 'taps/wrap.c',
   'common/path.c',
   'rc/completer.c', 'rc/congestion.c', 'rc/recovery.c', 'rc/reorder.c', 'rc/requester.c',
-  'rc/responder.c', 'rc/rnr.c', 'rc/scheduler.c',
+  'rc/responder.c', 'rc/rnr.c', 'rc/scheduler.c', 'rc/timer.c',
   'coalesce.c', 'credit.c', 'device.c', 'extensions.c', 'forward.c', 'icmp.c', 'multicast.c',
   'receive.c', 'unreliable.c', 'unresolved.c',
 )

@@ -5,7 +5,7 @@
  *   udp/ eth/   the links
  *   here        opening, pollers and QPs; receiving; UC and UD
  *   dc/ tid/    extensions of RC, behind common/extension.h
- *   rc/         requester, responder, completer, recovery, congestion
+ *   rc/         requester, responder, completer, recovery, timer, congestion
  *   common/     the state of pollers and QPs, and building a packet
  *   taps/       links that stand on another: faults and capture
  *   wire/       headers, the ICRC, and what a link implements

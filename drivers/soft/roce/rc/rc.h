@@ -61,7 +61,8 @@ roce_sched_on_answer(struct roce_qp *qp, uint64_t now)
 	roce_sched_update(qp);
 }
 
-/* recovery.c */
+/* timer.c */
+#define ROCE_PROBE_SLACK (20 * PLV_US)
 /* How long the peer may be silent before a request fails: every retry's timeout together. */
 uint64_t roce_retry_timeout(const struct roce_qp *qp);
 void roce_start_timer(struct roce_qp *qp, uint64_t now);
@@ -70,11 +71,13 @@ void roce_measure_rtt(struct roce_qp *qp, uint64_t sample);
 bool roce_can_omit_ack_req(struct roce_qp *qp, const struct soft_wqe *wqe);
 /* Note the time for poller->replier, and clear that. */
 void roce_time_reply(struct roce_poller *poller);
+/* The timer has run out while the QP was not paused. */
+void roce_on_timeout(struct roce_qp *qp);
+
+/* recovery.c */
 /* Send `psns` again, from the oldest that is not acknowledged. */
 void roce_start_retransmit(struct roce_qp *qp, enum roce_retransmit kind, uint32_t psns);
 void roce_go_back(struct roce_qp *qp);
-/* The timer has run out while the QP was not paused. */
-void roce_on_timeout(struct roce_qp *qp);
 /* All in flight has been refused: send nothing until that time, or roce_resume(). */
 void roce_pause(struct roce_qp *qp, uint64_t now, uint64_t delay);
 void roce_resume(struct roce_qp *qp);
