@@ -6,7 +6,9 @@ UCX posts one request a call. So do the rows named "singly"; those with BURST po
 
 from dataclasses import dataclass
 
+import paths
 import probes
+from network import Route
 from probes import Probe
 
 MIB = 1 << 20
@@ -28,7 +30,7 @@ class Row:
 
     @property
     def higher_is_better(self) -> bool:
-        return self.key in (RATE, BANDWIDTH, "link_share", "fairness")
+        return self.key in (RATE, BANDWIDTH, "link_share", "tcp_share", "fairness")
 
 
 def plv(arguments: str, label: str = "") -> Probe:
@@ -65,6 +67,7 @@ SEND_LATENCY = plv("send_lat -d shm -s 8", "own p50")
 WRITE_LATENCY = plv("write_lat -d shm -s 8")
 SEND_RATE = plv(f"send_bw -d shm -s 8 {BURST}", "one QP")
 SEND_BANDWIDTH = plv("send_bw -d shm -s 1M")
+TCP_LATENCY = Probe("TCP, polling", paths.sockperf, (64,))
 ETH_BULK = "write_bw -d eth -s 1M -m 4096"
 ETH_BANDWIDTH = plv(ETH_BULK, "no loss")
 
@@ -109,6 +112,20 @@ def scale_rows(device: str) -> list[Row]:
     return [Row(f"scale-{device}-{name}-{key}",
                 Probe("", probes.growth, (scenario, device, amount)), key, must=must)
             for scenario, name, amount in sizes for key, must in (("time", 2), ("memory", 1.5))]
+
+
+def against_tcp(name: str, route: Route | None, length: str, seconds: int, must: float,
+                aim: float | None = None) -> list[list[Row]]:
+    """1 MiB messages at MTU 1500, against one CUBIC stream in the same direction."""
+    return [[Row(f"net-{name}-{test}", Probe("", paths.plv, (route, f"{test} -s 1M {length}")),
+                 BANDWIDTH, Probe("TCP", paths.iperf, (route, test == "read_bw", seconds)),
+                 must, aim)] for test in ("write_bw", "read_bw")]
+
+
+def beside_tcp(test: str) -> list[Row]:
+    run = Probe("", paths.shared, (Route(mbit=200, rtt_ms=10), test, 60))
+    return [Row(f"net-shared-{test}{suffix}", run, key, must=0.3, aim=0.45)
+            for suffix, key in (("", "link_share"), ("-tcp", "tcp_share"))]
 
 
 # Counts, which one run settles.
@@ -190,6 +207,15 @@ GROUPS = [
          ucx("tag_bw", 8, 30_000, "tcp"), 10, 25)],
     [Row("udp-write_bw-1m", plv("write_bw -d udp -s 1M"), BANDWIDTH,
          ucx("tag_bw", MIB, 200, "tcp"), 2, 5)],
+    # Behind routers a run is one round of a fixed count, as each round drains the path.
+    *against_tcp("10ms", Route(mbit=200, rtt_ms=10), "-n 70", 3, 0.9),
+    *against_tcp("50ms", Route(mbit=200, rtt_ms=50), "-n 120", 5, 0.9),
+    *against_tcp("10ms-loss", Route(mbit=200, rtt_ms=10, loss_percent=1), "-n 50", 3, 5),
+    beside_tcp("write_bw"),
+    beside_tcp("read_bw"),
+    *against_tcp("veth", None, "-D 1", 1, 0.8, 1.2),
+    [Row("net-veth-send_lat-64", Probe("", paths.plv, (None, "send_lat -s 64 -D 0.5")), LATENCY,
+         TCP_LATENCY, 0.85, 0.7)],
     [under_ucx("8", "tag_lat", 8, 30_000, LATENCY, 0.9, 0.7)],
     [under_ucx("8", "tag_bw", 8, 100_000, RATE, 2, 10)],
     [under_ucx("1m", "tag_bw", MIB, 500, BANDWIDTH, 1, 2)],
