@@ -258,6 +258,13 @@ struct soft_cq {
 /* In a WQE's flags: its DC target, in the extras, differs from that of the request before. */
 #define SOFT_WQE_RETARGET 0x8000u
 
+/* How a transport has cut a request into packets. */
+struct soft_sizes {
+	uint16_t payload;  /* of each but the first and the last */
+	uint8_t shortfall; /* of the first, for its longer headers */
+	bool is_fitted;	   /* to the path, whatever the QP's path MTU says */
+};
+
 /* A queued send request. The first line of its slot holds one piece, or 16 inline bytes. */
 struct soft_wqe {
 	uint64_t wr_id;
@@ -269,9 +276,11 @@ struct soft_wqe {
 	uint32_t length;
 	uint8_t status; /* of a local failure that awaits its turn */
 	uint8_t fault;
-	uint8_t unused[6];
-	uint32_t first_psn, last_psn; /* the transport's; not initialised */
-	struct plv_sge sges[];	      /* or the inline data */
+	uint8_t unused[2];
+	/* These three are the transport's, and not initialised. */
+	struct soft_sizes sizes;
+	uint32_t first_psn, last_psn;
+	struct plv_sge sges[]; /* or the inline data */
 };
 
 /* What only atomics, binds, datagrams and DC need, in an array beside the WQEs. */

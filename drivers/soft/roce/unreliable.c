@@ -66,10 +66,8 @@ roce_send_unreliable(struct roce_qp *qp)
 					     : send_data(qp, wqe, qp->req.next, false)))
 			return;
 		if (qp->window)
-			roce_credit_spend(
-				qp, qp->req.next,
-				RTE_MIN(wqe->length - (qp->req.next - wqe->first_psn) * qp->mtu,
-					qp->mtu));
+			roce_credit_spend(qp, qp->req.next,
+					  roce_length_of(wqe, qp->req.next - wqe->first_psn, 1));
 		advance(qp, wqe, 1);
 		if (!qp->req.mid_message)
 			soft_sq_retire(&qp->soft);

@@ -61,8 +61,8 @@ finish_data(struct roce_qp *qp, struct soft_wqe *wqe, struct roce_packet *packet
 static inline uint32_t
 send_data(struct roce_qp *qp, struct soft_wqe *wqe, uint32_t psn, bool ack_req)
 {
-	uint32_t offset = (psn - wqe->first_psn) << qp->mtu_shift;
-	uint32_t length = RTE_MIN(wqe->length - offset, qp->mtu);
+	uint32_t offset = roce_offset_of(wqe, psn - wqe->first_psn);
+	uint32_t length = roce_length_of(wqe, psn - wqe->first_psn, 1);
 	uint8_t opcode = qp->service | data_opcode(wqe, !offset, psn == wqe->last_psn);
 	struct roce_packet packet;
 
@@ -109,8 +109,9 @@ fits_link(struct roce_qp *qp, struct soft_wqe *wqe)
 static inline void
 number(struct roce_qp *qp, struct soft_wqe *wqe)
 {
+	wqe->sizes = (struct soft_sizes){ .payload = qp->mtu };
 	wqe->first_psn = qp->req.next;
-	wqe->last_psn = qp->req.next + roce_packets_of(qp, wqe->length) - 1;
+	wqe->last_psn = qp->req.next + roce_packets_of(wqe->length, qp->mtu) - 1;
 }
 
 static inline void

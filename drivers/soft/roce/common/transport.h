@@ -281,9 +281,23 @@ roce_qp_drop(const struct roce_qp *qp, unsigned int reason)
 }
 
 static inline uint32_t
-roce_packets_of(const struct roce_qp *qp, uint32_t length)
+roce_packets_of(uint32_t length, uint32_t payload)
 {
-	return length ? ((length - 1) >> qp->mtu_shift) + 1 : 1;
+	return length > payload ? (length - 1) / payload + 1 : 1;
+}
+
+/* Where in a numbered request its packet of this index starts. After the last, its length. */
+static inline uint32_t
+roce_offset_of(const struct soft_wqe *wqe, uint32_t index)
+{
+	return index ? RTE_MIN(index * wqe->sizes.payload - wqe->sizes.shortfall, wqe->length) : 0;
+}
+
+/* The data in so many packets from there on. */
+static inline uint32_t
+roce_length_of(const struct soft_wqe *wqe, uint32_t index, uint32_t packets)
+{
+	return roce_offset_of(wqe, index + packets) - roce_offset_of(wqe, index);
 }
 
 /* The longest packet that the link now takes, BTH to ICRC. */

@@ -157,8 +157,8 @@ on_reply(struct roce_qp *qp, const struct roce_frame *frame)
 {
 	struct roce_requester *req = &qp->req;
 	struct soft_wqe *wqe = soft_wqe_at(&qp->soft, qp->soft.sq.done);
-	uint32_t psn = req->unacked, index = psn - wqe->first_psn, offset = index << qp->mtu_shift;
-	uint32_t length = RTE_MIN(wqe->length - offset, qp->mtu);
+	uint32_t psn = req->unacked, index = psn - wqe->first_psn;
+	uint32_t offset = roce_offset_of(wqe, index), length = roce_length_of(wqe, index, 1);
 	bool is_read = frame->format.traits & ROCE_HAS_DATA;
 	const struct roce_aeth *aeth = roce_next_header(frame->bth);
 	uint64_t old_value = is_read ? 0 : be64toh(aeth->old_value);

@@ -10,7 +10,7 @@
 static uint32_t
 send_read(struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t psn)
 {
-	uint32_t index = psn - wqe->first_psn, offset = index << qp->mtu_shift;
+	uint32_t index = psn - wqe->first_psn, offset = roce_offset_of(wqe, index);
 	uint32_t packets =
 		RTE_MIN(qp->read_piece - (index & (qp->read_piece - 1)), wqe->last_psn - psn + 1);
 	struct roce_packet packet;
@@ -18,7 +18,7 @@ send_read(struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t psn)
 	if (!roce_begin(qp, &packet, ROCE_READ_REQUEST, (psn & PLV_PSN_MASK) | ROCE_BTH_ACK_REQ, 0))
 		return 0;
 	roce_reth_set(roce_next_header(packet.bth), wqe->remote_addr + offset, wqe->rkey,
-		      RTE_MIN(wqe->length - offset, packets << qp->mtu_shift));
+		      roce_length_of(wqe, index, packets));
 	roce_commit(qp, &packet, 0);
 	return packets;
 }
@@ -246,6 +246,7 @@ send_short(struct roce_qp *qp, struct soft_wqe *wqe)
 	roce_commit(qp, &packet, length);
 	if (ack_req)
 		time_answer(qp);
+	wqe->sizes = (struct soft_sizes){ .payload = ROCE_SHORT_REQUEST };
 	wqe->first_psn = wqe->last_psn = psn;
 	qp->req.next = psn + 1;
 	soft_sq_sent(&qp->soft, 1);

@@ -254,7 +254,7 @@ reply_to(const struct roce_qp *qp, const struct roce_frame *frame)
 				    .key = be32toh(reth->rkey),
 				    .length = length,
 				    .psn = frame->psn,
-				    .packets = roce_packets_of(qp, length) };
+				    .packets = roce_packets_of(length, qp->mtu) };
 }
 
 /* A new READ's or atomic's reply also acknowledges all before it. */
