@@ -28,7 +28,7 @@
 
 #define GREETING_SECONDS 2
 #define HUGEPAGE_BYTES_NEEDED (32u << 20)
-#define PLAIN_HEAP_MIB "128" /* resident only where it is touched */
+#define PLAIN_HEAP_MIB "152" /* resident only where it is touched */
 /* An allow list with an address that no machine has keeps EAL off every PCI device. */
 #define NO_SUCH_FUNCTION "ffff:ff:1f.7"
 

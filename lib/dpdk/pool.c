@@ -7,6 +7,7 @@
 #include "dpdk/pool.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <rte_errno.h>
 #include <rte_malloc.h>
@@ -87,15 +88,57 @@ create(const char *name, unsigned int count, uint32_t room, int node)
 					      ops_name);
 }
 
-int
-plv_pool_get(const char *name, unsigned int count, uint32_t room, int node,
-	     struct rte_mempool **pool)
+static void
+free_pages(struct rte_mempool_memhdr *chunk __rte_unused, void *pages)
+{
+	rte_free(pages);
+}
+
+/* DPDK would pad the objects and start anywhere in a page, while af_xdp takes them for an array. */
+static struct rte_mempool *
+create_of_pages(const char *name, unsigned int count, uint32_t room, int node)
+{
+	const size_t size = (size_t)count * PLV_POOL_PAGE;
+	void *pages = rte_malloc_socket(name, size, getpagesize(), node);
+	struct rte_mempool *pool = rte_mempool_create_empty(
+		name, count, sizeof(struct rte_mbuf) + RTE_PKTMBUF_HEADROOM + room, 0,
+		sizeof(struct rte_pktmbuf_pool_private), node,
+		RTE_MEMPOOL_F_NO_SPREAD | RTE_MEMPOOL_F_NO_IOVA_CONTIG);
+
+	if (pages && pool && rte_mempool_set_ops_byname(pool, ops_name, NULL) == 0 &&
+	    rte_mempool_populate_iova(pool, pages, RTE_BAD_IOVA, size, free_pages, pages) > 0) {
+		rte_pktmbuf_pool_init(pool, NULL);
+		rte_mempool_obj_iter(pool, rte_pktmbuf_init, NULL);
+		return pool;
+	}
+	rte_mempool_free(pool);
+	rte_free(pages);
+	rte_errno = ENOMEM;
+	return NULL;
+}
+
+static int
+get(typeof(create) *make, const char *name, unsigned int count, uint32_t room, int node,
+    struct rte_mempool **pool)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, register_ops);
-	*pool = rte_mempool_lookup(name) ?: create(name, count, room, node);
+	*pool = rte_mempool_lookup(name) ?: make(name, count, room, node);
 	if (!*pool && node != SOCKET_ID_ANY)
-		*pool = create(name, count, room, SOCKET_ID_ANY);
+		*pool = make(name, count, room, SOCKET_ID_ANY);
 	return *pool ? 0 : -rte_errno;
+}
+
+int
+plv_pool_get(const char *name, unsigned int count, uint32_t room, int node,
+	     struct rte_mempool **pool)
+{
+	return get(create, name, count, room, node, pool);
+}
+
+int
+plv_page_pool_get(const char *name, unsigned int count, int node, struct rte_mempool **pool)
+{
+	return get(create_of_pages, name, count, PLV_PAGE_POOL_ROOM, node, pool);
 }

@@ -151,6 +151,7 @@ WRAP(int, eth_port_open,
 	plug_in(id);
 	*port = (struct eth_port){ .id = id,
 				   .mac = { { 2, 0, 0, 0, 0, id } },
+				   .quirks = eth_quirks_of("list"),
 				   .numa_node = -1,
 				   .room = PORT_ROOM,
 				   .rx_depth = PORT_FRAMES,

@@ -188,6 +188,18 @@ def test_port_with_checksum_offload_sends_what_the_kernel_accepts(start, spaces)
     ping(left, OURS[4], 1172)
 
 
+def test_af_xdp_port_opens_and_answers_thousands_of_long_pings(start, spaces, kernel):
+    if os.getuid() != 0:
+        pytest.skip("only root may attach an XDP program")
+    kernel.shell("ip link set r0 mtu 3400")
+    host = start(4, "mtu=3400,port=net_af_xdp0,iface=l0")
+    assert host("port").startswith("1 3400 2048")
+    ping(kernel, OURS[4], 3372)
+    text = kernel.run("ping", "-nq", "-f", "-l64", "-c5000", "-w20", "-s3372", OURS[4]).stdout
+    assert "BAD" not in text and "wrong" not in text and int(host("counter eth_no_mbuf")) == 0
+    assert int(host("counter eth_ping_replies")) > 5000
+
+
 @pytest.mark.parametrize("family, version", [(4, "igmp_version 3"), (6, "mld_version 2")])
 def test_snooping_bridge_hears_of_a_join_an_answer_and_a_leave(start, spaces, family, version):
     switch, group = spaces[1], {4: "239.129.2.3", 6: "ff05::1:2:3"}[family]

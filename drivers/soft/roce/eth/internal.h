@@ -10,6 +10,8 @@
 #include "verbs/gid.h"
 
 #define ETH_BURST 32u
+/* Vector receive routines round a burst down to a multiple of this. */
+#define ETH_BURST_UNIT 8u
 /* Ethernet to UDP, in whole words. The shortest packet makes a frame longer than this. */
 #define ETH_IPV4_HEADERS 48u
 #define ETH_MAX_HEADERS 72u
@@ -83,6 +85,7 @@ struct eth_queue {
 	_Atomic uint64_t unowned; /* bit n: it also reads channel n, which has no poller */
 	unsigned int next_unowned;
 	unsigned int next_burst; /* how many frames to ask for */
+	unsigned int long_burst; /* the same, after a long one */
 
 	unsigned int spare_count, out_count, in_count, inbox_count;
 	uint32_t out_bytes;

@@ -17,6 +17,7 @@
 #define DESCRIPTORS 512
 #define SPARE_MBUFS 512 /* for the pollers' own bursts */
 #define MIN_ROOM 4352	/* holds any RoCEv2 frame */
+#define NIC_ROOM 5120	/* also where the NIC is given whole KiB, as by ixgbe, igb and igc */
 #define MAX_ROOM (UINT16_MAX - RTE_PKTMBUF_HEADROOM)
 
 /* The two virtual drivers' defaults, and what af_packet keeps of a slot for itself. */
@@ -231,6 +232,7 @@ identify(struct eth_port *port, const struct rte_eth_dev_info *info)
 {
 	port->numa_node = rte_eth_dev_socket_id(port->id);
 	port->rx_depth = DESCRIPTORS;
+	port->quirks = eth_quirks_of(info->driver_name);
 	if (strcmp(info->driver_name, "net_memif") == 0)
 		port->driver = ETH_DRIVER_MEMIF;
 	if (strcmp(info->driver_name, "net_af_packet") == 0) {
@@ -248,16 +250,31 @@ identify(struct eth_port *port, const struct rte_eth_dev_info *info)
 						: 0;
 }
 
+/* As ethdev checks it: a driver that states both limits has counted its own headers. */
+static uint32_t
+highest_mtu(const struct rte_eth_dev_info *info)
+{
+	if (info->max_mtu != UINT16_MAX && info->max_rx_pktlen > info->max_mtu)
+		return info->max_mtu;
+	return RTE_MIN((uint32_t)info->max_mtu,
+		       info->max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
+}
+
+static uint32_t
+usable_mtu(const struct eth_port *port, uint32_t mtu)
+{
+	return RTE_MIN(mtu, (port->quirks->longest_frame ?: UINT32_MAX) - ETH_MAX_L2_HEADER);
+}
+
 /* memif and af_packet claim 1500 bytes, but carry whatever their slots hold. */
 static void
 size_buffers(struct eth_port *port, const struct rte_eth_dev_info *info)
 {
 	const char *args = port->devargs;
-	uint32_t slot = 0;
+	uint32_t slot = NIC_ROOM;
 
-	port->mtu = RTE_ETHER_MTU;
-	port->max_mtu = RTE_MIN((uint32_t)info->max_mtu,
-				info->max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
+	port->max_mtu = highest_mtu(info);
+	port->mtu = RTE_MIN(port->max_mtu, (uint32_t)RTE_ETHER_MTU);
 	if (port->driver == ETH_DRIVER_MEMIF) {
 		slot = driver_number(args, ",bsize=", RTE_ETHER_MTU + ETH_MAX_L2_HEADER);
 		port->mtu = port->max_mtu = RTE_MAX(slot, 64u) - ETH_MAX_L2_HEADER;
@@ -269,18 +286,22 @@ size_buffers(struct eth_port *port, const struct rte_eth_dev_info *info)
 		port->rx_depth = driver_number(args, ",framecnt=", AF_PACKET_SLOTS);
 	}
 	port->room = RTE_MIN(RTE_MAX(slot, (uint32_t)MIN_ROOM), (uint32_t)MAX_ROOM);
+	if (port->quirks->needs_page_pool)
+		port->room = PLV_PAGE_POOL_ROOM;
 }
 
 /* The queues of a port that the host probed keep their pools when we leave, so names find them. */
 static int
 get_pool(struct eth_port *port, uint16_t channel, unsigned int count)
 {
+	struct rte_mempool **pool = &port->channels[channel].pool;
 	char name[RTE_MEMPOOL_NAMESIZE];
 
 	snprintf(name, sizeof(name), "p%x-%x-%x-%x-%x", getpid() & 0x3fffff, port->id & 0xfff,
 		 channel & 0xff, count & 0xffff, port->room & 0xffff);
-	return plv_pool_get(name, count, port->room, port->numa_node,
-			    &port->channels[channel].pool);
+	if (port->quirks->needs_page_pool)
+		return plv_page_pool_get(name, count, port->numa_node, pool);
+	return plv_pool_get(name, count, port->room, port->numa_node, pool);
 }
 
 static int
@@ -289,6 +310,8 @@ configure(struct eth_port *port, const struct rte_eth_dev_info *info)
 	uint16_t count = port->channel_count, rx = DESCRIPTORS, tx = DESCRIPTORS;
 	uint64_t spread = info->flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP);
 	struct rte_eth_conf conf = {
+		/* ethdev's default is 1500, which a NIC on a network of smaller frames refuses. */
+		.rxmode.mtu = port->nic_mtu ?: RTE_MIN(highest_mtu(info), (uint32_t)RTE_ETHER_MTU),
 		.rxmode.offloads = info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_IPV4_CKSUM,
 		.txmode.offloads = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM,
 		.intr_conf.rxq = port->wants_interrupts,
@@ -308,7 +331,7 @@ configure(struct eth_port *port, const struct rte_eth_dev_info *info)
 		uint32_t held = port->driver == ETH_DRIVER_PLAIN ? rx + tx : 0;
 
 		if (!channel->pool)
-			err = get_pool(port, i, held + SPARE_MBUFS);
+			err = get_pool(port, i, held + port->quirks->extra_mbufs + SPARE_MBUFS);
 		if (!err && port->wants_interrupts && channel->interrupt_fd < 0)
 			channel->interrupt_fd = epoll_create1(EPOLL_CLOEXEC);
 		err = err
@@ -393,7 +416,7 @@ set_up(struct eth_port *port)
 	if (err)
 		return err;
 	size_buffers(port, &info);
-	port->wants_interrupts = is_pci;
+	port->wants_interrupts = is_pci && !port->quirks->masking_delays_frames;
 	port->keeps_listening = port->driver == ETH_DRIVER_MEMIF && !port->is_client &&
 				!strstr(port->devargs, ",socket-abstract=no");
 	err = bring_up(port, &info);
@@ -485,6 +508,7 @@ eth_port_attach(const struct plv_dpdk_port *host, struct eth_port **result)
 	port->room = rte_pktmbuf_data_room_size(host->pool) - RTE_PKTMBUF_HEADROOM;
 	port->mtu = port->max_mtu = RTE_MIN((uint32_t)mtu, port->room - ETH_MAX_L2_HEADER);
 	err = identify(port, &info);
+	port->mtu = usable_mtu(port, port->mtu);
 	for (unsigned int i = 0; i < count; i++)
 		port->channels[i].running = port->driver != ETH_DRIVER_MEMIF;
 	if (err)
@@ -500,17 +524,21 @@ set_hardware_mtu(struct eth_port *port, uint32_t mtu)
 {
 	const uint32_t overhead = ETH_MAX_L2_HEADER + RTE_VLAN_HLEN + RTE_ETHER_CRC_LEN;
 	uint16_t capped = RTE_MIN(mtu, port->room - overhead);
+	/* Drivers decide as they start whether to chain buffers, and not all then refuse more. */
+	const bool outgrows = capped > RTE_MAX(port->nic_mtu, (uint16_t)RTE_ETHER_MTU);
 	int err;
 
 	plv_eal_catch_errors();
 	eth_port_hold(port);
-	err = rte_eth_dev_set_mtu(port->id, capped);
+	err = outgrows ? -EBUSY : rte_eth_dev_set_mtu(port->id, capped);
 	if (err == -EBUSY) {
 		stop(port);
 		err = rte_eth_dev_set_mtu(port->id, capped);
 		err = start(port) ?: err;
 	}
 	eth_port_release(port);
+	if (!err)
+		port->nic_mtu = capped;
 	if (err == -ENOTSUP && mtu <= RTE_ETHER_MTU)
 		err = 0;
 	return err ? refused(port, "set the MTU of", err) : (plv_eal_caught(0), 0);
@@ -536,6 +564,6 @@ eth_port_set_mtu(struct eth_port *port, uint32_t mtu)
 	    ask_kernel(port, SIOCSIFMTU, &request) < 0)
 		err = plv_fail_errno("cannot set the MTU of %s", port->interface);
 	if (!err)
-		port->mtu = mtu;
+		port->mtu = usable_mtu(port, mtu);
 	return err;
 }

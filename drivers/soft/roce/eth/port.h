@@ -9,6 +9,7 @@
 #include <rte_ethdev.h>
 
 #include "config/limits.h"
+#include "soft/roce/eth/quirks.h"
 #include "verbs/driver.h"
 
 #define ETH_MAX_CHANNELS SOFT_MAX_POLLERS
@@ -40,6 +41,7 @@ enum eth_driver {
 struct eth_port {
 	uint16_t id;
 	enum eth_driver driver;
+	const struct eth_quirks *quirks;
 	char *devargs; /* NULL for the host application's port */
 	bool probed;   /* by us, so closing removes it */
 	bool started;
@@ -52,6 +54,7 @@ struct eth_port {
 	int32_t numa_node;
 	uint32_t room;	  /* for a frame in an mbuf */
 	uint32_t max_mtu; /* that the driver's own buffers allow */
+	uint16_t nic_mtu; /* as set in the driver; 0 if it never was */
 	uint32_t rx_depth;
 	uint64_t owner;
 	int kernel_socket; /* af_packet: for asking about `interface` */

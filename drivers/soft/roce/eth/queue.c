@@ -14,6 +14,7 @@
 #define MAX_NAP_NS (10 * PLV_MS)
 /* With one, it still wakes for housekeeping, and in case its channel has become shared. */
 #define INTERRUPT_NAP_NS (100 * PLV_MS)
+#define MEMIF_LONG_BURST 4 /* it takes any number */
 
 /*
  * Pollers take the channels in turn, and share them if they are more. The lowest
@@ -141,6 +142,7 @@ eth_queue_open(struct roce_link *base, struct soft_poller *poller, struct roce_q
 	q->channel = &link->port->channels[poller->base.index % link->port->channel_count];
 	q->was_active = true;
 	q->next_burst = ETH_BURST;
+	q->long_burst = link->port->driver == ETH_DRIVER_MEMIF ? MEMIF_LONG_BURST : ETH_BURST_UNIT;
 	q->nap_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
 	err = q->nap_fd < 0 ? plv_fail_errno("cannot make the poller's timer")
 			    : plv_watch(engine_fd, q->nap_fd);

@@ -8,7 +8,6 @@
 #define UDP_SIZE 8u
 /* Long frames are fetched a few at a time: each is read twice, best from the first-level cache. */
 #define LONG_FRAME 2048
-#define LONG_BURST 4
 #define FRAGMENT_BITS (RTE_IPV4_HDR_MF_FLAG | RTE_IPV4_HDR_OFFSET_MASK)
 
 /* True if the frame is for this MAC address, or a group's, on this VLAN. */
@@ -186,10 +185,24 @@ matches_prediction(const struct eth_queue *q, const struct rte_mbuf *mbuf,
 	return true;
 }
 
+/* A NIC may use less of an mbuf than it has: e1000 gives it a power of two. */
+static void
+join_segments(struct eth_queue *q, struct rte_mbuf *frame)
+{
+	const bool locked = eth_channel_enter(q->channel);
+
+	/* A frame that stays in pieces is shorter than its IP header says, and so malformed. */
+	rte_pktmbuf_linearize(frame);
+	eth_channel_leave(q->channel, locked);
+}
+
 /* True if the frame holds a packet. Others are dealt with. */
 static __rte_noinline bool
 parse_frame(struct eth_queue *q, struct rte_mbuf **frame, struct roce_packet *packet)
 {
+	if (unlikely((*frame)->nb_segs > 1))
+		join_segments(q, *frame);
+
 	enum eth_verdict verdict = classify(q, *frame, packet);
 	const struct eth_link *link = q->link;
 
@@ -267,7 +280,7 @@ fetch(struct eth_queue *q)
 	q->in_count = eth_channel_receive(channel, q->in, q->next_burst);
 	eth_channel_leave(channel, locked);
 	if (q->in_count)
-		q->next_burst = q->in[0]->data_len > LONG_FRAME ? LONG_BURST : ETH_BURST;
+		q->next_burst = q->in[0]->data_len > LONG_FRAME ? q->long_burst : ETH_BURST;
 	if (unlikely(q->inbox_count)) {
 		/* They came first. */
 		memmove(q->in + q->inbox_count, q->in, q->in_count * sizeof(q->in[0]));
@@ -285,6 +298,7 @@ eth_receive(struct roce_queue *queue, struct roce_packet *packets)
 	struct roce_packet *next = packets;
 
 	static_assert(RTE_DIM(q->in) <= ROCE_BURST, "a burst fits the transport's array");
+	static_assert(ETH_BURST / 2 % ETH_BURST_UNIT == 0, "every driver takes half a burst");
 	if (unlikely(plv_load(&q->unowned) || plv_load(&link->announce)))
 		do_housekeeping(q);
 	fetch(q);
