@@ -4,18 +4,20 @@
 #include "soft/roce/wire/notice.h"
 
 /* A packet that is not of the QP's service, or whose operation is unknown. */
-static __attribute__((cold)) void
+static __rte_noinline void
 accept_other(struct roce_qp *qp, const struct roce_packet *packet, struct roce_frame *frame)
 {
-	uint8_t opcode = packet->bth->opcode;
+	const uint8_t opcode = packet->bth->opcode, service = opcode & ROCE_SERVICE_MASK;
 
 	if (qp->service != ROCE_RC ||
-	    (opcode != ROCE_CNP && (opcode & ROCE_SERVICE_MASK) != ROCE_RC))
+	    (opcode != ROCE_CNP && service != ROCE_RC && service < ROCE_VENDOR))
 		roce_qp_drop(qp, ROCE_MALFORMED);
 	else if (!roce_is_from_peer(qp, packet))
 		return;
 	else if (opcode == ROCE_CNP)
 		roce_on_cnp(qp);
+	else if (opcode == ROCE_ANNOUNCE)
+		roce_on_announcement(qp, frame);
 	else
 		roce_on_request(qp, frame);
 }
@@ -30,7 +32,7 @@ accept_packet(struct roce_poller *poller, struct roce_packet *packet, struct roc
 		roce_drop(soft, ROCE_ICRC_ERRORS);
 		return NULL;
 	}
-	if (packet->bth->opcode >= ROCE_VENDOR) {
+	if (packet->bth->opcode >= ROCE_VENDOR && !roce_formats[packet->bth->opcode].size) {
 		const struct roce_extension *extension =
 			roce_extensions[ROCE_EXTENSION_SLOT(packet->bth->opcode)];
 

@@ -224,6 +224,14 @@ net_setup(void **state __rte_unused)
 }
 
 int
+net_setup_standard(void **state)
+{
+	net_setup(state);
+	net.is_standard = true;
+	return 0;
+}
+
+int
 net_teardown(void **state __rte_unused)
 {
 	net.tamper = NULL;
@@ -296,6 +304,8 @@ net_connect_as(struct node *node, const struct node *peer, struct plv_qp_attr at
 	move(node->qp, attr, PLV_QPS_RTS,
 	     PLV_QP_SQ_PSN | PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT | PLV_QP_RNR_RETRY |
 		     PLV_QP_MAX_RD_ATOMIC);
+	if (net.is_standard)
+		((struct roce_qp *)node->qp)->peer.next_offer = SOFT_NEVER;
 }
 
 void

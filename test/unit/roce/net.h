@@ -49,12 +49,15 @@ extern struct net {
 	uint64_t now, latency;
 	/* Sees each packet as it leaves, and may change it. */
 	void (*tamper)(struct flight *packet);
+	bool is_standard;   /* QPs from net_connect_as() offer no features */
 	bool needs_credits; /* for node_open() */
 	uint32_t qp_flags;  /* for node_add_qp() */
 	struct node *nodes[20];
 } net;
 
 int net_setup(void **state);
+/* The same, with net.is_standard. */
+int net_setup_standard(void **state);
 int net_teardown(void **state);
 
 /* `options` are a device string's, such as "loss=5". */

@@ -7,6 +7,7 @@
 
 #define MTU 1024u
 #define NET_TEST(name) cmocka_unit_test_setup_teardown(name, net_setup, net_teardown)
+#define STANDARD_TEST(name) cmocka_unit_test_setup_teardown(name, net_setup_standard, net_teardown)
 #define TEST(name) static void name(void **state __rte_unused)
 
 static struct node *a, *b;

@@ -404,7 +404,7 @@ main(void)
 	const struct CMUnitTest tests[] = {
 		NET_TEST(write_is_laid_out_as_the_standard_says_and_padded_with_zeros),
 		NET_TEST(peers_with_different_mtus_agree_on_the_smaller),
-		NET_TEST(every_path_mtu_segments_writes_and_reads),
+		STANDARD_TEST(every_path_mtu_segments_writes_and_reads),
 		NET_TEST(packet_from_another_address_is_dropped_and_counted),
 		NET_TEST(packet_that_arrives_behind_its_like_is_checked_all_the_same),
 		NET_TEST(request_that_arrives_behind_a_fatal_one_stores_nothing),
@@ -415,7 +415,7 @@ main(void)
 		NET_TEST(pkey_index_is_reported_on_qp1_only),
 		NET_TEST(two_limited_members_cannot_talk_but_each_can_with_a_full_one),
 		NET_TEST(uc_drops_a_message_with_a_gap_and_reuses_its_receive),
-		NET_TEST(packets_reach_a_qp_of_another_poller),
+		STANDARD_TEST(packets_reach_a_qp_of_another_poller),
 		NET_TEST(held_ack_leaves_at_the_next_post_poll_arm_or_reset),
 		NET_TEST(write_to_a_region_from_an_overlapping_buffer_moves_every_byte),
 	};

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* RC when packets are lost, repeated, late or marked, and when the peer is slow or gone. */
+/* Standard RC when packets are lost, repeated, late or marked, or the peer is slow or gone. */
 #include <sys/mman.h>
 
 #include "pair.h"
@@ -580,35 +580,35 @@ int
 main(void)
 {
 	const struct CMUnitTest tests[] = {
-		NET_TEST(lossless_transfer_sends_each_packet_once),
-		NET_TEST(only_the_lost_packets_are_resent),
-		NET_TEST(long_gap_is_repaired_in_few_round_trips),
-		NET_TEST(peer_that_drops_early_packets_gets_go_back_n),
-		NET_TEST(lost_tail_ack_nak_or_repair_costs_round_trips_not_the_timeout),
-		NET_TEST(timer_follows_a_long_round_trip),
-		NET_TEST(repeated_atomic_and_send_run_once),
-		NET_TEST(requests_that_arrive_backwards_run_in_order),
-		NET_TEST(psns_wrap_inside_a_lossy_write_and_read),
-		NET_TEST(repeated_read_does_not_see_a_later_write),
-		NET_TEST(write_elsewhere_does_not_wait_for_a_read),
-		NET_TEST(read_reply_may_resume_with_a_middle_packet),
-		NET_TEST(probe_never_asks_for_a_read_from_beyond_what_has_arrived),
-		NET_TEST(stray_copy_of_a_read_does_not_fail_the_qp_after_deregistration),
-		NET_TEST(cause_of_a_failure_survives_the_loss_of_its_nak),
-		NET_TEST(ecn_marks_bring_cnps_that_slow_the_sender_until_they_stop),
-		NET_TEST(sender_stalls_about_as_long_as_receives_are_lacking),
-		NET_TEST(sequence_nak_after_an_rnr_nak_does_not_cut_the_wait_short),
-		NET_TEST(silent_peer_is_given_17_seconds_by_default),
-		NET_TEST(copy_of_a_read_whose_memory_has_been_unmapped_spares_the_qp),
-		NET_TEST(link_that_never_has_room_times_out),
-		NET_TEST(peer_that_pauses_for_less_than_the_budget_survives),
-		NET_TEST(own_pause_is_not_held_against_the_peer),
-		NET_TEST(work_goes_on_when_a_refusing_link_recovers),
-		NET_TEST(many_qps_together_stay_within_two_windows_and_all_finish),
-		NET_TEST(thousands_of_qps_do_not_bury_a_slow_peer_in_probes),
-		NET_TEST(qps_of_a_dead_peer_hold_up_the_others_only_briefly),
-		NET_TEST(caller_that_stops_spinning_soon_has_its_timers_run_at_every_poll),
-		NET_TEST(quick_unsignalled_exchange_needs_few_acks_and_still_recovers),
+		STANDARD_TEST(lossless_transfer_sends_each_packet_once),
+		STANDARD_TEST(only_the_lost_packets_are_resent),
+		STANDARD_TEST(long_gap_is_repaired_in_few_round_trips),
+		STANDARD_TEST(peer_that_drops_early_packets_gets_go_back_n),
+		STANDARD_TEST(lost_tail_ack_nak_or_repair_costs_round_trips_not_the_timeout),
+		STANDARD_TEST(timer_follows_a_long_round_trip),
+		STANDARD_TEST(repeated_atomic_and_send_run_once),
+		STANDARD_TEST(requests_that_arrive_backwards_run_in_order),
+		STANDARD_TEST(psns_wrap_inside_a_lossy_write_and_read),
+		STANDARD_TEST(repeated_read_does_not_see_a_later_write),
+		STANDARD_TEST(write_elsewhere_does_not_wait_for_a_read),
+		STANDARD_TEST(read_reply_may_resume_with_a_middle_packet),
+		STANDARD_TEST(probe_never_asks_for_a_read_from_beyond_what_has_arrived),
+		STANDARD_TEST(stray_copy_of_a_read_does_not_fail_the_qp_after_deregistration),
+		STANDARD_TEST(cause_of_a_failure_survives_the_loss_of_its_nak),
+		STANDARD_TEST(ecn_marks_bring_cnps_that_slow_the_sender_until_they_stop),
+		STANDARD_TEST(sender_stalls_about_as_long_as_receives_are_lacking),
+		STANDARD_TEST(sequence_nak_after_an_rnr_nak_does_not_cut_the_wait_short),
+		STANDARD_TEST(silent_peer_is_given_17_seconds_by_default),
+		STANDARD_TEST(copy_of_a_read_whose_memory_has_been_unmapped_spares_the_qp),
+		STANDARD_TEST(link_that_never_has_room_times_out),
+		STANDARD_TEST(peer_that_pauses_for_less_than_the_budget_survives),
+		STANDARD_TEST(own_pause_is_not_held_against_the_peer),
+		STANDARD_TEST(work_goes_on_when_a_refusing_link_recovers),
+		STANDARD_TEST(many_qps_together_stay_within_two_windows_and_all_finish),
+		STANDARD_TEST(thousands_of_qps_do_not_bury_a_slow_peer_in_probes),
+		STANDARD_TEST(qps_of_a_dead_peer_hold_up_the_others_only_briefly),
+		STANDARD_TEST(caller_that_stops_spinning_soon_has_its_timers_run_at_every_poll),
+		STANDARD_TEST(quick_unsignalled_exchange_needs_few_acks_and_still_recovers),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -194,6 +194,14 @@ struct roce_responder {
 	uint64_t atomic_values[SOFT_MAX_RD_ATOMIC];
 };
 
+/* What the peer has announced; see rc/features.c. */
+struct roce_peer {
+	uint32_t features;
+	uint16_t max_packet;
+	uint8_t offers; /* that we have made */
+	uint64_t next_offer;
+};
+
 struct roce_qp {
 	struct soft_qp soft;
 	/* All below is zero in RESET. */
@@ -212,6 +220,7 @@ struct roce_qp {
 	uint8_t trailer;       /* bytes before its ICRC */
 	bool offers_requests;
 
+	struct roce_peer peer;
 	struct roce_path path;
 	struct roce_host *host; /* that it is listed with, or NULL */
 	LIST_ENTRY(roce_qp) host_link;

@@ -19,6 +19,7 @@ on_lost_reply(struct roce_qp *qp)
 {
 	if (is_being_resent(&qp->req) || qp->req.paused)
 		return;
+	roce_features_seek(qp);
 	roce_cwnd_cut(qp, true);
 	roce_go_back(qp);
 }
@@ -121,6 +122,8 @@ on_sequence_nak(struct roce_qp *qp)
 	if (req->paused || is_being_resent(req) ||
 	    (is_selective && req->unacked != req->rexmit_end))
 		return;
+	/* Whatever we know of the peer, it does not know that we take selective ACKs. */
+	roce_features_offer(qp);
 	if (req->go_backs_left) {
 		req->go_backs_left--;
 		roce_cwnd_cut(qp, true);

@@ -10,6 +10,21 @@
 
 #define ROCE_CNP_GAP (50 * PLV_US)
 
+/* features.c */
+/* Tell the peer what we can do, unless that was done lately. */
+void roce_features_offer(struct roce_qp *qp);
+/* Whether a request that is not in sequence is an offer, which is then answered. */
+bool roce_on_offer(struct roce_qp *qp, const struct roce_frame *frame);
+void roce_on_announcement(struct roce_qp *qp, const struct roce_frame *frame);
+
+/* For a QP that has come to need them. */
+static inline void
+roce_features_seek(struct roce_qp *qp)
+{
+	if (unlikely(!qp->peer.features))
+		roce_features_offer(qp);
+}
+
 /* congestion.c */
 /* For a new QP, or a new path. */
 void roce_cwnd_reset(struct roce_qp *qp);

@@ -3,6 +3,9 @@
 #include "soft/roce/common/segment.h"
 #include "soft/roce/rc/rc.h"
 
+/* A QP that sends little, and loses nothing, has no use for more than the standard. */
+#define PSNS_BEFORE_OFFER 32
+
 /*
  * Nothing paces a READ's reply, so a long one is asked for in pieces that fit the
  * window. A repeat ends where its piece did, for a responder may insist on that.
@@ -207,6 +210,9 @@ send_new(struct roce_qp *qp, struct soft_wqe *wqe)
 		if (!fits_link(qp, wqe))
 			return 0;
 		number(qp, wqe);
+		if (wqe->first_psn != wqe->last_psn &&
+		    wqe->last_psn - qp->soft.base.attr.sq_psn >= PSNS_BEFORE_OFFER)
+			roce_features_seek(qp);
 	}
 	if (unlikely(plv_op_in(wqe->opcode, PLV_OPS_FETCH))) {
 		if (req->fetches >= (qp->soft.base.attr.max_rd_atomic ?: 1u))

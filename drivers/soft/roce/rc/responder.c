@@ -459,6 +459,8 @@ roce_on_request(struct roce_qp *qp, struct roce_frame *frame)
 	struct roce_responder *resp = &qp->resp;
 
 	frame->psn = roce_psn_near(frame->psn, resp->expected);
+	if (unlikely(frame->psn != resp->expected) && roce_on_offer(qp, frame))
+		return;
 	if (unlikely(resp->reply.packets) && !restarts_reply(qp, frame)) {
 		roce_reorder_add(qp, frame);
 		return;

@@ -41,4 +41,5 @@ const struct roce_format roce_formats[256] = {
 	[ROCE_ACK] = { ROCE_BTH + ROCE_AETH, ROCE_IS_RESPONSE, 0 },
 	[ROCE_ATOMIC_ACK] = { ROCE_BTH + ROCE_AETH + sizeof(uint64_t), ROCE_IS_RESPONSE, 0 },
 	[ROCE_CNP] = { ROCE_BTH + ROCE_CNP_BODY, 0, 0 },
+	[ROCE_ANNOUNCE] = { ROCE_BTH + sizeof(struct roce_announcement), 0, 0 },
 };

@@ -63,6 +63,18 @@ struct ROCE_LAYOUT roce_credit {
 	rte_be32_t src_qpn, window;
 };
 
+/* What an RC QP of ours can do. It has the layout of the RETH of an empty WRITE. */
+struct ROCE_LAYOUT roce_announcement {
+	uint8_t version, reserved;
+	rte_be16_t max_packet; /* BTH to ICRC */
+	rte_be32_t features, magic, length;
+};
+
+enum roce_feature {
+	ROCE_FEATURE_SACK = 1 << 0,
+};
+#define ROCE_FEATURES ROCE_FEATURE_SACK /* that we have */
+
 enum roce_size {
 	ROCE_BTH = sizeof(struct roce_bth),
 	ROCE_DETH = sizeof(struct roce_deth),
@@ -113,7 +125,8 @@ enum roce_opcode {
 	ROCE_SEND_LAST_INV = 0x16,
 	ROCE_SEND_ONLY_INV,
 	ROCE_CNP = 0x81,
-	ROCE_CREDIT = 0xfe, /* our own: it answers ROCE_BTH_CREDIT_REQ */
+	ROCE_ANNOUNCE = 0xfd, /* our own: it answers an offer of features */
+	ROCE_CREDIT = 0xfe,   /* our own: it answers ROCE_BTH_CREDIT_REQ */
 };
 
 enum roce_syndrome {
@@ -143,7 +156,7 @@ struct roce_format {
 	uint8_t wr_opcode;
 };
 
-extern const struct roce_format roce_formats[256]; /* by opcode; the standard ones */
+extern const struct roce_format roce_formats[256]; /* by opcode; none of an extension's */
 
 /* A received packet whose lengths have been checked. */
 struct roce_frame {
