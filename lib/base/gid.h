@@ -59,6 +59,13 @@ plv_gid_is_multicast(const struct plv_gid *gid)
 	       (gid->raw[PLV_GID_IPV4_OFFSET] >> 4 == 0xe && plv_gid_is_ipv4(gid));
 }
 
+/* In fe80::/10, and so of use only with an interface. */
+static inline bool
+plv_gid_is_link_local(const struct plv_gid *gid)
+{
+	return gid->raw[0] == 0xfe && (gid->raw[1] & 0xc0) == 0x80;
+}
+
 /* :: or 0.0.0.0. */
 static inline bool
 plv_gid_is_any(const struct plv_gid *gid)

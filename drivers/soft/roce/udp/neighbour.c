@@ -5,7 +5,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <linux/neighbour.h>
 #include <linux/rtnetlink.h>
 #include <linux/sockios.h>
 
@@ -32,22 +31,13 @@ struct udp_neighbour {
 	uint64_t solicited_at;
 };
 
-struct message {
-	struct nlmsghdr header;
-	union {
-		struct rtmsg route;
-		struct ndmsg neighbour;
-	};
-	uint8_t attributes[512];
-};
-static_assert(sizeof(struct rtmsg) == sizeof(struct ndmsg), "attributes follow either");
-
 int
 udp_neighbours_init(struct udp_neighbours *neighbours, const struct udp_link *link, int socket_fd)
 {
 	socklen_t size = sizeof(neighbours->buffer);
 
-	*neighbours = (struct udp_neighbours){ .link = link, .socket = socket_fd, .netlink = -1 };
+	*neighbours =
+		(struct udp_neighbours){ .link = link, .socket = socket_fd, .netlink.fd = -1 };
 	if (plv_gid_is_loopback(&link->base.gid)) {
 		neighbours->credit = INT64_MAX;
 		return 0;
@@ -57,16 +47,15 @@ udp_neighbours_init(struct udp_neighbours *neighbours, const struct udp_link *li
 	neighbours->table = calloc(WAYS << SET_BITS, sizeof(*neighbours->table));
 	if (!neighbours->table)
 		return plv_fail(ENOMEM, "out of memory");
-	neighbours->netlink =
-		socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE);
-	return neighbours->netlink < 0 ? plv_fail_errno("cannot make a netlink socket") : 0;
+	neighbours->netlink.fd = plv_netlink_socket();
+	return neighbours->netlink.fd < 0 ? plv_fail_errno("cannot make a netlink socket") : 0;
 }
 
 void
 udp_neighbours_fini(struct udp_neighbours *neighbours)
 {
-	if (neighbours->netlink >= 0)
-		close(neighbours->netlink);
+	if (neighbours->netlink.fd >= 0)
+		close(neighbours->netlink.fd);
 	free(neighbours->table);
 }
 
@@ -104,88 +93,22 @@ udp_neighbours_review(struct udp_neighbours *neighbours)
 	}
 }
 
-static void
-add(struct message *message, uint16_t type, const void *value, uint16_t size)
-{
-	const struct rtattr attribute = { .rta_len = RTA_LENGTH(size), .rta_type = type };
-	uint8_t *at = (uint8_t *)message + message->header.nlmsg_len;
-
-	memcpy(at, &attribute, sizeof(attribute));
-	memcpy(at + sizeof(attribute), value, size);
-	message->header.nlmsg_len += RTA_SPACE(size);
-}
-
-static void
-take(struct message *message, uint16_t type, void *value, uint16_t size)
-{
-	int rest = (int)(RTE_MIN(message->header.nlmsg_len, sizeof(*message)) -
-			 offsetof(struct message, attributes));
-
-	for (struct rtattr *at = (void *)message->attributes; RTA_OK(at, rest);
-	     at = RTA_NEXT(at, rest))
-		if (at->rta_type == type && RTA_PAYLOAD(at) == size)
-			memcpy(value, RTA_DATA(at), size);
-}
-
-static struct message
-question(struct udp_neighbours *neighbours, uint16_t type)
-{
-	return (struct message){ .header = { .nlmsg_len = offsetof(struct message, attributes),
-					     .nlmsg_type = type,
-					     .nlmsg_flags = NLM_F_REQUEST,
-					     .nlmsg_seq = ++neighbours->sequence },
-				 .route.rtm_family =
-					 neighbours->link->is_ipv4 ? AF_INET : AF_INET6 };
-}
-
-/* The kernel has answered by the time that the question is sent. Returns its errno, or 0. */
-static int
-ask(const struct udp_neighbours *neighbours, struct message *message)
-{
-	int error;
-
-	if (syscall(SYS_sendto, neighbours->netlink, message, message->header.nlmsg_len, 0, NULL,
-		    0) < 0)
-		return errno;
-	do
-		if (syscall(SYS_recvfrom, neighbours->netlink, message, sizeof(*message), 0, NULL,
-			    NULL) < 0)
-			return errno;
-	while (message->header.nlmsg_seq != neighbours->sequence);
-	memcpy(&error, &message->route, sizeof(error));
-	return message->header.nlmsg_type == NLMSG_ERROR ? -error : 0;
-}
-
 /* False if that cannot be told: the packet is then sent, and fares as it may. */
 static bool
 kernel_would_hold(struct udp_neighbours *neighbours, const struct plv_gid *host)
 {
 	const struct udp_link *link = neighbours->link;
-	const uint16_t offset = link->is_ipv4 ? PLV_GID_IPV4_OFFSET : 0,
-		       size = sizeof(*host) - offset;
-	struct message message = question(neighbours, RTM_GETROUTE);
-	struct plv_gid hop = *host;
-	int interface = 0;
+	struct plv_neighbour neighbour;
+	struct plv_route route;
 
-	message.route.rtm_dst_len = message.route.rtm_src_len = 8 * size;
-	add(&message, RTA_DST, host->raw + offset, size);
-	add(&message, RTA_SRC, link->base.gid.raw + offset, size);
-	if (!link->is_ipv4 && IN6_IS_ADDR_LINKLOCAL((const struct in6_addr *)hop.raw))
-		add(&message, RTA_OIF, &link->interface, sizeof(link->interface));
-	if (ask(neighbours, &message) || message.route.rtm_type != RTN_UNICAST)
+	if (plv_netlink_route(&neighbours->netlink, &link->base.gid, host,
+			      plv_gid_is_link_local(host) ? link->interface : 0, &route) ||
+	    route.type != RTN_UNICAST)
 		return false;
-	take(&message, RTA_GATEWAY, hop.raw + offset, size);
-	take(&message, RTA_OIF, &interface, sizeof(interface));
 
-	message = question(neighbours, RTM_GETNEIGH);
-	message.neighbour.ndm_ifindex = interface;
-	add(&message, NDA_DST, hop.raw + offset, size);
+	const int err = plv_netlink_neighbour(&neighbours->netlink, &route, &neighbour);
 
-	const int error = ask(neighbours, &message);
-
-	if (error)
-		return error == ENOENT && link->has_neighbours;
-	return !(message.neighbour.ndm_state & ~(NUD_INCOMPLETE | NUD_FAILED));
+	return err ? err == -ENOENT && link->has_neighbours : !plv_neighbour_is_known(&neighbour);
 }
 
 static struct udp_neighbour *

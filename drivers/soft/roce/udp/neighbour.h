@@ -7,20 +7,21 @@
 #ifndef PLV_ROCE_UDP_NEIGHBOUR_H
 #define PLV_ROCE_UDP_NEIGHBOUR_H
 
+#include "base/netlink.h"
 #include "soft/roce/udp/socket.h"
 
 struct udp_neighbour;
 
 struct udp_neighbours {
 	const struct udp_link *link;
-	int socket, netlink;
+	int socket;
+	struct plv_netlink netlink;
 	uint32_t buffer; /* the socket's, for sending */
 	int64_t credit;	 /* bytes that may be sent before the next look at it */
 	uint32_t queued; /* in it, at the last look */
 	uint32_t peak;	 /* answers are from since it was this full */
 	uint64_t peak_at;
 	bool is_filling;
-	uint32_t sequence;
 	struct udp_neighbour *table;
 };
 
