@@ -116,16 +116,8 @@ adapter_serve(struct adapter *adapter, enum service_slot slot, struct service *s
 int
 start_helper(pthread_t *thread, const char *name, void *(*body)(void *argument), void *argument)
 {
-	pthread_attr_t attr;
-	sigset_t blocked;
+	const int err = plv_thread_create(thread, PLV_ANY_CPU, body, argument);
 
-	plv_thread_mask(&blocked);
-	pthread_attr_init(&attr);
-	pthread_attr_setsigmask_np(&attr, &blocked);
-
-	int err = pthread_create(thread, &attr, body, argument);
-
-	pthread_attr_destroy(&attr);
 	if (!err)
 		pthread_setname_np(*thread, name);
 	return err;

@@ -68,8 +68,8 @@ WRAP(void, emu_audit_doorbells, (struct emu * emu __rte_unused))
 {
 }
 
-WRAP(int, pthread_create,
-     (pthread_t * thread __rte_unused, const pthread_attr_t *attr __rte_unused,
+WRAP(int, plv_thread_start,
+     (pthread_t * thread __rte_unused, const char *role __rte_unused, long cpu __rte_unused,
       void *(*body)(void *)__rte_unused, void *context __rte_unused))
 {
 	return 0;

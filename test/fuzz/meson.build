@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-fuzz_adapter = ['emu_audit_doorbells', 'emu_create', 'emu_destroy', 'pthread_create',
+fuzz_adapter = ['emu_audit_doorbells', 'emu_create', 'emu_destroy', 'plv_thread_start',
   'pthread_join']
 fuzz_port = ['eth_port_close', 'eth_port_open', 'eth_watch_look', 'eth_watch_start',
   'eth_watch_stop', 'rte_eth_allmulticast_enable', 'rte_eth_dev_get_name_by_port']
