@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The parameters of a connection, and the QP attributes that follow from them. */
+#include "base/mtu.h"
+#include "base/route.h"
 #include "cm/internal.h"
 
 #define PARTITION_BITS 0x7fff
@@ -196,6 +198,17 @@ count_or(const struct plv_cm_param *p, uint8_t count, uint8_t otherwise)
 	return count || p->flags & PLV_CM_F_EXACT ? count : otherwise;
 }
 
+/* A peer that is not pollverbs needs full packets of the path MTU to pass. */
+static uint32_t
+path_mtu_of_route(const struct plv_cm_id *id)
+{
+	const struct plv_port_info *port = &id->cm->port;
+
+	if (!port->link_mtu)
+		return UINT32_MAX;
+	return plv_path_mtu_of_link(plv_route_mtu(&port->gids[0], &id->info.av.dgid)) ?: UINT32_MAX;
+}
+
 static void
 note_numbers(struct plv_cm_id *id, const struct plv_cm_param *p)
 {
@@ -207,7 +220,8 @@ note_numbers(struct plv_cm_id *id, const struct plv_cm_param *p)
 		info->responder_resources = info->initiator_depth = max_rd_atomic(id->cm);
 	if (!id->passive) {
 		info->retry_count = count_or(p, p->retry_count, PLV_MAX_RETRIES);
-		info->path_mtu = RTE_MIN(p->path_mtu ?: UINT32_MAX, id->cm->port.path_mtu);
+		info->path_mtu =
+			RTE_MIN(p->path_mtu ?: path_mtu_of_route(id), id->cm->port.path_mtu);
 		info->av.traffic_class = p->traffic_class;
 		id->ack_timeout = PLV_DEFAULT_ACK_TIMEOUT;
 	}

@@ -21,6 +21,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/gate.h"
+#include "base/mtu.h"
 #include "base/util.h"
 #include "base/waiter.h"
 #include "verbs/hold.h"
@@ -411,16 +412,6 @@ static inline bool
 plv_cq_runs_engine(const struct plv_cq *cq)
 {
 	return !cq->detached && !plv_poller_is_remote(cq->poller);
-}
-
-/* The largest path MTU whose packets fit a link, or 0 if none does. */
-static inline uint32_t
-plv_path_mtu_of_link(uint32_t link_mtu)
-{
-	const uint32_t headers = 80; /* IPv6, UDP, the longest transport header with data, ICRC */
-
-	return link_mtu < 256 + headers ? 0
-					: RTE_MIN(rte_align32prevpow2(link_mtu - headers), 4096u);
 }
 
 #endif

@@ -2,6 +2,8 @@
 /* A RoCEv2 device on a link: opening it, its pollers, and its QPs' parameters. */
 #include <stdio.h>
 
+#include "base/route.h"
+#include "soft/roce/common/pieces.h"
 #include "soft/roce/internal.h"
 #include "soft/roce/taps/taps.h"
 
@@ -34,6 +36,10 @@ static const char *const counter_names[] = {
 	NAME(ROCE_FORWARD_DROPS) = "forward_drops",
 	NAME(ROCE_CREDIT_WAITS) = "credit_waits",
 	NAME(ROCE_CREDIT_TIMEOUTS) = "credit_timeouts",
+	NAME(ROCE_MTU_PROBES) = "mtu_probes",
+	NAME(ROCE_MTU_REDUCTIONS) = "mtu_reductions",
+	NAME(ROCE_PACKETS_CUT) = "packets_cut",
+	NAME(ROCE_TOO_BIG) = "packets_too_big",
 };
 static_assert(RTE_DIM(counter_names) == ROCE_LINK_COUNTERS - SOFT_CORE_COUNTERS,
 	      "the core's list ends at the first gap");
@@ -79,6 +85,7 @@ set_mtu(struct soft_device *dev, uint32_t link_mtu)
 static void
 free_tables(struct roce_poller *poller)
 {
+	free(poller->assemblies);
 	free(poller->unresolved);
 	free(poller->windows);
 	free(poller->hosts);
@@ -98,10 +105,12 @@ create_poller(struct soft_poller *soft)
 	TAILQ_INIT(&poller->waitq);
 	poller->coalesces = link->delays_acks && plv_poller_has_alarm(&soft->base);
 	poller->max_load = 2 * link->buffer_packets;
+	poller->assemblies = roce_assemblies_new();
 	poller->unresolved = roce_unresolved_new();
 	poller->hosts = calloc(1u << ROCE_HOST_BITS, sizeof(*poller->hosts));
 	poller->windows = link->needs_credits ? roce_windows_new() : NULL;
-	err = poller->hosts && poller->unresolved && (poller->windows || !link->needs_credits)
+	err = poller->hosts && poller->assemblies && poller->unresolved &&
+			      (poller->windows || !link->needs_credits)
 		      ? link->ops->queue_open(link, soft, &poller->queue)
 		      : plv_fail(ENOMEM, "out of memory");
 	if (err)
@@ -274,6 +283,16 @@ prepare_qp(struct soft_qp *soft, const struct plv_qp_attr *attr, uint64_t mask)
 	return 0;
 }
 
+/* As when the CM has chosen it. */
+static bool
+follows_route(const struct roce_qp *qp)
+{
+	const struct plv_port_info *port = &qp->soft.dev->base.port;
+
+	return qp->mtu < port->path_mtu &&
+	       qp->mtu == plv_path_mtu_of_link(plv_route_mtu(&port->gids[0], &qp->path.av.dgid));
+}
+
 static void
 change_qp(struct soft_qp *soft, uint64_t mask)
 {
@@ -295,6 +314,8 @@ change_qp(struct soft_qp *soft, uint64_t mask)
 		roce_mtu_set(qp, attr->path_mtu);
 	if (mask & PLV_QP_AV)
 		roce_path_set(qp, &attr->av, attr->dest_qpn);
+	if (mask & PLV_QP_PATH_MTU && soft->base.init.type == PLV_QPT_RC)
+		qp->pmtu.follows_route = follows_route(qp);
 	if (mask & PLV_QP_AV && plv_qp_is_reliable(&soft->base))
 		roce_host_set(qp, &attr->av.dgid);
 	if (mask & PLV_QP_RQ_PSN)
@@ -322,6 +343,8 @@ stop_qp(struct soft_qp *soft)
 	if (roce_poller_of(qp)->replier == qp)
 		roce_poller_of(qp)->replier = NULL;
 	soft_timer_cancel(&qp->req.timer);
+	soft_timer_cancel(&qp->pmtu.timer);
+	roce_assemblies_forget(qp);
 	roce_sched_stop(qp);
 	roce_credit_stop_waiting(qp);
 	roce_host_set(qp, NULL);

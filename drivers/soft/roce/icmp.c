@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Packets that come back, by ICMP or in a death notice: evidence of a peer's death. */
+/* Packets that come back, by ICMP or in a death notice: a peer's death, or a small MTU. */
 #include "soft/roce/internal.h"
 #include "soft/roce/wire/notice.h"
+
+#define MTU_REPORT_GAP PLV_MS /* between searches for the QP */
 
 /* A request has no source QP, but its PSN is hard to guess. */
 static bool
@@ -103,4 +105,36 @@ roce_on_notice(struct roce_poller *poller, const struct roce_packet *packet)
 		tell_pollers(poller, &returned); /* it has been relayed already */
 	else
 		roce_on_port_unreachable(&poller->soft, &returned);
+}
+
+/* Anybody can forge this, and many networks drop it, so it only serves to tell the user. */
+void
+roce_on_packet_too_big(struct soft_poller *soft, const struct roce_packet *packet, uint32_t mtu)
+{
+	struct roce_poller *poller = (struct roce_poller *)soft;
+	const struct plv_gid gid = roce_source_of(packet);
+	const uint64_t now = soft_now(soft);
+	char peer[PLV_GID_TEXT_SIZE];
+	struct roce_qp *qp;
+
+	soft_count(soft, ROCE_TOO_BIG, 1);
+	if (packet->length < ROCE_BTH || packet->bth->opcode == ROCE_MTU_PROBE ||
+	    packet->bth->opcode == ROCE_MTU_ECHO || now < poller->next_mtu_report)
+		return;
+	poller->next_mtu_report = now + MTU_REPORT_GAP;
+
+	const uint8_t service = packet->bth->opcode & ROCE_SERVICE_MASK;
+
+	if (service != ROCE_UC && service != ROCE_UD) {
+		LIST_FOREACH(qp, &roce_host_of(poller, &gid)->qps, host_link)
+			if (qp->path.dest_qpn == roce_bth_qpn(packet->bth) &&
+			    plv_gid_equal(&qp->path.av.dgid, &gid))
+				roce_on_mtu_report(qp, mtu, now);
+	} else if (!poller->has_warned_of_mtu) {
+		poller->has_warned_of_mtu = true;
+		plv_log(PLV_LOG_WARNING,
+			"a router drops UC or UD packets, as the path to %s has an MTU of %u; "
+			"use a smaller path_mtu, or shorter datagrams",
+			plv_gid_format(&gid, peer), mtu);
+	}
 }

@@ -2,7 +2,8 @@
 sources += files(
   'wire/headers.c', 'wire/icrc.c', 'wire/icrc_fold.c', 'wire/notice.c', 'wire/packet.c',
   'taps/capture.c', 'taps/fault.c', 'taps/wrap.c',
-  'common/path.c',
+  'common/path.c', 'common/pieces.c',
+  'rc/black_hole.c', 'rc/pmtu.c',
   'rc/completer.c', 'rc/congestion.c', 'rc/features.c',
   'rc/recovery.c', 'rc/reorder.c', 'rc/requester.c',
   'rc/responder.c', 'rc/rnr.c', 'rc/scheduler.c', 'rc/timer.c',

@@ -1,7 +1,22 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What every packet must pass before its QP sees it. */
+#include "soft/roce/common/pieces.h"
 #include "soft/roce/internal.h"
 #include "soft/roce/wire/notice.h"
+
+static void
+accept_piece(struct roce_qp *qp, const struct roce_packet *packet, struct roce_frame *frame)
+{
+	if (roce_met_congestion(packet))
+		roce_on_congestion(qp);
+	if (!roce_assemble(qp, frame))
+		return;
+	soft_count(soft_poller_of(&qp->soft), SOFT_RX_BYTES, frame->length);
+	if (frame->format.traits & ROCE_IS_RESPONSE)
+		roce_on_response(qp, frame);
+	else
+		roce_on_request(qp, frame);
+}
 
 /* A packet that is not of the QP's service, or whose operation is unknown. */
 static __rte_noinline void
@@ -16,6 +31,10 @@ accept_other(struct roce_qp *qp, const struct roce_packet *packet, struct roce_f
 		return;
 	else if (opcode == ROCE_CNP)
 		roce_on_cnp(qp);
+	else if (opcode == ROCE_PIECE)
+		accept_piece(qp, packet, frame);
+	else if (opcode == ROCE_MTU_PROBE || opcode == ROCE_MTU_ECHO)
+		roce_on_mtu_probe(qp, packet);
 	else if (opcode == ROCE_ANNOUNCE)
 		roce_on_announcement(qp, frame);
 	else

@@ -31,4 +31,8 @@ int roce_device_open(struct roce_link *link, const struct plv_devargs *args,
  */
 void roce_on_port_unreachable(struct soft_poller *poller, const struct roce_packet *packet);
 
+/* Likewise, when a router says that the packet was longer than `mtu` bytes of IP. */
+void roce_on_packet_too_big(struct soft_poller *poller, const struct roce_packet *packet,
+			    uint32_t mtu);
+
 #endif

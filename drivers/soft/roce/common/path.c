@@ -6,14 +6,22 @@
 #define MAX_READ_PIECE 64u
 
 void
-roce_mtu_set(struct roce_qp *qp, uint32_t mtu)
+roce_size_window(struct roce_qp *qp, uint32_t payload)
 {
 	const struct roce_link *link = roce_poller_of(qp)->queue->link;
 
+	qp->mtu_window = RTE_MAX(RTE_MIN(link->buffer_bytes / payload, link->buffer_packets), 2u);
+	qp->mtu_weight = RTE_MAX(link->buffer_packets / qp->mtu_window, 1u);
+}
+
+void
+roce_mtu_set(struct roce_qp *qp, uint32_t mtu)
+{
 	qp->mtu = mtu;
 	qp->mtu_shift = __builtin_ctz(mtu);
-	qp->mtu_window = RTE_MAX(RTE_MIN(link->buffer_bytes / mtu, link->buffer_packets), 2u);
-	qp->mtu_weight = RTE_MAX(link->buffer_packets / qp->mtu_window, 1u);
+	qp->pmtu.limit = ROCE_NO_LIMIT;
+	qp->pmtu.fit_above = UINT32_MAX;
+	roce_size_window(qp, mtu);
 	qp->read_piece = RTE_MIN(rte_align32prevpow2(qp->mtu_window / 2), MAX_READ_PIECE);
 }
 

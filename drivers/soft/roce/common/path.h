@@ -6,12 +6,30 @@
 #include "soft/roce/common/transport.h"
 
 void roce_mtu_set(struct roce_qp *qp, uint32_t mtu);
+/* For full packets with so much data. */
+void roce_size_window(struct roce_qp *qp, uint32_t payload);
 void roce_path_set(struct roce_qp *qp, const struct plv_av *av, uint32_t dest_qpn);
 /* List a reliable requester under its peer's address, or with NULL under none. */
 void roce_host_set(struct roce_qp *qp, const struct plv_gid *peer);
 /* How long to wait before asking the link again for a next hop, after `waited`. */
 uint64_t roce_resolve_delay(struct roce_poller *poller, uint64_t waited);
 bool roce_begin_failed(struct roce_qp *qp, enum roce_tx status, struct roce_packet *packet);
+
+static __rte_always_inline void
+roce_put_bth(const struct roce_qp *qp, const struct roce_packet *packet, uint8_t opcode,
+	     uint32_t psn, uint32_t pad)
+{
+	struct roce_bth *bth = packet->bth;
+
+	/* The payload then overwrites all of its last word but the pad. */
+	if (pad)
+		memset(packet->data + packet->length - ROCE_ICRC - qp->trailer - 4, 0, 4);
+	*bth = (struct roce_bth){ .opcode = opcode,
+				  .flags = pad << ROCE_BTH_PAD_SHIFT,
+				  .pkey = htobe16(qp->pkey),
+				  .qpn = htobe32(qp->path.dest_qpn),
+				  .psn = htobe32(psn | qp->bth_reserved) };
+}
 
 /*
  * Start a packet of `headers` and `length` bytes, with its BTH and pad. `psn` may include
@@ -30,17 +48,7 @@ roce_begin_sized(struct roce_qp *qp, struct roce_packet *packet, uint8_t opcode,
 
 	if (unlikely(status) && !roce_begin_failed(qp, status, packet))
 		return false;
-
-	struct roce_bth *bth = packet->bth;
-
-	/* The payload then overwrites all of its last word but the pad. */
-	if (pad)
-		memset(packet->data + packet->length - ROCE_ICRC - qp->trailer - 4, 0, 4);
-	*bth = (struct roce_bth){ .opcode = opcode,
-				  .flags = pad << ROCE_BTH_PAD_SHIFT,
-				  .pkey = htobe16(qp->pkey),
-				  .qpn = htobe32(qp->path.dest_qpn),
-				  .psn = htobe32(psn | qp->bth_reserved) };
+	roce_put_bth(qp, packet, opcode, psn, pad);
 	return true;
 }
 
@@ -50,6 +58,18 @@ roce_begin(struct roce_qp *qp, struct roce_packet *packet, uint8_t opcode, uint3
 	   uint32_t length)
 {
 	return roce_begin_sized(qp, packet, opcode, psn, roce_formats[opcode].size, length);
+}
+
+/*
+ * Around a packet that must pass although others may be too long. A link joins packets into a
+ * batch, and a router on the same host drops that as a whole.
+ */
+static inline void
+roce_flush(const struct roce_qp *qp)
+{
+	struct roce_queue *queue = roce_poller_of(qp)->queue;
+
+	queue->ops->flush(queue);
 }
 
 static inline void

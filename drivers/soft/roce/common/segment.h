@@ -3,9 +3,9 @@
 #ifndef PLV_ROCE_SEGMENT_H
 #define PLV_ROCE_SEGMENT_H
 
-#include "soft/roce/common/path.h"
+#include "soft/roce/common/pieces.h"
 
-#define MAX_OVERHEAD (ROCE_MAX_PACKET - 4096)
+#define MAX_OVERHEAD (ROCE_MAX_PACKET - ROCE_MAX_PAYLOAD)
 
 static inline uint8_t
 data_opcode(const struct soft_wqe *wqe, bool first, bool last)
@@ -57,6 +57,18 @@ finish_data(struct roce_qp *qp, struct soft_wqe *wqe, struct roce_packet *packet
 	return true;
 }
 
+static __attribute__((cold, noinline, unused)) bool
+send_in_pieces(struct roce_qp *qp, struct soft_wqe *wqe, uint8_t opcode, uint32_t psn,
+	       uint32_t offset, uint32_t length)
+{
+	struct roce_whole whole;
+
+	roce_begin_whole(qp, &whole, opcode, psn, length);
+	return soft_wqe_gather(&qp->soft, wqe, offset, put_request(wqe, opcode, whole.packet.bth),
+			       length) &&
+	       roce_commit_pieces(qp, &whole, length, qp->pmtu.limit);
+}
+
 /* The senders return how many PSNs they covered: 0 if the link is busy or the request failed. */
 static inline uint32_t
 send_data(struct roce_qp *qp, struct soft_wqe *wqe, uint32_t psn, bool ack_req)
@@ -66,8 +78,11 @@ send_data(struct roce_qp *qp, struct soft_wqe *wqe, uint32_t psn, bool ack_req)
 	uint8_t opcode = qp->service | data_opcode(wqe, !offset, psn == wqe->last_psn);
 	struct roce_packet packet;
 
-	if (unlikely(!roce_begin(qp, &packet, opcode,
-				 (psn & PLV_PSN_MASK) | (ack_req ? ROCE_BTH_ACK_REQ : 0), length)))
+	psn = (psn & PLV_PSN_MASK) | (ack_req ? ROCE_BTH_ACK_REQ : 0) |
+	      wqe->sizes.is_fitted * ROCE_BTH_FITTED;
+	if (unlikely(roce_packet_size(opcode, length) > qp->pmtu.limit))
+		return send_in_pieces(qp, wqe, opcode, psn, offset, length);
+	if (unlikely(!roce_begin(qp, &packet, opcode, psn, length)))
 		return 0;
 	return finish_data(qp, wqe, &packet, offset, length);
 }

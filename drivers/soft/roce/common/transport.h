@@ -93,6 +93,9 @@ struct roce_poller {
 
 	uint64_t srtt; /* the latest that any QP measured */
 	struct roce_reorder_pool pool;
+	struct roce_assemblies *assemblies; /* see pieces.c */
+	uint64_t next_mtu_report;
+	bool has_warned_of_mtu;
 	struct roce_host *hosts;
 	struct roce_window *windows; /* NULL unless the link needs credits */
 	struct roce_unresolved *unresolved;
@@ -169,7 +172,8 @@ struct roce_reply {
 	uint64_t addr;
 	uint32_t key, length;
 	uint32_t psn, packets;
-	bool begun, is_repeat;
+	uint16_t payload, limit; /* as in struct roce_read_sizes */
+	bool begun, is_repeat, is_fitted;
 };
 
 struct roce_responder {
@@ -202,6 +206,36 @@ struct roce_peer {
 	uint64_t next_offer;
 };
 
+#define ROCE_NO_LIMIT UINT16_MAX
+
+/* What is known of the path's MTU. Sizes are from BTH to ICRC. */
+struct roce_pmtu {
+	uint16_t limit;		/* a longer packet is cut; ROCE_NO_LIMIT until a probe has told */
+	uint16_t payload;	/* that fills it */
+	uint32_t fit_above;	/* a longer request gets that payload instead of the path MTU */
+	uint32_t reviewed_room; /* the link's at the last review; 0 when one is due */
+	uint32_t packets_cut;
+	bool follows_route; /* the path MTU is below the link's only because the route's is */
+
+	/* The search: see rc/pmtu.c. */
+	uint16_t good, bad; /* the longest size that has passed, and the shortest that has failed */
+	uint16_t trial;	    /* between them, or 0 if there is no search */
+	uint8_t misses, raise_backoff;
+	uint32_t serial, serial_before; /* of the latest probe, and of the last before this trial */
+	uint32_t last_marker;
+	bool has_marker; /* since the latest probe */
+	bool is_raising; /* and not only checking the size in use */
+	uint64_t raise_at;
+	struct soft_timer timer;
+
+	/* The evidence: see rc/black_hole.c. */
+	uint32_t stalled_psn; /* req.unacked at the last timeout */
+	bool is_stalled, has_answer, has_warned;
+	uint8_t answers;
+	uint32_t reported_mtu; /* by ICMP, or 0 */
+	uint64_t reported_at;  /* first */
+};
+
 struct roce_qp {
 	struct soft_qp soft;
 	/* All below is zero in RESET. */
@@ -226,6 +260,7 @@ struct roce_qp {
 	LIST_ENTRY(roce_qp) host_link;
 	struct roce_requester req;
 	struct roce_responder resp;
+	struct roce_pmtu pmtu;
 	struct soft_timer next_hop; /* while that is being resolved */
 	uint64_t resolving_since, resolve_at;
 	/* UC and UD; see credit.c. */
@@ -314,6 +349,12 @@ static inline uint32_t
 roce_link_room(const struct roce_qp *qp)
 {
 	return plv_load(&((struct roce_device *)qp->soft.dev)->max_packet);
+}
+
+static inline uint32_t
+roce_ip_headers_of(const struct roce_qp *qp)
+{
+	return plv_gid_is_ipv4(&qp->path.av.dgid) ? ROCE_IPV4_HEADERS : ROCE_IPV6_HEADERS;
 }
 
 static inline struct roce_host *

@@ -1,13 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* ARP (RFC 826), neighbour discovery (RFC 4861) and ping. */
+/* ARP (RFC 826), neighbour discovery (RFC 4861), ping, and ICMP's reports of a small MTU. */
 #include <net/if_arp.h>
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 
 #include "soft/roce/eth/internal.h"
+#include "soft/roce/roce.h"
 
 #define ICMP_SIZE 8u
 #define ICMP_CHECKSUM 2
+#define ICMP_MTU 6	 /* for IPv6, its low half */
 #define ND_HOP_LIMIT 255 /* proves that no router passed it on */
 #define ND_OPTION_UNIT 8u
 #define ND_OVERRIDE 0x20
@@ -104,13 +106,44 @@ receive_arp(struct eth_queue *q, const struct eth_frame *frame)
 	return is_ours ? ETH_HANDLED : ETH_FOREIGN;
 }
 
+/* The message quotes as much of a packet as the router chose to. */
+static enum eth_verdict
+receive_too_big(struct eth_queue *q, const uint8_t *icmp, uint32_t length)
+{
+	const struct plv_gid *ours = &q->link->base.gid;
+	const bool v4 = q->link->ipv4;
+	const uint32_t headers = v4 ? ROCE_IPV4_HEADERS : ROCE_IPV6_HEADERS;
+	struct roce_packet packet = { .ip = (uint8_t *)icmp + ICMP_SIZE };
+	uint8_t ip[ROCE_IPV6_HEADERS];
+
+	if (length < ICMP_SIZE + headers ||
+	    (v4 ? *packet.ip != IPV4_PLAIN : *packet.ip >> 4 != 6) ||
+	    (v4 ? packet.ipv4->protocol : packet.ipv6->next_header) != IPPROTO_UDP ||
+	    (v4 ? packet.ipv4->udp : packet.ipv6->udp).dst_port != htobe16(ROCE_UDP_PORT) ||
+	    !roce_comes_from(&packet, ours))
+		return ETH_FOREIGN;
+
+	const struct plv_gid host = roce_destination_of(&packet);
+
+	if (plv_gid_is_ipv4(&host) != v4)
+		return ETH_MALFORMED;
+	roce_headers_build(ip, &host, &(struct roce_path){ .av.dgid = *ours });
+	packet = (struct roce_packet){ .ip = ip,
+				       .data = packet.ip + headers,
+				       .length = length - ICMP_SIZE - headers };
+	roce_on_packet_too_big(q->base.poller, &packet, eth_get16(icmp + ICMP_MTU));
+	return ETH_HANDLED;
+}
+
 static enum eth_verdict
 receive_ipv4(struct eth_queue *q, const struct eth_frame *frame)
 {
 	const uint8_t *ip = frame->payload, *icmp = ip + IPV4_SIZE;
 
 	if (frame->length < IPV4_SIZE + ICMP_SIZE || ip[0] != IPV4_PLAIN ||
-	    ip[IPV4(next_proto_id)] != IPPROTO_ICMP || icmp[0] != ICMP_ECHO ||
+	    ip[IPV4(next_proto_id)] != IPPROTO_ICMP ||
+	    (icmp[0] != ICMP_ECHO &&
+	     (icmp[0] != ICMP_DEST_UNREACH || icmp[1] != ICMP_FRAG_NEEDED)) ||
 	    (eth_get16(ip + IPV4(fragment_offset)) & ~RTE_IPV4_HDR_DF_FLAG) ||
 	    memcmp(ip + IPV4(dst_addr), q->link->base.gid.raw + PLV_GID_IPV4_OFFSET, 4) != 0)
 		return ETH_FOREIGN;
@@ -121,6 +154,8 @@ receive_ipv4(struct eth_queue *q, const struct eth_frame *frame)
 	    rte_raw_cksum(ip, IPV4_SIZE) != UINT16_MAX ||
 	    rte_raw_cksum(icmp, total - IPV4_SIZE) != UINT16_MAX)
 		return ETH_MALFORMED;
+	if (icmp[0] != ICMP_ECHO)
+		return receive_too_big(q, icmp, total - IPV4_SIZE);
 
 	uint8_t *reply = eth_control_frame(q, frame->source, RTE_ETHER_TYPE_IPV4, total);
 
@@ -270,11 +305,14 @@ receive_ipv6(struct eth_queue *q, const struct eth_frame *frame)
 	bool is_ping = icmp[0] == ICMP6_ECHO_REQUEST &&
 		       memcmp(ip + IPV6(dst_addr), &q->link->base.gid, sizeof(source)) == 0;
 
-	if (!is_ping && icmp[0] != ND_NEIGHBOR_SOLICIT && icmp[0] != ND_NEIGHBOR_ADVERT)
+	if (!is_ping && icmp[0] != ICMP6_PACKET_TOO_BIG && icmp[0] != ND_NEIGHBOR_SOLICIT &&
+	    icmp[0] != ND_NEIGHBOR_ADVERT)
 		return ETH_FOREIGN;
 	if (length < ICMP_SIZE || IPV6_SIZE + length > frame->length ||
 	    (eth_pseudo_header_sum(ip, length) + rte_raw_cksum(icmp, length)) % UINT16_MAX)
 		return ETH_MALFORMED;
+	if (icmp[0] == ICMP6_PACKET_TOO_BIG)
+		return receive_too_big(q, icmp, length);
 	memcpy(&source, ip + IPV6(src_addr), sizeof(source));
 	if (!is_ping)
 		return receive_discovery(q, frame, &source, length);

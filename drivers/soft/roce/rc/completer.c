@@ -193,6 +193,7 @@ roce_on_response(struct roce_qp *qp, const struct roce_frame *frame)
 	const struct roce_aeth *aeth = roce_next_header(frame->bth);
 	uint8_t syndrome = aeth->syndrome;
 
+	qp->pmtu.has_answer = true;
 	if (unlikely(psn - req->unacked >= req->next - req->unacked)) {
 		if (psn + 1 == req->unacked && frame->bth->opcode == ROCE_ACK &&
 		    syndrome <= ROCE_SYNDROME_ACK)
@@ -210,6 +211,16 @@ roce_on_response(struct roce_qp *qp, const struct roce_frame *frame)
 }
 
 static void
+time_out(struct roce_qp *qp)
+{
+	if (qp->req.waited + qp->req.interval >= roce_retry_timeout(qp))
+		roce_blame_black_hole(qp);
+	roce_on_timeout(qp);
+	if (qp->req.timer.deadline)
+		roce_suspect_black_hole(qp);
+}
+
+static void
 expire(struct soft_timer *timer)
 {
 	struct roce_qp *qp = container_of(timer, struct roce_qp, req.timer);
@@ -217,7 +228,7 @@ expire(struct soft_timer *timer)
 	if (qp->req.peer_is_dead && qp->soft.sq.done != qp->soft.sq.started)
 		soft_sq_fail(&qp->soft, PLV_WC_RETRY_EXC_ERR);
 	else if (!qp->req.paused)
-		roce_on_timeout(qp);
+		time_out(qp);
 	else if (roce_pause_is_over(qp))
 		roce_resume(qp);
 }

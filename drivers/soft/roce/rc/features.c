@@ -17,6 +17,7 @@ announce(struct roce_qp *qp, uint8_t opcode, uint32_t psn)
 {
 	struct roce_packet packet;
 
+	roce_flush(qp);
 	if (!roce_begin_sized(qp, &packet, opcode, psn & PLV_PSN_MASK, ROCE_BTH + ROCE_RETH, 0))
 		return;
 	*(struct roce_announcement *)roce_next_header(packet.bth) = (struct roce_announcement){

@@ -128,10 +128,30 @@ void roce_responder_stop(struct roce_qp *qp);
 void roce_on_rnr_nak(struct roce_qp *qp, uint8_t code);
 void roce_send_ready_ack(struct soft_qp *qp);
 void roce_on_ready_ack(struct roce_qp *qp);
+/* Of a request that is complete. Any peer answers, and ours says whether it has a receive. */
+void roce_send_empty_duplicate(struct roce_qp *qp);
 /* The peer has forgotten a paused QP, which must not probe, but send all again in its turn. */
 void roce_pause_without_probes(struct roce_qp *qp);
 /* The pause has run out. False if it goes on. */
 bool roce_pause_is_over(struct roce_qp *qp);
+
+/* pmtu.c, for a peer that has ROCE_FEATURE_FIT */
+/* Before a long request, if pmtu.reviewed_room is not the link's. */
+void roce_pmtu_review(struct roce_qp *qp);
+/* Number anew a request that is longer than pmtu.fit_above, and of which nothing has left. */
+void roce_pmtu_fit(const struct roce_qp *qp, struct soft_wqe *wqe);
+/* A long packet has met with silence more than once. */
+void roce_pmtu_on_stall(struct roce_qp *qp);
+/* A probe or an echo has come from the peer. */
+void roce_on_mtu_probe(struct roce_qp *qp, const struct roce_packet *packet);
+
+/* black_hole.c */
+/* At each timeout. */
+void roce_suspect_black_hole(struct roce_qp *qp);
+/* The retries have run out. If the path's MTU is the cause, say so. */
+void roce_blame_black_hole(struct roce_qp *qp);
+/* ICMP says that one of the QP's packets was longer than `mtu`. */
+void roce_on_mtu_report(struct roce_qp *qp, uint32_t mtu, uint64_t now);
 
 /* completer.c */
 void roce_requester_start(struct roce_qp *qp);

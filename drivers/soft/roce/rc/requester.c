@@ -16,10 +16,18 @@ send_read(struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t psn)
 	uint32_t index = psn - wqe->first_psn, offset = roce_offset_of(wqe, index);
 	uint32_t packets =
 		RTE_MIN(qp->read_piece - (index & (qp->read_piece - 1)), wqe->last_psn - psn + 1);
+	/* One that was numbered before the path shrank keeps its sizes, but its reply is cut. */
+	const bool is_fitted = wqe->sizes.is_fitted || wqe->length > qp->pmtu.fit_above;
 	struct roce_packet packet;
 
-	if (!roce_begin(qp, &packet, ROCE_READ_REQUEST, (psn & PLV_PSN_MASK) | ROCE_BTH_ACK_REQ, 0))
+	if (!roce_begin(qp, &packet, ROCE_READ_REQUEST,
+			(psn & PLV_PSN_MASK) | ROCE_BTH_ACK_REQ | is_fitted * ROCE_BTH_FITTED,
+			is_fitted ? sizeof(struct roce_read_sizes) : 0))
 		return 0;
+	if (is_fitted)
+		*roce_read_sizes_of(packet.bth) =
+			(struct roce_read_sizes){ htobe16(wqe->sizes.payload),
+						  htobe16(qp->pmtu.limit) };
 	roce_reth_set(roce_next_header(packet.bth), wqe->remote_addr + offset, wqe->rkey,
 		      roce_length_of(wqe, index, packets));
 	roce_commit(qp, &packet, 0);
@@ -195,6 +203,18 @@ time_answer(struct roce_qp *qp)
 	}
 }
 
+static inline void
+number_for_path(struct roce_qp *qp, struct soft_wqe *wqe)
+{
+	number(qp, wqe);
+	if (wqe->length <= ROCE_SHORT_REQUEST || !(qp->peer.features & ROCE_FEATURE_FIT))
+		return;
+	if (unlikely(qp->pmtu.reviewed_room != roce_link_room(qp)))
+		roce_pmtu_review(qp);
+	if (wqe->length > qp->pmtu.fit_above)
+		roce_pmtu_fit(qp, wqe);
+}
+
 static inline uint32_t
 send_new(struct roce_qp *qp, struct soft_wqe *wqe)
 {
@@ -209,7 +229,7 @@ send_new(struct roce_qp *qp, struct soft_wqe *wqe)
 			return 0;
 		if (!fits_link(qp, wqe))
 			return 0;
-		number(qp, wqe);
+		number_for_path(qp, wqe);
 		if (wqe->first_psn != wqe->last_psn &&
 		    wqe->last_psn - qp->soft.base.attr.sq_psn >= PSNS_BEFORE_OFFER)
 			roce_features_seek(qp);

@@ -6,6 +6,7 @@
  * READ is being answered, wait in the reorder queue. A gap gets one NAK, as the standard
  * says; when it is filled, the next gap gets its own.
  */
+#include "soft/roce/common/pieces.h"
 #include "soft/roce/rc/rc.h"
 
 /* A duplicate may be a probe after a lost NAK. More repeats could use up a peer's retries. */
@@ -138,6 +139,18 @@ roce_responder_stop(struct roce_qp *qp)
 	roce_reorder_clear(qp);
 }
 
+static inline bool
+has_valid_length(const struct roce_qp *qp, const struct roce_frame *frame)
+{
+	const uint8_t traits = frame->format.traits;
+
+	if (roce_is_fitted(frame->bth) && qp->service == ROCE_RC && frame->length)
+		return frame->length <= ROCE_MAX_PAYLOAD;
+	return traits & ROCE_LAST
+		       ? frame->length <= qp->mtu && (frame->length || traits & ROCE_FIRST)
+		       : frame->length == qp->mtu;
+}
+
 static __rte_noinline enum soft_verdict
 place_fragment(struct roce_qp *qp, const struct roce_frame *frame)
 {
@@ -152,8 +165,7 @@ place_fragment(struct roce_qp *qp, const struct roce_frame *frame)
 		.solicited = frame->bth->flags & ROCE_BTH_SOLICITED,
 	};
 
-	if (unlikely(fragment.last ? frame->length > qp->mtu || (!frame->length && !fragment.first)
-				   : frame->length != qp->mtu))
+	if (unlikely(!has_valid_length(qp, frame)))
 		return soft_reject(&qp->soft, SOFT_INVALID_REQUEST, 0);
 	if (traits & ROCE_HAS_RETH) {
 		fragment.addr = be64toh(reth->addr);
@@ -213,29 +225,55 @@ read_piece(struct roce_qp *qp, uint8_t *to, uint32_t length)
 	return false;
 }
 
-static void
-send_reply(struct roce_qp *qp)
+static __attribute__((cold, noinline)) bool
+respond_in_pieces(struct roce_qp *qp, uint32_t length)
+{
+	const struct roce_reply *reply = &qp->resp.reply;
+	struct roce_whole whole;
+
+	roce_begin_whole(qp, &whole, ROCE_READ_MIDDLE, reply->psn & PLV_PSN_MASK, length);
+	return read_piece(qp, roce_next_header(whole.packet.bth), length) &&
+	       roce_commit_pieces(qp, &whole, length, reply->limit);
+}
+
+/* Send the reply's next packet. False if the link is busy, or the reply has ended with a NAK. */
+static inline bool
+respond(struct roce_qp *qp, uint32_t length)
 {
 	static const uint8_t opcodes[2][2] = { { ROCE_READ_FIRST, ROCE_READ_ONLY },
 					       { ROCE_READ_MIDDLE, ROCE_READ_LAST } };
-	struct roce_reply *reply = &qp->resp.reply;
+	const struct roce_reply *reply = &qp->resp.reply;
+	/* Without an AETH all are equally long, so that a link can send them as one. */
+	const uint8_t opcode =
+		reply->is_fitted ? ROCE_READ_MIDDLE : opcodes[reply->begun][reply->packets == 1];
 	struct roce_packet packet;
 
+	if (unlikely(ROCE_BTH + length + ROCE_ICRC > reply->limit))
+		return respond_in_pieces(qp, length);
+	if (!roce_begin(qp, &packet, opcode, reply->psn & PLV_PSN_MASK, length))
+		return false;
+	if (opcode != ROCE_READ_MIDDLE)
+		put_aeth(qp, &packet, ROCE_SYNDROME_ACK);
+	if (unlikely(!read_piece(qp, packet.data + roce_formats[opcode].size, length)))
+		return false;
+	roce_commit(qp, &packet, length);
+	return true;
+}
+
+static void
+send_reply(struct roce_qp *qp)
+{
+	struct roce_reply *reply = &qp->resp.reply;
+
 	for (unsigned int budget = ROCE_QUANTUM; reply->packets; budget--) {
-		uint8_t opcode = opcodes[reply->begun][reply->packets == 1];
-		uint32_t length = RTE_MIN(reply->length, qp->mtu);
+		uint32_t length = RTE_MIN(reply->length, (uint32_t)reply->payload);
 
 		if (!budget) {
 			soft_qp_schedule(&qp->soft);
 			return;
 		}
-		if (!roce_begin(qp, &packet, opcode, reply->psn & PLV_PSN_MASK, length))
+		if (!respond(qp, length))
 			return;
-		if (opcode != ROCE_READ_MIDDLE)
-			put_aeth(qp, &packet, ROCE_SYNDROME_ACK);
-		if (unlikely(!read_piece(qp, packet.data + roce_formats[opcode].size, length)))
-			return;
-		roce_commit(qp, &packet, length);
 		reply->addr += length;
 		reply->length -= length;
 		reply->psn++;
@@ -248,13 +286,23 @@ static struct roce_reply
 reply_to(const struct roce_qp *qp, const struct roce_frame *frame)
 {
 	const struct roce_reth *reth = roce_next_header(frame->bth);
-	uint32_t length = be32toh(reth->length);
-
-	return (struct roce_reply){ .addr = be64toh(reth->addr),
+	struct roce_reply reply = { .addr = be64toh(reth->addr),
 				    .key = be32toh(reth->rkey),
-				    .length = length,
+				    .length = be32toh(reth->length),
 				    .psn = frame->psn,
-				    .packets = roce_packets_of(length, qp->mtu) };
+				    .payload = qp->mtu,
+				    .limit = ROCE_NO_LIMIT };
+
+	/* The requester has probed both directions, and says what passes. */
+	if (frame->length && !qp->extension) {
+		const struct roce_read_sizes *sizes = roce_read_sizes_of(frame->bth);
+
+		reply.is_fitted = true;
+		reply.payload = be16toh(sizes->payload);
+		reply.limit = RTE_MIN((uint32_t)be16toh(sizes->limit), roce_link_room(qp) & ~3u);
+	}
+	reply.packets = roce_packets_of(reply.length, reply.payload);
+	return reply;
 }
 
 /* A new READ's or atomic's reply also acknowledges all before it. */

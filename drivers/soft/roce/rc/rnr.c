@@ -83,9 +83,8 @@ roce_pause_without_probes(struct roce_qp *qp)
 					    MAX_PROBE_GAP_NS));
 }
 
-/* An empty copy of a request that is complete, to which the peer says whether it has a receive. */
-static void
-send_rnr_probe(struct roce_qp *qp)
+void
+roce_send_empty_duplicate(struct roce_qp *qp)
 {
 	const uint32_t psn = (qp->req.unacked - 1) & PLV_PSN_MASK;
 	struct roce_packet packet;
@@ -105,7 +104,7 @@ roce_pause_is_over(struct roce_qp *qp)
 	if (!req->rnr.since || req->rnr.probed || !retries_for_ever(qp))
 		return true;
 	req->rnr.probed = true;
-	send_rnr_probe(qp);
+	roce_send_empty_duplicate(qp);
 
 	const uint64_t now = soft_now(poller);
 

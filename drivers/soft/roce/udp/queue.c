@@ -405,7 +405,9 @@ read_errors(struct udp_queue *queue)
 			queue->has_errors ? queue->failed_sends - !!queue->failed_sends : 0;
 		if (result < 0)
 			return;
-		if (result)
+		if (result && error.mtu)
+			roce_on_packet_too_big(queue->base.poller, &error.packet, error.mtu);
+		else if (result)
 			roce_on_port_unreachable(queue->base.poller, &error.packet);
 	}
 }

@@ -19,15 +19,18 @@ configure(int fd, int family, int interface)
 		{ 0, SOL_SOCKET, SO_RCVBUF, WANTED_BUFFER },
 		{ 0, SOL_SOCKET, SO_SNDBUF, WANTED_BUFFER },
 		{ 0, SOL_UDP, UDP_GRO, 1 },
-		/* Unconnected and with DF, the identification is known before the ICRC is. */
-		{ AF_INET, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO },
+		/*
+		 * Unconnected and with DF, the identification is known before the ICRC is. What the
+		 * kernel has heard of a path's MTU must not hold back our probes for ten minutes.
+		 */
+		{ AF_INET, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE },
 		{ AF_INET, SOL_IP, IP_TOS, UDP_USUAL_CLASS },
 		{ AF_INET, SOL_IP, IP_TTL, UDP_USUAL_HOP_LIMIT },
 		{ AF_INET, SOL_IP, IP_MULTICAST_TTL, UDP_USUAL_HOP_LIMIT },
 		{ AF_INET, SOL_IP, IP_RECVTOS, 1 },
 		{ AF_INET, SOL_IP, IP_RECVTTL, 1 },
 		{ AF_INET, SOL_IP, IP_RECVERR, 1 },
-		{ AF_INET6, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO },
+		{ AF_INET6, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE },
 		{ AF_INET6, SOL_IPV6, IPV6_TCLASS, UDP_USUAL_CLASS },
 		{ AF_INET6, SOL_IPV6, IPV6_UNICAST_HOPS, UDP_USUAL_HOP_LIMIT },
 		{ AF_INET6, SOL_IPV6, IPV6_MULTICAST_HOPS, UDP_USUAL_HOP_LIMIT },
@@ -92,9 +95,9 @@ udp_socket_bind(const struct udp_link *link, int fd, int first)
 	return plv_fail_errno("cannot bind UDP port %d of %s", ROCE_UDP_PORT, text);
 }
 
-/* Other errors are about the path, and may pass. */
+/* Other errors are about the path, and may pass. `mtu` is 0 for "port unreachable". */
 static bool
-is_port_unreachable(struct msghdr *message)
+is_of_use(struct msghdr *message, uint32_t *mtu)
 {
 	struct sock_extended_err error;
 
@@ -102,7 +105,8 @@ is_port_unreachable(struct msghdr *message)
 		if (c->cmsg_type != (c->cmsg_level == SOL_IP ? IP_RECVERR : IPV6_RECVERR))
 			continue;
 		memcpy(&error, CMSG_DATA(c), sizeof(error));
-		return error.ee_errno == ECONNREFUSED;
+		*mtu = error.ee_errno == EMSGSIZE ? error.ee_info : 0;
+		return *mtu || error.ee_errno == ECONNREFUSED;
 	}
 	return false;
 }
@@ -121,7 +125,7 @@ udp_socket_read_error(const struct udp_link *link, int fd, struct udp_error *err
 				  .msg_controllen = sizeof(controls) };
 	const long length = syscall(SYS_recvmsg, fd, &message, MSG_ERRQUEUE);
 
-	if (length < 0 || !is_port_unreachable(&message))
+	if (length < 0 || !is_of_use(&message, &error->mtu))
 		return length < 0 ? -errno : 0;
 
 	const struct plv_gid source = plv_gid_of_socket(&host, &(uint16_t){ 0 });

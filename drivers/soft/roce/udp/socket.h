@@ -77,6 +77,7 @@ struct udp_error {
 	struct roce_packet packet;
 	uint8_t ip[ROCE_IPV6_HEADERS];
 	uint8_t quoted[512];
+	uint32_t mtu; /* that the packet exceeded, or 0 if it found no receiver */
 };
 
 /* Take one from the error queue: 1 for a returned packet, 0 for another, or a negative errno. */

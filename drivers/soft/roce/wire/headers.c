@@ -41,5 +41,24 @@ const struct roce_format roce_formats[256] = {
 	[ROCE_ACK] = { ROCE_BTH + ROCE_AETH, ROCE_IS_RESPONSE, 0 },
 	[ROCE_ATOMIC_ACK] = { ROCE_BTH + ROCE_AETH + sizeof(uint64_t), ROCE_IS_RESPONSE, 0 },
 	[ROCE_CNP] = { ROCE_BTH + ROCE_CNP_BODY, 0, 0 },
+	[ROCE_MTU_PROBE] = DATA(sizeof(struct roce_mtu_probe), 0, 0),
+	[ROCE_MTU_ECHO] = DATA(sizeof(struct roce_mtu_probe), 0, 0),
+	[ROCE_PIECE] = DATA(sizeof(struct roce_piece), 0, 0),
 	[ROCE_ANNOUNCE] = { ROCE_BTH + sizeof(struct roce_announcement), 0, 0 },
 };
+
+bool
+roce_is_fitted_read(const struct roce_bth *bth, uint32_t size)
+{
+	const struct roce_read_sizes *sizes = roce_read_sizes_of(bth);
+
+	if (bth->opcode != ROCE_READ_REQUEST || !roce_is_fitted(bth) ||
+	    bth->flags >> ROCE_BTH_PAD_SHIFT & 3 ||
+	    size != ROCE_BTH + ROCE_RETH + sizeof(*sizes) + ROCE_ICRC)
+		return false;
+
+	const uint32_t payload = be16toh(sizes->payload), limit = be16toh(sizes->limit);
+
+	return payload >= ROCE_MIN_PAYLOAD && payload <= ROCE_MAX_PAYLOAD &&
+	       limit >= ROCE_MIN_LIMIT && !((payload | limit) % 4);
+}

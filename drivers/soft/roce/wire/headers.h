@@ -26,6 +26,7 @@ struct ROCE_LAYOUT roce_bth {
 #define ROCE_BTH_BECN 0x40000000u	/* in `qpn` */
 #define ROCE_BTH_ACK_REQ 0x80000000u	/* in `psn` */
 #define ROCE_BTH_CREDIT_REQ 0x02000000u /* there too: our use of a reserved bit */
+#define ROCE_BTH_FITTED 0x04000000u	/* another: sized for the path, not by the path MTU */
 #define ROCE_QPN_MASK 0xffffffu
 #define ROCE_PKEY_FULL 0x8000u
 
@@ -72,8 +73,29 @@ struct ROCE_LAYOUT roce_announcement {
 
 enum roce_feature {
 	ROCE_FEATURE_SACK = 1 << 0,
+	ROCE_FEATURE_FIT = 1 << 1, /* ROCE_BTH_FITTED, MTU probes and pieces */
 };
-#define ROCE_FEATURES ROCE_FEATURE_SACK /* that we have */
+#define ROCE_FEATURES (ROCE_FEATURE_SACK | ROCE_FEATURE_FIT) /* that we have */
+
+/* After the RETH of a READ request that has ROCE_BTH_FITTED. */
+struct ROCE_LAYOUT roce_read_sizes {
+	rte_be16_t payload; /* of each response but the last */
+	rte_be16_t limit;   /* a longer one, BTH to ICRC, is cut into pieces */
+};
+
+#define ROCE_FIT_VERSION 1
+#define ROCE_MAX_PIECES 32u
+
+/* After the BTH of an MTU probe or its echo, whose PSN is a serial number. Zeros follow. */
+struct ROCE_LAYOUT roce_mtu_probe {
+	uint8_t version, reserved[3];
+};
+
+/* The pieces of a packet are equally long; zeros pad the last. */
+struct ROCE_LAYOUT roce_piece {
+	uint8_t version, index;
+	rte_be16_t total; /* bytes of the packet, from its BTH and without an ICRC */
+};
 
 enum roce_size {
 	ROCE_BTH = sizeof(struct roce_bth),
@@ -85,7 +107,12 @@ enum roce_size {
 	ROCE_ICRC = 4,
 	ROCE_CNP_BODY = 16,
 	ROCE_MAX_TRAILER = 28, /* that an extension puts before the ICRC */
-	ROCE_MAX_PACKET = ROCE_BTH + ROCE_RETH + ROCE_IMM + 4096 + ROCE_MAX_TRAILER + ROCE_ICRC,
+	ROCE_MIN_PAYLOAD = 256,
+	ROCE_MAX_PAYLOAD = 4096,
+	ROCE_MAX_PACKET =
+		ROCE_BTH + ROCE_RETH + ROCE_IMM + ROCE_MAX_PAYLOAD + ROCE_MAX_TRAILER + ROCE_ICRC,
+	/* Every link takes this, and every path is taken to. */
+	ROCE_MIN_LIMIT = ROCE_BTH + ROCE_RETH + ROCE_MIN_PAYLOAD + ROCE_ICRC,
 };
 static_assert(ROCE_BTH == 12 && ROCE_DETH == 8 && ROCE_RETH == 16 && ROCE_ATOMIC_ETH == 28 &&
 		      ROCE_AETH == 4,
@@ -125,6 +152,9 @@ enum roce_opcode {
 	ROCE_SEND_LAST_INV = 0x16,
 	ROCE_SEND_ONLY_INV,
 	ROCE_CNP = 0x81,
+	ROCE_MTU_PROBE = 0xf8, /* our own, as are the next two */
+	ROCE_MTU_ECHO,
+	ROCE_PIECE,
 	ROCE_ANNOUNCE = 0xfd, /* our own: it answers an offer of features */
 	ROCE_CREDIT = 0xfe,   /* our own: it answers ROCE_BTH_CREDIT_REQ */
 };
@@ -196,6 +226,28 @@ roce_reth_set(struct roce_reth *reth, uint64_t addr, uint32_t rkey, uint32_t len
 	reth->length = htobe32(length);
 }
 
+/* BTH to ICRC, for a standard opcode with so much data. */
+static inline uint32_t
+roce_packet_size(uint8_t opcode, uint32_t length)
+{
+	return roce_formats[opcode].size + RTE_ALIGN_CEIL(length, 4) + ROCE_ICRC;
+}
+
+static inline bool
+roce_is_fitted(const struct roce_bth *bth)
+{
+	return bth->psn & htobe32(ROCE_BTH_FITTED);
+}
+
+static inline struct roce_read_sizes *
+roce_read_sizes_of(const struct roce_bth *bth)
+{
+	return (struct roce_read_sizes *)((struct roce_reth *)roce_next_header(bth) + 1);
+}
+
+/* Whether a packet without data is longer than its format for a good reason. */
+bool roce_is_fitted_read(const struct roce_bth *bth, uint32_t size);
+
 /* Make `frame` describe the packet at `bth`, which has the same size, opcode and flags. */
 static inline void
 roce_frame_move(struct roce_frame *frame, const struct roce_bth *bth)
@@ -221,7 +273,9 @@ roce_frame_parse(const struct roce_bth *bth, uint32_t size, struct roce_format f
 	roce_frame_move(frame, bth);
 	if (unlikely(bth->flags & ROCE_BTH_VERSION))
 		return false;
-	return format.traits & ROCE_HAS_DATA ? size >= overhead : size == overhead || !format.size;
+	return format.traits & ROCE_HAS_DATA
+		       ? size >= overhead
+		       : size == overhead || !format.size || roce_is_fitted_read(bth, size);
 }
 
 /* The transport counts PSNs in 32 bits. This is the one with those low 24 that is nearest. */

@@ -63,7 +63,7 @@ struct plv_cm_param {
 	const void *private_data;
 	uint32_t private_data_len;
 	uint32_t timeout_ms;	     /**< Give up on a peer that stays silent; 0 means 10 s. */
-	uint32_t path_mtu;	     /**< To connect: the most to ask for; 0 means the port's. */
+	uint32_t path_mtu;	     /**< To connect: the most to ask for; 0 means the route's. */
 	uint8_t responder_resources; /**< READs and atomics served at once; 0 means the most. */
 	uint8_t initiator_depth;     /**< READs and atomics sent at once; 0 means the most. */
 	uint8_t retry_count;	     /**< To connect: for both QPs; 0 means 7. */

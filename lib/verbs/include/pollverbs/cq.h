@@ -51,10 +51,12 @@ enum plv_wc_flag {
 	PLV_WC_SOLICITED = 1 << 4, /**< The sender set PLV_SEND_SOLICITED. Software devices only. */
 };
 
-/** The vendor_err of a PLV_WC_GENERAL_ERR that has PLV_WC_QP_SURVIVED. */
+/** A vendor_err. The first two are of a PLV_WC_GENERAL_ERR that has PLV_WC_QP_SURVIVED. */
 enum plv_vendor_code {
 	PLV_VENDOR_FRAME_REFUSED = 0x80, /**< Its packets are larger than the link now takes. */
 	PLV_VENDOR_INJECTED = 0x81,	 /**< PLV_SEND_INJECT_ERROR */
+	/** Of PLV_WC_RETRY_EXC_ERR: the network's MTU is too small for the QP's path_mtu. */
+	PLV_VENDOR_PATH_MTU = 0x83,
 };
 
 /** A datagram's data starts here in its receive buffer, and byte_len includes it. */
