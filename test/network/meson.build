@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-foreach name : ['network']
+foreach name : ['network', 'mtu']
   test(name, pytest, args: [pytest_args, files('test_@0@.py'.format(name))],
     suite: ['network', 'long', 'unsanitized'], timeout: 60, is_parallel: false)
 endforeach

@@ -117,6 +117,7 @@ class Host(Namespace):
                  ip6: str) -> None:
         super().__init__(stack, inside)
         self.interface, self.ip, self.ip6 = interface, ip, ip6
+        self.gateway, self.gateway6 = ip[:-1] + "254", ip6[:-1] + "fe"
 
 
 @dataclass(frozen=True)
@@ -179,7 +180,7 @@ class Network:
             self.near.nft("postrouting", 'iifname "host" masquerade', "nat")
 
     def _attach(self, host: Host, router: Namespace, mtu: int) -> None:
-        gateway, gateway6 = host.ip[:-1] + "254", host.ip6[:-1] + "fe"
+        gateway, gateway6 = host.gateway, host.gateway6
         require("ethtool")
         host.join(host.interface, router, "host", mtu)
         self._address(host, host.interface, host.ip, host.ip6, mtu)
