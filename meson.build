@@ -96,7 +96,7 @@ subdir('lib/compat')
 
 install_subdir('lib/verbs/include', install_dir: get_option('includedir'), strip_directory: true)
 packages = []
-foreach part, package : {'dpdk': 'libdpdk', 'pci': 'pciaccess', 'roce': 'libisal'}
+foreach part, package : {'dpdk': 'libdpdk', 'pci': 'pciaccess', 'roce': 'libisal', 'eth': 'libbpf'}
   packages += part in parts ? [package] : []
 endforeach
 private_libs = packages == [] ? '' : run_command('pkg-config', '--libs', packages,

@@ -74,15 +74,29 @@ is_named(const struct plv_device *dev, const char *kind)
 	return strlen(kind) == length && strncmp(dev->info.name, kind, length) == 0;
 }
 
-/* An adapter is known by its PCI address, and any other device by its kind and IP address. */
-static struct plv_device *
-find_open(const struct plv_driver *driver, const char *pci_name, const char *ip)
+static bool
+is_on_interface(const struct plv_device *dev, const char *interface)
 {
+	const char *own = strstr(dev->info.name, ",iface=");
+
+	own = own ? own + strlen(",iface=") : "";
+	return *own && strcspn(own, ",") == strlen(interface) &&
+	       strncmp(own, interface, strlen(interface)) == 0;
+}
+
+/* An adapter is known by its PCI address, and any other device by its kind, and its IP address or
+ * interface. */
+static struct plv_device *
+find_open(const struct plv_driver *driver, const char *pci_name, const struct plv_devargs *args)
+{
+	const char *ip = plv_devargs_get(args, "ip"), *interface = plv_devargs_get(args, "iface");
 	struct plv_device *dev;
 
 	LIST_FOREACH(dev, &devices, link)
 		if (driver->pci_ids ? is_named(dev, pci_name)
-				    : ip && is_named(dev, driver->name) && has_address(dev, ip))
+				    : (ip || interface) && is_named(dev, driver->name) &&
+					      (!ip || has_address(dev, ip)) &&
+					      (!interface || is_on_interface(dev, interface)))
 			return dev;
 	return NULL;
 }
@@ -143,7 +157,7 @@ plv_device_open(const char *name, struct plv_device **device)
 	if (err)
 		return err;
 	GUARD_MUTEX(&lock);
-	dev = find_open(driver, function.name, plv_devargs_get(&args, "ip"));
+	dev = find_open(driver, function.name, &args);
 	err = dev ? 0 : driver->open(&args, &dev);
 	while ((err == -EADDRINUSE || err == -EBUSY) && plv_now_ns() < parent_leaves_by) {
 		usleep(PARENT_NAP_US);

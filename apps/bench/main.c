@@ -32,6 +32,9 @@ open_device(struct process *p)
 	const struct options *o = &p->options;
 	char memif[128] = "";
 
+	if (o->pair && strcasestr(o->device, "iface=") && !strcasestr(o->device, "port="))
+		return app_fail("an interface serves one process, so --pair cannot use it: run a "
+				"server and a client on two hosts");
 	/* The ends of "--pair -d eth": memif on an abstract socket, with room for MTU 4096. */
 	if (o->pair && options_device_is(o, "eth") && !strcasestr(o->device, "port="))
 		snprintf(

@@ -97,6 +97,7 @@ list_devices(const struct request *request)
 	} kinds[] = {
 		{ "shm", "shared memory between the processes of one user", PLV_WITH_SHM },
 		{ "udp[,ip=ADDR]", "RoCEv2 through a UDP socket", PLV_WITH_UDP },
+		{ "eth,iface=NAME", "RoCEv2 by AF_XDP, beside the kernel", PLV_WITH_ETH },
 		{ "eth,ip=ADDR/LEN,port=DEVARGS", "RoCEv2 on a DPDK port", PLV_WITH_ETH },
 		{ "emu[,personality=iwarp|roce]", "the ERDMA driver on a software model",
 		  PLV_WITH_EMU },

@@ -212,7 +212,8 @@ stop(struct adapter *adapter)
 	close(adapter->kick);
 	close(adapter->flushed);
 	plv_poller_destroy(adapter->poller);
-	if (adapter->address_was_given && strncmp(adapter->info.name, "eth,", strlen("eth,")) != 0)
+	if (strstr(adapter->info.name, ",iface=") ||
+	    (adapter->address_was_given && !strstr(adapter->info.name, ",port=")))
 		close_device(adapter);
 }
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Device strings, and the addresses in them. Devices are really opened, within the sandbox: udp
- * gets no socket, and eth's port is a list. PCI addresses and capture files are only parsed.
+ * gets no socket, and eth's port is a list. PCI addresses, interfaces and capture files are only
+ * parsed.
  */
 #include <ctype.h>
 
@@ -90,7 +91,7 @@ run(const void *input, size_t count)
 			       options.timeout_ms > 10 && plv_devargs_get(&args, "stall_after");
 
 		if (!plv_pci_is_address(args.kind) && !plv_devargs_get(&args, "capture") &&
-		    !is_slow)
+		    !plv_devargs_get(&args, "iface") && !is_slow)
 			is_good = open_and_close(text) ||
 				  (strcmp(args.kind, "udp") == 0 && errno == EPERM);
 		plv_devargs_free(&args);

@@ -3,3 +3,5 @@ foreach name : ['network', 'mtu']
   test(name, pytest, args: [pytest_args, files('test_@0@.py'.format(name))],
     suite: ['network', 'long', 'unsanitized'], timeout: 60, is_parallel: false)
 endforeach
+test('iface', pytest, args: [pytest_args, files('test_iface.py')], env: plain_malloc,
+  suite: ['network', 'long', 'unsanitized'], timeout: 150, is_parallel: false)

@@ -2,6 +2,7 @@
 """Runs of plv-bench and of the kernel's TCP across the test network."""
 
 import json
+import os
 import subprocess
 import time
 from collections.abc import Iterator
@@ -32,6 +33,13 @@ def pinned(host: Host, cpu: int, *command: object) -> Process:
 def plv(rig: Rig, route: Route | None, arguments: str, device: str = UDP) -> Figures:
     with built(route) as network:
         return network.bench(PLV_BENCH, arguments, device, (rig.client_cpu, rig.server_cpu))
+
+
+def iface(rig: Rig, arguments: str) -> Figures:
+    """By AF_XDP, over veth."""
+    if os.getuid() != 0:
+        raise Skip("only root can load an XDP program")
+    return plv(rig, None, arguments, "eth,iface={interface}")
 
 
 def start_iperf(rig: Rig, network: Network, reverse: bool, *options: object) -> Process:

@@ -18,6 +18,9 @@ medium_of(const struct plv_device_info *info)
 
 	if (strncmp(kind, "emu,", strlen("emu,")) == 0)
 		kind = via ? via + strlen(",via=") : "shm";
+	/* Its address and its network are the kernel's too. */
+	if (strncmp(kind, "eth,iface=", strlen("eth,iface=")) == 0)
+		return MEDIUM_UDP;
 	for (size_t i = 0; i < RTE_DIM(names); i++)
 		if (strncasecmp(kind, names[i], strlen(names[i])) == 0)
 			return (enum medium)i;

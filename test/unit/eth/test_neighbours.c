@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The neighbour table, on a clock of the test's own. */
 #include "node.h"
-#include "soft/roce/eth/neighbour.h"
+#include "soft/roce/eth/common/neighbour.h"
 #include "verbs/gid.h"
 
 #define START (1000 * PLV_SECOND)

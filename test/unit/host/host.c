@@ -49,6 +49,8 @@ name_device(char *name, int host, const char *role)
 	if (is_eth())
 		sprintf(name, "eth,ip=10.0.0.%d/24,port=net_memif0,role=%s,socket=plv-host-%d",
 			host, role, pid);
+	else if (strcmp(kind, "iface") == 0)
+		sprintf(name, "eth,iface=%s", host == 1 ? "l0" : "r0");
 	else
 		sprintf(name, "%.100s,ip=127.%d.%d.%d", kind, 64 + 64 * host + (pid >> 16),
 			pid >> 8 & 255, pid & 255);

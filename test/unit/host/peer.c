@@ -2,6 +2,7 @@
 /* A second process, which does as it is told over a socket and sleeps in between. */
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/socket.h>
@@ -70,6 +71,10 @@ peer_serve(const char *device)
 	struct end end;
 
 	snprintf(situation, sizeof(situation), "in the peer");
+	/* test/network/test_iface.py has put this interface into another namespace. */
+	if (strcmp(device, "eth,iface=r0") == 0)
+		require(!setns(open(getenv("PEER_NETNS") ?: "", O_RDONLY | O_CLOEXEC),
+			       CLONE_NEWNET));
 	require_ok(end_open(&end, device, PLV_POLLER_CORE));
 	while (recv(STDIN_FILENO, &message, sizeof(message), 0) == sizeof(message)) {
 		obey(&end, &message);

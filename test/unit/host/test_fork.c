@@ -160,6 +160,10 @@ use_own_device(void)
 		require(err == -ENOTSUP && strstr(plv_last_error(), "fork"));
 		return;
 	}
+	if (strstr(our_device, "iface=")) {
+		require(err == -EADDRINUSE);
+		return;
+	}
 	require_ok(err ?: check_loopback(&own));
 	end_close(&own);
 }

@@ -5,7 +5,7 @@
 
 #include <rte_ip.h>
 
-#include "soft/roce/eth/neighbour.h"
+#include "soft/roce/eth/common/neighbour.h"
 #include "soft/roce/eth/port.h"
 #include "verbs/gid.h"
 
@@ -216,18 +216,6 @@ eth_pseudo_header_sum(const uint8_t *ip, uint16_t length)
 {
 	return rte_raw_cksum(ip + IPV6(src_addr), 2 * sizeof(struct plv_gid)) +
 	       rte_cpu_to_be_16(length) + rte_cpu_to_be_16(IPPROTO_ICMPV6);
-}
-
-/* RFC 1112, section 6.4, and RFC 2464, section 7. */
-static inline struct rte_ether_addr
-eth_group_mac(const struct plv_gid *group)
-{
-	const uint8_t *end = group->raw + PLV_GID_IPV4_OFFSET;
-
-	if (plv_gid_is_ipv4(group))
-		return (struct rte_ether_addr){ { 0x01, 0x00, 0x5e, end[1] & 0x7f, end[2],
-						  end[3] } };
-	return (struct rte_ether_addr){ { 0x33, 0x33, end[0], end[1], end[2], end[3] } };
 }
 
 #endif

@@ -6,6 +6,7 @@
 #include "base/args.h"
 #include "dpdk/eal.h"
 #include "soft/roce/eth/internal.h"
+#include "soft/roce/eth/xdp/xdp.h"
 #include "soft/roce/roce.h"
 #include "verbs/driver_list.h"
 
@@ -114,8 +115,10 @@ read_address(struct eth_link *link, const char *text)
 	char address[PLV_GID_TEXT_SIZE + 1], *end;
 
 	if (!slash)
-		return plv_fail(EINVAL, "eth needs its address and prefix length, as in "
-					"ip=192.0.2.1/24 or ip=2001:db8::1/64");
+		return plv_fail(EINVAL,
+				"eth needs an interface of the kernel's, as in iface=eth0, or "
+				"for a DPDK port its address and prefix length, as in "
+				"ip=192.0.2.1/24 or ip=2001:db8::1/64");
 	snprintf(address, sizeof(address), "%.*s", (int)(slash - text), text);
 	if (plv_gid_parse(address, &link->base.gid) < 0)
 		return plv_fail(EINVAL, "ip: %s", plv_last_error());
@@ -245,6 +248,11 @@ open_link(const struct plv_devargs *args, const struct plv_dpdk_port *host, stru
 static int
 open_eth(const struct plv_devargs *args, struct plv_device **dev)
 {
+	if (plv_devargs_get(args, "iface"))
+		return xdp_open(args, dev);
+	if (plv_devargs_get(args, "xdp"))
+		return plv_fail(EINVAL,
+				"xdp= needs an interface of the kernel's, as in iface=eth0");
 	return open_link(args, NULL, dev);
 }
 
@@ -265,5 +273,5 @@ attach_eth(const struct plv_devargs *args, const struct plv_dpdk_port *port,
 	return plv_devargs_check(args, keys) ?: open_link(args, &host, dev);
 }
 
-static const char *const port_keys[] = { ADDRESS_KEYS, "queues", "port", NULL };
+static const char *const port_keys[] = { ADDRESS_KEYS, XDP_KEYS, "queues", "port", NULL };
 PLV_DRIVER(eth, .keys = port_keys, .open = open_eth, .attach = attach_eth);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Readers check the version before and after; the acquire loads keep that order. */
-#include "soft/roce/eth/neighbour.h"
+#include "soft/roce/eth/common/neighbour.h"
 
 #define MIN_ASK_GAP_NS (5 * PLV_MS)
 #define MAX_ASK_GAP_NS (250 * PLV_MS)
@@ -169,6 +169,22 @@ eth_neighbour_learn(struct eth_neighbours *table, const struct plv_gid *address,
 		entry->asking_since = 0;
 		entry->touched = now;
 	}
+	plv_unlock(&table->lock);
+}
+
+void
+eth_neighbour_forget(struct eth_neighbours *table, const struct plv_gid *address)
+{
+	const struct key key = key_of(table, address);
+
+	plv_lock(&table->lock);
+
+	struct eth_neighbour *entry = search(&key);
+
+	if (entry && plv_load(&entry->mac))
+		set_entry(table, entry, &key, 0);
+	if (entry)
+		entry->ask_at = 0;
 	plv_unlock(&table->lock);
 }
 

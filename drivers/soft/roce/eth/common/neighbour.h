@@ -41,7 +41,22 @@ enum roce_tx eth_neighbour_find(struct eth_neighbours *table, const struct plv_g
 void eth_neighbour_learn(struct eth_neighbours *table, const struct plv_gid *address,
 			 const struct rte_ether_addr *mac, bool add, uint64_t now);
 
+/* What we know of it may be wrong: the next lookup is to ask at once. */
+void eth_neighbour_forget(struct eth_neighbours *table, const struct plv_gid *address);
+
 /* Make every path look its neighbour up again. With `forget`, it finds none. */
 void eth_neighbours_renew(struct eth_neighbours *table, bool forget);
+
+/* RFC 1112, section 6.4, and RFC 2464, section 7. */
+static inline struct rte_ether_addr
+eth_group_mac(const struct plv_gid *group)
+{
+	const uint8_t *end = group->raw + PLV_GID_IPV4_OFFSET;
+
+	if (plv_gid_is_ipv4(group))
+		return (struct rte_ether_addr){ { 0x01, 0x00, 0x5e, end[1] & 0x7f, end[2],
+						  end[3] } };
+	return (struct rte_ether_addr){ { 0x33, 0x33, end[0], end[1], end[2], end[3] } };
+}
 
 #endif
