@@ -25,6 +25,8 @@ static const char *const counter_names[] = {
 	NAME(ROCE_OUT_OF_ORDER_DROPS) = "out_of_order_drops",
 	NAME(ROCE_SEQUENCE_NAKS_SENT) = "sequence_naks_sent",
 	NAME(ROCE_SEQUENCE_NAKS_RECEIVED) = "sequence_naks_received",
+	NAME(ROCE_SACKS_SENT) = "sacks_sent",
+	NAME(ROCE_SACKS_RECEIVED) = "sacks_received",
 	NAME(ROCE_PROBES) = "loss_probes",
 	NAME(ROCE_GO_BACK_N) = "go_back_n",
 	NAME(ROCE_ECN_MARKS) = "ecn_marks",
@@ -89,6 +91,8 @@ free_tables(struct roce_poller *poller)
 	free(poller->unresolved);
 	free(poller->windows);
 	free(poller->hosts);
+	free(poller->digests);
+	free(poller->hole_pool.holes);
 	roce_reorder_pool_fini(&poller->pool);
 }
 
@@ -109,8 +113,11 @@ create_poller(struct soft_poller *soft)
 	poller->unresolved = roce_unresolved_new();
 	poller->hosts = calloc(1u << ROCE_HOST_BITS, sizeof(*poller->hosts));
 	poller->windows = link->needs_credits ? roce_windows_new() : NULL;
-	err = poller->hosts && poller->assemblies && poller->unresolved &&
-			      (poller->windows || !link->needs_credits)
+	poller->digests = roce_digests_new();
+	poller->hole_pool.holes = roce_holes_new();
+	TAILQ_INIT(&poller->hole_pool.free);
+	err = poller->digests && poller->hole_pool.holes && poller->hosts && poller->assemblies &&
+			      poller->unresolved && (poller->windows || !link->needs_credits)
 		      ? link->ops->queue_open(link, soft, &poller->queue)
 		      : plv_fail(ENOMEM, "out of memory");
 	if (err)
@@ -345,6 +352,7 @@ stop_qp(struct soft_qp *soft)
 	soft_timer_cancel(&qp->req.timer);
 	soft_timer_cancel(&qp->pmtu.timer);
 	roce_assemblies_forget(qp);
+	roce_selective_reset(qp);
 	roce_sched_stop(qp);
 	roce_credit_stop_waiting(qp);
 	roce_host_set(qp, NULL);

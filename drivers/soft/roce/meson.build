@@ -6,7 +6,8 @@ sources += files(
   'rc/black_hole.c', 'rc/pmtu.c',
   'rc/completer.c', 'rc/congestion.c', 'rc/features.c',
   'rc/recovery.c', 'rc/reorder.c', 'rc/requester.c',
-  'rc/responder.c', 'rc/rnr.c', 'rc/scheduler.c', 'rc/timer.c',
+  'rc/responder.c', 'rc/rnr.c', 'rc/scheduler.c',
+  'rc/passes.c', 'rc/scoreboard.c', 'rc/selective.c', 'rc/timer.c',
   'coalesce.c', 'credit.c', 'device.c', 'extensions.c', 'forward.c', 'icmp.c', 'multicast.c',
   'receive.c', 'unreliable.c', 'unresolved.c',
 )

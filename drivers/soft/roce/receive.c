@@ -35,6 +35,8 @@ accept_other(struct roce_qp *qp, const struct roce_packet *packet, struct roce_f
 		accept_piece(qp, packet, frame);
 	else if (opcode == ROCE_MTU_PROBE || opcode == ROCE_MTU_ECHO)
 		roce_on_mtu_probe(qp, packet);
+	else if (opcode == ROCE_SACK)
+		roce_on_selective_ack(qp, frame);
 	else if (opcode == ROCE_ANNOUNCE)
 		roce_on_announcement(qp, frame);
 	else

@@ -8,7 +8,8 @@
 #include "soft/roce/common/extension.h"
 
 #define ROCE_MAX_CWND 1024u	  /* PSNs in flight on a QP */
-#define ROCE_REORDER_PACKETS 4096 /* that a poller keeps until their turn */
+#define ROCE_REORDER_PACKETS 8192 /* that a poller keeps until their turn */
+#define ROCE_REORDER_SHARE 4096u  /* how far beyond its turn a QP keeps one */
 #define ROCE_QUANTUM 64		  /* packets that a QP sends before the next has its turn */
 
 /* A poller's other QPs wait in its queues, where no timer runs, however large the link's buffer. */
@@ -33,12 +34,13 @@ struct roce_device {
 	_Atomic uint64_t group_pollers[1 << PLV_GROUP_BUCKET_BITS];
 };
 
-/* A request that waits for its turn. Its bytes are apart, so that a search touches few lines. */
+/* A packet that waits for its turn. Its bytes are apart, so that a search touches few lines. */
 struct roce_reorder_entry {
 	TAILQ_ENTRY(roce_reorder_entry) link;
 	struct roce_bth *bth;
 	uint32_t psn;
-	uint32_t size;
+	uint16_t size;
+	uint16_t psns; /* that it stands for: a READ has those of its reply */
 };
 TAILQ_HEAD(roce_reorder_queue, roce_reorder_entry);
 
@@ -48,6 +50,27 @@ struct roce_reorder_pool {
 	uint8_t *bytes;
 	TAILQ_HEAD(, roce_qp) holders; /* by when they last added one */
 	uint32_t used;		       /* entries from here on have never been touched */
+};
+
+struct roce_hole {
+	TAILQ_ENTRY(roce_hole) link, turn;
+	uint32_t psn;
+	uint32_t next_when_sent; /* req.next, when it was last sent again */
+	bool is_due;
+};
+TAILQ_HEAD(roce_holes, roce_hole);
+
+struct roce_hole_pool {
+	struct roce_holes free;
+	struct roce_hole *holes;
+	uint32_t used; /* those from here on have never been touched */
+};
+
+/* From `low` up to `high`, every PSN but the holes has arrived. See rc/scoreboard.c. */
+struct roce_scoreboard {
+	uint32_t low, high, count, due_count;
+	struct roce_holes holes;       /* by PSN */
+	struct roce_holes due, resent; /* each is in one of these, in order of time */
 };
 
 #define ROCE_HOST_BITS 12
@@ -96,6 +119,8 @@ struct roce_poller {
 	struct roce_assemblies *assemblies; /* see pieces.c */
 	uint64_t next_mtu_report;
 	bool has_warned_of_mtu;
+	struct roce_hole_pool hole_pool;
+	uint64_t *digests; /* see rc/passes.c */
 	struct roce_host *hosts;
 	struct roce_window *windows; /* NULL unless the link needs credits */
 	struct roce_unresolved *unresolved;
@@ -129,6 +154,11 @@ struct roce_requester {
 	uint32_t rexmit_high;  /* `next` when the retransmission began */
 	uint8_t go_backs_left; /* before trying again whether the peer keeps early packets */
 	bool probes_due;
+	/* See rc/selective.c. */
+	bool is_repairing;	  /* a scoreboard is not empty */
+	uint8_t pass;		  /* of its READs */
+	uint32_t left_out;	  /* outstanding PSNs that have arrived, or are lost */
+	uint32_t delivered_early; /* those for which the window has grown already */
 
 	uint32_t cwnd, ssthresh; /* the congestion window, and where slow start ends */
 	uint32_t cwnd_count;	 /* PSNs acknowledged since it last grew */
@@ -165,6 +195,9 @@ struct roce_requester {
 		bool got_ready_ack;
 		bool peer_sends_ready_acks;
 	} rnr;
+	uint32_t last_lost_reply;
+	struct roce_scoreboard requests, replies;
+	struct roce_reorder_queue early_replies;
 };
 
 /* The part of a READ that is still to be sent. */
@@ -173,6 +206,8 @@ struct roce_reply {
 	uint32_t key, length;
 	uint32_t psn, packets;
 	uint16_t payload, limit; /* as in struct roce_read_sizes */
+	uint8_t pass;
+	bool must_match; /* what that pass has read already */
 	bool begun, is_repeat, is_fitted;
 };
 
@@ -193,6 +228,7 @@ struct roce_responder {
 	uint32_t ready_psn;
 	uint8_t ready_acks;
 	uint64_t next_cnp;
+	uint32_t pass_ends[1 + ROCE_PASSES]; /* how far each has read */
 	uint32_t atomics; /* executed so far; the latest are kept for their duplicates */
 	uint32_t atomic_psns[SOFT_MAX_RD_ATOMIC];
 	uint64_t atomic_values[SOFT_MAX_RD_ATOMIC];
@@ -202,7 +238,8 @@ struct roce_responder {
 struct roce_peer {
 	uint32_t features;
 	uint16_t max_packet;
-	uint8_t offers; /* that we have made */
+	uint8_t offers;	   /* that we have made */
+	bool has_answered; /* one of them, and so knows our features */
 	uint64_t next_offer;
 };
 
@@ -342,6 +379,21 @@ static inline uint32_t
 roce_length_of(const struct soft_wqe *wqe, uint32_t index, uint32_t packets)
 {
 	return roce_offset_of(wqe, index + packets) - roce_offset_of(wqe, index);
+}
+
+static inline uint32_t
+roce_in_flight(const struct roce_qp *qp)
+{
+	return qp->req.next - qp->req.unacked - qp->req.left_out;
+}
+
+/* Move *index on to the request that has this PSN, which has been sent. */
+static inline struct soft_wqe *
+roce_seek(const struct roce_qp *qp, uint32_t *index, uint32_t psn)
+{
+	while (roce_psn_before(soft_wqe_at(&qp->soft, *index)->last_psn, psn))
+		++*index;
+	return soft_wqe_at(&qp->soft, *index);
 }
 
 /* The longest packet that the link now takes, BTH to ICRC. */

@@ -13,13 +13,18 @@ is_being_resent(const struct roce_requester *req)
 	return req->rexmit && req->rexmit_start == req->unacked;
 }
 
-/* An answer came from beyond a READ or atomic that has had none. */
-static void
-on_lost_reply(struct roce_qp *qp)
+/* The peer has executed all before `psn`, but a READ or atomic there lacks its reply. */
+static __rte_noinline void
+on_lost_reply(struct roce_qp *qp, uint32_t psn, const struct roce_frame *reply)
 {
 	if (is_being_resent(&qp->req) || qp->req.paused)
 		return;
-	roce_features_seek(qp);
+	if (qp->req.pass) {
+		roce_on_missing_replies(qp, psn, reply);
+		return;
+	}
+	if (!qp->peer.has_answered)
+		roce_features_offer(qp);
 	roce_cwnd_cut(qp, true);
 	roce_go_back(qp);
 }
@@ -29,12 +34,14 @@ static void
 note_progress(struct roce_qp *qp, uint32_t before)
 {
 	struct roce_requester *req = &qp->req;
+	const uint32_t counted = RTE_MIN(req->delivered_early, req->unacked - before);
 	uint64_t now = roce_now(qp);
 
+	req->delivered_early -= counted;
 	if (req->rtt_start && roce_psn_before(req->rtt_psn, req->unacked))
 		roce_measure_rtt(qp, now - req->rtt_start);
 	if (now >= req->cwnd_frozen_until)
-		roce_cwnd_grow(qp, req->unacked - before);
+		roce_cwnd_grow(qp, req->unacked - before - counted);
 	if (!req->rexmit || roce_psn_before(req->rexmit_end, req->unacked)) {
 		req->rexmit = ROCE_RETRANSMIT_NONE;
 		req->rexmit_next = req->rexmit_end = req->unacked;
@@ -70,12 +77,11 @@ acknowledge_run(struct roce_qp *qp, uint32_t psn)
 	}
 }
 
-/* The peer has executed all before `psn`. False if a READ or atomic there lacks its reply. */
-static inline bool
-acknowledge(struct roce_qp *qp, uint32_t psn)
+/* Retire what ends before `psn`, up to the first READ or atomic. */
+static inline void
+retire_before(struct roce_qp *qp, uint32_t psn)
 {
 	struct roce_requester *req = &qp->req;
-	uint32_t before = req->unacked;
 
 	acknowledge_run(qp, psn);
 	while (req->unacked != psn) {
@@ -90,11 +96,26 @@ acknowledge(struct roce_qp *qp, uint32_t psn)
 			req->unacked = psn;
 		}
 	}
+}
+
+/*
+ * The peer has executed all before `psn`, as `reply` shows, or with NULL another answer. False if
+ * a READ or atomic there lacks its reply.
+ */
+static inline bool
+acknowledge(struct roce_qp *qp, uint32_t psn, const struct roce_frame *reply)
+{
+	struct roce_requester *req = &qp->req;
+	const uint32_t before = req->unacked;
+
+	retire_before(qp, psn);
+	if (unlikely(req->is_repairing))
+		roce_selective_advance(qp, psn + !!reply);
 	if (req->unacked != before)
 		note_progress(qp, before);
 	if (likely(req->unacked == psn))
 		return true;
-	on_lost_reply(qp);
+	on_lost_reply(qp, psn, reply);
 	return false;
 }
 
@@ -104,7 +125,7 @@ on_ack(struct roce_qp *qp, uint32_t psn)
 	struct roce_requester *req = &qp->req;
 
 	/* A peer that had kept what followed the gap would have passed it, or named the next. */
-	if (acknowledge(qp, psn + 1) && unlikely(req->rexmit == ROCE_RETRANSMIT_SELECTIVE) &&
+	if (acknowledge(qp, psn + 1, NULL) && unlikely(req->rexmit == ROCE_RETRANSMIT_SELECTIVE) &&
 	    req->unacked == req->rexmit_end && req->unacked != req->rexmit_high) {
 		req->go_backs_left = GO_BACKS_PER_TRIAL;
 		roce_go_back(qp);
@@ -155,8 +176,8 @@ on_nak(struct roce_qp *qp, uint8_t syndrome)
 }
 
 /* Any of the four READ opcodes will do: soft-RoCE resumes a reply with MIDDLE or LAST. */
-static void
-on_reply(struct roce_qp *qp, const struct roce_frame *frame)
+static inline bool
+place_reply(struct roce_qp *qp, const struct roce_frame *frame)
 {
 	struct roce_requester *req = &qp->req;
 	struct soft_wqe *wqe = soft_wqe_at(&qp->soft, qp->soft.sq.done);
@@ -169,12 +190,12 @@ on_reply(struct roce_qp *qp, const struct roce_frame *frame)
 	if (unlikely(is_read ? wqe->opcode != PLV_WR_READ || frame->length != length
 			     : !plv_op_in(wqe->opcode, PLV_OPS_ATOMIC))) {
 		soft_sq_fail(&qp->soft, PLV_WC_BAD_RESP_ERR);
-		return;
+		return false;
 	}
 	if (length &&
 	    !soft_wqe_scatter(&qp->soft, wqe, offset,
 			      is_read ? frame->payload : (const void *)&old_value, length))
-		return;
+		return false;
 	req->unacked++;
 	if (psn == wqe->last_psn || !((index + 1) & (qp->read_piece - 1))) {
 		req->fetches--;
@@ -182,7 +203,78 @@ on_reply(struct roce_qp *qp, const struct roce_frame *frame)
 	}
 	if (psn == wqe->last_psn)
 		soft_sq_retire(&qp->soft);
-	note_progress(qp, psn);
+	return true;
+}
+
+/* The oldest hole has been filled: go on to the next. False if the QP has failed. */
+static __rte_noinline bool
+place_early_replies(struct roce_qp *qp)
+{
+	struct roce_requester *req = &qp->req;
+	const struct roce_scoreboard *board = &req->replies;
+	struct roce_reorder_entry *entry;
+	struct roce_frame frame;
+
+	while (board->low != board->high) {
+		retire_before(qp, board->high);
+		entry = TAILQ_FIRST(&req->early_replies);
+		if (!entry || roce_psn_before(req->unacked, entry->psn))
+			break;
+		roce_reorder_take(&req->early_replies, entry, &frame);
+
+		/* One for a request that has none has been passed. */
+		const bool is_alive = frame.psn != req->unacked || place_reply(qp, &frame);
+
+		roce_reorder_release(qp, entry);
+		if (!is_alive)
+			return false;
+	}
+	roce_selective_advance(qp, req->unacked);
+	return true;
+}
+
+static void
+on_reply(struct roce_qp *qp, const struct roce_frame *frame, uint32_t psn)
+{
+	if (acknowledge(qp, psn, frame) && place_reply(qp, frame) &&
+	    (likely(!qp->req.is_repairing) || place_early_replies(qp)))
+		note_progress(qp, psn);
+}
+
+/* READ data that was asked for before the QP last went back may be older than what came since. */
+static inline bool
+is_of_another_pass(const struct roce_qp *qp, const struct roce_frame *frame)
+{
+	return unlikely(qp->req.pass) && frame->format.traits & ROCE_HAS_DATA &&
+	       roce_bth_pass(frame->bth) != qp->req.pass;
+}
+
+static void
+on_changed_memory(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	if (qp->req.pass && roce_bth_pass(frame->bth) == qp->req.pass && !qp->req.paused)
+		roce_go_back(qp);
+}
+
+void
+roce_on_selective_ack(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	struct roce_requester *req = &qp->req;
+	const uint32_t psn = roce_psn_near(frame->psn, req->unacked);
+
+	if (psn - req->unacked >= req->next - req->unacked)
+		return;
+	if (!(qp->peer.offers | qp->peer.features) || !roce_sack_is_valid(qp, frame, psn)) {
+		roce_qp_drop(qp, ROCE_MALFORMED);
+		return;
+	}
+	roce_count(qp, ROCE_SACKS_RECEIVED);
+	acknowledge(qp, psn, NULL);
+	/* While the QP goes back, all is sent again anyway. */
+	if (req->paused || req->rexmit_next != req->rexmit_end || is_being_resent(req))
+		return;
+	req->rexmit = ROCE_RETRANSMIT_NONE;
+	roce_on_sack(qp, frame, psn);
 }
 
 void
@@ -201,11 +293,13 @@ roce_on_response(struct roce_qp *qp, const struct roce_frame *frame)
 		return;
 	}
 	if (frame->bth->opcode != ROCE_ACK) {
-		if (acknowledge(qp, psn))
-			on_reply(qp, frame);
+		if (!is_of_another_pass(qp, frame))
+			on_reply(qp, frame, psn);
 	} else if (likely(syndrome <= ROCE_SYNDROME_ACK)) {
 		on_ack(qp, psn);
-	} else if (acknowledge(qp, psn)) {
+	} else if (syndrome == ROCE_SYNDROME_CHANGED && qp->peer.has_answered) {
+		on_changed_memory(qp, frame);
+	} else if (acknowledge(qp, psn, NULL)) {
 		on_nak(qp, syndrome);
 	}
 }
@@ -241,5 +335,8 @@ roce_requester_start(struct roce_qp *qp)
 	qp->req = (struct roce_requester){
 		.unacked = psn, .next = psn, .recover_psn = psn, .timer.expire = expire
 	};
+	roce_scoreboard_init(&qp->req.requests);
+	roce_scoreboard_init(&qp->req.replies);
+	TAILQ_INIT(&qp->req.early_replies);
 	roce_cwnd_reset(qp);
 }

@@ -69,6 +69,8 @@ roce_on_offer(struct roce_qp *qp, const struct roce_frame *frame)
 void
 roce_on_announcement(struct roce_qp *qp, const struct roce_frame *frame)
 {
-	if (!qp->peer.offers || !learn(qp, frame, qp->req.unacked))
+	if (qp->peer.offers && learn(qp, frame, qp->req.unacked))
+		qp->peer.has_answered = true;
+	else
 		roce_qp_drop(qp, ROCE_MALFORMED);
 }

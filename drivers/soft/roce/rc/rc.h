@@ -58,7 +58,7 @@ roce_sched_update(struct roce_qp *qp)
 {
 	struct roce_poller *poller = roce_poller_of(qp);
 	struct roce_requester *req = &qp->req;
-	uint32_t load = req->peer_state ? 0 : (req->next - req->unacked) * req->weight;
+	uint32_t load = req->peer_state ? 0 : roce_in_flight(qp) * req->weight;
 
 	poller->busy_qps += (load != 0) - (req->load != 0);
 	if (load)
@@ -89,7 +89,51 @@ void roce_time_reply(struct roce_poller *poller);
 /* The timer has run out while the QP was not paused. */
 void roce_on_timeout(struct roce_qp *qp);
 
+/* scoreboard.c */
+/* For a poller's hole_pool. Released by free(). */
+struct roce_hole *roce_holes_new(void);
+void roce_scoreboard_init(struct roce_scoreboard *board);
+/* Before `next`, or with NULL at the end. False if the poller has no room. */
+bool roce_hole_add(struct roce_qp *qp, struct roce_scoreboard *board, uint32_t psn,
+		   struct roce_hole *next);
+/* Both return the hole after it. */
+struct roce_hole *roce_hole_fill(struct roce_qp *qp, struct roce_scoreboard *board,
+				 struct roce_hole *hole);
+struct roce_hole *roce_hole_forget(struct roce_qp *qp, struct roce_scoreboard *board,
+				   struct roce_hole *hole);
+void roce_hole_make_due(struct roce_scoreboard *board, struct roce_hole *hole);
+/* The PSN before `high` has arrived. */
+void roce_scoreboard_raise(struct roce_scoreboard *board, uint32_t high);
+/* How many PSNs in a row are due, from the first that is. */
+uint32_t roce_scoreboard_due_run(const struct roce_scoreboard *board);
+/* So many from there have been sent again, ahead of the new PSN `next`. */
+void roce_scoreboard_on_resend(struct roce_scoreboard *board, uint32_t psns, uint32_t next);
+void roce_scoreboard_clear(struct roce_qp *qp, struct roce_scoreboard *board);
+
+/* reorder.c */
+int roce_reorder_pool_init(struct roce_reorder_pool *pool);
+void roce_reorder_pool_fini(struct roce_reorder_pool *pool);
+/* Keep a copy in one of the QP's two queues. False if there is one already, or no room. */
+bool roce_reorder_add(struct roce_qp *qp, struct roce_reorder_queue *queue,
+		      const struct roce_frame *frame, uint32_t psns);
+/* Take an entry off its queue. `frame` describes it until it is released. */
+void roce_reorder_take(struct roce_reorder_queue *queue, struct roce_reorder_entry *entry,
+		       struct roce_frame *frame);
+void roce_reorder_release(struct roce_qp *qp, struct roce_reorder_entry *entry);
+/* The first runs of requests that wait. Returns how many. */
+uint32_t roce_reorder_describe(const struct roce_qp *qp,
+			       struct roce_sack_run runs[ROCE_MAX_SACK_RUNS]);
+void roce_reorder_drop(struct roce_qp *qp, struct roce_reorder_queue *queue);
+/* Drop both queues. */
+void roce_reorder_clear(struct roce_qp *qp);
+
 /* recovery.c */
+/* Outstanding PSNs that are known to have arrived. */
+uint32_t roce_sacked(const struct roce_qp *qp);
+/* Forget both scoreboards. */
+void roce_selective_reset(struct roce_qp *qp);
+/* Bring req.left_out up to date with them. */
+void roce_selective_update(struct roce_qp *qp);
 /* Send `psns` again, from the oldest that is not acknowledged. */
 void roce_start_retransmit(struct roce_qp *qp, enum roce_retransmit kind, uint32_t psns);
 void roce_go_back(struct roce_qp *qp);
@@ -104,14 +148,24 @@ void roce_on_peer_death(struct roce_qp *qp);
 /* An idle QP turns to another host. */
 void roce_forget_path(struct roce_qp *qp);
 
-/* reorder.c */
-int roce_reorder_pool_init(struct roce_reorder_pool *pool);
-void roce_reorder_pool_fini(struct roce_reorder_pool *pool);
-/* Keep a copy, unless there is one already or no room. */
-void roce_reorder_add(struct roce_qp *qp, const struct roce_frame *frame);
-/* Return an entry that has been taken off its list. */
-void roce_reorder_release(struct roce_qp *qp, struct roce_reorder_entry *entry);
-void roce_reorder_clear(struct roce_qp *qp);
+/* selective.c */
+bool roce_sack_is_valid(const struct roce_qp *qp, const struct roce_frame *frame, uint32_t psn);
+/* After roce_selective_advance() to its PSN. */
+void roce_on_sack(struct roce_qp *qp, const struct roce_frame *frame, uint32_t psn);
+/* The peer has executed all before this PSN, and req.unacked is up to date. */
+void roce_selective_advance(struct roce_qp *qp, uint32_t executed);
+/* The same, but req.unacked lacks its reply. Keeps `reply`, if any, which has that PSN. */
+void roce_on_missing_replies(struct roce_qp *qp, uint32_t executed, const struct roce_frame *reply);
+/* After silence. False unless req.unacked is a hole, which is then due. */
+bool roce_selective_probe(struct roce_qp *qp);
+
+/* passes.c */
+/* A poller's `digests`. Released by free(). */
+uint64_t *roce_digests_new(void);
+/* For a reply that is about to begin, and has a pass. */
+void roce_pass_enter(struct roce_qp *qp, struct roce_reply *reply);
+/* Whether the next packet of resp.reply may have these bytes. */
+bool roce_pass_accepts(struct roce_qp *qp, const uint8_t *bytes, uint32_t length);
 
 /* responder.c */
 void roce_on_request(struct roce_qp *qp, struct roce_frame *frame);
@@ -156,6 +210,7 @@ void roce_on_mtu_report(struct roce_qp *qp, uint32_t mtu, uint64_t now);
 /* completer.c */
 void roce_requester_start(struct roce_qp *qp);
 void roce_on_response(struct roce_qp *qp, const struct roce_frame *frame);
+void roce_on_selective_ack(struct roce_qp *qp, const struct roce_frame *frame);
 
 /* requester.c */
 void roce_rc_send(struct roce_qp *qp);

@@ -2,11 +2,48 @@
 /* What an RC requester sends again, and when it pauses. requester.c sends it. */
 #include "soft/roce/rc/rc.h"
 
+static uint32_t
+arrived_in(const struct roce_scoreboard *board)
+{
+	return board->high - board->low - board->count;
+}
+
+/* The two scoreboards overlap if answers overtake each other. */
+uint32_t
+roce_sacked(const struct roce_qp *qp)
+{
+	const struct roce_requester *req = &qp->req;
+
+	return RTE_MIN(arrived_in(&req->requests) + arrived_in(&req->replies),
+		       req->next - req->unacked);
+}
+
+void
+roce_selective_update(struct roce_qp *qp)
+{
+	struct roce_requester *req = &qp->req;
+
+	req->left_out = RTE_MIN(roce_sacked(qp) + req->requests.due_count + req->replies.due_count,
+				req->next - req->unacked);
+	req->is_repairing =
+		req->requests.low != req->requests.high || req->replies.low != req->replies.high;
+}
+
+void
+roce_selective_reset(struct roce_qp *qp)
+{
+	roce_scoreboard_clear(qp, &qp->req.requests);
+	roce_scoreboard_clear(qp, &qp->req.replies);
+	roce_reorder_drop(qp, &qp->req.early_replies);
+	roce_selective_update(qp);
+}
+
 void
 roce_start_retransmit(struct roce_qp *qp, enum roce_retransmit kind, uint32_t psns)
 {
 	struct roce_requester *req = &qp->req;
 
+	roce_selective_reset(qp);
 	req->rexmit = kind;
 	req->rexmit_start = req->rexmit_next = req->unacked;
 	req->rexmit_end = req->unacked + RTE_MIN(psns, req->next - req->unacked);
@@ -24,6 +61,10 @@ void
 roce_go_back(struct roce_qp *qp)
 {
 	roce_count(qp, ROCE_GO_BACK_N);
+	if (qp->req.fetches && qp->peer.has_answered && qp->peer.features & ROCE_FEATURE_SACK) {
+		qp->req.pass = qp->req.pass % ROCE_PASSES + 1;
+		qp->req.last_lost_reply = qp->req.unacked;
+	}
 	roce_start_retransmit(qp, ROCE_RETRANSMIT_ALL, UINT32_MAX);
 }
 

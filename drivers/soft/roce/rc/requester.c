@@ -5,13 +5,16 @@
 
 /* A QP that sends little, and loses nothing, has no use for more than the standard. */
 #define PSNS_BEFORE_OFFER 32
+/* READs that lose nothing for so long spare their responder the digests. */
+#define PSNS_OF_A_PASS (1u << 16)
+#define WHOLE_PIECE UINT32_MAX
 
 /*
  * Nothing paces a READ's reply, so a long one is asked for in pieces that fit the
  * window. A repeat ends where its piece did, for a responder may insist on that.
  */
 static uint32_t
-send_read(struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t psn)
+send_read(struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t psn, uint32_t most)
 {
 	uint32_t index = psn - wqe->first_psn, offset = roce_offset_of(wqe, index);
 	uint32_t packets =
@@ -20,8 +23,10 @@ send_read(struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t psn)
 	const bool is_fitted = wqe->sizes.is_fitted || wqe->length > qp->pmtu.fit_above;
 	struct roce_packet packet;
 
+	packets = RTE_MIN(packets, most);
 	if (!roce_begin(qp, &packet, ROCE_READ_REQUEST,
-			(psn & PLV_PSN_MASK) | ROCE_BTH_ACK_REQ | is_fitted * ROCE_BTH_FITTED,
+			roce_psn_in_pass(psn, qp->req.pass) | ROCE_BTH_ACK_REQ |
+				is_fitted * ROCE_BTH_FITTED,
 			is_fitted ? sizeof(struct roce_read_sizes) : 0))
 		return 0;
 	if (is_fitted)
@@ -56,11 +61,11 @@ send_atomic(struct roce_qp *qp, uint32_t index)
 }
 
 static uint32_t
-send_fetch(struct roce_qp *qp, uint32_t index, uint32_t psn)
+send_fetch(struct roce_qp *qp, uint32_t index, uint32_t psn, uint32_t most)
 {
 	const struct soft_wqe *wqe = soft_wqe_at(&qp->soft, index);
 
-	return wqe->opcode == PLV_WR_READ ? send_read(qp, wqe, psn) : send_atomic(qp, index);
+	return wqe->opcode == PLV_WR_READ ? send_read(qp, wqe, psn, most) : send_atomic(qp, index);
 }
 
 static inline uint32_t
@@ -85,20 +90,12 @@ wants_ack(const struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t psn, ui
 	return psn == wqe->last_psn || is_due_for_ack(qp, psn, window);
 }
 
-/* Move *index on to the request that has this PSN, which has been sent. */
-static struct soft_wqe *
-seek(const struct roce_qp *qp, uint32_t *index, uint32_t psn)
-{
-	while (roce_psn_before(soft_wqe_at(&qp->soft, *index)->last_psn, psn))
-		++*index;
-	return soft_wqe_at(&qp->soft, *index);
-}
-
+/* Of a READ, no more than `most` packets are asked for. */
 static uint32_t
-resend(struct roce_qp *qp, uint32_t index, uint32_t psn, bool ack_req)
+resend(struct roce_qp *qp, uint32_t index, uint32_t psn, bool ack_req, uint32_t most)
 {
 	struct soft_wqe *wqe = soft_wqe_at(&qp->soft, index);
-	uint32_t psns = plv_op_in(wqe->opcode, PLV_OPS_FETCH) ? send_fetch(qp, index, psn)
+	uint32_t psns = plv_op_in(wqe->opcode, PLV_OPS_FETCH) ? send_fetch(qp, index, psn, most)
 							      : send_data(qp, wqe, psn, ack_req);
 
 	if (psns)
@@ -114,21 +111,24 @@ static __rte_noinline bool
 send_probes(struct roce_qp *qp)
 {
 	struct roce_requester *req = &qp->req;
-	uint32_t index = qp->soft.sq.done, psns = resend(qp, index, req->unacked, true);
+	uint32_t index = qp->soft.sq.done;
+	const uint32_t psns =
+		roce_selective_probe(qp) ? 1 : resend(qp, index, req->unacked, true, WHOLE_PIECE);
 
 	if (!psns)
 		return false;
 	req->probes_due = false;
-	if (req->unacked + psns == req->next || req->rexmit_next != req->rexmit_end)
+	if (req->unacked + psns == req->next || req->rexmit_next != req->rexmit_end ||
+	    (req->replies.count && req->replies.high == req->next))
 		return true;
 
-	const struct soft_wqe *wqe = seek(qp, &index, req->next - 1);
+	const struct soft_wqe *wqe = roce_seek(qp, &index, req->next - 1);
 	uint32_t psn = req->next - 1;
 
 	/* Once soft-RoCE has repeated a READ from some byte on, it refuses all before that byte. */
 	if (wqe->opcode == PLV_WR_READ)
 		psn -= (psn - wqe->first_psn) & (qp->read_piece - 1);
-	return resend(qp, index, psn, true);
+	return resend(qp, index, psn, true, WHOLE_PIECE);
 }
 
 static __rte_noinline bool
@@ -139,21 +139,61 @@ retransmit(struct roce_qp *qp)
 
 	while (req->rexmit_next != req->rexmit_end) {
 		uint32_t psn = req->rexmit_next;
-		const struct soft_wqe *wqe = seek(qp, &index, psn);
+		const struct soft_wqe *wqe = roce_seek(qp, &index, psn);
 		uint32_t window = window_for(qp, wqe);
 
 		if (psn - req->unacked >= window)
 			return false;
 
-		uint32_t psns =
-			resend(qp, index, psn,
-			       psn + 1 == req->rexmit_end || wants_ack(qp, wqe, psn, window));
+		uint32_t psns = resend(
+			qp, index, psn,
+			psn + 1 == req->rexmit_end || wants_ack(qp, wqe, psn, window), WHOLE_PIECE);
 
 		if (!psns)
 			return false;
 		req->rexmit_next += RTE_MIN(psns, req->rexmit_end - psn);
 	}
 	return true;
+}
+
+/* The oldest packet goes whatever the window, for all that follows waits for it. */
+static bool
+resend_holes(struct roce_qp *qp, struct roce_scoreboard *board)
+{
+	struct roce_requester *req = &qp->req;
+
+	while (board->due_count) {
+		const uint32_t psn = TAILQ_FIRST(&board->due)->psn;
+		const struct roce_hole *oldest = TAILQ_FIRST(&board->holes);
+		uint32_t index = qp->soft.sq.done;
+		const struct soft_wqe *wqe = roce_seek(qp, &index, psn);
+
+		if (!oldest->is_due && roce_in_flight(qp) >= window_for(qp, wqe))
+			return false;
+
+		/* A lost READ request has not been executed, so it goes as it first did. */
+		const bool is_reply = board == &req->replies;
+		const uint32_t psns =
+			resend(qp, index, psn, true,
+			       is_reply ? roce_scoreboard_due_run(board) : WHOLE_PIECE);
+
+		if (!psns)
+			return false;
+		for (uint32_t lost = is_reply ? psns : 1; lost; lost--)
+			roce_cwnd_cut(qp, false);
+		roce_scoreboard_on_resend(board, psns, req->next);
+		roce_selective_update(qp);
+	}
+	return true;
+}
+
+/* False if nothing new may follow, as when the receiving end could not keep it. */
+static __rte_noinline bool
+repair(struct roce_qp *qp)
+{
+	roce_selective_update(qp);
+	return resend_holes(qp, &qp->req.replies) && resend_holes(qp, &qp->req.requests) &&
+	       qp->req.next - qp->req.unacked + 2 * ROCE_QUANTUM < ROCE_REORDER_SHARE;
 }
 
 /*
@@ -222,7 +262,7 @@ send_new(struct roce_qp *qp, struct soft_wqe *wqe)
 	uint32_t window = window_for(qp, wqe), psns;
 	bool ack_req = true;
 
-	if (req->next - req->unacked >= window)
+	if (roce_in_flight(qp) >= window)
 		return 0;
 	if (!req->mid_message) {
 		if (unlikely(req->fetches) && could_disturb_a_read(qp, wqe))
@@ -237,7 +277,10 @@ send_new(struct roce_qp *qp, struct soft_wqe *wqe)
 	if (unlikely(plv_op_in(wqe->opcode, PLV_OPS_FETCH))) {
 		if (req->fetches >= (qp->soft.base.attr.max_rd_atomic ?: 1u))
 			return 0;
-		psns = send_fetch(qp, qp->soft.sq.next, req->next);
+		if (unlikely(req->pass) && !req->fetches &&
+		    req->next - req->last_lost_reply > PSNS_OF_A_PASS)
+			req->pass = 0;
+		psns = send_fetch(qp, qp->soft.sq.next, req->next, WHOLE_PIECE);
 		req->fetches += !!psns;
 		req->reads += psns && wqe->opcode == PLV_WR_READ;
 	} else {
@@ -284,7 +327,7 @@ static inline void
 send_short_run(struct roce_qp *qp)
 {
 	struct roce_requester *req = &qp->req;
-	uint32_t in_flight = req->next - req->unacked;
+	uint32_t in_flight = roce_in_flight(qp);
 
 	if (unlikely(req->fetches || qp->offers_requests || in_flight >= req->cwnd ||
 		     roce_link_room(qp) < ROCE_SHORT_REQUEST + MAX_OVERHEAD))
@@ -347,6 +390,7 @@ roce_rc_send(struct roce_qp *qp)
 	if (unlikely(req->paused))
 		return;
 	if ((likely(!req->probes_due) || send_probes(qp)) &&
+	    (likely(!req->is_repairing) || repair(qp)) &&
 	    (likely(req->rexmit_next == req->rexmit_end) || retransmit(qp)))
 		send_all_new(qp);
 	roce_sched_update(qp);

@@ -4,7 +4,8 @@
  *
  * Requests are executed strictly in order. Those that come early, or while a
  * READ is being answered, wait in the reorder queue. A gap gets one NAK, as the standard
- * says; when it is filled, the next gap gets its own.
+ * says; when it is filled, the next gap gets its own. A peer that takes SACKs gets one for each
+ * burst instead, which lists all that waits.
  */
 #include "soft/roce/common/pieces.h"
 #include "soft/roce/rc/rc.h"
@@ -26,7 +27,10 @@ send_answer(struct roce_qp *qp, uint8_t syndrome, uint32_t psn, const uint64_t *
 {
 	struct roce_packet packet;
 
-	if (!roce_begin(qp, &packet, old_value ? ROCE_ATOMIC_ACK : ROCE_ACK, psn & PLV_PSN_MASK, 0))
+	if (!roce_begin(qp, &packet, old_value ? ROCE_ATOMIC_ACK : ROCE_ACK,
+			roce_psn_in_pass(
+				psn, syndrome == ROCE_SYNDROME_CHANGED ? qp->resp.reply.pass : 0),
+			0))
 		return false;
 
 	struct roce_aeth *aeth = put_aeth(qp, &packet, syndrome);
@@ -37,19 +41,48 @@ send_answer(struct roce_qp *qp, uint8_t syndrome, uint32_t psn, const uint64_t *
 	return true;
 }
 
+static inline bool
+takes_sacks(const struct roce_qp *qp)
+{
+	return qp->peer.features & ROCE_FEATURE_SACK;
+}
+
+/* A peer whose requests have not been kept must go back, as the standard's NAK has it. */
+static __rte_noinline bool
+send_gap_report(struct roce_qp *qp)
+{
+	struct roce_sack_run runs[ROCE_MAX_SACK_RUNS];
+	const uint32_t length =
+		takes_sacks(qp) ? roce_reorder_describe(qp, runs) * sizeof(*runs) : 0;
+	struct roce_packet packet;
+
+	if (!length) {
+		if (!send_answer(qp, ROCE_SYNDROME_SEQUENCE, qp->resp.expected, NULL))
+			return false;
+		roce_count(qp, ROCE_SEQUENCE_NAKS_SENT);
+		return true;
+	}
+	if (!roce_begin(qp, &packet, ROCE_SACK, qp->resp.expected & PLV_PSN_MASK, length))
+		return false;
+	memcpy(roce_next_header(packet.bth), runs, length);
+	roce_commit(qp, &packet, 0);
+	roce_count(qp, ROCE_SACKS_SENT);
+	return true;
+}
+
 void
 roce_send_ack(struct roce_qp *qp)
 {
 	struct roce_responder *resp = &qp->resp;
 
 	/* An ACK that overtook a READ's reply would tell the peer that the reply was lost. */
-	if (!resp->pending || resp->reply.packets ||
-	    !send_answer(qp, resp->pending, resp->expected - (resp->pending == ROCE_SYNDROME_ACK),
-			 NULL))
+	if (!resp->pending || resp->reply.packets)
 		return;
-	if (resp->pending == ROCE_SYNDROME_SEQUENCE)
-		roce_count(qp, ROCE_SEQUENCE_NAKS_SENT);
-	resp->pending = 0;
+	if (unlikely(resp->pending == ROCE_SYNDROME_SEQUENCE)
+		    ? send_gap_report(qp)
+		    : send_answer(qp, resp->pending,
+				  resp->expected - (resp->pending == ROCE_SYNDROME_ACK), NULL))
+		resp->pending = 0;
 }
 
 static void
@@ -88,6 +121,20 @@ queue_nak(struct roce_qp *qp, uint8_t syndrome)
 	qp->resp.pending = syndrome;
 	qp->resp.naks++;
 	soft_qp_schedule(&qp->soft);
+}
+
+/* False if the peer has been told of the gap so many times, and there is no more to tell. */
+static bool
+report_gap(struct roce_qp *qp, uint8_t times)
+{
+	struct roce_responder *resp = &qp->resp;
+
+	if (takes_sacks(qp) && !TAILQ_EMPTY(&resp->reorder) && resp->naks < MAX_NAKS_PER_GAP)
+		resp->naks = 0;
+	if (resp->naks >= times)
+		return false;
+	queue_nak(qp, ROCE_SYNDROME_SEQUENCE);
+	return true;
 }
 
 static void
@@ -225,14 +272,29 @@ read_piece(struct roce_qp *qp, uint8_t *to, uint32_t length)
 	return false;
 }
 
+static bool
+read_in_pass(struct roce_qp *qp, uint8_t *to, uint32_t length)
+{
+	struct roce_reply *reply = &qp->resp.reply;
+
+	if (unlikely(!read_piece(qp, to, length)))
+		return false;
+	if (likely(!reply->pass) || roce_pass_accepts(qp, to, length))
+		return true;
+	reply->packets = 0;
+	send_answer(qp, ROCE_SYNDROME_CHANGED, reply->psn, NULL);
+	return false;
+}
+
 static __attribute__((cold, noinline)) bool
 respond_in_pieces(struct roce_qp *qp, uint32_t length)
 {
 	const struct roce_reply *reply = &qp->resp.reply;
 	struct roce_whole whole;
 
-	roce_begin_whole(qp, &whole, ROCE_READ_MIDDLE, reply->psn & PLV_PSN_MASK, length);
-	return read_piece(qp, roce_next_header(whole.packet.bth), length) &&
+	roce_begin_whole(qp, &whole, ROCE_READ_MIDDLE, roce_psn_in_pass(reply->psn, reply->pass),
+			 length);
+	return read_in_pass(qp, roce_next_header(whole.packet.bth), length) &&
 	       roce_commit_pieces(qp, &whole, length, reply->limit);
 }
 
@@ -250,11 +312,11 @@ respond(struct roce_qp *qp, uint32_t length)
 
 	if (unlikely(ROCE_BTH + length + ROCE_ICRC > reply->limit))
 		return respond_in_pieces(qp, length);
-	if (!roce_begin(qp, &packet, opcode, reply->psn & PLV_PSN_MASK, length))
+	if (!roce_begin(qp, &packet, opcode, roce_psn_in_pass(reply->psn, reply->pass), length))
 		return false;
 	if (opcode != ROCE_READ_MIDDLE)
 		put_aeth(qp, &packet, ROCE_SYNDROME_ACK);
-	if (unlikely(!read_piece(qp, packet.data + roce_formats[opcode].size, length)))
+	if (unlikely(!read_in_pass(qp, packet.data + roce_formats[opcode].size, length)))
 		return false;
 	roce_commit(qp, &packet, length);
 	return true;
@@ -282,6 +344,21 @@ send_reply(struct roce_qp *qp)
 	}
 }
 
+static void
+start_reply(struct roce_qp *qp, const struct roce_reply *reply)
+{
+	qp->resp.reply = *reply;
+	if (unlikely(reply->pass))
+		roce_pass_enter(qp, &qp->resp.reply);
+	send_reply(qp);
+}
+
+static uint8_t
+pass_of(const struct roce_qp *qp, const struct roce_frame *frame)
+{
+	return takes_sacks(qp) ? roce_bth_pass(frame->bth) : 0;
+}
+
 static struct roce_reply
 reply_to(const struct roce_qp *qp, const struct roce_frame *frame)
 {
@@ -290,6 +367,7 @@ reply_to(const struct roce_qp *qp, const struct roce_frame *frame)
 				    .key = be32toh(reth->rkey),
 				    .length = be32toh(reth->length),
 				    .psn = frame->psn,
+				    .pass = pass_of(qp, frame),
 				    .payload = qp->mtu,
 				    .limit = ROCE_NO_LIMIT };
 
@@ -325,8 +403,7 @@ execute_read(struct roce_qp *qp, const struct roce_frame *frame)
 
 	if (likely(!verdict)) {
 		pass_fetch(&qp->resp, reply.packets);
-		qp->resp.reply = reply;
-		send_reply(qp);
+		start_reply(qp, &reply);
 	}
 	return verdict;
 }
@@ -417,8 +494,7 @@ repeat_read(struct roce_qp *qp, const struct roce_frame *frame)
 		return;
 	}
 	reply.is_repeat = true;
-	qp->resp.reply = reply;
-	send_reply(qp);
+	start_reply(qp, &reply);
 }
 
 static void
@@ -455,9 +531,8 @@ repeat(struct roce_qp *qp, const struct roce_frame *frame)
 		repeat_atomic(qp, frame->psn);
 	else if (soft_qp_awaits_receive(&qp->soft) || resp->never_ready)
 		refuse_again(qp);
-	else if (frame->ack_req && resp->naks && resp->naks < MAX_NAKS_PER_GAP && !resp->pending)
-		queue_nak(qp, ROCE_SYNDROME_SEQUENCE);
-	else
+	else if (!frame->ack_req || !resp->naks || resp->pending ||
+		 !report_gap(qp, MAX_NAKS_PER_GAP))
 		queue_ack(qp);
 }
 
@@ -471,13 +546,10 @@ catch_up(struct roce_qp *qp)
 
 	while (!resp->reply.packets && (entry = TAILQ_FIRST(&resp->reorder))) {
 		if (roce_psn_before(resp->expected, entry->psn)) {
-			if (!resp->naks)
-				queue_nak(qp, ROCE_SYNDROME_SEQUENCE);
+			report_gap(qp, 1);
 			return;
 		}
-		TAILQ_REMOVE(&resp->reorder, entry, link);
-		roce_frame_parse(entry->bth, entry->size, roce_formats[entry->bth->opcode], &frame);
-		frame.psn = entry->psn;
+		roce_reorder_take(&resp->reorder, entry, &frame);
 		if (frame.psn == resp->expected)
 			execute(qp, &frame);
 		else
@@ -493,12 +565,23 @@ roce_resume_reply(struct roce_qp *qp)
 	catch_up(qp);
 }
 
-/* Whether a READ asks again for the reply that is being sent, from a packet that has left. */
+/* Whether a READ asks again for the reply that is being sent, from a packet that has left, and for
+ * all after that. */
 static bool
 restarts_reply(const struct roce_qp *qp, const struct roce_frame *frame)
 {
 	return frame->format.wr_opcode == PLV_WR_READ &&
-	       roce_psn_before(frame->psn, qp->resp.reply.psn);
+	       roce_psn_before(frame->psn, qp->resp.reply.psn) &&
+	       (!qp->resp.reply.pass || pass_of(qp, frame) != qp->resp.reply.pass);
+}
+
+static __rte_noinline void
+keep(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	const bool is_read = frame->format.size && frame->format.wr_opcode == PLV_WR_READ;
+
+	roce_reorder_add(qp, &qp->resp.reorder, frame,
+			 is_read ? RTE_MIN(reply_to(qp, frame).packets, ROCE_MAX_CWND) : 1);
 }
 
 void
@@ -510,7 +593,7 @@ roce_on_request(struct roce_qp *qp, struct roce_frame *frame)
 	if (unlikely(frame->psn != resp->expected) && roce_on_offer(qp, frame))
 		return;
 	if (unlikely(resp->reply.packets) && !restarts_reply(qp, frame)) {
-		roce_reorder_add(qp, frame);
+		keep(qp, frame);
 		return;
 	}
 	if (likely(frame->psn == resp->expected)) {
@@ -519,9 +602,8 @@ roce_on_request(struct roce_qp *qp, struct roce_frame *frame)
 		repeat(qp, frame);
 	} else {
 		roce_count(qp, ROCE_OUT_OF_ORDER);
-		roce_reorder_add(qp, frame);
-		if (!resp->naks)
-			queue_nak(qp, ROCE_SYNDROME_SEQUENCE);
+		keep(qp, frame);
+		report_gap(qp, 1);
 		return;
 	}
 	if (unlikely(!TAILQ_EMPTY(&resp->reorder)))

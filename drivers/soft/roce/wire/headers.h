@@ -27,6 +27,8 @@ struct ROCE_LAYOUT roce_bth {
 #define ROCE_BTH_ACK_REQ 0x80000000u	/* in `psn` */
 #define ROCE_BTH_CREDIT_REQ 0x02000000u /* there too: our use of a reserved bit */
 #define ROCE_BTH_FITTED 0x04000000u	/* another: sized for the path, not by the path MTU */
+#define ROCE_BTH_PASS_SHIFT 28		/* three more, in a READ and its reply: see rc/passes.c */
+#define ROCE_PASSES 7u			/* from 1; 0 is the standard's way */
 #define ROCE_QPN_MASK 0xffffffu
 #define ROCE_PKEY_FULL 0x8000u
 
@@ -70,6 +72,12 @@ struct ROCE_LAYOUT roce_announcement {
 	rte_be16_t max_packet; /* BTH to ICRC */
 	rte_be32_t features, magic, length;
 };
+
+/* A SACK has these after its BTH, whose PSN is the first that is missing. */
+struct ROCE_LAYOUT roce_sack_run {
+	rte_be16_t missing, held; /* counts of PSNs */
+};
+#define ROCE_MAX_SACK_RUNS 64u
 
 enum roce_feature {
 	ROCE_FEATURE_SACK = 1 << 0,
@@ -155,6 +163,7 @@ enum roce_opcode {
 	ROCE_MTU_PROBE = 0xf8, /* our own, as are the next two */
 	ROCE_MTU_ECHO,
 	ROCE_PIECE,
+	ROCE_SACK = 0xfc,     /* our own: in place of a sequence NAK */
 	ROCE_ANNOUNCE = 0xfd, /* our own: it answers an offer of features */
 	ROCE_CREDIT = 0xfe,   /* our own: it answers ROCE_BTH_CREDIT_REQ */
 };
@@ -166,6 +175,7 @@ enum roce_syndrome {
 	ROCE_SYNDROME_INVALID = 0x61,
 	ROCE_SYNDROME_ACCESS = 0x62,
 	ROCE_SYNDROME_OPERATION = 0x63,
+	ROCE_SYNDROME_CHANGED = 0x7f, /* our own: see rc/passes.c */
 	ROCE_SYNDROME_KIND = 0xe0,
 };
 
@@ -210,6 +220,19 @@ static inline uint32_t
 roce_bth_qpn(const struct roce_bth *bth)
 {
 	return be32toh(bth->qpn) & ROCE_QPN_MASK;
+}
+
+static inline uint8_t
+roce_bth_pass(const struct roce_bth *bth)
+{
+	return be32toh(bth->psn) >> ROCE_BTH_PASS_SHIFT & ROCE_PASSES;
+}
+
+/* The BTH's word for a PSN in that pass. */
+static inline uint32_t
+roce_psn_in_pass(uint32_t psn, uint8_t pass)
+{
+	return (psn & PLV_PSN_MASK) | (uint32_t)pass << ROCE_BTH_PASS_SHIFT;
 }
 
 static inline struct roce_imm *
