@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "adapter.h"
+#include "base/thread.h"
 
 #include <unistd.h>
 
