@@ -69,6 +69,7 @@ SEND_RATE = plv(f"send_bw -d shm -s 8 {BURST}", "one QP")
 SEND_BANDWIDTH = plv("send_bw -d shm -s 1M")
 TCP_LATENCY = Probe("TCP, polling", paths.sockperf, (64,))
 ETH_BULK = "write_bw -d eth -s 1M -m 4096"
+ETH_1500 = "-d eth,mtu=1500 -s 1M"
 ETH_BANDWIDTH = plv(ETH_BULK, "no loss")
 
 
@@ -194,12 +195,10 @@ GROUPS = [
             Probe("testpmd 2 KiB", probes.testpmd, (2048,)), 0.25),
         Row("eth-write_bw-1m-absolute", ETH_BANDWIDTH, BANDWIDTH, aim=100),
     ],
-    [
-        Row("eth-write_bw-1m-loss-1", plv(f"{ETH_BULK} --loss 1"), BANDWIDTH, ETH_BANDWIDTH,
-            0.5, 0.9),
-        Row("eth-write_bw-1m-loss-5", plv(f"{ETH_BULK} --loss 5"), BANDWIDTH, ETH_BANDWIDTH,
-            0.15, 0.8),
-    ],
+    *([Row(f"eth-{test}-1m-loss-{loss}", plv(f"{test} {ETH_1500} --loss {loss}"), BANDWIDTH,
+           plv(f"{test} {ETH_1500}", "no loss"), must, aim)
+       for loss, must, aim in ((1, 0.9, 0.97), (5, 0.7, 0.9))]
+      for test in ("write_bw", "read_bw")),
     [Row("eth-send_lat-8", plv("send_lat -d eth -s 8"), LATENCY, LINE, 10, 5)],
     [Row("udp-send_lat-8", plv("send_lat -d udp -s 8"), LATENCY,
          Probe("sockperf", probes.sockperf), 1.15, 1)],
