@@ -12,7 +12,6 @@ executable('compat-answers', 'answers/cm.c', 'answers/main.c', 'answers/verbs.c'
 executable('compat-multicast', 'multicast.c',
   dependencies: [cmocka, dependency('libibverbs'), dependency('librdmacm')])
 
-shared_module('default_rmem', 'default_rmem.c')
 shared_module('late_destructor', 'late_destructor.c', dependencies: dependency('librdmacm'))
 
 test('compat-behaviour', pytest, args: [pytest_args, files('test_behaviour.py')],

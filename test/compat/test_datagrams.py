@@ -64,7 +64,8 @@ STREAMS = pytest.mark.parametrize("flags", ["-c UC", "-c UC -q 4 -s 5000", "-c U
 
 @pytest.fixture(name="default_rmem")
 def fixture_default_rmem(build_dir):
-    return f"export LD_PRELOAD={shlex.quote(str(build_dir / 'test/compat/libdefault_rmem.so'))}"
+    library = build_dir / "test/network/libdefault_buffers.so"
+    return f"export LD_PRELOAD={shlex.quote(str(library))}"
 
 
 @STREAMS

@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""The test network as a fixture."""
+"""The test network, and programs to run in it."""
 
+import os
 from contextlib import ExitStack
 
 import pytest
 
+from defaults.actors import Actor
 from network import Network, Route, Unavailable
 
 
@@ -19,3 +21,23 @@ def fixture_network():
                 pytest.skip(str(reason))
 
         yield make
+
+
+@pytest.fixture(name="actor")
+def fixture_actor(program, tmp_path):
+    """actor(HOST) has opened udp there. Its log is the file `log`."""
+    def start(host, options="", wrapper=()):
+        path = tmp_path / f"log{len(os.listdir(tmp_path))}"
+        with path.open("wb") as log:
+            process = host.start(*wrapper, program("actor-native"), text=False, bufsize=0,
+                                 stderr=log)
+        made = Actor(process, f"udp,ip={host.ip}{options}").open()
+        made.log = path
+        return made
+    return start
+
+
+@pytest.fixture(name="default_buffers")
+def fixture_default_buffers(build_dir):
+    """A wrapper that gives a program the socket buffers of a host with no sysctl."""
+    return ["env", f"LD_PRELOAD={build_dir / 'test/network/libdefault_buffers.so'}"]

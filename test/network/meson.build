@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
-foreach name : ['network', 'mtu']
+shared_module('default_buffers', 'default_buffers.c')
+
+foreach name : ['network', 'mtu', 'paths', 'udp_link']
   test(name, pytest, args: [pytest_args, files('test_@0@.py'.format(name))],
     suite: ['network', 'long', 'unsanitized'], timeout: 60, is_parallel: false)
 endforeach

@@ -9,11 +9,13 @@ Nothing here touches the machine's own network, and all of it ends with the `wit
 
 import json
 import os
+import re
 import select
 import shutil
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -65,7 +67,8 @@ class Namespace:
     def start(self, *argv: object, **options: Any) -> Process:
         process = self._stack.enter_context(subprocess.Popen(
             [*self.enter, "setpriv", "--pdeathsig", "KILL", *map(str, argv)],
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1, **options))
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+            **{"text": True, "bufsize": 1, **options}))
         self._stack.callback(process.kill)
         return process
 
@@ -87,6 +90,16 @@ class Namespace:
         require("nft")
         self.shell(f"nft 'add table inet test; add chain inet test {hook} "
                    f"{{ type {kind} hook {hook} priority 0; }}; add rule inet test {hook} {rule}'")
+
+    def counted(self) -> int:
+        """The packets that have matched rules with a counter."""
+        return sum(map(int, re.findall(r"counter packets (\d+)", self.shell("nft list ruleset"))))
+
+    def udp_errors(self, name: str) -> int:
+        """Such as "RcvbufErrors", for IPv4."""
+        names, values = (line.split() for line in self.shell("grep Udp: /proc/net/snmp").split("\n")
+                         if line)
+        return int(values[names.index(name)])
 
     def join(self, name: str, other: "Namespace", other_name: str, mtu: int = MTU) -> None:
         """Make a veth pair, and wait until the kernel calls both ends running."""
@@ -238,16 +251,18 @@ class Network:
             router.nft(hook, "icmp type { destination-unreachable, time-exceeded } drop")
             router.nft(hook, "icmpv6 type { destination-unreachable, packet-too-big } drop")
 
-    def cut(self, router: Namespace, path: int) -> None:
+    def cut(self, router: Namespace, path: int, after_bytes: int = 0) -> None:
         """Silently drop the UDP that `router` sends on a path. plv-bench's TCP still passes."""
-        router.nft("forward", f'oifname "path{path}" meta l4proto udp drop')
+        router.nft("forward", f'oifname "path{path}" meta l4proto udp '
+                   f"quota over {after_bytes} bytes counter drop")
 
     def start_bench(self, program: object, arguments: str, device: str = "udp,ip={ip}",
-                    cpus: tuple[int, int] | None = None) -> "Bench":
+                    cpus: tuple[int, int] | None = None, wrapper: Sequence[str] = ()) -> "Bench":
         """plv-bench's server on the right, and its client on the left. `device` may name each
-        host's {ip}, {ip6} and {interface}; `cpus` are the client's and the server's."""
+        host's {ip}, {ip6}, {gateway} and {interface}; `cpus` are the client's and the server's;
+        `wrapper` is a command that runs each."""
         def start(host: Host, index: int, *more: str) -> Process:
-            return host.start(*(["taskset", "-c", cpus[index]] if cpus else []), program,
+            return host.start(*(["taskset", "-c", cpus[index]] if cpus else []), *wrapper, program,
                               *arguments.split(), "--json", "-d", device.format(**vars(host)),
                               *more, stderr=subprocess.PIPE)
 

@@ -8,7 +8,7 @@ def test_delay_line_delays_and_carries_checked_data(network, program):
     net = network(mbit=200, rtt_ms=10, loss_percent=1)
     pings = net.left.shell(f"ping -c 5 -i 0.01 {net.right.ip}")
     assert float(re.search(r"= ([\d.]+)/", pings)[1]) >= 9
-    assert net.bench(program("plv-bench"), "write_bw -s 256k -n 2 --verify")["verified"]
+    assert net.bench(program("plv-bench"), "write_bw -s 256k -n 2 --verify -e")["verified"]
     # Batches were cut up before the router.
     assert net.near.sent("path0")["packets"] > 2 * 256 * 1024 / 1500
 

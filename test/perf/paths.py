@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from network import DEADLINE, Failed, Host, Network, Process, Route, Unavailable, require
-from probes import PLV_BENCH, Failure, Figures, Rig, Skip, find
+from probes import BUILD, PLV_BENCH, Failure, Figures, Rig, Skip, find
 
 PORT = 5201
 UDP = "udp,ip={ip}"
+# Our socket buffers are those of a host with no sysctl, whatever this one has. TCP sizes its own.
+NO_SYSCTL = ["env", f"LD_PRELOAD={BUILD / 'test/network/libdefault_buffers.so'}"]
 
 
 @contextmanager
@@ -32,7 +34,8 @@ def pinned(host: Host, cpu: int, *command: object) -> Process:
 
 def plv(rig: Rig, route: Route | None, arguments: str, device: str = UDP) -> Figures:
     with built(route) as network:
-        return network.bench(PLV_BENCH, arguments, device, (rig.client_cpu, rig.server_cpu))
+        return network.bench(PLV_BENCH, arguments, device, (rig.client_cpu, rig.server_cpu),
+                             NO_SYSCTL)
 
 
 def iface(rig: Rig, arguments: str) -> Figures:
@@ -74,7 +77,7 @@ def shared(rig: Rig, route: Route, test: str, count: int) -> Figures:
         start_iperf(rig, network, reverse, "-t", DEADLINE)
         time.sleep(1)
         bench = network.start_bench(PLV_BENCH, f"{test} -s 1M -n {count}", UDP,
-                                    (rig.client_cpu, rig.server_cpu))
+                                    (rig.client_cpu, rig.server_cpu), NO_SYSCTL)
         samples = [delivered()]
         while bench.client.poll() is None and time.monotonic() < samples[0][1] + DEADLINE:
             time.sleep(0.1)

@@ -118,7 +118,7 @@ no_proof(const struct side *side, const char *cause)
 	char ip[PLV_GID_TEXT_SIZE], from[PLV_GID_TEXT_SIZE];
 
 	return app_fail("the peer at %s names %s, which is not shown to be its own: %s; check "
-			"that the devices reach each other at their ip= addresses",
+			"that the devices reach each other at their ip= addresses, without NAT",
 			plv_gid_format(&side->peer.control, from),
 			plv_gid_format(&side->peer.av.dgid, ip), cause);
 }

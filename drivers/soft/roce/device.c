@@ -42,6 +42,8 @@ static const char *const counter_names[] = {
 	NAME(ROCE_MTU_REDUCTIONS) = "mtu_reductions",
 	NAME(ROCE_PACKETS_CUT) = "packets_cut",
 	NAME(ROCE_TOO_BIG) = "packets_too_big",
+	NAME(ROCE_PATH_MOVES) = "path_moves",
+	NAME(ROCE_NAT_PACKETS) = "nat_packets",
 };
 static_assert(RTE_DIM(counter_names) == ROCE_LINK_COUNTERS - SOFT_CORE_COUNTERS,
 	      "the core's list ends at the first gap");

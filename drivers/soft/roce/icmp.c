@@ -99,6 +99,8 @@ roce_on_notice(struct roce_poller *poller, const struct roce_packet *packet)
 	uint8_t ip[ROCE_IPV6_HEADERS];
 	struct roce_packet returned;
 
+	if (roce_take_nat_notice(poller, packet))
+		return;
 	if (!roce_notice_parse(packet, own, ip, &returned))
 		roce_drop(&poller->soft, ROCE_MALFORMED);
 	else if (roce_comes_from(packet, own))

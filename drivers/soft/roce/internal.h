@@ -19,6 +19,12 @@ void roce_flush_or_hold(struct roce_poller *poller);
 void roce_on_notice(struct roce_poller *poller, const struct roce_packet *packet);
 void roce_accept_returned(struct roce_poller *poller, const struct roce_packet *packet);
 
+/* nat.c */
+/* If address translation explains why the packet has failed its ICRC, say so at both ends. */
+void roce_on_icrc_error(struct roce_poller *poller, const struct roce_packet *packet);
+/* False if the notice is of another kind. */
+bool roce_take_nat_notice(struct roce_poller *poller, const struct roce_packet *packet);
+
 /* multicast.c */
 int roce_group_join(struct plv_group *group);
 void roce_group_leave(struct plv_group *group);

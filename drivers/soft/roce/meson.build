@@ -9,7 +9,7 @@ sources += files(
   'rc/responder.c', 'rc/rnr.c', 'rc/scheduler.c',
   'rc/passes.c', 'rc/scoreboard.c', 'rc/selective.c', 'rc/timer.c',
   'coalesce.c', 'credit.c', 'device.c', 'extensions.c', 'forward.c', 'icmp.c', 'multicast.c',
-  'receive.c', 'unreliable.c', 'unresolved.c',
+  'nat.c', 'receive.c', 'unreliable.c', 'unresolved.c',
 )
 libraries += dependency('libisal')
 foreach extension : get_option('roce_extensions')

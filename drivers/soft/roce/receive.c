@@ -51,6 +51,7 @@ accept_packet(struct roce_poller *poller, struct roce_packet *packet, struct roc
 
 	if (unlikely(!roce_icrc_check(packet))) {
 		roce_drop(soft, ROCE_ICRC_ERRORS);
+		roce_on_icrc_error(poller, packet);
 		return NULL;
 	}
 	if (packet->bth->opcode >= ROCE_VENDOR && !roce_formats[packet->bth->opcode].size) {

@@ -4,6 +4,10 @@
 #define FIRST_RESOLVE_DELAY (100 * PLV_US)
 #define MAX_RESOLVE_DELAY PLV_SECOND
 #define MAX_READ_PIECE 64u
+#define FLOW_LABEL_MASK 0xfffff
+#define MOVE_GAP PLV_MS
+/* A stateful firewall passes answers only if both ends send from 4791, so they keep trying it. */
+#define MOVES_PER_RETURN 4
 
 void
 roce_size_window(struct roce_qp *qp, uint32_t payload)
@@ -25,6 +29,12 @@ roce_mtu_set(struct roce_qp *qp, uint32_t mtu)
 	qp->read_piece = RTE_MIN(rte_align32prevpow2(qp->mtu_window / 2), MAX_READ_PIECE);
 }
 
+static uint16_t
+port_of(uint32_t label)
+{
+	return 0xc000 | ((label & 0x3fff) ^ label >> 14);
+}
+
 void
 roce_path_set(struct roce_qp *qp, const struct plv_av *av, uint32_t dest_qpn)
 {
@@ -34,15 +44,53 @@ roce_path_set(struct roce_qp *qp, const struct plv_av *av, uint32_t dest_qpn)
 	mixed ^= mixed >> 20;
 	mixed ^= mixed >> 40;
 
-	uint32_t label = (av->flow_label ?: mixed) & 0xfffff;
+	uint32_t label = (av->flow_label ?: mixed) & FLOW_LABEL_MASK;
 
 	qp->path = (struct roce_path){ .av = *av,
 				       .dest_qpn = dest_qpn & ROCE_QPN_MASK,
-				       .src_port = 0xc000 | ((label & 0x3fff) ^ label >> 14) };
+				       .src_port = port_of(label) };
 	qp->path.av.hop_limit = av->hop_limit ?: PLV_DEFAULT_HOP_LIMIT;
+	if (qp->service != ROCE_RC)
+		return;
+	/* An IPv6 router may choose its next hop by the label instead of the ports. */
+	qp->path.av.flow_label = label;
 	/* Only RC slows down when asked to. */
-	if (qp->service == ROCE_RC)
-		qp->path.av.traffic_class = (av->traffic_class & ~ROCE_ECN_MASK) | ROCE_ECN_CAPABLE;
+	qp->path.av.traffic_class = (av->traffic_class & ~ROCE_ECN_MASK) | ROCE_ECN_CAPABLE;
+}
+
+void
+roce_path_move(struct roce_qp *qp)
+{
+	struct roce_path *path = &qp->path;
+	const uint64_t now = roce_now(qp);
+
+	if (now < qp->moves_after)
+		return;
+	qp->moves_after = now + MOVE_GAP;
+	path->av.flow_label = (path->av.flow_label + 1) & FLOW_LABEL_MASK;
+	path->src_port =
+		++path->moves % MOVES_PER_RETURN ? port_of(path->av.flow_label) : ROCE_UDP_PORT;
+	memset(path->cache, 0, sizeof(path->cache));
+	roce_count(qp, ROCE_PATH_MOVES);
+}
+
+void
+roce_path_on_silence(struct roce_qp *qp, uint64_t waited)
+{
+	if (waited >= SOFT_STUCK_NS)
+		roce_path_move(qp);
+}
+
+/* One duplicate may be an early probe. When they come round again, our answers are being lost. */
+void
+roce_path_on_duplicate(struct roce_qp *qp, uint32_t psn)
+{
+	if (!roce_psn_before(qp->newest_duplicate, psn)) {
+		roce_path_move(qp);
+		return;
+	}
+	qp->newest_duplicate = psn;
+	qp->moves_after = roce_now(qp) + MOVE_GAP;
 }
 
 void

@@ -9,6 +9,12 @@ void roce_mtu_set(struct roce_qp *qp, uint32_t mtu);
 /* For full packets with so much data. */
 void roce_size_window(struct roce_qp *qp, uint32_t payload);
 void roce_path_set(struct roce_qp *qp, const struct plv_av *av, uint32_t dest_qpn);
+/* What we send seems to be lost. From another source port it may go another way. */
+void roce_path_move(struct roce_qp *qp);
+/* The peer has not answered for `waited`. */
+void roce_path_on_silence(struct roce_qp *qp, uint64_t waited);
+/* The peer has sent this request again. */
+void roce_path_on_duplicate(struct roce_qp *qp, uint32_t psn);
 /* List a reliable requester under its peer's address, or with NULL under none. */
 void roce_host_set(struct roce_qp *qp, const struct plv_gid *peer);
 /* How long to wait before asking the link again for a next hop, after `waited`. */

@@ -93,6 +93,14 @@ struct roce_run {
 	bool has_alarm, is_flush_costly, follows_stream;
 };
 
+/* See nat.c. */
+struct roce_nat_watch {
+	uint64_t next_warning, next_suspicion, next_notice;
+	struct plv_gid source; /* of the last packet that failed its ICRC */
+	uint64_t good_packets; /* before that */
+	uint32_t errors;       /* in a row from there */
+};
+
 struct roce_poller {
 	struct soft_poller soft;
 	struct roce_queue *queue;
@@ -115,6 +123,7 @@ struct roce_poller {
 	uint64_t last_silence; /* when a QP's peer last became ROCE_PEER_SILENT */
 
 	uint64_t srtt; /* the latest that any QP measured */
+	struct roce_nat_watch nat;
 	struct roce_reorder_pool pool;
 	struct roce_assemblies *assemblies; /* see pieces.c */
 	uint64_t next_mtu_report;
@@ -293,7 +302,9 @@ struct roce_qp {
 
 	struct roce_peer peer;
 	struct roce_path path;
-	struct roce_host *host; /* that it is listed with, or NULL */
+	uint64_t moves_after;	   /* it keeps its source port until then */
+	uint32_t newest_duplicate; /* PSN */
+	struct roce_host *host;	   /* that it is listed with, or NULL */
 	LIST_ENTRY(roce_qp) host_link;
 	struct roce_requester req;
 	struct roce_responder resp;

@@ -525,6 +525,7 @@ repeat(struct roce_qp *qp, const struct roce_frame *frame)
 	struct roce_responder *resp = &qp->resp;
 
 	roce_count(qp, ROCE_DUPLICATES);
+	roce_path_on_duplicate(qp, frame->psn);
 	if (frame->format.wr_opcode == PLV_WR_READ)
 		repeat_read(qp, frame);
 	else if (frame->format.traits & ROCE_IS_FETCH)

@@ -120,6 +120,7 @@ roce_on_timeout(struct roce_qp *qp)
 	if (req->unacked != req->next) {
 		roce_count(qp, ROCE_PROBES);
 		req->probes_due = true;
+		roce_path_on_silence(qp, req->waited);
 		roce_features_seek(qp);
 	}
 	/* An answer could now be to either copy. */

@@ -81,6 +81,7 @@ tid_on_write_request(struct roce_qp *qp, const struct roce_frame *frame)
 			return;
 		tid_sink_open(sink, &range);
 	} else {
+		roce_path_move(qp);
 		tid_of(qp)->ack_pending = true;
 		soft_qp_schedule(&qp->soft);
 	}
@@ -285,6 +286,7 @@ expire(struct soft_timer *timer)
 		sink->waited += sink->interval;
 		sink->held += sink->interval;
 		resync(sink);
+		roce_path_on_silence(qp, sink->waited);
 	}
 
 	const uint64_t waited = sink->waited;

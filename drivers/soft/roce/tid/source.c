@@ -42,6 +42,7 @@ expire(struct soft_timer *timer)
 			soft_sq_fail(&tid->qp->soft, PLV_WC_RETRY_EXC_ERR);
 			return;
 		}
+		roce_path_on_silence(tid->qp, tid->waited);
 	}
 	if (!tid->moved) {
 		tid->backoff += tid->backoff < UINT8_MAX;
@@ -197,6 +198,9 @@ tid_on_grant(struct roce_qp *qp, enum tid_direction dir, const struct roce_frame
 		return;
 	}
 	source->serial = serial;
+	/* The peer has given up waiting for data that we sent. */
+	if (generation != segment->generation && segment->sent)
+		roce_path_move(qp);
 	if (generation != segment->generation)
 		segment->granted = 0;
 	segment->generation = generation;

@@ -302,13 +302,24 @@ check_unclaimed(const struct udp_link *link)
 	return err;
 }
 
+static int
+keep_apart(struct udp_group *group, int fd)
+{
+	const int first = peek_socket(group, 0);
+	const int err = first < 0 ? first : udp_socket_keep_apart(group->link, first) ?: udp_socket_keep_apart(group->link, fd);
+
+	plv_close_withheld(first);
+	return err;
+}
+
 /* Should this process die on the way, the socket that closes is the last, so no other moves. */
 static int
-add_socket(struct udp_group *group)
+add_socket(struct udp_group *group, uint32_t index)
 {
 	const int fd = udp_socket_new(group->link);
-	int err = fd < 0 ? fd : udp_socket_bind(group->link, fd, fd);
+	int err = fd < 0 ? fd : index ? keep_apart(group, fd) : 0;
 
+	err = err ?: udp_socket_bind(group->link, fd, fd);
 	if (!err && send_descriptor(group->fds[UDP_VAULT_IN], fd) < 0)
 		err = plv_fail_errno("cannot keep a socket of %s for its other processes",
 				     group->link->base.name);
@@ -324,7 +335,7 @@ udp_socket_of(struct udp_group *group, uint32_t slot)
 	int err = count ? 0 : check_unclaimed(group->link);
 
 	for (; count <= slot && !err; count++)
-		err = add_socket(group);
+		err = add_socket(group, count);
 	return err ?: peek_socket(group, (int)slot);
 }
 

@@ -7,14 +7,28 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
+
 #include "base/route.h"
 #include "soft/roce/udp/group.h"
 #include "soft/roce/udp/queue.h"
+#include "soft/roce/udp/source.h"
 #include "verbs/driver_list.h"
 
 #define LOOPBACK_ATTEMPTS 4096
 #define SHORT_DATAGRAM_COST 1024u /* what the kernel charges a socket's buffer for one */
 #define MAX_BYTES_IN_FLIGHT (1u << 20)
+
+static int
+bind_socket(struct udp_link *link, uint32_t index)
+{
+	const int fd = link->sockets[index], first = link->sockets[0];
+
+	if (!index)
+		return udp_socket_bind(link, fd, -1);
+	return udp_socket_keep_apart(link, first) ?: udp_socket_keep_apart(link, fd) ?: udp_socket_bind(link, fd, first);
+}
 
 static int
 add_socket(struct udp_link *link)
@@ -26,8 +40,7 @@ add_socket(struct udp_link *link)
 		return fd;
 	link->sockets[index] = fd;
 
-	const int err = link->group ? udp_slot_take(link->group, index)
-				    : udp_socket_bind(link, fd, index ? link->sockets[0] : -1);
+	const int err = link->group ? udp_slot_take(link->group, index) : bind_socket(link, index);
 
 	/* In a group the count rises under its lock, and an error may follow that. */
 	if (!err && !link->group)
@@ -151,6 +164,23 @@ find_interface(struct udp_link *link, char name[IFNAMSIZ])
 				plv_gid_format(gid, text));
 }
 
+/* Yes, if it will not tell. */
+static bool
+has_gro(const struct ifreq *interface)
+{
+	const int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	struct ethtool_value gro = { .cmd = ETHTOOL_GGRO };
+	struct ifreq question = *interface;
+
+	question.ifr_data = (void *)&gro;
+
+	const bool is_on = fd < 0 || ioctl(fd, SIOCETHTOOL, &question) < 0 || gro.data;
+
+	if (fd >= 0)
+		close(fd);
+	return is_on;
+}
+
 /* The source that the default route would give a packet for `beyond`. Nothing is sent. */
 static bool
 find_routed_source(const char *beyond, struct plv_gid *source)
@@ -269,11 +299,14 @@ claim(struct udp_link *link, const struct plv_devargs *args)
 	const bool is_automatic = ip && strcasecmp(ip, "auto") == 0;
 	struct ifreq interface = { 0 };
 	bool is_shared = ip;
+	uint64_t source_ports = 0;
 
 	link->base.gid = is_automatic ? automatic_address() : plv_gid_loopback(0);
 	if ((!is_automatic && plv_devargs_gid(args, "ip", &link->base.gid) < 0) ||
-	    plv_devargs_switch(args, "share", &is_shared) < 0)
+	    plv_devargs_switch(args, "share", &is_shared) < 0 ||
+	    plv_devargs_uint(args, "source_ports", 1, UDP_MAX_SOURCES, &source_ports) < 0)
 		return -EINVAL;
+	link->source_ports = source_ports;
 	if (is_shared && !ip)
 		return plv_fail(EINVAL, "share=on needs the address to share: ip=ADDR, or ip=auto");
 
@@ -287,6 +320,7 @@ claim(struct udp_link *link, const struct plv_devargs *args)
 	link->interface = if_nametoindex(interface.ifr_name);
 	if (!link->interface)
 		return plv_fail_errno("cannot query %s", interface.ifr_name);
+	link->merges = !udp_is_loopback(link) && has_gro(&interface);
 	err = is_shared ? share(link, is_automatic) : ip ? add_socket(link) : claim_loopback(link);
 	return err ?: describe(link, &interface);
 }
@@ -315,5 +349,5 @@ open_udp(const struct plv_devargs *args, struct plv_device **dev)
 	return err;
 }
 
-static const char *const keys[] = { "ip", "share", ROCE_COMMON_KEYS, NULL };
+static const char *const keys[] = { "ip", "share", "source_ports", ROCE_COMMON_KEYS, NULL };
 PLV_DRIVER(udp, .keys = keys, .open = open_udp);

@@ -34,15 +34,12 @@ struct udp_neighbour {
 int
 udp_neighbours_init(struct udp_neighbours *neighbours, const struct udp_link *link, int socket_fd)
 {
-	socklen_t size = sizeof(neighbours->buffer);
+	socklen_t size = sizeof(neighbours->buffer_size);
 
-	*neighbours =
-		(struct udp_neighbours){ .link = link, .socket = socket_fd, .netlink.fd = -1 };
-	if (plv_gid_is_loopback(&link->base.gid)) {
-		neighbours->credit = INT64_MAX;
+	*neighbours = (struct udp_neighbours){ .link = link, .netlink.fd = -1 };
+	if (plv_gid_is_loopback(&link->base.gid))
 		return 0;
-	}
-	if (getsockopt(socket_fd, SOL_SOCKET, SO_SNDBUF, &neighbours->buffer, &size) < 0)
+	if (getsockopt(socket_fd, SOL_SOCKET, SO_SNDBUF, &neighbours->buffer_size, &size) < 0)
 		return plv_fail_errno("cannot query the UDP socket");
 	neighbours->table = calloc(WAYS << SET_BITS, sizeof(*neighbours->table));
 	if (!neighbours->table)
@@ -60,36 +57,42 @@ udp_neighbours_fini(struct udp_neighbours *neighbours)
 }
 
 static void
-measure(struct udp_neighbours *neighbours)
+measure(struct udp_send_buffer *buffer)
 {
 	int queued = 0;
 
-	ioctl(neighbours->socket, SIOCOUTQ, &queued);
-	neighbours->queued = queued;
+	ioctl(buffer->socket, SIOCOUTQ, &queued);
+	buffer->queued = queued;
 }
 
 static bool
-is_below(const struct udp_neighbours *neighbours, uint32_t sixteenths)
+is_below(const struct udp_neighbours *neighbours, const struct udp_send_buffer *buffer,
+	 uint32_t sixteenths)
 {
-	return neighbours->queued < neighbours->buffer / 16 * sixteenths;
+	return buffer->queued < neighbours->buffer_size / 16 * sixteenths;
 }
 
 void
-udp_neighbours_review(struct udp_neighbours *neighbours)
+udp_neighbours_review(const struct udp_neighbours *neighbours, struct udp_send_buffer *buffer)
 {
-	measure(neighbours);
-	neighbours->credit = neighbours->buffer / 16;
-	neighbours->is_filling = !is_below(neighbours, FILLING_FROM);
-	if (!neighbours->is_filling)
+	/* A loopback address has no neighbours. */
+	if (!neighbours->table) {
+		buffer->credit = INT64_MAX;
+		return;
+	}
+	measure(buffer);
+	buffer->credit = neighbours->buffer_size / 16;
+	buffer->is_filling = !is_below(neighbours, buffer, FILLING_FROM);
+	if (!buffer->is_filling)
 		return;
 
 	const uint64_t now = plv_now_ns();
 
 	/* If it goes on filling, a host that was there has gone. */
-	if (neighbours->queued > neighbours->peak + neighbours->buffer / 32 ||
-	    now - neighbours->peak_at > FRESH_NS) {
-		neighbours->peak = neighbours->queued;
-		neighbours->peak_at = now;
+	if (buffer->queued > buffer->peak + neighbours->buffer_size / 32 ||
+	    now - buffer->peak_at > FRESH_NS) {
+		buffer->peak = buffer->queued;
+		buffer->peak_at = now;
 	}
 }
 
@@ -130,21 +133,23 @@ entry_of(const struct udp_neighbours *neighbours, const struct plv_gid *host)
 
 /* An empty datagram makes the kernel ask, and takes the least room meanwhile. */
 static void
-solicit(struct udp_neighbours *neighbours, struct udp_neighbour *entry, uint64_t now)
+solicit(struct udp_neighbours *neighbours, struct udp_send_buffer *buffer,
+	struct udp_neighbour *entry, uint64_t now)
 {
 	union udp_address address;
 
 	if (entry->solicited_at && now - entry->solicited_at < SOLICIT_GAP_NS)
 		return;
-	measure(neighbours);
-	if (is_below(neighbours, entry->solicited_at ? RETRIES_UP_TO : SOLICIT_UP_TO) &&
-	    syscall(SYS_sendto, neighbours->socket, "", 0, 0, &address,
+	measure(buffer);
+	if (is_below(neighbours, buffer, entry->solicited_at ? RETRIES_UP_TO : SOLICIT_UP_TO) &&
+	    syscall(SYS_sendto, buffer->socket, "", 0, 0, &address,
 		    udp_address_of(neighbours->link, &entry->host, &address)) == 0)
 		entry->solicited_at = now;
 }
 
 enum roce_tx
-udp_neighbour_admit(struct udp_neighbours *neighbours, const struct plv_gid *host)
+udp_neighbour_admit(struct udp_neighbours *neighbours, struct udp_send_buffer *buffer,
+		    const struct plv_gid *host)
 {
 	struct udp_neighbour *entry = entry_of(neighbours, host);
 	const uint64_t now = plv_now_ns(),
@@ -152,11 +157,11 @@ udp_neighbour_admit(struct udp_neighbours *neighbours, const struct plv_gid *hos
 
 	if (entry->absent_since
 		    ? now - entry->checked_at >= RTE_MIN(FIRST_GAP_NS + absence / 4, LONGEST_GAP_NS)
-		    : entry->checked_at < neighbours->peak_at) {
+		    : entry->checked_at < buffer->peak_at) {
 		entry->checked_at = now;
 		if (kernel_would_hold(neighbours, host)) {
 			entry->absent_since = entry->absent_since ?: now;
-			solicit(neighbours, entry, now);
+			solicit(neighbours, buffer, entry, now);
 		} else {
 			entry->absent_since = entry->solicited_at = 0;
 		}

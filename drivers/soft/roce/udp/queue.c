@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A poller's socket. Consecutive packets of one size to one place leave as one
+ * A poller's sockets. A socket's consecutive packets of one size to one place leave as one
  * message, a batch, which the kernel cuts up (GSO) or hands over whole (GRO).
  *
  * The system calls bypass libc's wrappers. Those are cancellation points, and a thread that ended
@@ -15,7 +15,7 @@
 
 #include "soft/roce/udp/local.h"
 #include "soft/roce/udp/multicast.h"
-#include "soft/roce/udp/neighbour.h"
+#include "soft/roce/udp/source.h"
 #include "verbs/gid.h"
 
 #define MAX_SEGMENTS 64
@@ -44,20 +44,25 @@ struct destination {
 	struct plv_gid gid;
 	uint8_t traffic_class, hop_limit;
 	uint16_t poller; /* a batch goes to one socket */
+	rte_be16_t port;
 };
 
 /* In roce_path.cache. */
 struct route {
 	uint8_t ip[ROCE_IPV6_HEADERS];
 	struct destination to;
+	uint8_t source;
 	bool is_local; /* to a process of the same address */
 };
 static_assert(sizeof(struct route) <= sizeof(((struct roce_path *)NULL)->cache), "it must fit");
 
 struct batch {
 	struct destination to;
-	uint32_t start, bytes;
-	uint16_t segment, segments;
+	uint32_t bytes;
+	uint16_t segment;
+	uint8_t segments, source;
+	uint32_t piece_count;
+	struct iovec pieces[MAX_SEGMENTS]; /* other sockets' packets lie between them */
 };
 
 struct udp_queue {
@@ -65,18 +70,18 @@ struct udp_queue {
 	int fd;
 	struct udp_local *local; /* NULL unless processes share the address */
 	struct udp_mcast *mcast;
-	bool has_errors;  /* a call has failed, so the error queue may hold something */
+	bool has_errors;  /* a call has failed, so an error queue may hold something */
 	uint32_t watched; /* polls left before the socket leaves the epoll set; 0 when it is out */
 
 	uint32_t local_bursts;
-	uint32_t failed_sends; /* since the error queue was last empty */
 	struct udp_neighbours neighbours;
+	struct udp_sources sources;
 
 	uint32_t max_segments;
-	uint32_t tx_count, tx_sent; /* batches */
-	uint32_t tx_used;	    /* bytes */
-	bool joins;		    /* the packet begun joins the last batch */
-	struct batch batches[TX_BATCHES];
+	uint32_t tx_count, tx_sent;	       /* batches */
+	uint32_t tx_used;		       /* bytes */
+	struct batch *joined;		       /* by the packet begun, or NULL */
+	uint8_t last_batches[UDP_MAX_SOURCES]; /* by source: from 1, or 0 for none */
 
 	uint32_t rx_count, rx_next; /* batches */
 	uint64_t rests_until;	    /* or 0 */
@@ -88,6 +93,7 @@ struct udp_queue {
 	union control rx_controls[RX_BATCHES];
 	uint8_t rx_headers[ROCE_BURST][ROCE_IPV6_HEADERS];
 
+	struct batch batches[TX_BATCHES];
 	_Alignas(PLV_CACHE_LINE) uint8_t tx_bytes[TX_BYTES];
 	_Alignas(PLV_CACHE_LINE) uint8_t rx_bytes[RX_BATCHES][RX_BATCH_BYTES];
 };
@@ -110,6 +116,7 @@ void
 udp_queue_close(struct roce_queue *base)
 {
 	udp_neighbours_fini(&((struct udp_queue *)base)->neighbours);
+	udp_sources_close(&((struct udp_queue *)base)->sources);
 	udp_local_close(((struct udp_queue *)base)->local);
 	free(base);
 }
@@ -122,7 +129,7 @@ udp_queue_open(struct udp_link *link, struct soft_poller *poller, int fd,
 
 	if (!queue)
 		return plv_fail(ENOMEM, "no memory for the poller's packet buffers");
-	memset(queue, 0, offsetof(struct udp_queue, tx_bytes));
+	memset(queue, 0, offsetof(struct udp_queue, batches));
 	queue->base =
 		(struct roce_queue){ .ops = link->base.ops, .link = &link->base, .poller = poller };
 	queue->fd = fd;
@@ -136,7 +143,7 @@ udp_queue_open(struct udp_link *link, struct soft_poller *poller, int fd,
 		reset_rx(queue, i);
 	}
 
-	const int err = udp_neighbours_init(&queue->neighbours, link, fd)
+	const int err = udp_neighbours_init(&queue->neighbours, link, fd) ?: udp_sources_open(&queue->sources, link, poller->base.index, fd)
 				?: link->group ? udp_local_open(link->group, poller, &queue->local)
 					       : 0;
 
@@ -189,6 +196,15 @@ add_controls(struct msghdr *message, const struct batch *batch, bool v4)
 		add_control(message, level, v4 ? IP_TTL : IPV6_HOPLIMIT, &hop_limit, sizeof(int));
 }
 
+static inline socklen_t
+address_of(const struct udp_queue *queue, const struct batch *batch, union udp_address *address)
+{
+	const socklen_t size = udp_address_of(link_of(queue), &batch->to.gid, address);
+
+	address->v4.sin_port = batch->to.port; /* IPv6's is in the same place */
+	return size;
+}
+
 /* Returns how many were sent, or -1. The simpler call is measurably quicker. */
 static int
 send_messages(int fd, struct mmsghdr *messages, unsigned int count)
@@ -199,54 +215,69 @@ send_messages(int fd, struct mmsghdr *messages, unsigned int count)
 }
 
 static __attribute__((cold)) void
-note_error(struct udp_queue *queue)
+note_error(struct udp_queue *queue, struct udp_source *source)
 {
 	queue->has_errors = true;
-	if (queue->failed_sends < UNREAD_ERRORS)
-		queue->failed_sends++;
+	if (source->failed_sends < UNREAD_ERRORS)
+		source->failed_sends++;
 	else
-		syscall(SYS_recvmsg, queue->fd, &(struct msghdr){ 0 }, MSG_ERRQUEUE);
+		syscall(SYS_recvmsg, source->buffer.socket, &(struct msghdr){ 0 }, MSG_ERRQUEUE);
 }
 
 static inline void
-note_all_sent(struct udp_queue *queue)
+note_sent(struct udp_queue *queue, const struct batch *batch)
 {
-	queue->neighbours.credit -= queue->tx_used + queue->tx_count * BATCH_COST;
-	queue->tx_count = queue->tx_sent = queue->tx_used = 0;
-	if (unlikely(queue->neighbours.credit < 0))
-		udp_neighbours_review(&queue->neighbours);
+	struct udp_send_buffer *buffer = &queue->sources.all[batch->source].buffer;
+
+	queue->last_batches[batch->source] = 0;
+	buffer->credit -= batch->bytes + BATCH_COST;
+	if (unlikely(buffer->credit < 0))
+		udp_neighbours_review(&queue->neighbours, buffer);
+}
+
+/* How many of the next batches are of one source. */
+static uint32_t
+run_length(const struct udp_queue *queue)
+{
+	uint32_t end = queue->tx_sent + 1;
+
+	while (end < queue->tx_count &&
+	       queue->batches[end].source == queue->batches[end - 1].source)
+		end++;
+	return end - queue->tx_sent;
 }
 
 static __attribute__((noinline)) void
 send_batches(struct udp_queue *queue)
 {
 	struct mmsghdr messages[TX_BATCHES];
-	struct iovec vectors[TX_BATCHES];
 	union udp_address addresses[TX_BATCHES];
 	union control controls[TX_BATCHES];
 
 	for (uint32_t i = queue->tx_sent; i < queue->tx_count; i++) {
-		const struct batch *batch = &queue->batches[i];
+		struct batch *batch = &queue->batches[i];
 
-		vectors[i] = (struct iovec){ queue->tx_bytes + batch->start, batch->bytes };
 		messages[i].msg_hdr = (struct msghdr){
 			.msg_name = &addresses[i],
-			.msg_namelen =
-				udp_address_of(link_of(queue), &batch->to.gid, &addresses[i]),
-			.msg_iov = &vectors[i],
-			.msg_iovlen = 1,
+			.msg_namelen = address_of(queue, batch, &addresses[i]),
+			.msg_iov = batch->pieces,
+			.msg_iovlen = batch->piece_count,
 			.msg_control = &controls[i],
 		};
 		add_controls(&messages[i].msg_hdr, batch, link_of(queue)->is_ipv4);
 	}
 	for (int tries = 0; queue->tx_sent < queue->tx_count;) {
-		int sent = send_messages(queue->fd, messages + queue->tx_sent,
-					 queue->tx_count - queue->tx_sent);
+		struct udp_source *source =
+			&queue->sources.all[queue->batches[queue->tx_sent].source];
+		const uint32_t count = run_length(queue);
+		const int sent =
+			send_messages(source->buffer.socket, messages + queue->tx_sent, count);
 
 		if (likely(sent > 0)) {
-			queue->tx_sent += sent;
-			if (unlikely(queue->tx_sent < queue->tx_count))
-				note_error(queue);
+			for (int i = 0; i < sent; i++)
+				note_sent(queue, &queue->batches[queue->tx_sent++]);
+			if (unlikely((uint32_t)sent < count))
+				note_error(queue, source);
 			tries = 0;
 			continue;
 		}
@@ -255,7 +286,7 @@ send_batches(struct udp_queue *queue)
 		/* An ICMP error fails the next call, wherever that one sends. */
 		const int error = errno;
 
-		note_error(queue);
+		note_error(queue, source);
 		if (++tries < SEND_TRIES)
 			continue;
 		tries = 0;
@@ -263,9 +294,10 @@ send_batches(struct udp_queue *queue)
 		if (error == EIO)
 			queue->max_segments = 1;
 		soft_count(queue->base.poller, ROCE_LINK_TX_ERRORS,
-			   queue->batches[queue->tx_sent++].segments);
+			   queue->batches[queue->tx_sent].segments);
+		note_sent(queue, &queue->batches[queue->tx_sent++]);
 	}
-	note_all_sent(queue);
+	queue->tx_count = queue->tx_sent = queue->tx_used = 0;
 }
 
 /* A lone packet that needs no control message has the quickest call. */
@@ -273,17 +305,19 @@ static __attribute__((noinline)) void
 send_all(struct udp_queue *queue)
 {
 	const struct batch *batch = queue->batches;
+	struct udp_source *source = &queue->sources.all[batch->source];
 	union udp_address address;
 
 	if (queue->tx_count > 1 || batch->segments > 1 ||
 	    batch->to.traffic_class != UDP_USUAL_CLASS ||
 	    batch->to.hop_limit != UDP_USUAL_HOP_LIMIT) {
 		send_batches(queue);
-	} else if (likely(syscall(SYS_sendto, queue->fd, queue->tx_bytes, batch->bytes, 0, &address,
-				  udp_address_of(link_of(queue), &batch->to.gid, &address)) >= 0)) {
-		note_all_sent(queue);
+	} else if (likely(syscall(SYS_sendto, source->buffer.socket, queue->tx_bytes, batch->bytes,
+				  0, &address, address_of(queue, batch, &address)) >= 0)) {
+		queue->tx_count = queue->tx_used = 0;
+		note_sent(queue, batch);
 	} else if (errno != EAGAIN) {
-		note_error(queue);
+		note_error(queue, source);
 		send_batches(queue);
 	}
 }
@@ -300,18 +334,26 @@ udp_flush(struct roce_queue *base)
 }
 
 static __attribute__((noinline)) void
-find_route(const struct udp_queue *queue, struct roce_path *path)
+find_route(struct udp_queue *queue, struct roce_path *path)
 {
 	struct route *route = (struct route *)path->cache;
 	struct roce_path from_our_port = *path;
 
-	from_our_port.src_port = ROCE_UDP_PORT;
+	route->is_local = queue->local && plv_gid_equal(&path->av.dgid, &queue->base.link->gid);
+	/* The CM must hear of an ICMP error at once, and only the first socket is watched. */
+	route->source = route->is_local || path->dest_qpn == PLV_GSI_QPN ||
+					path->dest_qpn == PLV_MULTICAST_QPN
+				? 0
+				: udp_source_for(&queue->sources, link_of(queue), path->src_port);
+	/* On the others an error fails the next probe, unless that leaves from another. */
+	queue->has_errors |= path->moves && queue->sources.count > 1;
+	from_our_port.src_port = queue->sources.all[route->source].port;
 	roce_headers_build(route->ip, &queue->base.link->gid, &from_our_port);
 	route->to = (struct destination){ .gid = path->av.dgid,
 					  .traffic_class = path->av.traffic_class,
 					  .hop_limit = path->av.hop_limit,
-					  .poller = path->dest_qpn >> ROCE_QPN_POLLER_SHIFT };
-	route->is_local = queue->local && plv_gid_equal(&path->av.dgid, &queue->base.link->gid);
+					  .poller = path->dest_qpn >> ROCE_QPN_POLLER_SHIFT,
+					  .port = htobe16(path->dst_port ?: ROCE_UDP_PORT) };
 	/* Whose QP1 it is cannot be told from here. */
 	if (path->dest_qpn == PLV_GSI_QPN)
 		route->to.poller = UINT16_MAX;
@@ -319,18 +361,19 @@ find_route(const struct udp_queue *queue, struct roce_path *path)
 
 /* Only a batch's last packet may be shorter than the others. */
 static inline bool
-can_join(const struct udp_queue *queue, const struct destination *to, uint32_t length)
+can_join(const struct udp_queue *queue, const struct batch *last, const struct destination *to,
+	 uint32_t length)
 {
-	const struct batch *last = &queue->batches[queue->tx_count - 1];
-
 	return length <= last->segment && last->bytes == (uint32_t)last->segment * last->segments &&
 	       last->segments < queue->max_segments && last->bytes + length <= MAX_BATCH &&
-	       memcmp(&last->to, to, sizeof(*to)) == 0;
+	       queue->tx_used + length <= TX_BYTES && memcmp(&last->to, to, sizeof(*to)) == 0;
 }
 
 static inline enum roce_tx
-start_batch(struct udp_queue *queue, const struct plv_gid *host)
+start_batch(struct udp_queue *queue, const struct route *route)
 {
+	struct udp_send_buffer *buffer = &queue->sources.all[route->source].buffer;
+
 	if (unlikely(!plv_load_acquire(&link_of(queue)->is_online)))
 		return ROCE_TX_UNREACHABLE;
 	/* A long batch leaves at once, so that the peer works while the next is built. */
@@ -339,8 +382,8 @@ start_batch(struct udp_queue *queue, const struct plv_gid *host)
 		if (queue->tx_count)
 			return ROCE_TX_FULL;
 	}
-	return unlikely(queue->neighbours.is_filling)
-		       ? udp_neighbour_admit(&queue->neighbours, host)
+	return unlikely(buffer->is_filling)
+		       ? udp_neighbour_admit(&queue->neighbours, buffer, &route->to.gid)
 		       : ROCE_TX_OK;
 }
 
@@ -356,17 +399,22 @@ udp_begin(struct roce_queue *base, struct roce_path *path, struct roce_packet *p
 	roce_headers_set_length(route->ip, packet->length);
 	if (route->is_local)
 		return udp_local_begin(queue->local, path->dest_qpn, packet);
-	queue->joins = queue->tx_count && can_join(queue, &route->to, packet->length);
-	if (!queue->joins) {
-		const enum roce_tx status = start_batch(queue, &route->to.gid);
+
+	const uint32_t last = queue->last_batches[route->source];
+
+	queue->joined =
+		last && can_join(queue, &queue->batches[last - 1], &route->to, packet->length)
+			? &queue->batches[last - 1]
+			: NULL;
+	if (!queue->joined) {
+		const enum roce_tx status = start_batch(queue, route);
 
 		if (unlikely(status))
 			return status;
 	}
 	packet->data = queue->tx_bytes + queue->tx_used;
 	if (link_of(queue)->is_ipv4)
-		packet->ipv4->id =
-			htobe16(queue->joins ? queue->batches[queue->tx_count - 1].segments : 0);
+		packet->ipv4->id = htobe16(queue->joined ? queue->joined->segments : 0);
 	return ROCE_TX_OK;
 }
 
@@ -374,41 +422,70 @@ void
 udp_commit(struct roce_queue *base, struct roce_path *path, const struct roce_packet *packet)
 {
 	struct udp_queue *queue = (struct udp_queue *)base;
+	const struct route *route = (const struct route *)path->cache;
+	struct batch *batch = queue->joined;
 
-	if (((const struct route *)path->cache)->is_local) {
+	if (route->is_local) {
 		udp_local_commit(queue->local, packet);
 		return;
 	}
-	if (!queue->joins)
-		queue->batches[queue->tx_count++] =
-			(struct batch){ .to = ((const struct route *)path->cache)->to,
-					.start = queue->tx_used,
-					.segment = packet->length };
+	if (!batch) {
+		batch = &queue->batches[queue->tx_count++];
+		batch->to = route->to;
+		batch->source = route->source;
+		batch->segment = packet->length;
+		batch->bytes = batch->segments = 0;
+		batch->piece_count = 1;
+		batch->pieces[0] = (struct iovec){ packet->data, 0 };
+		queue->last_batches[route->source] = queue->tx_count;
+	}
 
-	struct batch *batch = &queue->batches[queue->tx_count - 1];
+	struct iovec *piece = &batch->pieces[batch->piece_count - 1];
 
+	if (likely((uint8_t *)piece->iov_base + piece->iov_len == packet->data))
+		piece->iov_len += packet->length;
+	else
+		batch->pieces[batch->piece_count++] =
+			(struct iovec){ packet->data, packet->length };
 	batch->bytes += packet->length;
 	batch->segments++;
 	queue->tx_used += packet->length;
 }
 
-static __attribute__((cold, noinline)) void
-read_errors(struct udp_queue *queue)
+/* False if there may be more. */
+static bool
+drain_errors(struct udp_queue *queue, struct udp_source *source)
 {
 	struct udp_error error;
 
 	for (int i = 0; i < ERRORS_PER_POLL; i++) {
-		const int result = udp_socket_read_error(link_of(queue), queue->fd, &error);
+		const int result =
+			udp_socket_read_error(link_of(queue), source->buffer.socket, &error);
 
-		queue->has_errors = result != -EAGAIN;
-		queue->failed_sends =
-			queue->has_errors ? queue->failed_sends - !!queue->failed_sends : 0;
+		source->failed_sends -= !!source->failed_sends;
 		if (result < 0)
-			return;
+			return result == -EAGAIN;
 		if (result && error.mtu)
 			roce_on_packet_too_big(queue->base.poller, &error.packet, error.mtu);
 		else if (result)
 			roce_on_port_unreachable(queue->base.poller, &error.packet);
+	}
+	return false;
+}
+
+static __attribute__((cold, noinline)) void
+read_errors(struct udp_queue *queue)
+{
+	const uint32_t found = udp_sources_with_errors(&queue->sources);
+
+	queue->has_errors = false;
+	for (uint32_t i = 0; i < queue->sources.count; i++) {
+		struct udp_source *source = &queue->sources.all[i];
+
+		if (found >> i & 1 && !drain_errors(queue, source))
+			queue->has_errors = true;
+		else
+			source->failed_sends = 0;
 	}
 }
 
@@ -421,6 +498,7 @@ open_batch(struct udp_queue *queue)
 	const struct plv_gid source = plv_gid_of_socket(message->msg_name, &path.src_port);
 
 	path.av = (struct plv_av){ .dgid = queue->base.link->gid };
+	path.dst_port = 0;
 	queue->rx_segment =
 		udp_read_controls(message, &path.av) ?: queue->rx[queue->rx_next].msg_len;
 	queue->rx_id = 0;

@@ -68,6 +68,14 @@ udp_socket_new(const struct udp_link *link)
 	return err ?: fd;
 }
 
+int
+udp_socket_keep_apart(const struct udp_link *link, int fd)
+{
+	if (link->merges && setsockopt(fd, SOL_UDP, UDP_GRO, &(int){ 0 }, sizeof(int)) < 0)
+		return plv_fail_errno("cannot turn off a UDP socket's GRO");
+	return 0;
+}
+
 static int
 share_port(int fd)
 {

@@ -22,16 +22,24 @@ struct udp_link {
 	struct roce_link base;
 	bool is_ipv4;
 	bool has_neighbours; /* the interface resolves next hops, as a tunnel does not */
+	bool merges;	     /* the interface has GRO on */
 	uint32_t interface;
 	uint32_t interface_mtu;
 	/* By poller. The kernel knows them by their order, so they stay until the link closes. */
 	int sockets[SOFT_MAX_POLLERS];
 	uint32_t socket_count;
 	uint32_t gsi_poller;
+	uint32_t source_ports;	 /* of each poller; 0 unless the user has chosen */
 	struct udp_group *group; /* NULL unless processes share the address */
 	/* The sockets are bound. Until then they only keep their descriptors' numbers. */
 	_Atomic bool is_online;
 };
+
+static inline bool
+udp_is_loopback(const struct udp_link *link)
+{
+	return plv_gid_is_loopback(&link->base.gid) || plv_gid_is_localhost(&link->base.gid);
+}
 
 /* Port 4791 of `gid`. Returns the address's size. */
 static inline socklen_t
@@ -51,6 +59,13 @@ int udp_socket_new(const struct udp_link *link);
  * sharing, and so fails if somebody else has the address.
  */
 int udp_socket_bind(const struct udp_link *link, int fd, int first);
+
+/*
+ * For both the first socket of an address and each later one, before that is bound. GRO merges
+ * packets whose addresses, ports and length agree, and hands all to the first one's socket. It
+ * asks any of an address's sockets whether it may.
+ */
+int udp_socket_keep_apart(const struct udp_link *link, int fd);
 
 /* Set the traffic class and hop limit that a message came with. Returns its segment size, or 0. */
 static inline uint32_t

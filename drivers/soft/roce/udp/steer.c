@@ -4,24 +4,9 @@
  * CM request goes to the listener on its port; any other CM message names its receiver's id.
  */
 #include "soft/roce/udp/group.h"
+#include "soft/roce/wire/cm_packet.h"
 
-/* The start of a packet that holds a CM message: InfiniBand Architecture, sections 13.4 and 12.6.
- */
-struct ROCE_LAYOUT cm_packet {
-	struct roce_bth bth;
-	struct roce_deth deth;
-	uint8_t base_version, class, unused[14];
-	rte_be16_t attribute;
-	uint8_t rest_of_header[6];
-	rte_be32_t first_id, receiver_id;
-	rte_be32_t service_id_high, service; /* of a request */
-};
-
-#define AT(field) offsetof(struct cm_packet, field)
-#define CM_CLASS 7
-#define CM_REQ 0x10
-#define CM_SIDR_REQ 0x17
-#define CM_SIDR_REP 0x18 /* its first id is the receiver's */
+#define AT(field) offsetof(struct roce_cm_packet, field)
 
 /* In ascending order. */
 static const uint16_t port_spaces[] = { 0x0106, 0x0111 };
@@ -35,17 +20,17 @@ index_of(uint32_t service)
 uint32_t
 udp_slot_for(const struct udp_group *group, uint32_t sender, const struct roce_packet *packet)
 {
-	const struct cm_packet *cm = (const struct cm_packet *)packet->data;
+	const struct roce_cm_packet *cm = (const struct roce_cm_packet *)packet->data;
 
 	if (roce_bth_qpn(packet->bth) != PLV_GSI_QPN)
 		return roce_bth_qpn(packet->bth) >> ROCE_QPN_POLLER_SHIFT;
-	if (packet->length < sizeof(*cm) || cm->class != CM_CLASS)
+	if (packet->length < AT(rest_of_request) || cm->class != ROCE_CM_CLASS)
 		return sender;
 
 	const uint16_t type = be16toh(cm->attribute);
-	const uint32_t id = be32toh(type == CM_SIDR_REP ? cm->first_id : cm->receiver_id);
+	const uint32_t id = be32toh(type == ROCE_CM_SIDR_REP ? cm->first_id : cm->receiver_id);
 
-	if (type != CM_REQ && type != CM_SIDR_REQ)
+	if (type != ROCE_CM_REQ && type != ROCE_CM_SIDR_REQ)
 		return id ? id >> PLV_CM_ID_PROCESS_SHIFT : sender;
 
 	const uint32_t listener = group->table->listeners[index_of(be32toh(cm->service))];
@@ -104,11 +89,11 @@ emit_cm_rules(struct program *program, const struct udp_table *table)
 	for (uint32_t slot = table->slot_count; slot--;)
 		if (table->slots[slot].is_online && table->slots[slot].has_gsi)
 			any_cm = slot;
-	EMIT(program, LOAD(BPF_B, AT(class)), SKIP_IF(BPF_JEQ, CM_CLASS, 1), CHOOSE(any_cm));
-	EMIT(program, LOAD(BPF_H, AT(attribute)), SKIP_IF(BPF_JEQ, CM_REQ, 9),
-	     SKIP_IF(BPF_JEQ, CM_SIDR_REQ, 8));
+	EMIT(program, LOAD(BPF_B, AT(class)), SKIP_IF(BPF_JEQ, ROCE_CM_CLASS, 1), CHOOSE(any_cm));
+	EMIT(program, LOAD(BPF_H, AT(attribute)), SKIP_IF(BPF_JEQ, ROCE_CM_REQ, 9),
+	     SKIP_IF(BPF_JEQ, ROCE_CM_SIDR_REQ, 8));
 	/* The eight that a request skips. */
-	EMIT(program, SKIP_UNLESS(BPF_JEQ, CM_SIDR_REP, 2), LOAD(BPF_W, AT(first_id)),
+	EMIT(program, SKIP_UNLESS(BPF_JEQ, ROCE_CM_SIDR_REP, 2), LOAD(BPF_W, AT(first_id)),
 	     BPF_STMT(BPF_JMP | BPF_JA, 1), LOAD(BPF_W, AT(receiver_id)),
 	     SKIP_UNLESS(BPF_JEQ, 0, 1), CHOOSE(any_cm), SHIFT(PLV_CM_ID_PROCESS_SHIFT),
 	     CHOOSE_LOADED);

@@ -8,7 +8,7 @@ roce_headers_build(uint8_t *ip, const struct plv_gid *source, const struct roce_
 {
 	const struct plv_av *av = &path->av;
 	const struct roce_udp udp = { .src_port = htobe16(path->src_port),
-				      .dst_port = htobe16(ROCE_UDP_PORT) };
+				      .dst_port = htobe16(path->dst_port ?: ROCE_UDP_PORT) };
 	struct roce_ipv4 *v4 = (struct roce_ipv4 *)ip;
 	struct roce_ipv6 *v6 = (struct roce_ipv6 *)ip;
 

@@ -43,6 +43,7 @@ enum roce_return {
 	ROCE_NOT_RETURNED,
 	ROCE_HOST_HAS_GONE,    /* no process has the address */
 	ROCE_PROCESS_HAS_GONE, /* the one that it was for; others share the address */
+	ROCE_TRANSLATED = 16,  /* only in a notice: it arrived with another source address */
 };
 
 struct roce_packet {
@@ -70,6 +71,8 @@ struct roce_path {
 	struct plv_av av; /* the traffic class has its ECN bits; hop_limit is never 0 */
 	uint32_t dest_qpn;
 	uint16_t src_port; /* a wish, in host order */
+	uint16_t dst_port; /* 0 for RoCEv2's */
+	uint32_t moves;	   /* to another port, after silence */
 	/* The bottom link's, for a header template, say. Zero in a new path; never released. */
 	_Alignas(16) uint8_t cache[96];
 };
