@@ -103,6 +103,7 @@ struct plv_cm_id {
 	uint16_t pkey_index;
 	uint8_t ack_timeout;
 	uint8_t given_rnr_retry;
+	uint8_t offered_resources, offered_depth; /* the most that a REQ offers any peer */
 	uint8_t stale_tries;
 	bool is_local;	/* bound to localhost, on an address that is online on demand */
 	uint32_t flags; /* enum plv_cm_flag */

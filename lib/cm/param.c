@@ -224,6 +224,8 @@ note_numbers(struct plv_cm_id *id, const struct plv_cm_param *p)
 			RTE_MIN(p->path_mtu ?: path_mtu_of_route(id), id->cm->port.path_mtu);
 		info->av.traffic_class = p->traffic_class;
 		id->ack_timeout = PLV_DEFAULT_ACK_TIMEOUT;
+		id->offered_resources = count_or(p, p->responder_resources, CM_COMMON_DEPTH);
+		id->offered_depth = count_or(p, p->initiator_depth, CM_COMMON_DEPTH);
 	}
 	info->responder_resources =
 		RTE_MIN(info->responder_resources, count_or(p, p->responder_resources, UINT8_MAX));
@@ -295,6 +297,12 @@ cm_take_request(struct plv_cm_id *id, const struct cm_message *request)
 	struct plv_cm_info *info = &id->info;
 
 	cm_take_peer(id, request);
+	if (request->depths_version == CM_DEPTHS_VERSION) {
+		info->responder_resources =
+			RTE_MIN(request->full_initiator_depth, max_rd_atomic(id->cm));
+		info->initiator_depth =
+			RTE_MIN(request->full_responder_resources, max_rd_atomic(id->cm));
+	}
 	id->transaction = request->transaction;
 	id->pkey_index = cm_find_pkey(id->cm, request->pkey);
 	info->path_mtu = id->cm->port.path_mtu;

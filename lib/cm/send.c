@@ -121,6 +121,20 @@ describe_qp(const struct plv_cm_id *id, struct cm_message *m)
 	m->rnr_retry = id->given_rnr_retry;
 }
 
+/* Many servers hand a request's numbers straight back to rdma_accept(). */
+static void
+offer_depths(const struct plv_cm_id *id, struct cm_message *m)
+{
+	if (m->responder_resources <= id->offered_resources &&
+	    m->initiator_depth <= id->offered_depth)
+		return;
+	m->depths_version = CM_DEPTHS_VERSION;
+	m->full_responder_resources = m->responder_resources;
+	m->full_initiator_depth = m->initiator_depth;
+	m->responder_resources = RTE_MIN(m->responder_resources, id->offered_resources);
+	m->initiator_depth = RTE_MIN(m->initiator_depth, id->offered_depth);
+}
+
 static void
 describe_path(const struct plv_cm_id *id, struct cm_message *m)
 {
@@ -153,6 +167,7 @@ cm_send_request(struct plv_cm_id *id, const void *data, size_t length)
 	arc4random_buf(&id->transaction, sizeof(id->transaction));
 	compose(id, id->info.space == PLV_CM_UDP ? CM_SIDR_REQ : CM_REQ, data, length);
 	describe_qp(id, &id->sent);
+	offer_depths(id, &id->sent);
 	describe_path(id, &id->sent);
 	err = cm_resend(id);
 	if (!err)

@@ -36,6 +36,8 @@ static const struct field header[] = {
 static const struct field *const bodies[CM_SIDR_REP + 1] = {
 	[CM_REQ] = FIELDS(
 		BYTES(sender_id, 0, 4), BYTES(service_id, 8, 8), BYTES(guid, 16, 8),
+		BYTES(depths_version, 24, 1), BYTES(full_responder_resources, 25, 1),
+		BYTES(full_initiator_depth, 26, 1),
 		BYTES(qkey, 28, 4), BYTES(qp_num, 32, 3), BYTES(responder_resources, 35, 1),
 		BYTES(initiator_depth, 39, 1), BITS(wait_time, 43, 7, 5), BITS(qp_type, 43, 2, 2),
 		BITS(flow_control, 43, 0, 1),

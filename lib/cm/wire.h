@@ -18,6 +18,10 @@
 #define CM_SERVICE_TCP 0x0106
 #define CM_SERVICE_UDP 0x0111
 
+/* The READ depth that any card takes. librdmacm refuses to accept with more than its card's. */
+#define CM_COMMON_DEPTH 16
+#define CM_DEPTHS_VERSION 0x50
+
 enum cm_type {
 	CM_REQ = 0x10,
 	CM_MRA,
@@ -72,6 +76,10 @@ struct cm_message {
 	uint32_t pkey;
 	uint32_t responder_resources;
 	uint32_t initiator_depth;
+	/* Of a REQ, in reserved bytes: what to offer a pollverbs end in place of those two. */
+	uint32_t depths_version; /* CM_DEPTHS_VERSION, or they are absent */
+	uint32_t full_responder_resources;
+	uint32_t full_initiator_depth;
 	uint32_t qp_type; /* 0 RC, 1 UC */
 	uint32_t extended_type;
 	uint32_t srq;

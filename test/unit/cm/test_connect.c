@@ -176,6 +176,13 @@ test_parameters_reach_both_qps(void **state __rte_unused)
 			    PARAM(.qp = node_qp(&server, PLV_QPT_RC), .initiator_depth = 8));
 	assert_int_equal(attr_of(link.server_qp).max_rd_atomic, 2);
 	assert_int_equal(attr_of(link.client_qp).max_dest_rd_atomic, 2);
+
+	/* Between our own ends the default is the device's most, not what any card takes. */
+	struct plv_device_info device = { .size = sizeof(device) };
+
+	ok(plv_device_query(client.device, &device));
+	assert_int_equal(attr_of(link.client_qp).max_rd_atomic, device.max_rd_atomic);
+	assert_int_equal(attr_of(link.server_qp).max_dest_rd_atomic, device.max_rd_atomic);
 	hang_up(&link);
 }
 

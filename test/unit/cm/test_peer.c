@@ -178,6 +178,36 @@ test_lost_req_rtu_and_dreq_are_repeated(void **state __rte_unused)
 	say(answer(&dreq, CM_DREP, 0));
 }
 
+/* A server may hand the numbers to rdma_accept(), which refuses more than its card can do. */
+static void
+test_default_req_offers_a_standard_peer_16_reads(void **state __rte_unused)
+{
+	struct cm_message req;
+	struct plv_cm_id *id = connect_out(0, &req);
+	struct cm_message rep = answer(&req, CM_REP, 0);
+
+	assert_true(req.responder_resources == 16 && req.initiator_depth == 16);
+	rep.responder_resources = rep.initiator_depth = 16;
+	say(rep);
+	expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED);
+	assert_true(info_of(id).responder_resources == 16 && info_of(id).initiator_depth == 16);
+	finish(id, &req);
+}
+
+static void
+test_req_offers_the_depths_that_were_asked_for(void **state __rte_unused)
+{
+	struct plv_cm_id *id =
+		node_connect(&ours, PLV_CM_TCP, &theirs.addr,
+			     PARAM(.qp = node_qp(&ours, PLV_QPT_RC), .responder_resources = 100,
+				   .initiator_depth = 3));
+	const struct cm_message req = hear(CM_REQ);
+
+	assert_true(req.responder_resources == 100 && req.initiator_depth == 3);
+	assert_int_equal(req.depths_version, 0);
+	ok(plv_cm_close(id));
+}
+
 static void
 test_copies_of_a_req_make_one_request_in_every_state(void **state __rte_unused)
 {
@@ -598,6 +628,8 @@ main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(test_lost_req_rtu_and_dreq_are_repeated),
+		TEST(test_default_req_offers_a_standard_peer_16_reads),
+		TEST(test_req_offers_the_depths_that_were_asked_for),
 		TEST(test_copies_of_a_req_make_one_request_in_every_state),
 		TEST(test_lost_rejection_is_repeated_with_its_data_after_close),
 		TEST(test_lost_rtu_is_made_up_for_by_a_dreq_or_by_establish),

@@ -62,14 +62,15 @@ struct plv_cm_param {
 	uint32_t qp_type; /**< Without `qp`, to connect in PLV_CM_TCP: enum plv_qp_type. */
 	const void *private_data;
 	uint32_t private_data_len;
-	uint32_t timeout_ms;	     /**< Give up on a peer that stays silent; 0 means 10 s. */
-	uint32_t path_mtu;	     /**< To connect: the most to ask for; 0 means the route's. */
-	uint8_t responder_resources; /**< READs and atomics served at once; 0 means the most. */
-	uint8_t initiator_depth;     /**< READs and atomics sent at once; 0 means the most. */
-	uint8_t retry_count;	     /**< To connect: for both QPs; 0 means 7. */
-	uint8_t rnr_retry;	     /**< For the peer's QP; 0 means 7, which is no limit. */
-	uint8_t ack_timeout;	     /**< The QP's `timeout`; 0 means 19, or the requester's. */
-	uint8_t traffic_class;	     /**< To connect. */
+	uint32_t timeout_ms; /**< Give up on a peer that stays silent; 0 means 10 s. */
+	uint32_t path_mtu;   /**< To connect: the most to ask for; 0 means the route's. */
+	/** READs and atomics served at once; 0 means the most, but offers other RDMA stacks 16. */
+	uint8_t responder_resources;
+	uint8_t initiator_depth; /**< READs and atomics sent at once; 0 as above. */
+	uint8_t retry_count;	 /**< To connect: for both QPs; 0 means 7. */
+	uint8_t rnr_retry;	 /**< For the peer's QP; 0 means 7, which is no limit. */
+	uint8_t ack_timeout;	 /**< The QP's `timeout`; 0 means 19, or the requester's. */
+	uint8_t traffic_class;	 /**< To connect. */
 	uint8_t reserved[6];
 	/** End the connection when the peer has been silent for this long; 0 means never. */
 	uint64_t keep_alive_ms;
