@@ -3,6 +3,8 @@
 #define ALLOW_EXPERIMENTAL_API
 #include "dpdk/eal.h"
 
+#include <fcntl.h>
+#include <linux/memfd.h>
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -20,6 +22,8 @@
 #include <rte_errno.h>
 #include <rte_interrupts.h>
 #include <rte_log.h>
+#include <rte_memory.h>
+#include <rte_vfio.h>
 
 #include "base/error.h"
 #include "base/thread.h"
@@ -27,6 +31,7 @@
 #include "dpdk/descriptors.h"
 
 #define GREETING_SECONDS 2
+#define MELLANOX_VENDOR_ID 0x15b3
 #define HUGEPAGE_BYTES_NEEDED (32u << 20)
 #define PLAIN_HEAP_MIB "152" /* resident only where it is touched */
 /* An allow list with an address that no machine has keeps EAL off every PCI device. */
@@ -90,21 +95,34 @@ plv_eal_is_running(void)
 	return rte_get_tsc_hz() != 0;
 }
 
+/* A file's size is rounded up to whole pages, and taking them shows what a cgroup allows. */
+static bool
+can_take_hugepages(unsigned int size_flag)
+{
+	const int trial = memfd_create("trial", MFD_CLOEXEC | MFD_HUGETLB | size_flag);
+
+	if (trial < 0)
+		return false;
+
+	const bool taken = fallocate(trial, 0, 0, HUGEPAGE_BYTES_NEEDED) == 0;
+
+	close(trial);
+	return taken;
+}
+
+/* EAL uses every size, whichever is the default. */
 static bool
 has_spare_hugepages(void)
 {
-	void *trial = mmap(NULL, HUGEPAGE_BYTES_NEEDED, PROT_READ | PROT_WRITE,
-			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
+	return can_take_hugepages(MFD_HUGE_2MB) || can_take_hugepages(0) ||
+	       can_take_hugepages(MFD_HUGE_1GB);
+}
 
-	if (trial == MAP_FAILED)
-		return false;
-
-	/* A cgroup can refuse what mmap() has reserved. EINVAL is a kernel before 5.14. */
-	bool usable =
-		!madvise(trial, HUGEPAGE_BYTES_NEEDED, MADV_POPULATE_WRITE) || errno == EINVAL;
-
-	munmap(trial, HUGEPAGE_BYTES_NEEDED);
-	return usable;
+/* EAL would take the groups that VFIO makes up in no-IOMMU mode for a sign of an IOMMU. */
+static bool
+needs_physical_addresses(void)
+{
+	return rte_vfio_noiommu_is_enabled() == 1;
 }
 
 /* The socket of the `nth` process that has EAL's default folder. */
@@ -161,19 +179,22 @@ start(void *for_dma)
 {
 	static char lcore[32];
 	bool huge = *(bool *)for_dma && has_spare_hugepages();
+	/* Only root is told physical addresses. */
+	bool physical =
+		huge && needs_physical_addresses() && rte_mem_virt2phy(&huge) != RTE_BAD_IOVA;
 	char *argv[] = {
 		program_invocation_short_name,
 		telemetry_could_block() ? "--no-telemetry" : "--telemetry",
 		"--allow=" NO_SUCH_FUNCTION,
 		lcore,
 		huge ? "--in-memory" : "--no-shconf",
-		"--no-huge",
+		huge ? "--iova-mode=pa" : "--no-huge",
 		"-m" PLAIN_HEAP_MIB,
 	};
 
 	snprintf(lcore, sizeof(lcore), "--lcores=0@%d", sched_getcpu());
 	plv_eal_catch_errors();
-	if (rte_eal_init((int)RTE_DIM(argv) - (huge ? 2 : 0), argv) < 0)
+	if (rte_eal_init((int)RTE_DIM(argv) - (huge ? 2 - physical : 0), argv) < 0)
 		snprintf(start_failure, sizeof(start_failure), "%s", plv_eal_caught(-rte_errno));
 	return NULL;
 }
@@ -216,6 +237,35 @@ int
 plv_eal_probe(const char *devargs)
 {
 	return rte_dev_probe(devargs);
+}
+
+static bool
+is_connectx(const char *address)
+{
+	char path[96], vendor[8] = "";
+
+	snprintf(path, sizeof(path), "/sys/bus/pci/devices/%s/vendor", address);
+
+	const int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0)
+		return false;
+
+	const bool is_read = read(fd, vendor, sizeof(vendor) - 1) > 0;
+
+	close(fd);
+	return is_read && strtoul(vendor, NULL, 16) == MELLANOX_VENDOR_ID;
+}
+
+const char *
+plv_eal_pci_remedy(const char *address)
+{
+	if (is_connectx(address))
+		return "a ConnectX stays on its kernel driver, and cannot be opened under plv-run";
+	if (needs_physical_addresses() && rte_eal_iova_mode() != RTE_IOVA_PA)
+		return "without an IOMMU, open it as root with 32 MiB of free hugepages, before "
+		       "any virtual port";
+	return "is it bound to vfio-pci? See plv-setup status";
 }
 
 int

@@ -33,6 +33,8 @@ const char *plv_eal_caught(int err);
 /* Hot-plug a device by its devargs, and remove it. These return 0 or a negative errno. */
 int plv_eal_probe(const char *devargs);
 int plv_eal_remove(struct rte_device *device);
+/* What most likely helps if that PCI function could not be probed. */
+const char *plv_eal_pci_remedy(const char *address);
 /* What followed the name in a device's devargs, or NULL. */
 const char *plv_eal_arguments(const struct rte_device *device);
 

@@ -45,7 +45,6 @@
 	X(epoll_create1, EMFILE, int, -1, P1(int)) \
 	X(epoll_ctl, ENOSPC, int, -1, P4(int, int, int, void *)) \
 	X(eventfd, EMFILE, int, -1, P2(unsigned int, int)) \
-	X(fallocate64, ENOMEM, int, -1, P4(int, int, off_t, off_t)) \
 	X(flock, ENOLCK, int, -1, P2(int, int)) \
 	X(fopen64, EMFILE, void *, NULL, P2(void *, void *)) \
 	X(fopencookie, ENOMEM, void *, NULL, P3(void *, void *, cookie_io_functions_t)) \
@@ -117,6 +116,7 @@
 
 #define BY_HAND(X) \
 	X(asprintf, ENOMEM, ) \
+	X(fallocate64, ENOMEM, ) \
 	X(memfd_create, EMFILE, ) \
 	X(mmap64, ENOMEM, ) \
 	X(reallocarray, ENOMEM, )
@@ -230,6 +230,8 @@ VARIADIC(EXPAND_VARIADIC)
 
 void __real_free(void *block);
 void *__real_reallocarray(void *block, size_t count, size_t size);
+int __real_fallocate64(int fd, int mode, off_t offset, off_t length);
+int __wrap_fallocate64(int fd, int mode, off_t offset, off_t length);
 int __real_memfd_create(const char *name, unsigned int flags);
 void *__real_mmap64(void *addr, size_t length, int protection, int flags, int fd, off_t offset);
 ssize_t __real___getdelim(char **line, size_t *size, int delimiter, FILE *file);
@@ -293,6 +295,16 @@ __wrap_memfd_create(const char *name, unsigned int flags)
 		fd = __real_memfd_create(name, pretended ? MFD_CLOEXEC | MFD_ALLOW_SEALING : flags);
 	pretended_file = pretended ? fd : -1;
 	return fd;
+}
+
+int
+__wrap_fallocate64(int fd, int mode, off_t offset, off_t length)
+{
+	if (fd == pretended_file) {
+		errno = ENOSPC;
+		return -1;
+	}
+	return fails(CALL_fallocate64) ? -1 : __real_fallocate64(fd, mode, offset, length);
 }
 
 /* Beyond the end of a file, memory acts as a hugepage does that a cgroup refuses. */

@@ -19,7 +19,7 @@ CANNOT_FAIL = {
     "belongs to the toolchain": r"__tls_get_addr __stack_chk_fail",
     "releases": r"""
         close shutdown closedir fclose freeifaddrs freelocale tdelete tdestroy pthread_\w+_destroy
-        sem_destroy pthread_join dlclose""",
+        sem_destroy pthread_join pthread_tryjoin_np dlclose""",
     "fails only when misused": r"""
         pthread_(attr_init|mutex_\w+|once|setcancelstate|sigmask) sem_(init|post) eventfd_write
         timerfd_settime readdir64""",
