@@ -2,7 +2,7 @@
 fuzz_adapter = ['emu_audit_doorbells', 'emu_create', 'emu_destroy', 'plv_thread_start',
   'pthread_join']
 fuzz_port = ['eth_port_close', 'eth_port_open', 'eth_watch_look', 'eth_watch_start',
-  'eth_watch_stop', 'rte_eth_allmulticast_enable', 'rte_eth_dev_get_name_by_port']
+  'eth_watch_stop', 'rte_eth_dev_get_name_by_port']
 # By target: its other sources, and the functions that it replaces.
 fuzz_targets = {
   'roce': [['ledger.c', '../unit/roce/net.c'], ['roce_icrc_check']],

@@ -175,7 +175,7 @@ WRAP(void, eth_port_close, (struct eth_port * port))
 	free(port);
 }
 
-/* The carrier never changes, and the port filters nothing. */
+/* The carrier never changes. */
 WRAP(int, eth_watch_start,
      (struct eth_port * port __rte_unused, struct eth_watcher *watcher __rte_unused))
 {
@@ -189,11 +189,6 @@ WRAP(bool, eth_watch_stop, (struct eth_port * port __rte_unused))
 
 WRAP(void, eth_watch_look, (struct eth_port * port __rte_unused))
 {
-}
-
-WRAP(int, rte_eth_allmulticast_enable, (uint16_t id __rte_unused))
-{
-	return 0;
 }
 
 WRAP(int, rte_eth_dev_get_name_by_port, (uint16_t id, char *name))

@@ -20,6 +20,18 @@ test('eth-control', executable('test_control', 'test_control.c', dependencies: e
 test('eth-starved', executable('test_starved', 'test_starved.c', dependencies: eth_node,
   link_args: '-Wl,--wrap=rte_eal_alarm_set'), suite: 'unit')
 
+strict_nic_args = []
+foreach function : ['allmulticast_enable', 'dev_adjust_nb_rx_tx_desc', 'dev_callback_register',
+    'dev_callback_unregister', 'dev_configure', 'dev_get_name_by_port', 'dev_get_port_by_name',
+    'dev_info_get', 'dev_owner_set', 'dev_owner_unset', 'dev_reset', 'dev_rx_intr_ctl_q',
+    'dev_rx_intr_disable', 'dev_rx_intr_enable', 'dev_set_mc_addr_list', 'dev_set_mtu',
+    'dev_socket_id', 'dev_start', 'dev_stop', 'link_get_nowait', 'macaddr_get', 'rx_queue_setup',
+    'tx_queue_setup']
+  strict_nic_args += '-Wl,--wrap=rte_eth_' + function
+endforeach
+test('eth-strict-nic', executable('test_strict_nic', 'test_strict_nic.c', 'strict_nic.c',
+  dependencies: eth_node, link_args: strict_nic_args), suite: 'unit')
+
 test('eth-telemetry-socket',
   executable('test_telemetry_socket', 'test_telemetry_socket.c', dependencies: eth_node),
   suite: 'unit')

@@ -39,12 +39,18 @@ node_rest(void)
 void
 node_open(struct node *node, struct plv_device *dev, enum plv_poller_mode mode)
 {
-	struct plv_poller_attr attr = { .size = sizeof(attr), .mode = mode };
+	node_open_with(node, dev, mode, 0);
+}
+
+void
+node_open_with(struct node *node, struct plv_device *dev, enum plv_poller_mode mode, uint32_t flags)
+{
+	struct plv_poller_attr attr = { .size = sizeof(attr), .mode = mode, .flags = flags };
 	struct plv_qp_init init = { .size = sizeof(init), .flags = PLV_QP_F_SIGNAL_ALL };
 
 #ifdef __SANITIZE_THREAD__
 	/* It cannot see that DPDK's rings hand an mbuf from one device's thread to another's. */
-	attr.flags = mode == PLV_POLLER_CALLER ? PLV_POLLER_F_NO_THREAD : 0;
+	attr.flags |= mode == PLV_POLLER_CALLER ? PLV_POLLER_F_NO_THREAD : 0;
 #endif
 	*node = (struct node){ .dev = dev, .buffer = calloc(1, NODE_BUFFER) };
 	assert_ok(plv_poller_create(dev, &attr, &node->poller));

@@ -47,6 +47,8 @@ struct rte_mempool *start_ring_port(uint16_t queues);
 
 void node_rest(void);
 void node_open(struct node *node, struct plv_device *dev, enum plv_poller_mode mode);
+void node_open_with(struct node *node, struct plv_device *dev, enum plv_poller_mode mode,
+		    uint32_t flags);
 void node_close(struct node *node);
 void node_connect(struct node *a, struct node *b);
 void node_post_write(struct node *from, uint64_t addr, uint32_t key);

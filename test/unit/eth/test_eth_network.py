@@ -127,6 +127,23 @@ def test_other_subnet_is_reached_through_the_gateway(start, kernel, family, far,
     assert heard.read().split() == ["hello", OURS[family]]
 
 
+@FAMILIES
+def test_address_that_is_alone_in_its_subnet_sends_all_through_its_gateway(spaces, program, kernel,
+                                                                           family):
+    """As in Google Cloud, where only the router answers, also for the address next to ours."""
+    ours, near, length = {4: ("10.1.0.5", "10.1.0.6", 32),
+                          6: ("2001:db8:1::5", "2001:db8:1::6", 128)}[family]
+    kernel.shell(f"ip link set lo up; ip address add {near} dev lo; ip route add {ours} dev r0;"
+                 " echo 1 >/proc/sys/net/ipv4/conf/r0/arp_ignore")
+    host = Host(spaces[0].start(program("eth-host"),
+                                f"eth,ip={ours}/{length},gw={KERNELS[family]},{AF_PACKET}"))
+    heard = listen(kernel)
+    assert host(f"send {near}") == "0"
+    assert heard.read().split() == ["hello", ours]
+    ping(kernel, ours)
+    host.close()
+
+
 def test_datagram_without_a_route_or_an_answer_is_counted_as_lost(start):
     host = start()
     assert host("send 192.0.2.99") == "0"
@@ -220,6 +237,19 @@ def test_snooping_bridge_hears_of_a_join_an_answer_and_a_leave(start, spaces, fa
                      f" until {listed}; do sleep 0.01; done")
     assert host(f"leave {group}") == "ok"
     switch.shell(f"while {listed}; do sleep 0.01; done")
+
+
+def test_snooping_bridge_hears_where_to_send_solicitations_for_our_address(start, spaces):
+    switch, entry = spaces[1], "port r0 grp ff02::1:ff00:1"
+    listed = f"until bridge mdb show | grep -q '{entry} '; do sleep 0.01; done"
+    switch.shell("ip link add br0 type bridge mcast_snooping 1 mcast_query_response_interval 10"
+                 " mcast_startup_query_count 1000 mcast_startup_query_interval 20;"
+                 " ip link set r0 master br0; ip link set br0 up")
+    give_addresses(switch, "br0")
+    start(6)
+    switch.shell(listed)
+    switch.shell(f"bridge mdb del dev br0 {entry}; ip link set br0 type bridge mcast_querier 1;"
+                 + listed)
 
 
 @FAMILIES

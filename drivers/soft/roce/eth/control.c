@@ -218,12 +218,11 @@ advertise(struct eth_queue *q, const struct plv_gid *to, const struct rte_ether_
 static bool
 solicit_ipv6(struct eth_queue *q, const struct plv_gid *address)
 {
-	struct plv_gid group = { { 0xff, 0x02, [11] = 1, 0xff } };
+	const struct plv_gid group = eth_solicited_node(address);
 	struct discovery message = { .target = *address,
 				     .option = ND_OPT_SOURCE_LINKADDR,
 				     .option_units = 1 };
 
-	memcpy(group.raw + 13, address->raw + 13, 3);
 	memcpy(message.mac, &q->link->mac, sizeof(message.mac));
 	return send_icmpv6(q, &group, NULL, ND_NEIGHBOR_SOLICIT, &message, sizeof(message));
 }
@@ -327,8 +326,7 @@ eth_control_receive(struct eth_queue *q, const struct eth_frame *frame)
 	if (frame->source->addr_bytes[0] & RTE_ETHER_GROUP_ADDR)
 		return ETH_FOREIGN;
 	/* A query still counts as foreign: a host application may have groups too. */
-	if (plv_load(&q->link->group_count))
-		eth_groups_hear(q, frame);
+	eth_groups_hear(q, frame);
 	if (!q->link->ipv4)
 		return frame->type == RTE_ETHER_TYPE_IPV6 ? receive_ipv6(q, frame) : ETH_FOREIGN;
 	if (frame->type == RTE_ETHER_TYPE_ARP)

@@ -31,7 +31,7 @@ enum eth_counter {
 
 struct eth_queue;
 
-/* A group that some poller has joined. */
+/* A group that switches are told of. */
 struct eth_group {
 	struct plv_gid gid;
 	uint64_t report_at; /* SOFT_NEVER if no report is owed */
@@ -61,9 +61,10 @@ struct eth_link {
 
 	/* Any poller may get a query, so these have a lock. */
 	struct plv_lock group_lock;
-	_Atomic uint32_t group_count;
+	uint32_t own_groups;	      /* the first entries: for IPv6, that of neighbour discovery */
+	_Atomic uint32_t group_count; /* those that follow, which pollers have joined */
 	uint64_t igmp_v1_until;
-	struct eth_group groups[SOFT_MAX_MCAST_GROUPS];
+	struct eth_group groups[1 + SOFT_MAX_MCAST_GROUPS];
 };
 
 /* Header prediction: the last frame that held a packet, and what parsing it gave. */
@@ -140,6 +141,7 @@ uint8_t *eth_control_frame(struct eth_queue *q, const struct rte_ether_addr *to,
 			   uint32_t length);
 
 /* multicast.c: IGMP and MLD. */
+void eth_groups_open(struct eth_link *link);
 int eth_group_join(struct roce_queue *queue, struct plv_group *group);
 void eth_group_leave(struct roce_queue *queue, struct plv_group *group);
 /* If the frame is a query, have it answered. */
@@ -216,6 +218,15 @@ eth_pseudo_header_sum(const uint8_t *ip, uint16_t length)
 {
 	return rte_raw_cksum(ip + IPV6(src_addr), 2 * sizeof(struct plv_gid)) +
 	       rte_cpu_to_be_16(length) + rte_cpu_to_be_16(IPPROTO_ICMPV6);
+}
+
+/* The group in which an IPv6 address is asked for (RFC 4291, section 2.7.1). */
+static inline struct plv_gid
+eth_solicited_node(const struct plv_gid *address)
+{
+	const uint8_t *end = address->raw + 13;
+
+	return (struct plv_gid){ { 0xff, 0x02, [11] = 1, 0xff, end[0], end[1], end[2] } };
 }
 
 #endif

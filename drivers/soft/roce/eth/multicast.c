@@ -35,6 +35,12 @@ static const struct plv_gid all_routers_v4 = { { [10] = 0xff, 0xff, 224, 0, 0, 2
 static const struct plv_gid all_hosts_v6 = { { 0xff, 0x02, [15] = 1 } };
 static const struct plv_gid all_routers_v6 = { { 0xff, 0x02, [15] = 2 } };
 
+static uint32_t
+entry_count(const struct eth_link *link)
+{
+	return link->own_groups + plv_load(&link->group_count);
+}
+
 static bool
 send_igmp(struct eth_queue *q, uint8_t type, const struct plv_gid *group, const struct plv_gid *to)
 {
@@ -121,7 +127,7 @@ send_due_reports(struct soft_timer *timer)
 	unsigned int budget = ETH_BURST;
 
 	plv_lock(&link->group_lock);
-	for (uint32_t i = 0; i < plv_load(&link->group_count); i++) {
+	for (uint32_t i = 0; i < entry_count(link); i++) {
 		struct eth_group *group = &link->groups[i];
 
 		if (group->report_at <= now && budget) {
@@ -146,7 +152,7 @@ schedule_reports(struct eth_queue *q, const struct plv_gid *gid, uint64_t limit)
 
 	arc4random_buf(&random, sizeof(random));
 	plv_lock(&link->group_lock);
-	for (uint32_t i = 0; i < plv_load(&link->group_count); i++) {
+	for (uint32_t i = 0; i < entry_count(link); i++) {
 		struct eth_group *group = &link->groups[i];
 
 		/* A tenth is left for a poller that is late. */
@@ -162,7 +168,7 @@ schedule_reports(struct eth_queue *q, const struct plv_gid *gid, uint64_t limit)
 void
 eth_groups_announce(struct eth_queue *q)
 {
-	if (plv_load(&q->link->group_count))
+	if (entry_count(q->link))
 		schedule_reports(q, NULL, 0);
 }
 
@@ -219,10 +225,40 @@ hear_mld(struct eth_queue *q, const uint8_t *ip, uint32_t length)
 void
 eth_groups_hear(struct eth_queue *q, const struct eth_frame *frame)
 {
+	if (!entry_count(q->link))
+		return;
 	if (q->link->ipv4 && frame->type == RTE_ETHER_TYPE_IPV4)
 		hear_igmp(q, frame->payload, frame->length);
 	else if (!q->link->ipv4 && frame->type == RTE_ETHER_TYPE_IPV6)
 		hear_mld(q, frame->payload, frame->length);
+}
+
+/* Open the port to queries, to every entry, and to `added` if there is one. */
+static int
+admit(struct eth_link *link, const struct plv_gid *added)
+{
+	struct rte_ether_addr macs[ETH_MAX_GROUP_MACS];
+	unsigned int count = 0;
+
+	macs[count++] = eth_group_mac(link->ipv4 ? &all_hosts_v4 : &all_hosts_v6);
+	for (uint32_t i = 0; i < entry_count(link); i++)
+		macs[count++] = eth_group_mac(&link->groups[i].gid);
+	if (added)
+		macs[count++] = eth_group_mac(added);
+	return eth_port_admit_groups(link->port, macs, count);
+}
+
+void
+eth_groups_open(struct eth_link *link)
+{
+	if (link->ipv4)
+		return;
+	link->groups[link->own_groups++] =
+		(struct eth_group){ .gid = eth_solicited_node(&link->base.gid),
+				    .report_at = SOFT_NEVER };
+	if (admit(link, NULL) < 0)
+		plv_log(PLV_LOG_WARNING, "%s; neighbours may not find this address",
+			plv_last_error());
 }
 
 int
@@ -234,9 +270,16 @@ eth_group_join(struct roce_queue *queue, struct plv_group *group)
 
 	if (plv_group_size(group->poller->dev, &group->gid))
 		return 0;
-	eth_port_admit_groups(link->port);
+
+	const int err = admit(link, &group->gid);
+
+	if (err) {
+		admit(link, NULL);
+		return err;
+	}
 	plv_lock(&link->group_lock);
-	link->groups[count] = (struct eth_group){ .gid = group->gid, .report_at = SOFT_NEVER };
+	link->groups[entry_count(link)] =
+		(struct eth_group){ .gid = group->gid, .report_at = SOFT_NEVER };
 	plv_store(&link->group_count, count + 1);
 	report(q, &group->gid, true);
 	plv_unlock(&link->group_lock);
@@ -251,16 +294,17 @@ eth_group_leave(struct roce_queue *queue, struct plv_group *group)
 	struct eth_queue *q = (struct eth_queue *)queue;
 	struct eth_link *link = q->link;
 	const uint32_t last = plv_load(&link->group_count) - 1;
-	struct eth_group *entry = link->groups;
+	struct eth_group *entry = link->groups + link->own_groups;
 
 	if (plv_group_size(group->poller->dev, &group->gid))
 		return;
 	plv_lock(&link->group_lock);
 	while (!plv_gid_equal(&entry->gid, &group->gid))
 		entry++;
-	*entry = link->groups[last];
+	*entry = link->groups[link->own_groups + last];
 	plv_store(&link->group_count, last);
 	report(q, &group->gid, false);
 	plv_unlock(&link->group_lock);
 	eth_flush(queue);
+	admit(link, NULL);
 }

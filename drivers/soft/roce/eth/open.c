@@ -29,6 +29,10 @@ carrier_changed(struct eth_watcher *watcher, bool up)
 {
 	struct eth_link *link = container_of(watcher, struct eth_link, watcher);
 
+	/* After a reset. A poller that reads it half changed makes a route, which is dropped below.
+	 */
+	if (!rte_is_same_ether_addr(&link->mac, &link->port->mac))
+		link->mac = link->port->mac;
 	/* The cable may now lead elsewhere. */
 	eth_neighbours_renew(&link->neighbours, true);
 	plv_store(&link->announce, up);
@@ -148,9 +152,11 @@ read_network(struct eth_link *link, const struct plv_devargs *args, uint64_t *mt
 		return -EINVAL;
 	link->vlan = vlan;
 	link->has_gateway = found;
-	if (found && (plv_gid_is_ipv4(&link->gateway) != link->ipv4 ||
-		      !is_unicast(&link->gateway) || !eth_is_on_link(link, &link->gateway) ||
-		      plv_gid_equal(&link->gateway, &link->base.gid)))
+	/* A host that is alone in its subnet, as in Google Cloud, has its router outside. */
+	if (found &&
+	    (plv_gid_is_ipv4(&link->gateway) != link->ipv4 || !is_unicast(&link->gateway) ||
+	     (link->prefix < GID_BITS && !eth_is_on_link(link, &link->gateway)) ||
+	     plv_gid_equal(&link->gateway, &link->base.gid)))
 		return plv_fail(EINVAL, "gw: %s is not another host in the subnet of %s",
 				plv_devargs_get(args, "gw"), plv_devargs_get(args, "ip"));
 	return 0;
@@ -160,18 +166,13 @@ static int
 open_port(struct eth_link *link, const struct plv_devargs *args, uint32_t mtu)
 {
 	uint64_t queues = 1;
-	int err;
 
 	if (!args->port)
 		return plv_fail(EINVAL, "eth needs a DPDK port at the end of its string, as in "
 					"port=0000:00:06.0 or port=net_af_packet0,iface=eth1");
 	if (plv_devargs_uint(args, "queues", 1, ETH_MAX_CHANNELS, &queues) < 0)
 		return -EINVAL;
-	err = eth_port_open(args->port, queues, mtu, &link->port);
-	/* Neighbour discovery asks a group. */
-	if (!err && !link->ipv4)
-		eth_port_admit_groups(link->port);
-	return err;
+	return eth_port_open(args->port, queues, mtu, &link->port);
 }
 
 static int
@@ -228,6 +229,7 @@ open_link(const struct plv_devargs *args, const struct plv_dpdk_port *host, stru
 		return err;
 	}
 	describe(link, args);
+	eth_groups_open(link);
 	eth_refresh(&link->base, &info);
 	err = plv_path_mtu_of_link(info.link_mtu)
 		      ? eth_watch_start(link->port, &link->watcher)

@@ -88,6 +88,21 @@ stop(struct eth_port *port)
 	rte_eth_dev_stop(port->id);
 }
 
+/*
+ * An untrusted VF is denied all-multicast, with or without an error, and any NIC's list can be
+ * too short. So both are asked for. A port that knows neither filters nothing.
+ */
+static int
+set_filter(struct eth_port *port)
+{
+	const int listed = rte_eth_dev_set_mc_addr_list(port->id, port->groups, port->group_count);
+	const int all = rte_eth_allmulticast_enable(port->id);
+
+	if (!listed || !all)
+		return 0;
+	return listed != -ENOTSUP ? listed : all != -ENOTSUP ? all : 0;
+}
+
 static int
 start(struct eth_port *port)
 {
@@ -103,6 +118,9 @@ start(struct eth_port *port)
 			rte_eth_dev_rx_intr_ctl_q(port->id, i, channel->interrupt_fd,
 						  RTE_INTR_EVENT_ADD, NULL) == 0;
 	}
+	/* ethdev restores all-multicast, but not the list. */
+	if (!err && port->group_count)
+		set_filter(port);
 	return err;
 }
 
@@ -117,16 +135,15 @@ eth_port_restart(struct eth_port *port)
 static void
 give_up(struct eth_port *port)
 {
-	struct rte_eth_dev_info info;
-
 	if (port->id == RTE_MAX_ETHPORTS)
 		return;
+	eth_reset_forget(port);
 	if (port->started)
 		stop(port);
 	rte_eth_dev_owner_unset(port->id, port->owner);
-	if (port->probed && rte_eth_dev_info_get(port->id, &info) == 0) {
+	if (port->probed && port->device) {
 		rte_eth_dev_close(port->id);
-		plv_eal_remove(info.device);
+		plv_eal_remove(port->device);
 	}
 }
 
@@ -193,25 +210,35 @@ ask_kernel(const struct eth_port *port, unsigned long what, struct ifreq *reques
 	return ioctl(port->kernel_socket, what, request);
 }
 
-/* A port that cannot do this filters nothing. af_packet leaves that to its interface. */
-void
-eth_port_admit_groups(struct eth_port *port)
+int
+eth_port_admit_groups(struct eth_port *port, const struct rte_ether_addr *groups,
+		      unsigned int count)
 {
 	GUARD_MUTEX(&port->lock);
-	if (!port->devargs || port->admits_groups)
-		return;
-	port->admits_groups = true;
+	if (!port->devargs)
+		return 0;
+	/* af_packet leaves filtering to its interface. */
 	if (port->driver == ETH_DRIVER_AF_PACKET) {
 		const struct packet_mreq all = { .mr_ifindex = (int)if_nametoindex(port->interface),
 						 .mr_type = PACKET_MR_ALLMULTI };
 
-		setsockopt(port->kernel_socket, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &all,
-			   sizeof(all));
-		return;
+		if (!port->admits_groups &&
+		    setsockopt(port->kernel_socket, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &all,
+			       sizeof(all)) < 0)
+			return plv_fail_errno("cannot receive multicast on %s", port->interface);
+		port->admits_groups = true;
+		return 0;
 	}
+	memcpy(port->groups, groups, count * sizeof(*groups));
+	port->group_count = count;
+	if (plv_load(&port->reset.is_due))
+		return 0;
 	plv_eal_catch_errors();
-	rte_eth_allmulticast_enable(port->id);
-	plv_eal_caught(0);
+
+	const int err = set_filter(port);
+
+	return err ? refused(port, "receive these multicast groups on", err)
+		   : (plv_eal_caught(0), 0);
 }
 
 bool
@@ -220,11 +247,25 @@ eth_port_sense(struct eth_port *port)
 	struct rte_eth_link link;
 	struct ifreq request;
 
+	if (plv_load(&port->reset.is_due))
+		return false;
 	if (port->driver != ETH_DRIVER_AF_PACKET)
 		return rte_eth_link_get_nowait(port->id, &link) == 0 && link.link_status;
 	if (port->devargs && ask_kernel(port, SIOCGIFMTU, &request) == 0)
 		port->mtu = RTE_MIN((uint32_t)request.ifr_mtu, port->max_mtu);
 	return ask_kernel(port, SIOCGIFFLAGS, &request) == 0 && (request.ifr_flags & IFF_RUNNING);
+}
+
+static void
+read_mac(struct eth_port *port)
+{
+	struct rte_ether_addr mac;
+
+	/* Some virtual ports have no address, and filter by none. */
+	if (rte_eth_macaddr_get(port->id, &mac) == 0 && !rte_is_zero_ether_addr(&mac))
+		port->mac = mac;
+	else if (rte_is_zero_ether_addr(&port->mac))
+		rte_eth_random_addr(port->mac.addr_bytes);
 }
 
 static int
@@ -243,9 +284,7 @@ identify(struct eth_port *port, const struct rte_eth_dev_info *info)
 	}
 	for (unsigned int i = 0; i < port->channel_count; i++)
 		port->channels[i].port_id = port->id;
-	/* Some virtual ports have no address, and filter by none. */
-	if (rte_eth_macaddr_get(port->id, &port->mac) < 0 || rte_is_zero_ether_addr(&port->mac))
-		rte_eth_random_addr(port->mac.addr_bytes);
+	read_mac(port);
 	return port->driver == ETH_DRIVER_MEMIF ? eth_memif_take_listener(port->id, &port->listener)
 						: 0;
 }
@@ -360,6 +399,30 @@ bring_up(struct eth_port *port, const struct rte_eth_dev_info *info)
 	return err ? refused(port, "start", err) : (plv_eal_caught(0), 0);
 }
 
+int
+eth_port_reset(struct eth_port *port)
+{
+	struct rte_eth_dev_info info;
+	int err;
+
+	plv_eal_catch_errors();
+	/* Throughout, as the driver empties and fills its queues from the pollers' pools. */
+	eth_port_hold(port);
+	stop(port);
+	err = rte_eth_dev_reset(port->id);
+	if (!err || err == -ENOTSUP)
+		err = rte_eth_dev_info_get(port->id, &info) ?: configure(port, &info);
+	if (!err && port->nic_mtu)
+		err = rte_eth_dev_set_mtu(port->id, port->nic_mtu);
+	err = err ?: start(port);
+	eth_port_release(port);
+	if (err)
+		return refused(port, "reset", err);
+	plv_eal_caught(0);
+	read_mac(port);
+	return 0;
+}
+
 static int
 claim(struct eth_port *port, const char *name)
 {
@@ -403,16 +466,16 @@ set_up(struct eth_port *port)
 		rte_pci_device_name(&address, name, sizeof(name));
 	err = plv_eal_join(is_pci) ?: claim(port, name);
 	if (err && is_pci && err != -EBUSY)
-		return plv_fail(-err, "%s; is it bound to vfio-pci? See plv-setup status",
-				plv_last_error());
+		return plv_fail(-err, "%s; %s", plv_last_error(), plv_eal_pci_remedy(name));
 	if (err)
 		return err;
 	if (rte_eth_dev_info_get(port->id, &info) < 0)
 		return plv_fail(EIO, "DPDK port %s does not describe itself", name);
+	port->device = info.device;
 	if (port->channel_count > info.max_rx_queues || port->channel_count > info.max_tx_queues)
 		return plv_fail(EINVAL, "queues: DPDK port %s has only %u", name,
 				RTE_MIN(info.max_rx_queues, info.max_tx_queues));
-	err = identify(port, &info);
+	err = identify(port, &info) ?: eth_reset_listen(port);
 	if (err)
 		return err;
 	size_buffers(port, &info);
@@ -558,6 +621,9 @@ eth_port_set_mtu(struct eth_port *port, uint32_t mtu)
 	if (mtu > port->max_mtu)
 		return plv_fail(EINVAL, "MTU %u is above the port's limit of %u%s", mtu,
 				port->max_mtu, port->devargs ? remedies[port->driver] : "");
+	if (plv_load(&port->reset.is_due))
+		return plv_fail(EAGAIN, "DPDK port %s is being reset: wait for its carrier",
+				port->devargs);
 	if (port->devargs && port->driver == ETH_DRIVER_PLAIN)
 		err = set_hardware_mtu(port, mtu);
 	if (port->devargs && port->driver == ETH_DRIVER_AF_PACKET &&

@@ -13,6 +13,8 @@
 #include "verbs/driver.h"
 
 #define ETH_MAX_CHANNELS SOFT_MAX_POLLERS
+/* Those joined, that of all hosts, and for IPv6 that of neighbour discovery. */
+#define ETH_MAX_GROUP_MACS (SOFT_MAX_MCAST_GROUPS + 2)
 #define ETH_MAX_L2_HEADER (RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN)
 
 /*
@@ -38,12 +40,22 @@ enum eth_driver {
 	ETH_DRIVER_AF_PACKET,
 };
 
+/* See reset.c. */
+struct eth_reset {
+	_Atomic bool is_due; /* until then the driver must not be asked anything else */
+	/* Under the port's lock. */
+	bool has_thread;
+	pthread_t thread;
+	uint64_t retry_at, backoff_ns;
+};
+
 struct eth_port {
 	uint16_t id;
 	enum eth_driver driver;
 	const struct eth_quirks *quirks;
 	char *devargs; /* NULL for the host application's port */
 	bool probed;   /* by us, so closing removes it */
+	struct rte_device *device;
 	bool started;
 	bool is_client; /* of memif */
 	bool keeps_listening;
@@ -63,6 +75,9 @@ struct eth_port {
 	pthread_mutex_t lock; /* of the port's configuration, and of these: */
 	_Atomic uint32_t mtu; /* a RoCEv2 packet within it fits an mbuf */
 	_Atomic bool link_up;
+	struct eth_reset reset;
+	unsigned int group_count;
+	struct rte_ether_addr groups[ETH_MAX_GROUP_MACS];
 
 	/* The interrupt thread's; see watch.c. */
 	struct eth_watcher *watcher;
@@ -82,8 +97,9 @@ int eth_port_open(const char *devargs, unsigned int channels, uint32_t mtu, stru
 int eth_port_attach(const struct plv_dpdk_port *host, struct eth_port **port);
 void eth_port_close(struct eth_port *port);
 
-/* From now on, take the frames of every multicast group. A host's port is left as it is. */
-void eth_port_admit_groups(struct eth_port *port);
+/* From now on, take at least these groups' frames. A host's port is left as it is. */
+int eth_port_admit_groups(struct eth_port *port, const struct rte_ether_addr *groups,
+			  unsigned int count);
 
 /* Keep every poller off the port, until the same thread releases it. */
 void eth_port_hold(struct eth_port *port);
@@ -92,8 +108,18 @@ void eth_port_release(struct eth_port *port);
 /* These need the port's lock. The first also needs the port held. */
 int eth_port_restart(struct eth_port *port);
 int eth_port_set_mtu(struct eth_port *port, uint32_t mtu);
+/* Reset the NIC and set it up as it was. Its MAC address may change. */
+int eth_port_reset(struct eth_port *port);
 /* Read the carrier, and the MTU where others can change it. */
 bool eth_port_sense(struct eth_port *port);
+
+/* Hear the requests of the port's driver for a reset, and stop hearing them. */
+int eth_reset_listen(struct eth_port *port);
+void eth_reset_forget(struct eth_port *port);
+/* Begin a reset if one is due. Needs the port's lock. */
+void eth_reset_tend(struct eth_port *port);
+/* Wait for one that has begun, once nothing tends the port. */
+void eth_reset_finish(struct eth_port *port);
 
 /* Both are called with the port's lock, on any thread. */
 struct eth_watcher {

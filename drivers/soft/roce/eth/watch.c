@@ -138,6 +138,7 @@ tick(void *argument)
 		eth_watch_look(port);
 		if (port->is_client)
 			reconnect(port);
+		eth_reset_tend(port);
 		if (port->watcher)
 			port->watcher->tick(port->watcher);
 		pthread_mutex_unlock(&port->lock);
@@ -217,8 +218,10 @@ eth_watch_stop(struct eth_port *port)
 	if (port->is_client)
 		finish_connecting(port);
 	for (int attempt = 0; attempt < ALARM_ATTEMPTS; attempt++) {
-		if (plv_eal_call(end_watching, port) == 0)
+		if (plv_eal_call(end_watching, port) == 0) {
+			eth_reset_finish(port);
 			return true;
+		}
 		usleep(ALARM_RETRY_US);
 	}
 	pthread_mutex_lock(&port->lock);

@@ -1,0 +1,85 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Bringing a port back when its driver asks for a reset, as a VF's does after its PF's. Each
+ * attempt has a thread of its own: it can take seconds, and some drivers need EAL's interrupt
+ * thread to run meanwhile.
+ */
+#include <sched.h>
+
+#include "base/thread.h"
+#include "soft/roce/eth/port.h"
+
+#define MIN_BACKOFF_NS (50 * PLV_MS)
+#define MAX_BACKOFF_NS PLV_SECOND
+
+static int
+note_request(uint16_t id __rte_unused, enum rte_eth_event_type event __rte_unused, void *argument,
+	     void *result __rte_unused)
+{
+	struct eth_port *port = argument;
+
+	plv_store(&port->reset.is_due, true);
+	return 0;
+}
+
+int
+eth_reset_listen(struct eth_port *port)
+{
+	if (rte_eth_dev_callback_register(port->id, RTE_ETH_EVENT_INTR_RESET, note_request, port))
+		return plv_fail(ENOMEM, "out of memory");
+	return 0;
+}
+
+static void *
+attempt(void *argument)
+{
+	struct eth_port *port = argument;
+	struct eth_reset *reset = &port->reset;
+
+	pthread_setname_np(pthread_self(), "plv-reset");
+	GUARD_MUTEX(&port->lock);
+	/* A request that comes from now on may be for a later fault. */
+	plv_store(&reset->is_due, false);
+	if (eth_port_reset(port) == 0) {
+		plv_log(PLV_LOG_INFO, "DPDK port %s has been reset", port->devargs);
+		reset->backoff_ns = 0;
+		return NULL;
+	}
+	if (!reset->backoff_ns)
+		plv_log(PLV_LOG_WARNING, "%s; trying again", plv_last_error());
+	plv_store(&reset->is_due, true);
+	reset->backoff_ns = RTE_MIN(2 * reset->backoff_ns ?: MIN_BACKOFF_NS, MAX_BACKOFF_NS);
+	reset->retry_at = plv_now_ns() + reset->backoff_ns;
+	return NULL;
+}
+
+void
+eth_reset_tend(struct eth_port *port)
+{
+	struct eth_reset *reset = &port->reset;
+
+	if (reset->has_thread && pthread_tryjoin_np(reset->thread, NULL) != 0)
+		return;
+	/* The carrier goes first, so that neighbours are told when it is back. */
+	reset->has_thread =
+		plv_load(&reset->is_due) && !plv_load(&port->link_up) &&
+		plv_now_ns() >= reset->retry_at &&
+		plv_thread_start(&reset->thread, "a port's reset", PLV_ANY_CPU, attempt, port) == 0;
+}
+
+void
+eth_reset_finish(struct eth_port *port)
+{
+	if (port->reset.has_thread)
+		pthread_join(port->reset.thread, NULL);
+	port->reset.has_thread = false;
+}
+
+void
+eth_reset_forget(struct eth_port *port)
+{
+	/* It is refused only during note_request(). */
+	while (rte_eth_dev_callback_unregister(port->id, RTE_ETH_EVENT_INTR_RESET, note_request,
+					       port) == -EAGAIN)
+		sched_yield();
+}
