@@ -86,7 +86,7 @@ end_connect(const struct end_record *peer)
 	struct plv_qp_attr attr = { .size = sizeof(attr),
 				    .access = REMOTE_ACCESS,
 				    .port = 1,
-				    .path_mtu = 1024,
+				    .path_mtu = getenv("END_MTU_4096") ? 4096 : 1024,
 				    .dest_qpn = peer->qp_num,
 				    .rq_psn = END_PSN,
 				    .sq_psn = END_PSN,

@@ -127,7 +127,7 @@ end_connect(const struct end_record *peer)
 	struct ibv_qp_attr attr = {
 		.qp_access_flags = REMOTE_ACCESS,
 		.port_num = 1,
-		.path_mtu = IBV_MTU_1024,
+		.path_mtu = getenv("END_MTU_4096") ? IBV_MTU_4096 : IBV_MTU_1024,
 		.dest_qp_num = peer->qp_num,
 		.rq_psn = END_PSN,
 		.sq_psn = END_PSN,

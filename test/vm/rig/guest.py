@@ -104,7 +104,8 @@ class Guest:
     """
 
     def __init__(self, *, iommu: bool = True, nics: int = 0, network: Network | None = None,
-                 adapters: Sequence[str] = (), qemu_args: Sequence[str] = ()) -> None:
+                 adapters: Sequence[str] = (), qemu_args: Sequence[str] = (),
+                 kernel_args: str = "") -> None:
         """Each of `adapters` is one's options, such as "personality=roce".
 
         The virtio NICs eth0... share one hub, which `network`'s tap joins.
@@ -114,6 +115,7 @@ class Guest:
         self._nics = max(nics, len(adapters), 1 if network else 0)
         self._network = network
         self._qemu_args = qemu_args
+        self._kernel_args = kernel_args + (" intel_iommu=on,sm_off" if iommu else "")
         self._jobs: list[GuestJob] = []
         self._faults_seen = [0] * len(adapters)
         self._console_seen = 0
@@ -175,7 +177,7 @@ class Guest:
                 "-object", "memory-backend-memfd,id=ram,size=3G,share=on",
                 "-kernel", str(kernel.image),
                 "-initrd", str(_make_initramfs(kernel, self.directory)),
-                "-append", KERNEL_ARGUMENTS + (" intel_iommu=on,sm_off" if self.iommu else ""),
+                "-append", f"{KERNEL_ARGUMENTS} {self._kernel_args}",
                 "-serial", "stdio"]
         if self.iommu:
             argv += ["-device", "intel-iommu,intremap=off,aw-bits=48"]
