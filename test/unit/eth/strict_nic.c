@@ -38,7 +38,7 @@ struct nic {
 	struct settings set;
 	struct strict_counts counts;
 	struct rte_ether_addr mac;
-	bool is_broken, is_half_reset, changes_mac, chains;
+	bool is_broken, is_half_reset, changes_mac, fails_to_start, chains;
 	unsigned int failures;
 	uint32_t buffer_size;
 
@@ -215,6 +215,13 @@ strict_nic_break(unsigned int id, unsigned int failures, bool changes_mac)
 		nic->listener(id, RTE_ETH_EVENT_INTR_RESET, nic->listener_argument, NULL);
 }
 
+void
+strict_nic_fail_next_start(unsigned int nic)
+{
+	GUARD_MUTEX(&lock);
+	nics[nic].fails_to_start = true;
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses) */
 #define ETHDEV(name, ...)                                                                          \
 	typeof(rte_eth_##name) __wrap_rte_eth_##name;                                              \
@@ -350,6 +357,10 @@ ETHDEV(dev_start, uint16_t id)
 	if (!require(nic, nic->set.rx_size && nic->set.tx_size,
 		     "a port starts with its queues set up"))
 		return -EINVAL;
+	if (nic->fails_to_start) {
+		nic->fails_to_start = false;
+		return -EIO;
+	}
 
 	const uint32_t room = rte_pktmbuf_data_room_size(nic->set.pool) - RTE_PKTMBUF_HEADROOM;
 	const unsigned int count = nic->set.rx_size << model.has_two_rx_rings;

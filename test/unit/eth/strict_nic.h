@@ -47,4 +47,6 @@ struct strict_counts strict_nic_counts(unsigned int nic);
 /* Go deaf and mute, and ask for a reset. The first `failures` of those fail. */
 void strict_nic_break(unsigned int nic, unsigned int failures, bool changes_mac);
 
+void strict_nic_fail_next_start(unsigned int nic);
+
 #endif

@@ -253,6 +253,16 @@ test_sleeping_poller_has_its_interrupt_again_after_a_reset(void **state __rte_un
 }
 
 static void
+test_port_that_does_not_restart_for_an_mtu_comes_back_with_the_old_one(void **state __rte_unused)
+{
+	open_pair(&ice, false, "");
+	strict_nic_fail_next_start(0);
+	assert_refused(plv_port_set_mtu(nodes[0].dev, 4200), EIO, "MTU");
+	write_both_ways(1024);
+	assert_int_equal(device_port(nodes[0].dev).link_mtu, 1500);
+}
+
+static void
 test_port_that_cannot_be_reset_is_down_and_closes(void **state __rte_unused)
 {
 	open_pair(&ice, false, "");
@@ -281,6 +291,7 @@ main(int argc, char **argv)
 		TEST(test_write_outlasts_resets_that_fail_at_first),
 		TEST(test_peer_follows_a_mac_address_that_a_reset_has_changed),
 		TEST(test_sleeping_poller_has_its_interrupt_again_after_a_reset),
+		TEST(test_port_that_does_not_restart_for_an_mtu_comes_back_with_the_old_one),
 		TEST(test_port_that_cannot_be_reset_is_down_and_closes),
 	};
 

@@ -2,6 +2,7 @@
 #include "soft/roce/eth/port.h"
 
 #include <netpacket/packet.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
@@ -131,13 +132,40 @@ eth_port_restart(struct eth_port *port)
 	return start(port);
 }
 
+static int
+note_reset(uint16_t id __rte_unused, enum rte_eth_event_type event __rte_unused, void *argument,
+	   void *result __rte_unused)
+{
+	struct eth_port *port = argument;
+
+	plv_store(&port->reset.is_due, true);
+	return 0;
+}
+
+static int
+listen_for_resets(struct eth_port *port)
+{
+	if (rte_eth_dev_callback_register(port->id, RTE_ETH_EVENT_INTR_RESET, note_reset, port))
+		return plv_fail(ENOMEM, "out of memory");
+	return 0;
+}
+
+static void
+ignore_resets(struct eth_port *port)
+{
+	/* It is refused only during note_reset(). */
+	while (rte_eth_dev_callback_unregister(port->id, RTE_ETH_EVENT_INTR_RESET, note_reset,
+					       port) == -EAGAIN)
+		sched_yield();
+}
+
 /* Give a port that we drove back to DPDK. One that the host probed stays, stopped. */
 static void
 give_up(struct eth_port *port)
 {
 	if (port->id == RTE_MAX_ETHPORTS)
 		return;
-	eth_reset_forget(port);
+	ignore_resets(port);
 	if (port->started)
 		stop(port);
 	rte_eth_dev_owner_unset(port->id, port->owner);
@@ -475,7 +503,7 @@ set_up(struct eth_port *port)
 	if (port->channel_count > info.max_rx_queues || port->channel_count > info.max_tx_queues)
 		return plv_fail(EINVAL, "queues: DPDK port %s has only %u", name,
 				RTE_MIN(info.max_rx_queues, info.max_tx_queues));
-	err = identify(port, &info) ?: eth_reset_listen(port);
+	err = identify(port, &info) ?: listen_for_resets(port);
 	if (err)
 		return err;
 	size_buffers(port, &info);
@@ -598,6 +626,8 @@ set_hardware_mtu(struct eth_port *port, uint32_t mtu)
 		stop(port);
 		err = rte_eth_dev_set_mtu(port->id, capped);
 		err = start(port) ?: err;
+		if (!port->started)
+			plv_store(&port->reset.is_due, true);
 	}
 	eth_port_release(port);
 	if (!err)

@@ -113,9 +113,6 @@ int eth_port_reset(struct eth_port *port);
 /* Read the carrier, and the MTU where others can change it. */
 bool eth_port_sense(struct eth_port *port);
 
-/* Hear the requests of the port's driver for a reset, and stop hearing them. */
-int eth_reset_listen(struct eth_port *port);
-void eth_reset_forget(struct eth_port *port);
 /* Begin a reset if one is due. Needs the port's lock. */
 void eth_reset_tend(struct eth_port *port);
 /* Wait for one that has begun, once nothing tends the port. */

@@ -4,31 +4,11 @@
  * attempt has a thread of its own: it can take seconds, and some drivers need EAL's interrupt
  * thread to run meanwhile.
  */
-#include <sched.h>
-
 #include "base/thread.h"
 #include "soft/roce/eth/port.h"
 
 #define MIN_BACKOFF_NS (50 * PLV_MS)
 #define MAX_BACKOFF_NS PLV_SECOND
-
-static int
-note_request(uint16_t id __rte_unused, enum rte_eth_event_type event __rte_unused, void *argument,
-	     void *result __rte_unused)
-{
-	struct eth_port *port = argument;
-
-	plv_store(&port->reset.is_due, true);
-	return 0;
-}
-
-int
-eth_reset_listen(struct eth_port *port)
-{
-	if (rte_eth_dev_callback_register(port->id, RTE_ETH_EVENT_INTR_RESET, note_request, port))
-		return plv_fail(ENOMEM, "out of memory");
-	return 0;
-}
 
 static void *
 attempt(void *argument)
@@ -73,13 +53,4 @@ eth_reset_finish(struct eth_port *port)
 	if (port->reset.has_thread)
 		pthread_join(port->reset.thread, NULL);
 	port->reset.has_thread = false;
-}
-
-void
-eth_reset_forget(struct eth_port *port)
-{
-	/* It is refused only during note_request(). */
-	while (rte_eth_dev_callback_unregister(port->id, RTE_ETH_EVENT_INTR_RESET, note_request,
-					       port) == -EAGAIN)
-		sched_yield();
 }
