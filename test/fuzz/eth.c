@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The eth link's frames: Ethernet, VLAN, IP and UDP headers, ARP, neighbour discovery and ping. */
+/* The eth link's frames: Ethernet, VLAN, IP and UDP headers, ARP, neighbour discovery and ICMP. */
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 #include <stdio.h>
@@ -25,7 +25,7 @@ enum op {
 	REPLAY,
 	DROP,
 	RESIZE,	 /* by x bytes; with b, the IP and UDP lengths follow */
-	PING,	 /* with x bytes */
+	PING,	 /* with x bytes; or, with b, "too big", which quotes as many of the last frame */
 	OFFLOAD, /* the port has stripped the VLAN tag x, or vouches for the checksum */
 	PAUSE,	 /* x milliseconds */
 	OPS,
@@ -117,7 +117,7 @@ inspect(unsigned int from, const uint8_t *bytes, size_t length)
 }
 
 static void
-ping(struct host *host, const struct host *from, size_t size)
+ping(struct host *host, const struct host *from, size_t size, bool is_too_big)
 {
 	const bool v4 = host->link->ipv4;
 	struct frame frame = { 0 };
@@ -137,10 +137,20 @@ ping(struct host *host, const struct host *from, size_t size)
 	roce_headers_set_length(ip, size);
 	ip[v4 ? IPV4(next_proto_id) : IPV6(proto)] = v4 ? IPPROTO_ICMP : IPPROTO_ICMPV6;
 	ip[headers - ICMP_SIZE] = v4 ? ICMP_ECHO : ICMP6_ECHO_REQUEST;
+	if (is_too_big && from->heard) {
+		const struct frame *last = &from->history[(from->heard - 1) % HISTORY];
+		uint8_t *icmp = ip + headers - ICMP_SIZE;
+
+		icmp[0] = v4 ? ICMP_DEST_UNREACH : ICMP6_PACKET_TOO_BIG;
+		icmp[1] = v4 ? ICMP_FRAG_NEEDED : 0;
+		memcpy(icmp + ICMP_SIZE, last->bytes + ip_offset(last),
+		       RTE_MIN(size, PORT_ROOM - ip_offset(last)));
+	} else {
+		pings++;
+	}
 	frame.length = ip + headers + size - frame.bytes;
 	repair(&frame);
 	port_insert(host->port, 0, frame.bytes, frame.length);
-	pings++;
 }
 
 static void
@@ -206,7 +216,7 @@ perform(const struct fuzz_step *step)
 			port_insert(host->port, 0, old->bytes, old->length);
 		break;
 	case PING:
-		ping(host, &hosts[~step->a & 1], step->x);
+		ping(host, &hosts[~step->a & 1], step->x, step->b);
 		break;
 	case PAUSE:
 		fuzz_now += step->x % (1u << 16) * PLV_MS;
@@ -261,6 +271,8 @@ make_seed(uint8_t pair, bool datagrams)
 	for (int i = 0; i < 8; i++) {
 		if (i == 5)
 			SEED_STEP(PING, 0, .x = 21);
+		if (i == 7)
+			SEED_STEP(PING, 0, true, .x = 70);
 		if (i == 6) {
 			SEED_STEP(REPLAY, 1);
 			SEED_STEP(OFFLOAD, 1);

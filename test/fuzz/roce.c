@@ -23,12 +23,13 @@ enum op {
 	EDIT_IP, /* the IP and UDP headers */
 	WAIT,	 /* x microseconds */
 	CHOKE,	 /* the link answers b for a round */
+	NARROW,	 /* from now on, packets of more than x bytes are lost */
 	OPS,
 };
 
 /*
  * The first step: `op` is one of these, `b` the MTU, `c` the depth of READs and `x` the first PSN.
- * Bit 0 of `a` is for IPv6, and bit 1 for hides_id.
+ * Bit 0 of `a` is for IPv6, bit 1 for hides_id, and bit 2 for links of 1500 bytes.
  */
 static const struct {
 	enum plv_qp_type type;
@@ -44,6 +45,7 @@ static struct side {
 } networks[2][2], *sides;
 
 static bool hides_id;
+static uint32_t longest;
 
 /* As a UDP socket does, which cannot see the IPv4 identification. */
 WRAP(bool, roce_icrc_check, (struct roce_packet * packet))
@@ -66,6 +68,7 @@ record(struct flight *packet)
 	struct side *to = &sides[packet->from == sides[0].node];
 
 	check(packet->length <= ROCE_MAX_PACKET && packet->length % 4 == 0);
+	packet->copies = packet->length <= longest;
 	memcpy(&to->history[to->heard++ % HISTORY], packet,
 	       offsetof(struct flight, data) + packet->length);
 }
@@ -227,6 +230,9 @@ perform(const struct fuzz_step *step)
 		net.now += step->x % (1u << 21) * PLV_US;
 		run_round();
 		break;
+	case NARROW:
+		longest = step->x;
+		break;
 	case CHOKE:
 		side->node->refusal = step->b % (ROCE_TX_UNREACHABLE + 1);
 		break;
@@ -261,13 +267,17 @@ run(const void *input, size_t count)
 
 	sides = networks[steps->a & 1];
 	hides_id = steps->a & 2;
+	longest = UINT32_MAX;
+	for (struct side *side = sides; side < sides + 2; side++)
+		must(plv_port_set_mtu(side->node->dev, steps->a & 4 ? 1500 : LINK_MTU));
 	net.now = PLV_SECOND;
 
 	struct ledger *a = &sides[0].end, *b = &sides[1].end;
 	size_t service = steps->op % RTE_DIM(services);
 
 	ledger_begin(a, b, services[service].type, services[service].flags);
-	ledger_connect(a, b, 4096 >> steps->b % 5, steps->x, 1 + steps->c % 4);
+	ledger_connect(a, b, RTE_MIN(4096u >> steps->b % 5, sides->node->dev->port.path_mtu),
+		       steps->x, 1 + steps->c % 4);
 	for (size_t i = 1; i < count; i++)
 		perform(&steps[i]);
 	ledger_settle(a, b, run_round, &net.now);
@@ -357,9 +367,31 @@ seed_dc_refusal(size_t service)
 	fuzz_end_seed();
 }
 
+/* Probes and their echoes, then pieces, and a request that is sized for the path. */
+static void
+seed_narrow_path(uint8_t opcode)
+{
+	SEED_STEP(0, 4, 2, 1);
+	SEED_SEND(SEND, 0, PLV_WR_WRITE, 40000);
+	seed_trips(3);
+	SEED_SEND(SEND, 0, opcode, 3333);
+	seed_trips(3);
+	SEED_STEP(NARROW, .x = 1000);
+	SEED_SEND(SEND, 0, opcode, 3333);
+	for (int i = 0; i < 9; i++) {
+		SEED_STEP(WAIT, .x = 150);
+		seed_trips(2);
+	}
+	SEED_STEP(RESIZE, opcode != PLV_WR_READ);
+	seed_trips(2);
+	fuzz_end_seed();
+}
+
 static void
 make_seeds(void)
 {
+	seed_narrow_path(PLV_WR_WRITE_IMM);
+	seed_narrow_path(PLV_WR_READ);
 	for (size_t service = 0; service < RTE_DIM(services); service++) {
 		enum plv_qp_type type = services[service].type;
 		bool is_datagram = type == PLV_QPT_UD || type == PLV_QPT_GSI;

@@ -6,6 +6,7 @@ static struct {
 	/* In a thousand packets. */
 	uint32_t loss, bursts, duplicates, delays, corruption, refusals;
 	uint32_t burst_left;
+	uint32_t longest; /* packet that passes, or 0 for any */
 	/* The switch port before each host. */
 	uint32_t bytes_per_us, queue_bytes;
 	bool marks;
@@ -104,7 +105,8 @@ decide(struct flight *packet, struct route *route, const struct host *to)
 		return note(route, MISHAP_PARTITION);
 	if (happens(weather.bursts))
 		weather.burst_left = roll(WEATHER) % 40;
-	if (weather.burst_left || happens(weather.loss)) {
+	if (weather.burst_left || happens(weather.loss) ||
+	    (weather.longest && packet->length > weather.longest)) {
 		weather.burst_left -= !!weather.burst_left;
 		return note(route, MISHAP_LOSS);
 	}
@@ -168,6 +170,8 @@ weather_start(void)
 	weather.duplicates = ONE_OF(0, 10, 50, 200);
 	weather.delays = ONE_OF(0, 10, 50, 200);
 	weather.corruption = ONE_OF(0, 0, 10, 50);
+	if (!weather.refusals && happens(300))
+		weather.longest = ROCE_MIN_LIMIT + roll(WEATHER) % 2000;
 }
 
 /* Partitions fall between two random sets of hosts, and may cut one direction only. */
@@ -202,7 +206,7 @@ weather_heal(void)
 {
 	say("the network heals");
 	weather.loss = weather.bursts = weather.burst_left = 0;
-	weather.duplicates = weather.delays = weather.corruption = 0;
+	weather.duplicates = weather.delays = weather.corruption = weather.longest = 0;
 	EACH(a, world.hosts, world.host_count) {
 		a->stalled_until = 0;
 		EACH(b, world.hosts, world.host_count) {

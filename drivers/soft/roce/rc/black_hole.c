@@ -68,7 +68,8 @@ roce_blame_black_hole(struct roce_qp *qp)
 		return;
 	soft_wqe_at(&qp->soft, qp->soft.sq.done)->fault = PLV_VENDOR_PATH_MTU;
 	plv_log(PLV_LOG_ERROR,
-		"QP %#x has failed: the path to %s has too small an MTU for %u bytes of data "
+		"QP %#x has failed: the path to %s seems to have too small an MTU for %u bytes of "
+		"data "
 		"(%s); " REMEDY,
 		qp->soft.base.num, plv_gid_format(&qp->path.av.dgid, peer), length,
 		is_reported ? "a router says so" : "only short packets are answered");
