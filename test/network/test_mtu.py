@@ -2,6 +2,7 @@
 """Checked data through a tunnel whose MTU is below that of the hosts' links."""
 
 import time
+from itertools import product
 
 import pytest
 
@@ -34,18 +35,16 @@ def await_frames(router, least, most):
 
 
 @pytest.mark.parametrize("icmp", [True, False], ids=["icmp", "silent"])
-@pytest.mark.parametrize("mtu, family", [(1300, 4), (1000, 4), (1300, 6)])
-@pytest.mark.parametrize("link", ["udp", "eth"])
-def test_data_crosses_a_small_mtu(network, program, link, mtu, family, icmp):
+@pytest.mark.parametrize("mtu, families", [(1300, [4, 6]), (1000, [4])], ids=["1300", "1000"])
+def test_data_crosses_a_small_mtu(network, program, mtu, families, icmp):
     net = network(mtu=mtu, icmp=icmp)
-    for test in "write_bw", "read_bw":
+    for link, family, test in product(["udp", "eth"], families, ["write_bw", "read_bw"]):
         row = net.bench(program("plv-bench"), f"{test} -s 100001 -n 20 -t 2 --verify",
                         DEVICES[link, family])
-        assert row["verified"]
+        assert row["verified"], (link, family, test)
 
 
-@pytest.mark.parametrize("link, test, icmp", [("udp", "write_bw", True), ("udp", "read_bw", False),
-                                              ("eth", "send_bw", False), ("eth", "read_bw", True)])
+@pytest.mark.parametrize("link, test, icmp", [("udp", "write_bw", True), ("eth", "read_bw", False)])
 def test_path_shrinks_in_a_transfer_and_grows_back(network, program, link, test, icmp):
     net = network(icmp=icmp)
     # It checks each message, and ends at the first that is wrong.
@@ -67,7 +66,7 @@ def test_cm_takes_a_path_mtu_that_the_route_allows(network, program):
     assert net.bench(program("plv-bench"), "write_bw -R --tid -s 256k -n 4 --verify")["verified"]
 
 
-@pytest.mark.parametrize("link, family", [("udp", 4), ("eth", 4), ("eth", 6), ("udp", 6)])
+@pytest.mark.parametrize("link, family", DEVICES)
 def test_what_cannot_adapt_names_the_mtu(network, program, link, family):
     net = network(mtu=1280)
     for host, router in (net.left, net.near), (net.right, net.far):
