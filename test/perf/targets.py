@@ -199,6 +199,9 @@ GROUPS = [
            plv(f"{test} {ETH_1500}", "no loss"), must, aim)
        for loss, must, aim in ((1, 0.9, 0.97), (5, 0.7, 0.9))]
       for test in ("write_bw", "read_bw")),
+    *([Row(f"eth-{test}-1m-mtu-1500", plv(f"{test} {ETH_1500}"), BANDWIDTH,
+           plv(f"{test} -d eth -s 1M -m 4096", "MTU 4096"), 0.75, 0.9)]
+      for test in ("write_bw", "read_bw")),
     [Row("eth-send_lat-8", plv("send_lat -d eth -s 8"), LATENCY, LINE, 10, 5)],
     [Row("udp-send_lat-8", plv("send_lat -d udp -s 8"), LATENCY,
          Probe("sockperf", probes.sockperf), 1.15, 1)],
