@@ -12,6 +12,8 @@
 #include "core/session.h"
 #include "shell/shell.h"
 
+#define MEMIF_BUFFER 4352
+#define FRAME_OVERHEAD 18 /* an Ethernet header and a VLAN tag */
 #define EXIT_SECONDS 10.0 /* for the other process of a pair to clean up */
 
 struct process {
@@ -26,6 +28,18 @@ struct process {
 	struct plv_device *device;
 };
 
+/* Room for the device's mtu=, or else for a path MTU of 4096. Frames copy fastest without gaps. */
+static unsigned long
+memif_buffer_size(const char *device)
+{
+	const char *mtu = strcasestr(device, ",mtu=");
+	const unsigned long bytes = mtu ? strtoul(mtu + strlen(",mtu="), NULL, 0) : 0;
+
+	return bytes && bytes < MEMIF_BUFFER
+		       ? RTE_ALIGN_CEIL(bytes + FRAME_OVERHEAD, PLV_CACHE_LINE)
+		       : MEMIF_BUFFER;
+}
+
 static int
 open_device(struct process *p)
 {
@@ -35,12 +49,12 @@ open_device(struct process *p)
 	if (o->pair && strcasestr(o->device, "iface=") && !strcasestr(o->device, "port="))
 		return app_fail("an interface serves one process, so --pair cannot use it: run a "
 				"server and a client on two hosts");
-	/* The ends of "--pair -d eth": memif on an abstract socket, with room for MTU 4096. */
+	/* The ends of "--pair -d eth": memif on an abstract socket. */
 	if (o->pair && options_device_is(o, "eth") && !strcasestr(o->device, "port="))
-		snprintf(
-			memif, sizeof(memif),
-			",ip=192.0.2.%d/24,port=net_memif0,role=%s,socket=/plv-bench-%d,bsize=4352",
-			p->client ? 2 : 1, p->client ? "client" : "server", (int)p->pair_id);
+		snprintf(memif, sizeof(memif),
+			 ",ip=192.0.2.%d/24,port=net_memif0,role=%s,socket=/plv-bench-%d,bsize=%lu",
+			 p->client ? 2 : 1, p->client ? "client" : "server", (int)p->pair_id,
+			 memif_buffer_size(o->device));
 	return end_open_device(o, memif, &p->device);
 }
 

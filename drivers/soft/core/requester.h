@@ -45,6 +45,19 @@ soft_wqe_plain_data(const struct soft_qp *qp, const struct soft_wqe *wqe)
 	return soft_mr_plain(mr, sge->addr);
 }
 
+/* Where a READ's data goes, if that is one good, contiguous piece; else NULL. */
+static __rte_always_inline uint8_t *
+soft_wqe_plain_buffer(const struct soft_qp *qp, const struct soft_wqe *wqe)
+{
+	const struct plv_sge *sge = wqe->sges;
+	const struct soft_mr *mr;
+
+	if (wqe->num_sge != 1 || soft_key_check(qp, qp->base.pd, sge->lkey, sge->addr, sge->length,
+						PLV_ACCESS_LOCAL_WRITE, &mr))
+		return NULL;
+	return soft_mr_plain(mr, sge->addr);
+}
+
 /*
  * For a transport's innermost loop: how many new requests follow sq.next. It may
  * transmit the leading ones that are simple, or have plain data, without soft_sq_peek(), and

@@ -43,7 +43,8 @@ accept_other(struct roce_qp *qp, const struct roce_packet *packet, struct roce_f
 		roce_on_request(qp, frame);
 }
 
-/* Returns the QP if the packet was a request on a plain RC QP, and passed every check. */
+/* Returns the QP if the packet was a request or a READ_MIDDLE on a plain RC QP, and passed every
+ * check. */
 static struct roce_qp *
 accept_packet(struct roce_poller *poller, struct roce_packet *packet, struct roce_frame *frame)
 {
@@ -102,14 +103,15 @@ accept_packet(struct roce_poller *poller, struct roce_packet *packet, struct roc
 		roce_on_congestion(qp);
 	if (frame->format.traits & ROCE_IS_RESPONSE) {
 		roce_on_response(qp, frame);
-	} else if (likely(qp->service == ROCE_RC)) {
+		return packet->bth->opcode == ROCE_READ_MIDDLE && !qp->extension ? qp : NULL;
+	}
+	if (likely(qp->service == ROCE_RC)) {
 		roce_on_request(qp, frame);
 		return qp->extension ? NULL : qp;
-	} else {
-		if (unlikely(roce_asks_for_credit(frame)))
-			roce_credit_grant(qp, packet, frame, qp->path.dest_qpn);
-		roce_on_uc_request(qp, frame);
 	}
+	if (unlikely(roce_asks_for_credit(frame)))
+		roce_credit_grant(qp, packet, frame, qp->path.dest_qpn);
+	roce_on_uc_request(qp, frame);
 	return NULL;
 }
 
@@ -151,10 +153,10 @@ route(struct roce_poller *poller, struct roce_packet *packet, struct roce_frame 
 }
 
 /*
- * A packet that has the length, opcode, flags, P_Key and QP of the request in `frame`
- * would pass the same checks of those. False means only that route() must decide.
+ * A packet that has the length, opcode, flags, P_Key and QP of the one in `frame` would pass the
+ * same checks of those. If so, `frame` moves on to it. False means only that route() must decide.
  */
-static inline bool
+static __rte_always_inline bool
 accept_alike(struct roce_qp *qp, struct roce_packet *packet, struct roce_frame *frame)
 {
 	if (packet->length != frame->size ||
@@ -165,19 +167,48 @@ accept_alike(struct roce_qp *qp, struct roce_packet *packet, struct roce_frame *
 	roce_frame_move(frame, packet->bth);
 	roce_count(qp, SOFT_RX_PACKETS);
 	soft_count(soft_poller_of(&qp->soft), SOFT_RX_BYTES, frame->length);
-	roce_on_request(qp, frame);
 	return true;
 }
 
-static __rte_noinline void
-route_burst(struct roce_poller *poller, struct roce_packet *packets, int count)
+/* A run of READ data moves the window and the timer once. Returns the packet after it. */
+static __rte_noinline struct roce_packet *
+accept_middles(struct roce_qp *qp, struct roce_packet *packet, const struct roce_packet *end,
+	       struct roce_frame *frame)
 {
-	struct roce_qp *qp = NULL;
+	uint32_t placed = 0;
+
+	for (; packet < end && accept_alike(qp, packet, frame); packet++) {
+		if (likely(roce_place_middle(qp, frame))) {
+			placed++;
+			continue;
+		}
+		if (placed)
+			roce_end_middles(qp, placed);
+		placed = 0;
+		roce_on_response(qp, frame);
+	}
+	if (placed)
+		roce_end_middles(qp, placed);
+	return packet;
+}
+
+static __rte_noinline void
+route_burst(struct roce_poller *poller, struct roce_packet *packet, int count)
+{
+	const struct roce_packet *end = packet + count;
 	struct roce_frame frame;
 
-	for (struct roce_packet *packet = packets; packet < packets + count; packet++)
-		if (!PLV_FAST_PATHS || !qp || !accept_alike(qp, packet, &frame))
-			qp = route(poller, packet, &frame);
+	while (packet < end) {
+		struct roce_qp *qp = route(poller, packet++, &frame);
+
+		if (!PLV_FAST_PATHS || !qp)
+			continue;
+		if (unlikely(frame.format.traits & ROCE_IS_RESPONSE))
+			packet = accept_middles(qp, packet, end, &frame);
+		else
+			for (; packet < end && accept_alike(qp, packet, &frame); packet++)
+				roce_on_request(qp, &frame);
+	}
 }
 
 int

@@ -304,6 +304,34 @@ roce_on_response(struct roce_qp *qp, const struct roce_frame *frame)
 	}
 }
 
+void
+roce_end_middles(struct roce_qp *qp, uint32_t placed)
+{
+	note_progress(qp, qp->req.unacked - placed);
+}
+
+bool
+roce_place_middle(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	struct roce_requester *req = &qp->req;
+	const struct soft_wqe *wqe = soft_wqe_at(&qp->soft, qp->soft.sq.done);
+	const uint32_t psn = req->unacked, index = psn - wqe->first_psn;
+
+	if (frame->psn != (psn & PLV_PSN_MASK) || psn == req->next || req->is_repairing ||
+	    wqe->opcode != PLV_WR_READ || psn == wqe->last_psn ||
+	    !((index + 1) & (qp->read_piece - 1)) ||
+	    frame->length != roce_length_of(wqe, index, 1) || is_of_another_pass(qp, frame))
+		return false;
+
+	uint8_t *buffer = soft_wqe_plain_buffer(&qp->soft, wqe);
+
+	if (!buffer)
+		return false;
+	soft_copy_arrival(buffer + roce_offset_of(wqe, index), frame->payload, frame->length);
+	req->unacked++;
+	return true;
+}
+
 static void
 time_out(struct roce_qp *qp)
 {

@@ -210,6 +210,13 @@ void roce_on_mtu_report(struct roce_qp *qp, uint32_t mtu, uint64_t now);
 /* completer.c */
 void roce_requester_start(struct roce_qp *qp);
 void roce_on_response(struct roce_qp *qp, const struct roce_frame *frame);
+/*
+ * For a READ_MIDDLE that follows another reply in its burst: store it, if it is the next and ends
+ * nothing. False means only that roce_on_response() must decide. Before anything else happens to
+ * the QP, roce_end_middles() is to be told how many were placed.
+ */
+bool roce_place_middle(struct roce_qp *qp, const struct roce_frame *frame);
+void roce_end_middles(struct roce_qp *qp, uint32_t placed);
 void roce_on_selective_ack(struct roce_qp *qp, const struct roce_frame *frame);
 
 /* requester.c */

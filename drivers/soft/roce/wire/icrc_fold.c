@@ -131,20 +131,27 @@ load_pair(const uint8_t *bytes)
 	return _mm256_lddqu_si256((const void *)bytes);
 }
 
-/* `before` ends where the bytes start. `length` is a multiple of STRIDE. */
+/* `before` ends where the bytes start. `length` is a multiple of PAIR, and at least STRIDE. */
 static WIDE __m128i
 fold_strides(__m128i before, const uint8_t *bytes, uint32_t length)
 {
 	__m256i a = load_pair(bytes) ^ _mm256_zextsi128_si256(fold(before, BLOCK));
 	__m256i b = load_pair(bytes + 32), c = load_pair(bytes + 64), d = load_pair(bytes + 96);
 
-	for (const uint8_t *at = bytes + STRIDE; at < bytes + length; at += STRIDE) {
+	const uint32_t rest = length % STRIDE;
+	const uint8_t *at = bytes + STRIDE;
+
+	for (; at < bytes + length - rest; at += STRIDE) {
 		a = fold_pair(a, STRIDE) ^ load_pair(at);
 		b = fold_pair(b, STRIDE) ^ load_pair(at + 32);
 		c = fold_pair(c, STRIDE) ^ load_pair(at + 64);
 		d = fold_pair(d, STRIDE) ^ load_pair(at + 96);
 	}
-	d ^= fold_pair(a, 96) ^ fold_pair(b, 64) ^ fold_pair(c, 32);
+	if (rest)
+		d = fold_pair(d, rest) ^ load_pair(at + rest - PAIR);
+	d ^= fold_pair(a, rest + 96) ^ fold_pair(b, rest + 64) ^ fold_pair(c, rest + 32);
+	for (uint32_t left = rest; left > PAIR; left -= PAIR, at += PAIR)
+		d ^= fold_pair(load_pair(at), left - PAIR);
 	return fold(_mm256_castsi256_si128(d), BLOCK) ^ _mm256_extracti128_si256(d, 1);
 }
 
@@ -176,8 +183,8 @@ roce_icrc_fold(const struct roce_packet *packet)
 	__m128i sum = fold_headers(packet->ip, packet->data);
 
 	if (left >= REACH) {
-		sum = fold_strides(sum, end - left, left - left % STRIDE);
-		left %= STRIDE;
+		sum = fold_strides(sum, end - left, left - left % PAIR);
+		left %= PAIR;
 	}
 	if (!left)
 		return reduce(sum);
