@@ -13,6 +13,7 @@
 #define AREA (2 * LEDGER_PAGE)
 #define HISTORY 16
 #define VLAN 5
+#define HOP_BY_HOP_SIZE 8
 #define ICMP_SIZE 8u
 #define ICMP_CHECKSUM 2
 #define KEEP_CHECKSUMS 0x80 /* in an editing step's `b` */
@@ -71,7 +72,7 @@ repair(struct frame *frame)
 	uint8_t *ip = frame->bytes + ip_offset(frame);
 	const uint16_t type = eth_get16(ip - RTE_ETHER_TYPE_LEN);
 	const bool v4 = type == RTE_ETHER_TYPE_IPV4;
-	const size_t header = v4 ? IPV4_SIZE : IPV6_SIZE;
+	size_t header = v4 ? IPV4_SIZE : IPV6_SIZE;
 	const size_t total = v4 ? eth_get16(ip + IPV4(total_length))
 				: eth_get16(ip + IPV6(payload_len)) + header;
 	const uint8_t protocol = ip[v4 ? IPV4(next_proto_id) : IPV6(proto)];
@@ -89,6 +90,11 @@ repair(struct frame *frame)
 						       .data = ip + roce_headers_size(ip),
 						       .length = total - roce_headers_size(ip) });
 		return -1;
+	}
+	/* MLD follows a hop-by-hop header. */
+	if (!v4 && protocol == IPPROTO_HOPOPTS && total >= header + HOP_BY_HOP_SIZE + ICMP_SIZE) {
+		header += HOP_BY_HOP_SIZE;
+		sum = total - header + IPPROTO_ICMPV6;
 	}
 	for (size_t i = IPV6(src_addr); !v4 && i < IPV6_SIZE; i += 2)
 		sum += eth_get16(ip + i);

@@ -61,6 +61,23 @@ TEST(write_is_laid_out_as_the_standard_says_and_padded_with_zeros)
 	assert_memory_equal(last.data, wanted, 36);
 }
 
+static void
+set_migration_state(struct flight *packet)
+{
+	packet->data[1] |= 0x40;
+	flight_reseal(packet);
+}
+
+/* ConnectX sets it in every packet, and soft-RoCE in none. */
+TEST(migreq_bit_is_ignored_in_requests_and_acks)
+{
+	make_pair();
+	net.tamper = set_migration_state;
+	write_and_check(5);
+	write_and_check(20000);
+	assert_int_equal(node_counter(a, "rx_drops") + node_counter(b, "rx_drops"), 0);
+}
+
 TEST(peers_with_different_mtus_agree_on_the_smaller)
 {
 	struct plv_qp_attr attr = { .size = sizeof(attr) };
@@ -403,6 +420,7 @@ main(void)
 {
 	const struct CMUnitTest tests[] = {
 		NET_TEST(write_is_laid_out_as_the_standard_says_and_padded_with_zeros),
+		NET_TEST(migreq_bit_is_ignored_in_requests_and_acks),
 		NET_TEST(peers_with_different_mtus_agree_on_the_smaller),
 		STANDARD_TEST(every_path_mtu_segments_writes_and_reads),
 		NET_TEST(packet_from_another_address_is_dropped_and_counted),
