@@ -106,7 +106,10 @@ static void
 suspect(struct roce_poller *poller, const struct plv_gid *source)
 {
 	struct roce_nat_watch *watch = &poller->nat;
-	const uint64_t good_packets = plv_load(&poller->soft.counters[SOFT_RX_PACKETS]);
+	const _Atomic uint64_t *counters = poller->soft.counters;
+	const uint64_t good_packets = plv_load(&counters[SOFT_RX_PACKETS]) +
+				      plv_load(&counters[SOFT_RX_DROPS]) -
+				      plv_load(&counters[ROCE_ICRC_ERRORS]);
 	char text[PLV_GID_TEXT_SIZE];
 
 	if (good_packets != watch->good_packets || !plv_gid_equal(source, &watch->source))
@@ -127,11 +130,13 @@ roce_on_icrc_error(struct roce_poller *poller, const struct roce_packet *packet)
 			     destination = roce_destination_of(packet);
 	char texts[4][PLV_GID_TEXT_SIZE];
 	struct origin origin;
-	const bool has_origin = find_origin(poller, packet, &origin);
+	const bool differs = find_origin(poller, packet, &origin) &&
+			     !(plv_gid_equal(&origin.source, &source) &&
+			       plv_gid_equal(&origin.destination, &destination));
 	/* Only there does the sender receive. The CM sends from it, and a silent QP tries it. */
-	const bool is_from_4791 = has_origin && came_from(packet, &origin, ROCE_UDP_PORT);
+	const bool is_from_4791 = differs && came_from(packet, &origin, ROCE_UDP_PORT);
 
-	if (!is_from_4791 && !(has_origin && came_from(packet, &origin, source_port_of(packet)))) {
+	if (!is_from_4791 && !(differs && came_from(packet, &origin, source_port_of(packet)))) {
 		suspect(poller, &source);
 		return;
 	}
