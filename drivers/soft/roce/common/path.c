@@ -13,7 +13,9 @@ void
 roce_size_window(struct roce_qp *qp, uint32_t payload)
 {
 	const struct roce_link *link = roce_poller_of(qp)->queue->link;
+	const uint32_t batch = link->batch_bytes / (ROCE_BTH + payload + ROCE_ICRC);
 
+	qp->mtu_turn = batch && batch < ROCE_QUANTUM ? ROCE_QUANTUM / batch * batch : ROCE_QUANTUM;
 	qp->mtu_window = RTE_MAX(RTE_MIN(link->buffer_bytes / payload, link->buffer_packets), 2u);
 	qp->mtu_weight = RTE_MAX(link->buffer_packets / qp->mtu_window, 1u);
 }

@@ -291,6 +291,7 @@ struct roce_qp {
 	uint32_t mtu;
 	uint32_t mtu_window; /* the most full packets that the link takes */
 	uint32_t mtu_weight; /* one of them, in short packets */
+	uint32_t mtu_turn;   /* so many make a turn: up to ROCE_QUANTUM, in whole batches */
 	uint32_t read_piece; /* packets that one READ request asks for; a power of two */
 
 	const struct roce_extension *extension; /* or NULL */

@@ -347,7 +347,7 @@ send_any_run(struct roce_qp *qp, uint32_t first)
 	struct soft_wqe *wqe;
 
 	while ((wqe = soft_sq_peek(&qp->soft))) {
-		if (unlikely(qp->req.next - first >= ROCE_QUANTUM)) {
+		if (unlikely(qp->req.next - first >= qp->mtu_turn)) {
 			soft_qp_schedule(&qp->soft);
 			return;
 		}

@@ -285,6 +285,7 @@ describe(struct udp_link *link, struct ifreq *interface)
 	base->max_queues = SOFT_MAX_POLLERS;
 	base->buffer_packets = buffer / SHORT_DATAGRAM_COST;
 	base->buffer_bytes = RTE_MIN(buffer / 2, MAX_BYTES_IN_FLIGHT);
+	base->batch_bytes = UDP_MAX_BATCH;
 	base->delays_acks = base->needs_credits = base->copies_to_queues = true;
 	/* Linux routes no IPv6 group over its loopback interface. */
 	base->lacks_groups = !link->is_ipv4 && plv_gid_is_localhost(&base->gid);

@@ -19,9 +19,8 @@
 #include "verbs/gid.h"
 
 #define MAX_SEGMENTS 64
-#define MAX_BATCH 65000u /* bytes; with its headers a batch is one IP packet */
 #define TX_BATCHES 32
-#define TX_BYTES (2 * MAX_BATCH)
+#define TX_BYTES (2 * UDP_MAX_BATCH)
 #define RX_BATCHES 8
 #define RX_BATCH_BYTES 65536
 #define POLLS_WHILE_WATCHED 1024
@@ -365,7 +364,7 @@ can_join(const struct udp_queue *queue, const struct batch *last, const struct d
 	 uint32_t length)
 {
 	return length <= last->segment && last->bytes == (uint32_t)last->segment * last->segments &&
-	       last->segments < queue->max_segments && last->bytes + length <= MAX_BATCH &&
+	       last->segments < queue->max_segments && last->bytes + length <= UDP_MAX_BATCH &&
 	       queue->tx_used + length <= TX_BYTES && memcmp(&last->to, to, sizeof(*to)) == 0;
 }
 
@@ -377,7 +376,7 @@ start_batch(struct udp_queue *queue, const struct route *route)
 	if (unlikely(!plv_load_acquire(&link_of(queue)->is_online)))
 		return ROCE_TX_UNREACHABLE;
 	/* A long batch leaves at once, so that the peer works while the next is built. */
-	if (queue->tx_count == TX_BATCHES || queue->tx_used > MAX_BATCH / 2) {
+	if (queue->tx_count == TX_BATCHES || queue->tx_used > UDP_MAX_BATCH / 2) {
 		send_batches(queue);
 		if (queue->tx_count)
 			return ROCE_TX_FULL;

@@ -5,6 +5,8 @@
 
 #include "soft/roce/udp/socket.h"
 
+#define UDP_MAX_BATCH 65000u /* bytes; with its headers a batch is one IP packet */
+
 int udp_queue_open(struct udp_link *link, struct soft_poller *poller, int fd,
 		   struct roce_queue **queue);
 void udp_queue_close(struct roce_queue *queue);

@@ -135,6 +135,8 @@ struct roce_link {
 	uint32_t max_queues;
 	/* What a queue like this one's can hold unread: it caps the congestion window. */
 	uint32_t buffer_packets, buffer_bytes;
+	/* Packets of one size cost least if they leave together, up to so many bytes; or 0. */
+	uint32_t batch_bytes;
 	/* Sending costs a system call, so an ACK waits for the next post or poll. */
 	bool delays_acks;
 	/* It sends faster than one like it receives, so UC and UD are to ask for credits. */
