@@ -68,7 +68,8 @@ make_rings(struct xdp_channel *channel, uint32_t rx_frames)
 	} rings[] = {
 		{ &channel->rx, &at.rx, XDP_RX_RING, rx_frames, sizeof(struct xdp_desc),
 		  XDP_PGOFF_RX_RING },
-		{ &channel->fill, &at.fr, XDP_UMEM_FILL_RING, rx_frames, sizeof(uint64_t),
+		/* Were it full, we would write the cache line that the kernel reads next. */
+		{ &channel->fill, &at.fr, XDP_UMEM_FILL_RING, 2 * rx_frames, sizeof(uint64_t),
 		  XDP_UMEM_PGOFF_FILL_RING },
 		{ &channel->tx, &at.tx, XDP_TX_RING, XDP_TX_FRAMES, sizeof(struct xdp_desc),
 		  XDP_PGOFF_TX_RING },
@@ -189,7 +190,12 @@ xdp_channel_take(struct xdp_channel *channel, struct xdp_desc *frames, unsigned 
 	const uint32_t first = plv_load(rx->consumer),
 		       waiting = plv_load_acquire(rx->producer) - first;
 	const unsigned int count = RTE_MIN(waiting, most);
+	/* Frames mostly come in the order of the fill ring, so this need not wait for the
+	 * descriptor. */
+	const uint8_t *next = channel->frames + channel->fill.addresses[first & channel->fill.mask];
 
+	__builtin_prefetch(next);
+	__builtin_prefetch(next + PLV_CACHE_LINE);
 	for (unsigned int i = 0; i < count; i++)
 		frames[i] = rx->descriptors[(first + i) & rx->mask];
 	plv_store_release(rx->consumer, first + count);
