@@ -201,6 +201,12 @@ start(struct adapter *adapter)
 	return -err;
 }
 
+static bool
+is_named(const struct adapter *adapter, const char *start)
+{
+	return strncmp(adapter->info.name, start, strlen(start)) == 0;
+}
+
 /* An address that was chosen for the process might not be free again, and nor might a DPDK port. */
 static void
 stop(struct adapter *adapter)
@@ -212,8 +218,8 @@ stop(struct adapter *adapter)
 	close(adapter->kick);
 	close(adapter->flushed);
 	plv_poller_destroy(adapter->poller);
-	if (strstr(adapter->info.name, ",iface=") ||
-	    (adapter->address_was_given && !strstr(adapter->info.name, ",port=")))
+	if (is_named(adapter, "eth,iface=") ||
+	    (adapter->address_was_given && !is_named(adapter, "eth,")))
 		close_device(adapter);
 }
 
