@@ -130,11 +130,12 @@ gsi_reap(struct gsi *gsi)
 }
 
 static int
-set_destination(struct gsi *gsi, struct plv_av av)
+set_destination(struct gsi *gsi, const struct gsi_route *to)
 {
+	struct plv_av av = to->av;
 	struct plv_ah **last = &gsi->old_ahs[(gsi->posted - 1) % GSI_SENDS];
 
-	av.flow_label = 0;
+	av.flow_label = to->detour;
 	if (gsi->ah && memcmp(&av, &gsi->av, sizeof(av)) == 0)
 		return 0;
 	/* If the last send has left an AH behind already, none has used this one. */
@@ -154,7 +155,7 @@ gsi_send(struct gsi *gsi, const struct gsi_route *to, const struct cm_message *m
 		return 0;
 
 	uint32_t slot = gsi->posted % GSI_SENDS;
-	int err = set_destination(gsi, to->av);
+	int err = set_destination(gsi, to);
 
 	if (err)
 		return err;

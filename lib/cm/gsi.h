@@ -11,6 +11,7 @@
 struct gsi_route {
 	struct plv_av av;
 	uint16_t pkey_index;
+	uint8_t detour;	 /* of a message to send: 0, or a flow label that may take it another way */
 	bool is_return;	 /* of a received message: it is ours, and has found no process there */
 	bool by_sibling; /* and other processes still have that address */
 };

@@ -73,6 +73,7 @@ struct cm_peer {
 	struct plv_cm_id *next_probed; /* among them, to be probed beside the oldest */
 	uint64_t keep_alive;	       /* the shortest of any; 0 if none has one */
 	uint64_t silence;	       /* for which it has been probed in vain */
+	uint8_t moves;		       /* of its pings to another path, after silence */
 	uint64_t probe_at, probed_at;
 	struct cm_peers *queue; /* that it is in while it has connections */
 	TAILQ_ENTRY(cm_peer) link;
@@ -87,6 +88,7 @@ struct plv_cm_id {
 	bool passive;
 	bool closed;	   /* the application has let go of it */
 	bool owns_qp;	   /* the CM has connected `qp`, and so must flush it */
+	uint8_t copies;	   /* of `sent` that have left */
 	bool mra_received; /* an MRA has extended `deadline` */
 	bool raised_disconnected;
 	struct plv_cm_info info;
@@ -233,6 +235,8 @@ void cm_send_dreq(struct plv_cm_id *id);
 /* And these do not. */
 void cm_send_mra(struct plv_cm_id *id);
 int cm_resend(struct plv_cm_id *id);
+/* The same, but always by the usual path, as an ICMP error for that one is seen at once. */
+void cm_send_probe(struct plv_cm_id *id);
 /* Ask for an answer that any CM gives: a DREP, to a DREQ for a connection that it cannot have. */
 void cm_send_ping(struct plv_cm_id *id);
 /* Answer a message for which nothing is kept. */

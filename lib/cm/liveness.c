@@ -127,7 +127,7 @@ static void
 probe(struct plv_cm_id *id, uint64_t now)
 {
 	id->probed_at = id->peer->probed_at = now;
-	cm_resend(id);
+	cm_send_probe(id);
 }
 
 /* If the peer has restarted, its oldest connection is among those that it has lost. */
@@ -244,8 +244,9 @@ probe_peer(struct plv_cm *cm, struct cm_peer *peer, uint64_t now)
 	peer->next_probed = other ? TAILQ_NEXT(other, peer_link) : NULL;
 	if (!peer->keep_alive)
 		return;
+	peer->moves += silence > 0;
 	/* A copy of a reply is confirmed again, but that of a confirmation gets no answer. */
-	if (!oldest->passive)
+	if (!oldest->passive || peer->moves)
 		cm_send_ping(oldest);
 	if (silence < peer->keep_alive)
 		return;

@@ -310,10 +310,12 @@ on_dreq(struct plv_cm *cm, struct plv_cm_id *id, const struct gsi_route *from,
 					 .transaction = m->transaction,
 					 .sender_id = m->receiver_id,
 					 .receiver_id = m->sender_id };
+	struct gsi_route back = *from;
 
 	if (id && (id->state == CM_REQ_RCVD || m->qp_num != id->qp_num))
 		return;
-	gsi_send(&cm->gsi, from, &drep);
+	back.detour = m->receiver_id & CM_24_BITS ? 0 : m->qp_num; /* see cm_send_ping() */
+	gsi_send(&cm->gsi, &back, &drep);
 	if (!id || id->state == CM_TIMEWAIT)
 		return;
 	if (id->state == CM_REQ_SENT || id->state == CM_REP_RCVD) {

@@ -12,6 +12,7 @@
 #define TICK_NS (2 * PLV_MS)
 /* Then answers are read, which may make the other repeats needless. */
 #define TIMERS_AT_ONCE 64
+#define ATTEMPTS_PER_RETURN 4
 
 /* What a REQ announces. Linux repeats its REP after that time, so it is short. */
 #define RESPONSE_TIME 17 /* 0.5 s */
@@ -64,18 +65,32 @@ await_answer(struct plv_cm_id *id, enum cm_state state)
 	schedule(id, now);
 }
 
+/* One of several paths may be dead. A firewall may pass only the usual one. */
+static uint8_t
+detour_of(uint8_t attempt)
+{
+	return attempt % ATTEMPTS_PER_RETURN ? attempt : 0;
+}
+
 static int
-transmit(const struct plv_cm_id *id, const struct cm_message *message)
+transmit(const struct plv_cm_id *id, const struct cm_message *message, uint8_t detour)
 {
 	return gsi_send(&id->cm->gsi,
-			&(struct gsi_route){ .av = id->info.av, .pkey_index = id->pkey_index },
+			&(struct gsi_route){
+				.av = id->info.av, .pkey_index = id->pkey_index, .detour = detour },
 			message);
 }
 
 int
 cm_resend(struct plv_cm_id *id)
 {
-	return transmit(id, &id->sent);
+	return transmit(id, &id->sent, detour_of(id->copies++));
+}
+
+void
+cm_send_probe(struct plv_cm_id *id)
+{
+	transmit(id, &id->sent, 0);
 }
 
 static struct cm_message
@@ -96,6 +111,7 @@ compose(struct plv_cm_id *id, enum cm_type type, const void *data, size_t length
 	if (length)
 		memcpy(message.data, data, length);
 	id->sent = message;
+	id->copies = 0;
 	return &id->sent;
 }
 
@@ -246,7 +262,7 @@ cm_send_mra(struct plv_cm_id *id)
 
 	mra.subject = id->passive ? CM_ABOUT_REQ : CM_ABOUT_REP;
 	mra.response_time = DECISION_TIME;
-	transmit(id, &mra);
+	transmit(id, &mra, detour_of(id->copies++));
 }
 
 void
@@ -276,7 +292,9 @@ cm_send_ping(struct plv_cm_id *id)
 
 	/* No id, but what takes it to the same process. */
 	ping.receiver_id &= ~CM_24_BITS;
-	transmit(id, &ping);
+	/* No QP either, but the way by which to answer. */
+	ping.qp_num = detour_of(id->peer->moves);
+	transmit(id, &ping, ping.qp_num);
 }
 
 static void

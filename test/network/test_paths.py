@@ -3,7 +3,8 @@
 
 import pytest
 
-from defaults.actors import KIB, READ, RETRY_EXCEEDED, SEND, SUCCESS, WRITE, connect, until
+from defaults.actors import (KIB, READ, RETRY_EXCEEDED, SEND, SUCCESS, WRITE, connect, establish,
+                             until)
 
 UDP, UDP6 = "udp,ip={ip}", "udp,ip={ip6}"
 # An address beside the kernel's.
@@ -18,6 +19,7 @@ TID = "-s 256k -n 4 -q 16 -t 1 --tid -e"
       for name, device in (("udp", UDP), ("eth", ETH))
       for test in ("write_bw", "read_bw") for direction in ("requests", "answers")),
     pytest.param(UDP6, f"send_bw {BULK}", "both", id="ipv6"),
+    pytest.param(UDP, f"write_bw {BULK} -c DC", "both", id="dc"),
     pytest.param(UDP, f"write_bw {TID}", "both", id="tid-write"),
     pytest.param(UDP, f"read_bw {TID}", "both", id="tid-read"),
 ])
@@ -50,6 +52,18 @@ def write_and_read(client, server):
     local, remote = client.fill(client.buffer(64 * KIB), 1), server.buffer(64 * KIB)
     assert client.perform(WRITE, local, remote) == SUCCESS and server.holds(remote, 1)
     assert client.perform(READ, local, server.fill(remote, 2)) == SUCCESS and client.holds(local, 2)
+
+
+@pytest.mark.parametrize("keep_alive_ms", [(1000, 0), (0, 1000)])
+def test_cm_gets_round_the_loss_of_its_usual_path(network, actor, keep_alive_ms):
+    net = network(paths=1)
+    for router in net.near, net.far:
+        router.nft("forward", 'iifname "host" udp sport 4791 counter drop')
+    client, server = actor(net.left), actor(net.right)
+    establish(client, server, keep_alive_ms)
+    assert client.event(1300) == server.event(0) == ""
+    write_and_read(client, server)
+    assert net.near.counted() and net.far.counted()
 
 
 def test_firewall_that_passes_only_replies_is_crossed_from_port_4791(network, actor):

@@ -337,11 +337,11 @@ find_route(struct udp_queue *queue, struct roce_path *path)
 {
 	struct route *route = (struct route *)path->cache;
 	struct roce_path from_our_port = *path;
+	/* The CM must hear of an ICMP error at once, and only the first socket is watched. */
+	const bool is_usual_cm_path = path->dest_qpn == PLV_GSI_QPN && !path->av.flow_label;
 
 	route->is_local = queue->local && plv_gid_equal(&path->av.dgid, &queue->base.link->gid);
-	/* The CM must hear of an ICMP error at once, and only the first socket is watched. */
-	route->source = route->is_local || path->dest_qpn == PLV_GSI_QPN ||
-					path->dest_qpn == PLV_MULTICAST_QPN
+	route->source = route->is_local || is_usual_cm_path || path->dest_qpn == PLV_MULTICAST_QPN
 				? 0
 				: udp_source_for(&queue->sources, link_of(queue), path->src_port);
 	/* On the others an error fails the next probe, unless that leaves from another. */
