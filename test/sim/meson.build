@@ -30,3 +30,4 @@ test('sim',
   suite: 'sim',
   timeout: 120,
 )
+subdir('shapes')

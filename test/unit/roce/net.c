@@ -16,8 +16,8 @@ node_of(struct roce_queue *queue)
 	return (struct node *)queue->link;
 }
 
-static void
-free_flights(struct flights *list)
+void
+net_free_flights(struct flights *list)
 {
 	for (struct flight *packet = TAILQ_FIRST(list), *next; packet; packet = next) {
 		next = TAILQ_NEXT(packet, link);
@@ -84,7 +84,7 @@ receive(struct roce_queue *queue, struct roce_packet *packets)
 
 	if (queue != &node->queue)
 		return 0;
-	free_flights(&node->held);
+	net_free_flights(&node->held);
 	while (count < ROCE_BURST && (packet = TAILQ_FIRST(&node->coming)) &&
 	       packet->arrival <= net.now) {
 		TAILQ_REMOVE(&node->coming, packet, link);
@@ -126,8 +126,8 @@ prepare_sleep(struct roce_queue *queue __rte_unused)
 static void
 close_link(struct roce_link *link)
 {
-	free_flights(&((struct node *)link)->coming);
-	free_flights(&((struct node *)link)->held);
+	net_free_flights(&((struct node *)link)->coming);
+	net_free_flights(&((struct node *)link)->held);
 }
 
 static int
@@ -243,7 +243,8 @@ net_teardown(void **state __rte_unused)
 
 		ok(node->ah ? plv_ah_destroy(node->ah) : 0);
 		ok(node->mr ? plv_mr_dereg(node->mr) : 0);
-		ok(plv_cq_destroy(node->cq) ?: plv_cq_destroy(node->recv_cq));
+		ok(plv_cq_destroy(node->cq));
+		ok(node->recv_cq ? plv_cq_destroy(node->recv_cq) : 0);
 		ok(plv_pd_destroy(node->pd) ?: plv_poller_destroy(node->poller));
 		ok(plv_device_close(node->dev));
 		free(node->memory);

@@ -52,7 +52,7 @@ extern struct net {
 	bool is_standard;   /* QPs from net_connect_as() offer no features */
 	bool needs_credits; /* for node_open() */
 	uint32_t qp_flags;  /* for node_add_qp() */
-	struct node *nodes[20];
+	struct node *nodes[1024]; /* ends with NULL */
 } net;
 
 int net_setup(void **state);
@@ -89,6 +89,7 @@ void net_inject(const struct node *from, struct node *to, const void *bytes, uin
 /* Deliver a copy of a packet at its time of arrival. */
 void net_launch(struct node *to, const struct flight *packet);
 void flight_reseal(struct flight *packet);
+void net_free_flights(struct flights *list);
 
 static inline uint32_t
 flight_psn(const struct flight *packet)
