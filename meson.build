@@ -106,7 +106,7 @@ import('pkgconfig').generate(
   name: 'pollverbs',
   description: 'Poll-mode userspace RDMA',
   libraries: ['-L${libdir}', '-lpollverbs'],
-  libraries_private: private_libs.split() + ['-pthread'],
+  libraries_private: private_libs.split() + ['-pthread', '-lm'],
 )
 
 subdir('apps')

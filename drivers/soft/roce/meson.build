@@ -5,13 +5,13 @@ sources += files(
   'common/path.c', 'common/pieces.c',
   'rc/black_hole.c', 'rc/pmtu.c',
   'rc/completer.c', 'rc/congestion.c', 'rc/features.c',
-  'rc/recovery.c', 'rc/reorder.c', 'rc/requester.c',
+  'rc/pacer.c', 'rc/recovery.c', 'rc/reorder.c', 'rc/requester.c',
   'rc/responder.c', 'rc/rnr.c', 'rc/scheduler.c',
   'rc/passes.c', 'rc/scoreboard.c', 'rc/selective.c', 'rc/timer.c',
   'coalesce.c', 'credit.c', 'device.c', 'extensions.c', 'forward.c', 'icmp.c', 'multicast.c',
   'nat.c', 'receive.c', 'unreliable.c', 'unresolved.c',
 )
-libraries += dependency('libisal')
+libraries += [dependency('libisal'), meson.get_compiler('c').find_library('m')]
 foreach extension : get_option('roce_extensions')
   add_project_arguments('-DROCE_WITH_' + extension.to_upper(), language: 'c')
   subdir(extension)

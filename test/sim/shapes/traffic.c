@@ -9,6 +9,7 @@
 #define ok(call) assert_int_equal(call, 0)
 #define MAX_MESSAGE (1u << 20)
 #define POSTED_BYTES (32u << 20) /* by all senders together */
+#define HOST_JITTER (4 * PLV_US)
 #define MAX_DEPTH 512u
 #define MIN_DEPTH 16u
 
@@ -40,7 +41,7 @@ static struct host {
 	struct node *node;
 	struct plv_qp *near, *far;
 	struct node uplink; /* `coming` has the packets on their way to the bottleneck */
-	uint64_t uplink_free_at, bytes;
+	uint64_t uplink_free_at, answered_at, bytes;
 } hosts[1 + MAX_SENDERS];
 static uint64_t wake_at[1 + MAX_SENDERS];
 static uint8_t memory[MAX_MESSAGE];
@@ -69,9 +70,19 @@ route(struct flight *packet)
 	const uint32_t bytes = packet->length + FRAMING;
 
 	packet->copies = 0;
+	/* An offer of features is an empty WRITE. */
+	if ((shape->standard || shape->go_back_n) && packet->data[0] == ROCE_WRITE_ONLY &&
+	    packet->length == ROCE_BTH + ROCE_RETH + ROCE_ICRC) {
+		memset(packet->data + ROCE_BTH, 0, ROCE_RETH);
+		flight_reseal(packet);
+	}
 	if (from == hosts) {
+		/* Answers keep their order, but a host takes a varying time over them. */
+		uint64_t *last = &hosts[index_of(packet->to)].answered_at;
+
+		*last = RTE_MAX(*last, net.now + random_below(HOST_JITTER));
 		if (!is_lost_at_random())
-			deliver(packet, net.now);
+			deliver(packet, *last);
 		return;
 	}
 	/* Without a little jitter, one flow would always come just as there is room. */
@@ -115,10 +126,10 @@ post(const struct host *sender)
 	if (shape->opcode == PLV_WR_SEND) {
 		struct plv_sge room = { (uintptr_t)memory, shape->message, plv_mr_lkey(to->mr) };
 
-		assert_int_equal(plv_post_recv(sender->far,
-					       &(struct plv_recv_wr){ .sg_list = &room, .num_sge = 1 },
-					       1),
-				 1);
+		assert_int_equal(
+			plv_post_recv(sender->far,
+				      &(struct plv_recv_wr){ .sg_list = &room, .num_sge = 1 }, 1),
+			1);
 	}
 	assert_int_equal(plv_post_send(reads ? sender->far : sender->near, &wr, 1), 1);
 }
@@ -198,12 +209,12 @@ add_qp(struct node *node)
 static void
 start(void)
 {
-	const struct plv_qp_attr attr = { .timeout = 18,
-					  .retry_count = 7,
-					  .rnr_retry = 7,
-					  .min_rnr_timer = 4,
-					  .path_mtu = plv_path_mtu_of_link(shape->link_mtu),
-					  .max_rd_atomic = shape->reads };
+	struct plv_qp_attr attr = { .timeout = 18,
+				    .retry_count = 7,
+				    .rnr_retry = 7,
+				    .min_rnr_timer = 4,
+				    .path_mtu = plv_path_mtu_of_link(shape->link_mtu),
+				    .max_rd_atomic = shape->reads };
 	struct rlimit files;
 
 	/* Each poller has a few descriptors. */
@@ -219,6 +230,8 @@ start(void)
 	for (unsigned int i = 0; shape->senders && i <= shape->senders; i++)
 		open_host(i);
 	for (struct host *sender = hosts + 1; sender <= hosts + shape->senders; sender++) {
+		/* Or else the QP numbers, which are random, would choose the UDP port. */
+		attr.av.flow_label = 1 + random_below(0xfffff);
 		sender->near = add_qp(sender->node);
 		sender->far = add_qp(hosts->node);
 		net_connect_as(sender->node, hosts->node, attr);

@@ -297,14 +297,15 @@ TEST(ecn_marks_bring_cnps_that_slow_the_sender_until_they_stop)
 	uint64_t unmarked = write_and_check(NET_MEMORY), start = net.now;
 
 	net.tamper = mark;
-	write_and_check(NET_MEMORY);
+	for (int i = 0; i < 8; i++)
+		write_and_check(NET_MEMORY);
 
 	uint64_t marked = write_and_check(NET_MEMORY);
 
 	assert_true(marked > 10 * unmarked);
 	assert_in_range(node_counter(b, "cnps_sent"), 1, 1 + (net.now - start) / (50 * PLV_US));
 	net.tamper = NULL;
-	for (int i = 0; i < 4; i++)
+	for (int i = 0; i < 16; i++)
 		write_and_check(NET_MEMORY);
 	assert_true(write_and_check(NET_MEMORY) <= unmarked);
 	assert_int_equal(node_counter(a, "cnps_received"), node_counter(b, "cnps_sent"));

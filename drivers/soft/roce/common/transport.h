@@ -7,7 +7,7 @@
 #include "soft/core/responder.h"
 #include "soft/roce/common/extension.h"
 
-#define ROCE_MAX_CWND 1024u	  /* PSNs in flight on a QP */
+#define ROCE_MAX_CWND 8192u	  /* PSNs in flight on a QP */
 #define ROCE_REORDER_PACKETS 8192 /* that a poller keeps until their turn */
 #define ROCE_REORDER_SHARE 4096u  /* how far beyond its turn a QP keeps one */
 #define ROCE_QUANTUM 64		  /* packets that a QP sends before the next has its turn */
@@ -80,6 +80,7 @@ struct roce_host {
 	LIST_HEAD(, roce_qp) qps;    /* the reliable requesters */
 	LIST_HEAD(, roce_qp) silent; /* those of them that have had no answer for long */
 	LIST_HEAD(, roce_next_hop) next_hops;
+	uint64_t srtt;		 /* the latest that any of them measured */
 	uint64_t notified_until; /* the QPs of a dead one have been told */
 };
 
@@ -151,6 +152,41 @@ enum roce_peer_state {
 	ROCE_PEER_SILENT,
 };
 
+/* The test of whether a long queue is the QP's own. */
+struct roce_drain {
+	uint64_t rtt; /* before the latest cut, or 0 before the first */
+	float window, threshold;
+	uint8_t samples_left; /* before the next step; 0 if there is no test */
+};
+
+/* See rc/congestion.c. Windows are in packets. */
+struct roce_congestion {
+	bool is_limited, was_limited; /* by the window, in this round trip and the last */
+	bool has_new_rtt;	      /* since a loss was last weighed */
+	uint8_t calm_rounds;	      /* since the last cut */
+	uint8_t silences;	      /* timeouts that may yet prove to be losses */
+	uint32_t delivered, lost;     /* since episode_at */
+	uint32_t uncounted;	      /* delivered, and the window has yet to grow for them */
+	float window, threshold;      /* slow start ends there */
+	float growth, step;
+	float plateau, time_to_plateau; /* CUBIC's W_max, and K in seconds */
+	float loss_window;		/* at the last episode */
+	uint16_t evidence;		/* that losses are noise */
+	uint16_t noisy_rounds;		/* for which they are taken to be */
+	uint64_t elapsed;		/* on CUBIC's curve */
+	uint64_t round_end, cut_at, episode_at;
+	uint64_t rtts[2];		 /* the latest samples, newest first */
+	uint64_t base_rtt, base_seen_at; /* without a queue of ours */
+	uint64_t loss_rtt;		 /* the longest at recent losses */
+	struct roce_drain drain;
+};
+
+struct roce_pacer {
+	uint64_t gap; /* between packets, or 0 */
+	uint64_t due; /* the next packet's time */
+	struct soft_timer timer;
+};
+
 /* In PSNs: unacked <= next, and what is to be resent lies between them. */
 struct roce_requester {
 	uint32_t unacked, next;
@@ -169,12 +205,11 @@ struct roce_requester {
 	uint32_t left_out;	  /* outstanding PSNs that have arrived, or are lost */
 	uint32_t delivered_early; /* those for which the window has grown already */
 
-	uint32_t cwnd, ssthresh; /* the congestion window, and where slow start ends */
-	uint32_t cwnd_count;	 /* PSNs acknowledged since it last grew */
-	uint32_t recover_psn;	 /* it has been cut for the losses before this PSN */
-	uint32_t losses;	 /* since then */
-	bool halved;
-	uint64_t cwnd_frozen_until;
+	uint32_t cwnd;	      /* the congestion window, in whole packets */
+	uint32_t recover_psn; /* it has been cut for the losses before this PSN */
+	uint8_t reach;	      /* the path holds 2^this times what the link's buffer does */
+	struct roce_pacer pacer;
+	struct roce_congestion cc;
 
 	uint32_t load;	    /* its part of the poller's */
 	uint32_t weight;    /* of a PSN in that */
@@ -195,6 +230,7 @@ struct roce_requester {
 	uint64_t replied_at; /* and when that was */
 	bool pingpong;	     /* that was soon after the time before */
 	uint8_t backoff;
+	uint8_t spoilt_samples; /* in a row, by a timeout */
 	uint8_t rnr_naks;
 	bool peer_is_dead; /* and has not answered since that was learnt */
 	bool paused;	   /* all in flight has been refused, and the timer ends the pause */

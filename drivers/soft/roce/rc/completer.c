@@ -4,6 +4,7 @@
 
 /* A run of losses this long is congestion, not noise. */
 #define CONGESTED_RUN 4u
+#define MANY_GAPS 3u
 /* Losses answered by go-back-N before a peer that dropped early packets is tried again. */
 #define GO_BACKS_PER_TRIAL 16
 
@@ -40,8 +41,7 @@ note_progress(struct roce_qp *qp, uint32_t before)
 	req->delivered_early -= counted;
 	if (req->rtt_start && roce_psn_before(req->rtt_psn, req->unacked))
 		roce_measure_rtt(qp, now - req->rtt_start);
-	if (now >= req->cwnd_frozen_until)
-		roce_cwnd_grow(qp, req->unacked - before - counted);
+	roce_cwnd_grow(qp, req->unacked - before - counted);
 	if (!req->rexmit || roce_psn_before(req->rexmit_end, req->unacked)) {
 		req->rexmit = ROCE_RETRANSMIT_NONE;
 		req->rexmit_next = req->rexmit_end = req->unacked;
@@ -149,9 +149,10 @@ on_sequence_nak(struct roce_qp *qp)
 		req->go_backs_left--;
 		roce_cwnd_cut(qp, true);
 		roce_go_back(qp);
-	} else if (req->fetches) {
-		/* Replies would not tell whether the peer has kept the rest. */
-		roce_cwnd_cut(qp, false);
+	} else if (req->fetches || (req->reach && is_selective && req->cc.lost >= MANY_GAPS)) {
+		/* Replies would not tell what the peer has kept; a round trip for each gap is slow.
+		 */
+		roce_cwnd_cut(qp, true);
 		roce_go_back(qp);
 	} else {
 		/* A gap that goes on where its retransmission ended is a long one. */
@@ -270,11 +271,37 @@ roce_on_selective_ack(struct roce_qp *qp, const struct roce_frame *frame)
 	}
 	roce_count(qp, ROCE_SACKS_RECEIVED);
 	acknowledge(qp, psn, NULL);
+	/* Going back has itself met a loss, and stalled. */
+	if (req->cc.silences && req->rexmit == ROCE_RETRANSMIT_ALL && !req->fetches &&
+	    !req->paused) {
+		req->rexmit = ROCE_RETRANSMIT_NONE;
+		req->rexmit_next = req->rexmit_end = req->unacked;
+	}
 	/* While the QP goes back, all is sent again anyway. */
 	if (req->paused || req->rexmit_next != req->rexmit_end || is_being_resent(req))
 		return;
 	req->rexmit = ROCE_RETRANSMIT_NONE;
 	roce_on_sack(qp, frame, psn);
+}
+
+/* After repeated silence this shows that much is lost: a peer that had only paused passes more. */
+static bool
+answers_only_probe(const struct roce_requester *req, uint32_t psn, uint8_t syndrome)
+{
+	/* A long path's first answer follows probes too. */
+	if ((req->cc.silences == 1 && req->srtt) || !req->answered_at || req->is_repairing)
+		return false;
+	return syndrome <= ROCE_SYNDROME_ACK
+		       ? psn == req->unacked && psn + 1 != req->next
+		       : psn == req->unacked + 1 && syndrome == ROCE_SYNDROME_SEQUENCE;
+}
+
+static __attribute__((cold)) void
+on_lost_tail(struct roce_qp *qp)
+{
+	roce_cwnd_cut(qp, true);
+	if (acknowledge(qp, qp->req.unacked + 1, NULL))
+		roce_go_back(qp);
 }
 
 void
@@ -295,6 +322,8 @@ roce_on_response(struct roce_qp *qp, const struct roce_frame *frame)
 	if (frame->bth->opcode != ROCE_ACK) {
 		if (!is_of_another_pass(qp, frame))
 			on_reply(qp, frame, psn);
+	} else if (unlikely(req->cc.silences) && answers_only_probe(req, psn, syndrome)) {
+		on_lost_tail(qp);
 	} else if (likely(syndrome <= ROCE_SYNDROME_ACK)) {
 		on_ack(qp, psn);
 	} else if (syndrome == ROCE_SYNDROME_CHANGED && qp->peer.has_answered) {
@@ -338,8 +367,6 @@ time_out(struct roce_qp *qp)
 	if (qp->req.waited + qp->req.interval >= roce_retry_timeout(qp))
 		roce_blame_black_hole(qp);
 	roce_on_timeout(qp);
-	if (qp->req.timer.deadline)
-		roce_suspect_black_hole(qp);
 }
 
 static void

@@ -28,12 +28,44 @@ roce_features_seek(struct roce_qp *qp)
 /* congestion.c */
 /* For a new QP, or a new path. */
 void roce_cwnd_reset(struct roce_qp *qp);
-void roce_cwnd_grow(struct roce_qp *qp, uint32_t acknowledged);
-/* After a loss, which is either known to be `congested` or may be noise. */
-void roce_cwnd_cut(struct roce_qp *qp, bool congested);
+void roce_cwnd_grow_slow(struct roce_qp *qp);
+void roce_cwnd_on_rtt(struct roce_qp *qp, uint64_t sample, uint64_t now);
+/* For each packet found lost. If the QP `goes_back`, all that followed it is lost too. */
+void roce_cwnd_cut(struct roce_qp *qp, bool goes_back);
+/* The timer has run out with packets in flight. */
+void roce_cwnd_on_silence(struct roce_qp *qp);
 void roce_on_cnp(struct roce_qp *qp);
 /* A packet from the peer has an ECN mark. */
 void roce_on_congestion(struct roce_qp *qp);
+
+/* So many more PSNs are known to have arrived. The clock has just been read. */
+static inline void
+roce_cwnd_grow(struct roce_qp *qp, uint32_t delivered)
+{
+	struct roce_congestion *cc = &qp->req.cc;
+
+	cc->delivered += delivered;
+	if (cc->is_limited | cc->was_limited && (cc->uncounted += delivered) > qp->req.cwnd / 8)
+		roce_cwnd_grow_slow(qp);
+}
+
+/* pacer.c */
+/* These two are for a QP that has a gap. Returns how many packets may leave, up to a quantum. */
+uint32_t roce_pacer_start_turn(struct roce_qp *qp);
+/* Whether one may. If not, the QP is scheduled when it may. */
+bool roce_pacer_admit(struct roce_qp *qp);
+
+static inline bool
+roce_pacer_allows(struct roce_qp *qp)
+{
+	return likely(!qp->req.pacer.gap) || roce_pacer_admit(qp);
+}
+
+static inline void
+roce_pacer_spend(struct roce_qp *qp, uint32_t psns)
+{
+	qp->req.pacer.due += psns * qp->req.pacer.gap;
+}
 
 /* scheduler.c */
 /* Whether the QP may send although roce_sched_is_limiting(). If not, it gets a turn later. */
@@ -62,7 +94,8 @@ roce_sched_update(struct roce_qp *qp)
 
 	poller->busy_qps += (load != 0) - (req->load != 0);
 	if (load)
-		load = RTE_MAX(load, poller->max_load / ROCE_MAX_BUSY_QPS);
+		load = RTE_MAX(((load - 1) >> req->reach) + 1,
+			       poller->max_load / ROCE_MAX_BUSY_QPS);
 	poller->load += load - req->load;
 	req->load = load;
 }
@@ -71,6 +104,9 @@ static inline void
 roce_sched_on_answer(struct roce_qp *qp, uint64_t now)
 {
 	qp->req.answered_at = now;
+	/* What stays of the back-off is to let a longer round trip be measured (Karn's rule). */
+	if (unlikely(qp->req.backoff) && qp->req.srtt)
+		qp->req.backoff = RTE_MIN(qp->req.backoff, 2 * qp->req.spoilt_samples);
 	if (unlikely(qp->req.peer_state))
 		roce_sched_on_responsive(qp);
 	roce_sched_update(qp);

@@ -43,6 +43,9 @@ roce_start_retransmit(struct roce_qp *qp, enum roce_retransmit kind, uint32_t ps
 {
 	struct roce_requester *req = &qp->req;
 
+	/* The news of a first loss took a round trip too. */
+	if (!req->srtt && req->rtt_start)
+		roce_measure_rtt(qp, roce_now(qp) - req->rtt_start);
 	roce_selective_reset(qp);
 	req->rexmit = kind;
 	req->rexmit_start = req->rexmit_next = req->unacked;
@@ -51,7 +54,7 @@ roce_start_retransmit(struct roce_qp *qp, enum roce_retransmit kind, uint32_t ps
 	/* The packet that was being timed now waits for this one, so time this one. */
 	req->rtt_psn = req->unacked;
 	req->rtt_start = roce_now(qp);
-	req->backoff = 0;
+	req->backoff = req->spoilt_samples = req->cc.silences = 0;
 	req->probes_due = false;
 	roce_start_timer(qp, req->rtt_start);
 	soft_qp_schedule(&qp->soft);

@@ -8,6 +8,7 @@
 /* READs that lose nothing for so long spare their responder the digests. */
 #define PSNS_OF_A_PASS (1u << 16)
 #define WHOLE_PIECE UINT32_MAX
+#define MAX_ACK_PERIOD 32u
 
 /*
  * Nothing paces a READ's reply, so a long one is asked for in pieces that fit the
@@ -71,16 +72,19 @@ send_fetch(struct roce_qp *qp, uint32_t index, uint32_t psn, uint32_t most)
 static inline uint32_t
 window_for(const struct roce_qp *qp, const struct soft_wqe *wqe)
 {
-	return wqe->length <= ROCE_SHORT_REQUEST ? qp->req.cwnd
-						 : RTE_MIN(qp->req.cwnd, qp->mtu_window);
+	return wqe->length <= ROCE_SHORT_REQUEST
+		       ? qp->req.cwnd
+		       : RTE_MIN(qp->req.cwnd, qp->mtu_window << qp->req.reach);
 }
 
-/* At the end of the window, and about four times within it. */
+/* At the end of the window, and about four times within it; more often on a long path. */
 static inline bool
 is_due_for_ack(const struct roce_qp *qp, uint32_t psn, uint32_t window)
 {
 	uint32_t period = 1u << (31 - __builtin_clz(window / 4 | 1));
 
+	if (unlikely(qp->req.reach))
+		period = RTE_MIN(period, MAX_ACK_PERIOD);
 	return psn + 1 - qp->req.unacked >= window || !((psn + 1) & (period - 1));
 }
 
@@ -98,8 +102,10 @@ resend(struct roce_qp *qp, uint32_t index, uint32_t psn, bool ack_req, uint32_t 
 	uint32_t psns = plv_op_in(wqe->opcode, PLV_OPS_FETCH) ? send_fetch(qp, index, psn, most)
 							      : send_data(qp, wqe, psn, ack_req);
 
-	if (psns)
-		roce_count(qp, SOFT_RETRANSMITS);
+	if (!psns)
+		return 0;
+	roce_count(qp, SOFT_RETRANSMITS);
+	roce_pacer_spend(qp, psns);
 	return psns;
 }
 
@@ -119,7 +125,8 @@ send_probes(struct roce_qp *qp)
 		return false;
 	req->probes_due = false;
 	if (req->unacked + psns == req->next || req->rexmit_next != req->rexmit_end ||
-	    (req->replies.count && req->replies.high == req->next))
+	    (req->replies.count && req->replies.high == req->next) ||
+	    (req->requests.count && req->requests.high == req->next && !req->fetches))
 		return true;
 
 	const struct soft_wqe *wqe = roce_seek(qp, &index, req->next - 1);
@@ -137,20 +144,26 @@ retransmit(struct roce_qp *qp)
 	struct roce_requester *req = &qp->req;
 	uint32_t index = qp->soft.sq.done;
 
+	if (req->pacer.gap)
+		roce_pacer_start_turn(qp);
 	while (req->rexmit_next != req->rexmit_end) {
 		uint32_t psn = req->rexmit_next;
 		const struct soft_wqe *wqe = roce_seek(qp, &index, psn);
 		uint32_t window = window_for(qp, wqe);
 
-		if (psn - req->unacked >= window)
+		if (psn - req->unacked >= window || !roce_pacer_allows(qp))
 			return false;
 
-		uint32_t psns = resend(
-			qp, index, psn,
-			psn + 1 == req->rexmit_end || wants_ack(qp, wqe, psn, window), WHOLE_PIECE);
+		const bool ack_req = psn + 1 == req->rexmit_end || wants_ack(qp, wqe, psn, window);
+		const uint32_t psns = resend(qp, index, psn, ack_req, WHOLE_PIECE);
 
 		if (!psns)
 			return false;
+		/* A wait for the pacer is no part of the round trip. */
+		if (req->rtt_start ? psn == req->rtt_psn : ack_req) {
+			req->rtt_psn = psn;
+			req->rtt_start = roce_now(qp);
+		}
 		req->rexmit_next += RTE_MIN(psns, req->rexmit_end - psn);
 	}
 	return true;
@@ -168,7 +181,8 @@ resend_holes(struct roce_qp *qp, struct roce_scoreboard *board)
 		uint32_t index = qp->soft.sq.done;
 		const struct soft_wqe *wqe = roce_seek(qp, &index, psn);
 
-		if (!oldest->is_due && roce_in_flight(qp) >= window_for(qp, wqe))
+		if ((!oldest->is_due && roce_in_flight(qp) >= window_for(qp, wqe)) ||
+		    !roce_pacer_allows(qp))
 			return false;
 
 		/* A lost READ request has not been executed, so it goes as it first did. */
@@ -181,6 +195,13 @@ resend_holes(struct roce_qp *qp, struct roce_scoreboard *board)
 			return false;
 		for (uint32_t lost = is_reply ? psns : 1; lost; lost--)
 			roce_cwnd_cut(qp, false);
+		req->spoilt_samples = 0;
+		/* With nothing else on its way, the next news is of this packet. */
+		if (!roce_in_flight(qp)) {
+			req->rtt_psn = psn;
+			req->rtt_start = roce_now(qp);
+			roce_start_timer(qp, req->rtt_start);
+		}
 		roce_scoreboard_on_resend(board, psns, req->next);
 		roce_selective_update(qp);
 	}
@@ -192,6 +213,8 @@ static __rte_noinline bool
 repair(struct roce_qp *qp)
 {
 	roce_selective_update(qp);
+	if (qp->req.pacer.gap)
+		roce_pacer_start_turn(qp);
 	return resend_holes(qp, &qp->req.replies) && resend_holes(qp, &qp->req.requests) &&
 	       qp->req.next - qp->req.unacked + 2 * ROCE_QUANTUM < ROCE_REORDER_SHARE;
 }
@@ -262,7 +285,11 @@ send_new(struct roce_qp *qp, struct soft_wqe *wqe)
 	uint32_t window = window_for(qp, wqe), psns;
 	bool ack_req = true;
 
-	if (roce_in_flight(qp) >= window)
+	if (roce_in_flight(qp) >= window) {
+		req->cc.is_limited = true;
+		return 0;
+	}
+	if (!roce_pacer_allows(qp))
 		return 0;
 	if (!req->mid_message) {
 		if (unlikely(req->fetches) && could_disturb_a_read(qp, wqe))
@@ -290,6 +317,7 @@ send_new(struct roce_qp *qp, struct soft_wqe *wqe)
 	}
 	if (psns && ack_req)
 		time_answer(qp);
+	roce_pacer_spend(qp, psns);
 	return psns;
 }
 
@@ -324,7 +352,7 @@ send_short(struct roce_qp *qp, struct soft_wqe *wqe)
 
 /* Short requests are one packet each, so what could hold them back is asked once for a run. */
 static inline void
-send_short_run(struct roce_qp *qp)
+send_short_run(struct roce_qp *qp, uint32_t quantum)
 {
 	struct roce_requester *req = &qp->req;
 	uint32_t in_flight = roce_in_flight(qp);
@@ -333,7 +361,7 @@ send_short_run(struct roce_qp *qp)
 		     roce_link_room(qp) < ROCE_SHORT_REQUEST + MAX_OVERHEAD))
 		return;
 
-	uint32_t allowed = RTE_MIN(req->cwnd - in_flight, (uint32_t)ROCE_QUANTUM);
+	uint32_t allowed = RTE_MIN(req->cwnd - in_flight, quantum);
 
 	for (uint32_t left = RTE_MIN(soft_sq_unsent(&qp->soft), allowed);
 	     left && send_short(qp, soft_wqe_at(&qp->soft, qp->soft.sq.next)); left--)
@@ -376,7 +404,8 @@ send_all_new(struct roce_qp *qp)
 
 	if (unlikely(roce_sched_is_limiting(qp)) && !roce_sched_admit(qp))
 		return;
-	send_short_run(qp);
+	send_short_run(qp, unlikely(qp->req.pacer.gap) ? roce_pacer_start_turn(qp) : ROCE_QUANTUM);
+	roce_pacer_spend(qp, qp->req.next - first);
 	if (qp->soft.sq.next != plv_load(&qp->soft.sq.posted))
 		send_any_run(qp, first);
 }
@@ -389,14 +418,20 @@ roce_rc_send(struct roce_qp *qp)
 
 	if (unlikely(req->paused))
 		return;
-	if ((likely(!req->probes_due) || send_probes(qp)) &&
+
+	const bool is_probing = req->probes_due;
+
+	if ((likely(!is_probing) || send_probes(qp)) &&
 	    (likely(!req->is_repairing) || repair(qp)) &&
 	    (likely(req->rexmit_next == req->rexmit_end) || retransmit(qp)))
 		send_all_new(qp);
+	/* After the probes, whose places in a full buffer its packets would take. */
+	if (unlikely(is_probing) && !req->probes_due && req->timer.deadline)
+		roce_suspect_black_hole(qp);
 	roce_sched_update(qp);
 	/* A link that takes nothing must time out too. A failed QP has nothing started. */
 	if (!req->timer.deadline && sq->done != sq->started &&
-	    (!req->waitq || req->unacked != req->next) &&
+	    (req->unacked != req->next || !(req->waitq || req->pacer.timer.deadline)) &&
 	    !(qp->offers_requests && qp->extension->is_busy(qp)))
 		roce_start_timer(qp, roce_now(qp));
 }

@@ -172,6 +172,7 @@ void
 roce_sched_stop(struct roce_qp *qp)
 {
 	move(qp, NULL);
+	soft_timer_cancel(&qp->req.pacer.timer);
 	qp->req.weight = 0;
 	set_peer_state(qp, ROCE_PEER_RESPONSIVE);
 }

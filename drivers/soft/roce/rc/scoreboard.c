@@ -33,7 +33,10 @@ static void
 queue(struct roce_scoreboard *board, struct roce_hole *hole, bool is_due)
 {
 	hole->is_due = is_due;
-	TAILQ_INSERT_TAIL(is_due ? &board->due : &board->resent, hole, turn);
+	if (is_due && hole == TAILQ_FIRST(&board->holes))
+		TAILQ_INSERT_HEAD(&board->due, hole, turn);
+	else
+		TAILQ_INSERT_TAIL(is_due ? &board->due : &board->resent, hole, turn);
 	board->due_count += is_due;
 }
 

@@ -2,7 +2,9 @@
 /* An RC requester's round-trip time, and the timer that ends a silence. */
 #include "soft/roce/rc/rc.h"
 
-#define FIRST_PROBE_DELAY PLV_MS
+#define FIRST_PROBE_DELAY (12 * PLV_MS)
+#define GUESS_SLACK PLV_MS
+#define MAX_SPOILT_SAMPLES 8
 #define MAX_BACKOFF 12
 /*
  * With many QPs, an answer queues behind the others', and probes must be fewer than a peer
@@ -35,19 +37,40 @@ silent_peer_delay(struct roce_qp *qp, uint64_t delay, uint64_t longest)
 	return soft_timers_pace(&poller->soft.timers, qp->req.waited, delay, longest);
 }
 
+/* Two round trips, as in RFC 8985. Before the first sample, other QPs' give a guess. */
+static inline uint64_t
+probe_delay(const struct roce_qp *qp)
+{
+	if (likely(qp->req.srtt))
+		return 2 * qp->req.srtt + ROCE_PROBE_SLACK + qp->req.pacer.gap;
+
+	const uint64_t guess =
+		qp->host && qp->host->srtt ? qp->host->srtt : roce_poller_of(qp)->srtt;
+
+	/* News of a loss shows that the silence was no long round trip. */
+	if (guess || roce_poller_of(qp)->waiting || qp->req.cc.cut_at)
+		return GUESS_SLACK + 2 * guess;
+	/* Senders that began together, and lost all, must not come back together. */
+	return FIRST_PROBE_DELAY + FIRST_PROBE_DELAY * (qp->path.src_port % 1024) / 1024;
+}
+
 void
 roce_start_timer(struct roce_qp *qp, uint64_t now)
 {
 	struct roce_requester *req = &qp->req;
-	uint64_t delay = req->srtt ? 2 * req->srtt + ROCE_PROBE_SLACK
-				   : FIRST_PROBE_DELAY + 2 * roce_poller_of(qp)->srtt;
+	uint64_t delay = probe_delay(qp);
 	uint64_t longest = soft_ack_timeout_ns(qp->soft.base.attr.timeout);
 	uint32_t busy = roce_poller_of(qp)->busy_qps;
 
 	if (unlikely(busy > FEW_QPS))
 		delay = RTE_MAX(delay,
 				RTE_MIN((busy - FEW_QPS) * DELAY_PER_BUSY_QP, ROCE_MAX_PROBE_GAP));
-	delay = RTE_MIN(delay << req->backoff, RTE_MAX(delay, ROCE_MAX_PROBE_GAP));
+	/* Probes stay frequent, unless the round trip may be longer than their gap. */
+	if (unlikely(req->backoff))
+		delay = RTE_MIN(
+			delay << req->backoff,
+			RTE_MAX(RTE_MAX(delay, ROCE_MAX_PROBE_GAP / 2) << req->spoilt_samples,
+				ROCE_MAX_PROBE_GAP));
 	if (unlikely(req->peer_state | req->waited)) {
 		const uint64_t limit = roce_retry_timeout(qp);
 
@@ -96,14 +119,27 @@ void
 roce_measure_rtt(struct roce_qp *qp, uint64_t sample)
 {
 	struct roce_requester *req = &qp->req;
+	uint64_t srtt = sample;
 
-	/* A peer that lost its core for a while says little about the path. */
-	if (req->srtt)
-		sample = (7 * req->srtt + RTE_MIN(sample, 4 * req->srtt + ROCE_PROBE_SLACK)) / 8;
-	req->srtt = sample ?: 1;
-	roce_poller_of(qp)->srtt = RTE_MIN(sample, ROCE_MAX_PROBE_GAP / 4);
+	/* That was the answer to an earlier copy. */
+	if (unlikely(req->is_repairing ||
+		     (req->rexmit && roce_psn_before(req->rtt_psn, req->rexmit_high))) &&
+	    sample < req->cc.base_rtt - req->cc.base_rtt / 4) {
+		req->rtt_start = 0;
+		return;
+	}
+	/* A peer that lost its core for a while says little about the path, unless that goes on. */
+	if (likely(req->srtt))
+		srtt = RTE_MAX((7 * req->srtt + RTE_MIN(sample, 4 * req->srtt + ROCE_PROBE_SLACK)) /
+				       8,
+			       RTE_MIN(sample, req->cc.rtts[0]) * 3 / 4);
+	req->srtt = srtt ?: 1;
+	if (qp->host)
+		qp->host->srtt = srtt;
+	roce_poller_of(qp)->srtt = RTE_MIN(srtt, ROCE_MAX_PROBE_GAP / 4);
+	roce_cwnd_on_rtt(qp, sample, req->rtt_start + sample);
 	req->rtt_start = 0;
-	req->backoff = 0;
+	req->backoff = req->spoilt_samples = 0;
 }
 
 void
@@ -111,6 +147,11 @@ roce_on_timeout(struct roce_qp *qp)
 {
 	struct roce_requester *req = &qp->req;
 
+	/* What is lost still waits for the pacer, so no answer is due. */
+	if (req->pacer.timer.deadline && req->is_repairing && !roce_in_flight(qp)) {
+		roce_timer_set(qp, &req->timer, req->pacer.timer.deadline + req->interval);
+		return;
+	}
 	/* Time in which this poller did not run is not held against the peer. */
 	req->waited += req->interval;
 	if (req->waited >= roce_retry_timeout(qp)) {
@@ -122,8 +163,10 @@ roce_on_timeout(struct roce_qp *qp)
 		req->probes_due = true;
 		roce_path_on_silence(qp, req->waited);
 		roce_features_seek(qp);
+		roce_cwnd_on_silence(qp);
 	}
 	/* An answer could now be to either copy. */
+	req->spoilt_samples += req->rtt_start && req->spoilt_samples < MAX_SPOILT_SAMPLES;
 	req->rtt_start = 0;
 	req->backoff += req->backoff < MAX_BACKOFF;
 
