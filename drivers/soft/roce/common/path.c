@@ -134,9 +134,11 @@ await_next_hop(struct roce_qp *qp)
 
 	const uint64_t now = soft_now(&poller->soft);
 
-	/* A QP that comes back long after its pause has begun to resolve anew. */
-	if (!qp->resolve_at || now > qp->resolve_at + ROCE_MAX_PROBE_GAP)
+	/* A QP that comes back long after its pause, or has replied since, is resolving anew. */
+	if (!qp->resolve_at || now > qp->resolve_at + ROCE_MAX_PROBE_GAP ||
+	    qp->resolving_reply != qp->resp.reply.psn)
 		qp->resolving_since = now;
+	qp->resolving_reply = qp->resp.reply.psn;
 	qp->resolve_at = now + roce_resolve_delay(poller, now - qp->resolving_since);
 	qp->next_hop.expire = resolve_again;
 	soft_timer_set(&poller->soft, &qp->next_hop, qp->resolve_at);

@@ -348,6 +348,7 @@ struct roce_qp {
 	struct roce_pmtu pmtu;
 	struct soft_timer next_hop; /* while that is being resolved */
 	uint64_t resolving_since, resolve_at;
+	uint32_t resolving_reply; /* resp.reply.psn, when it last had to wait */
 	/* UC and UD; see credit.c. */
 	struct roce_window *window;  /* of its latest packet, or NULL */
 	struct roce_window *awaited; /* in whose queue it is, or NULL */
