@@ -77,15 +77,30 @@ window_for(const struct roce_qp *qp, const struct soft_wqe *wqe)
 		       : RTE_MIN(qp->req.cwnd, qp->mtu_window << qp->req.reach);
 }
 
-/* At the end of the window, and about four times within it; more often on a long path. */
+/* About four times within the window; more often on a long path. A power of two. */
+static inline uint32_t
+ack_period(const struct roce_qp *qp, uint32_t window)
+{
+	const uint32_t period = 1u << (31 - __builtin_clz(window / 4 | 1));
+
+	return unlikely(qp->req.reach) ? RTE_MIN(period, MAX_ACK_PERIOD) : period;
+}
+
+/* At the end of the window, and of each period. */
 static inline bool
 is_due_for_ack(const struct roce_qp *qp, uint32_t psn, uint32_t window)
 {
-	uint32_t period = 1u << (31 - __builtin_clz(window / 4 | 1));
+	return psn + 1 - qp->req.unacked >= window || !((psn + 1) & (ack_period(qp, window) - 1));
+}
 
-	if (unlikely(qp->req.reach))
-		period = RTE_MIN(period, MAX_ACK_PERIOD);
-	return psn + 1 - qp->req.unacked >= window || !((psn + 1) & (period - 1));
+/* How many new packets can go before one that is due. */
+static inline uint32_t
+packets_before_ack(const struct roce_qp *qp, uint32_t window)
+{
+	const uint32_t psn = qp->req.next, used = psn + 1 - qp->req.unacked;
+	const uint32_t in_period = ~psn & (ack_period(qp, window) - 1);
+
+	return used < window ? RTE_MIN(window - used, in_period) : 0;
 }
 
 static inline bool
@@ -368,6 +383,39 @@ send_short_run(struct roce_qp *qp, uint32_t quantum)
 		req->weight = 1;
 }
 
+/*
+ * Within a SEND or WRITE: send its next packets, up to `most`, that neither end it nor ask for an
+ * ACK. They differ only in their PSN and data, so what could hold them back is asked once.
+ */
+static __rte_noinline void
+send_middle_run(struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t most)
+{
+	struct roce_requester *req = &qp->req;
+
+	if (!plv_op_in(wqe->opcode, PLV_OPS_SEND | PLV_OPS_WRITE) || req->pacer.gap ||
+	    qp->extension)
+		return;
+
+	const uint8_t opcode = data_opcode(wqe, false, false);
+	const uint32_t length = wqe->sizes.payload, window = window_for(qp, wqe);
+	const uint32_t flags = wqe->sizes.is_fitted * ROCE_BTH_FITTED;
+	const uint32_t count = RTE_MIN(most, wqe->last_psn - req->next);
+	const uint32_t end = req->next + RTE_MIN(count, packets_before_ack(qp, window));
+	const uint8_t *data = soft_wqe_plain_data(&qp->soft, wqe);
+	struct roce_packet packet;
+
+	if (!data || roce_packet_size(opcode, length) > qp->pmtu.limit)
+		return;
+	for (data += roce_offset_of(wqe, req->next - wqe->first_psn);
+	     req->next != end &&
+	     roce_begin_sized(qp, &packet, opcode, (req->next & PLV_PSN_MASK) | flags, ROCE_BTH,
+			      length);
+	     req->next++, data += length) {
+		memcpy(roce_next_header(packet.bth), data, length);
+		roce_commit(qp, &packet, length);
+	}
+}
+
 /* The QP's turn began at PSN `first`. */
 static __rte_noinline void
 send_any_run(struct roce_qp *qp, uint32_t first)
@@ -394,6 +442,8 @@ send_any_run(struct roce_qp *qp, uint32_t first)
 			return;
 		advance(qp, wqe, psns);
 		qp->req.weight = wqe->length <= ROCE_SHORT_REQUEST ? 1 : qp->mtu_weight;
+		if (PLV_FAST_PATHS && qp->req.mid_message && qp->req.next - first < qp->mtu_turn)
+			send_middle_run(qp, wqe, qp->mtu_turn - (qp->req.next - first));
 	}
 }
 
