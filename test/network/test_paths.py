@@ -30,7 +30,8 @@ def test_one_of_four_paths_is_cut_and_no_qp_fails(network, program, device, test
     for path in [*PATHS] * 3:
         for router in routers[direction]:
             router.shell("nft flush ruleset")
-            net.cut(router, path, after_bytes=1000)
+            # On eth plv-bench first probes its peer, which must get through too.
+            net.cut(router, path, after_bytes=0 if test.startswith("read") else 1000)
         assert net.bench(program("plv-bench"), f"{test} --verify", device)["verified"]
         if all(router.counted() for router in routers[direction]):
             return

@@ -27,7 +27,7 @@ struct probe {
 	struct plv_cq *cq;
 	struct plv_mr *mr;
 	struct plv_qp *qp;
-	struct plv_ah *ah;
+	struct plv_ah *ahs[MAX_DATAGRAMS];
 	struct plv_endpoint_info peer;
 	uint32_t grh;		      /* bytes before `theirs`; 0 on RC */
 	struct secret *ours, *theirs; /* in the inbox, which is not in use yet */
@@ -62,8 +62,11 @@ open_probe(struct probe *p, const struct end *end)
 static int
 close_probe(struct probe *p)
 {
-	return app_call(plv_qp_destroy(p->qp)
-				?: plv_ah_destroy(p->ah)
+	int err = plv_qp_destroy(p->qp);
+
+	for (unsigned int i = 0; i < MAX_DATAGRAMS; i++)
+		err = err ?: plv_ah_destroy(p->ahs[i]);
+	return app_call(err
 				?: plv_mr_dereg(p->mr)
 				?: plv_cq_destroy(p->cq)
 				?: plv_pd_destroy(p->pd),
@@ -92,7 +95,6 @@ connect_probe(struct probe *p, struct session *session, struct side *side)
 			side->end.info.name);
 	side->peer.av = *av;
 	if (app_call(plv_qp_connect(p->qp, &record), "connect a QP") < 0 ||
-	    (p->grh && app_call(plv_ah_create(p->pd, av, &p->ah), "create an AH") < 0) ||
 	    app_call(plv_post_recv(p->qp, &wr, 1), "post a receive") < 0)
 		return -1;
 	/* Neither UD nor iWARP retries a SEND that finds no receive. */
@@ -157,14 +159,21 @@ take_proof(const struct probe *p, struct side *side)
 }
 
 static int
-send_secret(const struct probe *p)
+send_secret(struct probe *p, unsigned int attempt)
 {
+	struct plv_av av = p->peer.av;
+
+	/* One of several paths may be dead. */
+	av.flow_label = attempt;
+	if (p->grh && app_call(plv_ah_create(p->pd, &av, &p->ahs[attempt]), "create an AH") < 0)
+		return -1;
+
 	const struct plv_sge sge = { (uintptr_t)p->ours, sizeof(*p->ours), plv_mr_lkey(p->mr) };
 	const struct plv_send_wr wr = { .sg_list = &sge,
 					.num_sge = 1,
 					.opcode = PLV_WR_SEND,
 					.flags = PLV_SEND_SIGNALED,
-					.ah = p->ah,
+					.ah = p->ahs[attempt],
 					.remote_qpn = p->peer.qp_num,
 					.remote_qkey = p->peer.qkey };
 
@@ -175,7 +184,7 @@ static int
 exchange(struct probe *p, struct session *session, struct side *side)
 {
 	const double timeout = session->options->timeout;
-	const unsigned int tries = p->ah ? MAX_DATAGRAMS : 1;
+	const unsigned int tries = p->grh ? MAX_DATAGRAMS : 1;
 	bool answered = false, proven = false;
 	unsigned int sent = 0;
 
@@ -184,7 +193,7 @@ exchange(struct probe *p, struct session *session, struct side *side)
 		const double due = timeout * ((1u << sent) - 1) / (1u << MAX_DATAGRAMS);
 
 		if (!proven && sent < tries && seconds_since(start) >= due) {
-			if (send_secret(p) < 0)
+			if (send_secret(p, sent) < 0)
 				return -1;
 			sent++;
 		}
