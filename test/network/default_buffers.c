@@ -12,7 +12,8 @@ setsockopt(int fd, int level, int name, const void *value, socklen_t size)
 {
 	static const int most = 208 << 10;
 
-	if (level == SOL_SOCKET && (name == SO_RCVBUF || name == SO_SNDBUF) && *(const int *)value > most)
+	if (level == SOL_SOCKET && (name == SO_RCVBUF || name == SO_SNDBUF) &&
+	    *(const int *)value > most)
 		value = &most;
 	return (int)syscall(SYS_setsockopt, fd, level, name, value, size);
 }

@@ -65,10 +65,10 @@ class Namespace:
         return Namespace(self._stack, self)
 
     def start(self, *argv: object, **options: Any) -> Process:
-        process = self._stack.enter_context(subprocess.Popen(
+        options = {"text": True, "bufsize": 1} | options
+        process: Process = self._stack.enter_context(subprocess.Popen(
             [*self.enter, "setpriv", "--pdeathsig", "KILL", *map(str, argv)],
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE,
-            **{"text": True, "bufsize": 1, **options}))
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options))
         self._stack.callback(process.kill)
         return process
 

@@ -22,7 +22,8 @@ sender.sendto(b"".join(struct.pack("!2BH2I52x", 4, 0, 0xffff, int(sys.argv[2 + n
 @pytest.mark.parametrize("test", ["write_bw", "read_bw"])
 def test_bulk_crosses_the_default_buffers_in_batches(network, program, default_buffers, test):
     net = network()
-    row = net.bench(program("plv-bench"), f"{test} -s 1M -n 64 --verify -e", wrapper=default_buffers)
+    row = net.bench(program("plv-bench"), f"{test} -s 1M -n 64 --verify -e",
+                    wrapper=default_buffers)
     assert row["verified"]
     sender, receiver = (net.left, net.right)[::1 if test == "write_bw" else -1]
     sent = sender.sent(sender.interface)
