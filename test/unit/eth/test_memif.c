@@ -22,12 +22,13 @@ struct greeting {
 	uint32_t key;
 };
 
-static _Atomic unsigned int complaints, dpdk_lines;
+static _Atomic unsigned int complaints, dpdk_lines, failed_accepts;
 
 static void
 count_log(void *context __rte_unused, enum plv_log_level level, const char *text)
 {
 	dpdk_lines += strncmp(text, "DPDK: ", 6) == 0;
+	failed_accepts += strstr(text, "Failed to accept") != NULL;
 	if (level <= PLV_LOG_WARNING) {
 		fprintf(stderr, "logged: %s\n", text);
 		complaints++;
@@ -212,6 +213,47 @@ test_client_follows_its_server_down_and_up_with_events(void **state __rte_unused
 	}
 	assert_ok(plv_device_close(client));
 	assert_int_equal(complaints, 0);
+}
+
+static _Atomic bool calls_end;
+
+static void *
+call_again_and_again(void *address)
+{
+	while (!plv_load(&calls_end)) {
+		const int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+		if (connect(fd, (struct sockaddr_un *)address, sizeof(struct sockaddr_un)) == 0)
+			poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, 1);
+		close(fd);
+		node_rest();
+	}
+	return NULL;
+}
+
+/* DPDK frees a closed server's socket, but would still accept on it. */
+static void
+test_client_that_calls_while_a_server_closes_is_not_accepted(void **state __rte_unused)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	char name[VICTIM_NAME_SIZE];
+	struct plv_device *server;
+	pthread_t caller;
+
+	snprintf(address.sun_path, sizeof(address.sun_path), "/tmp/plv-%d", getpid());
+	snprintf(name, sizeof(name),
+		 "eth,ip=10.0.2.1/24,port=net_memif5,role=server,socket-abstract=no,socket=%.30s",
+		 address.sun_path);
+	for (int round = 0; round < 30; round++) {
+		assert_ok(plv_device_open(name, &server));
+		plv_store(&calls_end, false);
+		assert_int_equal(pthread_create(&caller, NULL, call_again_and_again, &address), 0);
+		assert_ok(plv_device_close(server));
+		plv_store(&calls_end, true);
+		pthread_join(caller, NULL);
+	}
+	assert_int_equal(failed_accepts, 0);
+	complaints = 0;
 }
 
 /* DPDK aborts a server whose client hangs up just before the greeting. */
@@ -421,6 +463,7 @@ main(int argc, char **argv)
 		cmocka_unit_test(test_port_failures_name_their_cause),
 		cmocka_unit_test(test_child_of_fork_is_refused_and_the_parent_goes_on),
 		cmocka_unit_test(test_client_follows_its_server_down_and_up_with_events),
+		cmocka_unit_test(test_client_that_calls_while_a_server_closes_is_not_accepted),
 		cmocka_unit_test(test_client_stays_on_the_line_until_a_slow_server_answers),
 		cmocka_unit_test(test_peers_agree_on_the_smaller_mtu),
 		cmocka_unit_test(test_poller_that_shares_a_queue_works_while_the_first_is_idle),

@@ -30,6 +30,8 @@
 #include "dpdk/eal.h"
 
 #define DEFAULT_SOCKET "/run/memif.sock"
+#define HANDBACK_NS (5 * PLV_SECOND)
+#define HANDBACK_RETRY_US 200
 #define MESSAGE_ROOM 256 /* the protocol's have 128 bytes */
 /* The driver's sockets block. It must not, if EAL calls it for the socket that was there. */
 #define SOCKET_TYPE (SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK)
@@ -39,11 +41,12 @@ struct relay {
 	LIST_ENTRY(relay) link;
 	struct plv_eal_source source; /* an epoll set of these two: */
 	int to_peer, to_driver;
-	int drivers_end;  /* the other end of `to_driver` */
-	ino_t inode;	  /* of that; 0 until it is known */
-	uint16_t port_id; /* that it was taken for */
-	bool registered;  /* EAL has called for it, and so no longer watches the old socket */
-	bool hung_up;	  /* the driver has been told that the peer is gone */
+	int drivers_end;     /* the other end of `to_driver` */
+	int listener_number; /* where the driver accepts it; -1 if it was made otherwise */
+	ino_t inode;	     /* of that; 0 until it is known */
+	uint16_t port_id;    /* that it was taken for */
+	bool registered;     /* EAL has called for it, and so no longer watches the old socket */
+	bool hung_up;	     /* the driver has been told that the peer is gone */
 };
 
 /* A server's listening socket, which several ports may share. */
@@ -55,6 +58,7 @@ struct eth_listener {
 	struct sockaddr_un offer;     /* the address of what has it during one */
 	struct relay *offered;	      /* that connection's; else NULL */
 	unsigned int users;
+	bool is_closing;
 };
 
 enum transfer {
@@ -298,6 +302,7 @@ begin_relay(uint16_t port_id, int to_peer, int to_driver, int stand_in, int numb
 				    .context = relay },
 			.to_peer = withheld(to_peer),
 			.to_driver = withheld(to_driver),
+			.listener_number = port_id == RTE_MAX_ETHPORTS ? number : -1,
 			.port_id = port_id,
 		};
 		if (epoll_ctl(relay->source.fd, EPOLL_CTL_ADD, to_peer, &in) < 0 ||
@@ -417,6 +422,15 @@ eth_memif_take_relays(uint16_t port_id)
 	return true;
 }
 
+static void
+close_socket(void *argument)
+{
+	struct eth_listener *listener = argument;
+
+	close(listener->socket.fd);
+	listener->socket.fd = -1;
+}
+
 /*
  * Accept a client, and connect to the driver in its place: on a socket that lasts for one accept(),
  * and has room for no connection but ours. If that fails, the client is turned away and connects
@@ -429,6 +443,12 @@ accept_client(void *argument)
 	struct sockaddr_un offer = { .sun_family = AF_UNIX };
 	socklen_t size = sizeof(offer);
 
+	/* Anywhere else, EAL could have an event left for the number, and give it to its next user.
+	 */
+	if (listener->is_closing) {
+		plv_eal_forget(&listener->socket, close_socket);
+		return;
+	}
 	if (listener->offered ||
 	    poll(&(struct pollfd){ listener->socket.fd, POLLIN, 0 }, 1, 0) != 1)
 		return;
@@ -523,7 +543,7 @@ take_listener(void *argument)
 	if (!search.is_server)
 		return;
 	LIST_FOREACH(listener, &listeners, link)
-		if (fits(&search, listener->socket.fd))
+		if (!listener->is_closing && fits(&search, listener->socket.fd))
 			break;
 	if (!listener && find(&search) >= 0) {
 		listener = new_listener(search.found);
@@ -546,22 +566,76 @@ eth_memif_take_listener(uint16_t port_id, struct eth_listener **listener)
 	return plv_fail_errno("cannot take over the memif port's socket");
 }
 
+struct handback {
+	struct eth_listener *listener; /* NULL once it is done */
+	uint16_t leaving_port;
+};
+
+static bool
+serves_another_port(const struct handback *handback)
+{
+	for (uint16_t id = 0; id < RTE_MAX_ETHPORTS; id++) {
+		if (id == handback->leaving_port || !rte_eth_dev_is_valid_port(id))
+			continue;
+
+		const struct search search = search_for(id, true);
+
+		if (search.is_server && fits(&search, handback->listener->socket.fd))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * With its last port the driver frees what its handlers for the socket use, but leaves them with
+ * EAL. So it must never hear of a client again. False until it has let go of those that it has.
+ */
+static bool
+silence(struct eth_listener *listener)
+{
+	struct relay *relay;
+	bool is_silent = listener->socket.fd < 0;
+
+	/* That refuses clients, and has accept_client() called. */
+	if (!listener->is_closing)
+		shutdown(listener->socket.fd, SHUT_RDWR);
+	listener->is_closing = true;
+	LIST_FOREACH(relay, &relays, link)
+		if (relay->listener_number == listener->driver.fd) {
+			shutdown(relay->to_peer, SHUT_RDWR);
+			is_silent = false;
+		}
+	return is_silent;
+}
+
 static void
 return_listener(void *argument)
 {
-	struct eth_listener *listener = argument;
+	struct handback *handback = argument;
+	struct eth_listener *listener = handback->listener;
 
-	if (--listener->users || dup3(listener->socket.fd, listener->driver.fd, O_CLOEXEC) < 0)
+	if (listener->is_closing || (listener->users == 1 && !serves_another_port(handback))) {
+		if (!silence(listener))
+			return;
+	} else if (--listener->users ||
+		   dup3(listener->socket.fd, listener->driver.fd, O_CLOEXEC) < 0) {
+		handback->listener = NULL;
 		return;
+	}
+	handback->listener = NULL;
 	withheld(listener->driver.fd);
 	LIST_REMOVE(listener, link);
 	free_listener(listener);
 }
 
-/* If that fails, connections go on being relayed. */
+/* If that fails, the listener stays ours. */
 void
-eth_memif_return_listener(struct eth_listener *listener)
+eth_memif_return_listener(struct eth_listener *listener, uint16_t leaving_port)
 {
-	if (listener)
-		plv_eal_call(return_listener, listener);
+	struct handback handback = { listener, leaving_port };
+	const uint64_t deadline = plv_now_ns() + HANDBACK_NS;
+
+	while (handback.listener && plv_eal_call(return_listener, &handback) == 0 &&
+	       handback.listener && plv_now_ns() < deadline)
+		usleep(HANDBACK_RETRY_US);
 }

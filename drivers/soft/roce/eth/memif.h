@@ -10,7 +10,8 @@ struct eth_listener;
 
 /* Have a server's connections come through us, and no longer. A client's listener is NULL. */
 int eth_memif_take_listener(uint16_t port_id, struct eth_listener **listener);
-void eth_memif_return_listener(struct eth_listener *listener);
+/* `leaving_port` is about to be removed; RTE_MAX_ETHPORTS if none is. */
+void eth_memif_return_listener(struct eth_listener *listener, uint16_t leaving_port);
 
 /* The rest is for the interrupt thread. */
 

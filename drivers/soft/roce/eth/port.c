@@ -178,7 +178,7 @@ give_up(struct eth_port *port)
 static void
 port_free(struct eth_port *port)
 {
-	eth_memif_return_listener(port->listener);
+	eth_memif_return_listener(port->listener, port->probed ? port->id : RTE_MAX_ETHPORTS);
 	if (port->devargs) {
 		plv_eal_catch_errors();
 		give_up(port);
