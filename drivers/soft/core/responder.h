@@ -110,6 +110,19 @@ enum soft_verdict soft_read_begin(struct soft_qp *qp, uint32_t key, uint64_t add
 enum soft_verdict soft_read(struct soft_qp *qp, uint32_t key, uint64_t addr, void *to,
 			    uint32_t length);
 
+/* The same bytes in place, if they are one good, contiguous piece. NULL: soft_read() must decide.
+ */
+static inline const uint8_t *
+soft_plain_source(const struct soft_qp *qp, uint32_t key, uint64_t addr, uint32_t length)
+{
+	const struct soft_mr *mr;
+
+	if (!(qp->admits & PLV_ACCESS_REMOTE_READ) ||
+	    soft_key_check(qp, qp->base.pd, key, addr, length, PLV_ACCESS_REMOTE_READ, &mr))
+		return NULL;
+	return soft_mr_plain(mr, addr);
+}
+
 static inline bool
 soft_qp_may_repeat_reads(const struct soft_qp *qp)
 {

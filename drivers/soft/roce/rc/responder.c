@@ -322,6 +322,35 @@ respond(struct roce_qp *qp, uint32_t length)
 	return true;
 }
 
+/* Send up to `most` of a begun reply's packets, but not its last, with one check of its key. */
+static __rte_noinline uint32_t
+respond_in_run(struct roce_qp *qp, uint32_t most)
+{
+	struct roce_reply *reply = &qp->resp.reply;
+	const uint32_t length = reply->payload, count = RTE_MIN(most, reply->packets - 1);
+	struct roce_packet packet;
+	uint32_t sent = 0;
+
+	if (reply->pass || reply->is_repeat || qp->extension ||
+	    ROCE_BTH + length + ROCE_ICRC > reply->limit)
+		return 0;
+
+	const uint8_t *data = soft_plain_source(&qp->soft, reply->key, reply->addr, count * length);
+
+	for (; data && sent < count &&
+	       roce_begin_sized(qp, &packet, ROCE_READ_MIDDLE, (reply->psn + sent) & PLV_PSN_MASK,
+				ROCE_BTH, length);
+	     sent++, data += length) {
+		memcpy(roce_next_header(packet.bth), data, length);
+		roce_commit(qp, &packet, length);
+	}
+	reply->addr += (uint64_t)sent * length;
+	reply->length -= sent * length;
+	reply->psn += sent;
+	reply->packets -= sent;
+	return sent;
+}
+
 static void
 send_reply(struct roce_qp *qp)
 {
@@ -341,6 +370,8 @@ send_reply(struct roce_qp *qp)
 		reply->psn++;
 		reply->packets--;
 		reply->begun = true;
+		if (PLV_FAST_PATHS && reply->packets > 1 && budget > 1)
+			budget -= respond_in_run(qp, budget - 1);
 	}
 }
 
