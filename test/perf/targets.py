@@ -256,6 +256,8 @@ DOCUMENTED = {
     "eth-send_lat-8": "8 B SEND latency",
     "eth-write_bw-64": "64 B WRITEs, 32 a call",
     "eth-write_bw-1m": "1 MiB WRITEs, MTU 4096",
+    "eth-write_bw-1m-mtu-1500": "1 MiB WRITEs, MTU 1500",
+    "eth-read_bw-1m-mtu-1500": "1 MiB READs, MTU 1500",
     "udp-send_lat-8": "8 B SEND latency",
     "udp-write_bw-1m": "1 MiB WRITEs",
     "compat-send_lat-8": "`ib_send_lat` under `plv-run` on `shm`, 8 B",
