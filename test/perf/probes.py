@@ -204,6 +204,10 @@ def incast(_: Rig) -> Figures:
     return dict(json.loads(output_of([BUILD / "test/unit/roce/incast"])))
 
 
+def shape(_: Rig, *settings: str) -> Figures:
+    return dict(json.loads(output_of([BUILD / "test/sim/shapes/shape", *settings])))
+
+
 def isolated(_: Rig, program: str, *arguments: object) -> Figures:
     network = HERE.parent / "isolation/network"
     return dict(json.loads(output_of([network, BUILD / "test/isolation" / program, *arguments])))

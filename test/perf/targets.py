@@ -129,6 +129,12 @@ def beside_tcp(test: str) -> list[Row]:
             for suffix, key in (("", "link_share"), ("-tcp", "tcp_share"))]
 
 
+def incast_rows(senders: int, *settings: str) -> list[Row]:
+    run = Probe("", probes.shape, ("incast", f"senders={senders}", *settings))
+    return [Row(f"sim-{senders}-senders-link-share", run, "link_share", must=0.9),
+            Row(f"sim-{senders}-senders-fairness", run, "fairness", must=0.95)]
+
+
 # Counts, which one run settles.
 COUNTS = [
     # By callgrind, for an 8 B inline WRITE or a completion in bursts of 32, the API call included.
@@ -143,6 +149,9 @@ COUNTS = [
     Row("tid-incast-link-share", INCAST, "link_share", must=0.9),
     Row("tid-incast-fairness", INCAST, "fairness", must=0.95),
     Row("tid-incast-drops", INCAST, "drops", INCAST, 0.1, base_key="rc_drops"),
+    # Plain RC, simulated: senders to one port of 25 Gbit/s with a buffer of 128 KiB.
+    *incast_rows(100, "ms=200"),
+    *incast_rows(1000, "warm_up_ms=500", "ms=1000"),
     Row("dc-memory-1000-targets", Probe("", probes.initiator_memory, ("DC", 1000)), "kib_per_qp",
         Probe("RC", probes.initiator_memory, ("RC", 1000)), 0.05),
     *(instruction_row(device, operation)

@@ -276,8 +276,8 @@ struct soft_wqe {
 	uint32_t length;
 	uint8_t status; /* of a local failure that awaits its turn */
 	uint8_t fault;
-	uint8_t unused[2];
-	/* These three are the transport's, and not initialised. */
+	/* These four are the transport's, and not initialised. */
+	uint16_t read_piece;
 	struct soft_sizes sizes;
 	uint32_t first_psn, last_psn;
 	struct plv_sge sges[]; /* or the inline data */

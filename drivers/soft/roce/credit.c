@@ -17,13 +17,16 @@
 /* Windows count what a packet may cost a socket's buffer: this, and twice its data. */
 #define PACKET_COST 1024u
 #define FIRST_WINDOW (208u << 10) /* half of the buffer that Linux's defaults allow */
-#define MIN_WINDOW (32u << 10)
+#define MIN_WINDOW (4u << 10)
 #define MAX_WINDOW (64u << 20)
 
 /* A sender that waits lets one marked packet go after this, then after twice as long, and so on. */
 #define FIRST_PROBE_NS (250 * PLV_US)
 #define STRANGER_TIMEOUT_NS (50 * PLV_MS)
 #define TIMEOUT_NS (250 * PLV_MS) /* for a peer that has answered before */
+
+/* A receiver shares its room among those that have asked in this time, or in that before it. */
+#define CENSUS_NS (100 * PLV_MS)
 
 struct mark {
 	uint32_t qpn, psn; /* QP 0: none */
@@ -270,25 +273,47 @@ roce_on_credit(struct roce_poller *poller, const struct roce_packet *packet)
 	}
 }
 
+/* Counts this sender too. Those whose hashes collide count as one. */
+static uint32_t
+count_senders(struct roce_poller *poller, const struct plv_gid *host, uint32_t qpn)
+{
+	struct roce_census *census = &poller->census;
+	const uint64_t now = soft_now(&poller->soft);
+	const uint8_t bit = (plv_gid_hash(host) >> 24) + (qpn >> ROCE_QPN_POLLER_SHIFT);
+	uint32_t count = 0;
+
+	if (now - census->began >= CENSUS_NS) {
+		memcpy(census->earlier, census->recent, sizeof(census->recent));
+		memset(census->recent, 0, sizeof(census->recent));
+		census->began = now;
+	}
+	census->recent[bit / 64] |= UINT64_C(1) << bit % 64;
+	for (size_t i = 0; i < RTE_DIM(census->recent); i++)
+		count += __builtin_popcountll(census->recent[i] | census->earlier[i]);
+	return count;
+}
+
 /*
  * What the link can hold; for SENDs, no more than the posted receives take, unless they are few.
  * 0 while the application has more messages to poll than it has receives left.
  */
 static uint32_t
-window_for(const struct roce_qp *qp, const struct roce_frame *frame)
+window_for(const struct roce_qp *qp, const struct roce_frame *frame, uint32_t senders)
 {
 	const struct soft_cq *cq = (const struct soft_cq *)qp->soft.base.init.recv_cq;
-	const uint64_t room =
-		(uint64_t)roce_poller_of(qp)->queue->link->buffer_packets * PACKET_COST / 2;
+	const uint64_t room = (uint64_t)roce_poller_of(qp)->queue->link->buffer_packets *
+			      PACKET_COST / 2 / senders;
 	const uint64_t receives = plv_load(&qp->soft.rq->posted) - qp->soft.rq->taken;
 	const uint32_t unpolled = plv_load(&cq->produced) - plv_load(&cq->consumed);
+	/* A UC QP's own receives are for its peer alone. */
+	const uint32_t takers = qp->service == ROCE_UD || qp->soft.base.init.srq ? senders : 1;
 
 	if (frame->format.wr_opcode == PLV_WR_WRITE)
 		return RTE_MIN(room, MAX_WINDOW);
 	if (unpolled > receives && unpolled >= ROCE_BURST)
 		return 0;
 	return RTE_MIN(RTE_MIN(room, MAX_WINDOW),
-		       RTE_MAX(receives * cost_of(frame->length), FIRST_WINDOW));
+		       RTE_MAX(receives * cost_of(frame->length), FIRST_WINDOW) / takers);
 }
 
 /* One that is not sent, or is lost, is asked for again. */
@@ -297,13 +322,14 @@ roce_credit_grant(struct roce_qp *qp, const struct roce_packet *request,
 		  const struct roce_frame *frame, uint32_t src_qpn)
 {
 	struct roce_queue *queue = roce_poller_of(qp)->queue;
-	const uint32_t window = window_for(qp, frame);
 	struct roce_packet packet = { .length = ROCE_BTH + sizeof(struct roce_credit) + ROCE_ICRC };
 	struct roce_path path = {
 		.av = { .dgid = roce_source_of(request), .hop_limit = PLV_DEFAULT_HOP_LIMIT },
 		.dest_qpn = src_qpn,
 		.src_port = ROCE_UDP_PORT,
 	};
+	const uint32_t window =
+		window_for(qp, frame, count_senders(roce_poller_of(qp), &path.av.dgid, src_qpn));
 
 	if (!window || plv_gid_is_multicast(&path.av.dgid) ||
 	    queue->ops->begin(queue, &path, &packet))

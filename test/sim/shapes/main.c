@@ -15,23 +15,15 @@ static const struct key {
 	uint32_t *value;
 	uint32_t least, most;
 } keys[] = {
-	KEY(mbit, 1, 400000),
-	KEY(access_mbit, 1, 400000),
-	KEY(rtt_us, 0, 1000000),
-	KEY(buffer_kib, 1, 1 << 20),
-	KEY(loss_ppm, 0, 500000),
-	KEY(mark_kib, 0, 1 << 20),
-	KEY(senders, 0, MAX_SENDERS),
-	KEY(link_mtu, 576, 9000),
-	KEY(message, 1, 1 << 20),
-	KEY(reads, 1, 128),
-	KEY(standard, 0, 1),
-	KEY(go_back_n, 0, 1),
-	KEY(cubic, 0, 1),
-	KEY(warm_up_ms, 0, 600000),
-	KEY(ms, 1, 600000),
-	KEY(seed, 0, UINT32_MAX),
-	KEY(trace_us, 0, UINT32_MAX),
+	KEY(mbit, 1, 400000),	    KEY(access_mbit, 1, 400000),
+	KEY(rtt_us, 0, 1000000),    KEY(buffer_kib, 1, 1 << 20),
+	KEY(jitter_us, 0, 1000000), KEY(loss_ppm, 0, 500000),
+	KEY(mark_kib, 0, 1 << 20),  KEY(senders, 0, MAX_SENDERS),
+	KEY(link_mtu, 576, 9000),   KEY(message, 1, 1 << 20),
+	KEY(reads, 1, 128),	    KEY(standard, 0, 1),
+	KEY(go_back_n, 0, 1),	    KEY(cubic, 0, 1),
+	KEY(warm_up_ms, 0, 600000), KEY(ms, 1, 600000),
+	KEY(seed, 0, UINT32_MAX),   KEY(trace_us, 0, UINT32_MAX),
 };
 
 static bool

@@ -10,3 +10,7 @@ shapes = declare_dependency(
   dependencies: [internal, cmocka, meson.get_compiler('c').find_library('m')],
 )
 executable('shape', 'main.c', dependencies: shapes)
+test('shapes', executable('test_shapes', 'test_shapes.c', dependencies: shapes),
+  suite: ['sim', 'long', 'unsanitized'],
+  timeout: 120,
+)

@@ -9,13 +9,13 @@
 #define ok(call) assert_int_equal(call, 0)
 #define MAX_MESSAGE (1u << 20)
 #define POSTED_BYTES (32u << 20) /* by all senders together */
-#define HOST_JITTER (4 * PLV_US)
 #define MAX_DEPTH 512u
 #define MIN_DEPTH 16u
 
 const struct shape wide_area = { .mbit = 200,
 				 .access_mbit = 10000,
 				 .rtt_us = 10000,
+				 .jitter_us = 1000,
 				 .buffer_kib = 244,
 				 .senders = 1,
 				 .link_mtu = 1500,
@@ -27,13 +27,14 @@ const struct shape wide_area = { .mbit = 200,
 const struct shape incast = { .mbit = 25000,
 			      .access_mbit = 25000,
 			      .rtt_us = 10,
+			      .jitter_us = 4,
 			      .buffer_kib = 128,
 			      .senders = 100,
 			      .link_mtu = 9000,
 			      .message = 16 * 1024,
 			      .opcode = PLV_WR_WRITE,
 			      .reads = 128,
-			      .warm_up_ms = 50,
+			      .warm_up_ms = 100,
 			      .ms = 200 };
 
 /* The receiver is host 0, and its QP for a sender is that sender's `far`. */
@@ -80,7 +81,7 @@ route(struct flight *packet)
 		/* Answers keep their order, but a host takes a varying time over them. */
 		uint64_t *last = &hosts[index_of(packet->to)].answered_at;
 
-		*last = RTE_MAX(*last, net.now + random_below(HOST_JITTER));
+		*last = RTE_MAX(*last, net.now + random_below(shape->jitter_us * PLV_US));
 		if (!is_lost_at_random())
 			deliver(packet, *last);
 		return;

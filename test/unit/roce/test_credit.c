@@ -243,6 +243,34 @@ TEST(sender_that_only_posts_finds_its_credits)
 	}
 }
 
+TEST(senders_together_keep_within_the_buffer_of_a_receiver_that_pauses)
+{
+	enum {
+		SENDERS = 8
+	};
+	unsigned int waiting = 0;
+	const struct flight *packet;
+
+	start(PLV_QPT_UC);
+	for (unsigned int i = 1; i < SENDERS; i++) {
+		char address[] = "192.0.2.10";
+
+		address[9] += i;
+		node_add_qp(node_new(address, 9000, ""), PLV_QPT_UC);
+		node_add_qp(b, PLV_QPT_UC);
+		net_connect(net.nodes[i + 1], b);
+	}
+	for (struct node **node = net.nodes; *node; node++)
+		for (unsigned int i = 0; *node != b && i < COUNT; i++)
+			net_post(*node, b, PLV_WR_WRITE, 0, 0, 16 * MTU);
+	net_run(200 * PLV_US);
+	b->stopped = true;
+	net_run(200 * PLV_US);
+	TAILQ_FOREACH(packet, &b->coming, link)
+		waiting += MTU + 2 * packet->length;
+	assert_in_range(waiting, 1, b->link.buffer_packets * MTU);
+}
+
 int
 main(void)
 {
@@ -259,6 +287,7 @@ main(void)
 		NET_TEST(qps_to_one_host_share_its_window_in_turn),
 		NET_TEST(receiver_that_is_slow_to_poll_does_not_run_out_of_receives),
 		NET_TEST(sender_that_only_posts_finds_its_credits),
+		NET_TEST(senders_together_keep_within_the_buffer_of_a_receiver_that_pauses),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

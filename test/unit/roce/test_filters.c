@@ -472,7 +472,9 @@ look_for_poison(struct flight *packet)
 {
 	const uint8_t opcode = packet->data[0];
 
-	mark_congestion(packet);
+	/* More marks would shrink the window until a READ came a packet at a time. */
+	if (!seen[ROCE_CNP] && !seen[ROCE_DC_CNP])
+		mark_congestion(packet);
 	if (seen[opcode])
 		return;
 	seen[opcode] = true;

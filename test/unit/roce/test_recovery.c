@@ -515,7 +515,8 @@ TEST(qps_of_a_dead_peer_hold_up_the_others_only_briefly)
 	dead->stopped = true;
 	start_crowd(dead, 24);
 	a->qp = healthy;
-	assert_in_range(write_and_check(NET_MEMORY), 0, 15 * PLV_MS);
+	/* A poller that has yet to measure a round trip waits up to 24 ms for a first answer. */
+	assert_in_range(write_and_check(NET_MEMORY), 0, 30 * PLV_MS);
 	for (int i = 0; i < 24; i++)
 		expect(a->cq, PLV_WC_RETRY_EXC_ERR);
 	assert_in_range(net.now - start, 0, PLV_SECOND);

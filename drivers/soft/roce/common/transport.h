@@ -69,6 +69,7 @@ struct roce_hole_pool {
 /* From `low` up to `high`, every PSN but the holes has arrived. See rc/scoreboard.c. */
 struct roce_scoreboard {
 	uint32_t low, high, count, due_count;
+	bool is_cut_short;	       /* the last SACK had no room for what lies beyond `high` */
 	struct roce_holes holes;       /* by PSN */
 	struct roce_holes due, resent; /* each is in one of these, in order of time */
 };
@@ -102,6 +103,12 @@ struct roce_nat_watch {
 	uint32_t errors;       /* in a row from there */
 };
 
+/* Who has lately asked a poller for credits, a bit for each hash: see credit.c. */
+struct roce_census {
+	uint64_t recent[4], earlier[4];
+	uint64_t began;
+};
+
 struct roce_poller {
 	struct soft_poller soft;
 	struct roce_queue *queue;
@@ -133,6 +140,7 @@ struct roce_poller {
 	uint64_t *digests; /* see rc/passes.c */
 	struct roce_host *hosts;
 	struct roce_window *windows; /* NULL unless the link needs credits */
+	struct roce_census census;
 	struct roce_unresolved *unresolved;
 	uint32_t unresolved_count;	  /* datagrams in it */
 	bool is_unresolved;		  /* the packet in `scratch` is for it */
@@ -163,6 +171,7 @@ struct roce_drain {
 struct roce_congestion {
 	bool is_limited, was_limited; /* by the window, in this round trip and the last */
 	bool has_new_rtt;	      /* since a loss was last weighed */
+	bool is_plateau_sure;	      /* it is not from the end of slow start */
 	uint8_t calm_rounds;	      /* since the last cut */
 	uint8_t silences;	      /* timeouts that may yet prove to be losses */
 	uint32_t delivered, lost;     /* since episode_at */
@@ -179,6 +188,17 @@ struct roce_congestion {
 	uint64_t base_rtt, base_seen_at; /* without a queue of ours */
 	uint64_t loss_rtt;		 /* the longest at recent losses */
 	struct roce_drain drain;
+};
+
+#define ROCE_STAMPS 8
+
+/* On a long path, more packets are timed than the one in each round trip. See rc/timer.c. */
+struct roce_stamps {
+	uint8_t made, used; /* these run freely */
+	uint32_t psns[ROCE_STAMPS];
+	uint64_t times[ROCE_STAMPS];
+	uint64_t latest;
+	uint64_t least; /* round trip since the last sample, or 0 */
 };
 
 struct roce_pacer {
@@ -210,6 +230,7 @@ struct roce_requester {
 	uint8_t reach;	      /* the path holds 2^this times what the link's buffer does */
 	struct roce_pacer pacer;
 	struct roce_congestion cc;
+	struct roce_stamps stamps;
 
 	uint32_t load;	    /* its part of the poller's */
 	uint32_t weight;    /* of a PSN in that */
@@ -221,7 +242,8 @@ struct roce_requester {
 	uint64_t answered_at;
 
 	struct soft_timer timer;
-	uint64_t interval;  /* that the timer was set for */
+	uint64_t interval; /* that the timer was set for */
+	uint64_t probed_at;
 	uint64_t waited;    /* without an answer */
 	uint64_t srtt;	    /* the smoothed round-trip time */
 	uint64_t rtt_start; /* when rtt_psn left, or 0 */
@@ -328,7 +350,7 @@ struct roce_qp {
 	uint32_t mtu_window; /* the most full packets that the link takes */
 	uint32_t mtu_weight; /* one of them, in short packets */
 	uint32_t mtu_turn;   /* so many make a turn: up to ROCE_QUANTUM, in whole batches */
-	uint32_t read_piece; /* packets that one READ request asks for; a power of two */
+	uint32_t read_piece; /* packets that one READ request asks for on a short path */
 
 	const struct roce_extension *extension; /* or NULL */
 	struct roce_extension_poller *extension_poller;

@@ -205,6 +205,8 @@ describe(struct eth_link *link, const struct plv_devargs *args)
 	base->buffer_packets = RTE_MAX(port->rx_depth / 2, 1u);
 	base->buffer_bytes = base->buffer_packets * 4096;
 	base->delays_acks = port->driver == ETH_DRIVER_AF_PACKET;
+	/* A full memif ring holds its sender back. Any other port drops. */
+	base->needs_credits = port->driver != ETH_DRIVER_MEMIF;
 	base->numa_node = port->numa_node;
 	base->counter_names = counter_names;
 	link->mac = port->mac;

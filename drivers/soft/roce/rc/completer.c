@@ -39,8 +39,7 @@ note_progress(struct roce_qp *qp, uint32_t before)
 	uint64_t now = roce_now(qp);
 
 	req->delivered_early -= counted;
-	if (req->rtt_start && roce_psn_before(req->rtt_psn, req->unacked))
-		roce_measure_rtt(qp, now - req->rtt_start);
+	roce_time_arrival(qp, req->unacked, now);
 	roce_cwnd_grow(qp, req->unacked - before - counted);
 	if (!req->rexmit || roce_psn_before(req->rexmit_end, req->unacked)) {
 		req->rexmit = ROCE_RETRANSMIT_NONE;
@@ -198,7 +197,7 @@ place_reply(struct roce_qp *qp, const struct roce_frame *frame)
 			      is_read ? frame->payload : (const void *)&old_value, length))
 		return false;
 	req->unacked++;
-	if (psn == wqe->last_psn || !((index + 1) & (qp->read_piece - 1))) {
+	if (psn == wqe->last_psn || !((index + 1) & (wqe->read_piece - 1))) {
 		req->fetches--;
 		req->reads -= is_read;
 	}
@@ -271,9 +270,8 @@ roce_on_selective_ack(struct roce_qp *qp, const struct roce_frame *frame)
 	}
 	roce_count(qp, ROCE_SACKS_RECEIVED);
 	acknowledge(qp, psn, NULL);
-	/* Going back has itself met a loss, and stalled. */
-	if (req->cc.silences && req->rexmit == ROCE_RETRANSMIT_ALL && !req->fetches &&
-	    !req->paused) {
+	/* The retransmission has itself met a loss, and stalled. */
+	if (req->cc.silences && req->rexmit && !req->fetches && !req->paused) {
 		req->rexmit = ROCE_RETRANSMIT_NONE;
 		req->rexmit_next = req->rexmit_end = req->unacked;
 	}
@@ -299,7 +297,7 @@ answers_only_probe(const struct roce_requester *req, uint32_t psn, uint8_t syndr
 static __attribute__((cold)) void
 on_lost_tail(struct roce_qp *qp)
 {
-	roce_cwnd_cut(qp, true);
+	roce_cwnd_start_again(qp);
 	if (acknowledge(qp, qp->req.unacked + 1, NULL))
 		roce_go_back(qp);
 }
@@ -348,7 +346,7 @@ roce_place_middle(struct roce_qp *qp, const struct roce_frame *frame)
 
 	if (frame->psn != (psn & PLV_PSN_MASK) || psn == req->next || req->is_repairing ||
 	    wqe->opcode != PLV_WR_READ || psn == wqe->last_psn ||
-	    !((index + 1) & (qp->read_piece - 1)) ||
+	    !((index + 1) & (wqe->read_piece - 1)) ||
 	    frame->length != roce_length_of(wqe, index, 1) || is_of_another_pass(qp, frame))
 		return false;
 

@@ -29,7 +29,7 @@
 
 /* The end hosts alone cause so much delay, as they work in bursts. */
 #define HOST_DELAY (500 * PLV_US)
-#define LONG_QUEUE (5 * PLV_MS)
+#define LONG_QUEUE (8 * PLV_MS)
 #define BASE_LIFETIME (10 * PLV_SECOND)
 #define SETTLING_SAMPLES 3 /* until the round trip shows a change of the window */
 
@@ -42,6 +42,9 @@
 /* A link's buffer is taken to suffice for this much of a round trip. */
 #define BUFFERED_TIME (128 * PLV_US)
 #define MAX_REACH 12
+
+#define MAX_PIECE 128u
+#define LONG_READ 256 /* pieces */
 
 static uint32_t
 max_window(const struct roce_qp *qp)
@@ -70,7 +73,8 @@ set_window(struct roce_qp *qp, float window)
 	const float gain = req->cwnd < SMALL_WINDOW ? 1 : cc->window < cc->threshold ? 2 : 1.25f;
 
 	req->cwnd += req->cwnd < SMALL_WINDOW;
-	req->pacer.gap = (uint64_t)((float)req->srtt / (gain * cc->window));
+	req->pacer.gap = RTE_MIN((uint64_t)((float)req->srtt / (gain * cc->window)),
+				 RTE_MAX(req->srtt, ROCE_MAX_PROBE_GAP));
 }
 
 void
@@ -85,17 +89,10 @@ roce_cwnd_reset(struct roce_qp *qp)
 static bool
 has_queue(const struct roce_congestion *cc)
 {
-	return cc->rtts[0] > cc->base_rtt + RTE_MAX(cc->base_rtt / 8, HOST_DELAY);
+	return cc->rtts[0] > cc->base_rtt + RTE_MAX(cc->base_rtt / 5, HOST_DELAY);
 }
 
-/* These return what the window gains for each packet delivered in the next round. */
-static float
-slow_start_growth(const struct roce_congestion *cc)
-{
-	/* As HyStart++ does (RFC 9406), go on with care once the delay rises. */
-	return has_queue(cc) ? 0.25f : 1;
-}
-
+/* What the window gains for each packet delivered in the next round. */
 static float
 cubic_growth(const struct roce_congestion *cc, uint64_t rtt)
 {
@@ -105,6 +102,14 @@ cubic_growth(const struct roce_congestion *cc, uint64_t rtt)
 		fminf((cc->window < cc->plateau ? RENO_ALPHA : 1) / cc->window, SMALL_GROWTH);
 
 	return fmaxf(fminf(cubic, 0.5f), reno);
+}
+
+/* CUBIC is slow to find room that the last cut knew nothing of, or that noise hides from it. */
+static bool
+may_search(const struct roce_congestion *cc)
+{
+	return cc->noisy_rounds || (!cc->is_plateau_sure && cc->window >= SMALL_WINDOW) ||
+	       (cc->calm_rounds == CALM_ROUNDS && cc->window > cc->plateau / BETA);
 }
 
 static void
@@ -121,12 +126,11 @@ start_round(struct roce_qp *qp, uint64_t now)
 	cc->was_limited = cc->is_limited;
 	cc->is_limited = false;
 	if (cc->window < cc->threshold) {
-		cc->growth = slow_start_growth(cc);
+		cc->growth = 1;
 		return;
 	}
 	cc->growth = cubic_growth(cc, rtt);
-	if (!has_queue(cc) && (cc->noisy_rounds || (cc->calm_rounds == CALM_ROUNDS &&
-						    cc->window > cc->plateau / BETA))) {
+	if (!has_queue(cc) && may_search(cc)) {
 		cc->step = fminf(fmaxf(2 * cc->step, FIRST_STEP), LAST_STEP);
 		cc->growth = fmaxf(cc->growth, cc->step);
 	} else {
@@ -134,12 +138,13 @@ start_round(struct roce_qp *qp, uint64_t now)
 	}
 }
 
-/* The link's buffer, or the application, may have kept the QP well below its window. */
+/* The link's buffer may have kept a QP with long packets well below its window. */
 static float
-used_window(const struct roce_requester *req)
+used_window(const struct roce_qp *qp)
 {
-	return fminf(req->cc.window,
-		     (float)RTE_MAX(req->next - req->unacked, (uint32_t)INITIAL_WINDOW));
+	const uint32_t most = qp->req.weight > 1 ? qp->mtu_window << qp->req.reach : max_window(qp);
+
+	return fminf(qp->req.cc.window, (float)most);
 }
 
 static void
@@ -147,10 +152,11 @@ cut(struct roce_qp *qp, float factor, uint64_t now)
 {
 	struct roce_requester *req = &qp->req;
 	struct roce_congestion *cc = &req->cc;
-	const float used = used_window(req);
+	const float used = used_window(qp);
 
 	/* A flow whose share is falling leaves room for the newcomer. */
 	cc->plateau = used < cc->plateau ? used * (1 + factor) / 2 : used;
+	cc->is_plateau_sure = !cc->threshold;
 	cc->threshold = 0;
 	set_window(qp, cc->noisy_rounds ? fmaxf(used * factor, SMALL_WINDOW) : used * factor);
 	cc->time_to_plateau = cbrtf((cc->plateau - cc->window) / CUBIC_C);
@@ -184,6 +190,30 @@ reach_of(const struct roce_congestion *cc)
 	return RTE_MIN(rte_fls_u64(cc->base_rtt / unit), (uint32_t)MAX_REACH);
 }
 
+static void
+start_episode(struct roce_qp *qp, uint64_t now)
+{
+	struct roce_congestion *cc = &qp->req.cc;
+
+	qp->req.recover_psn = qp->req.next;
+	cc->episode_at = now;
+	cc->delivered = cc->lost = 0;
+}
+
+/* As in HyStart++ (RFC 9406). The window has doubled since the packets that met the queue left. */
+void
+roce_cwnd_end_slow_start(struct roce_qp *qp, uint64_t rtt, uint64_t now)
+{
+	struct roce_congestion *cc = &qp->req.cc;
+
+	if (cc->window >= cc->threshold || cc->window <= 2 * INITIAL_WINDOW ||
+	    rtt <= cc->base_rtt + RTE_MAX(cc->base_rtt / 4, LONG_QUEUE / 2))
+		return;
+	start_episode(qp, now);
+	cc->lost = 1;
+	cut(qp, 0.5f, now);
+}
+
 /*
  * The window is held, and then cut again and again while the round trip falls with it. When that
  * stops, the rest of the delay is the path's own or another flow's, and the last cut is undone.
@@ -207,10 +237,11 @@ drain(struct roce_qp *qp, uint64_t rtt, uint64_t now)
 					 .samples_left = SETTLING_SAMPLES };
 	if (last.rtt) {
 		cc->plateau = cc->window;
+		cc->is_plateau_sure = true;
 		cc->elapsed = 0;
 		cc->time_to_plateau = 0;
 	}
-	cc->window = used_window(&qp->req) * BETA;
+	cc->window = used_window(qp) * BETA;
 }
 
 void
@@ -224,10 +255,14 @@ roce_cwnd_on_rtt(struct roce_qp *qp, uint64_t sample, uint64_t now)
 	cc->rtts[0] = sample;
 	cc->silences = 0;
 	cc->has_new_rtt = cc->rtts[1];
-	if (unlikely(sample <= cc->base_rtt - 1))
+	if (unlikely(sample <= cc->base_rtt - 1)) {
+		/* So there was a queue when losses were taken for noise. */
+		if (sample < cc->base_rtt - cc->base_rtt / 8)
+			cc->noisy_rounds = cc->evidence = 0;
 		cc->base_rtt = sample ?: 1;
-	else if (likely(!cc->was_limited && !qp->req.pacer.gap && !cc->drain.samples_left))
+	} else if (likely(!cc->was_limited && !qp->req.pacer.gap && !cc->drain.samples_left)) {
 		return;
+	}
 	if (!has_queue(cc))
 		cc->base_seen_at = now;
 	if (cc->drain.samples_left) {
@@ -251,16 +286,17 @@ weigh_loss(struct roce_qp *qp)
 {
 	struct roce_congestion *cc = &qp->req.cc;
 	const uint64_t rtt = RTE_MAX(cc->rtts[0], cc->rtts[1]), base = cc->base_rtt;
+	const bool is_large = cc->window >= 4 * SMALL_WINDOW;
 
 	if (!cc->has_new_rtt)
 		return;
 	cc->has_new_rtt = false;
 	cc->loss_rtt = RTE_MAX(cc->loss_rtt - cc->loss_rtt / 32, RTE_MIN(cc->rtts[0], cc->rtts[1]));
 	cc->loss_rtt = RTE_MAX(cc->loss_rtt, base);
-	if (rtt < SHORTEST_FULL_RTT && cc->window < 4 * SMALL_WINDOW)
+	if (rtt < SHORTEST_FULL_RTT && !is_large)
 		cc->evidence += NOISE_EVIDENCE / 4;
 	/* One of a crowd may never have seen the queue empty, but it starts by losing much. */
-	else if (rtt > base + RTE_MAX(base / 8, (cc->loss_rtt - base) / 2) ||
+	else if (rtt > base + RTE_MAX(base / 8, is_large ? (cc->loss_rtt - base) / 2 : 0) ||
 		 (cc->window >= SMALL_WINDOW && cc->delivered < HEAVY_LOSS_SHARE * cc->lost))
 		cc->evidence = 0;
 	else if (cc->window < cc->loss_window * (1 + BETA) / 2 || cc->window < SMALL_WINDOW)
@@ -275,22 +311,20 @@ weigh_loss(struct roce_qp *qp)
 }
 
 /* As after TCP's retransmission timeout. */
-static void
-start_again(struct roce_qp *qp, uint64_t now)
-{
-	cut(qp, BETA, now);
-	qp->req.cc.threshold = qp->req.cc.window;
-	set_window(qp, 1);
-}
-
-static void
-start_episode(struct roce_qp *qp, uint64_t now)
+void
+roce_cwnd_start_again(struct roce_qp *qp)
 {
 	struct roce_congestion *cc = &qp->req.cc;
+	const uint64_t now = roce_now(qp);
 
-	qp->req.recover_psn = qp->req.next;
-	cc->episode_at = now;
-	cc->delivered = cc->lost = 0;
+	start_episode(qp, now);
+	cc->lost = 1;
+	cc->silences = 0;
+	cut(qp, BETA, now);
+	if (cc->window < SMALL_WINDOW || cc->noisy_rounds)
+		return;
+	cc->threshold = cc->window;
+	set_window(qp, 1);
 }
 
 /* The losses among packets that were in flight together are one episode, with at most one cut. */
@@ -303,30 +337,28 @@ roce_cwnd_cut(struct roce_qp *qp, bool goes_back)
 	const bool is_news = !roce_psn_before(req->unacked, req->recover_psn);
 	/* Each loss wastes a window, so that is no use beyond the distance between losses. */
 	const bool is_wasteful = goes_back && cc->delivered < 2 * req->cwnd;
-	const bool repair_fails =
-		now - cc->episode_at > 2 * req->srtt && cc->lost > 2 * cc->delivered + 2;
-	const uint8_t silences = cc->silences;
+	const bool repair_fails = req->srtt && now - cc->episode_at > 2 * req->srtt &&
+				  cc->lost > 2 * cc->delivered + 2;
 
+	if (cc->silences > 1 && req->srtt && cc->window >= SMALL_WINDOW && !cc->noisy_rounds) {
+		roce_cwnd_start_again(qp);
+		return;
+	}
 	cc->silences = 0;
 	if (is_news && !cc->noisy_rounds)
 		weigh_loss(qp);
 	if (is_news || repair_fails)
 		start_episode(qp, now);
-	cc->lost++;
-	if (cc->cut_at >= cc->episode_at && cc->lost > 1 && silences <= 1)
+	if (++cc->lost > 1 && cc->cut_at >= cc->episode_at)
 		return;
-	if (!cc->noisy_rounds && cc->window < SMALL_WINDOW)
-		cut(qp, BETA, now);
-	else if (!cc->noisy_rounds && silences > !!req->srtt)
-		start_again(qp, now);
-	else if (!cc->noisy_rounds)
-		/* Slow start has doubled the window since that packet left. */
+	/* Slow start has doubled the window since that packet left. */
+	if (!cc->noisy_rounds)
 		cut(qp, cc->window < cc->threshold && cc->window > INITIAL_WINDOW ? 0.5f : BETA,
 		    now);
 	else if (is_wasteful || cc->lost > 3 + RTE_MAX(req->cwnd, cc->delivered) / HEAVY_LOSS_SHARE)
 		cut(qp, BETA, now);
 	else if (is_news && has_queue(cc))
-		cut(qp, fmaxf(BETA, (float)(cc->base_rtt + cc->base_rtt / 16) / (float)cc->rtts[0]),
+		cut(qp, fmaxf(BETA, (float)(cc->base_rtt + cc->base_rtt / 8) / (float)cc->rtts[0]),
 		    now);
 }
 
@@ -338,11 +370,30 @@ roce_cwnd_on_silence(struct roce_qp *qp)
 
 	const uint8_t silences = cc->silences;
 
-	if (cc->window < SMALL_WINDOW && silences < MAX_SILENCES) {
+	if (cc->window < SMALL_WINDOW && qp->req.srtt && silences < MAX_SILENCES) {
 		qp->req.recover_psn = qp->req.unacked;
 		roce_cwnd_cut(qp, false);
 	}
 	cc->silences = RTE_MIN(silences + 1, MAX_SILENCES);
+}
+
+/* Nothing paces a piece's reply, so pieces are small, unless max_rd_atomic would then be too few.
+ */
+uint32_t
+roce_read_piece(const struct roce_qp *qp, uint32_t packets)
+{
+	const struct roce_requester *req = &qp->req;
+
+	if (likely(!req->reach && req->cwnd >= qp->read_piece / 2))
+		return qp->read_piece;
+
+	const uint32_t to_fill = 2 * req->cwnd / RTE_MAX(qp->soft.base.attr.max_rd_atomic, 2u);
+	/* The size lasts as long as the READ, and a small window may not. */
+	const uint32_t least =
+		RTE_MIN(RTE_MAX(req->cwnd / 16, packets / LONG_READ), qp->read_piece);
+
+	return rte_align32pow2(RTE_MIN(RTE_MAX(RTE_MAX(least, to_fill), 1u),
+				       req->reach ? MAX_PIECE : qp->read_piece));
 }
 
 void

@@ -32,8 +32,14 @@ void roce_cwnd_grow_slow(struct roce_qp *qp);
 void roce_cwnd_on_rtt(struct roce_qp *qp, uint64_t sample, uint64_t now);
 /* For each packet found lost. If the QP `goes_back`, all that followed it is lost too. */
 void roce_cwnd_cut(struct roce_qp *qp, bool goes_back);
+/* Silence has proved to be the loss of all that was in flight. */
+void roce_cwnd_start_again(struct roce_qp *qp);
 /* The timer has run out with packets in flight. */
 void roce_cwnd_on_silence(struct roce_qp *qp);
+/* How many packets to ask for at a time, of a READ that has so many. A power of two. */
+uint32_t roce_read_piece(const struct roce_qp *qp, uint32_t packets);
+/* Two packets in a row have taken at least this long. */
+void roce_cwnd_end_slow_start(struct roce_qp *qp, uint64_t rtt, uint64_t now);
 void roce_on_cnp(struct roce_qp *qp);
 /* A packet from the peer has an ECN mark. */
 void roce_on_congestion(struct roce_qp *qp);
@@ -104,9 +110,6 @@ static inline void
 roce_sched_on_answer(struct roce_qp *qp, uint64_t now)
 {
 	qp->req.answered_at = now;
-	/* What stays of the back-off is to let a longer round trip be measured (Karn's rule). */
-	if (unlikely(qp->req.backoff) && qp->req.srtt)
-		qp->req.backoff = RTE_MIN(qp->req.backoff, 2 * qp->req.spoilt_samples);
 	if (unlikely(qp->req.peer_state))
 		roce_sched_on_responsive(qp);
 	roce_sched_update(qp);
@@ -118,6 +121,25 @@ roce_sched_on_answer(struct roce_qp *qp, uint64_t now)
 uint64_t roce_retry_timeout(const struct roce_qp *qp);
 void roce_start_timer(struct roce_qp *qp, uint64_t now);
 void roce_measure_rtt(struct roce_qp *qp, uint64_t sample);
+/* The packet at req.next, which the pacer has let go, has asked for an answer. */
+void roce_stamp(struct roce_qp *qp);
+void roce_ease_backoff(struct roce_qp *qp, uint64_t now);
+void roce_read_stamps(struct roce_qp *qp, uint32_t high, uint64_t now);
+
+/* The PSN before `high` has arrived. */
+static inline void
+roce_time_arrival(struct roce_qp *qp, uint32_t high, uint64_t now)
+{
+	const struct roce_requester *req = &qp->req;
+
+	if (unlikely(req->backoff))
+		roce_ease_backoff(qp, now);
+	if (unlikely(req->stamps.used != req->stamps.made))
+		roce_read_stamps(qp, high, now);
+	if (req->rtt_start && roce_psn_before(req->rtt_psn, high) && now >= req->rtt_start)
+		roce_measure_rtt(qp, now - req->rtt_start);
+}
+
 /* Whether a message that replies to one of the peer's may end without AckReq. */
 bool roce_can_omit_ack_req(struct roce_qp *qp, const struct soft_wqe *wqe);
 /* Note the time for poller->replier, and clear that. */

@@ -44,7 +44,7 @@ roce_start_retransmit(struct roce_qp *qp, enum roce_retransmit kind, uint32_t ps
 	struct roce_requester *req = &qp->req;
 
 	/* The news of a first loss took a round trip too. */
-	if (!req->srtt && req->rtt_start)
+	if (!req->srtt && req->rtt_start && !req->backoff)
 		roce_measure_rtt(qp, roce_now(qp) - req->rtt_start);
 	roce_selective_reset(qp);
 	req->rexmit = kind;
@@ -54,7 +54,9 @@ roce_start_retransmit(struct roce_qp *qp, enum roce_retransmit kind, uint32_t ps
 	/* The packet that was being timed now waits for this one, so time this one. */
 	req->rtt_psn = req->unacked;
 	req->rtt_start = roce_now(qp);
-	req->backoff = req->spoilt_samples = req->cc.silences = 0;
+	if (req->srtt)
+		req->backoff = req->spoilt_samples = 0;
+	req->cc.silences = 0;
 	req->probes_due = false;
 	roce_start_timer(qp, req->rtt_start);
 	soft_qp_schedule(&qp->soft);
@@ -127,7 +129,7 @@ roce_forget_path(struct roce_qp *qp)
 	struct roce_requester *req = &qp->req;
 
 	roce_cwnd_reset(qp);
-	req->srtt = req->answered_at = 0;
+	req->stamps.least = req->stamps.latest = req->srtt = req->answered_at = 0;
 	req->go_backs_left = req->backoff = 0;
 	req->peer_is_dead = req->rnr.peer_sends_ready_acks = false;
 }

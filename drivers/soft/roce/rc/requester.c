@@ -19,7 +19,7 @@ send_read(struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t psn, uint32_t
 {
 	uint32_t index = psn - wqe->first_psn, offset = roce_offset_of(wqe, index);
 	uint32_t packets =
-		RTE_MIN(qp->read_piece - (index & (qp->read_piece - 1)), wqe->last_psn - psn + 1);
+		RTE_MIN(wqe->read_piece - (index & (wqe->read_piece - 1)), wqe->last_psn - psn + 1);
 	/* One that was numbered before the path shrank keeps its sizes, but its reply is cut. */
 	const bool is_fitted = wqe->sizes.is_fitted || wqe->length > qp->pmtu.fit_above;
 	struct roce_packet packet;
@@ -83,7 +83,7 @@ ack_period(const struct roce_qp *qp, uint32_t window)
 {
 	const uint32_t period = 1u << (31 - __builtin_clz(window / 4 | 1));
 
-	return unlikely(qp->req.reach) ? RTE_MIN(period, MAX_ACK_PERIOD) : period;
+	return unlikely(qp->req.reach) ? RTE_MIN(period / 2 ?: 1, MAX_ACK_PERIOD) : period;
 }
 
 /* At the end of the window, and of each period. */
@@ -121,6 +121,9 @@ resend(struct roce_qp *qp, uint32_t index, uint32_t psn, bool ack_req, uint32_t 
 		return 0;
 	roce_count(qp, SOFT_RETRANSMITS);
 	roce_pacer_spend(qp, psns);
+	/* An answer could be to either copy (Karn's rule). */
+	if (qp->req.rtt_psn - psn < psns)
+		qp->req.rtt_start = 0;
 	return psns;
 }
 
@@ -149,7 +152,7 @@ send_probes(struct roce_qp *qp)
 
 	/* Once soft-RoCE has repeated a READ from some byte on, it refuses all before that byte. */
 	if (wqe->opcode == PLV_WR_READ)
-		psn -= (psn - wqe->first_psn) & (qp->read_piece - 1);
+		psn -= (psn - wqe->first_psn) & (wqe->read_piece - 1);
 	return resend(qp, index, psn, true, WHOLE_PIECE);
 }
 
@@ -174,8 +177,7 @@ retransmit(struct roce_qp *qp)
 
 		if (!psns)
 			return false;
-		/* A wait for the pacer is no part of the round trip. */
-		if (req->rtt_start ? psn == req->rtt_psn : ack_req) {
+		if (!req->rtt_start && ack_req) {
 			req->rtt_psn = psn;
 			req->rtt_start = roce_now(qp);
 		}
@@ -196,8 +198,11 @@ resend_holes(struct roce_qp *qp, struct roce_scoreboard *board)
 		uint32_t index = qp->soft.sq.done;
 		const struct soft_wqe *wqe = roce_seek(qp, &index, psn);
 
-		if ((!oldest->is_due && roce_in_flight(qp) >= window_for(qp, wqe)) ||
-		    !roce_pacer_allows(qp))
+		/* What a SACK could not tell of has long arrived, or been lost. */
+		const uint32_t in_flight =
+			board->is_cut_short ? board->count - board->due_count : roce_in_flight(qp);
+
+		if ((!oldest->is_due && in_flight >= window_for(qp, wqe)) || !roce_pacer_allows(qp))
 			return false;
 
 		/* A lost READ request has not been executed, so it goes as it first did. */
@@ -210,7 +215,8 @@ resend_holes(struct roce_qp *qp, struct roce_scoreboard *board)
 			return false;
 		for (uint32_t lost = is_reply ? psns : 1; lost; lost--)
 			roce_cwnd_cut(qp, false);
-		req->spoilt_samples = 0;
+		if (req->srtt)
+			req->spoilt_samples = 0;
 		/* With nothing else on its way, the next news is of this packet. */
 		if (!roce_in_flight(qp)) {
 			req->rtt_psn = psn;
@@ -225,8 +231,11 @@ resend_holes(struct roce_qp *qp, struct roce_scoreboard *board)
 
 /* False if nothing new may follow, as when the receiving end could not keep it. */
 static __rte_noinline bool
-repair(struct roce_qp *qp)
+repair(struct roce_qp *qp, bool is_probing)
 {
+	/* The oldest hole is a probe, and waits for no other. */
+	if (is_probing)
+		qp->req.pacer.due = RTE_MIN(qp->req.pacer.due, roce_now(qp));
 	roce_selective_update(qp);
 	if (qp->req.pacer.gap)
 		roce_pacer_start_turn(qp);
@@ -319,6 +328,8 @@ send_new(struct roce_qp *qp, struct soft_wqe *wqe)
 	if (unlikely(plv_op_in(wqe->opcode, PLV_OPS_FETCH))) {
 		if (req->fetches >= (qp->soft.base.attr.max_rd_atomic ?: 1u))
 			return 0;
+		if (!req->mid_message)
+			wqe->read_piece = roce_read_piece(qp, wqe->last_psn - wqe->first_psn + 1);
 		if (unlikely(req->pass) && !req->fetches &&
 		    req->next - req->last_lost_reply > PSNS_OF_A_PASS)
 			req->pass = 0;
@@ -332,6 +343,8 @@ send_new(struct roce_qp *qp, struct soft_wqe *wqe)
 	}
 	if (psns && ack_req)
 		time_answer(qp);
+	if (unlikely(req->pacer.gap) && req->reach && psns && ack_req)
+		roce_stamp(qp);
 	roce_pacer_spend(qp, psns);
 	return psns;
 }
@@ -472,7 +485,7 @@ roce_rc_send(struct roce_qp *qp)
 	const bool is_probing = req->probes_due;
 
 	if ((likely(!is_probing) || send_probes(qp)) &&
-	    (likely(!req->is_repairing) || repair(qp)) &&
+	    (likely(!req->is_repairing) || repair(qp, is_probing)) &&
 	    (likely(req->rexmit_next == req->rexmit_end) || retransmit(qp)))
 		send_all_new(qp);
 	/* After the probes, whose places in a full buffer its packets would take. */

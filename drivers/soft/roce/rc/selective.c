@@ -16,8 +16,10 @@ take_news(struct roce_qp *qp, uint32_t high)
 	if (sacked > req->delivered_early) {
 		const uint64_t now = roce_arrival_time(qp);
 
-		if (req->rtt_start && roce_psn_before(req->rtt_psn, high) && now > req->rtt_start)
-			roce_measure_rtt(qp, now - req->rtt_start);
+		/* What was timed may be a hole, and this the answer to a probe long after it. */
+		if (!req->srtt && req->backoff && !req->delivered_early)
+			req->rtt_start = 0;
+		roce_time_arrival(qp, high, now);
 		roce_cwnd_grow(qp, sacked - req->delivered_early);
 		req->delivered_early = sacked;
 		roce_sched_on_answer(qp, now);
@@ -53,6 +55,7 @@ roce_on_sack(struct roce_qp *qp, const struct roce_frame *frame, uint32_t psn)
 	struct roce_hole *hole = TAILQ_FIRST(&board->holes);
 
 	board->low = psn;
+	board->is_cut_short = frame->length == ROCE_MAX_SACK_RUNS * sizeof(struct roce_sack_run);
 	for (uint32_t i = 0; i < frame->length / sizeof(struct roce_sack_run); i++) {
 		for (uint32_t left = be16toh(runs_of(frame)[i].missing); left; left--, psn++) {
 			if (hole && hole->psn == psn) {

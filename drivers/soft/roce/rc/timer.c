@@ -47,8 +47,7 @@ probe_delay(const struct roce_qp *qp)
 	const uint64_t guess =
 		qp->host && qp->host->srtt ? qp->host->srtt : roce_poller_of(qp)->srtt;
 
-	/* News of a loss shows that the silence was no long round trip. */
-	if (guess || roce_poller_of(qp)->waiting || qp->req.cc.cut_at)
+	if (guess || roce_poller_of(qp)->waiting)
 		return GUESS_SLACK + 2 * guess;
 	/* Senders that began together, and lost all, must not come back together. */
 	return FIRST_PROBE_DELAY + FIRST_PROBE_DELAY * (qp->path.src_port % 1024) / 1024;
@@ -62,15 +61,18 @@ roce_start_timer(struct roce_qp *qp, uint64_t now)
 	uint64_t longest = soft_ack_timeout_ns(qp->soft.base.attr.timeout);
 	uint32_t busy = roce_poller_of(qp)->busy_qps;
 
-	if (unlikely(busy > FEW_QPS))
+	/* A `timeout` below the round trip would make every packet late. */
+	if (unlikely(req->reach))
+		longest = RTE_MAX(longest, RTE_MIN(delay, roce_retry_timeout(qp)));
+	/* A QP that congestion has left a packet or two probes no faster than its pace. */
+	if (unlikely(busy > FEW_QPS) && (req->reach || !req->pacer.gap))
 		delay = RTE_MAX(delay,
 				RTE_MIN((busy - FEW_QPS) * DELAY_PER_BUSY_QP, ROCE_MAX_PROBE_GAP));
 	/* Probes stay frequent, unless the round trip may be longer than their gap. */
 	if (unlikely(req->backoff))
-		delay = RTE_MIN(
-			delay << req->backoff,
-			RTE_MAX(RTE_MAX(delay, ROCE_MAX_PROBE_GAP / 2) << req->spoilt_samples,
-				ROCE_MAX_PROBE_GAP));
+		delay = RTE_MIN(delay << req->backoff,
+				RTE_MAX(delay, ROCE_MAX_PROBE_GAP)
+					<< (req->spoilt_samples - !!req->spoilt_samples));
 	if (unlikely(req->peer_state | req->waited)) {
 		const uint64_t limit = roce_retry_timeout(qp);
 
@@ -115,6 +117,50 @@ roce_time_reply(struct roce_poller *poller)
 	poller->replier = NULL;
 }
 
+/*
+ * An answer has come. Unless it was as prompt as the last probe's would be, some of the back-off
+ * stays, so that a longer round trip can be measured (Karn's rule).
+ */
+void
+roce_ease_backoff(struct roce_qp *qp, uint64_t now)
+{
+	struct roce_requester *req = &qp->req;
+
+	if (now - req->probed_at < (req->srtt ? 2 * req->srtt : GUESS_SLACK))
+		req->backoff = req->spoilt_samples = 0;
+	else if (req->srtt)
+		req->backoff = RTE_MIN(req->backoff, 2 * req->spoilt_samples);
+}
+
+/* Jitter only ever adds delay, so the least of several round trips shows the queue best. */
+void
+roce_stamp(struct roce_qp *qp)
+{
+	struct roce_stamps *stamps = &qp->req.stamps;
+	const uint64_t now = soft_poller_of(&qp->soft)->timers.now;
+
+	if ((uint8_t)(stamps->made - stamps->used) == ROCE_STAMPS ||
+	    now - stamps->times[(stamps->made - 1u) % ROCE_STAMPS] < qp->req.srtt / ROCE_STAMPS)
+		return;
+	stamps->psns[stamps->made % ROCE_STAMPS] = qp->req.next;
+	stamps->times[stamps->made++ % ROCE_STAMPS] = now;
+}
+
+void
+roce_read_stamps(struct roce_qp *qp, uint32_t high, uint64_t now)
+{
+	struct roce_stamps *stamps = &qp->req.stamps;
+
+	while (stamps->used != stamps->made &&
+	       roce_psn_before(stamps->psns[stamps->used % ROCE_STAMPS], high)) {
+		const uint64_t rtt = now - stamps->times[stamps->used++ % ROCE_STAMPS];
+
+		stamps->least = RTE_MIN(stamps->least ?: rtt, rtt);
+		roce_cwnd_end_slow_start(qp, RTE_MIN(stamps->latest, rtt), now);
+		stamps->latest = rtt;
+	}
+}
+
 void
 roce_measure_rtt(struct roce_qp *qp, uint64_t sample)
 {
@@ -129,7 +175,7 @@ roce_measure_rtt(struct roce_qp *qp, uint64_t sample)
 		return;
 	}
 	/* A peer that lost its core for a while says little about the path, unless that goes on. */
-	if (likely(req->srtt))
+	if (likely(req->srtt) && sample >= req->cc.base_rtt / 4)
 		srtt = RTE_MAX((7 * req->srtt + RTE_MIN(sample, 4 * req->srtt + ROCE_PROBE_SLACK)) /
 				       8,
 			       RTE_MIN(sample, req->cc.rtts[0]) * 3 / 4);
@@ -137,7 +183,8 @@ roce_measure_rtt(struct roce_qp *qp, uint64_t sample)
 	if (qp->host)
 		qp->host->srtt = srtt;
 	roce_poller_of(qp)->srtt = RTE_MIN(srtt, ROCE_MAX_PROBE_GAP / 4);
-	roce_cwnd_on_rtt(qp, sample, req->rtt_start + sample);
+	roce_cwnd_on_rtt(qp, RTE_MIN(req->stamps.least ?: sample, sample), req->rtt_start + sample);
+	req->stamps.least = 0;
 	req->rtt_start = 0;
 	req->backoff = req->spoilt_samples = 0;
 }
@@ -148,7 +195,9 @@ roce_on_timeout(struct roce_qp *qp)
 	struct roce_requester *req = &qp->req;
 
 	/* What is lost still waits for the pacer, so no answer is due. */
-	if (req->pacer.timer.deadline && req->is_repairing && !roce_in_flight(qp)) {
+	if (req->pacer.timer.deadline &&
+	    (req->rexmit_next != req->rexmit_end ? req->rexmit_next == req->unacked
+						 : !roce_in_flight(qp))) {
 		roce_timer_set(qp, &req->timer, req->pacer.timer.deadline + req->interval);
 		return;
 	}
@@ -165,13 +214,18 @@ roce_on_timeout(struct roce_qp *qp)
 		roce_features_seek(qp);
 		roce_cwnd_on_silence(qp);
 	}
-	/* An answer could now be to either copy. */
-	req->spoilt_samples += req->rtt_start && req->spoilt_samples < MAX_SPOILT_SAMPLES;
-	req->rtt_start = 0;
+	/* An answer could now be to a probe. A first sample counts unless its packet is one. */
+	req->spoilt_samples += req->rtt_start && req->waited == req->interval &&
+			       req->spoilt_samples < MAX_SPOILT_SAMPLES;
+	if (req->srtt)
+		req->rtt_start = 0;
 	req->backoff += req->backoff < MAX_BACKOFF;
 
 	const uint64_t now = roce_now(qp);
 
+	req->probed_at = now;
+	/* The silence has paid for what was sent before it. */
+	req->pacer.due = RTE_MIN(req->pacer.due, now);
 	if (req->waited >= SOFT_STUCK_NS)
 		roce_sched_on_silence(qp, now);
 	roce_start_timer(qp, now);
