@@ -94,12 +94,13 @@ has_queue(const struct roce_congestion *cc)
 
 /* What the window gains for each packet delivered in the next round. */
 static float
-cubic_growth(const struct roce_congestion *cc, uint64_t rtt)
+cubic_growth(const struct roce_requester *req)
 {
-	const float t = (float)(cc->elapsed + rtt) / PLV_SECOND - cc->time_to_plateau;
+	const struct roce_congestion *cc = &req->cc;
+	const float t = (float)(cc->elapsed + req->srtt) / PLV_SECOND - cc->time_to_plateau;
 	const float cubic = (CUBIC_C * t * t * t + cc->plateau) / cc->window - 1;
-	const float reno =
-		fminf((cc->window < cc->plateau ? RENO_ALPHA : 1) / cc->window, SMALL_GROWTH);
+	const float reno = fminf((cc->window < cc->plateau ? RENO_ALPHA : 1) / cc->window,
+				 req->reach && cc->window >= 2 ? 1 : SMALL_GROWTH);
 
 	return fmaxf(fminf(cubic, 0.5f), reno);
 }
@@ -129,7 +130,7 @@ start_round(struct roce_qp *qp, uint64_t now)
 		cc->growth = 1;
 		return;
 	}
-	cc->growth = cubic_growth(cc, rtt);
+	cc->growth = cubic_growth(&qp->req);
 	if (!has_queue(cc) && may_search(cc)) {
 		cc->step = fminf(fmaxf(2 * cc->step, FIRST_STEP), LAST_STEP);
 		cc->growth = fmaxf(cc->growth, cc->step);
@@ -285,7 +286,10 @@ static void
 weigh_loss(struct roce_qp *qp)
 {
 	struct roce_congestion *cc = &qp->req.cc;
-	const uint64_t rtt = RTE_MAX(cc->rtts[0], cc->rtts[1]), base = cc->base_rtt;
+	/* A long path's queue changes slowly, and its jitter is far more than a short one's. */
+	const uint64_t rtt = qp->req.reach ? RTE_MIN(cc->rtts[0], cc->rtts[1])
+					   : RTE_MAX(cc->rtts[0], cc->rtts[1]);
+	const uint64_t base = cc->base_rtt, jitter = base / (qp->req.reach ? 6 : 8);
 	const bool is_large = cc->window >= 4 * SMALL_WINDOW;
 
 	if (!cc->has_new_rtt)
@@ -296,10 +300,11 @@ weigh_loss(struct roce_qp *qp)
 	if (rtt < SHORTEST_FULL_RTT && !is_large)
 		cc->evidence += NOISE_EVIDENCE / 4;
 	/* One of a crowd may never have seen the queue empty, but it starts by losing much. */
-	else if (rtt > base + RTE_MAX(base / 8, is_large ? (cc->loss_rtt - base) / 2 : 0) ||
+	else if (rtt > base + RTE_MAX(jitter, is_large ? (cc->loss_rtt - base) / 2 : 0) ||
 		 (cc->window >= SMALL_WINDOW && cc->delivered < HEAVY_LOSS_SHARE * cc->lost))
 		cc->evidence = 0;
-	else if (cc->window < cc->loss_window * (1 + BETA) / 2 || cc->window < SMALL_WINDOW)
+	else if (cc->window < cc->loss_window * (1 + BETA) / 2 || cc->window < SMALL_WINDOW ||
+		 (qp->req.reach && !is_large))
 		cc->evidence += RTE_MIN(qp->req.cwnd, NOISE_EVIDENCE / 2);
 	else
 		cc->evidence /= 2;
