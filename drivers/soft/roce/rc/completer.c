@@ -215,15 +215,24 @@ place_early_replies(struct roce_qp *qp)
 	struct roce_reorder_entry *entry;
 	struct roce_frame frame;
 
+	roce_selective_advance(qp, req->unacked);
 	while (board->low != board->high) {
-		retire_before(qp, board->high);
+		const struct roce_hole *hole = TAILQ_FIRST(&board->holes);
+		uint32_t end = hole ? hole->psn : board->high;
+
 		entry = TAILQ_FIRST(&req->early_replies);
-		if (!entry || roce_psn_before(req->unacked, entry->psn))
+		if (entry && roce_psn_before(entry->psn, end))
+			end = entry->psn;
+		else
+			entry = NULL;
+		retire_before(qp, end);
+		/* What is neither missing nor kept is in place. */
+		req->unacked = end;
+		if (!entry)
 			break;
 		roce_reorder_take(&req->early_replies, entry, &frame);
 
-		/* One for a request that has none has been passed. */
-		const bool is_alive = frame.psn != req->unacked || place_reply(qp, &frame);
+		const bool is_alive = place_reply(qp, &frame);
 
 		roce_reorder_release(qp, entry);
 		if (!is_alive)
@@ -334,28 +343,23 @@ roce_on_response(struct roce_qp *qp, const struct roce_frame *frame)
 void
 roce_end_middles(struct roce_qp *qp, uint32_t placed)
 {
-	note_progress(qp, qp->req.unacked - placed);
+	if (unlikely(qp->req.is_repairing))
+		roce_on_replies_ahead(qp);
+	else
+		note_progress(qp, qp->req.unacked - placed);
 }
 
 bool
 roce_place_middle(struct roce_qp *qp, const struct roce_frame *frame)
 {
 	struct roce_requester *req = &qp->req;
-	const struct soft_wqe *wqe = soft_wqe_at(&qp->soft, qp->soft.sq.done);
-	const uint32_t psn = req->unacked, index = psn - wqe->first_psn;
+	uint32_t *psn = unlikely(req->is_repairing) ? &req->replies.high : &req->unacked;
 
-	if (frame->psn != (psn & PLV_PSN_MASK) || psn == req->next || req->is_repairing ||
-	    wqe->opcode != PLV_WR_READ || psn == wqe->last_psn ||
-	    !((index + 1) & (wqe->read_piece - 1)) ||
-	    frame->length != roce_length_of(wqe, index, 1) || is_of_another_pass(qp, frame))
+	if (frame->psn != (*psn & PLV_PSN_MASK) || *psn == req->next ||
+	    (unlikely(req->is_repairing) && !req->replies.count) || is_of_another_pass(qp, frame) ||
+	    !roce_copy_middle(qp, frame, *psn))
 		return false;
-
-	uint8_t *buffer = soft_wqe_plain_buffer(&qp->soft, wqe);
-
-	if (!buffer)
-		return false;
-	soft_copy_arrival(buffer + roce_offset_of(wqe, index), frame->payload, frame->length);
-	req->unacked++;
+	++*psn;
 	return true;
 }
 

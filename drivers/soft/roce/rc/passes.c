@@ -32,13 +32,13 @@ roce_pass_enter(struct roce_qp *qp, struct roce_reply *reply)
 }
 
 bool
-roce_pass_accepts(struct roce_qp *qp, const uint8_t *bytes, uint32_t length)
+roce_pass_accepts(struct roce_qp *qp, uint32_t psn, const uint8_t *bytes, uint32_t length)
 {
 	const struct roce_reply *reply = &qp->resp.reply;
 	const uint32_t qpn = qp->soft.base.num;
-	const uint32_t index = (qpn * 0x9e3779b1u >> (32 - DIGEST_BITS)) + reply->psn;
+	const uint32_t index = (qpn * 0x9e3779b1u >> (32 - DIGEST_BITS)) + psn;
 	uint64_t *kept = &roce_poller_of(qp)->digests[index % (1u << DIGEST_BITS)];
-	const uint64_t seed = (uint64_t)reply->pass << 56 | (uint64_t)qpn << 32 | reply->psn;
+	const uint64_t seed = (uint64_t)reply->pass << 56 | (uint64_t)qpn << 32 | psn;
 	/* A CRC's seed is mixed with the first bytes, so a change of both could cancel out. */
 	const uint64_t digest = crc64_ecma_refl(0, bytes, length) + seed * 0x9e3779b97f4a7c15u;
 

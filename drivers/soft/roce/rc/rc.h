@@ -214,16 +214,40 @@ void roce_on_sack(struct roce_qp *qp, const struct roce_frame *frame, uint32_t p
 void roce_selective_advance(struct roce_qp *qp, uint32_t executed);
 /* The same, but req.unacked lacks its reply. Keeps `reply`, if any, which has that PSN. */
 void roce_on_missing_replies(struct roce_qp *qp, uint32_t executed, const struct roce_frame *reply);
+/* Replies have been placed, and req.replies.high moved past them. */
+void roce_on_replies_ahead(struct roce_qp *qp);
 /* After silence. False unless req.unacked is a hole, which is then due. */
 bool roce_selective_probe(struct roce_qp *qp);
+
+/*
+ * Copy READ data that has this outstanding PSN straight to its place, if that is in the oldest
+ * request and does not end a piece of it. So a READ's last byte still lands last.
+ */
+static inline bool
+roce_copy_middle(struct roce_qp *qp, const struct roce_frame *frame, uint32_t psn)
+{
+	const struct soft_wqe *wqe = soft_wqe_at(&qp->soft, qp->soft.sq.done);
+	const uint32_t index = psn - wqe->first_psn;
+
+	if (wqe->opcode != PLV_WR_READ || index >= wqe->last_psn - wqe->first_psn ||
+	    !((index + 1) & (wqe->read_piece - 1)) || frame->length != roce_length_of(wqe, index, 1))
+		return false;
+
+	uint8_t *buffer = soft_wqe_plain_buffer(&qp->soft, wqe);
+
+	if (buffer)
+		soft_copy_arrival(buffer + roce_offset_of(wqe, index), frame->payload,
+				  frame->length);
+	return buffer;
+}
 
 /* passes.c */
 /* A poller's `digests`. Released by free(). */
 uint64_t *roce_digests_new(void);
 /* For a reply that is about to begin, and has a pass. */
 void roce_pass_enter(struct roce_qp *qp, struct roce_reply *reply);
-/* Whether the next packet of resp.reply may have these bytes. */
-bool roce_pass_accepts(struct roce_qp *qp, const uint8_t *bytes, uint32_t length);
+/* Whether this packet of resp.reply may have these bytes. */
+bool roce_pass_accepts(struct roce_qp *qp, uint32_t psn, const uint8_t *bytes, uint32_t length);
 
 /* responder.c */
 void roce_on_request(struct roce_qp *qp, struct roce_frame *frame);

@@ -279,7 +279,7 @@ read_in_pass(struct roce_qp *qp, uint8_t *to, uint32_t length)
 
 	if (unlikely(!read_piece(qp, to, length)))
 		return false;
-	if (likely(!reply->pass) || roce_pass_accepts(qp, to, length))
+	if (likely(!reply->pass) || roce_pass_accepts(qp, reply->psn, to, length))
 		return true;
 	reply->packets = 0;
 	send_answer(qp, ROCE_SYNDROME_CHANGED, reply->psn, NULL);
@@ -331,17 +331,20 @@ respond_in_run(struct roce_qp *qp, uint32_t most)
 	struct roce_packet packet;
 	uint32_t sent = 0;
 
-	if (reply->pass || reply->is_repeat || qp->extension ||
+	if (reply->must_match || reply->is_repeat || qp->extension ||
 	    ROCE_BTH + length + ROCE_ICRC > reply->limit)
 		return 0;
 
 	const uint8_t *data = soft_plain_source(&qp->soft, reply->key, reply->addr, count * length);
 
 	for (; data && sent < count &&
-	       roce_begin_sized(qp, &packet, ROCE_READ_MIDDLE, (reply->psn + sent) & PLV_PSN_MASK,
-				ROCE_BTH, length);
+	       roce_begin_sized(qp, &packet, ROCE_READ_MIDDLE,
+				roce_psn_in_pass(reply->psn + sent, reply->pass), ROCE_BTH, length);
 	     sent++, data += length) {
 		memcpy(roce_next_header(packet.bth), data, length);
+		if (unlikely(reply->pass))
+			roce_pass_accepts(qp, reply->psn + sent, roce_next_header(packet.bth),
+					  length);
 		roce_commit(qp, &packet, length);
 	}
 	reply->addr += (uint64_t)sent * length;

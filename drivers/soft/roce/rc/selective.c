@@ -116,6 +116,13 @@ add_missing_replies(struct roce_qp *qp, uint32_t executed)
 	return true;
 }
 
+static bool
+store(struct roce_qp *qp, const struct roce_frame *reply)
+{
+	return roce_copy_middle(qp, reply, reply->psn) ||
+	       roce_reorder_add(qp, &qp->req.early_replies, reply, 1);
+}
+
 static void
 keep_reply(struct roce_qp *qp, const struct roce_frame *reply)
 {
@@ -123,15 +130,21 @@ keep_reply(struct roce_qp *qp, const struct roce_frame *reply)
 	struct roce_hole *hole = TAILQ_FIRST(&board->holes);
 
 	if (reply->psn == board->high) {
-		if (roce_reorder_add(qp, &qp->req.early_replies, reply, 1))
+		if (store(qp, reply))
 			roce_scoreboard_raise(board, reply->psn + 1);
 		return;
 	}
 	while (hole && roce_psn_before(hole->psn, reply->psn))
 		hole = TAILQ_NEXT(hole, link);
-	if (hole && hole->psn == reply->psn &&
-	    roce_reorder_add(qp, &qp->req.early_replies, reply, 1))
+	if (hole && hole->psn == reply->psn && store(qp, reply))
 		roce_hole_fill(qp, board, hole);
+}
+
+void
+roce_on_replies_ahead(struct roce_qp *qp)
+{
+	roce_scoreboard_raise(&qp->req.replies, qp->req.replies.high);
+	take_news(qp, qp->req.replies.high);
 }
 
 void
