@@ -230,7 +230,8 @@ roce_copy_middle(struct roce_qp *qp, const struct roce_frame *frame, uint32_t ps
 	const uint32_t index = psn - wqe->first_psn;
 
 	if (wqe->opcode != PLV_WR_READ || index >= wqe->last_psn - wqe->first_psn ||
-	    !((index + 1) & (wqe->read_piece - 1)) || frame->length != roce_length_of(wqe, index, 1))
+	    !((index + 1) & (wqe->read_piece - 1)) ||
+	    frame->length != roce_length_of(wqe, index, 1))
 		return false;
 
 	uint8_t *buffer = soft_wqe_plain_buffer(&qp->soft, wqe);
@@ -249,16 +250,18 @@ void roce_pass_enter(struct roce_qp *qp, struct roce_reply *reply);
 /* Whether this packet of resp.reply may have these bytes. */
 bool roce_pass_accepts(struct roce_qp *qp, uint32_t psn, const uint8_t *bytes, uint32_t length);
 
-/* responder.c */
-void roce_on_request(struct roce_qp *qp, struct roce_frame *frame);
-void roce_on_uc_request(struct roce_qp *qp, const struct roce_frame *frame);
+/* answers.c */
 void roce_on_request_after_failure(struct roce_qp *qp);
-/* Go on with a READ's reply, and then with the requests that waited for it. */
-void roce_resume_reply(struct roce_qp *qp);
 void roce_send_ack(struct roce_qp *qp);
 void roce_send_acks(struct roce_poller *poller);
 void roce_repeat_ack(struct roce_qp *qp);
 void roce_responder_stop(struct roce_qp *qp);
+
+/* responder.c */
+void roce_on_request(struct roce_qp *qp, struct roce_frame *frame);
+void roce_on_uc_request(struct roce_qp *qp, const struct roce_frame *frame);
+/* Go on with a READ's reply, and then with the requests that waited for it. */
+void roce_resume_reply(struct roce_qp *qp);
 
 /* rnr.c */
 void roce_on_rnr_nak(struct roce_qp *qp, uint8_t code);
