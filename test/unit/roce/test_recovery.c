@@ -115,6 +115,18 @@ TEST(timer_follows_a_long_round_trip)
 	assert_int_equal(node_counter(a, "loss_probes"), probes);
 }
 
+TEST(peer_that_is_ready_late_is_not_taken_for_a_distant_one)
+{
+	make_nodes("", "", PLV_QPT_RC);
+	net_connect_as(a, b, usual);
+	net_post(a, b, PLV_WR_WRITE, 0, 0, 40 * MTU);
+	net_run(150 * PLV_MS);
+	net_connect_as(b, a, usual);
+	expect(a->cq, PLV_WC_SUCCESS);
+	lose(a, 40);
+	assert_in_range(write_and_check(8), 0, 2 * PLV_MS);
+}
+
 static void
 repeat_all(struct flight *packet)
 {
@@ -588,6 +600,7 @@ main(void)
 		STANDARD_TEST(peer_that_drops_early_packets_gets_go_back_n),
 		STANDARD_TEST(lost_tail_ack_nak_or_repair_costs_round_trips_not_the_timeout),
 		STANDARD_TEST(timer_follows_a_long_round_trip),
+		STANDARD_TEST(peer_that_is_ready_late_is_not_taken_for_a_distant_one),
 		STANDARD_TEST(repeated_atomic_and_send_run_once),
 		STANDARD_TEST(requests_that_arrive_backwards_run_in_order),
 		STANDARD_TEST(psns_wrap_inside_a_lossy_write_and_read),

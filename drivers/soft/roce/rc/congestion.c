@@ -363,8 +363,7 @@ roce_cwnd_cut(struct roce_qp *qp, bool goes_back)
 	else if (is_wasteful || cc->lost > 3 + RTE_MAX(req->cwnd, cc->delivered) / HEAVY_LOSS_SHARE)
 		cut(qp, BETA, now);
 	else if (is_news && has_queue(cc))
-		cut(qp, fmaxf(BETA, (float)(cc->base_rtt + cc->base_rtt / 8) / (float)cc->rtts[0]),
-		    now);
+		cut(qp, fmaxf(BETA, 1.125f * (float)cc->base_rtt / (float)cc->rtts[0]), now);
 }
 
 /* The peer may only have lost its core, so a larger window is cut when a loss is known. */

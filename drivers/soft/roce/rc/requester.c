@@ -9,6 +9,8 @@
 #define PSNS_OF_A_PASS (1u << 16)
 #define WHOLE_PIECE UINT32_MAX
 #define MAX_ACK_PERIOD 32u
+/* On a short path, timing every message would be a good part of its cost. */
+#define PSNS_PER_SAMPLE 8u
 
 /*
  * Nothing paces a READ's reply, so a long one is asked for in pieces that fit the
@@ -284,10 +286,13 @@ ends_with_ack(struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t window)
 static inline void
 time_answer(struct roce_qp *qp)
 {
-	if (unlikely(!qp->req.rtt_start)) {
-		qp->req.rtt_psn = qp->req.next;
-		qp->req.rtt_start = roce_now(qp);
-	}
+	struct roce_requester *req = &qp->req;
+
+	if (req->rtt_start || likely(req->next - req->rtt_psn < PSNS_PER_SAMPLE && req->srtt &&
+				     !(req->pacer.gap | req->cc.silences)))
+		return;
+	req->rtt_psn = req->next;
+	req->rtt_start = roce_now(qp);
 }
 
 static inline void

@@ -5,6 +5,7 @@
 #define FIRST_PROBE_DELAY (12 * PLV_MS)
 #define GUESS_SLACK PLV_MS
 #define MAX_SPOILT_SAMPLES 8
+#define LEAST_TRIES 4
 #define MAX_BACKOFF 12
 /*
  * With many QPs, an answer queues behind the others', and probes must be fewer than a peer
@@ -63,7 +64,7 @@ roce_start_timer(struct roce_qp *qp, uint64_t now)
 
 	/* A `timeout` below the round trip would make every packet late. */
 	if (unlikely(req->reach))
-		longest = RTE_MAX(longest, RTE_MIN(delay, roce_retry_timeout(qp)));
+		longest = RTE_MAX(longest, RTE_MIN(delay, roce_retry_timeout(qp) / LEAST_TRIES));
 	/* A QP that congestion has left a packet or two probes no faster than its pace. */
 	if (unlikely(busy > FEW_QPS) && (req->reach || !req->pacer.gap))
 		delay = RTE_MAX(delay,
@@ -126,10 +127,14 @@ roce_ease_backoff(struct roce_qp *qp, uint64_t now)
 {
 	struct roce_requester *req = &qp->req;
 
-	if (now - req->probed_at < (req->srtt ? 2 * req->srtt : GUESS_SLACK))
+	if (now - req->probed_at < (req->srtt ? 2 * req->srtt : GUESS_SLACK)) {
 		req->backoff = req->spoilt_samples = 0;
-	else if (req->srtt)
+		/* A first sample would measure how late the peer was ready. */
+		if (req->rtt_start < req->probed_at)
+			req->rtt_start = 0;
+	} else if (req->srtt) {
 		req->backoff = RTE_MIN(req->backoff, 2 * req->spoilt_samples);
+	}
 }
 
 /* Jitter only ever adds delay, so the least of several round trips shows the queue best. */
