@@ -14,6 +14,7 @@
 #define SPIN_SECONDS 0.002   /* that a control message gets before the wait starts to sleep */
 #define TICK_MS 50
 #define TICK_SECONDS (TICK_MS / 1e3)
+#define LINGER_TICKS 4 /* for late SENDs. Not a time, which could pass while we are off the CPU */
 #define HEARTBEAT_SECONDS 1.0
 #define REPORT_SECONDS 2.0
 
@@ -23,7 +24,8 @@ struct watch {
 	uint64_t next_tick;
 	uint64_t last_heartbeat;
 	uint64_t last_change;
-	uint64_t messages; /* completed and received, at last_change */
+	uint64_t messages;	  /* completed and received, at last_change */
+	unsigned int quiet_ticks; /* since then, and since the peer was done */
 };
 
 static int
@@ -111,10 +113,16 @@ check_deadlines(struct session *session, struct side *side, const struct watch *
 	const struct traffic *t = &side->traffic;
 	double quiet = seconds_since(watch->last_change);
 
-	if (side->end.preposts && !options_reliable(o) && side->peer_done && quiet > TICK_SECONDS)
+	if (side->end.preposts && !options_reliable(o) && side->peer_done &&
+	    watch->quiet_ticks >= LINGER_TICKS)
 		side->gave_up = true;
 	if (side_has_finished(side))
 		return session->side_count == 1 ? peer_is_silent(session, side, watch->started) : 0;
+	if (quiet > o->timeout && t->awaits_writes && side->peer_done && !traffic_all_received(t))
+		return app_fail("data was lost: %" PRIu64 " of %" PRIu64 " WRITEs of %u bytes have "
+				"not arrived after %g s. UC does not resend what the path or a "
+				"full receive buffer drops",
+				verify_missing_writes(t), t->to_receive, t->round.size, o->timeout);
 	if (quiet > o->timeout)
 		return app_fail("no progress for %g s: %" PRIu64 " of %" PRIu64
 				" requests have completed, and %" PRIu64 " of %" PRIu64
@@ -137,6 +145,7 @@ tick(struct session *session, struct watch *watch)
 	if (messages != watch->messages) {
 		watch->messages = messages;
 		watch->last_change = now;
+		watch->quiet_ticks = 0;
 	}
 	if (heartbeat)
 		watch->last_heartbeat = now;
@@ -149,6 +158,7 @@ tick(struct session *session, struct watch *watch)
 		finished &= side_has_finished(side);
 		over &= side->peer_done;
 	}
+	watch->quiet_ticks = over ? watch->quiet_ticks + 1 : 0;
 	report_progress(session);
 
 	/* A side that only waits looks often at first, so that a short round ends promptly. */

@@ -22,7 +22,8 @@ struct traffic {
 	struct round round;
 	size_t stride;
 	bool verify;
-	bool uniform; /* the prebuilt requests serve as they are */
+	bool awaits_writes; /* to check them: on UC, they complete before they land */
+	bool uniform;	    /* the prebuilt requests serve as they are */
 
 	uint64_t to_send; /* over all QPs, as are the four that follow */
 	uint64_t to_receive;
@@ -74,7 +75,11 @@ void verify_aim_receives(struct traffic *traffic, uint32_t count);
 /* Check a SEND, as it completes. */
 int verify_receive(struct traffic *traffic, const struct plv_wc *wc);
 
-/* Check WRITEs, READs and atomics, once both ends' requests have completed. */
+/* Count as received the WRITEs that have landed, up to the first that has not. */
+void verify_note_writes(struct traffic *traffic);
+uint64_t verify_missing_writes(const struct traffic *traffic);
+
+/* Check WRITEs, READs and atomics, once both ends' requests have completed and landed. */
 int verify_round(struct traffic *traffic);
 
 #endif

@@ -168,6 +168,15 @@ step_serve(struct traffic *t)
 	return app_call(plv_poller_progress(t->end->poller), "serve the peer");
 }
 
+static int
+step_await_writes(struct traffic *t)
+{
+	int work = t->end->sends ? step_stream(t) : step_serve(t);
+
+	verify_note_writes(t);
+	return work;
+}
+
 /*
  * The client's turn with --rate or --gap. --rate keeps a timetable that slow answers do not
  * move, and a message's latency starts when it was due. Otherwise a stall would spoil one
@@ -402,7 +411,7 @@ traffic_prepare(struct traffic *t, const struct round *round)
 	t->stride = end_stride(end, round->size);
 	t->recv_length = end->grh + round->size;
 	t->to_send = end->sends ? round->count * o->qps : 0;
-	t->to_receive = end->receives || watches ? round->count * o->qps : 0;
+	t->to_receive = end->receives || watches || t->awaits_writes ? round->count * o->qps : 0;
 	t->sent = t->completed = t->received = t->checked = t->next_place = 0;
 	t->started = t->stopped = t->asked_at = 0;
 	t->watched = &end->inbox[last];
@@ -440,7 +449,9 @@ choose_step(struct traffic *t)
 	const struct end *end = t->end;
 	const struct options *o = end->options;
 
-	if (!end->sends)
+	if (t->awaits_writes)
+		t->step = step_await_writes;
+	else if (!end->sends)
 		t->step = end->receives ? step_sink : step_serve;
 	else if (!o->latency)
 		t->step = step_stream;
@@ -462,6 +473,8 @@ traffic_open(struct traffic *t, struct end *end)
 	*t = (struct traffic){
 		.end = end,
 		.verify = o->verify,
+		.awaits_writes = o->verify && o->op == OP_WRITE && !o->latency &&
+				 !options_reliable(o) && end->serves,
 		.uniform =
 			!o->verify && ((o->qp_type != PLV_QPT_UD && !options_dc(o)) || o->qps == 1),
 		.refill_at = RTE_MIN(refill_at, (end->rx_depth + 1) / 2),

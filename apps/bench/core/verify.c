@@ -151,6 +151,31 @@ verify_receive(struct traffic *t, const struct plv_wc *wc)
 		     options_reliable(end->options) ? message : wc->imm);
 }
 
+/* A WRITE's last byte lands last, and UC drops all that follows a lost packet of a message. */
+static bool
+has_landed(const struct traffic *t, uint64_t message)
+{
+	return __atomic_load_n(&t->end->inbox[message * t->stride + t->round.size - 1],
+			       __ATOMIC_ACQUIRE);
+}
+
+void
+verify_note_writes(struct traffic *t)
+{
+	while (t->received < t->to_receive && has_landed(t, t->received))
+		t->received++;
+}
+
+uint64_t
+verify_missing_writes(const struct traffic *t)
+{
+	uint64_t missing = 0;
+
+	for (uint64_t message = t->received; message < t->to_receive; message++)
+		missing += !has_landed(t, message);
+	return missing;
+}
+
 static int
 check_word(const char *what, const uint8_t *place, uint64_t expected)
 {

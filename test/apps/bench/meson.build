@@ -9,8 +9,9 @@ test('plv-bench', pytest, args: [pytest_args, files('test_plv_bench.py')], suite
 test('plv-info', pytest, args: [pytest_args, files('test_plv_info.py')], suite: 'apps')
 
 shared_module('spoil', 'spoil.c', include_directories: public_include)
+shared_module('lag', 'lag.c', include_directories: public_include)
 test('plv-bench-verify', pytest, args: [pytest_args, files('test_verify_fails.py')],
-  # The spoiler is preloaded, and so comes before the sanitizer's runtime.
+  # The modules are preloaded, and so come before the sanitizer's runtime.
   env: {'ASAN_OPTIONS': 'verify_asan_link_order=0'}, suite: 'apps', is_parallel: false)
 
 test('plv-bench-pacing', pytest, args: [pytest_args, files('test_pacing.py')], suite: 'apps',

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""plv-bench notices when one request among many goes wrong."""
+"""plv-bench notices when one request among many goes wrong, and tells late from lost."""
 
 import json
 import os
@@ -16,6 +16,8 @@ import pytest
     ("write_bw -s 64k", "bit", "data mismatch: byte 32768"),
     ("write_bw -s 100", "short", "data mismatch: byte 99"),
     ("write_bw -s 100", "key", "failed"),
+    ("write_bw -s 100 -c UC -d udp --timeout 2", "key", "data was lost: 1 of "),
+    ("write_bw -s 100 -c UC -d udp", "bit", "data mismatch: byte 50"),
     ("read_lat -s 100", "address", "data mismatch"),
     ("read_bw -s 100", "short", "data mismatch: byte 99"),
     ("atomic_lat", "address", "an atomic returned"),
@@ -31,3 +33,20 @@ def test_spoiled_request_fails_the_run(program, build_dir, arguments, fault, mes
     assert message in run.stderr
     row = json.loads(run.stdout)
     assert (row["errors"], row["verified"]) == (1, False)
+
+
+@pytest.mark.parametrize("arguments, messages", [
+    ("write_bw -c UC", 4), ("write_bw -c UC -e -b -q 2", 16), ("send_bw -c UD", 4)])
+def test_late_data_is_neither_wrong_nor_lost(program, build_dir, port, arguments, messages):
+    command = [program("plv-bench"), *f"{arguments} -d udp -s 100 -n 4 -p {port}".split(),
+               "--verify", "--json"]
+    lag = {"LD_PRELOAD": str(build_dir / "test/apps/bench/liblag.so")}
+    with subprocess.Popen([*command, "--bind", "127.0.0.1"], env=os.environ | lag) as server:
+        try:
+            client = subprocess.run([*command, "127.0.0.1"], stdout=subprocess.PIPE, check=True,
+                                    timeout=60)
+            assert server.wait(60) == 0
+        finally:
+            server.kill()
+    row = json.loads(client.stdout)
+    assert (row["checked"], row["lost"], row["verified"]) == (messages, 0, True)
