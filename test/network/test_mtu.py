@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Checked data through a tunnel whose MTU is below that of the hosts' links."""
+"""Checked data through a tunnel, or to a far link, whose MTU is below that of the sender's link."""
 
 import time
-from itertools import product
+from itertools import cycle, product
 
 import pytest
 
@@ -14,6 +14,7 @@ DEVICES = {
     ("eth", 6): "eth,ip={ip6}0/64,gw={gateway6},port=net_af_packet0,iface={interface}",
 }
 ETHERNET = 14
+LEAST_IPV6_MTU = 1280
 
 
 def set_mtu(net, mtu):
@@ -34,11 +35,15 @@ def await_frames(router, least, most):
             return
 
 
-@pytest.mark.parametrize("icmp", [True, False], ids=["icmp", "silent"])
-@pytest.mark.parametrize("mtu, families", [(1300, [4, 6]), (1000, [4])], ids=["1300", "1000"])
-def test_data_crosses_a_small_mtu(network, program, mtu, families, icmp):
-    net = network(mtu=mtu, icmp=icmp)
-    for link, family, test in product(["udp", "eth"], families, ["write_bw", "read_bw"]):
+@pytest.mark.parametrize("narrow, mtu, icmp", [
+    ("mtu", 1300, True), ("far_mtu", 1300, False), ("far_mtu", 1000, True), ("mtu", 1000, False)])
+def test_data_crosses_a_small_mtu(network, program, narrow, mtu, icmp):
+    net = network(**{narrow: mtu}, icmp=icmp)
+    families = [4, 6] if mtu >= LEAST_IPV6_MTU else [4]
+    # Each link and family runs two of the three, and each route all three.
+    tests = cycle(["send_bw", "write_bw", "read_bw"])
+    for link, family, _ in product(["udp", "eth"], families, range(2)):
+        test = next(tests)
         row = net.bench(program("plv-bench"), f"{test} -s 100001 -n 20 -t 2 --verify",
                         DEVICES[link, family])
         assert row["verified"], (link, family, test)
