@@ -210,7 +210,7 @@ add_qp(struct node *node)
 static void
 start(void)
 {
-	struct plv_qp_attr attr = { .timeout = 18,
+	struct plv_qp_attr attr = { .timeout = 14,
 				    .retry_count = 7,
 				    .rnr_retry = 7,
 				    .min_rnr_timer = 4,

@@ -111,6 +111,13 @@ wants_ack(const struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t psn, ui
 	return psn == wqe->last_psn || is_due_for_ack(qp, psn, window);
 }
 
+/* How much of a READ's piece to ask for again, if `wanted` would do. Others insist on all. */
+static inline uint32_t
+part_of_piece(const struct roce_qp *qp, uint32_t wanted)
+{
+	return qp->peer.features & ROCE_FEATURE_SACK ? wanted : WHOLE_PIECE;
+}
+
 /* Of a READ, no more than `most` packets are asked for. */
 static uint32_t
 resend(struct roce_qp *qp, uint32_t index, uint32_t psn, bool ack_req, uint32_t most)
@@ -138,8 +145,9 @@ send_probes(struct roce_qp *qp)
 {
 	struct roce_requester *req = &qp->req;
 	uint32_t index = qp->soft.sq.done;
+	const uint32_t most = part_of_piece(qp, 1);
 	const uint32_t psns =
-		roce_selective_probe(qp) ? 1 : resend(qp, index, req->unacked, true, WHOLE_PIECE);
+		roce_selective_probe(qp) ? 1 : resend(qp, index, req->unacked, true, most);
 
 	if (!psns)
 		return false;
@@ -153,9 +161,9 @@ send_probes(struct roce_qp *qp)
 	uint32_t psn = req->next - 1;
 
 	/* Once soft-RoCE has repeated a READ from some byte on, it refuses all before that byte. */
-	if (wqe->opcode == PLV_WR_READ)
+	if (wqe->opcode == PLV_WR_READ && most == WHOLE_PIECE)
 		psn -= (psn - wqe->first_psn) & (wqe->read_piece - 1);
-	return resend(qp, index, psn, true, WHOLE_PIECE);
+	return resend(qp, index, psn, true, most);
 }
 
 static __rte_noinline bool
@@ -175,7 +183,8 @@ retransmit(struct roce_qp *qp)
 			return false;
 
 		const bool ack_req = psn + 1 == req->rexmit_end || wants_ack(qp, wqe, psn, window);
-		const uint32_t psns = resend(qp, index, psn, ack_req, WHOLE_PIECE);
+		const uint32_t psns = resend(qp, index, psn, ack_req,
+					     part_of_piece(qp, window - (psn - req->unacked)));
 
 		if (!psns)
 			return false;
@@ -203,15 +212,17 @@ resend_holes(struct roce_qp *qp, struct roce_scoreboard *board)
 		/* What a SACK could not tell of has long arrived, or been lost. */
 		const uint32_t in_flight =
 			board->is_cut_short ? board->count - board->due_count : roce_in_flight(qp);
+		const uint32_t room = window_for(qp, wqe) - RTE_MIN(in_flight, window_for(qp, wqe));
 
-		if ((!oldest->is_due && in_flight >= window_for(qp, wqe)) || !roce_pacer_allows(qp))
+		if ((!oldest->is_due && !room) || !roce_pacer_allows(qp))
 			return false;
 
 		/* A lost READ request has not been executed, so it goes as it first did. */
 		const bool is_reply = board == &req->replies;
 		const uint32_t psns =
 			resend(qp, index, psn, true,
-			       is_reply ? roce_scoreboard_due_run(board) : WHOLE_PIECE);
+			       is_reply ? RTE_MIN(roce_scoreboard_due_run(board), room ?: 1)
+					: WHOLE_PIECE);
 
 		if (!psns)
 			return false;
