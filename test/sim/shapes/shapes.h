@@ -24,6 +24,7 @@ struct shape {
 	uint32_t senders, link_mtu, message;
 	uint32_t opcode;    /* the receiver posts a READ, and the sender any other */
 	uint32_t reads;	    /* max_rd_atomic */
+	uint32_t timeout;   /* the QPs' attribute */
 	uint32_t standard;  /* the ends do not find that they are both ours */
 	uint32_t go_back_n; /* that, and responders drop early packets, as cards do */
 	uint32_t cubic;	    /* one TCP flow shares the bottleneck */

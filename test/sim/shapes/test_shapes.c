@@ -54,6 +54,43 @@ TEST(loss_before_the_first_round_trip_is_measured_does_no_lasting_harm)
 		assert_at_least(shape_run(&shape).link_share, 0.7);
 }
 
+TEST(jitter_as_long_as_the_round_trip_does_not_hide_that_loss_is_random)
+{
+	struct shape shape = wide_area;
+
+	shape.rtt_us = shape.jitter_us = 1000;
+	shape.loss_ppm = 10000;
+	shape.ms = 1000;
+	assert_at_least(shape_run(&shape).link_share, 0.85);
+}
+
+TEST(lossy_reads_from_a_distant_standard_peer_keep_up_with_tcp)
+{
+	struct shape shape = path_of(50);
+
+	shape.opcode = PLV_WR_READ;
+	shape.go_back_n = true;
+	shape.loss_ppm = 10000;
+	shape.ms = 4000;
+	assert_at_least(shape_run(&shape).link_share, 0.012);
+}
+
+TEST(many_qps_that_start_reading_together_over_a_slow_link_do_not_time_out)
+{
+	struct shape shape = wide_area;
+
+	shape.opcode = PLV_WR_READ;
+	shape.senders = 64;
+	shape.reads = 16;
+	shape.timeout = 14; /* as perftest has it */
+	shape.mbit = 50;
+	shape.rtt_us = shape.jitter_us = 50;
+	shape.buffer_kib = 128;
+	shape.warm_up_ms = 0;
+	shape.ms = 3000;
+	assert_at_least(shape_run(&shape).link_share, 0.75);
+}
+
 TEST(random_loss_does_not_slow_a_short_path)
 {
 	struct shape shape = incast;
@@ -141,6 +178,11 @@ main(void)
 		cmocka_unit_test(every_operation_fills_a_long_path_whatever_the_peer),
 		cmocka_unit_test(random_loss_does_not_empty_a_long_path),
 		cmocka_unit_test(loss_before_the_first_round_trip_is_measured_does_no_lasting_harm),
+		cmocka_unit_test(
+			jitter_as_long_as_the_round_trip_does_not_hide_that_loss_is_random),
+		cmocka_unit_test(lossy_reads_from_a_distant_standard_peer_keep_up_with_tcp),
+		cmocka_unit_test(
+			many_qps_that_start_reading_together_over_a_slow_link_do_not_time_out),
 		cmocka_unit_test(random_loss_does_not_slow_a_short_path),
 		cmocka_unit_test(more_gaps_than_a_sack_can_name_are_repaired_soon),
 		cmocka_unit_test(link_is_shared_with_cubic_without_ecn),

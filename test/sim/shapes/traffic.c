@@ -22,6 +22,7 @@ const struct shape wide_area = { .mbit = 200,
 				 .message = 64 * 1024,
 				 .opcode = PLV_WR_WRITE,
 				 .reads = 128,
+				 .timeout = 18,
 				 .warm_up_ms = 1000,
 				 .ms = 4000 };
 const struct shape incast = { .mbit = 25000,
@@ -34,6 +35,7 @@ const struct shape incast = { .mbit = 25000,
 			      .message = 16 * 1024,
 			      .opcode = PLV_WR_WRITE,
 			      .reads = 128,
+			      .timeout = 18,
 			      .warm_up_ms = 100,
 			      .ms = 200 };
 
@@ -210,7 +212,7 @@ add_qp(struct node *node)
 static void
 start(void)
 {
-	struct plv_qp_attr attr = { .timeout = 14,
+	struct plv_qp_attr attr = { .timeout = shape->timeout,
 				    .retry_count = 7,
 				    .rnr_retry = 7,
 				    .min_rnr_timer = 4,

@@ -456,17 +456,27 @@ TEST(work_goes_on_when_a_refusing_link_recovers)
 	}
 }
 
-/* Each of `count` new connections to `peer` writes 64 packets. */
+/* Each of `count` new connections to `peer` writes 64 packets, as if it `has_a_window` of them. */
 static void
-start_crowd(struct node *peer, unsigned int count)
+start_crowd(struct node *peer, unsigned int count, bool has_a_window)
 {
 	for (unsigned int i = 0; i < count; i++) {
 		node_add_qp(a, PLV_QPT_RC);
 		node_add_qp(peer, PLV_QPT_RC);
 		net_connect_as(a, peer, usual);
 		net_connect_as(peer, a, usual);
+		((struct roce_qp *)a->qp)->req.cc.has_sent_bulk = has_a_window;
 		net_post(a, peer, PLV_WR_WRITE, 0, 0, 64 * MTU);
 	}
+}
+
+TEST(qps_that_start_together_begin_with_ever_smaller_windows)
+{
+	make_pair();
+	start_crowd(b, 4, false);
+	assert_int_equal(node_counter(a, "tx_packets"), 64 + 32 + 21 + 16);
+	for (int i = 0; i < 4; i++)
+		expect(a->cq, PLV_WC_SUCCESS);
 }
 
 TEST(many_qps_together_stay_within_two_windows_and_all_finish)
@@ -475,7 +485,7 @@ TEST(many_qps_together_stay_within_two_windows_and_all_finish)
 
 	struct plv_qp *light = a->qp;
 
-	start_crowd(b, 60);
+	start_crowd(b, 60, true);
 	/* Eight fill the two windows, and each of the others sends one packet. */
 	assert_int_equal(node_counter(a, "tx_packets"), 2 * a->link.buffer_packets + 52);
 	a->qp = light;
@@ -525,7 +535,7 @@ TEST(qps_of_a_dead_peer_hold_up_the_others_only_briefly)
 	uint64_t start = net.now;
 
 	dead->stopped = true;
-	start_crowd(dead, 24);
+	start_crowd(dead, 24, true);
 	a->qp = healthy;
 	/* A poller that has yet to measure a round trip waits up to 24 ms for a first answer. */
 	assert_in_range(write_and_check(NET_MEMORY), 0, 30 * PLV_MS);
@@ -619,6 +629,7 @@ main(void)
 		STANDARD_TEST(peer_that_pauses_for_less_than_the_budget_survives),
 		STANDARD_TEST(own_pause_is_not_held_against_the_peer),
 		STANDARD_TEST(work_goes_on_when_a_refusing_link_recovers),
+		STANDARD_TEST(qps_that_start_together_begin_with_ever_smaller_windows),
 		STANDARD_TEST(many_qps_together_stay_within_two_windows_and_all_finish),
 		STANDARD_TEST(thousands_of_qps_do_not_bury_a_slow_peer_in_probes),
 		STANDARD_TEST(qps_of_a_dead_peer_hold_up_the_others_only_briefly),

@@ -169,6 +169,7 @@ struct roce_drain {
 
 /* See rc/congestion.c. Windows are in packets. */
 struct roce_congestion {
+	bool has_sent_bulk;
 	bool is_limited, was_limited; /* by the window, in this round trip and the last */
 	bool has_new_rtt;	      /* since a loss was last weighed */
 	bool is_plateau_sure;	      /* it is not from the end of slow start */

@@ -85,11 +85,27 @@ roce_cwnd_reset(struct roce_qp *qp)
 	set_window(qp, INITIAL_WINDOW);
 }
 
+/* QPs that start together would otherwise each fill the path's buffer. */
+void
+roce_cwnd_start_bulk(struct roce_qp *qp)
+{
+	const struct roce_poller *poller = roce_poller_of(qp);
+	struct roce_congestion *cc = &qp->req.cc;
+	const uint32_t others = poller->busy_qps - !!qp->req.load + poller->waiting;
+
+	cc->has_sent_bulk = true;
+	if (cc->window == INITIAL_WINDOW && !qp->extension)
+		set_window(qp, fmaxf(INITIAL_WINDOW / (1.0f + (float)others), SMALL_WINDOW));
+}
+
 /* Whether the latest packet met more of a queue than a noisy path is allowed. */
 static bool
-has_queue(const struct roce_congestion *cc)
+has_queue(const struct roce_qp *qp)
 {
-	return cc->rtts[0] > cc->base_rtt + RTE_MAX(cc->base_rtt / 5, HOST_DELAY);
+	const struct roce_congestion *cc = &qp->req.cc;
+
+	return cc->rtts[0] >
+	       cc->base_rtt + RTE_MAX(cc->base_rtt / 5, HOST_DELAY << !!qp->req.reach);
 }
 
 /* What the window gains for each packet delivered in the next round. */
@@ -131,7 +147,7 @@ start_round(struct roce_qp *qp, uint64_t now)
 		return;
 	}
 	cc->growth = cubic_growth(&qp->req);
-	if (!has_queue(cc) && may_search(cc)) {
+	if (!has_queue(qp) && may_search(cc)) {
 		cc->step = fminf(fmaxf(2 * cc->step, FIRST_STEP), LAST_STEP);
 		cc->growth = fmaxf(cc->growth, cc->step);
 	} else {
@@ -264,7 +280,7 @@ roce_cwnd_on_rtt(struct roce_qp *qp, uint64_t sample, uint64_t now)
 	} else if (likely(!cc->was_limited && !qp->req.pacer.gap && !cc->drain.samples_left)) {
 		return;
 	}
-	if (!has_queue(cc))
+	if (!has_queue(qp))
 		cc->base_seen_at = now;
 	if (cc->drain.samples_left) {
 		if (!--cc->drain.samples_left)
@@ -289,7 +305,8 @@ weigh_loss(struct roce_qp *qp)
 	/* A long path's queue changes slowly, and its jitter is far more than a short one's. */
 	const uint64_t rtt = qp->req.reach ? RTE_MIN(cc->rtts[0], cc->rtts[1])
 					   : RTE_MAX(cc->rtts[0], cc->rtts[1]);
-	const uint64_t base = cc->base_rtt, jitter = base / (qp->req.reach ? 6 : 8);
+	const uint64_t base = cc->base_rtt,
+		       jitter = qp->req.reach ? RTE_MAX(base / 6, HOST_DELAY) : base / 8;
 	const bool is_large = cc->window >= 4 * SMALL_WINDOW;
 
 	if (!cc->has_new_rtt)
@@ -362,7 +379,7 @@ roce_cwnd_cut(struct roce_qp *qp, bool goes_back)
 		    now);
 	else if (is_wasteful || cc->lost > 3 + RTE_MAX(req->cwnd, cc->delivered) / HEAVY_LOSS_SHARE)
 		cut(qp, BETA, now);
-	else if (is_news && has_queue(cc))
+	else if (is_news && has_queue(qp))
 		cut(qp, fmaxf(BETA, 1.125f * (float)cc->base_rtt / (float)cc->rtts[0]), now);
 }
 

@@ -28,6 +28,8 @@ roce_features_seek(struct roce_qp *qp)
 /* congestion.c */
 /* For a new QP, or a new path. */
 void roce_cwnd_reset(struct roce_qp *qp);
+/* Before its first long request. */
+void roce_cwnd_start_bulk(struct roce_qp *qp);
 void roce_cwnd_grow_slow(struct roce_qp *qp);
 void roce_cwnd_on_rtt(struct roce_qp *qp, uint64_t sample, uint64_t now);
 /* For each packet found lost. If the QP `goes_back`, all that followed it is lost too. */

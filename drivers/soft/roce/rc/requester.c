@@ -188,7 +188,9 @@ retransmit(struct roce_qp *qp)
 
 		if (!psns)
 			return false;
-		if (!req->rtt_start && ack_req) {
+		/* Until a round trip is known, an earlier probe's answer cannot be told from this
+		 * one's. */
+		if (!req->rtt_start && ack_req && (req->srtt || !req->backoff)) {
 			req->rtt_psn = psn;
 			req->rtt_start = roce_now(qp);
 		}
@@ -464,6 +466,10 @@ send_any_run(struct roce_qp *qp, uint32_t first)
 			if (outcome == ROCE_OFFER_TAKEN)
 				continue;
 		}
+
+		if (unlikely(!qp->req.cc.has_sent_bulk) && wqe->length > ROCE_SHORT_REQUEST &&
+		    !qp->req.peer_state)
+			roce_cwnd_start_bulk(qp);
 
 		uint32_t psns = send_new(qp, wqe);
 

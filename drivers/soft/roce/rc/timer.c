@@ -134,6 +134,10 @@ roce_ease_backoff(struct roce_qp *qp, uint64_t now)
 			req->rtt_start = 0;
 	} else if (req->srtt) {
 		req->backoff = RTE_MIN(req->backoff, 2 * req->spoilt_samples);
+	} else if (qp->host && !qp->host->srtt) {
+		/* It is no sample, but spares the host's other QPs their early probes. */
+		qp->host->srtt =
+			RTE_MIN(req->waited + now - req->probed_at, ROCE_MAX_PROBE_GAP / 2);
 	}
 }
 
