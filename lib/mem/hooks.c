@@ -143,8 +143,8 @@ hook_free(void *block)
 	}
 
 	const bool is_held = heap_changing(block, size);
-	const bool is_in_thread_heap =
-		unlikely(size >= page_size) && !is_mapped(block, size) && block > sbrk(0);
+	const bool is_in_thread_heap = unlikely(size >= page_size) && !is_mapped(block, size) &&
+				       (uintptr_t)block > plv_program_break();
 
 	real.free(block);
 	plv_load(&hooks)->heap_changed(is_held);

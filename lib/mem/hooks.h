@@ -12,6 +12,18 @@
 #include <stddef.h>
 #include <stdint.h>
 
+extern void *__curbrk; /* NOLINT(bugprone-reserved-identifier): glibc's */
+
+/*
+ * Not sbrk(0): UCX replaces that with one that sets the break to what it has just read, and so
+ * takes away what malloc() on another thread has added meanwhile. This is 0 until there is a heap.
+ */
+static inline uintptr_t
+plv_program_break(void)
+{
+	return (uintptr_t)__atomic_load_n(&__curbrk, __ATOMIC_RELAXED);
+}
+
 /* These run on any thread, maybe inside an allocator: they must not allocate. */
 struct plv_memory_hooks {
 	/* The whole pages of [start, end) go as soon as this returns. */
@@ -19,7 +31,7 @@ struct plv_memory_hooks {
 	bool (*is_watched)(uintptr_t start, uintptr_t end);
 	/* Before the heap takes back a block, or with NULL gives up what it can. */
 	bool (*heap_changing)(const void *block, size_t size);
-	/* sbrk(0) may have fallen. It takes the result of heap_changing. */
+	/* The program break may have fallen. It takes the result of heap_changing. */
 	void (*heap_changed)(bool is_held);
 };
 

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "verbs/notifier.h"
 
-#include <unistd.h>
-
 #include "mem/hooks.h"
 
 #define HOLD_TIMEOUT_NS PLV_SECOND
@@ -137,7 +135,7 @@ static void
 note_lower_break(void)
 {
 	GUARD_MUTEX(&lock);
-	struct unmapping unmapping = { (uintptr_t)sbrk(0), plv_load(&heap_top), false };
+	struct unmapping unmapping = { plv_program_break(), plv_load(&heap_top), false };
 
 	if (unmapping.start < unmapping.end) {
 		plv_interval_each(notifiers, unmapping.start, unmapping.end, notify, &unmapping);
@@ -150,7 +148,7 @@ on_heap_change(bool is_held)
 {
 	struct plv_memory_user *user;
 
-	if (unlikely(plv_load(&heap_top) && (uintptr_t)sbrk(0) < plv_load(&heap_top)))
+	if (unlikely(plv_load(&heap_top) && plv_program_break() < plv_load(&heap_top)))
 		note_lower_break();
 	if (likely(!is_held))
 		return;
@@ -193,7 +191,7 @@ plv_notifier_add(struct plv_notifier *notifier, const struct plv_notifier_ops *o
 	GUARD_MUTEX(&lock);
 	plv_interval_insert(&notifiers, &notifier->range);
 
-	const uintptr_t program_break = (uintptr_t)sbrk(0);
+	const uintptr_t program_break = plv_program_break();
 
 	if (start < program_break)
 		plv_store(&heap_top, RTE_MAX(plv_load(&heap_top), RTE_MIN(end, program_break)));

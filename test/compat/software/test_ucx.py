@@ -55,6 +55,13 @@ def test_checked_data_over_rdma_cm(user, tools, layout, api):
     assert "ERROR" not in output
 
 
+def test_free_leaves_the_heap_of_other_threads_alone(user, tools, compiled):
+    user.install(compiled("cc", "heap.c", "-libverbs"))
+    folder = "" if tools == "/usr/bin" else f"{tools.parent}/lib/"
+    # UCX's handler would hang on a fault inside malloc().
+    assert user.script(f"UCX_HANDLE_ERRORS=none $A heap {folder}libucs.so.0") == "intact\n"
+
+
 def test_stream_of_short_messages_shares_system_calls(user):
     count = 20000
     command = f"ucx_perftest -t tag_bw -n {count} -w 10"

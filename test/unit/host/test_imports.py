@@ -13,7 +13,7 @@ CANNOT_FAIL = {
         __ctype_\w+ __sched_cpucount malloc_usable_size""",
     "reads the state of the process": r"""
         clock_gettime get(pid|tid|e?uid|env|pagesize) sched_getcpu pthread_self __errno_location
-        stderr program_invocation_short_name sbrk gnu_get_libc_version
+        stderr program_invocation_short_name __curbrk gnu_get_libc_version
         dl(addr1?|sym|open|_iterate_phdr) _dl_find_object""",
     "ends the process rather than fail": r"arc4random(_buf|_uniform)? __assert_fail abort",
     "belongs to the toolchain": r"__tls_get_addr __stack_chk_fail",
