@@ -107,7 +107,8 @@ def for_manual(outcomes: Sequence[Outcome]) -> list[str]:
     lines = ["| Row | What | pollverbs | Against | Ratio (range) | Target |", "|---" * 6 + "|"]
     for name, what in DOCUMENTED.items():
         _, ours, peer, theirs, ratio, target, _, verdict = cells_of(by_name[name])
-        lines.append(f"| `{name}` | {what} | {ours} | {peer}: {theirs} | {ratio} | "
+        against = f"{peer}: {theirs}" if by_name[name].row.base else ""
+        lines.append(f"| `{name}` | {what} | {ours} | {against} | {ratio} | "
                      f"{target}: {verdict.split(',')[0]} |")
     return lines
 

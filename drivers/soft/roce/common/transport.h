@@ -38,6 +38,7 @@ struct roce_device {
 struct roce_reorder_entry {
 	TAILQ_ENTRY(roce_reorder_entry) link;
 	struct roce_bth *bth;
+	struct roce_reorder_entry *other_end; /* in the first and last of a run without a gap */
 	uint32_t psn;
 	uint16_t size;
 	uint16_t psns; /* that it stands for: a READ has those of its reply */

@@ -39,7 +39,7 @@ static struct roce_reorder_entry *
 take(struct roce_qp *qp)
 {
 	struct roce_reorder_pool *pool = &roce_poller_of(qp)->pool;
-	const uint64_t now = roce_now(qp) ?: 1;
+	const uint64_t now = roce_arrival_time(qp) ?: 1;
 	struct roce_qp *oldest;
 
 	unlist(qp);
@@ -60,18 +60,40 @@ take(struct roce_qp *qp)
 	return entry;
 }
 
-/* The entry after which this PSN belongs, or NULL. A repair is mostly near the start. */
+static uint32_t
+end_of(const struct roce_reorder_entry *entry)
+{
+	return entry->psn + entry->psns;
+}
+
+/* The last entry of the last run that starts no later than this PSN, or NULL. */
 static struct roce_reorder_entry *
 find_place(const struct roce_reorder_queue *queue, uint32_t psn)
 {
-	struct roce_reorder_entry *last = TAILQ_LAST(queue, roce_reorder_queue), *before = NULL;
+	struct roce_reorder_entry *last = TAILQ_LAST(queue, roce_reorder_queue);
 
-	if (!last || !roce_psn_before(psn, last->psn))
-		return last;
-	for (struct roce_reorder_entry *entry = TAILQ_FIRST(queue);
-	     !roce_psn_before(psn, entry->psn); entry = TAILQ_NEXT(entry, link))
-		before = entry;
-	return before;
+	while (last && roce_psn_before(psn, last->other_end->psn))
+		last = TAILQ_PREV(last->other_end, roce_reorder_queue, link);
+	return last;
+}
+
+static void
+insert(struct roce_reorder_queue *queue, struct roce_reorder_entry *before,
+       struct roce_reorder_entry *entry)
+{
+	if (before)
+		TAILQ_INSERT_AFTER(queue, before, entry, link);
+	else
+		TAILQ_INSERT_HEAD(queue, entry, link);
+
+	struct roce_reorder_entry *after = TAILQ_NEXT(entry, link);
+	struct roce_reorder_entry *first =
+		before && end_of(before) == entry->psn ? before->other_end : entry;
+	struct roce_reorder_entry *last =
+		after && end_of(entry) == after->psn ? after->other_end : entry;
+
+	first->other_end = last;
+	last->other_end = first;
 }
 
 bool
@@ -79,21 +101,14 @@ roce_reorder_add(struct roce_qp *qp, struct roce_reorder_queue *queue,
 		 const struct roce_frame *frame, uint32_t psns)
 {
 	const uint32_t turn = queue == &qp->resp.reorder ? qp->resp.expected : qp->req.unacked;
-	struct roce_reorder_entry *entry = NULL;
+	struct roce_reorder_entry *before = find_place(queue, frame->psn), *entry = NULL;
 
-	if (frame->psn - turn + ROCE_MAX_CWND < ROCE_MAX_CWND + ROCE_REORDER_SHARE) {
-		struct roce_reorder_entry *before = find_place(queue, frame->psn);
-
-		if (before && before->psn == frame->psn) {
-			roce_count(qp, ROCE_DUPLICATES);
-			return false;
-		}
-		entry = take(qp);
-		if (entry && before)
-			TAILQ_INSERT_AFTER(queue, before, entry, link);
-		else if (entry)
-			TAILQ_INSERT_HEAD(queue, entry, link);
+	if (before && roce_psn_before(frame->psn, end_of(before))) {
+		roce_count(qp, ROCE_DUPLICATES);
+		return false;
 	}
+	if (frame->psn - turn + ROCE_MAX_CWND < ROCE_MAX_CWND + ROCE_REORDER_SHARE)
+		entry = take(qp);
 	if (!entry) {
 		roce_qp_drop(qp, ROCE_OUT_OF_ORDER_DROPS);
 		return false;
@@ -102,6 +117,7 @@ roce_reorder_add(struct roce_qp *qp, struct roce_reorder_queue *queue,
 	entry->psns = psns;
 	entry->size = frame->size;
 	memcpy(entry->bth, frame->bth, frame->size);
+	insert(queue, before, entry);
 	return true;
 }
 
@@ -109,6 +125,13 @@ void
 roce_reorder_take(struct roce_reorder_queue *queue, struct roce_reorder_entry *entry,
 		  struct roce_frame *frame)
 {
+	struct roce_reorder_entry *next = TAILQ_NEXT(entry, link);
+
+	if (entry->other_end != entry) {
+		next->other_end = entry->other_end;
+		entry->other_end->other_end = next;
+		__builtin_prefetch(next->bth);
+	}
 	TAILQ_REMOVE(queue, entry, link);
 	roce_frame_parse(entry->bth, entry->size, roce_formats[entry->bth->opcode], frame);
 	frame->psn = entry->psn;
@@ -117,19 +140,19 @@ roce_reorder_take(struct roce_reorder_queue *queue, struct roce_reorder_entry *e
 uint32_t
 roce_reorder_describe(const struct roce_qp *qp, struct roce_sack_run runs[ROCE_MAX_SACK_RUNS])
 {
-	const struct roce_reorder_entry *entry = TAILQ_FIRST(&qp->resp.reorder);
-	uint32_t count = 0, end = qp->resp.expected;
+	uint32_t count = 0, told = qp->resp.expected;
 
-	while (entry && count < ROCE_MAX_SACK_RUNS) {
-		const uint32_t start = entry->psn, missing = start - end;
+	for (const struct roce_reorder_entry *first = TAILQ_FIRST(&qp->resp.reorder);
+	     first && count < ROCE_MAX_SACK_RUNS; first = TAILQ_NEXT(first->other_end, link)) {
+		/* Duplicates may wait too, and a READ may cover a probe for its last packet. */
+		const uint32_t start = roce_psn_before(first->psn, told) ? told : first->psn;
+		const uint32_t end = end_of(first->other_end);
 
-		if (roce_psn_before(start, end)) {
-			entry = TAILQ_NEXT(entry, link);
+		if (!roce_psn_before(start, end))
 			continue;
-		}
-		for (end = start; entry && entry->psn == end; entry = TAILQ_NEXT(entry, link))
-			end += entry->psns;
-		runs[count++] = (struct roce_sack_run){ htobe16(missing), htobe16(end - start) };
+		runs[count++] =
+			(struct roce_sack_run){ htobe16(start - told), htobe16(end - start) };
+		told = end;
 	}
 	return count;
 }
