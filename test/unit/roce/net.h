@@ -49,9 +49,9 @@ extern struct net {
 	uint64_t now, latency;
 	/* Sees each packet as it leaves, and may change it. */
 	void (*tamper)(struct flight *packet);
-	bool is_standard;   /* QPs from net_connect_as() offer no features */
-	bool needs_credits; /* for node_open() */
-	uint32_t qp_flags;  /* for node_add_qp() */
+	bool is_standard;	  /* QPs from net_connect_as() offer no features */
+	bool needs_credits;	  /* for node_open() */
+	uint32_t qp_flags;	  /* for node_add_qp() */
 	struct node *nodes[1024]; /* ends with NULL */
 } net;
 
