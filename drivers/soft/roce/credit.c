@@ -26,7 +26,7 @@
 #define TIMEOUT_NS (250 * PLV_MS) /* for a peer that has answered before */
 
 /* A receiver shares its room among those that have asked in this time, or in that before it. */
-#define CENSUS_NS (100 * PLV_MS)
+#define SENDER_PERIOD_NS (100 * PLV_MS)
 
 struct mark {
 	uint32_t qpn, psn; /* QP 0: none */
@@ -277,19 +277,19 @@ roce_on_credit(struct roce_poller *poller, const struct roce_packet *packet)
 static uint32_t
 count_senders(struct roce_poller *poller, const struct plv_gid *host, uint32_t qpn)
 {
-	struct roce_census *census = &poller->census;
+	struct roce_senders *seen = &poller->senders;
 	const uint64_t now = soft_now(&poller->soft);
 	const uint8_t bit = (plv_gid_hash(host) >> 24) + (qpn >> ROCE_QPN_POLLER_SHIFT);
 	uint32_t count = 0;
 
-	if (now - census->began >= CENSUS_NS) {
-		memcpy(census->earlier, census->recent, sizeof(census->recent));
-		memset(census->recent, 0, sizeof(census->recent));
-		census->began = now;
+	if (now - seen->began >= SENDER_PERIOD_NS) {
+		memcpy(seen->earlier, seen->recent, sizeof(seen->recent));
+		memset(seen->recent, 0, sizeof(seen->recent));
+		seen->began = now;
 	}
-	census->recent[bit / 64] |= UINT64_C(1) << bit % 64;
-	for (size_t i = 0; i < RTE_DIM(census->recent); i++)
-		count += __builtin_popcountll(census->recent[i] | census->earlier[i]);
+	seen->recent[bit / 64] |= UINT64_C(1) << bit % 64;
+	for (size_t i = 0; i < RTE_DIM(seen->recent); i++)
+		count += __builtin_popcountll(seen->recent[i] | seen->earlier[i]);
 	return count;
 }
 

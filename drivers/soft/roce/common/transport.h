@@ -105,7 +105,7 @@ struct roce_nat_watch {
 };
 
 /* Who has lately asked a poller for credits, a bit for each hash: see credit.c. */
-struct roce_census {
+struct roce_senders {
 	uint64_t recent[4], earlier[4];
 	uint64_t began;
 };
@@ -141,7 +141,7 @@ struct roce_poller {
 	uint64_t *digests; /* see rc/passes.c */
 	struct roce_host *hosts;
 	struct roce_window *windows; /* NULL unless the link needs credits */
-	struct roce_census census;
+	struct roce_senders senders;
 	struct roce_unresolved *unresolved;
 	uint32_t unresolved_count;	  /* datagrams in it */
 	bool is_unresolved;		  /* the packet in `scratch` is for it */
@@ -174,11 +174,11 @@ struct roce_congestion {
 	bool is_limited, was_limited; /* by the window, in this round trip and the last */
 	bool has_new_rtt;	      /* since a loss was last weighed */
 	bool is_plateau_sure;	      /* it is not from the end of slow start */
-	uint8_t calm_rounds;	      /* since the last cut */
-	uint8_t silences;	      /* timeouts that may yet prove to be losses */
-	uint32_t delivered, lost;     /* since episode_at */
-	uint32_t uncounted;	      /* delivered, and the window has yet to grow for them */
-	float window, threshold;      /* slow start ends there */
+	uint8_t rounds_since_cut;
+	uint8_t silences;	  /* timeouts that may yet prove to be losses */
+	uint32_t delivered, lost; /* since episode_at */
+	uint32_t uncounted;	  /* delivered, and the window has yet to grow for them */
+	float window, threshold;  /* slow start ends there */
 	float growth, step;
 	float plateau, time_to_plateau; /* CUBIC's W_max, and K in seconds */
 	float loss_window;		/* at the last episode */

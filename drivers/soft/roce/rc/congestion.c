@@ -25,7 +25,7 @@
  */
 #define FIRST_STEP (1.0f / 64)
 #define LAST_STEP (1.0f / 4)
-#define CALM_ROUNDS 64
+#define ROUNDS_BEFORE_SEARCH 64
 
 /* The end hosts alone cause so much delay, as they work in bursts. */
 #define HOST_DELAY (500 * PLV_US)
@@ -126,7 +126,7 @@ static bool
 may_search(const struct roce_congestion *cc)
 {
 	return cc->noisy_rounds || (!cc->is_plateau_sure && cc->window >= SMALL_WINDOW) ||
-	       (cc->calm_rounds == CALM_ROUNDS && cc->window > cc->plateau / BETA);
+	       (cc->rounds_since_cut == ROUNDS_BEFORE_SEARCH && cc->window > cc->plateau / BETA);
 }
 
 static void
@@ -138,7 +138,7 @@ start_round(struct roce_qp *qp, uint64_t now)
 	/* Time in which the window was not used does not count. */
 	cc->elapsed += RTE_MIN(now - cc->round_end, rtt) + rtt;
 	cc->round_end = now + rtt;
-	cc->calm_rounds += cc->calm_rounds < CALM_ROUNDS;
+	cc->rounds_since_cut += cc->rounds_since_cut < ROUNDS_BEFORE_SEARCH;
 	cc->noisy_rounds -= cc->noisy_rounds > 0;
 	cc->was_limited = cc->is_limited;
 	cc->is_limited = false;
@@ -177,7 +177,7 @@ cut(struct roce_qp *qp, float factor, uint64_t now)
 	cc->threshold = 0;
 	set_window(qp, cc->noisy_rounds ? fmaxf(used * factor, SMALL_WINDOW) : used * factor);
 	cc->time_to_plateau = cbrtf((cc->plateau - cc->window) / CUBIC_C);
-	cc->elapsed = cc->calm_rounds = 0;
+	cc->elapsed = cc->rounds_since_cut = 0;
 	cc->growth = cc->step = 0;
 	cc->round_end = now + req->srtt;
 	cc->cut_at = now;
