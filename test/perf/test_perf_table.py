@@ -8,7 +8,7 @@ import pytest
 import probes
 import table
 from probes import Failure, Probe, Skip
-from targets import DOCUMENTED, GROUPS, LATENCY, RATE, Row
+from targets import COUNTS, DOCUMENTED, GROUPS, LATENCY, RATE, Row
 
 US, PEER = Probe("us", dict), Probe("peer", dict)
 
@@ -62,7 +62,8 @@ def test_rewriting_the_page_replaces_only_the_results(source_dir):
 
 
 def test_manual_has_the_documented_rows_and_shows_a_miss(source_dir):
-    lines = table.for_manual([table.Outcome(row, [1], [100]) for group in GROUPS for row in group])
+    rows = [row for group in (COUNTS, *GROUPS) for row in group]
+    lines = table.for_manual([table.Outcome(row, [1], [100]) for row in rows])
     page = (source_dir / "docs/reference/performance.md").read_text()
     for text in ("\n".join(lines), page[page.index(table.BEGIN):page.index(table.END)]):
         assert re.findall(r"(?m)^\| `(\S+)` \| (.*?) \|", text) == list(DOCUMENTED.items())

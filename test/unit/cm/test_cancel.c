@@ -116,8 +116,13 @@ static void
 test_cancelled_dial_closes_its_id(void **state __rte_unused)
 {
 	node_open(&silent, device, PLV_POLLER_CALLER, 0);
+
+	/* Without a listener, the rejection could come before the dial has to wait. */
+	struct plv_cm_id *listener = node_listen(&silent, PLV_CM_TCP, 0);
+
 	assert_true(is_cancelled_in(dial));
 	assert_int_equal(node.cm->open_count, 0);
+	ok(plv_cm_close(listener));
 	node_close(&silent);
 }
 

@@ -8,6 +8,7 @@ foreach name : ['wire', 'packets', 'recovery', 'selective', 'mixed', 'tid', 'dc'
       dependencies: [internal, cmocka],
       override_options: ['optimization=1'],
     ),
+    env: name == 'udp' ? plain_malloc : {},
     suite: 'unit',
   )
 endforeach

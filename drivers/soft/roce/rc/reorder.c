@@ -1,30 +1,32 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Requests and replies that arrived before their turn, in a pool that a poller's QPs share. */
+#include <sys/mman.h>
+
 #include "soft/roce/rc/rc.h"
 
 /* When the pool is empty, a QP that has added nothing for this long loses what it has. */
 #define STALE_NS (10 * PLV_MS)
 #define STRIDE RTE_ALIGN_CEIL(ROCE_MAX_PACKET, PLV_CACHE_LINE)
+#define POOL_BYTES ((size_t)ROCE_REORDER_PACKETS * (STRIDE + sizeof(struct roce_reorder_entry)))
 
 int
 roce_reorder_pool_init(struct roce_reorder_pool *pool)
 {
-	/* Not zeroed: without loss these pages are never touched. */
+	/* Without loss these pages are never touched, as they might be by a malloc that checks. */
+	pool->bytes =
+		mmap(NULL, POOL_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (pool->bytes == MAP_FAILED)
+		return plv_fail_errno("no memory for the poller's packet pool");
+	pool->entries = (void *)(pool->bytes + (size_t)ROCE_REORDER_PACKETS * STRIDE);
 	TAILQ_INIT(&pool->free);
 	TAILQ_INIT(&pool->holders);
-	pool->entries = malloc(ROCE_REORDER_PACKETS * sizeof(*pool->entries));
-	pool->bytes = aligned_alloc(PLV_CACHE_LINE, (size_t)ROCE_REORDER_PACKETS * STRIDE);
-	if (pool->entries && pool->bytes)
-		return 0;
-	roce_reorder_pool_fini(pool);
-	return plv_fail(ENOMEM, "no memory for the poller's packet pool");
+	return 0;
 }
 
 void
 roce_reorder_pool_fini(struct roce_reorder_pool *pool)
 {
-	free(pool->entries);
-	free(pool->bytes);
+	munmap(pool->bytes, POOL_BYTES);
 }
 
 static void
