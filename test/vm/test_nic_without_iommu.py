@@ -16,8 +16,8 @@ SMALL_PAGES = "/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages"
 
 @pytest.fixture(scope="module", name="guest")
 def fixture_guest():
-    """Its default hugepage is of 1 GiB. The memory above 4 GiB has room for one."""
-    with Guest(iommu=False, nics=1, kernel_args="default_hugepagesz=1G hugepages=1",
+    """Its default hugepage is of 1 GiB. There is room above 4 GiB, unless the kernel is there."""
+    with Guest(iommu=False, nics=1, kernel_args="nokaslr default_hugepagesz=1G hugepages=1",
                qemu_args=["-machine", "max-ram-below-4g=1G", *nic_on_hub("vmxnet3")]) as guest:
         start_linux(guest)
         guest.load_noiommu_vfio()
