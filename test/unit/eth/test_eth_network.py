@@ -205,9 +205,13 @@ def test_port_with_checksum_offload_sends_what_the_kernel_accepts(start, spaces)
     ping(left, OURS[4], 1172)
 
 
-def test_af_xdp_port_opens_and_answers_thousands_of_long_pings(start, spaces, kernel):
+def test_af_xdp_port_opens_and_answers_thousands_of_long_pings(start, kernel, tmp_path,
+                                                               monkeypatch):
     if os.getuid() != 0:
         pytest.skip("only root may attach an XDP program")
+    # DPDK's driver makes this record of its own, and does not free it when the port closes.
+    (tmp_path / "leaks").write_text("leak:xsk_umem__create\n")
+    monkeypatch.setenv("LSAN_OPTIONS", f"suppressions={tmp_path / 'leaks'}")
     kernel.shell("ip link set r0 mtu 3400")
     host = start(4, "mtu=3400,port=net_af_xdp0,iface=l0")
     assert host("port").startswith("1 3400 2048")
