@@ -267,20 +267,8 @@ DOCUMENTED = {
     "eth-write_bw-1m": "1 MiB WRITEs, MTU 4096",
     "eth-write_bw-1m-mtu-1500": "1 MiB WRITEs, MTU 1500",
     "eth-read_bw-1m-mtu-1500": "1 MiB READs, MTU 1500",
-    **{f"eth-{test}_bw-1m-loss-{loss}": f"1 MiB {test.upper()}s, MTU 1500, {loss}% loss"
-       for test in ("write", "read") for loss in (1, 5)},
     "udp-send_lat-8": "8 B SEND latency",
     "udp-write_bw-1m": "1 MiB WRITEs",
-    **{f"net-{name}-{test}_bw": f"`udp`, 1 MiB {test.upper()}s, {path}"
-       for name, path in (("10ms", "200 Mbit/s, 10 ms"), ("50ms", "200 Mbit/s, 50 ms"),
-                          ("10ms-loss", "200 Mbit/s, 10 ms, 1% loss"), ("veth", "veth"))
-       for test in ("write", "read")},
-    "net-shared-write_bw": "Our share of 200 Mbit/s, 10 ms, beside one CUBIC stream",
-    "net-shared-write_bw-tcp": "That stream's share",
-    "net-veth-send_lat-64": "`udp`, 64 B SEND latency, veth",
-    "net-veth-iface-send_lat-64": "`eth,iface=`, the same",
-    "sim-100-senders-link-share": "100 simulated senders to one: their share of the link",
-    "sim-100-senders-fairness": "Their Jain index",
     "compat-send_lat-8": "`ib_send_lat` under `plv-run` on `shm`, 8 B",
     "ucx-tag_lat-8": "UCX's 8 B latency under `plv-run` on `udp`",
     "udp-5000-slow-p99": "p99 round trip beside 5,000 slow peers",
