@@ -10,8 +10,8 @@
 
 #include "base/util.h"
 
-#define BATCHES 501
-#define TRIPS 1000 /* in a batch, so that reading the clock costs nothing */
+#define BATCHES 101
+#define TRIPS 200 /* in a batch, so that reading the clock costs nothing */
 #define COPY_BYTES ((size_t)1 << 20)
 #define COPY_NS (200 * PLV_MS)
 

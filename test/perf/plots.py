@@ -32,7 +32,7 @@ def ucx_median(rig: Rig) -> Curve:
 
 
 def bandwidths(rig: Rig, arguments: str) -> Curve:
-    rows = probes.plv_rows(rig, f"{arguments} -a -l 32 -Q 32", 0.04)
+    rows = probes.plv_rows(rig, f"{arguments} -a", 0.04)
     return {row["size"]: row["gbit_per_s"] for row in rows if row["size"] >= min(SIZES)}
 
 
@@ -69,7 +69,7 @@ def write_plots(rig: Rig, folder: Path) -> list[Path]:
     latency.set_xticks(range(len(PERCENTILES)), list(PERCENTILES.values()))
 
     bandwidth = draw(
-        {"shm send_bw": partial(bandwidths, rig, "send_bw -d shm")}
+        {"shm send_bw": partial(bandwidths, rig, "send_bw -d shm --read-data")}
         | {f"{device.split()[0]} write_bw": partial(bandwidths, rig, f"write_bw -d {device}")
            for device in ("shm", "emu", "eth -m 4096", "udp")}
         | {"UCX sm tag_bw": partial(ucx_bandwidths, rig)},

@@ -28,6 +28,7 @@ DEADLINE = 60
 SECONDS = 0.25
 LOOPBACK = "127.0.0.1"
 PERFTEST_ATTEMPTS = 5
+TARGET_UCX = (1, 22)
 
 Figures = dict[str, float]
 Command = Sequence[object]
@@ -127,7 +128,8 @@ def newest_ucx(pointers: Sequence[str]) -> Ucx | None:
 
 
 def plv_command(rig: Rig, arguments: str, seconds: float) -> Command:
-    return [PLV_BENCH, *arguments.split(), "--pair", "-D", seconds, "--timeout", 10,
+    length = [] if "-n" in arguments.split() else ["-D", seconds]
+    return [PLV_BENCH, *arguments.split(), "--pair", *length, "--timeout", 10,
             "--cpus", f"{rig.client_cpu},{rig.server_cpu}"]
 
 
@@ -232,11 +234,13 @@ def ucx(rig: Rig, transport: str, test: str, size: int, count: int) -> Figures:
     if transport == "tcp":
         env["UCX_NET_DEVICES"] = "lo"
     command: Command = [PLV_RUN, "-d", "udp", rig.ucx.path] if transport == "rc" else [rig.ucx.path]
+    # Without -y, the handler of an active message never looks at its data.
+    copy = ["-y"] if test.startswith("ucp_am") and rig.ucx.version >= TARGET_UCX else []
     port = free_port(socket.SOCK_STREAM)
     with started([*command, "-p", port, "-c", rig.server_cpu], env) as server:
         await_socket(server, "tcp", rf":{port:04X} 0+:0000 0A")
         output = output_of([*command, LOOPBACK, "-p", port, "-c", rig.client_cpu, "-f", "-v",
-                            "-t", test, "-s", size, "-n", count, "-w", count // 10], env)
+                            "-t", test, "-s", size, "-n", count, "-w", count // 10, *copy], env)
         server.wait()
     # iterations, median latency, ..., overall message rate
     fields = find(r"(?m)^ *\d+,([\d.]+),.*,([\d.]+)$", output)

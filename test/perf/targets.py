@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """The speed targets. The rows of a group share runs, and a group's runs are made in turn.
 
-UCX posts one request a call. So do the rows named "singly"; those with BURST post 32.
+A row posts one request a call, as UCX does, unless its peer batches too. Against UCX, the
+receiver of a SEND reads its data.
 """
 
 from dataclasses import dataclass
@@ -31,6 +32,10 @@ class Row:
     @property
     def higher_is_better(self) -> bool:
         return self.key in (RATE, BANDWIDTH, "link_share", "tcp_share", "fairness")
+
+    @property
+    def bursts(self) -> bool:
+        return any(BURST in str(argument) for argument in self.ours.arguments)
 
 
 def plv(arguments: str, label: str = "") -> Probe:
@@ -62,29 +67,48 @@ INCAST = Probe("plain RC", probes.incast)
 TAG_RATE = ucx("tag_bw", 8, 3_000_000)
 TAG_BANDWIDTH = ucx("tag_bw", MIB, 3000)
 PUT_RATE = ucx("ucp_put_bw", 8, 4_000_000)
-AM_LATENCY = ucx("ucp_am_lat", 8, 500_000)
-SEND_LATENCY = plv("send_lat -d shm -s 8", "own p50")
+SEND_LATENCY = plv("send_lat -d shm -s 8 --read-data", "busy p50")
 WRITE_LATENCY = plv("write_lat -d shm -s 8")
-SEND_RATE = plv(f"send_bw -d shm -s 8 {BURST}", "one QP")
-SEND_BANDWIDTH = plv("send_bw -d shm -s 1M")
+SEND_RATE = plv(f"send_bw -d shm -s 8 {BURST}", "one QP, in bursts")
+SEND_BANDWIDTH = plv("send_bw -d shm -s 1M --read-data")
 TCP_LATENCY = Probe("TCP, polling", paths.sockperf, (64,))
 ETH_BULK = "write_bw -d eth -s 1M -m 4096"
 ETH_1500 = "-d eth,mtu=1500 -s 1M"
 ETH_BANDWIDTH = plv(ETH_BULK, "no loss")
+ETH_BURSTS = plv(f"write_bw -d eth -s 64 {BURST}", "in bursts")
+UDP_RATE = plv("write_bw -d udp -s 8")
+
+
+def send_latency_row(name: str, size: int, count: int) -> Row:
+    ours = plv(f"send_lat -d shm -s {size} --read-data", SEND_LATENCY.label)
+    return Row(f"shm-send_lat-{name}", ours, LATENCY, ucx("ucp_am_lat", size, count), 1, 0.8)
+
+
+def tail_rows(device: str) -> list[Row]:
+    """On a fixed schedule, a stall counts for every message that it delays."""
+    test = f"send_lat -d {device} -s 8 --read-data"
+    paced = plv(f"{test} --rate 100k", "own p50")
+    return [
+        Row(f"{device}-tail-p99", paced, "p99_us", paced, aim=2, base_key=LATENCY),
+        Row(f"{device}-tail-p99.9", paced, "p999_us", paced, aim=5, base_key=LATENCY),
+        Row(f"{device}-tail-after-idle", plv(f"{test} --gap 100ms -n 7"), LATENCY,
+            plv(test, "busy p50"), 2 if device == "shm" else None, 1.2),
+    ]
 
 
 def dc_rows(device: str) -> list[list[Row]]:
     """DC against RC: to one target, and with a change of target at every request."""
-    def row(name: str, test: str, key: str, must: float | None, more: str = "") -> Row:
+    def row(name: str, test: str, key: str, must: float, aim: float | None = None,
+            more: str = "") -> Row:
         command = f"{test} -d {device} -s 8"
         return Row(f"dc-{device}-{name}", plv(f"{command} -c DC{more}"), key, plv(command, "RC"),
-                   must)
+                   must, aim)
 
     return [
         [row("send_lat-8", "send_lat", LATENCY, 1.2)],
         [row("send_bw-8", f"send_bw {BURST}", RATE, 0.8)],
         [row("write_bw-8", f"write_bw {BURST}", RATE, 0.8)],
-        [row("1000-targets", "write_bw", RATE, None, " -q 1000")],
+        [row("1000-targets", "write_bw", RATE, 0.8, 1.2, " -q 1000")],
     ]
 
 
@@ -169,39 +193,47 @@ COUNTS = [
 
 GROUPS = [
     [
-        Row("shm-send_lat-8", SEND_LATENCY, LATENCY, AM_LATENCY, 1.1, 0.8),
-        Row("shm-send_lat-8-p99.9", SEND_LATENCY, "p999_us", SEND_LATENCY, 5, base_key=LATENCY),
-        Row("shm-send_lat-8-1000-idle", plv("send_lat -d shm -s 8 --idle-qps 1000"), LATENCY,
-            SEND_LATENCY, 1.1),
+        send_latency_row("8", 8, 300_000),
+        Row("shm-send_lat-8-1000-idle", plv("send_lat -d shm -s 8 --read-data --idle-qps 1000"),
+            LATENCY, SEND_LATENCY, 1.1),
     ],
+    [send_latency_row("64", 64, 300_000)],
+    [send_latency_row("256", 256, 200_000)],
+    [send_latency_row("1k", 1024, 200_000)],
+    [send_latency_row("4k", 4096, 100_000)],
+    tail_rows("shm"),
+    tail_rows("eth"),
     [
-        Row("shm-write_lat-8", WRITE_LATENCY, LATENCY, ucx("ucp_put_lat", 8, 500_000), 1.1),
+        Row("shm-write_lat-8", WRITE_LATENCY, LATENCY, ucx("ucp_put_lat", 8, 500_000), 1, 0.9),
         Row("shm-write_lat-8-floor", WRITE_LATENCY, LATENCY, LINE, aim=1),
     ],
     [
-        Row("emu-write_bw-8", plv(f"write_bw -d emu -s 8 {BURST}"), RATE, TAG_RATE, 0.2),
-        Row("shm-send_bw-8", SEND_RATE, RATE, TAG_RATE, 1.5, 3),
-        Row("shm-send_bw-8-1000-qps", plv(f"send_bw -d shm -s 8 {BURST} -q 1000"), RATE,
-            SEND_RATE, 0.5, 0.8),
-        Row("shm-send_bw-8-singly", plv("send_bw -d shm -s 8 -l 1 -Q 1"), RATE, TAG_RATE, 1.5, 3),
+        Row("emu-write_bw-8", plv("write_bw -d emu -s 8"), RATE, TAG_RATE, 0.2),
+        Row("shm-send_bw-8-singly", plv("send_bw -d shm -s 8 -Q 1 --read-data"), RATE, TAG_RATE,
+            1.5, 3),
     ],
-    [
-        Row("shm-write_bw-8", plv(f"write_bw -d shm -s 8 {BURST}"), RATE, PUT_RATE, 2, 5),
-        Row("shm-write_bw-8-singly", plv("write_bw -d shm -s 8 -l 1"), RATE, PUT_RATE, 2, 4),
-    ],
+    [Row("shm-send_bw-256-singly", plv("send_bw -d shm -s 256 -Q 1 --read-data"), RATE,
+         ucx("tag_bw", 256, 1_500_000), 1.5, 3)],
+    [Row("shm-send_bw-8-1000-qps", plv(f"send_bw -d shm -s 8 {BURST} -q 1000"), RATE, SEND_RATE,
+         0.5, 0.8)],
+    [Row("shm-write_bw-8-singly", plv("write_bw -d shm -s 8"), RATE, PUT_RATE, 2, 4)],
     [
         Row("shm-write_bw-1m-malloc", plv("write_bw -d shm -s 1M --malloc"), BANDWIDTH,
-            TAG_BANDWIDTH, 0.6, 1),
+            TAG_BANDWIDTH, 0.9, 1.2),
+        Row("shm-send_bw-1m-malloc", plv("send_bw -d shm -s 1M --malloc --read-data"), BANDWIDTH,
+            TAG_BANDWIDTH, 0.9, 1.2),
         Row("shm-send_bw-1m", SEND_BANDWIDTH, BANDWIDTH, TAG_BANDWIDTH, 1.1),
         Row("shm-send_bw-1m-memcpy", SEND_BANDWIDTH, BANDWIDTH, MEMCPY, aim=0.9),
         Row("shm-write_bw-1m", plv("write_bw -d shm -s 1M"), BANDWIDTH, MEMCPY, 0.9),
         Row("shm-read_bw-1m", plv("read_bw -d shm -s 1M"), BANDWIDTH, MEMCPY, 0.9),
     ],
-    [Row("eth-write_bw-64", plv(f"write_bw -d eth -s 64 {BURST}"), RATE,
-         Probe("testpmd 128 B", probes.testpmd, (128,)), 0.5, 0.9)],
     [
-        Row("eth-write_bw-1m", ETH_BANDWIDTH, BANDWIDTH,
-            Probe("testpmd 2 KiB", probes.testpmd, (2048,)), 0.25),
+        Row("eth-write_bw-64", ETH_BURSTS, RATE, Probe("testpmd 128 B", probes.testpmd, (128,)),
+            0.6, 0.9),
+        Row("eth-write_bw-64-singly", plv("write_bw -d eth -s 64"), RATE, ETH_BURSTS, 0.7, 0.9),
+    ],
+    [
+        Row("eth-write_bw-1m", ETH_BANDWIDTH, BANDWIDTH, MEMCPY, 0.3, 0.4),
         Row("eth-write_bw-1m-absolute", ETH_BANDWIDTH, BANDWIDTH, aim=100),
     ],
     *([Row(f"eth-{test}-1m-loss-{loss}", plv(f"{test} {ETH_1500} --loss {loss}"), BANDWIDTH,
@@ -213,9 +245,12 @@ GROUPS = [
       for test in ("write_bw", "read_bw")),
     [Row("eth-send_lat-8", plv("send_lat -d eth -s 8"), LATENCY, LINE, 10, 5)],
     [Row("udp-send_lat-8", plv("send_lat -d udp -s 8"), LATENCY,
-         Probe("sockperf", probes.sockperf), 1.15, 1)],
-    [Row("udp-write_bw-8", plv(f"write_bw -d udp -s 8 {BURST}"), RATE,
-         ucx("tag_bw", 8, 30_000, "tcp"), 10, 25)],
+         Probe("sockperf", probes.sockperf), 1.05, 0.95)],
+    [
+        Row("udp-write_bw-8-singly", UDP_RATE, RATE,
+            plv(f"write_bw -d udp -s 8 {BURST}", "in bursts"), 0.5, 0.8),
+        Row("udp-write_bw-8", UDP_RATE, RATE, ucx("tag_bw", 8, 30_000, "tcp"), 10, 25),
+    ],
     [Row("udp-write_bw-1m", plv("write_bw -d udp -s 1M"), BANDWIDTH,
          ucx("tag_bw", MIB, 200, "tcp"), 2, 5)],
     # Behind routers a run is one round of a fixed count, as each round drains the path.

@@ -32,6 +32,39 @@ def test_verdict_on_twice_the_peer_follows_the_direction(key, must, aim, verdict
     assert measure(Row("r", US, key, PEER, must, aim), [2], [1]).verdict() == verdict
 
 
+def measure_beside(floors, ours):
+    """Against a peer of 1, with a floor before the first run and after each."""
+    floors, ours = iter(floors), iter(ours)
+    return table.measure([Row("r", US, LATENCY, PEER, 1)], 5,
+                         lambda probe: {LATENCY: next(ours) if probe == US else 1},
+                         lambda: next(floors))[0]
+
+
+def test_each_placement_has_its_own_line_and_a_miss_in_one_is_a_miss():
+    # The CPUs move during the fourth pair, which so belongs to neither placement.
+    outcome = measure_beside([0.27, 0.26, 0.28] + [0.27] * 5 + [0.06] * 3,
+                             [0.9, 0.8, 0.7, 9, 1.4])
+    near, far = table.render(outcome).splitlines()
+    assert re.search(r"0.06 us \(1\).* 1.40 \(1.40-1.40\).* MISSED", near)
+    assert re.search(r"0.27 us \(3\).* 0.80 \(0.70-0.90\).* met", far)
+    assert table.summary([outcome])[-1].startswith("Targets: 0 met, 1 missed")
+
+
+@pytest.mark.parametrize("floors, placement", [([0.05, 0.07, 0.09] * 4, "0.07 us (5)"),
+                                               ([0.06, 0.27] * 6, "changing (5)")])
+def test_noise_or_constant_moving_gives_one_line(floors, placement):
+    (only,) = table.render(measure_beside(floors, [1] * 5)).splitlines()
+    assert placement in only
+
+
+def test_bursts_are_named_and_never_set_against_ucx():
+    rows = [row for group in GROUPS for row in group if row.bursts]
+    assert rows
+    for row in rows:
+        assert "in bursts" in table.render(table.Outcome(row, [1], [1]))
+        assert row.base.function is not probes.ucx
+
+
 def test_sides_take_turns_and_rows_share_runs():
     order = []
     rows = [Row("a", US, RATE, PEER, 1), Row("b", US, RATE, must=1)]
@@ -67,7 +100,9 @@ def test_manual_has_the_documented_rows_and_shows_a_miss(source_dir):
     page = (source_dir / "docs/reference/performance.md").read_text()
     for text in ("\n".join(lines), page[page.index(table.BEGIN):page.index(table.END)]):
         assert re.findall(r"(?m)^\| `(\S+)` \| (.*?) \|", text) == list(DOCUMENTED.items())
-    assert lines[2].endswith("| <= 1.1: met |") and lines[4].endswith("| >= 1.5: MISSED |")
+    by_name = {line.split("`")[1]: line for line in lines[2:]}
+    assert by_name["shm-send_lat-8"].endswith("| <= 1: met |")
+    assert by_name["shm-send_bw-8-singly"].endswith("| >= 1.5: MISSED |")
 
 
 def test_newest_ucx_is_chosen_by_number(tmp_path):

@@ -12,7 +12,7 @@
 #define STEPS_PER_READ 256   /* at the clock */
 #define STEPS_PER_YIELD 4096 /* idle ones in a row: the peer may be waiting for this CPU */
 #define SPIN_SECONDS 0.002   /* that a control message gets before the wait starts to sleep */
-#define TICK_MS 50
+#define TICK_MS 53 /* prime, so that its system calls do not keep meeting paced messages */
 #define TICK_SECONDS (TICK_MS / 1e3)
 #define LINGER_TICKS 4 /* for late SENDs. Not a time, which could pass while we are off the CPU */
 #define HEARTBEAT_SECONDS 1.0

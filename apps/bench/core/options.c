@@ -39,6 +39,7 @@ static const char help[] =
 	"  -I, --inline_size BYTES send messages up to this size inline (64)\n"
 	"  -A, --atomic_type TYPE  FETCH_AND_ADD (default) or CMP_AND_SWAP\n"
 	"      --verify            send changing data, and check all of it where it lands\n"
+	"      --read-data         read every cache line of each SEND that arrives\n"
 	"      --rate COUNT        messages a second; a late one's wait counts (latency)\n"
 	"      --gap TIME          idle this long before each message, as in 50us (latency)\n"
 	"Queues:\n"
@@ -114,6 +115,7 @@ static const struct spec {
 	{ "inline_size", 'I', SIZE, FIELD(inline_size), 0, MAX_SIZE },
 	{ "atomic_type", 'A', ATOMIC_TYPE, .field = FIELD(compare_swap) },
 	{ "verify", 0, FLAG, .field = FIELD(verify) },
+	{ "read-data", 0, FLAG, .field = FIELD(read_data) },
 	{ "rate", 0, RATE, FIELD(interval), 1, 1e9 },
 	{ "gap", 0, GAP, .field = FIELD(gap) },
 	{ "connection", 'c', CONNECTION, .field = FIELD(qp_type) },
@@ -344,6 +346,7 @@ check_combinations(const struct options *o)
 		{ o->tid && (o->qp_type != PLV_QPT_RC || (o->op != OP_READ && o->op != OP_WRITE)),
 		  "--tid is for READ and WRITE tests on RC" },
 		{ o->srq && o->op != OP_SEND, "--use-srq is for send_lat and send_bw" },
+		{ o->read_data && o->op != OP_SEND, "--read-data is for send_lat and send_bw" },
 		{ options_dc(o) && o->rdma_cm, "DC connects by itself, so it takes no -R" },
 		{ o->qp_type == PLV_QPT_UD && o->op != OP_SEND, "UD carries only SEND" },
 		{ o->qp_type == PLV_QPT_UC && o->op > OP_WRITE, "UC carries only SEND and WRITE" },

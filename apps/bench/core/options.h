@@ -60,6 +60,7 @@ struct options {
 	bool bidirectional;
 	bool events;
 	bool verify;
+	bool read_data;
 
 	double interval; /* seconds from one message's due time to the next one's; 0: no --rate */
 	double gap;	 /* seconds from an answer to the next message */

@@ -39,6 +39,7 @@ struct traffic {
 	uint32_t posts;	    /* of a DCI, which choose its target */
 	uint32_t refill_at; /* repost receives once a queue has this much room */
 	uint32_t recv_length;
+	uint32_t read_length; /* of each message, for --read-data */
 
 	/* Latency. */
 	struct histogram *histogram;

@@ -45,6 +45,14 @@ bad_completion(const struct traffic *t, const struct plv_wc *wc)
 			plv_wc_status_name(wc->status), wc->vendor_err);
 }
 
+/* Bring a message into this core's cache, as a program that used it would. */
+static __rte_always_inline void
+read_data(const volatile uint8_t *data, uint32_t length)
+{
+	for (uint32_t at = 0; at < length; at += PLV_CACHE_LINE)
+		(void)data[at];
+}
+
 /* Poll once and count. A request's wr_id is the number of requests that its completion ends. */
 static __rte_always_inline int
 reap(struct traffic *t, unsigned int budget, bool repost)
@@ -52,6 +60,8 @@ reap(struct traffic *t, unsigned int budget, bool repost)
 	int count = plv_cq_poll(t->end->cq, t->wcs, budget);
 	const uint32_t length = t->recv_length, refill_at = t->refill_at;
 	const bool verify = t->verify;
+	const uint32_t read_length = t->read_length;
+	const uint8_t *inbox = t->end->inbox;
 	uint64_t received = 0;
 
 	if (count <= 0)
@@ -70,6 +80,7 @@ reap(struct traffic *t, unsigned int budget, bool repost)
 			return bad_completion(t, wc);
 		if (unlikely(verify) && verify_receive(t, wc) < 0)
 			return -1;
+		read_data(inbox, read_length);
 		received++;
 		if (unlikely(++conn->rq->room >= refill_at) && repost && refill(t, conn) < 0)
 			return -1;
@@ -410,6 +421,7 @@ traffic_prepare(struct traffic *t, const struct round *round)
 	t->round = *round;
 	t->stride = end_stride(end, round->size);
 	t->recv_length = end->grh + round->size;
+	t->read_length = o->read_data && !o->verify ? t->recv_length : 0;
 	t->to_send = end->sends ? round->count * o->qps : 0;
 	t->to_receive = end->receives || watches || t->awaits_writes ? round->count * o->qps : 0;
 	t->sent = t->completed = t->received = t->checked = t->next_place = 0;

@@ -55,6 +55,7 @@ def test_histogram_and_percentile_file_hold_every_sample(bench, tmp_path):
 @pytest.mark.parametrize("arguments, status, text", [
     ("send_bw --rate 1k", 2, "for latency tests"),
     ("send_lat --rate 1k --gap 5", 2, "not both"),
+    ("write_lat --read-data", 2, "for send_lat and send_bw"),
     ("send_lat --gap soon", 2, "'soon' is not a time"),
     ("send_lat --gap 20s", 2, "--timeout must be"),
     ("send_lat --percentiles /dev/full", 1, "cannot write '/dev/full'"),
