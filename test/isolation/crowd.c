@@ -23,6 +23,8 @@
 #define SLOW_GAP_US 500000
 #define DATAGRAM_SIZE 900
 #define DATAGRAM_ROUNDS 30000
+/* The kernel gives up on an absent host after 3 s, with an ICMP error for each packet held. */
+#define RESOLVING_SECONDS 3.5
 #define MAX_SAMPLES 4000000
 #define SETTLING_SECONDS(count) (0.1 + (double)(count) / 4000)
 #define MEASURING_SECONDS 0.25
@@ -285,10 +287,13 @@ endure(const struct member *healthy, double start)
 	/* A process that is stopped keeps what shm has given it. */
 	const bool should_fail =
 		kind != UD && trouble >= (device_is(device, "shm") ? KILLED : STOPPED);
-	const double end = start + (should_fail ? 2 * DEFAULT_TIMEOUT_SECONDS : 3);
+	const double end = start + (should_fail ? 2 * DEFAULT_TIMEOUT_SECONDS : RESOLVING_SECONDS);
+	const bool awaits_errors = trouble == ABSENT && device_is(device, "udp");
 
 	for (size_t round = 0;
-	     kind == UD ? round < DATAGRAM_ROUNDS : now() < end && failures < count; round++) {
+	     kind == UD ? round < DATAGRAM_ROUNDS || (awaits_errors && now() < end)
+			: now() < end && failures < count;
+	     round++) {
 		round_trip(healthy, round);
 		if (kind != UD)
 			usleep(10000);

@@ -13,6 +13,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "soft/roce/udp/errors.h"
 #include "soft/roce/udp/local.h"
 #include "soft/roce/udp/multicast.h"
 #include "soft/roce/udp/source.h"
@@ -27,10 +28,9 @@
 #define LOCAL_BURSTS_PER_CALL 4
 #define REST_NS 1500
 #define ACK_BYTES (ROCE_BTH + ROCE_AETH + ROCE_ICRC) /* a message often follows one */
-#define SEND_TRIES 3
-#define ERRORS_PER_POLL 16
-#define UNREAD_ERRORS 32 /* beyond these they are dropped, as they take room from packets */
-#define BATCH_COST 1024	 /* that the kernel charges the socket, beside the bytes */
+#define SEND_TRIES 3	/* with no ICMP error to explain their failure */
+#define ICMP_ROUNDS 16	/* of errors in one flush; its packets then wait for the next */
+#define BATCH_COST 1024 /* that the kernel charges the socket, beside the bytes */
 
 /* Room for a segment size, a traffic class and a hop limit. */
 union control {
@@ -91,6 +91,8 @@ struct udp_queue {
 	union udp_address rx_sources[RX_BATCHES];
 	union control rx_controls[RX_BATCHES];
 	uint8_t rx_headers[ROCE_BURST][ROCE_IPV6_HEADERS];
+
+	struct udp_errors errors;
 
 	struct batch batches[TX_BATCHES];
 	_Alignas(PLV_CACHE_LINE) uint8_t tx_bytes[TX_BYTES];
@@ -213,16 +215,6 @@ send_messages(int fd, struct mmsghdr *messages, unsigned int count)
 	return syscall(SYS_sendmsg, fd, &messages->msg_hdr, 0) < 0 ? -1 : 1;
 }
 
-static __attribute__((cold)) void
-note_error(struct udp_queue *queue, struct udp_source *source)
-{
-	queue->has_errors = true;
-	if (source->failed_sends < UNREAD_ERRORS)
-		source->failed_sends++;
-	else
-		syscall(SYS_recvmsg, source->buffer.socket, &(struct msghdr){ 0 }, MSG_ERRQUEUE);
-}
-
 static inline void
 note_sent(struct udp_queue *queue, const struct batch *batch)
 {
@@ -265,7 +257,7 @@ send_batches(struct udp_queue *queue)
 		};
 		add_controls(&messages[i].msg_hdr, batch, link_of(queue)->is_ipv4);
 	}
-	for (int tries = 0; queue->tx_sent < queue->tx_count;) {
+	for (int tries = 0, rounds = 0; queue->tx_sent < queue->tx_count;) {
 		struct udp_source *source =
 			&queue->sources.all[queue->batches[queue->tx_sent].source];
 		const uint32_t count = run_length(queue);
@@ -275,17 +267,22 @@ send_batches(struct udp_queue *queue)
 		if (likely(sent > 0)) {
 			for (int i = 0; i < sent; i++)
 				note_sent(queue, &queue->batches[queue->tx_sent++]);
-			if (unlikely((uint32_t)sent < count))
-				note_error(queue, source);
+			queue->has_errors |= (uint32_t)sent < count;
 			tries = 0;
 			continue;
 		}
 		if (errno == EAGAIN)
 			return;
-		/* An ICMP error fails the next call, wherever that one sends. */
+
 		const int error = errno;
 
-		note_error(queue, source);
+		queue->has_errors = true;
+		if (udp_errors_collect(&queue->errors, link_of(queue), source->buffer.socket)) {
+			if (++rounds == ICMP_ROUNDS)
+				return;
+			tries = 0;
+			continue;
+		}
 		if (++tries < SEND_TRIES)
 			continue;
 		tries = 0;
@@ -316,7 +313,7 @@ send_all(struct udp_queue *queue)
 		queue->tx_count = queue->tx_used = 0;
 		note_sent(queue, batch);
 	} else if (errno != EAGAIN) {
-		note_error(queue, source);
+		queue->has_errors = true;
 		send_batches(queue);
 	}
 }
@@ -451,40 +448,20 @@ udp_commit(struct roce_queue *base, struct roce_path *path, const struct roce_pa
 	queue->tx_used += packet->length;
 }
 
-/* False if there may be more. */
-static bool
-drain_errors(struct udp_queue *queue, struct udp_source *source)
-{
-	struct udp_error error;
-
-	for (int i = 0; i < ERRORS_PER_POLL; i++) {
-		const int result =
-			udp_socket_read_error(link_of(queue), source->buffer.socket, &error);
-
-		source->failed_sends -= !!source->failed_sends;
-		if (result < 0)
-			return result == -EAGAIN;
-		if (result && error.mtu)
-			roce_on_packet_too_big(queue->base.poller, &error.packet, error.mtu);
-		else if (result)
-			roce_on_port_unreachable(queue->base.poller, &error.packet);
-	}
-	return false;
-}
-
 static __attribute__((cold, noinline)) void
 read_errors(struct udp_queue *queue)
 {
 	const uint32_t found = udp_sources_with_errors(&queue->sources);
 
 	queue->has_errors = false;
+	udp_errors_deliver(&queue->errors, queue->base.poller);
 	for (uint32_t i = 0; i < queue->sources.count; i++) {
-		struct udp_source *source = &queue->sources.all[i];
-
-		if (found >> i & 1 && !drain_errors(queue, source))
+		if (!(found >> i & 1))
+			continue;
+		if (udp_errors_collect(&queue->errors, link_of(queue),
+				       queue->sources.all[i].buffer.socket))
 			queue->has_errors = true;
-		else
-			source->failed_sends = 0;
+		udp_errors_deliver(&queue->errors, queue->base.poller);
 	}
 }
 

@@ -105,14 +105,16 @@ udp_socket_bind(const struct udp_link *link, int fd, int first)
 
 /* Other errors are about the path, and may pass. `mtu` is 0 for "port unreachable". */
 static bool
-is_of_use(struct msghdr *message, uint32_t *mtu)
+is_of_use(struct msghdr *message, uint32_t *mtu, bool *is_icmp)
 {
 	struct sock_extended_err error;
 
+	*is_icmp = false;
 	for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c; c = CMSG_NXTHDR(message, c)) {
 		if (c->cmsg_type != (c->cmsg_level == SOL_IP ? IP_RECVERR : IPV6_RECVERR))
 			continue;
 		memcpy(&error, CMSG_DATA(c), sizeof(error));
+		*is_icmp = error.ee_origin != SO_EE_ORIGIN_LOCAL;
 		*mtu = error.ee_errno == EMSGSIZE ? error.ee_info : 0;
 		return *mtu || error.ee_errno == ECONNREFUSED;
 	}
@@ -133,7 +135,7 @@ udp_socket_read_error(const struct udp_link *link, int fd, struct udp_error *err
 				  .msg_controllen = sizeof(controls) };
 	const long length = syscall(SYS_recvmsg, fd, &message, MSG_ERRQUEUE);
 
-	if (length < 0 || !is_of_use(&message, &error->mtu))
+	if (length < 0 || !is_of_use(&message, &error->mtu, &error->is_icmp))
 		return length < 0 ? -errno : 0;
 
 	const struct plv_gid source = plv_gid_of_socket(&host, &(uint16_t){ 0 });

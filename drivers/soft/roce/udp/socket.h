@@ -93,6 +93,7 @@ struct udp_error {
 	uint8_t ip[ROCE_IPV6_HEADERS];
 	uint8_t quoted[512];
 	uint32_t mtu; /* that the packet exceeded, or 0 if it found no receiver */
+	bool is_icmp; /* else the kernel has refused a packet */
 };
 
 /* Take one from the error queue: 1 for a returned packet, 0 for another, or a negative errno. */

@@ -14,7 +14,6 @@
 struct udp_source {
 	struct udp_send_buffer buffer; /* has the socket */
 	uint16_t port;		       /* 0 until it is bound */
-	uint8_t failed_sends;	       /* since its error queue was last empty */
 };
 
 struct udp_sources {
