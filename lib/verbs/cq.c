@@ -171,6 +171,12 @@ make_room(struct plv_cq *cq)
 			dev->info.name, needed, cq->depth);
 }
 
+static uint64_t
+send_places(const struct plv_qp_init *init)
+{
+	return (uint64_t)init->max_send_wr * (init->dci_streams ?: 1);
+}
+
 int
 plv_cqs_reserve(const struct plv_qp_init *init)
 {
@@ -187,7 +193,7 @@ plv_cqs_reserve(const struct plv_qp_init *init)
 	if (init->srq && !use->qps++)
 		recv_cq->reserved += init->srq->attr.max_wr;
 	recv_cq->reserved += init->max_recv_wr;
-	init->send_cq->reserved += init->max_send_wr;
+	init->send_cq->reserved += send_places(init);
 
 	const int err = make_room(init->send_cq) ?: make_room(recv_cq);
 
@@ -201,7 +207,7 @@ plv_cqs_release(const struct plv_qp_init *init)
 {
 	struct plv_srq_use *use = use_of(init->recv_cq, init->srq);
 
-	init->send_cq->reserved -= init->max_send_wr;
+	init->send_cq->reserved -= send_places(init);
 	init->recv_cq->reserved -= init->max_recv_wr;
 	if (init->srq && use && !--use->qps) {
 		init->recv_cq->reserved -= init->srq->attr.max_wr;

@@ -277,6 +277,9 @@ struct plv_qp {
 	plv_post_send_fn *inner_post_send;
 	plv_post_recv_fn *inner_post_recv;
 	uint32_t groups; /* that it is attached to */
+	/* See streams.c. A stream raises no event, and its completions are in its owner's name. */
+	struct plv_qp **streams;
+	struct plv_qp *owner;
 	LIST_ENTRY(plv_qp) link;
 	struct plv_own_events own_events;
 };

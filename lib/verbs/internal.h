@@ -45,6 +45,18 @@ void plv_poller_resume(const struct plv_pause *pause);
 	__attribute__((cleanup(plv_poller_resume), unused)) const struct plv_pause paused =        \
 		plv_poller_pause(poller)
 
+/* Have the driver make a transition that has been checked, and store its result. */
+int plv_qp_change(struct plv_qp *qp, const struct plv_qp_attr *next, uint64_t mask);
+
+/* For a DCI that has dci_streams. */
+int plv_streams_create(struct plv_qp *qp);
+/* They must be in RESET. */
+void plv_streams_destroy(struct plv_qp *qp);
+/* plv_qp_change() for the DCI and its streams. */
+int plv_streams_change(struct plv_qp *qp, const struct plv_qp_attr *next, uint64_t mask);
+/* How many requests fit the stream of these, or an error unless they have just one. */
+int plv_streams_room(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count);
+
 /* Run the data path once, as the owner of the gate. */
 int plv_engine_step(struct plv_poller *poller);
 /* Inside the gate: run it once, then prepare to sleep on engine_fd. False if there is work. */

@@ -48,6 +48,8 @@ check_type(const struct plv_device *dev, const struct plv_qp_init *init)
 	if (init->type == PLV_QPT_DCI && (init->max_recv_wr || init->max_recv_sge || init->srq))
 		return plv_fail(EINVAL,
 				"a DCI only sends: it takes no max_recv_wr, max_recv_sge or srq");
+	if (init->type != PLV_QPT_DCI && init->dci_streams)
+		return plv_fail(EINVAL, "only a DCI takes dci_streams");
 	if (init->type == PLV_QPT_DCT && !init->srq)
 		return plv_fail(EINVAL, "a DCT needs an SRQ");
 	if (init->type == PLV_QPT_DCT &&
@@ -86,7 +88,8 @@ read_init(const struct plv_device *dev, const struct plv_qp_init *theirs, struct
 		return plv_fail(EINVAL, "QP type %u is unknown", init->type);
 	if (init->flags & ~(PLV_QP_F_SIGNAL_ALL | PLV_QP_F_TID_RDMA | PLV_QP_F_ACK_FIRST))
 		return plv_fail(EINVAL, "QP flags %#x have unknown bits", init->flags);
-	err = check_type(dev, init) ?: plv_check_allocator(dev, init->allocator);
+	err = plv_check_zero("reserved", &init->reserved, sizeof(init->reserved))
+		?: check_type(dev, init) ?: plv_check_allocator(dev, init->allocator);
 	if (err)
 		return err;
 	if (init->type == PLV_QPT_DCT && init->recv_cq)
@@ -106,7 +109,8 @@ read_init(const struct plv_device *dev, const struct plv_qp_init *theirs, struct
 		?: plv_check_limit(dev, "max_recv_wr", init->max_recv_wr, dev->info.max_recv_wr)
 		?: plv_check_limit(dev, "max_send_sge", init->max_send_sge, dev->info.max_send_sge)
 		?: plv_check_limit(dev, "max_recv_sge", init->max_recv_sge, dev->info.max_recv_sge)
-		?: plv_check_limit(dev, "max_inline", init->max_inline, dev->info.max_inline);
+		?: plv_check_limit(dev, "max_inline", init->max_inline, dev->info.max_inline)
+		?: plv_check_limit(dev, "dci_streams", init->dci_streams, dev->info.max_qp - 1);
 }
 
 /* Count the QP in, with `sign` 1, or out, with -1. */
@@ -119,7 +123,7 @@ account(struct plv_qp *qp, int sign)
 		LIST_INSERT_HEAD(&qp->pd->dev->qps, qp, link);
 	else
 		LIST_REMOVE(qp, link);
-	qp->pd->dev->count.qps += sign;
+	qp->pd->dev->count.qps += sign * (1 + init->dci_streams);
 	qp->pd->users += sign;
 	init->send_cq->users += sign;
 	init->recv_cq->users += sign;
@@ -133,7 +137,8 @@ static int
 create_in_driver(struct plv_qp *qp)
 {
 	struct plv_device *dev = qp->pd->dev;
-	int err = plv_check_room(dev, "max_qp", dev->count.qps, dev->info.max_qp);
+	int err = plv_check_room(dev, "max_qp", dev->count.qps + qp->init.dci_streams,
+				 dev->info.max_qp);
 
 	if (err)
 		return err;
@@ -144,6 +149,11 @@ create_in_driver(struct plv_qp *qp)
 	if (err)
 		return err;
 	err = dev->ops->qp_create(qp);
+	if (!err && qp->init.dci_streams) {
+		err = plv_streams_create(qp);
+		if (err)
+			dev->ops->qp_destroy(qp);
+	}
 	if (err) {
 		plv_cqs_release(&qp->init);
 		return err;
@@ -208,9 +218,12 @@ plv_qp_destroy(struct plv_qp *qp)
 				"QP %u is still attached to a multicast group: detach it first",
 				qp->num);
 
-	int err = poller->dev->ops->qp_destroy(qp);
+	const struct plv_qp_attr reset = { .state = PLV_QPS_RESET };
+	int err = qp->streams ? plv_streams_change(qp, &reset, PLV_QP_STATE) : 0;
 
+	err = err ?: poller->dev->ops->qp_destroy(qp);
 	if (!err) {
+		plv_streams_destroy(qp);
 		plv_forget_events(poller->dev, &qp->own_events);
 		account(qp, -1);
 		plv_cqs_release(&qp->init);

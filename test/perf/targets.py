@@ -14,6 +14,7 @@ from probes import Probe
 
 MIB = 1 << 20
 BURST = "-l 32 -Q 32"
+STREAMS = "--streams 50 -t 16"
 LATENCY, RATE, BANDWIDTH = "p50_us", "msg_per_s", "gbit_per_s"
 
 
@@ -108,7 +109,7 @@ def dc_rows(device: str) -> list[list[Row]]:
         [row("send_lat-8", "send_lat", LATENCY, 1.2)],
         [row("send_bw-8", f"send_bw {BURST}", RATE, 0.8)],
         [row("write_bw-8", f"write_bw {BURST}", RATE, 0.8)],
-        [row("1000-targets", "write_bw", RATE, 0.8, 1.2, " -q 1000")],
+        [row("1000-targets", "write_bw", RATE, 0.8, 1.2, f" -q 1000 {STREAMS}")],
     ]
 
 
@@ -176,8 +177,8 @@ COUNTS = [
     # Plain RC, simulated: senders to one port of 25 Gbit/s with a buffer of 128 KiB.
     *incast_rows(100, "ms=200"),
     *incast_rows(1000, "warm_up_ms=500", "ms=1000"),
-    Row("dc-memory-1000-targets", Probe("", probes.initiator_memory, ("DC", 1000)), "kib_per_qp",
-        Probe("RC", probes.initiator_memory, ("RC", 1000)), 0.05),
+    Row("dc-memory-1000-targets", Probe("", probes.initiator_memory, (f"DC {STREAMS}", 1000)),
+        "kib_per_qp", Probe("RC", probes.initiator_memory, ("RC", 1000)), 0.05),
     *(instruction_row(device, operation)
       for device in ("shm", "udp") for operation in ("send", "write")),
     # Of a device, its default poller and a CM with one idle connection, over 10 s.

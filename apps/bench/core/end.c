@@ -196,6 +196,7 @@ describe_qp(struct end *end, uint32_t index)
 		init.max_recv_wr = 0;
 	if (options_dc(o))
 		init.srq = NULL;
+	init.dci_streams = o->streams;
 	return init;
 }
 
@@ -211,7 +212,8 @@ cq_depth(const struct end *end)
 	if (!(end->info.capabilities & PLV_CAP_CQ_OVERFLOW))
 		depth += (uint64_t)o->idle_qps * 2 * IDLE_DEPTH;
 	else if (options_senders(o) > 1)
-		depth -= (uint64_t)(o->qps - 1) * (o->tx_depth - (o->tx_depth - 1) / o->cq_mod - 1);
+		depth -= (uint64_t)(options_senders(o) - 1) *
+			 (o->tx_depth - (o->tx_depth - 1) / o->cq_mod - 1);
 	return (uint32_t)RTE_MIN(depth, (uint64_t)UINT32_MAX);
 }
 
@@ -250,13 +252,19 @@ end_open(struct end *end, const struct options *o, struct plv_device *device, bo
 	return open_boxes(end);
 }
 
+static bool
+has_own_qp(const struct end *end, uint32_t index)
+{
+	return !index || !options_dc(end->options);
+}
+
 static int
 destroy_qps(struct end *end)
 {
 	for (uint32_t i = 0; i < end->conn_count; i++) {
 		struct conn *conn = &end->conns[i];
 
-		if (app_call(plv_qp_destroy(conn->qp), "destroy a QP") < 0)
+		if (has_own_qp(end, i) && app_call(plv_qp_destroy(conn->qp), "destroy a QP") < 0)
 			return -1;
 		conn->qp = NULL;
 		if (app_call(plv_qp_destroy(conn->dct), "destroy a DCT") < 0)
@@ -280,7 +288,7 @@ create_dct(struct end *end, struct conn *conn)
 		.type = PLV_QPT_DCT,
 		.recv_cq = end->cq,
 		.srq = end->srq,
-		.context = end->conns,
+		.context = &end->conns[(conn - end->conns) % options_senders(end->options)],
 		.dc_key = DC_KEY,
 	};
 
@@ -306,8 +314,9 @@ end_create_qps(struct end *end)
 		conn->rq = end->srq ? &end->srq_rq : &conn->own_rq;
 		if (options_dc(end->options) && end->serves && create_dct(end, conn) < 0)
 			return -1;
-		if ((!i || !options_dc(end->options)) &&
-		    app_call(plv_qp_create(end->pd, &init, &conn->qp), "create a QP") < 0)
+		if (!has_own_qp(end, i))
+			conn->qp = end->conns->qp;
+		else if (app_call(plv_qp_create(end->pd, &init, &conn->qp), "create a QP") < 0)
 			return -1;
 	}
 	return 0;

@@ -16,13 +16,14 @@ struct rq {
 #define DC_KEY UINT64_C(0x706c762d62656e63)
 
 /*
- * A QP, and its progress in this round. It is the QP's context. With DC, the first conn
- * has the one DCI and all the progress, and each conn stands for a target at the peer.
+ * A QP, and its progress in this round. It is the QP's context. With DC, each conn stands
+ * for a target at the peer. The first few also stand for the streams of the one DCI.
  */
 struct conn {
 	struct plv_qp *qp;
-	struct plv_qp *dct; /* where the peer sends with DC */
-	struct plv_ah *ah;  /* one for each target, as if each were a host */
+	struct plv_qp *dct;	   /* where the peer sends with DC */
+	struct plv_ah *ah;	   /* one for each target, as if each were a host */
+	const struct conn *target; /* of a stream's next post */
 	struct rq *rq;
 	struct rq own_rq;
 	uint64_t left;	/* requests still to post */

@@ -45,6 +45,7 @@ static const char help[] =
 	"Queues:\n"
 	"  -c, --connection TYPE   RC (default), UC, UD or DC\n"
 	"  -q, --qp COUNT          active QPs; for DC, targets of one DCI (bandwidth; 1)\n"
+	"      --streams COUNT     streams of the DCI, which share out the targets\n"
 	"      --idle-qps COUNT    further connected QPs that carry nothing (0)\n"
 	"  -t, --tx-depth COUNT    send queue depth (128)\n"
 	"  -r, --rx-depth COUNT    receive queue depth (512)\n"
@@ -120,6 +121,7 @@ static const struct spec {
 	{ "gap", 0, GAP, .field = FIELD(gap) },
 	{ "connection", 'c', CONNECTION, .field = FIELD(qp_type) },
 	{ "qp", 'q', COUNT, FIELD(qps), 1, MAX_QPS },
+	{ "streams", 0, COUNT, FIELD(streams), 1, MAX_QPS },
 	{ "idle-qps", 0, COUNT, FIELD(idle_qps), 0, MAX_QPS },
 	{ "tx-depth", 't', SIZE, FIELD(tx_depth), 1, MAX_DEPTH },
 	{ "rx-depth", 'r', SIZE, FIELD(rx_depth), 1, MAX_DEPTH },
@@ -347,6 +349,8 @@ check_combinations(const struct options *o)
 		  "--tid is for READ and WRITE tests on RC" },
 		{ o->srq && o->op != OP_SEND, "--use-srq is for send_lat and send_bw" },
 		{ o->read_data && o->op != OP_SEND, "--read-data is for send_lat and send_bw" },
+		{ o->streams && (!options_dc(o) || o->qps % o->streams),
+		  "--streams needs -c DC, and a multiple of its count for -q" },
 		{ options_dc(o) && o->rdma_cm, "DC connects by itself, so it takes no -R" },
 		{ o->qp_type == PLV_QPT_UD && o->op != OP_SEND, "UD carries only SEND" },
 		{ o->qp_type == PLV_QPT_UC && o->op > OP_WRITE, "UC carries only SEND and WRITE" },
@@ -417,12 +421,13 @@ options_parse(struct options *o, int argc, char **argv)
 json_t *
 options_shared(const struct options *o)
 {
-	return json_pack("{ss sb sI sI sf sb ss ss si si si sb sb sb}", "TEST", o->test, "-a",
+	return json_pack("{ss sb sI sI sf sb ss ss si si si sb sb sb so*}", "TEST", o->test, "-a",
 			 o->all_sizes, "-s", (json_int_t)o->size, "-n", (json_int_t)o->iterations,
 			 "-D", o->duration, "-b", o->bidirectional, "-A",
 			 atomic_types[o->compare_swap], "-c", options_qp_type_name(o), "-q",
 			 (int)o->qps, "--idle-qps", (int)o->idle_qps, "-m", (int)o->mtu, "--verify",
-			 o->verify, "-R", o->rdma_cm, "--tid", o->tid);
+			 o->verify, "-R", o->rdma_cm, "--tid", o->tid, "--streams",
+			 o->streams ? json_integer(o->streams) : NULL);
 }
 
 bool

@@ -40,6 +40,7 @@ struct options {
 	enum plv_poller_mode poller_mode;
 	int poller_cpu; /* -1: not pinned */
 	uint32_t qps;
+	uint32_t streams; /* of the DCI; 0: none */
 	uint32_t idle_qps;
 	uint32_t tx_depth;
 	uint32_t rx_depth; /* 0: chosen to suit the device */
@@ -101,11 +102,11 @@ options_dc(const struct options *options)
 	return options->qp_type == PLV_QPT_DCI;
 }
 
-/* How many QPs post requests. */
+/* How many QPs, or streams of a DCI, post requests. */
 static inline uint32_t
 options_senders(const struct options *options)
 {
-	return options_dc(options) ? 1 : options->qps;
+	return options_dc(options) ? options->streams ?: 1 : options->qps;
 }
 
 static inline bool

@@ -36,7 +36,6 @@ struct traffic {
 	uint64_t stopped;    /* when the last request completed; 0 until then */
 
 	struct conn *next_conn;
-	uint32_t posts;	    /* of a DCI, which choose its target */
 	uint32_t refill_at; /* repost receives once a queue has this much room */
 	uint32_t recv_length;
 	uint32_t read_length; /* of each message, for --read-data */

@@ -53,7 +53,10 @@ read_data(const volatile uint8_t *data, uint32_t length)
 		(void)data[at];
 }
 
-/* Poll once and count. A request's wr_id is the number of requests that its completion ends. */
+/* A request's wr_id has its stream, and the number of requests that its completion ends. */
+#define WR_ID(stream, count) ((uint64_t)(stream) << 32 | (count))
+
+/* Poll once and count. */
 static __rte_always_inline int
 reap(struct traffic *t, unsigned int budget, bool repost)
 {
@@ -72,8 +75,8 @@ reap(struct traffic *t, unsigned int budget, bool repost)
 		if (unlikely(wc->status != PLV_WC_SUCCESS))
 			return bad_completion(t, wc);
 		if (!(wc->opcode & PLV_WC_RECV)) {
-			conn->room += (uint32_t)wc->wr_id;
-			t->completed += wc->wr_id;
+			conn[wc->wr_id >> 32].room += (uint32_t)wc->wr_id;
+			t->completed += (uint32_t)wc->wr_id;
 			continue;
 		}
 		if (unlikely(wc->byte_len != length))
@@ -90,17 +93,26 @@ reap(struct traffic *t, unsigned int budget, bool repost)
 }
 
 static __rte_noinline const struct plv_send_wr *
-customise(struct traffic *t, const struct conn *conn, uint32_t count)
+customise(struct traffic *t, struct conn *conn, uint32_t count)
 {
 	struct plv_send_wr *wrs = t->custom_wrs;
 	const struct end *end = t->end;
+	const struct options *o = end->options;
 	const struct conn *target = conn;
+	uint16_t stream = 0;
 
-	/* A DCI turns to the next target with each post. */
-	if (options_dc(end->options))
-		target = &end->conns[t->posts++ % end->options->qps];
+	/* Each stream turns to the next of its targets with each post. */
+	if (options_dc(o)) {
+		const uint32_t streams = options_senders(o);
+
+		stream = (uint16_t)(conn - end->conns);
+		target = conn->target;
+		conn->target = target < end->conns + (o->qps - streams) ? target + streams : conn;
+	}
 	for (uint32_t i = 0; i < count; i++) {
 		wrs[i] = t->wrs[conn->phase + i];
+		wrs[i].wr_id = WR_ID(stream, o->cq_mod);
+		wrs[i].stream = stream;
 		wrs[i].ah = target->ah ?: end->ah;
 		wrs[i].remote_qpn = target->remote_qpn;
 		wrs[i].remote_qkey = target->remote_qkey;
@@ -110,7 +122,7 @@ customise(struct traffic *t, const struct conn *conn, uint32_t count)
 	/* A round ends with a completion, so that only what has completed is counted. */
 	if (count == conn->left) {
 		wrs[count - 1].flags |= PLV_SEND_SIGNALED;
-		wrs[count - 1].wr_id = t->phases[conn->phase + count - 1] + 1;
+		wrs[count - 1].wr_id = WR_ID(stream, t->phases[conn->phase + count - 1] + 1);
 	}
 	return wrs;
 }
@@ -403,6 +415,7 @@ reset_conns(struct traffic *t)
 		conn->room = o->tx_depth;
 		conn->phase = 0;
 		conn->checked = 0;
+		conn->target = conn;
 		if (end->receives && refill(t, conn) < 0)
 			return -1;
 	}

@@ -145,7 +145,9 @@ verify_receive(struct traffic *t, const struct plv_wc *wc)
 {
 	const struct end *end = t->end;
 	struct conn *conn = wc->qp_context;
-	uint64_t message = (uint64_t)(conn - end->conns) * t->round.count + conn->checked++;
+	uint64_t message =
+		(uint64_t)(conn - end->conns) * (t->to_receive / options_senders(end->options)) +
+		conn->checked++;
 
 	return check(t, end->inbox + wc->wr_id + end->grh,
 		     options_reliable(end->options) ? message : wc->imm);

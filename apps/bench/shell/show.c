@@ -55,7 +55,7 @@ write_qps(FILE *out, const struct end *end)
 		struct plv_qp *qp = end->conns[i].qp;
 		char peer[PLV_GID_TEXT_SIZE];
 
-		if (!qp || plv_qp_query(qp, &attr, &init) < 0)
+		if (!qp || (i && qp == end->conns->qp) || plv_qp_query(qp, &attr, &init) < 0)
 			continue;
 		fprintf(out, "%-6s %8u %-4s %-5s %6u %6u %5u %8u %s\n",
 			end->client ? "client" : "server", plv_qp_num(qp),

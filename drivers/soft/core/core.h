@@ -399,6 +399,7 @@ struct soft_qp {
 	struct soft_throttle throttle; /* of a UC QP's peer */
 	bool established;	       /* PLV_EVENT_COMM_EST has been raised */
 	bool draining;		       /* PLV_EVENT_SQ_DRAINED is owed */
+	uint32_t completes_as;	       /* the QP number in its send completions */
 	uint32_t generation;	       /* marks its completions; see orphans.c */
 	uint32_t unpolled_receives;    /* of those that its CQ has counted */
 	uint32_t lost_receives;	       /* to a CQ overflow; a reset frees their places */

@@ -161,11 +161,11 @@ soft_ring_free(const struct plv_allocator *allocator, void *ring)
 /* A poll that can be answered from the ring still makes progress this often. */
 #define SOFT_POLLS_PER_PROGRESS 16
 
-/* Raise a QP's event, unless it is a DCT's session, which the application does not know. */
+/* Raise a QP's event, unless it is a session or a stream, which the application does not know. */
 static inline void
 soft_qp_raise(struct soft_qp *qp, enum plv_event_type type, uint32_t vendor_err)
 {
-	if (!qp->dct)
+	if (!qp->dct && !qp->base.owner)
 		plv_raise_event(&qp->dev->base, type, qp, vendor_err);
 }
 

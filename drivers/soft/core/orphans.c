@@ -14,8 +14,11 @@
 void
 soft_qp_next_generation(struct soft_qp *qp)
 {
-	qp->generation = ++soft_poller_of(qp)->last_generation << 1 |
-			 (qp->base.init.type == PLV_QPT_DCT ? OUTLIVES_QP : 0);
+	if (qp->base.owner)
+		qp->generation = ((struct soft_qp *)qp->base.owner)->generation;
+	else
+		qp->generation = ++soft_poller_of(qp)->last_generation << 1 |
+				 (qp->base.init.type == PLV_QPT_DCT ? OUTLIVES_QP : 0);
 }
 
 /* NULL if that generation has ended. */

@@ -97,6 +97,7 @@ soft_qp_create(struct plv_qp *base)
 		return plv_fail(ENOMEM, "no memory for the QP's queues");
 	}
 	qp->dev = dev;
+	qp->completes_as = (base->owner ?: base)->num;
 	qp->serial = ++dev->last_qp_serial;
 	qp->runs_engine = plv_cq_runs_engine(base->init.send_cq);
 	TAILQ_INIT(&qp->sessions);

@@ -443,7 +443,7 @@ report(struct soft_qp *qp, const struct soft_wqe *wqe, enum plv_wc_status status
 	cqe->status = status;
 	cqe->opcode = plv_wc_opcode_of(wqe->opcode);
 	cqe->byte_len = wqe->length;
-	cqe->qp_num = qp->base.num;
+	cqe->qp_num = qp->completes_as;
 	cqe->vendor_err = fault;
 	if (status && plv_failure_spares_qp(status, fault))
 		cqe->flags = PLV_WC_QP_SURVIVED;

@@ -57,7 +57,13 @@ post_all(struct plv_qp *qp, plv_post_send_fn *post, const struct plv_send_wr *wr
 		if (unlikely(length < 0))
 			return (int)length;
 	}
-	if (likely(count <= qp->poller->dev->ops->send_room(qp)))
+
+	const int room = unlikely(qp->streams) ? plv_streams_room(qp, wrs, count)
+					       : (int)qp->poller->dev->ops->send_room(qp);
+
+	if (unlikely(room < 0))
+		return room;
+	if (likely(count <= (unsigned int)room))
 		return post(qp, wrs, count);
 	if (count > qp->init.max_send_wr)
 		return plv_fail(EINVAL,

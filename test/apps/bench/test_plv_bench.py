@@ -87,6 +87,7 @@ def test_every_size_arrives_intact(start, test, device):
     ("send_lat -n 20 -c dc", 20),
     ("send_bw -s 5000 -n 50 -q 3 -c DC -b", 150),
     ("read_bw -s 100 -n 40 -q 5 -l 4 -c DC --idle-qps 2", 200),
+    ("send_bw -s 3000 -n 20 -q 6 -c DC --streams 3 -t 4", 120),
     ("send_lat -n 20 -e -d udp", 20),
     ("send_lat -n 20 -e --idle-qps 10", 20),
     ("send_lat -n 20 -e -d emu", 20),
@@ -161,6 +162,7 @@ def test_sizes_are_read_as_people_type_them(start, text, size):
     ("send_bw --loss 1", "udp or eth"),
     ("read_bw -c UC", "only SEND and WRITE"),
     ("send_bw -c DC -R", "takes no -R"),
+    ("send_bw -c DC -q 4 --streams 3", "a multiple of its count"),
     ("atomic_bw -s 16", "always 8 bytes"),
     ("send_bw 127.0.0.1", "takes no SERVER"),
 ])

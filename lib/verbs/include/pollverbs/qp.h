@@ -48,6 +48,12 @@ struct plv_qp_init {
 	uint32_t max_inline;	/**< Bytes; 0 means 64. */
 	uint64_t dc_key;	/**< A DCT's access key; other types ignore it. */
 	const struct plv_allocator *allocator; /**< NULL for the library's. */
+	/**
+	 * A DCI's streams, or 0 for none. Each has a queue of max_send_wr, counts towards max_qp,
+	 * and proceeds, completes and fails by itself.
+	 */
+	uint32_t dci_streams;
+	uint32_t reserved;
 };
 
 enum plv_qp_state {
@@ -149,6 +155,16 @@ PLV_API int plv_qp_destroy(struct plv_qp *qp);
  * @retval -EBUSY  To RESET or ERR: a stopped peer, as for plv_qp_destroy().
  */
 PLV_API int plv_qp_modify(struct plv_qp *qp, const struct plv_qp_attr *attr, uint64_t mask);
+
+/**
+ * Let a DCI's stream send again after a failure. Until then its requests are flushed, while the
+ * DCI stays in PLV_QPS_RTS. A stream that has not failed is left as it is.
+ *
+ * @retval -EBUSY  Not all of its completions have been polled; or a stopped peer, as for
+ *                 plv_qp_destroy().
+ * @retval -EINVAL There is no such stream, or the DCI is not in PLV_QPS_RTS.
+ */
+PLV_API int plv_qp_reset_stream(struct plv_qp *qp, uint32_t stream);
 
 /** Read the state, the attributes as last set, and the sizes. Either pointer may be NULL. */
 PLV_API int plv_qp_query(struct plv_qp *qp, struct plv_qp_attr *attr, struct plv_qp_init *init);

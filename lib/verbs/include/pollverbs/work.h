@@ -77,7 +77,7 @@ struct plv_send_wr {
 	uint64_t dc_key;      /**< The access key of a dynamically connected target. */
 	uint32_t remote_qkey; /**< Datagrams. With bit 31 set, the QP's own is sent. */
 	uint16_t pkey_index;  /**< The GSI QP. */
-	uint8_t reserved[2];  /**< Zero. Only a new opcode or flag will give it a meaning. */
+	uint16_t stream;      /**< Of a DCI that was made with dci_streams; otherwise zero. */
 	struct plv_mw *mw;    /**< PLV_WR_BIND_MW. */
 	uint64_t bind_length; /**< PLV_WR_BIND_MW. With 0, `mr` may be NULL. */
 };
@@ -105,7 +105,7 @@ struct plv_recv_wr {
 PLV_API int plv_post_send(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count);
 
 /**
- * plv_post_send() that queues all of the requests, or none.
+ * plv_post_send() that queues all of the requests, or none. They must be for one stream.
  *
  * @return @p count.
  * @retval -ENOBUFS They do not all fit yet; with more than max_send_wr it is -EINVAL. Other
