@@ -104,6 +104,41 @@ soft_respond_fast(struct soft_qp *qp, const void *data, uint32_t length, uint16_
 	return true;
 }
 
+/* Whether a WRITE is arriving, and has more than so many bytes to come. */
+static inline bool
+soft_write_has_more(const struct soft_qp *qp, uint64_t bytes)
+{
+	return qp->in.open == PLV_OPS_WRITE && bytes < qp->in.total - qp->in.offset;
+}
+
+/* Store a piece of it that comes `gap` bytes early. False if that has to wait for its turn. */
+static inline bool
+soft_write_ahead(struct soft_qp *qp, uint64_t gap, const void *data, uint32_t length)
+{
+	const uint64_t addr = qp->in.addr + qp->in.offset + gap;
+	const struct soft_mr *mr;
+
+	if (!soft_write_has_more(qp, gap + length) ||
+	    soft_key_check(qp, qp->base.pd, qp->in.key, addr, length, PLV_ACCESS_REMOTE_WRITE, &mr))
+		return false;
+
+	uint8_t *memory = soft_mr_plain(mr, addr);
+
+	if (memory)
+		soft_copy_arrival(memory, data, length);
+	return memory;
+}
+
+/* Go on after such pieces, when all before them has come. */
+static inline bool
+soft_write_skip(struct soft_qp *qp, uint64_t bytes)
+{
+	if (!soft_write_has_more(qp, bytes))
+		return false;
+	qp->in.offset += bytes;
+	return true;
+}
+
 /* Check a whole READ before answering any of it. */
 enum soft_verdict soft_read_begin(struct soft_qp *qp, uint32_t key, uint64_t addr, uint32_t length);
 /* Copy out a part of it, checking again: the region may have gone since. */

@@ -148,6 +148,30 @@ TEST(nothing_is_placed_ahead_of_an_earlier_request)
 	assert_memory_equal(a->memory, b->memory, 8 * (size_t)MTU);
 }
 
+TEST(middle_of_the_arriving_write_is_placed_early_but_not_its_end)
+{
+	static const uint8_t zeros[MTU / 2];
+	const struct roce_poller *poller;
+
+	make_acquainted_pair();
+	poller = (struct roce_poller *)b->poller;
+	memset(b->memory, 0, BLOCK);
+	start_plan(a);
+	plan.times[1] = UINT8_MAX;
+	plan.times[20] = 1;
+	net_post(a, b, PLV_WR_WRITE, 0, 0, BLOCK);
+	expect_nothing(a->cq);
+	assert_memory_equal(b->memory + 2 * (size_t)MTU, a->memory + 2 * (size_t)MTU,
+			    BLOCK - 3 * MTU);
+	assert_memory_equal(b->memory + BLOCK - sizeof(zeros), zeros, sizeof(zeros));
+	/* The runs around the second loss, its repair, and the last packet. */
+	assert_in_range(poller->pool.used, 1, 4);
+	plan.times[1] = 0;
+	expect(a->cq, PLV_WC_SUCCESS);
+	assert_memory_equal(a->memory, b->memory, BLOCK);
+	expect_pools_whole();
+}
+
 TEST(what_the_responder_drops_after_its_sack_is_sent_again)
 {
 	make_acquainted_pair();
@@ -322,6 +346,7 @@ main(void)
 		NET_TEST(lost_repair_is_noticed_without_the_timer),
 		NET_TEST(lost_last_repair_is_sent_by_the_timer),
 		NET_TEST(nothing_is_placed_ahead_of_an_earlier_request),
+		NET_TEST(middle_of_the_arriving_write_is_placed_early_but_not_its_end),
 		NET_TEST(what_the_responder_drops_after_its_sack_is_sent_again),
 		NET_TEST(only_the_lost_replies_of_a_read_are_sent_again),
 		NET_TEST(lost_read_request_is_sent_again_alone),

@@ -40,7 +40,7 @@ struct roce_reorder_entry {
 	struct roce_bth *bth;
 	struct roce_reorder_entry *other_end; /* in the first and last of a run without a gap */
 	uint32_t psn;
-	uint16_t size;
+	uint16_t size; /* 0 for the middle of a WRITE, whose data is in place already */
 	uint16_t psns; /* that it stands for: a READ has those of its reply */
 };
 TAILQ_HEAD(roce_reorder_queue, roce_reorder_entry);
@@ -288,6 +288,7 @@ struct roce_responder {
 	uint8_t fatal_syndrome; /* with which the QP failed, or 0 */
 	bool listed;		/* in the poller's pending_acks */
 	bool never_ready;	/* every request gets an RNR NAK */
+	uint16_t middle_length; /* of each middle packet of the WRITE that is arriving */
 	LIST_ENTRY(roce_qp) ack_link;
 	struct roce_reorder_queue reorder; /* by PSN */
 	TAILQ_ENTRY(roce_qp) holder_link;

@@ -35,6 +35,8 @@
 
 #define NOISE_EVIDENCE 32u /* packets */
 #define NOISY_ROUNDS 256
+/* Packets that a short, noisy path may queue. Each repair waits behind them, and they for it. */
+#define MAX_BACKLOG (1.5f * ROCE_QUANTUM)
 #define MAX_SILENCES 4
 #define SHORTEST_FULL_RTT (24 * PLV_US) /* through a buffer that overflows */
 #define HEAVY_LOSS_SHARE 8u
@@ -108,6 +110,25 @@ has_queue(const struct roce_qp *qp)
 	       cc->base_rtt + RTE_MAX(cc->base_rtt / 5, HOST_DELAY << !!qp->req.reach);
 }
 
+/* The link's buffer may have kept a QP with long packets well below its window. */
+static float
+used_window(const struct roce_qp *qp)
+{
+	const uint32_t most = qp->req.weight > 1 ? qp->mtu_window << qp->req.reach : max_window(qp);
+
+	return fminf(qp->req.cc.window, (float)most);
+}
+
+/* The share of the window that would leave no more than that, as TCP Vegas estimates a queue. */
+static float
+share_without_backlog(const struct roce_qp *qp)
+{
+	const struct roce_congestion *cc = &qp->req.cc;
+	const uint64_t rtt = RTE_MAX(RTE_MIN(cc->rtts[0], cc->rtts[1]), 1u);
+
+	return qp->req.reach ? 1 : (float)cc->base_rtt / (float)rtt + MAX_BACKLOG / used_window(qp);
+}
+
 /* What the window gains for each packet delivered in the next round. */
 static float
 cubic_growth(const struct roce_requester *req)
@@ -153,15 +174,6 @@ start_round(struct roce_qp *qp, uint64_t now)
 	} else {
 		cc->step = 0;
 	}
-}
-
-/* The link's buffer may have kept a QP with long packets well below its window. */
-static float
-used_window(const struct roce_qp *qp)
-{
-	const uint32_t most = qp->req.weight > 1 ? qp->mtu_window << qp->req.reach : max_window(qp);
-
-	return fminf(qp->req.cc.window, (float)most);
 }
 
 static void
@@ -381,6 +393,8 @@ roce_cwnd_cut(struct roce_qp *qp, bool goes_back)
 		cut(qp, BETA, now);
 	else if (is_news && has_queue(qp))
 		cut(qp, fmaxf(BETA, 1.125f * (float)cc->base_rtt / (float)cc->rtts[0]), now);
+	else if (is_news && share_without_backlog(qp) < 1)
+		cut(qp, fmaxf(BETA, share_without_backlog(qp)), now);
 }
 
 /* The peer may only have lost its core, so a larger window is cut when a loss is known. */

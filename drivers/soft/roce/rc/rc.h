@@ -176,7 +176,11 @@ void roce_reorder_pool_fini(struct roce_reorder_pool *pool);
 /* Keep a copy in one of the QP's two queues. False if there is one already, or no room. */
 bool roce_reorder_add(struct roce_qp *qp, struct roce_reorder_queue *queue,
 		      const struct roce_frame *frame, uint32_t psns);
-/* Take the first entry off its queue. `frame` describes it until it is released. */
+/* Whether a request with this PSN waits, or has been placed. */
+bool roce_reorder_has(const struct roce_qp *qp, uint32_t psn);
+/* Note a request that was neither, and whose data is now in place. */
+void roce_reorder_note(struct roce_qp *qp, uint32_t psn);
+/* Take the first entry off its queue. If it has a size, `frame` describes it until its release. */
 void roce_reorder_take(struct roce_reorder_queue *queue, struct roce_reorder_entry *entry,
 		       struct roce_frame *frame);
 void roce_reorder_release(struct roce_qp *qp, struct roce_reorder_entry *entry);

@@ -98,29 +98,69 @@ insert(struct roce_reorder_queue *queue, struct roce_reorder_entry *before,
 	last->other_end = first;
 }
 
+static bool
+covers(const struct roce_reorder_entry *last, uint32_t psn)
+{
+	return last && roce_psn_before(psn, end_of(last));
+}
+
+/* NULL if there is no room. */
+static struct roce_reorder_entry *
+add(struct roce_qp *qp, struct roce_reorder_queue *queue, struct roce_reorder_entry *before,
+    uint32_t psn, uint32_t psns)
+{
+	const uint32_t turn = queue == &qp->resp.reorder ? qp->resp.expected : qp->req.unacked;
+	struct roce_reorder_entry *entry =
+		psn - turn + ROCE_MAX_CWND < ROCE_MAX_CWND + ROCE_REORDER_SHARE ? take(qp) : NULL;
+
+	if (!entry) {
+		roce_qp_drop(qp, ROCE_OUT_OF_ORDER_DROPS);
+		return NULL;
+	}
+	entry->psn = psn;
+	entry->psns = psns;
+	entry->size = 0;
+	insert(queue, before, entry);
+	return entry;
+}
+
 bool
 roce_reorder_add(struct roce_qp *qp, struct roce_reorder_queue *queue,
 		 const struct roce_frame *frame, uint32_t psns)
 {
-	const uint32_t turn = queue == &qp->resp.reorder ? qp->resp.expected : qp->req.unacked;
-	struct roce_reorder_entry *before = find_place(queue, frame->psn), *entry = NULL;
+	struct roce_reorder_entry *before = find_place(queue, frame->psn);
 
-	if (before && roce_psn_before(frame->psn, end_of(before))) {
+	if (covers(before, frame->psn)) {
 		roce_count(qp, ROCE_DUPLICATES);
 		return false;
 	}
-	if (frame->psn - turn + ROCE_MAX_CWND < ROCE_MAX_CWND + ROCE_REORDER_SHARE)
-		entry = take(qp);
-	if (!entry) {
-		roce_qp_drop(qp, ROCE_OUT_OF_ORDER_DROPS);
+
+	struct roce_reorder_entry *entry = add(qp, queue, before, frame->psn, psns);
+
+	if (!entry)
 		return false;
-	}
-	entry->psn = frame->psn;
-	entry->psns = psns;
 	entry->size = frame->size;
 	memcpy(entry->bth, frame->bth, frame->size);
-	insert(queue, before, entry);
 	return true;
+}
+
+bool
+roce_reorder_has(const struct roce_qp *qp, uint32_t psn)
+{
+	return covers(find_place(&qp->resp.reorder, psn), psn);
+}
+
+void
+roce_reorder_note(struct roce_qp *qp, uint32_t psn)
+{
+	struct roce_reorder_queue *queue = &qp->resp.reorder;
+	struct roce_reorder_entry *before = find_place(queue, psn);
+
+	if (before && !before->size && end_of(before) == psn && !TAILQ_NEXT(before, link) &&
+	    psn - qp->resp.expected < ROCE_REORDER_SHARE)
+		before->psns++;
+	else
+		add(qp, queue, before, psn, 1);
 }
 
 void
@@ -135,7 +175,8 @@ roce_reorder_take(struct roce_reorder_queue *queue, struct roce_reorder_entry *e
 		__builtin_prefetch(next->bth);
 	}
 	TAILQ_REMOVE(queue, entry, link);
-	roce_frame_parse(entry->bth, entry->size, roce_formats[entry->bth->opcode], frame);
+	if (entry->size)
+		roce_frame_parse(entry->bth, entry->size, roce_formats[entry->bth->opcode], frame);
 	frame->psn = entry->psn;
 }
 

@@ -37,6 +37,7 @@ place_fragment(struct roce_qp *qp, const struct roce_frame *frame)
 		fragment.addr = be64toh(reth->addr);
 		fragment.key = be32toh(reth->rkey);
 		fragment.total = be32toh(reth->length);
+		qp->resp.middle_length = frame->length + roce_is_fitted(frame->bth) * ROCE_RETH;
 	}
 	if (traits & ROCE_HAS_IMM)
 		fragment.imm = be32toh(roce_imm_before(frame->payload)->value);
@@ -216,6 +217,21 @@ repeat(struct roce_qp *qp, const struct roce_frame *frame)
 		roce_queue_ack(qp);
 }
 
+/* Packets that were placed early. If they are of no WRITE that is arriving, they will come again.
+ */
+static void
+pass_placed(struct roce_qp *qp, const struct roce_reorder_entry *entry)
+{
+	struct roce_responder *resp = &qp->resp;
+
+	if (entry->psn != resp->expected ||
+	    !soft_write_skip(&qp->soft, (uint64_t)entry->psns * resp->middle_length))
+		return;
+	resp->expected += entry->psns;
+	resp->naks = resp->pending = 0;
+	roce_queue_ack(qp);
+}
+
 /* Execute what has waited, up to the next gap. */
 static __rte_noinline void
 catch_up(struct roce_qp *qp)
@@ -230,7 +246,9 @@ catch_up(struct roce_qp *qp)
 			return;
 		}
 		roce_reorder_take(&resp->reorder, entry, &frame);
-		if (frame.psn == resp->expected)
+		if (!entry->size)
+			pass_placed(qp, entry);
+		else if (frame.psn == resp->expected)
 			execute(qp, &frame);
 		else
 			repeat(qp, &frame);
@@ -264,6 +282,21 @@ keep(struct roce_qp *qp, const struct roce_frame *frame)
 			 is_read ? RTE_MIN(roce_reply_to(qp, frame).packets, ROCE_MAX_CWND) : 1);
 }
 
+/* The middle of the WRITE that is arriving may land in any order, and so needs no second copy. */
+static bool
+place_early(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	const struct roce_responder *resp = &qp->resp;
+
+	if (frame->bth->opcode != ROCE_WRITE_MIDDLE || frame->length != resp->middle_length ||
+	    roce_reorder_has(qp, frame->psn) ||
+	    !soft_write_ahead(&qp->soft, (uint64_t)(frame->psn - resp->expected) * frame->length,
+			      frame->payload, frame->length))
+		return false;
+	roce_reorder_note(qp, frame->psn);
+	return true;
+}
+
 void
 roce_on_request(struct roce_qp *qp, struct roce_frame *frame)
 {
@@ -282,7 +315,8 @@ roce_on_request(struct roce_qp *qp, struct roce_frame *frame)
 		repeat(qp, frame);
 	} else {
 		roce_count(qp, ROCE_OUT_OF_ORDER);
-		keep(qp, frame);
+		if (!place_early(qp, frame))
+			keep(qp, frame);
 		roce_report_gap(qp, 1);
 		return;
 	}
