@@ -404,7 +404,7 @@ plv_poller_is_thread_safe(const struct plv_poller *poller)
 }
 
 /*
- * A thread-safe poller whose thread stands by has an alarm. Once `ns` have passed, that thread
+ * A RoCEv2 poller whose thread stands by has an alarm. Once `ns` have passed, that thread
  * makes progress, however recently the application had polled before. 0 cancels the alarm.
  */
 bool plv_poller_has_alarm(const struct plv_poller *poller);

@@ -387,9 +387,24 @@ seed_narrow_path(uint8_t opcode)
 	fuzz_end_seed();
 }
 
+/* Short requests that have waited for the link leave in a bundle, once features are known. */
+static void
+seed_bundle(void)
+{
+	SEED_STEP(0, 4, 2, 1);
+	SEED_SEND(SEND, 0, PLV_WR_WRITE, 40000);
+	seed_trips(3);
+	SEED_STEP(CHOKE, 0, ROCE_TX_FULL);
+	for (uint8_t opcode = PLV_WR_WRITE; opcode <= PLV_WR_SEND_IMM; opcode++)
+		SEED_SEND(SEND, 0, opcode, 9 + opcode);
+	seed_trips(5);
+	fuzz_end_seed();
+}
+
 static void
 make_seeds(void)
 {
+	seed_bundle();
 	seed_narrow_path(PLV_WR_WRITE_IMM);
 	seed_narrow_path(PLV_WR_READ);
 	for (size_t service = 0; service < RTE_DIM(services); service++) {

@@ -44,6 +44,7 @@ static const char *const counter_names[] = {
 	NAME(ROCE_TOO_BIG) = "packets_too_big",
 	NAME(ROCE_PATH_MOVES) = "path_moves",
 	NAME(ROCE_NAT_PACKETS) = "nat_packets",
+	NAME(ROCE_BUNDLES_SENT) = "bundles_sent",
 };
 static_assert(RTE_DIM(counter_names) == ROCE_LINK_COUNTERS - SOFT_CORE_COUNTERS,
 	      "the core's list ends at the first gap");
@@ -109,7 +110,8 @@ create_poller(struct soft_poller *soft)
 		return err;
 	TAILQ_INIT(&poller->test_queue);
 	TAILQ_INIT(&poller->waitq);
-	poller->coalesces = link->delays_acks && plv_poller_has_alarm(&soft->base);
+	poller->coalesces = plv_poller_has_alarm(&soft->base);
+	TAILQ_INIT(&poller->run.held);
 	poller->max_load = 2 * link->buffer_packets;
 	poller->assemblies = roce_assemblies_new();
 	poller->unresolved = roce_unresolved_new();
@@ -132,6 +134,7 @@ destroy_poller(struct soft_poller *soft)
 {
 	struct roce_poller *poller = (struct roce_poller *)soft;
 
+	soft_timer_cancel(&poller->run.alarm);
 	poller->queue->ops->queue_close(poller->queue);
 	for (struct roce_extension_poller *state; (state = SLIST_FIRST(&poller->extensions));
 	     free(state))
@@ -160,31 +163,19 @@ transmit(struct soft_qp *soft)
 {
 	struct roce_qp *qp = (struct roce_qp *)soft;
 
-	if (qp->service != ROCE_RC) {
+	if (qp->service != ROCE_RC)
 		send_unreliable(qp);
-		return;
-	}
-	roce_poller_of(qp)->run.has_rc_packets = true;
-	if (unlikely(qp->resp.reply.packets))
-		roce_resume_reply(qp);
-	if (unlikely(qp->offers_requests))
-		qp->extension->transmit(qp);
-	/* A NAK is urgent. An ACK goes last if it may: a link can join it to longer packets. */
-	if (qp->resp.pending && unlikely(qp->resp.pending > ROCE_SYNDROME_ACK ||
-					 soft->base.init.flags & PLV_QP_F_ACK_FIRST))
-		roce_send_ack(qp);
-	if (likely(plv_load(&soft->base.state) != PLV_QPS_ERR))
-		roce_rc_send(qp);
-	if (qp->resp.pending)
-		roce_send_ack(qp);
+	else if (!roce_poller_of(qp)->run.may_hold || !roce_hold_post(qp))
+		roce_transmit_rc(qp);
 }
 
-static void
-end_burst(struct soft_poller *soft)
+static __rte_noinline void
+flush(struct roce_poller *poller)
 {
-	struct roce_poller *poller = (struct roce_poller *)soft;
 	struct roce_extension_poller *state;
 
+	if (unlikely(!TAILQ_EMPTY(&poller->run.held)))
+		roce_send_held(poller);
 	if (unlikely(poller->waiting))
 		roce_sched_run(poller, roce_rc_send);
 	SLIST_FOREACH(state, &poller->extensions, link)
@@ -192,13 +183,24 @@ end_burst(struct soft_poller *soft)
 			state->extension->end_burst(state);
 	if (!LIST_EMPTY(&poller->pending_acks) && !poller->delaying_acks)
 		roce_send_acks(poller);
-	if (unlikely(poller->coalesces))
-		roce_flush_or_hold(poller);
-	else
-		poller->queue->ops->flush(poller->queue);
+	poller->queue->ops->flush(poller->queue);
 	poller->delaying_acks = false;
+	poller->run.may_hold = poller->coalesces;
 	if (poller->replier)
 		roce_time_reply(poller);
+	if (unlikely(poller->run.is_learning))
+		roce_time_post(poller);
+}
+
+static void
+end_burst(struct soft_poller *soft)
+{
+	struct roce_poller *poller = (struct roce_poller *)soft;
+
+	if (poller->run.has_held_post)
+		poller->run.has_held_post = false;
+	else
+		flush(poller);
 }
 
 static bool
@@ -351,6 +353,7 @@ stop_qp(struct soft_qp *soft)
 
 	if (roce_poller_of(qp)->replier == qp)
 		roce_poller_of(qp)->replier = NULL;
+	roce_stop_holding(qp);
 	soft_timer_cancel(&qp->req.timer);
 	soft_timer_cancel(&qp->pmtu.timer);
 	roce_assemblies_forget(qp);

@@ -9,11 +9,37 @@
 /* Those that the build chose, by their service; NULL where there is none. */
 extern const struct roce_extension *const roce_extensions[ROCE_EXTENSIONS];
 
+/* Send all that an RC QP has, as requester and as responder. */
+static inline void
+roce_transmit_rc(struct roce_qp *qp)
+{
+	if (unlikely(qp->resp.reply.packets))
+		roce_resume_reply(qp);
+	if (unlikely(qp->offers_requests))
+		qp->extension->transmit(qp);
+	/* A NAK is urgent. An ACK goes last if it may: a link can join it to longer packets. */
+	if (qp->resp.pending && unlikely(qp->resp.pending > ROCE_SYNDROME_ACK ||
+					 qp->soft.base.init.flags & PLV_QP_F_ACK_FIRST))
+		roce_send_ack(qp);
+	if (likely(plv_load(&qp->soft.base.state) != PLV_QPS_ERR))
+		roce_rc_send(qp);
+	if (qp->resp.pending)
+		roce_send_ack(qp);
+}
+
 /* receive.c */
 int roce_receive(struct soft_poller *poller);
 
-/* coalesce.c: in place of the link's flush. Any call but one for an RC post sends everything. */
-void roce_flush_or_hold(struct roce_poller *poller);
+/* coalesce.c */
+/* For a post to an RC QP, while run.may_hold. If true, the QP is not to transmit now. */
+bool roce_hold_post(struct roce_qp *qp);
+void roce_stop_holding(struct roce_qp *qp);
+/* At the end of a post, unless run.has_held_post. The link's flush follows. */
+void roce_send_held(struct roce_poller *poller);
+/* After that flush, if run.is_learning. */
+void roce_time_post(struct roce_poller *poller);
+/* At the start of a progress, if there have been run.posts. */
+void roce_end_run(struct roce_poller *poller);
 
 /* icmp.c */
 void roce_on_notice(struct roce_poller *poller, const struct roce_packet *packet);

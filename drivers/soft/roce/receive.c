@@ -18,6 +18,14 @@ accept_piece(struct roce_qp *qp, const struct roce_packet *packet, struct roce_f
 		roce_on_request(qp, frame);
 }
 
+static void
+accept_bundle(struct roce_qp *qp, const struct roce_packet *packet, const struct roce_frame *frame)
+{
+	if (roce_met_congestion(packet))
+		roce_on_congestion(qp);
+	roce_on_bundle(qp, frame);
+}
+
 /* A packet that is not of the QP's service, or whose operation is unknown. */
 static __rte_noinline void
 accept_other(struct roce_qp *qp, const struct roce_packet *packet, struct roce_frame *frame)
@@ -31,6 +39,8 @@ accept_other(struct roce_qp *qp, const struct roce_packet *packet, struct roce_f
 		return;
 	else if (opcode == ROCE_CNP)
 		roce_on_cnp(qp);
+	else if (opcode == ROCE_BUNDLE)
+		accept_bundle(qp, packet, frame);
 	else if (opcode == ROCE_PIECE)
 		accept_piece(qp, packet, frame);
 	else if (opcode == ROCE_MTU_PROBE || opcode == ROCE_MTU_ECHO)
@@ -218,6 +228,9 @@ roce_receive(struct soft_poller *soft)
 	struct roce_queue *queue = poller->queue;
 	struct roce_packet packets[ROCE_BURST];
 
+	poller->run.may_hold = false;
+	if (poller->run.posts)
+		roce_end_run(poller);
 	if (!LIST_EMPTY(&poller->pending_acks)) {
 		roce_send_acks(poller);
 		queue->ops->flush(queue);

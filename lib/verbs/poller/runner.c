@@ -209,7 +209,9 @@ plv_runner_delegate(struct plv_poller *poller)
 bool
 plv_poller_has_alarm(const struct plv_poller *poller)
 {
-	return !plv_poller_is_remote(poller) && plv_poller_delegates(poller);
+	return !plv_poller_is_remote(poller) && plv_poller_allows_threads(poller) &&
+	       poller->dev->info.protocol == PLV_PROTOCOL_ROCE_V2 &&
+	       !(poller->dev->info.capabilities & PLV_CAP_OFFLOAD);
 }
 
 void

@@ -12,6 +12,15 @@ foreach name : ['wire', 'packets', 'recovery', 'selective', 'mixed', 'tid', 'dc'
     suite: 'unit',
   )
 endforeach
+test('roce-streams',
+  executable('test_roce_streams', 'test_streams.c',
+    link_with: roce_net,
+    link_args: ['-Wl,--wrap=plv_poller_has_alarm', '-Wl,--wrap=plv_poller_set_alarm'],
+    dependencies: [internal, cmocka],
+    override_options: ['optimization=1'],
+  ),
+  suite: 'unit',
+)
 test('roce-incast',
   executable('incast', 'incast.c', link_with: roce_net, dependencies: [internal, cmocka]),
   suite: 'unit',

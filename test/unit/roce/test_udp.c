@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "soft/core/core.h"
 #include "support/test.h"
 #include "verbs/driver.h"
 #include "verbs/gid.h"
@@ -34,17 +35,23 @@ open_udp(void)
 }
 
 static struct end
-end_new(struct plv_device *dev, enum plv_qp_type type)
+end_new_with(struct plv_device *dev, enum plv_qp_type type, const struct plv_poller_attr *attr)
 {
 	struct plv_qp_init init = { .size = sizeof(init), .type = type };
 	struct end end;
 
-	ok(plv_poller_create(dev, NULL, &end.poller) ?: plv_pd_create(dev, &end.pd));
+	ok(plv_poller_create(dev, attr, &end.poller) ?: plv_pd_create(dev, &end.pd));
 	ok(plv_cq_create(end.poller, NULL, &end.cq));
 	init.send_cq = end.cq;
 	ok(plv_qp_create(end.pd, &init, &end.qp));
 	ok(plv_qp_export(end.qp, &end.record));
 	return end;
+}
+
+static struct end
+end_new(struct plv_device *dev, enum plv_qp_type type)
+{
+	return end_new_with(dev, type, NULL);
 }
 
 static void
@@ -292,6 +299,52 @@ TEST(sleeping_sender_notices_a_killed_peer_within_a_second)
 		assert_true(trial < 10);
 }
 
+/* On this clock all posts are back to back, however busy the machine, and no timer runs out. */
+static uint64_t
+stopped_clock(struct soft_device *dev __rte_unused)
+{
+	return INT64_MAX / 2;
+}
+
+static void
+post_a_stream_and_leave(enum plv_poller_mode mode, uint32_t flags)
+{
+	enum {
+		POSTS = 60
+	}; /* enough to be held, and within the first window */
+	struct plv_device *dev = open_udp(), *peer_dev = open_udp();
+
+	((struct soft_device *)dev)->clock = stopped_clock;
+
+	const struct end end = end_new_with(
+		dev, PLV_QPT_RC, PLV_SIZED(plv_poller_attr, .mode = mode, .flags = flags));
+	const struct end peer = end_new(peer_dev, PLV_QPT_RC);
+
+	ok(plv_qp_connect(end.qp, &peer.record) ?: plv_qp_connect(peer.qp, &end.record));
+	for (int i = 0; i < POSTS; i++)
+		assert_int_equal(plv_post_recv(peer.qp, &(struct plv_recv_wr){ 0 }, 1), 1);
+	plv_poller_progress(end.poller);
+	for (int i = 0; i < POSTS; i++)
+		assert_int_equal(
+			plv_post_send(end.qp, &(struct plv_send_wr){ .opcode = PLV_WR_SEND }, 1),
+			1);
+	/* This call stands for the thread that such a program promises. */
+	if (mode == PLV_POLLER_EXTERNAL)
+		plv_poller_progress(end.poller);
+	for (int i = 0; i < POSTS; i++)
+		assert_int_equal(await(&peer, NULL).status, PLV_WC_SUCCESS);
+	end_free(&end);
+	end_free(&peer);
+	ok(plv_device_close(dev) ?: plv_device_close(peer_dev));
+}
+
+TEST(stream_arrives_although_its_program_makes_no_further_call)
+{
+	for (int mode = PLV_POLLER_CALLER; mode <= PLV_POLLER_ASSISTED; mode++)
+		post_a_stream_and_leave(mode, 0);
+	post_a_stream_and_leave(PLV_POLLER_CALLER, PLV_POLLER_F_NO_THREAD);
+}
+
 int
 main(void)
 {
@@ -304,6 +357,7 @@ main(void)
 		cmocka_unit_test(each_poller_gets_its_packets_while_the_others_are_idle),
 		cmocka_unit_test(qp1_on_a_later_poller_gets_its_packets_while_the_first_is_idle),
 		cmocka_unit_test(sleeping_sender_notices_a_killed_peer_within_a_second),
+		cmocka_unit_test(stream_arrives_although_its_program_makes_no_further_call),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -129,6 +129,23 @@ number(struct roce_qp *qp, struct soft_wqe *wqe)
 	wqe->last_psn = qp->req.next + roce_packets_of(wqe->length, qp->mtu) - 1;
 }
 
+/* The data of a SEND or WRITE that is one packet on any path, and needs no other check; or NULL. */
+static __rte_always_inline const void *
+short_data(const struct roce_qp *qp, const struct soft_wqe *wqe)
+{
+	return plv_op_in(wqe->opcode, PLV_OPS_SEND | PLV_OPS_WRITE) &&
+			       wqe->length <= ROCE_SHORT_REQUEST
+		       ? soft_wqe_plain_data(&qp->soft, wqe)
+		       : NULL;
+}
+
+static inline void
+number_short(struct soft_wqe *wqe, uint32_t psn)
+{
+	wqe->sizes = (struct soft_sizes){ .payload = ROCE_SHORT_REQUEST };
+	wqe->first_psn = wqe->last_psn = psn;
+}
+
 static inline void
 advance(struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t psns)
 {

@@ -90,10 +90,15 @@ TAILQ_HEAD(roce_waitq, roce_qp);
 
 /* The RC posts since the last progress: see coalesce.c. */
 struct roce_run {
-	uint64_t last_post;
-	uint32_t posts, held;
-	bool has_rc_packets; /* since the last end of a burst */
-	bool has_alarm, is_flush_costly, follows_stream;
+	bool may_hold;			 /* the poller has an alarm, and no progress is under way */
+	bool has_held_post, is_learning; /* of the post that is under way */
+	bool was_long;			 /* the run before */
+	uint32_t posts;
+	uint32_t unjudged; /* posts since timed_at */
+	uint32_t streak;   /* of posts that the next call followed at once */
+	struct roce_waitq held;
+	uint64_t timed_at, alarm_set_at;
+	struct soft_timer alarm; /* cancels the poller's */
 };
 
 /* See nat.c. */
@@ -209,6 +214,12 @@ struct roce_pacer {
 	struct soft_timer timer;
 };
 
+/* See rc/bundle.c. */
+struct roce_bundling {
+	uint32_t paused_at, pause; /* in PSNs */
+	bool has_sent;		   /* since then */
+};
+
 /* In PSNs: unacked <= next, and what is to be resent lies between them. */
 struct roce_requester {
 	uint32_t unacked, next;
@@ -230,6 +241,7 @@ struct roce_requester {
 	uint32_t cwnd;	      /* the congestion window, in whole packets */
 	uint32_t recover_psn; /* it has been cut for the losses before this PSN */
 	uint8_t reach;	      /* the path holds 2^this times what the link's buffer does */
+	struct roce_bundling bundling;
 	struct roce_pacer pacer;
 	struct roce_congestion cc;
 	struct roce_stamps stamps;
@@ -361,6 +373,11 @@ struct roce_qp {
 	uint32_t bth_reserved; /* bits beside the PSN of every packet */
 	uint8_t trailer;       /* bytes before its ICRC */
 	bool offers_requests;
+
+	/* See coalesce.c. */
+	bool is_held;
+	uint32_t posted_before; /* sq.posted, at the last post */
+	TAILQ_ENTRY(roce_qp) held_link;
 
 	struct roce_peer peer;
 	struct roce_path path;

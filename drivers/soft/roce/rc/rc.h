@@ -269,6 +269,16 @@ void roce_on_uc_request(struct roce_qp *qp, const struct roce_frame *frame);
 /* Go on with a READ's reply, and then with the requests that waited for it. */
 void roce_resume_reply(struct roce_qp *qp);
 
+/* bundle.c */
+/*
+ * Send up to `most` short requests from sq.next on, at most a quantum, and number them. Returns how
+ * many, or 0 unless that is two or more. The caller moves the QP past them.
+ */
+uint32_t roce_send_bundle(struct roce_qp *qp, uint32_t most);
+/* A packet has had to be sent again, and req.bundling.has_sent. */
+void roce_pause_bundles(struct roce_qp *qp);
+void roce_on_bundle(struct roce_qp *qp, const struct roce_frame *bundle);
+
 /* rnr.c */
 void roce_on_rnr_nak(struct roce_qp *qp, uint8_t code);
 void roce_send_ready_ack(struct soft_qp *qp);

@@ -129,6 +129,8 @@ resend(struct roce_qp *qp, uint32_t index, uint32_t psn, bool ack_req, uint32_t 
 	if (!psns)
 		return 0;
 	roce_count(qp, SOFT_RETRANSMITS);
+	if (qp->req.bundling.has_sent)
+		roce_pause_bundles(qp);
 	roce_pacer_spend(qp, psns);
 	/* An answer could be to either copy (Karn's rule). */
 	if (qp->req.rtt_psn - psn < psns)
@@ -372,11 +374,10 @@ static __rte_always_inline bool
 send_short(struct roce_qp *qp, struct soft_wqe *wqe)
 {
 	const uint32_t length = wqe->length, psn = qp->req.next;
+	const void *data = short_data(qp, wqe);
 	struct roce_packet packet;
-	const void *data;
 
-	if (!plv_op_in(wqe->opcode, PLV_OPS_SEND | PLV_OPS_WRITE) || length > ROCE_SHORT_REQUEST ||
-	    !(data = soft_wqe_plain_data(&qp->soft, wqe)))
+	if (!data)
 		return false;
 
 	uint8_t opcode = data_opcode(wqe, true, true);
@@ -389,11 +390,29 @@ send_short(struct roce_qp *qp, struct soft_wqe *wqe)
 	roce_commit(qp, &packet, length);
 	if (ack_req)
 		time_answer(qp);
-	wqe->sizes = (struct soft_sizes){ .payload = ROCE_SHORT_REQUEST };
-	wqe->first_psn = wqe->last_psn = psn;
+	number_short(wqe, psn);
 	qp->req.next = psn + 1;
 	soft_sq_sent(&qp->soft, 1);
 	return true;
+}
+
+/* Returns how many of the `left` requests are still to go. */
+static __rte_noinline uint32_t
+send_bundles(struct roce_qp *qp, uint32_t left)
+{
+	if (!(qp->peer.features & ROCE_FEATURE_BUNDLE)) {
+		if (qp->req.next - qp->soft.base.attr.sq_psn >= PSNS_BEFORE_OFFER &&
+		    short_data(qp, soft_wqe_at(&qp->soft, qp->soft.sq.next)))
+			roce_features_seek(qp);
+		return left;
+	}
+	for (uint32_t count; left > 1 && (count = roce_send_bundle(qp, left)); left -= count) {
+		time_answer(qp);
+		qp->req.next += count;
+		qp->req.weight = 1;
+		soft_sq_sent(&qp->soft, count);
+	}
+	return left;
 }
 
 /* Short requests are one packet each, so what could hold them back is asked once for a run. */
@@ -407,10 +426,12 @@ send_short_run(struct roce_qp *qp, uint32_t quantum)
 		     roce_link_room(qp) < ROCE_SHORT_REQUEST + MAX_OVERHEAD))
 		return;
 
-	uint32_t allowed = RTE_MIN(req->cwnd - in_flight, quantum);
+	const uint32_t allowed = RTE_MIN(req->cwnd - in_flight, quantum);
+	uint32_t left = RTE_MIN(soft_sq_unsent(&qp->soft), allowed);
 
-	for (uint32_t left = RTE_MIN(soft_sq_unsent(&qp->soft), allowed);
-	     left && send_short(qp, soft_wqe_at(&qp->soft, qp->soft.sq.next)); left--)
+	if (left > 1 && !qp->extension)
+		left = send_bundles(qp, left);
+	for (; left && send_short(qp, soft_wqe_at(&qp->soft, qp->soft.sq.next)); left--)
 		req->weight = 1;
 }
 

@@ -44,6 +44,7 @@ const struct roce_format roce_formats[256] = {
 	[ROCE_MTU_PROBE] = DATA(sizeof(struct roce_mtu_probe), 0, 0),
 	[ROCE_MTU_ECHO] = DATA(sizeof(struct roce_mtu_probe), 0, 0),
 	[ROCE_PIECE] = DATA(sizeof(struct roce_piece), 0, 0),
+	[ROCE_BUNDLE] = DATA(0, 0, 0),
 	[ROCE_SACK] = { ROCE_BTH, ROCE_HAS_DATA, 0 },
 	[ROCE_ANNOUNCE] = { ROCE_BTH + sizeof(struct roce_announcement), 0, 0 },
 };

@@ -82,8 +82,10 @@ struct ROCE_LAYOUT roce_sack_run {
 enum roce_feature {
 	ROCE_FEATURE_SACK = 1 << 0,
 	ROCE_FEATURE_FIT = 1 << 1, /* ROCE_BTH_FITTED, MTU probes and pieces */
+	ROCE_FEATURE_BUNDLE = 1 << 2,
 };
-#define ROCE_FEATURES (ROCE_FEATURE_SACK | ROCE_FEATURE_FIT) /* that we have */
+/* Those that we have. */
+#define ROCE_FEATURES (ROCE_FEATURE_SACK | ROCE_FEATURE_FIT | ROCE_FEATURE_BUNDLE)
 
 /* After the RETH of a READ request that has ROCE_BTH_FITTED. */
 struct ROCE_LAYOUT roce_read_sizes {
@@ -160,9 +162,10 @@ enum roce_opcode {
 	ROCE_SEND_LAST_INV = 0x16,
 	ROCE_SEND_ONLY_INV,
 	ROCE_CNP = 0x81,
-	ROCE_MTU_PROBE = 0xf8, /* our own, as are the next two */
+	ROCE_MTU_PROBE = 0xf8, /* our own, as are the next three */
 	ROCE_MTU_ECHO,
 	ROCE_PIECE,
+	ROCE_BUNDLE,	      /* short requests, each with its size in place of its P_Key */
 	ROCE_SACK = 0xfc,     /* our own: in place of a sequence NAK */
 	ROCE_ANNOUNCE = 0xfd, /* our own: it answers an offer of features */
 	ROCE_CREDIT = 0xfe,   /* our own: it answers ROCE_BTH_CREDIT_REQ */
