@@ -7,6 +7,7 @@
  * `measure` times round trips of 8 B to the healthy peer, alone and then beside the others.
  * `endure` keeps making them, gently, until those that should fail have done so.
  */
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -62,6 +63,22 @@ static double
 now(void)
 {
 	return seconds_on(CLOCK_MONOTONIC);
+}
+
+/* Two threads that spin on one CPU would measure the scheduler. The others run anywhere. */
+static void
+take_cpu(int nth)
+{
+	cpu_set_t allowed, one;
+
+	if (is_gentle)
+		return;
+	require(!sched_getaffinity(0, sizeof(allowed), &allowed), "no CPUs: %m");
+	CPU_ZERO(&one);
+	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+		if (CPU_ISSET(cpu, &allowed) && nth-- == 0)
+			CPU_SET(cpu, &one);
+	require(!sched_setaffinity(0, sizeof(one), &one), "measuring needs two CPUs");
 }
 
 static void
@@ -120,6 +137,7 @@ be_healthy(struct peer parent)
 
 	const struct member member = meet(parent);
 
+	take_cpu(1);
 	for (;;) {
 		await_message();
 		speak(&member);
@@ -338,6 +356,7 @@ main(int argc, char **argv)
 
 	const struct member healthy = meet(echo);
 
+	take_cpu(0);
 	printf("{");
 	if (!is_gentle) {
 		measure(&healthy, SETTLING_SECONDS(0), "alone_");

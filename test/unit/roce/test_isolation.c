@@ -236,6 +236,33 @@ TEST(healthy_peer_keeps_its_service_and_the_others_fail_in_their_time)
 	}
 }
 
+TEST(short_message_whose_predecessor_awaits_its_ack_does_not_wait_behind_bulk)
+{
+	gather(2000, 0);
+	trouble = SLOW;
+	for (unsigned int i = 0; i < crowd; i++) {
+		stock(theirs[i]);
+		stock(theirs[i]);
+		send_on(ours[i], 8);
+		expect(crowd_cq, PLV_WC_SUCCESS);
+	}
+	write_and_check(8);
+	for (unsigned int i = crowd; i--;)
+		send_on(ours[i], MESSAGE);
+	net_run(ROUND_TRIP);
+	assert_in_range(((struct roce_poller *)a->poller)->waiting, crowd / 2, crowd);
+
+	const uint64_t start = net.now;
+
+	for (int i = 0; i < 2; i++) {
+		net_post(a, b, PLV_WR_WRITE, 0, 0, 8);
+		net_step();
+	}
+	expect(a->cq, PLV_WC_SUCCESS);
+	expect(a->cq, PLV_WC_SUCCESS);
+	assert_in_range(net.now - start, 0, 2 * ROUND_TRIP);
+}
+
 TEST(thousands_with_a_short_timeout_fail_within_twice_it)
 {
 	gather(8000, 500);
@@ -450,6 +477,8 @@ main(void)
 #define CROWD_TEST(name) cmocka_unit_test_setup_teardown(name, setup, teardown)
 	const struct CMUnitTest tests[] = {
 		CROWD_TEST(healthy_peer_keeps_its_service_and_the_others_fail_in_their_time),
+		CROWD_TEST(
+			short_message_whose_predecessor_awaits_its_ack_does_not_wait_behind_bulk),
 		CROWD_TEST(thousands_with_a_short_timeout_fail_within_twice_it),
 		CROWD_TEST(crowd_that_was_cut_off_soon_catches_up),
 		CROWD_TEST(sender_is_notified_at_once_and_recovers_if_that_is_lost),

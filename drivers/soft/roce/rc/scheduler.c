@@ -11,6 +11,8 @@
 #include "soft/roce/rc/rc.h"
 
 #define RECENT_NS (10 * PLV_MS)
+/* In an exchange of messages, the ACK of the last may follow its reply. */
+#define EXCHANGE_PSNS 2
 #define TESTS_PER_ROUND 16
 /* Each QP whose peer is back has so many more of that host probe at once. */
 #define PROBES_PER_RETURN 2
@@ -91,18 +93,19 @@ roce_sched_admit(struct roce_qp *qp)
 		return true;
 	if (sq->next == plv_load_acquire(&sq->posted) || req->waitq || req->peer_state)
 		return false;
-	if (!is_idle(qp)) {
-		move(qp, &poller->waitq);
-		return false;
-	}
 
 	const bool is_known =
 		req->answered_at && soft_now(&poller->soft) - req->answered_at < RECENT_NS;
 
 	/* An occasional short request does not wait behind bulk. */
-	if (is_known && soft_wqe_at(&qp->soft, sq->next)->length <= ROCE_SHORT_REQUEST &&
+	if ((is_idle(qp) ? is_known : req->next - req->unacked <= EXCHANGE_PSNS) &&
+	    soft_wqe_at(&qp->soft, sq->next)->length <= ROCE_SHORT_REQUEST &&
 	    poller->load < 2 * poller->max_load)
 		return true;
+	if (!is_idle(qp)) {
+		move(qp, &poller->waitq);
+		return false;
+	}
 	move(qp, is_known ? &poller->waitq : &poller->test_queue);
 	soft_timer_cancel(&req->timer);
 	return false;
