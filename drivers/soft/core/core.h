@@ -418,8 +418,9 @@ struct soft_qp {
 	/* A DCT's sessions, or a session's DCT. */
 	struct soft_waitq sessions;
 	uint32_t session_count, waiting_sessions;
-	bool is_closing;  /* see soft_session_close() */
-	uint32_t repeats; /* what it admitted until then */
+	bool is_closing;     /* see soft_session_close() */
+	bool uses_throttles; /* a DCT has met a wrong key */
+	uint32_t repeats;    /* what it admitted until then */
 	uint8_t *session_room;
 	struct soft_throttle *host_throttles; /* by soft_host_hash() */
 	struct soft_qp *dct;

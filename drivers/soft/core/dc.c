@@ -3,16 +3,26 @@
 
 #include "soft/core/internal.h"
 
+static struct soft_throttle *
+throttle_of(struct soft_qp *dct, const struct plv_gid *host)
+{
+	dct->uses_throttles = true;
+	return &dct->host_throttles[soft_host_hash(host)];
+}
+
 struct soft_throttle *
 soft_session_throttle(const struct soft_qp *session)
 {
-	return &session->dct->host_throttles[soft_host_hash(&session->base.attr.av.dgid)];
+	return throttle_of(session->dct, &session->base.attr.av.dgid);
 }
 
 enum soft_verdict
 soft_dct_admit(struct soft_qp *dct, const struct plv_gid *host, uint64_t key)
 {
-	struct soft_throttle *throttle = &dct->host_throttles[soft_host_hash(host)];
+	if (likely(!dct->uses_throttles && key == dct->base.init.dc_key))
+		return SOFT_OK;
+
+	struct soft_throttle *throttle = throttle_of(dct, host);
 
 	if (!soft_throttle_allows(dct, throttle)) {
 		soft_count(soft_poller_of(dct), SOFT_DC_THROTTLED, 1);

@@ -45,6 +45,16 @@ struct soft_qp *soft_session_add(struct soft_qp *dct);
  */
 void soft_session_bind(struct soft_qp *session, const struct plv_av *initiator, uint32_t qpn);
 
+/* soft_session_bind() for the same initiator, if that would change nothing. False otherwise. */
+static inline bool
+soft_session_renew(struct soft_qp *session)
+{
+	if (session->admits != session->dct->admits || session->in.open || session->rnr_wait.queue)
+		return false;
+	soft_count(soft_poller_of(session), SOFT_DC_CONNECTS, 1);
+	return true;
+}
+
 /* Refuse every new request as if there were no receive, until the session is bound again. */
 static inline void
 soft_session_close(struct soft_qp *session)

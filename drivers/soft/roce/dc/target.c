@@ -45,16 +45,25 @@ held_by(const struct roce_qp *dct, const struct plv_gid *host)
 	return &dc_of(dct)->buckets[soft_host_hash(host)].held;
 }
 
-static inline struct roce_qp *
-find(const struct dc_bucket *bucket, const struct roce_packet *packet,
-     const struct dc_sender *sender)
+static inline bool
+belongs_to(const struct dc_qp *session, const struct roce_packet *packet,
+	   const struct dc_sender *sender)
 {
-	struct dc_qp *session;
+	return session->roce.path.dest_qpn == sender->qpn &&
+	       session->id.incarnation == sender->id.incarnation &&
+	       roce_comes_from(packet, &session->roce.path.av.dgid);
+}
 
-	LIST_FOREACH(session, &bucket->sessions, bucket_link)
-		if (session->roce.path.dest_qpn == sender->qpn &&
-		    session->id.incarnation == sender->id.incarnation &&
-		    roce_comes_from(packet, &session->roce.path.av.dgid))
+/* The last to be used comes first: among many DCTs, the table would be another cache miss. */
+static inline struct roce_qp *
+find(const struct roce_qp *dct, const struct roce_packet *packet, const struct dc_sender *sender)
+{
+	struct dc_qp *session = (struct dc_qp *)TAILQ_FIRST(&dct->soft.sessions);
+
+	if (!session || belongs_to(session, packet, sender))
+		return (struct roce_qp *)session;
+	LIST_FOREACH(session, &bucket_of(dct, sender)->sessions, bucket_link)
+		if (belongs_to(session, packet, sender))
 			break;
 	return (struct roce_qp *)session;
 }
@@ -145,6 +154,39 @@ reclaim(struct roce_qp *dct, const struct plv_gid *host)
 	return session;
 }
 
+static uint32_t
+mtu_for(const struct roce_qp *dct, const struct dc_sender *sender)
+{
+	return RTE_MIN(dct->mtu, 1u << (sender->flags & ROCE_DC_MTU_MASK));
+}
+
+/* For a session whose responder is zero. */
+static void
+begin_connection(struct roce_qp *session, const struct dc_sender *sender)
+{
+	struct dc_qp *dc = dc_of(session);
+
+	TAILQ_INIT(&session->resp.reorder);
+	session->resp.expected = sender->id.first_psn;
+	dc->id = sender->id;
+	dc->open = true;
+	dc->is_evictable = sender->flags & ROCE_DC_EVICTABLE;
+}
+
+/* An initiator that comes back to a sound session keeps all of it but the responder. */
+static bool
+renew_session(const struct roce_qp *dct, struct roce_qp *session, const struct dc_sender *sender)
+{
+	if (!PLV_FAST_PATHS || session->mtu != mtu_for(dct, sender) ||
+	    !soft_session_renew(&session->soft))
+		return false;
+	roce_responder_stop(session);
+	memset(&session->resp, 0, offsetof(struct roce_responder, atomic_psns));
+	session->peer = (struct roce_peer){ 0 };
+	begin_connection(session, sender);
+	return true;
+}
+
 /* `session` is that of the initiator's previous connection, or NULL. */
 static struct roce_qp *
 open_session(struct roce_qp *dct, struct roce_qp *session, const struct roce_packet *packet,
@@ -167,16 +209,12 @@ open_session(struct roce_qp *dct, struct roce_qp *session, const struct roce_pac
 	session->extension_poller = dct->extension_poller;
 	session->trailer = dct->trailer;
 	session->pkey = dct->pkey;
-	roce_mtu_set(session, RTE_MIN(dct->mtu, 1u << (sender->flags & ROCE_DC_MTU_MASK)));
+	roce_mtu_set(session, mtu_for(dct, sender));
 	roce_path_set(session, &av, sender->qpn);
-	TAILQ_INIT(&session->resp.reorder);
-	session->resp.expected = sender->id.first_psn;
+	begin_connection(session, sender);
 
 	struct dc_qp *dc = dc_of(session);
 
-	dc->id = sender->id;
-	dc->open = true;
-	dc->is_evictable = sender->flags & ROCE_DC_EVICTABLE;
 	dc->bucket = bucket;
 	dc->held_by_host = held_by(dct, &av.dgid);
 	++*dc->held_by_host;
@@ -275,13 +313,13 @@ dct_accept(struct roce_qp *dct, const struct roce_packet *packet, struct roce_fr
 		return;
 	}
 
-	struct roce_qp *session = find(bucket_of(dct, sender), packet, sender);
+	struct roce_qp *session = find(dct, packet, sender);
 	const bool is_new = !session || sender->id.stamp > dc_of(session)->id.stamp;
 
 	if (unlikely(is_new || sender->key != dct->soft.base.init.dc_key) &&
 	    !admits(dct, packet, sender, is_request))
 		return;
-	if (unlikely(is_new) && is_request) {
+	if (unlikely(is_new) && is_request && !(session && renew_session(dct, session, sender))) {
 		session = open_session(dct, session, packet, sender);
 		if (!session)
 			return;
