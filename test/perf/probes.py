@@ -168,6 +168,10 @@ def idle_cpu(_: Rig, device: str) -> Figures:
     return dict(json.loads(output_of([BUILD / "test/perf/caller", device, "idle", 10])))
 
 
+def threads(_: Rig, device: str, count: int) -> Figures:
+    return dict(json.loads(output_of([BUILD / "test/perf/caller", device, "rate", count])))
+
+
 def resident_kib(rig: Rig, arguments: str) -> int:
     """Of the client of a running pair. VmRSS leaves hugepages out."""
     with started(plv_command(rig, arguments, 0.5)) as bench:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import paths
 import probes
+import sharing
 from network import Route
 from probes import Probe
 
@@ -105,12 +106,21 @@ def dc_rows(device: str) -> list[list[Row]]:
         return Row(f"dc-{device}-{name}", plv(f"{command} -c DC{more}"), key, plv(command, "RC"),
                    must, aim)
 
+    many = row("1000-targets", "write_bw", RATE, 0.8, 1.2, f" -q 1000 {STREAMS}")
     return [
         [row("send_lat-8", "send_lat", LATENCY, 1.2)],
         [row("send_bw-8", f"send_bw {BURST}", RATE, 0.8)],
         [row("write_bw-8", f"write_bw {BURST}", RATE, 0.8)],
-        [row("1000-targets", "write_bw", RATE, 0.8, 1.2, f" -q 1000 {STREAMS}")],
+        [many, Row(f"{many.name}-1000-qps", many.ours, RATE,
+                   plv(f"write_bw -d {device} -s 8 -q 1000", "1,000 RC QPs"), aim=1)],
     ]
+
+
+def sharing_rows(device: str) -> list[Row]:
+    run = Probe("one poller", sharing.measure, (device,))
+    return [Row(f"pollers-{device}-shared-lines", run, "shared_lines", must=0),
+            Row(f"pollers-{device}-instructions", run, "instructions", run, 1.05, 1,
+                base_key="alone_instructions")]
 
 
 def against_release(name: str, arguments: str, key: str, must: float) -> list[Row]:
@@ -184,6 +194,9 @@ COUNTS = [
     # Of a device, its default poller and a CM with one idle connection, over 10 s.
     *(Row(f"{device}-idle-cpu", Probe("", probes.idle_cpu, (device,)), "cpu_percent", must=0.1)
       for device in ("shm", "udp")),
+    # Of two pollers in one device. On eth, valgrind would take minutes to trace EAL's start.
+    *sharing_rows("shm"),
+    *sharing_rows("udp"),
     # Jain's index for eight processes and a receiver that takes 100 us for each message.
     *(Row(f"{device}-srq-fairness", Probe("", probes.isolated, ("shares", device, "rc", 1)),
           "fairness", must=0.95) for device in ("shm", "udp")),
@@ -276,6 +289,9 @@ GROUPS = [
       for trouble in ("slow", "starved", "stopped", "killed", "absent")
       for count in (1, 100, 5000)),
     crowd_rows("eth", "absent", 5000),
+    *([Row(f"pollers-{device}-rate", Probe("", probes.threads, (device, 2)), RATE,
+           Probe("one thread", probes.threads, (device, 1)), 1.8, 2)]
+      for device in ("shm", "udp", "eth")),
     *dc_rows("shm"),
     *dc_rows("eth"),
     *dc_rows("udp"),

@@ -6,6 +6,7 @@ import re
 import pytest
 
 import probes
+import sharing
 import table
 from probes import Failure, Probe, Skip
 from targets import COUNTS, DOCUMENTED, GROUPS, LATENCY, RATE, Row
@@ -103,6 +104,24 @@ def test_manual_has_the_documented_rows_and_shows_a_miss(source_dir):
     by_name = {line.split("`")[1]: line for line in lines[2:]}
     assert by_name["shm-send_lat-8"].endswith("| <= 1: met |")
     assert by_name["shm-send_bw-8-singly"].endswith("| >= 1.5: MISSED |")
+
+
+@pytest.mark.parametrize("first, second, shared", [
+    (" S 00001000,8", " L 00001038,8", 1), (" L 00001000,8", " M 00001000,4", 1),
+    (" S 00001000,8", " S 00001040,8", 0), (" L 00001000,8", " L 00001000,8", 0),
+    (" S 0000103c,8", " S 00001040,8", 1),  # across two lines
+    (" S 00003000,8", " L 00005000,8", 1), (" S 00002000,8", " L 00005000,8", 0),
+])
+def test_line_is_shared_if_one_writes_it_and_the_other_uses_it(first, second, shared):
+    maps = ("1000-2000 rw-p 0 00:00 0\n"
+            "2000-4000 rw-s 0 00:01 7 /memfd:lane\n"
+            "5000-6000 rw-s 1000 00:01 7 /memfd:lane\n")
+    mark = " S 00001fc0,4"
+    trace = [event for access in (first, second)
+             for event in (first, mark, *["I  00400000,3", access] * sharing.MESSAGES, mark)]
+    phases = sharing.read_phases(trace, 0x1fc0, sharing.locator(maps))
+    assert [phase.instructions for phase in phases] == [sharing.MESSAGES] * 2
+    assert len(sharing.shared_lines(*phases)) == shared
 
 
 def test_newest_ucx_is_chosen_by_number(tmp_path):
