@@ -14,11 +14,23 @@ random_bytes(size_t length)
 	return bytes;
 }
 
+static void
+compare_filling(struct roce_packet packet)
+{
+	const uint8_t *sealed = packet.data;
+
+	packet.data = memcpy(random_bytes(packet.length), sealed, ROCE_BTH);
+	roce_icrc_fill_and_seal(&packet, sealed + ROCE_BTH);
+	assert_memory_equal(packet.data, sealed, packet.length);
+	free(packet.data);
+}
+
 /* Each part has an allocation of its exact size, so that a sanitizer sees a read beyond it. */
 static void
 compare(uint32_t version, uint32_t length)
 {
 	const uint32_t limit = roce_icrc_fold_limit, weigh_limit = roce_icrc_weigh_limit;
+	const uint32_t from = roce_icrc_fold_512_from;
 	struct roce_packet packet = {
 		.ip = random_bytes(version == 4 ? ROCE_IPV4_HEADERS : ROCE_IPV6_HEADERS),
 		.data = random_bytes(length),
@@ -27,11 +39,14 @@ compare(uint32_t version, uint32_t length)
 
 	packet.ip[0] = version << 4 | (packet.ip[0] & 0xf);
 	roce_icrc_fold_limit = roce_icrc_weigh_limit = 0;
+	roce_icrc_fold_512_from = UINT32_MAX;
 	roce_icrc_seal(&packet);
 	roce_icrc_fold_limit = limit;
 	assert_true(roce_icrc_check(&packet));
 	roce_icrc_weigh_limit = weigh_limit;
+	roce_icrc_fold_512_from = from;
 	assert_true(roce_icrc_check(&packet));
+	compare_filling(packet);
 	packet.data[length - ROCE_ICRC - 1] ^= 1;
 	assert_false(roce_icrc_check(&packet));
 	free(packet.ip);

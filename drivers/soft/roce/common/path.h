@@ -79,17 +79,34 @@ roce_flush(const struct roce_qp *qp)
 }
 
 static inline void
-roce_commit(struct roce_qp *qp, const struct roce_packet *packet, uint32_t length)
+roce_commit_sealed(struct roce_qp *qp, const struct roce_packet *packet, uint32_t length)
 {
 	struct roce_poller *poller = roce_poller_of(qp);
 
-	if ((qp->trailer && !qp->extension->seal(qp, packet)) ||
-	    unlikely(packet->data == poller->scratch))
-		return;
-	roce_icrc_seal(packet);
 	poller->queue->ops->commit(poller->queue, &qp->path, packet);
 	soft_count(&poller->soft, SOFT_TX_PACKETS, 1);
 	soft_count(&poller->soft, SOFT_TX_BYTES, length);
+}
+
+static inline void
+roce_commit(struct roce_qp *qp, const struct roce_packet *packet, uint32_t length)
+{
+	if ((qp->trailer && !qp->extension->seal(qp, packet)) ||
+	    unlikely(packet->data == roce_poller_of(qp)->scratch))
+		return;
+	roce_icrc_seal(packet);
+	roce_commit_sealed(qp, packet, length);
+}
+
+/* For a packet that is a BTH and whole words of `data`, which are still to be copied. */
+static inline void
+roce_commit_middle(struct roce_qp *qp, const struct roce_packet *packet, const void *data,
+		   uint32_t length)
+{
+	if (unlikely(packet->data == roce_poller_of(qp)->scratch))
+		return;
+	roce_icrc_fill_and_seal(packet, data);
+	roce_commit_sealed(qp, packet, length);
 }
 
 #endif

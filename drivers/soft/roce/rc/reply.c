@@ -93,10 +93,12 @@ respond_in_run(struct roce_qp *qp, uint32_t most)
 	       roce_begin_sized(qp, &packet, ROCE_READ_MIDDLE,
 				roce_psn_in_pass(reply->psn + sent, reply->pass), ROCE_BTH, length);
 	     sent++, data += length) {
+		if (likely(!reply->pass)) {
+			roce_commit_middle(qp, &packet, data, length);
+			continue;
+		}
 		memcpy(roce_next_header(packet.bth), data, length);
-		if (unlikely(reply->pass))
-			roce_pass_accepts(qp, reply->psn + sent, roce_next_header(packet.bth),
-					  length);
+		roce_pass_accepts(qp, reply->psn + sent, roce_next_header(packet.bth), length);
 		roce_commit(qp, &packet, length);
 	}
 	reply->addr += (uint64_t)sent * length;

@@ -462,10 +462,8 @@ send_middle_run(struct roce_qp *qp, const struct soft_wqe *wqe, uint32_t most)
 	     req->next != end &&
 	     roce_begin_sized(qp, &packet, opcode, (req->next & PLV_PSN_MASK) | flags, ROCE_BTH,
 			      length);
-	     req->next++, data += length) {
-		memcpy(roce_next_header(packet.bth), data, length);
-		roce_commit(qp, &packet, length);
-	}
+	     req->next++, data += length)
+		roce_commit_middle(qp, &packet, data, length);
 }
 
 /* The QP's turn began at PSN `first`. */

@@ -46,18 +46,38 @@ compute(const struct roce_packet *packet)
 		if (likely(packet->length <= roce_icrc_weigh_limit))
 			return roce_icrc_weigh(packet);
 		if (packet->length <= roce_icrc_fold_limit)
-			return roce_icrc_fold(packet);
+			return packet->length >= roce_icrc_fold_512_from ? roce_icrc_fold_512(packet)
+									 : roce_icrc_fold(packet);
 	}
 #endif
 	return compute_anywhere(packet);
 }
 
+static inline void
+put(const struct roce_packet *packet, uint32_t crc)
+{
+	const rte_le32_t icrc = rte_cpu_to_le_32(crc);
+
+	memcpy(packet->data + packet->length - ROCE_ICRC, &icrc, sizeof(icrc));
+}
+
 void
 roce_icrc_seal(const struct roce_packet *packet)
 {
-	rte_le32_t icrc = rte_cpu_to_le_32(compute(packet));
+	put(packet, compute(packet));
+}
 
-	memcpy(packet->data + packet->length - ROCE_ICRC, &icrc, sizeof(icrc));
+void
+roce_icrc_fill_and_seal(const struct roce_packet *packet, const void *data)
+{
+#ifdef __x86_64__
+	if (packet->length >= roce_icrc_fold_512_from) {
+		put(packet, roce_icrc_fill_512(packet, data));
+		return;
+	}
+#endif
+	memcpy(roce_next_header(packet->bth), data, packet->length - ROCE_BTH - ROCE_ICRC);
+	roce_icrc_seal(packet);
 }
 
 /* Entry n is x^(-32 n) modulo the polynomial: it undoes n words of a CRC. */

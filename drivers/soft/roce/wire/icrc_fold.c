@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * A library's CRC needs a copy of the headers with their variant fields masked,
- * and ISA-L has no 256-bit form. This masks them in registers.
+ * and ISA-L has no 256-bit form. This masks them in registers, and can copy as it goes.
  *
  * A 16-byte block that ends n bytes before the message does can be replaced by its
  * product with x^(8n), modulo the polynomial, added to the last block. Products
@@ -10,22 +10,24 @@
  */
 #include "soft/roce/wire/icrc_fold.h"
 
-uint32_t roce_icrc_fold_limit, roce_icrc_weigh_limit;
+uint32_t roce_icrc_fold_limit, roce_icrc_weigh_limit, roce_icrc_fold_512_from = UINT32_MAX;
 
 #ifdef __x86_64__
 #include <immintrin.h>
 
 #define NARROW __attribute__((target("pclmul,sse4.1")))
 #define WIDE __attribute__((target("pclmul,avx2,vpclmulqdq")))
+#define WIDEST __attribute__((target("pclmul,avx2,avx512f,vpclmulqdq")))
 
 #define BLOCK 16u
 #define PAIR (2 * BLOCK)
+#define QUAD ((size_t)4 * BLOCK)
 #define STRIDE 128u		      /* of the wide loop */
-#define REACH (2 * STRIDE)	      /* the longest distance that has a multiplier */
+#define REACH (2 * STRIDE)	      /* the longest distance that has a weight */
 #define BARRETT_MU 0xb4e5b025f7011641 /* x^95 / polynomial, reflected */
 
 /* By distance / 4: the multipliers of a block's first and second halves. */
-static _Alignas(BLOCK) uint64_t multipliers[REACH / 4 + 1][2];
+static _Alignas(BLOCK) uint64_t multipliers[ROCE_MAX_PACKET / 4 + 1][2];
 /* The weights of a pair's four words, by a quarter of the distance from its start to the end. */
 static _Alignas(PAIR) uint64_t weights[(REACH + 2 * PAIR) / 4 + 1][4];
 
@@ -34,8 +36,8 @@ fill_tables(void)
 {
 	uint32_t power = 1u << 31; /* x^(32 n), reflected */
 
-	for (size_t n = 0; n < RTE_DIM(weights); n++) {
-		if (n > 0 && n <= RTE_DIM(multipliers))
+	for (size_t n = 0; n <= RTE_DIM(multipliers); n++) {
+		if (n > 0)
 			multipliers[n - 1][0] = (uint64_t)power << 1;
 		if (n + 1 < RTE_DIM(multipliers))
 			multipliers[n + 1][1] = (uint64_t)power << 1;
@@ -57,9 +59,9 @@ prepare(void)
 	if (!__builtin_cpu_supports("vpclmulqdq") || !__builtin_cpu_supports("avx2"))
 		return;
 	roce_icrc_weigh_limit = REACH;
-	/* With AVX-512, ISA-L is wider still. */
-	if (!__builtin_cpu_supports("avx512f"))
-		roce_icrc_fold_limit = UINT16_MAX;
+	roce_icrc_fold_limit = ROCE_MAX_PACKET;
+	if (__builtin_cpu_supports("avx512f"))
+		roce_icrc_fold_512_from = ROCE_FOLD_MIN_LENGTH + 5 * QUAD;
 }
 
 static inline __m128i
@@ -68,7 +70,7 @@ load(const void *bytes)
 	return _mm_loadu_si128(bytes);
 }
 
-/* `distance` is a multiple of 4, from 4 to REACH. */
+/* `distance` is a multiple of 4, from 4 to ROCE_MAX_PACKET. */
 static inline NARROW __m128i
 fold(__m128i block, uint32_t distance)
 {
@@ -173,11 +175,24 @@ reduce(__m128i sum)
 			    _mm_srli_si128(sum, 8));
 }
 
-NARROW uint32_t
-roce_icrc_fold(const struct roce_packet *packet)
+/* `sum` ends `left` bytes before `end`. Returns a block that ends there. */
+static inline NARROW __m128i
+fold_rest(__m128i sum, const uint8_t *end, uint32_t left)
 {
 	/* The 16 bytes from offset n keep the last n of a block. */
 	static const uint32_t keep_last[] = { 0, 0, 0, 0, ~0u, ~0u, ~0u, ~0u };
+
+	if (!left)
+		return sum;
+	sum = fold(sum, left);
+	for (; left > BLOCK; left -= BLOCK)
+		sum ^= fold(load(end - left), left - BLOCK);
+	return sum ^ (load(end - BLOCK) & load(keep_last + left / 4));
+}
+
+NARROW uint32_t
+roce_icrc_fold(const struct roce_packet *packet)
+{
 	const uint8_t *end = packet->data + packet->length - ROCE_ICRC;
 	uint32_t left = packet->length - ROCE_ICRC - BLOCK;
 	__m128i sum = fold_headers(packet->ip, packet->data);
@@ -186,12 +201,93 @@ roce_icrc_fold(const struct roce_packet *packet)
 		sum = fold_strides(sum, end - left, left - left % PAIR);
 		left %= PAIR;
 	}
-	if (!left)
-		return reduce(sum);
-	sum = fold(sum, left);
-	for (; left > BLOCK; left -= BLOCK)
-		sum ^= fold(load(end - left), left - BLOCK);
-	return reduce(sum ^ (load(end - BLOCK) & load(keep_last + left / 4)));
+	return reduce(fold_rest(sum, end, left));
+}
+
+static inline WIDEST __m512i
+fold_quad(__m512i quad, uint32_t distance, __m512i onto)
+{
+	const int xor3 = 0x96;
+	const __m512i by = _mm512_broadcast_i32x4(load(multipliers[distance / 4]));
+
+	return _mm512_ternarylogic_epi64(_mm512_clmulepi64_epi128(quad, by, 0x00),
+					 _mm512_clmulepi64_epi128(quad, by, 0x11), onto, xor3);
+}
+
+static inline WIDEST __m512i
+take_quad(const uint8_t *from, uint8_t *copy, size_t at)
+{
+	const __m512i quad = _mm512_loadu_si512(from + at);
+
+	if (copy)
+		_mm512_storeu_si512(copy + at, quad);
+	return quad;
+}
+
+/* Five quads or more, as one block. They are also stored at `copy`, unless that is NULL. */
+static __rte_always_inline WIDEST __m128i
+fold_quads(const uint8_t *from, uint8_t *copy, size_t length)
+{
+	__m512i a = take_quad(from, copy, 0), b = take_quad(from, copy, QUAD);
+	__m512i c = take_quad(from, copy, 2 * QUAD), d = take_quad(from, copy, 3 * QUAD);
+	size_t at = 4 * QUAD;
+
+	for (; at + 4 * QUAD < length; at += 4 * QUAD) {
+		a = fold_quad(a, 4 * QUAD, take_quad(from, copy, at));
+		b = fold_quad(b, 4 * QUAD, take_quad(from, copy, at + QUAD));
+		c = fold_quad(c, 4 * QUAD, take_quad(from, copy, at + 2 * QUAD));
+		d = fold_quad(d, 4 * QUAD, take_quad(from, copy, at + 3 * QUAD));
+	}
+
+	const size_t rest = length - at;
+	__m512i sum = fold_quad(a, rest + 3 * QUAD, take_quad(from, copy, length - QUAD));
+
+	sum = fold_quad(d, rest, fold_quad(c, rest + QUAD, fold_quad(b, rest + 2 * QUAD, sum)));
+	for (; at + QUAD < length; at += QUAD)
+		sum = fold_quad(take_quad(from, copy, at), length - at - QUAD, sum);
+
+	const __m256i pair =
+		fold_pair(_mm512_castsi512_si256(sum), PAIR) ^ _mm512_extracti64x4_epi64(sum, 1);
+
+	return fold(_mm256_castsi256_si128(pair), BLOCK) ^ _mm256_extracti128_si256(pair, 1);
+}
+
+/* How many bytes before the ICRC are taken as quads. */
+static inline uint32_t
+quads_of(const struct roce_packet *packet)
+{
+	return RTE_ALIGN_FLOOR(packet->length - ROCE_FOLD_MIN_LENGTH, QUAD);
+}
+
+/* Add all that precedes the quads to their sum. */
+static inline WIDEST uint32_t
+finish_quads(const struct roce_packet *packet, __m128i sum)
+{
+	const uint32_t quads = quads_of(packet), head = packet->length - ROCE_ICRC - quads;
+
+	return reduce(sum ^ fold(fold_rest(fold_headers(packet->ip, packet->data),
+					   packet->data + head, head - BLOCK),
+				 quads));
+}
+
+WIDEST uint32_t
+roce_icrc_fold_512(const struct roce_packet *packet)
+{
+	const uint32_t quads = quads_of(packet);
+
+	return finish_quads(packet,
+			    fold_quads(packet->data + packet->length - ROCE_ICRC - quads, NULL, quads));
+}
+
+WIDEST uint32_t
+roce_icrc_fill_512(const struct roce_packet *packet, const uint8_t *data)
+{
+	uint8_t *payload = roce_next_header(packet->bth);
+	const uint32_t quads = quads_of(packet), head = packet->length - ROCE_BTH - ROCE_ICRC - quads;
+
+	/* The head is 4 to 64 bytes. The quads overwrite the excess, with what they have summed. */
+	take_quad(data, payload, 0);
+	return finish_quads(packet, fold_quads(data + head, payload + head, quads));
 }
 
 /* `pair` starts `left` bytes before the end. */

@@ -11,8 +11,14 @@
 /* The longest packet for which each way is this processor's best; 0 if it lacks that way. */
 extern uint32_t roce_icrc_weigh_limit, roce_icrc_fold_limit;
 
-/* Both need a length that is a multiple of 4, and ROCE_FOLD_MIN_LENGTH or more. */
+/* The shortest packet for roce_icrc_fold_512(); above any if this processor lacks it. */
+extern uint32_t roce_icrc_fold_512_from;
+
+/* All need a length that is a multiple of 4, and ROCE_FOLD_MIN_LENGTH or more. */
 uint32_t roce_icrc_weigh(const struct roce_packet *packet);
 uint32_t roce_icrc_fold(const struct roce_packet *packet);
+uint32_t roce_icrc_fold_512(const struct roce_packet *packet);
+/* The same, in the one pass that copies `data` to between the BTH and the ICRC. */
+uint32_t roce_icrc_fill_512(const struct roce_packet *packet, const uint8_t *data);
 
 #endif

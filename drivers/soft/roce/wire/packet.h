@@ -164,6 +164,8 @@ void roce_ipv4_copy_with_checksum(void *to, const struct roce_ipv4 *from);
 
 /* Compute the ICRC into the packet's last four bytes. */
 void roce_icrc_seal(const struct roce_packet *packet);
+/* The same, once `data` has been copied to all that lies between its BTH and its ICRC. */
+void roce_icrc_fill_and_seal(const struct roce_packet *packet, const void *data);
 /* Whether a packet of 16 bytes or more has the right ICRC. Corrects an unknown identification. */
 bool roce_icrc_check(struct roce_packet *packet);
 
