@@ -7,7 +7,7 @@
 #define UDP(field) offsetof(struct rte_udp_hdr, field)
 #define UDP_SIZE 8u
 /* Long frames are fetched a few at a time: each is read twice, best from the first-level cache. */
-#define LONG_FRAME 2048
+#define BURST_BYTES (17 * 1024)
 #define FRAGMENT_BITS (RTE_IPV4_HDR_MF_FLAG | RTE_IPV4_HDR_OFFSET_MASK)
 
 /* True if the frame is for this MAC address, or a group's, on this VLAN. */
@@ -268,6 +268,16 @@ do_housekeeping(struct eth_queue *q)
 	}
 }
 
+static inline unsigned int
+burst_for(const struct eth_queue *q, uint32_t frame)
+{
+	unsigned int count = ETH_BURST;
+
+	while (count > q->long_burst && count * frame > BURST_BYTES)
+		count /= 2;
+	return count;
+}
+
 /* Replace the frames of the last burst by new ones. */
 static inline void
 fetch(struct eth_queue *q)
@@ -280,7 +290,7 @@ fetch(struct eth_queue *q)
 	q->in_count = eth_channel_receive(channel, q->in, q->next_burst);
 	eth_channel_leave(channel, locked);
 	if (q->in_count)
-		q->next_burst = q->in[0]->data_len > LONG_FRAME ? q->long_burst : ETH_BURST;
+		q->next_burst = burst_for(q, q->in[0]->data_len);
 	if (unlikely(q->inbox_count)) {
 		/* They came first. */
 		memmove(q->in + q->inbox_count, q->in, q->in_count * sizeof(q->in[0]));

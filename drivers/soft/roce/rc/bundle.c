@@ -22,29 +22,29 @@ room_of(const struct roce_qp *qp)
 	       ROCE_BTH - ROCE_ICRC;
 }
 
-static inline uint32_t
-bundled_size(const struct soft_wqe *wqe)
-{
-	return roce_packet_size(data_opcode(wqe, true, true), wqe->length) - ROCE_ICRC;
-}
+struct bundled {
+	struct soft_wqe *wqe;
+	const void *data;
+	uint16_t size;
+	uint8_t opcode;
+};
 
 /* Returns where the next goes. */
 static inline uint8_t *
-put_bundled(uint8_t *at, const struct soft_wqe *wqe, const void *data, uint32_t psn)
+put_bundled(uint8_t *at, struct bundled request, uint32_t psn)
 {
-	const uint8_t opcode = data_opcode(wqe, true, true);
-	const uint32_t size = bundled_size(wqe), length = wqe->length;
+	const uint32_t length = request.wqe->length;
 	struct roce_bth *bth = (struct roce_bth *)at;
 
 	/* All of the last word but the pad is then overwritten. */
-	memset(at + size - 4, 0, 4);
-	bth->opcode = opcode;
+	memset(at + request.size - 4, 0, 4);
+	bth->opcode = request.opcode;
 	bth->flags = (-length & 3) << ROCE_BTH_PAD_SHIFT;
-	bth->pkey = htobe16(size);
+	bth->pkey = htobe16(request.size);
 	bth->qpn = 0;
 	bth->psn = htobe32(psn);
-	soft_copy(put_request(wqe, opcode, bth), data, length);
-	return at + size;
+	soft_copy(put_request(request.wqe, request.opcode, bth), request.data, length);
+	return at + request.size;
 }
 
 uint32_t
@@ -53,34 +53,39 @@ roce_send_bundle(struct roce_qp *qp, uint32_t most)
 	struct roce_bundling *bundling = &qp->req.bundling;
 	const struct soft_sq_ring ring = qp->soft.sq.ring;
 	const uint32_t first = qp->soft.sq.next, psn = qp->req.next, room = room_of(qp);
-	const void *data[ROCE_QUANTUM];
-	uint32_t count = 0, bytes = 0;
+	struct bundled requests[ROCE_QUANTUM];
+	uint32_t count = 0, bytes = 0, payload = 0;
 	struct roce_packet packet;
 
 	if (unlikely(psn - bundling->paused_at < bundling->pause))
 		return 0;
 	for (; count < most; count++) {
-		const struct soft_wqe *wqe = soft_sq_at(ring, first + count);
+		struct soft_wqe *wqe = soft_sq_at(ring, first + count);
+		const void *data = short_data(qp, wqe);
 
-		if (!(data[count] = short_data(qp, wqe)) || bytes + bundled_size(wqe) > room)
+		if (!data)
 			break;
-		bytes += bundled_size(wqe);
+
+		const uint8_t opcode = data_opcode(wqe, true, true);
+		const uint32_t size = roce_packet_size(opcode, wqe->length) - ROCE_ICRC;
+
+		if (bytes + size > room)
+			break;
+		requests[count] = (struct bundled){ wqe, data, size, opcode };
+		bytes += size;
+		payload += wqe->length;
 	}
 	if (count < 2 ||
 	    !roce_begin_sized(qp, &packet, ROCE_BUNDLE, psn & PLV_PSN_MASK, ROCE_BTH, bytes))
 		return 0;
 
 	uint8_t *at = roce_next_header(packet.bth);
-	uint32_t payload = 0;
 
 	for (uint32_t i = 0; i < count; i++) {
-		struct soft_wqe *wqe = soft_sq_at(ring, first + i);
+		const uint32_t ack_req = i + 1 == count ? ROCE_BTH_ACK_REQ : 0;
 
-		at = put_bundled(at, wqe, data[i],
-				 ((psn + i) & PLV_PSN_MASK) |
-					 (i + 1 == count ? ROCE_BTH_ACK_REQ : 0));
-		payload += wqe->length;
-		number_short(wqe, psn + i);
+		at = put_bundled(at, requests[i], ((psn + i) & PLV_PSN_MASK) | ack_req);
+		number_short(requests[i].wqe, psn + i);
 	}
 	roce_commit(qp, &packet, payload);
 	roce_count(qp, ROCE_BUNDLES_SENT);

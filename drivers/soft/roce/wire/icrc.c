@@ -46,8 +46,9 @@ compute(const struct roce_packet *packet)
 		if (likely(packet->length <= roce_icrc_weigh_limit))
 			return roce_icrc_weigh(packet);
 		if (packet->length <= roce_icrc_fold_limit)
-			return packet->length >= roce_icrc_fold_512_from ? roce_icrc_fold_512(packet)
-									 : roce_icrc_fold(packet);
+			return packet->length >= roce_icrc_fold_512_from
+				       ? roce_icrc_fold_512(packet)
+				       : roce_icrc_fold(packet);
 	}
 #endif
 	return compute_anywhere(packet);

@@ -275,15 +275,16 @@ roce_icrc_fold_512(const struct roce_packet *packet)
 {
 	const uint32_t quads = quads_of(packet);
 
-	return finish_quads(packet,
-			    fold_quads(packet->data + packet->length - ROCE_ICRC - quads, NULL, quads));
+	return finish_quads(
+		packet, fold_quads(packet->data + packet->length - ROCE_ICRC - quads, NULL, quads));
 }
 
 WIDEST uint32_t
 roce_icrc_fill_512(const struct roce_packet *packet, const uint8_t *data)
 {
 	uint8_t *payload = roce_next_header(packet->bth);
-	const uint32_t quads = quads_of(packet), head = packet->length - ROCE_BTH - ROCE_ICRC - quads;
+	const uint32_t quads = quads_of(packet),
+		       head = packet->length - ROCE_BTH - ROCE_ICRC - quads;
 
 	/* The head is 4 to 64 bytes. The quads overwrite the excess, with what they have summed. */
 	take_quad(data, payload, 0);
