@@ -80,25 +80,6 @@ current_attr(struct plv_qp *qp)
 	return attr;
 }
 
-int
-plv_qp_change(struct plv_qp *qp, const struct plv_qp_attr *next, uint64_t mask)
-{
-	const struct plv_ops *ops = qp->pd->dev->ops;
-	const int err = ops->qp_modify(qp, next, mask);
-
-	if (err)
-		return err;
-	qp->attr = *next;
-	if (next->state == PLV_QPS_RESET) {
-		memset(&qp->attr, 0, sizeof(qp->attr));
-		qp->exported = false;
-	}
-	plv_store_release(&qp->state, next->state);
-	if (ops->qp_modified)
-		ops->qp_modified(qp);
-	return 0;
-}
-
 static int
 modify(struct plv_qp *qp, const struct plv_qp_attr *wanted, uint64_t mask)
 {

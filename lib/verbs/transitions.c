@@ -173,3 +173,22 @@ plv_required_mask(const struct plv_qp *qp, uint32_t from, uint32_t to)
 	find_cell(qp->init.type, from, to, &cell);
 	return cell.required;
 }
+
+int
+plv_qp_change(struct plv_qp *qp, const struct plv_qp_attr *next, uint64_t mask)
+{
+	const struct plv_ops *ops = qp->pd->dev->ops;
+	const int err = ops->qp_modify(qp, next, mask);
+
+	if (err)
+		return err;
+	qp->attr = *next;
+	if (next->state == PLV_QPS_RESET) {
+		memset(&qp->attr, 0, sizeof(qp->attr));
+		qp->exported = false;
+	}
+	plv_store_release(&qp->state, next->state);
+	if (ops->qp_modified)
+		ops->qp_modified(qp);
+	return 0;
+}

@@ -45,7 +45,7 @@ class Outcome:
             return ""
         if any(max(floors) >= PLACEMENT_STEP * min(floors) for floors in self.floors):
             return f"changing ({len(self.floors)})"
-        return f"{median(map(median, self.floors)):.2f} us ({len(self.floors)})"
+        return f"{median(median(each) for each in self.floors):.2f} us ({len(self.floors)})"
 
     def values(self) -> list[float]:
         """What the bounds apply to: each pair's ratio, or our own figures."""
