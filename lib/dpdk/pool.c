@@ -7,6 +7,7 @@
 #include "dpdk/pool.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <rte_errno.h>
@@ -117,6 +118,16 @@ create_of_pages(const char *name, unsigned int count, uint32_t room, int node)
 	return NULL;
 }
 
+/* Without hugepages, the first packet in each mbuf might otherwise take a page fault. */
+static void
+populate(struct rte_mempool *pool __rte_unused, void *context __rte_unused,
+	 struct rte_mempool_memhdr *chunk, unsigned int index __rte_unused)
+{
+	const size_t before = (uintptr_t)chunk->addr % getpagesize();
+
+	madvise((char *)chunk->addr - before, before + chunk->len, MADV_POPULATE_WRITE);
+}
+
 static int
 get(typeof(create) *make, const char *name, unsigned int count, uint32_t room, int node,
     struct rte_mempool **pool)
@@ -127,7 +138,10 @@ get(typeof(create) *make, const char *name, unsigned int count, uint32_t room, i
 	*pool = rte_mempool_lookup(name) ?: make(name, count, room, node);
 	if (!*pool && node != SOCKET_ID_ANY)
 		*pool = make(name, count, room, SOCKET_ID_ANY);
-	return *pool ? 0 : -rte_errno;
+	if (!*pool)
+		return -rte_errno;
+	rte_mempool_mem_iter(*pool, populate, NULL);
+	return 0;
 }
 
 int

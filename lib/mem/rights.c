@@ -2,46 +2,13 @@
 #include "mem/rights.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/util.h"
+#include "mem/mappings.h"
 #include "mem/region.h"
-
-struct mapping {
-	uintptr_t start, end;
-	bool readable, writable;
-};
-
-/* Call `visit` for each of the process's mappings, in order, until it returns false. */
-static int
-each_mapping(bool (*visit)(const struct mapping *mapping, void *context), void *context)
-{
-	FILE *maps = fopen("/proc/thread-self/maps", "re");
-	char *line = NULL, *rest;
-	bool more = true;
-	size_t size = 0;
-
-	if (!maps)
-		return plv_fail_errno("cannot check the memory's rights in /proc/thread-self/maps");
-	errno = 0;
-	/* Such as "7f10-7f30 rw-p ...". */
-	while (more && getline(&line, &size, maps) > 0) {
-		const uintptr_t start = strtoul(line, &rest, 16),
-				end = strtoul(rest + 1, &rest, 16);
-
-		more = visit(&(struct mapping){ start, end, rest[1] == 'r', rest[2] == 'w' },
-			     context);
-	}
-
-	int err = more && errno ? plv_fail_errno("cannot read /proc/thread-self/maps") : 0;
-
-	free(line);
-	fclose(maps);
-	return err;
-}
 
 /* Ranges of one size, in order. `at` is the first byte that is not known to be good. */
 struct walk {
@@ -52,7 +19,7 @@ struct walk {
 };
 
 static bool
-walk_on(const struct mapping *mapping, void *context)
+walk_on(const struct plv_mapping *mapping, void *context)
 {
 	struct walk *walk = context;
 
@@ -84,7 +51,7 @@ check(void *addr, size_t length, bool writable, size_t most_pages)
 		return 0;
 
 	struct walk walk = { &at, 1, end - at, at, writable };
-	int err = each_mapping(walk_on, &walk);
+	int err = plv_each_mapping(walk_on, &walk);
 
 	if (!err && walk.count)
 		return plv_fail(
@@ -144,7 +111,7 @@ plv_check_pages(void *const *pages, size_t count, size_t page_size, bool writabl
 	qsort(sorted, foreign, sizeof(*sorted), compare_addresses);
 
 	struct walk walk = { sorted, foreign, page_size, sorted[0], writable };
-	int err = foreign ? each_mapping(walk_on, &walk) : 0;
+	int err = foreign ? plv_each_mapping(walk_on, &walk) : 0;
 
 	if (!err && walk.count)
 		err = plv_fail(EFAULT, "the list's page at %#" PRIxPTR " is not all mapped for %s",
@@ -154,7 +121,7 @@ plv_check_pages(void *const *pages, size_t count, size_t page_size, bool writabl
 }
 
 static bool
-find_end(const struct mapping *mapping, void *context)
+find_end(const struct plv_mapping *mapping, void *context)
 {
 	uintptr_t *range = context;
 
@@ -168,6 +135,6 @@ plv_mapping_length(const void *start)
 {
 	uintptr_t range[2] = { (uintptr_t)start, (uintptr_t)start };
 
-	each_mapping(find_end, range);
+	plv_each_mapping(find_end, range);
 	return range[1] - range[0];
 }

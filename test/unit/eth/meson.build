@@ -10,6 +10,9 @@ test('eth-faults', executable('test_faults', 'test_faults.c', dependencies: eth_
 test('eth-memif', executable('test_memif', 'test_memif.c', dependencies: eth_node),
   # Not in 'threads': memif uses DPDK's heap on two threads, under a lock that TSan cannot see.
   suite: ['unit', 'memory'], is_parallel: false)
+test('eth-round-trips', executable('test_round_trips', 'test_round_trips.c', dependencies: eth_node),
+  # A sanitizer's shadow memory takes page faults of its own.
+  suite: ['unit', 'memory', 'unsanitized'])
 test('eth-host-log', executable('test_host_log', 'test_host_log.c', dependencies: eth_node),
   suite: 'unit', is_parallel: false)
 test('eth-attach', executable('test_attach', 'test_attach.c', dependencies: eth_node),

@@ -17,6 +17,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -28,8 +29,11 @@
 #include "base/util.h"
 #include "dpdk/descriptors.h"
 #include "dpdk/eal.h"
+#include "mem/mappings.h"
 
 #define DEFAULT_SOCKET "/run/memif.sock"
+#define REGION_PATH "/memfd:memif_region_"
+#define MOST_POPULATED ((size_t)64 << 20) /* a client chooses how large its regions are */
 #define HANDBACK_NS (5 * PLV_SECOND)
 #define HANDBACK_RETRY_US 200
 #define MESSAGE_ROOM 256 /* the protocol's have 128 bytes */
@@ -109,6 +113,25 @@ before_driver_acts(void)
 		plv_fd_snapshot_take(&snapshot);
 	if (exclude_pollers)
 		exclude_pollers();
+}
+
+static bool
+populate_region(const struct plv_mapping *mapping, void *context)
+{
+	const size_t size = mapping->end - mapping->start;
+	size_t *left = context;
+
+	if (size <= *left && strncmp(mapping->path, REGION_PATH, strlen(REGION_PATH)) == 0 &&
+	    madvise((void *)mapping->start, size, MADV_POPULATE_WRITE) == 0)
+		*left -= size;
+	return true;
+}
+
+/* The driver does not tell where they are. A failure only leaves the faults for later. */
+void
+eth_memif_populate(void)
+{
+	plv_each_mapping(populate_region, &(size_t){ MOST_POPULATED });
 }
 
 bool

@@ -22,6 +22,8 @@ bool eth_memif_take_relays(uint16_t port_id);
 bool eth_memif_has_relay(uint16_t port_id);
 /* The driver has acted on all that was passed to it. */
 bool eth_memif_is_quiet(void);
+/* Map the pages of the connections' rings now, or a ring's first lap would fault them in. */
+void eth_memif_populate(void);
 /* Relay what is waiting, and end the connections that the driver has closed. */
 void eth_memif_flush(void);
 

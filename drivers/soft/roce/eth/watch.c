@@ -42,6 +42,8 @@ admit(struct eth_port *port, bool admitted)
 {
 	if (port->driver != ETH_DRIVER_MEMIF || port->channels[0].running == admitted)
 		return;
+	if (admitted)
+		eth_memif_populate();
 	eth_port_hold(port);
 	for (unsigned int i = 0; i < port->channel_count; i++)
 		port->channels[i].running = admitted;
