@@ -64,6 +64,12 @@ struct batch {
 	struct iovec pieces[MAX_SEGMENTS]; /* other sockets' packets lie between them */
 };
 
+/* What the kernel says of a batch beside its bytes. */
+struct arrival {
+	union udp_address source;
+	union control control;
+};
+
 struct udp_queue {
 	struct roce_queue base;
 	int fd;
@@ -85,11 +91,13 @@ struct udp_queue {
 	uint32_t rx_count, rx_next; /* batches */
 	uint64_t rests_until;	    /* or 0 */
 	uint32_t rx_offset, rx_segment, rx_id;
+	/* These are of the batch last opened. The next mostly has the same. */
+	struct arrival rx_last;
+	uint32_t rx_last_controls, rx_last_segment;
 	uint8_t rx_template[ROCE_IPV6_HEADERS];
 	struct mmsghdr rx[RX_BATCHES];
 	struct iovec rx_vectors[RX_BATCHES];
-	union udp_address rx_sources[RX_BATCHES];
-	union control rx_controls[RX_BATCHES];
+	struct arrival rx_arrivals[RX_BATCHES];
 	uint8_t rx_headers[ROCE_BURST][ROCE_IPV6_HEADERS];
 
 	struct udp_errors errors;
@@ -109,8 +117,8 @@ link_of(const struct udp_queue *queue)
 static void
 reset_rx(struct udp_queue *queue, uint32_t i)
 {
-	queue->rx[i].msg_hdr.msg_namelen = sizeof(queue->rx_sources[i]);
-	queue->rx[i].msg_hdr.msg_controllen = sizeof(queue->rx_controls[i]);
+	queue->rx[i].msg_hdr.msg_namelen = sizeof(union udp_address);
+	queue->rx[i].msg_hdr.msg_controllen = sizeof(union control);
 }
 
 void
@@ -137,10 +145,11 @@ udp_queue_open(struct udp_link *link, struct soft_poller *poller, int fd,
 	queue->max_segments = MAX_SEGMENTS;
 	for (uint32_t i = 0; i < RX_BATCHES; i++) {
 		queue->rx_vectors[i] = (struct iovec){ queue->rx_bytes[i], RX_BATCH_BYTES };
-		queue->rx[i].msg_hdr = (struct msghdr){ .msg_name = &queue->rx_sources[i],
-							.msg_iov = &queue->rx_vectors[i],
-							.msg_iovlen = 1,
-							.msg_control = &queue->rx_controls[i] };
+		queue->rx[i].msg_hdr =
+			(struct msghdr){ .msg_name = &queue->rx_arrivals[i].source,
+					 .msg_iov = &queue->rx_vectors[i],
+					 .msg_iovlen = 1,
+					 .msg_control = &queue->rx_arrivals[i].control };
 		reset_rx(queue, i);
 	}
 
@@ -465,20 +474,32 @@ read_errors(struct udp_queue *queue)
 	}
 }
 
-/* Work out the segment size and the headers of the batch at rx_next. */
-static void
-open_batch(struct udp_queue *queue)
+static __rte_noinline void
+read_arrival(struct udp_queue *queue, struct msghdr *message)
 {
-	struct msghdr *message = &queue->rx[queue->rx_next].msg_hdr;
 	struct roce_path path;
 	const struct plv_gid source = plv_gid_of_socket(message->msg_name, &path.src_port);
 
 	path.av = (struct plv_av){ .dgid = queue->base.link->gid };
 	path.dst_port = 0;
-	queue->rx_segment =
-		udp_read_controls(message, &path.av) ?: queue->rx[queue->rx_next].msg_len;
-	queue->rx_id = 0;
+	queue->rx_last_segment = udp_read_controls(message, &path.av);
 	roce_headers_build(queue->rx_template, &source, &path);
+	queue->rx_last = queue->rx_arrivals[queue->rx_next];
+	queue->rx_last_controls = message->msg_controllen;
+}
+
+/* Work out the segment size and the headers of the batch at rx_next. */
+static inline void
+open_batch(struct udp_queue *queue)
+{
+	struct mmsghdr *message = &queue->rx[queue->rx_next];
+
+	if (message->msg_hdr.msg_controllen != queue->rx_last_controls ||
+	    memcmp((const char *)&queue->rx_arrivals[queue->rx_next], (const char *)&queue->rx_last,
+		   sizeof(struct arrival)) != 0)
+		read_arrival(queue, &message->msg_hdr);
+	queue->rx_segment = queue->rx_last_segment ?: message->msg_len;
+	queue->rx_id = 0;
 	reset_rx(queue, queue->rx_next);
 }
 
@@ -486,7 +507,7 @@ open_batch(struct udp_queue *queue)
  * A program written for cards polls each of its CQs before it answers a message, and each poll
  * would be a system call. So a message that ends a wait is followed by a moment without any.
  */
-static bool
+static __rte_noinline bool
 is_resting(struct udp_queue *queue)
 {
 	if (plv_now_ns() >= queue->rests_until)
@@ -529,30 +550,12 @@ count_poll(struct udp_queue *queue)
 		epoll_ctl(poller->engine_fd, EPOLL_CTL_DEL, queue->fd, NULL);
 }
 
-unsigned int
-udp_receive(struct roce_queue *base, struct roce_packet *packets)
+/* Add packets to the `count` that there are. Returns how many there are then. */
+static __rte_noinline unsigned int
+split_batches(struct udp_queue *queue, struct roce_packet *packets, unsigned int count)
 {
-	struct udp_queue *queue = (struct udp_queue *)base;
-	bool v4 = link_of(queue)->is_ipv4;
-	unsigned int count = unlikely(queue->mcast) ? udp_mcast_receive(queue->mcast, packets) : 0;
+	const bool v4 = link_of(queue)->is_ipv4;
 
-	if (unlikely(count))
-		return count;
-	/* Local peers have half of a burst, so that neither kind can shut the other out. */
-	if (queue->local) {
-		const bool is_online = plv_load_acquire(&link_of(queue)->is_online);
-
-		count = udp_local_receive(queue->local, packets, ROCE_BURST >> is_online);
-		/* What has arrived need not wait for a system call, unless that goes on. */
-		if (!is_online || (count && ++queue->local_bursts % LOCAL_BURSTS_PER_CALL))
-			return count;
-	}
-	if (unlikely(queue->watched))
-		count_poll(queue);
-	if (queue->rx_next == queue->rx_count)
-		read_batches(queue);
-	if (unlikely(queue->has_errors))
-		read_errors(queue);
 	for (; count < ROCE_BURST && queue->rx_next < queue->rx_count; count++) {
 		if (!queue->rx_offset)
 			open_batch(queue);
@@ -575,6 +578,32 @@ udp_receive(struct roce_queue *base, struct roce_packet *packets)
 		queue->rx_next += length == rest;
 	}
 	return count;
+}
+
+unsigned int
+udp_receive(struct roce_queue *base, struct roce_packet *packets)
+{
+	struct udp_queue *queue = (struct udp_queue *)base;
+	unsigned int count = unlikely(queue->mcast) ? udp_mcast_receive(queue->mcast, packets) : 0;
+
+	if (unlikely(count))
+		return count;
+	/* Local peers have half of a burst, so that neither kind can shut the other out. */
+	if (queue->local) {
+		const bool is_online = plv_load_acquire(&link_of(queue)->is_online);
+
+		count = udp_local_receive(queue->local, packets, ROCE_BURST >> is_online);
+		/* What has arrived need not wait for a system call, unless that goes on. */
+		if (!is_online || (count && ++queue->local_bursts % LOCAL_BURSTS_PER_CALL))
+			return count;
+	}
+	if (unlikely(queue->watched))
+		count_poll(queue);
+	if (queue->rx_next == queue->rx_count)
+		read_batches(queue);
+	if (unlikely(queue->has_errors))
+		read_errors(queue);
+	return queue->rx_next == queue->rx_count ? count : split_batches(queue, packets, count);
 }
 
 bool
