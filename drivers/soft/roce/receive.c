@@ -23,7 +23,10 @@ accept_bundle(struct roce_qp *qp, const struct roce_packet *packet, const struct
 {
 	if (roce_met_congestion(packet))
 		roce_on_congestion(qp);
-	roce_on_bundle(qp, frame);
+	if (qp->extension)
+		roce_qp_drop(qp, ROCE_MALFORMED);
+	else
+		roce_on_bundle(qp, frame);
 }
 
 /* A packet that is not of the QP's service, or whose operation is unknown. */

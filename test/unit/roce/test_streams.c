@@ -156,6 +156,8 @@ post_burst(uint8_t opcode, uint32_t length, uint32_t step)
 					       .opcode = opcode,
 					       .flags = PLV_SEND_SIGNALED,
 					       .imm = i,
+					       .ah = a->ah,
+					       .remote_qpn = plv_qp_num(b->qp),
 					       .sg_list = &sges[i],
 					       .num_sge = 1,
 					       .remote_addr = (uintptr_t)b->memory + i * SLOT,
@@ -238,6 +240,36 @@ TEST(peer_that_has_not_announced_them_gets_no_bundles)
 	((struct roce_qp *)a->qp)->peer.features = ROCE_FEATURES & ~ROCE_FEATURE_BUNDLE;
 	write_bursts(10);
 	assert_int_equal(a->sent[ROCE_WRITE_ONLY], 20 * BURST);
+}
+
+static void
+hide_that_dct_takes_bundles(struct flight *packet)
+{
+	packet->data[packet->length - ROCE_ICRC - ROCE_DC_TRAILER +
+		     offsetof(struct dc_trailer, flags_psn)] &= ~ROCE_DC_BUNDLES;
+	flight_reseal(packet);
+}
+
+TEST(dct_gets_bundles_only_while_it_says_so)
+{
+	make_nodes("", "", PLV_QPT_RC);
+	assert_int_equal(plv_qp_destroy(a->qp) ?: plv_qp_destroy(b->qp), 0);
+	b->qps[0] = NULL;
+
+	struct plv_srq *srq = start_dc(0);
+
+	write_bursts(1);
+	assert_int_equal(a->sent[ROCE_DC_BUNDLE], 0);
+	/* The next is the first packet of a new connection. */
+	net.now += ROCE_DC_LEASE;
+	write_bursts(1);
+	assert_int_equal(a->sent[ROCE_DC_BUNDLE], 1);
+	net.tamper = hide_that_dct_takes_bundles;
+	write_bursts(5);
+	assert_int_equal(a->sent[ROCE_DC_BUNDLE], 2);
+	assert_int_equal(node_counter(a, "retransmits"), 0);
+	assert_int_equal(node_counter(a, "tx_bytes"), node_counter(b, "rx_bytes"));
+	assert_int_equal(plv_qp_destroy(b->qp) ?: plv_srq_destroy(srq), 0);
 }
 
 TEST(receives_may_run_out_within_a_bundle)
@@ -339,6 +371,7 @@ main(void)
 		NET_TEST(held_qp_can_be_destroyed),
 		NET_TEST(bundles_carry_every_short_request_in_order),
 		STANDARD_TEST(peer_that_has_not_announced_them_gets_no_bundles),
+		NET_TEST(dct_gets_bundles_only_while_it_says_so),
 		NET_TEST(receives_may_run_out_within_a_bundle),
 		NET_TEST(refused_request_ends_its_bundle),
 		NET_TEST(only_the_requests_of_a_lost_bundle_are_sent_again),

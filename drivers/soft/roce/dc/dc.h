@@ -14,6 +14,7 @@ enum dc_opcode {
 	ROCE_DC_REFUSE = 0xd8,
 	ROCE_DC_DISCONNECT,
 	ROCE_DC_CNP,
+	ROCE_DC_BUNDLE,
 };
 
 struct ROCE_LAYOUT dc_trailer {
@@ -30,6 +31,7 @@ static_assert(ROCE_DC_TRAILER == ROCE_MAX_TRAILER, "version 1 has 28 bytes");
 #define ROCE_DC_FULL 0x80u	/* the DCT has no session to spare */
 #define ROCE_DC_EVICTABLE 0x40u /* a DCI heeds the next */
 #define ROCE_DC_EVICTED 0x20u	/* this session will execute nothing more */
+#define ROCE_DC_BUNDLES 0x10u	/* the DCT takes them */
 #define ROCE_DC_MTU_MASK 0x0fu	/* its logarithm */
 #define ROCE_DC_MAX_STAMP (UINT64_C(1) << 63)
 
@@ -101,6 +103,14 @@ static inline struct dc_poller *
 dc_poller_of(const struct roce_qp *qp)
 {
 	return (struct dc_poller *)qp->extension_poller;
+}
+
+/* By the opcode that it has in RC. */
+static inline bool
+dc_is_request(uint8_t opcode)
+{
+	return opcode < ROCE_CNP ? !(roce_formats[opcode].traits & ROCE_IS_RESPONSE)
+				 : opcode == ROCE_BUNDLE;
 }
 
 static inline bool

@@ -51,7 +51,7 @@ seal(struct roce_qp *qp, const struct roce_packet *packet)
 	struct dc_trailer *trailer = trailer_of(packet);
 	const struct soft_qp *dct = qp->soft.dct;
 	const struct dc_qp *dc = dc_of(qp);
-	uint32_t flags = qp->mtu_shift;
+	uint32_t flags = qp->mtu_shift | (dct ? ROCE_DC_BUNDLES : 0);
 	uint8_t opcode = packet->bth->opcode;
 
 	if (dct && dct->session_count == SOFT_MAX_DC_SESSIONS)
@@ -60,14 +60,16 @@ seal(struct roce_qp *qp, const struct roce_packet *packet)
 		flags |= ROCE_DC_EVICTED;
 	if (qp->soft.base.init.type == PLV_QPT_DCI) {
 		flags |= ROCE_DC_EVICTABLE;
-		if ((dci_is_idle(qp) || unlikely(!dc->open)) && opcode < ROCE_CNP)
+		if ((dci_is_idle(qp) || unlikely(!dc->open)) && dc_is_request(opcode))
 			dci_begin_work(qp);
 	}
 	if (unlikely(dc->unroutable)) {
 		roce_count(qp, ROCE_UNREACHABLE);
 		return false;
 	}
-	packet->bth->opcode = opcode == ROCE_CNP ? ROCE_DC_CNP : ROCE_DC | opcode;
+	packet->bth->opcode = opcode == ROCE_CNP      ? ROCE_DC_CNP
+			      : opcode == ROCE_BUNDLE ? ROCE_DC_BUNDLE
+						      : ROCE_DC | opcode;
 	trailer->version_qpn = htobe32(ROCE_DC_VERSION << 24 | qp->soft.base.num);
 	trailer->flags_psn = htobe32(flags << 24 | (dc->id.first_psn & PLV_PSN_MASK));
 	trailer->incarnation = htobe32(dc->id.incarnation);
@@ -99,6 +101,8 @@ unseal(struct roce_packet *packet, struct dc_sender *sender, struct roce_frame *
 	};
 	if (likely(bth->opcode < ROCE_DC_REFUSE))
 		format = roce_formats[bth->opcode &= ~ROCE_SERVICE_MASK];
+	else if (bth->opcode == ROCE_DC_BUNDLE)
+		format = roce_formats[bth->opcode = ROCE_BUNDLE];
 	else if (bth->opcode == ROCE_DC_CNP)
 		format = roce_formats[bth->opcode = ROCE_CNP];
 	else if (bth->opcode == ROCE_DC_REFUSE)
@@ -126,7 +130,8 @@ receive(struct roce_poller *poller, struct roce_packet *packet)
 		return;
 	}
 	soft_count(&poller->soft, SOFT_RX_PACKETS, 1);
-	soft_count(&poller->soft, SOFT_RX_BYTES, frame.length);
+	if (packet->bth->opcode != ROCE_BUNDLE)
+		soft_count(&poller->soft, SOFT_RX_BYTES, frame.length);
 	if (qp->base.init.type == PLV_QPT_DCT)
 		dct_accept((struct roce_qp *)qp, packet, &frame, &sender);
 	else

@@ -38,8 +38,10 @@ dci_retarget(struct soft_qp *soft)
 	dc_of(qp)->unroutable = plv_gid_is_ipv4(&av.dgid) != plv_gid_is_ipv4(own);
 	if (dc_of(qp)->unroutable)
 		av.dgid = *own;
-	if (!plv_gid_equal(&av.dgid, &qp->path.av.dgid))
+	if (!plv_gid_equal(&av.dgid, &qp->path.av.dgid)) {
 		roce_forget_path(qp);
+		qp->peer.features = 0;
+	}
 	roce_path_set(qp, &av, soft->base.attr.dest_qpn);
 	roce_host_set(qp, &av.dgid);
 }
@@ -105,6 +107,15 @@ on_eviction(struct roce_qp *qp, const struct roce_frame *frame)
 	roce_pause_without_probes(qp);
 }
 
+/* They hold for the address's other DCTs too, so a change of target there costs no bundle. */
+static inline void
+learn_features(struct roce_qp *qp, const struct dc_sender *sender)
+{
+	qp->peer.features = sender->flags & ROCE_DC_BUNDLES ? ROCE_FEATURE_BUNDLE : 0;
+	qp->peer.max_packet =
+		roce_packet_size(ROCE_BUNDLE, 1u << (sender->flags & ROCE_DC_MTU_MASK));
+}
+
 void
 dci_accept(struct roce_qp *qp, const struct roce_packet *packet, const struct roce_frame *frame,
 	   const struct dc_sender *sender)
@@ -118,14 +129,16 @@ dci_accept(struct roce_qp *qp, const struct roce_packet *packet, const struct ro
 		return;
 	if (unlikely(roce_met_congestion(packet)))
 		roce_on_congestion(qp);
-	if (likely(frame->format.traits & ROCE_IS_RESPONSE))
+	if (likely(frame->format.traits & ROCE_IS_RESPONSE)) {
+		learn_features(qp, sender);
 		roce_on_response(qp, frame);
-	else if (packet->bth->opcode == ROCE_CNP)
+	} else if (packet->bth->opcode == ROCE_CNP) {
 		roce_on_cnp(qp);
-	else if (packet->bth->opcode == ROCE_DC_REFUSE)
+	} else if (packet->bth->opcode == ROCE_DC_REFUSE) {
 		on_refusal(qp, roce_next_header(packet->bth));
-	else
+	} else {
 		roce_qp_drop(qp, ROCE_MALFORMED);
+	}
 	if (unlikely(sender->flags & ROCE_DC_FULL) && dci_is_idle(qp))
 		disconnect(qp);
 	else if (unlikely(sender->flags & ROCE_DC_EVICTED) && packet->bth->opcode == ROCE_ACK)

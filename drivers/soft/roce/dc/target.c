@@ -263,7 +263,10 @@ serve(struct roce_qp *session, const struct roce_packet *packet, struct roce_fra
 	}
 	if (unlikely(roce_met_congestion(packet)))
 		roce_on_congestion(session);
-	roce_on_request(session, frame);
+	if (packet->bth->opcode == ROCE_BUNDLE)
+		roce_on_bundle(session, frame);
+	else
+		roce_on_request(session, frame);
 	if (unlikely(session->soft.rnr_wait.queue))
 		end_abandoned_sessions((struct roce_qp *)session->soft.dct);
 }
@@ -305,8 +308,7 @@ dct_accept(struct roce_qp *dct, const struct roce_packet *packet, struct roce_fr
 	   const struct dc_sender *sender)
 {
 	struct soft_poller *poller = soft_poller_of(&dct->soft);
-	bool is_request =
-		packet->bth->opcode < ROCE_CNP && !(frame->format.traits & ROCE_IS_RESPONSE);
+	const bool is_request = dc_is_request(packet->bth->opcode);
 
 	if (unlikely(!roce_pkeys_match(dct->pkey, be16toh(packet->bth->pkey)))) {
 		roce_drop(poller, ROCE_PKEY_VIOLATIONS);

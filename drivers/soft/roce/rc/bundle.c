@@ -15,7 +15,8 @@
 static uint32_t
 room_of(const struct roce_qp *qp)
 {
-	const uint32_t link = RTE_MIN(roce_link_room(qp), (uint32_t)qp->peer.max_packet);
+	const uint32_t link =
+		RTE_MIN(roce_link_room(qp) - qp->trailer, (uint32_t)qp->peer.max_packet);
 	const uint32_t limit = RTE_MIN(link, (uint32_t)qp->pmtu.limit);
 
 	return RTE_MIN(qp->mtu + ROCE_BTH + ROCE_ICRC, RTE_MAX(limit, (uint32_t)ROCE_MIN_LIMIT)) -
@@ -76,7 +77,8 @@ roce_send_bundle(struct roce_qp *qp, uint32_t most)
 		payload += wqe->length;
 	}
 	if (count < 2 ||
-	    !roce_begin_sized(qp, &packet, ROCE_BUNDLE, psn & PLV_PSN_MASK, ROCE_BTH, bytes))
+	    !roce_begin_sized(qp, &packet, ROCE_BUNDLE, (psn & PLV_PSN_MASK) | ROCE_BTH_ACK_REQ,
+			      ROCE_BTH, bytes))
 		return 0;
 
 	uint8_t *at = roce_next_header(packet.bth);
@@ -138,7 +140,7 @@ roce_on_bundle(struct roce_qp *qp, const struct roce_frame *bundle)
 	uint32_t payload = 0;
 
 	for (; at != end && soft_qp_can_receive(&qp->soft); at += frame.size - ROCE_ICRC) {
-		if (unlikely(qp->extension || !parse_bundled(at, end - at, &frame))) {
+		if (unlikely(!parse_bundled(at, end - at, &frame))) {
 			roce_qp_drop(qp, ROCE_MALFORMED);
 			break;
 		}

@@ -429,7 +429,7 @@ send_short_run(struct roce_qp *qp, uint32_t quantum)
 	const uint32_t allowed = RTE_MIN(req->cwnd - in_flight, quantum);
 	uint32_t left = RTE_MIN(soft_sq_unsent(&qp->soft), allowed);
 
-	if (left > 1 && !qp->extension)
+	if (left > 1)
 		left = send_bundles(qp, left);
 	for (; left && send_short(qp, soft_wqe_at(&qp->soft, qp->soft.sq.next)); left--)
 		req->weight = 1;
