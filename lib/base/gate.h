@@ -47,13 +47,20 @@ void plv_gate_give_way(struct plv_gate *gate);
 
 void plv_gate_enter_closed(struct plv_gate *gate) __attribute__((cold));
 
-static inline void
-plv_gate_enter(struct plv_gate *gate)
+/* If this fails, leave, or call plv_gate_enter_closed(). */
+static inline bool
+plv_gate_try(struct plv_gate *gate)
 {
 	plv_store(&gate->busy, true);
 	/* The store above must precede the load below; plv_gate_lock() sees to the CPU. */
 	atomic_signal_fence(memory_order_seq_cst);
-	if (unlikely(plv_load_acquire(&gate->closed)))
+	return !plv_load_acquire(&gate->closed);
+}
+
+static inline void
+plv_gate_enter(struct plv_gate *gate)
+{
+	if (unlikely(!plv_gate_try(gate)))
 		plv_gate_enter_closed(gate);
 }
 

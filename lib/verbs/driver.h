@@ -183,6 +183,9 @@ struct plv_poller {
 	uint32_t flags; /* enum plv_poller_flag */
 	int engine_fd;	/* the driver's; see prepare_sleep */
 
+	/* The thread that stands by has found engine_fd unreadable, and vouches for it until then.
+	 */
+	_Atomic uint64_t fd_quiet_until;
 	_Atomic bool polled; /* the application has made progress since the thread looked */
 	_Atomic uint32_t
 		delegated_polls;     /* for so many more polls it is thought to be going to sleep */

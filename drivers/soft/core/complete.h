@@ -3,13 +3,66 @@
 #ifndef PLV_SOFT_COMPLETE_H
 #define PLV_SOFT_COMPLETE_H
 
+#include <rte_byteorder.h>
+
 #include "soft/core/core.h"
 
 /* Make room for the next completion if need be, and stamp it. False if the CQ overflows. */
 bool soft_cq_prepare(struct soft_cq *cq);
 
+/* Whether so many completions need only be stored, and `produced` raised. */
+static inline bool
+soft_cq_has_room(const struct soft_cq *cq, uint32_t count)
+{
+	return plv_load(&cq->produced) - cq->known_consumed + count <= cq->quick_depth &&
+	       !cq->arming;
+}
+
+/* What a CQE says, beside its QP's context and generation. */
+struct soft_outcome {
+	uint64_t wr_id;
+	uint32_t status, opcode, flags;
+	uint32_t length, imm, qp_num, src_qp;
+	uint32_t *freed;
+	uint32_t frees;
+};
+
+/* In stores as wide as a poll's loads, which would otherwise wait until those reach the cache. */
+static __rte_always_inline void
+soft_cqe_fill(struct soft_cqe *cqe, const struct soft_qp *qp, struct soft_outcome outcome)
+{
+	typedef uint64_t halves __attribute__((vector_size(16), may_alias));
+	typedef uint32_t quarters __attribute__((vector_size(16), may_alias));
+	const uint32_t kind = rte_cpu_to_le_32(outcome.status | outcome.opcode << 8 |
+					       (uint32_t)rte_cpu_to_le_16(outcome.flags) << 16);
+
+	*(halves *)cqe = (halves){ outcome.wr_id, (uintptr_t)qp->base.init.context };
+	((quarters *)cqe)[1] = (quarters){ kind, outcome.length, outcome.imm, outcome.qp_num };
+	((quarters *)cqe)[2] = (quarters){ outcome.src_qp };
+	cqe->freed = outcome.freed;
+	cqe->frees = outcome.frees;
+	cqe->generation = qp->generation;
+}
+static_assert(offsetof(struct soft_cqe, status) == 16 && offsetof(struct soft_cqe, src_qp) == 32 &&
+		      offsetof(struct soft_cqe, freed) == 48,
+	      "soft_cqe_fill() knows the layout");
+
+/* The success of a send request, which frees `frees` places of its queue. */
+static __rte_always_inline void
+soft_cqe_of_request(struct soft_cqe *cqe, struct soft_qp *qp, uint64_t wr_id, uint8_t wr_opcode,
+		    uint32_t length, uint32_t frees)
+{
+	soft_cqe_fill(cqe, qp,
+		      (struct soft_outcome){ .wr_id = wr_id,
+					     .opcode = plv_wc_opcode_of(wr_opcode),
+					     .length = length,
+					     .qp_num = qp->completes_as,
+					     .freed = &qp->sq.freed,
+					     .frees = frees });
+}
+
 /*
- * The next completion, zeroed, to be filled in place and then committed. NULL if
+ * The next completion, to be filled in place and then committed. NULL if
  * the CQ overflows instead; its QPs then fail in the next progress.
  */
 static inline struct soft_cqe *
@@ -19,12 +72,7 @@ soft_cq_reserve(struct soft_cq *cq)
 
 	if (unlikely(produced - cq->known_consumed >= cq->quick_depth) && !soft_cq_prepare(cq))
 		return NULL;
-
-	struct soft_cqe *cqe = &cq->ring[produced & cq->mask];
-
-	memset(&cqe->status, 0,
-	       offsetof(struct soft_cqe, freed) - offsetof(struct soft_cqe, status));
-	return cqe;
+	return &cq->ring[produced & cq->mask];
 }
 
 static inline void
@@ -44,6 +92,30 @@ struct soft_arrival {
 	uint32_t length, imm, src_qp;
 };
 
+static __rte_always_inline void
+soft_cqe_of_receive(struct soft_cqe *cqe, const struct soft_qp *qp, const struct soft_rqe *rqe,
+		    struct soft_arrival arrival)
+{
+	const bool has_imm = arrival.flags & (PLV_WC_WITH_IMM | PLV_WC_WITH_INV);
+
+	soft_cqe_fill(cqe, qp,
+		      (struct soft_outcome){ .wr_id = rqe->wr_id,
+					     .status = arrival.status,
+					     .opcode = arrival.opcode,
+					     .flags = arrival.flags,
+					     .length = arrival.length,
+					     .imm = has_imm ? arrival.imm : 0,
+					     .qp_num = qp->base.num,
+					     .src_qp = arrival.src_qp,
+					     .freed = &qp->rq->freed,
+					     .frees = 1 });
+	if (arrival.fault || arrival.pkey_index || arrival.sl) {
+		cqe->vendor_err = arrival.fault;
+		cqe->pkey_index = arrival.pkey_index;
+		cqe->sl = arrival.sl;
+	}
+}
+
 /* False if the CQ has overflowed. */
 static __rte_always_inline bool
 soft_complete_receive(struct soft_qp *qp, const struct soft_rqe *rqe, struct soft_arrival arrival)
@@ -53,24 +125,7 @@ soft_complete_receive(struct soft_qp *qp, const struct soft_rqe *rqe, struct sof
 
 	if (unlikely(!cqe))
 		return false;
-	cqe->wr_id = rqe->wr_id;
-	cqe->qp_context = qp->base.init.context;
-	cqe->status = arrival.status;
-	cqe->opcode = arrival.opcode;
-	cqe->flags = arrival.flags;
-	cqe->byte_len = arrival.length;
-	cqe->qp_num = qp->base.num;
-	cqe->src_qp = arrival.src_qp;
-	if (arrival.flags & (PLV_WC_WITH_IMM | PLV_WC_WITH_INV))
-		cqe->imm = arrival.imm;
-	if (arrival.fault || arrival.pkey_index || arrival.sl) {
-		cqe->vendor_err = arrival.fault;
-		cqe->pkey_index = arrival.pkey_index;
-		cqe->sl = arrival.sl;
-	}
-	cqe->freed = &qp->rq->freed;
-	cqe->frees = 1;
-	cqe->generation = qp->generation;
+	soft_cqe_of_receive(cqe, qp, rqe, arrival);
 	soft_cq_commit(cq, arrival.status || arrival.flags & PLV_WC_SOLICITED);
 	return true;
 }

@@ -69,6 +69,8 @@ struct soft_transport {
 	int (*receive)(struct soft_poller *poller);
 	/* Send what soft_sq_peek() offers. Without room, soft_qp_wait() or set a timer. */
 	void (*transmit)(struct soft_qp *qp);
+	/* Optional: the post of a connected QP whose caller is the engine. See post.h. */
+	plv_post_send_fn *post_send;
 	/* Optional: ends each post and progress, so that what they made can leave in one burst. */
 	void (*end_burst)(struct soft_poller *poller);
 	/* Optional: send at once what is being held back. As plv_ops.flush. */
@@ -314,12 +316,13 @@ struct soft_sq {
 	_Atomic uint32_t posted;
 	uint32_t freed; /* by polling */
 	/* The engine's. */
-	uint32_t done;	   /* the oldest that is not complete */
-	uint32_t next;	   /* to transmit; a transport may move it back as far as `done` */
-	uint32_t started;  /* the first that soft_sq_peek() has not yet offered */
-	uint32_t reported; /* the first that no completion covers */
-	uint16_t fetching; /* READs and atomics that are started but not done */
-	bool held;	   /* something waits for earlier requests to complete */
+	uint32_t done;	      /* the oldest that is not complete */
+	uint32_t next;	      /* to transmit; a transport may move it back as far as `done` */
+	uint32_t started;     /* the first that soft_sq_peek() has not yet offered */
+	uint32_t reported;    /* the first that no completion covers */
+	uint16_t fetching;    /* READs and atomics that are started but not done */
+	uint8_t forced_flags; /* that every request counts as having */
+	bool held;	      /* something waits for earlier requests to complete */
 };
 
 struct soft_rqe {

@@ -27,14 +27,26 @@ take(struct plv_cq *base, struct plv_wc *wcs, unsigned int count, bool has_stamp
 	if (!available)
 		return unlikely(overflowed) ? soft_cq_check(base) : 0;
 	count = RTE_MIN(count, available);
+
+	const struct soft_cqe *ring = cq->ring;
+	const uint32_t mask = cq->mask;
+	/* A queue's counter is raised once for a run, as each store would wait for the last. */
+	uint32_t *freed = ring[first & mask].freed, frees = 0;
+
 	for (unsigned int i = 0; i < count; i++) {
-		const struct soft_cqe *cqe = soft_cqe_at(cq, first + i);
+		const struct soft_cqe *cqe = &ring[(first + i) & mask];
 
 		soft_cqe_to_wc(cqe, &wcs[i]);
 		if (has_stamps)
 			soft_stamp_to_wc(cq, first + i, &wcs[i]);
-		*cqe->freed += cqe->frees;
+		if (cqe->freed != freed) {
+			*freed += frees;
+			freed = cqe->freed;
+			frees = 0;
+		}
+		frees += cqe->frees;
 	}
+	*freed += frees;
 	plv_store_release(&cq->consumed, first + count);
 	return (int)count;
 }
@@ -136,7 +148,7 @@ soft_cq_resize(struct plv_cq *base, uint32_t depth)
 
 	const size_t stamp_size = base->flags ? sizeof(struct soft_stamp) : 0;
 	struct soft_cqe *ring =
-		soft_ring_alloc(base->allocator, mask + 1ul, sizeof(*ring) + stamp_size);
+		soft_ring_alloc_resident(base->allocator, mask + 1ul, sizeof(*ring) + stamp_size);
 
 	if (!ring)
 		return plv_fail(ENOMEM, "no memory for a CQ of depth %u", depth);

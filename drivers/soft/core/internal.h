@@ -47,7 +47,6 @@ plv_post_recv_fn soft_post_recv;
 plv_post_srq_fn soft_post_srq;
 
 /* requester.c */
-plv_post_send_fn soft_post_send;
 uint32_t soft_send_room(struct plv_qp *qp);
 /* From the application: make the engine look at the QP's queues. Returns `posted`. */
 int soft_qp_notify(struct soft_qp *qp, int posted);
@@ -147,6 +146,18 @@ soft_ring_alloc(const struct plv_allocator *allocator, size_t entries, size_t st
 
 	return allocator ? allocator->allocate(allocator->context, size, PLV_CACHE_LINE)
 			 : aligned_alloc(PLV_CACHE_LINE, size);
+}
+
+/* How much of a queue is in memory before its first use. */
+#define SOFT_RING_RESIDENT ((size_t)64 << 10)
+
+/* The same, for one whose first lap should take no page fault. */
+static inline void *
+soft_ring_alloc_resident(const struct plv_allocator *allocator, size_t entries, size_t stride)
+{
+	uint8_t *ring = soft_ring_alloc(allocator, entries, stride);
+
+	return ring ? memset(ring, 0, RTE_MIN(entries * stride, SOFT_RING_RESIDENT)) : NULL;
 }
 
 static inline void

@@ -104,20 +104,51 @@ soft_mr_run(const struct soft_mr *mr, uint64_t addr, bool write, uint32_t *lengt
 	return bytes;
 }
 
-/* memmove(), without the call for the lengths that latency is measured at. */
-static inline void
+/* memmove() of from `half` to twice as many bytes. `half` is a constant, at most 16. */
+static __rte_always_inline void
+soft_copy_ends(void *to, const void *from, size_t length, size_t half)
+{
+	uint8_t head[16], tail[16];
+
+	memcpy(head, from, half);
+	memcpy(tail, (const char *)from + length - half, half);
+	memcpy(to, head, half);
+	memcpy((char *)to + length - half, tail, half);
+}
+
+/* The same for 32 to 64 bytes. */
+static __rte_always_inline void
+soft_copy_two_ends(void *to, const void *from, size_t length)
+{
+	typedef uint8_t bytes __attribute__((vector_size(16), aligned(1), may_alias));
+	const bytes *head = from, *tail = (const void *)((const char *)from + length - 32);
+	const bytes a = head[0], b = head[1], c = tail[0], d = tail[1];
+	bytes *to_tail = (void *)((char *)to + length - 32);
+
+	((bytes *)to)[0] = a;
+	((bytes *)to)[1] = b;
+	to_tail[0] = c;
+	to_tail[1] = d;
+}
+
+/* memmove(), without the call for up to 64 bytes. */
+static __rte_always_inline void
 soft_copy(void *to, const void *from, size_t length)
 {
-	if (length - 8 <= 8) {
-		uint64_t head, tail;
-
-		memcpy(&head, from, 8);
-		memcpy(&tail, (const char *)from + length - 8, 8);
-		memcpy(to, &head, 8);
-		memcpy((char *)to + length - 8, &tail, 8);
-	} else if (length) {
+	if (likely(length - 8 <= 8))
+		soft_copy_ends(to, from, length, 8);
+	else if (length > 64)
 		memmove(to, from, length);
-	}
+	else if (length > 32)
+		soft_copy_two_ends(to, from, length);
+	else if (length > 16)
+		soft_copy_ends(to, from, length, 16);
+	else if (length >= 4)
+		soft_copy_ends(to, from, length, 4);
+	else if (length >= 2)
+		soft_copy_ends(to, from, length, 2);
+	else if (length)
+		*(uint8_t *)to = *(const uint8_t *)from;
 }
 
 #define SOFT_COPY_STEP 2048u

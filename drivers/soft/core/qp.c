@@ -2,7 +2,7 @@
 /* The lifetime and states of QPs and SRQs. */
 #include "soft/core/dc.h"
 #include "soft/core/internal.h"
-#include "soft/core/requester.h"
+#include "soft/core/post.h"
 
 static bool
 rq_init(struct soft_rq *rq, const struct plv_pd *pd, uint32_t depth, uint32_t max_sge,
@@ -16,7 +16,7 @@ rq_init(struct soft_rq *rq, const struct plv_pd *pd, uint32_t depth, uint32_t ma
 	rq->max_sge = max_sge;
 	rq->mask = rte_align32pow2(depth ?: 1) - 1;
 	rq->stride = sizeof(struct soft_rqe) + max_sge * sizeof(struct plv_sge);
-	rq->ring = soft_ring_alloc(allocator, rq->mask + 1, rq->stride);
+	rq->ring = soft_ring_alloc_resident(allocator, rq->mask + 1, rq->stride);
 	return rq->ring;
 }
 
@@ -28,7 +28,8 @@ sq_init(struct soft_sq *sq, const struct plv_qp_init *init)
 
 	sq->ring.mask = rte_align32pow2(init->max_send_wr ?: 1) - 1;
 	sq->ring.stride = RTE_ALIGN_CEIL(sizeof(struct soft_wqe) + body, PLV_CACHE_LINE);
-	sq->ring.slots = soft_ring_alloc(init->allocator, sq->ring.mask + 1, sq->ring.stride);
+	sq->ring.slots =
+		soft_ring_alloc_resident(init->allocator, sq->ring.mask + 1, sq->ring.stride);
 	sq->extras = soft_ring_alloc(init->allocator, sq->ring.mask + 1, sizeof(*sq->extras));
 	return sq->ring.slots && sq->extras;
 }
@@ -103,6 +104,9 @@ soft_qp_create(struct plv_qp *base)
 	TAILQ_INIT(&qp->sessions);
 	soft_qp_next_generation(qp);
 	base->post_send = soft_post_send;
+	if (PLV_FAST_PATHS && qp->runs_engine && plv_qp_is_connected(base))
+		base->post_send = dev->transport->post_send ?: soft_post_send;
+	qp->sq.forced_flags = base->init.flags & PLV_QP_F_SIGNAL_ALL ? PLV_SEND_SIGNALED : 0;
 	base->post_recv = soft_post_recv;
 	LIST_INSERT_HEAD(&poller->qps, qp, link);
 	dev->qps[slot] = qp;
@@ -252,7 +256,7 @@ soft_srq_resize(struct plv_srq *srq, uint32_t max_wr)
 		return plv_fail(EINVAL, "the SRQ is armed with a limit of %u, above a max_wr of %u",
 				rq->limit, max_wr);
 
-	uint8_t *ring = soft_ring_alloc(srq->attr.allocator, mask + 1ul, rq->stride);
+	uint8_t *ring = soft_ring_alloc_resident(srq->attr.allocator, mask + 1ul, rq->stride);
 
 	if (!ring)
 		return plv_fail(ENOMEM, "no memory for an SRQ of %u receives", max_wr);

@@ -13,28 +13,10 @@
 
 #include "soft/core/complete.h"
 #include "soft/core/internal.h"
+#include "soft/core/post.h"
 #include "soft/core/window.h"
 #include "verbs/failure.h"
 #include "verbs/gid.h"
-
-/* From `opcode` to `remote_addr`, a request and its WQE are alike. */
-#define ALIKE_BYTES 16
-static_assert(offsetof(struct plv_send_wr, rkey) - offsetof(struct plv_send_wr, opcode) ==
-		      ALIKE_BYTES,
-	      "one copy");
-static_assert(offsetof(struct soft_wqe, rkey) - offsetof(struct soft_wqe, opcode) == ALIKE_BYTES,
-	      "one copy");
-
-static inline void
-fill_header(struct soft_wqe *wqe, const struct plv_send_wr *wr, uint32_t length)
-{
-	wqe->wr_id = wr->wr_id;
-	memcpy((char *)wqe + offsetof(struct soft_wqe, opcode),
-	       (const char *)wr + offsetof(struct plv_send_wr, opcode), ALIKE_BYTES);
-	wqe->rkey = wr->rkey;
-	wqe->length = length;
-	wqe->status = wqe->fault = 0;
-}
 
 /* Whether a DCI's request goes where the one before it went. */
 static inline bool
@@ -103,7 +85,7 @@ fill_any(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wr)
 
 	if (length < 0)
 		return (int)length;
-	fill_header(wqe, wr, length);
+	soft_wqe_fill_header(wqe, wr, length);
 	fill_extra(qp, soft_wqe_extra_at(qp, index), wr);
 	if (plv_op_in(wr->opcode, PLV_OPS_LOCAL)) {
 		fill_keys(wqe, soft_wqe_extra_at(qp, index), wr);
@@ -146,7 +128,7 @@ fill_run(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, unsi
 		uint32_t length = sge->length;
 		bool is_inline = wrs[i].flags & PLV_SEND_INLINE;
 
-		fill_header(wqe, &wrs[i], length);
+		soft_wqe_fill_header(wqe, &wrs[i], length);
 		if (is_inline)
 			soft_copy(wqe->sges, (const void *)(uintptr_t)sge->addr, length);
 		else
@@ -263,9 +245,9 @@ post_burst(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int coun
 	}
 	if (unlikely(!filled))
 		return err;
-	if (base->init.flags & PLV_QP_F_SIGNAL_ALL)
+	if (qp->sq.forced_flags)
 		for (unsigned int i = 0; i < filled; i++)
-			soft_wqe_at(qp, first + i)->flags |= PLV_SEND_SIGNALED;
+			soft_wqe_at(qp, first + i)->flags |= qp->sq.forced_flags;
 	plv_store_release(&qp->sq.posted, first + filled);
 	return notify(qp, (int)filled);
 }
@@ -277,10 +259,9 @@ soft_post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int 
 	uint32_t posted = plv_load(&qp->sq.posted);
 
 	/* A request by itself is the one whose latency counts. */
-	if (count != 1 ||
-	    unlikely(!plv_can_send(plv_load(&base->state)) ||
-		     posted - qp->sq.freed == base->init.max_send_wr ||
-		     base->init.flags & PLV_QP_F_SIGNAL_ALL || !fill_plain(qp, posted, wrs, 1)))
+	if (count != 1 || unlikely(!plv_can_send(plv_load(&base->state)) ||
+				   posted - qp->sq.freed == base->init.max_send_wr ||
+				   qp->sq.forced_flags || !fill_plain(qp, posted, wrs, 1)))
 		return post_burst(base, wrs, count);
 	plv_store_release(&qp->sq.posted, posted + 1);
 	return notify(qp, 1);
@@ -438,20 +419,21 @@ report(struct soft_qp *qp, const struct soft_wqe *wqe, enum plv_wc_status status
 
 	if (unlikely(!cqe))
 		return;
-	cqe->wr_id = wqe->wr_id;
-	cqe->qp_context = qp->base.init.context;
+	soft_cqe_of_request(cqe, qp, wqe->wr_id, wqe->opcode, wqe->length, sq->done - sq->reported);
 	cqe->status = status;
-	cqe->opcode = plv_wc_opcode_of(wqe->opcode);
-	cqe->byte_len = wqe->length;
-	cqe->qp_num = qp->completes_as;
 	cqe->vendor_err = fault;
 	if (status && plv_failure_spares_qp(status, fault))
 		cqe->flags = PLV_WC_QP_SURVIVED;
-	cqe->freed = &sq->freed;
-	cqe->frees = sq->done - sq->reported;
-	cqe->generation = qp->generation;
 	soft_cq_commit(cq, status);
 	sq->reported = sq->done;
+}
+
+int
+soft_post_report(struct soft_qp *qp, const struct plv_send_wr *wr, uint32_t length)
+{
+	report(qp, &(struct soft_wqe){ .wr_id = wr->wr_id, .opcode = wr->opcode, .length = length },
+	       PLV_WC_SUCCESS, 0);
+	return soft_post_end(qp);
 }
 
 void
@@ -479,6 +461,36 @@ soft_sq_retire_slow(struct soft_qp *qp, const struct soft_wqe *wqe)
 		if (qp->draining)
 			soft_sq_check_drained(qp);
 	}
+}
+
+void
+soft_sq_retire_run(struct soft_qp *qp, uint32_t count)
+{
+	struct soft_sq *sq = &qp->sq;
+	struct soft_cq *cq = (struct soft_cq *)qp->base.init.send_cq;
+	const struct soft_sq_ring ring = sq->ring;
+	const uint32_t end = sq->done + count;
+
+	if (likely(PLV_FAST_PATHS && !sq->held && !sq->fetching && soft_cq_has_room(cq, count))) {
+		struct soft_cqe *const cqes = cq->ring;
+		const uint32_t mask = cq->mask;
+		uint32_t produced = plv_load(&cq->produced), reported = sq->reported;
+
+		for (uint32_t done = sq->done; done != end;) {
+			const struct soft_wqe *wqe = soft_sq_at(ring, done++);
+
+			if (!(wqe->flags & PLV_SEND_SIGNALED))
+				continue;
+			soft_cqe_of_request(&cqes[produced++ & mask], qp, wqe->wr_id, wqe->opcode,
+					    wqe->length, done - reported);
+			reported = done;
+		}
+		sq->done = end;
+		sq->reported = reported;
+		plv_store_release(&cq->produced, produced);
+	}
+	while (sq->done != end)
+		soft_sq_retire(qp);
 }
 
 void

@@ -30,32 +30,33 @@ soft_wqe_is_simple(const struct soft_wqe *wqe)
 	return (wqe->flags & ~(PLV_SEND_SIGNALED | PLV_SEND_SOLICITED)) == PLV_SEND_INLINE;
 }
 
+/* The bytes of a piece, if it is good and contiguous; else NULL. */
+static __rte_always_inline uint8_t *
+soft_sge_plain(const struct soft_qp *qp, const struct plv_sge *sge, uint32_t rights)
+{
+	const struct soft_mr *mr;
+
+	if (soft_key_check(qp, qp->base.pd, sge->lkey, sge->addr, sge->length, rights, &mr))
+		return NULL;
+	return soft_mr_plain(mr, sge->addr);
+}
+
 /* The data of a simple SEND, or of one that would be but for its one good, contiguous piece. */
 static __rte_always_inline const void *
 soft_wqe_plain_data(const struct soft_qp *qp, const struct soft_wqe *wqe)
 {
-	const struct plv_sge *sge = wqe->sges;
-	const struct soft_mr *mr;
-
 	if (soft_wqe_is_simple(wqe))
 		return wqe->sges;
-	if (wqe->flags & ~(PLV_SEND_SIGNALED | PLV_SEND_SOLICITED) || wqe->num_sge != 1 ||
-	    soft_key_check(qp, qp->base.pd, sge->lkey, sge->addr, sge->length, 0, &mr))
+	if (wqe->flags & ~(PLV_SEND_SIGNALED | PLV_SEND_SOLICITED) || wqe->num_sge != 1)
 		return NULL;
-	return soft_mr_plain(mr, sge->addr);
+	return soft_sge_plain(qp, wqe->sges, 0);
 }
 
 /* Where a READ's data goes, if that is one good, contiguous piece; else NULL. */
 static __rte_always_inline uint8_t *
 soft_wqe_plain_buffer(const struct soft_qp *qp, const struct soft_wqe *wqe)
 {
-	const struct plv_sge *sge = wqe->sges;
-	const struct soft_mr *mr;
-
-	if (wqe->num_sge != 1 || soft_key_check(qp, qp->base.pd, sge->lkey, sge->addr, sge->length,
-						PLV_ACCESS_LOCAL_WRITE, &mr))
-		return NULL;
-	return soft_mr_plain(mr, sge->addr);
+	return wqe->num_sge == 1 ? soft_sge_plain(qp, wqe->sges, PLV_ACCESS_LOCAL_WRITE) : NULL;
 }
 
 /*
@@ -143,23 +144,16 @@ soft_sq_retire(struct soft_qp *qp)
 		soft_sq_retire_slow(qp, wqe);
 }
 
+void soft_sq_retire_run(struct soft_qp *qp, uint32_t count);
+
 /* The oldest `count` requests, at least one, which sq.next has passed, succeeded. */
 static inline void
 soft_sq_retire_many(struct soft_qp *qp, uint32_t count)
 {
-	const struct soft_sq_ring ring = qp->sq.ring;
-	uint32_t done = qp->sq.done;
-
-	for (const uint32_t last = done + count - 1; done != last; done++) {
-		const struct soft_wqe *wqe = soft_sq_at(ring, done);
-
-		if (soft_wqe_retires_slowly(wqe)) {
-			qp->sq.done = done + 1;
-			soft_sq_retire_slow(qp, wqe);
-		}
-	}
-	qp->sq.done = done;
-	soft_sq_retire(qp);
+	if (count == 1)
+		soft_sq_retire(qp);
+	else
+		soft_sq_retire_run(qp, count);
 }
 
 /* The oldest request failed: complete it with `status`, enter ERR and flush the rest. */

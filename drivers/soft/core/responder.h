@@ -72,6 +72,16 @@ soft_can_respond_fast(const struct soft_qp *qp)
 	       !(qp->rq->limit | qp->rq->waiters);
 }
 
+static __rte_always_inline struct soft_arrival
+soft_arrival_of_send(const struct soft_qp *qp, uint32_t length, uint16_t flags, uint32_t imm)
+{
+	return (struct soft_arrival){ .opcode = PLV_WC_RECV,
+				      .flags = flags,
+				      .length = length,
+				      .imm = imm,
+				      .src_qp = qp->base.attr.dest_qpn };
+}
+
 /*
  * The common case of soft_respond(), inline: a whole SEND that nothing stands in
  * the way of. `flags` may be PLV_WC_WITH_IMM and PLV_WC_SOLICITED. False means
@@ -92,13 +102,7 @@ soft_respond_fast(struct soft_qp *qp, const void *data, uint32_t length, uint16_
 	if (unlikely(!buffer || length > rqe->length))
 		return false;
 	soft_copy(buffer, data, length);
-	if (unlikely(!soft_complete_receive(
-		    qp, rqe,
-		    (struct soft_arrival){ .opcode = PLV_WC_RECV,
-					   .flags = flags,
-					   .length = length,
-					   .imm = imm,
-					   .src_qp = qp->base.attr.dest_qpn })))
+	if (unlikely(!soft_complete_receive(qp, rqe, soft_arrival_of_send(qp, length, flags, imm))))
 		return false;
 	rq->taken++;
 	return true;
@@ -137,6 +141,76 @@ soft_write_skip(struct soft_qp *qp, uint64_t bytes)
 		return false;
 	qp->in.offset += bytes;
 	return true;
+}
+
+/*
+ * soft_respond_fast() for a run of SENDs to one QP. The queues' positions stay in registers, and
+ * receives in one region share its key check.
+ */
+struct soft_receive_run {
+	const uint8_t *rqes;
+	struct soft_cqe *cqes;
+	uint32_t rq_mask, stride, cq_mask;
+	uint32_t taken, produced;
+	const struct soft_mr *mr; /* of the first receive */
+	uint32_t key;
+	uint8_t *memory;
+};
+
+/* After soft_can_respond_fast(). Returns how many of `count` it may hold. */
+static __rte_always_inline uint32_t
+soft_receive_run_begin(const struct soft_qp *qp, struct soft_receive_run *run, uint32_t count)
+{
+	const struct soft_rq *rq = qp->rq;
+	const struct soft_cq *cq = (const struct soft_cq *)qp->base.init.recv_cq;
+	const struct soft_rqe *rqe = soft_rqe_at(rq, rq->taken);
+	const struct soft_mr *mr;
+
+	count = RTE_MIN(count, plv_load_acquire(&rq->posted) - rq->taken);
+	if (unlikely(!count || !soft_cq_has_room(cq, count) || rqe->num_sge != 1 ||
+		     soft_key_check(qp, rq->pd, rqe->sges->lkey, rqe->sges->addr, rqe->sges->length,
+				    PLV_ACCESS_LOCAL_WRITE, &mr)))
+		return 0;
+	*run = (struct soft_receive_run){ .rqes = rq->ring,
+					  .cqes = cq->ring,
+					  .rq_mask = rq->mask,
+					  .stride = rq->stride,
+					  .cq_mask = cq->mask,
+					  .taken = rq->taken,
+					  .produced = plv_load(&cq->produced),
+					  .mr = mr,
+					  .key = rqe->sges->lkey,
+					  .memory = soft_mr_plain(mr, mr->iova) };
+	return likely(run->memory) ? count : 0;
+}
+
+/* False ends the run before this message. */
+static __rte_always_inline bool
+soft_receive_run_add(const struct soft_qp *qp, struct soft_receive_run *run, const void *data,
+		     uint32_t length, uint16_t flags, uint32_t imm)
+{
+	const struct soft_rqe *rqe =
+		(const void *)(run->rqes + (size_t)(run->taken & run->rq_mask) * run->stride);
+	const struct plv_sge *sge = rqe->sges;
+
+	if (unlikely(rqe->num_sge != 1 || sge->lkey != run->key || length > sge->length ||
+		     !plv_in_range(sge->addr, sge->length, run->mr->iova, run->mr->length)))
+		return false;
+
+	uint8_t *buffer = run->memory + (sge->addr - run->mr->iova);
+
+	soft_cqe_of_receive(&run->cqes[run->produced++ & run->cq_mask], qp, rqe,
+			    soft_arrival_of_send(qp, length, flags, imm));
+	run->taken++;
+	soft_copy(buffer, data, length);
+	return true;
+}
+
+static __rte_always_inline void
+soft_receive_run_end(struct soft_qp *qp, const struct soft_receive_run *run)
+{
+	qp->rq->taken = run->taken;
+	plv_store_release(&((struct soft_cq *)qp->base.init.recv_cq)->produced, run->produced);
 }
 
 /* Check a whole READ before answering any of it. */

@@ -54,7 +54,7 @@ send_datagram(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe,
 		return filled;
 	if (!shm_is_outstanding(&link->requests, link->timed_slot))
 		keeps_up(link);
-	shm_fill_header(body, link, qp, wqe, flags);
+	shm_fill_header(body, link, qp, shm_kind_of(wqe), flags);
 	body->length = wqe->length;
 	body->dest_qpn = extra->remote_qpn;
 	body->psn = extra->qkey;

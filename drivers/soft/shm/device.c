@@ -153,6 +153,7 @@ static const struct soft_transport transport = {
 	.poller_destroy = shm_poller_destroy,
 	.receive = shm_receive,
 	.transmit = shm_transmit,
+	.post_send = shm_post_send,
 	.prepare_sleep = shm_prepare_sleep,
 	.wake = shm_wake,
 	.qp_prepare = prepare_qp,

@@ -11,15 +11,39 @@ enum filled {
 	ABORTED,
 };
 
+/* From this size on, letting the receiver copy from our memory beats copying twice. */
+#define SHM_PULL_MIN 1024u
+
+/* What a slot's header takes from a WQE, or from the caller's request. */
+struct shm_kind {
+	uint32_t imm;
+	uint16_t flags;
+	uint8_t opcode;
+};
+
+#define shm_kind_of(request)                                                                       \
+	((struct shm_kind){ (request)->imm, (request)->flags, (request)->opcode })
+
 static inline void
 shm_fill_header(struct shm_body *body, const struct shm_link *link, const struct shm_qp *qp,
-		const struct soft_wqe *wqe, uint8_t flags)
+		struct shm_kind kind, uint8_t flags)
 {
 	body->ack = link->requests_taken;
 	body->src_qpn = qp->soft.base.num;
-	body->imm = wqe->imm;
-	body->opcode = wqe->opcode;
-	body->flags = flags | (wqe->flags & PLV_SEND_SOLICITED ? SHM_SOLICITED : 0);
+	body->imm = kind.imm;
+	body->opcode = kind.opcode;
+	body->flags = flags | (kind.flags & PLV_SEND_SOLICITED ? SHM_SOLICITED : 0);
+}
+
+/* The slot holds all of a SEND or WRITE. Field by field, this takes two stores. */
+static inline void
+shm_note_whole(struct shm_sent *sent, struct shm_qp *qp)
+{
+	sent->qp = qp;
+	sent->offset = 0;
+	sent->length = 0;
+	sent->last = true;
+	sent->awaits_data = false;
 }
 
 /* Copy `length` bytes of the request into the slot, or into the bulk area. */

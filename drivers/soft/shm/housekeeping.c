@@ -129,6 +129,8 @@ shm_housekeep(struct shm_poller *poller)
 	NO_CANCEL;
 	const uint32_t link_events = plv_load_acquire(&poller->entry->link_events);
 	const bool has_events = link_events != poller->link_events;
+	const bool is_asked =
+		!poller->next_housekeeping || poller->tick < poller->next_housekeeping;
 	const struct shm_peer *first_seen = NULL;
 	struct shm_peer *peer;
 	struct shm_link *link;
@@ -141,7 +143,8 @@ shm_housekeep(struct shm_poller *poller)
 			if (shm_link_is_over(link))
 				shm_peer_schedule_check(link->peer);
 	}
-	shm_read_kernel_events(poller);
+	if (has_events || is_asked || poller->tick >= plv_load(&poller->soft.base.fd_quiet_until))
+		shm_read_kernel_events(poller);
 	poller->next_housekeeping = poller->tick + SHM_HOUSEKEEPING_NS;
 	for (int seen = 0; seen < PEERS_PER_ROUND && endings < ENDINGS_PER_ROUND &&
 			   (peer = TAILQ_FIRST(&poller->peers)) && peer != first_seen;

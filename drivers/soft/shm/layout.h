@@ -146,6 +146,7 @@ enum shm_response {
 enum shm_flag {
 	SHM_FIRST = 1 << 0,
 	SHM_LAST = 1 << 1,
+	SHM_WHOLE = SHM_FIRST | SHM_LAST,
 	SHM_SOLICITED = 1 << 2,
 	SHM_BULK = 1 << 3, /* the data is at `bulk` in the ring's bulk area */
 	SHM_PULL = 1 << 4, /* the data is in the sender's region */

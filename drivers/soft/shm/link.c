@@ -127,6 +127,13 @@ get_link(struct shm_poller *poller, struct shm_peer *peer, uint32_t index, struc
 	return err;
 }
 
+static void
+populate_lane(const struct shm_lane *lane)
+{
+	shm_populate(lane, offsetof(struct shm_lane, requests.bulk) + SHM_BULK_RESIDENT);
+	shm_populate(&lane->responses, offsetof(struct shm_ring, bulk) + SHM_BULK_RESIDENT);
+}
+
 static int
 open_lane(struct shm_link *link)
 {
@@ -142,6 +149,7 @@ open_lane(struct shm_link *link)
 	link->out_fd = shm_file_create("pollverbs-lane", sizeof(*link->out), (void **)&link->out);
 	if (link->out_fd < 0)
 		return link->out_fd;
+	populate_lane(link->out);
 	arc4random_buf(&link->out_id, sizeof(link->out_id));
 	link->out->id = link->out_id |= 1;
 	plv_store(&link->out->opposite, link->in ? link->in->id : 0);
@@ -250,6 +258,7 @@ accept_lane(struct shm_poller *poller, const struct shm_client *client, uint64_t
 	if (err)
 		return err;
 	link->in = link->room;
+	populate_lane(link->in);
 	link->responses.ring = &link->in->responses;
 	shm_link_set_armed(link, false);
 	/* Requests that we have sent so far carry an `ack` of 0, which is true of any lane. */

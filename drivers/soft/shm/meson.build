@@ -11,6 +11,7 @@ sources += files(
   'liveness.c',
   'peer.c',
   'poller.c',
+  'post.c',
   'process.c',
   'recovery.c',
   'requester.c',

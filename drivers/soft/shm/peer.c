@@ -7,6 +7,9 @@
 
 #include "soft/shm/shm.h"
 
+/* Memory of up to this size takes all its page faults when it is mapped. */
+#define POPULATED_SEGMENT (8u << 20)
+
 bool
 shm_peer_is_gone(const struct shm_peer *peer)
 {
@@ -192,6 +195,8 @@ get_segment(struct shm_peer *peer, const struct shm_key_attr *attr)
 		free(segment);
 		return NULL;
 	}
+	if (segment->length <= POPULATED_SEGMENT)
+		shm_populate(segment->memory, segment->length);
 	segment->inode = attr->inode;
 	segment->page_size = attr->page_size;
 	LIST_INSERT_HEAD(&peer->segments, segment, link);

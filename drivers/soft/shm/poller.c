@@ -9,7 +9,8 @@
 #define POLLS_PER_CLOCK 8
 #define DOORBELLS_TO_DISARM 8 /* in one tick */
 /* A few microseconds of empty polls. */
-#define ACK_WAIT_POLLS 256
+#define ACK_WAIT_POLLS 128
+#define LOOKS_PER_POLL 64
 /* How long a poller that ends waits for peers to pick up its first datagrams. */
 #define LINGER_NS (100 * PLV_MS)
 
@@ -20,11 +21,13 @@ take_piggyback_ack(struct shm_link *link)
 	uint32_t ack = link->piggyback_ack;
 
 	link->has_piggyback_ack = false;
+	link->takes_turns = false;
 	if (!shm_link_carries_acks(link))
 		return 0;
 	/* They keep answering, and at most our answer to that is outstanding: a ping-pong. */
-	link->ack_wait_polls =
-		ack != link->previous_ack && link->requests.head - ack <= 1 ? ACK_WAIT_POLLS : 0;
+	link->takes_turns =
+		ack != link->previous_ack && link->requests.head - ack <= 1u + link->turn_is_pair;
+	link->ack_wait_polls = link->takes_turns ? ACK_WAIT_POLLS : 0;
 	link->previous_ack = ack;
 	return shm_is_outstanding(&link->requests, ack - 1) ? shm_acknowledge(link, ack) : 0;
 }
@@ -40,6 +43,53 @@ ack_is_awaited(const struct shm_link *link)
 	       qp->soft.base.init.recv_cq != polled && qp->soft.base.init.send_cq == polled;
 }
 
+/* While an answer is due on the only busy link, most of a poll's time is spent looking for it. */
+static __rte_always_inline bool
+has_request(const struct shm_link *link)
+{
+	const struct shm_ring *ring = &link->in->requests;
+	const uint32_t position = link->requests_taken;
+
+	if (!shm_is_empty(ring, position))
+		return true;
+	if (!link->ack_wait_polls || LIST_NEXT(LIST_FIRST(&link->poller->links), link))
+		return false;
+	for (int i = 0; i < LOOKS_PER_POLL; i++) {
+		if (link->turn_is_pair)
+			shm_prefetch(ring, position + 1, 1, false);
+		if (!shm_is_empty(ring, position))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * In a ping-pong, the lines for a reply like the last can travel while we work. The peer takes back
+ * a slot that is claimed too long before it is filled, so a pair waits until its request is read.
+ */
+static __rte_always_inline int
+serve_turn(struct shm_link *link)
+{
+	const struct shm_ring *in = &link->in->requests;
+	const struct shm_producer *out = &link->requests;
+
+	if (link->turn_bytes) {
+		const uint32_t data = in->slots[link->requests_taken % SHM_SLOTS].body.bulk;
+
+		__builtin_prefetch(in->bulk + data % SHM_BULK_SIZE);
+		shm_claim_bulk(out, 0, link->turn_bytes);
+	}
+	if (!link->turn_is_pair) {
+		shm_prefetch(out->ring, out->head, 1, true);
+		return shm_serve(link);
+	}
+
+	const int work = shm_serve(link);
+
+	shm_prefetch(out->ring, out->head, 2, true);
+	return work;
+}
+
 static __rte_always_inline int
 poll_link(struct shm_link *link)
 {
@@ -48,9 +98,8 @@ poll_link(struct shm_link *link)
 	/* It is our turn in a ping-pong: a look at the next slot could only cost a miss. */
 	if (work && link->ack_wait_polls && link->requests.head == link->requests.tail)
 		return work;
-	if (link->in && !shm_is_empty(&link->in->requests, link->requests_taken) &&
-	    likely(!link->broken)) {
-		work += shm_serve(link);
+	if (link->in && has_request(link) && likely(!link->broken)) {
+		work += link->takes_turns ? serve_turn(link) : shm_serve(link);
 		if (link->ack_wait_polls && link->has_piggyback_ack && ack_is_awaited(link))
 			work += take_piggyback_ack(link);
 	}

@@ -1,21 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The requester, in the order in which a request meets it:
+ * The requester, in the order in which a request meets it, unless post.c has sent it:
  *
  * 1. shm_transmit() takes it from the core's send queue.
  * 2. If the target's region can be mapped, a WRITE, READ or atomic is carried out here, with loads
  *    and stores, and retired at once: write_inline_fast() or execute_mapped().
- * 3. Anything else goes into the lane as one or more slots: send_small_fast(),
- *    write_small_fast() or send_piece().
+ * 3. Anything else goes into the lane as one or more slots: send_small_fast() or send_piece().
  * 4. The peer takes them (responder.c), which shm_acknowledge() sees, and retires the request.
  */
 #include "soft/shm/fill.h"
+#include "soft/shm/target.h"
 
 #define MAPPED_OPS (PLV_FAST_PATHS ? 1u << PLV_WR_WRITE | PLV_OPS_FETCH : 0)
-/* How far ahead a stream of single requests fetches slots. From 9 on, nothing was gained. */
-#define STREAM_LEAD 3
-/* From this size on, letting the receiver copy from our memory beats copying twice. */
-#define PULL_MIN 1024u
 /* One slot must not keep the receiver from its other work for long. */
 #define PULL_MAX (4u << 20)
 
@@ -38,35 +34,6 @@ note_progress(struct shm_qp *qp, uint32_t requests)
 	qp->window = RTE_MIN(qp->window + requests, SHM_BURST);
 	if (qp->window == SHM_BURST)
 		qp->flow_flags &= ~SHM_SLOW_START;
-}
-
-/* The kernel marks a process's end here before anybody can learn of it by waiting for it. */
-static inline bool
-peer_is_running(const struct shm_peer *peer)
-{
-	return plv_load(&peer->dir->liveness) - 1 < FUTEX_TID_MASK;
-}
-
-/* What has been checked of the target's region for one burst. The busy word keeps it true. */
-struct target {
-	uint32_t key;
-	uint32_t rights; /* 0 if requests with `key` must take the lane */
-	uint64_t iova, length;
-	uint8_t *memory;
-};
-
-static __rte_always_inline struct target
-open_target(struct shm_qp *qp, uint32_t key)
-{
-	const uint32_t qpn = qp->soft.base.attr.dest_qpn;
-	const struct shm_qp_entry *entry = shm_qp_entry(qp->peer->dir, qpn);
-	const struct shm_remote_mr *remote = shm_access_begin(qp->link, qpn, key);
-
-	if (remote && (likely(peer_is_running(qp->peer)) || shm_peer_seems_alive(qp->peer)) &&
-	    peer_accepts(qp) && remote->pd == plv_load(&entry->pd))
-		return (struct target){ key, remote->access & plv_load(&entry->admits),
-					remote->iova, remote->length, remote->memory };
-	return (struct target){ .key = key };
 }
 
 /* Carry out the leading inline WRITEs, of `count` new requests, and return how many. */
@@ -171,8 +138,8 @@ send_small_fast(struct shm_qp *qp, uint32_t count)
 	count = RTE_MIN(count, SHM_SLOTS - (head - producer->tail));
 	if (count > 1)
 		shm_prefetch(producer->ring, head + 1, RTE_MIN(count - 1, SHM_BURST), true);
-	else if (head - producer->tail > 1) /* a stream of single requests */
-		shm_prefetch(producer->ring, head + STREAM_LEAD, 1, true);
+	else
+		shm_claim_slot_ahead(producer);
 	for (n = 0; n < count; n++) {
 		struct soft_wqe *wqe = soft_sq_at(ring, first + n);
 		const uint32_t at = (head + n) % SHM_SLOTS, length = wqe->length;
@@ -185,7 +152,7 @@ send_small_fast(struct shm_qp *qp, uint32_t count)
 
 		if (unlikely(!data))
 			break;
-		shm_fill_header(body, link, qp, wqe, SHM_FIRST | SHM_LAST);
+		shm_fill_header(body, link, qp, shm_kind_of(wqe), SHM_WHOLE);
 		body->dest_qpn = qp->soft.base.attr.dest_qpn;
 		body->psn = wqe->first_psn = psn + n;
 		body->length = length;
@@ -196,7 +163,7 @@ send_small_fast(struct shm_qp *qp, uint32_t count)
 		else if (count == 1)
 			plv_store_release(&slots[at].stamp, head + 1);
 		producer->bulk_marks[at] = producer->bulk_head;
-		link->sent[at] = (struct shm_sent){ .qp = qp, .last = true };
+		shm_note_whole(&link->sent[at], qp);
 		bytes += length;
 	}
 	if (!n)
@@ -214,39 +181,6 @@ send_small_fast(struct shm_qp *qp, uint32_t count)
 	return n;
 }
 
-/* In a ping-pong: put one new WRITE into the lane, if it fits a slot and cannot be mapped. */
-static __rte_noinline bool
-write_small_fast(struct shm_qp *qp)
-{
-	struct shm_link *link = qp->link;
-	struct soft_wqe *wqe = soft_wqe_at(&qp->soft, qp->soft.sq.next);
-	const uint32_t length = wqe->length;
-
-	if (length - 1 >= SHM_INLINE_ADDRESSED || qp->must_connect || !peer_accepts(qp) ||
-	    shm_peer_has_region(qp->peer, wqe->rkey))
-		return false;
-
-	const void *data = soft_wqe_plain_data(&qp->soft, wqe);
-	struct shm_body *body = data ? shm_reserve_slot(&link->requests) : NULL;
-
-	if (unlikely(!body))
-		return false;
-	shm_fill_header(body, link, qp, wqe, SHM_FIRST | SHM_LAST);
-	body->dest_qpn = qp->soft.base.attr.dest_qpn;
-	body->psn = wqe->first_psn = qp->send_psn++;
-	body->rest = body->length = length;
-	body->addr = wqe->remote_addr;
-	body->key = wqe->rkey;
-	soft_copy(body->addressed, data, length);
-	shm_publish(&link->requests);
-	shm_link_wake(link, &link->out->responder);
-	link->sent[(link->requests.head - 1) % SHM_SLOTS] =
-		(struct shm_sent){ .qp = qp, .length = length, .last = true };
-	soft_sq_sent(&qp->soft, 1);
-	shm_count_sent(link, 1, length);
-	return true;
-}
-
 /* Name the next bytes instead, if the peer can map them. Returns how many, or 0. */
 static uint32_t
 fill_pull(struct shm_qp *qp, const struct soft_wqe *wqe, struct shm_body *body)
@@ -256,7 +190,7 @@ fill_pull(struct shm_qp *qp, const struct soft_wqe *wqe, struct shm_body *body)
 	uint32_t length = RTE_MIN(sge->length - offset, PULL_MAX);
 	const struct soft_mr *mr;
 
-	if (length < PULL_MIN ||
+	if (length < SHM_PULL_MIN ||
 	    soft_key_check(&qp->soft, qp->soft.base.pd, sge->lkey, sge->addr, sge->length, 0,
 			   &mr) ||
 	    !mr->published || !plv_load(&mr->memory))
@@ -287,7 +221,7 @@ send_piece(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe, uint6
 		body->compare_add = extra->compare_add;
 		body->swap = extra->swap;
 	} else if (!fetches) {
-		if (PLV_FAST_PATHS && rest >= PULL_MIN && !(wqe->flags & PLV_SEND_INLINE) &&
+		if (PLV_FAST_PATHS && rest >= SHM_PULL_MIN && !(wqe->flags & PLV_SEND_INLINE) &&
 		    !link->cannot_pull)
 			pulled = fill_pull(qp, wqe, body);
 
@@ -306,7 +240,7 @@ send_piece(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe, uint6
 		body->key = wqe->rkey;
 	}
 	body->rest = addressed ? rest : 0;
-	shm_fill_header(body, link, qp, wqe, flags | (length == rest ? SHM_LAST : 0));
+	shm_fill_header(body, link, qp, shm_kind_of(wqe), flags | (length == rest ? SHM_LAST : 0));
 	body->length = pulled ? 0 : length;
 	body->dest_qpn = qp->soft.base.attr.dest_qpn;
 	body->psn = qp->send_psn;
@@ -440,9 +374,7 @@ transmit_fresh(struct shm_qp *qp, uint32_t fresh)
 
 	if (likely(fresh && qp->link && qp->link->out && !qp->offset)) {
 		if (soft_wqe_at(&qp->soft, qp->soft.sq.next)->opcode == PLV_WR_WRITE)
-			sent = write_inline_fast(qp, fresh)
-				       ?: qp->link->ack_wait_polls && fresh == 1 &&
-						  write_small_fast(qp);
+			sent = write_inline_fast(qp, fresh);
 		else if (likely(peer_accepts(qp) && !qp->must_connect))
 			sent = send_small_fast(qp, fresh);
 	}

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The responder: taking requests from a lane. */
+#include <rte_atomic.h>
+
 #include "soft/shm/shm.h"
 
 /* A bound on one round, so that completions and other links get their turn. */
@@ -126,8 +128,9 @@ source_is_current(const struct shm_link *link, const struct shm_body *request)
 {
 	struct shm_qp_entry *sender = shm_qp_entry(link->peer->dir, request->src_qpn);
 
-	/* As a read-modify-write, this cannot move ahead of the copy before it. */
-	return atomic_fetch_or(&sender->incarnation, 0) == request->bulk;
+	/* The loads of a copy before this must not move behind it. */
+	rte_smp_rmb();
+	return plv_load_acquire(&sender->incarnation) == request->bulk;
 }
 
 /* Copy straight from the sender's region. The message ends only if that was sound throughout. */
@@ -345,55 +348,119 @@ serve_any(struct shm_link *link, struct round *round)
 	return SERVED;
 }
 
-/* The innermost loop: leading small SENDs to one QP that it can take as they are. */
+/* A SEND's slot, as it was read from there. */
+struct short_send {
+	const uint8_t *data;
+	uint32_t length, imm, ack;
+	uint16_t flags; /* enum plv_wc_flag */
+};
+
+/* False unless the slot at `position` is this `part` of a short SEND to the QP, with this PSN. */
+static __rte_always_inline bool
+read_short_send(const struct shm_ring *ring, uint32_t position, uint8_t part, uint32_t qpn,
+		const struct shm_qp *qp, uint32_t psn, struct short_send *send)
+{
+	const struct shm_slot *slot = &ring->slots[position % SHM_SLOTS];
+	/* Volatile, so that each field is read once, and what was checked is what is used. */
+	const volatile struct shm_body *body = &slot->body;
+
+	if (unlikely(plv_load_acquire(&slot->stamp) != position + 1))
+		return false;
+
+	const uint32_t opcode = body->opcode, flags = body->flags;
+
+	send->length = body->length;
+	if (likely(flags == part)) {
+		send->data = slot->body.plain;
+		if (unlikely(send->length > SHM_INLINE_PLAIN))
+			return false;
+	} else {
+		const uint32_t bulk = body->bulk;
+
+		if (part != SHM_WHOLE || flags != (part | SHM_BULK) ||
+		    send->length > SOFT_COPY_STEP || bulk > SHM_BULK_SIZE - send->length)
+			return false;
+		send->data = ring->bulk + bulk;
+	}
+	send->flags = opcode == PLV_WR_SEND_IMM ? PLV_WC_WITH_IMM : 0;
+	send->imm = body->imm;
+	send->ack = body->ack;
+	return likely(shm_is_plain_send(opcode) && body->dest_qpn == qpn &&
+		      body->src_qpn == qp->soft.base.attr.dest_qpn && body->psn == psn);
+}
+
+/* The QP or session for the next request, if that is a SEND and it can take SENDs as they are. */
+static __rte_always_inline struct shm_qp *
+find_ready_qp(struct shm_link *link, uint32_t *qpn)
+{
+	const volatile struct shm_body *body =
+		&link->in->requests.slots[link->requests_taken % SHM_SLOTS].body;
+	struct shm_qp *qp =
+		(struct shm_qp *)soft_qp_find(&link->poller->soft, *qpn = body->dest_qpn);
+
+	if (qp && unlikely(qp->soft.base.init.type == PLV_QPT_DCT))
+		qp = (struct shm_qp *)TAILQ_FIRST(&qp->soft.sessions);
+	if (unlikely(!shm_is_plain_send(body->opcode) || !qp || qp->link != link))
+		return NULL;
+	if (ack_goes_first(link, qp))
+		shm_take_ack_first(link, body->ack);
+	return likely(soft_can_respond_fast(&qp->soft)) ? qp : NULL;
+}
+
+/* Take the next request, if it is a short SEND that nothing stands in the way of. */
+static __rte_always_inline bool
+serve_short_send(struct shm_link *link, struct round *round)
+{
+	struct short_send send;
+	uint32_t qpn;
+	struct shm_qp *qp = find_ready_qp(link, &qpn);
+
+	if (unlikely(!qp ||
+		     !read_short_send(&link->in->requests, round->first, SHM_WHOLE, qpn, qp,
+				      qp->recv_psn, &send) ||
+		     !soft_respond_fast(&qp->soft, send.data, send.length, send.flags, send.imm)))
+		return false;
+	qp->recv_psn++;
+	link->requests_taken++;
+	round->ack = send.ack;
+	round->bytes = send.length;
+	return true;
+}
+
+/* The innermost loop: the same for the leading ones to one QP, of which `known` are there. */
 static __rte_always_inline void
-serve_small_fast(struct shm_link *link, struct round *round, uint32_t count, bool announced)
+serve_short_sends(struct shm_link *link, struct round *round, uint32_t known)
 {
 	const struct shm_ring *ring = &link->in->requests;
-	/* Volatile, so that each field is read once, and what was checked is what is used. */
-	const volatile struct shm_body *body = &ring->slots[round->first % SHM_SLOTS].body;
-	const uint32_t qpn = body->dest_qpn;
-	struct shm_qp *qp = (struct shm_qp *)soft_qp_find(&link->poller->soft, qpn);
-	uint32_t n;
+	struct soft_receive_run run;
+	struct short_send send;
+	uint32_t qpn, n;
+	struct shm_qp *qp = find_ready_qp(link, &qpn);
 
-	if (qp && qp->soft.base.init.type == PLV_QPT_DCT)
-		qp = (struct shm_qp *)TAILQ_FIRST(&qp->soft.sessions);
-	if (!shm_is_plain_send(body->opcode) || unlikely(!qp || qp->link != link))
-		return;
-	if (ack_goes_first(link, qp)) {
-		shm_take_ack_first(link, body->ack);
-		count = ack_goes_first(link, qp) ? 1 : count;
-	}
-	if (unlikely(!soft_can_respond_fast(&qp->soft)))
+	if (unlikely(!qp))
 		return;
 
-	if (announced) {
-		shm_prefetch(ring, round->first + 1, count - 1, false);
-		/* With many QPs the receives have left the cache too. Two share a line. */
-		for (uint32_t i = 0; i < count; i += 2)
-			__builtin_prefetch(soft_rqe_at(qp->soft.rq, qp->soft.rq->taken + i));
+	const uint32_t psn = qp->recv_psn;
+	const uint32_t count = soft_receive_run_begin(
+		&qp->soft, &run, ack_goes_first(link, qp) ? 1 : known ?: SHM_BURST);
+
+	if (unlikely(!count)) {
+		serve_short_send(link, round);
+		return;
 	}
-	for (n = 0; n < count; n++) {
-		const struct shm_slot *slot = &ring->slots[(round->first + n) % SHM_SLOTS];
-
-		if (plv_load_acquire(&slot->stamp) != round->first + n + 1)
-			break;
-		body = &slot->body;
-
-		const uint32_t opcode = body->opcode, length = body->length;
-
-		if (unlikely(!shm_is_plain_send(opcode) || body->flags != (SHM_FIRST | SHM_LAST) ||
-			     length > SHM_INLINE_PLAIN || body->dest_qpn != qpn ||
-			     body->src_qpn != qp->soft.base.attr.dest_qpn ||
-			     body->psn != qp->recv_psn + n) ||
-		    unlikely(!soft_respond_fast(&qp->soft, slot->body.plain, length,
-						opcode == PLV_WR_SEND_IMM ? PLV_WC_WITH_IMM : 0,
-						body->imm)))
-			break;
-		round->ack = body->ack;
-		round->bytes += length;
+	/* With many QPs the receives have left the cache too. Two share a line. */
+	for (uint32_t i = 0; i < known; i += 2)
+		__builtin_prefetch(soft_rqe_at(qp->soft.rq, run.taken + i));
+	for (n = 0;
+	     n < count &&
+	     read_short_send(ring, round->first + n, SHM_WHOLE, qpn, qp, psn + n, &send) &&
+	     soft_receive_run_add(&qp->soft, &run, send.data, send.length, send.flags, send.imm);
+	     n++) {
+		round->ack = send.ack;
+		round->bytes += send.length;
 	}
-	qp->recv_psn += n;
+	soft_receive_run_end(&qp->soft, &run);
+	qp->recv_psn = psn + n;
 	link->requests_taken += n;
 }
 
@@ -411,6 +478,36 @@ end_round(struct shm_link *link, const struct round *round)
 	return 1;
 }
 
+/* The next two requests, if they are one SEND that post_pair() has split. */
+static __rte_noinline int
+serve_pair(struct shm_link *link)
+{
+	struct round round = { .first = link->requests_taken };
+	const struct shm_ring *ring = &link->in->requests;
+	struct short_send first, last;
+	uint8_t data[2 * SHM_INLINE_PLAIN];
+	uint32_t qpn;
+	struct shm_qp *qp = find_ready_qp(link, &qpn);
+
+	if (unlikely(
+		    !qp ||
+		    !read_short_send(ring, round.first, SHM_FIRST, qpn, qp, qp->recv_psn, &first) ||
+		    !read_short_send(ring, round.first + 1, SHM_LAST, qpn, qp, qp->recv_psn + 1,
+				     &last) ||
+		    first.length != SHM_INLINE_PLAIN))
+		return 0;
+	memcpy(data, first.data, SHM_INLINE_PLAIN);
+	memcpy(data + SHM_INLINE_PLAIN, last.data, SHM_INLINE_PLAIN);
+	if (unlikely(!soft_respond_fast(&qp->soft, data, first.length + last.length, last.flags,
+					last.imm)))
+		return 0;
+	qp->recv_psn += 2;
+	link->requests_taken += 2;
+	round.ack = last.ack;
+	round.bytes = first.length + last.length;
+	return end_round(link, &round);
+}
+
 /* The next request, if it is a small WRITE that no check of serve() stands in the way of. */
 static __rte_noinline int
 serve_small_write(struct shm_link *link)
@@ -419,7 +516,7 @@ serve_small_write(struct shm_link *link)
 	struct shm_body request;
 
 	if (shm_peek(&link->in->requests, round.first, &request) != SHM_READY ||
-	    request.opcode != PLV_WR_WRITE || request.flags != (SHM_FIRST | SHM_LAST) ||
+	    request.opcode != PLV_WR_WRITE || request.flags != SHM_WHOLE ||
 	    request.length > SHM_INLINE_ADDRESSED || request.rest != request.length)
 		return 0;
 
@@ -445,9 +542,11 @@ static __attribute__((noinline)) int
 serve_burst(struct shm_link *link, uint32_t followers)
 {
 	struct round round = { .first = link->requests_taken };
+	const uint32_t known = followers ? 1 + RTE_MIN(followers, SHM_BURST - 1) : 0;
 
-	serve_small_fast(link, &round,
-			 followers ? 1 + RTE_MIN(followers, SHM_BURST - 1) : SHM_BURST, followers);
+	if (known)
+		shm_prefetch(&link->in->requests, round.first + 1, known - 1, false);
+	serve_short_sends(link, &round, known);
 	if (link->requests_taken != round.first)
 		return end_round(link, &round);
 
@@ -464,17 +563,16 @@ shm_serve(struct shm_link *link)
 {
 	struct round round = { .first = link->requests_taken };
 	const struct shm_ring *ring = &link->in->requests;
-	uint32_t followers = ring->slots[round.first % SHM_SLOTS].body.rest;
+	const struct shm_body *body = &ring->slots[round.first % SHM_SLOTS].body;
+	const uint32_t followers = shm_is_plain_send(body->opcode) ? body->rest : 0;
 
-	/* The reply's slot can be on its way while the application works. */
-	if (link->ack_wait_polls)
-		shm_prefetch(&link->out->requests, link->requests.head, 1, true);
 	/* In a ping-pong, a look at the next slot could cost a cache miss before the reply. */
-	if (!followers && link->ack_wait_polls) {
-		serve_small_fast(link, &round, 1, false);
-		if (likely(link->requests_taken != round.first))
+	if (link->takes_turns && !followers) {
+		if (likely(serve_short_send(link, &round)))
 			return end_round(link, &round);
-	} else if (PLV_FAST_PATHS && link->ack_wait_polls && serve_small_write(link)) {
+		if (PLV_FAST_PATHS && serve_small_write(link))
+			return 1;
+	} else if (body->flags == SHM_FIRST && followers == 1 && serve_pair(link)) {
 		return 1;
 	}
 	return serve_burst(link, followers);
@@ -488,6 +586,6 @@ shm_link_poll(struct shm_link *link)
 	if (link->in && !link->broken && !shm_is_empty(&link->in->requests, link->requests_taken))
 		work = shm_serve(link);
 	link->ack_wait_polls = 0;
-	link->has_piggyback_ack = false;
+	link->has_piggyback_ack = link->takes_turns = false;
 	return link->out && !link->broken ? work + shm_collect_ready_notices(link) : work;
 }

@@ -5,6 +5,8 @@
 
 #include "soft/shm/layout.h"
 
+/* The start of a bulk area, which is in memory from the first, and which round trips stay in. */
+#define SHM_BULK_RESIDENT (32u << 10)
 /* The most slots that are fetched ahead, or taken in one round. */
 #define SHM_BURST 64u
 
@@ -56,16 +58,24 @@ shm_reserve_slot(struct shm_producer *p)
 	return &p->ring->slots[p->head % SHM_SLOTS].body;
 }
 
+/* If the consumer has taken everything, go back to the start of the bulk area. */
+void shm_restart_bulk(struct shm_producer *p);
+
 /* Room in the bulk area for the reserved slot's data, or NULL. */
 static inline uint8_t *
 shm_reserve_bulk(struct shm_producer *p, struct shm_body *body, uint32_t length)
 {
+	length = RTE_ALIGN_CEIL(length, PLV_CACHE_LINE);
+	if (unlikely(p->bulk_head % SHM_BULK_RESIDENT + length >= SHM_BULK_RESIDENT) &&
+	    length <= SHM_BULK_RESIDENT / 2)
+		shm_restart_bulk(p);
+
 	uint32_t start = p->bulk_head;
 
 	if (start % SHM_BULK_SIZE + length > SHM_BULK_SIZE)
 		start = RTE_ALIGN_CEIL(start, SHM_BULK_SIZE);
 
-	uint32_t end = start + RTE_ALIGN_CEIL(length, PLV_CACHE_LINE);
+	uint32_t end = start + length;
 
 	if (end - p->bulk_marks[p->tail % SHM_SLOTS] > SHM_BULK_SIZE)
 		return NULL;
@@ -74,12 +84,18 @@ shm_reserve_bulk(struct shm_producer *p, struct shm_body *body, uint32_t length)
 	return p->ring->bulk + start % SHM_BULK_SIZE;
 }
 
+/* shm_publish() for a caller that still has the reserved slot and its position. */
+static inline void
+shm_publish_body(struct shm_producer *p, struct shm_body *body, uint32_t position)
+{
+	plv_store_release(&container_of(body, struct shm_slot, body)->stamp, position + 1);
+	p->head = position + 1;
+}
+
 static inline void
 shm_publish(struct shm_producer *p)
 {
-	struct shm_slot *slot = &p->ring->slots[p->head % SHM_SLOTS];
-
-	plv_store_release(&slot->stamp, ++p->head);
+	shm_publish_body(p, &p->ring->slots[p->head % SHM_SLOTS].body, p->head);
 }
 
 /* Start fetching `count` slots, so that their cache misses overlap. */
@@ -92,6 +108,27 @@ shm_prefetch(const struct shm_ring *ring, uint32_t position, uint32_t count, boo
 		else
 			__builtin_prefetch(&ring->slots[position % SHM_SLOTS], 0);
 	}
+}
+
+/*
+ * In a stream of single requests, take a later slot's line from the consumer in good time. Its
+ * CPU's prefetcher often takes it back, so each is claimed twice.
+ */
+static inline void
+shm_claim_slot_ahead(const struct shm_producer *p)
+{
+	if (p->head - p->tail > 1) {
+		shm_prefetch(p->ring, p->head + 8, 1, true);
+		shm_prefetch(p->ring, p->head + 3, 1, true);
+	}
+}
+
+/* Take the lines of `length` bytes of the bulk area, `lead` bytes after its next data. */
+static inline void
+shm_claim_bulk(const struct shm_producer *p, uint32_t lead, uint32_t length)
+{
+	for (uint32_t at = 0; at < length; at += PLV_CACHE_LINE)
+		__builtin_prefetch(p->ring->bulk + (p->bulk_head + lead + at) % SHM_BULK_SIZE, 1);
 }
 
 /* Whether the slot at `position` is still as the last lap left it. */

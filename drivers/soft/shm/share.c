@@ -66,6 +66,15 @@ map(int fd, int protection, size_t size, void **memory)
 	return 0;
 }
 
+/* On tmpfs this maps for writing too. Before Linux 5.14 it fails, and the faults come later. */
+void
+shm_populate(const void *memory, size_t size)
+{
+	char *start = RTE_PTR_ALIGN_FLOOR((char *)(uintptr_t)memory, getpagesize());
+
+	(void)madvise(start, (const char *)memory + size - start, MADV_POPULATE_READ);
+}
+
 void *
 shm_reserve_space(size_t size)
 {

@@ -116,6 +116,9 @@ struct shm_link {
 	uint32_t ack_wait_polls;  /* for which a reply may yet bring the acknowledgement */
 	uint32_t piggyback_ack;	  /* in the last request that was taken */
 	uint32_t previous_ack;
+	uint16_t turn_bytes; /* in a ping-pong: what our last request had in the bulk area */
+	bool turn_is_pair;   /* or that it took two slots */
+	bool takes_turns;    /* the last requests were a ping-pong */
 	bool has_piggyback_ack;
 	bool broken;
 	bool cannot_pull;	   /* they have failed to map our memory */
@@ -275,6 +278,9 @@ void shm_notify_ready(struct soft_qp *qp);
 /* One look at both lanes, that leaves no acknowledgement for later. */
 int shm_link_poll(struct shm_link *link);
 
+/* post.c */
+plv_post_send_fn shm_post_send;
+
 /* requester.c */
 void shm_transmit(struct soft_qp *qp);
 /* Take responses, and retire requests up to `ack`. Returns above zero if there was work. */
@@ -393,6 +399,8 @@ void shm_liveness_stop(struct shm_liveness *liveness);
 
 /* share.c: sharing memory and descriptors through /proc, and finding devices. */
 int shm_file_create(const char *name, size_t size, void **memory);
+/* Take the page faults of that shared memory now. */
+void shm_populate(const void *memory, size_t size);
 /* Address space for a later mapping, or NULL with the error text set. */
 void *shm_reserve_space(size_t size);
 /*
@@ -434,11 +442,17 @@ bool shm_liveness_pipe_is_closed(pid_t pid, struct shm_liveness_pipe liveness_pi
  * Call after publishing anything in a lane, with the peer's `arm` in that lane. Whoever arms or
  * sleeps pays for the fence.
  */
+static inline bool
+shm_link_needs_ring(const struct shm_link *link, const struct shm_doorbell_arm *arm)
+{
+	atomic_signal_fence(memory_order_seq_cst);
+	return unlikely(plv_load(&arm->armed) | plv_load(&link->their_poller->sleeping));
+}
+
 static inline void
 shm_link_wake(struct shm_link *link, const struct shm_doorbell_arm *arm)
 {
-	atomic_signal_fence(memory_order_seq_cst);
-	if (unlikely(plv_load(&arm->armed) | plv_load(&link->their_poller->sleeping)))
+	if (shm_link_needs_ring(link, arm))
 		shm_link_ring(link, arm);
 }
 
@@ -448,7 +462,7 @@ shm_link_wake(struct shm_link *link, const struct shm_doorbell_arm *arm)
  * Checks of the QP's entry must follow this call. shm_access_end() ends it.
  */
 static inline const struct shm_remote_mr *
-shm_access_begin(struct shm_link *link, uint32_t their_qpn, uint32_t key)
+shm_access_begin_mapped(struct shm_link *link, uint32_t their_qpn, uint32_t key)
 {
 	const struct shm_remote_mr *remote =
 		&link->peer->remote_mrs[soft_key_slot(key) % SHM_REMOTE_MRS];
@@ -458,7 +472,14 @@ shm_access_begin(struct shm_link *link, uint32_t their_qpn, uint32_t key)
 	if (likely(remote->key == key && remote->entry &&
 		   plv_load_acquire(&remote->entry->serial) == remote->serial))
 		return remote;
-	return shm_remote_mr_map(link->peer, key);
+	return NULL;
+}
+
+/* The same, and map the region if need be. */
+static inline const struct shm_remote_mr *
+shm_access_begin(struct shm_link *link, uint32_t their_qpn, uint32_t key)
+{
+	return shm_access_begin_mapped(link, their_qpn, key) ?: shm_remote_mr_map(link->peer, key);
 }
 
 static inline void

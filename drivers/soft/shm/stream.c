@@ -25,6 +25,16 @@ copy_non_temporal(uint8_t *to, const uint8_t *from)
 }
 
 void
+shm_restart_bulk(struct shm_producer *p)
+{
+	if (plv_load_acquire(&p->ring->consumed) != p->head)
+		return;
+	p->bulk_head = 0;
+	for (uint32_t at = p->tail; at != p->head + 1; at++)
+		p->bulk_marks[at % SHM_SLOTS] = 0;
+}
+
+void
 shm_stream_fragment(struct shm_stream *stream, uint8_t *to, const uint8_t *from)
 {
 	const uint32_t turn = stream->pieces++ % PIECES_PER_TRIAL;

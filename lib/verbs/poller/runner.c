@@ -18,6 +18,8 @@
 /* How often it looks whether the application still polls. */
 #define STANDBY_MIN_NS (20 * PLV_US)
 #define STANDBY_MAX_NS (4 * PLV_MS)
+/* It looks again far sooner, unless it gets no CPU. */
+#define FD_QUIET_NS PLV_SECOND
 /* After so many polls, an application that armed a CQ is not going to sleep after all. */
 #define DELEGATED_POLLS 64
 /* Nothing depends on this wake-up: it only bounds the wait. */
@@ -122,6 +124,16 @@ stand_by(struct plv_runner *runner, uint64_t ns)
 		plv_store(&runner->poller->polled, false);
 }
 
+/* Spare an application that polls the system call that would find nothing. */
+static void
+look_at_engine_fd(struct plv_poller *poller)
+{
+	const bool is_quiet =
+		!poll(&(struct pollfd){ .fd = poller->engine_fd, .events = POLLIN }, 1, 0);
+
+	plv_store(&poller->fd_quiet_until, is_quiet ? plv_now_ns() + FD_QUIET_NS : 0);
+}
+
 static bool
 caller_is_at_work(const struct plv_poller *poller)
 {
@@ -176,10 +188,13 @@ run_beside_caller(void *arg)
 	while (running(runner)) {
 		if (caller_is_at_work(poller) || !take_over(poller)) {
 			plv_store(&poller->polled, false);
+			look_at_engine_fd(poller);
 			stand_by(runner, standby_ns);
 			standby_ns = RTE_MIN(standby_ns + standby_ns / 4, STANDBY_MAX_NS);
 			continue;
 		}
+
+		plv_store(&poller->fd_quiet_until, 0);
 
 		const bool worked = poller->dev->ops->progress(poller);
 
