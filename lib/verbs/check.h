@@ -43,6 +43,13 @@ plv_send_has_plain_shape(const struct plv_qp *qp, const struct plv_send_wr *wr)
 		       (wr->flags & PLV_SEND_INLINE ? qp->init.max_inline : qp->max_message);
 }
 
+/* For a UD QP or a DCI. False means that plv_check_send() will say what is wrong. */
+static inline bool
+plv_names_a_target(const struct plv_qp *qp, const struct plv_send_wr *wr)
+{
+	return wr->ah && wr->ah->pd == qp->pd && wr->remote_qpn <= PLV_PSN_MASK;
+}
+
 /* The common case of plv_check_send(), inline. False means only that the full check must decide. */
 static inline bool
 plv_send_is_plain(const struct plv_qp *qp, const struct plv_send_wr *wr)

@@ -34,8 +34,8 @@ run_length(const struct plv_send_wr *wrs, unsigned int count)
 	return length;
 }
 
-static int
-post_to_streams(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count)
+static __rte_noinline int
+post_runs(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count)
 {
 	unsigned int posted = 0;
 
@@ -53,6 +53,18 @@ post_to_streams(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int c
 			break;
 	}
 	return (int)posted;
+}
+
+static int
+post_to_streams(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count)
+{
+	if (count != 1 || unlikely(wrs->stream >= qp->init.dci_streams))
+		return post_runs(qp, wrs, count);
+
+	struct plv_qp *stream = qp->streams[wrs->stream];
+	const int taken = stream->post_send(stream, wrs, 1);
+
+	return likely(taken >= 0) ? taken : refuse_request(qp, wrs);
 }
 
 int

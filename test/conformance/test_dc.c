@@ -738,3 +738,36 @@ TEST(completions_of_streams_go_with_their_dci, DC)
 	}
 	barrier();
 }
+
+TEST(dci_checks_each_new_target_of_single_writes, DC)
+{
+	struct target targets[] = { target_new(KEY), target_new(KEY + 1) }, wrong = targets[0];
+	struct plv_qp *dci = dci_new();
+	struct buffer buffer = buffer_new(9);
+	struct remote remote = share(&buffer);
+
+	if (self.is_requester)
+		memcpy(buffer.data, pattern(1), buffer.length);
+	for (int i = 0; i < 8; i++) {
+		if (self.is_requester) {
+			post_to(dci, targets[i % 2], i, PLV_WR_WRITE, piece(&buffer, i, 1),
+				beyond(remote, i));
+			expect_send(i, PLV_WC_SUCCESS);
+		}
+		/* To the target that the WRITE has turned to, or back to the other. */
+		if (i % 3 == 2)
+			check_serves(dci, targets[0]);
+	}
+	if (self.is_requester) {
+		struct plv_sge last = piece(&buffer, 8, 1);
+		struct plv_send_wr nowhere = request(9, PLV_WR_WRITE, &last, beyond(remote, 8));
+
+		check_fails(plv_post_send(dci, &nowhere, 1), EINVAL);
+		wrong.key = targets[1].key;
+		post_to(dci, wrong, 9, PLV_WR_WRITE, last, beyond(remote, 8));
+		expect_send(9, PLV_WC_REM_ACCESS_ERR);
+	}
+	barrier();
+	if (!self.is_requester)
+		check_holds_only(&buffer, 0, pattern(1), 8);
+}

@@ -71,6 +71,7 @@ struct soft_transport {
 	void (*transmit)(struct soft_qp *qp);
 	/* Optional: the post of a connected QP whose caller is the engine. See post.h. */
 	plv_post_send_fn *post_send;
+	plv_post_send_fn *dci_post_send; /* optional: the same for a DCI */
 	/* Optional: ends each post and progress, so that what they made can leave in one burst. */
 	void (*end_burst)(struct soft_poller *poller);
 	/* Optional: send at once what is being held back. As plv_ops.flush. */

@@ -16,6 +16,33 @@
 #include "soft/core/responder.h"
 #include "verbs/gid.h"
 
+/* Whether a DCI's request goes where the one before it went. */
+static inline bool
+soft_dci_keeps_target(const struct soft_qp *qp, const struct plv_send_wr *wr)
+{
+	return wr->ah && wr->ah->serial == qp->posted_target.ah_serial &&
+	       wr->remote_qpn == qp->posted_target.qpn && wr->dc_key == qp->posted_target.key;
+}
+
+/* A request that does not has been checked, and is being posted. */
+static inline void
+soft_dci_note_post(struct soft_qp *qp, const struct plv_send_wr *wr)
+{
+	qp->posted_target.ah_serial = wr->ah->serial;
+	qp->posted_target.qpn = wr->remote_qpn;
+	qp->posted_target.key = wr->dc_key;
+}
+
+/* Its turn has come. */
+static inline void
+soft_dci_set_target(struct soft_qp *qp, const struct plv_av *av, uint32_t qpn, uint64_t key)
+{
+	qp->base.attr.av = *av;
+	qp->base.attr.dest_qpn = qpn;
+	qp->dc_key = key;
+	soft_count(soft_poller_of(qp), SOFT_DC_RETARGETS, 1);
+}
+
 #define SOFT_HOST_HASH_BITS 8
 
 static inline uint32_t

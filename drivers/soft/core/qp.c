@@ -106,6 +106,8 @@ soft_qp_create(struct plv_qp *base)
 	base->post_send = soft_post_send;
 	if (PLV_FAST_PATHS && qp->runs_engine && plv_qp_is_connected(base))
 		base->post_send = dev->transport->post_send ?: soft_post_send;
+	if (PLV_FAST_PATHS && qp->runs_engine && base->init.type == PLV_QPT_DCI)
+		base->post_send = dev->transport->dci_post_send ?: soft_post_send;
 	qp->sq.forced_flags = base->init.flags & PLV_QP_F_SIGNAL_ALL ? PLV_SEND_SIGNALED : 0;
 	base->post_recv = soft_post_recv;
 	LIST_INSERT_HEAD(&poller->qps, qp, link);

@@ -12,19 +12,12 @@
 #include "soft/core/requester.h"
 
 #include "soft/core/complete.h"
+#include "soft/core/dc.h"
 #include "soft/core/internal.h"
 #include "soft/core/post.h"
 #include "soft/core/window.h"
 #include "verbs/failure.h"
 #include "verbs/gid.h"
-
-/* Whether a DCI's request goes where the one before it went. */
-static inline bool
-keeps_target(const struct soft_qp *qp, const struct plv_send_wr *wr)
-{
-	return wr->ah && wr->ah->serial == qp->posted_target.ah_serial &&
-	       wr->remote_qpn == qp->posted_target.qpn && wr->dc_key == qp->posted_target.key;
-}
 
 static void
 fill_target(struct soft_qp *qp, struct soft_wqe *wqe, struct soft_wqe_extra *extra,
@@ -32,9 +25,9 @@ fill_target(struct soft_qp *qp, struct soft_wqe *wqe, struct soft_wqe_extra *ext
 {
 	wqe->flags |= SOFT_WQE_RETARGET;
 	extra->av = wr->ah->av;
-	extra->remote_qpn = qp->posted_target.qpn = wr->remote_qpn;
-	extra->dc_key = qp->posted_target.key = wr->dc_key;
-	qp->posted_target.ah_serial = wr->ah->serial;
+	extra->remote_qpn = wr->remote_qpn;
+	extra->dc_key = wr->dc_key;
+	soft_dci_note_post(qp, wr);
 }
 
 static void
@@ -93,7 +86,7 @@ fill_any(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wr)
 	}
 	if (plv_qp_is_datagram(&qp->base))
 		note_host(qp, index, &wr->ah->av.dgid);
-	if (qp->base.init.type == PLV_QPT_DCI && !keeps_target(qp, wr))
+	if (qp->base.init.type == PLV_QPT_DCI && !soft_dci_keeps_target(qp, wr))
 		fill_target(qp, wqe, soft_wqe_extra_at(qp, index), wr);
 	for (unsigned int i = 0; i < wr->num_sge; i++) {
 		const struct plv_sge *sge = &wr->sg_list[i];
@@ -148,7 +141,7 @@ fill_plain(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, un
 	/* Only a DCI has a posted_target. A request of another shape may have anything in `ah`. */
 	if (!qp->posted_target.ah_serial || !plv_send_has_plain_shape(&qp->base, wrs))
 		return 0;
-	return keeps_target(qp, wrs) ? fill_run(qp, index, wrs, count, true) : 0;
+	return soft_dci_keeps_target(qp, wrs) ? fill_run(qp, index, wrs, count, true) : 0;
 }
 
 uint32_t
@@ -270,10 +263,7 @@ soft_post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int 
 static void
 retarget(struct soft_qp *qp, const struct soft_wqe_extra *extra)
 {
-	qp->base.attr.av = extra->av;
-	qp->base.attr.dest_qpn = extra->remote_qpn;
-	qp->dc_key = extra->dc_key;
-	soft_count(soft_poller_of(qp), SOFT_DC_RETARGETS, 1);
+	soft_dci_set_target(qp, &extra->av, extra->remote_qpn, extra->dc_key);
 	qp->dev->transport->retarget(qp);
 }
 

@@ -5,17 +5,67 @@
  * is refused unexecuted, so the DCT may recycle a session at any time.
  */
 #include "soft/core/dc.h"
-#include "soft/shm/shm.h"
+#include "soft/shm/target.h"
+
+static inline void
+leave_target(struct shm_qp *qp)
+{
+	if (!qp->must_connect)
+		shm_disown_slots(qp);
+	qp->must_connect = true;
+	qp->expected_connection =
+		shm_dct_connection_id(qp->soft.base.attr.dest_qpn, qp->soft.dc_key);
+}
 
 void
 shm_retarget(struct soft_qp *soft)
 {
-	struct shm_qp *qp = (struct shm_qp *)soft;
+	leave_target((struct shm_qp *)soft);
+	shm_qp_attach((struct shm_qp *)soft, NULL, NULL);
+}
 
-	shm_disown_slots(qp);
-	shm_qp_attach(qp, NULL, NULL);
-	qp->must_connect = true;
-	qp->expected_connection = shm_dct_connection_id(soft->base.attr.dest_qpn, soft->dc_key);
+/* Turn an idle DCI to a request's target. It gets a link only if a sound one is there already. */
+static inline void
+turn_at_once(struct shm_qp *qp, const struct plv_send_wr *wr)
+{
+	struct shm_peer *peer = shm_peer_find(shm_poller_of(qp), &wr->ah->av.dgid);
+	struct shm_link *link = NULL;
+
+	soft_dci_note_post(&qp->soft, wr);
+	soft_dci_set_target(&qp->soft, &wr->ah->av, wr->remote_qpn, wr->dc_key);
+	leave_target(qp);
+	if (likely(peer && shm_accepts(peer, qp))) {
+		const uint32_t index = plv_load(&shm_qp_entry(peer->dir, wr->remote_qpn)->poller);
+
+		link = index < SHM_POLLERS ? peer->links[index] : NULL;
+	}
+	if (unlikely(!link || shm_link_is_over(link)))
+		shm_qp_attach(qp, NULL, NULL);
+	else if (link != qp->link)
+		shm_qp_attach(qp, peer, link);
+}
+
+/* A WRITE to memory that can be mapped needs no session, and so neither a slot nor a WQE. */
+int
+shm_dci_post_send(struct plv_qp *base, const struct plv_send_wr *wr, unsigned int count)
+{
+	struct shm_qp *qp = (struct shm_qp *)base;
+
+	if (count != 1 || wr->opcode != PLV_WR_WRITE)
+		return soft_post_send(base, wr, count);
+	if (unlikely(!soft_post_begin(&qp->soft, wr) || !soft_post_may_complete(&qp->soft) ||
+		     qp->flow_flags || !plv_names_a_target(base, wr)))
+		return soft_post_decline(&qp->soft, wr);
+	if (!soft_dci_keeps_target(&qp->soft, wr))
+		turn_at_once(qp, wr);
+
+	const uint32_t length = wr->sg_list->length;
+
+	if (likely(qp->link && qp->link->out &&
+		   write_mapped(qp, wr, open_target(qp, wr->rkey), length,
+				wr->flags & PLV_SEND_INLINE)))
+		return soft_post_done(&qp->soft, wr, length);
+	return soft_post_decline(&qp->soft, wr);
 }
 
 bool

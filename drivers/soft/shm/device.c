@@ -154,6 +154,7 @@ static const struct soft_transport transport = {
 	.receive = shm_receive,
 	.transmit = shm_transmit,
 	.post_send = shm_post_send,
+	.dci_post_send = shm_dci_post_send,
 	.prepare_sleep = shm_prepare_sleep,
 	.wake = shm_wake,
 	.qp_prepare = prepare_qp,

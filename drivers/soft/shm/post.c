@@ -159,20 +159,9 @@ static __rte_always_inline int
 write_to_target(struct shm_qp *qp, const struct plv_send_wr *wr, struct target target,
 		uint32_t length, bool is_inline)
 {
-	struct shm_link *link = qp->link;
-	const void *data = soft_post_data(&qp->soft, wr, is_inline);
-
-	if (unlikely(!(target.rights & PLV_ACCESS_REMOTE_WRITE) || !data || !length ||
-		     !plv_in_range(wr->remote_addr, length, target.iova, target.length))) {
-		shm_access_end(link);
-		return post_any_to_lane(qp, wr);
-	}
-	soft_copy_in_order(target.memory + (wr->remote_addr - target.iova), data, length);
-	shm_access_end(link);
-	qp->stuck_since = 0;
-	soft_count(&link->poller->soft, SHM_DIRECT_REQUESTS, 1);
-	shm_count_sent(link, 1, length);
-	return soft_post_done(&qp->soft, wr, length);
+	return likely(write_mapped(qp, wr, target, length, is_inline))
+		       ? soft_post_done(&qp->soft, wr, length)
+		       : post_any_to_lane(qp, wr);
 }
 
 static __rte_noinline int

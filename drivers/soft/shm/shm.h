@@ -307,6 +307,7 @@ void shm_group_leave(struct plv_group *group);
 uint64_t shm_group_pollers(const struct shm_member *member, const struct plv_gid *gid);
 
 /* dc.c */
+plv_post_send_fn shm_dci_post_send;
 void shm_retarget(struct soft_qp *qp);
 /* False if the ring is full. */
 bool shm_send_connect(struct shm_qp *qp);

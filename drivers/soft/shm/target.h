@@ -3,7 +3,8 @@
 #ifndef PLV_SHM_TARGET_H
 #define PLV_SHM_TARGET_H
 
-#include "soft/shm/shm.h"
+#include "soft/core/post.h"
+#include "soft/shm/fill.h"
 
 /* The kernel marks a process's end here before anybody can learn of it by waiting for it. */
 static inline bool
@@ -41,6 +42,27 @@ open_target(struct shm_qp *qp, uint32_t key)
 	if (remote && (likely(peer_is_running(qp->peer)) || shm_peer_seems_alive(qp->peer)))
 		return check_target(qp, remote, key);
 	return (struct target){ .key = key };
+}
+
+/* Carry out a WRITE straight from its post, and close the target. False if that is not allowed. */
+static __rte_always_inline bool
+write_mapped(struct shm_qp *qp, const struct plv_send_wr *wr, struct target target, uint32_t length,
+	     bool is_inline)
+{
+	struct shm_link *link = qp->link;
+	const void *data = soft_post_data(&qp->soft, wr, is_inline);
+
+	if (unlikely(!(target.rights & PLV_ACCESS_REMOTE_WRITE) || !data || !length ||
+		     !plv_in_range(wr->remote_addr, length, target.iova, target.length))) {
+		shm_access_end(link);
+		return false;
+	}
+	soft_copy_in_order(target.memory + (wr->remote_addr - target.iova), data, length);
+	shm_access_end(link);
+	qp->stuck_since = 0;
+	soft_count(&link->poller->soft, SHM_DIRECT_REQUESTS, 1);
+	shm_count_sent(link, 1, length);
+	return true;
 }
 
 #endif
