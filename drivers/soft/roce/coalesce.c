@@ -75,18 +75,6 @@ starts_holding(struct roce_poller *poller)
 	return true;
 }
 
-static void
-release(struct roce_poller *poller)
-{
-	struct roce_run *run = &poller->run;
-
-	/* A QP that fails meanwhile takes itself out. */
-	for (struct roce_qp *qp; (qp = TAILQ_FIRST(&run->held));) {
-		roce_stop_holding(qp);
-		roce_transmit_rc(qp);
-	}
-}
-
 bool
 roce_hold_post(struct roce_qp *qp)
 {
@@ -125,23 +113,32 @@ roce_stop_holding(struct roce_qp *qp)
 void
 roce_send_held(struct roce_poller *poller)
 {
-	if (poller->run.unjudged)
-		judge(poller);
-	release(poller);
+	judge(poller);
+	/* A QP that fails meanwhile takes itself out. */
+	for (struct roce_qp *qp; (qp = TAILQ_FIRST(&poller->run.held));) {
+		roce_stop_holding(qp);
+		roce_transmit_rc(qp);
+	}
+}
+
+static __rte_noinline void
+flush_held(struct roce_poller *poller)
+{
+	roce_send_held(poller);
+	poller->queue->ops->flush(poller->queue);
 }
 
 void
 roce_end_run(struct roce_poller *poller)
 {
 	struct roce_run *run = &poller->run;
-	const bool has_held = !TAILQ_EMPTY(&run->held);
 
-	roce_send_held(poller);
-	if (has_held)
-		poller->queue->ops->flush(poller->queue);
 	run->was_long = run->posts >= LONG_RUN;
 	run->posts = 0;
 	run->has_held_post = false;
+	/* What is held is among those. */
+	if (run->unjudged)
+		flush_held(poller);
 }
 
 void

@@ -34,7 +34,7 @@ int roce_receive(struct soft_poller *poller);
 /* For a post to an RC QP, while run.may_hold. If true, the QP is not to transmit now. */
 bool roce_hold_post(struct roce_qp *qp);
 void roce_stop_holding(struct roce_qp *qp);
-/* At the end of a post, unless run.has_held_post. The link's flush follows. */
+/* At the end of a post that was not held, if others are. The link's flush follows. */
 void roce_send_held(struct roce_poller *poller);
 /* After that flush, if run.is_learning. */
 void roce_time_post(struct roce_poller *poller);

@@ -327,14 +327,23 @@ send_all(struct udp_queue *queue)
 	}
 }
 
+/* Apart, so that an idle flush saves no register. */
+static __rte_noinline void
+flush_shared(struct udp_queue *queue)
+{
+	udp_local_flush(queue->local);
+	if (queue->tx_count)
+		send_all(queue);
+}
+
 void
 udp_flush(struct roce_queue *base)
 {
 	struct udp_queue *queue = (struct udp_queue *)base;
 
 	if (queue->local)
-		udp_local_flush(queue->local);
-	if (queue->tx_count)
+		flush_shared(queue);
+	else if (queue->tx_count)
 		send_all(queue);
 }
 
