@@ -5,14 +5,26 @@
 #define LONGEST_PIECE (32u << 10)
 
 /*
- * Above SOFT_COPY_STEP glibc copies with a string instruction, which on AMD's Zen 3 often
- * fetches another core's lines at half the speed of its vector loop.
+ * Above SOFT_COPY_STEP glibc copies with a string instruction. On AMD's Zen 3 that often fetches
+ * another core's lines at half the speed of its vector loop; on Intel's Ice Lake it is the faster.
  */
+static inline bool
+prefers_steps(void)
+{
+#ifdef RTE_ARCH_X86
+	return !__builtin_cpu_is("intel");
+#else
+	return true;
+#endif
+}
+
 void
 soft_copy_in_steps(void *to, const void *from, size_t length)
 {
 	const bool overlaps_ahead = (uintptr_t)to - (uintptr_t)from < length;
-	const size_t step = length > LONGEST_PIECE || overlaps_ahead ? length : SOFT_COPY_STEP;
+	const size_t step = length > LONGEST_PIECE || overlaps_ahead || !prefers_steps()
+				    ? length
+				    : SOFT_COPY_STEP;
 
 	for (size_t done = 0; done < length; done += step)
 		memmove((char *)to + done, (const char *)from + done, RTE_MIN(step, length - done));

@@ -398,6 +398,25 @@ soft_respond_to_write(struct soft_qp *qp, uint32_t key, uint64_t addr, const voi
 	return respond(qp, &whole);
 }
 
+uint8_t *
+soft_inbound_claim(struct soft_qp *qp, uint32_t length)
+{
+	struct soft_inbound *in = &qp->in;
+	const struct soft_mr *mr;
+	uint8_t *start = NULL;
+
+	if (in->open == PLV_OPS_SEND && length <= in->rqe->length - in->offset)
+		start = soft_plain_buffer(qp, in->rqe);
+	else if (soft_write_has_more(qp, length) &&
+		 !soft_key_check(qp, qp->base.pd, in->key, in->addr, in->total,
+				 PLV_ACCESS_REMOTE_WRITE, &mr))
+		start = soft_mr_plain(mr, in->addr);
+	if (!start)
+		return NULL;
+	in->offset += length;
+	return start + (in->offset - length);
+}
+
 enum soft_verdict
 soft_read_begin(struct soft_qp *qp, uint32_t key, uint64_t addr, uint32_t length)
 {

@@ -213,6 +213,12 @@ soft_receive_run_end(struct soft_qp *qp, const struct soft_receive_run *run)
 	plv_store_release(&((struct soft_cq *)qp->base.init.recv_cq)->produced, run->produced);
 }
 
+/*
+ * Where the next `length` bytes of the message that is arriving go, for a transport that puts them
+ * there itself. They then count as arrived. NULL: they must go through soft_respond().
+ */
+uint8_t *soft_inbound_claim(struct soft_qp *qp, uint32_t length);
+
 /* Check a whole READ before answering any of it. */
 enum soft_verdict soft_read_begin(struct soft_qp *qp, uint32_t key, uint64_t addr, uint32_t length);
 /* Copy out a part of it, checking again: the region may have gone since. */

@@ -128,9 +128,13 @@ shm_mr_publish(struct soft_device *soft, struct soft_mr *mr)
 	struct plv_backing backing;
 	uint8_t *memory = plv_load(&mr->memory);
 
-	mr->published = plv_region_find(memory, mr->length, &backing);
-	if (!mr->published)
+	if (!plv_region_find(memory, mr->length, &backing)) {
+		mr->published = mr->length >= SHM_PRIVATE_MIN;
+		if (mr->published)
+			plv_store_release(&entry->private_mark, shm_private_mark(mr->base.rkey));
 		return;
+	}
+	mr->published = true;
 	entry->attr = (struct shm_key_attr){
 		.key = mr->base.rkey,
 		.pd = mr->pd->id,
@@ -150,8 +154,12 @@ void
 shm_mr_hide(struct soft_device *soft, struct soft_mr *mr)
 {
 	struct shm_directory *dir = ((struct shm_device *)soft)->dir;
+	struct shm_key_entry *entry = &dir->keys[soft_key_slot(mr->base.rkey)];
 
-	plv_store(&dir->keys[soft_key_slot(mr->base.rkey)].serial, 0);
+	/* A peer that has seen the serial may still be copying the attributes. */
+	if (plv_load(&entry->private_mark) == shm_private_mark(mr->base.rkey))
+		plv_store(&entry->private_mark, 0);
+	plv_store(&entry->serial, 0);
 	atomic_fetch_add(&dir->revocations, 1);
 }
 

@@ -35,15 +35,15 @@ shm_fill_header(struct shm_body *body, const struct shm_link *link, const struct
 	body->flags = flags | (kind.flags & PLV_SEND_SOLICITED ? SHM_SOLICITED : 0);
 }
 
-/* The slot holds all of a SEND or WRITE. Field by field, this takes two stores. */
+/* The slot holds all of a SEND or WRITE. Written so, it takes two stores and not four. */
 static inline void
 shm_note_whole(struct shm_sent *sent, struct shm_qp *qp)
 {
+	static const struct shm_sent whole = { .last = true };
+	const size_t at = offsetof(struct shm_sent, offset);
+
 	sent->qp = qp;
-	sent->offset = 0;
-	sent->length = 0;
-	sent->last = true;
-	sent->awaits_data = false;
+	memcpy((char *)sent + at, (const char *)&whole + at, sizeof(whole) - at);
 }
 
 /* Copy `length` bytes of the request into the slot, or into the bulk area. */

@@ -75,11 +75,21 @@ struct shm_key_attr {
 	uint64_t offset; /* of the region in that file */
 };
 
-/* A region in plv_mem_alloc() memory. */
+/* A region in plv_mem_alloc() memory, or a large one in private memory. */
 struct shm_key_entry {
 	_Atomic uint64_t serial; /* never repeats; 0: there is no such region */
-	struct shm_key_attr attr;
+	union {
+		struct shm_key_attr attr;
+		/* With no serial: shm_private_mark(), while peers may read a private region. */
+		_Atomic uint64_t private_mark;
+	};
 };
+
+static inline uint64_t
+shm_private_mark(uint32_t key)
+{
+	return (uint64_t)UINT32_MAX << 32 | key;
+}
 
 /* One sparse memfd for each device. */
 struct shm_directory {
@@ -93,6 +103,7 @@ struct shm_directory {
 	 */
 	_Atomic uint32_t liveness;
 	uint32_t has_doorbells; /* it rings them, and knows SHM_READY_NOTICE; 0.1.0 does neither */
+	uint32_t reads_private; /* it knows SHM_PRIVATE; 0.1.0 does not */
 	struct shm_poller_entry pollers[SHM_POLLERS];
 	struct shm_client clients[SHM_CLIENTS];
 	struct shm_qp_entry qps[SHM_QPS];
@@ -142,6 +153,7 @@ enum shm_response {
 /* The `imm` of SHM_NAK_UNEXPECTED: send the request with this `psn` again, with its data in the
  * lane. */
 #define SHM_CANNOT_PULL 1u
+#define SHM_CANNOT_READ 2u /* the same, for SHM_PRIVATE */
 
 enum shm_flag {
 	SHM_FIRST = 1 << 0,
@@ -151,6 +163,7 @@ enum shm_flag {
 	SHM_BULK = 1 << 3, /* the data is at `bulk` in the ring's bulk area */
 	SHM_PULL = 1 << 4, /* the data is in the sender's region */
 	SHM_DATAGRAM = 1 << 5,
+	SHM_PRIVATE = 1 << 6, /* with SHM_PULL: `pull_addr` is an address in the sender's process */
 };
 
 #define SHM_INLINE_PLAIN 32u

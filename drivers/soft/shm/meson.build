@@ -13,9 +13,11 @@ sources += files(
   'poller.c',
   'post.c',
   'process.c',
+  'pull.c',
   'recovery.c',
   'requester.c',
   'responder.c',
   'share.c',
   'stream.c',
+  'warm.c',
 )

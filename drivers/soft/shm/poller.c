@@ -7,6 +7,7 @@
 #include "soft/shm/shm.h"
 
 #define POLLS_PER_CLOCK 8
+#define POLLS_PER_WARMING 128
 #define DOORBELLS_TO_DISARM 8 /* in one tick */
 /* A few microseconds of empty polls. */
 #define ACK_WAIT_POLLS 128
@@ -15,7 +16,7 @@
 #define LINGER_NS (100 * PLV_MS)
 
 /* A reply acknowledges what it replies to. Unless awaited, that is taken a round later. */
-static __attribute__((noinline)) int
+static __attribute__((noinline)) SHM_HOT int
 take_piggyback_ack(struct shm_link *link)
 {
 	uint32_t ack = link->piggyback_ack;
@@ -163,7 +164,23 @@ end_ack_waits(struct shm_poller *poller)
 	}
 }
 
-int
+/* Only a link that has had no traffic since the last step. */
+static __rte_noinline void
+keep_warm(struct shm_poller *poller)
+{
+	struct shm_link *link = LIST_FIRST(&poller->links);
+
+	if (!link)
+		return;
+
+	const uint32_t traffic = link->requests_taken + link->requests.head;
+
+	if (traffic == poller->warm_traffic)
+		shm_keep_warm(link, poller->polls / POLLS_PER_WARMING);
+	poller->warm_traffic = traffic;
+}
+
+SHM_HOT int
 shm_receive(struct soft_poller *soft)
 {
 	struct shm_poller *poller = (struct shm_poller *)soft;
@@ -178,6 +195,8 @@ shm_receive(struct soft_poller *soft)
 			shm_arm_idle_links(poller);
 		}
 		poller->tick = tick;
+		if (poller->polls % POLLS_PER_WARMING == 0)
+			keep_warm(poller);
 	}
 	if (unlikely(poller->tick >= poller->next_housekeeping ||
 		     plv_load(&poller->entry->link_events) != poller->link_events))

@@ -50,12 +50,12 @@ post_to_lane(struct shm_qp *qp, const struct plv_send_wr *wr, uint32_t length, b
 {
 	struct shm_link *link = qp->link;
 	struct shm_producer *requests = &link->requests;
-	const uint32_t head = requests->head;
 	const void *data = soft_post_data(&qp->soft, wr, is_inline);
 
 	if (unlikely(!data || !shm_accepts(qp->peer, qp)))
 		return soft_post_decline(&qp->soft, wr);
 
+	const uint32_t head = requests->head;
 	struct shm_body *body = shm_reserve_slot(requests);
 
 	if (unlikely(!body))
@@ -68,6 +68,7 @@ post_to_lane(struct shm_qp *qp, const struct plv_send_wr *wr, uint32_t length, b
 
 	if (unlikely(!to))
 		return soft_post_decline(&qp->soft, wr);
+	shm_note_whole(&link->sent[head % SHM_SLOTS], qp);
 	soft_copy(to, data, length);
 	if (addressed) {
 		body->addr = wr->remote_addr;
@@ -76,7 +77,6 @@ post_to_lane(struct shm_qp *qp, const struct plv_send_wr *wr, uint32_t length, b
 	shm_fill_header(body, link, qp, shm_kind_of(wr), SHM_WHOLE | (in_bulk ? SHM_BULK : 0));
 	address(body, qp, qp->send_psn, addressed ? length : 0, length);
 	shm_publish_body(requests, body, head);
-	shm_note_whole(&link->sent[head % SHM_SLOTS], qp);
 	if (link->takes_turns) {
 		link->turn_bytes = in_bulk ? length : 0;
 		link->turn_is_pair = false;
@@ -101,7 +101,7 @@ fits_pair(const struct shm_qp *qp, uint32_t length)
 	       requests->head - requests->tail <= 2 && qp->soft.base.init.type == PLV_QPT_RC;
 }
 
-static __rte_noinline int
+static __rte_noinline SHM_HOT int
 post_pair(struct shm_qp *qp, const struct plv_send_wr *wr)
 {
 	struct shm_link *link = qp->link;
@@ -144,7 +144,7 @@ post_any_to_lane(struct shm_qp *qp, const struct plv_send_wr *wr)
 }
 
 /* Compiled for inline data that fits the slot, this makes no call. */
-static __rte_noinline int
+static __rte_noinline SHM_HOT int
 post_small_send(struct shm_qp *qp, const struct plv_send_wr *wr)
 {
 	const uint32_t length = wr->sg_list->length;
@@ -172,7 +172,7 @@ post_any_write(struct shm_qp *qp, const struct plv_send_wr *wr)
 }
 
 /* Compiled for a little inline data and a region that is mapped already, this makes no call. */
-static __rte_noinline int
+static __rte_noinline SHM_HOT int
 post_small_write(struct shm_qp *qp, const struct plv_send_wr *wr)
 {
 	const uint32_t length = wr->sg_list->length;
@@ -188,7 +188,7 @@ post_small_write(struct shm_qp *qp, const struct plv_send_wr *wr)
 	return write_to_target(qp, wr, check_target(qp, remote, wr->rkey), length, true);
 }
 
-int
+SHM_HOT int
 shm_post_send(struct plv_qp *base, const struct plv_send_wr *wr, unsigned int count)
 {
 	struct shm_qp *qp = (struct shm_qp *)base;

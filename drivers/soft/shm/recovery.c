@@ -117,17 +117,17 @@ shm_on_ready(struct shm_link *link, struct shm_qp *qp)
 
 /* The earlier pieces of the request have arrived, so it goes on from this one. */
 static bool
-copy_instead(struct shm_link *link, const struct shm_sent *sent, uint32_t psn)
+copy_instead(struct shm_link *link, const struct shm_sent *sent, const struct shm_body *response)
 {
 	struct shm_qp *qp = sent->qp;
 
 	if (qp->soft.sq.done == qp->soft.sq.started)
 		return false;
-	link->cannot_pull = true;
+	*(response->imm == SHM_CANNOT_PULL ? &link->cannot_pull : &link->cannot_read) = true;
 	shm_disown_slots(qp);
 	qp->soft.sq.next = qp->soft.sq.done;
 	qp->offset = sent->offset;
-	qp->send_psn = psn;
+	qp->send_psn = response->psn;
 	soft_qp_schedule(&qp->soft);
 	return true;
 }
@@ -139,8 +139,9 @@ shm_take_nak(struct shm_link *link, const struct shm_sent *sent, const struct sh
 
 	if (response->opcode < SHM_NAK_RNR || response->opcode > SHM_NAK_FATAL)
 		return false;
-	if (response->opcode == SHM_NAK_UNEXPECTED && response->imm == SHM_CANNOT_PULL)
-		return copy_instead(link, sent, response->psn);
+	if (response->opcode == SHM_NAK_UNEXPECTED &&
+	    (response->imm == SHM_CANNOT_PULL || response->imm == SHM_CANNOT_READ))
+		return copy_instead(link, sent, response);
 	shm_rewind(qp);
 	/* Only SHM_CONNECT can be refused with no request behind it. */
 	if (qp->soft.sq.done == qp->soft.sq.started)

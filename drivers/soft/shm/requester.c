@@ -181,9 +181,18 @@ send_small_fast(struct shm_qp *qp, uint32_t count)
 	return n;
 }
 
-/* Name the next bytes instead, if the peer can map them. Returns how many, or 0. */
+/* A reader of our private memory relies on the liveness futex. */
+static bool
+may_pull_private(const struct shm_qp *qp, uint32_t length)
+{
+	return length >= SHM_PRIVATE_MIN && !qp->link->cannot_read &&
+	       qp->peer->dir->reads_private &&
+	       plv_load(&shm_device_of(qp->link->poller)->dir->liveness);
+}
+
+/* Name the next bytes instead, if the peer can reach them. Returns how many, or 0. */
 static uint32_t
-fill_pull(struct shm_qp *qp, const struct soft_wqe *wqe, struct shm_body *body)
+fill_pull(struct shm_qp *qp, const struct soft_wqe *wqe, struct shm_body *body, uint8_t *flags)
 {
 	uint32_t offset = qp->offset;
 	const struct plv_sge *sge = soft_sges_seek(wqe->sges, &offset);
@@ -193,9 +202,17 @@ fill_pull(struct shm_qp *qp, const struct soft_wqe *wqe, struct shm_body *body)
 	if (length < SHM_PULL_MIN ||
 	    soft_key_check(&qp->soft, qp->soft.base.pd, sge->lkey, sge->addr, sge->length, 0,
 			   &mr) ||
-	    !mr->published || !plv_load(&mr->memory))
+	    !mr->published)
 		return 0;
-	body->pull_addr = sge->addr + offset;
+
+	const uint8_t *data = soft_mr_plain(mr, sge->addr + offset);
+	const bool is_private = !plv_load(
+		&shm_device_of(qp->link->poller)->dir->keys[soft_key_slot(sge->lkey)].serial);
+
+	if (!data || (is_private ? !may_pull_private(qp, length) : qp->link->cannot_pull))
+		return 0;
+	*flags |= SHM_PULL | (is_private ? SHM_PRIVATE : 0);
+	body->pull_addr = is_private ? (uintptr_t)data : sge->addr + offset;
 	body->pull_key = sge->lkey;
 	body->pull_length = length;
 	body->bulk = plv_load(&shm_own_entry(qp)->incarnation);
@@ -221,9 +238,8 @@ send_piece(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe, uint6
 		body->compare_add = extra->compare_add;
 		body->swap = extra->swap;
 	} else if (!fetches) {
-		if (PLV_FAST_PATHS && rest >= SHM_PULL_MIN && !(wqe->flags & PLV_SEND_INLINE) &&
-		    !link->cannot_pull)
-			pulled = fill_pull(qp, wqe, body);
+		if (PLV_FAST_PATHS && rest >= SHM_PULL_MIN && !(wqe->flags & PLV_SEND_INLINE))
+			pulled = fill_pull(qp, wqe, body, &flags);
 
 		enum filled filled =
 			pulled ? FILLED : fill_data(link, qp, wqe, body, &flags, length, addressed);
@@ -231,10 +247,7 @@ send_piece(struct shm_link *link, struct shm_qp *qp, struct soft_wqe *wqe, uint6
 		if (unlikely(filled != FILLED))
 			return filled;
 	}
-	if (pulled) {
-		length = pulled;
-		flags |= SHM_PULL;
-	}
+	length = pulled ?: length;
 	if (addressed) {
 		body->addr = wqe->remote_addr + offset;
 		body->key = wqe->rkey;
@@ -498,7 +511,7 @@ unblock(struct shm_link *link)
 	}
 }
 
-int
+SHM_HOT int
 shm_acknowledge(struct shm_link *link, uint32_t ack)
 {
 	struct shm_producer *requests = &link->requests;

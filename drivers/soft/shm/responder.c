@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The responder: taking requests from a lane. */
-#include <rte_atomic.h>
-
 #include "soft/shm/shm.h"
 
 /* A bound on one round, so that completions and other links get their turn. */
@@ -122,56 +120,23 @@ serve_fetch(struct shm_link *link, struct shm_qp *qp, const struct shm_body *req
 	return SERVED;
 }
 
-/* Whether the sender's QP still owns the buffer that a pull names. */
-static bool
-source_is_current(const struct shm_link *link, const struct shm_body *request)
-{
-	struct shm_qp_entry *sender = shm_qp_entry(link->peer->dir, request->src_qpn);
-
-	/* The loads of a copy before this must not move behind it. */
-	rte_smp_rmb();
-	return plv_load_acquire(&sender->incarnation) == request->bulk;
-}
-
-/* Copy straight from the sender's region. The message ends only if that was sound throughout. */
 static void
 serve_pull(struct shm_link *link, struct shm_qp *qp, const struct shm_body *request,
 	   struct soft_fragment *fragment)
 {
-	const struct shm_remote_mr *remote =
-		shm_access_begin(link, request->src_qpn, request->pull_key);
-	bool sound = remote &&
-		     plv_in_range(request->pull_addr, request->pull_length, remote->iova,
-				  remote->length) &&
-		     source_is_current(link, request);
 	enum soft_verdict verdict = SOFT_OK;
+	const enum shm_pulled pulled = shm_pull(link, qp, request, fragment, &verdict);
 
-	if (sound) {
-		fragment->data = remote->memory + (request->pull_addr - remote->iova);
-		fragment->length = request->pull_length;
-		fragment->last = false;
-		verdict = soft_respond(&qp->soft, fragment);
-		sound = source_is_current(link, request);
-	}
-	shm_access_end(link);
-	if (!remote && shm_peer_has_region(link->peer, request->pull_key)) {
-		link->responses.ring->slots[link->responses.head % SHM_SLOTS].body.psn =
-			request->psn;
-		respond(link, SHM_NAK_UNEXPECTED, SHM_CANNOT_PULL);
-		return;
-	}
-	if (!sound) {
+	if (pulled == SHM_OUT_OF_REACH) {
+		shm_reserve_slot(&link->responses)->psn = request->psn;
+		respond(link, SHM_NAK_UNEXPECTED,
+			request->flags & SHM_PRIVATE ? SHM_CANNOT_READ : SHM_CANNOT_PULL);
+	} else if (pulled == SHM_SOURCE_GONE) {
 		respond(link, SHM_NAK_SOURCE, 0);
-		return;
+	} else {
+		soft_count(&link->poller->soft, SHM_PULLS, 1);
+		conclude(link, qp, verdict);
 	}
-	if (verdict == SOFT_OK && request->flags & SHM_LAST) {
-		fragment->length = 0;
-		fragment->first = false;
-		fragment->last = true;
-		verdict = soft_respond(&qp->soft, fragment);
-	}
-	soft_count(&link->poller->soft, SHM_PULLS, 1);
-	conclude(link, qp, verdict);
 }
 
 static inline enum served
@@ -479,7 +444,7 @@ end_round(struct shm_link *link, const struct round *round)
 }
 
 /* The next two requests, if they are one SEND that post_pair() has split. */
-static __rte_noinline int
+static __rte_noinline SHM_HOT int
 serve_pair(struct shm_link *link)
 {
 	struct round round = { .first = link->requests_taken };
@@ -558,7 +523,7 @@ serve_burst(struct shm_link *link, uint32_t followers)
 	return link->requests_taken != mixed.first ? end_round(link, &mixed) : is_malformed;
 }
 
-int
+SHM_HOT int
 shm_serve(struct shm_link *link)
 {
 	struct round round = { .first = link->requests_taken };

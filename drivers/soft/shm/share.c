@@ -203,7 +203,7 @@ shm_bind_address(struct shm_device *dev, const struct plv_gid *gid)
 		return err;
 	dev->dir->liveness_pipe = dev->liveness_pipe;
 	dev->dir->version = SHM_VERSION;
-	dev->dir->has_doorbells = true;
+	dev->dir->has_doorbells = dev->dir->reads_private = true;
 	arc4random_buf(&dev->dir->id, sizeof(dev->dir->id));
 	return listen(dev->listener, SOMAXCONN) < 0 ? plv_fail_errno("cannot listen for shm peers")
 						    : 0;

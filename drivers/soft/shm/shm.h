@@ -121,6 +121,7 @@ struct shm_link {
 	bool takes_turns;    /* the last requests were a ping-pong */
 	bool has_piggyback_ack;
 	bool broken;
+	bool cannot_read;	   /* they have failed to read our private memory */
 	bool cannot_pull;	   /* they have failed to map our memory */
 	struct soft_waitq blocked; /* QPs that wait for room in `out` */
 	bool armed;		   /* see doorbell.c */
@@ -146,6 +147,9 @@ struct shm_link {
 /* How often a poller that never sleeps asks the kernel which peers have died. */
 #define SHM_HOUSEKEEPING_NS (50 * PLV_MS)
 
+/* From this size on, one copy from private memory is worth its system calls. */
+#define SHM_PRIVATE_MIN (256u << 10)
+
 #define SHM_ADDRESS_BITS 10
 #define SHM_ABSENT_BITS 16
 
@@ -155,6 +159,7 @@ struct shm_poller {
 	LIST_HEAD(, shm_link) links; /* that every round looks at */
 	uint32_t link_events;
 	uint32_t polls;
+	uint32_t warm_traffic; /* a sum of its first link's positions; see keep_warm() */
 	uint32_t sleeps;
 	uint64_t tick; /* CLOCK_MONOTONIC_COARSE */
 	uint64_t next_housekeeping;
@@ -265,6 +270,12 @@ int shm_receive(struct soft_poller *poller);
 bool shm_prepare_sleep(struct soft_poller *poller);
 void shm_wake(struct soft_poller *poller);
 
+/* warm.c */
+/* For a function on the way of a short message. */
+#define SHM_HOT __attribute__((section("plv_shm_hot")))
+/* Fetch a part of what the link's next message will need. Steps are counted by the caller. */
+void shm_keep_warm(struct shm_link *link, uint32_t step);
+
 /* housekeeping.c */
 /* In the data of an epoll event whose other bits are a peer, and not a descriptor. */
 #define SHM_PEER_EVENT (UINT64_C(1) << 63)
@@ -277,6 +288,16 @@ int shm_serve(struct shm_link *link);
 void shm_notify_ready(struct soft_qp *qp);
 /* One look at both lanes, that leaves no acknowledgement for later. */
 int shm_link_poll(struct shm_link *link);
+
+/* pull.c */
+enum shm_pulled {
+	SHM_PULLED,	  /* or refused: see the verdict */
+	SHM_SOURCE_GONE,  /* the message may be left unfinished */
+	SHM_OUT_OF_REACH, /* nothing has changed */
+};
+/* Give the QP the piece that a request names in its sender's memory. `fragment` lacks its data. */
+enum shm_pulled shm_pull(struct shm_link *link, struct shm_qp *qp, const struct shm_body *request,
+			 struct soft_fragment *fragment, enum soft_verdict *verdict);
 
 /* post.c */
 plv_post_send_fn shm_post_send;
@@ -458,18 +479,25 @@ shm_link_wake(struct shm_link *link, const struct shm_doorbell_arm *arm)
 }
 
 /*
- * Say that we are about to touch a region of the peer's, and find it. Whoever
- * revokes it pays for the fence: either we see the revocation, or they see this.
- * Checks of the QP's entry must follow this call. shm_access_end() ends it.
+ * Say that we are about to touch a region of the peer's. Whoever revokes it pays for the fence:
+ * either we see the revocation, or they see this. Checks of the region's and the QP's entries must
+ * follow this call. shm_access_end() ends it.
  */
+static inline void
+shm_access_announce(struct shm_link *link, uint32_t their_qpn, uint32_t key)
+{
+	plv_store_release(&link->client->busy, (uint64_t)their_qpn << 32 | key);
+	atomic_signal_fence(memory_order_seq_cst);
+}
+
+/* The same, and find the region if it is mapped. */
 static inline const struct shm_remote_mr *
 shm_access_begin_mapped(struct shm_link *link, uint32_t their_qpn, uint32_t key)
 {
 	const struct shm_remote_mr *remote =
 		&link->peer->remote_mrs[soft_key_slot(key) % SHM_REMOTE_MRS];
 
-	plv_store_release(&link->client->busy, (uint64_t)their_qpn << 32 | key);
-	atomic_signal_fence(memory_order_seq_cst);
+	shm_access_announce(link, their_qpn, key);
 	if (likely(remote->key == key && remote->entry &&
 		   plv_load_acquire(&remote->entry->serial) == remote->serial))
 		return remote;
