@@ -395,7 +395,7 @@ seed_bundle(void)
 	SEED_SEND(SEND, 0, PLV_WR_WRITE, 40000);
 	seed_trips(3);
 	SEED_STEP(CHOKE, 0, ROCE_TX_FULL);
-	for (uint8_t opcode = PLV_WR_WRITE; opcode <= PLV_WR_SEND_IMM; opcode++)
+	for (int opcode = PLV_WR_WRITE; opcode <= PLV_WR_SEND_IMM; opcode++)
 		SEED_SEND(SEND, 0, opcode, 9 + opcode);
 	seed_trips(5);
 	fuzz_end_seed();

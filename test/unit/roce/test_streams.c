@@ -213,7 +213,7 @@ TEST(bundles_carry_every_short_request_in_order)
 {
 	make_bundling_pair();
 	net.tamper = check_length;
-	for (uint8_t opcode = PLV_WR_WRITE; opcode <= PLV_WR_SEND_IMM; opcode++) {
+	for (int opcode = PLV_WR_WRITE; opcode <= PLV_WR_SEND_IMM; opcode++) {
 		const unsigned int before = a->sent[ROCE_BUNDLE];
 		const uint32_t receives = opcode == PLV_WR_WRITE ? 0 : BURST;
 

@@ -24,6 +24,7 @@ uint32_t roce_icrc_fold_limit, roce_icrc_weigh_limit, roce_icrc_fold_512_from = 
 #define QUAD ((size_t)4 * BLOCK)
 #define STRIDE 128u		      /* of the wide loop */
 #define REACH (2 * STRIDE)	      /* the longest distance that has a weight */
+#define XOR3 0x96		      /* the truth table of a ^ b ^ c */
 #define BARRETT_MU 0xb4e5b025f7011641 /* x^95 / polynomial, reflected */
 
 /* By distance / 4: the multipliers of a block's first and second halves. */
@@ -207,11 +208,10 @@ roce_icrc_fold(const struct roce_packet *packet)
 static inline WIDEST __m512i
 fold_quad(__m512i quad, uint32_t distance, __m512i onto)
 {
-	const int xor3 = 0x96;
 	const __m512i by = _mm512_broadcast_i32x4(load(multipliers[distance / 4]));
 
 	return _mm512_ternarylogic_epi64(_mm512_clmulepi64_epi128(quad, by, 0x00),
-					 _mm512_clmulepi64_epi128(quad, by, 0x11), onto, xor3);
+					 _mm512_clmulepi64_epi128(quad, by, 0x11), onto, XOR3);
 }
 
 static inline WIDEST __m512i
