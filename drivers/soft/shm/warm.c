@@ -29,7 +29,7 @@ warm_receive(const struct soft_qp *qp)
 
 	const struct soft_rqe *rqe = soft_rqe_at(qp->rq, qp->rq->taken);
 
-	touch(soft_plain_buffer(qp, rqe), 1);
+	__builtin_prefetch(soft_plain_buffer(qp, rqe));
 }
 
 static void
