@@ -11,6 +11,7 @@ sources += files(
   'on_demand.c',
   'orphans.c',
   'poller.c',
+  'post.c',
   'qp.c',
   'requester.c',
   'responder.c',

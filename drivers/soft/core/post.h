@@ -11,29 +11,6 @@
 #include "soft/core/complete.h"
 #include "soft/core/requester.h"
 
-/* The general post. */
-plv_post_send_fn soft_post_send;
-
-/* From `opcode` to `remote_addr`, a request and its WQE are alike. */
-#define SOFT_ALIKE_BYTES 16
-static_assert(offsetof(struct plv_send_wr, rkey) - offsetof(struct plv_send_wr, opcode) ==
-		      SOFT_ALIKE_BYTES,
-	      "one copy");
-static_assert(offsetof(struct soft_wqe, rkey) - offsetof(struct soft_wqe, opcode) ==
-		      SOFT_ALIKE_BYTES,
-	      "one copy");
-
-static inline void
-soft_wqe_fill_header(struct soft_wqe *wqe, const struct plv_send_wr *wr, uint32_t length)
-{
-	wqe->wr_id = wr->wr_id;
-	memcpy((char *)wqe + offsetof(struct soft_wqe, opcode),
-	       (const char *)wr + offsetof(struct plv_send_wr, opcode), SOFT_ALIKE_BYTES);
-	wqe->rkey = wr->rkey;
-	wqe->length = length;
-	wqe->status = wqe->fault = 0;
-}
-
 /* Whether the request is one piece of a SEND or WRITE, and nothing stands before it. */
 static __rte_always_inline bool
 soft_post_begin(struct soft_qp *qp, const struct plv_send_wr *wr)
@@ -93,6 +70,7 @@ soft_post_sent(struct soft_qp *qp, const struct plv_send_wr *wr, uint32_t length
 	return soft_post_end(qp);
 }
 
+/* The part of soft_post_done() for a request that is signalled. */
 int soft_post_report(struct soft_qp *qp, const struct plv_send_wr *wr, uint32_t length);
 
 /* Whether soft_post_done() may end it. */

@@ -2,7 +2,7 @@
 /* The lifetime and states of QPs and SRQs. */
 #include "soft/core/dc.h"
 #include "soft/core/internal.h"
-#include "soft/core/post.h"
+#include "soft/core/requester.h"
 
 static bool
 rq_init(struct soft_rq *rq, const struct plv_pd *pd, uint32_t depth, uint32_t max_sge,

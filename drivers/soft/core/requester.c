@@ -14,7 +14,6 @@
 #include "soft/core/complete.h"
 #include "soft/core/dc.h"
 #include "soft/core/internal.h"
-#include "soft/core/post.h"
 #include "soft/core/window.h"
 #include "verbs/failure.h"
 #include "verbs/gid.h"
@@ -416,14 +415,6 @@ report(struct soft_qp *qp, const struct soft_wqe *wqe, enum plv_wc_status status
 		cqe->flags = PLV_WC_QP_SURVIVED;
 	soft_cq_commit(cq, status);
 	sq->reported = sq->done;
-}
-
-int
-soft_post_report(struct soft_qp *qp, const struct plv_send_wr *wr, uint32_t length)
-{
-	report(qp, &(struct soft_wqe){ .wr_id = wr->wr_id, .opcode = wr->opcode, .length = length },
-	       PLV_WC_SUCCESS, 0);
-	return soft_post_end(qp);
 }
 
 void

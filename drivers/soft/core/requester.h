@@ -23,6 +23,29 @@ soft_wqe_extra_at(const struct soft_qp *qp, uint32_t index)
 	return &qp->sq.extras[index & qp->sq.ring.mask];
 }
 
+/* The general post. */
+plv_post_send_fn soft_post_send;
+
+/* From `opcode` to `remote_addr`, a request and its WQE are alike. */
+#define SOFT_ALIKE_BYTES 16
+static_assert(offsetof(struct plv_send_wr, rkey) - offsetof(struct plv_send_wr, opcode) ==
+		      SOFT_ALIKE_BYTES,
+	      "one copy");
+static_assert(offsetof(struct soft_wqe, rkey) - offsetof(struct soft_wqe, opcode) ==
+		      SOFT_ALIKE_BYTES,
+	      "one copy");
+
+static inline void
+soft_wqe_fill_header(struct soft_wqe *wqe, const struct plv_send_wr *wr, uint32_t length)
+{
+	wqe->wr_id = wr->wr_id;
+	memcpy((char *)wqe + offsetof(struct soft_wqe, opcode),
+	       (const char *)wr + offsetof(struct plv_send_wr, opcode), SOFT_ALIKE_BYTES);
+	wqe->rkey = wr->rkey;
+	wqe->length = length;
+	wqe->status = wqe->fault = 0;
+}
+
 /* Whether a request has no local key to check and nothing to wait for. */
 static inline bool
 soft_wqe_is_simple(const struct soft_wqe *wqe)

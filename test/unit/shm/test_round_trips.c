@@ -170,7 +170,7 @@ static void
 test_every_length_arrives_whole(void **state __rte_unused)
 {
 	open_ends(STEPPED_POLLER);
-	for (uint8_t opcode = PLV_WR_WRITE; opcode <= PLV_WR_SEND_IMM; opcode++)
+	for (unsigned int opcode = PLV_WR_WRITE; opcode <= PLV_WR_SEND_IMM; opcode++)
 		for (uint32_t length = 0; length < 2200; length += length < 140 ? 1 : 17) {
 			ping_pong(heap, opcode, length, 4);
 			ping_pong(shared, opcode, length, 4);
