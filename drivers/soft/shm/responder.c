@@ -532,7 +532,7 @@ shm_serve(struct shm_link *link)
 	const uint32_t followers = shm_is_plain_send(body->opcode) ? body->rest : 0;
 
 	/* In a ping-pong, a look at the next slot could cost a cache miss before the reply. */
-	if (link->takes_turns && !followers) {
+	if (!followers && (link->takes_turns || shm_is_empty(ring, round.first + 1))) {
 		if (likely(serve_short_send(link, &round)))
 			return end_round(link, &round);
 		if (PLV_FAST_PATHS && serve_small_write(link))
