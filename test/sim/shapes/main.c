@@ -24,7 +24,7 @@ static const struct key {
 	KEY(go_back_n, 0, 1),	    KEY(cubic, 0, 1),
 	KEY(warm_up_ms, 0, 600000), KEY(ms, 1, 600000),
 	KEY(seed, 0, UINT32_MAX),   KEY(trace_us, 0, UINT32_MAX),
-	KEY(timeout, 1, 31),
+	KEY(timeout, 1, 31),	    KEY(reorder_us, 0, 1000000),
 };
 
 static bool

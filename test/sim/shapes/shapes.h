@@ -18,6 +18,7 @@
 struct shape {
 	uint32_t mbit, rtt_us, buffer_kib;
 	uint32_t jitter_us;   /* the most that the receiver takes over an answer */
+	uint32_t reorder_us;  /* the most that any packet is late by, whatever follows it */
 	uint32_t access_mbit; /* of each sender's own link */
 	uint32_t loss_ppm;    /* at random, in both directions */
 	uint32_t mark_kib;    /* a longer queue marks packets with ECN; 0: none does */

@@ -64,6 +64,23 @@ TEST(jitter_as_long_as_the_round_trip_does_not_hide_that_loss_is_random)
 	assert_at_least(shape_run(&shape).link_share, 0.85);
 }
 
+TEST(packets_that_overtake_each_other_are_not_taken_for_lost)
+{
+	struct shape shape = wide_area;
+
+	shape.ms = 500;
+	for (unsigned int i = 0; i < 8; i++) {
+		shape.opcode = i & 1 ? PLV_WR_READ : PLV_WR_WRITE;
+		shape.reorder_us = i & 2 ? 2000 : 200;
+		shape.seed = i / 4;
+
+		const struct outcome outcome = shape_run(&shape);
+
+		assert_at_least(outcome.link_share, 0.8);
+		assert_at_most(outcome.resent, 0.02);
+	}
+}
+
 TEST(lossy_reads_from_a_distant_standard_peer_keep_up_with_tcp)
 {
 	struct shape shape = path_of(50);
@@ -180,6 +197,7 @@ main(void)
 		cmocka_unit_test(loss_before_the_first_round_trip_is_measured_does_no_lasting_harm),
 		cmocka_unit_test(
 			jitter_as_long_as_the_round_trip_does_not_hide_that_loss_is_random),
+		cmocka_unit_test(packets_that_overtake_each_other_are_not_taken_for_lost),
 		cmocka_unit_test(lossy_reads_from_a_distant_standard_peer_keep_up_with_tcp),
 		cmocka_unit_test(
 			many_qps_that_start_reading_together_over_a_slow_link_do_not_time_out),

@@ -62,6 +62,8 @@ deliver(struct flight *packet, uint64_t departure)
 	uint64_t *wake = &wake_at[index_of(packet->to)];
 
 	packet->arrival = departure + shape->rtt_us * PLV_US / 2;
+	if (shape->reorder_us)
+		packet->arrival += random_below(shape->reorder_us * PLV_US);
 	*wake = RTE_MIN(*wake, packet->arrival);
 	net_launch(packet->to, packet);
 }

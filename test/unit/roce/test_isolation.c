@@ -263,6 +263,21 @@ TEST(short_message_whose_predecessor_awaits_its_ack_does_not_wait_behind_bulk)
 	assert_in_range(net.now - start, 0, 2 * ROUND_TRIP);
 }
 
+TEST(one_icmp_error_spares_a_live_peer_however_far_it_is)
+{
+	net.latency = 25 * PLV_MS;
+	gather(1, 0);
+	for (int i = 0; i < 4; i++) {
+		trouble = i == 3 ? KILLED : SLOW;
+		stock(theirs[0]);
+		send_on(ours[0], 8);
+		trouble = SLOW;
+		return_packet();
+		expect(crowd_cq, PLV_WC_SUCCESS);
+	}
+	assert_int_equal(node_counter(a, "returned_packets"), 1);
+}
+
 TEST(thousands_with_a_short_timeout_fail_within_twice_it)
 {
 	gather(8000, 500);
@@ -479,6 +494,7 @@ main(void)
 		CROWD_TEST(healthy_peer_keeps_its_service_and_the_others_fail_in_their_time),
 		CROWD_TEST(
 			short_message_whose_predecessor_awaits_its_ack_does_not_wait_behind_bulk),
+		CROWD_TEST(one_icmp_error_spares_a_live_peer_however_far_it_is),
 		CROWD_TEST(thousands_with_a_short_timeout_fail_within_twice_it),
 		CROWD_TEST(crowd_that_was_cut_off_soon_catches_up),
 		CROWD_TEST(sender_is_notified_at_once_and_recovers_if_that_is_lost),

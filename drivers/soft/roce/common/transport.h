@@ -53,11 +53,19 @@ struct roce_reorder_pool {
 	uint32_t used;		       /* entries from here on have never been touched */
 };
 
+enum roce_hole_state {
+	ROCE_HOLE_RECENT, /* it may only be late */
+	ROCE_HOLE_DUE,
+	ROCE_HOLE_RESENT,
+	ROCE_HOLE_STATES,
+};
+
 struct roce_hole {
 	TAILQ_ENTRY(roce_hole) link, turn;
+	uint64_t resent_at; /* first, or 0 */
 	uint32_t psn;
 	uint32_t next_when_sent; /* req.next, when it was last sent again */
-	bool is_due;
+	uint8_t state;		 /* enum roce_hole_state */
 };
 TAILQ_HEAD(roce_holes, roce_hole);
 
@@ -70,9 +78,16 @@ struct roce_hole_pool {
 /* From `low` up to `high`, every PSN but the holes has arrived. See rc/scoreboard.c. */
 struct roce_scoreboard {
 	uint32_t low, high, count, due_count;
-	bool is_cut_short;	       /* the last SACK had no room for what lies beyond `high` */
-	struct roce_holes holes;       /* by PSN */
-	struct roce_holes due, resent; /* each is in one of these, in order of time */
+	bool is_cut_short;	 /* the last SACK had no room for what lies beyond `high` */
+	struct roce_holes holes; /* by PSN */
+	struct roce_holes in_state[ROCE_HOLE_STATES]; /* in order of time */
+};
+
+/* How long a hole waits for its packet. See rc/scoreboard.c. */
+struct roce_reordering {
+	uint8_t quarters;    /* of the congestion window */
+	uint8_t losses_left; /* with no late packet, until that is 0 again */
+	uint64_t raised_at;
 };
 
 #define ROCE_HOST_BITS 12
@@ -231,6 +246,7 @@ struct roce_requester {
 	uint32_t rexmit_start, rexmit_next, rexmit_end;
 	uint32_t rexmit_high;  /* `next` when the retransmission began */
 	uint8_t go_backs_left; /* before trying again whether the peer keeps early packets */
+	bool repeats_singly; /* in this retransmission, each request waits for the last's answer */
 	bool probes_due;
 	/* See rc/selective.c. */
 	bool is_repairing;	  /* a scoreboard is not empty */
@@ -278,6 +294,7 @@ struct roce_requester {
 	} rnr;
 	uint32_t last_lost_reply;
 	struct roce_scoreboard requests, replies;
+	struct roce_reordering reordering;
 	struct roce_reorder_queue early_replies;
 };
 

@@ -258,11 +258,16 @@ is_of_another_pass(const struct roce_qp *qp, const struct roce_frame *frame)
 	       roce_bth_pass(frame->bth) != qp->req.pass;
 }
 
+/* A new pass is also refused if the requests that repeat it overtake each other. */
 static void
 on_changed_memory(struct roce_qp *qp, const struct roce_frame *frame)
 {
-	if (qp->req.pass && roce_bth_pass(frame->bth) == qp->req.pass && !qp->req.paused)
-		roce_go_back(qp);
+	const bool was_going_back = qp->req.rexmit == ROCE_RETRANSMIT_ALL;
+
+	if (!qp->req.pass || roce_bth_pass(frame->bth) != qp->req.pass || qp->req.paused)
+		return;
+	roce_go_back(qp);
+	qp->req.repeats_singly = was_going_back;
 }
 
 void

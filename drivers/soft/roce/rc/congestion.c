@@ -397,6 +397,13 @@ roce_cwnd_cut(struct roce_qp *qp, bool goes_back)
 		cut(qp, fmaxf(BETA, share_without_backlog(qp)), now);
 }
 
+/* The last cut then says nothing of the path's capacity, so the search for that starts again. */
+void
+roce_cwnd_on_late_packet(struct roce_qp *qp)
+{
+	qp->req.cc.is_plateau_sure = false;
+}
+
 /* The peer may only have lost its core, so a larger window is cut when a loss is known. */
 void
 roce_cwnd_on_silence(struct roce_qp *qp)

@@ -34,6 +34,8 @@ void roce_cwnd_grow_slow(struct roce_qp *qp);
 void roce_cwnd_on_rtt(struct roce_qp *qp, uint64_t sample, uint64_t now);
 /* For each packet found lost. If the QP `goes_back`, all that followed it is lost too. */
 void roce_cwnd_cut(struct roce_qp *qp, bool goes_back);
+/* A packet that was taken for lost was only late. */
+void roce_cwnd_on_late_packet(struct roce_qp *qp);
 /* Silence has proved to be the loss of all that was in flight. */
 void roce_cwnd_start_again(struct roce_qp *qp);
 /* The timer has run out with packets in flight. */
@@ -161,13 +163,15 @@ struct roce_hole *roce_hole_fill(struct roce_qp *qp, struct roce_scoreboard *boa
 				 struct roce_hole *hole);
 struct roce_hole *roce_hole_forget(struct roce_qp *qp, struct roce_scoreboard *board,
 				   struct roce_hole *hole);
-void roce_hole_make_due(struct roce_scoreboard *board, struct roce_hole *hole);
+/* For one that has a hole: the oldest is due, and so is each that was being waited for. */
+void roce_scoreboard_on_silence(struct roce_scoreboard *board);
 /* The PSN before `high` has arrived. */
-void roce_scoreboard_raise(struct roce_scoreboard *board, uint32_t high);
+void roce_scoreboard_raise(const struct roce_qp *qp, struct roce_scoreboard *board, uint32_t high);
 /* How many PSNs in a row are due, from the first that is. */
 uint32_t roce_scoreboard_due_run(const struct roce_scoreboard *board);
 /* So many from there have been sent again, ahead of the new PSN `next`. */
-void roce_scoreboard_on_resend(struct roce_scoreboard *board, uint32_t psns, uint32_t next);
+void roce_scoreboard_on_resend(struct roce_scoreboard *board, uint32_t psns, uint32_t next,
+			       uint64_t now);
 void roce_scoreboard_clear(struct roce_qp *qp, struct roce_scoreboard *board);
 
 /* reorder.c */
@@ -206,7 +210,7 @@ void roce_pause(struct roce_qp *qp, uint64_t now, uint64_t delay);
 void roce_resume(struct roce_qp *qp);
 /* The peer has dropped all that is in flight: send it again after a pause, if retries last. */
 void roce_start_over(struct roce_qp *qp);
-/* No process has the peer's address. Its last answers may still be on their way, for this long. */
+/* No process has the peer's address. Answers may still come for this long, and two round trips. */
 #define ROCE_DRAIN_NS (10 * PLV_MS)
 void roce_on_peer_death(struct roce_qp *qp);
 /* An idle QP turns to another host. */

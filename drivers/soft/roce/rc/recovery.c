@@ -48,6 +48,7 @@ roce_start_retransmit(struct roce_qp *qp, enum roce_retransmit kind, uint32_t ps
 		roce_measure_rtt(qp, roce_now(qp) - req->rtt_start);
 	roce_selective_reset(qp);
 	req->rexmit = kind;
+	req->repeats_singly = false;
 	req->rexmit_start = req->rexmit_next = req->unacked;
 	req->rexmit_end = req->unacked + RTE_MIN(psns, req->next - req->unacked);
 	req->rexmit_high = req->next;
@@ -120,7 +121,11 @@ roce_on_peer_death(struct roce_qp *qp)
 	if (qp->soft.sq.done == qp->soft.sq.started || req->peer_is_dead)
 		return;
 	req->peer_is_dead = true;
-	roce_timer_set(qp, &req->timer, roce_now(qp) + ROCE_DRAIN_NS);
+	roce_timer_set(qp, &req->timer, roce_now(qp) + ROCE_DRAIN_NS + 2 * req->srtt);
+	if (req->paused || req->unacked == req->next)
+		return;
+	req->probes_due = true;
+	soft_qp_schedule(&qp->soft);
 }
 
 void
@@ -130,6 +135,6 @@ roce_forget_path(struct roce_qp *qp)
 
 	roce_cwnd_reset(qp);
 	req->stamps.least = req->stamps.latest = req->srtt = req->answered_at = 0;
-	req->go_backs_left = req->backoff = 0;
+	req->go_backs_left = req->backoff = req->reordering.quarters = 0;
 	req->peer_is_dead = req->rnr.peer_sends_ready_acks = false;
 }

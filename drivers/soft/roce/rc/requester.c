@@ -181,7 +181,8 @@ retransmit(struct roce_qp *qp)
 		const struct soft_wqe *wqe = roce_seek(qp, &index, psn);
 		uint32_t window = window_for(qp, wqe);
 
-		if (psn - req->unacked >= window || !roce_pacer_allows(qp))
+		if (psn - req->unacked >= (req->repeats_singly ? 1 : window) ||
+		    !roce_pacer_allows(qp))
 			return false;
 
 		const bool ack_req = psn + 1 == req->rexmit_end || wants_ack(qp, wqe, psn, window);
@@ -208,7 +209,7 @@ resend_holes(struct roce_qp *qp, struct roce_scoreboard *board)
 	struct roce_requester *req = &qp->req;
 
 	while (board->due_count) {
-		const uint32_t psn = TAILQ_FIRST(&board->due)->psn;
+		const uint32_t psn = TAILQ_FIRST(&board->in_state[ROCE_HOLE_DUE])->psn;
 		const struct roce_hole *oldest = TAILQ_FIRST(&board->holes);
 		uint32_t index = qp->soft.sq.done;
 		const struct soft_wqe *wqe = roce_seek(qp, &index, psn);
@@ -218,7 +219,7 @@ resend_holes(struct roce_qp *qp, struct roce_scoreboard *board)
 			board->is_cut_short ? board->count - board->due_count : roce_in_flight(qp);
 		const uint32_t room = window_for(qp, wqe) - RTE_MIN(in_flight, window_for(qp, wqe));
 
-		if ((!oldest->is_due && !room) || !roce_pacer_allows(qp))
+		if ((oldest->state != ROCE_HOLE_DUE && !room) || !roce_pacer_allows(qp))
 			return false;
 
 		/* A lost READ request has not been executed, so it goes as it first did. */
@@ -240,7 +241,8 @@ resend_holes(struct roce_qp *qp, struct roce_scoreboard *board)
 			req->rtt_start = roce_now(qp);
 			roce_start_timer(qp, req->rtt_start);
 		}
-		roce_scoreboard_on_resend(board, psns, req->next);
+		roce_scoreboard_on_resend(board, psns, req->next,
+					  soft_poller_of(&qp->soft)->timers.now);
 		roce_selective_update(qp);
 	}
 	return true;

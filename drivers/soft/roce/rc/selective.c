@@ -71,7 +71,7 @@ roce_on_sack(struct roce_qp *qp, const struct roce_frame *frame, uint32_t psn)
 	}
 	while (hole)
 		hole = roce_hole_forget(qp, board, hole);
-	roce_scoreboard_raise(board, psn);
+	roce_scoreboard_raise(qp, board, psn);
 	take_news(qp, psn);
 }
 
@@ -112,7 +112,7 @@ add_missing_replies(struct roce_qp *qp, uint32_t executed)
 		if (plv_op_in(roce_seek(qp, &index, psn)->opcode, PLV_OPS_FETCH) &&
 		    !roce_hole_add(qp, board, psn, NULL))
 			return false;
-	roce_scoreboard_raise(board, executed);
+	roce_scoreboard_raise(qp, board, executed);
 	return true;
 }
 
@@ -131,7 +131,7 @@ keep_reply(struct roce_qp *qp, const struct roce_frame *reply)
 
 	if (reply->psn == board->high) {
 		if (store(qp, reply))
-			roce_scoreboard_raise(board, reply->psn + 1);
+			roce_scoreboard_raise(qp, board, reply->psn + 1);
 		return;
 	}
 	while (hole && roce_psn_before(hole->psn, reply->psn))
@@ -143,7 +143,7 @@ keep_reply(struct roce_qp *qp, const struct roce_frame *reply)
 void
 roce_on_replies_ahead(struct roce_qp *qp)
 {
-	roce_scoreboard_raise(&qp->req.replies, qp->req.replies.high);
+	roce_scoreboard_raise(qp, &qp->req.replies, qp->req.replies.high);
 	take_news(qp, qp->req.replies.high);
 }
 
@@ -179,7 +179,7 @@ roce_selective_probe(struct roce_qp *qp)
 
 	if (!oldest || oldest->psn != req->unacked)
 		return false;
-	roce_hole_make_due(board, oldest);
+	roce_scoreboard_on_silence(board);
 	roce_selective_update(qp);
 	return true;
 }
