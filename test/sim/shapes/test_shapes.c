@@ -69,7 +69,7 @@ TEST(packets_that_overtake_each_other_are_not_taken_for_lost)
 	struct shape shape = wide_area;
 
 	shape.ms = 500;
-	for (unsigned int i = 0; i < 8; i++) {
+	for (unsigned int i = 0; i < 12; i++) {
 		shape.opcode = i & 1 ? PLV_WR_READ : PLV_WR_WRITE;
 		shape.reorder_us = i & 2 ? 2000 : 200;
 		shape.seed = i / 4;

@@ -348,7 +348,8 @@ send_new(struct roce_qp *qp, struct soft_wqe *wqe)
 			roce_features_seek(qp);
 	}
 	if (unlikely(plv_op_in(wqe->opcode, PLV_OPS_FETCH))) {
-		if (req->fetches >= (qp->soft.base.attr.max_rd_atomic ?: 1u))
+		if (req->fetches >= (qp->soft.base.attr.max_rd_atomic ?: 1u) ||
+		    (req->repeats_singly && roce_psn_before(req->unacked, req->rexmit_end)))
 			return 0;
 		if (!req->mid_message)
 			wqe->read_piece = roce_read_piece(qp, wqe->last_psn - wqe->first_psn + 1);
