@@ -93,7 +93,7 @@ struct soft_transport {
 	 * that can fail a QP. Never waits.
 	 */
 	void (*qp_stop)(struct soft_qp *qp);
-	/* Optional, before qp_stop in a control operation: take what the peer has acknowledged. */
+	/* Optional, before qp_stop in a control operation: finish what needs no waiting. */
 	void (*qp_collect)(struct soft_qp *qp);
 	/* Optional, after qp_stop in a control operation: wait until no peer uses the QP. */
 	int (*qp_quiesce)(struct soft_qp *qp);

@@ -346,6 +346,16 @@ read_psns(const struct soft_qp *soft, uint32_t *rq_psn, uint32_t *sq_psn)
 	*sq_psn = qp->req.next;
 }
 
+/* What the program has posted would have left by now, had it not been held. */
+static void
+send_held_posts(struct soft_qp *soft)
+{
+	struct roce_qp *qp = (struct roce_qp *)soft;
+
+	if (qp->is_held)
+		flush(roce_poller_of(qp));
+}
+
 static void
 stop_qp(struct soft_qp *soft)
 {
@@ -410,6 +420,7 @@ static const struct soft_transport roce_transport = {
 	.qp_changed = change_qp,
 	.qp_psns = read_psns,
 	.qp_stop = stop_qp,
+	.qp_collect = send_held_posts,
 	.qp_release = release_qp,
 	.notify_ready = roce_send_ready_ack,
 	.mr_forget = forget_region,

@@ -127,7 +127,7 @@ TEST(program_that_computes_after_its_posts_is_held_once)
 	}
 }
 
-TEST(held_qp_can_be_destroyed)
+TEST(held_posts_leave_when_their_qp_is_destroyed)
 {
 	make_holding_pair();
 	post_singly(STREAM, 100);
@@ -136,6 +136,7 @@ TEST(held_qp_can_be_destroyed)
 	a->qps[0] = NULL;
 	net_run(PLV_MS);
 	assert_true(TAILQ_EMPTY(&((struct roce_poller *)a->poller)->run.held));
+	assert_memory_equal(a->memory, b->memory, 8ul * STREAM);
 }
 
 #define BURST 32u
@@ -368,7 +369,7 @@ main(void)
 		NET_TEST(request_with_nothing_ahead_of_it_is_never_held),
 		NET_TEST(short_runs_and_slow_posts_are_never_held),
 		NET_TEST(program_that_computes_after_its_posts_is_held_once),
-		NET_TEST(held_qp_can_be_destroyed),
+		NET_TEST(held_posts_leave_when_their_qp_is_destroyed),
 		NET_TEST(bundles_carry_every_short_request_in_order),
 		STANDARD_TEST(peer_that_has_not_announced_them_gets_no_bundles),
 		NET_TEST(dct_gets_bundles_only_while_it_says_so),
