@@ -61,6 +61,7 @@ subdir('lib')
 subdir('drivers')
 # The API's clients. The drop-in, lib/compat, is a library of its own and follows below.
 subdir('lib/cm')
+subdir('lib/channel')
 if 'dpdk' in parts
   subdir('lib/telemetry')
 endif
@@ -99,15 +100,17 @@ packages = []
 foreach part, package : {'dpdk': 'libdpdk', 'pci': 'pciaccess', 'roce': 'libisal', 'eth': 'libbpf'}
   packages += part in parts ? [package] : []
 endforeach
-private_libs = packages == [] ? '' : run_command('pkg-config', '--libs', packages,
-  check: true).stdout()
+private_libs = packages == [] ? [] : run_command('pkg-config', '--libs', packages,
+  check: true).stdout().split()
+private_libs += ['-pthread', '-lm']
 # No public header includes DPDK's, so its compiler flags are not passed on.
 import('pkgconfig').generate(
   name: 'pollverbs',
   description: 'Poll-mode userspace RDMA',
   libraries: ['-L${libdir}', '-lpollverbs'],
-  libraries_private: private_libs.split() + ['-pthread', '-lm'],
+  libraries_private: private_libs,
 )
+subdir('config/cmake')
 
 subdir('apps')
 subdir('docs')

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 subdir('support')
 subdir('conformance')
+subdir('channel')
 subdir('skeleton')
 if drivers == ['shm', 'udp']
   subdir('minimal')

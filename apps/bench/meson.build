@@ -14,4 +14,5 @@ plv_bench = executable('plv-bench',
   c_args: '-fno-plt',
   dependencies: [app, threads],
   install: true,
+  install_rpath: tool_rpath,
 )

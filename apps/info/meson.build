@@ -4,4 +4,5 @@ info_adapters = declare_dependency(sources: files('adapters.c'), dependencies: a
 plv_info = executable('plv-info', files('checks.c', 'describe.c', 'main.c', 'selftest.c'),
   dependencies: info_adapters,
   install: true,
+  install_rpath: tool_rpath,
 )

@@ -8,6 +8,7 @@ fuzz_targets = {
   'roce': [['ledger.c', '../unit/roce/net.c'], ['roce_icrc_check']],
   'eth': [['ledger.c', 'port.c'], fuzz_port],
   'cm': [['../unit/cm/node.c'], ['cm_encode', 'gsi_send']],
+  'channel': [[], []],
   'endpoint': [['adapter.c', 'ledger.c', '../unit/roce/net.c'], fuzz_adapter],
   'devargs': [['adapter.c', 'port.c'], fuzz_adapter + fuzz_port],
   'shm': [['ledger.c', '../unit/shm/ends.c'], []],

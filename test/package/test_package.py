@@ -29,6 +29,8 @@ class Installation:
         self.libdir = next(prefix.glob("lib/**/libpollverbs.a")).parent
         self.env = {"LD_LIBRARY_PATH": str(self.libdir), "PKG_CONFIG_SYSROOT_DIR": str(sysroot),
                     "PKG_CONFIG_PATH": str(self.libdir / "pkgconfig")}
+        # Only a package that is not where it belongs needs help to find the library.
+        self.tool_env = self.env if sysroot else {"LD_LIBRARY_PATH": ""}
 
     def flags(self, *options):
         return shlex.split(run("pkg-config", *options, "pollverbs", **self.env))
@@ -71,7 +73,7 @@ def installed(request, clone):
 @pytest.mark.parametrize("test", ["send_lat", "write_bw"])
 def test_installed_benchmark_moves_verified_data_through_the_driver(installed, test):
     result = json.loads(run(installed.prefix / "bin/plv-bench", test, "-d", "emu", "--pair",
-                            "--verify", "-n", "2000", "--json", cwd="/", **installed.env))
+                            "--verify", "-n", "2000", "--json", cwd="/", **installed.tool_env))
     assert (result["verified"], result["errors"], result["iterations"]) == (True, 0, 2000)
 
 
@@ -90,6 +92,14 @@ def test_hello_links_with_the_static_library(installed, tmp_path):
     assert run(tmp_path / "hello", "emu") == "SUCCESS: hello, RDMA\n"
 
 
+def test_cmake_finds_the_package_for_c_and_cxx(installed, tmp_path):
+    run("cmake", "-S", Path(__file__).parent / "cmake", "-B", tmp_path,
+        f"-DCMAKE_PREFIX_PATH={installed.prefix}")
+    run("cmake", "--build", tmp_path)
+    assert run(tmp_path / "hello") == run(tmp_path / "hello-static") == "SUCCESS: hello, RDMA\n"
+    assert "max_message is 1:" in run(tmp_path / "sized")
+
+
 def test_static_library_has_the_symbols_of_the_shared_one_and_no_others(installed):
     def defined(option, name):
         symbols = run("nm", "--defined-only", option, installed.libdir / name)
@@ -100,7 +110,7 @@ def test_static_library_has_the_symbols_of_the_shared_one_and_no_others(installe
 
 def test_installed_launcher_finds_the_drop_in(installed):
     assert "plv0" in run(installed.prefix / "bin/plv-run", "-d", "shm", "ibv_devices", cwd="/",
-                         **installed.env)
+                         **installed.tool_env)
 
 
 def test_shared_library_has_a_soname_and_versioned_symbols(installed):
@@ -111,6 +121,6 @@ def test_shared_library_has_a_soname_and_versioned_symbols(installed):
 
 @pytest.mark.parametrize("tool", TOOLS)
 def test_each_tool_runs_and_has_a_man_page(installed, tool):
-    assert tool in run(installed.prefix / "bin" / tool, "--help", **installed.env)
+    assert tool in run(installed.prefix / "bin" / tool, "--help", **installed.tool_env)
     page = next(installed.prefix.glob(f"share/man/man1/{tool}.1*"))
     assert tool.upper() in run("zcat", "--force", page)

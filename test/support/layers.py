@@ -18,7 +18,7 @@ from typing import NamedTuple
 LAYERS = [
     "apps/*",
     "apps/common",
-    "lib/compat",
+    "lib/channel lib/compat",
     "lib/cm lib/telemetry",
     "drivers",
     "drivers/emu",
@@ -46,6 +46,7 @@ ONLY = {
     "apps/run": "apps/common lib/compat/environment.h",
     "apps/emu": "apps/common drivers/emu drivers/*/hw.h",
     "apps": "apps/common lib/base",
+    "lib/channel": "lib/base",
     "lib/compat": "lib/base",
     "lib/cm": "lib/base lib/verbs/hold.h",
     "drivers/*/hw": "lib/base",

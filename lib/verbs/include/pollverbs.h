@@ -27,6 +27,7 @@
 #define POLLVERBS_H
 
 #include <pollverbs/base.h>
+#include <pollverbs/channel.h>
 #include <pollverbs/cm.h>
 #include <pollverbs/connect.h>
 #include <pollverbs/cq.h>

@@ -34,10 +34,10 @@ def test_hello_names_a_bad_device(program):
     assert "shn" in run(program("hello"), "shn", status=1)
 
 
-def test_readme_shows_hello_as_it_is_and_it_is_short(source_dir):
+def test_guide_shows_hello_as_it_is_and_it_is_short(source_dir):
     source = (source_dir / "apps/examples/hello.c").read_text()
     assert len(source.splitlines()) < 80
-    assert source.split("\n", 1)[1] in (source_dir / "README.md").read_text()
+    assert source.split("\n", 1)[1] in (source_dir / "docs/guides/programming.md").read_text()
 
 
 @pytest.mark.parametrize("kind", KINDS)

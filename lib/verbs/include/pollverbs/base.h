@@ -15,8 +15,22 @@ extern "C" {
 
 #define PLV_API __attribute__((visibility("default")))
 
-/** In C, a pointer to a sized struct: `PLV_SIZED(plv_cq_attr, .depth = 64)`. */
+/**
+ * A pointer to a sized struct, for a call's argument: `PLV_SIZED(plv_cq_attr, .depth = 64)`. In C++
+ * name the fields in their order, and the struct lasts only until the end of the statement.
+ */
+#ifndef __cplusplus
 #define PLV_SIZED(type, ...) (&(struct type){ .size = sizeof(struct type), __VA_ARGS__ })
+#else
+#define PLV_SIZED(type, ...)                                                                       \
+	plv_address_of(__extension__(struct type){ .size = sizeof(struct type), __VA_ARGS__ })
+extern "C++" template <typename T>
+inline T *
+plv_address_of(T &&temporary)
+{
+	return &temporary;
+}
+#endif
 
 struct plv_device; /**< An adapter, real or in software. */
 struct plv_poller; /**< One core's share of a device. */
