@@ -172,6 +172,11 @@ def threads(_: Rig, device: str, count: int) -> Figures:
     return dict(json.loads(output_of([BUILD / "test/perf/caller", device, "rate", count])))
 
 
+def channel(rig: Rig, *arguments: object) -> Figures:
+    cpus = () if arguments[0] == "idle" else (rig.client_cpu, rig.server_cpu)
+    return dict(json.loads(output_of([BUILD / "test/perf/channel", *arguments, *cpus])))
+
+
 def resident_kib(rig: Rig, arguments: str) -> int:
     """Of the client of a running pair. VmRSS leaves hugepages out."""
     with started(plv_command(rig, arguments, 0.5)) as bench:

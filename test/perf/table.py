@@ -106,7 +106,7 @@ def quantity(value: float, key: str) -> str:
     if key == "msg_per_s":
         return f"{value / 1e6:.3g} M/s"
     units = {"p50_us": " us", "p999_us": " us", "gbit_per_s": " Gbit/s", "kib_per_qp": " KiB",
-             "p99_us": " us", "cpu_percent": "%"}
+             "p99_us": " us", "cpu_percent": "%", "megabytes": " MB"}
     return f"{value:.3g}{units.get(key, '')}"
 
 

@@ -123,6 +123,26 @@ def sharing_rows(device: str) -> list[Row]:
                 base_key="alone_instructions")]
 
 
+def channel_rows(device: str, transport: str, count: int) -> list[list[Row]]:
+    """plv-bench does not write what it sends. Nor does a claim, but a copy must."""
+    def ours(*arguments: object) -> Probe:
+        return Probe("", probes.channel, (arguments[0], device, *arguments[1:]))
+
+    def raw(test: str, size: int) -> Probe:
+        return plv(f"{test} -d {device} -s {size}", test)
+
+    name = f"channel-{device}"
+    return [
+        [Row(f"{name}-lat-8", ours("lat", 8, "copy"), LATENCY, raw("send_lat", 8), 1.1)],
+        [Row(f"{name}-lat-1k", ours("lat", 1024, "claim"), LATENCY, raw("send_lat", 1024), 1.1),
+         Row(f"{name}-lat-1k-copy", ours("lat", 1024, "copy"), LATENCY, raw("send_lat", 1024),
+             aim=1.1)],
+        [Row(f"{name}-bw-8", ours("bw", 8, "copy"), RATE, ucx("ucp_am_bw", 8, count, transport),
+             1.5)],
+        [Row(f"{name}-bw-1m", ours("bw", MIB, "claim"), BANDWIDTH, raw("write_bw", MIB), 0.9)],
+    ]
+
+
 def against_release(name: str, arguments: str, key: str, must: float) -> list[Row]:
     return [Row(f"release-{name}", plv(arguments), key,
                 Probe("last release", probes.released_plv, (arguments,)), must)]
@@ -194,6 +214,9 @@ COUNTS = [
     # Of a device, its default poller and a CM with one idle connection, over 10 s.
     *(Row(f"{device}-idle-cpu", Probe("", probes.idle_cpu, (device,)), "cpu_percent", must=0.1)
       for device in ("shm", "udp")),
+    # All that the larger of the two processes has.
+    *(Row(f"channel-{device}-10000-idle", Probe("", probes.channel, ("idle", device, 10_000)),
+          "megabytes", must=200) for device in ("shm", "udp")),
     # Of two pollers in one device. On eth, valgrind would take minutes to trace EAL's start.
     *sharing_rows("shm"),
     *sharing_rows("udp"),
@@ -292,6 +315,8 @@ GROUPS = [
     *([Row(f"pollers-{device}-rate", Probe("", probes.threads, (device, 2)), RATE,
            Probe("one thread", probes.threads, (device, 1)), 1.8, 2)]
       for device in ("shm", "udp", "eth")),
+    *channel_rows("shm", "sm", 3_000_000),
+    *channel_rows("udp", "tcp", 30_000),
     *dc_rows("shm"),
     *dc_rows("eth"),
     *dc_rows("udp"),
