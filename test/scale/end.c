@@ -9,7 +9,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#define STATUS "/proc/self/status"
 #define PATIENT_TIMEOUT 22 /* 17 s for each of 8 tries */
 
 const char *const resource_names[RESOURCES] = {
@@ -136,22 +135,18 @@ count_mappings(void)
 	return count;
 }
 
-long
-resident_kib(void)
-{
-	return proc_number(STATUS, "VmRSS:") + proc_number(STATUS, "HugetlbPages:");
-}
-
 struct usage
 usage_now(void)
 {
+	const char *status = "/proc/self/status";
 	struct mallinfo2 heap = mallinfo2();
 
 	return (struct usage){ {
-		[RESIDENT_KIB] = resident_kib(),
+		[RESIDENT_KIB] =
+			proc_number(status, "VmRSS:") + proc_number(status, "HugetlbPages:"),
 		[HEAP_KIB] = (long)((heap.uordblks + heap.hblkhd) / KIB),
 		[DESCRIPTORS] = count_descriptors(),
 		[MAPPINGS] = count_mappings(),
-		[THREADS] = proc_number(STATUS, "Threads:"),
+		[THREADS] = proc_number(status, "Threads:"),
 	} };
 }

@@ -74,7 +74,6 @@ struct usage {
 
 /* Of this process. Resident memory includes hugepages. */
 struct usage usage_now(void);
-long resident_kib(void);
 
 /* The number after @field in a file like /proc/meminfo. */
 long proc_number(const char *path, const char *field);

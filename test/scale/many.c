@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Many QPs, many regions, and many openings. */
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -221,42 +222,25 @@ many_regions(const char *device, size_t count)
 	pair_close();
 }
 
-static int
-compare_longs(const void *a, const void *b)
-{
-	return (*(const long *)a > *(const long *)b) - (*(const long *)a < *(const long *)b);
-}
-
-static void
-open_and_close(const char *device, size_t turn)
-{
-	struct crowd crowd;
-
-	pair_open(device, 2);
-	crowd_open(&crowd, 2);
-	talk_at_once(&crowd, (int)(turn % 2));
-	crowd_close(&crowd);
-	pair_close();
-}
-
+/* How much free memory malloc keeps resident swings by megabytes from one opening to the next. */
 void
 many_openings(const char *device, size_t count)
 {
-	long *growth = allocate(count, sizeof(*growth));
+	for (size_t i = 0; i < WARM_UP_OPENINGS + count; i++) {
+		struct crowd crowd;
 
-	for (size_t i = 0; i < WARM_UP_OPENINGS; i++)
-		open_and_close(device, i);
-	note_start();
-	for (size_t i = 0; i < count; i++) {
-		const long before = resident_kib();
-
-		open_and_close(device, i);
-		growth[i] = resident_kib() - before;
+		if (i == WARM_UP_OPENINGS) {
+			malloc_trim(0);
+			note_start();
+		}
+		pair_open(device, 2);
+		crowd_open(&crowd, 2);
+		talk_at_once(&crowd, (int)(i % 2));
+		crowd_close(&crowd);
+		pair_close();
 	}
+	malloc_trim(0);
 	note_peak();
-	qsort(growth, count, sizeof(*growth), compare_longs);
-	note_median_growth(growth[count / 2]);
-	free(growth);
 }
 
 /* Connections that fail, and are destroyed one by one while the others' completions are polled. */

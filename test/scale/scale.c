@@ -21,7 +21,6 @@ static scenario_fn *const scenarios[] = {
 
 static struct usage start, peak;
 static double start_seconds;
-static long median_growth_kib;
 
 void
 give_up(const char *format, ...)
@@ -48,12 +47,6 @@ note_peak(void)
 	peak = usage_now();
 }
 
-void
-note_median_growth(long kib)
-{
-	median_growth_kib = kib;
-}
-
 int
 main(int argc, char **argv)
 {
@@ -73,6 +66,6 @@ main(int argc, char **argv)
 	printf("{\"cpu_seconds\": %.6f", seconds_on(CLOCK_PROCESS_CPUTIME_ID) - start_seconds);
 	for (int r = 0; r < RESOURCES; r++)
 		printf(", \"%s\": %ld", resource_names[r], peak.of[r] - start.of[r]);
-	printf(", \"median_growth_kib\": %ld}\n", median_growth_kib);
+	printf("}\n");
 	return app_flush() ? app_complain(APP_FAILED) : APP_OK;
 }

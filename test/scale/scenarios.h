@@ -13,7 +13,5 @@ scenario_fn large_region, large_page_list, large_fast_region, large_message, lar
 /* What is reported is the growth from the first to the second, and the time from the first on. */
 void note_start(void);
 void note_peak(void);
-/* Of resident memory, in one of a scenario's like steps. */
-void note_median_growth(long kib);
 
 #endif
