@@ -110,7 +110,8 @@ look_up(struct plv_hub *hub, const char *host, struct plv_gid *ip)
 		freeaddrinfo(found);
 	}
 	if (err)
-		return plv_fail(EHOSTUNREACH, "cannot find an IPv%d address of \"%s\": %s",
+		return plv_fail(err == EAI_MEMORY ? ENOMEM : EHOSTUNREACH,
+				"cannot find an IPv%d address of \"%s\": %s",
 				hints.ai_family == AF_INET ? 4 : 6, host, gai_strerror(err));
 	text[strcspn(text, "%")] = '\0';
 	return plv_gid_parse(text, ip);

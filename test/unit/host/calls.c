@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <ifaddrs.h>
 #include <locale.h>
+#include <netdb.h>
 #include <poll.h>
 #include <pthread.h>
 #include <search.h>
@@ -50,6 +51,7 @@
 	X(fopencookie, ENOMEM, void *, NULL, P3(void *, void *, cookie_io_functions_t)) \
 	X(fstat64, ENOMEM, int, -1, P2(int, void *)) \
 	X(ftruncate64, EFBIG, int, -1, P2(int, off_t)) \
+	X(getaddrinfo, ENOMEM, int, EAI_MEMORY, P4(void *, void *, void *, void *)) \
 	X(getifaddrs, EMFILE, int, -1, P1(void *)) \
 	X(getpeername, ENOBUFS, int, -1, P3(int, void *, void *)) \
 	X(getrandom, ENOSYS, ssize_t, -1, P3(void *, size_t, unsigned int)) \

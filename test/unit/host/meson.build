@@ -3,14 +3,14 @@ wrapped = []
 foreach name : '''
   __getdelim accept4 aligned_alloc asprintf bind calloc connect dup3 epoll_create1 epoll_ctl
   epoll_wait eventfd fallocate64 fcntl64 flock fopen64 fopencookie free fstat64 ftruncate64
-  getifaddrs getline getpeername getrandom getrlimit64 getsockname getsockopt if_indextoname
-  if_nametoindex ioctl link listen madvise malloc memfd_create mmap64 mprotect munmap newlocale
-  on_exit open64 opendir pidfd_open pipe2 poll ppoll prctl pread64 pthread_attr_setaffinity_np
-  pthread_attr_setsigmask_np pthread_create pthread_setname_np pwrite64 readlink readlinkat
-  reallocarray recvmmsg recvmsg rte_dev_probe rte_eal_alarm_set rte_eth_dev_configure
-  rte_eth_dev_start rte_eth_rx_queue_setup rte_eth_tx_queue_setup rte_kvargs_parse
-  rte_pktmbuf_pool_create_by_ops rte_zmalloc_socket sendmmsg sendmsg sendto setsockopt socket
-  socketpair stat64 strdup syscall timerfd_create tsearch unlink write
+  getaddrinfo getifaddrs getline getpeername getrandom getrlimit64 getsockname getsockopt
+  if_indextoname if_nametoindex ioctl link listen madvise malloc memfd_create mmap64 mprotect
+  munmap newlocale on_exit open64 opendir pidfd_open pipe2 poll ppoll prctl pread64
+  pthread_attr_setaffinity_np pthread_attr_setsigmask_np pthread_create pthread_setname_np
+  pwrite64 readlink readlinkat reallocarray recvmmsg recvmsg rte_dev_probe rte_eal_alarm_set
+  rte_eth_dev_configure rte_eth_dev_start rte_eth_rx_queue_setup rte_eth_tx_queue_setup
+  rte_kvargs_parse rte_pktmbuf_pool_create_by_ops rte_zmalloc_socket sendmmsg sendmsg sendto
+  setsockopt socket socketpair stat64 strdup syscall timerfd_create tsearch unlink write
 '''.split()
   wrapped += '-Wl,--wrap=' + name
 endforeach

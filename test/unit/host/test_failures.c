@@ -433,6 +433,24 @@ test_each_failure_in_listening_and_dialling_is_reported_and_undone(void)
 	fail_each_call(using_the_cm);
 }
 
+static void
+using_a_hub(void)
+{
+	struct plv_channel *channel;
+	struct plv_hub *hub;
+
+	STEP(plv_hub_open(our_device, 7471, NULL, &hub));
+	STEP(plv_channel_dial(hub, "localhost:7472", NULL, &channel));
+	require_ok(plv_hub_close(hub, 0));
+}
+
+static void
+test_each_failure_in_opening_a_hub_and_dialling_a_name_is_reported_and_undone(void)
+{
+	pretend_hugepages(HUGEPAGES_ABSENT);
+	fail_each_call(using_a_hub);
+}
+
 static struct call *
 call_named(const char *name)
 {
@@ -484,6 +502,9 @@ main(int argc, char **argv)
 		HOST_TEST(test_each_failure_in_listening_and_dialling_is_reported_and_undone, NULL),
 		HOST_TEST(test_each_failure_in_opening_with_loss_and_capture_is_reported_and_undone,
 			  "udp"),
+		HOST_TEST(
+			test_each_failure_in_opening_a_hub_and_dialling_a_name_is_reported_and_undone,
+			"shm"),
 		HOST_TEST(test_eal_starts_after_each_failure_to_start_it, "eth"),
 		HOST_TEST(test_port_that_the_host_probed_leaks_nothing_however_often_it_opens,
 			  "eth"),

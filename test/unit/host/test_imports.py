@@ -10,7 +10,7 @@ CANNOT_FAIL = {
         _*mem(chr|rchr|cmp|cpy|pcpy|move|set|mem) bcmp bzero explicit_bzero stpcpy basename
         str(n?casecmp|n?cmp|r?chr|chrnul|c?spn|n?len|str|sep|pbrk|n?cpy|error|to\w+) v?snprintf
         qsort bsearch inet_(ntop|pton) ether_aton_r sig(add|del|fill|empty)set dirfd tfind
-        __ctype_\w+ __sched_cpucount malloc_usable_size""",
+        gai_strerror getnameinfo __ctype_\w+ __sched_cpucount malloc_usable_size""",
     "reads the state of the process": r"""
         clock_gettime get(pid|tid|e?uid|env|pagesize) sched_getcpu pthread_self __errno_location
         stderr program_invocation_short_name __curbrk gnu_get_libc_version
@@ -19,7 +19,7 @@ CANNOT_FAIL = {
     "belongs to the toolchain": r"__tls_get_addr __stack_chk_fail",
     "releases": r"""
         close shutdown closedir fclose freeifaddrs freelocale tdelete tdestroy pthread_\w+_destroy
-        sem_destroy pthread_join pthread_tryjoin_np dlclose""",
+        freeaddrinfo sem_destroy pthread_join pthread_tryjoin_np dlclose""",
     "fails only when misused": r"""
         pthread_(attr_init|mutex_\w+|once|setcancelstate|sigmask) sem_(init|post) eventfd_write
         timerfd_settime readdir64""",
