@@ -209,6 +209,8 @@ hub_wake(struct plv_hub *hub)
 	if (!hub->is_armed)
 		return;
 	hub->is_armed = false;
+	/* Even if it has expired already, as EPOLLET needs a new edge. */
+	hub->timer_at = 0;
 	set_timer(hub, TIMER_NOW);
 }
 

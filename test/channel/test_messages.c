@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Channels between ends that behave. */
 #include <poll.h>
+#include <sys/epoll.h>
 #include <unistd.h>
 
 #include "ends.h"
@@ -246,6 +247,47 @@ test_descriptor_asks_for_the_poll_that_packed_messages_need(void **state)
 	assert_int_equal(plv_hub_close(hub, 0), -EPIPE);
 }
 
+/* Frames for held channels make more work than one poll does, but no event. */
+static void
+test_poll_that_leaves_work_makes_a_new_edge(void **state)
+{
+	static const uint8_t message[4096];
+	struct epoll_event edge = { .events = EPOLLIN | EPOLLET };
+	struct pollfd readable = { .events = POLLIN };
+	const int epoll = epoll_create1(EPOLL_CLOEXEC);
+	struct plv_channel *senders[24], *channel;
+	struct plv_channel_event event;
+	struct plv_hub *hub;
+	int missed = 0;
+
+	(void)state;
+	must(plv_hub_open(device_of(THIRD), 0,
+			  PLV_SIZED(plv_hub_attr, .max_channels = RTE_DIM(senders),
+				    .timeout_ms = 10 * PATIENCE_MS, .fd = &readable.fd),
+			  &hub));
+	for (size_t i = 0; i < RTE_DIM(senders); i++) {
+		last_accepted = NULL;
+		must(plv_channel_dial(hub, address_of(SERVER), NULL, &channel));
+		must(plv_channel_hold(channel, 1));
+		pump_until(last_accepted);
+		senders[i] = last_accepted->channel;
+		assert_int_equal(plv_hub_poll(hub, &event, PATIENCE_MS), 1);
+	}
+	for (size_t i = 0; i < RTE_DIM(senders); i++)
+		for (int n = 0; n < 24; n++)
+			must(plv_channel_send(senders[i], message, sizeof(message), 0));
+	assert_int_equal(epoll_ctl(epoll, EPOLL_CTL_ADD, readable.fd, &edge), 0);
+	for (int n = 0; n < 8; n++) {
+		assert_int_equal(plv_hub_poll(hub, &event, 0), 0);
+		missed += poll(&readable, 1, 0) && !epoll_wait(epoll, &edge, 1, 0) &&
+			  poll(&readable, 1, 0);
+	}
+	/* Another CPU may be between making it readable and passing on the edge. */
+	assert_in_range(missed, 0, 1);
+	close(epoll);
+	must(plv_hub_close(hub, 0));
+}
+
 static void
 test_bad_requests_are_refused_with_their_cause(void **state)
 {
@@ -318,6 +360,7 @@ run_messages(void)
 		CASE(test_slow_subscriber_is_told_exactly_what_it_missed),
 		CASE(test_claim_outlasts_polls_and_other_messages),
 		CASE(test_descriptor_asks_for_the_poll_that_packed_messages_need),
+		CASE(test_poll_that_leaves_work_makes_a_new_edge),
 		CASE(test_bad_requests_are_refused_with_their_cause),
 		CASE(test_held_large_messages_let_others_pass_in_time),
 	};
