@@ -109,9 +109,10 @@ look_up(struct plv_hub *hub, const char *host, struct plv_gid *ip)
 				  NI_NUMERICHOST);
 		freeaddrinfo(found);
 	}
+	if (err == EAI_MEMORY)
+		return plv_fail(ENOMEM, "no memory to look up \"%s\"", host);
 	if (err)
-		return plv_fail(err == EAI_MEMORY ? ENOMEM : EHOSTUNREACH,
-				"cannot find an IPv%d address of \"%s\": %s",
+		return plv_fail(EHOSTUNREACH, "cannot find an IPv%d address of \"%s\": %s",
 				hints.ai_family == AF_INET ? 4 : 6, host, gai_strerror(err));
 	text[strcspn(text, "%")] = '\0';
 	return plv_gid_parse(text, ip);
