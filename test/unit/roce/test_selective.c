@@ -172,6 +172,25 @@ TEST(middle_of_the_arriving_write_is_placed_early_but_not_its_end)
 	expect_pools_whole();
 }
 
+/* Soft-RoCE would answer it with an ACK of PSN 0xffffff. */
+TEST(no_offer_precedes_the_first_ack_when_the_psns_are_about_to_wrap)
+{
+	struct plv_qp_attr attr = usual;
+
+	attr.sq_psn = attr.rq_psn = 0xfffff0;
+	make_nodes("", "", PLV_QPT_RC);
+	connect_as(attr);
+	start_plan(a);
+	plan.times[0] = UINT8_MAX;
+	net_post(a, b, PLV_WR_WRITE, 0, 0, BLOCK);
+	expect_nothing(a->cq);
+	assert_int_equal(qp_of(a)->peer.offers, 0);
+	net.tamper = NULL;
+	expect(a->cq, PLV_WC_SUCCESS);
+	write_and_check(BLOCK);
+	assert_true(qp_of(a)->peer.has_answered);
+}
+
 TEST(what_the_responder_drops_after_its_sack_is_sent_again)
 {
 	make_acquainted_pair();
@@ -347,6 +366,7 @@ main(void)
 		NET_TEST(lost_last_repair_is_sent_by_the_timer),
 		NET_TEST(nothing_is_placed_ahead_of_an_earlier_request),
 		NET_TEST(middle_of_the_arriving_write_is_placed_early_but_not_its_end),
+		NET_TEST(no_offer_precedes_the_first_ack_when_the_psns_are_about_to_wrap),
 		NET_TEST(what_the_responder_drops_after_its_sack_is_sent_again),
 		NET_TEST(only_the_lost_replies_of_a_read_are_sent_again),
 		NET_TEST(lost_read_request_is_sent_again_alone),

@@ -334,6 +334,9 @@ roce_on_response(struct roce_qp *qp, const struct roce_frame *frame)
 	if (frame->bth->opcode != ROCE_ACK) {
 		if (!is_of_another_pass(qp, frame))
 			on_reply(qp, frame, psn);
+	} else if (unlikely(req->paused) && req->rnr.probed && psn == PLV_PSN_MASK &&
+		   syndrome <= ROCE_SYNDROME_ACK && roce_duplicate_could_mislead(qp)) {
+		roce_on_ready_ack(qp);
 	} else if (unlikely(req->cc.silences) && answers_only_probe(req, psn, syndrome)) {
 		on_lost_tail(qp);
 	} else if (likely(syndrome <= ROCE_SYNDROME_ACK)) {

@@ -11,6 +11,8 @@
 #define OFFER_AGE (1u << 20) /* in PSNs, before the oldest that is not acknowledged */
 #define FIRST_GAP_NS PLV_MS
 #define MAX_DOUBLINGS 16
+/* After so long, the first packet was not merely lost: only a smaller one might pass. */
+#define LONG_SILENCE_NS (250 * PLV_MS)
 
 static void
 announce(struct roce_qp *qp, uint8_t opcode, uint32_t psn)
@@ -36,6 +38,9 @@ roce_features_offer(struct roce_qp *qp)
 	const uint64_t now = roce_now(qp);
 
 	if (qp->extension || now < peer->next_offer)
+		return;
+	if (roce_duplicate_could_mislead(qp) &&
+	    qp->req.waited < RTE_MIN(LONG_SILENCE_NS, roce_retry_timeout(qp) / 4))
 		return;
 	peer->next_offer = now + (FIRST_GAP_NS << peer->offers);
 	peer->offers += peer->offers < MAX_DOUBLINGS;

@@ -10,6 +10,19 @@
 
 #define ROCE_CNP_GAP (50 * PLV_US)
 
+/*
+ * Until it has executed a request, Linux's soft-RoCE answers any duplicate with an ACK of the last
+ * PSN before the wrap. If that one is in flight, the ACK would complete requests that were lost.
+ */
+static inline bool
+roce_duplicate_could_mislead(const struct roce_qp *qp)
+{
+	const uint32_t first = qp->soft.base.attr.sq_psn;
+
+	return qp->req.unacked == first && !qp->peer.features &&
+	       PLV_PSN_MASK - first < ROCE_MAX_CWND;
+}
+
 /* features.c */
 /* Tell the peer what we can do, unless that was done lately. */
 void roce_features_offer(struct roce_qp *qp);
