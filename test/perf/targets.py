@@ -333,19 +333,46 @@ GROUPS = [
 
 # The rows of docs/reference/performance.md, in its order. Every missed target belongs here.
 DOCUMENTED = {
-    "shm-send_lat-8": "8 B SEND latency",
+    **{f"shm-send_lat-{name}": f"{size} SEND latency"
+       for name, size in (("8", "8 B"), ("64", "64 B"), ("256", "256 B"), ("1k", "1 KiB"),
+                          ("4k", "4 KiB"))},
     "shm-write_lat-8": "8 B WRITE latency",
-    "shm-send_bw-8-singly": "8 B SENDs, one a call, all signalled",
-    "shm-write_bw-8-singly": "8 B WRITEs, one a call",
+    "shm-tail-after-idle": "8 B SEND latency after 100 ms of idle polling",
+    "shm-send_bw-8-singly": "8 B SENDs, all signalled",
+    "shm-send_bw-256-singly": "256 B SENDs, all signalled",
+    "shm-write_bw-8-singly": "8 B WRITEs",
     "shm-send_bw-1m": "1 MiB SENDs",
     "shm-write_bw-1m": "1 MiB WRITEs",
+    "shm-send_bw-1m-malloc": "1 MiB SENDs from malloc memory",
+    "shm-write_bw-1m-malloc": "1 MiB WRITEs from malloc memory",
     "eth-send_lat-8": "8 B SEND latency",
     "eth-write_bw-64": "64 B WRITEs, 32 a call",
+    "eth-write_bw-64-singly": "64 B WRITEs",
     "eth-write_bw-1m": "1 MiB WRITEs, MTU 4096",
     "eth-write_bw-1m-mtu-1500": "1 MiB WRITEs, MTU 1500",
     "eth-read_bw-1m-mtu-1500": "1 MiB READs, MTU 1500",
+    **{f"eth-{test}_bw-1m-loss-{loss}": f"1 MiB {test.upper()}s, MTU 1500, {loss}% loss"
+       for test in ("write", "read") for loss in (1, 5)},
     "udp-send_lat-8": "8 B SEND latency",
+    "udp-write_bw-8-singly": "8 B WRITEs",
     "udp-write_bw-1m": "1 MiB WRITEs",
+    **{f"net-{name}-write_bw": f"`udp`, 1 MiB WRITEs, {path}"
+       for name, path in (("10ms", "200 Mbit/s, 10 ms"), ("50ms", "200 Mbit/s, 50 ms"),
+                          ("10ms-loss", "200 Mbit/s, 10 ms, 1% loss"), ("veth", "veth"))},
+    "net-veth-read_bw": "`udp`, 1 MiB READs, veth",
+    "net-shared-write_bw": "Our share of 200 Mbit/s, 10 ms, beside one CUBIC stream",
+    "net-shared-write_bw-tcp": "That stream's share",
+    "net-veth-send_lat-64": "`udp`, 64 B SEND latency, veth",
+    "net-veth-iface-send_lat-64": "`eth,iface=`, the same",
+    "sim-100-senders-link-share": "100 simulated senders to one: their share of the link",
+    "sim-100-senders-fairness": "Their Jain index",
+    **{f"dc-{device}-1000-targets": "8 B WRITEs of a DCI, each to another of 1,000 targets"
+       for device in ("shm", "eth", "udp")},
+    **{f"pollers-{device}-rate": "Two threads, each with its own pollers"
+       for device in ("shm", "eth", "udp")},
+    **{f"channel-{device}-{name}": what for device in ("shm", "udp")
+       for name, what in (("lat-8", "8 B latency"), ("lat-1k", "1 KiB latency, claimed"),
+                          ("bw-8", "8 B messages"), ("bw-1m", "1 MiB messages, claimed"))},
     "compat-send_lat-8": "`ib_send_lat` under `plv-run` on `shm`, 8 B",
     "ucx-tag_lat-8": "UCX's 8 B latency under `plv-run` on `udp`",
     "udp-5000-slow-p99": "p99 round trip beside 5,000 slow peers",
