@@ -101,4 +101,7 @@ def sockperf(rig: Rig, size: int) -> Figures:
         client = pinned(network.left, rig.client_cpu, "sockperf", "ping-pong", *common,
                         "-t", 1, "-m", size)
         output = client.communicate(timeout=DEADLINE)[0]
+        # Left to spin, it would take a CPU from every later run.
+        server.kill()
+        server.wait()
     return {"p50_us": float(find(r"percentile 50.000 = +([\d.]+)", output)[1])}
