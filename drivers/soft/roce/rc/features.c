@@ -40,7 +40,8 @@ roce_features_offer(struct roce_qp *qp)
 	if (qp->extension || now < peer->next_offer)
 		return;
 	if (roce_duplicate_could_mislead(qp) &&
-	    qp->req.waited < RTE_MIN(LONG_SILENCE_NS, roce_retry_timeout(qp) / 4))
+	    qp->req.waited <
+		    RTE_MIN(LONG_SILENCE_NS, soft_ack_timeout_ns(qp->soft.base.attr.timeout)))
 		return;
 	peer->next_offer = now + (FIRST_GAP_NS << peer->offers);
 	peer->offers += peer->offers < MAX_DOUBLINGS;
