@@ -5,8 +5,9 @@
 
 #include <linux/pci_regs.h>
 
-#include "emu/model.h"
-#include "erdma/hw.h"
+#include <rte_bitops.h>
+
+#include "emu/config.h"
 
 #define MAX_MEMORY_REGIONS 8
 #define MSIX_BAR_SIZE 4096u
@@ -37,13 +38,14 @@ struct guest {
 
 struct adapter {
 	struct emu_host host;
+	const struct emu_model *model;
 	struct emu *emu;
 	struct plv_device *soft;
 	struct qtest *qtest;
 	struct guest guest;
 	int proxy_fd;
 	unsigned int slot; /* on bus 0 */
-	bool starting;	   /* CTRL has been written since the last run */
+	bool starting;	   /* its start register has been written since the last run */
 	uint8_t config[PCI_CFG_SPACE_SIZE];
 	uint8_t writable[PCI_CFG_SPACE_SIZE]; /* bits of `config` */
 	uint8_t msix[MSIX_BAR_SIZE];

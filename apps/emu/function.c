@@ -5,7 +5,7 @@
 #define MAX_SLOT 30 /* q35 has 0 and 31 */
 #define ROUNDS_PER_TURN 16
 
-#define CLASS_OTHER_NETWORK 0x0280
+#define REGISTER_BAR 0
 #define MSIX_CAPABILITY 0x40
 #define RESET_CAPABILITY 0x50 /* "advanced features": function-level reset without PCI Express */
 #define MSIX_PENDING_BITS 0x800
@@ -37,27 +37,28 @@ is_master(const struct adapter *adapter)
 static void
 describe_function(struct adapter *adapter)
 {
+	const struct emu_model *model = adapter->model;
 	const struct {
 		uint8_t offset, size;
 		uint32_t value, writable;
 	} fields[] = {
-		{ PCI_VENDOR_ID, 2, ERDMA_PCI_VENDOR, 0 },
-		{ PCI_DEVICE_ID, 2, ERDMA_PCI_DEVICE, 0 },
+		{ PCI_VENDOR_ID, 2, model->vendor, 0 },
+		{ PCI_DEVICE_ID, 2, model->device, 0 },
 		{ PCI_COMMAND, 2, 0,
 		  PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER | PCI_COMMAND_INTX_DISABLE },
 		{ PCI_STATUS, 2, PCI_STATUS_CAP_LIST, 0 },
-		{ PCI_CLASS_DEVICE, 2, CLASS_OTHER_NETWORK, 0 },
+		{ PCI_CLASS_DEVICE, 2, model->class_code, 0 },
 		{ PCI_CACHE_LINE_SIZE, 2, 0, UINT16_MAX },
 		/* 32-bit BARs, because QEMU sizes each register on its own. */
-		{ BAR_REGISTER(ERDMA_BAR), 4, 0, ~(EMU_BAR_SIZE - 1) },
-		{ BAR_REGISTER(ERDMA_MSIX_BAR), 4, 0, ~(MSIX_BAR_SIZE - 1) },
+		{ BAR_REGISTER(REGISTER_BAR), 4, 0, ~(model->bar_size - 1) },
+		{ BAR_REGISTER(model->msix_bar), 4, 0, ~(MSIX_BAR_SIZE - 1) },
 		{ PCI_CAPABILITY_LIST, 1, MSIX_CAPABILITY, 0 },
 		{ PCI_INTERRUPT_LINE, 1, 0, UINT8_MAX },
 		{ MSIX_CAPABILITY, 2, RESET_CAPABILITY << 8 | PCI_CAP_ID_MSIX, 0 },
 		{ MSIX_CAPABILITY + PCI_MSIX_FLAGS, 2, adapter->vectors - 1,
 		  PCI_MSIX_FLAGS_ENABLE | PCI_MSIX_FLAGS_MASKALL },
-		{ MSIX_CAPABILITY + PCI_MSIX_TABLE, 4, ERDMA_MSIX_BAR, 0 },
-		{ MSIX_CAPABILITY + PCI_MSIX_PBA, 4, MSIX_PENDING_BITS | ERDMA_MSIX_BAR, 0 },
+		{ MSIX_CAPABILITY + PCI_MSIX_TABLE, 4, model->msix_bar, 0 },
+		{ MSIX_CAPABILITY + PCI_MSIX_PBA, 4, MSIX_PENDING_BITS | model->msix_bar, 0 },
 		{ RESET_CAPABILITY, 2, PCI_CAP_ID_AF, 0 },
 		{ RESET_CAPABILITY + PCI_AF_LENGTH, 1, PCI_CAP_AF_SIZEOF, 0 },
 		{ RESET_CAPABILITY + PCI_AF_CAP, 1, PCI_AF_CAP_TP | PCI_AF_CAP_FLR, 0 },
@@ -96,7 +97,7 @@ deliver_interrupts(struct adapter *adapter)
 		if (!(pending >> vector & 1) ||
 		    (entry[PCI_MSIX_ENTRY_VECTOR_CTRL] & PCI_MSIX_ENTRY_CTRL_MASKBIT))
 			continue;
-		pending &= ~ERDMA_BIT(vector);
+		pending &= ~RTE_BIT64(vector);
 		qtest_write32(adapter->qtest, get(entry, PCI_MSIX_ENTRY_LOWER_ADDR, 8),
 			      (uint32_t)get(entry, PCI_MSIX_ENTRY_DATA, 4));
 	}
@@ -159,25 +160,25 @@ offset_in_bar(const struct adapter *adapter, unsigned int bar, uint64_t address)
 uint64_t
 adapter_read(struct adapter *adapter, uint64_t address, uint32_t size)
 {
-	uint64_t offset = offset_in_bar(adapter, ERDMA_MSIX_BAR, address);
+	uint64_t offset = offset_in_bar(adapter, adapter->model->msix_bar, address);
 
 	if (fits(offset, size, MSIX_BAR_SIZE))
 		return get(adapter->msix, (uint32_t)offset, size);
-	return emu_bar_read(adapter->emu, offset_in_bar(adapter, ERDMA_BAR, address), size);
+	return emu_bar_read(adapter->emu, offset_in_bar(adapter, REGISTER_BAR, address), size);
 }
 
 void
 adapter_write(struct adapter *adapter, uint64_t address, uint64_t value, uint32_t size)
 {
-	uint64_t offset = offset_in_bar(adapter, ERDMA_MSIX_BAR, address);
+	uint64_t offset = offset_in_bar(adapter, adapter->model->msix_bar, address);
 
 	if (offset < MSIX_BAR_SIZE) {
 		if (fits(offset, size, MSIX_PENDING_BITS))
 			put(adapter->msix, (uint32_t)offset, value, size);
 		return;
 	}
-	offset = offset_in_bar(adapter, ERDMA_BAR, address);
-	adapter->starting |= offset == ERDMA_REG_CTRL;
+	offset = offset_in_bar(adapter, REGISTER_BAR, address);
+	adapter->starting |= offset == adapter->model->start_register;
 	emu_forget_mappings(adapter->emu);
 	emu_bar_write(adapter->emu, offset, value, size);
 }
@@ -223,6 +224,7 @@ adapter_open(struct adapter *adapter, const char *name)
 	    plv_devargs_uint(&args, "slot", 1, MAX_SLOT, &slot) < 0)
 		return -EINVAL;
 	adapter->slot = (unsigned int)slot;
+	adapter->model = config.model;
 	adapter->vectors = config.vectors;
 	err = emu_soft_name(&args, &soft_name);
 	if (err)

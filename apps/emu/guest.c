@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "app.h"
+#include "erdma/hw.h"
 
 #define VTD_REGISTERS UINT64_C(0xfed90000) /* on QEMU's q35 */
 #define VTD_COMMAND_AND_STATUS 0x18

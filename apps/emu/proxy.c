@@ -50,8 +50,8 @@ struct message {
 void
 proxy_describe(const struct adapter *adapter, int fd, char *text, size_t size)
 {
-	snprintf(text, size, "x-pci-proxy-dev,id=erdma%u,fd=%d,addr=%#x", adapter->slot, fd,
-		 adapter->slot);
+	snprintf(text, size, "x-pci-proxy-dev,id=%s%u,fd=%d,addr=%#x", adapter->model->name,
+		 adapter->slot, fd, adapter->slot);
 }
 
 static int

@@ -5,33 +5,10 @@
 #include <rte_ether.h>
 
 #include "base/retry.h"
-#include "emu/internal.h"
+#include "emu/config.h"
+#include "emu/erdma/model.h"
 
 #define MAX_TIMEOUT 31
-
-static int
-parse_capabilities(const struct plv_devargs *args, uint32_t *capabilities)
-{
-	static const struct {
-		const char *key;
-		uint32_t flag;
-	} switches[] = {
-		{ "atomics", ERDMA_CAP_ATOMIC },
-		{ "mtt_va", ERDMA_CAP_MTT_VA },
-		{ "extend_db", ERDMA_CAP_EXTEND_DB },
-		{ "ipv6", ERDMA_CAP_IWARP_IPV6 },
-	};
-
-	for (size_t i = 0; i < RTE_DIM(switches); i++) {
-		bool on = true;
-
-		if (plv_devargs_switch(args, switches[i].key, &on) < 0)
-			return -EINVAL;
-		if (on)
-			*capabilities |= switches[i].flag;
-	}
-	return 0;
-}
 
 static int
 parse_mac(const char *text, uint8_t mac[RTE_ETHER_ADDR_LEN])
@@ -49,25 +26,17 @@ parse_mac(const char *text, uint8_t mac[RTE_ETHER_ADDR_LEN])
 int
 emu_config_parse(const struct plv_devargs *args, struct emu_config *config)
 {
-	static const char *const personalities[] = {
-		[ERDMA_PROTO_IWARP] = "iwarp",
-		[ERDMA_PROTO_ROCE] = "roce",
-		NULL,
-	};
-	uint64_t vectors = ERDMA_MAX_VECTORS;
-	uint64_t qp_blocks = EMU_QP_BLOCKS;
+	const struct emu_model *model = &emu_erdma_model;
+	uint64_t vectors = model->max_vectors;
 	uint64_t exponent = PLV_DEFAULT_ACK_TIMEOUT;
 
-	*config = (struct emu_config){ .stall_after = EMU_ANSWER_ALWAYS };
-	if (plv_devargs_choice(args, "personality", personalities, &config->personality) < 0 ||
-	    plv_devargs_uint(args, "vectors", 1, ERDMA_MAX_VECTORS, &vectors) < 0 ||
-	    plv_devargs_uint(args, "qp_blocks", 1, EMU_QP_BLOCKS, &qp_blocks) < 0 ||
+	*config = (struct emu_config){ .model = model, .stall_after = EMU_ANSWER_ALWAYS };
+	if (plv_devargs_uint(args, "vectors", 1, model->max_vectors, &vectors) < 0 ||
 	    plv_devargs_uint(args, "timeout", 1, MAX_TIMEOUT, &exponent) < 0 ||
 	    plv_devargs_uint(args, "stall_after", 0, UINT32_MAX, &config->stall_after) < 0 ||
-	    parse_capabilities(args, &config->capabilities) < 0)
+	    model->parse(args, config) < 0)
 		return -EINVAL;
 	config->vectors = (uint32_t)vectors;
-	config->qp_blocks = (uint32_t)qp_blocks;
 	config->timeout = (uint8_t)exponent;
 	return parse_mac(plv_devargs_get(args, "mac"), config->mac);
 }

@@ -296,7 +296,7 @@ set_up(struct embedded *self, const struct plv_devargs *args)
 		if (pci->vector_fds[pci->vector_count] < 0)
 			return plv_fail_errno("cannot make the adapter model's interrupts");
 	}
-	pci->bars[ERDMA_BAR] = (struct plv_pci_bar){ emu_bar(self->emu), EMU_BAR_SIZE };
+	pci->bars[ERDMA_BAR] = (struct plv_pci_bar){ emu_bar(self->emu), config.model->bar_size };
 	return start_thread(self, args);
 }
 

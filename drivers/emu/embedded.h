@@ -3,7 +3,7 @@
 #ifndef PLV_EMU_EMBEDDED_H
 #define PLV_EMU_EMBEDDED_H
 
-#include "emu/model.h"
+#include "emu/config.h"
 #include "pci/pci.h"
 
 /* These are for tests, on any thread. The first checks the doorbells in BAR0 before it reads. */

@@ -1,4 +1,4 @@
 # SPDX-License-Identifier: BSD-3-Clause
-sources += files('adapter.c', 'address.c', 'command.c', 'complete.c', 'config.c', 'cq.c',
-  'doorbell.c', 'embedded.c', 'events.c', 'fault.c', 'memory.c', 'qp.c', 'region.c', 'send.c',
-  'state.c')
+sources += files('config.c', 'embedded.c')
+subdir('common')
+subdir('erdma')

@@ -3,7 +3,7 @@
 #ifndef PLV_TEST_FUZZ_ADAPTER_H
 #define PLV_TEST_FUZZ_ADAPTER_H
 
-#include "emu/internal.h"
+#include "emu/erdma/internal.h"
 
 /* The model that was made last. */
 extern struct emu *adapter_latest;

@@ -58,7 +58,7 @@ WRAP(void, emu_cq_push, (struct emu * emu, struct emu_cq *cq, const void *entry,
 	bool is_lost = false;
 
 	memcpy(&cqe, entry, sizeof(cqe));
-	if ((cq == &emu->now.command_cq) == liar.are_for_commands) {
+	if ((cq == &emu_erdma(emu)->now.command_cq) == liar.are_for_commands) {
 		liar.history[liar.entries % HISTORY] = cqe;
 		for (uint32_t i = 0; i < liar.lie_count; i++) {
 			if (liar.lies[i].entry != liar.entries)
@@ -104,7 +104,8 @@ static void
 forge_event(const struct ledger *end, const struct fuzz_step *step)
 {
 	const uint32_t cqn = erdma_cq_of(end->cq)->number, type = step->x % (ERDMA_EVENT_OTHER + 2);
-	struct emu_eq *eq = step->a & 2 ? &adapter->emu->now.eqs[1] : &adapter->emu->now.aeq;
+	struct emu_eq *eq = step->a & 2 ? &emu_erdma(adapter->emu)->now.eqs[1]
+					: &emu_erdma(adapter->emu)->now.aeq;
 	struct erdma_eqe entry = {
 		.header = rte_cpu_to_le_32(step->a & 2 ? cqn : ERDMA_PUT(ERDMA_AEQE_TYPE, type)),
 		.data = rte_cpu_to_le_32(type == ERDMA_EVENT_CQ_ERROR ? cqn : plv_qp_num(end->qp)),

@@ -7,7 +7,7 @@
 
 #include <sanitizer/asan_interface.h>
 
-#include "emu/internal.h"
+#include "emu/erdma/internal.h"
 #include "fuzz.h"
 #include "unit/emu/raw.h"
 
@@ -90,7 +90,7 @@ WRAP(void, emu_cq_push, (struct emu * emu, struct emu_cq *cq, const void *entry,
 	const uint32_t header = rte_be_to_cpu_32(cqe->header);
 
 	now.failed += ERDMA_GET(ERDMA_CQE_STATUS, header) != 0;
-	if (cq != &emu->now.command_cq) {
+	if (cq != &emu_erdma(emu)->now.command_cq) {
 		/* Linux's driver indexes tables with both. */
 		check(ERDMA_GET(ERDMA_CQE_OPCODE, header) < ERDMA_OP_COUNT);
 		check(ERDMA_GET(ERDMA_CQE_STATUS, header) < ERDMA_WC_COUNT);
@@ -357,8 +357,10 @@ perform(struct raw *raw, const struct fuzz_step *step)
 			 ERDMA_PUT(ERDMA_CQ_DB_COUNTER, qp->arms++) | ERDMA_CQ_DB_ARM |
 				 ERDMA_PUT(ERDMA_CQ_DB_CQN, qp->num) |
 				 (step->b ? ERDMA_CQ_DB_SOLICITED : 0));
-		raw_ring(raw, &raw->ceq, ERDMA_EQ_DB_ARM | (uint16_t)raw->emu->now.eqs[1].pi);
-		raw_ring(raw, &raw->aeq, ERDMA_EQ_DB_ARM | (uint16_t)raw->emu->now.aeq.pi);
+		raw_ring(raw, &raw->ceq,
+			 ERDMA_EQ_DB_ARM | (uint16_t)emu_erdma(raw->emu)->now.eqs[1].pi);
+		raw_ring(raw, &raw->aeq,
+			 ERDMA_EQ_DB_ARM | (uint16_t)emu_erdma(raw->emu)->now.aeq.pi);
 	} else if (op == UNMAP) {
 		raw_unmap(raw, page);
 	} else if (op == WAIT) {

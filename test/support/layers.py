@@ -22,6 +22,8 @@ LAYERS = [
     "lib/cm lib/telemetry",
     "drivers",
     "drivers/emu",
+    "drivers/emu/*",
+    "drivers/emu/common",
     "drivers/*",
     "drivers/*/hw.h",
     "drivers/*/hw",

@@ -8,7 +8,8 @@
 
 #include "support/test.h"
 
-#include "emu/model.h"
+#include "emu/config.h"
+#include "emu/erdma/model.h"
 #include "erdma/hw.h"
 
 #define RAW_PAGES 2048

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "emu/internal.h"
+#include "emu/common/core.h"
 
 #define MAX_LOGGED_FAULTS 100
 

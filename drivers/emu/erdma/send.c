@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Send queues: each WQE is checked, and becomes a request of the software QP. */
-#include "emu/internal.h"
+#include "emu/erdma/internal.h"
 
 /* The ring's lines come from the driver's core, so they are asked for well ahead. */
 #define PREFETCH_BLOCKS ((size_t)16)
@@ -76,11 +76,13 @@ decode_datagram(struct emu_qp *qp, struct request *request, struct plv_send_wr *
 	uint32_t number = rte_le_to_cpu_32(sqe->ah);
 	struct emu *emu = qp->emu;
 
-	wr->ah = number < RTE_DIM(emu->objects->ahs) ? emu->objects->ahs[number].soft : NULL;
+	wr->ah = number < RTE_DIM(emu_erdma(emu)->objects->ahs)
+			 ? emu_erdma(emu)->objects->ahs[number].soft
+			 : NULL;
 	if (!wr->ah)
 		return malformed(qp, "there is no AH %u", number);
 	/* Linux leaves this to the adapter, so it is the application's error and no fault. */
-	if (rte_le_to_cpu_32(sqe->length) > emu->now.path_mtu)
+	if (rte_le_to_cpu_32(sqe->length) > emu_erdma(emu)->now.path_mtu)
 		return ERDMA_WC_SEND_MALFORMED;
 	wr->remote_qkey = rte_le_to_cpu_32(sqe->qkey);
 	wr->remote_qpn = rte_le_to_cpu_32(sqe->remote_qpn);
@@ -324,7 +326,7 @@ emu_feed_sends(struct emu_qp *qp)
 	unsigned int room = RTE_MIN(
 		(unsigned int)qp->send_depth - (uint16_t)(qp->sent - qp->reaped), EMU_BATCH + 1);
 	struct request requests[EMU_BATCH];
-	struct plv_send_wr *wrs = qp->emu->sends;
+	struct plv_send_wr *wrs = emu_erdma(qp->emu)->sends;
 	unsigned int count = 0;
 	bool readable = true;
 
@@ -338,7 +340,7 @@ emu_feed_sends(struct emu_qp *qp)
 			break;
 		count += convert(qp, request, &wrs[count]);
 		qp->sq.head += request->blocks;
-		qp->emu->requests++;
+		emu_erdma(qp->emu)->requests++;
 	}
 	if (count)
 		post(qp, wrs, count);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Reaching rings and doorbell records through bus addresses. */
-#include "emu/internal.h"
+#include "emu/common/core.h"
 
 /* A contiguous ring is described as one page that is larger than any ring. */
 #define CONTIGUOUS_SHIFT 40
@@ -37,12 +37,6 @@ emu_ring_at(uint64_t iova, uint32_t depth, uint32_t entry_size, bool written, co
 		.page_shift = CONTIGUOUS_SHIFT,
 		.pages = { iova },
 	};
-}
-
-struct emu_ring
-emu_record_at(uint64_t iova, const char *name, uint32_t number)
-{
-	return emu_ring_at(iova, 1, sizeof(uint64_t), false, name, number);
 }
 
 static bool
@@ -113,7 +107,7 @@ emu_ring_check(struct emu *emu, struct emu_ring *ring, uint32_t page_count)
 		return emu_fault(emu, EMU_FAULT_REGISTER, "%s %u: depth %u is not a power of two",
 				 ring->name, ring->number, ring->depth);
 	if ((ring->first_offset + size - 1) >> ring->page_shift >= page_count ||
-	    (!ring->has_table && page_count > ERDMA_INLINE_PAGES))
+	    (!ring->has_table && page_count > EMU_INLINE_PAGES))
 		return emu_fault(emu, EMU_FAULT_TABLE,
 				 "%s %u: %" PRIu64 " bytes from offset %" PRIu64
 				 " cannot lie in %u pages of 2^%u bytes at level %d",

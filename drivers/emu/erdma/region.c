@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Protection domains and regions. Their bytes are found through the driver's tables. */
-#include "emu/internal.h"
+#include "emu/erdma/internal.h"
 #include "mtt/mtt.h"
 #include "soft/soft.h"
 
@@ -29,7 +29,7 @@ emu_pd_get(struct emu *emu, uint32_t number, struct plv_pd **soft)
 
 	if (number >= ERDMA_MAX_PD)
 		return emu_bad_command(emu, "PD number %u is out of range", number);
-	pd = &emu->objects->pds[number];
+	pd = &emu_erdma(emu)->objects->pds[number];
 	err = pd->users ? 0 : plv_pd_create(emu->soft, &pd->soft);
 	if (err)
 		return err;
@@ -41,7 +41,7 @@ emu_pd_get(struct emu *emu, uint32_t number, struct plv_pd **soft)
 void
 emu_pd_put(struct emu *emu, uint32_t number)
 {
-	struct emu_pd *pd = &emu->objects->pds[number];
+	struct emu_pd *pd = &emu_erdma(emu)->objects->pds[number];
 
 	if (--pd->users == 0)
 		plv_pd_destroy(pd->soft);
@@ -155,19 +155,20 @@ emu_local_dma_create(struct emu *emu)
 	if (!mr)
 		return plv_fail(ENOMEM, "no memory for the model");
 	*mr = (struct emu_mr){ .emu = emu, .index = EMU_MAX_MR, .type = ERDMA_MR_DMA };
-	emu->local_dma = mr;
-	return plv_pd_create(emu->soft, &emu->own_pd)
-		       ?: adopt(mr, emu->own_pd, EMU_LOCAL_DMA_KEY, PLV_ACCESS_LOCAL_WRITE);
+	emu_erdma(emu)->local_dma = mr;
+	return plv_pd_create(emu->soft, &emu_erdma(emu)->own_pd)
+		       ?: adopt(mr, emu_erdma(emu)->own_pd, EMU_LOCAL_DMA_KEY,
+				PLV_ACCESS_LOCAL_WRITE);
 }
 
 void
 emu_local_dma_destroy(struct emu *emu)
 {
-	if (emu->local_dma && emu->local_dma->soft)
-		plv_mr_dereg(emu->local_dma->soft);
-	if (emu->own_pd)
-		plv_pd_destroy(emu->own_pd);
-	free(emu->local_dma);
+	if (emu_erdma(emu)->local_dma && emu_erdma(emu)->local_dma->soft)
+		plv_mr_dereg(emu_erdma(emu)->local_dma->soft);
+	if (emu_erdma(emu)->own_pd)
+		plv_pd_destroy(emu_erdma(emu)->own_pd);
+	free(emu_erdma(emu)->local_dma);
 }
 
 /* Too many pages are refused as well: they betray a length that was cut to 32 bits. */
@@ -225,7 +226,7 @@ describe(struct emu_mr *mr, const struct erdma_cmd_reg_mr *in)
 	mr->index = EMU_GET(ERDMA_MR_INDEX, in->key);
 	mr->pd = EMU_GET(ERDMA_MR_PD, in->access);
 	mr->type = EMU_GET(ERDMA_MR_TYPE, in->access);
-	if (mr->index >= EMU_MAX_MR || emu->objects->mrs[mr->index])
+	if (mr->index >= EMU_MAX_MR || emu_erdma(emu)->objects->mrs[mr->index])
 		return emu_bad_command(emu, "region %u is out of range or in use", mr->index);
 	if (mr->type > ERDMA_MR_DMA ||
 	    EMU_GET(ERDMA_MR_VALID, in->key) != (mr->type == ERDMA_MR_NORMAL))
@@ -268,8 +269,8 @@ emu_cmd_reg_mr(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2] _
 		return err;
 	}
 	emu->stats.regions_by_level[mr->shape.level] += mr->type == ERDMA_MR_NORMAL;
-	emu->objects->mrs[mr->index] = mr;
-	LIST_INSERT_HEAD(&emu->now.mrs, mr, link);
+	emu_erdma(emu)->objects->mrs[mr->index] = mr;
+	LIST_INSERT_HEAD(&emu_erdma(emu)->now.mrs, mr, link);
 	return 0;
 }
 
@@ -278,7 +279,7 @@ free_region(struct emu *emu, struct emu_mr *mr)
 {
 	plv_mr_dereg(mr->soft);
 	emu_pd_put(emu, mr->pd);
-	emu->objects->mrs[mr->index] = NULL;
+	emu_erdma(emu)->objects->mrs[mr->index] = NULL;
 	LIST_REMOVE(mr, link);
 	free(mr);
 }
@@ -286,7 +287,7 @@ free_region(struct emu *emu, struct emu_mr *mr)
 static struct emu_mr *
 find_region(const struct emu *emu, uint32_t index)
 {
-	return index < EMU_MAX_MR ? emu->objects->mrs[index] : NULL;
+	return index < EMU_MAX_MR ? emu_erdma(emu)->objects->mrs[index] : NULL;
 }
 
 /* The key byte is not compared: Linux's users change it without telling the adapter. */
@@ -305,7 +306,7 @@ emu_cmd_dereg_mr(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2]
 void
 emu_free_regions(struct emu *emu)
 {
-	for (struct emu_mr *mr = LIST_FIRST(&emu->now.mrs), *next; mr; mr = next) {
+	for (struct emu_mr *mr = LIST_FIRST(&emu_erdma(emu)->now.mrs), *next; mr; mr = next) {
 		next = LIST_NEXT(mr, link);
 		free_region(emu, mr);
 	}

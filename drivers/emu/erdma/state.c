@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A QP's producer indices, and its states, of both personalities, in terms of the software QP's. */
-#include "emu/internal.h"
+#include "emu/erdma/internal.h"
 #include "verbs/gid.h"
 
 #define RETRIES 7
@@ -21,7 +21,7 @@ implied_attributes(const struct emu *emu)
 	return (struct plv_qp_attr){
 		.size = sizeof(struct plv_qp_attr),
 		.access = PLV_ACCESS_REMOTE,
-		.path_mtu = emu->now.path_mtu,
+		.path_mtu = emu_erdma(emu)->now.path_mtu,
 		.port = 1,
 		.timeout = emu->config.timeout,
 		.retry_count = RETRIES,

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Creating and destroying completion queues and their event queues. */
-#include "emu/internal.h"
+#include "emu/erdma/internal.h"
 
 #define MAX_LOG_EQ_DEPTH 15 /* drivers keep 16 bits of an EQ's index */
 
 static struct emu_eq *
 completion_eq(struct emu *emu, uint32_t eqn)
 {
-	return eqn > 0 && eqn < emu->config.vectors ? &emu->now.eqs[eqn] : NULL;
+	return eqn > 0 && eqn < emu->config.vectors ? &emu_erdma(emu)->now.eqs[eqn] : NULL;
 }
 
 int
@@ -91,9 +91,9 @@ emu_cmd_create_cq(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2
 	}
 	cq->eq->users++;
 	emu_page_set_count(emu, cq->page_set, 1);
-	emu->objects->cqs[cq->ring.number] = cq;
-	LIST_INSERT_HEAD(&emu->now.cqs, cq, link);
-	emu_poll_list_join(&emu->now.cq_list, &cq->entry);
+	emu_erdma(emu)->objects->cqs[cq->ring.number] = cq;
+	LIST_INSERT_HEAD(&emu_erdma(emu)->now.cqs, cq, link);
+	emu_poll_list_join(&emu_erdma(emu)->now.cq_list, &cq->entry);
 	return 0;
 }
 
@@ -101,8 +101,8 @@ void
 emu_cq_free(struct emu *emu, struct emu_cq *cq)
 {
 	LIST_REMOVE(cq, link);
-	emu_poll_list_remove(&emu->now.cq_list, &cq->entry);
-	emu->objects->cqs[cq->ring.number] = NULL;
+	emu_poll_list_remove(&emu_erdma(emu)->now.cq_list, &cq->entry);
+	emu_erdma(emu)->objects->cqs[cq->ring.number] = NULL;
 	emu_page_set_count(emu, cq->page_set, -1);
 	cq->eq->users--;
 	free(cq);

@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Addresses under RoCEv2: the GID table, address vectors and address handles. */
-#include "emu/internal.h"
+#include "emu/erdma/internal.h"
 #include "verbs/gid.h"
 
 static bool
 gid_is_set(const struct emu *emu, uint32_t index)
 {
-	return index < RTE_DIM(emu->now.gids) && (emu->now.gids_set >> index & 1);
+	return index < RTE_DIM(emu_erdma(emu)->now.gids) &&
+	       (emu_erdma(emu)->now.gids_set >> index & 1);
 }
 
 int
@@ -15,17 +16,17 @@ emu_cmd_set_gid(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2] 
 	uint32_t index = EMU_GET(ERDMA_GID_INDEX, cmd->set_gid.entry);
 	struct plv_gid gid;
 
-	if (index >= RTE_DIM(emu->now.gids))
+	if (index >= RTE_DIM(emu_erdma(emu)->now.gids))
 		return emu_bad_command(emu, "GID index %u is beyond the table", index);
 	if (EMU_GET(ERDMA_GID_DELETE, cmd->set_gid.entry)) {
-		emu->now.gids_set &= ~(1u << index);
+		emu_erdma(emu)->now.gids_set &= ~(1u << index);
 		return 0;
 	}
 	memcpy(gid.raw, cmd->set_gid.gid, sizeof(gid));
 	if (EMU_GET(ERDMA_GID_IPV6, cmd->set_gid.entry) == plv_gid_is_ipv4(&gid))
 		return emu_bad_command(emu, "GID %u is not of the type that it is given", index);
-	emu->now.gids[index] = gid;
-	emu->now.gids_set |= 1u << index;
+	emu_erdma(emu)->now.gids[index] = gid;
+	emu_erdma(emu)->now.gids_set |= 1u << index;
 	return 0;
 }
 
@@ -43,8 +44,8 @@ emu_av_decode(struct emu *emu, const struct erdma_av *in, struct plv_av *av)
 		return emu_bad_command(emu, "source GID %u has not been set",
 				       rte_le_to_cpu_16(in->source_gid_index));
 	/* The software device has one address, which stands for all of the adapter's. */
-	for (uint32_t i = 0; i < RTE_DIM(emu->now.gids); i++)
-		if (gid_is_set(emu, i) && plv_gid_equal(&emu->now.gids[i], &av->dgid))
+	for (uint32_t i = 0; i < RTE_DIM(emu_erdma(emu)->now.gids); i++)
+		if (gid_is_set(emu, i) && plv_gid_equal(&emu_erdma(emu)->now.gids[i], &av->dgid))
 			av->dgid = emu->address;
 	return 0;
 }
@@ -54,7 +55,9 @@ handle_of(struct emu *emu, const struct erdma_cmd_ah *in)
 {
 	uint32_t number = rte_le_to_cpu_32(in->number);
 
-	return number < RTE_DIM(emu->objects->ahs) ? &emu->objects->ahs[number] : NULL;
+	return number < RTE_DIM(emu_erdma(emu)->objects->ahs)
+		       ? &emu_erdma(emu)->objects->ahs[number]
+		       : NULL;
 }
 
 int
@@ -76,7 +79,7 @@ emu_cmd_create_ah(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2
 	if (err)
 		emu_pd_put(emu, ah->pd);
 	else
-		emu->now.ah_count++;
+		emu_erdma(emu)->now.ah_count++;
 	return err;
 }
 
@@ -86,7 +89,7 @@ free_handle(struct emu *emu, struct emu_ah *ah)
 	plv_ah_destroy(ah->soft);
 	ah->soft = NULL;
 	emu_pd_put(emu, ah->pd);
-	emu->now.ah_count--;
+	emu_erdma(emu)->now.ah_count--;
 }
 
 int
@@ -105,7 +108,7 @@ emu_cmd_destroy_ah(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[
 void
 emu_free_handles(struct emu *emu)
 {
-	for (struct emu_ah *ah = emu->objects->ahs; emu->now.ah_count; ah++)
+	for (struct emu_ah *ah = emu_erdma(emu)->objects->ahs; emu_erdma(emu)->now.ah_count; ah++)
 		if (ah->soft)
 			free_handle(emu, ah);
 }

@@ -4,8 +4,8 @@
  * at in every round. The rest take turns, a few in each, so that the cost of a round
  * does not grow with their number.
  */
-#ifndef PLV_EMU_POLL_LIST_H
-#define PLV_EMU_POLL_LIST_H
+#ifndef PLV_EMU_COMMON_POLL_LIST_H
+#define PLV_EMU_COMMON_POLL_LIST_H
 
 #include <stdbool.h>
 #include <stdint.h>

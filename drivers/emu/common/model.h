@@ -1,49 +1,29 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A model of the ERDMA adapter: registers, commands and descriptors in front of
- * a software device, which applies the verbs rules and carries the traffic.
+ * A model of an adapter: registers, commands and descriptors in front of a
+ * software device, which applies the verbs rules and carries the traffic.
  *
  * A host gives it memory and interrupts, and runs it. One thread at a time may
  * call these functions.
  */
-#ifndef PLV_EMU_MODEL_H
-#define PLV_EMU_MODEL_H
+#ifndef PLV_EMU_COMMON_MODEL_H
+#define PLV_EMU_COMMON_MODEL_H
 
 #include "verbs/devargs.h"
 
-#define EMU_BAR_SIZE (4u << 20)
 #define EMU_ANSWER_ALWAYS UINT64_MAX
 
-/*
- * The keys of emu_config_parse() and emu_soft_name():
- *   personality  iwarp or roce
- *   via          the kind of software device, which gets ip, gw and port
- *   mac
- *   atomics, mtt_va, extend_db, ipv6   capabilities: on or off
- *   vectors      MSI-X vectors
- *   qp_blocks    the QPs that it reports, in blocks of 1024; CQs, regions and AHs follow
- *   timeout      a silent peer gets 8 times 4.096 us * 2^timeout
- *   stall_after  stop answering after so many commands; with 0, never answer
- */
-#define EMU_KEYS                                                                                   \
-	"personality", "via", "ip", "gw", "port", "mac", "atomics", "mtt_va", "extend_db", "ipv6", \
-		"vectors", "qp_blocks", "timeout", "stall_after"
-
 struct emu_config {
-	unsigned int personality; /* enum erdma_proto */
-	uint32_t capabilities;	  /* ERDMA_CAP_* */
+	const struct emu_model *model;
 	uint32_t vectors;
-	uint32_t qp_blocks;
 	uint8_t timeout;
 	uint8_t mac[6]; /* all zero: made from the address */
 	uint64_t stall_after;
+	/* ERDMA's own. */
+	unsigned int personality; /* enum erdma_proto */
+	uint32_t capabilities;	  /* ERDMA_CAP_* */
+	uint32_t qp_blocks;
 };
-
-/* Fill in all of `config`. */
-int emu_config_parse(const struct plv_devargs *args, struct emu_config *config);
-
-/* The device string of the software device that is to carry the traffic. The caller frees it. */
-int emu_soft_name(const struct plv_devargs *args, char **name);
 
 struct emu_host {
 	/*
@@ -85,6 +65,28 @@ struct emu_stats {
 
 struct emu;
 
+/* A kind of adapter: its PCI function, and what is behind the calls below. */
+struct emu_model {
+	const char *name;
+	uint16_t vendor, device, class_code;
+	uint32_t bar_size; /* of BAR0 */
+	unsigned int msix_bar;
+	uint32_t max_vectors;
+	uint32_t start_register; /* a driver writes it before the first DMA */
+	size_t size;		 /* of its state, which starts with a struct emu */
+
+	int (*parse)(const struct plv_devargs *args, struct emu_config *config);
+	int (*init)(struct emu *emu);
+	void (*fini)(struct emu *emu); /* also after init has failed */
+	void (*reset)(struct emu *emu);
+	uint64_t (*bar_read)(struct emu *emu, uint64_t offset, unsigned int size);
+	void (*bar_write)(struct emu *emu, uint64_t offset, uint64_t value, unsigned int size);
+	bool (*run)(struct emu *emu);
+	uint32_t (*rounds_per_lap)(const struct emu *emu);
+	bool (*prepare_sleep)(struct emu *emu);
+	void (*audit_doorbells)(struct emu *emu);
+};
+
 /* The model numbers the QPs and keys of `soft`, so nobody else may use that device. */
 int emu_create(const struct emu_config *config, struct emu_host *host, struct plv_device *soft,
 	       struct emu **result);
@@ -93,7 +95,7 @@ void emu_destroy(struct emu *emu);
 /* Drop every object and stop all DMA, as at power-on. */
 void emu_reset(struct emu *emu);
 
-/* BAR0 as memory, of EMU_BAR_SIZE bytes. */
+/* BAR0 as memory. */
 void *emu_bar(struct emu *emu);
 
 /* Trapped accesses. A write only takes note; emu_run() does the work. */

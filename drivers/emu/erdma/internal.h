@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The model's state, and what its files share. */
-#ifndef PLV_EMU_INTERNAL_H
-#define PLV_EMU_INTERNAL_H
+/* The ERDMA model's state, and what its files share. */
+#ifndef PLV_EMU_ERDMA_INTERNAL_H
+#define PLV_EMU_ERDMA_INTERNAL_H
 
-#include <inttypes.h>
-
-#include "emu/model.h"
-#include "emu/poll_list.h"
+#include "emu/common/core.h"
+#include "emu/common/poll_list.h"
+#include "emu/erdma/model.h"
 #include "erdma/hw.h"
 
 #define EMU_QP_BLOCKS 64
@@ -35,29 +34,6 @@ enum emu_page_role {
 	EMU_PAGE_SQ,
 	EMU_PAGE_RQ,
 	EMU_PAGE_CQ,
-};
-
-/* A translation that is remembered: `length` bytes from `start` are at `host`. */
-struct emu_tlb_entry {
-	uint64_t start;
-	uint64_t length;
-	uint8_t *host;
-	uint64_t epoch; /* it holds while this is the model's */
-};
-
-/* A ring or a doorbell record in the driver's memory. */
-struct emu_ring {
-	struct emu_tlb_entry tlb; /* by offset in the ring */
-	const char *name;
-	uint32_t number;     /* of its QP, CQ or EQ */
-	uint32_t entry_size; /* a power of two */
-	uint32_t depth;	     /* likewise */
-	bool written;	     /* by the device */
-	bool broken;	     /* it has faulted, and is left alone */
-	bool has_table;	     /* pages[0] is the address of the page list */
-	uint8_t page_shift;
-	uint64_t first_offset;
-	uint64_t pages[ERDMA_INLINE_PAGES];
 };
 
 struct emu_eq {
@@ -177,28 +153,23 @@ struct emu_session {
 	} page_sets[EMU_MAX_PAGE_SETS];
 };
 
-struct emu {
-	struct emu_host *host;
-	uint8_t *bar;
-	uint64_t epoch;
-	bool stalled;
-	uint32_t rounds;
+struct emu_erdma {
+	struct emu emu;
 	uint32_t audit_offset;
 	uint64_t requests;
 	struct emu_objects *objects;
 	struct emu_session now;
-	struct plv_send_wr
-		sends[EMU_BATCH + 1]; /* kept, so that reserved bytes are zeroed only once */
-
-	struct plv_device *soft;
-	struct plv_poller *poller;
-	struct plv_gid address;
-	uint32_t soft_path_mtu;
+	/* Kept, so that reserved bytes are zeroed only once. */
+	struct plv_send_wr sends[EMU_BATCH + 1];
 	struct plv_pd *own_pd;
 	struct emu_mr *local_dma;
-	struct emu_config config;
-	struct emu_stats stats;
 };
+
+static inline struct emu_erdma *
+emu_erdma(const struct emu *emu)
+{
+	return (struct emu_erdma *)emu;
+}
 
 /* Carries out a command. Returns 0 or a negative errno, which becomes its status. */
 typedef int emu_command_fn(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2]);
@@ -221,52 +192,25 @@ emu_is_roce(const struct emu *emu)
 static inline struct emu_qp *
 emu_find_qp(const struct emu *emu, uint64_t qpn)
 {
-	return qpn < EMU_MAX_QP ? emu->objects->qps[qpn] : NULL;
+	return qpn < EMU_MAX_QP ? emu_erdma(emu)->objects->qps[qpn] : NULL;
 }
 
 static inline struct emu_cq *
 emu_find_cq(const struct emu *emu, uint64_t cqn)
 {
-	return cqn < EMU_MAX_CQ ? emu->objects->cqs[cqn] : NULL;
+	return cqn < EMU_MAX_CQ ? emu_erdma(emu)->objects->cqs[cqn] : NULL;
 }
 
 static inline void
 emu_qp_activate(struct emu_qp *qp)
 {
-	emu_poll_list_activate(&qp->emu->now.qp_list, &qp->entry, qp->emu->rounds);
+	emu_poll_list_activate(&emu_erdma(qp->emu)->now.qp_list, &qp->entry, qp->emu->rounds);
 }
 
-/* fault.c */
-
-void emu_report_fault(struct emu *emu, enum emu_fault kind, const char *format, ...)
-	__attribute__((cold, format(printf, 3, 4)));
-/* Count and log a fault, and yield -EINVAL. */
-#define emu_fault(...) (emu_report_fault(__VA_ARGS__), -EINVAL)
-#define emu_bad_command(emu, ...) emu_fault(emu, EMU_FAULT_COMMAND, __VA_ARGS__)
-
-/* memory.c */
-
-/* The host's map(), where failure is a fault; so is a run shorter than `least`. */
-void *emu_map(struct emu *emu, uint64_t iova, bool write, uint64_t least, uint64_t *run,
-	      const char *what, uint32_t number);
-/* Describe a contiguous ring. Its other fields are zero. */
-struct emu_ring emu_ring_at(uint64_t iova, uint32_t depth, uint32_t entry_size, bool written,
-			    const char *name, uint32_t number);
-struct emu_ring emu_record_at(uint64_t iova, const char *name, uint32_t number);
-/* Check that `page_count` pages hold the ring, and that all of it is mapped. */
-int emu_ring_check(struct emu *emu, struct emu_ring *ring, uint32_t page_count);
-void *emu_ring_find(struct emu *emu, struct emu_ring *ring, uint64_t offset);
-
-/* The entry with a free-running index, or NULL after a fault. */
-static inline void *
-emu_ring_entry(struct emu *emu, struct emu_ring *ring, uint32_t index)
+static inline struct emu_ring
+emu_record_at(uint64_t iova, const char *name, uint32_t number)
 {
-	uint64_t offset = (uint64_t)(index & (ring->depth - 1)) * ring->entry_size;
-	const struct emu_tlb_entry *tlb = &ring->tlb;
-
-	if (likely(offset - tlb->start < tlb->length && tlb->epoch == emu->epoch))
-		return tlb->host + (offset - tlb->start);
-	return emu_ring_find(emu, ring, offset);
+	return emu_ring_at(iova, 1, sizeof(uint64_t), false, name, number);
 }
 
 /* False after a fault. The acquiring load orders the reads of the entries that it announces. */
@@ -288,11 +232,17 @@ emu_ring_owner(const struct emu_ring *ring, uint32_t pi)
 	return !(pi & ring->depth);
 }
 
+/* config.c */
+
+int emu_erdma_parse(const struct plv_devargs *args, struct emu_config *config);
+
 /* doorbell.c */
 
 void emu_doorbell_write(struct emu *emu, uint32_t offset, uint64_t value);
 /* Without traps: serve the doorbells of EQs and of the command queue, and queues' records. */
 bool emu_scan_doorbells(struct emu *emu);
+void emu_audit_all_pages(struct emu *emu);
+uint32_t emu_scan_rounds(const struct emu *emu);
 void emu_audit_next_page(struct emu *emu);
 /* The number of the set that has `page` in that role, or a negative errno after a fault. */
 int emu_page_set_of(struct emu *emu, uint32_t page, enum emu_page_role role);

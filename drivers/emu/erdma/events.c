@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Writing to completion queues and event queues, arming them, and interrupts. */
-#include "emu/internal.h"
+#include "emu/erdma/internal.h"
 
 /* Entries of both kinds of ring have the owner bit in their first word. */
 static inline void
@@ -62,16 +62,16 @@ static void
 cq_error(struct emu *emu, struct emu_cq *cq)
 {
 	cq->error_pending =
-		!eq_push(emu, &emu->now.aeq, ERDMA_PUT(ERDMA_AEQE_TYPE, ERDMA_EVENT_CQ_ERROR),
-			 cq->ring.number);
+		!eq_push(emu, &emu_erdma(emu)->now.aeq,
+			 ERDMA_PUT(ERDMA_AEQE_TYPE, ERDMA_EVENT_CQ_ERROR), cq->ring.number);
 }
 
 void
 emu_qp_event(struct emu_qp *qp, enum erdma_event_type type)
 {
 	qp->event_type = type;
-	qp->event_pending =
-		!eq_push(qp->emu, &qp->emu->now.aeq, ERDMA_PUT(ERDMA_AEQE_TYPE, type), qp->num);
+	qp->event_pending = !eq_push(qp->emu, &emu_erdma(qp->emu)->now.aeq,
+				     ERDMA_PUT(ERDMA_AEQE_TYPE, type), qp->num);
 }
 
 static void
@@ -80,15 +80,15 @@ push_pending_entries(struct emu *emu)
 	struct emu_cq *cq;
 	struct emu_qp *qp;
 
-	if (emu->now.command_cq.event_pending)
-		cq_fire(emu, &emu->now.command_cq);
-	LIST_FOREACH(cq, &emu->now.cqs, link) {
+	if (emu_erdma(emu)->now.command_cq.event_pending)
+		cq_fire(emu, &emu_erdma(emu)->now.command_cq);
+	LIST_FOREACH(cq, &emu_erdma(emu)->now.cqs, link) {
 		if (cq->event_pending)
 			cq_fire(emu, cq);
 		if (cq->error_pending)
 			cq_error(emu, cq);
 	}
-	LIST_FOREACH(qp, &emu->now.qps, link)
+	LIST_FOREACH(qp, &emu_erdma(emu)->now.qps, link)
 		if (qp->event_pending)
 			emu_qp_event(qp, qp->event_type);
 }
@@ -118,7 +118,7 @@ emu_cq_rung(struct emu *emu, struct emu_cq *cq, uint64_t value)
 {
 	uint32_t unpolled = (cq->pi - (uint32_t)value) & ERDMA_CQ_DB_CI;
 
-	emu->stats.doorbells += cq != &emu->now.command_cq;
+	emu->stats.doorbells += cq != &emu_erdma(emu)->now.command_cq;
 	if (!(value & ERDMA_CQ_DB_ARM) || ERDMA_GET(ERDMA_CQ_DB_CQN, value) != cq->ring.number ||
 	    unpolled > ERDMA_CQ_DB_CI / 2) {
 		emu_report_fault(emu, EMU_FAULT_DOORBELL,

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Receive queues, and the way back: completions and events of the software device. */
-#include "emu/internal.h"
+#include "emu/erdma/internal.h"
 #include "soft/soft.h"
 #include "verbs/gid.h"
 
@@ -181,7 +181,7 @@ emu_reap(struct emu *emu)
 	bool reaped = false;
 	int count;
 
-	LIST_FOREACH(shared_cq, &emu->now.shared_cqs, link) {
+	LIST_FOREACH(shared_cq, &emu_erdma(emu)->now.shared_cqs, link) {
 		do {
 			count = plv_cq_poll(shared_cq->cq, wcs, EMU_BATCH);
 			for (int i = 0; i < count; i++)

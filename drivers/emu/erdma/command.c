@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The command queue, and the commands about the adapter as a whole. */
-#include "emu/internal.h"
+#include "emu/erdma/internal.h"
 
 #define FIRMWARE_MIDDLE 2 /* the vendor's driver accepts only 0.2.x */
 #define MAX_SOFT_COUNTERS 128
@@ -34,7 +34,7 @@ query_firmware(struct emu *emu __rte_unused, const union erdma_cmd *cmd __rte_un
 void
 emu_set_link_mtu(struct emu *emu, uint32_t link_mtu)
 {
-	emu->now.path_mtu = RTE_MIN(plv_path_mtu_of_link(link_mtu), emu->soft_path_mtu);
+	emu_erdma(emu)->now.path_mtu = RTE_MIN(plv_path_mtu_of_link(link_mtu), emu->soft_path_mtu);
 }
 
 static int
@@ -59,7 +59,7 @@ read_statistics(struct emu *emu, rte_le64_t values[ERDMA_STAT_COUNT])
 	struct plv_counter counters[MAX_SOFT_COUNTERS];
 	int count = plv_device_counters(emu->soft, counters, MAX_SOFT_COUNTERS);
 
-	values[ERDMA_STAT_TX_REQUESTS] = rte_cpu_to_le_64(emu->requests);
+	values[ERDMA_STAT_TX_REQUESTS] = rte_cpu_to_le_64(emu_erdma(emu)->requests);
 	for (int i = 0; i < RTE_MIN(count, MAX_SOFT_COUNTERS); i++)
 		for (size_t stat = 0; stat < ERDMA_STAT_COUNT; stat++)
 			if (names[stat] && strcmp(names[stat], counters[i].name) == 0)
@@ -161,7 +161,7 @@ answer(struct emu *emu, const union erdma_cmd *cmd, uint16_t index, int err,
 
 	for (size_t i = 0; i < RTE_DIM(cqe.result); i++)
 		cqe.result[i] = rte_cpu_to_be_32((uint32_t)(result[i / 2] >> (i % 2 * 32)));
-	emu_cq_push(emu, &emu->now.command_cq, &cqe, true);
+	emu_cq_push(emu, &emu_erdma(emu)->now.command_cq, &cqe, true);
 }
 
 static bool
@@ -193,7 +193,7 @@ serve_one(struct emu *emu, struct emu_queue *queue)
 bool
 emu_serve_commands(struct emu *emu)
 {
-	struct emu_queue *queue = &emu->now.commands;
+	struct emu_queue *queue = &emu_erdma(emu)->now.commands;
 	bool served = false;
 
 	while ((uint16_t)(queue->pi - queue->head) >= ERDMA_CMD_BLOCKS && !emu->stalled &&

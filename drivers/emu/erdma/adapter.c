@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The model's life: registers, reset and init, and one round of work. */
-#include <sys/mman.h>
-
-#include "emu/internal.h"
+#include "emu/erdma/internal.h"
 
 #define VERSION 1
+#define CLASS_OTHER_NETWORK 0x0280
 #define DEFAULT_LINK_MTU 1500
 /* Rounds between the looks at what rarely changes. */
 #define HOUSEKEEPING_ROUNDS 256
@@ -36,20 +35,20 @@ set32(struct emu *emu, uint32_t offset, uint32_t value)
 static void
 drop_objects(struct emu *emu)
 {
-	if (emu->now.running)
+	if (emu_erdma(emu)->now.running)
 		emu_audit_doorbells(emu);
-	while (!LIST_EMPTY(&emu->now.qps))
-		emu_qp_free(LIST_FIRST(&emu->now.qps));
-	while (!LIST_EMPTY(&emu->now.cqs))
-		emu_cq_free(emu, LIST_FIRST(&emu->now.cqs));
+	while (!LIST_EMPTY(&emu_erdma(emu)->now.qps))
+		emu_qp_free(LIST_FIRST(&emu_erdma(emu)->now.qps));
+	while (!LIST_EMPTY(&emu_erdma(emu)->now.cqs))
+		emu_cq_free(emu, LIST_FIRST(&emu_erdma(emu)->now.cqs));
 	emu_free_handles(emu);
 	emu_free_regions(emu);
-	emu->now = (struct emu_session){ .host_page_shift = ERDMA_PAGE_SHIFT };
+	emu_erdma(emu)->now = (struct emu_session){ .host_page_shift = ERDMA_PAGE_SHIFT };
 	emu_set_link_mtu(emu, DEFAULT_LINK_MTU);
 }
 
-void
-emu_reset(struct emu *emu)
+static void
+reset(struct emu *emu)
 {
 	drop_objects(emu);
 	set32(emu, ERDMA_REG_CTRL, 0);
@@ -71,8 +70,8 @@ start_eq(struct emu *emu, struct emu_eq *eq, const char *name, uint32_t ring, ui
 static int
 start_rings(struct emu *emu)
 {
-	struct emu_queue *sq = &emu->now.commands;
-	struct emu_cq *cq = &emu->now.command_cq;
+	struct emu_queue *sq = &emu_erdma(emu)->now.commands;
+	struct emu_cq *cq = &emu_erdma(emu)->now.command_cq;
 	uint32_t depth = get32(emu, ERDMA_REG_CMD_DEPTH);
 
 	if (depth < ERDMA_CMD_BLOCKS || depth > 1u << EMU_LOG_MAX_DEPTH)
@@ -83,14 +82,14 @@ start_rings(struct emu *emu)
 	cq->ring = emu_ring_at(get64(emu, ERDMA_REG_CMD_CQ_LOW), depth,
 			       sizeof(struct erdma_cmd_cqe), true, "command CQ", 0);
 	cq->record = emu_record_at(get64(emu, ERDMA_REG_CMD_CQ_RECORD), "record of command CQ", 0);
-	cq->eq = &emu->now.eqs[0];
+	cq->eq = &emu_erdma(emu)->now.eqs[0];
 	if (emu_ring_check(emu, &sq->ring, 1) || emu_ring_check(emu, &sq->record, 1) ||
 	    emu_ring_check(emu, &cq->ring, 1) || emu_ring_check(emu, &cq->record, 1) ||
 	    start_eq(emu, cq->eq, "command EQ", ERDMA_REG_CMD_EQ_LOW, ERDMA_REG_CMD_EQ_DEPTH,
 		     ERDMA_REG_CMD_EQ_RECORD))
 		return -EINVAL;
-	return start_eq(emu, &emu->now.aeq, "AEQ", ERDMA_REG_AEQ_LOW, ERDMA_REG_AEQ_DEPTH,
-			ERDMA_REG_AEQ_RECORD);
+	return start_eq(emu, &emu_erdma(emu)->now.aeq, "AEQ", ERDMA_REG_AEQ_LOW,
+			ERDMA_REG_AEQ_DEPTH, ERDMA_REG_AEQ_RECORD);
 }
 
 /* Linux sends init without a reset, even to an adapter that was left running. */
@@ -109,10 +108,10 @@ serve_control(struct emu *emu)
 		return true;
 	}
 	if (value == ERDMA_CTRL_INIT)
-		emu->now.running = start_rings(emu) == 0;
+		emu_erdma(emu)->now.running = start_rings(emu) == 0;
 	else
 		emu_report_fault(emu, EMU_FAULT_REGISTER, "%#x written to CTRL", value);
-	set32(emu, ERDMA_REG_STATUS, emu->now.running ? ERDMA_STATUS_INIT_DONE : 0);
+	set32(emu, ERDMA_REG_STATUS, emu_erdma(emu)->now.running ? ERDMA_STATUS_INIT_DONE : 0);
 	return true;
 }
 
@@ -123,7 +122,7 @@ serve_control(struct emu *emu)
 static bool
 serve_queues(struct emu *emu)
 {
-	struct emu_poll_list *list = &emu->now.qp_list;
+	struct emu_poll_list *list = &emu_erdma(emu)->now.qp_list;
 	struct emu_poll_entry *each, *next;
 	struct emu_qp *senders = NULL;
 	struct emu_qp *qp;
@@ -155,66 +154,38 @@ serve_queues(struct emu *emu)
 	return worked;
 }
 
-bool
-emu_run(struct emu *emu)
+static bool
+run(struct emu *emu)
 {
-	bool worked;
+	bool worked = serve_control(emu);
 
-	if (unlikely(emu->stalled))
-		return false;
-	worked = serve_control(emu);
-	if (emu->now.running) {
+	if (emu_erdma(emu)->now.running) {
 		if (!emu->host->traps)
 			worked |= emu_scan_doorbells(emu);
 		worked |= serve_queues(emu);
 	}
 	worked |= plv_poller_progress(emu->poller) > 0;
-	if (!emu->now.running)
+	if (!emu_erdma(emu)->now.running)
 		return worked;
 	worked |= emu_reap(emu);
 	if (unlikely(++emu->rounds % HOUSEKEEPING_ROUNDS == 0)) {
 		worked |= emu_forward_events(emu);
 		emu_audit_next_page(emu);
 	}
-	if (unlikely(emu->now.commands.head != emu->now.commands.pi))
+	if (unlikely(emu_erdma(emu)->now.commands.head != emu_erdma(emu)->now.commands.pi))
 		worked |= emu_serve_commands(emu);
 	return worked;
 }
 
-bool
-emu_prepare_sleep(struct emu *emu, int *fd)
+/* Arming the poller makes progress, and what that completes must not be slept on. */
+static bool
+prepare_sleep(struct emu *emu)
 {
 	struct emu_shared_cq *shared_cq;
-	struct plv_cq *fired;
 
-	*fd = -1;
-	if (emu->stalled)
-		return true;
-	/* Arming the poller makes progress, and what that completes must not be slept on. */
-	while (plv_poller_next_cq(emu->poller, &fired) > 0)
-		continue;
-	LIST_FOREACH(shared_cq, &emu->now.shared_cqs, link)
+	LIST_FOREACH(shared_cq, &emu_erdma(emu)->now.shared_cqs, link)
 		plv_cq_arm(shared_cq->cq, 0);
-	*fd = plv_poller_fd(emu->poller);
 	return plv_poller_arm(emu->poller) == 0 && !emu_forward_events(emu);
-}
-
-void
-emu_stall(struct emu *emu, bool stalled)
-{
-	emu->stalled = stalled;
-}
-
-const struct emu_stats *
-emu_stats(const struct emu *emu)
-{
-	return &emu->stats;
-}
-
-void *
-emu_bar(struct emu *emu)
-{
-	return emu->bar;
 }
 
 static bool
@@ -223,8 +194,8 @@ is_register_access(uint64_t offset, unsigned int size)
 	return (size == 4 || size == 8) && offset % size == 0 && offset < ERDMA_REG_EQ_DOORBELL;
 }
 
-uint64_t
-emu_bar_read(struct emu *emu, uint64_t offset, unsigned int size)
+static uint64_t
+bar_read(struct emu *emu, uint64_t offset, unsigned int size)
 {
 	if (!is_register_access(offset, size)) {
 		emu_report_fault(emu, EMU_FAULT_REGISTER, "%u bytes read at %#" PRIx64, size,
@@ -245,8 +216,8 @@ is_writable(uint64_t offset, unsigned int size)
 			     (offset >= ERDMA_REG_CMD_SQ_LOW && offset <= ERDMA_REG_AEQ_DEPTH));
 }
 
-void
-emu_bar_write(struct emu *emu, uint64_t offset, uint64_t value, unsigned int size)
+static void
+bar_write(struct emu *emu, uint64_t offset, uint64_t value, unsigned int size)
 {
 	if (offset == ERDMA_REG_AEQ_DOORBELL ||
 	    (offset >= ERDMA_REG_EQ_DOORBELL && offset < EMU_BAR_SIZE)) {
@@ -268,14 +239,9 @@ emu_bar_write(struct emu *emu, uint64_t offset, uint64_t value, unsigned int siz
 static void
 set_identity(struct emu *emu)
 {
-	static const uint8_t unset[sizeof(emu->config.mac)];
-	uint8_t *mac = emu->config.mac;
+	const uint8_t *mac = emu->config.mac;
 	rte_be32_t low;
 
-	if (memcmp(mac, unset, sizeof(unset)) == 0) {
-		mac[0] = 0x02; /* locally administered */
-		memcpy(mac + 2, emu->address.raw + sizeof(emu->address) - sizeof(low), sizeof(low));
-	}
 	memcpy(&low, mac + 2, sizeof(low));
 	set32(emu, ERDMA_REG_MAC_LOW, rte_be_to_cpu_32(low));
 	set32(emu, ERDMA_REG_MAC_HIGH, (uint32_t)mac[0] << 8 | mac[1]);
@@ -284,64 +250,44 @@ set_identity(struct emu *emu)
 }
 
 static int
-set_up(struct emu *emu)
+init(struct emu *emu)
 {
-	const struct plv_poller_attr no_thread = { .size = sizeof(no_thread),
-						   .flags = PLV_POLLER_F_NO_THREAD };
-	struct plv_port_info port = { .size = sizeof(port) };
-	void *bar = mmap(NULL, EMU_BAR_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
-			 -1, 0);
-	int err;
-
-	if (bar == MAP_FAILED)
-		return plv_fail_errno("cannot map the model's registers");
-	emu->bar = bar;
-	emu->objects = calloc(1, sizeof(*emu->objects));
-	if (!emu->objects)
+	emu_erdma(emu)->objects = calloc(1, sizeof(*emu_erdma(emu)->objects));
+	if (!emu_erdma(emu)->objects)
 		return plv_fail(ENOMEM, "no memory for the model's tables");
-	err = plv_port_query(emu->soft, &port)
-		      ?: plv_poller_create(emu->soft, &no_thread, &emu->poller);
-	if (err)
-		return err;
-	emu->address = port.gids[0];
-	emu->soft_path_mtu = port.path_mtu;
 	set_identity(emu);
-	emu_reset(emu);
+	reset(emu);
 	return emu_local_dma_create(emu);
 }
 
-int
-emu_create(const struct emu_config *config, struct emu_host *host, struct plv_device *soft,
-	   struct emu **result)
+static void
+fini(struct emu *emu)
 {
-	struct emu *emu = plv_zalloc(sizeof(*emu));
-	int err;
-
-	if (!emu)
-		return plv_fail(ENOMEM, "no memory for the model");
-	emu->config = *config;
-	emu->host = host;
-	emu->soft = soft;
-	emu->stalled = config->stall_after == 0;
-	err = set_up(emu);
-	if (err) {
-		emu_destroy(emu);
-		return err;
-	}
-	*result = emu;
-	return 0;
+	if (!emu_erdma(emu)->objects)
+		return;
+	drop_objects(emu);
+	emu_local_dma_destroy(emu);
+	free(emu_erdma(emu)->objects);
 }
 
-void
-emu_destroy(struct emu *emu)
-{
-	if (emu->poller) {
-		drop_objects(emu);
-		emu_local_dma_destroy(emu);
-		plv_poller_destroy(emu->poller);
-	}
-	if (emu->bar)
-		munmap(emu->bar, EMU_BAR_SIZE);
-	free(emu->objects);
-	free(emu);
-}
+const struct emu_model emu_erdma_model = {
+	.name = "erdma",
+	.vendor = ERDMA_PCI_VENDOR,
+	.device = ERDMA_PCI_DEVICE,
+	.class_code = CLASS_OTHER_NETWORK,
+	.bar_size = EMU_BAR_SIZE,
+	.msix_bar = ERDMA_MSIX_BAR,
+	.max_vectors = ERDMA_MAX_VECTORS,
+	.start_register = ERDMA_REG_CTRL,
+	.size = sizeof(struct emu_erdma),
+	.parse = emu_erdma_parse,
+	.init = init,
+	.fini = fini,
+	.reset = reset,
+	.bar_read = bar_read,
+	.bar_write = bar_write,
+	.run = run,
+	.rounds_per_lap = emu_scan_rounds,
+	.prepare_sleep = prepare_sleep,
+	.audit_doorbells = emu_audit_all_pages,
+};

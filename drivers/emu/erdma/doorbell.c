@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Doorbells: who may ring where, and whether the record agrees. */
-#include "emu/internal.h"
+#include "emu/erdma/internal.h"
 
 #define PAGES_PER_SET 3
 #define MAX_HOST_PAGE_SHIFT 16
@@ -15,7 +15,7 @@ struct place {
 static uint32_t
 first_set_page(const struct emu *emu)
 {
-	return EMU_PAGE_SETS_START >> emu->now.host_page_shift;
+	return EMU_PAGE_SETS_START >> emu_erdma(emu)->now.host_page_shift;
 }
 
 static uint32_t
@@ -35,7 +35,7 @@ place_of(const struct emu *emu, uint32_t offset)
 		return (struct place){ offset, EMU_FIXED_PAGES, EMU_PAGE_RQ };
 	if (offset < EMU_PAGE_SETS_START)
 		return (struct place){ offset, EMU_FIXED_PAGES, EMU_PAGE_CQ };
-	page = (offset >> emu->now.host_page_shift) - first_set_page(emu);
+	page = (offset >> emu_erdma(emu)->now.host_page_shift) - first_set_page(emu);
 	return (struct place){ offset, (int)(page / PAGES_PER_SET), page % PAGES_PER_SET };
 }
 
@@ -121,8 +121,10 @@ eq_at(struct emu *emu, uint32_t offset)
 	uint32_t eqn = (offset - ERDMA_REG_EQ_DOORBELL) / sizeof(uint64_t);
 
 	if (offset == ERDMA_REG_AEQ_DOORBELL)
-		return &emu->now.aeq;
-	return eqn < ERDMA_MAX_VECTORS && emu->now.eqs[eqn].exists ? &emu->now.eqs[eqn] : NULL;
+		return &emu_erdma(emu)->now.aeq;
+	return eqn < ERDMA_MAX_VECTORS && emu_erdma(emu)->now.eqs[eqn].exists
+		       ? &emu_erdma(emu)->now.eqs[eqn]
+		       : NULL;
 }
 
 /* Without traps the driver may have moved on, so the record proves nothing. */
@@ -138,7 +140,7 @@ is_recorded(struct emu *emu, struct emu_ring *record, uint32_t offset, uint64_t 
 void
 emu_doorbell_write(struct emu *emu, uint32_t offset, uint64_t value)
 {
-	struct emu_session *now = &emu->now;
+	struct emu_session *now = &emu_erdma(emu)->now;
 	struct emu_eq *eq = eq_at(emu, offset);
 
 	if (!now->running) {
@@ -189,7 +191,7 @@ scan_cq(struct emu *emu, struct emu_cq *cq)
 	if (!emu_record_read(emu, &cq->record, &value) || value == cq->last_record)
 		return false;
 	cq->last_record = value;
-	emu_poll_list_activate(&emu->now.cq_list, &cq->entry, emu->rounds);
+	emu_poll_list_activate(&emu_erdma(emu)->now.cq_list, &cq->entry, emu->rounds);
 	if (value & ERDMA_CQ_DB_ARM)
 		emu_cq_rung(emu, cq, value);
 	return true;
@@ -207,15 +209,15 @@ audit_doorbell(struct emu *emu, uint32_t offset)
 	if (found.queue)
 		emu_qp_activate(found.qp);
 	if (found.cq)
-		emu_poll_list_activate(&emu->now.cq_list, &found.cq->entry, emu->rounds);
+		emu_poll_list_activate(&emu_erdma(emu)->now.cq_list, &found.cq->entry, emu->rounds);
 }
 
 /* An SQ's doorbell names the last QP that rang there, which then need not wait for its turn. */
 static void
 audit_next_sq_page(struct emu *emu)
 {
-	uint32_t set = emu->rounds % emu->now.page_sets_used;
-	uint32_t start = page_of(emu, set, EMU_PAGE_SQ) << emu->now.host_page_shift;
+	uint32_t set = emu->rounds % emu_erdma(emu)->now.page_sets_used;
+	uint32_t start = page_of(emu, set, EMU_PAGE_SQ) << emu_erdma(emu)->now.host_page_shift;
 
 	for (uint32_t at = 0; at < ERDMA_PAGE_SIZE; at += ERDMA_SQ_DOORBELL_OFFSET(1))
 		audit_doorbell(emu, start + at);
@@ -224,9 +226,10 @@ audit_next_sq_page(struct emu *emu)
 static void
 scan_idle_queues(struct emu *emu)
 {
-	struct emu_poll_list *qps = &emu->now.qp_list, *cqs = &emu->now.cq_list;
+	struct emu_poll_list *qps = &emu_erdma(emu)->now.qp_list,
+			     *cqs = &emu_erdma(emu)->now.cq_list;
 
-	if (emu->now.page_sets_used)
+	if (emu_erdma(emu)->now.page_sets_used)
 		audit_next_sq_page(emu);
 	for (uint32_t n = RTE_MIN(qps->idle_count, EMU_TURNS_PER_ROUND); n; n--) {
 		struct emu_poll_entry *turn = emu_poll_list_next_turn(qps);
@@ -243,9 +246,10 @@ scan_idle_queues(struct emu *emu)
 }
 
 uint32_t
-emu_rounds_per_lap(const struct emu *emu)
+emu_scan_rounds(const struct emu *emu)
 {
-	uint32_t most = RTE_MAX(emu->now.qp_list.idle_count, emu->now.cq_list.idle_count);
+	uint32_t most = RTE_MAX(emu_erdma(emu)->now.qp_list.idle_count,
+				emu_erdma(emu)->now.cq_list.idle_count);
 
 	return (most + EMU_TURNS_PER_ROUND - 1) / EMU_TURNS_PER_ROUND;
 }
@@ -253,7 +257,7 @@ emu_rounds_per_lap(const struct emu *emu)
 bool
 emu_scan_doorbells(struct emu *emu)
 {
-	struct emu_queue *commands = &emu->now.commands;
+	struct emu_queue *commands = &emu_erdma(emu)->now.commands;
 	struct emu_poll_entry *each, *next;
 	uint64_t value;
 	bool rung;
@@ -270,12 +274,13 @@ emu_scan_doorbells(struct emu *emu)
 	rung |= scan_own_doorbell(emu, ERDMA_REG_CMD_CQ_DOORBELL);
 	for (uint32_t eqn = 0; eqn < emu->config.vectors; eqn++)
 		rung |= scan_own_doorbell(emu, ERDMA_REG_EQ_DOORBELL + eqn * sizeof(uint64_t));
-	if (unlikely(emu->now.qp_list.idle_count || emu->now.cq_list.idle_count))
+	if (unlikely(emu_erdma(emu)->now.qp_list.idle_count ||
+		     emu_erdma(emu)->now.cq_list.idle_count))
 		scan_idle_queues(emu);
-	for (each = LIST_FIRST(&emu->now.cq_list.active); each; each = next) {
+	for (each = LIST_FIRST(&emu_erdma(emu)->now.cq_list.active); each; each = next) {
 		next = LIST_NEXT(each, link);
 		rung |= scan_cq(emu, container_of(each, struct emu_cq, entry));
-		emu_poll_list_age(&emu->now.cq_list, each, emu->rounds);
+		emu_poll_list_age(&emu_erdma(emu)->now.cq_list, each, emu->rounds);
 	}
 	return rung;
 }
@@ -283,8 +288,8 @@ emu_scan_doorbells(struct emu *emu)
 static uint32_t
 audit_end(const struct emu *emu)
 {
-	return EMU_PAGE_SETS_START +
-	       (emu->now.page_sets_used * PAGES_PER_SET << emu->now.host_page_shift);
+	return EMU_PAGE_SETS_START + (emu_erdma(emu)->now.page_sets_used * PAGES_PER_SET
+				      << emu_erdma(emu)->now.host_page_shift);
 }
 
 static void
@@ -299,15 +304,15 @@ emu_audit_next_page(struct emu *emu)
 {
 	if (emu->host->traps)
 		return;
-	emu->audit_offset += ERDMA_PAGE_SIZE;
-	if (emu->audit_offset >= audit_end(emu))
-		emu->audit_offset = ERDMA_SQ_SPACE;
-	audit_page(emu, emu->audit_offset);
+	emu_erdma(emu)->audit_offset += ERDMA_PAGE_SIZE;
+	if (emu_erdma(emu)->audit_offset >= audit_end(emu))
+		emu_erdma(emu)->audit_offset = ERDMA_SQ_SPACE;
+	audit_page(emu, emu_erdma(emu)->audit_offset);
 }
 
 /* Also runs before a queue goes, after which its last doorbell would look like a stray one. */
 void
-emu_audit_doorbells(struct emu *emu)
+emu_audit_all_pages(struct emu *emu)
 {
 	if (emu->host->traps)
 		return;
@@ -321,7 +326,7 @@ emu_page_set_of(struct emu *emu, uint32_t page, enum emu_page_role role)
 	static const char *const roles[] = { "an SQ", "an RQ", "a CQ" };
 	uint32_t set = (page - first_set_page(emu)) / PAGES_PER_SET;
 
-	if (set >= EMU_MAX_PAGE_SETS || !emu->now.page_sets[set].allocated ||
+	if (set >= EMU_MAX_PAGE_SETS || !emu_erdma(emu)->now.page_sets[set].allocated ||
 	    page != page_of(emu, set, role))
 		return emu_bad_command(emu, "page %u was not allocated as %s doorbell page", page,
 				       roles[role]);
@@ -332,7 +337,7 @@ void
 emu_page_set_count(struct emu *emu, int set, int change)
 {
 	if (set != EMU_FIXED_PAGES)
-		emu->now.page_sets[set].users += change;
+		emu_erdma(emu)->now.page_sets[set].users += change;
 }
 
 int
@@ -340,30 +345,32 @@ emu_cmd_conf_device(struct emu *emu, const union erdma_cmd *cmd, uint64_t result
 {
 	uint32_t shift = EMU_GET(ERDMA_CONF_PAGE_SHIFT, cmd->word.value);
 
-	if (!EMU_GET(ERDMA_CONF_PAGE_VALID, cmd->word.value) || shift == emu->now.host_page_shift)
+	if (!EMU_GET(ERDMA_CONF_PAGE_VALID, cmd->word.value) ||
+	    shift == emu_erdma(emu)->now.host_page_shift)
 		return 0;
 	if (shift < ERDMA_PAGE_SHIFT || shift > MAX_HOST_PAGE_SHIFT)
 		return emu_bad_command(emu, "host pages of 2^%u bytes", shift);
-	if (emu->now.page_sets_used)
+	if (emu_erdma(emu)->now.page_sets_used)
 		return emu_bad_command(emu, "the host's page size changes after ALLOC_DB");
-	emu->now.host_page_shift = shift;
+	emu_erdma(emu)->now.host_page_shift = shift;
 	return 0;
 }
 
 int
 emu_cmd_alloc_db(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2])
 {
-	uint32_t sets = EMU_MAX_PAGE_SETS >> (emu->now.host_page_shift - ERDMA_PAGE_SHIFT);
+	uint32_t sets =
+		EMU_MAX_PAGE_SETS >> (emu_erdma(emu)->now.host_page_shift - ERDMA_PAGE_SHIFT);
 	uint32_t set = 0;
 
 	if (EMU_GET(ERDMA_DB_ALL, cmd->word.value) != ERDMA_DB_ALL)
 		return emu_bad_command(emu, "ALLOC_DB does not ask for all three pages");
-	while (set < sets && emu->now.page_sets[set].allocated)
+	while (set < sets && emu_erdma(emu)->now.page_sets[set].allocated)
 		set++;
 	if (set == sets)
 		return -ENOSPC;
-	emu->now.page_sets[set].allocated = true;
-	emu->now.page_sets_used = RTE_MAX(emu->now.page_sets_used, set + 1);
+	emu_erdma(emu)->now.page_sets[set].allocated = true;
+	emu_erdma(emu)->now.page_sets_used = RTE_MAX(emu_erdma(emu)->now.page_sets_used, set + 1);
 	result[0] = ERDMA_PUT(ERDMA_DB_SQ_PAGE, page_of(emu, set, EMU_PAGE_SQ)) |
 		    ERDMA_PUT(ERDMA_DB_RQ_PAGE, page_of(emu, set, EMU_PAGE_RQ)) |
 		    ERDMA_PUT(ERDMA_DB_CQ_PAGE, page_of(emu, set, EMU_PAGE_CQ));
@@ -381,8 +388,8 @@ emu_cmd_free_db(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2] 
 	if (rte_le_to_cpu_16(in->rq_page) != page_of(emu, set, EMU_PAGE_RQ) ||
 	    rte_le_to_cpu_16(in->cq_page) != page_of(emu, set, EMU_PAGE_CQ))
 		return emu_bad_command(emu, "FREE_DB names pages that were not allocated together");
-	if (emu->now.page_sets[set].users)
+	if (emu_erdma(emu)->now.page_sets[set].users)
 		return emu_bad_command(emu, "FREE_DB names pages that queues still use");
-	emu->now.page_sets[set].allocated = false;
+	emu_erdma(emu)->now.page_sets[set].allocated = false;
 	return 0;
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Creating and destroying queue pairs. */
-#include "emu/internal.h"
+#include "emu/erdma/internal.h"
 #include "soft/soft.h"
 
 /* Sends wait in the driver's ring, so the software QP need hold only those in flight. */
@@ -20,7 +20,7 @@ join_shared_cq(struct emu_qp *qp)
 	uint64_t total = 0;
 	struct emu_shared_cq *shared_cq;
 
-	LIST_FOREACH(shared_cq, &qp->emu->now.shared_cqs, link) {
+	LIST_FOREACH(shared_cq, &emu_erdma(qp->emu)->now.shared_cqs, link) {
 		if (shared_cq->room >= places_of(qp))
 			break;
 		total += plv_cq_depth(shared_cq->cq);
@@ -35,7 +35,7 @@ join_shared_cq(struct emu_qp *qp)
 			return -ENOMEM;
 		}
 		shared_cq->room = plv_cq_depth(shared_cq->cq);
-		LIST_INSERT_HEAD(&qp->emu->now.shared_cqs, shared_cq, link);
+		LIST_INSERT_HEAD(&emu_erdma(qp->emu)->now.shared_cqs, shared_cq, link);
 	}
 	shared_cq->room -= places_of(qp);
 	shared_cq->users++;
@@ -194,9 +194,9 @@ emu_qp_free(struct emu_qp *qp)
 		leave_shared_cq(qp);
 	emu_pd_put(qp->emu, qp->pd);
 	count_uses(qp, -1);
-	qp->emu->objects->qps[qp->num] = NULL;
+	emu_erdma(qp->emu)->objects->qps[qp->num] = NULL;
 	LIST_REMOVE(qp, link);
-	emu_poll_list_remove(&qp->emu->now.qp_list, &qp->entry);
+	emu_poll_list_remove(&emu_erdma(qp->emu)->now.qp_list, &qp->entry);
 	free(qp);
 }
 
@@ -216,9 +216,9 @@ emu_cmd_create_qp(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2
 		return err;
 	}
 	count_uses(qp, 1);
-	emu->objects->qps[qp->num] = qp;
-	LIST_INSERT_HEAD(&emu->now.qps, qp, link);
-	emu_poll_list_join(&emu->now.qp_list, &qp->entry);
+	emu_erdma(emu)->objects->qps[qp->num] = qp;
+	LIST_INSERT_HEAD(&emu_erdma(emu)->now.qps, qp, link);
+	emu_poll_list_join(&emu_erdma(emu)->now.qp_list, &qp->entry);
 	result[0] = qp->num; /* iWARP's cookie */
 	err = join_shared_cq(qp) ?: create_soft(qp, pd);
 	if (err) {

@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: BSD-3-Clause
+sources += files('core.c', 'fault.c', 'memory.c')

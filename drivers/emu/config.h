@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* From a device string to a model and its options. */
+#ifndef PLV_EMU_CONFIG_H
+#define PLV_EMU_CONFIG_H
+
+#include "emu/common/model.h"
+
+/*
+ * The keys of emu_config_parse() and emu_soft_name():
+ *   via          the kind of software device, which gets ip, gw and port
+ *   mac
+ *   vectors      MSI-X vectors
+ *   timeout      a silent peer gets 8 times 4.096 us * 2^timeout
+ *   stall_after  stop answering after so many commands; with 0, never answer
+ * ERDMA's own:
+ *   personality  iwarp or roce
+ *   atomics, mtt_va, extend_db, ipv6   capabilities: on or off
+ *   qp_blocks    the QPs that it reports, in blocks of 1024; CQs, regions and AHs follow
+ */
+#define EMU_ERDMA_KEYS "personality", "atomics", "mtt_va", "extend_db", "ipv6", "qp_blocks"
+#define EMU_KEYS                                                                                   \
+	"via", "ip", "gw", "port", "mac", "vectors", "timeout", "stall_after", EMU_ERDMA_KEYS
+
+/* Fill in all of `config`. */
+int emu_config_parse(const struct plv_devargs *args, struct emu_config *config);
+
+/* The device string of the software device that is to carry the traffic. The caller frees it. */
+int emu_soft_name(const struct plv_devargs *args, char **name);
+
+#endif
