@@ -156,7 +156,8 @@ class Network:
         self._stack = ExitStack()
 
     def __enter__(self) -> "Network":
-        with self._stack:
+        with ExitStack() as on_failure:
+            on_failure.callback(self._stack.close)
             self.left = Host(self._stack, None, "l0", "192.0.2.1", "2001:db8:1::1")
             addresses = ("198.51.100.1", "2001:db8:2::1") if self.route else (
                 "192.0.2.2", "2001:db8:1::2")
@@ -167,7 +168,7 @@ class Network:
                 self.left.join("l0", self.right, "r0")
                 for host in self.left, self.right:
                     self._address(host, host.interface, host.ip, host.ip6, MTU)
-            self._stack = self._stack.pop_all()
+            on_failure.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -3,6 +3,8 @@
 
 import re
 
+from network import Network
+
 
 def test_delay_line_delays_and_carries_checked_data(network, program):
     net = network(mbit=200, rtt_ms=10, loss_percent=1)
@@ -19,3 +21,10 @@ def test_small_mtu_is_reported_only_if_icmp_passes(network):
         net.left.shell(f"ping -c 1 -s 1272 -M do {net.right.ip}")
         done = net.left.run("ping", "-c1", "-W0.3", "-s1273", "-Mdo", net.right.ip, check=False)
         assert done.returncode and ("mtu = 1300" in done.stdout) == icmp
+
+
+def test_programs_end_with_their_network(network):
+    network()  # skips where there can be none
+    with Network() as net:
+        sleeper = net.left.start("sleep", 30)
+    assert sleeper.poll() is not None
