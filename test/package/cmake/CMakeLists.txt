@@ -16,5 +16,5 @@ target_link_libraries(hello-static PRIVATE pollverbs::static)
 
 add_executable(sized sized.cpp)
 set_target_properties(sized PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF NO_SYSTEM_FROM_IMPORTED ON)
-target_compile_options(sized PRIVATE -Wall -Wpedantic -Werror)
+target_compile_options(sized PRIVATE -Wall -Wextra -Wpedantic -Werror)
 target_link_libraries(sized PRIVATE pollverbs::pollverbs)

@@ -22,6 +22,8 @@ extern "C" {
 #ifndef __cplusplus
 #define PLV_SIZED(type, ...) (&(struct type){ .size = sizeof(struct type), __VA_ARGS__ })
 #else
+/* Or -Wextra would warn of each field that is left out. */
+#pragma GCC system_header
 #define PLV_SIZED(type, ...)                                                                       \
 	plv_address_of(__extension__(struct type){ .size = sizeof(struct type), __VA_ARGS__ })
 extern "C++" template <typename T>
