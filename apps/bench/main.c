@@ -58,19 +58,6 @@ open_device(struct process *p)
 	return end_open_device(o, memif, &p->device);
 }
 
-static int
-pin(int cpu)
-{
-	cpu_set_t set;
-
-	if (cpu < 0)
-		return 0;
-	CPU_ZERO(&set);
-	CPU_SET(cpu, &set);
-	return sched_setaffinity(0, sizeof(set), &set) ? app_fail("cannot run on CPU %d: %m", cpu)
-						       : 0;
-}
-
 /* Threads inherit affinity: the model's starts on the other CPU, and a poller's on any. */
 static int
 open_ends(struct process *p)
@@ -81,7 +68,7 @@ open_ends(struct process *p)
 	if (app_eal_start(p->eal_split, p->argv) < 0)
 		return -1;
 	sched_getaffinity(0, sizeof(allowed), &allowed);
-	if ((session->side_count == 2 && pin(p->other_cpu) < 0) || open_device(p) < 0)
+	if ((session->side_count == 2 && app_pin(p->other_cpu) < 0) || open_device(p) < 0)
 		return -1;
 	sched_setaffinity(0, sizeof(allowed), &allowed);
 	FOR_EACH_SIDE(side, session) {
@@ -91,7 +78,7 @@ open_ends(struct process *p)
 		    traffic_open(&side->traffic, &side->end) < 0)
 			return -1;
 	}
-	return pin(p->cpu);
+	return app_pin(p->cpu);
 }
 
 static int

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <sched.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -141,6 +142,19 @@ app_parse_choice(const char *what, const char *text, const char *const *names)
 	for (int i = 1; names[i]; i++)
 		app_set_error("%s, %s", error_text, names[i]);
 	return -1;
+}
+
+int
+app_pin(int cpu)
+{
+	cpu_set_t set;
+
+	if (cpu < 0)
+		return 0;
+	CPU_ZERO(&set);
+	CPU_SET(cpu, &set);
+	return sched_setaffinity(0, sizeof(set), &set) ? app_fail("cannot run on CPU %d: %m", cpu)
+						       : 0;
 }
 
 int

@@ -43,6 +43,9 @@ int app_parse_real(const char *what, const char *text, const char *unit, double 
 /* The index of @text in @names, which ends in NULL. Case does not count. */
 int app_parse_choice(const char *what, const char *text, const char *const *names);
 
+/* Keep the calling thread on one CPU. A negative @cpu leaves it where it may run. */
+int app_pin(int cpu);
+
 /* The index of the "--" that ends the EAL options, or 0 if there is none. */
 int app_eal_split(int argc, char **argv);
 

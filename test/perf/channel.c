@@ -10,7 +10,6 @@
  */
 #include <err.h>
 #include <errno.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -19,6 +18,7 @@
 
 #include <pollverbs.h>
 
+#include "app.h"
 #include "base/util.h"
 
 #define SERVER "127.20.0.1"
@@ -68,18 +68,6 @@ await(enum plv_channel_event_type type, int timeout_ms)
 {
 	while (!poll_once(timeout_ms) || event.type != type)
 		continue;
-}
-
-/* After the hub has opened, so that its threads do not share the CPU. */
-static void
-pin(const char *cpu)
-{
-	cpu_set_t set;
-
-	CPU_ZERO(&set);
-	CPU_SET(strtoul(cpu, NULL, 10), &set);
-	if (sched_setaffinity(0, sizeof(set), &set) < 0)
-		err(1, "CPU %s", cpu);
 }
 
 static _Noreturn void
@@ -221,8 +209,9 @@ main(int argc, char **argv)
 	alarm(DEADLINE_SECONDS);
 	snprintf(device, sizeof(device), "%s,ip=%s", argv[2], server ? "127.20.0.2" : SERVER);
 	check(plv_hub_open(device, server ? 0 : PORT, NULL, &hub));
-	if (!is_idle)
-		pin(argv[server ? 5 : 6]);
+	/* After the hub has opened, so that its threads do not share the CPU. */
+	if (!is_idle && app_pin((int)strtol(argv[server ? 5 : 6], NULL, 10)) < 0)
+		return app_complain(APP_FAILED);
 	if (!server) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		if (write(ready[1], &byte, 1) == 1)

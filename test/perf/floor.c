@@ -3,11 +3,11 @@
  */
 #include <err.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdio.h>
 
 #include <pollverbs.h>
 
+#include "app.h"
 #include "base/util.h"
 
 #define BATCHES 101
@@ -22,12 +22,8 @@ static _Alignas(4096) _Atomic uint64_t pong;
 static void
 pin(const char *cpu)
 {
-	cpu_set_t set;
-
-	CPU_ZERO(&set);
-	CPU_SET(strtoul(cpu, NULL, 10), &set);
-	if (sched_setaffinity(0, sizeof(set), &set) < 0)
-		err(1, "cannot run on CPU %s", cpu);
+	if (app_pin((int)strtol(cpu, NULL, 10)) < 0)
+		exit(app_complain(APP_FAILED));
 }
 
 static void *

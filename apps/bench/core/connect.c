@@ -127,7 +127,7 @@ connect_conn(struct side *side, struct conn *conn, const struct plv_endpoint *pe
 		return 0;
 	if (app_call(plv_endpoint_parse(peer, &info), "read the peer's endpoint record") < 0 ||
 	    peer_check(side, &info.av.dgid, info.av.dmac) < 0 ||
-	    ((conn == end->conns || !options_dc(end->options)) &&
+	    (end_conn_owns_qp(end, conn) &&
 	     app_call(plv_qp_connect(conn->qp, peer), "connect a QP") < 0))
 		return -1;
 	return end_aim_conn(end, conn, info.qp_num, info.qkey, &info.av);

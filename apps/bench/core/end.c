@@ -252,10 +252,10 @@ end_open(struct end *end, const struct options *o, struct plv_device *device, bo
 	return open_boxes(end);
 }
 
-static bool
-has_own_qp(const struct end *end, uint32_t index)
+bool
+end_conn_owns_qp(const struct end *end, const struct conn *conn)
 {
-	return !index || !options_dc(end->options);
+	return conn == end->conns || !options_dc(end->options);
 }
 
 static int
@@ -264,7 +264,8 @@ destroy_qps(struct end *end)
 	for (uint32_t i = 0; i < end->conn_count; i++) {
 		struct conn *conn = &end->conns[i];
 
-		if (has_own_qp(end, i) && app_call(plv_qp_destroy(conn->qp), "destroy a QP") < 0)
+		if (end_conn_owns_qp(end, conn) &&
+		    app_call(plv_qp_destroy(conn->qp), "destroy a QP") < 0)
 			return -1;
 		conn->qp = NULL;
 		if (app_call(plv_qp_destroy(conn->dct), "destroy a DCT") < 0)
@@ -314,7 +315,7 @@ end_create_qps(struct end *end)
 		conn->rq = end->srq ? &end->srq_rq : &conn->own_rq;
 		if (options_dc(end->options) && end->serves && create_dct(end, conn) < 0)
 			return -1;
-		if (!has_own_qp(end, i))
+		if (!end_conn_owns_qp(end, conn))
 			conn->qp = end->conns->qp;
 		else if (app_call(plv_qp_create(end->pd, &init, &conn->qp), "create a QP") < 0)
 			return -1;

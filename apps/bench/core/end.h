@@ -84,6 +84,8 @@ int end_close(struct end *end);
 
 /* Make the QPs and the SRQ, in place of any that exist. */
 int end_create_qps(struct end *end);
+/* With DC, all use the DCI of the first. */
+bool end_conn_owns_qp(const struct end *end, const struct conn *conn);
 
 int end_aim_conn(struct end *end, struct conn *conn, uint32_t qpn, uint32_t qkey,
 		 const struct plv_av *av);
