@@ -34,6 +34,8 @@ static const struct bit_name capabilities[] = {
 	{ PLV_CAP_TIMESTAMP, "timestamp" },
 	{ PLV_CAP_SRQ_RESIZE, "srq_resize" },
 	{ PLV_CAP_ALLOCATOR, "allocator" },
+	{ PLV_CAP_CM, "cm" },
+	{ PLV_CAP_UD_ONLY, "ud_only" },
 	{ 0 },
 };
 

@@ -35,7 +35,7 @@ make_queues(struct plv_hub *hub)
 
 	if (err)
 		return err;
-	if (!(info.capabilities & PLV_CAP_GSI))
+	if (!(info.capabilities & PLV_CAP_CM))
 		return plv_fail(
 			ENOTSUP,
 			"channels need the connection manager, which %s lacks as it speaks %s",

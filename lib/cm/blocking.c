@@ -111,7 +111,7 @@ plv_cm_dial(struct plv_cm *cm, const char *peer, const struct plv_cm_param *para
 				  &dialled);
 	err = err ?: plv_cm_connect(dialled, &addr, param) ?: await_result(dialled, &p);
 	/* Nothing confirms an RTU, and this caller may not be back to see the peer ask again. */
-	if (!err && !cm->has_thread) {
+	if (!err && !cm->has_thread && !cm->connector) {
 		CM_ENTERED(cm);
 		for (int i = 0; i < EXTRA_RTUS && dialled->state == CM_ESTABLISHED; i++)
 			cm_resend(dialled);

@@ -38,6 +38,12 @@ find_address(const struct plv_cm *cm, const struct plv_gid *wanted, const struct
 	return -1;
 }
 
+static int
+bind_in_protocol(struct plv_cm_id *id, uint16_t port)
+{
+	return id->cm->protocol->bind ? id->cm->protocol->bind(id, port) : 0;
+}
+
 /* Give the id this port, unless an id here or another process has it. */
 static int
 take_port(struct plv_cm_id *id, uint16_t port)
@@ -48,7 +54,7 @@ take_port(struct plv_cm_id *id, uint16_t port)
 	if (cm_find(cm, CM_BY_PORT, id->info.space, port, NULL))
 		return plv_fail(EADDRINUSE, "port %u of %s is taken", port, cm->device.name);
 
-	int err = cm->shared ? cm->shared->claim(cm->shared, service) : 0;
+	int err = cm->shared ? cm->shared->claim(cm->shared, service) : bind_in_protocol(id, port);
 
 	if (err)
 		return err;
@@ -130,12 +136,19 @@ plv_cm_share_port(struct plv_cm_id *bound, const struct plv_gid *ip, struct plv_
 		return plv_fail(EINVAL, "the id came with a request, and has no port of its own");
 	CM_ENTERED(bound->cm);
 
-	const int err = make_id(bound->cm, bound->info.space, ip ?: &bound->info.local.ip, id);
+	struct plv_cm_id *made = NULL;
+	int err = make_id(bound->cm, bound->info.space, ip ?: &bound->info.local.ip, &made);
 
-	if (err)
+	if (!made)
 		return err;
-	(*id)->is_local |= !ip && bound->is_local;
-	cm_join_port(*id, bound);
+	err = bind_in_protocol(made, bound->info.local.port);
+	if (err) {
+		cm_id_release(made);
+		return err;
+	}
+	made->is_local |= !ip && bound->is_local;
+	cm_join_port(made, bound);
+	*id = made;
 	return 0;
 }
 
@@ -149,7 +162,7 @@ stop_listening(struct plv_cm_id *listener)
 		next = TAILQ_NEXT(id, request_link);
 		id->listener = NULL;
 		if (cm_is_unseen(id)) {
-			cm_send_rejection(id, CM_REJ_NO_LISTENER, NULL, 0);
+			id->cm->protocol->reject(id, CM_REJ_NO_LISTENER, NULL, 0);
 			cm_id_release(id);
 		}
 	}
@@ -165,13 +178,13 @@ plv_cm_close(struct plv_cm_id *id)
 	if (id->state == CM_LISTENING)
 		stop_listening(id);
 	else if (id->state == CM_REQ_SENT)
-		cm_send_rejection(id, CM_REJ_TIMEOUT, NULL, 0);
+		id->cm->protocol->reject(id, CM_REJ_TIMEOUT, NULL, 0);
 	else if (id->state == CM_REQ_RCVD && !id->listener)
-		cm_send_rejection(id, CM_REJ_NO_LISTENER, NULL, 0);
+		id->cm->protocol->reject(id, CM_REJ_NO_LISTENER, NULL, 0);
 	else if (id->state == CM_REQ_RCVD || id->state == CM_REP_RCVD)
-		cm_send_rejection(id, CM_REJ_CONSUMER, NULL, 0);
+		id->cm->protocol->reject(id, CM_REJ_CONSUMER, NULL, 0);
 	else if (id->state == CM_REP_SENT || id->state == CM_ESTABLISHED)
-		cm_send_dreq(id);
+		id->cm->protocol->disconnect(id);
 	cm_id_release(id);
 	return 0;
 }
@@ -210,15 +223,18 @@ plv_cm_listen(struct plv_cm_id *id, unsigned int backlog)
 				id->info.local.port);
 
 	struct plv_shared_address *shared = id->cm->shared;
-	const int err =
-		shared ? shared->listen(shared, cm_service_of(id->info.space, id->info.local.port))
-		       : 0;
+	int err = 0;
 
+	backlog = backlog ?: DEFAULT_BACKLOG;
+	if (shared)
+		err = shared->listen(shared, cm_service_of(id->info.space, id->info.local.port));
+	else if (id->cm->protocol->listen)
+		err = id->cm->protocol->listen(id, backlog);
 	if (err)
 		return err;
 	if (!id->is_local)
-		plv_device_await_peers(id->cm->gsi.device);
-	id->backlog = backlog ?: DEFAULT_BACKLOG;
+		plv_device_await_peers(id->cm->dev);
+	id->backlog = backlog;
 	cm_set_state(id, CM_LISTENING);
 	return 0;
 }
@@ -280,10 +296,10 @@ plv_cm_connect(struct plv_cm_id *id, const struct plv_cm_addr *peer,
 
 	const struct plv_cm_info before = id->info;
 
-	err = plv_port_query(id->cm->gsi.device, &id->cm->port) ?: route(id, peer);
+	err = plv_port_query(id->cm->dev, &id->cm->port) ?: route(id, peer);
 
 	err = err ?: cm_take_param(id, &p, id->info.space == PLV_CM_UDP ? CM_SIDR_REQ : CM_REQ);
-	err = err ?: cm_send_request(id, p.private_data, p.private_data_len);
+	err = err ?: id->cm->protocol->connect(id, &p);
 	if (err) {
 		id->info = before;
 		id->timeout = 0;
@@ -310,11 +326,9 @@ plv_cm_accept(struct plv_cm_id *id, const struct plv_cm_param *param)
 	if (id->state != CM_REQ_RCVD)
 		return refuse_state(id, "accept");
 	err = cm_take_param(id, &p, id->info.space == PLV_CM_UDP ? CM_SIDR_REP : CM_REP);
-
+	err = err ?: id->cm->protocol->accept(id, &p);
 	if (err)
 		cm_flush_qp(id);
-	else
-		cm_send_reply(id, p.private_data, p.private_data_len);
 	return err;
 }
 
@@ -331,7 +345,7 @@ plv_cm_reject(struct plv_cm_id *id, const void *private_data, size_t length)
 	if (id->state != CM_REQ_RCVD && id->state != CM_REP_RCVD)
 		err = refuse_state(id, "reject");
 	if (!err)
-		cm_send_rejection(id, CM_REJ_CONSUMER, private_data, length);
+		id->cm->protocol->reject(id, CM_REJ_CONSUMER, private_data, length);
 	return err;
 }
 
@@ -342,7 +356,7 @@ plv_cm_establish(struct plv_cm_id *id)
 	PLV_REQUIRE_OWNER(id->cm);
 	CM_ENTERED(id->cm);
 	if (id->state == CM_REP_RCVD)
-		cm_send_rtu(id);
+		id->cm->protocol->confirm(id);
 	else if (id->state == CM_REP_SENT)
 		cm_established(id);
 	else if (id->state != CM_ESTABLISHED)
@@ -357,7 +371,7 @@ plv_cm_disconnect(struct plv_cm_id *id)
 	PLV_REQUIRE_OWNER(id->cm);
 	CM_ENTERED(id->cm);
 	if (id->state == CM_REP_SENT || id->state == CM_ESTABLISHED)
-		cm_send_dreq(id);
+		id->cm->protocol->disconnect(id);
 	else if (id->state < CM_DREQ_SENT)
 		return refuse_state(id, "disconnect");
 	return 0;

@@ -44,36 +44,23 @@ cm_leave(struct plv_cm *cm, int result)
 static int
 serve(struct plv_cm *cm)
 {
-	struct cm_message message;
-	struct gsi_route from = { 0 };
-	int got = 1;
-
-	for (int budget = GSI_RECEIVES; budget && got == 1; budget--) {
-		got = gsi_receive(&cm->gsi, &from, &message);
-		if (got == 1 && message.type && from.is_return)
-			cm_on_returned(cm, &from, &message);
-		else if (got == 1 && message.type)
-			cm_receive(cm, &from, &message);
-		else if (got == 1)
-			cm->counters[CM_MALFORMED] += !from.is_return;
-	}
-
-	uint64_t now = plv_now_ns();
+	const int err = cm->protocol->receive(cm);
+	const uint64_t now = plv_now_ns();
 
 	cm_check_connections(cm, now);
 	cm_run_timers(cm, now);
 	cm_expire_timewait(cm, now);
-	gsi_reap(&cm->gsi);
-	return RTE_MIN(got, 0);
+	cm->protocol->reap(cm);
+	return err;
 }
 
-/* Serve, and keep gsi.signal unreadable until there is more. */
+/* Serve, and keep work_fd unreadable until there is more. */
 static int
 serve_and_arm(struct plv_cm *cm)
 {
-	const int err = serve(cm) ?: gsi_arm(&cm->gsi);
+	const int err = serve(cm) ?: cm->protocol->arm(cm);
 
-	/* A QP's failure sets that signal too, and arming may just have cleared it. */
+	/* A QP's failure sets cm->signal too, and arming may just have cleared it. */
 	cm_check_connections(cm, 0);
 	return err;
 }
@@ -82,7 +69,7 @@ static void *
 run_thread(void *argument)
 {
 	struct plv_cm *cm = argument;
-	struct pollfd fds[] = { { .fd = cm->gsi.signal, .events = POLLIN },
+	struct pollfd fds[] = { { .fd = cm->work_fd, .events = POLLIN },
 				{ .fd = cm->timer_fd, .events = POLLIN } };
 
 	for (;;) {
@@ -107,7 +94,7 @@ make_descriptors(struct plv_cm *cm)
 
 	/* The last two are the thread's, where there is one. */
 	const int fds[] = { cm->event_signal, plv_poller_fd(cm->poller), cm->timer_fd,
-			    cm->gsi.signal };
+			    cm->work_fd };
 	struct epoll_event readable = { .events = EPOLLIN };
 
 	for (size_t i = 0; i < RTE_DIM(fds) - (cm->has_thread ? 2 : 0); i++)
@@ -120,7 +107,7 @@ static void
 free_cm(struct plv_cm *cm)
 {
 	cm_expire_timewait(cm, UINT64_MAX);
-	gsi_close(&cm->gsi);
+	cm->protocol->close(cm);
 	close(cm->fd);
 	close(cm->timer_fd);
 	close(cm->event_signal);
@@ -145,6 +132,9 @@ plv_cm_create(struct plv_device *device, struct plv_poller *poller, struct plv_c
 		return plv_fail(ENOMEM, "out of memory");
 	pthread_mutex_init(&c->lock, NULL);
 	c->owner = plv_pid;
+	c->dev = device;
+	c->ops = plv_device_connector(device);
+	c->protocol = c->ops ? &cm_connector_protocol : &cm_mad_protocol;
 	c->poller = poller;
 	c->shared = plv_device_shared_address(device);
 	c->device.size = sizeof(c->device);
@@ -159,7 +149,7 @@ plv_cm_create(struct plv_device *device, struct plv_poller *poller, struct plv_c
 	TAILQ_INIT(&c->with_events);
 	TAILQ_INIT(&c->closed);
 
-	int err = gsi_open(&c->gsi, device, poller) ?: make_descriptors(c);
+	int err = c->protocol->open(c) ?: make_descriptors(c);
 
 	err = err ?: plv_device_query(device, &c->device) ?: plv_port_query(device, &c->port);
 	c->guid = rte_be_to_cpu_64(plv_gid_guid(&c->port.gids[0]));
@@ -190,12 +180,13 @@ plv_cm_destroy(struct plv_cm *cm)
 
 	const uint64_t deadline = plv_now_ns() + LINGER_NS;
 
-	while (serve(cm) == 0 && (cm->next_timer || gsi_reap(&cm->gsi)) && plv_now_ns() < deadline)
+	while (serve(cm) == 0 && (cm->next_timer || cm->protocol->reap(cm)) &&
+	       plv_now_ns() < deadline)
 		poll(NULL, 0, NAP_MS);
 	plv_store_release(&cm->stopping, true);
 	cm_leave(cm, 0);
 	if (cm->has_thread) {
-		eventfd_write(cm->gsi.signal, 1);
+		eventfd_write(cm->signal, 1);
 		pthread_join(cm->thread, NULL);
 	}
 	free_cm(cm);
@@ -263,7 +254,7 @@ sleep_once(struct plv_cm *cm, struct plv_waiter *waiter, uint64_t deadline)
 {
 	const int poller = plv_poller_arm(cm->poller);
 	const int fds[] = { poller == PLV_READY_NONE ? plv_poller_fd(cm->poller) : -1, cm->timer_fd,
-			    cm->gsi.signal };
+			    cm->work_fd };
 
 	pthread_testcancel();
 	if (poller == PLV_READY_WORK)
@@ -304,7 +295,7 @@ plv_cm_wait(struct plv_cm *cm, struct plv_cm_id *id, struct plv_cm_event *event,
 	if (id && id->cm != cm)
 		return plv_fail(EINVAL, "the id belongs to another CM");
 
-	/* Another thread may take this one's message off the GSI QP. */
+	/* Another thread may take this one's message first. */
 	struct plv_waiter waiter;
 	int err;
 

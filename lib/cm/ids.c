@@ -139,7 +139,7 @@ cm_set_state(struct plv_cm_id *id, enum cm_state state)
 		cm_flush_qp(id);
 		cm_peer_leave(id);
 	}
-	if (state == CM_ESTABLISHED)
+	if (state == CM_ESTABLISHED && id->peer)
 		cm_watch(id);
 	id->state = state;
 }
@@ -190,7 +190,7 @@ cm_id_release(struct plv_cm_id *id)
 	drop_events(id, UINT32_MAX);
 	leave_port(id);
 	cm->open_count--;
-	if (!id->passive && id->state != CM_DREQ_SENT && id->sent.type != CM_REJ) {
+	if (!cm->protocol->release(id)) {
 		free_id(id);
 		return;
 	}
@@ -233,8 +233,35 @@ cm_disconnected(struct plv_cm_id *id)
 void
 cm_abort(struct plv_cm_id *id)
 {
-	cm_send_dreq(id);
+	id->cm->protocol->disconnect(id);
 	raise_disconnected(id);
+}
+
+void
+cm_admit(struct plv_cm_id *listener, struct plv_cm_id *id)
+{
+	cm_set_state(id, CM_REQ_RCVD);
+	id->context = listener->context;
+	id->listener = listener;
+	TAILQ_INSERT_TAIL(&listener->requests, id, request_link);
+	listener->request_count++;
+	cm_raise(id, PLV_CM_EVENT_REQUEST);
+}
+
+void
+cm_accepted(struct plv_cm_id *id, int err)
+{
+	if (!err && id->qp)
+		err = cm_start_qp(id);
+	if (err) {
+		id->cm->protocol->reject(id, CM_REJ_NO_RESOURCES, NULL, 0);
+		cm_fail(id, err);
+	} else if (id->qp) {
+		id->cm->protocol->confirm(id);
+	} else {
+		cm_set_state(id, CM_REP_RCVD);
+		cm_raise(id, PLV_CM_EVENT_RESPONSE);
+	}
 }
 
 void
@@ -260,6 +287,39 @@ cm_fail(struct plv_cm_id *id, int status)
 		cm_id_release(id);
 	else
 		cm_raise(id, PLV_CM_EVENT_FAILED);
+}
+
+static const char *
+reason_text(const struct plv_cm_info *info)
+{
+	static const char *const texts[] = {
+		[CM_REJ_NO_QP] = "it has no QP",
+		[CM_REJ_NO_RESOURCES] = "it lacks resources",
+		[CM_REJ_TIMEOUT] = "it has stopped waiting",
+		[CM_REJ_UNSUPPORTED] = "it does not support the request",
+		[CM_REJ_BAD_ID] = "it no longer knows the request",
+		[CM_REJ_NO_LISTENER] = "nothing listens on that port",
+		[CM_REJ_BAD_TRANSPORT] = "it does not support the QP's type",
+		[CM_REJ_STALE] = "it has an older connection to this QP",
+		[CM_REJ_BAD_GID] = "the addresses are not those that it sees",
+		[CM_REJ_BAD_MTU] = "it does not support the MTU",
+		[CM_REJ_RESPONDER_RESOURCES] = "it cannot serve that many READs at once",
+		[CM_REJ_CONSUMER] = "the application refused",
+	};
+	uint32_t reason = info->reject_reason;
+
+	if (info->space == PLV_CM_UDP)
+		reason = reason == CM_SIDR_UNSUPPORTED ? CM_REJ_NO_LISTENER
+			 : reason == CM_SIDR_REJECTED  ? CM_REJ_CONSUMER
+						       : 0;
+	return (reason < RTE_DIM(texts) ? texts[reason] : NULL) ?: "see the reason's code";
+}
+
+void
+cm_fail_rejected(struct plv_cm_id *id)
+{
+	cm_fail_by_peer(id, ECONNREFUSED, "rejected the connection: %s (reason %u)",
+			reason_text(&id->info), id->info.reject_reason);
 }
 
 static struct plv_cm_id *

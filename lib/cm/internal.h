@@ -13,6 +13,7 @@
 #include "base/util.h"
 #include "base/waiter.h"
 #include "cm/gsi.h"
+#include "verbs/connector.h"
 #include "verbs/hold.h"
 
 #define CM_DEFAULT_TIMEOUT_MS 10000
@@ -91,7 +92,9 @@ struct plv_cm_id {
 	uint8_t copies;	   /* of `sent` that have left */
 	bool mra_received; /* an MRA has extended `deadline` */
 	bool raised_disconnected;
+	bool knows_peer; /* its request or reply has come */
 	struct plv_cm_info info;
+	struct plv_cm_link *link; /* the connector's part */
 
 	struct cm_key keys[CM_INDEXES]; /* those with an owner are in the CM's tree */
 	/* A ring of the ids that have one port. The tree has one of them. */
@@ -115,7 +118,7 @@ struct plv_cm_id {
 	uint64_t interval, resend_at, deadline; /* resend_at is 0 without a timer */
 	uint64_t timewait_ends;
 
-	struct cm_peer *peer; /* from connect or accept to its end; NULL in PLV_CM_UDP */
+	struct cm_peer *peer; /* of a connection by the GSI QP, until its end */
 	uint64_t keep_alive, established_at, probed_at;
 	struct plv_qp_watcher watcher;
 	bool qp_has_failed; /* under failed_lock: it is in `failed` */
@@ -132,11 +135,41 @@ struct plv_cm_id {
 	request_link, timer_link, event_link, closed_link, peer_link, failed_link;
 };
 
+/* How ids reach their peers. An operation on an id moves it to the state that follows. */
+struct cm_protocol {
+	/* Sets cm->signal and cm->work_fd. After a failure too, call close(). */
+	int (*open)(struct plv_cm *cm);
+	void (*close)(struct plv_cm *cm);
+	/* Act on what peers have sent. */
+	int (*receive)(struct plv_cm *cm);
+	/* Keep cm->work_fd unreadable until there is more. */
+	int (*arm)(struct plv_cm *cm);
+	/* How many messages have not left yet. */
+	uint32_t (*reap)(struct plv_cm *cm);
+	/* These two change no state, and may be NULL. */
+	int (*bind)(struct plv_cm_id *id, uint16_t port);
+	int (*listen)(struct plv_cm_id *id, unsigned int backlog);
+	int (*connect)(struct plv_cm_id *id, const struct plv_cm_param *param);
+	int (*accept)(struct plv_cm_id *id, const struct plv_cm_param *param);
+	void (*reject)(struct plv_cm_id *id, enum cm_reason reason, const void *data,
+		       size_t length);
+	void (*confirm)(struct plv_cm_id *id);
+	void (*disconnect)(struct plv_cm_id *id);
+	/* The application has let go of the id. Whether it must stay for the time-wait. */
+	bool (*release)(struct plv_cm_id *id);
+};
+
+extern const struct cm_protocol cm_mad_protocol, cm_connector_protocol;
+
 struct plv_cm {
 	pid_t owner;
 	pthread_mutex_t lock;
 	int cancel_state; /* what the holder of `lock` had before */
-	struct gsi gsi;
+	struct plv_device *dev;
+	const struct cm_protocol *protocol;
+	struct gsi gsi;			     /* of cm_mad_protocol */
+	const struct plv_connector_ops *ops; /* NULL with that protocol */
+	struct plv_connector *connector;
 	struct plv_poller *poller;
 	struct plv_shared_address *shared; /* NULL if the device has its address to itself */
 	struct plv_device_info device;
@@ -161,6 +194,8 @@ struct plv_cm {
 	pthread_t thread;
 
 	int fd, timer_fd;
+	int work_fd;		    /* readable when the protocol has work */
+	int signal;		    /* an eventfd that makes it readable */
 	int event_signal;	    /* readable while `with_events` is not empty */
 	struct plv_waiters waiters; /* in plv_cm_wait() */
 };
@@ -197,6 +232,10 @@ int cm_choose_local_id(struct plv_cm_id *id);
 /* This stops the id's timer, and flushes its QP if the connection is over. */
 void cm_set_state(struct plv_cm_id *id, enum cm_state state);
 void cm_raise(struct plv_cm_id *id, enum plv_cm_event_type type);
+/* Give a listener a new request. */
+void cm_admit(struct plv_cm_id *listener, struct plv_cm_id *id);
+/* The peer has accepted the id's request: go on, unless `err` says why not. */
+void cm_accepted(struct plv_cm_id *id, int err);
 void cm_established(struct plv_cm_id *id);
 void cm_disconnected(struct plv_cm_id *id);
 /* End an established connection, and tell the application without waiting for the peer. */
@@ -210,10 +249,13 @@ void cm_fail(struct plv_cm_id *id, int status);
 	cm_fail(id, plv_fail(code, "%s " format,                                                   \
 			     cm_addr_format(&(id)->info.peer, (char[CM_ADDR_TEXT_SIZE]){ 0 }),     \
 			     ##__VA_ARGS__))
+/* The same for info.reject_reason. */
+void cm_fail_rejected(struct plv_cm_id *id);
 bool cm_take_event(struct plv_cm *cm, struct plv_cm_id *only, struct plv_cm_event *event);
 const char *cm_addr_format(const struct plv_cm_addr *addr, char text[CM_ADDR_TEXT_SIZE]);
 
 /* param.c */
+uint8_t cm_max_rd_atomic(const struct plv_cm *cm);
 int cm_check_data(enum cm_type type, const void *data, size_t length);
 /* Check an application's parameters for a message of `type`, note them, and prepare its QP. */
 int cm_take_param(struct plv_cm_id *id, const struct plv_cm_param *param, enum cm_type type);
@@ -243,6 +285,9 @@ void cm_send_ping(struct plv_cm_id *id);
 void cm_refuse(struct plv_cm *cm, const struct gsi_route *from, const struct cm_message *message,
 	       enum cm_reason reason);
 uint64_t cm_time_ns(uint32_t code);
+/* Enter a state that waits for the peer. id->sent is repeated if `interval` is below the timeout.
+ */
+void cm_await(struct plv_cm_id *id, enum cm_state state, uint64_t interval);
 void cm_stop_timer(struct plv_cm_id *id);
 void cm_run_timers(struct plv_cm *cm, uint64_t now);
 

@@ -205,7 +205,7 @@ on_qp_failure(struct plv_qp_watcher *watcher)
 		TAILQ_INSERT_TAIL(&cm->failed, id, failed_link);
 	id->qp_has_failed = true;
 	pthread_mutex_unlock(&cm->failed_lock);
-	eventfd_write(cm->gsi.signal, 1);
+	eventfd_write(cm->signal, 1);
 }
 
 void
@@ -267,7 +267,7 @@ cm_check_connections(struct plv_cm *cm, uint64_t now)
 		if (id->state == CM_ESTABLISHED) {
 			cm_abort(id);
 		} else {
-			cm_send_rejection(id, CM_REJ_TIMEOUT, NULL, 0);
+			cm->protocol->reject(id, CM_REJ_TIMEOUT, NULL, 0);
 			cm_fail(id,
 				plv_fail(ECONNRESET, "the QP failed before the peer confirmed"));
 		}

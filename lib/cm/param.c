@@ -10,8 +10,8 @@
 #define RESPONDER (PLV_QP_MAX_DEST_RD_ATOMIC | PLV_QP_MIN_RNR_TIMER)
 #define REQUESTER (PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT | PLV_QP_RNR_RETRY | PLV_QP_MAX_RD_ATOMIC)
 
-static uint8_t
-max_rd_atomic(const struct plv_cm *cm)
+uint8_t
+cm_max_rd_atomic(const struct plv_cm *cm)
 {
 	return RTE_MIN(cm->device.max_rd_atomic, (uint32_t)UINT8_MAX);
 }
@@ -39,8 +39,8 @@ mask_for(uint32_t type, uint32_t state)
 	return PATH | (type == PLV_QPT_RC ? RESPONDER : 0);
 }
 
-static uint64_t
-fill_attr(const struct plv_cm_id *id, uint32_t state, struct plv_qp_attr *attr)
+static int
+fill_attr(const struct plv_cm_id *id, uint32_t state, struct plv_qp_attr *attr, uint64_t *mask)
 {
 	const struct plv_cm_info *info = &id->info;
 	const bool atomics = id->cm->device.capabilities & PLV_CAP_ATOMIC;
@@ -67,16 +67,20 @@ fill_attr(const struct plv_cm_id *id, uint32_t state, struct plv_qp_attr *attr)
 		.retry_count = info->retry_count,
 		.rnr_retry = info->rnr_retry,
 	};
-	return PLV_QP_STATE | mask_for(info->qp_type, state);
+	*mask = PLV_QP_STATE | mask_for(info->qp_type, state);
+	if (!id->link || !id->cm->ops->qp_attr || state == PLV_QPS_INIT ||
+	    info->space == PLV_CM_UDP)
+		return 0;
+	return id->cm->ops->qp_attr(id->link, attr);
 }
 
 static int
 move_qp(const struct plv_cm_id *id, uint32_t state)
 {
 	struct plv_qp_attr attr;
-	uint64_t mask = fill_attr(id, state, &attr);
+	uint64_t mask;
 
-	return plv_qp_modify(id->qp, &attr, mask);
+	return fill_attr(id, state, &attr, &mask) ?: plv_qp_modify(id->qp, &attr, mask);
 }
 
 static void
@@ -129,11 +133,11 @@ plv_cm_qp_attr(struct plv_cm_id *id, struct plv_qp_attr *attr, uint64_t *mask)
 	if (ours.state < PLV_QPS_INIT || ours.state > PLV_QPS_RTS)
 		return plv_fail(EINVAL, "the CM has attributes for INIT, RTR and RTS, not for %s",
 				plv_qp_state_name(ours.state));
-	if (ours.state != PLV_QPS_INIT && id->info.space == PLV_CM_TCP && !id->info.peer_qpn)
+	if (ours.state != PLV_QPS_INIT && id->info.space == PLV_CM_TCP && !id->knows_peer)
 		return plv_fail(ENOTCONN, "%s needs the peer's request or reply",
 				plv_qp_state_name(ours.state));
-	*mask = fill_attr(id, ours.state, &ours);
-	return plv_sized_out(attr, &ours, sizeof(ours), "plv_qp_attr");
+	return fill_attr(id, ours.state, &ours, mask)
+		       ?: plv_sized_out(attr, &ours, sizeof(ours), "plv_qp_attr");
 }
 
 int
@@ -170,8 +174,8 @@ check_numbers(const struct plv_cm *cm, const struct plv_cm_param *p)
 		return plv_fail(EINVAL, "struct plv_cm_param needs a qp, or a qp_num above 1");
 	return check_limit("qp_num", p->qp_num, CM_24_BITS - 1)
 		?: check_limit("qp_type", p->qp_type, PLV_QPT_UD)
-		?: check_limit("responder_resources", p->responder_resources, max_rd_atomic(cm))
-		?: check_limit("initiator_depth", p->initiator_depth, max_rd_atomic(cm))
+		?: check_limit("responder_resources", p->responder_resources, cm_max_rd_atomic(cm))
+		?: check_limit("initiator_depth", p->initiator_depth, cm_max_rd_atomic(cm))
 		?: check_limit("retry_count", p->retry_count, PLV_MAX_RETRIES)
 		?: check_limit("rnr_retry", p->rnr_retry, PLV_MAX_RETRIES)
 		?: check_limit("ack_timeout", p->ack_timeout, PLV_MAX_ACK_TIMEOUT);
@@ -217,7 +221,7 @@ note_numbers(struct plv_cm_id *id, const struct plv_cm_param *p)
 	id->flags = p->flags;
 	/* As with librdmacm, an exact acceptor may go above what was asked for. */
 	if (!id->passive || id->flags & PLV_CM_F_EXACT)
-		info->responder_resources = info->initiator_depth = max_rd_atomic(id->cm);
+		info->responder_resources = info->initiator_depth = cm_max_rd_atomic(id->cm);
 	if (!id->passive) {
 		info->retry_count = count_or(p, p->retry_count, PLV_MAX_RETRIES);
 		info->path_mtu =
@@ -249,7 +253,7 @@ cm_take_param(struct plv_cm_id *id, const struct plv_cm_param *param, enum cm_ty
 	if (!err && param->qp)
 		err = plv_qp_query(param->qp, &attr, &init);
 	err = err ?: check_qp(id, init.type, attr.state);
-	if (!err && !id->peer && id->info.space == PLV_CM_TCP)
+	if (!err && !id->peer && id->info.space == PLV_CM_TCP && !id->cm->connector)
 		err = cm_peer_join(id);
 	if (err)
 		return err;
@@ -276,6 +280,7 @@ cm_take_peer(struct plv_cm_id *id, const struct cm_message *message)
 	memcpy(info->private_data, message->data, sizeof(info->private_data));
 	if (message->type == CM_REJ)
 		return;
+	id->knows_peer = true;
 	id->peer_id = message->sender_id;
 	id->peer_psn = message->psn;
 	info->peer_qpn = message->qp_num;
@@ -284,10 +289,10 @@ cm_take_peer(struct plv_cm_id *id, const struct cm_message *message)
 	info->peer_flags = (message->srq ? PLV_CM_F_SRQ : 0) |
 			   (message->flow_control ? PLV_CM_F_FLOW_CONTROL : 0);
 	/* What one end may send is what the other must serve. */
-	info->responder_resources = RTE_MIN(message->initiator_depth, max_rd_atomic(id->cm));
+	info->responder_resources = RTE_MIN(message->initiator_depth, cm_max_rd_atomic(id->cm));
 	info->initiator_depth =
 		RTE_MIN(message->responder_resources, id->passive || id->flags & PLV_CM_F_EXACT
-							      ? max_rd_atomic(id->cm)
+							      ? cm_max_rd_atomic(id->cm)
 							      : info->initiator_depth);
 }
 
@@ -299,9 +304,9 @@ cm_take_request(struct plv_cm_id *id, const struct cm_message *request)
 	cm_take_peer(id, request);
 	if (request->depths_version == CM_DEPTHS_VERSION) {
 		info->responder_resources =
-			RTE_MIN(request->full_initiator_depth, max_rd_atomic(id->cm));
+			RTE_MIN(request->full_initiator_depth, cm_max_rd_atomic(id->cm));
 		info->initiator_depth =
-			RTE_MIN(request->full_responder_resources, max_rd_atomic(id->cm));
+			RTE_MIN(request->full_responder_resources, cm_max_rd_atomic(id->cm));
 	}
 	id->transaction = request->transaction;
 	id->pkey_index = cm_find_pkey(id->cm, request->pkey);

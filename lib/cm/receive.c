@@ -12,32 +12,6 @@ is_qp_num(uint32_t number)
 	return number > 1 && number < CM_24_BITS;
 }
 
-static const char *
-reason_text(const struct cm_message *m)
-{
-	static const char *const texts[] = {
-		[CM_REJ_NO_QP] = "it has no QP",
-		[CM_REJ_NO_RESOURCES] = "it lacks resources",
-		[CM_REJ_TIMEOUT] = "it has stopped waiting",
-		[CM_REJ_UNSUPPORTED] = "it does not support the request",
-		[CM_REJ_BAD_ID] = "it no longer knows the request",
-		[CM_REJ_NO_LISTENER] = "nothing listens on that port",
-		[CM_REJ_BAD_TRANSPORT] = "it does not support the QP's type",
-		[CM_REJ_STALE] = "it has an older connection to this QP",
-		[CM_REJ_BAD_GID] = "the addresses are not those that it sees",
-		[CM_REJ_BAD_MTU] = "it does not support the MTU",
-		[CM_REJ_RESPONDER_RESOURCES] = "it cannot serve that many READs at once",
-		[CM_REJ_CONSUMER] = "the application refused",
-	};
-	uint32_t reason = m->reason;
-
-	if (m->type == CM_SIDR_REP)
-		reason = reason == CM_SIDR_UNSUPPORTED ? CM_REJ_NO_LISTENER
-			 : reason == CM_SIDR_REJECTED  ? CM_REJ_CONSUMER
-						       : 0;
-	return (reason < RTE_DIM(texts) ? texts[reason] : NULL) ?: "see the reason's code";
-}
-
 static void
 fail_rejected(struct plv_cm_id *id, const struct cm_message *m)
 {
@@ -45,8 +19,7 @@ fail_rejected(struct plv_cm_id *id, const struct cm_message *m)
 	if (id->state != CM_REQ_RCVD)
 		cm_take_peer(id, m);
 	id->info.reject_reason = m->reason;
-	cm_fail_by_peer(id, ECONNREFUSED, "rejected the connection: %s (reason %u)", reason_text(m),
-			m->reason);
+	cm_fail_rejected(id);
 }
 
 static int
@@ -150,7 +123,6 @@ admit(struct plv_cm_id *listener, const struct gsi_route *from, const struct cm_
 	if (!id)
 		return;
 	id->passive = true;
-	id->context = listener->context;
 	id->info.av = from->av;
 	id->info.local = (struct plv_cm_addr){ cm->port.gids[from->av.sgid_index],
 					       listener->info.local.port };
@@ -172,11 +144,7 @@ admit(struct plv_cm_id *listener, const struct gsi_route *from, const struct cm_
 		cm_id_release(id);
 		return;
 	}
-	cm_set_state(id, CM_REQ_RCVD);
-	id->listener = listener;
-	TAILQ_INSERT_TAIL(&listener->requests, id, request_link);
-	listener->request_count++;
-	cm_raise(id, PLV_CM_EVENT_REQUEST);
+	cm_admit(listener, id);
 	cm_probe_oldest(id);
 }
 
@@ -191,7 +159,7 @@ on_request(struct plv_cm *cm, const struct gsi_route *from, const struct cm_mess
 			on_repeated_request(known);
 		return;
 	}
-	if (plv_port_query(cm->gsi.device, &cm->port) < 0)
+	if (plv_port_query(cm->dev, &cm->port) < 0)
 		return;
 
 	const struct plv_gid *local = &cm->port.gids[from->av.sgid_index];
@@ -222,21 +190,8 @@ take_reply(struct plv_cm_id *id, const struct cm_message *m)
 	/* This reply names our new id, so unlike a request it cannot be the stale one itself. */
 	end_stale(id);
 	cm_probe_oldest(id);
-
-	int err =
-		cm_peer_join(id) ?: cm_index(id, CM_BY_PEER_QP, peer_qp_of(id), &id->info.peer.ip);
-
-	if (!err && id->qp)
-		err = cm_start_qp(id);
-	if (err) {
-		cm_send_rejection(id, CM_REJ_NO_RESOURCES, NULL, 0);
-		cm_fail(id, err);
-	} else if (id->qp) {
-		cm_send_rtu(id);
-	} else {
-		cm_set_state(id, CM_REP_RCVD);
-		cm_raise(id, PLV_CM_EVENT_RESPONSE);
-	}
+	cm_accepted(id, cm_peer_join(id)
+				?: cm_index(id, CM_BY_PEER_QP, peer_qp_of(id), &id->info.peer.ip));
 }
 
 static void

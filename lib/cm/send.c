@@ -51,14 +51,13 @@ cm_stop_timer(struct plv_cm_id *id)
 	id->resend_at = 0;
 }
 
-/* Enter a state in which id->sent waits for its answer. */
-static void
-await_answer(struct plv_cm_id *id, enum cm_state state)
+void
+cm_await(struct plv_cm_id *id, enum cm_state state, uint64_t interval)
 {
 	uint64_t now = plv_now_ns();
 
 	cm_set_state(id, state);
-	id->interval = id->sent.type == CM_SIDR_REQ ? FIRST_SIDR_INTERVAL_NS : FIRST_INTERVAL_NS;
+	id->interval = interval;
 	id->deadline = now + id->timeout;
 	id->mra_received = false;
 	TAILQ_INSERT_TAIL(&id->cm->timed, id, timer_link);
@@ -187,7 +186,8 @@ cm_send_request(struct plv_cm_id *id, const void *data, size_t length)
 	describe_path(id, &id->sent);
 	err = cm_resend(id);
 	if (!err)
-		await_answer(id, CM_REQ_SENT);
+		cm_await(id, CM_REQ_SENT,
+			 id->sent.type == CM_SIDR_REQ ? FIRST_SIDR_INTERVAL_NS : FIRST_INTERVAL_NS);
 	return err;
 }
 
@@ -202,7 +202,7 @@ cm_send_reply(struct plv_cm_id *id, const void *data, size_t length)
 	if (lookup)
 		cm_established(id);
 	else
-		await_answer(id, CM_REP_SENT);
+		cm_await(id, CM_REP_SENT, FIRST_INTERVAL_NS);
 }
 
 static void
@@ -281,7 +281,7 @@ cm_send_dreq(struct plv_cm_id *id)
 	arc4random_buf(&dreq->transaction, sizeof(dreq->transaction));
 	dreq->qp_num = id->info.peer_qpn;
 	/* The flush releases any ACK that the QP is holding back, which must not be overtaken. */
-	await_answer(id, CM_DREQ_SENT);
+	cm_await(id, CM_DREQ_SENT, FIRST_INTERVAL_NS);
 	cm_resend(id);
 }
 
@@ -304,7 +304,7 @@ give_up(struct plv_cm_id *id)
 		cm_disconnected(id);
 		return;
 	}
-	cm_send_rejection(id, CM_REJ_TIMEOUT, NULL, 0);
+	id->cm->protocol->reject(id, CM_REJ_TIMEOUT, NULL, 0);
 	if (id->mra_received)
 		cm_fail_by_peer(id, ETIMEDOUT, "neither accepted nor rejected in time");
 	else

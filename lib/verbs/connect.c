@@ -28,7 +28,9 @@ struct record {
 	rte_be16_t path_mtu;
 	uint8_t mac[6];
 	struct plv_gid gid;
-	uint8_t reserved[84]; /* written as zero */
+	rte_be16_t lid;
+	rte_be16_t tcp_port;
+	uint8_t reserved[80]; /* written as zero */
 };
 static_assert(sizeof(struct record) == sizeof(struct plv_endpoint), "the record is frozen");
 
@@ -82,7 +84,12 @@ plv_qp_export(struct plv_qp *qp, struct plv_endpoint *endpoint)
 
 	bool serves = qp->init.type == PLV_QPT_DCT && plv_load(&qp->state) == PLV_QPS_RTR;
 	int err = plv_port_query(qp->pd->dev, &port) ?: serves ? 0 : prepare(qp);
+	uint16_t tcp_port = 0;
 
+	if (!err && qp->pd->dev->ops->qp_listen) {
+		GUARD_POLLER(qp->poller);
+		err = qp->pd->dev->ops->qp_listen(qp, &tcp_port);
+	}
 	if (err)
 		return err;
 
@@ -97,6 +104,8 @@ plv_qp_export(struct plv_qp *qp, struct plv_endpoint *endpoint)
 		.qkey = rte_cpu_to_be_32(qp->attr.qkey),
 		.path_mtu = rte_cpu_to_be_16(port.path_mtu),
 		.gid = port.gids[0],
+		.lid = rte_cpu_to_be_16(port.lid),
+		.tcp_port = rte_cpu_to_be_16(tcp_port),
 	};
 
 	memcpy(record.mac, port.mac, sizeof(record.mac));
@@ -128,7 +137,9 @@ plv_endpoint_parse(const struct plv_endpoint *endpoint, struct plv_endpoint_info
 		.psn = rte_be_to_cpu_32(record.psn),
 		.path_mtu = rte_be_to_cpu_16(record.path_mtu),
 		.max_rd_atomic = record.max_rd_atomic,
-		.av = { .dgid = record.gid },
+		.av = { .dgid = record.gid,
+			.dlid = rte_be_to_cpu_16(record.lid),
+			.tcp_port = rte_be_to_cpu_16(record.tcp_port) },
 	};
 
 	memcpy(ours.av.dmac, record.mac, sizeof(record.mac));

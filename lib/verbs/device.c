@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "verbs/connector.h"
 #include "verbs/internal.h"
 
 int
@@ -154,6 +155,12 @@ struct plv_shared_address *
 plv_device_shared_address(const struct plv_device *device)
 {
 	return device->shared_address;
+}
+
+const struct plv_connector_ops *
+plv_device_connector(const struct plv_device *device)
+{
+	return device->connector;
 }
 
 void

@@ -49,6 +49,7 @@ struct plv_counters {
 
 void plv_counters_add(struct plv_counters *counters, const char *name, uint64_t value);
 
+struct plv_connector_ops;
 struct plv_group;
 
 /* A NULL operation has nothing to do, or stands for a capability that the device lacks. */
@@ -93,6 +94,8 @@ struct plv_ops {
 	int (*mw_create)(struct plv_mr *mr);
 	/* The region or window that has this key, but for PLV_KEY_BYTE; or NULL. */
 	struct plv_mr *(*mr_find)(struct plv_device *dev, uint32_t key);
+	/* The process now has these pages: give them to the card. Takes enum plv_prefetch_flag. */
+	int (*mr_prefetch)(struct plv_pd *pd, const struct plv_sge *sge, uint32_t flags);
 	/* A destroying operation that fails leaves the object alive, to be tried again. */
 	int (*mr_dereg)(struct plv_mr *mr);
 
@@ -115,6 +118,8 @@ struct plv_ops {
 	int (*qp_modify)(struct plv_qp *qp, const struct plv_qp_attr *attr, uint64_t mask);
 	/* They are stored: start what the new state allows. */
 	void (*qp_modified)(struct plv_qp *qp);
+	/* For plv_qp_export(): where the device awaits a connection for this QP. */
+	int (*qp_listen)(struct plv_qp *qp, uint16_t *tcp_port);
 	/* Bring qp->state up to date. */
 	void (*qp_refresh)(struct plv_qp *qp);
 	/* For a QP that has left INIT: set attr->next_rq_psn, next_sq_psn and sq_draining. */
@@ -126,7 +131,7 @@ struct plv_ops {
 	int (*srq_create)(struct plv_srq *srq);
 	void (*srq_destroy)(struct plv_srq *srq);
 	int (*srq_resize)(struct plv_srq *srq, uint32_t max_wr);
-	void (*srq_arm)(struct plv_srq *srq, uint32_t limit);
+	int (*srq_arm)(struct plv_srq *srq, uint32_t limit);
 
 	int (*ah_create)(struct plv_ah *ah);
 	int (*ah_destroy)(struct plv_ah *ah);
@@ -134,6 +139,9 @@ struct plv_ops {
 	/* A poller gets its first QP of a group, or has lost its last. It does not list it now. */
 	int (*group_join)(struct plv_group *group);
 	void (*group_leave)(struct plv_group *group);
+	/* For a card that itself copies a group's datagrams to each QP. */
+	int (*qp_attach)(struct plv_qp *qp, const struct plv_gid *group);
+	int (*qp_detach)(struct plv_qp *qp, const struct plv_gid *group);
 };
 
 /* The events that wait for one object: at most one of each type. Under event_lock. */
@@ -145,6 +153,7 @@ struct plv_device {
 	struct plv_device_info info;
 	struct plv_port_info port;
 	struct plv_shared_address *shared_address; /* or NULL */
+	const struct plv_connector_ops *connector; /* or NULL; see connector.h */
 	_Atomic uint32_t path_mtu;		   /* the port's as last seen, for the data path */
 
 	pthread_mutex_t lock;

@@ -13,6 +13,8 @@ pages_touched(const struct plv_mr_layout *layout, uint64_t page_size)
 static int
 check_pages(const struct plv_device *dev, const struct plv_mr_layout *layout)
 {
+	if (!dev->info.page_sizes)
+		return plv_fail(ENOTSUP, "%s cannot register a list of pages", dev->info.name);
 	if (!rte_is_power_of_2(layout->page_size) || !(layout->page_size & dev->info.page_sizes))
 		return plv_fail(EINVAL, "page_size %u is not one of %s's page_sizes",
 				layout->page_size, dev->info.name);

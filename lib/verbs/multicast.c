@@ -114,7 +114,12 @@ plv_mcast_attach(struct plv_qp *qp, const struct plv_gid *gid)
 
 	if (!member)
 		return plv_fail(ENOMEM, "out of memory");
-	err = group ? 0 : add_group(qp->poller, gid, &group);
+	err = dev->ops->qp_attach ? dev->ops->qp_attach(qp, gid) : 0;
+	if (!err && !group) {
+		err = add_group(qp->poller, gid, &group);
+		if (err && dev->ops->qp_detach)
+			dev->ops->qp_detach(qp, gid);
+	}
 	if (err) {
 		free(member);
 		return err;
@@ -131,7 +136,7 @@ int
 plv_mcast_detach(struct plv_qp *qp, const struct plv_gid *gid)
 {
 	char text[PLV_GID_TEXT_SIZE];
-	const int err = check_group(qp, gid);
+	int err = check_group(qp, gid);
 
 	if (err)
 		return err;
@@ -144,6 +149,9 @@ plv_mcast_detach(struct plv_qp *qp, const struct plv_gid *gid)
 	if (!member)
 		return plv_fail(EINVAL, "QP %u is not attached to %s", qp->num,
 				plv_gid_format(gid, text));
+	err = dev->ops->qp_detach ? dev->ops->qp_detach(qp, gid) : 0;
+	if (err)
+		return err;
 	LIST_REMOVE(member, link);
 	free(member);
 	qp->groups--;

@@ -12,9 +12,9 @@ const char *
 plv_protocol_name(uint32_t protocol)
 {
 	static const char *const names[] = {
-		[PLV_PROTOCOL_SHM] = "shm",
-		[PLV_PROTOCOL_ROCE_V2] = "RoCEv2",
-		[PLV_PROTOCOL_IWARP] = "iWARP",
+		[PLV_PROTOCOL_SHM] = "shm",	   [PLV_PROTOCOL_ROCE_V2] = "RoCEv2",
+		[PLV_PROTOCOL_IWARP] = "iWARP",	   [PLV_PROTOCOL_INFINIBAND] = "InfiniBand",
+		[PLV_PROTOCOL_ROCE_V1] = "RoCEv1", [PLV_PROTOCOL_EFA] = "EFA",
 	};
 
 	return LOOK_UP(names, protocol);

@@ -46,8 +46,11 @@ plv_mr_prefetch(struct plv_pd *pd, const struct plv_sge *sges, unsigned int coun
 		void *addr = NULL;
 
 		err = locate(pd, &sges[i], writable, &addr);
-		if (!err && sges[i].length && !(flags & PLV_PREFETCH_NO_FAULT))
-			err = plv_populate(addr, sges[i].length, writable);
+		if (err || !sges[i].length || flags & PLV_PREFETCH_NO_FAULT)
+			continue;
+		err = plv_populate(addr, sges[i].length, writable);
+		if (!err && pd->dev->ops->mr_prefetch)
+			err = pd->dev->ops->mr_prefetch(pd, &sges[i], flags);
 	}
 	return err;
 }

@@ -45,6 +45,8 @@ check_type(const struct plv_device *dev, const struct plv_qp_init *init)
 
 	if (err)
 		return err;
+	if (init->type == PLV_QPT_RC && dev->info.capabilities & PLV_CAP_UD_ONLY)
+		return plv_fail(ENOTSUP, "%s does not support RC QPs: use UD", dev->info.name);
 	if (init->type == PLV_QPT_DCI && (init->max_recv_wr || init->max_recv_sge || init->srq))
 		return plv_fail(EINVAL,
 				"a DCI only sends: it takes no max_recv_wr, max_recv_sge or srq");

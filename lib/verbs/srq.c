@@ -114,6 +114,5 @@ plv_srq_arm(struct plv_srq *srq, uint32_t limit)
 		return plv_fail(EINVAL, "limit %u is above the SRQ's max_wr of %u", limit,
 				srq->attr.max_wr);
 	GUARD_POLLER(srq->poller);
-	srq->poller->dev->ops->srq_arm(srq, limit);
-	return 0;
+	return srq->poller->dev->ops->srq_arm(srq, limit);
 }

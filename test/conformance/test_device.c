@@ -14,7 +14,7 @@ TEST(device_and_port_describe_themselves, .alone = true)
 	struct plv_gid gid;
 
 	check(info->name[0] && info->driver[0]);
-	check(info->protocol >= PLV_PROTOCOL_SHM && info->protocol <= PLV_PROTOCOL_IWARP);
+	check(info->protocol >= PLV_PROTOCOL_SHM && info->protocol <= PLV_PROTOCOL_EFA);
 	check(info->page_sizes & PAGE);
 	check(info->max_inline >= 64 && info->max_read_sge >= 1 && info->max_rd_atomic >= 1);
 	check_eq(info->max_srq > 0, has(PLV_CAP_SRQ));
@@ -189,7 +189,7 @@ TEST(sized_structs_of_older_and_newer_programs_work, .alone = true)
 
 TEST(reserved_bytes_that_are_not_zero_are_refused, .alone = true)
 {
-	struct plv_av av = { .dgid = self.port.gids[0], .reserved[17] = 1 };
+	struct plv_av av = { .dgid = self.port.gids[0], .reserved[13] = 1 };
 	struct plv_srq *srq;
 	struct plv_ah *ah;
 

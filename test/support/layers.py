@@ -50,7 +50,7 @@ ONLY = {
     "apps": "apps/common lib/base",
     "lib/channel": "lib/base",
     "lib/compat": "lib/base",
-    "lib/cm": "lib/base lib/verbs/hold.h",
+    "lib/cm": "lib/base lib/verbs/connector.h lib/verbs/hold.h",
     "drivers/*/hw": "lib/base",
     "drivers/registry.c": "lib",
 }

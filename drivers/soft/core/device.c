@@ -148,7 +148,7 @@ static const struct plv_device_info soft_info = {
 			PLV_CAP_FAST_REG | PLV_CAP_SQ_DRAIN | PLV_CAP_IN_ORDER |
 			PLV_CAP_CQ_OVERFLOW | PLV_CAP_EXACT_STATUS | PLV_CAP_QP_REUSE |
 			PLV_CAP_GENERAL_ERR | PLV_CAP_MW | PLV_CAP_ON_DEMAND | PLV_CAP_TIMESTAMP |
-			PLV_CAP_SRQ_RESIZE | PLV_CAP_ALLOCATOR,
+			PLV_CAP_SRQ_RESIZE | PLV_CAP_ALLOCATOR | PLV_CAP_CM,
 	.max_mr_size = UINT64_C(1) << 47,
 	.page_sizes = 0x7ffff000, /* 4 KiB to 1 GiB */
 	.max_message_size = SOFT_MAX_MESSAGE,

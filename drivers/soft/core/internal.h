@@ -14,7 +14,7 @@ void soft_qp_observe(struct plv_qp *qp, struct plv_qp_attr *attr);
 int soft_srq_create(struct plv_srq *srq);
 void soft_srq_destroy(struct plv_srq *srq);
 int soft_srq_resize(struct plv_srq *srq, uint32_t max_wr);
-void soft_srq_arm(struct plv_srq *srq, uint32_t limit);
+int soft_srq_arm(struct plv_srq *srq, uint32_t limit);
 
 /* mr.c */
 int soft_mr_reg(struct plv_mr *mr, const struct plv_mr_layout *layout);

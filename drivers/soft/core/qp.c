@@ -271,8 +271,9 @@ soft_srq_resize(struct plv_srq *srq, uint32_t max_wr)
 	return 0;
 }
 
-void
+int
 soft_srq_arm(struct plv_srq *srq, uint32_t limit)
 {
 	((struct soft_srq *)srq)->rq.limit = limit;
+	return 0;
 }

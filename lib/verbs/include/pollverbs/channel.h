@@ -4,7 +4,7 @@
  * Channels: ordered, reliable messages between two programs, without verbs.
  *
  * A hub owns a device, the memory that its channels share, and their events. It runs on every
- * device with PLV_CAP_GSI. A hub and its channels are for one thread at a time. They do their work
+ * device with PLV_CAP_CM. A hub and its channels are for one thread at a time. They do their work
  * inside plv_hub_poll(), so keep calling that. See docs/guides/channels.md.
  */
 #ifndef POLLVERBS_CHANNEL_H

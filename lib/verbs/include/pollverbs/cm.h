@@ -17,7 +17,7 @@
 extern "C" {
 #endif
 
-struct plv_cm;	  /**< A device's connection manager. It owns the GSI QP. */
+struct plv_cm;	  /**< A device's connection manager. It owns the GSI QP, if there is one. */
 struct plv_cm_id; /**< Like a socket: a listener, or one end of a connection. */
 
 /** Each space has its own ports. */

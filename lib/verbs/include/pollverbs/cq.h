@@ -82,7 +82,8 @@ struct plv_wc {
 	uint32_t vendor_err;
 	uint16_t pkey_index; /**< Of a GSI receive; otherwise 0. */
 	uint8_t sl;
-	uint8_t reserved[5]; /**< Zero. */
+	uint8_t reserved[3]; /**< Zero. */
+	uint16_t slid;	     /**< The sender of a datagram on InfiniBand; otherwise 0. */
 	uint64_t timestamp;  /**< With PLV_CQ_F_TIMESTAMP; otherwise 0. */
 	uint64_t wall_clock; /**< With PLV_CQ_F_WALL_CLOCK; otherwise 0. */
 };
@@ -117,7 +118,7 @@ PLV_API int plv_cq_create(struct plv_poller *poller, const struct plv_cq_attr *a
 PLV_API int plv_cq_destroy(struct plv_cq *cq);
 
 /**
- * Make at least @p depth completions fit, keeping those that wait. Software devices only.
+ * Make at least @p depth completions fit, keeping those that wait. Not on ERDMA.
  *
  * @retval -EINVAL    More than @p depth completions wait.
  * @retval -EOVERFLOW The CQ has overflowed.

@@ -30,12 +30,15 @@ enum plv_protocol {
 	PLV_PROTOCOL_SHM = 1,
 	PLV_PROTOCOL_ROCE_V2 = 2,
 	PLV_PROTOCOL_IWARP = 3,
+	PLV_PROTOCOL_INFINIBAND = 4, /**< Also Omni-Path. */
+	PLV_PROTOCOL_ROCE_V1 = 5,
+	PLV_PROTOCOL_EFA = 6,
 };
 
-/** "shm", "RoCEv2" or "iWARP". */
+/** Such as "shm", "RoCEv2" or "iWARP". */
 PLV_API const char *plv_protocol_name(uint32_t protocol);
 
-/** What a device can do. RC with SEND, WRITE and READ is always there. */
+/** What a device can do. RC with SEND, WRITE and READ is there unless it has PLV_CAP_UD_ONLY. */
 enum plv_capability {
 	PLV_CAP_ATOMIC = 1 << 0,
 	PLV_CAP_UC = 1 << 1,
@@ -67,6 +70,8 @@ enum plv_capability {
 	PLV_CAP_TIMESTAMP = 1 << 18,  /**< enum plv_cq_flag, and plv_device_clock(). */
 	PLV_CAP_SRQ_RESIZE = 1 << 19, /**< plv_srq_resize(). */
 	PLV_CAP_ALLOCATOR = 1 << 20,  /**< struct plv_allocator. */
+	PLV_CAP_CM = 1 << 21,	      /**< The connection manager, and so channels. */
+	PLV_CAP_UD_ONLY = 1 << 22,    /**< The card has no RC QPs, as EFA has none. */
 };
 
 struct plv_device_info {
@@ -79,7 +84,7 @@ struct plv_device_info {
 	/** Bits of enum plv_qp_attr_mask that the device accepts but cannot enforce. */
 	uint64_t unenforced_attrs;
 	uint64_t max_mr_size;
-	uint64_t page_sizes; /**< Bit n: a page list may have pages of 2^n bytes. */
+	uint64_t page_sizes; /**< Bit n: a page list may have pages of 2^n bytes. 0: no lists. */
 	uint32_t max_message_size;
 	uint32_t max_pollers;
 	uint32_t max_pd;
@@ -116,7 +121,7 @@ struct plv_port_info {
 	struct plv_gid gids[PLV_MAX_GIDS];
 	uint16_t pkeys[PLV_MAX_PKEYS];
 	uint8_t mac[6];
-	uint8_t reserved[2];
+	uint16_t lid; /**< On InfiniBand; otherwise 0. */
 };
 
 /** An ERDMA adapter of this machine. */

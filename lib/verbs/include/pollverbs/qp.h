@@ -74,8 +74,10 @@ struct plv_av {
 	uint8_t traffic_class;
 	uint8_t hop_limit; /**< 0 means 64. */
 	uint8_t sl;
-	uint8_t dmac[6]; /**< The next hop, for an adapter that cannot look it up. */
-	uint8_t reserved[18];
+	uint8_t dmac[6];   /**< The next hop, for an adapter that cannot look it up. */
+	uint16_t dlid;	   /**< On InfiniBand: from the peer's record, or plv_wc.slid. */
+	uint16_t tcp_port; /**< On iWARP through Linux: from the peer's record. */
+	uint8_t reserved[14];
 };
 
 /** Which fields plv_qp_modify() sets. The bits are those of the verbs standard. */
