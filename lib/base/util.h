@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Small inline helpers. Bit and alignment arithmetic comes from <rte_common.h>. */
+/* Small inline helpers. Bit and alignment arithmetic comes from DPDK's headers. */
 #ifndef PLV_BASE_UTIL_H
 #define PLV_BASE_UTIL_H
 
@@ -12,6 +12,7 @@
 #include <string.h>
 #include <time.h>
 
+#include <rte_bitops.h>
 #include <rte_branch_prediction.h>
 #include <rte_common.h>
 
