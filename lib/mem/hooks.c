@@ -10,7 +10,7 @@
 #include <sys/shm.h>
 #include <unistd.h>
 
-#include "base/util.h"
+#include "base/gate.h"
 #include "mem/imports.h"
 #include "mem/rights.h"
 
@@ -217,7 +217,14 @@ prepare(void)
 void
 plv_memory_hooks_install(const struct plv_memory_hooks *chosen)
 {
-	plv_store(&hooks, chosen);
+	static _Atomic bool is_seen_by_all;
+
+	/* A thread that comes through a redirected entry has no barrier before it loads `hooks`. */
+	if (!plv_load_acquire(&is_seen_by_all)) {
+		plv_store(&hooks, chosen);
+		plv_fence_threads();
+		plv_store_release(&is_seen_by_all, true);
+	}
 	plv_redirect_imports(imports,
 			     RTE_DIM(imports) - (allocator_is_glibcs ? 0 : ALLOCATOR_IMPORTS));
 }

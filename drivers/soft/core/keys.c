@@ -56,6 +56,8 @@ soft_key_resolve(const struct soft_qp *qp, const struct plv_pd *pd, struct soft_
 enum soft_fault
 soft_mr_read(const struct soft_mr *mr, uint64_t addr, void *to, uint32_t length)
 {
+	/* After an earlier READ's loads, or a flag that it saw could come with older data. */
+	rte_smp_rmb();
 	if (unlikely(mr->indirect))
 		return mr->indirect->read(mr, addr, to, length);
 	for (uint32_t done = 0, run; done < length; done += run) {
@@ -73,6 +75,8 @@ soft_mr_read(const struct soft_mr *mr, uint64_t addr, void *to, uint32_t length)
 enum soft_fault
 soft_mr_write(const struct soft_mr *mr, uint64_t addr, const void *from, uint32_t length)
 {
+	/* After an earlier request's stores, as in soft_copy_in_order(). */
+	rte_smp_wmb();
 	if (unlikely(mr->indirect))
 		return mr->indirect->write(mr, addr, from, length);
 	for (uint32_t done = 0, run; done < length; done += run) {

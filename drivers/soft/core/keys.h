@@ -3,6 +3,8 @@
 #ifndef PLV_SOFT_KEYS_H
 #define PLV_SOFT_KEYS_H
 
+#include <rte_atomic.h>
+
 #include "soft/core/core.h"
 
 static inline uint32_t
@@ -165,7 +167,10 @@ soft_copy_arrival(void *to, const void *from, size_t length)
 		soft_copy(to, from, length);
 }
 
-/* Copy at least one byte, so that whoever sees the last also sees all that came before. */
+/*
+ * Copy at least one byte. Whoever sees any of them sees earlier requests' bytes, and whoever sees
+ * the last sees all.
+ */
 static inline void
 soft_copy_in_order(void *to, const void *from, size_t length)
 {
@@ -179,6 +184,7 @@ soft_copy_in_order(void *to, const void *from, size_t length)
 
 	uint8_t last = ((const uint8_t *)from)[length - 1];
 
+	rte_smp_wmb();
 	soft_copy(to, from, length - 1);
 	__atomic_store_n((uint8_t *)to + length - 1, last, __ATOMIC_RELEASE);
 }

@@ -414,6 +414,8 @@ soft_inbound_claim(struct soft_qp *qp, uint32_t length)
 	if (!start)
 		return NULL;
 	in->offset += length;
+	/* The caller's stores follow an earlier request's, as in soft_copy_in_order(). */
+	rte_smp_wmb();
 	return start + (in->offset - length);
 }
 

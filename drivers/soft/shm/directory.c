@@ -74,8 +74,9 @@ shm_qp_withdraw(struct shm_qp *qp)
 		return;
 	plv_store(&entry->connection, 0);
 	plv_store(&entry->qpn, 0);
-	/* A full barrier: a pull that sees a send buffer reused then sees this too. */
 	atomic_fetch_add(&entry->incarnation, 1);
+	/* A pull that sees a send buffer reused must see that too. On Arm an atomic is no fence. */
+	rte_smp_wmb();
 }
 
 /* After a revocation, wait for those whose busy word has `value` in the bits of `mask`. */

@@ -223,7 +223,8 @@ shm_remote_mr_map(struct shm_peer *peer, uint32_t key)
 	/* Our busy word holds the entry still if it is for this key. */
 	struct shm_key_attr attr = entry->attr;
 
-	atomic_signal_fence(memory_order_seq_cst);
+	/* The copy precedes the second look at the serial, or it could mix two regions. */
+	rte_smp_rmb();
 
 	struct shm_segment *segment = attr.key == key && plv_load_acquire(&entry->serial) == serial
 					      ? get_segment(peer, &attr)

@@ -116,7 +116,11 @@ execute_mapped(struct shm_qp *qp, struct soft_wqe *wqe, const struct target *tar
 		old_value = soft_atomic_apply(remote, wqe->opcode, extra->compare_add, extra->swap);
 		remote = (uint8_t *)&old_value;
 	}
-	return soft_wqe_scatter(&qp->soft, wqe, 0, remote, wqe->length) ? EXECUTED : FAILED;
+	if (!soft_wqe_scatter(&qp->soft, wqe, 0, remote, wqe->length))
+		return FAILED;
+	/* Before a later READ's loads, or a flag seen here could come with older data. */
+	rte_smp_rmb();
+	return EXECUTED;
 }
 
 /*
