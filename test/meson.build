@@ -3,6 +3,7 @@ subdir('support')
 subdir('conformance')
 subdir('channel')
 subdir('skeleton')
+subdir('systems')
 if drivers == ['shm', 'udp']
   subdir('minimal')
 endif

@@ -4,8 +4,6 @@ eth_node = declare_dependency(dependencies: [internal, cmocka],
 
 test('eth-neighbours', executable('test_neighbours', 'test_neighbours.c', dependencies: eth_node),
   suite: 'unit')
-test('icrc-fold', executable('test_icrc_fold', 'test_icrc_fold.c', dependencies: eth_node),
-  suite: 'unit')
 test('eth-faults', executable('test_faults', 'test_faults.c', dependencies: eth_node), suite: 'unit')
 test('eth-memif', executable('test_memif', 'test_memif.c', dependencies: eth_node),
   # Not in 'threads': memif uses DPDK's heap on two threads, under a lock that TSan cannot see.

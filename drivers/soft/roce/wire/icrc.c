@@ -3,6 +3,7 @@
 #include <isa-l/crc.h>
 
 #include "soft/roce/wire/icrc_fold.h"
+#include "soft/roce/wire/icrc_words.h"
 
 /* The ICRC is Ethernet's CRC-32, with bits reflected. This is that of the eight 0xff before IP. */
 #define PREAMBLE_CRC (~0xdebb20e3u)
@@ -50,6 +51,9 @@ compute(const struct roce_packet *packet)
 				       ? roce_icrc_fold_512(packet)
 				       : roce_icrc_fold(packet);
 	}
+#elif defined(__aarch64__)
+	if (likely(packet->length <= roce_icrc_words_limit && packet->length % 4 == 0))
+		return roce_icrc_words(packet);
 #endif
 	return compute_anywhere(packet);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The ICRC by carry-less multiplication, on x86-64. Other processors use ISA-L alone. */
+/* The ICRC by carry-less multiplication, on x86-64. */
 #ifndef PLV_ROCE_ICRC_FOLD_H
 #define PLV_ROCE_ICRC_FOLD_H
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The folded ICRC against ISA-L's. */
-#include "node.h"
+/* This processor's own ICRC against ISA-L's. */
 #include "soft/roce/wire/icrc_fold.h"
+#include "soft/roce/wire/icrc_words.h"
+#include "support/test.h"
 
 static void *
 random_bytes(size_t length)
@@ -30,7 +31,7 @@ static void
 compare(uint32_t version, uint32_t length)
 {
 	const uint32_t limit = roce_icrc_fold_limit, weigh_limit = roce_icrc_weigh_limit;
-	const uint32_t from = roce_icrc_fold_512_from;
+	const uint32_t from = roce_icrc_fold_512_from, words_limit = roce_icrc_words_limit;
 	struct roce_packet packet = {
 		.ip = random_bytes(version == 4 ? ROCE_IPV4_HEADERS : ROCE_IPV6_HEADERS),
 		.data = random_bytes(length),
@@ -38,10 +39,11 @@ compare(uint32_t version, uint32_t length)
 	};
 
 	packet.ip[0] = version << 4 | (packet.ip[0] & 0xf);
-	roce_icrc_fold_limit = roce_icrc_weigh_limit = 0;
+	roce_icrc_fold_limit = roce_icrc_weigh_limit = roce_icrc_words_limit = 0;
 	roce_icrc_fold_512_from = UINT32_MAX;
 	roce_icrc_seal(&packet);
 	roce_icrc_fold_limit = limit;
+	roce_icrc_words_limit = words_limit;
 	assert_true(roce_icrc_check(&packet));
 	roce_icrc_weigh_limit = weigh_limit;
 	roce_icrc_fold_512_from = from;
@@ -54,9 +56,9 @@ compare(uint32_t version, uint32_t length)
 }
 
 static void
-test_folding_agrees_with_isal_at_every_length(void **state __rte_unused)
+test_own_icrc_agrees_with_isal_at_every_length(void **state __rte_unused)
 {
-	if (!roce_icrc_fold_limit)
+	if (!roce_icrc_fold_limit && !roce_icrc_words_limit)
 		skip_because("this processor uses ISA-L alone");
 	for (uint32_t length = ROCE_BTH + ROCE_ICRC; length <= ROCE_MAX_PACKET; length += 4) {
 		compare(4, length);
@@ -68,7 +70,7 @@ int
 main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(test_folding_agrees_with_isal_at_every_length),
+		cmocka_unit_test(test_own_icrc_agrees_with_isal_at_every_length),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
