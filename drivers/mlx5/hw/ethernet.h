@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The objects of Linux's network interface, without which it has no RoCE port. An SQ sends through
+ * a TIS. Flow tables steer a received frame to a TIR, which picks an RQ from an RQT.
+ */
+#ifndef PLV_MLX5_HW_ETHERNET_H
+#define PLV_MLX5_HW_ETHERNET_H
+
+#include "field.h"
+
+/* Beside the CX_WQC_* fields. */
+enum {
+	CX_WQC_USER_INDEX = CX_FIELD(0x28, 24),
+	CX_WQC_CQ = CX_FIELD(0x48, 24),
+	CX_SQC_FLUSH_IN_ERROR = CX_FIELD(0x03, 1),
+	CX_SQC_TIS_COUNT = CX_FIELD(0x100, 16),
+	CX_SQC_TIS = CX_FIELD(0x168, 24),
+	CX_RQC_KEEP_VLAN = CX_FIELD(0x03, 1),
+	CX_RQC_COUNTER = CX_FIELD(0x60, 8),
+	CX_RQC_PADDING = CX_FIELD(0x185, 2),
+};
+
+#define CX_CREATE_TIS_SIZE 0xc0
+enum {
+	CX_TISC_PRIORITY = CX_FIELD(0x0c, 4),
+	CX_TRANSPORT_DOMAIN = CX_FIELD(0x128, 24), /* of a TIS or a TIR */
+	CX_TIRC_INDIRECT = CX_FIELD(0x23, 1),
+	CX_TIRC_RQ = CX_FIELD(0xe8, 24),
+	CX_TIRC_SYMMETRIC = CX_FIELD(0x100, 1),
+	CX_TIRC_RQT = CX_FIELD(0x108, 24),
+	CX_TIRC_HASH = CX_FIELD(0x120, 4),
+	CX_TIRC_BLOCK_LOOPBACK = CX_FIELD(0x126, 2),
+	CX_TIRC_HASH_KEY = CX_FIELD(0x140, 320),
+	CX_TIRC_HASH_FIELDS = CX_FIELD(0x280, 32),
+	CX_RQTC_CAPACITY = CX_FIELD(0xb0, 16),
+	CX_RQTC_COUNT = CX_FIELD(0xd0, 16), /* 32-bit RQ numbers follow */
+};
+
+/* In the MODIFY commands. */
+enum {
+	CX_TIR_CHANGE_LOOPBACK = CX_FIELD(0xbb, 1),
+	CX_TIR_CHANGE_HASH = CX_FIELD(0xbd, 1),
+	CX_RQT_CHANGE_LIST = CX_FIELD(0xbf, 1),
+};
+
+/* Fields of the flow commands themselves. */
+#define CX_FLOW_COMMAND_SIZE 0x40
+#define CX_CREATE_FLOW_GROUP_SIZE 0x400
+#define CX_SET_FLOW_ENTRY_SIZE 0x340 /* destinations follow */
+enum {
+	CX_FLOW_CHANGE_MISS = CX_FIELD(0x7f, 1),
+	CX_FLOW_TABLE = CX_FIELD(0xa8, 24),
+	CX_FLOW_HAS_MISS_TABLE = CX_FIELD(0xc7, 1),
+	CX_FLOW_LEVEL = CX_FIELD(0xc8, 8),
+	CX_FLOW_LOG_SIZE = CX_FIELD(0xd8, 8),
+	CX_FLOW_MISS_TABLE = CX_FIELD(0xe8, 24),
+	CX_GROUP_NUMBER = CX_FIELD(0xc0, 32),
+	CX_GROUP_FIRST = CX_FIELD(0xe0, 32),
+	CX_GROUP_LAST = CX_FIELD(0x120, 32),
+	CX_GROUP_HEADERS = CX_FIELD(0x1f8, 8),
+	CX_GROUP_MASK = CX_FIELD(0x200, 4096),
+	CX_ENTRY_CHANGES = CX_FIELD(0xd8, 8), /* with a modifier of 1 */
+	CX_ENTRY_INDEX = CX_FIELD(0x100, 32),
+	CX_ENTRY_GROUP = CX_FIELD(0x220, 32),
+	CX_ENTRY_TAG = CX_FIELD(0x248, 24),
+	CX_ENTRY_ACTION = CX_FIELD(0x27d, 3), /* forward, drop or allow */
+	CX_ENTRY_DESTINATIONS = CX_FIELD(0x288, 24),
+	CX_ENTRY_MATCH = CX_FIELD(0x400, 4096),
+};
+
+#define CX_DESTINATION_SIZE 8
+enum {
+	CX_DESTINATION_TYPE = CX_FIELD(0x00, 8),
+	CX_DESTINATION_NUMBER = CX_FIELD(0x08, 24),
+};
+
+enum {
+	CX_TO_FLOW_TABLE = 1,
+	CX_TO_TIR = 2
+};
+
+#endif

@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The commands and the ACCESS_REG registers of the function's port (its vport). */
+#ifndef PLV_MLX5_HW_PORT_H
+#define PLV_MLX5_HW_PORT_H
+
+#include "field.h"
+
+#define CX_PORT_UP 1
+
+enum {
+	CX_VPORT_ADMIN_STATE = CX_FIELD(0x78, 4),
+	CX_VPORT_STATE = CX_FIELD(0x7c, 4),
+	CX_PKEY_INDEX = CX_FIELD(0x70, 16),
+	CX_PKEY = CX_FIELD(0x90, 16),
+	CX_Q_COUNTER_NUMBER = CX_FIELD(0xf8, 8),
+};
+
+#define CX_QUERY_COUNTER_SIZE 0x20
+#define CX_Q_COUNTERS_SIZE 0x100
+#define CX_VPORT_COUNTERS_SIZE 0x210
+
+/* MODIFY_NIC_VPORT_CONTEXT. A list of MACs or VLANs follows it, in 8 bytes each. */
+#define CX_MODIFY_VPORT_SIZE 0x200
+#define CX_MODIFY_VPORT_DATA 0x800
+enum {
+	CX_VPORT_CHANGE_MTU = CX_FIELD(0x79, 1),
+	CX_VPORT_CHANGE_PROMISCUOUS = CX_FIELD(0x7b, 1),
+	CX_VPORT_CHANGE_LIST = CX_FIELD(0x7d, 1),
+	CX_VPORT_CHANGE_ROCE = CX_FIELD(0x7e, 1),
+};
+
+enum {
+	CX_VPORT_ROCE = CX_FIELD(0x1f, 1),
+	CX_VPORT_MTU = CX_FIELD(0x130, 16), /* of a frame */
+	CX_VPORT_SYSTEM_GUID = CX_FIELD(0x140, 64),
+	CX_VPORT_NODE_GUID = CX_FIELD(0x1c0, 64),
+	CX_VPORT_PROMISCUOUS = CX_FIELD(0x780, 3),
+	CX_VPORT_LIST_TYPE = CX_FIELD(0x785, 3),
+	CX_VPORT_LIST_SIZE = CX_FIELD(0x794, 12),
+	CX_VPORT_MAC = CX_FIELD(0x7b0, 48),
+};
+
+/* SET_ROCE_ADDRESS. A GID of zeros empties the entry. */
+#define CX_SET_GID_SIZE 0x30
+enum {
+	CX_GID_INDEX = CX_FIELD(0x40, 16),
+	CX_GID = CX_FIELD(0x80, 128),
+	CX_GID_VLAN = CX_FIELD(0x103, 13),
+	CX_GID_MAC = CX_FIELD(0x110, 48),
+	CX_GID_IPV6 = CX_FIELD(0x157, 1),
+	CX_GID_VERSION = CX_FIELD(0x158, 8),
+};
+
+#define CX_ROCE_V2 2
+
+/* ACCESS_REG. The register follows both the input and the output. */
+enum {
+	CX_WRITE_REGISTER = 0,
+	CX_READ_REGISTER = 1
+};
+enum {
+	CX_REGISTER_ID = CX_FIELD(0x50, 16)
+};
+
+enum cx_register {
+	CX_PMTU = 0x5003,
+	CX_PTYS = 0x5004,
+	CX_PAOS = 0x5006,
+	CX_PPCNT = 0x5008,
+	CX_NODE_DESCRIPTION = 0x6001,
+};
+
+#define CX_PMTU_SIZE 0x10
+#define CX_PTYS_SIZE 0x40
+#define CX_PAOS_SIZE 0x10
+#define CX_PPCNT_SIZE 0x100
+#define CX_NODE_DESCRIPTION_SIZE 0x40
+
+enum {
+	CX_LOCAL_PORT = CX_FIELD(0x08, 8),
+	CX_PMTU_MOST = CX_FIELD(0x20, 16),
+	CX_PMTU_WANTED = CX_FIELD(0x40, 16),
+	CX_PMTU_PRESENT = CX_FIELD(0x60, 16),
+	CX_PTYS_ETHERNET = CX_FIELD(0x1d, 1),
+	CX_PTYS_POSSIBLE = CX_FIELD(0x60, 32), /* a bit for each link mode */
+	CX_PTYS_WANTED = CX_FIELD(0xc0, 32),
+	CX_PTYS_PRESENT = CX_FIELD(0x120, 32),
+	CX_PAOS_WANTED = CX_FIELD(0x14, 4),
+	CX_PAOS_PRESENT = CX_FIELD(0x1c, 4),
+	CX_PAOS_CHANGE = CX_FIELD(0x20, 1),
+	CX_PPCNT_GROUP = CX_FIELD(0x1a, 6),
+	CX_PPCNT_PRIORITY = CX_FIELD(0x3b, 5),
+};
+
+#define CX_100GBASE_CR4 (1u << 20)
+
+#endif
