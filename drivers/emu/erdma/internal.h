@@ -84,6 +84,11 @@ struct emu_shared_cq {
 	LIST_ENTRY(emu_shared_cq) link;
 };
 
+struct emu_flow {
+	struct plv_gid local, remote;
+	uint16_t local_port, remote_port;
+};
+
 struct emu_qp {
 	struct emu_poll_entry entry;
 	struct emu_qp *next_sender;
@@ -105,6 +110,8 @@ struct emu_qp {
 	struct emu_shared_cq *shared_cq;
 	uint32_t pd;
 	int page_set;
+	bool has_flow; /* iWARP: from RTS until it stops */
+	struct emu_flow flow;
 	LIST_ENTRY(emu_qp) link;
 };
 
@@ -137,6 +144,7 @@ struct emu_session {
 	struct emu_poll_list qp_list, cq_list;
 	LIST_HEAD(, emu_shared_cq) shared_cqs;
 	LIST_HEAD(, emu_mr) mrs;
+	void *flows; /* a tree of struct emu_flow */
 	uint32_t ah_count;
 	struct emu_queue commands;
 	struct emu_cq command_cq;
@@ -256,6 +264,13 @@ void emu_cq_rung(struct emu *emu, struct emu_cq *cq, uint64_t value);
 /* `entry` is complete but for its owner bit. */
 void emu_cq_push(struct emu *emu, struct emu_cq *cq, const void *entry, bool solicited);
 void emu_qp_event(struct emu_qp *qp, enum erdma_event_type type);
+
+/* flow.c */
+
+/* Check a connection and claim its flow. Sets the peer and the PSNs in `attr`. */
+int emu_flow_open(struct emu_qp *qp, const struct erdma_cmd_modify_iwarp *in,
+		  struct plv_qp_attr *attr);
+void emu_flow_close(struct emu_qp *qp);
 
 /* cq.c */
 

@@ -186,6 +186,7 @@ count_uses(struct emu_qp *qp, int change)
 void
 emu_qp_free(struct emu_qp *qp)
 {
+	emu_flow_close(qp);
 	if (qp->soft)
 		plv_qp_destroy(qp->soft);
 	if (qp->own_ah)

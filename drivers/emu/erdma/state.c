@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A QP's producer indices, and its states, of both personalities, in terms of the software QP's. */
 #include "emu/erdma/internal.h"
-#include "verbs/gid.h"
 
 #define RETRIES 7
 #define RNR_RETRY_FOR_EVER 7 /* the adapter has no status for giving up */
@@ -79,6 +78,7 @@ halt(struct emu_qp *qp)
 	struct plv_qp_attr attr = implied_attributes(qp->emu);
 
 	qp->stopped = true;
+	emu_flow_close(qp);
 	/* Linux stops a QP in any state before destroying it; the standard has no such way. */
 	if (qp->state == PLV_QPS_RESET)
 		emu_qp_init(qp, 0);
@@ -180,58 +180,19 @@ report_refusal(struct emu_qp *qp, int err)
 	return err;
 }
 
-/*
- * The first PSN of one direction of a TCP connection. Two ends agree on it, and
- * so can talk, only if their ports and sequence numbers mirror each other.
- */
-static uint32_t
-psn_of(rte_le32_t sequence, rte_be16_t from_port, rte_be16_t to_port)
-{
-	uint32_t ports = (uint32_t)rte_be_to_cpu_16(from_port) << 8 ^ rte_be_to_cpu_16(to_port);
-
-	return (rte_le_to_cpu_32(sequence) + ports) & PLV_PSN_MASK;
-}
-
-static int
-find_iwarp_peer(struct emu *emu, const struct erdma_cmd_modify_iwarp *in, struct plv_gid *peer)
-{
-	struct plv_gid local = plv_gid_of_ipv4(&in->local_ipv4);
-	char text[2][PLV_GID_TEXT_SIZE];
-
-	*peer = plv_gid_of_ipv4(&in->remote_ipv4);
-	if (EMU_GET(ERDMA_PEER_IPV6, in->peer)) {
-		if (!(emu->config.capabilities & ERDMA_CAP_IWARP_IPV6))
-			return emu_bad_command(emu, "this adapter has no iWARP over IPv6");
-		memcpy(local.raw, in->local_ipv6, sizeof(local));
-		memcpy(peer->raw, in->remote_ipv6, sizeof(*peer));
-	}
-	if (plv_gid_equal(&local, peer)) {
-		*peer = emu->address;
-	} else if (!plv_gid_equal(&local, &emu->address)) {
-		plv_log(PLV_LOG_WARNING,
-			"emu: cannot connect from %s: peers know this adapter as %s",
-			plv_gid_format(&local, text[0]), plv_gid_format(&emu->address, text[1]));
-		return -EADDRNOTAVAIL;
-	}
-	return 0;
-}
-
-/* One command serves Linux's MPA handshake and connecting out of band: a cookie is a QPN. */
 static int
 connect_iwarp(struct emu_qp *qp, const struct erdma_cmd_modify_iwarp *in)
 {
 	struct plv_qp_attr attr = implied_attributes(qp->emu);
-	int err = find_iwarp_peer(qp->emu, in, &attr.av.dgid);
+	int err = emu_flow_open(qp, in, &attr);
 
 	if (err)
 		return err;
-	attr.dest_qpn = EMU_GET(ERDMA_PEER_QPN, in->peer);
-	attr.sq_psn = psn_of(in->send_next, in->local_port, in->remote_port);
-	attr.rq_psn = psn_of(in->recv_next, in->remote_port, in->local_port);
-	if (attr.dest_qpn == qp->num && plv_gid_equal(&attr.av.dgid, &qp->emu->address))
-		attr.rq_psn = attr.sq_psn;
 	err = move(qp, &attr, PLV_QPS_RTR, PLV_QP_AV | PLV_QP_DEST_QPN | PLV_QP_RQ_PSN);
-	return report_refusal(qp, err ?: move(qp, &attr, PLV_QPS_RTS, PLV_QP_SQ_PSN));
+	err = err ?: move(qp, &attr, PLV_QPS_RTS, PLV_QP_SQ_PSN);
+	if (err)
+		emu_flow_close(qp);
+	return report_refusal(qp, err);
 }
 
 static int

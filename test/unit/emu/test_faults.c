@@ -294,6 +294,14 @@ test_impossible_command_fails_with_command_fault(void **state)
 		  { .modify_iwarp = { .target = ERDMA_PUT(ERDMA_MODIFY_STATE, ERDMA_IWARP_RTS) | 2,
 				      .peer = ERDMA_PEER_IPV6 } },
 		  "IPv6" },
+		{ ERDMA_CMD_MODIFY_QP,
+		  { .modify_iwarp = { .target = ERDMA_PUT(ERDMA_MODIFY_STATE, ERDMA_IWARP_RTS) | 2,
+				      .peer = 1 << 20 } },
+		  "unknown bits" },
+		{ ERDMA_CMD_MODIFY_QP,
+		  { .word.value = ERDMA_PUT(ERDMA_MODIFY_STATE, ERDMA_IWARP_RTS) |
+				  ERDMA_PUT(ERDMA_MODIFY_CONGESTION, 5) | 2 },
+		  "congestion control 5" },
 		{ ERDMA_CMD_GET_STATS, { 0 }, "response buffer" },
 	};
 	struct raw *raw = raw_open(state, "extend_db=off,ipv6=off,vectors=2");

@@ -397,19 +397,45 @@ static void
 test_ends_that_do_not_mirror_each_other_cannot_talk(void **state)
 {
 	struct raw *raw = raw_open(state, "timeout=6");
-	union erdma_cmd cmd;
-	struct raw_qp a, b;
 
-	raw_create_qp(raw, &a, 2, ERDMA_QP_RC);
-	raw_create_qp(raw, &b, 3, ERDMA_QP_RC);
-	raw_connect(raw, &a, &b);
-	cmd = raw_iwarp_connection(raw, &b, &a);
-	cmd.modify_iwarp.local_port = RTE_BE16(2);
+	for (uint32_t mistake = 0; mistake < 4; mistake++) {
+		struct raw_qp a, b;
+
+		raw_create_qp(raw, &a, 2 + 2 * mistake, ERDMA_QP_RC);
+		raw_create_qp(raw, &b, 3 + 2 * mistake, ERDMA_QP_RC);
+		raw_connect(raw, &a, &b);
+
+		union erdma_cmd cmd = raw_iwarp_connection(raw, &b, &a);
+
+		cmd.modify_iwarp.local_port ^= mistake == 0 ? RTE_BE16(0x100) : 0;
+		cmd.modify_iwarp.remote_port ^= mistake == 1 ? RTE_BE16(0x100) : 0;
+		cmd.modify_iwarp.recv_next ^= mistake == 2 ? 1 : mistake == 3 ? 1u << 30 : 0;
+		assert_int_equal(raw_command(raw, ERDMA_CMD_MODIFY_QP, cmd), 0);
+		raw_post_recv(raw, &b, 0, 0);
+		raw_post_send(raw, &a, 0);
+		raw_expect(raw, &a, ERDMA_WC_RETRY_EXCEEDED);
+		raw_expect_nothing(raw, &b);
+	}
+	raw_close(raw);
+}
+
+static void
+test_flow_has_one_qp_until_that_stops(void **state)
+{
+	struct raw *raw = raw_open(state, "");
+	struct raw_qp a, b, other;
+
+	raw_pair(raw, &a, &b);
+	raw_create_qp(raw, &other, 9, ERDMA_QP_RC);
+
+	union erdma_cmd cmd = raw_iwarp_connection(raw, &a, &b);
+
+	assert_int_equal(raw_command(raw, ERDMA_CMD_MODIFY_QP, cmd), EINVAL);
+	raw_expect_fault(raw, EMU_FAULT_COMMAND, "connected already");
+	cmd.modify_iwarp.target += other.num - a.num;
+	assert_int_equal(raw_command(raw, ERDMA_CMD_MODIFY_QP, cmd), EADDRINUSE);
+	assert_int_equal(raw_set_state(raw, &a, ERDMA_IWARP_ERROR), 0);
 	assert_int_equal(raw_command(raw, ERDMA_CMD_MODIFY_QP, cmd), 0);
-	raw_post_recv(raw, &b, 0, 0);
-	raw_post_send(raw, &a, 0);
-	raw_expect(raw, &a, ERDMA_WC_RETRY_EXCEEDED);
-	raw_expect_nothing(raw, &b);
 	raw_close(raw);
 }
 
@@ -472,6 +498,7 @@ main(void)
 		RAW_TEST_WITH(test_datagram_cannot_overtake_a_receive_posted_before_it, untrapped),
 		RAW_TEST(test_datagram_finds_the_receive_of_any_of_200_qps),
 		RAW_TEST(test_ends_that_do_not_mirror_each_other_cannot_talk),
+		RAW_TEST(test_flow_has_one_qp_until_that_stops),
 		RAW_TEST(test_reset_qp_starts_at_index_zero_whatever_its_record_held),
 		RAW_TEST(test_reset_stops_all_dma_and_ignores_a_late_handler),
 	};
