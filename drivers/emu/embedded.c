@@ -334,18 +334,14 @@ open_function(const struct plv_devargs *args, struct plv_device *soft, struct pl
 static int
 open_soft(const struct plv_devargs *args, struct plv_device **soft)
 {
-	const struct plv_driver *driver;
-	PLV_DEVARGS(soft_args);
 	char *name;
 	int err = emu_soft_name(args, &name);
 
 	if (err)
 		return err;
-	err = plv_devargs_parse(name, &soft_args);
+	err = plv_driver_open(name, soft);
 	free(name);
-	err = err ?: plv_driver_find(soft_args.kind, &driver);
-	err = err ?: plv_devargs_check(&soft_args, driver->keys);
-	return err ?: driver->open(&soft_args, soft);
+	return err;
 }
 
 /* The ERDMA driver, on the model, on a software device. */

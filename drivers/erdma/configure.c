@@ -83,7 +83,8 @@ describe_features(struct erdma_device *dev)
 	info->protocol = dev->roce ? PLV_PROTOCOL_ROCE_V2 : PLV_PROTOCOL_IWARP;
 	info->capabilities = PLV_CAP_OFFLOAD | PLV_CAP_FAST_REG | PLV_CAP_QP_REUSE |
 			     (dev->flags & ERDMA_CAP_ATOMIC ? PLV_CAP_ATOMIC : 0) |
-			     (dev->roce ? PLV_CAP_UD | PLV_CAP_GSI | PLV_CAP_CM : 0);
+			     (dev->roce ? PLV_CAP_UD | PLV_CAP_GSI : 0) |
+			     (dev->roce || PLV_WITH_UDP ? PLV_CAP_CM : 0);
 	/* No command carries these. */
 	info->unenforced_attrs = PLV_QP_ACCESS | PLV_QP_PATH_MTU | PLV_QP_TIMEOUT |
 				 PLV_QP_RETRY_COUNT | PLV_QP_RNR_RETRY | PLV_QP_MIN_RNR_TIMER |

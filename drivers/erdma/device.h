@@ -226,9 +226,16 @@ int erdma_progress(struct plv_poller *base);
 bool erdma_prepare_sleep(struct plv_poller *base);
 void erdma_collect_events(struct plv_device *base);
 
+/* gsi.c */
+int erdma_open_stand_in(struct plv_device *base, struct plv_device **stand_in);
+
 /* poller.c */
 int erdma_poller_create(struct plv_poller *base);
 void erdma_poller_destroy(struct plv_poller *base);
+
+/* congestion.c */
+/* Replace the adapter's default, once that is known, by the user's choice. */
+int erdma_choose_congestion(struct erdma_device *dev, const struct plv_devargs *args);
 
 /* configure.c */
 int erdma_read_options(const struct plv_devargs *args, struct erdma_options *options);

@@ -36,6 +36,7 @@ static const struct plv_ops ops = {
 	.ah_size = sizeof(struct erdma_ah),
 
 	.close = close_device,
+	.open_stand_in = erdma_open_stand_in,
 	.set_mtu = erdma_set_mtu,
 	.counters = erdma_counters,
 	.collect_events = erdma_collect_events,
@@ -93,6 +94,7 @@ bring_up(struct erdma_device *dev, const struct plv_gid *ip, const struct plv_de
 
 	if (!err)
 		err = erdma_start(dev) ?: erdma_configure(dev, ip);
+	err = err ?: erdma_choose_congestion(dev, args);
 	return err ?: plv_watch(dev->base.event_fd, dev->aeq.fd);
 }
 

@@ -12,11 +12,14 @@ struct plv_pci;
  *   max_page_shift  log2 of the largest page in a region's table, 12 to 30
  *   cmd_timeout_ms  how long the adapter may take over a command or a reset
  *   mtu             of the link, in bytes
+ *   congestion      iWARP: the congestion control, in place of the adapter's default
  *   port_base       iWARP: the first of 16 TCP ports, the same at both ends
  *   read_sink       iWARP: "writable" lets peers write to all that is locally writable
  *   next_hop        RoCEv2: the MAC address for all packets, in place of each peer's
  */
-#define ERDMA_KEYS "max_page_shift", "cmd_timeout_ms", "mtu", "port_base", "read_sink", "next_hop"
+#define ERDMA_KEYS                                                                                 \
+	"max_page_shift", "cmd_timeout_ms", "mtu", "congestion", "port_base", "read_sink",         \
+		"next_hop"
 
 /*
  * Reset and start the adapter behind `pci`, which has the address `ip`. Takes

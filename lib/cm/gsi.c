@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "cm/gsi.h"
 
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/util.h"
-#include "verbs/hold.h"
 
 #define GSI_QP_NUM 1
 #define GSI_QKEY 0x80010000u
@@ -78,6 +78,26 @@ start_qp(struct gsi *gsi)
 	return err;
 }
 
+/* No thread runs a stand-in. So each use leaves it ready to wake whoever sleeps on `fd`. */
+static void
+rest(struct gsi *gsi)
+{
+	if (gsi->stand_in.poller && plv_poller_arm(gsi->stand_in.poller) == PLV_READY_WORK)
+		eventfd_write(gsi->signal, 1);
+}
+
+/* The poller's descriptor is an epoll set. Another around it could nest too deeply for Linux. */
+static int
+use_stand_in(struct gsi *gsi)
+{
+	gsi->device = gsi->stand_in.device;
+	gsi->fd = plv_poller_fd(gsi->stand_in.poller);
+	if (epoll_ctl(gsi->fd, EPOLL_CTL_ADD, gsi->signal,
+		      &(struct epoll_event){ .events = EPOLLIN }) < 0)
+		return plv_fail_errno("cannot watch the CM's descriptors");
+	return 0;
+}
+
 int
 gsi_open(struct gsi *gsi, struct plv_device *device, struct plv_poller *poller)
 {
@@ -94,10 +114,18 @@ gsi_open(struct gsi *gsi, struct plv_device *device, struct plv_poller *poller)
 	if (!gsi->buffers)
 		return plv_fail(ENOMEM, "out of memory");
 
+	int err = plv_stand_in_open(poller, &gsi->stand_in);
+
+	gsi->fd = gsi->signal;
+	if (gsi->stand_in.poller) {
+		poller = gsi->stand_in.poller;
+		err = use_stand_in(gsi);
+	}
+
 	typeof(plv_cq_create) *create_cq =
 		plv_poller_allows_threads(poller) ? plv_cq_create_detached : plv_cq_create;
-	int err = plv_pd_create(device, &gsi->pd);
 
+	err = err ?: plv_pd_create(gsi->device, &gsi->pd);
 	err = err ?: create_cq(poller, &sends, &gsi->send_cq);
 	err = err ?: create_cq(poller, &receives, &gsi->recv_cq);
 	if (!err)
@@ -115,18 +143,28 @@ gsi_close(struct gsi *gsi)
 	plv_cq_destroy(gsi->recv_cq);
 	plv_cq_destroy(gsi->send_cq);
 	plv_pd_destroy(gsi->pd);
+	plv_stand_in_close(&gsi->stand_in);
 	free(gsi->buffers);
 	close(gsi->signal);
 }
 
-uint32_t
-gsi_reap(struct gsi *gsi)
+static uint32_t
+retire_sends(struct gsi *gsi)
 {
 	struct plv_wc wc;
 
 	while (gsi->completed != gsi->posted && plv_cq_poll(gsi->send_cq, &wc, 1) == 1)
 		retire_send(gsi);
 	return gsi->posted - gsi->completed;
+}
+
+uint32_t
+gsi_reap(struct gsi *gsi)
+{
+	const uint32_t pending = retire_sends(gsi);
+
+	rest(gsi);
+	return pending;
 }
 
 static int
@@ -148,10 +186,10 @@ set_destination(struct gsi *gsi, const struct gsi_route *to)
 	return plv_ah_create(gsi->pd, &av, &gsi->ah);
 }
 
-int
-gsi_send(struct gsi *gsi, const struct gsi_route *to, const struct cm_message *message)
+static int
+post_message(struct gsi *gsi, const struct gsi_route *to, const struct cm_message *message)
 {
-	if (gsi->failed || gsi_reap(gsi) == GSI_SENDS)
+	if (gsi->failed || retire_sends(gsi) == GSI_SENDS)
 		return 0;
 
 	uint32_t slot = gsi->posted % GSI_SENDS;
@@ -177,6 +215,15 @@ gsi_send(struct gsi *gsi, const struct gsi_route *to, const struct cm_message *m
 	if (posted == 1)
 		gsi->posted++;
 	return RTE_MIN(posted, 0);
+}
+
+int
+gsi_send(struct gsi *gsi, const struct gsi_route *to, const struct cm_message *message)
+{
+	const int err = post_message(gsi, to, message);
+
+	rest(gsi);
+	return err;
 }
 
 int
@@ -209,5 +256,11 @@ gsi_receive(struct gsi *gsi, struct gsi_route *from, struct cm_message *message)
 int
 gsi_arm(struct gsi *gsi)
 {
-	return eventfd_read(gsi->signal, &(eventfd_t){ 0 }) == 0 ? plv_cq_arm(gsi->recv_cq, 0) : 0;
+	if (eventfd_read(gsi->signal, &(eventfd_t){ 0 }) != 0)
+		return 0;
+
+	const int err = plv_cq_arm(gsi->recv_cq, 0);
+
+	rest(gsi);
+	return err;
 }

@@ -4,6 +4,7 @@
 #define PLV_CM_GSI_H
 
 #include "cm/wire.h"
+#include "verbs/hold.h"
 
 #define GSI_RECEIVES 1024
 #define GSI_SENDS 256
@@ -17,6 +18,7 @@ struct gsi_route {
 };
 
 struct gsi {
+	struct plv_stand_in stand_in; /* all NULL if the device has a GSI QP of its own */
 	struct plv_device *device;
 	struct plv_pd *pd;
 	struct plv_cq *send_cq, *recv_cq;
@@ -30,6 +32,7 @@ struct gsi {
 	uint32_t posted, completed;
 	bool failed;
 	int signal; /* an eventfd: readable unless recv_cq is armed */
+	int fd;	    /* readable with `signal`, and when a stand-in has work */
 };
 
 /* After a failure too, call gsi_close(). */
@@ -39,13 +42,13 @@ void gsi_close(struct gsi *gsi);
 /* A message that finds the queue full is dropped, as the network might have done. */
 int gsi_send(struct gsi *gsi, const struct gsi_route *to, const struct cm_message *message);
 
-/* How many sends have not left yet. */
+/* How many sends have not left yet. Call it after a round of receiving. */
 uint32_t gsi_reap(struct gsi *gsi);
 
 /* Take a datagram: 1, or 0 if there is none. If it is no CM message, message->type is 0. */
 int gsi_receive(struct gsi *gsi, struct gsi_route *from, struct cm_message *message);
 
-/* Keep `signal` unreadable until the next datagram. */
+/* Keep `fd` unreadable until the next datagram. */
 int gsi_arm(struct gsi *gsi);
 
 #endif

@@ -7,7 +7,8 @@ open_gsi(struct plv_cm *cm)
 {
 	const int err = gsi_open(&cm->gsi, cm->dev, cm->poller);
 
-	cm->signal = cm->work_fd = cm->gsi.signal;
+	cm->signal = cm->gsi.signal;
+	cm->work_fd = cm->gsi.fd;
 	return err;
 }
 

@@ -60,6 +60,8 @@ struct plv_ops {
 	void (*close)(struct plv_device *dev);
 	/* As plv_device_leave(), and so without any lock. */
 	void (*leave)(struct plv_device *dev);
+	/* Without PLV_CAP_GSI: open a device at its address, as hold.h says. Without any lock. */
+	int (*open_stand_in)(struct plv_device *dev, struct plv_device **stand_in);
 	/* Bring dev->port up to date. */
 	void (*port_refresh)(struct plv_device *dev);
 	int (*set_mtu)(struct plv_device *dev, uint32_t link_mtu);

@@ -34,3 +34,14 @@ plv_driver_find(const char *kind, const struct plv_driver **driver)
 	return plv_fail(ENODEV, "there is no device \"%s\"; the kinds are: %s%s%s", kind, known,
 			*known && *pci ? ", or " : "", pci);
 }
+
+int
+plv_driver_open(const char *name, struct plv_device **dev)
+{
+	const struct plv_driver *driver;
+	PLV_DEVARGS(args);
+	int err = plv_devargs_parse(name, &args) ?: plv_driver_find(args.kind, &driver);
+
+	err = err ?: plv_devargs_check(&args, driver->keys);
+	return err ?: driver->open(&args, dev);
+}

@@ -37,4 +37,7 @@ void plv_driver_register(struct plv_driver *driver);
 /* The driver whose strings start with `kind`. -ENODEV, naming the kinds that there are. */
 int plv_driver_find(const char *kind, const struct plv_driver **driver);
 
+/* Open a device for the library's own use, past the registry's list. ops->close() ends it. */
+int plv_driver_open(const char *name, struct plv_device **dev);
+
 #endif

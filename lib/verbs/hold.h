@@ -27,6 +27,17 @@ bool plv_poller_allows_threads(const struct plv_poller *poller);
 int plv_cq_create_detached(struct plv_poller *poller, const struct plv_cq_attr *attr,
 			   struct plv_cq **cq);
 
+/* A software device at an adapter's address, whose GSI QP stands in for one that it lacks. */
+struct plv_stand_in {
+	struct plv_poller *adapters;
+	struct plv_device *device;
+	struct plv_poller *poller; /* it has no thread */
+};
+
+/* Fill a zeroed struct, if the poller's device has a stand-in. After a failure too, close it. */
+int plv_stand_in_open(struct plv_poller *adapters, struct plv_stand_in *stand_in);
+void plv_stand_in_close(struct plv_stand_in *stand_in);
+
 /*
  * In the flags of a receive on a GSI QP that plv_qp_hold() holds: this datagram is the start of
  * one that the QP sent. It has come back because no process has the address that it is now from.

@@ -167,6 +167,11 @@ def test_rping(host, device, bind, address):
     rping(host, device, bind, address)
 
 
+def test_rping_and_perftest_connect_on_iwarp(host):
+    rping(host, "emu,personality=iwarp", "", "127.0.0.1")
+    test_perftest(host, "emu,personality=iwarp", "read", "bw", "-R")
+
+
 @both_devices
 def test_localhost_works_while_another_process_has_that_address(host, device):
     rping(host, device, "-a 127.0.0.1", "127.0.0.1", first=f"""

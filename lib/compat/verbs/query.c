@@ -161,7 +161,7 @@ query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *at
 		.active_mtu = mtu_code(port.path_mtu),
 		.gid_tbl_len = PLV_MAX_GIDS,
 		.port_cap_flags = IBV_PORT_IP_BASED_GIDS |
-				  (adapter_can(adapter, PLV_CAP_GSI) ? IBV_PORT_CM_SUP : 0),
+				  (adapter_can(adapter, PLV_CAP_CM) ? IBV_PORT_CM_SUP : 0),
 		.max_msg_sz = adapter->info.max_message_size,
 		.pkey_tbl_len = port.pkey_count,
 		.lid = own_lid(adapter),

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
-KINDS = ["shm", "udp", "emu,personality=roce"]
+KINDS = ["shm", "udp", "emu,personality=roce", "emu,personality=iwarp"]
 SERVER = "127.20.5.1:7471"
 PATIENCE = 60
 
@@ -87,12 +87,6 @@ def test_a_host_can_be_dialled_by_name(source_dir, program):
                 for _ in {1..100}; do "$0" udp,ip=127.0.0.2 localhost:7471 hi && break; done"""
     assert subprocess.check_output([network, "bash", "-c", script, program("echo")],
                                    timeout=PATIENCE) == b"hi\n"
-
-
-def test_a_device_without_the_connection_manager_is_refused(program):
-    done = subprocess.run([program("echo"), device("emu,personality=iwarp", 1)], text=True,
-                          capture_output=True, timeout=PATIENCE, check=False)
-    assert done.returncode == 1 and "need the connection manager" in done.stderr
 
 
 @pytest.mark.parametrize("kind", KINDS + ["udp,loss=2"])

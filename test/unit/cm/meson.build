@@ -20,6 +20,14 @@ foreach name, args : {
   test('cm-cancel-' + name, cm_cancel, args: args[0], suite: ['unit', 'threads'])
 endforeach
 
+# Under iWARP the CM binds the host's UDP port, so each test has addresses of its own.
+iwarp = 'emu,personality=iwarp,ip=127.21.@0@.'
+test('cm-connect-emu-iwarp', cm_connect, args: [iwarp.format(1), '*_uc_qps_*'], suite: 'unit')
+test('cm-sleep-emu-iwarp', cm_sleep, args: iwarp.format(2), suite: ['unit', 'threads'])
+test('cm-cancel-emu-iwarp', cm_cancel, args: iwarp.format(3), suite: ['unit', 'threads'])
+test('cm-stand-in', executable('test_cm_stand_in', 'test_stand_in.c', dependencies: cm_node),
+  suite: 'unit')
+
 # For test/vm/test_cm.py.
 executable('rping_peer', 'rping_peer.c', dependencies: pollverbs)
 

@@ -10,10 +10,13 @@ node_open(struct node *node, const char *device, uint32_t mode, uint32_t flags)
 	struct plv_poller_attr attr = { .size = sizeof(attr), .mode = mode, .flags = flags };
 	struct plv_cq_attr cq = { .size = sizeof(cq), .depth = 4 * NODE_MAX_QPS };
 	struct plv_port_info port = { .size = sizeof(port) };
-	char ip[PLV_GID_TEXT_SIZE];
+	static unsigned int opened;
+	char ip[PLV_GID_TEXT_SIZE], name[256];
 
+	snprintf(name, sizeof(name), "%s%.0u", device,
+		 device[strlen(device) - 1] == '.' ? 1 + opened++ % 250 : 0);
 	memset(node, 0, sizeof(*node));
-	ok(plv_device_open(device, &node->device));
+	ok(plv_device_open(name, &node->device));
 	ok(plv_poller_create(node->device, &attr, &node->poller));
 	ok(plv_pd_create(node->device, &node->pd));
 	ok(plv_cq_create(node->poller, &cq, &node->cq));

@@ -42,6 +42,7 @@ struct node {
 	uint8_t out[MESSAGE_SIZE], in[PLV_GRH_SIZE + MESSAGE_SIZE];
 };
 
+/* A device string that ends with a dot gets the last byte of an address. */
 void node_open(struct node *node, const char *device, uint32_t mode, uint32_t flags);
 /* Fails if the test has left an id open. */
 void node_close(struct node *node);

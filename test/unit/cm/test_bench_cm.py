@@ -22,6 +22,7 @@ def bench(program, arguments):
     "read_bw -d udp -s 5000 -q 40 --loss 10",
     "send_bw -d udp -s 64 -c UC --loss 10",
     "atomic_lat -d emu,personality=roce",
+    "read_bw -d emu,personality=iwarp -s 5000 -q 4",
     "write_bw -d eth -s 5000 -q 4 --loss 5",
 ])
 def test_qps_connected_through_the_cm_carry_checked_data(program, arguments):
@@ -29,12 +30,6 @@ def test_qps_connected_through_the_cm_carry_checked_data(program, arguments):
     assert run.returncode == 0, run.stderr
     row = json.loads(run.stdout)
     assert row["verified"] and row["checked"] > 0 and row["errors"] == 0
-
-
-def test_device_without_a_gsi_qp_says_so(program):
-    run = bench(program, "send_lat -d emu,personality=iwarp")
-    assert run.returncode == 1
-    assert "does not support the GSI QP" in run.stderr
 
 
 def test_wireshark_reads_the_whole_exchange(program, tmp_path):

@@ -138,6 +138,15 @@ test_connection_carries_data_addresses_and_private_data(void **state __rte_unuse
 	hang_up(&link);
 }
 
+static bool
+device_has(uint64_t capability)
+{
+	struct plv_device_info info = { .size = sizeof(info) };
+
+	ok(plv_device_query(client.device, &info));
+	return info.capabilities & capability;
+}
+
 static void
 test_uc_qps_connect_to_each_other(void **state __rte_unused)
 {
@@ -317,6 +326,9 @@ test_ids_without_qps_connect_through_qp_attr_and_establish(void **state __rte_un
 static void
 test_lookup_finds_a_ud_qp_that_takes_datagrams(void **state __rte_unused)
 {
+	if (!device_has(PLV_CAP_UD))
+		skip_because("the device has no UD");
+
 	struct plv_cm_id *service = node_listen(&server, PLV_CM_UDP, 0);
 	struct plv_qp *sender = node_qp(&client, PLV_QPT_UD),
 		      *receiver = node_qp(&server, PLV_QPT_UD);
@@ -460,7 +472,6 @@ test_bad_parameters_name_their_cause_and_leave_the_id_usable(void **state __rte_
 		{ PARAM(.qp_num = 9, .rnr_retry = 8), EINVAL, "rnr_retry" },
 		{ PARAM(.qp_num = 9, .ack_timeout = 32), EINVAL, "ack_timeout" },
 		{ PARAM(.qp_num = 9, .initiator_depth = 255), EINVAL, "initiator_depth" },
-		{ PARAM(.qp = node_qp(&client, PLV_QPT_UD)), EINVAL, "needs RC or UC" },
 		{ PARAM(.qp = used.client_qp), EISCONN, "state RTS" },
 	};
 	struct plv_cm_addr v6, portless = { .ip = server.addr.ip };
@@ -470,6 +481,10 @@ test_bad_parameters_name_their_cause_and_leave_the_id_usable(void **state __rte_
 	for (size_t i = 0; i < RTE_DIM(cases); i++)
 		assert_fails(plv_cm_connect(id, &server.addr, cases[i].param), cases[i].code,
 			     cases[i].text);
+	if (device_has(PLV_CAP_UD))
+		assert_fails(
+			plv_cm_connect(id, &server.addr, PARAM(.qp = node_qp(&client, PLV_QPT_UD))),
+			EINVAL, "needs RC or UC");
 	ok(plv_cm_addr_parse("[::1]:7471", &v6));
 	assert_fails(plv_cm_connect(id, &v6, PARAM(.qp_num = 9)), ENETUNREACH, "no IPv6 address");
 	assert_fails(plv_cm_connect(id, &portless, PARAM(.qp_num = 9)), EINVAL, "and a port");
@@ -477,8 +492,9 @@ test_bad_parameters_name_their_cause_and_leave_the_id_usable(void **state __rte_
 
 	struct plv_cm_id *request = expect(&server, &client, PLV_CM_EVENT_REQUEST).id;
 
-	assert_fails(plv_cm_accept(request, PARAM(.qp = node_qp(&server, PLV_QPT_UD))), EINVAL,
-		     "has type UD, but this id needs RC");
+	if (device_has(PLV_CAP_UD))
+		assert_fails(plv_cm_accept(request, PARAM(.qp = node_qp(&server, PLV_QPT_UD))),
+			     EINVAL, "has type UD, but this id needs RC");
 	ok(plv_cm_close(request));
 	assert_refused(id, CM_REJ_CONSUMER, "refused");
 	ok(plv_cm_close(id));

@@ -4,11 +4,11 @@ erdma_rig = declare_dependency(sources: files('rig.c'), dependencies: cmocka,
   include_directories: include_directories('.'))
 erdma_trap = files('trap.c')
 
-foreach name : ['device', 'numbers', 'queues', 'refusals', 'regions', 'threads']
+foreach name : ['device', 'iwarp', 'numbers', 'queues', 'refusals', 'regions', 'threads']
   test('erdma-' + name,
     executable('test_erdma_' + name, 'test_' + name + '.c', 'model.c', erdma_trap,
       dependencies: [internal, erdma_rig],
-      link_args: name == 'refusals' ? ['-Wl,--wrap=erdma_command'] : []),
+      link_args: name in ['iwarp', 'refusals'] ? ['-Wl,--wrap=erdma_command'] : []),
     suite: name == 'threads' ? ['unit', 'threads'] : 'unit',
     is_parallel: false,
   )

@@ -414,8 +414,8 @@ using_the_cm(void)
 	struct end end;
 
 	require_ok(end_open(&end, our_device, PLV_POLLER_CALLER));
-	if (!end_has(&end, PLV_CAP_GSI))
-		skip_test("the device has no GSI QP for a CM");
+	if (!end_has(&end, PLV_CAP_CM))
+		skip_test("the device has no CM");
 	STEP(plv_cm_create(end.dev, end.poller, &cm));
 	STEP(plv_cm_bind(cm, PLV_CM_TCP, NULL, &listener));
 	STEP(plv_cm_listen(listener, 0));
