@@ -45,6 +45,46 @@ turn_at_once(struct shm_qp *qp, const struct plv_send_wr *wr)
 		shm_qp_attach(qp, peer, link);
 }
 
+static __rte_noinline int
+turn_and_write(struct shm_qp *qp, const struct plv_send_wr *wr)
+{
+	if (!soft_dci_keeps_target(&qp->soft, wr))
+		turn_at_once(qp, wr);
+
+	const uint32_t length = wr->sg_list->length;
+
+	if (likely(qp->link && qp->link->out &&
+		   write_mapped(qp, wr, open_target(qp, wr->rkey), length,
+				wr->flags & PLV_SEND_INLINE)))
+		return soft_post_done(&qp->soft, wr, length);
+	return soft_post_decline(&qp->soft, wr);
+}
+
+/*
+ * For any DCT of the device that the DCI has a link to, it need not turn at all. Compiled for a
+ * little inline data and a region that is mapped already, this makes no call.
+ */
+static __rte_noinline int
+write_in_passing(struct shm_qp *qp, const struct plv_send_wr *wr)
+{
+	const uint32_t length = wr->sg_list->length, qpn = wr->remote_qpn;
+
+	if (length > SHM_INLINE_PLAIN || !(wr->flags & PLV_SEND_INLINE) ||
+	    unlikely(!qp->link || !qp->link->out ||
+		     !plv_gid_equal(&qp->peer->gid, &wr->ah->av.dgid)))
+		return turn_and_write(qp, wr);
+
+	const struct shm_remote_mr *remote = shm_access_begin_mapped(qp->link, qpn, wr->rkey);
+	struct target target = { 0 };
+
+	if (likely(remote && peer_is_running(qp->peer)))
+		target = check_entry(shm_qp_entry(qp->peer->dir, qpn),
+				     shm_dct_connection_id(qpn, wr->dc_key), remote, wr->rkey);
+	return likely(write_mapped(qp, wr, target, length, true))
+		       ? soft_post_done(&qp->soft, wr, length)
+		       : turn_and_write(qp, wr);
+}
+
 /* A WRITE to memory that can be mapped needs no session, and so neither a slot nor a WQE. */
 int
 shm_dci_post_send(struct plv_qp *base, const struct plv_send_wr *wr, unsigned int count)
@@ -56,16 +96,7 @@ shm_dci_post_send(struct plv_qp *base, const struct plv_send_wr *wr, unsigned in
 	if (unlikely(!soft_post_begin(&qp->soft, wr) || !soft_post_may_complete(&qp->soft) ||
 		     qp->flow_flags || !plv_names_a_target(base, wr)))
 		return soft_post_decline(&qp->soft, wr);
-	if (!soft_dci_keeps_target(&qp->soft, wr))
-		turn_at_once(qp, wr);
-
-	const uint32_t length = wr->sg_list->length;
-
-	if (likely(qp->link && qp->link->out &&
-		   write_mapped(qp, wr, open_target(qp, wr->rkey), length,
-				wr->flags & PLV_SEND_INLINE)))
-		return soft_post_done(&qp->soft, wr, length);
-	return soft_post_decline(&qp->soft, wr);
+	return write_in_passing(qp, wr);
 }
 
 bool

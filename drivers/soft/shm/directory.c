@@ -9,35 +9,6 @@
 #define REVOKE_TIMEOUT_NS (1000 * PLV_MS)
 #define REVOKE_NAP_US 20
 
-static uint64_t
-mix(uint64_t hash, uint64_t word)
-{
-	hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
-	return hash ^ hash >> 29;
-}
-
-uint64_t
-shm_connection_id(const struct plv_gid *sender, uint32_t sender_qpn, uint32_t receiver_qpn,
-		  uint32_t psn, uint32_t type)
-{
-	uint64_t halves[2];
-
-	memcpy(halves, sender, sizeof(halves));
-	/* UC starts wherever its sender does. */
-	psn = type == PLV_QPT_UC ? 0 : psn;
-	return mix(mix(mix(mix(0, halves[0]), halves[1]),
-		       (uint64_t)sender_qpn << 32 | receiver_qpn),
-		   (uint64_t)type << 32 | psn)
-		       ?: 1;
-}
-
-uint64_t
-shm_dct_connection_id(uint32_t qpn, uint64_t key)
-{
-	return shm_connection_id(&(struct plv_gid){ 0 }, key >> 32, qpn, (uint32_t)key,
-				 PLV_QPT_DCT);
-}
-
 void
 shm_qp_publish(struct shm_qp *qp)
 {

@@ -246,6 +246,35 @@ shm_qp_attach(struct shm_qp *qp, struct shm_peer *peer, struct shm_link *link)
 	qp->link = link;
 }
 
+static inline uint64_t
+shm_mix(uint64_t hash, uint64_t word)
+{
+	hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+	return hash ^ hash >> 29;
+}
+
+static inline uint64_t
+shm_connection_id(const struct plv_gid *sender, uint32_t sender_qpn, uint32_t receiver_qpn,
+		  uint32_t psn, uint32_t type)
+{
+	uint64_t halves[2];
+
+	memcpy(halves, sender, sizeof(halves));
+	/* UC starts wherever its sender does. */
+	psn = type == PLV_QPT_UC ? 0 : psn;
+	return shm_mix(shm_mix(shm_mix(shm_mix(0, halves[0]), halves[1]),
+			       (uint64_t)sender_qpn << 32 | receiver_qpn),
+		       (uint64_t)type << 32 | psn)
+		       ?: 1;
+}
+
+static inline uint64_t
+shm_dct_connection_id(uint32_t qpn, uint64_t key)
+{
+	return shm_connection_id(&(struct plv_gid){ 0 }, key >> 32, qpn, (uint32_t)key,
+				 PLV_QPT_DCT);
+}
+
 /* Whether the QP that ours names on that device is connected to it. */
 static inline bool
 shm_accepts(const struct shm_peer *peer, const struct shm_qp *qp)
@@ -405,9 +434,6 @@ bool shm_peer_has_region(const struct shm_peer *peer, uint32_t key);
 const struct shm_remote_mr *shm_remote_mr_map(struct shm_peer *peer, uint32_t key);
 
 /* directory.c: what we tell peers. */
-uint64_t shm_connection_id(const struct plv_gid *sender, uint32_t sender_qpn, uint32_t receiver_qpn,
-			   uint32_t psn, uint32_t type);
-uint64_t shm_dct_connection_id(uint32_t qpn, uint64_t key);
 void shm_qp_publish(struct shm_qp *qp);
 void shm_qp_withdraw(struct shm_qp *qp);
 int shm_qp_quiesce(struct soft_qp *qp);

@@ -21,16 +21,24 @@ struct target {
 	uint8_t *memory;
 };
 
-/* For an access that has begun, to a peer that is alive. */
+/* For an access that has begun, to a live peer's QP, which must show that connection. */
 static __rte_always_inline struct target
-check_target(const struct shm_qp *qp, const struct shm_remote_mr *remote, uint32_t key)
+check_entry(const struct shm_qp_entry *entry, uint64_t connection,
+	    const struct shm_remote_mr *remote, uint32_t key)
 {
-	const struct shm_qp_entry *entry = shm_qp_entry(qp->peer->dir, qp->soft.base.attr.dest_qpn);
-
-	if (likely(shm_accepts(qp->peer, qp) && remote->pd == plv_load(&entry->pd)))
+	if (likely(plv_load_acquire(&entry->connection) == connection &&
+		   remote->pd == plv_load(&entry->pd)))
 		return (struct target){ key, remote->access & plv_load(&entry->admits),
 					remote->iova, remote->length, remote->memory };
 	return (struct target){ .key = key };
+}
+
+/* The same for the QP that ours names. */
+static __rte_always_inline struct target
+check_target(const struct shm_qp *qp, const struct shm_remote_mr *remote, uint32_t key)
+{
+	return check_entry(shm_qp_entry(qp->peer->dir, qp->soft.base.attr.dest_qpn),
+			   qp->expected_connection, remote, key);
 }
 
 static __rte_always_inline struct target
