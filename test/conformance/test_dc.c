@@ -1,128 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Dynamically connected QPs. The requester has the DCIs, and the responder the DCTs. */
-#include "harness/objects.h"
+/* Dynamically connected QPs. */
+#include "dc.h"
 
-#define DC .needs = PLV_CAP_DC
-#define KEY UINT64_C(0xfeedc0de12345678)
 #define MAX_SESSIONS 1024 /* of a DCT, as documented */
-
-struct target {
-	struct plv_qp *qp; /* this end's: both make one, and the requester's is not used */
-	struct plv_srq *srq;
-	struct plv_ah *ah;
-	uint32_t number;
-	uint64_t key;
-	uint16_t stream;
-};
-
-static struct target
-target_new(uint64_t key)
-{
-	struct plv_srq *srq = srq_new((struct plv_srq_attr){ 0 });
-	struct plv_qp *qp = qp_new(.type = PLV_QPT_DCT, .srq = srq, .dc_key = key);
-
-	check_ok(plv_qp_connect(qp, NULL));
-
-	struct plv_endpoint_info peer = meet(qp);
-
-	return (struct target){ qp, srq, ah_new(&peer.av), peer.qp_num, key, 0 };
-}
-
-static struct plv_qp *
-dci_new(void)
-{
-	struct plv_qp *qp = qp_new(.type = PLV_QPT_DCI);
-
-	check_ok(plv_qp_connect(qp, NULL));
-	return qp;
-}
-
-/* From RESET or INIT, with the caller's timers. Returns `qp`. */
-static struct plv_qp *
-dci_start(struct plv_qp *qp, uint8_t timeout, uint8_t rnr_retry)
-{
-	struct plv_qp_attr attr = { .size = sizeof(attr),
-				    .state = PLV_QPS_INIT,
-				    .port = 1,
-				    .path_mtu = self.port.path_mtu,
-				    .timeout = timeout,
-				    .retry_count = 7,
-				    .rnr_retry = rnr_retry,
-				    .max_rd_atomic = 4 };
-
-	check_ok(plv_qp_modify(qp, &attr, PLV_QP_STATE | PLV_QP_PKEY_INDEX | PLV_QP_PORT));
-	attr.state = PLV_QPS_RTR;
-	check_ok(plv_qp_modify(qp, &attr, PLV_QP_STATE | PLV_QP_PATH_MTU));
-	attr.state = PLV_QPS_RTS;
-	check_ok(plv_qp_modify(qp, &attr,
-			       PLV_QP_STATE | PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT |
-				       PLV_QP_RNR_RETRY | PLV_QP_MAX_RD_ATOMIC | PLV_QP_SQ_PSN));
-	return qp;
-}
-
-static void
-dci_recover(struct plv_qp *qp)
-{
-	check_eq(qp_state(qp), PLV_QPS_ERR);
-	qp_move(qp, PLV_QPS_RESET);
-	check_ok(plv_qp_connect(qp, NULL));
-}
-
-static struct plv_send_wr
-addressed(struct target target, struct plv_send_wr wr)
-{
-	wr.ah = target.ah;
-	wr.remote_qpn = target.number;
-	wr.dc_key = target.key;
-	wr.stream = target.stream;
-	return wr;
-}
-
-/* An immediate is the request's id, and an atomic adds 1. */
-static void
-post_to(struct plv_qp *dci, struct target target, uint64_t id, uint8_t opcode, struct plv_sge local,
-	struct remote remote)
-{
-	struct plv_send_wr wr = addressed(target, request(id, opcode, &local, remote));
-
-	wr.imm = id;
-	wr.compare_add = 1;
-	post(dci, wr);
-}
-
-static void
-stock(struct target target, uint64_t id, struct plv_sge local)
-{
-	struct plv_recv_wr wr = { .wr_id = id, .sg_list = &local, .num_sge = 1 };
-
-	check_eq(plv_post_srq_recv(target.srq, &wr, 1), 1);
-}
-
-/* Both ends: a SEND arrives whole. */
-static void
-check_serves(struct plv_qp *dci, struct target target)
-{
-	struct buffer buffer = buffer_new(5000);
-
-	if (self.is_requester) {
-		memcpy(buffer.data, pattern(9), buffer.length);
-		post_to(dci, target, 99, PLV_WR_SEND, whole(&buffer), NOWHERE);
-		expect_send(99, PLV_WC_SUCCESS);
-	} else {
-		stock(target, 99, whole(&buffer));
-		expect_receive(99, PLV_WC_SUCCESS);
-		check_holds_only(&buffer, 0, pattern(9), buffer.length);
-		check_eq(qp_state(target.qp), PLV_QPS_RTR);
-	}
-	barrier();
-}
-
-#define check_init_refused(...)                                                                    \
-	check_fails(plv_qp_create(self.pd,                                                         \
-				  &(struct plv_qp_init){ .size = sizeof(struct plv_qp_init),       \
-							 __VA_ARGS__ },                            \
-				  &(struct plv_qp *){ NULL }),                                     \
-		    EINVAL)
 
 TEST(dci_takes_no_receives_and_dct_needs_an_srq, DC, .alone = true)
 {
@@ -557,188 +437,6 @@ TEST(dct_serves_windows_of_type_1_only, .needs = PLV_CAP_DC | PLV_CAP_MW)
 		check_holds_only(&buffer, 0, pattern(1), 8);
 }
 
-static struct plv_qp *
-dci_with_streams(uint32_t streams, uint32_t depth)
-{
-	struct plv_qp *qp =
-		qp_new(.type = PLV_QPT_DCI, .dci_streams = streams, .max_send_wr = depth);
-
-	check_ok(plv_qp_connect(qp, NULL));
-	return qp;
-}
-
-static struct target
-by_stream(uint16_t stream, struct target target)
-{
-	target.stream = stream;
-	return target;
-}
-
-TEST(only_a_dci_has_streams_and_only_those_that_it_was_made_with, DC)
-{
-	struct target target = target_new(KEY);
-	struct plv_qp *dci = qp_new(.type = PLV_QPT_DCI, .dci_streams = 2), *plain = dci_new();
-	struct plv_send_wr wr = request(1, PLV_WR_WRITE, NULL, NOWHERE);
-	struct plv_send_wr wrs[] = { addressed(target, wr), addressed(by_stream(2, target), wr) };
-
-	check_init_refused(.type = PLV_QPT_RC, .send_cq = self.send_cq, .dci_streams = 1);
-	check_init_refused(.type = PLV_QPT_DCI, .send_cq = self.send_cq, .dci_streams = UINT32_MAX);
-	check_fails(plv_post_send(dci, wrs, 1), ENOTCONN);
-	check_fails(plv_qp_reset_stream(dci, 0), EINVAL);
-	check_ok(plv_qp_connect(dci, NULL));
-	check_fails(plv_post_send(dci, &wr, 1), EINVAL); /* it names no target */
-	check_fails(plv_post_send(dci, &wrs[1], 1), EINVAL);
-	check_fails(plv_post_send_bulk(dci, &wrs[1], 1), EINVAL);
-	check_fails(plv_qp_reset_stream(dci, 2), EINVAL);
-	check_fails(plv_qp_reset_stream(plain, 0), EINVAL);
-	check_eq(plv_post_send(dci, wrs, 2), 1);
-	check_ok(plv_qp_reset_stream(dci, 0));
-	check_eq(expect_send(1, PLV_WC_SUCCESS).qp_num, plv_qp_num(dci));
-	wrs[1].stream = 1;
-	check_fails(plv_post_send_bulk(dci, wrs, 2), EINVAL);
-	/* Without streams, the field means nothing. */
-	check_eq(plv_post_send(plain, &wrs[1], 1), 1);
-	expect_send(1, PLV_WC_SUCCESS);
-	barrier();
-}
-
-TEST(each_stream_keeps_its_order_across_targets, DC)
-{
-	enum {
-		STREAMS = 4,
-		TARGETS = 3,
-		EACH = 24,
-		ALL = STREAMS * EACH
-	};
-	struct plv_qp *dci = dci_with_streams(STREAMS, EACH);
-	struct buffer buffer = buffer_new(9000);
-	struct plv_sge sges[] = { piece(&buffer, 0, 8), whole(&buffer) };
-	struct target targets[TARGETS];
-	struct plv_send_wr wrs[ALL];
-	uint32_t next[STREAMS] = { 0 };
-
-	for (int i = 0; i < TARGETS; i++) {
-		targets[i] = target_new(KEY + i);
-		for (int n = 0; n < ALL && !self.is_requester; n++)
-			stock(targets[i], 0, whole(&buffer));
-	}
-	for (uint32_t i = 0; i < ALL; i++) {
-		wrs[i] = addressed(by_stream(i % STREAMS, targets[i / 2 % TARGETS]),
-				   request(i, PLV_WR_SEND_IMM, &sges[i % 5 == 0], NOWHERE));
-		wrs[i].imm = i;
-	}
-	barrier();
-	if (self.is_requester)
-		check_eq(plv_post_send(dci, wrs, ALL), ALL);
-	for (int i = 0; i < ALL; i++) {
-		struct plv_wc wc;
-
-		wait_until(plv_cq_poll(self.is_requester ? self.send_cq : self.recv_cq, &wc, 1));
-
-		const uint64_t id = self.is_requester ? wc.wr_id : wc.imm;
-
-		check_eq(wc.status, PLV_WC_SUCCESS);
-		check_eq(id / STREAMS, next[id % STREAMS]++);
-	}
-	barrier();
-}
-
-TEST(stalled_target_holds_up_and_fills_only_its_own_stream, DC)
-{
-	struct target stalled = target_new(KEY), healthy = target_new(KEY);
-	struct plv_qp *dci = dci_with_streams(2, 2);
-	struct buffer buffer = buffer_new(8);
-	struct plv_sge sge = whole(&buffer);
-	struct plv_send_wr wr = addressed(stalled, request(1, PLV_WR_SEND, &sge, NOWHERE));
-
-	if (self.is_requester) {
-		post(dci, wr);
-		post(dci, wr);
-		check_eq(plv_post_send(dci, &wr, 1), 0);
-		check_fails(plv_post_send_bulk(dci, &wr, 1), ENOBUFS);
-	}
-	for (int i = 0; i < 3; i++)
-		check_serves(dci, by_stream(1, healthy));
-	for (int i = 0; i < 2; i++) {
-		if (!self.is_requester)
-			stock(stalled, 1, sge);
-		expect_on(self.is_requester ? self.send_cq : self.recv_cq, 1, PLV_WC_SUCCESS);
-	}
-	barrier();
-}
-
-TEST(dead_target_neither_holds_up_nor_fails_another_stream, DC)
-{
-	struct target dead = target_new(KEY), healthy = target_new(KEY);
-	struct plv_qp *patient = dci_start(qp_new(.type = PLV_QPT_DCI, .dci_streams = 2), 0, 7);
-	struct plv_qp *hasty = dci_start(qp_new(.type = PLV_QPT_DCI, .dci_streams = 2), 14, 7);
-
-	destroy(dead.qp);
-	barrier();
-	if (self.is_requester) {
-		post_to(patient, dead, 1, PLV_WR_SEND, (struct plv_sge){ 0 }, NOWHERE);
-		post_to(hasty, dead, 2, PLV_WR_SEND, (struct plv_sge){ 0 }, NOWHERE);
-		expect_send(2, PLV_WC_RETRY_EXC_ERR);
-	}
-	barrier();
-	check_eq(qp_state(hasty), PLV_QPS_RTS);
-	check_serves(patient, by_stream(1, healthy));
-	qp_move(patient, PLV_QPS_ERR);
-	if (self.is_requester)
-		expect_send(1, PLV_WC_WR_FLUSH_ERR);
-	check_fails(plv_qp_reset_stream(patient, 0), EINVAL);
-	dci_recover(patient);
-	check_serves(patient, healthy);
-}
-
-TEST(failed_stream_flushes_until_it_is_reset, DC)
-{
-	struct target target = target_new(KEY), wrong = target;
-	struct plv_qp *dci = dci_with_streams(2, 4);
-	struct buffer buffer = buffer_new(8);
-	struct remote remote = share(&buffer);
-
-	wrong.key++;
-	for (int round = 0; round < 3; round++) {
-		if (self.is_requester) {
-			memcpy(buffer.data, pattern(1), buffer.length);
-			post_to(dci, wrong, 1, PLV_WR_WRITE, whole(&buffer), remote);
-			post_to(dci, target, 2, PLV_WR_WRITE, whole(&buffer), remote);
-			check_eq(expect_send(1, PLV_WC_REM_ACCESS_ERR).qp_num, plv_qp_num(dci));
-			check_fails(plv_qp_reset_stream(dci, 0), EBUSY);
-			expect_send(2, PLV_WC_WR_FLUSH_ERR);
-		}
-		check_serves(dci, by_stream(1, target));
-		if (self.is_requester) {
-			post_to(dci, target, 3, PLV_WR_WRITE, whole(&buffer), remote);
-			expect_send(3, PLV_WC_WR_FLUSH_ERR);
-			check_ok(plv_qp_reset_stream(dci, 0));
-		}
-		check_serves(dci, target);
-	}
-	if (!self.is_requester)
-		check_untouched(&buffer);
-}
-
-TEST(completions_of_streams_go_with_their_dci, DC)
-{
-	struct target target = target_new(KEY);
-	struct plv_qp *dci = dci_with_streams(3, 1);
-
-	for (int round = 0; round < 2; round++) {
-		for (uint16_t i = 0; i < 3; i++)
-			post_to(dci, by_stream(i, target), i, PLV_WR_WRITE, (struct plv_sge){ 0 },
-				NOWHERE);
-		qp_move(dci, PLV_QPS_ERR);
-		if (round)
-			destroy(dci);
-		else
-			dci_recover(dci);
-		expect_nothing(self.send_cq);
-	}
-	barrier();
-}
-
 TEST(dci_checks_each_new_target_of_single_writes, DC)
 {
 	struct target targets[] = { target_new(KEY), target_new(KEY + 1) }, wrong = targets[0];
@@ -770,4 +468,87 @@ TEST(dci_checks_each_new_target_of_single_writes, DC)
 	barrier();
 	if (!self.is_requester)
 		check_holds_only(&buffer, 0, pattern(1), 8);
+}
+
+/* Short SENDs and WRITEs, enough for a DCI to stop waiting between its targets. */
+#define RUN 24
+
+/* Request i moves the ith 8 bytes to the ith of the targets in turn. */
+static void
+plan_run(struct plv_send_wr wrs[RUN], struct plv_sge sges[RUN], const struct target *targets,
+	 size_t count, const struct buffer *buffer, uint8_t opcode)
+{
+	const struct remote remote = share(buffer);
+
+	if (self.is_requester)
+		memcpy(buffer->data, pattern(1), buffer->length);
+	for (size_t i = 0; i < RUN; i++) {
+		sges[i] = piece(buffer, 8 * i, 8);
+		wrs[i] = addressed(targets[i % count],
+				   request(i, opcode, &sges[i], beyond(remote, 8 * (int64_t)i)));
+	}
+}
+
+TEST(failure_amid_many_targets_follows_all_before_it_and_stops_all_after, DC)
+{
+	const size_t culprit = RUN - 6;
+	struct target targets[] = { target_new(1), target_new(2), target_new(3) };
+	struct target gone = target_new(4);
+	struct plv_send_wr wrs[RUN];
+	struct plv_sge sges[RUN];
+
+	destroy(gone.qp);
+	for (int fault = 0; fault < 3; fault++) {
+		struct plv_qp *dci =
+			dci_start(qp_new(.type = PLV_QPT_DCI), fault == 2 ? 14 : 17, 7);
+		struct buffer buffer = buffer_new(8ul * RUN);
+
+		note("fault %d", fault);
+		plan_run(wrs, sges, targets, COUNT(targets), &buffer, PLV_WR_WRITE);
+		if (fault == 0)
+			wrs[culprit].dc_key = targets[1].key;
+		else if (fault == 1)
+			wrs[culprit].rkey ^= 0x100;
+		else
+			wrs[culprit] = addressed(gone, wrs[culprit]);
+		if (self.is_requester)
+			check_eq(plv_post_send(dci, wrs, RUN), RUN);
+		for (size_t i = 0; i < RUN && self.is_requester; i++)
+			expect_send(i, i < culprit   ? PLV_WC_SUCCESS
+				       : i > culprit ? PLV_WC_WR_FLUSH_ERR
+				       : fault == 2  ? PLV_WC_RETRY_EXC_ERR
+						     : PLV_WC_REM_ACCESS_ERR);
+		barrier();
+		if (!self.is_requester)
+			check_holds_only(&buffer, 0, pattern(1), 8 * culprit);
+	}
+}
+
+TEST(target_without_a_receive_holds_back_later_requests_for_others, DC)
+{
+	const size_t stalled = RUN - 6;
+	struct target targets[] = { target_new(1), target_new(2), target_new(3) };
+	struct plv_qp *dci = dci_new();
+	struct buffer buffer = buffer_new(8ul * RUN);
+	struct plv_cq *cq = self.is_requester ? self.send_cq : self.recv_cq;
+	struct plv_send_wr wrs[RUN];
+	struct plv_sge sges[RUN];
+
+	plan_run(wrs, sges, targets, COUNT(targets), &buffer, PLV_WR_SEND);
+	for (size_t i = 0; i < RUN && !self.is_requester; i++)
+		if (i < stalled || i % COUNT(targets) != stalled % COUNT(targets))
+			stock(targets[i % COUNT(targets)], i, sges[i]);
+	barrier();
+	if (self.is_requester)
+		check_eq(plv_post_send(dci, wrs, RUN), RUN);
+	for (size_t i = 0; i < stalled; i++)
+		expect_on(cq, i, PLV_WC_SUCCESS);
+	expect_nothing(cq);
+	barrier();
+	for (size_t i = stalled; i < RUN && !self.is_requester; i += COUNT(targets))
+		stock(targets[i % COUNT(targets)], i, sges[i]);
+	for (size_t i = stalled; i < RUN; i++)
+		expect_on(cq, i, PLV_WC_SUCCESS);
+	barrier();
+	check_holds_only(&buffer, 0, pattern(1), buffer.length);
 }
