@@ -22,7 +22,6 @@ struct rq {
 struct conn {
 	struct plv_qp *qp;
 	struct plv_qp *dct;	   /* where the peer sends with DC */
-	struct plv_ah *ah;	   /* one for each target, as if each were a host */
 	const struct conn *target; /* of a stream's next post */
 	struct rq *rq;
 	struct rq own_rq;
@@ -30,6 +29,9 @@ struct conn {
 	uint32_t room;	/* free places in the send queue */
 	uint32_t phase; /* requests since the last signalled one */
 	uint64_t checked;
+	uint16_t stream;
+	struct plv_ah *ah;		/* one for each target, as if each were a host */
+	const struct conn *next_target; /* of the same stream */
 	uint32_t remote_qpn;
 	uint32_t remote_qkey;
 	struct plv_cm_id *id; /* with -R */

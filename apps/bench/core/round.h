@@ -24,6 +24,7 @@ struct traffic {
 	bool verify;
 	bool awaits_writes; /* to check them: on UC, they complete before they land */
 	bool uniform;	    /* the prebuilt requests serve as they are */
+	bool scatters;	    /* but each post gives them another DC target */
 
 	uint64_t to_send; /* over all QPs, as are the four that follow */
 	uint64_t to_receive;

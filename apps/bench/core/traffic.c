@@ -92,37 +92,40 @@ reap(struct traffic *t, unsigned int budget, bool repost)
 	return count;
 }
 
+/* Each stream of a DCI turns to the next of its targets with each post. */
+static __rte_always_inline const struct plv_send_wr *
+aim(struct traffic *t, struct conn *conn, uint32_t count)
+{
+	const struct end *end = t->end;
+	const struct conn *target = conn->target;
+	struct plv_send_wr *wrs = &t->wrs[conn->phase];
+
+	conn->target = target->next_target;
+	for (struct plv_send_wr *wr = wrs; wr < wrs + count; wr++) {
+		wr->wr_id = WR_ID(conn->stream, end->options->cq_mod);
+		wr->stream = conn->stream;
+		wr->ah = target->ah;
+		wr->remote_qpn = target->remote_qpn;
+	}
+	return wrs;
+}
+
 static __rte_noinline const struct plv_send_wr *
 customise(struct traffic *t, struct conn *conn, uint32_t count)
 {
 	struct plv_send_wr *wrs = t->custom_wrs;
-	const struct end *end = t->end;
-	const struct options *o = end->options;
-	const struct conn *target = conn;
-	uint16_t stream = 0;
 
-	/* Each stream turns to the next of its targets with each post. */
-	if (options_dc(o)) {
-		const uint32_t streams = options_senders(o);
-
-		stream = (uint16_t)(conn - end->conns);
-		target = conn->target;
-		conn->target = target < end->conns + (o->qps - streams) ? target + streams : conn;
-	}
-	for (uint32_t i = 0; i < count; i++) {
-		wrs[i] = t->wrs[conn->phase + i];
-		wrs[i].wr_id = WR_ID(stream, o->cq_mod);
-		wrs[i].stream = stream;
-		wrs[i].ah = target->ah ?: end->ah;
-		wrs[i].remote_qpn = target->remote_qpn;
-		wrs[i].remote_qkey = target->remote_qkey;
+	memcpy(wrs, &t->wrs[conn->phase], count * sizeof(*wrs));
+	for (uint32_t i = 0; i < count && !t->scatters; i++) {
+		wrs[i].remote_qpn = conn->remote_qpn;
+		wrs[i].remote_qkey = conn->remote_qkey;
 	}
 	if (t->verify)
 		verify_aim_requests(t, conn, count);
 	/* A round ends with a completion, so that only what has completed is counted. */
 	if (count == conn->left) {
 		wrs[count - 1].flags |= PLV_SEND_SIGNALED;
-		wrs[count - 1].wr_id = WR_ID(stream, t->phases[conn->phase + count - 1] + 1);
+		wrs[count - 1].wr_id = WR_ID(conn->stream, t->phases[conn->phase + count - 1] + 1);
 	}
 	return wrs;
 }
@@ -130,7 +133,7 @@ customise(struct traffic *t, struct conn *conn, uint32_t count)
 static __rte_always_inline int
 post(struct traffic *t, struct conn *conn, uint32_t count)
 {
-	const struct plv_send_wr *wrs = &t->wrs[conn->phase];
+	const struct plv_send_wr *wrs = t->scatters ? aim(t, conn, count) : &t->wrs[conn->phase];
 
 	if (unlikely(count >= conn->left || !t->uniform)) {
 		if (count > conn->left)
@@ -416,9 +419,12 @@ reset_conns(struct traffic *t)
 		conn->phase = 0;
 		conn->checked = 0;
 		conn->target = conn;
+		conn->stream = options_dc(o) ? (uint16_t)(conn - end->conns) : 0;
 		if (end->receives && refill(t, conn) < 0)
 			return -1;
 	}
+	for (uint32_t i = 0; i < o->qps; i++)
+		end->conns[i].next_target = &end->conns[(i + options_senders(o)) % o->qps];
 	t->next_conn = end->conns;
 	return 0;
 }
@@ -500,8 +506,8 @@ traffic_open(struct traffic *t, struct end *end)
 		.verify = o->verify,
 		.awaits_writes = o->verify && o->op == OP_WRITE && !o->latency &&
 				 !options_reliable(o) && end->serves,
-		.uniform =
-			!o->verify && ((o->qp_type != PLV_QPT_UD && !options_dc(o)) || o->qps == 1),
+		.uniform = !o->verify && (o->qp_type != PLV_QPT_UD || o->qps == 1),
+		.scatters = options_dc(o) && o->qps > 1,
 		.refill_at = RTE_MIN(refill_at, (end->rx_depth + 1) / 2),
 		.histogram = plv_zalloc(sizeof(*t->histogram)),
 		.wrs = plv_zalloc(prebuilt * sizeof(*t->wrs)),

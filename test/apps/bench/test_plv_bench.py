@@ -88,6 +88,7 @@ def test_every_size_arrives_intact(start, test, device):
     ("send_bw -s 5000 -n 50 -q 3 -c DC -b", 150),
     ("read_bw -s 100 -n 40 -q 5 -l 4 -c DC --idle-qps 2", 200),
     ("send_bw -s 3000 -n 20 -q 6 -c DC --streams 3 -t 4", 120),
+    ("write_bw -s 8 -n 30 -q 7 -c DC", 210),
     ("send_lat -n 20 -e -d udp", 20),
     ("send_lat -n 20 -e --idle-qps 10", 20),
     ("send_lat -n 20 -e -d emu", 20),
