@@ -100,19 +100,21 @@ def tail_rows(device: str) -> list[Row]:
 
 def dc_rows(device: str) -> list[list[Row]]:
     """DC against RC: to one target, and with a change of target at every request."""
-    def row(name: str, test: str, key: str, must: float, aim: float | None = None,
+    def row(name: str, test: str, key: str, must: float | None, aim: float | None = None,
             more: str = "") -> Row:
         command = f"{test} -d {device} -s 8"
         return Row(f"dc-{device}-{name}", plv(f"{command} -c DC{more}"), key, plv(command, "RC"),
                    must, aim)
 
-    many = row("1000-targets", "write_bw", RATE, 0.8, 1.2, f" -q 1000 {STREAMS}")
+    # Streams share no packet, so each is a connection, as each of many RC QPs is.
+    streams = row("50-streams", "write_bw", RATE, None, 0.8, f" -q 1000 {STREAMS}")
     return [
         [row("send_lat-8", "send_lat", LATENCY, 1.2)],
         [row("send_bw-8", f"send_bw {BURST}", RATE, 0.8)],
         [row("write_bw-8", f"write_bw {BURST}", RATE, 0.8)],
-        [many, Row(f"{many.name}-1000-qps", many.ours, RATE,
-                   plv(f"write_bw -d {device} -s 8 -q 1000", "1,000 RC QPs"), aim=1)],
+        [row("1000-targets", "write_bw", RATE, 0.8, 1.2, " -q 1000"), streams,
+         Row(f"{streams.name}-1000-qps", streams.ours, RATE,
+             plv(f"write_bw -d {device} -s 8 -q 1000", "1,000 RC QPs"), aim=1)],
     ]
 
 

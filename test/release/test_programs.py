@@ -18,6 +18,7 @@ TRAFFIC = [
 SOFT_TRAFFIC = [
     "send_lat -c UC", "send_lat -c UD", "write_bw -c DC -q 4", "write_bw --tid -s 1M",
     "read_bw --tid -s 1M", "send_bw -R -q 4", "send_lat -R -c UD",
+    "send_bw -c DC -q 4 -s 8",
 ]
 
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Channels: a pair of QPs, or one DC QP, through connection, damage and connection again. */
+/* Channels: a pair of QPs or of streams, or one DC QP, through connection, damage and mending. */
 #include "sim.h"
 #include "soft/roce/tid/tid.h"
 #include "verbs/internal.h"
@@ -48,6 +48,7 @@ create_qp(struct socket *socket, const struct end *end)
 		.max_recv_sge = MAX_PIECES,
 		.max_inline = MAX_INLINE,
 		.dc_key = end->dc_key,
+		.dci_streams = socket->twin ? 2 : 0,
 	};
 
 	if (end->kind == KIND_DCT)
@@ -55,6 +56,8 @@ create_qp(struct socket *socket, const struct end *end)
 	if (end->kind == KIND_DCI)
 		init.max_recv_sge = 0;
 	must(plv_qp_create(socket->host->pd, &init, &socket->qp));
+	if (socket->twin)
+		socket->twin->qp = socket->qp;
 }
 
 static void
@@ -88,9 +91,9 @@ choose_attributes(struct plv_qp_attr *attr, const struct host *host)
 	attr->max_rd_atomic = ONE_OF(1, 2, 16, 64);
 }
 
-/* A QP in INIT, with its receives posted. */
+/* A QP in INIT, with its receives posted; or a stream of a DCI that has those attributes. */
 static void
-begin_end(struct socket *socket, enum kind kind)
+begin_end(struct socket *socket, enum kind kind, const struct plv_qp_attr *attr)
 {
 	struct end *end = socket->end = &ends[world.end_count];
 	struct host *host = socket->host;
@@ -99,13 +102,19 @@ begin_end(struct socket *socket, enum kind kind)
 	*end = (struct end){ .socket = socket,
 			     .host = host,
 			     .kind = kind,
+			     .terse = kind == KIND_DCI && one_in(2),
 			     .dc_key = kind == KIND_DCT ? roll(STORY) : 0,
 			     .requests = request_lists[world.end_count++] };
 	if (!socket->qp)
 		create_qp(socket, end);
 	end->qpn = plv_qp_num(socket->qp);
-	choose_attributes(&end->attr, host);
-	move(end, PLV_QPS_INIT);
+	end->src_qpn = sender_of(socket)->num;
+	if (attr) {
+		end->attr = *attr;
+	} else {
+		choose_attributes(&end->attr, host);
+		move(end, PLV_QPS_INIT);
+	}
 	if (socket->shares) {
 		end->pool = &socket->core->shared;
 	} else if (kind != KIND_DCI) {
@@ -159,7 +168,7 @@ begin_connection(struct channel *channel)
 						 : ONE_OF(256, 512, 1024, 1024, 2048, 4096);
 
 	EACH(socket, channel->sockets, channel->socket_count)
-		begin_end(socket, channel->kind);
+		begin_end(socket, channel->kind, socket->stream ? &socket->twin->end->attr : NULL);
 	for (unsigned int i = 0; i < channel->socket_count; i++) {
 		struct end *end = channel->sockets[i].end, *peer = channel->sockets[!i].end;
 
@@ -167,7 +176,7 @@ begin_connection(struct channel *channel)
 		end->attr.rq_psn = channel->psns[!i] + channel->generation * PSN_STRIDE;
 		if (end->kind != KIND_DCT)
 			end->attr.path_mtu = mtu;
-		if (peer) {
+		if (peer && !end->socket->twin) {
 			end->attr.av.dgid = peer->host->node->link.gid;
 			end->attr.dest_qpn = peer->qpn;
 			add_target(end, peer);
@@ -178,6 +187,24 @@ begin_connection(struct channel *channel)
 	channel->generation++;
 }
 
+static void
+crowd(struct end *dct)
+{
+	struct core *core = dct->socket->core;
+	const struct dc_poller *dc = extension_state(core->poller, PLV_CAP_DC);
+
+	if (!core->has_dct && one_in(4)) {
+		dc->holder->soft.session_count = SOFT_MAX_DC_SESSIONS - below(3);
+		core->crowded = true;
+	}
+	core->has_dct = true;
+	dct->crowded = one_in(3);
+	if (dct->crowded)
+		((struct soft_qp *)dct->socket->qp)->session_count =
+			SOFT_MAX_DC_SESSIONS - between(1, 2);
+	dct->crowded |= core->crowded;
+}
+
 /*
  * Start the engine where only a long or a large run would bring it: its 32-bit PSNs about to
  * wrap, most of a DCT's sessions taken, and most of a poller's TID flows.
@@ -186,7 +213,7 @@ static void
 age(struct end *end)
 {
 	const uint32_t laps = ~(uint32_t)PLV_PSN_MASK;
-	struct roce_qp *qp = (struct roce_qp *)end->socket->qp;
+	struct roce_qp *qp = (struct roce_qp *)sender_of(end->socket);
 	struct tid_pool *pool = extension_state(qp->soft.base.poller, PLV_CAP_TID_RDMA);
 	struct core *core = end->socket->core;
 
@@ -196,25 +223,34 @@ age(struct end *end)
 		qp->req.recover_psn += laps;
 		qp->resp.expected += laps;
 	}
-	end->crowded = end->kind == KIND_DCT && one_in(3);
-	if (end->crowded)
-		qp->soft.session_count = SOFT_MAX_DC_SESSIONS - between(1, 2);
+	if (end->kind == KIND_DCT)
+		crowd(end);
 	if (pool && !core->flows)
 		core->flows = pool->free_flow_count = ONE_OF(1, 3, TID_FLOWS);
 }
 
 static void
+note_up(struct end *end)
+{
+	age(end);
+	end->up = true;
+	end->up_at = net.now;
+}
+
+static void
 bring_up(struct end *end)
 {
+	if (end->up)
+		return;
 	say("connect %s QP %u of host %u: MTU %u, PSN %06x, timeout %u", kind_names[end->kind],
 	    end->qpn, end->host->index, end->attr.path_mtu, end->attr.sq_psn & PLV_PSN_MASK,
 	    end->attr.timeout);
 	move(end, PLV_QPS_RTR);
 	if (end->kind != KIND_DCT)
 		move(end, PLV_QPS_RTS);
-	age(end);
-	end->up = true;
-	end->up_at = net.now;
+	note_up(end);
+	if (end->socket->twin)
+		note_up(end->socket->twin->end);
 }
 
 void
@@ -223,7 +259,7 @@ channel_open(enum kind kind, struct host *a, struct host *b)
 	struct channel *channel = &world.channels[world.channel_count++];
 
 	channel->kind = kind;
-	channel->socket_count = kind == KIND_DCI || kind == KIND_DCT ? 1 : 2;
+	channel->socket_count = kind == KIND_DCT || (kind == KIND_DCI && one_in(2)) ? 1 : 2;
 	for (unsigned int i = 0; i < channel->socket_count; i++) {
 		struct socket *socket = &channel->sockets[i];
 
@@ -236,9 +272,27 @@ channel_open(enum kind kind, struct host *a, struct host *b)
 		channel->psns[i] = one_in(4) ? roll(STORY) : -below(60);
 		channel->psns[i] -= one_in(4) ? PSN_STRIDE : 0;
 	}
+	if (kind == KIND_DCI && channel->socket_count == 2) {
+		channel->sockets[1] = channel->sockets[0];
+		channel->sockets[1].stream = 1;
+		channel->sockets[1].twin = &channel->sockets[0];
+		channel->sockets[0].twin = &channel->sockets[1];
+	}
 	begin_connection(channel);
 	EACH(socket, channel->sockets, channel->socket_count)
 		bring_up(socket->end);
+}
+
+static void
+note_gone(struct end *end)
+{
+	end->gone = true;
+	end->cut_short = true;
+	totals.discarded += end->posted - end->retired;
+	while (end->retired != end->posted)
+		model_abandon(end->requests[end->retired++]);
+	EACH(slot, end->own.slots, end->own.depth)
+		adopt(slot);
 }
 
 /* Completions are polled first, so that the model knows which requests are discarded. */
@@ -252,6 +306,8 @@ finish_end(struct end *end, bool destroy)
 	host_serve(end->host);
 	if (end->failed)
 		judge_flushed(end);
+	if (socket->twin && socket->twin->end->failed)
+		judge_flushed(socket->twin->end);
 	destroy |= end->kind == KIND_DCT;
 	say("%s QP %u", destroy ? "destroy" : "reset", end->qpn);
 	totals.mishaps[destroy ? MISHAP_DESTROY : MISHAP_RESET] += !world.calm;
@@ -262,13 +318,28 @@ finish_end(struct end *end, bool destroy)
 	} else {
 		move(end, PLV_QPS_RESET);
 	}
-	end->gone = true;
-	end->cut_short = true;
-	totals.discarded += end->posted - end->retired;
-	while (end->retired != end->posted)
-		model_abandon(end->requests[end->retired++]);
-	EACH(slot, end->own.slots, end->own.depth)
-		adopt(slot);
+	note_gone(end);
+	if (socket->twin) {
+		socket->twin->qp = socket->qp;
+		note_gone(socket->twin->end);
+	}
+}
+
+/* Its twin goes on meanwhile. */
+static void
+reset_stream(struct end *end)
+{
+	struct socket *socket = end->socket;
+
+	host_serve(end->host);
+	judge_flushed(end);
+	say("reset stream %u of QP %u", socket->stream, end->qpn);
+	totals.mishaps[MISHAP_STREAM_RESET]++;
+	must(plv_qp_reset_stream(socket->qp, socket->stream));
+	note_gone(end);
+	begin_end(socket, KIND_DCI, &end->attr);
+	add_targets(socket->end, KIND_DCT);
+	note_up(socket->end);
 }
 
 void
@@ -278,6 +349,8 @@ end_fail(struct end *end)
 	say("fail QP %u", end->qpn);
 	move(end, PLV_QPS_ERR);
 	end->failed = true;
+	if (end->socket->twin)
+		end->socket->twin->end->failed = true;
 }
 
 void
@@ -363,6 +436,8 @@ channel_mend(struct channel *channel)
 
 	if (!one->up || !other->up) {
 		bring_up(one->up ? other : one);
+	} else if (one->socket->twin && !one->gone && one->failed != other->failed) {
+		reset_stream(one->failed ? one : other);
 	} else if (!one->gone || !other->gone) {
 		finish_end(one->gone ? other : one, one_in(3));
 	} else {
@@ -375,7 +450,8 @@ void
 channel_close(struct channel *channel)
 {
 	EACH(socket, channel->sockets, channel->socket_count) {
-		finish_end(socket->end, true);
+		if (!socket->end->gone)
+			finish_end(socket->end, true);
 		socket->end->cut_short = false;
 	}
 }

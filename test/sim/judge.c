@@ -36,7 +36,7 @@ is_provoked(const struct end *responder)
 void
 judge_state(struct end *end)
 {
-	if (end->failed || plv_load(&end->socket->qp->state) != PLV_QPS_ERR)
+	if (end->failed || plv_load(&sender_of(end->socket)->state) != PLV_QPS_ERR)
 		return;
 	require(end->kind != KIND_DCT && is_provoked(end), "QP %u has failed without a cause",
 		end->qpn);
@@ -297,7 +297,7 @@ find_message(const struct end *receiver, const struct plv_wc *wc, const uint8_t 
 	EACH(sender, ends, world.end_count) {
 		struct request *request = NULL;
 
-		if (sender->qpn == wc->src_qp || receiver->kind == KIND_UC)
+		if (sender->src_qpn == wc->src_qp || receiver->kind == KIND_UC)
 			request = is_reliable(sender) ? find_reliable(sender, receiver, wc, data)
 						      : find_unreliable(sender, receiver, wc, data);
 		if (request)
@@ -356,7 +356,10 @@ judge_receive(struct end *end, const struct plv_wc *wc)
 void
 judge(const struct plv_wc *wc)
 {
-	struct end *end = ((struct socket *)wc->qp_context)->end;
+	const struct socket *socket = wc->qp_context;
+	const bool is_twins = socket->twin && wc->wr_id < world.request_count &&
+			      requests[wc->wr_id].end->socket == socket->twin;
+	struct end *end = is_twins ? socket->twin->end : socket->end;
 
 	say("QP %u completes %s %" PRIu64 ": %s, %u bytes", wc->qp_num,
 	    wc->opcode & PLV_WC_RECV ? "receive" : "request", wc->wr_id,

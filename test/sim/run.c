@@ -27,7 +27,7 @@ static void
 build(void)
 {
 	unsigned int targets = ONE_OF(0, 1, 2, 3), tid = ONE_OF(0, 0, 0, 0, 0, 1, 1, 2);
-	bool incast = one_in(3);
+	bool incast = one_in(3), targets_share_a_host = one_in(2);
 
 	world.host_count = one_in(16) ? MAX_HOSTS : ONE_OF(2, 2, 2, 3, 3, 4, 6);
 	world.source = arena_take(tid ? MAX_LENGTH : SMALL_SOURCE, true);
@@ -38,7 +38,7 @@ build(void)
 	EACH(host, world.hosts, world.host_count)
 		host_open(host);
 	for (unsigned int i = 0; i < targets; i++)
-		channel_open(KIND_DCT, any_host(), NULL);
+		channel_open(KIND_DCT, targets_share_a_host ? world.hosts : any_host(), NULL);
 	for (unsigned int i = 0, count = tid + between(1, world.host_count + 1); i < count; i++) {
 		enum kind kind = i < tid ? KIND_TID
 				 : targets && one_in(2)
@@ -205,7 +205,7 @@ totals_print(void)
 	static const char *const mishaps[MISHAPS] = {
 		"lost",	       "duplicated",	  "delayed",	     "corrupted",
 		"partitioned", "queue overflows", "deregistrations", "resets",
-		"destroys",    "PSN wraps",
+		"destroys",    "PSN wraps",	  "stream resets",
 	};
 
 	printf("%" PRIu64 " seeds; most requests succeeded in %" PRIu64 "\n", totals.seeds,

@@ -71,6 +71,7 @@ enum mishap {
 	MISHAP_RESET,
 	MISHAP_DESTROY,
 	MISHAP_PSN_WRAP,
+	MISHAP_STREAM_RESET,
 	MISHAPS
 };
 
@@ -122,7 +123,8 @@ struct core {
 	struct plv_poller *poller;
 	struct plv_cq *cq;
 	struct pool shared;
-	uint32_t flows; /* for TID RDMA */
+	uint32_t flows;	       /* for TID RDMA */
+	bool has_dct, crowded; /* its table of shared DC sessions is */
 };
 
 struct host {
@@ -175,11 +177,12 @@ struct end {
 	struct socket *socket;
 	struct host *host;
 	enum kind kind;
-	uint32_t qpn;
+	uint32_t qpn, src_qpn; /* they differ for a stream */
 	struct plv_qp_attr attr;
 	uint64_t dc_key, up_at;
 	bool up, drains, failed, gone, crowded;
-	bool flushing;	/* a request has failed, so each later one has a completion */
+	bool terse;    /* most of its requests are short SENDs and WRITEs, each to another target */
+	bool flushing; /* a request has failed, so each later one has a completion */
 	bool cut_short; /* it went before the network had emptied */
 	struct pool own, *pool;
 	struct region *source, *sink;
@@ -192,12 +195,14 @@ struct end {
 	struct request **requests;
 };
 
-/* A QP's place. It outlives resets and destruction. */
+/* The place of a QP, or of one of a DCI's two streams. It outlives resets and destruction. */
 struct socket {
 	struct host *host;
 	struct core *core;
 	struct plv_qp *qp;
 	struct end *end;
+	struct socket *twin; /* the other stream, or NULL */
+	uint16_t stream;
 	unsigned int depth;
 	bool shares, signals_all;
 };
@@ -246,6 +251,13 @@ static inline bool
 is_reliable(const struct end *end)
 {
 	return end->kind != KIND_UC && end->kind != KIND_UD;
+}
+
+/* What sends its requests, and fails with them. */
+static inline struct plv_qp *
+sender_of(const struct socket *socket)
+{
+	return socket->twin ? socket->qp->streams[socket->stream] : socket->qp;
 }
 
 static inline bool

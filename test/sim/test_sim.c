@@ -29,7 +29,7 @@ TEST(fixed_seeds_agree_with_the_model_and_reach_every_operation_and_fault)
 		"forwarded_packets", "dc_refusals",
 		"dc_reclaims",	     "tid_requests",
 		"tid_wait",	     "tid_gaps",
-		"tid_resyncs",
+		"tid_resyncs",	     "dc_fallbacks",
 	};
 
 	for (uint64_t seed = 1; seed <= seed_count; seed++)

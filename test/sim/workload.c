@@ -13,6 +13,7 @@ struct draft {
 
 /* The engine has fast paths for runs of like requests: these copy the first of their burst. */
 static const struct request *leader;
+static bool is_terse;
 
 static uint32_t
 choose_length(const struct end *end, uint32_t limit)
@@ -21,6 +22,8 @@ choose_length(const struct end *end, uint32_t limit)
 
 	if (leader)
 		return RTE_MIN(RTE_MIN(leader->length, limit), 300u);
+	if (is_terse)
+		return RTE_MIN(below(ROCE_SHORT_REQUEST + 1), limit);
 	switch (below(8)) {
 	case 0:
 		length = one_in(3) ? 0 : 8;
@@ -62,7 +65,9 @@ choose_source(struct request *request)
 	bool can_borrow = end->borrowed.state == FAST_COMING || end->borrowed.state == FAST_VALID;
 	uint32_t rest = request->length;
 
-	request->local.count = leader ? 1 : !rest && one_in(2) ? 0 : ONE_OF(1, 1, 2, MAX_PIECES);
+	request->local.count = leader || is_terse   ? 1
+			       : !rest && one_in(2) ? 0
+						    : ONE_OF(1, 1, 2, MAX_PIECES);
 	for (unsigned int i = 0; i < request->local.count; i++) {
 		struct region *region =
 			can_borrow && one_in(2) ? end->borrowed.region : end->source;
@@ -208,7 +213,7 @@ plan(struct request *request, bool follows)
 	request->opcode =
 		follows		  ? leader->opcode
 		: kind == KIND_UD ? ONE_OF(PLV_WR_SEND, PLV_WR_SEND_IMM)
-		: kind == KIND_UC
+		: kind == KIND_UC || is_terse
 			? ONE_OF(PLV_WR_SEND, PLV_WR_SEND_IMM, PLV_WR_WRITE, PLV_WR_WRITE_IMM)
 			: ONE_OF(PLV_WR_SEND, PLV_WR_SEND, PLV_WR_SEND_IMM, PLV_WR_SEND_INV,
 				 PLV_WR_WRITE, PLV_WR_WRITE, PLV_WR_WRITE, PLV_WR_WRITE_IMM,
@@ -237,7 +242,8 @@ write_out(const struct request *request, struct draft *draft)
 				    .rkey = region ? region->key : 0,
 				    .compare_add = request->compare_add,
 				    .swap = request->swap,
-				    .remote_qkey = QKEY };
+				    .remote_qkey = QKEY,
+				    .stream = request->end->socket->stream };
 	pieces_to_sges(&request->local, draft->sges);
 	if (request->flags & PLV_SEND_INLINE) {
 		uint8_t *at = draft->bytes;
@@ -332,7 +338,8 @@ add_request(struct end *end, struct draft *draft, bool must_signal)
 	struct request *request = &requests[world.request_count++];
 	unsigned int tries = 0;
 
-	if (!leader && one_in(4))
+	is_terse = end->terse && !one_in(16);
+	if (is_terse || (!leader && one_in(4)))
 		end->aim = below(end->target_count);
 	do
 		*request = (struct request){ .end = end,

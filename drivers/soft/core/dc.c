@@ -17,11 +17,8 @@ soft_session_throttle(const struct soft_qp *session)
 }
 
 enum soft_verdict
-soft_dct_admit(struct soft_qp *dct, const struct plv_gid *host, uint64_t key)
+soft_dct_admit_slow(struct soft_qp *dct, const struct plv_gid *host, uint64_t key)
 {
-	if (likely(!dct->uses_throttles && key == dct->base.init.dc_key))
-		return SOFT_OK;
-
 	struct soft_throttle *throttle = throttle_of(dct, host);
 
 	if (!soft_throttle_allows(dct, throttle)) {
@@ -58,6 +55,33 @@ soft_sessions_reserve(struct soft_qp *dct)
 	return dct->session_room && dct->host_throttles;
 }
 
+void
+soft_sessions_free(struct soft_qp *dct)
+{
+	free(dct->session_room);
+	free(dct->host_throttles);
+}
+
+bool
+soft_holder_init(struct soft_qp *holder, const struct soft_qp *dct)
+{
+	holder->base.poller = dct->base.poller;
+	holder->base.num = dct->base.num;
+	holder->dev = dct->dev;
+	holder->admits = SOFT_ADMIT_SEND;
+	holder->rq = &holder->own_rq;
+	holder->rq->stride = sizeof(struct soft_rqe) + SOFT_MAX_SGE * sizeof(struct plv_sge);
+	TAILQ_INIT(&holder->sessions);
+	return soft_sessions_reserve(holder);
+}
+
+void
+soft_holder_fini(struct soft_qp *holder)
+{
+	soft_sessions_end(holder);
+	soft_sessions_free(holder);
+}
+
 struct soft_qp *
 soft_session_add(struct soft_qp *dct)
 {
@@ -69,16 +93,13 @@ soft_session_add(struct soft_qp *dct)
 		memset(dct->session_room + dct->session_count * session_stride(dct), 0, size);
 
 	session->base.poller = dct->base.poller;
-	session->base.pd = dct->base.pd;
-	session->base.num = dct->base.num;
 	session->base.init = dct->base.init;
 	session->base.init.type = PLV_QPT_RC;
 	session->base.attr = dct->base.attr;
 	session->dev = dct->dev;
-	session->rq = dct->rq;
 	session->srq_rqe = (struct soft_rqe *)((char *)session + size);
-	session->generation = dct->generation;
-	session->dct = dct;
+	soft_session_assume(session, dct);
+	soft_session_assume_receives(session, dct);
 	TAILQ_INSERT_HEAD(&dct->sessions, session, session_link);
 	dct->session_count++;
 	return session;

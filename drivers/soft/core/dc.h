@@ -5,10 +5,14 @@
  * A DCI is an RC requester whose peer changes. When a request names another
  * target, the core waits until all earlier ones are complete, stores the target in
  * base.attr.av, base.attr.dest_qpn and dc_key, and calls the transport's `retarget`.
+ * A transport that can keep the order without that wait takes such requests itself.
  *
  * A DCT never executes a request itself. The transport opens a session for each
  * initiator: an RC responder of the transport's QP size, in RTS, that has the DCT's
  * number, rights, SRQ and CQ. A failure ends the session alone, and raises no event.
+ *
+ * A shared session serves all DCTs of a poller. It belongs to a holder, which keeps sessions as a
+ * DCT does but is no QP, and it visits the DCT of each request.
  */
 #ifndef PLV_SOFT_DC_H
 #define PLV_SOFT_DC_H
@@ -51,14 +55,80 @@ soft_host_hash(const struct plv_gid *host)
 	return plv_gid_hash(host) >> (32 - SOFT_HOST_HASH_BITS);
 }
 
+enum soft_verdict soft_dct_admit_slow(struct soft_qp *dct, const struct plv_gid *host,
+				      uint64_t key);
+
 /*
  * Whether an initiator may have a session. SOFT_ACCESS_ERROR: its key is wrong. SOFT_NOT_READY: its
  * host has lately tried too many wrong keys, of either kind, so this one has not been looked at.
  */
-enum soft_verdict soft_dct_admit(struct soft_qp *dct, const struct plv_gid *host, uint64_t key);
+static inline enum soft_verdict
+soft_dct_admit(struct soft_qp *dct, const struct plv_gid *host, uint64_t key)
+{
+	return likely(!dct->uses_throttles && key == dct->base.init.dc_key)
+		       ? SOFT_OK
+		       : soft_dct_admit_slow(dct, host, key);
+}
 
 /* Allocate room for all of a new DCT's sessions, so that the data path need not. */
 bool soft_sessions_reserve(struct soft_qp *dct);
+void soft_sessions_free(struct soft_qp *dct);
+
+/* Make a zeroed struct a holder, on the poller of `dct`. False if there is no memory. */
+bool soft_holder_init(struct soft_qp *holder, const struct soft_qp *dct);
+void soft_holder_fini(struct soft_qp *holder);
+
+/* Give a session what a WRITE needs of a DCT. Even that asks whether a CQ has overflowed. */
+static inline void
+soft_session_assume(struct soft_qp *session, struct soft_qp *dct)
+{
+	session->base.pd = dct->base.pd;
+	session->base.num = dct->base.num;
+	session->base.init.send_cq = dct->base.init.send_cq;
+	session->base.init.recv_cq = dct->base.init.recv_cq;
+	session->dct = dct;
+}
+
+/* And what a receive and its completion need. */
+static inline void
+soft_session_assume_receives(struct soft_qp *session, const struct soft_qp *dct)
+{
+	session->base.init.srq = dct->base.init.srq;
+	session->base.init.context = dct->base.init.context;
+	session->rq = dct->rq;
+	session->generation = dct->generation;
+}
+
+/*
+ * Have a shared session execute a whole message at that DCT. False if the DCT does not admit it, or
+ * if it would have to wait for a receive, which would tie the session to a DCT that may go.
+ */
+static inline bool
+soft_session_visit(struct soft_qp *session, struct soft_qp *dct, uint8_t opcode)
+{
+	const bool writes = plv_op_in(opcode, PLV_OPS_WRITE);
+
+	if (unlikely(session->is_closing ||
+		     !(dct->admits & (writes ? PLV_ACCESS_REMOTE_WRITE : SOFT_ADMIT_SEND))))
+		return false;
+	if (opcode != PLV_WR_WRITE) {
+		if (unlikely(dct->rq->waiters || soft_rq_is_empty(dct->rq)))
+			return false;
+		soft_session_assume_receives(session, dct);
+	}
+	soft_session_assume(session, dct);
+	session->admits = dct->admits;
+	return true;
+}
+
+/* After its visits, before the engine does anything else. */
+static inline void
+soft_session_go_home(struct soft_qp *session, struct soft_qp *holder)
+{
+	soft_session_assume(session, holder);
+	soft_session_assume_receives(session, holder);
+	session->admits &= holder->admits;
+}
 
 /*
  * A new session, at the front of dct->sessions. NULL if the DCT has

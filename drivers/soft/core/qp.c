@@ -58,8 +58,7 @@ queues_free(struct soft_qp *qp)
 	soft_ring_free(qp->base.init.allocator, qp->sq.extras);
 	soft_ring_free(qp->base.init.allocator, qp->own_rq.ring);
 	free(qp->srq_rqe);
-	free(qp->session_room);
-	free(qp->host_throttles);
+	soft_sessions_free(qp);
 }
 
 /*

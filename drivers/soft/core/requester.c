@@ -18,12 +18,12 @@
 #include "verbs/failure.h"
 #include "verbs/gid.h"
 
-static void
+static inline void
 fill_target(struct soft_qp *qp, struct soft_wqe *wqe, struct soft_wqe_extra *extra,
 	    const struct plv_send_wr *wr)
 {
 	wqe->flags |= SOFT_WQE_RETARGET;
-	extra->av = wr->ah->av;
+	soft_copy(&extra->av, &wr->ah->av, sizeof(extra->av));
 	extra->remote_qpn = wr->remote_qpn;
 	extra->dc_key = wr->dc_key;
 	soft_dci_note_post(qp, wr);
@@ -100,6 +100,20 @@ fill_any(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wr)
 	return 0;
 }
 
+static __rte_always_inline void
+fill_piece(struct soft_wqe *wqe, const struct plv_send_wr *wr)
+{
+	const struct plv_sge *sge = wr->sg_list;
+	const uint32_t length = sge->length;
+	const bool is_inline = wr->flags & PLV_SEND_INLINE;
+
+	soft_wqe_fill_header(wqe, wr, length);
+	if (is_inline)
+		soft_copy(wqe->sges, (const void *)(uintptr_t)sge->addr, length);
+	else
+		wqe->sges[0] = *sge;
+}
+
 static __rte_always_inline unsigned int
 fill_run(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, unsigned int count,
 	 bool has_target)
@@ -114,19 +128,28 @@ fill_run(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, unsi
 		if (has_target &&
 		    unlikely(wrs[i].ah != ah || wrs[i].dc_key != key || wrs[i].remote_qpn != qpn))
 			break;
-
-		const struct plv_sge *sge = wrs[i].sg_list;
-		struct soft_wqe *wqe = soft_sq_at(ring, index + i);
-		uint32_t length = sge->length;
-		bool is_inline = wrs[i].flags & PLV_SEND_INLINE;
-
-		soft_wqe_fill_header(wqe, &wrs[i], length);
-		if (is_inline)
-			soft_copy(wqe->sges, (const void *)(uintptr_t)sge->addr, length);
-		else
-			wqe->sges[0] = *sge;
+		fill_piece(soft_sq_at(ring, index + i), &wrs[i]);
 	}
 	return i;
+}
+
+/* The same for a DCI whose requests may each have another target. */
+static __rte_always_inline unsigned int
+fill_scattered(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs,
+	       unsigned int count)
+{
+	const struct plv_send_wr *wr = wrs;
+
+	for (; wr < wrs + count && likely(plv_send_has_plain_shape(&qp->base, wr)) &&
+	       likely(plv_names_a_target(&qp->base, wr));
+	     wr++, index++) {
+		struct soft_wqe *wqe = soft_wqe_at(qp, index);
+
+		fill_piece(wqe, wr);
+		if (!soft_dci_keeps_target(qp, wr))
+			fill_target(qp, wqe, soft_wqe_extra_at(qp, index), wr);
+	}
+	return wr - wrs;
 }
 
 /* Queue the leading requests that are one piece of a SEND or WRITE. Returns how many. */
@@ -137,10 +160,16 @@ fill_plain(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, un
 		return 0;
 	if (plv_qp_is_connected(&qp->base))
 		return fill_run(qp, index, wrs, count, false);
-	/* Only a DCI has a posted_target. A request of another shape may have anything in `ah`. */
-	if (!qp->posted_target.ah_serial || !plv_send_has_plain_shape(&qp->base, wrs))
+	if (qp->base.init.type != PLV_QPT_DCI)
 		return 0;
-	return soft_dci_keeps_target(qp, wrs) ? fill_run(qp, index, wrs, count, true) : 0;
+
+	/* A request of another shape may have anything in `ah`. */
+	const unsigned int kept =
+		plv_send_has_plain_shape(&qp->base, wrs) && soft_dci_keeps_target(qp, wrs)
+			? fill_run(qp, index, wrs, count, true)
+			: 0;
+
+	return kept + fill_scattered(qp, index + kept, wrs + kept, count - kept);
 }
 
 uint32_t
@@ -244,19 +273,35 @@ post_burst(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int coun
 	return notify(qp, (int)filled);
 }
 
-int
-soft_post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count)
+/* A request by itself is the one whose latency counts. */
+static __rte_always_inline int
+post(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count, bool is_dci)
 {
 	struct soft_qp *qp = (struct soft_qp *)base;
 	uint32_t posted = plv_load(&qp->sq.posted);
 
-	/* A request by itself is the one whose latency counts. */
-	if (count != 1 || unlikely(!plv_can_send(plv_load(&base->state)) ||
-				   posted - qp->sq.freed == base->init.max_send_wr ||
-				   qp->sq.forced_flags || !fill_plain(qp, posted, wrs, 1)))
+	if (count != 1 ||
+	    unlikely(!PLV_FAST_PATHS || !plv_can_send(plv_load(&base->state)) ||
+		     posted - qp->sq.freed == base->init.max_send_wr || qp->sq.forced_flags ||
+		     !(is_dci ? fill_scattered(qp, posted, wrs, 1)
+			      : fill_run(qp, posted, wrs, 1, false))))
 		return post_burst(base, wrs, count);
 	plv_store_release(&qp->sq.posted, posted + 1);
 	return notify(qp, 1);
+}
+
+static __rte_noinline int
+post_unconnected(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count)
+{
+	return likely(base->init.type == PLV_QPT_DCI) ? post(base, wrs, count, true)
+						      : post_burst(base, wrs, count);
+}
+
+int
+soft_post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count)
+{
+	return plv_qp_is_connected(base) ? post(base, wrs, count, false)
+					 : post_unconnected(base, wrs, count);
 }
 
 static void

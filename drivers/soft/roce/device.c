@@ -135,10 +135,13 @@ destroy_poller(struct soft_poller *soft)
 	struct roce_poller *poller = (struct roce_poller *)soft;
 
 	soft_timer_cancel(&poller->run.alarm);
-	poller->queue->ops->queue_close(poller->queue);
 	for (struct roce_extension_poller *state; (state = SLIST_FIRST(&poller->extensions));
-	     free(state))
+	     free(state)) {
 		SLIST_REMOVE_HEAD(&poller->extensions, link);
+		if (state->extension->poller_fini)
+			state->extension->poller_fini(state);
+	}
+	poller->queue->ops->queue_close(poller->queue);
 	free_tables(poller);
 }
 

@@ -11,8 +11,11 @@ is_outstanding(const struct roce_qp *qp, const struct roce_bth *bth)
 {
 	const struct roce_requester *req = &qp->req;
 	const uint32_t psn = roce_psn_near(be32toh(bth->psn) & PLV_PSN_MASK, req->unacked);
+	/* A DCI's requests may be for several QPs of one poller. */
+	const unsigned int shift =
+		qp->soft.base.init.type == PLV_QPT_DCI ? ROCE_QPN_POLLER_SHIFT : 0;
 
-	return qp->path.dest_qpn == roce_bth_qpn(bth) &&
+	return !((qp->path.dest_qpn ^ roce_bth_qpn(bth)) >> shift) &&
 	       (psn - req->unacked < req->next - req->unacked ||
 		(req->paused && psn + 1 == req->unacked));
 }

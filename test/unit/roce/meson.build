@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 roce_net = static_library('roce_net', 'net.c', dependencies: [internal, cmocka])
-foreach name : ['wire', 'packets', 'recovery', 'selective', 'mixed', 'tid', 'dc', 'udp', 'secrets',
-    'filters', 'cm', 'isolation', 'notice', 'mtu', 'credit']
+foreach name : ['wire', 'packets', 'recovery', 'selective', 'mixed', 'tid', 'dc', 'dc_shared',
+    'udp', 'secrets', 'filters', 'cm', 'isolation', 'notice', 'mtu', 'credit']
   test('roce-' + name,
     executable('test_roce_' + name, 'test_@0@.c'.format(name),
       link_with: roce_net,

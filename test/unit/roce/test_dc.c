@@ -166,7 +166,7 @@ TEST(unknown_version_bad_fields_and_plain_rc_open_no_session)
 	static const struct {
 		uint8_t at, value, size;
 	} flaws[] = {
-		{ 28, 2, STRANGER_SIZE },
+		{ 28, 3, STRANGER_SIZE },
 		{ 32, 13, STRANGER_SIZE },
 		{ 32, 7, STRANGER_SIZE },
 		{ 40, 0x80, STRANGER_SIZE },

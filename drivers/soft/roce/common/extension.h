@@ -45,6 +45,7 @@ struct roce_extension {
 	/* A standard packet has come for one of its QPs. False if it has been dropped. */
 	bool (*admit)(struct roce_qp *qp, const struct roce_packet *packet);
 
+	void (*poller_fini)(struct roce_extension_poller *state);
 	void (*qp_stop)(struct roce_qp *qp);
 	void (*retarget)(struct soft_qp *qp);
 	void (*end_burst)(struct roce_extension_poller *state);
@@ -52,6 +53,12 @@ struct roce_extension {
 
 	/* With qp->trailer: fill that in a finished packet. False if the packet must not leave. */
 	bool (*seal)(struct roce_qp *qp, const struct roce_packet *packet);
+	/* With qp->trailer: whether new requests now leave by `send_short`, and not by RC. */
+	bool (*takes_turn)(struct roce_qp *qp);
+	/* As roce_send_bundle(), but also for a single request. */
+	uint32_t (*send_short)(struct roce_qp *qp, uint32_t most);
+	/* A request that came early is about to be executed. */
+	void (*on_kept_request)(struct roce_qp *qp, const struct roce_frame *frame);
 
 	/* With qp->offers_requests: decide on the one at sq.next, of which RC has sent nothing. */
 	enum roce_offer (*offer)(struct roce_qp *qp, struct soft_wqe *wqe);

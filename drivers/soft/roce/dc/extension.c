@@ -51,8 +51,10 @@ seal(struct roce_qp *qp, const struct roce_packet *packet)
 	struct dc_trailer *trailer = trailer_of(packet);
 	const struct soft_qp *dct = qp->soft.dct;
 	const struct dc_qp *dc = dc_of(qp);
-	uint32_t flags = qp->mtu_shift | (dct ? ROCE_DC_BUNDLES : 0);
+	uint32_t flags = qp->mtu_shift | (dct ? ROCE_DC_BUNDLES | ROCE_DC_SHARES : 0);
 	uint8_t opcode = packet->bth->opcode;
+	uint32_t version = ROCE_DC_VERSION;
+	uint64_t key = qp->soft.dc_key;
 
 	if (dct && dct->session_count == SOFT_MAX_DC_SESSIONS)
 		flags |= ROCE_DC_FULL;
@@ -67,14 +69,23 @@ seal(struct roce_qp *qp, const struct roce_packet *packet)
 		roce_count(qp, ROCE_UNREACHABLE);
 		return false;
 	}
+
+	uint32_t first_psn = dc->id.first_psn;
+
+	if (dc->is_shared) {
+		version = ROCE_DC_SHARED_VERSION;
+		key = dci_address_shared(qp, packet->bth);
+		/* A poller that has replaced the connection's first is to start here. */
+		first_psn = qp->req.unacked;
+	}
 	packet->bth->opcode = opcode == ROCE_CNP      ? ROCE_DC_CNP
 			      : opcode == ROCE_BUNDLE ? ROCE_DC_BUNDLE
 						      : ROCE_DC | opcode;
-	trailer->version_qpn = htobe32(ROCE_DC_VERSION << 24 | qp->soft.base.num);
-	trailer->flags_psn = htobe32(flags << 24 | (dc->id.first_psn & PLV_PSN_MASK));
+	trailer->version_qpn = htobe32(version << 24 | qp->soft.base.num);
+	trailer->flags_psn = htobe32(flags << 24 | (first_psn & PLV_PSN_MASK));
 	trailer->incarnation = htobe32(dc->id.incarnation);
 	trailer->stamp = htobe64(dc->id.stamp);
-	trailer->key = htobe64(qp->soft.dc_key);
+	trailer->key = htobe64(key);
 	return true;
 }
 
@@ -98,6 +109,7 @@ unseal(struct roce_packet *packet, struct dc_sender *sender, struct roce_frame *
 		.id.incarnation = be32toh(trailer->incarnation),
 		.id.stamp = be64toh(trailer->stamp),
 		.key = be64toh(trailer->key),
+		.is_shared = version_qpn >> 24 == ROCE_DC_SHARED_VERSION,
 	};
 	if (likely(bth->opcode < ROCE_DC_REFUSE))
 		format = roce_formats[bth->opcode &= ~ROCE_SERVICE_MASK];
@@ -109,7 +121,8 @@ unseal(struct roce_packet *packet, struct dc_sender *sender, struct roce_frame *
 		format.size = ROCE_BTH + sizeof(struct dc_refusal);
 	else if (bth->opcode == ROCE_DC_DISCONNECT)
 		format.size = ROCE_BTH;
-	return version_qpn >> 24 == ROCE_DC_VERSION && sender->id.stamp < ROCE_DC_MAX_STAMP &&
+	return (version_qpn >> 24 == ROCE_DC_VERSION || sender->is_shared) &&
+	       sender->id.stamp < ROCE_DC_MAX_STAMP &&
 	       (sender->flags & ROCE_DC_MTU_MASK) - 8u <= 4 && format.size &&
 	       roce_frame_parse(bth, packet->length, format, frame);
 }
@@ -147,7 +160,8 @@ admit_none(struct roce_qp *qp, const struct roce_packet *packet __rte_unused)
 
 const struct roce_extension dc_extension = {
 	.capability = PLV_CAP_DC,
-	.counter_names = (const char *const[]){ "dc_refusals", "dc_stale_packets", NULL },
+	.counter_names =
+		(const char *const[]){ "dc_refusals", "dc_stale_packets", "dc_fallbacks", NULL },
 	.poller_size = sizeof(struct dc_poller),
 	.qp_size = sizeof(struct dc_qp),
 	.applies_to = applies_to,
@@ -157,8 +171,13 @@ const struct roce_extension dc_extension = {
 	.qp_release = dct_release,
 	.receive = receive,
 	.admit = admit_none,
+	.poller_fini = dct_free_holder,
+	.qp_stop = dct_stop,
 	.retarget = dci_retarget,
 	.seal = seal,
+	.takes_turn = dci_takes_turn,
+	.send_short = dci_send_shared,
+	.on_kept_request = dct_on_kept_request,
 	.peer_msn = dci_peer_msn,
 	.on_not_ready = dct_on_not_ready,
 	.on_ready = dct_on_ready,

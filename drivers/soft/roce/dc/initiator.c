@@ -42,6 +42,8 @@ dci_retarget(struct soft_qp *soft)
 		roce_forget_path(qp);
 		qp->peer.features = 0;
 	}
+	dc_of(qp)->peer_shares &= plv_gid_equal(&soft->base.attr.av.dgid, &qp->path.av.dgid) &&
+				  dc_have_one_poller(soft->base.attr.dest_qpn, qp->path.dest_qpn);
 	roce_path_set(qp, &av, soft->base.attr.dest_qpn);
 	roce_host_set(qp, &av.dgid);
 }
@@ -70,8 +72,9 @@ disconnect(struct roce_qp *qp)
 }
 
 static __attribute__((cold)) void
-on_refusal(struct roce_qp *qp, const struct dc_refusal *refusal)
+on_refusal(struct roce_qp *qp, const struct roce_frame *frame)
 {
+	const struct dc_refusal *refusal = roce_next_header(frame->bth);
 	struct dc_poller *poller = dc_poller_of(qp);
 	uint64_t floor = be64toh(refusal->floor), age = be64toh(refusal->age);
 	uint64_t now = roce_now(qp), busy = now - dc_of(qp)->busy_since;
@@ -79,12 +82,16 @@ on_refusal(struct roce_qp *qp, const struct dc_refusal *refusal)
 	if (dci_is_idle(qp)) {
 		dc_of(qp)->open = false;
 	} else if (refusal->reason == ROCE_DC_WRONG_KEY) {
-		soft_sq_fail(&qp->soft, PLV_WC_REM_ACCESS_ERR);
+		/* On a shared connection, the requests before that one have other keys. */
+		if (!dc_of(qp)->is_shared || frame->psn == (qp->req.unacked & PLV_PSN_MASK))
+			soft_sq_fail(&qp->soft, PLV_WC_REM_ACCESS_ERR);
 	} else if (refusal->reason != ROCE_DC_NO_SESSION || floor >= ROCE_DC_MAX_STAMP) {
 		soft_sq_fail(&qp->soft, PLV_WC_BAD_RESP_ERR);
 	} else if (busy + busy / 16 >= age) {
 		/* The forgotten session may have executed our requests. Clocks' rates differ. */
 		soft_sq_fail(&qp->soft, PLV_WC_RETRY_EXC_ERR);
+	} else if (dc_of(qp)->is_shared) {
+		dci_fall_back(qp, qp->req.unacked);
 	} else {
 		if (floor >= now + poller->clock_offset)
 			poller->clock_offset = floor + 1 - now;
@@ -93,18 +100,35 @@ on_refusal(struct roce_qp *qp, const struct dc_refusal *refusal)
 	}
 }
 
-/* The RNR NAK says just what has been executed, so the rest may go under a new stamp. */
-static __attribute__((cold)) void
-on_eviction(struct roce_qp *qp, const struct roce_frame *frame)
+/* Its RNR NAK says just what has been executed, so the rest may go under a new stamp. */
+static inline bool
+is_eviction(const struct roce_frame *frame, const struct dc_sender *sender)
 {
 	const struct roce_aeth *aeth = roce_next_header(frame->bth);
 
+	return unlikely(sender->flags & ROCE_DC_EVICTED) && frame->bth->opcode == ROCE_ACK &&
+	       (aeth->syndrome & ROCE_SYNDROME_KIND) == ROCE_SYNDROME_RNR;
+}
+
+/* After RC has taken that NAK. */
+static __attribute__((cold)) void
+on_eviction(struct roce_qp *qp, const struct roce_frame *frame)
+{
 	if (!soft_qp_can_receive(&qp->soft) || !qp->req.paused ||
-	    (aeth->syndrome & ROCE_SYNDROME_KIND) != ROCE_SYNDROME_RNR ||
 	    frame->psn != (qp->req.unacked & PLV_PSN_MASK))
 		return;
 	disconnect(qp);
 	roce_pause_without_probes(qp);
+}
+
+/* In place of RC: no DCT has refused the request, so it has used up no retry. */
+static __attribute__((cold)) void
+on_shared_eviction(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	const uint32_t psn = roce_psn_near(frame->psn, qp->req.unacked);
+
+	if (psn - qp->req.unacked < qp->req.next - qp->req.unacked)
+		dci_fall_back(qp, psn);
 }
 
 /* They hold for the address's other DCTs too, so a change of target there costs no bundle. */
@@ -112,6 +136,7 @@ static inline void
 learn_features(struct roce_qp *qp, const struct dc_sender *sender)
 {
 	qp->peer.features = sender->flags & ROCE_DC_BUNDLES ? ROCE_FEATURE_BUNDLE : 0;
+	dc_of(qp)->peer_shares = sender->flags & ROCE_DC_SHARES;
 	qp->peer.max_packet =
 		roce_packet_size(ROCE_BUNDLE, 1u << (sender->flags & ROCE_DC_MTU_MASK));
 }
@@ -129,18 +154,22 @@ dci_accept(struct roce_qp *qp, const struct roce_packet *packet, const struct ro
 		return;
 	if (unlikely(roce_met_congestion(packet)))
 		roce_on_congestion(qp);
+	if (is_eviction(frame, sender) && dc_of(qp)->is_shared) {
+		on_shared_eviction(qp, frame);
+		return;
+	}
 	if (likely(frame->format.traits & ROCE_IS_RESPONSE)) {
 		learn_features(qp, sender);
 		roce_on_response(qp, frame);
 	} else if (packet->bth->opcode == ROCE_CNP) {
 		roce_on_cnp(qp);
 	} else if (packet->bth->opcode == ROCE_DC_REFUSE) {
-		on_refusal(qp, roce_next_header(packet->bth));
+		on_refusal(qp, frame);
 	} else {
 		roce_qp_drop(qp, ROCE_MALFORMED);
 	}
-	if (unlikely(sender->flags & ROCE_DC_FULL) && dci_is_idle(qp))
+	if (unlikely(sender->flags & ROCE_DC_FULL) && dci_is_idle(qp) && dc_of(qp)->open)
 		disconnect(qp);
-	else if (unlikely(sender->flags & ROCE_DC_EVICTED) && packet->bth->opcode == ROCE_ACK)
+	else if (is_eviction(frame, sender))
 		on_eviction(qp, frame);
 }

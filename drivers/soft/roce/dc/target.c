@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A DCT's sessions: finding, opening and forgetting them. */
+/*
+ * Finding, opening and forgetting sessions. Their `holder` is the DCT that a packet names, or for
+ * shared ones the poller's.
+ */
 #include "soft/roce/dc/dc.h"
 
 #define BUCKET_BITS SOFT_HOST_HASH_BITS
@@ -14,11 +17,55 @@ struct dc_bucket {
 	uint32_t held;	   /* apart from those: the sessions of the addresses with this hash */
 };
 
+static bool
+add_buckets(struct roce_qp *holder)
+{
+	dc_of(holder)->buckets = calloc(1u << BUCKET_BITS, sizeof(struct dc_bucket));
+	return dc_of(holder)->buckets;
+}
+
+void
+dct_free_holder(struct roce_extension_poller *state)
+{
+	struct dc_poller *poller = (struct dc_poller *)state;
+
+	if (!poller->holder)
+		return;
+	soft_holder_fini(&poller->holder->soft);
+	free(dc_of(poller->holder)->buckets);
+	free(poller->holder);
+	poller->holder = NULL;
+}
+
+/* It outlives every DCT, so that the end of one takes no connection from the others. */
+static bool
+add_holder(struct dc_poller *poller, const struct roce_qp *dct)
+{
+	poller->holder = plv_zalloc(sizeof(struct dc_qp));
+	if (poller->holder &&
+	    !(soft_holder_init(&poller->holder->soft, &dct->soft) && add_buckets(poller->holder)))
+		dct_free_holder(&poller->base);
+	return poller->holder;
+}
+
 int
 dct_prepare(struct roce_qp *dct)
 {
-	dc_of(dct)->buckets = calloc(1u << BUCKET_BITS, sizeof(struct dc_bucket));
-	return dc_of(dct)->buckets ? 0 : plv_fail(ENOMEM, "no memory for the DCT's table");
+	struct dc_poller *poller = dc_poller_of(dct);
+
+	return (poller->holder || add_holder(poller, dct)) && add_buckets(dct)
+		       ? 0
+		       : plv_fail(ENOMEM, "no memory for the DCT's table");
+}
+
+/* A shared session may owe an ACK for this DCT, which a repeated request could no longer get. */
+void
+dct_stop(struct roce_qp *qp)
+{
+	if (qp->soft.base.init.type != PLV_QPT_DCT || !dc_poller_of(qp)->holder->soft.session_count)
+		return;
+	roce_send_acks(roce_poller_of(qp));
+	roce_flush(qp);
 }
 
 void
@@ -31,18 +78,24 @@ dct_release(struct roce_qp *qp)
 	free(dc_of(qp)->buckets);
 }
 
+static inline struct roce_qp *
+holder_for(struct roce_qp *dct, const struct dc_sender *sender)
+{
+	return sender->is_shared ? dc_poller_of(dct)->holder : dct;
+}
+
 static struct dc_bucket *
-bucket_of(const struct roce_qp *dct, const struct dc_sender *sender)
+bucket_of(const struct roce_qp *holder, const struct dc_sender *sender)
 {
 	uint32_t hash = (sender->id.incarnation + sender->qpn) * 0x9e3779b1u;
 
-	return &dc_of(dct)->buckets[hash >> (32 - BUCKET_BITS)];
+	return &dc_of(holder)->buckets[hash >> (32 - BUCKET_BITS)];
 }
 
 static uint32_t *
-held_by(const struct roce_qp *dct, const struct plv_gid *host)
+held_by(const struct roce_qp *holder, const struct plv_gid *host)
 {
-	return &dc_of(dct)->buckets[soft_host_hash(host)].held;
+	return &dc_of(holder)->buckets[soft_host_hash(host)].held;
 }
 
 static inline bool
@@ -56,13 +109,13 @@ belongs_to(const struct dc_qp *session, const struct roce_packet *packet,
 
 /* The last to be used comes first: among many DCTs, the table would be another cache miss. */
 static inline struct roce_qp *
-find(const struct roce_qp *dct, const struct roce_packet *packet, const struct dc_sender *sender)
+find(const struct roce_qp *holder, const struct roce_packet *packet, const struct dc_sender *sender)
 {
-	struct dc_qp *session = (struct dc_qp *)TAILQ_FIRST(&dct->soft.sessions);
+	struct dc_qp *session = (struct dc_qp *)TAILQ_FIRST(&holder->soft.sessions);
 
 	if (!session || belongs_to(session, packet, sender))
 		return (struct roce_qp *)session;
-	LIST_FOREACH(session, &bucket_of(dct, sender)->sessions, bucket_link)
+	LIST_FOREACH(session, &bucket_of(holder, sender)->sessions, bucket_link)
 		if (belongs_to(session, packet, sender))
 			break;
 	return (struct roce_qp *)session;
@@ -90,7 +143,7 @@ static __attribute__((cold)) void
 refuse(struct roce_qp *dct, const struct roce_packet *packet, const struct dc_sender *sender,
        enum dc_reason reason)
 {
-	const struct dc_bucket *bucket = bucket_of(dct, sender);
+	const struct dc_bucket *bucket = bucket_of(holder_for(dct, sender), sender);
 	uint64_t age = bucket->heard_at ? roce_arrival_time(dct) - bucket->heard_at : UINT64_MAX;
 	bool has_key = reason != ROCE_DC_WRONG_KEY;
 	struct plv_av av = reply_av(dct, packet);
@@ -99,8 +152,9 @@ refuse(struct roce_qp *dct, const struct roce_packet *packet, const struct dc_se
 	roce_qp_drop(dct, roce_extension_counter(dct, DC_REFUSALS));
 	roce_path_set(dct, &av, sender->qpn);
 	dc_of(dct)->id = sender->id;
-	if (!roce_begin_sized(dct, &answer, ROCE_DC_REFUSE, 0, ROCE_BTH + sizeof(struct dc_refusal),
-			      0))
+	if (!roce_begin_sized(dct, &answer, ROCE_DC_REFUSE,
+			      be32toh(packet->bth->psn) & PLV_PSN_MASK,
+			      ROCE_BTH + sizeof(struct dc_refusal), 0))
 		return;
 	*(struct dc_refusal *)roce_next_header(answer.bth) =
 		(struct dc_refusal){ .reason = reason,
@@ -114,12 +168,12 @@ refuse(struct roce_qp *dct, const struct roce_packet *packet, const struct dc_se
  * A host that has half of them must leave alone those that others have only just used.
  */
 static struct roce_qp *
-find_spare(const struct roce_qp *dct, const struct plv_gid *host)
+find_spare(const struct roce_qp *holder, const struct plv_gid *host)
 {
-	const bool has_half = *held_by(dct, host) >= SOFT_MAX_DC_SESSIONS / 2;
+	const bool has_half = *held_by(holder, host) >= SOFT_MAX_DC_SESSIONS / 2;
 	struct soft_qp *soft;
 
-	TAILQ_FOREACH_REVERSE(soft, &dct->soft.sessions, soft_waitq, session_link)
+	TAILQ_FOREACH_REVERSE(soft, &holder->soft.sessions, soft_waitq, session_link)
 	{
 		struct roce_qp *session = (struct roce_qp *)soft;
 		const uint64_t silence = silence_of(session);
@@ -138,9 +192,9 @@ find_spare(const struct roce_qp *dct, const struct plv_gid *host)
 }
 
 static struct roce_qp *
-reclaim(struct roce_qp *dct, const struct plv_gid *host)
+reclaim(struct roce_qp *holder, const struct plv_gid *host)
 {
-	struct roce_qp *session = find_spare(dct, host);
+	struct roce_qp *session = find_spare(holder, host);
 
 	if (!session)
 		return NULL;
@@ -150,7 +204,7 @@ reclaim(struct roce_qp *dct, const struct plv_gid *host)
 	bucket->floor = RTE_MAX(bucket->floor, dc_of(session)->id.stamp);
 	if (dc_of(session)->open)
 		bucket->heard_at = RTE_MAX(bucket->heard_at, dc_of(session)->heard_at);
-	roce_count(dct, SOFT_DC_RECLAIMS);
+	roce_count(holder, SOFT_DC_RECLAIMS);
 	return session;
 }
 
@@ -192,11 +246,13 @@ static struct roce_qp *
 open_session(struct roce_qp *dct, struct roce_qp *session, const struct roce_packet *packet,
 	     const struct dc_sender *sender)
 {
-	struct dc_bucket *bucket = bucket_of(dct, sender);
+	struct roce_qp *holder = holder_for(dct, sender);
+	struct dc_bucket *bucket = bucket_of(holder, sender);
 	struct plv_av av = reply_av(dct, packet);
 
 	if (!session && sender->id.stamp > bucket->floor)
-		session = (struct roce_qp *)soft_session_add(&dct->soft) ?: reclaim(dct, &av.dgid);
+		session = (struct roce_qp *)soft_session_add(&holder->soft)
+				  ?: reclaim(holder, &av.dgid);
 	if (!session) {
 		/* The initiator will use a new stamp, so a late copy must find this one shut. */
 		bucket->floor = RTE_MAX(bucket->floor, sender->id.stamp);
@@ -216,7 +272,7 @@ open_session(struct roce_qp *dct, struct roce_qp *session, const struct roce_pac
 	struct dc_qp *dc = dc_of(session);
 
 	dc->bucket = bucket;
-	dc->held_by_host = held_by(dct, &av.dgid);
+	dc->held_by_host = held_by(holder, &av.dgid);
 	++*dc->held_by_host;
 	LIST_INSERT_HEAD(&bucket->sessions, dc, bucket_link);
 	return session;
@@ -251,7 +307,8 @@ end_abandoned_sessions(struct roce_qp *dct)
 }
 
 static inline void
-serve(struct roce_qp *session, const struct roce_packet *packet, struct roce_frame *frame)
+serve(struct roce_qp *session, const struct roce_packet *packet, struct roce_frame *frame,
+      const struct dc_sender *sender)
 {
 	dc_of(session)->heard_at = roce_arrival_time(session);
 	dc_poller_of(session)->requests++;
@@ -263,7 +320,9 @@ serve(struct roce_qp *session, const struct roce_packet *packet, struct roce_fra
 	}
 	if (unlikely(roce_met_congestion(packet)))
 		roce_on_congestion(session);
-	if (packet->bth->opcode == ROCE_BUNDLE)
+	if (sender->is_shared)
+		dct_serve_shared(session, frame, sender->key);
+	else if (packet->bth->opcode == ROCE_BUNDLE)
 		roce_on_bundle(session, frame);
 	else
 		roce_on_request(session, frame);
@@ -275,10 +334,8 @@ serve(struct roce_qp *session, const struct roce_packet *packet, struct roce_fra
 void
 dct_on_not_ready(struct roce_qp *session)
 {
-	if (!dc_of(session)->is_evictable || session->soft.rnr_wait.queue || session->soft.in.open)
-		return;
-	soft_session_close(&session->soft);
-	session->resp.never_ready = true;
+	if (dc_of(session)->is_evictable && !session->soft.rnr_wait.queue && !session->soft.in.open)
+		dc_evict(session);
 }
 
 /* Its initiator gets a full lease to come. */
@@ -315,7 +372,7 @@ dct_accept(struct roce_qp *dct, const struct roce_packet *packet, struct roce_fr
 		return;
 	}
 
-	struct roce_qp *session = find(dct, packet, sender);
+	struct roce_qp *session = find(holder_for(dct, sender), packet, sender);
 	const bool is_new = !session || sender->id.stamp > dc_of(session)->id.stamp;
 
 	if (unlikely(is_new || sender->key != dct->soft.base.init.dc_key) &&
@@ -330,7 +387,7 @@ dct_accept(struct roce_qp *dct, const struct roce_packet *packet, struct roce_fr
 		     !dc_of(session)->open))
 		roce_drop(poller, roce_extension_counter(dct, DC_STALE));
 	else if (likely(is_request))
-		serve(session, packet, frame);
+		serve(session, packet, frame, sender);
 	else if (packet->bth->opcode == ROCE_DC_DISCONNECT)
 		close_session(session);
 }

@@ -4,61 +4,23 @@
  * Each keeps its own BTH and PSN, and the responder takes it as if it had come alone. Nothing else
  * in RC knows of bundles, and what is lost is sent again as standard packets.
  */
-#include "soft/roce/common/segment.h"
-#include "soft/roce/rc/rc.h"
+#include "soft/roce/rc/bundle.h"
 
 /* In PSNs. */
 #define SHORTEST_PAUSE 256u
 #define LONGEST_PAUSE (1u << 20)
-
-/* For the requests of a bundle: it is no longer than a full packet of the QP. */
-static uint32_t
-room_of(const struct roce_qp *qp)
-{
-	const uint32_t link =
-		RTE_MIN(roce_link_room(qp) - qp->trailer, (uint32_t)qp->peer.max_packet);
-	const uint32_t limit = RTE_MIN(link, (uint32_t)qp->pmtu.limit);
-
-	return RTE_MIN(qp->mtu + ROCE_BTH + ROCE_ICRC, RTE_MAX(limit, (uint32_t)ROCE_MIN_LIMIT)) -
-	       ROCE_BTH - ROCE_ICRC;
-}
-
-struct bundled {
-	struct soft_wqe *wqe;
-	const void *data;
-	uint16_t size;
-	uint8_t opcode;
-};
-
-/* Returns where the next goes. */
-static inline uint8_t *
-put_bundled(uint8_t *at, struct bundled request, uint32_t psn)
-{
-	const uint32_t length = request.wqe->length;
-	struct roce_bth *bth = (struct roce_bth *)at;
-
-	/* All of the last word but the pad is then overwritten. */
-	memset(at + request.size - 4, 0, 4);
-	bth->opcode = request.opcode;
-	bth->flags = (-length & 3) << ROCE_BTH_PAD_SHIFT;
-	bth->pkey = htobe16(request.size);
-	bth->qpn = 0;
-	bth->psn = htobe32(psn);
-	soft_copy(put_request(request.wqe, request.opcode, bth), request.data, length);
-	return at + request.size;
-}
 
 uint32_t
 roce_send_bundle(struct roce_qp *qp, uint32_t most)
 {
 	struct roce_bundling *bundling = &qp->req.bundling;
 	const struct soft_sq_ring ring = qp->soft.sq.ring;
-	const uint32_t first = qp->soft.sq.next, psn = qp->req.next, room = room_of(qp);
-	struct bundled requests[ROCE_QUANTUM];
+	const uint32_t first = qp->soft.sq.next, psn = qp->req.next, room = roce_bundle_room(qp);
+	struct roce_bundled requests[ROCE_QUANTUM];
 	uint32_t count = 0, bytes = 0, payload = 0;
 	struct roce_packet packet;
 
-	if (unlikely(psn - bundling->paused_at < bundling->pause))
+	if (unlikely(roce_bundles_are_paused(qp)))
 		return 0;
 	for (; count < most; count++) {
 		struct soft_wqe *wqe = soft_sq_at(ring, first + count);
@@ -67,13 +29,12 @@ roce_send_bundle(struct roce_qp *qp, uint32_t most)
 		if (!data)
 			break;
 
-		const uint8_t opcode = data_opcode(wqe, true, true);
-		const uint32_t size = roce_packet_size(opcode, wqe->length) - ROCE_ICRC;
+		const struct roce_bundled request = roce_bundled_of(wqe, data);
 
-		if (bytes + size > room)
+		if (bytes + request.size > room)
 			break;
-		requests[count] = (struct bundled){ wqe, data, size, opcode };
-		bytes += size;
+		requests[count] = request;
+		bytes += request.size;
 		payload += wqe->length;
 	}
 	if (count < 2 ||
@@ -86,7 +47,7 @@ roce_send_bundle(struct roce_qp *qp, uint32_t most)
 	for (uint32_t i = 0; i < count; i++) {
 		const uint32_t ack_req = i + 1 == count ? ROCE_BTH_ACK_REQ : 0;
 
-		at = put_bundled(at, requests[i], ((psn + i) & PLV_PSN_MASK) | ack_req);
+		at = roce_bundle_put(at, requests[i], 0, ((psn + i) & PLV_PSN_MASK) | ack_req);
 		number_short(requests[i].wqe, psn + i);
 	}
 	roce_commit(qp, &packet, payload);
@@ -113,25 +74,6 @@ roce_pause_bundles(struct roce_qp *qp)
 	bundling->has_sent = false;
 }
 
-/* Describe the request at `at`, which has `left` bytes to lie in. False if it is malformed. */
-static inline bool
-parse_bundled(const uint8_t *at, uint32_t left, struct roce_frame *frame)
-{
-	const uint8_t whole = ROCE_FIRST | ROCE_LAST;
-	const struct roce_bth *bth = (const struct roce_bth *)at;
-
-	if (left < ROCE_BTH)
-		return false;
-
-	const struct roce_format format = roce_formats[bth->opcode];
-	const uint32_t size = be16toh(bth->pkey);
-
-	/* What follows it, at worst the bundle's ICRC, stands in for its own. */
-	return (bth->opcode & ROCE_SERVICE_MASK) == ROCE_RC && (format.traits & whole) == whole &&
-	       size <= left && !(size % 4) &&
-	       roce_frame_parse(bth, size + ROCE_ICRC, format, frame);
-}
-
 void
 roce_on_bundle(struct roce_qp *qp, const struct roce_frame *bundle)
 {
@@ -140,7 +82,7 @@ roce_on_bundle(struct roce_qp *qp, const struct roce_frame *bundle)
 	uint32_t payload = 0;
 
 	for (; at != end && soft_qp_can_receive(&qp->soft); at += frame.size - ROCE_ICRC) {
-		if (unlikely(!parse_bundled(at, end - at, &frame))) {
+		if (unlikely(!roce_bundle_parse(at, end - at, &frame))) {
 			roce_qp_drop(qp, ROCE_MALFORMED);
 			break;
 		}

@@ -118,6 +118,21 @@ acknowledge(struct roce_qp *qp, uint32_t psn, const struct roce_frame *reply)
 	return false;
 }
 
+void
+roce_take_back(struct roce_qp *qp, uint32_t psn)
+{
+	struct roce_requester *req = &qp->req;
+	struct soft_sq *sq = &qp->soft.sq;
+
+	retire_before(qp, psn);
+	sq->next = sq->started = sq->done;
+	req->unacked = req->next;
+	req->rexmit = ROCE_RETRANSMIT_NONE;
+	req->rtt_start = 0;
+	req->stamps.used = req->stamps.made;
+	note_progress(qp, req->unacked);
+}
+
 static void
 on_ack(struct roce_qp *qp, uint32_t psn)
 {

@@ -335,6 +335,11 @@ void roce_on_response(struct roce_qp *qp, const struct roce_frame *frame);
  */
 bool roce_place_middle(struct roce_qp *qp, const struct roce_frame *frame);
 void roce_end_middles(struct roce_qp *qp, uint32_t placed);
+/*
+ * All in flight are SENDs and WRITEs of one packet. The peer has executed those before `psn`, and
+ * never will the rest, which become new requests again. Their PSNs are skipped.
+ */
+void roce_take_back(struct roce_qp *qp, uint32_t psn);
 void roce_on_selective_ack(struct roce_qp *qp, const struct roce_frame *frame);
 
 /* requester.c */

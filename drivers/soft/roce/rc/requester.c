@@ -399,6 +399,16 @@ send_short(struct roce_qp *qp, struct soft_wqe *wqe)
 	return true;
 }
 
+/* So many short requests have left in one packet, which has asked for an answer. */
+static inline void
+pass_short(struct roce_qp *qp, uint32_t count)
+{
+	time_answer(qp);
+	qp->req.next += count;
+	qp->req.weight = 1;
+	soft_sq_sent(&qp->soft, count);
+}
+
 /* Returns how many of the `left` requests are still to go. */
 static __rte_noinline uint32_t
 send_bundles(struct roce_qp *qp, uint32_t left)
@@ -409,12 +419,8 @@ send_bundles(struct roce_qp *qp, uint32_t left)
 			roce_features_seek(qp);
 		return left;
 	}
-	for (uint32_t count; left > 1 && (count = roce_send_bundle(qp, left)); left -= count) {
-		time_answer(qp);
-		qp->req.next += count;
-		qp->req.weight = 1;
-		soft_sq_sent(&qp->soft, count);
-	}
+	for (uint32_t count; left > 1 && (count = roce_send_bundle(qp, left)); left -= count)
+		pass_short(qp, count);
 	return left;
 }
 
@@ -504,6 +510,32 @@ send_any_run(struct roce_qp *qp, uint32_t first)
 	}
 }
 
+static __rte_noinline void
+send_by_extension(struct roce_qp *qp, uint32_t quantum)
+{
+	struct roce_requester *req = &qp->req;
+
+	for (uint32_t count; soft_sq_unsent(&qp->soft); quantum -= count) {
+		if (roce_in_flight(qp) >= req->cwnd) {
+			req->cc.is_limited = true;
+			return;
+		}
+		if (!quantum) {
+			if (roce_pacer_allows(qp))
+				soft_qp_schedule(&qp->soft);
+			return;
+		}
+
+		const uint32_t allowed = RTE_MIN(req->cwnd - roce_in_flight(qp), quantum);
+
+		count = qp->extension->send_short(qp, RTE_MIN(soft_sq_unsent(&qp->soft), allowed));
+		if (!count)
+			return;
+		pass_short(qp, count);
+		roce_pacer_spend(qp, count);
+	}
+}
+
 static inline void
 send_all_new(struct roce_qp *qp)
 {
@@ -511,7 +543,15 @@ send_all_new(struct roce_qp *qp)
 
 	if (unlikely(roce_sched_is_limiting(qp)) && !roce_sched_admit(qp))
 		return;
-	send_short_run(qp, unlikely(qp->req.pacer.gap) ? roce_pacer_start_turn(qp) : ROCE_QUANTUM);
+
+	const uint32_t quantum =
+		unlikely(qp->req.pacer.gap) ? roce_pacer_start_turn(qp) : ROCE_QUANTUM;
+
+	if (qp->trailer && qp->extension->takes_turn(qp)) {
+		send_by_extension(qp, quantum);
+		return;
+	}
+	send_short_run(qp, quantum);
 	roce_pacer_spend(qp, qp->req.next - first);
 	if (qp->soft.sq.next != plv_load(&qp->soft.sq.posted))
 		send_any_run(qp, first);

@@ -232,6 +232,14 @@ pass_placed(struct roce_qp *qp, const struct roce_reorder_entry *entry)
 	roce_queue_ack(qp);
 }
 
+static void
+execute_kept(struct roce_qp *qp, const struct roce_frame *frame)
+{
+	if (qp->extension && qp->extension->on_kept_request)
+		qp->extension->on_kept_request(qp, frame);
+	execute(qp, frame);
+}
+
 /* Execute what has waited, up to the next gap. */
 static __rte_noinline void
 catch_up(struct roce_qp *qp)
@@ -249,7 +257,7 @@ catch_up(struct roce_qp *qp)
 		if (!entry->size)
 			pass_placed(qp, entry);
 		else if (frame.psn == resp->expected)
-			execute(qp, &frame);
+			execute_kept(qp, &frame);
 		else
 			repeat(qp, &frame);
 		roce_reorder_release(qp, entry);
