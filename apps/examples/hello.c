@@ -17,7 +17,7 @@ check(int result)
 int
 main(int argc, char **argv)
 {
-	static char inbox[32];
+	char inbox[32] = "";
 	const char greeting[] = "hello, RDMA";
 	struct plv_device *device;
 	struct plv_poller *poller;

@@ -34,8 +34,10 @@ struct plv_dma_space {
 };
 
 struct mapping {
-	struct plv_interval iovas;
+	struct plv_interval iovas; /* with an IOMMU */
+	void *pin;		   /* without one */
 	char *addr;
+	size_t length;
 	uint64_t file; /* the inode of the region under it, or 0 for other memory */
 	size_t users;
 };
@@ -63,6 +65,7 @@ struct request {
 	size_t unit; /* mappings are multiples of this */
 	uint64_t file;
 	bool writable;
+	struct mapping *last; /* that it has made */
 };
 
 int
@@ -138,9 +141,9 @@ choose_iova(struct plv_dma_space *space, uint64_t addr, uint64_t length)
 }
 
 static int
-map_through_iommu(struct plv_dma_space *space, struct mapping *mapping, size_t length,
-		  bool writable)
+map_through_iommu(struct plv_dma_space *space, struct mapping *mapping, bool writable)
 {
+	const size_t length = mapping->length;
 	const struct plv_dma_backend *backend = &space->backend;
 	uint64_t iova;
 	int rc;
@@ -181,13 +184,10 @@ create_mapping(struct plv_dma_space *space, const struct request *request, char 
 		return plv_fail(ENOMEM, "out of memory");
 	mapping->addr = addr;
 	mapping->file = request->file;
-	if (backend->resolve) {
-		rc = backend->resolve(backend->context, addr, request->writable,
-				      &mapping->iovas.start, &length);
-		mapping->iovas.end = mapping->iovas.start + length;
-	} else {
-		rc = map_through_iommu(space, mapping, length, request->writable);
-	}
+	mapping->length = length;
+	rc = backend->pin ? backend->pin(backend->context, addr, &mapping->length,
+					 request->writable, &mapping->pin)
+			  : map_through_iommu(space, mapping, request->writable);
 	if (rc) {
 		free(mapping);
 		return rc;
@@ -196,16 +196,16 @@ create_mapping(struct plv_dma_space *space, const struct request *request, char 
 	return 0;
 }
 
+/* Where a page of a mapping is. Cuts *length to what is contiguous there. */
 static uint64_t
-mapping_length(const struct mapping *mapping)
+iova_of(const struct plv_dma_space *space, const struct mapping *mapping, const char *page,
+	size_t *length)
 {
-	return mapping->iovas.end - mapping->iovas.start;
-}
+	const size_t offset = (size_t)(page - mapping->addr);
 
-static uint64_t
-iova_of(const struct mapping *mapping, const char *addr)
-{
-	return mapping->iovas.start + (uint64_t)(addr - mapping->addr);
+	*length = RTE_MIN(*length, mapping->length - offset);
+	return space->backend.pin ? space->backend.resolve(mapping->pin, page, length)
+				  : mapping->iovas.start + offset;
 }
 
 static void
@@ -218,9 +218,10 @@ drop_piece(struct plv_dma_space *space, struct piece *piece)
 	free(piece);
 	if (--mapping->users)
 		return;
-	if (!space->backend.resolve) {
-		space->backend.unmap(space->backend.context, mapping->iovas.start,
-				     mapping_length(mapping));
+	if (space->backend.pin) {
+		space->backend.unpin(mapping->pin);
+	} else {
+		space->backend.unmap(space->backend.context, mapping->iovas.start, mapping->length);
 		plv_interval_remove(&space->mappings, &mapping->iovas);
 		space->mapping_count--;
 	}
@@ -237,9 +238,9 @@ piece_to_share(const struct plv_dma_space *space, uint64_t addr, uint64_t file)
 	return piece && piece->mapping->file == file ? piece : NULL;
 }
 
-/* Give a piece the request's first pages: from a mapping that has them, or a new one. */
+/* Give a piece the request's first contiguous pages: from a mapping that has them, or a new one. */
 static int
-cover(struct plv_dma_space *space, const struct request *request, struct piece *piece)
+cover(struct plv_dma_space *space, struct request *request, struct piece *piece)
 {
 	char *base = request->addr - (uintptr_t)request->addr % request->unit;
 	uint64_t start = (uintptr_t)base;
@@ -249,6 +250,8 @@ cover(struct plv_dma_space *space, const struct request *request, struct piece *
 	if (other) {
 		piece->mapping = other->mapping;
 		end = RTE_MIN(end, other->pages.end);
+	} else if (request->last && base < request->last->addr + request->last->length) {
+		piece->mapping = request->last;
 	} else {
 		uint64_t next = plv_interval_next_start(space->pieces, start);
 		int rc;
@@ -258,12 +261,16 @@ cover(struct plv_dma_space *space, const struct request *request, struct piece *
 		rc = create_mapping(space, request, base, end - start, &piece->mapping);
 		if (rc)
 			return rc;
-		end = start + mapping_length(piece->mapping);
+		request->last = piece->mapping;
 	}
+
+	size_t length = end - start;
+
 	piece->mapping->users++;
-	piece->iova = iova_of(piece->mapping, request->addr);
+	piece->iova =
+		iova_of(space, piece->mapping, base, &length) + (size_t)(request->addr - base);
 	piece->pages.start = start;
-	piece->pages.end = end;
+	piece->pages.end = start + length;
 	if (request->file)
 		plv_interval_insert(&space->pieces, &piece->pages);
 	return 0;
@@ -287,7 +294,7 @@ new_piece(struct plv_dma_range *range)
 static int
 append(struct plv_dma_range *range, void *addr, size_t length, bool writable)
 {
-	struct request request = { addr, length, (size_t)getpagesize(), 0, writable };
+	struct request request = { addr, length, (size_t)getpagesize(), 0, writable, NULL };
 	struct plv_backing backing;
 
 	if (length > ADDRESS_LIMIT || (uintptr_t)addr > ADDRESS_LIMIT - length)
@@ -445,6 +452,19 @@ free_pages(const struct plv_dma_buffer *buffer)
 }
 
 static int
+refuse_scattered(const struct plv_dma_buffer *buffer)
+{
+	struct plv_backing backing;
+	const bool is_huge = plv_region_find(buffer->addr, buffer->length, &backing) &&
+			     backing.page_size > (size_t)getpagesize();
+
+	return plv_fail(ENOMEM, "cannot find %zu physically contiguous bytes; %s", buffer->length,
+			is_huge ? "ask for a smaller queue or region, or use an IOMMU"
+				: "without an IOMMU they come from hugepages, and none are free: "
+				  "reserve more, as in `plv-setup hugepages 1G`");
+}
+
+static int
 alloc_pages(struct plv_dma_space *space, size_t length, bool contiguous,
 	    struct plv_dma_buffer *result)
 {
@@ -455,10 +475,7 @@ alloc_pages(struct plv_dma_space *space, size_t length, bool contiguous,
 		return rc;
 	rc = plv_dma_map(space, buffer.addr, length, true, &buffer.range);
 	if (!rc && contiguous && plv_dma_run(buffer.range, 0).length < length)
-		rc = plv_fail(ENOMEM,
-			      "cannot find %zu physically contiguous bytes; ask for a smaller "
-			      "queue or region, or use an IOMMU",
-			      length);
+		rc = refuse_scattered(&buffer);
 	if (rc) {
 		free_pages(&buffer);
 		return rc;

@@ -26,15 +26,18 @@ struct plv_iova_range {
 
 /*
  * Callbacks get whole host pages, run one at a time, and fail through plv_fail().
- * A back end has either `map` and `unmap`, or `resolve`.
+ * A back end has either `map` and `unmap`, or without an IOMMU the next three.
  */
 struct plv_dma_backend {
 	/* -EFAULT if the memory is absent, or `writable` and it is not. IOVAs never overlap. */
 	int (*map)(void *context, void *addr, uint64_t iova, size_t length, bool writable);
 	/* Always exactly one earlier map. */
 	void (*unmap)(void *context, uint64_t iova, size_t length);
-	/* Without an IOMMU: the physical address. Cuts *length to what is contiguous there. */
-	int (*resolve)(void *context, void *addr, bool writable, uint64_t *iova, size_t *length);
+	/* Keep pages where they are, and cut *length to the leading ones that *pin holds. */
+	int (*pin)(void *context, void *addr, size_t *length, bool writable, void **pin);
+	/* The physical address of a pin's page. Cuts *length to what is contiguous there. */
+	uint64_t (*resolve)(const void *pin, const void *addr, size_t *length);
+	void (*unpin)(void *pin);
 	void *context;
 	int node;		   /* for plv_dma_alloc(); may be PLV_ANY_NODE */
 	uint32_t max_mappings;	   /* 0: no limit */

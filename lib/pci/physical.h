@@ -1,19 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Physical addresses, for a device with no IOMMU. Only hugetlb pages stay put unpinned. */
+/* Physical addresses, for a device with no IOMMU. */
 #ifndef PLV_PCI_PHYSICAL_H
 #define PLV_PCI_PHYSICAL_H
 
 #include "mem/dma.h"
+#include "mem/pin.h"
 
 struct plv_physical {
 	int pagemap;
 	int page_flags;
+	struct plv_pins pins;
 };
 
-int plv_physical_open(struct plv_physical *physical);
-void plv_physical_close(const struct plv_physical *physical);
-
-/* A DMA back end's `resolve`; the context is the structure above. */
-int plv_physical_resolve(void *context, void *addr, bool writable, uint64_t *iova, size_t *length);
+/* Fill in the callbacks and context of `backend`. `physical` must outlive its space. */
+int plv_physical_open(struct plv_physical *physical, struct plv_dma_backend *backend);
+void plv_physical_close(struct plv_physical *physical);
 
 #endif

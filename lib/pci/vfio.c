@@ -238,9 +238,7 @@ create_dma_space(struct vfio *vfio)
 	int rc;
 
 	if (vfio->info.noiommu) {
-		backend.resolve = plv_physical_resolve;
-		backend.context = &vfio->physical;
-		rc = plv_physical_open(&vfio->physical);
+		rc = plv_physical_open(&vfio->physical, &backend);
 		vfio->has_physical = !rc;
 	} else {
 		backend.map = map_dma;
@@ -401,7 +399,8 @@ plv_vfio_open(const char *address, unsigned int bars, bool allow_noiommu, struct
 	vfio->pci.stop = stop_dma;
 	vfio->pci.close = close_vfio;
 	rc = rc ?: open_group(vfio) ?: open_container(vfio);
-	rc = rc ?: create_dma_space(vfio) ?: open_device(vfio);
+	/* Where iommufd serves /dev/vfio/vfio, the IOMMU's limits come only with the device. */
+	rc = rc ?: open_device(vfio) ?: create_dma_space(vfio);
 	for (unsigned int n = 0; n < PLV_PCI_MAX_BARS && !rc; n++)
 		if (bars >> n & 1)
 			rc = map_bar(vfio, n);

@@ -84,10 +84,10 @@ TEST(regions_work_after_a_fork_and_the_child_shares_allocated_memory)
 }
 
 static void
-need_ordinary_memory(void)
+need_read_only_memory(void)
 {
 	if (strstr(options.devices[0], "noiommu"))
-		skip_test("without an IOMMU only hugepages can be registered");
+		skip_test("without an IOMMU read-only memory cannot be pinned");
 }
 
 TEST(read_only_data_and_the_stack_can_be_registered)
@@ -95,7 +95,7 @@ TEST(read_only_data_and_the_stack_can_be_registered)
 	static const char text[] = "constant, and mapped read-only";
 	char received[sizeof(text)] = "";
 
-	need_ordinary_memory();
+	need_read_only_memory();
 
 	struct plv_qp *qp = connected_qp();
 	struct buffer out = { (uint8_t *)text, sizeof(text),
@@ -282,7 +282,7 @@ TEST(impossible_regions_are_refused, .alone = true)
 
 TEST(memory_with_one_forbidden_page_anywhere_is_refused, .alone = true)
 {
-	need_ordinary_memory();
+	need_read_only_memory();
 
 	const size_t page = getpagesize(), pages = 5, length = pages * page;
 	uint8_t *memory =

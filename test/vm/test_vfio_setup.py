@@ -122,13 +122,12 @@ class TestWithoutIommu:
         assert "is back with e1000e" in error and "vfio-pci/bind: Invalid argument" in error
         guest.run(f"cd /sys/bus/pci/devices/{TWIN_A}; ls net; grep -x '(null)' driver_override")
 
-    def test_open_is_opt_in_and_takes_only_root_and_hugepages(self, guest):
+    def test_open_is_opt_in_and_needs_root_and_writable_memory(self, guest):
         guest.load_noiommu_vfio()
         guest.run(f"plv-setup bind {ALONE} --noiommu")
         probe = f"pci_probe open-noiommu {ALONE}"
         assert "noiommu=1" in error_of(guest, f"pci_probe open {ALONE}")
         assert "run as root" in error_of(guest, probe, True)
-        assert "plv-setup hugepages" in error_of(guest, f"{probe} alloc 4")
-        guest.run(f"plv-setup hugepages 16M; {probe} alloc 4 alloc 8192")
-        assert "not in hugepages" in error_of(guest, f"{probe} malloc 4096")
+        guest.run(f"plv-setup hugepages 16M; {probe} alloc 4 alloc 8192 malloc 4096")
+        assert "read-only" in error_of(guest, f"{probe} read-only 4096")
         assert "bound to e1000e" in guest.run(f"plv-setup unbind {ALONE}").stdout

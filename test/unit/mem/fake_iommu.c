@@ -130,19 +130,37 @@ fake_translate(const struct fake_iommu *iommu, uint64_t iova)
 /* Flipping this bit swaps each 2 MiB page with its neighbour. */
 #define SCATTER_BIT (2 * MIB)
 
+/* Three hugepages at most, so that a long range needs several. A leak shows under ASan. */
 static int
-resolve(void *context __rte_unused, void *addr, bool writable __rte_unused, uint64_t *iova,
-	size_t *length)
+pin(void *context __rte_unused, void *addr, size_t *length, bool writable __rte_unused,
+    void **result)
 {
-	*iova = (uintptr_t)addr ^ SCATTER_BIT;
-	*length = RTE_MIN(*length, SCATTER_BIT - (uintptr_t)addr % SCATTER_BIT);
+	struct fake_mapping *pages = malloc(sizeof(*pages));
+
+	assert_non_null(pages);
+	*length = RTE_MIN(*length, 3 * SCATTER_BIT);
+	*pages = (struct fake_mapping){ .addr = addr, .length = *length };
+	*result = pages;
 	return 0;
+}
+
+static uint64_t
+resolve(const void *pinned, const void *addr, size_t *length)
+{
+	const struct fake_mapping *pages = pinned;
+
+	assert_true(*length <= pages->length &&
+		    RTE_PTR_DIFF(addr, pages->addr) <= pages->length - *length);
+	*length = RTE_MIN(*length, SCATTER_BIT - (uintptr_t)addr % SCATTER_BIT);
+	return (uintptr_t)addr ^ SCATTER_BIT;
 }
 
 struct plv_dma_space *
 scattered_space(void)
 {
-	struct plv_dma_backend backend = { .resolve = resolve, .node = PLV_ANY_NODE };
+	struct plv_dma_backend backend = {
+		.pin = pin, .resolve = resolve, .unpin = free, .node = PLV_ANY_NODE
+	};
 	struct plv_dma_space *space;
 
 	assert_int_equal(plv_dma_space_create(&backend, &space), 0);

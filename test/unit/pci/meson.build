@@ -2,6 +2,9 @@
 test('pci', executable('test_pci', 'test_pci.c', dependencies: [internal, cmocka]),
   suite: ['unit', 'memory'])
 
+test('physical', executable('test_physical', 'test_physical.c', dependencies: [internal, cmocka],
+  link_args: '-Wl,--wrap=syscall'), suite: ['unit', 'memory'])
+
 # For the tests in the guest.
 executable('pci_probe', 'pci_probe.c', dependencies: internal)
 

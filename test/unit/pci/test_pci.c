@@ -6,8 +6,6 @@
 
 #include "base/error.h"
 #include "base/util.h"
-#include "mem/region.h"
-#include "pci/physical.h"
 #include "pci/vfio.h"
 #include "support/test.h"
 
@@ -72,74 +70,6 @@ test_hosts_list_of_pci_devices_outlives_ours(void **state __rte_unused)
 	assert_false(has_pci_list());
 }
 
-static int
-resolve(void *addr, bool writable, uint64_t *iova, size_t *length)
-{
-	struct plv_physical physical;
-	int rc = plv_physical_open(&physical);
-
-	if (!rc) {
-		rc = plv_physical_resolve(&physical, addr, writable, iova, length);
-		plv_physical_close(&physical);
-	}
-	if (rc == -EACCES || rc == -EPERM)
-		skip_because("physical addresses need root");
-	return rc;
-}
-
-static void
-test_ordinary_and_absent_pages_get_no_physical_address(void **state __rte_unused)
-{
-	size_t length = (size_t)getpagesize();
-	void *addr = mmap(NULL, length, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	uint64_t iova;
-
-	assert_int_equal(resolve(addr, true, &iova, &length), -EFAULT);
-	mprotect(addr, length, PROT_READ | PROT_WRITE);
-	*(char *)addr = 1;
-	assert_int_equal(resolve(addr, true, &iova, &length), -ENOTSUP);
-	assert_non_null(strstr(plv_last_error(), "plv_mem_alloc"));
-	munmap(addr, length);
-	assert_int_equal(resolve(addr, false, &iova, &length), -EFAULT);
-}
-
-static void
-test_hugepage_is_one_aligned_run(void **state __rte_unused)
-{
-	size_t length = PLV_HUGEPAGE_2M;
-	struct plv_backing backing;
-	uint64_t iova = 0;
-	void *addr;
-	int rc;
-
-	assert_int_equal(plv_region_alloc(length, PLV_ANY_NODE, &addr), 0);
-	assert_true(plv_region_find(addr, length, &backing));
-	rc = resolve(addr, true, &iova, &length);
-	if (backing.page_size == PLV_HUGEPAGE_2M) {
-		assert_int_equal(rc, 0);
-		assert_true(iova && iova % PLV_HUGEPAGE_2M == 0 && length == PLV_HUGEPAGE_2M);
-	} else {
-		assert_int_equal(rc, -ENOMEM);
-		assert_non_null(strstr(plv_last_error(), "plv-setup hugepages"));
-	}
-	plv_region_free(addr);
-}
-
-static void
-test_private_hugepage_is_refused_as_fork_could_move_it(void **state __rte_unused)
-{
-	size_t length = PLV_HUGEPAGE_2M;
-	char *addr = mmap(NULL, length, PROT_READ | PROT_WRITE,
-			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | 21 << MAP_HUGE_SHIFT, -1, 0);
-	uint64_t iova;
-
-	if (addr == MAP_FAILED)
-		skip_because("no hugepage is free");
-	assert_int_equal(resolve(addr, true, &iova, &length), -ENOTSUP);
-	assert_non_null(strstr(plv_last_error(), "MAP_SHARED"));
-	munmap(addr, PLV_HUGEPAGE_2M);
-}
-
 int
 main(void)
 {
@@ -147,9 +77,6 @@ main(void)
 		cmocka_unit_test(test_short_and_upper_case_addresses_are_recognised),
 		cmocka_unit_test(test_absent_device_is_named),
 		cmocka_unit_test(test_hosts_list_of_pci_devices_outlives_ours),
-		cmocka_unit_test(test_ordinary_and_absent_pages_get_no_physical_address),
-		cmocka_unit_test(test_hugepage_is_one_aligned_run),
-		cmocka_unit_test(test_private_hugepage_is_refused_as_fork_could_move_it),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

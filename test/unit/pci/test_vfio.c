@@ -58,6 +58,13 @@ __wrap_ioctl(int fd __rte_unused, unsigned long request, void *argument)
 	case VFIO_GROUP_GET_STATUS:
 		((struct vfio_group_status *)argument)->flags = VFIO_GROUP_FLAGS_VIABLE;
 		break;
+	case VFIO_SET_IOMMU:
+		device_fd = -1;
+		break;
+	case VFIO_IOMMU_GET_INFO:
+		/* Under iommufd an earlier answer would know nothing of reserved addresses. */
+		assert_int_not_equal(device_fd, -1);
+		break;
 	case VFIO_GROUP_GET_DEVICE_FD:
 		device_fd = memfd_create("card", MFD_CLOEXEC);
 		assert_int_equal(ftruncate(device_fd, (off_t)VFIO_PCI_NUM_REGIONS * REGION_STRIDE),

@@ -40,12 +40,12 @@ connect_to_self(const char *name)
 }
 
 static struct plv_mr *
-map_and_register(char **addr, int flags)
+map_and_register(char **addr)
 {
 	struct plv_mr *mr;
 
 	*addr = mmap(*addr, MAPPING, PROT_READ | PROT_WRITE,
-		     flags | MAP_ANONYMOUS | (*addr ? MAP_FIXED : 0), -1, 0);
+		     MAP_PRIVATE | MAP_ANONYMOUS | (*addr ? MAP_FIXED : 0), -1, 0);
 	MUST(*addr != MAP_FAILED);
 	MUST_PLV(plv_mr_reg(pd, *addr, 2 * BYTES, PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE_WRITE,
 			    &mr));
@@ -80,15 +80,13 @@ main(int argc, char **argv)
 	if (argc != 2)
 		errx(2, "usage: %s DEVICE", argv[0]);
 
-	const int flags = strstr(argv[1], "noiommu") ? MAP_SHARED | MAP_HUGETLB : MAP_PRIVATE;
-
 	connect_to_self(argv[1]);
 
-	struct plv_mr *old = map_and_register(&addr, flags);
+	struct plv_mr *old = map_and_register(&addr);
 
 	check_copy(addr, old, 1);
 
-	struct plv_mr *new = map_and_register(&addr, flags);
+	struct plv_mr *new = map_and_register(&addr);
 
 	check_copy(addr, new, 2);
 	MUST_PLV(plv_mr_dereg(old));
