@@ -27,6 +27,18 @@ fitting_sizes(const struct plv_dma_range *range, uint64_t start)
 	return (misaligned ^ (misaligned - 1)) & PLV_MTT_PAGE_SIZES;
 }
 
+/*
+ * Linux never gives the adapter a larger page than the smallest that holds the whole range, so
+ * nothing is known of how it treats one.
+ */
+static uint64_t
+without_oversized(uint64_t sizes, uint64_t start, uint64_t length)
+{
+	const uint64_t enough = sizes & ~rte_combine64ms1b(start ^ (start + (length - 1)));
+
+	return sizes & (enough ^ (enough - 1));
+}
+
 static uint32_t
 level_for(uint64_t page_count, const struct plv_mtt_rules *rules)
 {
@@ -44,7 +56,8 @@ choose_shape(const struct plv_dma_range *range, uint64_t start, const struct plv
 	     struct plv_mtt_shape *shape)
 {
 	uint64_t length = plv_dma_length(range);
-	uint64_t sizes = fitting_sizes(range, start) & rules->page_sizes;
+	uint64_t sizes =
+		fitting_sizes(range, start) & without_oversized(rules->page_sizes, start, length);
 
 	if (start + (length - 1) < start)
 		return plv_fail(EINVAL, "%" PRIu64 " bytes at address 0x%" PRIx64 " wrap around",

@@ -46,7 +46,8 @@ struct plv_mtt {
 
 /*
  * Describe a range, which must outlive the table, as starting at address `start`.
- * It picks the largest allowed page size that the range's IOVAs and `start` permit.
+ * Of the allowed page sizes that the range's IOVAs and `start` permit, it picks the
+ * smallest that holds the range in one page, or else the largest.
  * Below level 2 a command's length has 32 bits, so from 4 GiB up it picks a size
  * that reaches level 2, and fails with -ENOTSUP where the rules forbid that.
  */

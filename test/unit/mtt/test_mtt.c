@@ -217,7 +217,7 @@ test_random_page_sizes_match_a_plain_array(void **state __rte_unused)
 }
 
 static void
-test_largest_page_that_fits_is_picked(void **state __rte_unused)
+test_smallest_page_that_gives_the_fewest_is_picked(void **state __rte_unused)
 {
 	const struct plv_mtt_rules cq = { 64 * MIB - SMALL, 1, false };
 	struct region region;
@@ -228,7 +228,11 @@ test_largest_page_that_fits_is_picked(void **state __rte_unused)
 	assert_int_equal(build(&region, 77, MIB, 64 * KIB + 77, &any_size), 0);
 	expect_shape(&region, 16, 1);
 	assert_int_equal(build(&region, 31 * MIB, MIB, 31 * MIB, &cq), 0);
-	expect_shape(&region, 25, 0);
+	expect_shape(&region, 20, 0);
+	assert_int_equal(build(&region, 77, 100, 77, &any_size), 0);
+	expect_shape(&region, 12, 0);
+	assert_int_equal(build(&region, 8 * KIB - 1, 2, 8 * KIB - 1, &any_size), 0);
+	expect_shape(&region, 14, 0);
 	assert_int_equal(build(&region, 31 * MIB, MIB + 1, 31 * MIB, &cq), 0);
 	expect_shape(&region, 25, 1);
 	close_region(&region);
@@ -409,7 +413,7 @@ main(void)
 		cmocka_unit_test(
 			test_scattered_pages_match_a_plain_array_on_each_side_of_every_level),
 		cmocka_unit_test(test_random_page_sizes_match_a_plain_array),
-		cmocka_unit_test(test_largest_page_that_fits_is_picked),
+		cmocka_unit_test(test_smallest_page_that_gives_the_fewest_is_picked),
 		cmocka_unit_test(test_jump_inside_a_large_page_forces_small_pages),
 		cmocka_unit_test(test_four_gib_never_gets_a_level_with_a_32_bit_length),
 		cmocka_unit_test(test_what_no_table_can_describe_is_refused),
