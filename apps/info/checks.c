@@ -199,9 +199,7 @@ check_read_sink(struct trial *t)
 	sge.lkey = plv_mr_lkey(t->extra_mr);
 	wr.remote_addr = (uintptr_t)t->buffer;
 	if (run(t, &wr) < 0)
-		return app_fail("%s; give such buffers PLV_ACCESS_REMOTE_WRITE, or add "
-				"read_sink=writable to the device string",
-				app_error());
+		return app_fail("%s; give such buffers PLV_ACCESS_REMOTE_WRITE", app_error());
 	return arrived(t, 0, MESSAGE);
 }
 
@@ -425,7 +423,7 @@ const struct check selftest_checks[] = {
 	{ "loopback", "two QPs of one adapter connect without a handshake", .run = check_loopback },
 	{ "placement", "a WRITE's completion means that its data is in place",
 	  .run = check_placement },
-	{ "receive-burst", "one doorbell posts many receives; immediates keep their order",
+	{ "receive-burst", "a list of receives is posted whole; immediates keep their order",
 	  .run = check_receive_burst },
 	{ "late-receive", "a SEND waits for its receive", .run = check_late_receive },
 	{ "wrap", "indices wrap at 16 bits, and a CQ wraps without being armed",

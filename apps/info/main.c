@@ -109,7 +109,7 @@ list_devices(const struct request *request)
 	for (size_t i = 0; i < count; i++) {
 		char device[NAME_SIZE];
 
-		snprintf(device, sizeof(device), "%.31s,ip=ADDR", found[i].address);
+		snprintf(device, sizeof(device), "%.31s", found[i].address);
 		result |=
 			list_one(request, device,
 				 found[i].bound ? "ERDMA adapter, bound to vfio-pci"
@@ -128,7 +128,6 @@ choose_adapter(const struct request *request, char name[NAME_SIZE])
 {
 	struct plv_adapter found[MAX_ADAPTERS];
 	const size_t count = find_adapters(found);
-	char partial[NAME_SIZE];
 	size_t chosen = 0;
 
 	if (!count)
@@ -136,13 +135,9 @@ choose_adapter(const struct request *request, char name[NAME_SIZE])
 	while (chosen < count && !found[chosen].bound)
 		chosen++;
 	/* If none is bound, opening one says how to bind it. */
-	snprintf(partial, sizeof(partial), "%.31s%s", found[chosen % count].address,
+	snprintf(name, NAME_SIZE, "%.31s%s", found[chosen % count].address,
 		 request->noiommu ? ",noiommu=1" : "");
-	if (adapter_complete_name(partial, name, NAME_SIZE) == 0)
-		return 0;
-	return !request->noiommu && strstr(app_error(), "noiommu=1")
-		       ? app_fail("%s, or give --noiommu", app_error())
-		       : -1;
+	return 0;
 }
 
 static int
@@ -154,7 +149,9 @@ inspect(const struct request *request)
 	if (!request->device && choose_adapter(request, found) < 0)
 		return -1;
 	if (app_call(plv_device_open(request->device ?: found, &device), "open the device") < 0)
-		return -1;
+		return !request->device && !request->noiommu && strstr(app_error(), "noiommu=1")
+			       ? app_fail("%s, or give --noiommu", app_error())
+			       : -1;
 
 	int result = describe_device(device, request->json);
 

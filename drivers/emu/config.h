@@ -15,9 +15,13 @@
  * ERDMA's own:
  *   personality  iwarp or roce
  *   atomics, mtt_va, extend_db, ipv6   capabilities: on or off
+ *   version      the VERSION register; only 2 confirms a reset
+ *   loose_cqes   on: send completions have the plainest opcode of their kind, and come twice
  *   qp_blocks    the QPs that it reports, in blocks of 1024; CQs, regions and AHs follow
  */
-#define EMU_ERDMA_KEYS "personality", "atomics", "mtt_va", "extend_db", "ipv6", "qp_blocks"
+#define EMU_ERDMA_KEYS                                                                             \
+	"personality", "atomics", "mtt_va", "extend_db", "ipv6", "qp_blocks", "version",           \
+		"loose_cqes"
 #define EMU_KEYS                                                                                   \
 	"via", "ip", "gw", "port", "mac", "vectors", "timeout", "stall_after", EMU_ERDMA_KEYS
 

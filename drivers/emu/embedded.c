@@ -351,6 +351,9 @@ open_emu(const struct plv_devargs *args, struct plv_device **dev)
 	const char *personality = plv_devargs_get(args, "personality");
 	const char *via = plv_devargs_get(args, "via");
 	char name[sizeof((*dev)->info.name)], text[PLV_GID_TEXT_SIZE];
+	/* The software device finds its own next hops, so any will do where there is no interface.
+	 */
+	static const uint8_t gateway[] = { 0xee, 0xff, 0xff, 0xff, 0xff, 0xff };
 	struct plv_device *soft;
 	struct plv_pci *pci;
 	struct plv_gid ip;
@@ -361,7 +364,7 @@ open_emu(const struct plv_devargs *args, struct plv_device **dev)
 	ip = soft->port.gids[0];
 	snprintf(name, sizeof(name), "emu,ip=%s,personality=%s%s%s", plv_gid_format(&ip, text),
 		 personality ?: "iwarp", via ? ",via=" : "", via ?: "");
-	return open_function(args, soft, &pci) ?: erdma_open(pci, &ip, name, args, dev);
+	return open_function(args, soft, &pci) ?: erdma_open(pci, &ip, gateway, name, args, dev);
 }
 
 /* With cpu=N the thread runs on that CPU. Otherwise it may run wherever its opener may. */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Reset, start, and the command queue. */
 #include <inttypes.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <rte_pause.h>
@@ -12,6 +13,10 @@
 #define NAP_US 20
 /* A longer gap between looks means that this process was stopped, and a model in it too. */
 #define LONGEST_GAP_NS (100 * PLV_MS)
+/* For what the adapter should do, but that no driver depends on. */
+#define COURTESY_MS 1000
+/* Arming the command EQ costs an interrupt, which wakes every sleeper, so it is done seldom. */
+#define EVENTS_PER_INTERRUPT (ERDMA_CMD_EQ_DEPTH / 2)
 
 uint32_t
 erdma_read32(const struct erdma_device *dev, enum erdma_register reg)
@@ -34,13 +39,13 @@ write32(struct erdma_device *dev, enum erdma_register reg, uint32_t value)
 
 /* Poll `done`. The last look comes after the deadline, in case this process was stopped. */
 static bool
-await(const struct erdma_device *dev, bool (*done)(const struct erdma_device *dev))
+await_for(uint64_t timeout_ms, bool (*done)(const void *), const void *context)
 {
 	NO_CANCEL;
 	uint64_t before = plv_now_ns();
 
-	for (uint64_t waited = 0; waited < dev->options.timeout_ms * PLV_MS;) {
-		if (done(dev))
+	for (uint64_t waited = 0; waited < timeout_ms * PLV_MS;) {
+		if (done(context))
 			return true;
 		if (waited < EAGER_NS)
 			rte_pause();
@@ -52,21 +57,33 @@ await(const struct erdma_device *dev, bool (*done)(const struct erdma_device *de
 		waited += RTE_MIN(now - before, LONGEST_GAP_NS);
 		before = now;
 	}
-	return done(dev);
+	return done(context);
 }
 
 static bool
-is_reset(const struct erdma_device *dev)
+await(const struct erdma_device *dev, bool (*done)(const void *dev))
+{
+	return await_for(dev->options.timeout_ms, done, dev);
+}
+
+static bool
+is_started(const void *dev)
+{
+	return erdma_read32(dev, ERDMA_REG_STATUS) & ERDMA_STATUS_INIT_DONE;
+}
+
+static bool
+is_stopped(const void *dev)
+{
+	return !is_started(dev);
+}
+
+static bool
+is_reset(const void *dev)
 {
 	const uint32_t status = erdma_read32(dev, ERDMA_REG_STATUS);
 
-	return status & ERDMA_STATUS_RESET_DONE && !(status & ERDMA_STATUS_INIT_DONE);
-}
-
-static bool
-is_started(const struct erdma_device *dev)
-{
-	return erdma_read32(dev, ERDMA_REG_STATUS) & ERDMA_STATUS_INIT_DONE;
+	return status != UINT32_MAX && status & ERDMA_STATUS_RESET_DONE;
 }
 
 static int
@@ -78,32 +95,29 @@ time_out(const struct erdma_device *dev, const char *what)
 			dev->base.info.name, what, dev->options.timeout_ms);
 }
 
-/* That a reset clears INIT_DONE is an inference, so in the end RESET_DONE alone will do. */
+/* That a reset clears INIT_DONE is an inference, so that is not insisted on. */
 static int
 reset(struct erdma_device *dev)
 {
 	write32(dev, ERDMA_REG_CTRL, ERDMA_CTRL_RESET);
-	if (await(dev, is_reset))
-		return 0;
-
-	const uint32_t status = erdma_read32(dev, ERDMA_REG_STATUS);
-
-	if (status == UINT32_MAX || !(status & ERDMA_STATUS_RESET_DONE))
+	if (dev->confirms_reset && !await(dev, is_reset))
 		return time_out(dev, "reset");
-	plv_log(PLV_LOG_WARNING, "%s: STATUS still shows init done after a reset",
-		dev->base.info.name);
+	if (!await_for(RTE_MIN(dev->options.timeout_ms, (uint64_t)COURTESY_MS), is_stopped, dev))
+		plv_log(PLV_LOG_INFO, "%s: STATUS still shows init done after a reset",
+			dev->base.info.name);
 	return 0;
 }
 
-/* End the adapter's DMA, so that all its memory may be freed. */
+/* End the adapter's DMA, so that all its memory may be freed. A reset alone may not have. */
 static void
 halt(struct erdma_device *dev)
 {
-	if (dev->started && reset(dev)) {
+	if (!dev->started)
+		return;
+	if (reset(dev))
 		plv_log(PLV_LOG_WARNING, "%s", plv_last_error());
-		if (dev->pci->stop)
-			dev->pci->stop(dev->pci);
-	}
+	if (dev->pci->stop)
+		dev->pci->stop(dev->pci);
 	dev->started = false;
 }
 
@@ -138,20 +152,33 @@ alloc_rings(struct erdma_device *dev)
 	return err;
 }
 
+static void
+arm_cq(struct erdma_cmdq *cmdq)
+{
+	erdma_ring_doorbell(&cmdq->cq_doorbell,
+			    ERDMA_PUT(ERDMA_CQ_DB_COUNTER, cmdq->events) | ERDMA_CQ_DB_ARM |
+				    ERDMA_PUT(ERDMA_CQ_DB_SEQUENCE, cmdq->events) |
+				    ERDMA_PUT(ERDMA_CQ_DB_CI, cmdq->count));
+}
+
 int
 erdma_start(struct erdma_device *dev)
 {
 	struct erdma_cmdq *cmdq = &dev->cmdq;
 	struct erdma_eq *aeq = &dev->aeq;
-	/* The last owner may have been killed, leaving the adapter running. */
-	int err = reset(dev) ?: alloc_rings(dev);
+	/* Other drivers reset no other version, unless to stop it: but a process can be killed. */
+	int err = dev->confirms_reset || is_started(dev) ? reset(dev) : 0;
 
+	err = err ?: alloc_rings(dev);
 	if (err)
 		return err;
 	aeq->ring = aeq->memory.entries.addr;
 	aeq->fd = dev->pci->vector_fds[0];
 	aeq->doorbell = erdma_doorbell_of(dev, &aeq->memory, ERDMA_REG_AEQ_DOORBELL);
 	cmdq->doorbell = erdma_doorbell_of(dev, &cmdq->sq, ERDMA_REG_CMD_SQ_DOORBELL);
+	cmdq->cq_doorbell = erdma_doorbell_of(dev, &cmdq->cq, ERDMA_REG_CMD_CQ_DOORBELL);
+	cmdq->eq_doorbell = erdma_doorbell_of(dev, &cmdq->eq, ERDMA_REG_EQ_DOORBELL);
+	cmdq->eq_armed = true;
 	*(rte_le64_t *)cmdq->cq.record.addr = rte_cpu_to_le_64(ERDMA_CQ_DB_INITIAL);
 
 	announce(dev, &aeq->memory, ERDMA_REG_AEQ_LOW, ERDMA_REG_AEQ_RECORD);
@@ -159,13 +186,15 @@ erdma_start(struct erdma_device *dev)
 	announce(dev, &cmdq->sq, ERDMA_REG_CMD_SQ_LOW, ERDMA_REG_CMD_SQ_RECORD);
 	write32(dev, ERDMA_REG_CMD_DEPTH, ERDMA_CMD_DEPTH);
 	announce(dev, &cmdq->cq, ERDMA_REG_CMD_CQ_LOW, ERDMA_REG_CMD_CQ_RECORD);
-	/* The command CQ is never armed, so its EQ stays empty. */
 	announce(dev, &cmdq->eq, ERDMA_REG_CMD_EQ_LOW, ERDMA_REG_CMD_EQ_RECORD);
 	write32(dev, ERDMA_REG_CMD_EQ_DEPTH, ERDMA_CMD_EQ_DEPTH);
 
 	dev->started = true;
 	write32(dev, ERDMA_REG_CTRL, ERDMA_CTRL_INIT);
-	return await(dev, is_started) ? 0 : time_out(dev, "start");
+	if (!await(dev, is_started))
+		return time_out(dev, "start");
+	arm_cq(cmdq);
+	return 0;
 }
 
 void
@@ -195,14 +224,67 @@ next_cqe(const struct erdma_device *dev)
 }
 
 static bool
-is_answered(const struct erdma_device *dev)
+is_answered(const void *context)
 {
+	const struct erdma_device *dev = context;
 	const rte_be32_t header = plv_load_acquire((const _Atomic uint32_t *)next_cqe(dev));
 
 	/* The results, and a response buffer, are read after the owner bit. */
 	rte_io_rmb();
 	return !(rte_be_to_cpu_32(header) & ERDMA_CQE_OWNER) ==
 	       !!(dev->cmdq.count & ERDMA_CMD_DEPTH);
+}
+
+static bool
+has_event(const struct erdma_cmdq *cmdq)
+{
+	return erdma_eqe_is_new(cmdq->eq.entries.addr, ERDMA_CMD_EQ_DEPTH, cmdq->events);
+}
+
+/* Vector 0 as it was before a command. */
+struct vector {
+	struct erdma_device *dev;
+	uint32_t interrupts;
+	uint32_t aeq_ci;
+};
+
+/* The vector is the AEQ's too, so an interrupt that may have been for that is put back. */
+static bool
+take_interrupt(const void *context)
+{
+	const struct vector *before = context;
+	struct erdma_device *dev = before->dev;
+	eventfd_t count;
+
+	if (!has_event(&dev->cmdq))
+		return false;
+	if (eventfd_read(dev->aeq.fd, &count))
+		return plv_load(&dev->async_interrupts) != before->interrupts;
+	if (count > 1 || erdma_eq_has_entry(&dev->aeq) || plv_load(&dev->aeq.ci) != before->aeq_ci)
+		eventfd_write(dev->aeq.fd, 1);
+	return true;
+}
+
+/*
+ * Answers are polled for, but the CQ and its EQ are armed as other drivers arm them: only so does
+ * the adapter learn what has been consumed. An event that is late is taken after the next command.
+ * An interrupt is taken at once, or the application would see the device's descriptor readable.
+ */
+static void
+acknowledge(struct erdma_cmdq *cmdq, const struct vector *before)
+{
+	NO_CANCEL;
+
+	if (cmdq->eq_armed)
+		await_for(COURTESY_MS, take_interrupt, before);
+	cmdq->eq_armed = false;
+	if (!has_event(cmdq))
+		return;
+	cmdq->events++;
+	arm_cq(cmdq);
+	cmdq->eq_armed = cmdq->events % EVENTS_PER_INTERRUPT == 0;
+	if (cmdq->eq_armed)
+		erdma_ring_doorbell(&cmdq->eq_doorbell, ERDMA_EQ_DB_ARM | (uint16_t)cmdq->events);
 }
 
 /* The command may yet run, on memory that its caller is about to free, so the adapter must stop. */
@@ -227,6 +309,8 @@ execute(struct erdma_device *dev, enum erdma_command command, union erdma_cmd *c
 	const uint32_t slot = cmdq->count % (ERDMA_CMD_DEPTH / ERDMA_CMD_BLOCKS);
 	const uint16_t pi = (uint16_t)((cmdq->count + 1) * ERDMA_CMD_BLOCKS);
 	const struct erdma_cmd_cqe *cqe = next_cqe(dev);
+	const struct vector before = { dev, plv_load(&dev->async_interrupts),
+				       plv_load(&dev->aeq.ci) };
 
 	cmd->header = rte_cpu_to_le_64(ERDMA_PUT(ERDMA_CMD_HDR_BLOCKS, ERDMA_CMD_BLOCKS - 1) |
 				       ERDMA_PUT(ERDMA_CMD_HDR_TAG, slot) |
@@ -238,6 +322,7 @@ execute(struct erdma_device *dev, enum erdma_command command, union erdma_cmd *c
 	    rte_be_to_cpu_32(cqe->index) % ERDMA_CMD_DEPTH != slot * ERDMA_CMD_BLOCKS)
 		return give_up(dev, command);
 	cmdq->count++;
+	acknowledge(cmdq, &before);
 	erdma_count(dev, ERDMA_COUNT_COMMANDS);
 
 	const unsigned int status = ERDMA_GET(ERDMA_CQE_STATUS, rte_be_to_cpu_32(cqe->header));

@@ -32,18 +32,22 @@ read_next_hop(const struct plv_devargs *args, struct erdma_options *options)
 
 	if (!text)
 		return 0;
-	if (strlen(text) >= sizeof("00:00:00:00:00:00") || !ether_aton_r(text, &mac))
+	if (strlen(text) >= sizeof("00:00:00:00:00:00") || !ether_aton_r(text, &mac) ||
+	    memcmp(&mac, &(struct ether_addr){ { 0 } }, sizeof(mac)) == 0)
 		return plv_fail(EINVAL, "next_hop=%s is not a MAC address like ee:ff:ff:ff:ff:ff",
 				text);
 	memcpy(options->next_hop, &mac, sizeof(options->next_hop));
-	options->has_next_hop = true;
 	return 0;
 }
 
 int
 erdma_read_options(const struct plv_devargs *args, struct erdma_options *options)
 {
-	static const char *const sinks[] = { "strict", "writable", NULL };
+	static const char *const sinks[] = { [ERDMA_READ_SINK_ALIAS] = "alias",
+					     [ERDMA_READ_SINK_STRICT] = "strict",
+					     [ERDMA_READ_SINK_WRITABLE] = "writable",
+					     NULL };
+	static const char *const doorbells[] = { "each", "burst", NULL };
 	const struct {
 		const char *key;
 		uint64_t min, max, fallback, *value;
@@ -51,11 +55,11 @@ erdma_read_options(const struct plv_devargs *args, struct erdma_options *options
 		{ "max_page_shift", ERDMA_PAGE_SHIFT, ERDMA_MR_MAX_PAGE_SHIFT,
 		  ERDMA_MR_MAX_PAGE_SHIFT, &options->max_page_shift },
 		{ "cmd_timeout_ms", 1, MAX_TIMEOUT_MS, DEFAULT_TIMEOUT_MS, &options->timeout_ms },
-		{ "mtu", MIN_MTU, UINT16_MAX, DEFAULT_MTU, &options->link_mtu },
+		{ "mtu", MIN_MTU, UINT16_MAX, 0, &options->link_mtu },
 		{ "port_base", 1, UINT16_MAX + 1 - ERDMA_IWARP_PORTS, ERDMA_IWARP_PORT_BASE,
 		  &options->port_base },
 	};
-	unsigned int sink = 0;
+	unsigned int bursts = 0;
 
 	for (size_t i = 0; i < RTE_DIM(numbers); i++) {
 		*numbers[i].value = numbers[i].fallback;
@@ -63,9 +67,10 @@ erdma_read_options(const struct plv_devargs *args, struct erdma_options *options
 				     numbers[i].value) < 0)
 			return -EINVAL;
 	}
-	if (plv_devargs_choice(args, "read_sink", sinks, &sink) < 0)
+	if (plv_devargs_choice(args, "read_sink", sinks, &options->read_sink) < 0 ||
+	    plv_devargs_choice(args, "recv_doorbell", doorbells, &bursts) < 0)
 		return -EINVAL;
-	options->writable_sinks = sink;
+	options->recv_bursts = bursts;
 	return read_next_hop(args, options);
 }
 
@@ -152,9 +157,16 @@ make_tables(struct erdma_device *dev, uint32_t blocks, uint32_t ahs, uint32_t dm
 		return err;
 	/* The local DMA key reaches all mapped memory, so no region may get its index. */
 	info->max_mr -= erdma_table_reserve(&dev->mrs, dma_key >> 8);
-	if (!dev->roce)
-		info->max_qp -= reserve_bad_ports(dev);
-	return 0;
+	if (dev->roce)
+		return 0;
+	info->max_qp -= reserve_bad_ports(dev);
+	if (dev->options.read_sink != ERDMA_READ_SINK_ALIAS)
+		return 0;
+	/* Each region may come to need a second key. */
+	info->max_mr /= 2;
+	dev->sinks = calloc(dev->mrs.limit, sizeof(*dev->sinks));
+	return dev->sinks ? 0
+			  : plv_fail(ENOMEM, "no memory for a table of %u keys", dev->mrs.limit);
 }
 
 static int
@@ -251,19 +263,53 @@ start_iwarp(struct erdma_device *dev, const struct plv_gid *ip)
 	return 0;
 }
 
-/* The adapter knows nothing of its link, which belongs to the paired network function. */
 static int
-start_port(struct erdma_device *dev, const struct plv_gid *ip)
+refuse_without_address(const struct erdma_device *dev)
+{
+	const uint8_t *mac = dev->base.port.mac;
+	const char *name = dev->base.info.name;
+
+	if (dev->interface.index)
+		return plv_fail(EADDRNOTAVAIL,
+				"%s uses the address of %s, which has none; give it one", name,
+				dev->interface.name);
+	return plv_fail(ENODEV,
+			"no interface in this network namespace has the adapter's MAC address, "
+			"%02x:%02x:%02x:%02x:%02x:%02x; name its IP address: \"%s,ip=ADDR\"",
+			mac[0], mac[1], mac[2], mac[3], mac[4], mac[5], name);
+}
+
+/* The adapter knows nothing of its link, which belongs to the paired network function. */
+int
+erdma_find_port(struct erdma_device *dev, const struct plv_gid *ip)
 {
 	struct plv_port_info *port = &dev->base.port;
 	const rte_be16_t high = rte_cpu_to_be_16((uint16_t)erdma_read32(dev, ERDMA_REG_MAC_HIGH));
 	const rte_be32_t low = rte_cpu_to_be_32(erdma_read32(dev, ERDMA_REG_MAC_LOW));
 
 	*port = (struct plv_port_info){
-		.link_up = 1, .gid_count = 1, .pkey_count = 1, .gids = { *ip }, .pkeys = { 0xffff }
+		.link_up = 1, .gid_count = 1, .pkey_count = 1, .pkeys = { 0xffff }
 	};
 	memcpy(mempcpy(port->mac, &high, sizeof(high)), &low, sizeof(low));
-	return erdma_set_mtu(&dev->base, dev->options.link_mtu)
+
+	const int err = erdma_find_interface(port->mac, ip, &dev->interface);
+
+	if (err)
+		return err;
+	port->gids[0] = ip ? *ip : dev->interface.ip;
+	return ip || !plv_gid_is_any(&port->gids[0]) ? 0 : refuse_without_address(dev);
+}
+
+static int
+start_port(struct erdma_device *dev)
+{
+	const struct plv_gid *ip = &dev->base.port.gids[0];
+	const uint32_t mtu = dev->options.link_mtu ?: dev->interface.mtu ?: DEFAULT_MTU;
+
+	if (mtu < MIN_MTU)
+		return plv_fail(EINVAL, "the MTU of %s is %u, and RDMA needs %u",
+				dev->interface.name, mtu, MIN_MTU);
+	return erdma_set_mtu(&dev->base, RTE_MIN(mtu, (uint32_t)UINT16_MAX))
 		       ?: (dev->roce ? start_roce(dev, ip) : start_iwarp(dev, ip));
 }
 
@@ -279,12 +325,12 @@ read_statistics(struct erdma_device *dev, uint64_t values[ERDMA_STAT_COUNT])
 }
 
 int
-erdma_configure(struct erdma_device *dev, const struct plv_gid *ip)
+erdma_configure(struct erdma_device *dev)
 {
 	int err = query_device(dev) ?: query_firmware(dev);
 
 	if (!err)
-		err = set_page_size(dev) ?: start_port(dev, ip);
+		err = set_page_size(dev) ?: start_port(dev);
 	return err ?: read_statistics(dev, dev->statistics_at_open);
 }
 

@@ -2,11 +2,12 @@
 /*
  * The adapter, and what all its queues share.
  *
- * Locks nest in this order: the device's, event_lock, an EQ's, the command queue's.
+ * Locks nest in this order: the device's, event_lock, an EQ's, the keys', the command queue's.
  */
 #ifndef PLV_ERDMA_DEVICE_H
 #define PLV_ERDMA_DEVICE_H
 
+#include <net/ethernet.h>
 #include <sys/types.h>
 
 #include <rte_io.h>
@@ -30,7 +31,8 @@ struct erdma_ring {
 	struct plv_mtt mtt;
 };
 
-/* Objects by the numbers that the driver gives them. Changed under the device's lock. */
+/* Objects by the numbers that the driver gives them. Changed under the device's lock, or the keys'.
+ */
 struct erdma_table {
 	void *_Atomic *objects;
 	uint32_t first;
@@ -41,8 +43,10 @@ struct erdma_table {
 
 #define ERDMA_RECENT_KEYS 64
 
-/* What the choice of a key's low byte needs. Under the device's lock. */
+/* What the choice of a key's low byte needs. */
 struct erdma_keys {
+	/* Also over the table of regions, their keys and their aliases, which a post may add. */
+	pthread_mutex_t lock;
 	uint32_t dead[ERDMA_RECENT_KEYS]; /* the last to be deregistered */
 	uint32_t deaths;
 	uint32_t random_count;
@@ -53,8 +57,10 @@ struct erdma_keys {
 struct erdma_cmdq {
 	pthread_mutex_t lock;
 	struct erdma_ring sq, cq, eq;
-	struct erdma_doorbell doorbell;
-	uint32_t count;	   /* of commands completed */
+	struct erdma_doorbell doorbell, cq_doorbell, eq_doorbell;
+	uint32_t count;	 /* of commands completed */
+	uint32_t events; /* taken from the EQ */
+	bool eq_armed;
 	_Atomic bool dead; /* one went unanswered, and the adapter was told to reset */
 };
 
@@ -68,14 +74,29 @@ struct erdma_eq {
 	struct erdma_ring memory;
 };
 
+/* What an iWARP READ does about a buffer that lacks the remote write right. */
+enum erdma_read_sink {
+	ERDMA_READ_SINK_ALIAS,	  /* see sink.h */
+	ERDMA_READ_SINK_STRICT,	  /* nothing */
+	ERDMA_READ_SINK_WRITABLE, /* all that is locally writable has that right */
+};
+
 struct erdma_options {
 	uint64_t max_page_shift;
 	uint64_t timeout_ms;
-	uint64_t link_mtu;
+	uint64_t link_mtu; /* 0: the interface's */
 	uint64_t port_base;
-	bool writable_sinks;
-	bool has_next_hop;
-	uint8_t next_hop[6];
+	unsigned int read_sink;
+	bool recv_bursts;		  /* one doorbell announces many receives */
+	uint8_t next_hop[ETHER_ADDR_LEN]; /* all zero: looked up */
+};
+
+/* The paired interface, as it was at opening. All zero if this network namespace has none. */
+struct erdma_interface {
+	uint32_t index;
+	uint32_t mtu;
+	char name[16];
+	struct plv_gid ip; /* all zero if it has no address to use */
 };
 
 enum erdma_count {
@@ -93,16 +114,20 @@ struct erdma_device {
 	/* Every poll reads these, and they rarely change. */
 	struct erdma_table qps __rte_aligned(PLV_CACHE_LINE);
 	struct erdma_eq aeq;
+	_Atomic uint64_t *sinks; /* see sink.h; NULL unless READs use aliases */
 	struct erdma_cmdq cmdq;
 
 	/* Over the AEQ, a QP's failure, and the removal of a QP or CQ from its table. */
 	pthread_mutex_t event_lock;
 	struct plv_pci *pci;
 	bool started; /* the adapter has been given memory */
+	bool confirms_reset;
 	bool roce;
-	uint8_t flags; /* ERDMA_CAP_* */
+	_Atomic uint32_t async_interrupts; /* how often a sleeper has emptied vector 0's eventfd */
+	uint8_t flags;			   /* ERDMA_CAP_* */
 	uint8_t congestion;
 	struct erdma_options options;
+	struct erdma_interface interface;
 	struct erdma_table cqs, pds, mrs, ahs;
 	struct erdma_keys keys;
 	uint32_t ceq_count;
@@ -147,15 +172,19 @@ erdma_table_get(const struct erdma_table *table, uint32_t number)
 	return likely(number < table->limit) ? plv_load_acquire(&table->objects[number]) : NULL;
 }
 
+static inline bool
+erdma_eqe_is_new(const struct erdma_eqe *ring, uint32_t depth, uint32_t ci)
+{
+	const _Atomic uint32_t *header = (const _Atomic uint32_t *)&ring[ci % depth];
+
+	return !(rte_le_to_cpu_32(plv_load_acquire(header)) & ERDMA_EQE_OWNER) == !!(ci & depth);
+}
+
 /* Needs no lock: the answer may be stale, but an entry that stays is seen. */
 static inline bool
 erdma_eq_has_entry(const struct erdma_eq *eq)
 {
-	const uint32_t ci = plv_load(&eq->ci);
-	const _Atomic uint32_t *header = (const _Atomic uint32_t *)&eq->ring[ci % ERDMA_EQ_DEPTH];
-
-	return !(rte_le_to_cpu_32(plv_load_acquire(header)) & ERDMA_EQE_OWNER) ==
-	       !!(ci & ERDMA_EQ_DEPTH);
+	return erdma_eqe_is_new(eq->ring, ERDMA_EQ_DEPTH, plv_load(&eq->ci));
 }
 
 static inline void
@@ -237,10 +266,20 @@ void erdma_poller_destroy(struct plv_poller *base);
 /* Replace the adapter's default, once that is known, by the user's choice. */
 int erdma_choose_congestion(struct erdma_device *dev, const struct plv_devargs *args);
 
+/* interface.c */
+/* `wanted`, the adapter's address, may be NULL. */
+int erdma_find_interface(const uint8_t mac[ETHER_ADDR_LEN], const struct plv_gid *wanted,
+			 struct erdma_interface *interface);
+/* The MAC address to which RoCEv2 packets for a peer go. It may wait a second. */
+int erdma_next_hop(const struct erdma_device *dev, const struct plv_av *av,
+		   uint8_t mac[ETHER_ADDR_LEN]);
+
 /* configure.c */
 int erdma_read_options(const struct plv_devargs *args, struct erdma_options *options);
+/* Find the port's addresses. With `ip` NULL it has the paired interface's. */
+int erdma_find_port(struct erdma_device *dev, const struct plv_gid *ip);
 /* Ask a started adapter what it can do, fill the public part, and set the adapter up. */
-int erdma_configure(struct erdma_device *dev, const struct plv_gid *ip);
+int erdma_configure(struct erdma_device *dev);
 int erdma_set_mtu(struct plv_device *base, uint32_t link_mtu);
 int erdma_counters(struct plv_device *base, struct plv_counters *counters);
 

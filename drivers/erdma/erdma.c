@@ -21,6 +21,8 @@ close_device(struct plv_device *base)
 	erdma_release_ports(dev);
 	for (size_t i = 0; i < RTE_DIM(tables); i++)
 		erdma_table_fini(tables[i]);
+	free((void *)dev->sinks);
+	pthread_mutex_destroy(&dev->keys.lock);
 	pthread_mutex_destroy(&dev->cmdq.lock);
 	pthread_mutex_destroy(&dev->event_lock);
 	plv_device_fini(base);
@@ -82,25 +84,30 @@ identify(struct erdma_device *dev)
 	if (version == 0 || version == UINT32_MAX)
 		return plv_fail(ENODEV, "%s is not working: its VERSION register reads %#x", name,
 				version);
+	dev->confirms_reset = rte_bswap32(version) == ERDMA_VERSION_RESET_HANDSHAKE;
 	/* Firmware that predates this register speaks iWARP. */
 	dev->roce = erdma_read32(dev, ERDMA_REG_PROTO) == ERDMA_PROTO_ROCE;
 	return 0;
 }
 
 static int
-bring_up(struct erdma_device *dev, const struct plv_gid *ip, const struct plv_devargs *args)
+bring_up(struct erdma_device *dev, const struct plv_gid *ip, const uint8_t *gateway,
+	 const struct plv_devargs *args)
 {
 	int err = erdma_read_options(args, &dev->options) ?: identify(dev);
 
+	err = err ?: erdma_find_port(dev, ip);
+	if (gateway && !dev->interface.index && !plv_devargs_get(args, "next_hop"))
+		memcpy(dev->options.next_hop, gateway, sizeof(dev->options.next_hop));
 	if (!err)
-		err = erdma_start(dev) ?: erdma_configure(dev, ip);
+		err = erdma_start(dev) ?: erdma_configure(dev);
 	err = err ?: erdma_choose_congestion(dev, args);
 	return err ?: plv_watch(dev->base.event_fd, dev->aeq.fd);
 }
 
 int
-erdma_open(struct plv_pci *pci, const struct plv_gid *ip, const char *name,
-	   const struct plv_devargs *args, struct plv_device **device)
+erdma_open(struct plv_pci *pci, const struct plv_gid *ip, const uint8_t gateway[6],
+	   const char *name, const struct plv_devargs *args, struct plv_device **device)
 {
 	struct erdma_device *dev = plv_zalloc(sizeof(*dev));
 	int err = dev ? plv_device_init(&dev->base, &ops) : plv_fail(ENOMEM, "out of memory");
@@ -113,9 +120,10 @@ erdma_open(struct plv_pci *pci, const struct plv_gid *ip, const char *name,
 	dev->pci = pci;
 	pthread_mutex_init(&dev->event_lock, NULL);
 	pthread_mutex_init(&dev->cmdq.lock, NULL);
+	pthread_mutex_init(&dev->keys.lock, NULL);
 	snprintf(dev->base.info.name, sizeof(dev->base.info.name), "%s", name);
 	snprintf(dev->base.info.driver, sizeof(dev->base.info.driver), "erdma");
-	err = bring_up(dev, ip, args);
+	err = bring_up(dev, ip, gateway, args);
 	if (err) {
 		/* Closing may fail too, and would hide the first cause. */
 		char cause[512];
@@ -141,21 +149,17 @@ open_card(const struct plv_devargs *args, struct plv_device **dev)
 	bool noiommu = false;
 	struct plv_pci *pci;
 	struct plv_gid ip;
-	int err = plv_devargs_gid(args, "ip", &ip);
+	const int has_ip = plv_devargs_gid(args, "ip", &ip);
+	int err;
 
-	if (err == 0)
-		return plv_fail(
-			EINVAL,
-			"an adapter needs the address of its network interface: \"%s,ip=ADDR\"",
-			args->kind);
-	if (err < 0 || plv_devargs_switch(args, "noiommu", &noiommu) < 0)
+	if (has_ip < 0 || plv_devargs_switch(args, "noiommu", &noiommu) < 0)
 		return -EINVAL;
 	err = plv_vfio_open(args->kind, 1u << ERDMA_BAR, noiommu, &pci);
 	if (err)
 		return err;
-	snprintf(name, sizeof(name), "%s,ip=%s%s", pci->name, plv_gid_format(&ip, text),
-		 noiommu ? ",noiommu=1" : "");
-	return erdma_open(pci, &ip, name, args, dev);
+	snprintf(name, sizeof(name), "%s%s%s%s", pci->name, has_ip ? ",ip=" : "",
+		 has_ip ? plv_gid_format(&ip, text) : "", noiommu ? ",noiommu=1" : "");
+	return erdma_open(pci, has_ip ? &ip : NULL, NULL, name, args, dev);
 }
 
 static const struct plv_pci_id pci_ids[] = { { ERDMA_PCI_VENDOR, ERDMA_PCI_DEVICE }, { 0 } };

@@ -14,19 +14,21 @@ struct plv_pci;
  *   mtu             of the link, in bytes
  *   congestion      iWARP: the congestion control, in place of the adapter's default
  *   port_base       iWARP: the first of 16 TCP ports, the same at both ends
- *   read_sink       iWARP: "writable" lets peers write to all that is locally writable
- *   next_hop        RoCEv2: the MAC address for all packets, in place of each peer's
+ *   read_sink       iWARP: how a READ's buffer gets the remote write right
+ *   next_hop        RoCEv2: the MAC address for all packets, in place of the kernel's answer
+ *   recv_doorbell   "burst" rings once for a list of receives
  */
 #define ERDMA_KEYS                                                                                 \
 	"max_page_shift", "cmd_timeout_ms", "mtu", "congestion", "port_base", "read_sink",         \
-		"next_hop"
+		"next_hop", "recv_doorbell"
 
 /*
- * Reset and start the adapter behind `pci`, which has the address `ip`. Takes
- * `pci` over: it is closed with the device, or at once on failure.
+ * Reset and start the adapter behind `pci`. Takes `pci` over: it is closed with the device, or at
+ * once on failure. With `ip` NULL it has the paired interface's address. `gateway`, which may be
+ * NULL, is the next hop to everywhere if there is no such interface.
  */
-int erdma_open(struct plv_pci *pci, const struct plv_gid *ip, const char *name,
-	       const struct plv_devargs *args, struct plv_device **dev);
+int erdma_open(struct plv_pci *pci, const struct plv_gid *ip, const uint8_t gateway[6],
+	       const char *name, const struct plv_devargs *args, struct plv_device **dev);
 
 /* The function under a device, or NULL if it is another driver's. */
 struct plv_pci *erdma_pci(struct plv_device *dev);

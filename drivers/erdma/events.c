@@ -182,8 +182,11 @@ static int
 serve_interrupt(struct erdma_device *dev, struct erdma_eq *eq)
 {
 	eventfd_t interrupts;
+	const bool interrupted = eventfd_read(eq->fd, &interrupts) == 0;
 
-	return serve(dev, eq, eventfd_read(eq->fd, &interrupts) == 0);
+	if (interrupted && eq == &dev->aeq)
+		atomic_fetch_add_explicit(&dev->async_interrupts, 1, memory_order_relaxed);
+	return serve(dev, eq, interrupted);
 }
 
 int

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Protection domains and memory regions. */
-#include "erdma/objects.h"
+#include "erdma/sink.h"
 
 int
 erdma_pd_create(struct plv_pd *base)
@@ -23,8 +23,8 @@ device_of(const struct plv_mr *base)
 static uint32_t
 rights_of(const struct erdma_device *dev, uint32_t access)
 {
-	/* Under iWARP a READ's response is a write, which an adapter may check as a peer's. */
-	if (access & PLV_ACCESS_LOCAL_WRITE && dev->options.writable_sinks && !dev->roce)
+	if (access & PLV_ACCESS_LOCAL_WRITE && !dev->roce &&
+	    dev->options.read_sink == ERDMA_READ_SINK_WRITABLE)
 		access |= PLV_ACCESS_REMOTE_WRITE;
 	return ERDMA_RIGHT_LOCAL_READ |
 	       (access & PLV_ACCESS_LOCAL_WRITE ? ERDMA_RIGHT_LOCAL_WRITE : 0) |
@@ -63,8 +63,8 @@ is_recent(const struct erdma_keys *keys, const struct erdma_mr *mr, uint32_t key
 			       RTE_MIN(mr->key_count, (uint64_t)ERDMA_RECENT_KEYS));
 }
 
-static void
-draw_key(struct erdma_mr *mr, uint32_t index)
+static uint32_t
+draw_key(const struct erdma_mr *mr, uint32_t index)
 {
 	struct erdma_keys *keys = &device_of(&mr->base)->keys;
 	uint32_t key;
@@ -74,6 +74,12 @@ draw_key(struct erdma_mr *mr, uint32_t index)
 		key = ERDMA_PUT(ERDMA_KEY_INDEX, index) |
 		      ERDMA_PUT(ERDMA_KEY_BYTE, random_byte(keys));
 	while (is_recent(keys, mr, key));
+	return key;
+}
+
+static void
+set_key(struct erdma_mr *mr, uint32_t key)
+{
 	mr->key_bytes[mr->key_count++ % ERDMA_RECENT_KEYS] = (uint8_t)key;
 	mr->base.lkey = mr->base.rkey = key;
 }
@@ -112,29 +118,105 @@ describe_table(struct erdma_cmd_reg_mr *cmd, const struct plv_mtt_shape *shape)
 	}
 }
 
-static int
-register_in_adapter(struct erdma_mr *mr, enum erdma_mr_type type, uint32_t access,
-		    const struct plv_mtt_shape *shape)
+/* Under the keys' lock, as is the next. Returns a new key for the region, or a negative errno. */
+static int64_t
+add_key(struct erdma_mr *mr, enum erdma_mr_type type, uint32_t access,
+	const struct plv_mtt_shape *shape)
 {
-	struct plv_mr *base = &mr->base;
-	struct erdma_device *dev = device_of(base);
+	struct erdma_device *dev = device_of(&mr->base);
 	union erdma_cmd cmd = ERDMA_BLANK_CMD;
 	uint32_t index;
 	int err = erdma_table_add(&dev->mrs, NULL, &index);
 
 	if (err)
 		return err;
-	draw_key(mr, index);
-	cmd.reg_mr.key = rte_cpu_to_le_32(key_fields(base->lkey) |
+
+	const uint32_t key = draw_key(mr, index);
+
+	cmd.reg_mr.key = rte_cpu_to_le_32(key_fields(key) |
 					  ERDMA_PUT(ERDMA_MR_VALID, type == ERDMA_MR_NORMAL));
-	cmd.reg_mr.access = rte_cpu_to_le_32(ERDMA_PUT(ERDMA_MR_PD, erdma_pd_of(base->pd)->number) |
-					     ERDMA_PUT(ERDMA_MR_TYPE, type) |
-					     ERDMA_PUT(ERDMA_MR_RIGHTS, rights_of(dev, access)));
+	cmd.reg_mr.access =
+		rte_cpu_to_le_32(ERDMA_PUT(ERDMA_MR_PD, erdma_pd_of(mr->base.pd)->number) |
+				 ERDMA_PUT(ERDMA_MR_TYPE, type) |
+				 ERDMA_PUT(ERDMA_MR_RIGHTS, rights_of(dev, access)));
 	describe_table(&cmd.reg_mr, shape);
 	err = erdma_command(dev, ERDMA_CMD_REG_MR, &cmd, NULL);
 	if (err)
 		return err;
 	erdma_table_set(&dev->mrs, index, mr);
+	return key;
+}
+
+static int
+remove_key(struct erdma_device *dev, uint32_t key)
+{
+	int err =
+		erdma_released(erdma_command_word(dev, ERDMA_CMD_DEREG_MR, key_fields(key), NULL));
+
+	if (err)
+		return err;
+	erdma_sink_set(dev, key, 0);
+	erdma_table_set(&dev->mrs, ERDMA_GET(ERDMA_KEY_INDEX, key), NULL);
+	dev->keys.dead[dev->keys.deaths++ % ERDMA_RECENT_KEYS] = key;
+	return 0;
+}
+
+int64_t
+erdma_mr_alias(const struct plv_pd *pd, uint32_t key)
+{
+	struct erdma_device *dev = erdma_device_of(pd->dev);
+	GUARD_MUTEX(&dev->keys.lock);
+	struct erdma_mr *mr = erdma_table_get(&dev->mrs, ERDMA_GET(ERDMA_KEY_INDEX, key));
+	uint64_t word = erdma_sink_of(dev, key);
+
+	if (!word || !mr || mr->base.pd != pd || !mr->range)
+		return key;
+	if (!mr->alias) {
+		struct plv_mtt_shape shape = mr->mtt.shape;
+
+		/* A fast region has a table even for a few pages, where no driver uses one. */
+		if (shape.page_count <= ERDMA_INLINE_PAGES)
+			shape.level = 0;
+
+		const int64_t alias =
+			add_key(mr, ERDMA_MR_NORMAL,
+				PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE_WRITE, &shape);
+
+		if (alias < 0)
+			return alias;
+		mr->alias = (uint32_t)alias;
+	}
+	/* Unless another QP has just invalidated the key. */
+	atomic_compare_exchange_strong(&dev->sinks[ERDMA_GET(ERDMA_KEY_INDEX, key)], &word,
+				       word | mr->alias);
+	return mr->alias;
+}
+
+static int
+remove_alias(struct erdma_mr *mr)
+{
+	struct erdma_device *dev = device_of(&mr->base);
+	const int err = mr->alias ? remove_key(dev, mr->alias) : 0;
+
+	if (err || !mr->alias)
+		return err;
+	mr->alias = 0;
+	erdma_sink_set(dev, mr->base.lkey, erdma_sink_of(dev, mr->base.lkey) & ~ERDMA_SINK_ALIAS);
+	return 0;
+}
+
+static int
+register_in_adapter(struct erdma_mr *mr, enum erdma_mr_type type, uint32_t access,
+		    const struct plv_mtt_shape *shape)
+{
+	struct plv_mr *base = &mr->base;
+	GUARD_MUTEX(&device_of(base)->keys.lock);
+	const int64_t key = add_key(mr, type, access, shape);
+
+	if (key < 0)
+		return (int)key;
+	set_key(mr, (uint32_t)key);
+	erdma_sink_grant(base, access);
 	base->info.page_size = ERDMA_BIT(shape->page_shift);
 	base->info.table_bytes = mr->mtt.table.length;
 	base->info.table_level = shape->level;
@@ -192,25 +274,36 @@ erdma_mr_alloc(struct plv_mr *base)
 	return err;
 }
 
+/* On success *range becomes the old one. */
+static int
+exchange_range(struct erdma_mr *mr, struct plv_dma_range **range, uint64_t iova)
+{
+	struct erdma_device *dev = device_of(&mr->base);
+	GUARD_MUTEX(&dev->keys.lock);
+	const int err = remove_alias(mr) ?: plv_mtt_refill(&mr->mtt, *range, iova);
+	struct plv_dma_range *old = mr->range;
+
+	if (err)
+		return err;
+	mr->range = *range;
+	*range = old;
+	erdma_sink_set(dev, mr->base.lkey, 0);
+	set_key(mr, draw_key(mr, ERDMA_GET(ERDMA_KEY_INDEX, mr->base.lkey)));
+	return 0;
+}
+
 int
 erdma_mr_map(struct plv_mr *base, const struct plv_mr_layout *layout)
 {
-	struct erdma_mr *mr = erdma_mr_of(base);
 	struct plv_dma_range *range;
 	/* The rights come later. Memory that can be written is mapped writable regardless. */
 	int err = map_layout(device_of(base), layout, false, &range);
 
 	if (err)
 		return err;
-	err = plv_mtt_refill(&mr->mtt, range, layout->iova);
-	if (err) {
-		plv_dma_unmap(range);
-		return err;
-	}
-	plv_dma_unmap(mr->range);
-	mr->range = range;
-	draw_key(mr, ERDMA_GET(ERDMA_KEY_INDEX, base->lkey));
-	return 0;
+	err = exchange_range(erdma_mr_of(base), &range, layout->iova);
+	plv_dma_unmap(range);
+	return err;
 }
 
 size_t
@@ -239,13 +332,14 @@ int
 erdma_mr_dereg(struct plv_mr *base)
 {
 	struct erdma_device *dev = device_of(base);
-	int err = erdma_released(
-		erdma_command_word(dev, ERDMA_CMD_DEREG_MR, key_fields(base->lkey), NULL));
+	struct erdma_mr *mr = erdma_mr_of(base);
 
-	if (err)
-		return err;
-	erdma_table_set(&dev->mrs, ERDMA_GET(ERDMA_KEY_INDEX, base->lkey), NULL);
-	dev->keys.dead[dev->keys.deaths++ % ERDMA_RECENT_KEYS] = base->lkey;
-	release(erdma_mr_of(base));
-	return 0;
+	pthread_mutex_lock(&dev->keys.lock);
+
+	const int err = remove_alias(mr) ?: remove_key(dev, base->lkey);
+
+	pthread_mutex_unlock(&dev->keys.lock);
+	if (!err)
+		release(mr);
+	return err;
 }

@@ -65,6 +65,7 @@ struct erdma_rq {
 	uint32_t mask;
 	uint16_t pi;
 	uint16_t ci;
+	bool in_bursts; /* one doorbell announces many entries */
 	struct erdma_doorbell doorbell;
 };
 
@@ -110,6 +111,7 @@ struct erdma_mr {
 	struct plv_mr base;
 	struct plv_dma_range *range;
 	struct plv_mtt mtt;
+	uint32_t alias;			      /* see sink.h; 0 if it has none */
 	uint64_t key_count;		      /* of those that it has had */
 	uint8_t key_bytes[ERDMA_RECENT_KEYS]; /* of the last of them */
 };
@@ -168,6 +170,8 @@ int erdma_mr_reg(struct plv_mr *base, const struct plv_mr_layout *layout);
 int erdma_mr_alloc(struct plv_mr *base);
 int erdma_mr_map(struct plv_mr *base, const struct plv_mr_layout *layout);
 int erdma_mr_dereg(struct plv_mr *base);
+/* The slow path of erdma_sink_key(). It sends a command, once for each region. */
+int64_t erdma_mr_alias(const struct plv_pd *pd, uint32_t key) __attribute__((cold));
 /* Write the body of a PLV_WR_REG_MR request. Returns the WQE's size in bytes. */
 size_t erdma_mr_describe(const struct plv_mr *base, uint32_t access, struct erdma_sqe_reg *wqe);
 

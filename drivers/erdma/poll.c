@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Reading completions. Nothing that the device wrote is trusted: a CQE must name
- * a QP of this CQ and a request that is outstanding there.
+ * a QP of this CQ and a request that is outstanding there. Beyond that it is as lenient as the
+ * adapter's other drivers, since a card may use whatever they allow.
  *
  * A WRITE's CQE goes from erdma_poll() through poll_entries() to decode(), the only decoder. That
  * is compiled for a run of successful sends, for a run of successful receives, and for any CQE.
@@ -85,7 +86,7 @@ start_wc(struct plv_wc *wc, struct blank blank, uint64_t wr_id, uint64_t outcome
 	memset((char *)wc + rest, 0, sizeof(*wc) - rest);
 }
 
-/* Describe a successful receive. False if the opcode is not a receive's. */
+/* Describe a successful receive. False if there is no such opcode. */
 static inline bool
 describe_recv(const struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t tag,
 	      struct plv_wc *wc)
@@ -111,7 +112,7 @@ describe_recv(const struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t t
 	if (opcode == ERDMA_OP_RECV_WRITE_IMM)
 		wc->opcode = PLV_WC_RECV_WRITE_IMM;
 	else if (opcode != ERDMA_OP_RECV_SEND_IMM)
-		return false;
+		return opcode < ERDMA_OP_COUNT;
 	wc->flags |= PLV_WC_WITH_IMM;
 	wc->imm = rte_le_to_cpu_32(cqe->imm);
 	return true;
@@ -159,7 +160,9 @@ match_send(const struct erdma_sq *sq, struct erdma_send_slot *slot, uint64_t tag
 	rte_compiler_barrier();
 	slot->tag ^= 1;
 	start_wc(wc, blank, slot->wr_id, slot->outcome.word);
-	return difference & ERDMA_TAG_OPCODE ? VERDICT_BAD_OPCODE : VERDICT_VALID;
+	/* The request's own opcode is reported, whichever the CQE has. */
+	return difference && ERDMA_GET(ERDMA_TAG_OPCODE, tag) >= ERDMA_OP_COUNT ? VERDICT_BAD_OPCODE
+										: VERDICT_VALID;
 }
 
 /* `ci` is the index of the oldest receive. */
@@ -283,20 +286,31 @@ take_recvs(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap, struc
 	return decode(qp, cqe, lap, wcs, count, false, true);
 }
 
+/* Whether a CQE that completes nothing shows that the QP has failed, or has lost a message. */
+static bool
+is_fatal(const struct erdma_qp *qp, uint64_t tag)
+{
+	const uint16_t skipped = (uint16_t)tag - qp->rq.ci;
+
+	return tag & ERDMA_TAG_STATUS ||
+	       (tag & ERDMA_TAG_QUEUE && skipped < (uint16_t)(qp->rq.pi - qp->rq.ci));
+}
+
 /* Take any CQE; `qp` may be NULL. Returns how many completions it gives: 0 or 1. */
 static __rte_noinline __rte_cold size_t
 take_other(struct erdma_cq *cq, struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap,
 	   struct plv_wc *wc)
 {
-	const uint64_t queue = ERDMA_GET(ERDMA_TAG_QUEUE, load_tag(cqe, lap));
+	const uint64_t tag = load_tag(cqe, lap);
+	const bool is_send = !(tag & ERDMA_TAG_QUEUE);
 	const bool has_sends = qp && qp->base.init.send_cq == &cq->base;
 	const bool has_recvs = qp && qp->base.init.recv_cq == &cq->base;
 
-	if (((queue == ERDMA_QUEUE_SQ && has_sends) || (queue == ERDMA_QUEUE_RQ && has_recvs)) &&
-	    decode(qp, cqe, lap, wc, 1, queue == ERDMA_QUEUE_SQ, false))
+	if ((is_send ? has_sends : has_recvs) && decode(qp, cqe, lap, wc, 1, is_send, false))
 		return 1;
 	erdma_count(cq->dev, ERDMA_COUNT_BAD_COMPLETIONS);
-	if ((has_sends || has_recvs) && plv_load(&qp->base.state) != PLV_QPS_RESET)
+	if ((has_sends || has_recvs) && plv_load(&qp->base.state) != PLV_QPS_RESET &&
+	    is_fatal(qp, tag))
 		stop(cq->dev, qp, true);
 	return 0;
 }

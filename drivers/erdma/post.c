@@ -7,7 +7,7 @@
  * checked once, and written by a loop that gives the builder that shape as constants. Other
  * requests, and a WQE that would wrap around the ring, are built one at a time.
  */
-#include "erdma/objects.h"
+#include "erdma/sink.h"
 #include "verbs/check.h"
 
 static_assert(offsetof(struct plv_send_wr, flags) - offsetof(struct plv_send_wr, opcode) == 2,
@@ -257,6 +257,23 @@ post_plain(struct erdma_qp *qp, const struct plv_send_wr *wr, unsigned int count
 	return is_write ? run_write_bytes(qp, wr, count) : run_send_bytes(qp, wr, count);
 }
 
+/* Give a READ the key that its buffer needs, and note what changes that. */
+static inline int
+serve_sinks(const struct plv_qp *qp, const struct plv_send_wr *wr, union erdma_sqe *wqe)
+{
+	if (wr->opcode == PLV_WR_REG_MR)
+		erdma_sink_grant(wr->mr, wr->access);
+	if (wr->opcode == PLV_WR_LOCAL_INV)
+		erdma_sink_invalidate(erdma_device_of(qp->pd->dev), wr->invalidate_key);
+	if (wr->opcode != PLV_WR_READ || !wqe->read.length)
+		return 0;
+
+	const int64_t key = erdma_sink_key(qp->pd, wr->sg_list->lkey);
+
+	wqe->read.lkey = rte_cpu_to_le_32((uint32_t)key);
+	return key < 0 ? (int)key : 0;
+}
+
 /* Check and write any request. Returns 1, or a negative errno. */
 static __rte_noinline int
 post_one(struct erdma_qp *qp, const struct plv_send_wr *wr)
@@ -274,8 +291,11 @@ post_one(struct erdma_qp *qp, const struct plv_send_wr *wr)
 
 	const uint32_t blocks =
 		blocks_of(build_wqe(&qp->base, wqe, wr, (uint32_t)length, wr->opcode, PAYLOAD_ANY));
+	const int err = serve_sinks(&qp->base, wr, wqe);
 	uint32_t count = 0;
 
+	if (unlikely(err))
+		return err;
 	if (plv_op_in(wr->opcode, PLV_OPS_SEND | PLV_OPS_WRITE))
 		count = wr->flags & PLV_SEND_INLINE ? (uint32_t)length : wr->num_sge;
 
@@ -381,6 +401,9 @@ erdma_post_recv(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int
 	}
 	if (unlikely(done == 0))
 		return count ? plv_refuse_recv_sges(wrs, base->init.max_recv_sge) : 0;
+	/* Other drivers ring for each entry, with its header, so the adapter may need that. */
+	for (uint16_t rung = rq->pi + 1; rung != pi && !rq->in_bursts; rung++)
+		erdma_ring_doorbell(&rq->doorbell, qpn | rung);
 	rq->pi = pi;
 	notify(qp, &rq->doorbell, qpn | pi);
 	return (int)done;

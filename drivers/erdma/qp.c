@@ -112,6 +112,7 @@ alloc_queues(struct erdma_qp *qp)
 		erdma_doorbell_of(dev, sq, poller->sq_doorbells + ERDMA_SQ_DOORBELL_OFFSET(spread));
 	qp->rq.ring = rq->entries.addr;
 	qp->rq.mask = (uint32_t)entries - 1;
+	qp->rq.in_bursts = dev->options.recv_bursts;
 	qp->rq.doorbell =
 		erdma_doorbell_of(dev, rq, poller->rq_doorbells + ERDMA_RQ_DOORBELL_OFFSET(spread));
 	rewind_queues(qp);

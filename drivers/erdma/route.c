@@ -42,10 +42,8 @@ fill_av(const struct erdma_device *dev, const struct plv_av *from, uint32_t entr
 		.udp_source_port = rte_cpu_to_le_16(port_of_label(from->flow_label ?: entropy)),
 		.source_gid_index = rte_cpu_to_le_16(from->sgid_index),
 	};
-	memcpy(av->dest_mac, dev->options.has_next_hop ? dev->options.next_hop : from->dmac,
-	       sizeof(av->dest_mac));
 	memcpy(av->dest_gid, from->dgid.raw, sizeof(av->dest_gid));
-	return check_family(&dev->base, &from->dgid);
+	return check_family(&dev->base, &from->dgid) ?: erdma_next_hop(dev, from, av->dest_mac);
 }
 
 int

@@ -40,8 +40,8 @@ def bind(guest, *adapters):
 @pytest.fixture(scope="module", name="guest", params=["with_iommu", "noiommu"])
 def fixture_guest(request):
     # Four conformance cases wait for the retries to run out, which takes 2 s with 16.
-    adapters = [f"personality={personality},timeout={timeout}"
-                for timeout in (16, 18) for personality in PERSONALITIES]
+    adapters = [f"personality={personality},timeout={timeout},version={version}"
+                for timeout in (16, 18) for version, personality in enumerate(PERSONALITIES, 1)]
     with Guest(iommu=request.param == "with_iommu", adapters=adapters) as guest:
         guest.load_erdma()
         if guest.iommu:
@@ -113,7 +113,7 @@ def vector_counts(guest, adapter):
 def test_pmd_memory_is_translated_or_scattered(guest):
     adapter = ours(guest, "roce")
     walks = adapter.report()["iommu_walks"]
-    # A message spans hugepages. Without an IOMMU the PMD accepts no other kind of page.
+    # A message spans hugepages.
     bench(guest, adapter, "write_bw -s 5MiB -t 2 -n 3")
     assert (adapter.report()["iommu_walks"] > walks) == guest.iommu
     if not guest.iommu:
@@ -122,11 +122,9 @@ def test_pmd_memory_is_translated_or_scattered(guest):
         assert not any(number + 1 in free for number in free)
 
 
-def test_pmd_takes_malloc_memory_only_with_an_iommu(guest):
-    device = ours(guest, "roce").device
-    job = start_pmd(guest, f"plv-bench read_bw -n 20 --malloc -d {device} {BENCH_FLAGS}")
-    assert job.wait(check=False).status == (0 if guest.iommu else 1), job.stderr
-    assert guest.iommu or "plv_mem_alloc" in job.stderr
+def test_pmd_takes_malloc_memory(guest):
+    # Without an IOMMU its small pages need a table of two levels.
+    bench(guest, ours(guest, "iwarp"), "read_bw -s 5MiB -t 2 -n 3 --malloc")
 
 
 def test_pmd_follows_remapped_memory_and_keeps_nothing_in_a_child(guest):
@@ -161,7 +159,7 @@ def test_info_lists_the_adapters_and_which_are_bound(guest):
 @each_personality
 def test_pmd_passes_its_selftest(guest, personality):
     adapter = ours(guest, personality)
-    # It finds the first adapter, and that one's address, by itself.
+    # It finds the first adapter by itself.
     choice = f"-d {adapter.device}" if adapter.index else "" if guest.iommu else "--noiommu"
     assert adapter.ip in start_pmd(guest, f"plv-info {choice} --selftest").wait().stdout
 
@@ -247,7 +245,7 @@ def test_linux_large_region_carries_checked_data(guest):
 
 def test_pmd_and_linux_exchange_checked_data(guest):
     pmd, kernel = ours(guest, "roce"), linux(guest, "roce")
-    exchange(guest, (f"vm-exchange-plv {pmd.device},next_hop={kernel.mac}", guest.iommu),
+    exchange(guest, (f"vm-exchange-plv {pmd.device}", guest.iommu),
              (f"vm-exchange-verbs {kernel.linux_name()}", False))
 
 

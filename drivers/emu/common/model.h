@@ -23,6 +23,8 @@ struct emu_config {
 	unsigned int personality; /* enum erdma_proto */
 	uint32_t capabilities;	  /* ERDMA_CAP_* */
 	uint32_t qp_blocks;
+	uint32_t version;
+	bool loose_cqes;
 };
 
 struct emu_host {

@@ -2,7 +2,6 @@
 /* The model's life: registers, reset and init, and one round of work. */
 #include "emu/erdma/internal.h"
 
-#define VERSION 1
 #define CLASS_OTHER_NETWORK 0x0280
 #define DEFAULT_LINK_MTU 1500
 /* Rounds between the looks at what rarely changes. */
@@ -104,7 +103,9 @@ serve_control(struct emu *emu)
 	value = rte_le_to_cpu_32(atomic_exchange(control, 0));
 	drop_objects(emu);
 	if (value == ERDMA_CTRL_RESET) {
-		set32(emu, ERDMA_REG_STATUS, ERDMA_STATUS_RESET_DONE);
+		const bool confirms = emu->config.version == ERDMA_VERSION_RESET_HANDSHAKE;
+
+		set32(emu, ERDMA_REG_STATUS, confirms ? ERDMA_STATUS_RESET_DONE : 0);
 		return true;
 	}
 	if (value == ERDMA_CTRL_INIT)
@@ -245,7 +246,7 @@ set_identity(struct emu *emu)
 	memcpy(&low, mac + 2, sizeof(low));
 	set32(emu, ERDMA_REG_MAC_LOW, rte_be_to_cpu_32(low));
 	set32(emu, ERDMA_REG_MAC_HIGH, (uint32_t)mac[0] << 8 | mac[1]);
-	set32(emu, ERDMA_REG_VERSION, VERSION);
+	set32(emu, ERDMA_REG_VERSION, rte_bswap32(emu->config.version));
 	set32(emu, ERDMA_REG_PROTO, emu->config.personality);
 }
 

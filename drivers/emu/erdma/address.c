@@ -33,6 +33,8 @@ emu_cmd_set_gid(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2] 
 int
 emu_av_decode(struct emu *emu, const struct erdma_av *in, struct plv_av *av)
 {
+	static const uint8_t no_mac[sizeof(in->dest_mac)];
+
 	*av = (struct plv_av){
 		.flow_label = EMU_GET(ERDMA_AV_FLOW_LABEL, in->flow),
 		.traffic_class = in->traffic_class,
@@ -43,6 +45,8 @@ emu_av_decode(struct emu *emu, const struct erdma_av *in, struct plv_av *av)
 	if (!gid_is_set(emu, rte_le_to_cpu_16(in->source_gid_index)))
 		return emu_bad_command(emu, "source GID %u has not been set",
 				       rte_le_to_cpu_16(in->source_gid_index));
+	if (memcmp(in->dest_mac, no_mac, sizeof(no_mac)) == 0)
+		return emu_bad_command(emu, "an address vector has no destination MAC address");
 	/* The software device has one address, which stands for all of the adapter's. */
 	for (uint32_t i = 0; i < RTE_DIM(emu_erdma(emu)->now.gids); i++)
 		if (gid_is_set(emu, i) && plv_gid_equal(&emu_erdma(emu)->now.gids[i], &av->dgid))

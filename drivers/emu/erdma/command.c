@@ -152,6 +152,7 @@ answer(struct emu *emu, const union erdma_cmd *cmd, uint16_t index, int err,
        const uint64_t result[2])
 {
 	uint32_t code = ERDMA_GET(ERDMA_CMD_HDR_COMMAND, rte_le_to_cpu_64(cmd->header));
+	struct emu_cq *cq = &emu_erdma(emu)->now.command_cq;
 	struct erdma_cmd_cqe cqe = {
 		.header = rte_cpu_to_be_32(ERDMA_PUT(ERDMA_CQE_OPCODE, code) |
 					   ERDMA_PUT(ERDMA_CQE_QUEUE, ERDMA_QUEUE_COMMAND) |
@@ -161,7 +162,11 @@ answer(struct emu *emu, const union erdma_cmd *cmd, uint16_t index, int err,
 
 	for (size_t i = 0; i < RTE_DIM(cqe.result); i++)
 		cqe.result[i] = rte_cpu_to_be_32((uint32_t)(result[i / 2] >> (i % 2 * 32)));
-	emu_cq_push(emu, &emu_erdma(emu)->now.command_cq, &cqe, true);
+	/* Every driver keeps this CQ armed, so a card may rely on the index that it learns so. */
+	if (cq->pi - cq->ci == cq->ring.depth)
+		emu_report_fault(emu, EMU_FAULT_DOORBELL,
+				 "the command CQ has gone round without being armed");
+	emu_cq_push(emu, cq, &cqe, true);
 }
 
 static bool

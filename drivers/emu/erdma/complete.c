@@ -106,10 +106,22 @@ cqe_of(const struct emu_qp *qp, const struct plv_wc *wc, uint32_t queue, uint32_
 	};
 }
 
+/* The opcode that drivers map to the same verbs opcode. */
+static uint32_t
+plainest(uint32_t opcode)
+{
+	if (opcode == ERDMA_OP_SEND_IMM || opcode == ERDMA_OP_SEND_INV)
+		return ERDMA_OP_SEND;
+	if (opcode == ERDMA_OP_READ_INV)
+		return ERDMA_OP_READ;
+	return opcode == ERDMA_OP_WRITE_IMM ? ERDMA_OP_WRITE : opcode;
+}
+
 static void
 complete_send(struct emu_qp *qp, const struct plv_wc *wc, uint32_t status)
 {
 	uint32_t opcode = ERDMA_GET(EMU_WR_OPCODE, wc->wr_id);
+	const bool is_loose = qp->emu->config.loose_cqes;
 	bool reported = qp->failed_read && (wc->wr_id & EMU_WR_SECOND_HALF);
 	struct erdma_cqe cqe;
 
@@ -120,8 +132,10 @@ complete_send(struct emu_qp *qp, const struct plv_wc *wc, uint32_t status)
 		return;
 	if (opcode >= ERDMA_OP_COUNT)
 		opcode = ERDMA_OP_REQUEST_ERROR;
-	cqe = cqe_of(qp, wc, ERDMA_QUEUE_SQ, opcode, status);
+	cqe = cqe_of(qp, wc, ERDMA_QUEUE_SQ, is_loose ? plainest(opcode) : opcode, status);
 	emu_cq_push(qp->emu, qp->sq.cq, &cqe, status != 0);
+	if (unlikely(is_loose) && !status)
+		emu_cq_push(qp->emu, qp->sq.cq, &cqe, false);
 }
 
 static uint32_t

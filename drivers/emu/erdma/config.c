@@ -34,11 +34,14 @@ emu_erdma_parse(const struct plv_devargs *args, struct emu_config *config)
 		[ERDMA_PROTO_ROCE] = "roce",
 		NULL,
 	};
-	uint64_t qp_blocks = EMU_QP_BLOCKS;
+	uint64_t qp_blocks = EMU_QP_BLOCKS, version = 1;
 
 	if (plv_devargs_choice(args, "personality", personalities, &config->personality) < 0 ||
-	    plv_devargs_uint(args, "qp_blocks", 1, EMU_QP_BLOCKS, &qp_blocks) < 0)
+	    plv_devargs_uint(args, "qp_blocks", 1, EMU_QP_BLOCKS, &qp_blocks) < 0 ||
+	    plv_devargs_uint(args, "version", 1, UINT8_MAX, &version) < 0 ||
+	    plv_devargs_switch(args, "loose_cqes", &config->loose_cqes) < 0)
 		return -EINVAL;
 	config->qp_blocks = (uint32_t)qp_blocks;
+	config->version = (uint32_t)version;
 	return parse_capabilities(args, &config->capabilities);
 }

@@ -126,6 +126,7 @@ emu_cq_rung(struct emu *emu, struct emu_cq *cq, uint64_t value)
 				 cq->ring.name, cq->ring.number, value, cq->pi);
 		return;
 	}
+	cq->ci = cq->pi - unpolled;
 	/* Arming for every completion outranks arming for the solicited ones. */
 	cq->solicited_only = (value & ERDMA_CQ_DB_SOLICITED) && (!cq->armed || cq->solicited_only);
 	cq->armed = true;

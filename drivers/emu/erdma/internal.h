@@ -54,6 +54,7 @@ struct emu_cq {
 	uint64_t last_record;
 	struct emu_ring ring;
 	uint32_t pi;
+	uint32_t ci;	       /* as of its last arming */
 	uint32_t solicited_pi; /* after the last solicited or failed completion */
 	bool armed;
 	bool solicited_only;
@@ -290,6 +291,8 @@ void emu_pd_put(struct emu *emu, uint32_t number);
 int emu_local_dma_create(struct emu *emu);
 void emu_local_dma_destroy(struct emu *emu);
 void emu_free_regions(struct emu *emu);
+/* Whether a key names a region that peers may not write to. */
+bool emu_lacks_remote_write(struct emu *emu, uint32_t key);
 /* Give a region its new pages, and complete `wr`. Returns an enum erdma_status. */
 int emu_fast_register(struct emu *emu, const struct erdma_sqe_reg *sqe, uint32_t blocks,
 		      struct plv_send_wr *wr);

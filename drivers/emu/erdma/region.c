@@ -14,6 +14,7 @@ struct emu_mr {
 	struct plv_mr *soft;
 	uint32_t index;
 	uint32_t pd;
+	uint32_t access; /* of its latest registration */
 	enum erdma_mr_type type;
 	struct plv_mtt_shape shape;
 	uint64_t fast_table;
@@ -144,6 +145,7 @@ adopt(struct emu_mr *mr, struct plv_pd *pd, uint32_t key, uint32_t access)
 		.fast = mr->type == ERDMA_MR_FAST,
 	};
 
+	mr->access = access;
 	return soft_mr_adopt(pd, &region, &mr->soft);
 }
 
@@ -184,6 +186,20 @@ check_shape(const struct emu_mr *mr, const struct plv_mtt_shape *shape)
 		return emu_fault(mr->emu, EMU_FAULT_TABLE,
 				 "region %u: %" PRIu64 " bytes do not touch %" PRIu64 " pages",
 				 mr->index, shape->length, shape->page_count);
+	return 0;
+}
+
+/* No driver gives a larger page than the smallest that holds the whole region. */
+static int
+check_page_size(const struct emu_mr *mr)
+{
+	const struct plv_mtt_shape *shape = &mr->shape;
+
+	if (shape->length && shape->page_shift > emu_erdma(mr->emu)->now.host_page_shift &&
+	    plv_mtt_page_count(shape->start, shape->length, shape->page_shift - 1) == 1)
+		return emu_fault(mr->emu, EMU_FAULT_TABLE,
+				 "region %u: its page of 2^%u bytes is larger than it needs",
+				 mr->index, shape->page_shift);
 	return 0;
 }
 
@@ -233,7 +249,7 @@ describe(struct emu_mr *mr, const struct erdma_cmd_reg_mr *in)
 		return emu_bad_command(emu, "region %u: its type, %u, is unknown or wrongly valid",
 				       mr->index, mr->type);
 	if (mr->type == ERDMA_MR_NORMAL)
-		return describe_normal(mr, in);
+		return describe_normal(mr, in) ?: check_page_size(mr);
 	if (mr->type == ERDMA_MR_DMA)
 		return 0;
 	mr->fast_table = rte_le_to_cpu_64(in->table);
@@ -290,6 +306,16 @@ find_region(const struct emu *emu, uint32_t index)
 	return index < EMU_MAX_MR ? emu_erdma(emu)->objects->mrs[index] : NULL;
 }
 
+bool
+emu_lacks_remote_write(struct emu *emu, uint32_t key)
+{
+	const struct emu_mr *mr = key == EMU_LOCAL_DMA_KEY
+					  ? emu_erdma(emu)->local_dma
+					  : find_region(emu, ERDMA_GET(ERDMA_KEY_INDEX, key));
+
+	return mr && !(mr->access & PLV_ACCESS_REMOTE_WRITE);
+}
+
 /* The key byte is not compared: Linux's users change it without telling the adapter. */
 int
 emu_cmd_dereg_mr(struct emu *emu, const union erdma_cmd *cmd, uint64_t result[2] __rte_unused)
@@ -329,6 +355,7 @@ describe_fast(const struct emu_mr *mr, const struct erdma_sqe_reg *sqe, uint32_t
 		.root = mr->fast_table,
 	};
 	if (mode > ERDMA_FAST_REG_TABLE || shape->page_count > mr->fast_capacity ||
+	    shape->page_count > ERDMA_MAX_FAST_REG_PAGES ||
 	    blocks != 1u + (mode == ERDMA_FAST_REG_INLINE && shape->page_count))
 		return emu_fault(mr->emu, EMU_FAULT_DESCRIPTOR,
 				 "fast region %u of %u pages: %" PRIu64 " in mode %u and %u blocks",
@@ -361,5 +388,6 @@ emu_fast_register(struct emu *emu, const struct erdma_sqe_reg *sqe, uint32_t blo
 	/* The adapter asks for no local right to go with the remote one; the verbs layer does. */
 	if (wr->access & PLV_ACCESS_REMOTE_WRITE)
 		wr->access |= PLV_ACCESS_LOCAL_WRITE;
+	mr->access = wr->access;
 	return ERDMA_WC_SUCCESS;
 }

@@ -116,6 +116,10 @@ decode_read(struct emu_qp *qp, struct request *request, struct plv_send_wr *wr)
 		return ERDMA_WC_SEND_MALFORMED;
 	if (sqe->length != sqe->remote.length)
 		return malformed(qp, "the two lengths of a READ differ");
+	/* The response is a tagged write. Linux and the vendor both give its buffer this right. */
+	if (!emu_is_roce(qp->emu) && sqe->length &&
+	    emu_lacks_remote_write(qp->emu, rte_le_to_cpu_32(sqe->lkey)))
+		return ERDMA_WC_SEND_NO_RIGHT;
 	request->sges[0] =
 		(struct plv_sge){ emu_join(sqe->local_low, sqe->local_high),
 				  rte_le_to_cpu_32(sqe->length), rte_le_to_cpu_32(sqe->lkey) };

@@ -104,6 +104,7 @@ emu_queue_advance(struct emu *emu, struct emu_queue *queue, uint16_t pi)
 void
 emu_queue_rung(struct emu_qp *qp, struct emu_queue *queue, uint64_t value)
 {
+	const uint16_t before = queue->pi;
 	struct emu *emu = qp->emu;
 
 	emu->stats.doorbells++;
@@ -118,6 +119,10 @@ emu_queue_rung(struct emu_qp *qp, struct emu_queue *queue, uint64_t value)
 		emu_qp_break(qp);
 	} else if (!emu_queue_advance(emu, queue, ERDMA_GET(ERDMA_RQ_DB_PI, value))) {
 		emu_qp_break(qp);
+	} else if (queue == &qp->rq && emu->host->traps && (uint16_t)(queue->pi - before) > 1) {
+		emu_report_fault(emu, EMU_FAULT_DOORBELL,
+				 "RQ %u: one doorbell for entries %u to %u; drivers ring for each",
+				 qp->num, before, (uint16_t)(queue->pi - 1));
 	}
 }
 

@@ -14,7 +14,8 @@
 #define ERDMA_MAX_INLINE 96
 #define ERDMA_MAX_RD_ATOMIC 128
 #define ERDMA_MAX_PD 131072
-#define ERDMA_MAX_FAST_REG_PAGES 524288
+#define ERDMA_MAX_FAST_REG_PAGES                                                                   \
+	512 /* as drivers report; they allocate larger tables, but use none */
 #define ERDMA_MIN_CQ_DEPTH 64
 #define ERDMA_EQ_DEPTH 4096
 

@@ -18,7 +18,7 @@
 
 /* 32 bits wide unless noted. */
 enum erdma_register {
-	ERDMA_REG_VERSION = 0x00, /* 0: the function is dead */
+	ERDMA_REG_VERSION = 0x00, /* big-endian; 0: the function is dead */
 	ERDMA_REG_PROTO = 0x0c,	  /* enum erdma_proto */
 	ERDMA_REG_CTRL = 0x10,
 	ERDMA_REG_STATUS = 0x14,
@@ -51,6 +51,9 @@ enum erdma_proto {
 	ERDMA_PROTO_IWARP = 0,
 	ERDMA_PROTO_ROCE = 1,
 };
+
+/* The one version whose RESET_DONE any driver waits for. */
+#define ERDMA_VERSION_RESET_HANDSHAKE 2
 
 #define ERDMA_CTRL_RESET ERDMA_BIT(0)
 #define ERDMA_CTRL_INIT ERDMA_BIT(1)

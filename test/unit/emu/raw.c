@@ -136,6 +136,8 @@ raw_command(struct raw *raw, enum erdma_command code, union erdma_cmd cmd)
 	raw_ring(raw, &raw->commands, (uint16_t)raw->commands.index);
 	memcpy(&answer, await(raw, &raw->answers), sizeof(answer));
 	assert_int_equal(rte_be_to_cpu_32(answer.index), (uint16_t)index);
+	if (raw->answers.index % (RAW_DEPTH / 2) == 0 && !raw->never_arms)
+		raw_ring(raw, &raw->answers, ERDMA_CQ_DB_ARM | raw->answers.index);
 	for (size_t i = 0; i < RTE_DIM(raw->result); i++)
 		raw->result[i] = (uint64_t)rte_be_to_cpu_32(answer.result[2 * i + 1]) << 32 |
 				 rte_be_to_cpu_32(answer.result[2 * i]);
@@ -358,7 +360,7 @@ raw_reflush(struct raw *raw, const struct raw_qp *qp)
 struct erdma_av
 raw_own_av(const struct raw *raw)
 {
-	struct erdma_av av = { 0 };
+	struct erdma_av av = { .dest_mac = { 2 } };
 
 	memcpy(av.dest_gid, &raw->soft->port.gids[0], sizeof(av.dest_gid));
 	return av;

@@ -32,6 +32,7 @@ struct raw {
 	struct emu *emu;
 	struct plv_device *soft;
 	bool roce;
+	bool never_arms; /* the command CQ */
 	uint8_t *memory;
 	size_t used_pages;
 	bool unmapped[RAW_PAGES];

@@ -73,6 +73,69 @@ test_init_with_unmapped_or_odd_ring_never_finishes(void **state)
 }
 
 static void
+test_command_cq_that_is_never_armed_is_doorbell_fault(void **state)
+{
+	struct raw *raw = raw_open(state, "");
+
+	raw->never_arms = true;
+	while (raw->answers.index <= RAW_DEPTH)
+		assert_int_equal(raw_word_command(raw, ERDMA_CMD_QUERY_DEVICE, 0), 0);
+	raw_expect_fault(raw, EMU_FAULT_DOORBELL, "without being armed");
+	raw_close(raw);
+}
+
+static void
+test_one_doorbell_for_two_receives_is_doorbell_fault(void **state)
+{
+	struct raw *raw = raw_open(state, "");
+	struct raw_qp a, b;
+
+	raw_pair(raw, &a, &b);
+	((struct erdma_rqe *)a.rq.entries)->header =
+		ERDMA_PUT(ERDMA_RQ_DB_QPN, a.num) | ++a.rq.index;
+	raw_post_recv(raw, &a, 0, 0);
+	raw_expect_fault(raw, EMU_FAULT_DOORBELL, "ring for each");
+	raw_close(raw);
+}
+
+static void
+test_address_without_a_mac_is_command_fault(void **state)
+{
+	struct raw *raw = raw_open(state, "personality=roce");
+	union erdma_cmd cmd = { .ah = { .pd = RAW_PD, .number = 1, .av = raw_own_av(raw) } };
+
+	memset(cmd.ah.av.dest_mac, 0, sizeof(cmd.ah.av.dest_mac));
+	assert_int_equal(raw_command(raw, ERDMA_CMD_CREATE_AH, cmd), EINVAL);
+	raw_expect_fault(raw, EMU_FAULT_COMMAND, "no destination MAC");
+	raw_close(raw);
+}
+
+static void
+test_fast_registration_of_513_pages_is_descriptor_fault(void **state)
+{
+	struct raw *raw = raw_open(state, "");
+	union erdma_cmd fast = raw_region(raw, TARGET, 1, raw_alloc(raw, 2), 513);
+	const struct erdma_sqe_reg reg = {
+		.header = ERDMA_PUT(ERDMA_SQE_OPCODE, ERDMA_OP_FAST_REG),
+		.length = 513 * ERDMA_PAGE_SIZE,
+		.key = TARGET,
+		.attributes = ERDMA_PUT(ERDMA_FAST_REG_PAGES, 513) |
+			      ERDMA_PUT(ERDMA_FAST_REG_MODE, ERDMA_FAST_REG_TABLE),
+	};
+	struct raw_qp a, b;
+
+	fast.reg_mr.key &= ~ERDMA_MR_VALID;
+	fast.reg_mr.access |= ERDMA_PUT(ERDMA_MR_TYPE, ERDMA_MR_FAST);
+	assert_int_equal(raw_command(raw, ERDMA_CMD_REG_MR, fast), 0);
+	raw_pair(raw, &a, &b);
+	raw_queue(&a, &reg, ERDMA_BLOCK_SIZE);
+	raw_ring_sq(raw, &a);
+	raw_expect(raw, &a, ERDMA_WC_SEND_MALFORMED);
+	raw_expect_fault(raw, EMU_FAULT_DESCRIPTOR, "513 in mode");
+	raw_close(raw);
+}
+
+static void
 refuse_region(struct raw *raw, union erdma_cmd cmd, const char *text)
 {
 	assert_int_equal(raw_command(raw, ERDMA_CMD_REG_MR, cmd), EINVAL);
@@ -99,6 +162,10 @@ test_inconsistent_region_is_table_fault(void **state)
 	cmd.reg_mr.length_low = 0;
 	cmd.reg_mr.layout = ERDMA_PUT(ERDMA_MR_PAGE_SHIFT, 30) | 4;
 	refuse_region(raw, cmd, "0 bytes do not touch 4 pages");
+
+	cmd = raw_region(raw, TARGET, 0, table, 1);
+	cmd.reg_mr.layout = ERDMA_PUT(ERDMA_MR_PAGE_SHIFT, ERDMA_PAGE_SHIFT + 1) | 1;
+	refuse_region(raw, cmd, "larger than it needs");
 	raw_close(raw);
 }
 
@@ -406,6 +473,10 @@ main(void)
 		RAW_TEST(test_doorbell_on_another_pollers_page_is_doorbell_fault),
 		RAW_TEST_WITH(test_doorbell_that_differs_from_its_record_is_ignored_fault, trapped),
 		RAW_TEST(test_index_beyond_the_ring_is_doorbell_fault),
+		RAW_TEST(test_command_cq_that_is_never_armed_is_doorbell_fault),
+		RAW_TEST_WITH(test_one_doorbell_for_two_receives_is_doorbell_fault, trapped),
+		RAW_TEST(test_address_without_a_mac_is_command_fault),
+		RAW_TEST(test_fast_registration_of_513_pages_is_descriptor_fault),
 		RAW_TEST(test_malformed_wqe_fails_in_its_turn_and_flushes_the_rest),
 		RAW_TEST(test_malformed_rqe_is_descriptor_fault),
 		RAW_TEST(test_impossible_command_fails_with_command_fault),

@@ -194,7 +194,7 @@ queue_read(struct raw_qp *qp, uint32_t opcode, uint32_t lkey, uint64_t to, uint3
 static void
 test_local_dma_key_takes_bus_addresses_but_no_peer(void **state)
 {
-	struct raw *raw = raw_open(state, "");
+	struct raw *raw = raw_open(state, "personality=roce");
 	uint8_t *source = raw_register_page(raw, SOURCE), *target = raw_alloc(raw, 1);
 	struct raw_qp a, b;
 	uint32_t key;
@@ -223,7 +223,7 @@ queue_fast_registration(struct raw_qp *qp, uint32_t key, enum erdma_fast_reg_mod
 		.key = key,
 		.attributes = ERDMA_PUT(ERDMA_FAST_REG_PAGES, 1) |
 			      ERDMA_PUT(ERDMA_FAST_REG_MODE, mode) |
-			      ERDMA_PUT(ERDMA_FAST_REG_RIGHTS, ERDMA_RIGHT_LOCAL_WRITE),
+			      ERDMA_PUT(ERDMA_FAST_REG_RIGHTS, ERDMA_RIGHT_REMOTE_WRITE),
 		.pages = { page },
 	};
 
@@ -472,7 +472,7 @@ test_reset_stops_all_dma_and_ignores_a_late_handler(void **state)
 	raw->used_pages = 0;
 	emu_forget_mappings(raw->emu);
 	raw_settle(raw);
-	assert_int_equal(emu_bar_read(raw->emu, ERDMA_REG_STATUS, 4), ERDMA_STATUS_RESET_DONE);
+	assert_int_equal(emu_bar_read(raw->emu, ERDMA_REG_STATUS, 4), 0);
 	assert_int_equal(raw->soft->count.qps, 0);
 	raw_ring(raw, &raw->answers, ERDMA_CQ_DB_ARM);
 	raw_ring(raw, &raw->aeq, ERDMA_EQ_DB_ARM);

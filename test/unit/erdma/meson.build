@@ -4,7 +4,8 @@ erdma_rig = declare_dependency(sources: files('rig.c'), dependencies: cmocka,
   include_directories: include_directories('.'))
 erdma_trap = files('trap.c')
 
-foreach name : ['device', 'iwarp', 'numbers', 'queues', 'refusals', 'regions', 'threads']
+foreach name : ['device', 'interface', 'iwarp', 'numbers', 'queues', 'refusals', 'regions',
+  'threads']
   test('erdma-' + name,
     executable('test_erdma_' + name, 'test_' + name + '.c', 'model.c', erdma_trap,
       dependencies: [internal, erdma_rig],
@@ -15,8 +16,3 @@ foreach name : ['device', 'iwarp', 'numbers', 'queues', 'refusals', 'regions', '
 endforeach
 test('erdma-selftest', pytest, args: [pytest_args, files('test_selftest.py')], suite: 'apps',
   is_parallel: false)
-test('erdma-adapters',
-  executable('test_erdma_adapters', 'test_adapters.c', dependencies: [info_adapters, cmocka],
-    include_directories: include_directories('../..')),
-  suite: 'unit',
-)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Pollers, event queues, the port, options, and an adapter that hangs. */
 #include <arpa/inet.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -253,6 +254,32 @@ test_atomics_are_refused_unless_reported(void **state)
 }
 
 static void
+test_laps_of_the_command_queue_leave_the_event_descriptor_quiet(void **state)
+{
+	struct rig *rig = *state;
+	struct pollfd events = { .fd = plv_device_event_fd(rig->dev), .events = POLLIN };
+
+	for (int i = 0; i < 2 * ERDMA_CMD_DEPTH; i++) {
+		OK(plv_port_set_mtu(rig->dev, 1500 + i));
+		assert_int_equal(poll(&events, 1, 0), 0);
+	}
+	assert_true(erdma_device_of(rig->dev)->cmdq.events > ERDMA_CMD_EQ_DEPTH);
+}
+
+static void
+test_only_version_2_is_expected_to_confirm_a_reset(void **state __rte_unused)
+{
+	struct plv_device *dev;
+
+	assert_int_equal(plv_device_open("emu,version=2,stall_after=0,cmd_timeout_ms=30", &dev),
+			 -ETIMEDOUT);
+	assert_non_null(strstr(plv_last_error(), "did not reset"));
+	assert_int_equal(plv_device_open("emu,version=3,stall_after=0,cmd_timeout_ms=30", &dev),
+			 -ETIMEDOUT);
+	assert_non_null(strstr(plv_last_error(), "did not start"));
+}
+
+static void
 test_a_hung_adapter_times_out_and_can_be_closed(void **state)
 {
 	struct rig *rig = *state;
@@ -293,6 +320,8 @@ test_a_bad_option_is_named(void **state __rte_unused)
 		{ "emu,port_base=65530", "port_base" },
 		{ "emu,read_sink=yes", "writable" },
 		{ "emu,next_hop=1:2:3", "MAC address" },
+		{ "emu,next_hop=0:0:0:0:0:0", "MAC address" },
+		{ "emu,recv_doorbell=1", "burst" },
 		{ "emu,ip=::1,ipv6=off", "IPv6" },
 	};
 	struct plv_device *dev;
@@ -338,6 +367,8 @@ main(void)
 		   test_a_larger_mtu_reaches_the_adapter_and_carries_larger_datagrams),
 		ON_BOTH(test_statistics_follow_the_traffic),
 		ON("atomics=off", test_atomics_are_refused_unless_reported),
+		ON("version=2", test_laps_of_the_command_queue_leave_the_event_descriptor_quiet),
+		cmocka_unit_test(test_only_version_2_is_expected_to_confirm_a_reset),
 		ON_BOTH(test_a_hung_adapter_times_out_and_can_be_closed),
 		cmocka_unit_test(test_an_adapter_that_hangs_at_any_step_of_opening_times_out),
 		cmocka_unit_test(test_a_bad_option_is_named),

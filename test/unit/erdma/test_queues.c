@@ -176,6 +176,40 @@ test_a_mixed_burst_rings_one_doorbell(void **state)
 	rig_reap(rig->a.cq, wcs, BURST);
 }
 
+static unsigned int
+doorbells_of_receives(struct rig *rig)
+{
+	const struct plv_recv_wr wrs[BURST] = { 0 };
+
+	rig_pair(rig, BURST);
+	return receive_counting_doorbells(rig->a.qp, wrs, BURST);
+}
+
+static void
+test_each_receive_rings_a_doorbell(void **state)
+{
+	assert_int_equal(doorbells_of_receives(*state), BURST);
+}
+
+static void
+test_a_burst_of_receives_rings_one_if_asked_to(void **state)
+{
+	assert_int_equal(doorbells_of_receives(*state), 1);
+}
+
+static void
+test_completions_that_other_drivers_accept_fail_nothing(void **state)
+{
+	struct rig *rig = *state;
+	unsigned int seed = 3;
+
+	rig_pair(rig, 16);
+	for (uint64_t id = 0; id < 400; id += 8)
+		exchange_random_burst(rig, &seed, id, 8);
+	assert_int_equal(state_of(rig->a.qp), PLV_QPS_RTS);
+	assert_in_range(rig_counter(rig, "bad_completions"), 399, 400);
+}
+
 static void
 test_posts_to_a_failed_qp_are_reflushed_in_order(void **state)
 {
@@ -280,6 +314,7 @@ struct forgery {
 	uint32_t queue, opcode, status, index, length, qpn_change;
 	uint32_t vendor_err; /* 0: it completes nothing */
 	bool of_peer;
+	bool is_skipped; /* the QP carries on */
 };
 
 static void
@@ -293,10 +328,12 @@ check_forgery(struct rig *rig, const struct forgery *forgery)
 	const uint32_t qpn =
 		plv_qp_num(forgery->of_peer ? rig->b.qp : rig->a.qp) ^ forgery->qpn_change;
 
-	if (forgery->queue == ERDMA_QUEUE_RQ)
+	if (forgery->queue == ERDMA_QUEUE_RQ) {
 		post_receive(rig, rig->a.qp, 42, 0);
-	else
+		post_receive(rig, rig->a.qp, 43, 0);
+	} else {
 		post_sends(rig->a.qp, 42, 1);
+	}
 	erdma_cq_of(rig->a.cq)->ring[0] = (struct erdma_cqe){
 		.header = rte_cpu_to_be_32(
 			ERDMA_CQE_OWNER | ERDMA_PUT(ERDMA_CQE_QUEUE, forgery->queue) |
@@ -312,9 +349,11 @@ check_forgery(struct rig *rig, const struct forgery *forgery)
 		assert_int_equal(wc.vendor_err, forgery->vendor_err);
 		assert_false(wc.flags & PLV_WC_QP_SURVIVED);
 	}
-	assert_int_equal(state_of(rig->a.qp),
-			 qpn != plv_qp_num(rig->a.qp) ? PLV_QPS_RTS : PLV_QPS_ERR);
-	assert_int_equal(rig_counter(rig, "bad_completions"), before + 1);
+	assert_int_equal(state_of(rig->a.qp), qpn != plv_qp_num(rig->a.qp) || forgery->is_skipped
+						      ? PLV_QPS_RTS
+						      : PLV_QPS_ERR);
+	/* The forgery has the place of the first receive's flush, so the second's may count too. */
+	assert_in_range(rig_counter(rig, "bad_completions"), before + 1, before + 2);
 	end_destroy(&rig->a);
 	end_destroy(&rig->b);
 }
@@ -327,15 +366,18 @@ test_a_malformed_completion_never_passes_for_a_good_one(void **state)
 		/* An unknown status is fatal, even with the number of a harmless vendor code. */
 		{ ERDMA_QUEUE_SQ, ERDMA_OP_SEND, .status = PLV_VENDOR_FRAME_REFUSED,
 		  .vendor_err = 0x100 + PLV_VENDOR_FRAME_REFUSED },
-		{ ERDMA_QUEUE_SQ, ERDMA_OP_READ, .vendor_err = 0x200 + ERDMA_OP_READ },
-		{ ERDMA_QUEUE_SQ, ERDMA_OP_SEND, .index = 1 },
-		{ ERDMA_QUEUE_SQ, ERDMA_OP_SEND, .index = 16 }, /* the right slot, a lap ahead */
+		{ ERDMA_QUEUE_SQ, ERDMA_OP_COUNT, .vendor_err = 0x200 + ERDMA_OP_COUNT },
+		{ ERDMA_QUEUE_SQ, ERDMA_OP_SEND, .index = 1, .is_skipped = true },
+		{ ERDMA_QUEUE_SQ, ERDMA_OP_SEND, .index = 1, .status = ERDMA_WC_GENERAL },
+		/* The right slot, a lap ahead. */
+		{ ERDMA_QUEUE_SQ, ERDMA_OP_SEND, .index = 16, .is_skipped = true },
 		{ ERDMA_QUEUE_SQ, ERDMA_OP_SEND, .qpn_change = 0x80000000 },
 		{ ERDMA_QUEUE_SQ, ERDMA_OP_SEND, .of_peer = true }, /* a QP of another CQ */
-		{ ERDMA_QUEUE_COMMAND, ERDMA_OP_SEND, .index = 0 },
+		{ ERDMA_QUEUE_COMMAND, ERDMA_OP_SEND, .is_skipped = true },
 		{ ERDMA_QUEUE_RQ, ERDMA_OP_RECV, .status = ERDMA_WC_COUNT, .vendor_err = 0x111 },
 		{ ERDMA_QUEUE_RQ, 255, .vendor_err = 0x2ff },
-		{ ERDMA_QUEUE_RQ, ERDMA_OP_RECV, .index = 1 },
+		{ ERDMA_QUEUE_RQ, ERDMA_OP_RECV, .index = 1 }, /* a message has been lost */
+		{ ERDMA_QUEUE_RQ, ERDMA_OP_RECV, .index = UINT16_MAX, .is_skipped = true },
 		{ ERDMA_QUEUE_RQ, ERDMA_OP_RECV, .length = SLOT + 1, .vendor_err = 0x300 },
 		{ ERDMA_QUEUE_RQ, ERDMA_OP_RECV_INV, .length = UINT32_MAX, .vendor_err = 0x300 },
 	};
@@ -384,6 +426,9 @@ main(void)
 		ON("personality=iwarp",
 		   test_a_burst_stops_before_an_oversized_request_of_its_shape),
 		ON("personality=iwarp", test_a_mixed_burst_rings_one_doorbell),
+		ON("personality=iwarp", test_each_receive_rings_a_doorbell),
+		ON("recv_doorbell=burst", test_a_burst_of_receives_rings_one_if_asked_to),
+		ON("loose_cqes=on", test_completions_that_other_drivers_accept_fail_nothing),
 		ON_BOTH(test_posts_to_a_failed_qp_are_reflushed_in_order),
 		ON_BOTH(test_polling_alone_flushes_a_qp_that_failed_unnoticed),
 		ON_BOTH(test_sleeping_alone_flushes_a_qp_that_failed_unnoticed),

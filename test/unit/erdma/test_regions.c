@@ -184,7 +184,7 @@ test_contiguous_memory_below_4_gib_needs_no_table(void **state)
 static void
 test_fast_registration_carries_data_inline_and_by_table(void **state)
 {
-	static const uint64_t page_counts[] = { 4, 5, 2 * LEAF, 1 };
+	static const uint64_t page_counts[] = { 4, 5, LEAF, 1 };
 	struct rig *rig = *state;
 	uint8_t *memory = rig_sparse(2 * LEAF * RIG_PAGE);
 	struct target target = { .layout = { .size = sizeof(target.layout),
@@ -192,7 +192,8 @@ test_fast_registration_carries_data_inline_and_by_table(void **state)
 					     .addr = memory + IOVA % RIG_PAGE } };
 
 	rig_pair(rig, 4);
-	OK(plv_mr_alloc(rig->pd, 2 * LEAF, &target.mr));
+	assert_int_equal(plv_mr_alloc(rig->pd, LEAF + 1, &target.mr), -EINVAL);
+	OK(plv_mr_alloc(rig->pd, LEAF, &target.mr));
 	for (size_t i = 0; i < RTE_DIM(page_counts); i++) {
 		struct plv_send_wr wr = { .opcode = PLV_WR_REG_MR,
 					  .flags = PLV_SEND_SIGNALED,
@@ -212,6 +213,24 @@ test_fast_registration_carries_data_inline_and_by_table(void **state)
 	munmap(memory, 2 * LEAF * RIG_PAGE);
 }
 
+/* READ the buffer's first bytes to an offset in it, under `key`. */
+static enum plv_wc_status
+read_into(struct rig *rig, uint32_t key, size_t offset)
+{
+	struct plv_sge sge = rig_sge(rig, offset, 8);
+	struct plv_send_wr wr = rig_write(rig, &sge, 0);
+
+	sge.lkey = key;
+	wr.opcode = PLV_WR_READ;
+	rig->buffer[0]++;
+	rig->buffer[offset] = 0;
+
+	const enum plv_wc_status status = rig_run(&rig->a, &wr).status;
+
+	assert_int_equal(rig->buffer[offset], status ? 0 : rig->buffer[0]);
+	return status;
+}
+
 static enum plv_wc_status
 write_to_locally_writable_region(struct rig *rig)
 {
@@ -221,12 +240,109 @@ write_to_locally_writable_region(struct rig *rig)
 
 	rig_pair(rig, 4);
 	OK(plv_mr_reg(rig->pd, rig->buffer, RIG_PAGE, PLV_ACCESS_LOCAL_WRITE, &mr));
+	assert_int_equal(read_into(rig, plv_mr_lkey(mr), 8), PLV_WC_SUCCESS);
 	wr.rkey = plv_mr_rkey(mr);
 
 	const struct plv_wc wc = rig_run(&rig->a, &wr);
 
 	OK(plv_mr_dereg(mr));
 	return wc.status;
+}
+
+static uint64_t
+commands_of(const struct rig *rig)
+{
+	return plv_load(&erdma_device_of(rig->dev)->counts[ERDMA_COUNT_COMMANDS]);
+}
+
+static void
+test_only_a_region_that_is_read_into_gets_an_alias_and_only_until_its_end(void **state)
+{
+	struct rig *rig = *state;
+	const struct plv_sge sge = rig_sge(rig, 0, 8);
+	struct plv_send_wr wr = rig_write(rig, &sge, 8);
+	struct plv_mr *sink, *other;
+
+	rig_pair(rig, 4);
+
+	const uint64_t before = commands_of(rig);
+
+	OK(plv_mr_reg(rig->pd, rig->buffer, RIG_PAGE, PLV_ACCESS_LOCAL_WRITE, &sink));
+	OK(plv_mr_reg(rig->pd, rig->buffer, RIG_BUFFER, PLV_ACCESS_LOCAL_WRITE, &other));
+	for (size_t offset = 8; offset < 64; offset += 8) {
+		assert_int_equal(read_into(rig, plv_mr_lkey(sink), offset), PLV_WC_SUCCESS);
+		assert_int_equal(read_into(rig, plv_mr_lkey(rig->mr), offset), PLV_WC_SUCCESS);
+	}
+	assert_int_equal(commands_of(rig), before + 3);
+	wr.rkey = erdma_mr_of(sink)->alias;
+	assert_int_equal(rig_run(&rig->b, &wr).status, PLV_WC_SUCCESS);
+	OK(plv_mr_dereg(sink));
+	assert_int_equal(rig_run(&rig->b, &wr).status, PLV_WC_REM_ACCESS_ERR);
+	OK(plv_mr_dereg(other));
+}
+
+static void
+check_read_is_refused(struct rig *rig, struct plv_pd *pd, uint32_t access, uint32_t key_change)
+{
+	struct plv_mr *mr;
+
+	rig_pair(rig, 4);
+	OK(plv_mr_reg(pd, rig->buffer, RIG_PAGE, access, &mr));
+	assert_int_equal(read_into(rig, plv_mr_lkey(mr) ^ key_change, 8), PLV_WC_LOC_ACCESS_ERR);
+	assert_int_equal(erdma_mr_of(mr)->alias, 0);
+	OK(plv_mr_dereg(mr));
+	end_destroy(&rig->a);
+	end_destroy(&rig->b);
+}
+
+static void
+test_a_wrong_key_right_or_pd_gets_no_alias(void **state)
+{
+	struct rig *rig = *state;
+	struct plv_pd *other;
+
+	OK(plv_pd_create(rig->dev, &other));
+	check_read_is_refused(rig, other, PLV_ACCESS_LOCAL_WRITE, 0);
+	check_read_is_refused(rig, rig->pd, PLV_ACCESS_REMOTE_READ, 0);
+	check_read_is_refused(rig, rig->pd, PLV_ACCESS_LOCAL_WRITE, 1);
+	check_read_is_refused(rig, rig->pd, PLV_ACCESS_LOCAL_WRITE, 1u << 31);
+	OK(plv_pd_destroy(other));
+}
+
+static void
+test_without_an_alias_the_model_refuses_an_ordinary_read(void **state)
+{
+	struct rig *rig = *state;
+
+	check_read_is_refused(rig, rig->pd, PLV_ACCESS_LOCAL_WRITE, 0);
+}
+
+static void
+test_reads_follow_a_fast_region_until_it_is_invalidated(void **state)
+{
+	struct rig *rig = *state;
+	struct plv_mr *mr;
+
+	rig_pair(rig, 4);
+	OK(plv_mr_alloc(rig->pd, 8, &mr));
+	for (size_t pages = 1; pages <= 7; pages += 3) {
+		uint8_t *start = rig->buffer + pages * RIG_PAGE;
+		struct plv_send_wr wr = { .opcode = PLV_WR_REG_MR,
+					  .flags = PLV_SEND_SIGNALED,
+					  .mr = mr,
+					  .access = PLV_ACCESS_LOCAL_WRITE };
+
+		OK(plv_mr_map(mr, PLV_SIZED(plv_mr_layout, .addr = start, .iova = (uintptr_t)start,
+					    .length = pages * RIG_PAGE)));
+		assert_int_equal(rig_run(&rig->a, &wr).status, PLV_WC_SUCCESS);
+		assert_int_equal(read_into(rig, plv_mr_lkey(mr), 2 * pages * RIG_PAGE - 8),
+				 PLV_WC_SUCCESS);
+		wr.opcode = PLV_WR_LOCAL_INV;
+		wr.invalidate_key = plv_mr_lkey(mr);
+		assert_int_equal(rig_run(&rig->a, &wr).status, PLV_WC_SUCCESS);
+	}
+	assert_int_equal(read_into(rig, plv_mr_lkey(mr), 7 * RIG_PAGE), PLV_WC_LOC_ACCESS_ERR);
+	OK(plv_mr_dereg(mr));
 }
 
 static void
@@ -256,6 +372,11 @@ main(void)
 		ON("mtt_va=on", test_contiguous_memory_below_4_gib_needs_no_table),
 		ON_BOTH(test_fast_registration_carries_data_inline_and_by_table),
 		ON_BOTH(test_local_write_grants_peers_nothing),
+		ON("personality=iwarp",
+		   test_only_a_region_that_is_read_into_gets_an_alias_and_only_until_its_end),
+		ON_BOTH(test_a_wrong_key_right_or_pd_gets_no_alias),
+		ON("read_sink=strict", test_without_an_alias_the_model_refuses_an_ordinary_read),
+		ON_BOTH(test_reads_follow_a_fast_region_until_it_is_invalidated),
 		ON("personality=roce,read_sink=writable", test_local_write_grants_peers_nothing),
 		ON("read_sink=writable", test_writable_read_sinks_carry_the_remote_write_right),
 	};

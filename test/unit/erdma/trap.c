@@ -28,10 +28,11 @@ on_fault(int number __rte_unused, siginfo_t *info, void *context __rte_unused)
 	mprotect(rings ? record : reg, page_size, PROT_READ);
 }
 
-unsigned int
-post_counting_doorbells(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count)
+static unsigned int
+count_doorbells(struct plv_qp *qp, bool sends, const void *wrs, unsigned int count)
 {
-	struct erdma_doorbell *doorbell = &erdma_qp_of(qp)->sq.doorbell;
+	struct erdma_doorbell *doorbell =
+		sends ? &erdma_qp_of(qp)->sq.doorbell : &erdma_qp_of(qp)->rq.doorbell;
 	const struct erdma_doorbell real = *doorbell;
 	struct sigaction action = { .sa_sigaction = on_fault, .sa_flags = SA_SIGINFO }, old;
 
@@ -42,11 +43,24 @@ post_counting_doorbells(struct plv_qp *qp, const struct plv_send_wr *wrs, unsign
 	*doorbell = (struct erdma_doorbell){ .record = (void *)record, .reg = (void *)reg };
 	assert_int_equal(sigaction(SIGSEGV, &action, &old), 0);
 	assert_int_equal(mprotect(record, 2 * page_size, PROT_READ), 0);
-	assert_int_equal(plv_post_send(qp, wrs, count), count);
+	assert_int_equal(sends ? plv_post_send(qp, wrs, count) : plv_post_recv(qp, wrs, count),
+			 count);
 	assert_int_equal(sigaction(SIGSEGV, &old, NULL), 0);
 
 	erdma_ring_doorbell(&real, rte_le_to_cpu_64(plv_load(doorbell->reg)));
 	*doorbell = real;
 	munmap(record, 2 * page_size);
 	return (unsigned int)doorbells;
+}
+
+unsigned int
+post_counting_doorbells(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count)
+{
+	return count_doorbells(qp, true, wrs, count);
+}
+
+unsigned int
+receive_counting_doorbells(struct plv_qp *qp, const struct plv_recv_wr *wrs, unsigned int count)
+{
+	return count_doorbells(qp, false, wrs, count);
 }

@@ -8,4 +8,8 @@
 unsigned int post_counting_doorbells(struct plv_qp *qp, const struct plv_send_wr *wrs,
 				     unsigned int count);
 
+/* The same for receives. */
+unsigned int receive_counting_doorbells(struct plv_qp *qp, const struct plv_recv_wr *wrs,
+					unsigned int count);
+
 #endif
