@@ -12,6 +12,18 @@
 /* A change between the two kinds of connection may cost a round trip. So many have repaid it. */
 #define WORTHWHILE_RETARGETS 4
 
+/* Without a branch for each word. */
+static __rte_always_inline bool
+is_same_av(const struct plv_av *av, const struct plv_av *other)
+{
+	typedef uint64_t halves __attribute__((vector_size(16), may_alias, aligned(1)));
+	const halves *a = (const halves *)av, *b = (const halves *)other;
+	const halves difference = (a[0] ^ b[0]) | (a[1] ^ b[1]) | (a[2] ^ b[2]);
+
+	static_assert(sizeof(*av) == 3 * sizeof(halves), "all of it");
+	return !(difference[0] | difference[1]);
+}
+
 /* The request's data, if it can go on a shared connection along the present path; else NULL. */
 static __rte_always_inline const void *
 shareable_data(const struct roce_qp *qp, const struct soft_wqe *wqe,
@@ -22,14 +34,14 @@ shareable_data(const struct roce_qp *qp, const struct soft_wqe *wqe,
 					      PLV_SEND_FENCE | SOFT_WQE_RETARGET);
 	const struct plv_qp_attr *attr = &qp->soft.base.attr;
 
-	if (!plv_op_in(wqe->opcode, PLV_OPS_SEND | PLV_OPS_WRITE) ||
-	    wqe->length > ROCE_SHORT_REQUEST || flags & ~PLV_SEND_INLINE)
+	if (unlikely(!plv_op_in(wqe->opcode, PLV_OPS_SEND | PLV_OPS_WRITE) ||
+		     wqe->length > ROCE_SHORT_REQUEST || flags & ~PLV_SEND_INLINE))
 		return NULL;
-	if (wqe->flags & SOFT_WQE_RETARGET &&
-	    (!dc_have_one_poller(extra->remote_qpn, attr->dest_qpn) ||
-	     memcmp(&extra->av, &attr->av, offsetof(struct plv_av, reserved)) != 0))
+	if (likely(wqe->flags & SOFT_WQE_RETARGET) &&
+	    unlikely(!dc_have_one_poller(extra->remote_qpn, attr->dest_qpn) ||
+		     !is_same_av(&extra->av, &attr->av)))
 		return NULL;
-	if (flags || !wqe->num_sge)
+	if (likely(flags) || !wqe->num_sge)
 		return wqe->sges;
 	return wqe->num_sge == 1 ? soft_sge_plain(&qp->soft, wqe->sges, 0) : NULL;
 }
@@ -138,7 +150,7 @@ struct load {
 	struct target targets[ROCE_QUANTUM];
 };
 
-static inline void
+static __rte_noinline void
 gather(struct roce_qp *qp, uint32_t most, struct load *load)
 {
 	struct soft_qp *soft = &qp->soft;
@@ -161,12 +173,12 @@ gather(struct roce_qp *qp, uint32_t most, struct load *load)
 		const bool has_new_key = turns && extra->dc_key != target.key && count;
 		const uint32_t size = request.size + has_new_key * sizeof(struct dc_bundled_key);
 
-		if (count && bytes + size > room)
+		if (unlikely(bytes + size > room) && count)
 			break;
 		payload += wqe->length;
 		bytes += size;
 		target.has_new_key = has_new_key;
-		if (turns) {
+		if (likely(turns)) {
 			target.key = extra->dc_key;
 			target.qpn = extra->remote_qpn;
 			retargets++;

@@ -88,6 +88,25 @@ take_bundled(const uint8_t **at, const uint8_t *end, struct roce_frame *frame, u
 	return true;
 }
 
+/* Among many DCTs each has left the cache: let the next one's misses overlap with this request. */
+static inline void
+prefetch_dct(const struct roce_qp *session, const struct roce_bth *bth)
+{
+	const struct soft_poller *poller = soft_poller_of(&session->soft);
+	const uint32_t qpn = roce_bth_qpn(bth);
+
+	if (unlikely(soft_qp_owner(poller->dev, qpn) != (int)poller->base.index))
+		return;
+
+	const struct roce_qp *dct = (struct roce_qp *)poller->dev->qps[soft_qp_slot(qpn)];
+
+	__builtin_prefetch((const void *)&dct->soft.base.pd);
+	__builtin_prefetch(&dct->soft.base.init.dc_key);
+	__builtin_prefetch(&dct->soft.admits);
+	__builtin_prefetch(&dct->soft.uses_throttles);
+	__builtin_prefetch(&dct->pkey);
+}
+
 static void
 serve_bundle(struct roce_qp *session, const struct roce_frame *bundle, uint16_t pkey, uint64_t key)
 {
@@ -100,6 +119,8 @@ serve_bundle(struct roce_qp *session, const struct roce_frame *bundle, uint16_t 
 			roce_qp_drop(session, ROCE_MALFORMED);
 			break;
 		}
+		if (likely(end - at >= ROCE_BTH))
+			prefetch_dct(session, (const struct roce_bth *)at);
 		payload += frame.length;
 		if (!serve_request(session, &frame, pkey, key))
 			break;
