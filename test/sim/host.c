@@ -170,7 +170,8 @@ serve_core(struct core *core)
 static void
 feed(const struct host *host, struct pool *pool, struct plv_qp *qp)
 {
-	if (pool_is_low(pool))
+	/* While an SRQ has reservations, a QP that has spent its own waits for the others'. */
+	if (pool_is_low(pool) || (pool->srq && ((struct soft_srq *)pool->srq)->rq.reserved))
 		pool->starved_at = net.now;
 	if (net.now >= host->dry_until)
 		pool_fill(pool, qp);
