@@ -99,6 +99,8 @@ connect_end(struct ledger *end, struct plv_qp_attr attr)
 					   plv_required_mask(end->qp, attr.state - 1, attr.state)));
 	if (!plv_qp_is_connected(end->qp))
 		must(plv_ah_create(end->pd, &attr.av, &end->ah));
+	if (end->type == PLV_QPT_DCI)
+		must(plv_ah_create(end->pd, &attr.av, &end->other_ah));
 	for (int i = 0; i < FIRST_RECEIVES; i++)
 		ledger_receive(end, 2 * LEDGER_PAGE);
 }
@@ -183,7 +185,7 @@ ledger_send(struct ledger *end, const struct fuzz_step *step)
 				  .remote_qpn = plv_qp_num(end->peer->qp),
 				  .remote_qkey = end->qkey,
 				  .compare_add = step->y,
-				  .ah = end->ah,
+				  .ah = step->y % 2 && end->other_ah ? end->other_ah : end->ah,
 				  .dc_key = LEDGER_DC_KEY };
 
 	if (end->posted == LEDGER_REQUESTS || end->bytes > MAX_BYTES)
@@ -321,6 +323,7 @@ ledger_end(struct ledger *end)
 	must(plv_mr_dereg(end->fast));
 	must(plv_mw_destroy(end->window));
 	must(end->ah ? plv_ah_destroy(end->ah) : 0);
+	must(end->other_ah ? plv_ah_destroy(end->other_ah) : 0);
 	must(end->srq ? plv_srq_destroy(end->srq) : 0);
 	must(plv_cq_destroy(end->cq));
 	check(source[0] == 1 && memcmp(source, source + 1, end->area_size - 1) == 0);

@@ -33,6 +33,7 @@ struct ledger {
 	struct plv_srq *srq;
 	struct plv_qp *qp;
 	struct plv_ah *ah;
+	struct plv_ah *other_ah; /* a DCI's change of target, for a step with an odd `y` */
 	struct plv_mr *fast;
 	bool is_mapped;
 	struct plv_mw *window; /* on the target, from the first bind on */

@@ -251,9 +251,7 @@ clear(struct side *side)
 	check(!poller->load && TAILQ_EMPTY(&poller->waitq) && LIST_EMPTY(&poller->pending_acks));
 	check(!pool || (pool->free_flow_count == TID_FLOWS &&
 			pool->free_entry_count == TID_ENTRIES && !pool->load));
-	for (struct roce_extension_poller *state; (state = SLIST_FIRST(&poller->extensions));
-	     free(state))
-		SLIST_REMOVE_HEAD(&poller->extensions, link);
+	roce_extensions_free(poller);
 	poller->srtt = 0;
 	poller->soft.dev->next_qp_slot = 0;
 	side->heard = 0;
@@ -367,6 +365,17 @@ seed_dc_refusal(size_t service)
 	fuzz_end_seed();
 }
 
+/* Requests that wait behind a first, each with a change of target, share a connection. */
+static void
+seed_dc_shared(size_t service)
+{
+	SEED_STEP(service);
+	for (uint32_t i = 0; i < 5; i++)
+		SEED_STEP(SEND, 0, i % (PLV_WR_SEND_IMM + 1), .x = 9 + i, .y = i);
+	seed_trips(6);
+	fuzz_end_seed();
+}
+
 /* Probes and their echoes, then pieces, and a request that is sized for the path. */
 static void
 seed_narrow_path(uint8_t opcode)
@@ -413,8 +422,10 @@ make_seeds(void)
 		uint8_t last =
 			type == PLV_QPT_UC || is_datagram ? PLV_WR_SEND_IMM : PLV_WR_FETCH_ADD;
 
-		if (type == PLV_QPT_DCI)
+		if (type == PLV_QPT_DCI) {
 			seed_dc_refusal(service);
+			seed_dc_shared(service);
+		}
 		for (uint32_t length = 1111; type == PLV_QPT_RC && length <= 1112; length++)
 			seed_window(service, length);
 		for (int is_rough = 0; is_rough < 2; is_rough++) {

@@ -129,18 +129,24 @@ create_poller(struct soft_poller *soft)
 	return err;
 }
 
-static void
-destroy_poller(struct soft_poller *soft)
+void
+roce_extensions_free(struct roce_poller *poller)
 {
-	struct roce_poller *poller = (struct roce_poller *)soft;
-
-	soft_timer_cancel(&poller->run.alarm);
 	for (struct roce_extension_poller *state; (state = SLIST_FIRST(&poller->extensions));
 	     free(state)) {
 		SLIST_REMOVE_HEAD(&poller->extensions, link);
 		if (state->extension->poller_fini)
 			state->extension->poller_fini(state);
 	}
+}
+
+static void
+destroy_poller(struct soft_poller *soft)
+{
+	struct roce_poller *poller = (struct roce_poller *)soft;
+
+	soft_timer_cancel(&poller->run.alarm);
+	roce_extensions_free(poller);
 	poller->queue->ops->queue_close(poller->queue);
 	free_tables(poller);
 }

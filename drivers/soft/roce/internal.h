@@ -27,6 +27,10 @@ roce_transmit_rc(struct roce_qp *qp)
 		roce_send_ack(qp);
 }
 
+/* device.c */
+/* Their state on a poller that has no QP, and still its queue. */
+void roce_extensions_free(struct roce_poller *poller);
+
 /* receive.c */
 int roce_receive(struct soft_poller *poller);
 
