@@ -55,6 +55,16 @@ find_driver(const char *kind, struct plv_pci_info *function, const struct plv_dr
 	return 0;
 }
 
+/* A wildcard device is known only by that, and not by the addresses at which it answers. */
+static bool
+has_gid(const struct plv_device *dev, const struct plv_gid *gid)
+{
+	const struct plv_gid *first = &dev->port.gids[0];
+	const struct plv_gid own = dev->host_gids ? plv_gid_any(plv_gid_is_ipv4(first)) : *first;
+
+	return plv_gid_equal(gid, &own);
+}
+
 /* `ip` may end in a prefix length. */
 static bool
 has_address(const struct plv_device *dev, const char *ip)
@@ -63,7 +73,7 @@ has_address(const struct plv_device *dev, const char *ip)
 	struct plv_gid gid;
 
 	snprintf(text, sizeof(text), "%.*s", (int)strcspn(ip, "/"), ip);
-	return plv_gid_parse(text, &gid) == 0 && plv_gid_equal(&gid, &dev->port.gids[0]);
+	return plv_gid_parse(text, &gid) == 0 && has_gid(dev, &gid);
 }
 
 static bool
@@ -84,19 +94,27 @@ is_on_interface(const struct plv_device *dev, const char *interface)
 	       strncmp(own, interface, strlen(interface)) == 0;
 }
 
+static bool
+is_at(const struct plv_device *dev, const struct plv_devargs *args)
+{
+	const char *ip = plv_devargs_get(args, "ip"), *interface = plv_devargs_get(args, "iface");
+
+	if (args->address.is_known)
+		return has_gid(dev, &args->address.gid);
+	return (ip || interface) && (!ip || has_address(dev, ip)) &&
+	       (!interface || is_on_interface(dev, interface));
+}
+
 /* An adapter is known by its PCI address, and any other device by its kind, and its IP address or
  * interface. */
 static struct plv_device *
 find_open(const struct plv_driver *driver, const char *pci_name, const struct plv_devargs *args)
 {
-	const char *ip = plv_devargs_get(args, "ip"), *interface = plv_devargs_get(args, "iface");
 	struct plv_device *dev;
 
 	LIST_FOREACH(dev, &devices, link)
 		if (driver->pci_ids ? is_named(dev, pci_name)
-				    : (ip || interface) && is_named(dev, driver->name) &&
-					      (!ip || has_address(dev, ip)) &&
-					      (!interface || is_on_interface(dev, interface)))
+				    : is_named(dev, driver->name) && is_at(dev, args))
 			return dev;
 	return NULL;
 }
@@ -154,6 +172,8 @@ plv_device_open(const char *name, struct plv_device **device)
 		return plv_fail(EINVAL, "plv_device_open needs a device string and a result");
 	err = plv_devargs_parse(name, &args) ?: find_driver(args.kind, &function, &driver);
 	err = err ?: plv_devargs_check(&args, driver->keys);
+	if (!err && driver->find_address)
+		err = driver->find_address(&args, &args.address);
 	if (err)
 		return err;
 	GUARD_MUTEX(&lock);
@@ -163,9 +183,13 @@ plv_device_open(const char *name, struct plv_device **device)
 		usleep(PARENT_NAP_US);
 		err = driver->open(&args, &dev);
 	}
-	if (!err)
-		*device = count_opening(dev);
-	return err;
+	if (err)
+		return err;
+	if (!dev->openings)
+		dev->is_bare = !plv_devargs_get(&args, "ip") && !plv_devargs_get(&args, "iface") &&
+			       !dev->connector && plv_gid_is_loopback(&dev->port.gids[0]);
+	*device = count_opening(dev);
+	return 0;
 }
 
 int

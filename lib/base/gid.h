@@ -43,12 +43,25 @@ plv_gid_is_loopback(const struct plv_gid *gid)
 }
 
 /* 127.0.0.1 or ::1. */
+static inline struct plv_gid
+plv_gid_localhost(bool is_ipv4)
+{
+	return is_ipv4 ? plv_gid_of_ipv4("\177\0\0\1") : (struct plv_gid){ { [15] = 1 } };
+}
+
 static inline bool
 plv_gid_is_localhost(const struct plv_gid *gid)
 {
-	const struct plv_gid v4 = plv_gid_of_ipv4("\177\0\0\1"), v6 = { { [15] = 1 } };
+	const struct plv_gid localhost = plv_gid_localhost(plv_gid_is_ipv4(gid));
 
-	return plv_gid_equal(gid, &v4) || plv_gid_equal(gid, &v6);
+	return plv_gid_equal(gid, &localhost);
+}
+
+/* A loopback address of either family. */
+static inline bool
+plv_gid_stays_on_host(const struct plv_gid *gid)
+{
+	return plv_gid_is_loopback(gid) || plv_gid_is_localhost(gid);
 }
 
 /* In 224.0.0.0/4 or ff00::/8. */
@@ -66,13 +79,19 @@ plv_gid_is_link_local(const struct plv_gid *gid)
 	return gid->raw[0] == 0xfe && (gid->raw[1] & 0xc0) == 0x80;
 }
 
-/* :: or 0.0.0.0. */
+/* 0.0.0.0 or ::. */
+static inline struct plv_gid
+plv_gid_any(bool is_ipv4)
+{
+	return is_ipv4 ? plv_gid_of_ipv4("\0\0\0") : (struct plv_gid){ 0 };
+}
+
 static inline bool
 plv_gid_is_any(const struct plv_gid *gid)
 {
-	const struct plv_gid any_v6 = { 0 }, any_v4 = plv_gid_of_ipv4(&any_v6);
+	const struct plv_gid any = plv_gid_any(plv_gid_is_ipv4(gid));
 
-	return plv_gid_equal(gid, &any_v4) || plv_gid_equal(gid, &any_v6);
+	return plv_gid_equal(gid, &any);
 }
 
 /* Big-endian. Peers spot stale connections by it, so a restarted process must have the same one. */
@@ -99,21 +118,21 @@ plv_gid_of_socket(const void *socket, uint16_t *port)
 	return gid;
 }
 
-/* `socket` has room for either family. Returns its length. */
+/* `socket` has room for either family. It may be of any type, hence memcpy. Returns its length. */
 static inline socklen_t
 plv_gid_to_socket(const struct plv_gid *gid, uint16_t port, void *socket)
 {
-	struct sockaddr_in6 *v6 = memset(socket, 0, sizeof(*v6));
 	struct sockaddr_in v4 = { .sin_family = AF_INET, .sin_port = htons(port) };
+	struct sockaddr_in6 v6 = { .sin6_family = AF_INET6, .sin6_port = v4.sin_port };
 
 	if (plv_gid_is_ipv4(gid)) {
 		memcpy(&v4.sin_addr, gid->raw + PLV_GID_IPV4_OFFSET, sizeof(v4.sin_addr));
-		memcpy(socket, &v4, sizeof(v4));
+		memcpy(memset(socket, 0, sizeof(v6)), &v4, sizeof(v4));
 		return sizeof(v4);
 	}
-	*v6 = (struct sockaddr_in6){ .sin6_family = AF_INET6, .sin6_port = v4.sin_port };
-	memcpy(&v6->sin6_addr, gid, sizeof(*gid));
-	return sizeof(*v6);
+	memcpy(&v6.sin6_addr, gid, sizeof(*gid));
+	memcpy(socket, &v6, sizeof(v6));
+	return sizeof(v6);
 }
 
 #endif

@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "base/gid.h"
+#include "base/names.h"
 #include "channel/internal.h"
 
 #define REFUSED_BY_PROGRAM 28
@@ -96,26 +96,12 @@ static int
 look_up(struct plv_hub *hub, const char *host, struct plv_gid *ip)
 {
 	struct plv_port_info port = { .size = sizeof(port) };
-	struct addrinfo hints = { .ai_socktype = SOCK_DGRAM }, *found;
-	char text[NI_MAXHOST];
-	int err = plv_port_query(hub->device, &port);
+	const int err = plv_port_query(hub->device, &port);
 
-	if (err)
-		return err;
-	hints.ai_family = plv_gid_is_ipv4(&port.gids[0]) ? AF_INET : AF_INET6;
-	err = getaddrinfo(host, NULL, &hints, &found);
-	if (!err) {
-		err = getnameinfo(found->ai_addr, found->ai_addrlen, text, sizeof(text), NULL, 0,
-				  NI_NUMERICHOST);
-		freeaddrinfo(found);
-	}
-	if (err == EAI_MEMORY)
-		return plv_fail(ENOMEM, "no memory to look up \"%s\"", host);
-	if (err)
-		return plv_fail(EHOSTUNREACH, "cannot find an IPv%d address of \"%s\": %s",
-				hints.ai_family == AF_INET ? 4 : 6, host, gai_strerror(err));
-	text[strcspn(text, "%")] = '\0';
-	return plv_gid_parse(text, ip);
+	return err
+		       ?: RTE_MIN(plv_look_up(host, plv_gid_is_ipv4(port.gids) ? AF_INET : AF_INET6,
+					      ip, 1),
+				  0);
 }
 
 static int
@@ -127,10 +113,8 @@ resolve(struct plv_hub *hub, const char *text, struct plv_cm_addr *addr)
 
 	if (plv_cm_addr_parse(text, addr) == 0)
 		return 0;
-	/* Digits and dots alone are a mistyped address, which no name server should hear of. */
-	if (length >= sizeof(host) || start[length] != ':' ||
-	    strspn(start, "0123456789.") == length || strchr(start + length + 1, ':') ||
-	    plv_cm_addr_parse(start + length, addr) < 0)
+	if (start[length] != ':' || !plv_is_host_name(start, length) ||
+	    strchr(start + length + 1, ':') || plv_cm_addr_parse(start + length, addr) < 0)
 		return plv_fail(EINVAL,
 				"\"%s\" is not a host and a port, such as example.org:7471, "
 				"192.0.2.1:7471 or [2001:db8::1]:7471",

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/cancel.h"
+#include "base/gid.h"
 #include "channel/internal.h"
 
 #define DEFAULT_MAX_MESSAGE (64u << 20)
@@ -89,6 +90,27 @@ start_cm(struct plv_hub *hub, uint16_t port)
 		       ?: plv_cm_listen(hub->listener, 0);
 }
 
+/*
+ * A bare device takes the first free address, and a hub that only dials leaves 127.0.0.1 to a
+ * server that may ask for it. If the string names that address, both openings are one device.
+ */
+static int
+open_device(struct plv_hub *hub, const char *name, bool listens)
+{
+	struct plv_port_info port = { .size = sizeof(port) };
+	struct plv_device *next;
+	int err = plv_device_open(name, &hub->device) ?: plv_port_query(hub->device, &port);
+
+	if (err || listens || !plv_gid_is_localhost(port.gids))
+		return err;
+	err = plv_device_open(name, &next);
+	if (err)
+		return err == -EADDRINUSE ? 0 : err;
+	plv_device_close(hub->device);
+	hub->device = next;
+	return 0;
+}
+
 /* What a stopped peer is still using cannot be freed, and keeps the device open. */
 static void
 free_hub(struct plv_hub *hub)
@@ -127,7 +149,7 @@ plv_hub_open(const char *device, unsigned int port, const struct plv_hub_attr *a
 		TAILQ_INIT(&h->queues[queue]);
 	TAILQ_INIT(&h->idle_blocks);
 
-	int err = read_attr(&h->attr, attr) ?: plv_device_open(device, &h->device);
+	int err = read_attr(&h->attr, attr) ?: open_device(h, device, port);
 
 	err = err ?: make_queues(h) ?: start_cm(h, port) ?: make_descriptors(h);
 	if (err) {

@@ -24,20 +24,6 @@ refuse_state(const struct plv_cm_id *id, const char *action)
 	return plv_fail(EINVAL, "cannot %s: the id %s", action, texts[id->state]);
 }
 
-/* The index of the port's first address that `wanted` covers, of the family of `peer` if given. */
-static int
-find_address(const struct plv_cm *cm, const struct plv_gid *wanted, const struct plv_gid *peer)
-{
-	for (uint32_t i = 0; i < cm->port.gid_count; i++) {
-		const struct plv_gid *gid = &cm->port.gids[i];
-
-		if ((plv_gid_is_any(wanted) || plv_gid_equal(wanted, gid)) &&
-		    (!peer || plv_gid_is_ipv4(peer) == plv_gid_is_ipv4(gid)))
-			return (int)i;
-	}
-	return -1;
-}
-
 static int
 bind_in_protocol(struct plv_cm_id *id, uint16_t port)
 {
@@ -83,18 +69,20 @@ static int
 make_id(struct plv_cm *cm, uint32_t space, const struct plv_gid *ip, struct plv_cm_id **id)
 {
 	const bool is_local = cm->shared && cm->shared->is_on_demand && plv_gid_is_localhost(ip);
-	char text[PLV_GID_TEXT_SIZE];
+	const bool is_any = is_local || plv_gid_is_any(ip) ||
+			    (plv_gid_is_localhost(ip) && plv_device_is_bare(cm->dev) &&
+			     !plv_gid_equal(ip, &cm->port.gids[0]));
+	const int index = is_any ? 0 : plv_gid_index(cm->dev, ip);
 
-	if (!is_local && find_address(cm, ip, NULL) < 0)
-		return plv_fail(EADDRNOTAVAIL, "%s is not an address of %s",
-				plv_gid_format(ip, text), cm->device.name);
+	if (index < 0)
+		return index;
 
 	struct plv_cm_id *made = cm_id_new(cm, space);
 
 	if (!made)
 		return -ENOMEM;
 	made->is_local = is_local;
-	if (!is_local && !plv_gid_is_any(ip))
+	if (!is_any)
 		made->info.local.ip = *ip;
 	*id = made;
 	return 0;
@@ -230,6 +218,7 @@ plv_cm_listen(struct plv_cm_id *id, unsigned int backlog)
 		err = shared->listen(shared, cm_service_of(id->info.space, id->info.local.port));
 	else if (id->cm->protocol->listen)
 		err = id->cm->protocol->listen(id, backlog);
+	err = err ?: cm_announce(id);
 	if (err)
 		return err;
 	if (!id->is_local)
@@ -246,31 +235,64 @@ is_unicast(const struct plv_gid *ip)
 	       (plv_gid_is_ipv4(ip) ? ip->raw[12] < 224 : ip->raw[0] != 0xff);
 }
 
+/* Where neither end need be at 127.0.0.1, it means this host. */
 static int
-route(struct plv_cm_id *id, const struct plv_cm_addr *peer)
+find_peer(struct plv_cm_id *id, struct plv_cm_addr *peer)
+{
+	const struct plv_cm *cm = id->cm;
+	int found = 1;
+
+	if (plv_gid_is_localhost(&peer->ip) && cm->shared && cm->shared->is_on_demand)
+		peer->ip = cm->port.gids[0];
+	else if (plv_gid_is_localhost(&peer->ip) && plv_device_is_bare(cm->dev))
+		found = cm_find_localhost(id, peer);
+	id->seeks_localhost = !found;
+	return RTE_MIN(found, 0);
+}
+
+/* The index of the address to call from, or a negative number if there is none of that family. */
+static int
+find_source(const struct plv_cm_id *id, const struct plv_gid *peer, struct plv_gid *source)
+{
+	struct plv_device *device = id->cm->dev;
+	const bool is_bound = !plv_gid_is_any(&id->info.local.ip);
+	const int first = is_bound ? plv_gid_index(device, &id->info.local.ip)
+				   : plv_gid_index_towards(device, peer);
+
+	for (int i = first; plv_gid_query(device, i, source) == 0 && (i == first || !is_bound); i++)
+		if (plv_gid_is_ipv4(source) == plv_gid_is_ipv4(peer))
+			return i;
+	return -1;
+}
+
+static int
+route(struct plv_cm_id *id, struct plv_cm_addr peer)
 {
 	struct plv_cm_info *info = &id->info;
 	char text[CM_ADDR_TEXT_SIZE];
-	struct plv_cm_addr here = { id->cm->port.gids[0], peer->port };
+	struct plv_gid local;
 
-	if (id->cm->shared && id->cm->shared->is_on_demand && plv_gid_is_localhost(&peer->ip))
-		peer = &here;
-
-	int source = find_address(id->cm, &info->local.ip, &peer->ip);
-
-	if (!peer->port || !is_unicast(&peer->ip))
+	if (!peer.port || !is_unicast(&peer.ip))
 		return plv_fail(EINVAL, "cannot connect to %s: name one host, and a port",
-				cm_addr_format(peer, text));
+				cm_addr_format(&peer, text));
+
+	const int err = find_peer(id, &peer);
+
+	if (err)
+		return err;
+
+	const int source = find_source(id, &peer.ip, &local);
+
 	if (source < 0)
 		return plv_fail(ENETUNREACH, "cannot reach %s: the id has no IPv%d address on %s",
-				cm_addr_format(peer, text), plv_gid_is_ipv4(&peer->ip) ? 4 : 6,
+				cm_addr_format(&peer, text), plv_gid_is_ipv4(&peer.ip) ? 4 : 6,
 				id->cm->device.name);
-	info->local.ip = id->cm->port.gids[source];
-	info->peer = *peer;
+	info->local.ip = local;
+	info->peer = peer;
 	info->av = (struct plv_av){
-		.dgid = peer->ip,
+		.dgid = peer.ip,
 		.sgid_index = source,
-		.flow_label = (31u * info->local.port + peer->port) & FLOW_LABEL_BITS,
+		.flow_label = (31u * info->local.port + peer.port) & FLOW_LABEL_BITS,
 	};
 	return 0;
 }
@@ -296,7 +318,7 @@ plv_cm_connect(struct plv_cm_id *id, const struct plv_cm_addr *peer,
 
 	const struct plv_cm_info before = id->info;
 
-	err = plv_port_query(id->cm->dev, &id->cm->port) ?: route(id, peer);
+	err = plv_port_query(id->cm->dev, &id->cm->port) ?: route(id, *peer);
 
 	err = err ?: cm_take_param(id, &p, id->info.space == PLV_CM_UDP ? CM_SIDR_REQ : CM_REQ);
 	err = err ?: id->cm->protocol->connect(id, &p);

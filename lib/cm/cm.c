@@ -108,6 +108,7 @@ free_cm(struct plv_cm *cm)
 {
 	cm_expire_timewait(cm, UINT64_MAX);
 	cm->protocol->close(cm);
+	plv_close_withheld(cm->announcement);
 	close(cm->fd);
 	close(cm->timer_fd);
 	close(cm->event_signal);
@@ -139,7 +140,7 @@ plv_cm_create(struct plv_device *device, struct plv_poller *poller, struct plv_c
 	c->shared = plv_device_shared_address(device);
 	c->device.size = sizeof(c->device);
 	c->port.size = sizeof(c->port);
-	c->fd = c->timer_fd = c->event_signal = c->waiters.signal = -1;
+	c->announcement = c->fd = c->timer_fd = c->event_signal = c->waiters.signal = -1;
 	c->has_thread = plv_poller_allows_threads(poller);
 	pthread_mutex_init(&c->failed_lock, NULL);
 	TAILQ_INIT(&c->failed);

@@ -116,6 +116,7 @@ cm_id_new(struct plv_cm *cm, enum plv_cm_space space)
 		return NULL;
 	}
 	id->cm = cm;
+	id->announcement = -1;
 	id->next_on_port = id->previous_on_port = id;
 	id->info.space = space;
 	id->info.qp_type = space == PLV_CM_UDP ? PLV_QPT_UD : PLV_QPT_RC;
@@ -188,6 +189,7 @@ cm_id_release(struct plv_cm_id *id)
 	cm_flush_qp(id);
 	cm_peer_leave(id);
 	drop_events(id, UINT32_MAX);
+	cm_withdraw(id);
 	leave_port(id);
 	cm->open_count--;
 	if (!cm->protocol->release(id)) {

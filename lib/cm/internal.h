@@ -113,6 +113,11 @@ struct plv_cm_id {
 	bool is_local;	/* bound to localhost, on an address that is online on demand */
 	uint32_t flags; /* enum plv_cm_flag */
 
+	/* See localhost.c. */
+	int announcement;	/* of a listener, or -1 */
+	bool seeks_localhost;	/* a bare device has called it, and no listener was announced */
+	bool found_no_listener; /* whoever has 127.0.0.1 has said so, and the id still waits */
+
 	struct cm_message sent; /* the last but for MRAs and DREPs; duplicates get it again */
 	uint64_t timeout;	/* nanoseconds of silence before giving up */
 	uint64_t interval, resend_at, deadline; /* resend_at is 0 without a timer */
@@ -193,6 +198,8 @@ struct plv_cm {
 	_Atomic bool stopping;
 	pthread_t thread;
 
+	int announcement; /* see localhost.c; or -1 */
+	uint32_t announcement_count;
 	int fd, timer_fd;
 	int work_fd;		    /* readable when the protocol has work */
 	int signal;		    /* an eventfd that makes it readable */
@@ -310,6 +317,17 @@ void cm_watch_qp(struct plv_cm_id *id, bool watch);
 void cm_check_connections(struct plv_cm *cm, uint64_t now);
 /* When that or cm_run_timers() must next be called; 0 for never. */
 uint64_t cm_next_wake(const struct plv_cm *cm);
+
+/* localhost.c */
+/* Let bare devices find a listener, if it answers to localhost. */
+int cm_announce(struct plv_cm_id *listener);
+void cm_withdraw(struct plv_cm_id *id);
+/* Set the address of the port's listener and return 1; or 127.0.0.1, and 0. */
+int cm_find_localhost(const struct plv_cm_id *id, struct plv_cm_addr *peer);
+/* The request has met no listener. True if that means only that its server has yet to start. */
+bool cm_awaits_server(struct plv_cm_id *id);
+/* Before a repeat: turn to the listener, if there is one by now. */
+void cm_seek_localhost(struct plv_cm_id *id);
 
 /* receive.c */
 void cm_receive(struct plv_cm *cm, const struct gsi_route *from, const struct cm_message *message);

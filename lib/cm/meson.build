@@ -7,6 +7,7 @@ sources += files(
   'gsi.c',
   'ids.c',
   'liveness.c',
+  'localhost.c',
   'mad.c',
   'param.c',
   'receive.c',

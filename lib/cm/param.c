@@ -210,7 +210,8 @@ path_mtu_of_route(const struct plv_cm_id *id)
 
 	if (!port->link_mtu)
 		return UINT32_MAX;
-	return plv_path_mtu_of_link(plv_route_mtu(&port->gids[0], &id->info.av.dgid)) ?: UINT32_MAX;
+	return plv_path_mtu_of_link(plv_route_mtu(&id->info.local.ip, &id->info.av.dgid))
+		       ?: UINT32_MAX;
 }
 
 static void

@@ -114,7 +114,8 @@ find_fault(struct plv_cm *cm, const struct cm_message *m, const struct gsi_route
 }
 
 static void
-admit(struct plv_cm_id *listener, const struct gsi_route *from, const struct cm_message *m)
+admit(struct plv_cm_id *listener, const struct gsi_route *from, const struct cm_message *m,
+      const struct plv_gid *local)
 {
 	struct plv_cm *cm = listener->cm;
 	const struct plv_gid *peer = &from->av.dgid;
@@ -124,8 +125,7 @@ admit(struct plv_cm_id *listener, const struct gsi_route *from, const struct cm_
 		return;
 	id->passive = true;
 	id->info.av = from->av;
-	id->info.local = (struct plv_cm_addr){ cm->port.gids[from->av.sgid_index],
-					       listener->info.local.port };
+	id->info.local = (struct plv_cm_addr){ *local, listener->info.local.port };
 	id->info.peer = (struct plv_cm_addr){ *peer, m->source_port };
 	cm_take_request(id, m);
 
@@ -153,25 +153,27 @@ on_request(struct plv_cm *cm, const struct gsi_route *from, const struct cm_mess
 	   uint32_t space)
 {
 	struct plv_cm_id *known = cm_find(cm, CM_BY_REQUEST, space, m->sender_id, &from->av.dgid);
+	struct plv_gid local;
 
 	if (known) {
 		if (came_by(cm, from, partition_at(cm, known->pkey_index)))
 			on_repeated_request(known);
 		return;
 	}
-	if (plv_port_query(cm->dev, &cm->port) < 0)
+	if (plv_port_query(cm->dev, &cm->port) < 0 ||
+	    plv_gid_query(cm->dev, from->av.sgid_index, &local) < 0)
 		return;
 
-	const struct plv_gid *local = &cm->port.gids[from->av.sgid_index];
-	struct plv_cm_id *listener = find_listener(cm, space, m->service_id, local, &from->av.dgid);
-	enum cm_reason reason = listener ? find_fault(cm, m, from, local) : CM_REJ_NO_LISTENER;
+	struct plv_cm_id *listener =
+		find_listener(cm, space, m->service_id, &local, &from->av.dgid);
+	enum cm_reason reason = listener ? find_fault(cm, m, from, &local) : CM_REJ_NO_LISTENER;
 
 	/* Beyond the backlog a request is dropped, and its sender repeats it. */
 	if (reason) {
 		cm->counters[CM_REFUSED_REQUESTS]++;
 		cm_refuse(cm, from, m, reason);
 	} else if (listener->request_count < listener->backlog) {
-		admit(listener, from, m);
+		admit(listener, from, m, &local);
 	} else {
 		cm->counters[CM_BACKLOG_DROPS]++;
 	}
@@ -211,6 +213,8 @@ on_reply(struct plv_cm *cm, struct plv_cm_id *id, const struct gsi_route *from,
 static void
 on_lookup_reply(struct plv_cm_id *id, const struct cm_message *m)
 {
+	if (m->reason == CM_SIDR_UNSUPPORTED && cm_awaits_server(id))
+		return;
 	if (m->reason != CM_SIDR_OK) {
 		fail_rejected(id, m);
 	} else if (is_qp_num(m->qp_num)) {
@@ -223,6 +227,8 @@ on_lookup_reply(struct plv_cm_id *id, const struct cm_message *m)
 static bool
 try_again(struct plv_cm_id *id, uint32_t reason)
 {
+	if (reason == CM_REJ_NO_LISTENER)
+		return cm_awaits_server(id);
 	if (reason == CM_REJ_BAD_MTU && id->info.path_mtu > SMALLEST_MTU)
 		id->info.path_mtu /= 2;
 	else if (reason != CM_REJ_STALE || id->stale_tries++ == MAX_STALE_TRIES)

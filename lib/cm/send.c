@@ -307,6 +307,10 @@ give_up(struct plv_cm_id *id)
 	id->cm->protocol->reject(id, CM_REJ_TIMEOUT, NULL, 0);
 	if (id->mra_received)
 		cm_fail_by_peer(id, ETIMEDOUT, "neither accepted nor rejected in time");
+	else if (id->found_no_listener)
+		cm_fail_by_peer(id, ECONNREFUSED,
+				"was awaited for %" PRIu64 " ms: nothing listens on that port",
+				id->timeout / PLV_MS);
 	else
 		cm_fail_by_peer(id, ETIMEDOUT, "did not answer in %" PRIu64 " ms",
 				id->timeout / PLV_MS);
@@ -316,8 +320,13 @@ static void
 repeat(struct plv_cm_id *id, uint64_t now)
 {
 	/* A server may have come since, and the device may know that it can never be reached. */
-	if (id->state == CM_REQ_SENT && !id->mra_received)
+	if (id->state == CM_REQ_SENT && !id->mra_received) {
 		id->cm->gsi.av = (struct plv_av){ 0 };
+		if (id->seeks_localhost) {
+			cm_seek_localhost(id);
+			describe_path(id, &id->sent);
+		}
+	}
 	if (cm_resend(id) == -EACCES && id->state == CM_REQ_SENT) {
 		cm_fail(id, -EACCES);
 		return;

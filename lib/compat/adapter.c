@@ -164,6 +164,8 @@ open_device(struct adapter *adapter, const char *name)
 	adapter->address = port.gids[0];
 	adapter->address_was_given = has_ip_key(name);
 	adapter->is_the_host = strcmp(adapter->info.name, COMPAT_DEFAULT_DEVICE) == 0;
+	adapter->is_wildcard = strcmp(adapter->info.name, "udp,ip=0.0.0.0") == 0 ||
+			       strcmp(adapter->info.name, "udp,ip=::") == 0;
 	adapter->calls_kernel = adapter->info.protocol != PLV_PROTOCOL_SHM &&
 				!adapter_can(adapter, PLV_CAP_OFFLOAD);
 	return err;

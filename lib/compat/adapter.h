@@ -51,6 +51,7 @@ struct adapter {
 	struct plv_gid address;
 	bool address_was_given;
 	bool is_the_host; /* ip=auto: it answers to localhost, as all processes share the address */
+	bool is_wildcard; /* it answers at every address of the host */
 	bool calls_kernel; /* any post or poll may, so the caller must hold cancellation off */
 	bool inherited; /* through fork(): its objects are the parent's, and must be left alone */
 	_Atomic uint32_t users;

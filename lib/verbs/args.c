@@ -2,6 +2,7 @@
 /* Checks of arguments that several kinds of object share. */
 #include <inttypes.h>
 
+#include "verbs/gid_table.h"
 #include "verbs/internal.h"
 
 int
@@ -43,7 +44,7 @@ plv_check_zero(const char *what, const void *bytes, size_t length)
 int
 plv_check_av(const struct plv_device *dev, const struct plv_av *av)
 {
-	return plv_check_limit(dev, "av.sgid_index", av->sgid_index, dev->port.gid_count - 1)
+	return plv_check_limit(dev, "av.sgid_index", av->sgid_index, plv_gid_count(dev) - 1)
 		?: plv_check_limit(dev, "av.flow_label", av->flow_label, 0xfffff)
 		?: plv_check_limit(dev, "av.sl", av->sl, 15)
 		?: plv_check_zero("av.reserved", av->reserved, sizeof(av->reserved));

@@ -5,6 +5,7 @@
 #include <rte_byteorder.h>
 
 #include "base/retry.h"
+#include "verbs/gid_table.h"
 #include "verbs/internal.h"
 
 #define RECORD_MAGIC "PLVE"
@@ -74,12 +75,11 @@ prepare(struct plv_qp *qp)
 	return err;
 }
 
-int
-plv_qp_export(struct plv_qp *qp, struct plv_endpoint *endpoint)
+static int
+export_qp(struct plv_qp *qp, uint8_t gid_index, struct plv_endpoint *endpoint)
 {
 	struct plv_port_info port = { .size = sizeof(port) };
 
-	PLV_REQUIRE(qp);
 	PLV_REQUIRE(endpoint);
 
 	bool serves = qp->init.type == PLV_QPT_DCT && plv_load(&qp->state) == PLV_QPS_RTR;
@@ -103,14 +103,33 @@ plv_qp_export(struct plv_qp *qp, struct plv_endpoint *endpoint)
 		.psn = rte_cpu_to_be_32(qp->exported_psn & PLV_PSN_MASK),
 		.qkey = rte_cpu_to_be_32(qp->attr.qkey),
 		.path_mtu = rte_cpu_to_be_16(port.path_mtu),
-		.gid = port.gids[0],
+		.gid = *plv_gid_at(qp->pd->dev, gid_index),
 		.lid = rte_cpu_to_be_16(port.lid),
 		.tcp_port = rte_cpu_to_be_16(tcp_port),
 	};
 
 	memcpy(record.mac, port.mac, sizeof(record.mac));
 	memcpy(endpoint, &record, sizeof(record));
+	qp->exported_gid_index = gid_index;
 	return 0;
+}
+
+int
+plv_qp_export(struct plv_qp *qp, struct plv_endpoint *endpoint)
+{
+	PLV_REQUIRE(qp);
+	return export_qp(qp, 0, endpoint);
+}
+
+int
+plv_qp_export_at(struct plv_qp *qp, const struct plv_gid *local, struct plv_endpoint *endpoint)
+{
+	PLV_REQUIRE(qp);
+	PLV_REQUIRE(local);
+
+	const int index = plv_gid_index(qp->pd->dev, local);
+
+	return index < 0 ? index : export_qp(qp, index, endpoint);
 }
 
 int
@@ -230,6 +249,7 @@ plv_qp_connect_with(struct plv_qp *qp, const struct plv_endpoint *peer,
 		.rnr_retry = PLV_MAX_RETRIES,
 	};
 
+	next.av.sgid_index = qp->exported_gid_index;
 	next.av.flow_label = choices.flow_label;
 	next.av.traffic_class = choices.traffic_class;
 	next.av.sl = choices.sl;

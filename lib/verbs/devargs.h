@@ -7,6 +7,13 @@
 
 #define PLV_DEVARGS_MAX_KEYS 32
 
+/* The address that a string stands for, if it may give a host's or an interface's name. */
+struct plv_named_address {
+	bool is_known;
+	struct plv_gid gid;
+	char interface[16]; /* empty if any will do */
+};
+
 /* Spaces around each part are gone, and the kind and the keys are in lower case. */
 struct plv_devargs {
 	char *kind;	  /* what precedes the first comma */
@@ -15,6 +22,7 @@ struct plv_devargs {
 	struct {
 		const char *key, *value;
 	} pairs[PLV_DEVARGS_MAX_KEYS];
+	struct plv_named_address address; /* if the driver's find_address() has been asked */
 };
 
 int plv_devargs_parse(const char *text, struct plv_devargs *args);

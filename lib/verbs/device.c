@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "verbs/connector.h"
+#include "verbs/gid_table.h"
 #include "verbs/internal.h"
 
 int
@@ -45,6 +46,7 @@ plv_device_fini(struct plv_device *dev)
 {
 	plv_device_disown(dev);
 	plv_forget_events(dev, &dev->own_events);
+	free(dev->host_gids);
 	close(dev->event_fd);
 	close(dev->event_signal);
 	pthread_mutex_destroy(&dev->event_lock);
@@ -92,7 +94,13 @@ plv_port_query(struct plv_device *device, struct plv_port_info *info)
 	if (device->ops->port_refresh)
 		device->ops->port_refresh(device);
 	plv_store(&device->path_mtu, device->port.path_mtu);
-	return plv_sized_out(info, &device->port, sizeof(*info), "plv_port_info");
+
+	struct plv_port_info port = device->port;
+
+	for (; port.gid_count < RTE_MIN(plv_gid_count(device), (uint32_t)PLV_MAX_GIDS);
+	     port.gid_count++)
+		port.gids[port.gid_count] = *plv_gid_at(device, port.gid_count);
+	return plv_sized_out(info, &port, sizeof(*info), "plv_port_info");
 }
 
 int
@@ -161,6 +169,12 @@ const struct plv_connector_ops *
 plv_device_connector(const struct plv_device *device)
 {
 	return device->connector;
+}
+
+bool
+plv_device_is_bare(const struct plv_device *device)
+{
+	return device->is_bare;
 }
 
 void

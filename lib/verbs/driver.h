@@ -182,6 +182,10 @@ struct plv_device {
 	LIST_ENTRY(plv_device) link;
 	unsigned int openings;
 	uint32_t id; /* for telemetry; not reused in the process */
+
+	struct plv_host_gids *host_gids; /* a wildcard device's: see gid_table.h. Else NULL */
+	bool is_bare;			 /* nobody chose its address, which is a loopback one */
+	const struct plv_heap *heap;	 /* of plv_mem_alloc(); NULL for the library's own */
 };
 
 struct plv_runner;
@@ -192,6 +196,7 @@ struct plv_poller {
 	uint32_t index; /* the lowest that was free, below info.max_pollers */
 	uint32_t mode;	/* enum plv_poller_mode; PLV_POLLER_CALLER on a device with offload */
 	uint32_t flags; /* enum plv_poller_flag */
+	uint32_t cpu;	/* with PLV_POLLER_F_PINNED */
 	int engine_fd;	/* the driver's; see prepare_sleep */
 
 	/* The thread that stands by has found engine_fd unreadable, and vouches for it until then.
@@ -286,6 +291,7 @@ struct plv_qp {
 	struct plv_qp_attr attr; /* as last set; use `state`, not attr.state */
 	uint32_t exported_psn;
 	bool exported;
+	uint8_t exported_gid_index;
 	_Atomic int holders;		/* see hold.h */
 	struct plv_qp_watcher *watcher; /* under the device's event_lock */
 	plv_post_send_fn *inner_post_send;

@@ -13,6 +13,8 @@ struct plv_driver {
 	/* Ends with a zero entry. The strings of such a driver start with a PCI address. */
 	const struct plv_pci_id *pci_ids;
 	const char *const *keys; /* ends with NULL; open() sees no others */
+	/* May be NULL. It runs first, and under no lock, as a name server may be slow. */
+	int (*find_address)(const struct plv_devargs *args, struct plv_named_address *address);
 	int (*open)(const struct plv_devargs *args, struct plv_device **dev);
 	/* For plv_dpdk_attach(); may be NULL. It checks the string itself. */
 	int (*attach)(const struct plv_devargs *args, const struct plv_dpdk_port *port,

@@ -5,6 +5,7 @@
 
 #include <rte_ip.h>
 
+#include "verbs/gid_table.h"
 #include "verbs/internal.h"
 
 #define IPV4_AT (PLV_GRH_SIZE - sizeof(struct rte_ipv4_hdr))
@@ -102,8 +103,12 @@ plv_av_from_grh(struct plv_device *device, const void *grh, struct plv_av *av)
 	} else {
 		return plv_fail(EINVAL, "these 40 bytes hold no IPv4 or IPv6 header");
 	}
-	for (uint32_t i = 0; i < device->port.gid_count; i++)
-		if (plv_gid_equal(&local, &device->port.gids[i]))
-			av->sgid_index = i;
+
+	const int index = plv_gid_find(device, &local);
+
+	if (index == -ENOSPC)
+		return plv_gid_index(device, &local);
+	/* A group is no source. */
+	av->sgid_index = RTE_MAX(index, 0);
 	return 0;
 }

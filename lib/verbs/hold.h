@@ -68,6 +68,12 @@ struct plv_shared_address {
 /* NULL if the device has its address to itself. */
 struct plv_shared_address *plv_device_shared_address(const struct plv_device *device);
 
+/* Whether its string named no address, so that it took any free one from 127.0.0.1. */
+bool plv_device_is_bare(const struct plv_device *device);
+
+/* The index of the address from which to call `peer`; 0 unless the device is a wildcard one. */
+uint8_t plv_gid_index_towards(struct plv_device *device, const struct plv_gid *peer);
+
 /* Something now waits for peers. Should the network be unavailable, local ones still come. */
 void plv_device_await_peers(const struct plv_device *device);
 

@@ -116,14 +116,62 @@ add_qp(void)
 }
 
 static void
+say_record(const struct plv_endpoint *endpoint)
+{
+	for (size_t i = 0; i < sizeof(endpoint->bytes); i++)
+		say("%u ", endpoint->bytes[i]);
+}
+
+static void
 step_export(void)
 {
 	struct plv_endpoint endpoint;
 
 	add_qp();
 	require(plv_qp_export(my.qp, &endpoint) == 0);
-	for (size_t i = 0; i < sizeof(endpoint.bytes); i++)
-		say("%u ", endpoint.bytes[i]);
+	say_record(&endpoint);
+}
+
+static void
+step_export_at(void)
+{
+	struct plv_endpoint endpoint;
+	struct plv_gid ip;
+
+	add_qp();
+	require(plv_gid_parse(word(), &ip) == 0 && plv_qp_export_at(my.qp, &ip, &endpoint) == 0);
+	say_record(&endpoint);
+}
+
+static void
+step_try_open(void)
+{
+	struct plv_device *device = NULL;
+	const int err = plv_device_open(word(), &device);
+
+	say_result(err ?: device == my.device);
+	require(plv_device_close(device) == 0);
+}
+
+static void
+step_gid_index(void)
+{
+	struct plv_gid ip;
+
+	require(plv_gid_parse(word(), &ip) == 0);
+	say_result(plv_gid_index(my.device, &ip));
+}
+
+/* This end's and the peer's, on the latest connection. */
+static void
+step_addresses(void)
+{
+	struct plv_cm_info info = { .size = sizeof(info) };
+	char text[PLV_GID_TEXT_SIZE];
+
+	require(plv_cm_query(my.ids[my.qp_count - 1], &info) == 0);
+	say("%s ", plv_gid_format(&info.local.ip, text));
+	say("%s", plv_gid_format(&info.peer.ip, text));
 }
 
 static void
@@ -195,6 +243,25 @@ step_dial(void)
 	say_result(plv_cm_dial(the_cm(), peer,
 			       PLV_SIZED(plv_cm_param, .qp = my.qp, .keep_alive_ms = number()),
 			       &my.ids[my.qp_count - 1]));
+}
+
+/* As step_dial(), but the result is an event. */
+static void
+step_call(void)
+{
+	struct plv_cm_addr peer = { .port = cm_port };
+
+	add_qp();
+	require(plv_gid_parse(word(), &peer.ip) == 0);
+	require(plv_cm_bind(the_cm(), PLV_CM_TCP, NULL, &my.ids[my.qp_count - 1]) == 0);
+	say_result(plv_cm_connect(my.ids[my.qp_count - 1], &peer,
+				  PLV_SIZED(plv_cm_param, .qp = my.qp, .timeout_ms = number())));
+}
+
+static void
+step_last_error(void)
+{
+	say("%s", plv_last_error());
 }
 
 static void
@@ -320,12 +387,18 @@ const struct step library_steps[] = {
 	{ "plv_mem_alloc", step_plv_mem_alloc },
 	{ "register", step_register },
 	{ "export", step_export },
+	{ "export_at", step_export_at },
+	{ "try_open", step_try_open },
+	{ "gid_index", step_gid_index },
+	{ "addresses", step_addresses },
 	{ "connect", step_connect },
 	{ "bind", step_bind },
 	{ "listen", step_listen },
 	{ "listen_at", step_listen_at },
 	{ "accept", step_accept },
 	{ "dial", step_dial },
+	{ "call", step_call },
+	{ "last_error", step_last_error },
 	{ "event", step_event },
 	{ "path", step_path },
 	{ "counter", step_counter },

@@ -16,7 +16,7 @@ fuzz_targets = {
   'erdma': [['adapter.c', 'ledger.c', '../unit/erdma/rig.c'], fuzz_adapter + ['emu_cq_push']],
 }
 fuzz_sandbox = ['arc4random', 'arc4random_buf', 'arc4random_uniform', 'bind', 'clock_gettime',
-  'connect', 'getrandom', 'open64', 'rte_eal_init', 'socket', 'usleep']
+  'connect', 'getaddrinfo', 'getrandom', 'open64', 'rte_eal_init', 'socket', 'usleep']
 
 if '-fsanitize=fuzzer-no-link' in get_option('c_args')
   # Only the library's coverage is to guide the search.

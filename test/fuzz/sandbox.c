@@ -5,6 +5,7 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <sys/random.h>
 #include <sys/socket.h>
@@ -90,6 +91,13 @@ refuse(void)
 {
 	errno = EPERM;
 	return -1;
+}
+
+WRAP(int, getaddrinfo,
+     (const char *host __rte_unused, const char *service __rte_unused,
+      const struct addrinfo *hints __rte_unused, struct addrinfo **found __rte_unused))
+{
+	return EAI_NONAME;
 }
 
 WRAP(int, socket, (int family, int type, int protocol))

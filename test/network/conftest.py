@@ -25,13 +25,13 @@ def fixture_network():
 
 @pytest.fixture(name="actor")
 def fixture_actor(program, tmp_path):
-    """actor(HOST) has opened udp there. Its log is the file `log`."""
-    def start(host, options="", wrapper=()):
+    """actor(HOST) has opened udp there, or another `device`. Its log is the file `log`."""
+    def start(host, options="", wrapper=(), device=None):
         path = tmp_path / f"log{len(os.listdir(tmp_path))}"
         with path.open("wb") as log:
             process = host.start(*wrapper, program("actor-native"), text=False, bufsize=0,
                                  stderr=log)
-        made = Actor(process, f"udp,ip={host.ip}{options}").open()
+        made = Actor(process, device or f"udp,ip={host.ip}{options}").open()
         made.log = path
         return made
     return start

@@ -10,6 +10,18 @@
 
 #define ROCE_PORT 4791
 
+/* A wildcard device's sockets have this end's own address, as they have all of the host's. */
+static uid_t
+owner_of_port(const struct end *end, const struct plv_gid *ip)
+{
+	const struct plv_cm_addr any = { plv_gid_any(plv_gid_is_ipv4(ip)), ROCE_PORT };
+	const uid_t owner = socket_owner("udp", &(struct plv_cm_addr){ *ip, ROCE_PORT }, NULL);
+
+	return owner == NO_OWNER && plv_gid_equal(ip, end->port.gids)
+		       ? socket_owner("udp", &any, NULL)
+		       : owner;
+}
+
 static bool
 comparison_shows(const struct side *side, const struct plv_gid *ip)
 {
@@ -26,7 +38,7 @@ comparison_shows(const struct side *side, const struct plv_gid *ip)
 	/* A process may connect from any address of its host, so here the owners must match. */
 	return medium == MEDIUM_UDP &&
 	       (address_is_loopback(ip) || !address_is_loopback(end->port.gids)) &&
-	       socket_owner("udp", &(struct plv_cm_addr){ *ip, ROCE_PORT }, NULL) == peer->user;
+	       owner_of_port(end, ip) == peer->user;
 }
 
 static int

@@ -324,7 +324,9 @@ roce_credit_grant(struct roce_qp *qp, const struct roce_packet *request,
 	struct roce_queue *queue = roce_poller_of(qp)->queue;
 	struct roce_packet packet = { .length = ROCE_BTH + sizeof(struct roce_credit) + ROCE_ICRC };
 	struct roce_path path = {
-		.av = { .dgid = roce_source_of(request), .hop_limit = PLV_DEFAULT_HOP_LIMIT },
+		.av = { .dgid = roce_source_of(request),
+			.sgid_index = roce_answering_gid(qp->soft.dev, request),
+			.hop_limit = PLV_DEFAULT_HOP_LIMIT },
 		.dest_qpn = src_qpn,
 		.src_port = ROCE_UDP_PORT,
 	};

@@ -307,10 +307,12 @@ prepare_qp(struct soft_qp *soft, const struct plv_qp_attr *attr, uint64_t mask)
 static bool
 follows_route(const struct roce_qp *qp)
 {
-	const struct plv_port_info *port = &qp->soft.dev->base.port;
+	const struct plv_device *dev = &qp->soft.dev->base;
+	const struct plv_av *av = &qp->path.av;
 
-	return qp->mtu < port->path_mtu &&
-	       qp->mtu == plv_path_mtu_of_link(plv_route_mtu(&port->gids[0], &qp->path.av.dgid));
+	return qp->mtu < dev->port.path_mtu &&
+	       qp->mtu == plv_path_mtu_of_link(
+				  plv_route_mtu(plv_gid_at(dev, av->sgid_index), &av->dgid));
 }
 
 static void

@@ -98,15 +98,15 @@ roce_on_port_unreachable(struct soft_poller *soft, const struct roce_packet *pac
 void
 roce_on_notice(struct roce_poller *poller, const struct roce_packet *packet)
 {
-	const struct plv_gid *own = &poller->queue->link->gid;
+	const struct plv_gid own = roce_destination_of(packet);
 	uint8_t ip[ROCE_IPV6_HEADERS];
 	struct roce_packet returned;
 
 	if (roce_take_nat_notice(poller, packet))
 		return;
-	if (!roce_notice_parse(packet, own, ip, &returned))
+	if (!roce_notice_parse(packet, &own, ip, &returned))
 		roce_drop(&poller->soft, ROCE_MALFORMED);
-	else if (roce_comes_from(packet, own))
+	else if (roce_comes_from(packet, &own))
 		tell_pollers(poller, &returned); /* it has been relayed already */
 	else
 		roce_on_port_unreachable(&poller->soft, &returned);

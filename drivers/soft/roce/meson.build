@@ -3,6 +3,7 @@ sources += files(
   'wire/headers.c', 'wire/icrc.c', 'wire/icrc_fold.c', 'wire/icrc_words.c',
   'wire/notice.c', 'wire/packet.c',
   'taps/capture.c', 'taps/fault.c', 'taps/wrap.c',
+  'common/interface.c',
   'common/path.c', 'common/pieces.c',
   'rc/answers.c', 'rc/black_hole.c', 'rc/bundle.c', 'rc/completer.c', 'rc/congestion.c',
   'rc/features.c',

@@ -92,6 +92,7 @@ send_notice(struct roce_poller *poller, const struct roce_packet *packet,
 								  &path, &returned) };
 
 	path.av.dgid = roce_source_of(packet);
+	path.av.sgid_index = roce_answering_gid(poller->soft.dev, packet);
 	path.dst_port = source_port_of(packet);
 	/* In a batch it would have another IPv4 identification. */
 	queue->ops->flush(queue);

@@ -95,9 +95,16 @@ route_from_request(struct id *id, const struct plv_cm_info *info)
 	plv_gid_to_socket(&info->local.ip, info->local.port, &id->rdma.route.addr.src_storage);
 	plv_gid_to_socket(&info->peer.ip, info->peer.port, &id->rdma.route.addr.dst_storage);
 	attach_to_device(id);
+	memcpy(&id->rdma.route.addr.addr.ibaddr.sgid, &info->local.ip, sizeof(info->local.ip));
 	route_set_peer(id, &info->av.dgid);
 	id->traffic_class = info->av.traffic_class;
 	make_path(id);
+}
+
+static bool
+has_localhost(const struct adapter *adapter, const struct plv_gid *ip)
+{
+	return adapter->is_wildcard && plv_gid_is_ipv4(ip) == plv_gid_is_ipv4(&adapter->address);
 }
 
 /* Of the addresses that can be bound, only localhost may be another's. */
@@ -105,7 +112,8 @@ static bool
 answers_at(const struct adapter *adapter, const struct plv_gid *bound)
 {
 	return plv_gid_is_any(bound) || plv_gid_equal(bound, &adapter->address) ||
-	       !is_localhost(bound) || localhost_covers(adapter) || adapter->is_the_host;
+	       has_localhost(adapter, bound) || !is_localhost(bound) || localhost_covers(adapter) ||
+	       adapter->is_the_host;
 }
 
 int
@@ -116,7 +124,8 @@ take_port(struct id *id, const struct plv_cm_addr *asked)
 
 	/* As in the kernel. libfabric binds to 127.0.0.1 just to learn whether there is a device.
 	 */
-	if (is_localhost(&local.ip) && !id->manager->adapter->is_the_host)
+	if (is_localhost(&local.ip) && !id->manager->adapter->is_the_host &&
+	    !has_localhost(id->manager->adapter, &local.ip))
 		local.ip = any_v6;
 	GUARD_MUTEX(&id->manager->lock);
 	if (reuse_port(id, &local))
@@ -247,7 +256,8 @@ start_listening(struct id *id)
 	pthread_mutex_unlock(&id->manager->lock);
 	if (!err && is_verbose() && adapter->is_the_host && plv_gid_is_any(&local.ip))
 		fprintf(stderr,
-			"pollverbs: other hosts must call %s; -d udp,ip=ADDRESS chooses another\n",
+			"pollverbs: other hosts must call %s; -d udp,ip=ADDRESS chooses another, "
+			"and ip=any all\n",
 			plv_gid_format(&adapter->address, (char[PLV_GID_TEXT_SIZE]){ 0 }));
 	if (!err && is_verbose())
 		fprintf(stderr, "pollverbs: listening on RDMA-CM port %u\n", local.port);
@@ -333,7 +343,7 @@ check_host_route(const struct plv_gid *own, const struct plv_gid *peer)
 static int
 resolve_addr(struct id *id, const struct sockaddr *source, const struct sockaddr *destination)
 {
-	const struct plv_gid *own = &id->manager->adapter->address;
+	struct plv_gid chosen = id->manager->adapter->address, *own = &chosen;
 	struct rdma_addr *addrs = &id->rdma.route.addr;
 	struct plv_cm_addr local = { .ip = any_v4 }, peer;
 	int err = addr_from_socket(destination, &peer) ?: check_unused(id);
@@ -345,6 +355,11 @@ resolve_addr(struct id *id, const struct sockaddr *source, const struct sockaddr
 	err = err ?: addr_from_socket(&addrs->src_addr, &local);
 	if (err)
 		return err;
+	/* As the CM will. */
+	if (id->manager->adapter->is_wildcard && !plv_gid_is_any(&local.ip))
+		chosen = local.ip;
+	else if (id->manager->adapter->is_wildcard && !is_localhost(&peer.ip))
+		plv_route_source(&peer.ip, 1, &chosen);
 	if (plv_gid_is_loopback(own) && !plv_gid_is_loopback(&peer.ip) &&
 	    !plv_gid_is_multicast(&peer.ip) && !is_localhost(&peer.ip) &&
 	    id->manager->adapter->info.protocol != PLV_PROTOCOL_SHM &&
@@ -368,6 +383,7 @@ resolve_addr(struct id *id, const struct sockaddr *source, const struct sockaddr
 				  local.port, &addrs->src_storage);
 	plv_gid_to_socket(&peer.ip, peer.port, &addrs->dst_storage);
 	attach_to_device(id);
+	memcpy(&addrs->addr.ibaddr.sgid, own, sizeof(*own));
 	route_set_peer(id, &peer.ip);
 	return post_local_event(id, RDMA_CM_EVENT_ADDR_RESOLVED);
 }

@@ -485,7 +485,7 @@ test_bad_parameters_name_their_cause_and_leave_the_id_usable(void **state __rte_
 		assert_fails(
 			plv_cm_connect(id, &server.addr, PARAM(.qp = node_qp(&client, PLV_QPT_UD))),
 			EINVAL, "needs RC or UC");
-	ok(plv_cm_addr_parse("[::1]:7471", &v6));
+	ok(plv_cm_addr_parse("[2001:db8::1]:7471", &v6));
 	assert_fails(plv_cm_connect(id, &v6, PARAM(.qp_num = 9)), ENETUNREACH, "no IPv6 address");
 	assert_fails(plv_cm_connect(id, &portless, PARAM(.qp_num = 9)), EINVAL, "and a port");
 	ok(plv_cm_connect(id, &server.addr, PARAM(.qp_num = 9)));

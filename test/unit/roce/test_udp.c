@@ -154,8 +154,17 @@ TEST(shared_address_refuses_a_poller_beyond_its_limit)
 TEST(bad_options_are_refused_with_their_cause)
 {
 	static const char *const cases[][2] = {
-		{ "udp,ip=0.0.0.0", "no network interface" },
-		{ "udp,ip=::", "no network interface" },
+		{ "udp,ip=203.0.113.77", "no network interface" },
+		{ "udp,ip=127.0.0.256", "not an IPv4 or IPv6 address" },
+		{ "udp,ip=127.0.0.1:7471", "not an IPv4 or IPv6 address" },
+		{ "udp,ip=127.0.0.1/", "not an IPv4 or IPv6 address" },
+		{ "udp,ip=[::1", "not an IPv4 or IPv6 address" },
+		{ "udp,ip=lo", "write iface=lo" },
+		{ "udp,iface=nosuch0", "no interface \"nosuch0\"" },
+		{ "udp,iface=a-name-that-is-too-long", "no interface" },
+		{ "udp,iface=lo,ip=203.0.113.77", "lo has no address 203.0.113.77" },
+		{ "udp,iface=lo,ip=any", "every interface" },
+		{ "udp,iface=lo,ip=fe80::1%other", "two interfaces" },
 		{ "udp,share=on", "needs the address" },
 		{ "udp,ip=127.0.0.1,share=maybe", "share" },
 		{ "udp,pkeys=8000", "not valid" },

@@ -4,6 +4,7 @@
 #define PLV_ROCE_PATH_H
 
 #include "soft/roce/common/transport.h"
+#include "verbs/gid_table.h"
 
 void roce_mtu_set(struct roce_qp *qp, uint32_t mtu);
 /* For full packets with so much data. */
@@ -20,6 +21,18 @@ void roce_host_set(struct roce_qp *qp, const struct plv_gid *peer);
 /* How long to wait before asking the link again for a next hop, after `waited`. */
 uint64_t roce_resolve_delay(struct roce_poller *poller, uint64_t waited);
 bool roce_begin_failed(struct roce_qp *qp, enum roce_tx status, struct roce_packet *packet);
+
+/* The sgid_index of an answer, which leaves from the address that the packet came to. */
+static inline uint8_t
+roce_answering_gid(const struct soft_device *dev, const struct roce_packet *packet)
+{
+	if (likely(!dev->base.host_gids))
+		return 0;
+
+	const struct plv_gid local = roce_destination_of(packet);
+
+	return RTE_MAX(plv_gid_find(&dev->base, &local), 0);
+}
 
 static __rte_always_inline void
 roce_put_bth(const struct roce_qp *qp, const struct roce_packet *packet, uint8_t opcode,

@@ -135,6 +135,7 @@ reply_av(const struct roce_qp *dct, const struct roce_packet *packet)
 	struct plv_av av = dct->soft.base.attr.av;
 
 	av.dgid = roce_source_of(packet);
+	av.sgid_index = roce_answering_gid(dct->soft.dev, packet);
 	return av;
 }
 
@@ -229,9 +230,11 @@ begin_connection(struct roce_qp *session, const struct dc_sender *sender)
 
 /* An initiator that comes back to a sound session keeps all of it but the responder. */
 static bool
-renew_session(const struct roce_qp *dct, struct roce_qp *session, const struct dc_sender *sender)
+renew_session(const struct roce_qp *dct, struct roce_qp *session, const struct roce_packet *packet,
+	      const struct dc_sender *sender)
 {
 	if (!PLV_FAST_PATHS || session->mtu != mtu_for(dct, sender) ||
+	    session->path.av.sgid_index != roce_answering_gid(dct->soft.dev, packet) ||
 	    !soft_session_renew(&session->soft))
 		return false;
 	roce_responder_stop(session);
@@ -378,7 +381,8 @@ dct_accept(struct roce_qp *dct, const struct roce_packet *packet, struct roce_fr
 	if (unlikely(is_new || sender->key != dct->soft.base.init.dc_key) &&
 	    !admits(dct, packet, sender, is_request))
 		return;
-	if (unlikely(is_new) && is_request && !(session && renew_session(dct, session, sender))) {
+	if (unlikely(is_new) && is_request &&
+	    !(session && renew_session(dct, session, packet, sender))) {
 		session = open_session(dct, session, packet, sender);
 		if (!session)
 			return;

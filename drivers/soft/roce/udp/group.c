@@ -65,14 +65,30 @@ is_our_user(int fd)
 }
 
 static socklen_t
-name_of(const struct udp_group *group, struct sockaddr_un *name)
+name_of(struct plv_gid bound, struct sockaddr_un *name)
 {
 	char text[PLV_GID_TEXT_SIZE];
 
 	*name = (struct sockaddr_un){ .sun_family = AF_UNIX };
 	return offsetof(struct sockaddr_un, sun_path) + 1 +
 	       snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1, "pollverbs/udp%d/%u/%s",
-			UDP_GROUP_VERSION, geteuid(), plv_gid_format(&group->link->base.gid, text));
+			UDP_GROUP_VERSION, geteuid(), plv_gid_format(&bound, text));
+}
+
+bool
+udp_wildcard_group_exists(const struct udp_link *link)
+{
+	struct sockaddr_un name;
+	const socklen_t size = name_of(plv_gid_any(link->is_ipv4), &name);
+	const int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	if (fd < 0)
+		return false;
+
+	const bool exists = connect(fd, &name, size) == 0 && is_our_user(fd);
+
+	close(fd);
+	return exists;
 }
 
 static void
@@ -119,7 +135,7 @@ join(struct udp_group *group, int connection, uint64_t deadline)
 {
 	const char *device = group->link->base.name;
 	struct sockaddr_un name;
-	const socklen_t size = name_of(group, &name);
+	const socklen_t size = name_of(udp_bound_gid(group->link), &name);
 
 	if (connect(connection, &name, size) < 0)
 		return errno == ECONNREFUSED || errno == EAGAIN
@@ -146,7 +162,7 @@ static int
 found_or_join(struct udp_group *group, uint64_t deadline)
 {
 	struct sockaddr_un name;
-	const socklen_t size = name_of(group, &name);
+	const socklen_t size = name_of(udp_bound_gid(group->link), &name);
 	const int fd =
 		plv_withhold(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The processes of one user that share an address.
+ * The processes of one user that share an address. If that is the wildcard, a member may still
+ * have only one address of its own, and then ignores packets for the others.
  *
  * Each poller has a slot, which is the top byte of its QP numbers and the index of its socket in
  * the address's SO_REUSEPORT group. The kernel renumbers that group when a socket closes, so none
@@ -87,6 +88,8 @@ struct udp_group {
 };
 
 /* group.c */
+/* Whether processes of this user have the port on every address of the link's family. */
+bool udp_wildcard_group_exists(const struct udp_link *link);
 /* Join the group of the link's address, or found it. udp_group_leave() follows in any case. */
 int udp_group_enter(struct udp_group *group);
 void udp_group_leave(struct udp_group *group);

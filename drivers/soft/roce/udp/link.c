@@ -1,16 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Claiming an address, and a socket on it for each poller. */
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <stdio.h>
-#include <strings.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
-#include <linux/ethtool.h>
-#include <linux/sockios.h>
-
-#include "base/route.h"
+#include "soft/roce/udp/address.h"
 #include "soft/roce/udp/group.h"
 #include "soft/roce/udp/queue.h"
 #include "soft/roce/udp/source.h"
@@ -127,111 +119,14 @@ static const struct roce_link_ops udp_ops = {
 	.wake = udp_wake,
 };
 
-static bool
-has_address(const struct ifaddrs *entry, const struct plv_gid *gid)
-{
-	const struct sockaddr *address = entry->ifa_addr;
-
-	if (!address || address->sa_family != (plv_gid_is_ipv4(gid) ? AF_INET : AF_INET6))
-		return false;
-
-	const struct plv_gid own = plv_gid_of_socket(address, &(uint16_t){ 0 });
-
-	return plv_gid_is_loopback(gid) ? entry->ifa_flags & IFF_LOOPBACK
-					: plv_gid_equal(&own, gid);
-}
-
-static int
-find_interface(struct udp_link *link, char name[IFNAMSIZ])
-{
-	const struct plv_gid *gid = &link->base.gid;
-	char text[PLV_GID_TEXT_SIZE];
-	struct ifaddrs *all, *entry;
-
-	if (getifaddrs(&all) < 0)
-		return plv_fail_errno("cannot list the network interfaces");
-	for (entry = all; entry && !has_address(entry, gid);)
-		entry = entry->ifa_next;
-	if (entry) {
-		snprintf(name, IFNAMSIZ, "%s", entry->ifa_name);
-		link->has_neighbours = !(entry->ifa_flags & (IFF_NOARP | IFF_POINTOPOINT));
-	}
-	freeifaddrs(all);
-	return entry ? 0
-		     : plv_fail(EADDRNOTAVAIL,
-				"no network interface that is up has the address %s: see `ip "
-				"address`",
-				plv_gid_format(gid, text));
-}
-
-/* Yes, if it will not tell. */
-static bool
-has_gro(const struct ifreq *interface)
-{
-	const int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	struct ethtool_value gro = { .cmd = ETHTOOL_GGRO };
-	struct ifreq question = *interface;
-
-	question.ifr_data = (void *)&gro;
-
-	const bool is_on = fd < 0 || ioctl(fd, SIOCETHTOOL, &question) < 0 || gro.data;
-
-	if (fd >= 0)
-		close(fd);
-	return is_on;
-}
-
-/* The source that the default route would give a packet for `beyond`. Nothing is sent. */
-static bool
-find_routed_source(const char *beyond, struct plv_gid *source)
-{
-	struct plv_gid gid;
-
-	plv_gid_parse(beyond, &gid);
-	return plv_route_source(&gid, ROCE_UDP_PORT, source) && !plv_gid_is_any(source) &&
-	       !plv_gid_is_loopback(source);
-}
-
-static bool
-find_first_address(int family, struct plv_gid *found)
-{
-	struct ifaddrs *all, *entry;
-
-	if (getifaddrs(&all) < 0)
-		return false;
-	for (entry = all; entry; entry = entry->ifa_next) {
-		const union udp_address *address = (const union udp_address *)entry->ifa_addr;
-
-		if (address && address->any.sa_family == family &&
-		    (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP &&
-		    (family == AF_INET || !address->v6.sin6_scope_id)) {
-			*found = plv_gid_of_socket(address, &(uint16_t){ 0 });
-			break;
-		}
-	}
-	freeifaddrs(all);
-	return entry;
-}
-
-/* The host's own address. The one that a route is asked for is reserved for documentation. */
-static struct plv_gid
-automatic_address(void)
-{
-	struct plv_gid gid;
-
-	return find_routed_source("203.0.113.255", &gid) || find_first_address(AF_INET, &gid) ||
-			       find_first_address(AF_INET6, &gid)
-		       ? gid
-		       : plv_gid_loopback(0);
-}
-
 static void
 name_link(struct udp_link *link, bool is_automatic)
 {
+	const struct plv_gid gid = link->is_wildcard ? udp_bound_gid(link) : link->base.gid;
 	char text[PLV_GID_TEXT_SIZE];
 
 	snprintf(link->base.name, sizeof(link->base.name), "udp,ip=%s",
-		 is_automatic ? "auto" : plv_gid_format(&link->base.gid, text));
+		 is_automatic ? "auto" : plv_gid_format(&gid, text));
 }
 
 static int
@@ -267,21 +162,21 @@ claim_loopback(struct udp_link *link)
 	}
 	return plv_fail(EADDRINUSE,
 			"UDP port %d is taken on the first %d loopback addresses: something, such "
-			"as the kernel's soft-RoCE, has it on every address",
+			"as the kernel's soft-RoCE or another user's udp,ip=any, has it on every "
+			"address",
 			ROCE_UDP_PORT, LOOPBACK_ATTEMPTS);
 }
 
 static int
-describe(struct udp_link *link, struct ifreq *interface)
+describe(struct udp_link *link)
 {
 	struct roce_link *base = &link->base;
 	uint32_t buffer;
 	socklen_t size = sizeof(buffer);
 
-	if (ioctl(link->sockets[0], SIOCGIFMTU, interface) < 0 ||
-	    getsockopt(link->sockets[0], SOL_SOCKET, SO_RCVBUF, &buffer, &size) < 0)
-		return plv_fail_errno("cannot query %s", interface->ifr_name);
-	base->link_mtu = link->interface_mtu = RTE_MIN(interface->ifr_mtu, UINT16_MAX);
+	if (getsockopt(link->sockets[0], SOL_SOCKET, SO_RCVBUF, &buffer, &size) < 0)
+		return plv_fail_errno("cannot query the UDP socket");
+	base->link_mtu = link->interface_mtu;
 	base->max_queues = SOFT_MAX_POLLERS;
 	base->buffer_packets = buffer / SHORT_DATAGRAM_COST;
 	base->buffer_bytes = RTE_MIN(buffer / 2, MAX_BYTES_IN_FLIGHT);
@@ -294,36 +189,58 @@ describe(struct udp_link *link, struct ifreq *interface)
 }
 
 static int
-claim(struct udp_link *link, const struct plv_devargs *args)
+choose_address(struct udp_link *link, const struct plv_devargs *args,
+	       struct plv_named_address *named)
 {
-	const char *ip = plv_devargs_get(args, "ip");
-	const bool is_automatic = ip && strcasecmp(ip, "auto") == 0;
-	struct ifreq interface = { 0 };
-	bool is_shared = ip;
-	uint64_t source_ports = 0;
+	*named = args->address;
 
-	link->base.gid = is_automatic ? automatic_address() : plv_gid_loopback(0);
-	if ((!is_automatic && plv_devargs_gid(args, "ip", &link->base.gid) < 0) ||
-	    plv_devargs_switch(args, "share", &is_shared) < 0 ||
-	    plv_devargs_uint(args, "source_ports", 1, UDP_MAX_SOURCES, &source_ports) < 0)
-		return -EINVAL;
-	link->source_ports = source_ports;
-	if (is_shared && !ip)
-		return plv_fail(EINVAL, "share=on needs the address to share: ip=ADDR, or ip=auto");
-
-	int err = find_interface(link, interface.ifr_name);
+	const int err = named->is_known ? 0 : udp_find_address(args, named);
 
 	if (err)
 		return err;
-	name_link(link, is_automatic);
-	link->is_online = true;
+	link->is_wildcard = named->is_known && plv_gid_is_any(&named->gid);
+	if (link->is_wildcard)
+		link->base.gid =
+			udp_main_address(plv_gid_is_ipv4(&named->gid) ? AF_INET : AF_INET6);
+	else if (named->is_known)
+		link->base.gid = named->gid;
+	else
+		link->base.gid =
+			udp_is_automatic(args) ? udp_main_address(AF_UNSPEC) : plv_gid_loopback(0);
 	link->is_ipv4 = plv_gid_is_ipv4(&link->base.gid);
-	link->interface = if_nametoindex(interface.ifr_name);
-	if (!link->interface)
-		return plv_fail_errno("cannot query %s", interface.ifr_name);
-	link->merges = !udp_is_loopback(link) && has_gro(&interface);
-	err = is_shared ? share(link, is_automatic) : ip ? add_socket(link) : claim_loopback(link);
-	return err ?: describe(link, &interface);
+	return 0;
+}
+
+static int
+claim(struct udp_link *link, const struct plv_devargs *args)
+{
+	struct plv_named_address named;
+	int err = choose_address(link, args, &named);
+	const bool is_automatic = !named.is_known && udp_is_automatic(args);
+	const bool is_bare = !named.is_known && !is_automatic;
+	uint64_t source_ports = 0;
+	bool may_share = true;
+
+	if (err)
+		return err;
+	if (plv_devargs_switch(args, "share", &may_share) < 0 ||
+	    plv_devargs_uint(args, "source_ports", 1, UDP_MAX_SOURCES, &source_ports) < 0)
+		return -EINVAL;
+	if (is_bare && may_share && plv_devargs_get(args, "share"))
+		return plv_fail(EINVAL, "share=on needs the address to share: ip=ADDR, or ip=auto");
+	link->source_ports = source_ports;
+	link->is_online = true;
+	/* Beside a wildcard device no address is free, but its sockets can serve this one too. */
+	link->binds_all = link->is_wildcard || (may_share && udp_wildcard_group_exists(link));
+	name_link(link, is_automatic);
+	err = udp_survey(link, named.interface);
+	if (err)
+		return err;
+	if (is_bare && !link->binds_all)
+		err = claim_loopback(link);
+	else
+		err = may_share ? share(link, is_automatic) : add_socket(link);
+	return err ?: describe(link);
 }
 
 static int
@@ -335,8 +252,11 @@ open_udp(const struct plv_devargs *args, struct plv_device **dev)
 		return plv_fail(ENOMEM, "out of memory");
 	link->base.ops = &udp_ops;
 
+	struct plv_host_gids *host_gids = NULL;
 	int err = claim(link, args);
 
+	if (!err && link->is_wildcard)
+		err = udp_list_addresses(link, &host_gids);
 	if (err) {
 		close_link(&link->base);
 		return err;
@@ -345,10 +265,16 @@ open_udp(const struct plv_devargs *args, struct plv_device **dev)
 	struct udp_group *group = link->group;
 
 	err = roce_device_open(&link->base, args, dev);
-	if (!err && group)
-		(*dev)->shared_address = &group->address;
-	return err;
+	if (err) {
+		free(host_gids);
+		return err;
+	}
+	(*dev)->host_gids = host_gids;
+	(*dev)->shared_address = group ? &group->address : NULL;
+	return 0;
 }
 
-static const char *const keys[] = { "ip", "share", "source_ports", ROCE_COMMON_KEYS, NULL };
-PLV_DRIVER(udp, .keys = keys, .open = open_udp);
+static const char *const keys[] = {
+	"ip", "iface", "share", "source_ports", ROCE_COMMON_KEYS, NULL
+};
+PLV_DRIVER(udp, .keys = keys, .find_address = udp_find_address, .open = open_udp);

@@ -242,9 +242,12 @@ move_to_ring(struct udp_local *local, const struct roce_packet *packet)
 	if (local->return_count < MAX_RETURNS && roce_deserves_notice(packet)) {
 		struct udp_error *error = &local->returns[local->return_count++];
 		const uint16_t length = RTE_MIN(packet->length, ROCE_MAX_QUOTE);
+		const struct plv_gid host = roce_destination_of(packet);
 
+		roce_headers_build(error->ip, &host,
+				   &(struct roce_path){ .av.dgid = roce_source_of(packet) });
 		error->packet = (struct roce_packet){
-			.ip = memcpy(error->ip, packet->ip, sizeof(error->ip)),
+			.ip = error->ip,
 			.data = memcpy(error->quoted, packet->data, length),
 			.length = length,
 			.returned = ROCE_PROCESS_HAS_GONE,

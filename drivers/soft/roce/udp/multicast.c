@@ -88,6 +88,10 @@ subscribe(const struct udp_link *link, int fd, const struct plv_gid *gid)
 	    !set_option(fd, SOL_SOCKET, SO_REUSEADDR, true) ||
 	    !set_option(fd, SOL_UDP, UDP_GRO, false))
 		return plv_fail_errno("cannot set the options of a group's socket");
+	/* A wildcard device's sockets have the port on this address too. */
+	if (link->binds_all &&
+	    (udp_socket_share_port(link->sockets[0]) || udp_socket_share_port(fd)))
+		return plv_negative_errno();
 	if (bind(fd, &address.any, size) < 0)
 		return plv_fail_errno("cannot bind UDP port %d of %s", ROCE_UDP_PORT, text);
 	if (setsockopt(fd, level, MCAST_JOIN_GROUP, &request, sizeof(request)) < 0)

@@ -32,16 +32,11 @@
 #define ICMP_ROUNDS 16	/* of errors in one flush; its packets then wait for the next */
 #define BATCH_COST 1024 /* that the kernel charges the socket, beside the bytes */
 
-/* Room for a segment size, a traffic class and a hop limit. */
-union control {
-	size_t alignment;
-	uint8_t bytes[3 * CMSG_SPACE(sizeof(int))];
-};
-
 /* What packets must share to be in one batch. */
 struct destination {
 	struct plv_gid gid;
 	uint8_t traffic_class, hop_limit;
+	uint16_t from;	 /* 1 + the source's sgid_index; 0 if the socket is bound to it */
 	uint16_t poller; /* a batch goes to one socket */
 	rte_be16_t port;
 };
@@ -67,7 +62,7 @@ struct batch {
 /* What the kernel says of a batch beside its bytes. */
 struct arrival {
 	union udp_address source;
-	union control control;
+	union udp_controls control;
 };
 
 struct udp_queue {
@@ -118,7 +113,7 @@ static void
 reset_rx(struct udp_queue *queue, uint32_t i)
 {
 	queue->rx[i].msg_hdr.msg_namelen = sizeof(union udp_address);
-	queue->rx[i].msg_hdr.msg_controllen = sizeof(union control);
+	queue->rx[i].msg_hdr.msg_controllen = sizeof(union udp_controls);
 }
 
 void
@@ -179,31 +174,24 @@ udp_queue_leave(struct roce_queue *base, struct plv_group *group)
 }
 
 static void
-add_control(struct msghdr *message, int level, int type, const void *value, size_t size)
+add_controls(const struct udp_queue *queue, struct msghdr *message, const struct batch *batch)
 {
-	struct cmsghdr *header =
-		(struct cmsghdr *)((uint8_t *)message->msg_control + message->msg_controllen);
-
-	memset(header, 0, CMSG_SPACE(size));
-	header->cmsg_level = level;
-	header->cmsg_type = type;
-	header->cmsg_len = CMSG_LEN(size);
-	memcpy(CMSG_DATA(header), value, size);
-	message->msg_controllen += CMSG_SPACE(size);
-}
-
-static void
-add_controls(struct msghdr *message, const struct batch *batch, bool v4)
-{
+	const bool v4 = link_of(queue)->is_ipv4;
 	int level = v4 ? SOL_IP : SOL_IPV6;
 	int traffic_class = batch->to.traffic_class, hop_limit = batch->to.hop_limit;
 
 	if (batch->segments > 1)
-		add_control(message, SOL_UDP, UDP_SEGMENT, &batch->segment, sizeof(batch->segment));
+		udp_add_control(message, SOL_UDP, UDP_SEGMENT, &batch->segment,
+				sizeof(batch->segment));
 	if (traffic_class != UDP_USUAL_CLASS)
-		add_control(message, level, v4 ? IP_TOS : IPV6_TCLASS, &traffic_class, sizeof(int));
+		udp_add_control(message, level, v4 ? IP_TOS : IPV6_TCLASS, &traffic_class,
+				sizeof(int));
 	if (hop_limit != UDP_USUAL_HOP_LIMIT)
-		add_control(message, level, v4 ? IP_TTL : IPV6_HOPLIMIT, &hop_limit, sizeof(int));
+		udp_add_control(message, level, v4 ? IP_TTL : IPV6_HOPLIMIT, &hop_limit,
+				sizeof(int));
+	if (batch->to.from)
+		udp_add_source(link_of(queue), message,
+			       plv_gid_at(queue->base.poller->base.dev, batch->to.from - 1));
 }
 
 static inline socklen_t
@@ -252,7 +240,7 @@ send_batches(struct udp_queue *queue)
 {
 	struct mmsghdr messages[TX_BATCHES];
 	union udp_address addresses[TX_BATCHES];
-	union control controls[TX_BATCHES];
+	union udp_controls controls[TX_BATCHES];
 
 	for (uint32_t i = queue->tx_sent; i < queue->tx_count; i++) {
 		struct batch *batch = &queue->batches[i];
@@ -264,7 +252,7 @@ send_batches(struct udp_queue *queue)
 			.msg_iovlen = batch->piece_count,
 			.msg_control = &controls[i],
 		};
-		add_controls(&messages[i].msg_hdr, batch, link_of(queue)->is_ipv4);
+		add_controls(queue, &messages[i].msg_hdr, batch);
 	}
 	for (int tries = 0, rounds = 0; queue->tx_sent < queue->tx_count;) {
 		struct udp_source *source =
@@ -315,7 +303,7 @@ send_all(struct udp_queue *queue)
 
 	if (queue->tx_count > 1 || batch->segments > 1 ||
 	    batch->to.traffic_class != UDP_USUAL_CLASS ||
-	    batch->to.hop_limit != UDP_USUAL_HOP_LIMIT) {
+	    batch->to.hop_limit != UDP_USUAL_HOP_LIMIT || batch->to.from) {
 		send_batches(queue);
 	} else if (likely(syscall(SYS_sendto, source->buffer.socket, queue->tx_bytes, batch->bytes,
 				  0, &address, address_of(queue, batch, &address)) >= 0)) {
@@ -351,21 +339,26 @@ static __attribute__((noinline)) void
 find_route(struct udp_queue *queue, struct roce_path *path)
 {
 	struct route *route = (struct route *)path->cache;
+	const struct udp_link *link = link_of(queue);
+	const struct plv_gid *own = plv_gid_at(queue->base.poller->base.dev, path->av.sgid_index);
 	struct roce_path from_our_port = *path;
 	/* The CM must hear of an ICMP error at once, and only the first socket is watched. */
 	const bool is_usual_cm_path = path->dest_qpn == PLV_GSI_QPN && !path->av.flow_label;
 
-	route->is_local = queue->local && plv_gid_equal(&path->av.dgid, &queue->base.link->gid);
+	route->is_local =
+		queue->local && (plv_gid_equal(&path->av.dgid, own) ||
+				 (link->binds_all && plv_gid_stays_on_host(&path->av.dgid)));
 	route->source = route->is_local || is_usual_cm_path || path->dest_qpn == PLV_MULTICAST_QPN
 				? 0
-				: udp_source_for(&queue->sources, link_of(queue), path->src_port);
+				: udp_source_for(&queue->sources, link, path->src_port);
 	/* On the others an error fails the next probe, unless that leaves from another. */
 	queue->has_errors |= path->moves && queue->sources.count > 1;
 	from_our_port.src_port = queue->sources.all[route->source].port;
-	roce_headers_build(route->ip, &queue->base.link->gid, &from_our_port);
+	roce_headers_build(route->ip, own, &from_our_port);
 	route->to = (struct destination){ .gid = path->av.dgid,
 					  .traffic_class = path->av.traffic_class,
 					  .hop_limit = path->av.hop_limit,
+					  .from = link->binds_all ? 1 + path->av.sgid_index : 0,
 					  .poller = path->dest_qpn >> ROCE_QPN_POLLER_SHIFT,
 					  .port = htobe16(path->dst_port ?: ROCE_UDP_PORT) };
 	/* Whose QP1 it is cannot be told from here. */
@@ -483,18 +476,33 @@ read_errors(struct udp_queue *queue)
 	}
 }
 
-static __rte_noinline void
-read_arrival(struct udp_queue *queue, struct msghdr *message)
+static bool
+answers_at(const struct udp_link *link, const struct plv_gid *gid)
 {
+	return plv_gid_equal(gid, &link->base.gid) || plv_gid_is_localhost(gid) ||
+	       (link->is_wildcard && !plv_gid_is_any(gid) && !plv_gid_is_link_local(gid));
+}
+
+static __rte_noinline void
+read_arrival(struct udp_queue *queue, struct mmsghdr *batch)
+{
+	const struct udp_link *link = link_of(queue);
+	struct msghdr *message = &batch->msg_hdr;
 	struct roce_path path;
 	const struct plv_gid source = plv_gid_of_socket(message->msg_name, &path.src_port);
 
-	path.av = (struct plv_av){ .dgid = queue->base.link->gid };
+	path.av = (struct plv_av){ .dgid = link->binds_all ? udp_destination_of(link, message)
+							   : link->base.gid };
 	path.dst_port = 0;
 	queue->rx_last_segment = udp_read_controls(message, &path.av);
 	roce_headers_build(queue->rx_template, &source, &path);
 	queue->rx_last = queue->rx_arrivals[queue->rx_next];
 	queue->rx_last_controls = message->msg_controllen;
+	/* It becomes an empty datagram, and one like it will come here again. */
+	if (link->binds_all && !answers_at(link, &path.av.dgid)) {
+		soft_count(queue->base.poller, SOFT_RX_DROPS, 1);
+		batch->msg_len = queue->rx_last_controls = 0;
+	}
 }
 
 /* Work out the segment size and the headers of the batch at rx_next. */
@@ -505,8 +513,8 @@ open_batch(struct udp_queue *queue)
 
 	if (message->msg_hdr.msg_controllen != queue->rx_last_controls ||
 	    memcmp((const char *)&queue->rx_arrivals[queue->rx_next], (const char *)&queue->rx_last,
-		   sizeof(struct arrival)) != 0)
-		read_arrival(queue, &message->msg_hdr);
+		   offsetof(struct arrival, control) + queue->rx_last_controls) != 0)
+		read_arrival(queue, message);
 	queue->rx_segment = queue->rx_last_segment ?: message->msg_len;
 	queue->rx_id = 0;
 	reset_rx(queue, queue->rx_next);

@@ -19,32 +19,41 @@
 #define PACKETS_AT_ONCE 64
 
 static void
-send_notice(const struct udp_link *link, int fd, const struct plv_gid *to, uint32_t qpn,
-	    const struct roce_packet *returned)
+send_notice(const struct udp_link *link, int fd, const struct plv_gid *from,
+	    const struct plv_gid *to, uint32_t qpn, const struct roce_packet *returned)
 {
 	const struct roce_path path = { .av.dgid = *to,
 					.dest_qpn = qpn,
 					.src_port = ROCE_UDP_PORT };
 	struct roce_notice notice;
 	union udp_address address;
-	const uint32_t length = roce_notice_build(&notice, &link->base.gid, &path, returned);
-	const socklen_t size = udp_address_of(link, to, &address);
+	union udp_controls controls;
+	struct iovec bytes = { &notice, roce_notice_build(&notice, from, &path, returned) };
+	struct msghdr message = { .msg_name = &address,
+				  .msg_namelen = udp_address_of(link, to, &address),
+				  .msg_iov = &bytes,
+				  .msg_iovlen = 1,
+				  .msg_control = &controls };
 
+	if (link->binds_all)
+		udp_add_source(link, &message, from);
 	/* An ICMP error fails the next call, wherever that one sends. */
-	if (sendto(fd, &notice, length, 0, &address.any, size) < 0)
-		sendto(fd, &notice, length, 0, &address.any, size);
+	if (sendmsg(fd, &message, 0) < 0)
+		sendmsg(fd, &message, 0);
 }
 
 /* The kernel hands an ICMP error to any socket of the address, and a notice goes to the first. */
 static void
 relay(const struct udp_group *group, int fd, uint32_t but_for, const struct roce_packet *returned)
 {
+	const struct plv_gid own = udp_common_gid(group->link);
+
 	for (uint32_t i = 0; i < group->table->slot_count; i++) {
 		const struct udp_slot *slot = &group->table->slots[i];
 
 		if (slot->is_first && slot->is_online && slot->owner != but_for)
-			send_notice(group->link, fd, &group->link->base.gid,
-				    i << ROCE_QPN_POLLER_SHIFT, returned);
+			send_notice(group->link, fd, &own, &own, i << ROCE_QPN_POLLER_SHIFT,
+				    returned);
 	}
 }
 
@@ -92,6 +101,7 @@ answer_one(const struct udp_group *group, uint32_t slot)
 	const int fd = group->adopted[slot];
 	struct udp_error error;
 	union udp_address from;
+	union udp_controls controls;
 	uint8_t ip[ROCE_IPV6_HEADERS];
 	const int got = udp_socket_read_error(link, fd, &error);
 
@@ -100,25 +110,33 @@ answer_one(const struct udp_group *group, uint32_t slot)
 	if (got >= 0)
 		return true;
 
-	const ssize_t length = syscall(SYS_recvfrom, fd, error.quoted, sizeof(error.quoted), 0,
-				       &from, &(socklen_t){ sizeof(from) });
+	struct msghdr message = { .msg_name = &from,
+				  .msg_namelen = sizeof(from),
+				  .msg_iov = &(struct iovec){ error.quoted, sizeof(error.quoted) },
+				  .msg_iovlen = 1,
+				  .msg_control = &controls,
+				  .msg_controllen = sizeof(controls) };
+	const ssize_t length = syscall(SYS_recvmsg, fd, &message, 0);
 
 	if (length < ROCE_BTH)
 		return length >= 0 || errno != EAGAIN;
 
 	const struct plv_gid sender = plv_gid_of_socket(&from, &(uint16_t){ 0 });
-	const struct roce_path to_us = { .av.dgid = link->base.gid };
+	const struct plv_gid own = udp_destination_of(link, &message);
+	const struct roce_path to_us = { .av.dgid = own };
 	struct roce_packet packet = { .ip = ip, .data = error.quoted, .length = length };
 
+	if (plv_gid_is_any(&own))
+		return true;
 	if (packet.bth->opcode == ROCE_NOTICE) {
 		roce_headers_build(ip, &sender, &to_us);
-		if (!plv_gid_equal(&sender, &link->base.gid) &&
-		    roce_notice_parse(&packet, &link->base.gid, error.ip, &error.packet))
+		if (!plv_gid_equal(&sender, &own) &&
+		    roce_notice_parse(&packet, &own, error.ip, &error.packet))
 			relay(group, fd, 0, &error.packet);
 	} else if (!group->table->slots[slot].owner && roce_deserves_notice(&packet)) {
-		roce_headers_build(ip, &link->base.gid, &to_us);
+		roce_headers_build(ip, &own, &to_us);
 		packet.returned = ROCE_PROCESS_HAS_GONE;
-		send_notice(link, fd, &sender, 0, &packet);
+		send_notice(link, fd, &own, &sender, 0, &packet);
 	}
 	return true;
 }

@@ -76,11 +76,27 @@ udp_socket_keep_apart(const struct udp_link *link, int fd)
 	return 0;
 }
 
-static int
-share_port(int fd)
+int
+udp_socket_share_port(int fd)
 {
 	if (setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &(int){ 1 }, sizeof(int)) < 0)
 		return plv_fail_errno("cannot share a UDP port between pollers");
+	return 0;
+}
+
+/* It hears no group, as those have sockets of their own, and no other family. */
+static int
+prepare_wildcard(const struct udp_link *link, int fd)
+{
+	const int on = 1, off = 0;
+
+	if (link->is_ipv4
+		    ? setsockopt(fd, SOL_IP, IP_PKTINFO, &on, sizeof(on)) ||
+			      setsockopt(fd, SOL_IP, IP_MULTICAST_ALL, &off, sizeof(off))
+		    : setsockopt(fd, SOL_IPV6, IPV6_RECVPKTINFO, &on, sizeof(on)) ||
+			      setsockopt(fd, SOL_IPV6, IPV6_MULTICAST_ALL, &off, sizeof(off)) ||
+			      setsockopt(fd, SOL_IPV6, IPV6_V6ONLY, &on, sizeof(on)))
+		return plv_fail_errno("cannot set the options of a socket for every address");
 	return 0;
 }
 
@@ -88,19 +104,63 @@ int
 udp_socket_bind(const struct udp_link *link, int fd, int first)
 {
 	union udp_address address;
-	const socklen_t size = udp_address_of(link, &link->base.gid, &address);
-	const int err = first < 0 ? 0 : share_port(first) ?: share_port(fd);
+	const struct plv_gid gid = udp_bound_gid(link);
+	const socklen_t size = udp_address_of(link, &gid, &address);
+	int err = first < 0 ? 0 : udp_socket_share_port(first) ?: udp_socket_share_port(fd);
 	char text[PLV_GID_TEXT_SIZE];
 
-	plv_gid_format(&link->base.gid, text);
+	plv_gid_format(&gid, text);
+	if (!err && link->binds_all)
+		err = prepare_wildcard(link, fd);
 	if (err || bind(fd, &address.any, size) == 0)
 		return err;
-	if (errno == EADDRINUSE)
+	if (errno != EADDRINUSE)
+		return plv_fail_errno("cannot bind UDP port %d of %s", ROCE_UDP_PORT, text);
+	if (link->binds_all)
 		return plv_fail(EADDRINUSE,
-				"UDP port %d of %s belongs to another process that does not share "
-				"it, or to the kernel's soft-RoCE: choose another address",
-				ROCE_UDP_PORT, text);
-	return plv_fail_errno("cannot bind UDP port %d of %s", ROCE_UDP_PORT, text);
+				"UDP port %d is taken on some address of this host (see `ss -uap "
+				"sport %d`): open the wildcard device first, or give those "
+				"processes ip=%s too",
+				ROCE_UDP_PORT, ROCE_UDP_PORT, text);
+	return plv_fail(EADDRINUSE,
+			"UDP port %d of %s belongs to another process that does not share "
+			"it, or to the kernel's soft-RoCE: choose another address",
+			ROCE_UDP_PORT, text);
+}
+
+void
+udp_add_source(const struct udp_link *link, struct msghdr *message, const struct plv_gid *source)
+{
+	struct in6_pktinfo v6 = { .ipi6_ifindex =
+					  plv_gid_is_link_local(source) ? link->interface : 0 };
+	struct in_pktinfo v4 = { 0 };
+
+	if (link->is_ipv4) {
+		memcpy(&v4.ipi_spec_dst, source->raw + PLV_GID_IPV4_OFFSET,
+		       sizeof(v4.ipi_spec_dst));
+		udp_add_control(message, SOL_IP, IP_PKTINFO, &v4, sizeof(v4));
+	} else {
+		memcpy(&v6.ipi6_addr, source, sizeof(v6.ipi6_addr));
+		udp_add_control(message, SOL_IPV6, IPV6_PKTINFO, &v6, sizeof(v6));
+	}
+}
+
+struct plv_gid
+udp_destination_of(const struct udp_link *link, struct msghdr *message)
+{
+	struct plv_gid gid = udp_bound_gid(link);
+	struct in_pktinfo v4;
+
+	for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c; c = CMSG_NXTHDR(message, c)) {
+		if (c->cmsg_level == SOL_IPV6 && c->cmsg_type == IPV6_PKTINFO) {
+			memcpy(&gid, CMSG_DATA(c), sizeof(gid));
+		} else if (c->cmsg_level == SOL_IP && c->cmsg_type == IP_PKTINFO) {
+			memcpy(&v4, CMSG_DATA(c), sizeof(v4));
+			if (v4.ipi_addr.s_addr == v4.ipi_spec_dst.s_addr)
+				gid = plv_gid_of_ipv4(&v4.ipi_addr);
+		}
+	}
+	return gid;
 }
 
 /* Other errors are about the path, and may pass. `mtu` is 0 for "port unreachable". */

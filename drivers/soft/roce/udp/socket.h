@@ -7,6 +7,7 @@
 #include <netinet/udp.h>
 
 #include "soft/roce/roce.h"
+#include "verbs/gid_table.h"
 
 /* What the sockets send unless a message says otherwise. */
 #define UDP_USUAL_CLASS ROCE_ECN_CAPABLE
@@ -21,10 +22,13 @@ union udp_address {
 struct udp_link {
 	struct roce_link base;
 	bool is_ipv4;
-	bool has_neighbours; /* the interface resolves next hops, as a tunnel does not */
-	bool merges;	     /* the interface has GRO on */
+	bool is_wildcard; /* it answers at all of the host's addresses; base.gid is the main one */
+	/* It has a wildcard device's sockets, where each packet comes and goes with its address. */
+	bool binds_all;
+	bool has_neighbours; /* all of its interfaces resolve next hops, as a tunnel does not */
+	bool merges;	     /* one of them has GRO on */
 	uint32_t interface;
-	uint32_t interface_mtu;
+	uint32_t interface_mtu; /* the smallest */
 	/* By poller. The kernel knows them by their order, so they stay until the link closes. */
 	int sockets[SOFT_MAX_POLLERS];
 	uint32_t socket_count;
@@ -38,7 +42,20 @@ struct udp_link {
 static inline bool
 udp_is_loopback(const struct udp_link *link)
 {
-	return plv_gid_is_loopback(&link->base.gid) || plv_gid_is_localhost(&link->base.gid);
+	return plv_gid_stays_on_host(&link->base.gid);
+}
+
+static inline struct plv_gid
+udp_bound_gid(const struct udp_link *link)
+{
+	return link->binds_all ? plv_gid_any(link->is_ipv4) : link->base.gid;
+}
+
+/* At which the processes that have these sockets all hear each other. */
+static inline struct plv_gid
+udp_common_gid(const struct udp_link *link)
+{
+	return link->binds_all ? plv_gid_localhost(link->is_ipv4) : link->base.gid;
 }
 
 /* Port 4791 of `gid`. Returns the address's size. */
@@ -60,12 +77,41 @@ int udp_socket_new(const struct udp_link *link);
  */
 int udp_socket_bind(const struct udp_link *link, int fd, int first);
 
+/* Let other sockets of this user bind the port too. */
+int udp_socket_share_port(int fd);
+
 /*
  * For both the first socket of an address and each later one, before that is bound. GRO merges
  * packets whose addresses, ports and length agree, and hands all to the first one's socket. It
  * asks any of an address's sockets whether it may.
  */
 int udp_socket_keep_apart(const struct udp_link *link, int fd);
+
+/* Room for a segment size, a traffic class, a hop limit and the local address. */
+union udp_controls {
+	size_t alignment;
+	uint8_t bytes[3 * CMSG_SPACE(sizeof(int)) + CMSG_SPACE(sizeof(struct in6_pktinfo))];
+};
+
+static inline void
+udp_add_control(struct msghdr *message, int level, int type, const void *value, size_t size)
+{
+	struct cmsghdr *header =
+		(struct cmsghdr *)((uint8_t *)message->msg_control + message->msg_controllen);
+
+	memset(header, 0, CMSG_SPACE(size));
+	header->cmsg_level = level;
+	header->cmsg_type = type;
+	header->cmsg_len = CMSG_LEN(size);
+	memcpy(CMSG_DATA(header), value, size);
+	message->msg_controllen += CMSG_SPACE(size);
+}
+
+/* On a link that binds all: have the message leave from this address. */
+void udp_add_source(const struct udp_link *link, struct msghdr *message,
+		    const struct plv_gid *source);
+/* The address that a message came to. For a broadcast, it is 0.0.0.0. */
+struct plv_gid udp_destination_of(const struct udp_link *link, struct msghdr *message);
 
 /* Set the traffic class and hop limit that a message came with. Returns its segment size, or 0. */
 static inline uint32_t
@@ -82,7 +128,7 @@ udp_read_controls(struct msghdr *message, struct plv_av *av)
 			segment = value;
 		else if (c->cmsg_type == IP_TOS || c->cmsg_type == IPV6_TCLASS)
 			av->traffic_class = value;
-		else
+		else if (c->cmsg_type == IP_TTL || c->cmsg_type == IPV6_HOPLIMIT)
 			av->hop_limit = value;
 	}
 	return segment;

@@ -54,7 +54,8 @@ bind_source(struct udp_source *source, const struct udp_link *link)
 {
 	const int fd = source->buffer.socket;
 	union udp_address address;
-	socklen_t size = udp_address_of(link, &link->base.gid, &address);
+	const struct plv_gid gid = udp_bound_gid(link);
+	socklen_t size = udp_address_of(link, &gid, &address);
 
 	address.v4.sin_port = 0; /* IPv6's is in the same place */
 	if (bind(fd, &address.any, size) == 0 && getsockname(fd, &address.any, &size) == 0)

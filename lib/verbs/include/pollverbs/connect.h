@@ -26,6 +26,13 @@ struct plv_endpoint {
 PLV_API int plv_qp_export(struct plv_qp *qp, struct plv_endpoint *endpoint);
 
 /**
+ * The same, where the peer is to use @p local, one of a wildcard device's addresses, instead of
+ * the first. A good choice is the local address of the socket that carries the record.
+ */
+PLV_API int plv_qp_export_at(struct plv_qp *qp, const struct plv_gid *local,
+			     struct plv_endpoint *endpoint);
+
+/**
  * Take an exported QP to RTS. Address, MTU, sequence numbers and timers are
  * chosen for you. The peer gets every remote right that its keys give it, unless
  * plv_qp_modify() took the QP to INIT with fewer.

@@ -160,6 +160,21 @@ PLV_API int plv_device_leave(struct plv_device *device);
 PLV_API int plv_device_query(struct plv_device *device, struct plv_device_info *info);
 PLV_API int plv_port_query(struct plv_device *device, struct plv_port_info *info);
 
+/**
+ * The address that has this plv_av.sgid_index. plv_port_info lists the first PLV_MAX_GIDS. A
+ * wildcard device numbers up to 256, each when it is first used, and a number never changes.
+ *
+ * @retval -ENOENT The device has no more.
+ */
+PLV_API int plv_gid_query(struct plv_device *device, unsigned int index, struct plv_gid *gid);
+
+/**
+ * The plv_av.sgid_index with which packets leave from @p gid.
+ *
+ * @retval -EADDRNOTAVAIL It is not an address of the device.
+ */
+PLV_API int plv_gid_index(struct plv_device *device, const struct plv_gid *gid);
+
 /** Read the clock of plv_wc.timestamp, in nanoseconds. In software it is CLOCK_MONOTONIC. */
 PLV_API int plv_device_clock(struct plv_device *device, uint64_t *ns);
 

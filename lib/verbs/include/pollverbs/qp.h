@@ -206,7 +206,10 @@ PLV_API int plv_ah_create(struct plv_pd *pd, const struct plv_av *av, struct plv
 /** The requests that name @p ah must have completed. */
 PLV_API int plv_ah_destroy(struct plv_ah *ah);
 
-/** The way back to a datagram's sender, from the PLV_GRH_SIZE bytes before its data. */
+/**
+ * The way back to a datagram's sender, from the PLV_GRH_SIZE bytes before its data. It starts at
+ * the address that the datagram came to.
+ */
 PLV_API int plv_av_from_grh(struct plv_device *device, const void *grh, struct plv_av *av);
 
 #ifdef __cplusplus

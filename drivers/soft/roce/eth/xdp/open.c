@@ -1,14 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The device string, taking our place on the interface, and the link's control operations. */
-#include <ifaddrs.h>
 #include <net/if_arp.h>
 #include <netinet/udp.h>
-#include <netpacket/packet.h>
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "soft/roce/common/interface.h"
 #include "soft/roce/eth/xdp/internal.h"
 #include "soft/roce/eth/xdp/xdp.h"
 
@@ -185,79 +184,25 @@ static const struct roce_link_ops xdp_ops = {
 	.prepare_sleep = xdp_prepare_sleep,
 };
 
-/* What getifaddrs() says of an interface. */
-struct survey {
-	unsigned int flags, type;
-	unsigned int rank; /* of `address`; 0 if there is none */
-	struct plv_gid address;
-};
-
-static void
-survey_entry(struct survey *survey, const struct ifaddrs *entry, const struct plv_gid *wanted)
-{
-	const struct sockaddr *address = entry->ifa_addr;
-
-	survey->flags = entry->ifa_flags;
-	if (address && address->sa_family == AF_PACKET)
-		survey->type = ((const struct sockaddr_ll *)address)->sll_hatype;
-	if (!address || (address->sa_family != AF_INET && address->sa_family != AF_INET6))
-		return;
-
-	const struct plv_gid gid = plv_gid_of_socket(address, &(uint16_t){ 0 });
-	const unsigned int rank = wanted		  ? plv_gid_equal(&gid, wanted)
-				  : plv_gid_is_ipv4(&gid) ? 3
-							  : 2 - plv_gid_is_link_local(&gid);
-
-	if (rank > survey->rank) {
-		survey->rank = rank;
-		survey->address = gid;
-	}
-}
-
-/* Without `wanted`: its first IPv4 address, or else an IPv6 one, link-local if there is no other.
- */
-static int
-survey_interface(const char *name, const struct plv_gid *wanted, struct survey *survey)
-{
-	struct ifaddrs *all;
-
-	if (getifaddrs(&all) < 0)
-		return plv_fail_errno("cannot list the network interfaces");
-	/* An address may have a label, such as eth0:1. */
-	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
-		if (strcspn(entry->ifa_name, ":") == strlen(name) &&
-		    strncmp(entry->ifa_name, name, strlen(name)) == 0)
-			survey_entry(survey, entry, wanted);
-	freeifaddrs(all);
-	return 0;
-}
-
 static int
 find_interface(struct xdp_link *link, const struct plv_devargs *args, enum xdp_mode *mode)
 {
 	const char *name = plv_devargs_get(args, "iface"), *ip = plv_devargs_get(args, "ip");
-	struct survey survey = { 0 };
+	struct roce_survey survey;
 	struct plv_gid wanted;
 
 	if (plv_devargs_gid(args, "ip", &wanted) < 0)
 		return -EINVAL;
-	link->interface = if_nametoindex(name);
-	if (!link->interface || !if_indextoname(link->interface, link->name))
-		return errno == ENODEV
-			       ? plv_fail(ENODEV, "there is no interface \"%s\": see `ip link`",
-					  name)
-			       : plv_fail_errno("cannot query %s", name);
 
-	const int err = survey_interface(link->name, ip ? &wanted : NULL, &survey);
+	const int err = roce_survey_interface(name, ip ? &wanted : NULL, &survey);
 
-	if (err)
-		return err;
-	if (survey.type != ARPHRD_ETHER)
+	if ((!err || err == -EADDRNOTAVAIL) && survey.type != ARPHRD_ETHER)
 		return plv_fail(EINVAL, "%s is not an Ethernet interface: use the udp device",
 				name);
-	if (!survey.rank)
-		return plv_fail(EADDRNOTAVAIL, "%s has no address%s%s: see `ip address show %s`",
-				name, ip ? " " : "", ip ?: "", name);
+	if (err)
+		return err;
+	link->interface = survey.index;
+	memcpy(link->name, survey.name, sizeof(link->name));
 	/* A bond's driver would run the program on its members, whose queues have no socket. */
 	if (survey.flags & IFF_MASTER && *mode == XDP_MODE_NATIVE)
 		return plv_fail(EINVAL, "%s is a bond, which needs xdp=generic", name);
