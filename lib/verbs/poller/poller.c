@@ -86,8 +86,30 @@ free_poller(struct plv_poller *poller)
 	free(poller);
 }
 
+/* An adapter does its own work, so a thread would have none. */
+static void
+take_attr(struct plv_poller *poller, const struct plv_poller_attr *attr)
+{
+	const struct plv_device_info *info = &poller->dev->info;
+
+	poller->mode = attr->mode;
+	poller->flags =
+		attr->flags | (attr->mode == PLV_POLLER_ASSISTED ? PLV_POLLER_F_THREAD_SAFE : 0);
+	if (info->capabilities & PLV_CAP_OFFLOAD) {
+		if (attr->mode == PLV_POLLER_CORE)
+			plv_log(PLV_LOG_INFO,
+				"%s does its own work, so the poller gets no polling core: its "
+				"mode "
+				"is PLV_POLLER_CALLER",
+				info->name);
+		poller->mode = PLV_POLLER_CALLER;
+		poller->flags &= ~PLV_POLLER_F_PINNED;
+	}
+	poller->cpu = poller->flags & PLV_POLLER_F_PINNED ? attr->cpu : 0;
+}
+
 static int
-start(struct plv_poller *poller, const struct plv_poller_attr *attr)
+start(struct plv_poller *poller)
 {
 	const int err = plv_poller_delegates(poller)
 				? 0
@@ -96,8 +118,8 @@ start(struct plv_poller *poller, const struct plv_poller_attr *attr)
 	if (err || poller->mode == PLV_POLLER_EXTERNAL || !plv_poller_allows_threads(poller) ||
 	    poller->dev->info.capabilities & PLV_CAP_OFFLOAD)
 		return err;
-	return plv_runner_start(poller,
-				attr->flags & PLV_POLLER_F_PINNED ? (long)attr->cpu : PLV_ANY_CPU);
+	return plv_runner_start(poller, poller->flags & PLV_POLLER_F_PINNED ? (long)poller->cpu
+									    : PLV_ANY_CPU);
 }
 
 int
@@ -121,8 +143,7 @@ plv_poller_create(struct plv_device *device, const struct plv_poller_attr *attr,
 	if (!p)
 		return -ENOMEM;
 	p->dev = device;
-	p->mode = device->info.capabilities & PLV_CAP_OFFLOAD ? PLV_POLLER_CALLER : a.mode;
-	p->flags = a.flags | (a.mode == PLV_POLLER_ASSISTED ? PLV_POLLER_F_THREAD_SAFE : 0);
+	take_attr(p, &a);
 	plv_gate_init(&p->gate);
 	pthread_mutex_init(&p->fired_lock, NULL);
 	TAILQ_INIT(&p->fired);
@@ -135,7 +156,7 @@ plv_poller_create(struct plv_device *device, const struct plv_poller_attr *attr,
 	else
 		err = plv_waiters_init(&p->waiters, &p->fired_lock) ?: plv_watch(p->fd, p->fired_signal) ?: attach(p);
 	if (!err) {
-		err = start(p, &a);
+		err = start(p);
 		if (err)
 			detach(p);
 	}
@@ -145,6 +166,20 @@ plv_poller_create(struct plv_device *device, const struct plv_poller_attr *attr,
 	}
 	*poller = p;
 	return 0;
+}
+
+int
+plv_poller_query(struct plv_poller *poller, struct plv_poller_attr *attr)
+{
+	PLV_REQUIRE(poller);
+	PLV_REQUIRE(attr);
+	PLV_REQUIRE_OWNER(poller->dev);
+
+	const struct plv_poller_attr ours = { .mode = poller->mode,
+					      .flags = poller->flags,
+					      .cpu = poller->cpu };
+
+	return plv_sized_out(attr, &ours, sizeof(ours), "plv_poller_attr");
 }
 
 int

@@ -12,7 +12,7 @@
 extern "C" {
 #endif
 
-/** Who runs a software device. With PLV_CAP_OFFLOAD the adapter does. */
+/** Who runs a software device. With PLV_CAP_OFFLOAD the adapter does: see plv_poller_query(). */
 enum plv_poller_mode {
 	/** The caller, inside post, poll and progress; and a thread while the caller does not. */
 	PLV_POLLER_CALLER = 0,
@@ -48,6 +48,12 @@ struct plv_poller_attr {
 PLV_API int plv_poller_create(struct plv_device *device, const struct plv_poller_attr *attr,
 			      struct plv_poller **poller);
 PLV_API int plv_poller_destroy(struct plv_poller *poller);
+
+/**
+ * What is in effect. With PLV_CAP_OFFLOAD there is nothing for a thread to run, so the mode is
+ * PLV_POLLER_CALLER and PLV_POLLER_F_PINNED is clear, whatever was asked for.
+ */
+PLV_API int plv_poller_query(struct plv_poller *poller, struct plv_poller_attr *attr);
 
 /**
  * Serve peers, timers and queued requests once. Never blocks. Does nothing in
