@@ -162,8 +162,6 @@ make_tables(struct erdma_device *dev, uint32_t blocks, uint32_t ahs, uint32_t dm
 	info->max_qp -= reserve_bad_ports(dev);
 	if (dev->options.read_sink != ERDMA_READ_SINK_ALIAS)
 		return 0;
-	/* Each region may come to need a second key. */
-	info->max_mr /= 2;
 	dev->sinks = calloc(dev->mrs.limit, sizeof(*dev->sinks));
 	return dev->sinks ? 0
 			  : plv_fail(ENOMEM, "no memory for a table of %u keys", dev->mrs.limit);

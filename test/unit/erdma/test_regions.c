@@ -282,6 +282,29 @@ test_only_a_region_that_is_read_into_gets_an_alias_and_only_until_its_end(void *
 }
 
 static void
+test_a_read_that_needs_an_alias_is_refused_while_no_key_is_free(void **state)
+{
+	struct rig *rig = *state;
+	const uint32_t count = rig->dev->info.max_mr - 1;
+	struct plv_mr **mrs = calloc(count, sizeof(struct plv_mr *));
+	struct plv_sge sge = rig_sge(rig, 8, 8);
+	struct plv_send_wr wr = rig_write(rig, &sge, 0);
+
+	rig_pair(rig, 4);
+	assert_non_null(mrs);
+	for (uint32_t i = 0; i < count; i++)
+		OK(plv_mr_reg(rig->pd, rig->buffer, RIG_PAGE, PLV_ACCESS_LOCAL_WRITE, &mrs[i]));
+	wr.opcode = PLV_WR_READ;
+	sge.lkey = plv_mr_lkey(mrs[0]);
+	assert_int_equal(plv_post_send(rig->a.qp, &wr, 1), -ENOSPC);
+	for (uint32_t i = 1; i < count; i++)
+		OK(plv_mr_dereg(mrs[i]));
+	assert_int_equal(read_into(rig, sge.lkey, 8), PLV_WC_SUCCESS);
+	OK(plv_mr_dereg(mrs[0]));
+	free((void *)mrs);
+}
+
+static void
 check_read_is_refused(struct rig *rig, struct plv_pd *pd, uint32_t access, uint32_t key_change)
 {
 	struct plv_mr *mr;
@@ -374,6 +397,7 @@ main(void)
 		ON_BOTH(test_local_write_grants_peers_nothing),
 		ON("personality=iwarp",
 		   test_only_a_region_that_is_read_into_gets_an_alias_and_only_until_its_end),
+		ON("qp_blocks=1", test_a_read_that_needs_an_alias_is_refused_while_no_key_is_free),
 		ON_BOTH(test_a_wrong_key_right_or_pd_gets_no_alias),
 		ON("read_sink=strict", test_without_an_alias_the_model_refuses_an_ordinary_read),
 		ON_BOTH(test_reads_follow_a_fast_region_until_it_is_invalidated),
