@@ -26,4 +26,9 @@
 #define PLV_FAST_PATHS 1
 #endif
 
+/* A benchmark also builds with 0 here, to measure what each QP's counters cost. */
+#ifndef PLV_QP_COUNTERS
+#define PLV_QP_COUNTERS 1
+#endif
+
 #endif

@@ -154,6 +154,7 @@ count_opening(struct plv_device *dev)
 	if (dev->openings++ == 0) {
 		dev->id = next_id++;
 		LIST_INSERT_HEAD(&devices, dev, link);
+		plv_device_publish(dev);
 	}
 	return dev;
 }

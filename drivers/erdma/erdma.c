@@ -117,6 +117,7 @@ erdma_open(struct plv_pci *pci, const struct plv_gid *ip, const uint8_t gateway[
 		plv_pci_close(pci);
 		return err;
 	}
+	dev->base.qp_counts = PLV_COUNTS_TRAFFIC;
 	dev->pci = pci;
 	pthread_mutex_init(&dev->event_lock, NULL);
 	pthread_mutex_init(&dev->cmdq.lock, NULL);

@@ -7,6 +7,7 @@
 #include <sys/eventfd.h>
 
 #include "erdma/objects.h"
+#include "verbs/failure.h"
 
 static uint32_t
 number_of(const struct erdma_device *dev, const struct erdma_eq *eq)
@@ -117,6 +118,22 @@ handle_completion(struct erdma_device *dev, struct erdma_eq *eq, uint32_t header
 	plv_cq_fire(&cq->base);
 }
 
+/* Under iWARP, a peer that closes its connection also stops the QP. */
+static void
+note_failure(struct erdma_qp *qp, bool is_access_error, uint32_t code)
+{
+	struct plv_failure failure = { .subject = PLV_FAILED_QP, .vendor_err = code };
+
+	if (is_access_error) {
+		failure.subject = PLV_FAILED_PEER_REQUEST;
+		failure.why =
+			"its rkey, range or right is wrong; check that it lies in a region of "
+			"the QP's PD that has the remote right for it";
+	}
+	failure.may_be_normal = !is_access_error;
+	plv_qp_note_failure(&qp->base, &failure);
+}
+
 static void
 handle_async(struct erdma_device *dev, struct erdma_eq *eq __rte_unused, uint32_t header,
 	     uint32_t number)
@@ -139,6 +156,8 @@ handle_async(struct erdma_device *dev, struct erdma_eq *eq __rte_unused, uint32_
 
 	if (!qp || !qp->exists)
 		return;
+	if (!plv_load(&qp->failed))
+		note_failure(qp, type == ERDMA_EVENT_ACCESS, code);
 	erdma_qp_fail(qp);
 	plv_raise_event(&dev->base,
 			type == ERDMA_EVENT_ACCESS ? PLV_EVENT_QP_ACCESS_ERR : PLV_EVENT_QP_FATAL,

@@ -15,27 +15,31 @@
 #define VENDOR_BAD_OPCODE 0x200
 #define VENDOR_BAD_LENGTH 0x300
 
+#define WHY_BAD_COMPLETION                                                                         \
+	"the adapter wrote a completion that makes no sense; run plv-info --selftest"
+
 /* The vendor codes are those that the adapter's other drivers report. */
 static const struct {
 	uint8_t status;
 	uint8_t vendor_err;
+	uint8_t key_fault;
 } errors[ERDMA_WC_COUNT] = {
-	[ERDMA_WC_GENERAL] = { PLV_WC_GENERAL_ERR, 0 },
-	[ERDMA_WC_RECV_MALFORMED] = { PLV_WC_GENERAL_ERR, 1 },
-	[ERDMA_WC_RECV_BAD_KEY] = { PLV_WC_REM_ACCESS_ERR, 2 },
-	[ERDMA_WC_RECV_BOUNDS] = { PLV_WC_REM_ACCESS_ERR, 3 },
-	[ERDMA_WC_RECV_NO_RIGHT] = { PLV_WC_REM_ACCESS_ERR, 4 },
-	[ERDMA_WC_RECV_WRONG_PD] = { PLV_WC_REM_ACCESS_ERR, 5 },
-	[ERDMA_WC_RECV_WRAP] = { PLV_WC_REM_ACCESS_ERR, 6 },
-	[ERDMA_WC_SEND_MALFORMED] = { PLV_WC_LOC_QP_OP_ERR, 0x20 },
-	[ERDMA_WC_SEND_READ_DEPTH] = { PLV_WC_GENERAL_ERR, 0x21 },
-	[ERDMA_WC_SEND_BAD_KEY] = { PLV_WC_LOC_ACCESS_ERR, 0x30 },
-	[ERDMA_WC_SEND_BOUNDS] = { PLV_WC_LOC_ACCESS_ERR, 0x31 },
-	[ERDMA_WC_SEND_NO_RIGHT] = { PLV_WC_LOC_ACCESS_ERR, 0x32 },
-	[ERDMA_WC_SEND_WRONG_PD] = { PLV_WC_LOC_ACCESS_ERR, 0x33 },
-	[ERDMA_WC_SEND_WRAP] = { PLV_WC_LOC_ACCESS_ERR, 0x34 },
-	[ERDMA_WC_FLUSHED] = { PLV_WC_WR_FLUSH_ERR, 0 },
-	[ERDMA_WC_RETRY_EXCEEDED] = { PLV_WC_RETRY_EXC_ERR, 0 },
+	[ERDMA_WC_GENERAL] = { PLV_WC_GENERAL_ERR, 0, PLV_KEY_GOOD },
+	[ERDMA_WC_RECV_MALFORMED] = { PLV_WC_GENERAL_ERR, 1, PLV_KEY_GOOD },
+	[ERDMA_WC_RECV_BAD_KEY] = { PLV_WC_REM_ACCESS_ERR, 2, PLV_KEY_UNKNOWN },
+	[ERDMA_WC_RECV_BOUNDS] = { PLV_WC_REM_ACCESS_ERR, 3, PLV_KEY_BOUNDS },
+	[ERDMA_WC_RECV_NO_RIGHT] = { PLV_WC_REM_ACCESS_ERR, 4, PLV_KEY_RIGHTS },
+	[ERDMA_WC_RECV_WRONG_PD] = { PLV_WC_REM_ACCESS_ERR, 5, PLV_KEY_PD },
+	[ERDMA_WC_RECV_WRAP] = { PLV_WC_REM_ACCESS_ERR, 6, PLV_KEY_BOUNDS },
+	[ERDMA_WC_SEND_MALFORMED] = { PLV_WC_LOC_QP_OP_ERR, 0x20, PLV_KEY_GOOD },
+	[ERDMA_WC_SEND_READ_DEPTH] = { PLV_WC_GENERAL_ERR, 0x21, PLV_KEY_GOOD },
+	[ERDMA_WC_SEND_BAD_KEY] = { PLV_WC_LOC_ACCESS_ERR, 0x30, PLV_KEY_UNKNOWN },
+	[ERDMA_WC_SEND_BOUNDS] = { PLV_WC_LOC_ACCESS_ERR, 0x31, PLV_KEY_BOUNDS },
+	[ERDMA_WC_SEND_NO_RIGHT] = { PLV_WC_LOC_ACCESS_ERR, 0x32, PLV_KEY_RIGHTS },
+	[ERDMA_WC_SEND_WRONG_PD] = { PLV_WC_LOC_ACCESS_ERR, 0x33, PLV_KEY_PD },
+	[ERDMA_WC_SEND_WRAP] = { PLV_WC_LOC_ACCESS_ERR, 0x34, PLV_KEY_BOUNDS },
+	[ERDMA_WC_FLUSHED] = { PLV_WC_WR_FLUSH_ERR, 0, PLV_KEY_GOOD },
+	[ERDMA_WC_RETRY_EXCEEDED] = { PLV_WC_RETRY_EXC_ERR, 0, PLV_KEY_GOOD },
 };
 
 /* What turns the owner bit of the entry at index `ci` into ERDMA_TAG_NEW. */
@@ -187,6 +191,9 @@ stop(struct erdma_device *dev, struct erdma_qp *qp, bool raise)
 {
 	if (plv_load(&qp->failed))
 		return;
+	if (raise)
+		plv_qp_note_failure(&qp->base, &(struct plv_failure){ .subject = PLV_FAILED_QP,
+								      .why = WHY_BAD_COMPLETION });
 	pthread_mutex_lock(&dev->event_lock);
 	erdma_qp_fail(qp);
 	pthread_mutex_unlock(&dev->event_lock);
@@ -200,8 +207,9 @@ report_error(struct erdma_qp *qp, uint64_t tag, enum verdict verdict, struct plv
 {
 	struct erdma_device *dev = erdma_device_of(qp->base.poller->dev);
 	const uint32_t status = ERDMA_GET(ERDMA_TAG_STATUS, tag);
+	const bool is_known = status != ERDMA_WC_SUCCESS && status < ERDMA_WC_COUNT;
 
-	if (status != ERDMA_WC_SUCCESS && status < ERDMA_WC_COUNT) {
+	if (is_known) {
 		wc->status = errors[status].status;
 		wc->vendor_err = errors[status].vendor_err;
 	} else {
@@ -214,6 +222,14 @@ report_error(struct erdma_qp *qp, uint64_t tag, enum verdict verdict, struct plv
 	}
 	wc->byte_len = 0;
 	wc->flags = plv_failure_spares_qp(wc->status, wc->vendor_err) ? PLV_WC_QP_SURVIVED : 0;
+
+	struct plv_failure failure = plv_failure_of(wc);
+
+	if (is_known)
+		failure.access.fault = errors[status].key_fault;
+	else
+		failure.why = WHY_BAD_COMPLETION;
+	plv_qp_note_failure(&qp->base, &failure);
 	if (!wc->flags)
 		stop(dev, qp, false);
 }
@@ -232,6 +248,7 @@ decode(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap, struct pl
 	const rte_be32_t qpn = cqe->qpn;
 	const uint32_t mask = sq->mask;
 	uint16_t ci = qp->rq.ci;
+	uint64_t bytes = 0;
 
 	if (!is_send) {
 		count = RTE_MIN(count, (uint16_t)(qp->rq.pi - ci));
@@ -255,18 +272,26 @@ decode(struct erdma_qp *qp, const struct erdma_cqe *cqe, uint64_t lap, struct pl
 			break;
 		if (!only_successes && (verdict != VERDICT_VALID || tag & ERDMA_TAG_STATUS))
 			report_error(qp, tag, verdict, wc);
+		bytes += wc->byte_len;
 		cqe++;
 		ci++;
 	} while (++wc != end);
 	if (!is_send) {
+		/* Without `only_successes` there is one CQE at most. */
+		if (!only_successes && wc != wcs && wcs->status)
+			plv_qp_count(&qp->base, PLV_STAT_RECVS_FAILED, 1);
+		else
+			plv_qp_count_traffic(&qp->base, PLV_STAT_RX_MESSAGES, wc - wcs, bytes);
 		qp->rq.ci = ci;
 	} else if (likely(wc != wcs)) {
 		const uint32_t number = slots[rte_be_to_cpu_32(cqe[-1].index) & mask].number;
 
 		/* Even a device that reports out of order must not take back places in the queue.
 		 */
-		if (likely((int32_t)(number - sq->completed) > 0))
+		if (likely((int32_t)(number - sq->completed) > 0)) {
+			plv_qp_count(&qp->base, PLV_STAT_SENDS_ENDED, number - sq->completed);
 			sq->completed = number;
+		}
 	}
 	return (size_t)(wc - wcs);
 }

@@ -206,6 +206,7 @@ post_run(struct erdma_qp *qp, const struct plv_send_wr *first, unsigned int coun
 				    payload == PAYLOAD_SGE ? 1 : length, blocks);
 	uint64_t tag = tag_of(sq, header);
 	uint32_t number = sq->posted;
+	uint64_t total = 0;
 
 	do {
 		const uint32_t bytes = wr->sg_list->length;
@@ -219,6 +220,7 @@ post_run(struct erdma_qp *qp, const struct plv_send_wr *first, unsigned int coun
 		slot->tag = tag;
 		slot->outcome.word = outcome.word;
 		slot->number = ++number;
+		total += bytes;
 		header += blocks;
 		tag += blocks;
 		slot += blocks;
@@ -226,6 +228,8 @@ post_run(struct erdma_qp *qp, const struct plv_send_wr *first, unsigned int coun
 	} while (++wr != end && shape_of(wr) == shape);
 
 	count = number - sq->posted;
+	plv_qp_count_traffic(&qp->base, PLV_STAT_TX_MESSAGES, count,
+			     payload == PAYLOAD_SGE ? total : (uint64_t)count * length);
 	sq->posted = number;
 	sq->pi += count * blocks;
 	return count;
@@ -315,6 +319,7 @@ post_one(struct erdma_qp *qp, const struct plv_send_wr *wr)
 		.number = ++sq->posted,
 	};
 	sq->pi += blocks;
+	plv_count_request(&qp->base, wr->opcode, (uint32_t)length);
 	return 1;
 }
 
@@ -405,6 +410,7 @@ erdma_post_recv(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int
 	for (uint16_t rung = rq->pi + 1; rung != pi && !rq->in_bursts; rung++)
 		erdma_ring_doorbell(&rq->doorbell, qpn | rung);
 	rq->pi = pi;
+	plv_qp_count(base, PLV_STAT_RECVS_POSTED, done);
 	notify(qp, &rq->doorbell, qpn | pi);
 	return (int)done;
 }

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -64,21 +65,37 @@ plv_log_set_sink(plv_log_fn *new_sink, void *context)
 	pthread_mutex_unlock(&sink_lock);
 }
 
-void
-plv_log(enum plv_log_level level, const char *format, ...)
+static __attribute__((format(printf, 3, 0))) void
+log_line(enum plv_log_level level, bool is_for_stderr, const char *format, va_list args)
 {
 	NO_CANCEL;
 	char text[TEXT_SIZE];
-	va_list args;
 
-	va_start(args, format);
 	vsnprintf(text, sizeof(text), format, args);
-	va_end(args);
-
 	pthread_mutex_lock(&sink_lock);
 	if (sink)
 		sink(sink_context, level, text);
-	else if (level <= PLV_LOG_WARNING)
+	else if (is_for_stderr)
 		fprintf(stderr, "pollverbs: %s\n", text);
 	pthread_mutex_unlock(&sink_lock);
+}
+
+void
+plv_log(enum plv_log_level level, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	log_line(level, level <= PLV_LOG_WARNING, format, args);
+	va_end(args);
+}
+
+void
+plv_log_notice(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	log_line(PLV_LOG_INFO, true, format, args);
+	va_end(args);
 }

@@ -29,4 +29,7 @@ plv_negative_errno(void)
 void plv_log(enum plv_log_level level, const char *format, ...)
 	__attribute__((cold, format(printf, 2, 3)));
 
+/* What the program is also told, but its user may not be: PLV_LOG_INFO, and yet on stderr. */
+void plv_log_notice(const char *format, ...) __attribute__((cold, format(printf, 1, 2)));
+
 #endif

@@ -131,6 +131,8 @@ inbound_on_receive(struct plv_channel *ch, const struct plv_wc *wc)
 	}
 	if (unlikely(ch->lent_bytes))
 		outbound_reclaim_blocks(ch, ch->flows.out.taken);
+	if (unlikely(ch->behind_until))
+		outbound_report_backlog(ch, 0);
 	if (unlikely(ch->is_stalled))
 		join(ch, QUEUE_WORK);
 	join(ch, QUEUE_EVENTS);
@@ -403,7 +405,7 @@ inbound_tell_at_once(struct plv_hub *hub, const struct plv_wc *wc, struct plv_ch
 
 	if (wc->status || wc->opcode != PLV_WC_RECV || !(wc->flags & PLV_WC_WITH_IMM) ||
 	    frame_kind_of(wc->imm) != FRAME_MESSAGE || !hub->srq || !ch->can_send ||
-	    ch->is_stalled || ch->lent_bytes || !messages_come_first(ch) ||
+	    ch->is_stalled || ch->lent_bytes | ch->behind_until || !messages_come_first(ch) ||
 	    !STAILQ_EMPTY(&ch->arrived) || frame_accept(&ch->flows, wc->imm, NULL, wc->byte_len))
 		return false;
 	hub->receive_count--;

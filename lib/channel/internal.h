@@ -94,7 +94,9 @@ struct plv_channel {
 	uint64_t sent;
 	uint64_t told_taken;
 	uint64_t skipped;
-	struct blocks lent; /* of messages that are not yet taken */
+	uint64_t behind_until; /* the peer has taken so many: all that was sent at the last refusal
+				*/
+	struct blocks lent;    /* of messages that are not yet taken */
 	struct blocks idle_blocks;
 	size_t lent_bytes;
 	struct {
@@ -240,6 +242,8 @@ void outbound_flush(struct plv_channel *ch, bool all);
 void outbound_end_laziness(struct plv_hub *hub);
 void outbound_work(struct plv_channel *ch);
 void outbound_on_completion(struct plv_channel *ch, const struct plv_wc *wc);
+/* Tell plv-info how far the peer is behind, after so many more refusals. */
+void outbound_report_backlog(struct plv_channel *ch, uint32_t refusals);
 void outbound_reclaim_blocks(struct plv_channel *ch, uint64_t taken);
 void outbound_drop_claim(struct plv_channel *ch);
 /* Once the QP is gone. */

@@ -259,6 +259,20 @@ outbound_on_completion(struct plv_channel *ch, const struct plv_wc *wc)
 }
 
 void
+outbound_report_backlog(struct plv_channel *ch, uint32_t refusals)
+{
+	const uint64_t taken = ch->flows.out.taken;
+
+	if (ch->state != CHANNEL_OPEN)
+		return;
+	if (refusals)
+		ch->behind_until = ch->sent;
+	if (taken >= ch->behind_until)
+		ch->behind_until = 0;
+	plv_qp_report_backlog(ch->qp, ch->behind_until ? ch->sent - taken : 0, refusals);
+}
+
+void
 outbound_reclaim_blocks(struct plv_channel *ch, uint64_t taken)
 {
 	struct block *block;

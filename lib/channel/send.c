@@ -66,6 +66,7 @@ refuse(struct plv_channel *ch, uint32_t length, uint32_t flags)
 		return refuse_ended(ch);
 	if (!ch->is_stalled)
 		ask_for_turn(ch);
+	outbound_report_backlog(ch, 1);
 	if (flags & PLV_CHANNEL_F_SKIP) {
 		ch->skipped++;
 		ch->batch = NULL;

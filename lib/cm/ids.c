@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <sys/eventfd.h>
 
+#include "base/probe.h"
 #include "cm/internal.h"
 
 /* Beyond this many in time-wait, the oldest goes early. */
@@ -214,6 +215,8 @@ cm_raise(struct plv_cm_id *id, enum plv_cm_event_type type)
 	if (!id->events)
 		TAILQ_INSERT_TAIL(&cm->with_events, id, event_link);
 	id->events |= 1u << type;
+	PLV_PROBE(cm_event, (uint32_t)type, (uint32_t)id->info.local.port,
+		  (uint32_t)id->info.peer.port, id->status);
 	plv_waiters_wake(&cm->waiters, cm);
 }
 

@@ -252,8 +252,11 @@ probe_peer(struct plv_cm *cm, struct cm_peer *peer, uint64_t now)
 		return;
 	for (struct plv_cm_id *id = oldest; id; id = next) {
 		next = TAILQ_NEXT(id, peer_link);
-		if (id->keep_alive && silence >= id->keep_alive)
-			cm_abort(id);
+		if (!id->keep_alive || silence < id->keep_alive)
+			continue;
+		if (id->qp)
+			plv_qp_note_silence(id->qp, silence);
+		cm_abort(id);
 	}
 }
 

@@ -143,12 +143,6 @@ list_pollers(struct request *request)
 static int
 describe_poller(struct request *request)
 {
-	static const char *const modes[] = {
-		[PLV_POLLER_CALLER] = "caller",
-		[PLV_POLLER_CORE] = "core",
-		[PLV_POLLER_EXTERNAL] = "external",
-		[PLV_POLLER_ASSISTED] = "assisted",
-	};
 	const struct plv_poller *poller;
 	const struct plv_qp *qp;
 	uint32_t qps = 0, failed = 0;
@@ -162,7 +156,7 @@ describe_poller(struct request *request)
 		qps += qp->poller == poller;
 		failed += qp->poller == poller && plv_load(&qp->state) == PLV_QPS_ERR;
 	}
-	rte_tel_data_add_dict_string(request->reply, "mode", modes[poller->mode]);
+	rte_tel_data_add_dict_string(request->reply, "mode", plv_poller_mode_name(poller->mode));
 	plv_tel_add_uint(request->reply, "thread_safe", plv_poller_is_thread_safe(poller));
 	plv_tel_add_uint(request->reply, "qps", qps);
 	plv_tel_add_uint(request->reply, "failed_qps", failed);
@@ -180,13 +174,41 @@ list_qps(struct request *request)
 	return page_reply(&page, "qps", request->reply);
 }
 
+static void
+add_counters(struct rte_tel_data *reply, struct plv_qp *qp)
+{
+	struct plv_counter counters[RTE_DIM(plv_qp_counter_list)];
+	const int count = plv_qp_counters(qp, counters, RTE_DIM(counters));
+
+	for (int i = 0; i < count; i++)
+		plv_tel_add_uint(reply, counters[i].name, counters[i].value);
+}
+
+/* In pieces, as DPDK's strings are short. */
+static void
+add_last_error(struct rte_tel_data *reply, struct plv_qp *qp)
+{
+	const char *text = plv_qp_last_error(qp);
+	struct rte_tel_data *pieces = *text ? rte_tel_data_alloc() : NULL;
+	char piece[RTE_TEL_MAX_STRING_LEN];
+
+	if (!pieces)
+		return;
+	rte_tel_data_start_array(pieces, RTE_TEL_STRING_VAL);
+	for (; *text; text += strlen(piece)) {
+		snprintf(piece, sizeof(piece), "%.*s", (int)sizeof(piece) - 1, text);
+		rte_tel_data_add_array_string(pieces, piece);
+	}
+	rte_tel_data_add_dict_container(reply, "last_error", pieces, 0);
+}
+
 /* Keys stay out of it: they are what lets a peer in. */
 static int
 describe_qp(struct request *request)
 {
 	struct rte_tel_data *reply = request->reply;
 	char text[PLV_GID_TEXT_SIZE];
-	const struct plv_qp *qp;
+	struct plv_qp *qp;
 
 	LIST_FOREACH(qp, &request->dev->qps, link)
 		if (qp->num == request->numbers[1])
@@ -200,6 +222,8 @@ describe_qp(struct request *request)
 	plv_tel_add_uint(reply, "max_recv_wr", qp->init.max_recv_wr);
 	plv_tel_add_uint(reply, "max_inline", qp->init.max_inline);
 	plv_tel_add_uint(reply, "has_srq", qp->init.srq != NULL);
+	add_counters(reply, qp);
+	add_last_error(reply, qp);
 	if (!plv_qp_is_connected(qp) || !qp->attr.dest_qpn)
 		return 0;
 	rte_tel_data_add_dict_string(reply, "peer", plv_gid_format(&qp->attr.av.dgid, text));
@@ -220,7 +244,7 @@ static const struct command commands[] = {
 	COMMAND("pollers", "DEVICE[,FROM]", "the numbers of its pollers", 1, 2, list_pollers),
 	COMMAND("poller", "DEVICE,POLLER", "a poller's mode and load", 2, 2, describe_poller),
 	COMMAND("qps", "DEVICE[,FROM]", "the numbers of its QPs", 1, 2, list_qps),
-	COMMAND("qp", "DEVICE,QP", "a QP's state, sizes and peer", 2, 2, describe_qp),
+	COMMAND("qp", "DEVICE,QP", "a QP's state, peer and counters", 2, 2, describe_qp),
 };
 
 static int

@@ -84,6 +84,15 @@ plv_wc_opcode_of(unsigned int wr_opcode)
 	return opcodes[wr_opcode];
 }
 
+/* Count any send request that has been queued. */
+static inline void
+plv_count_request(const struct plv_qp *qp, unsigned int opcode, uint32_t length)
+{
+	plv_qp_count(qp, PLV_STAT_TX_MESSAGES, 1);
+	plv_qp_count(qp, plv_op_in(opcode, PLV_OPS_FETCH) ? PLV_STAT_READ_BYTES : PLV_STAT_TX_BYTES,
+		     length);
+}
+
 /* The Q_Key that a datagram carries. */
 static inline uint32_t
 plv_qkey_of(const struct plv_qp *qp, const struct plv_send_wr *wr)

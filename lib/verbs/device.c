@@ -45,6 +45,7 @@ void
 plv_device_fini(struct plv_device *dev)
 {
 	plv_device_disown(dev);
+	plv_table_close(dev);
 	plv_forget_events(dev, &dev->own_events);
 	free(dev->host_gids);
 	close(dev->event_fd);

@@ -24,7 +24,9 @@
 #include "base/mtu.h"
 #include "base/util.h"
 #include "base/waiter.h"
+#include "config/limits.h"
 #include "verbs/hold.h"
+#include "verbs/table.h"
 
 #define PLV_PAGE_SIZE 4096u
 #define PLV_PSN_MASK 0xffffffu
@@ -186,6 +188,11 @@ struct plv_device {
 	struct plv_host_gids *host_gids; /* a wildcard device's: see gid_table.h. Else NULL */
 	bool is_bare;			 /* nobody chose its address, which is a loopback one */
 	const struct plv_heap *heap;	 /* of plv_mem_alloc(); NULL for the library's own */
+
+	uint32_t qp_counts;	 /* enum plv_stat_group; the driver sets it when it opens */
+	struct plv_table *table; /* or NULL */
+	bool logs_failures;
+	uint64_t log_empty_at; /* under event_lock */
 };
 
 struct plv_runner;
@@ -222,6 +229,7 @@ struct plv_poller {
 	uint32_t users;
 	LIST_ENTRY(plv_poller) link;
 	struct plv_groups *groups; /* NULL while it has none; see multicast.h */
+	struct plv_row *row;
 };
 
 struct plv_pd {
@@ -278,11 +286,20 @@ struct plv_cq {
 	struct plv_own_events own_events;
 };
 
+/* Of the error whose text is in a QP's row. Under the device's event_lock. */
+struct plv_last_failure {
+	uint64_t wr_id;
+	uint8_t status; /* of its completion, if it has one */
+	bool is_fatal;
+	bool is_logged; /* it, or an earlier one */
+};
+
 struct plv_qp {
 	plv_post_send_fn *post_send;
 	plv_post_recv_fn *post_recv;
 	struct plv_poller *poller;
 	struct plv_pd *pd;
+	struct plv_row *row;	/* a stream has its owner's, and a session its DCT's */
 	_Atomic uint32_t state; /* the driver stores PLV_QPS_ERR when the QP fails */
 	uint32_t num;
 	uint32_t opcodes;	 /* bit n: enum plv_wr_opcode n may be posted */
@@ -300,6 +317,7 @@ struct plv_qp {
 	/* See streams.c. A stream raises no event, and its completions are in its owner's name. */
 	struct plv_qp **streams;
 	struct plv_qp *owner;
+	struct plv_last_failure failure;
 	LIST_ENTRY(plv_qp) link;
 	struct plv_own_events own_events;
 };
@@ -325,6 +343,10 @@ struct plv_ah {
 int plv_device_init(struct plv_device *dev, const struct plv_ops *ops);
 void plv_device_fini(struct plv_device *dev);
 
+/* The device is the application's, and not a model's: give it a status table, and log its errors.
+ */
+void plv_device_publish(struct plv_device *dev);
+
 /* -EBUSY, naming what is left, unless the device may be closed. */
 int plv_device_check_unused(struct plv_device *dev);
 
@@ -334,6 +356,48 @@ void plv_raise_event(struct plv_device *dev, enum plv_event_type type, void *obj
 
 /* The driver has put the QP in PLV_QPS_ERR. From any thread. */
 void plv_qp_failed(struct plv_qp *qp);
+
+/* Add to a counter that has one writer. GCC makes three instructions of the portable form. */
+static __rte_always_inline void
+plv_tally(_Atomic uint64_t *counter, uint64_t amount)
+{
+#ifdef RTE_ARCH_X86_64
+	__asm__("addq %1, %0" : "+m"(*(uint64_t *)counter) : "er"(amount) : "cc");
+#else
+	plv_store(counter, plv_load(counter) + amount);
+#endif
+}
+
+/* For the stats of plv_device.qp_counts. A burst does well to count once. */
+static __rte_always_inline void
+plv_qp_count(const struct plv_qp *qp, enum plv_stat stat, uint64_t amount)
+{
+	if (PLV_QP_COUNTERS)
+		plv_tally(&qp->row->stats[stat], amount);
+}
+
+static __rte_always_inline void
+plv_qp_set(const struct plv_qp *qp, enum plv_stat stat, uint64_t value)
+{
+	if (PLV_QP_COUNTERS)
+		plv_store(&qp->row->stats[stat], value);
+}
+
+/* PLV_STAT_TX_MESSAGES or PLV_STAT_RX_MESSAGES, and the bytes that follow it. */
+static __rte_always_inline void
+plv_qp_count_traffic(const struct plv_qp *qp, enum plv_stat stat, uint64_t messages, uint64_t bytes)
+{
+	_Atomic uint64_t *const stats = qp->row->stats;
+
+	if (PLV_QP_COUNTERS) {
+		plv_tally(&stats[stat], messages);
+		plv_tally(&stats[stat + 1], bytes);
+	}
+}
+
+/* These count, and fire their probes. The driver clears PLV_STAT_RNR_WAITING. */
+void plv_qp_note_retransmit(const struct plv_qp *qp);
+void plv_qp_note_rnr_wait(const struct plv_qp *qp);
 
 /* An armed CQ has fired: wake its poller's sleeper. From any thread. */
 void plv_cq_fire(struct plv_cq *cq);

@@ -18,6 +18,9 @@ struct plv_qp_watcher {
 /* Replace the QP's watcher; NULL for none. The old one is not called after this returns. */
 void plv_qp_watch(struct plv_qp *qp, struct plv_qp_watcher *watcher);
 
+/* Its connection is given up, as the peer has been silent for so long: make that its last error. */
+void plv_qp_note_silence(struct plv_qp *qp, uint64_t ns);
+
 bool plv_poller_allows_threads(const struct plv_poller *poller);
 
 /*

@@ -45,6 +45,24 @@ void plv_poller_resume(const struct plv_pause *pause);
 	__attribute__((cleanup(plv_poller_resume), unused)) const struct plv_pause paused =        \
 		plv_poller_pause(poller)
 
+/* Rows of the status table, which start zeroed. Under the device's lock. */
+int plv_row_take(struct plv_device *dev, struct plv_row **row);
+void plv_row_release(struct plv_device *dev, struct plv_row *row);
+void plv_table_close(struct plv_device *dev);
+
+struct plv_row *plv_row_begin(struct plv_row *row);
+void plv_row_end(struct plv_row *const *row);
+
+/* Hold event_lock until the end of the block, and have readers of the row wait for that. */
+#define GUARD_ROW(dev, row)                                                                        \
+	GUARD_MUTEX(&(dev)->event_lock);                                                           \
+	__attribute__((cleanup(plv_row_end), unused)) struct plv_row *const guarded_row =          \
+		plv_row_begin(row)
+
+/* Bring a row up to date. A QP `is_fresh` as it enters or leaves RESET. */
+void plv_poller_publish(struct plv_poller *poller);
+void plv_qp_publish(struct plv_qp *qp, bool is_fresh);
+
 /* Have the driver make a transition that has been checked, and store its result. */
 int plv_qp_change(struct plv_qp *qp, const struct plv_qp_attr *next, uint64_t mask);
 

@@ -165,6 +165,21 @@ create_in_driver(struct plv_qp *qp)
 	return 0;
 }
 
+static int
+create_with_row(struct plv_qp *qp)
+{
+	int err = plv_row_take(qp->pd->dev, &qp->row);
+
+	if (err)
+		return err;
+	err = create_in_driver(qp);
+	if (err)
+		plv_row_release(qp->pd->dev, qp->row);
+	else
+		plv_qp_publish(qp, false);
+	return err;
+}
+
 int
 plv_qp_create_numbered(struct plv_pd *pd, const struct plv_qp_init *init, uint32_t num,
 		       struct plv_qp **qp)
@@ -185,7 +200,7 @@ plv_qp_create_numbered(struct plv_pd *pd, const struct plv_qp_init *init, uint32
 	q->init = i;
 	q->opcodes = opcodes_of(pd->dev, i.type);
 	GUARD_POLLER(q->poller);
-	err = create_in_driver(q);
+	err = create_with_row(q);
 	if (err)
 		free(q);
 	else
@@ -229,6 +244,7 @@ plv_qp_destroy(struct plv_qp *qp)
 		plv_forget_events(poller->dev, &qp->own_events);
 		account(qp, -1);
 		plv_cqs_release(&qp->init);
+		plv_row_release(poller->dev, qp->row);
 		free(qp);
 	}
 	return err;
@@ -245,15 +261,6 @@ plv_qp_watch(struct plv_qp *qp, struct plv_qp_watcher *watcher)
 {
 	GUARD_MUTEX(&qp->pd->dev->event_lock);
 	qp->watcher = watcher;
-}
-
-void
-plv_qp_failed(struct plv_qp *qp)
-{
-	NO_CANCEL;
-	GUARD_MUTEX(&qp->pd->dev->event_lock);
-	if (qp->watcher)
-		qp->watcher->on_failure(qp->watcher);
 }
 
 uint32_t

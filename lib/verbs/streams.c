@@ -101,6 +101,7 @@ add_stream(struct plv_qp *qp, struct plv_qp **place)
 	stream->owner = qp;
 	stream->poller = qp->poller;
 	stream->pd = qp->pd;
+	stream->row = qp->row;
 	stream->init = qp->init;
 	stream->init.dci_streams = 0;
 	stream->opcodes = qp->opcodes;

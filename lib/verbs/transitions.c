@@ -178,6 +178,7 @@ int
 plv_qp_change(struct plv_qp *qp, const struct plv_qp_attr *next, uint64_t mask)
 {
 	const struct plv_ops *ops = qp->pd->dev->ops;
+	const bool is_fresh = next->state == PLV_QPS_RESET || plv_load(&qp->state) == PLV_QPS_RESET;
 	const int err = ops->qp_modify(qp, next, mask);
 
 	if (err)
@@ -190,5 +191,6 @@ plv_qp_change(struct plv_qp *qp, const struct plv_qp_attr *next, uint64_t mask)
 	plv_store_release(&qp->state, next->state);
 	if (ops->qp_modified)
 		ops->qp_modified(qp);
+	plv_qp_publish(qp, is_fresh);
 	return 0;
 }

@@ -52,6 +52,8 @@ emu_create(const struct emu_config *config, struct emu_host *host, struct plv_de
 	emu->config = *config;
 	emu->host = host;
 	emu->soft = soft;
+	/* It makes QPs fail on purpose, and its driver tells why. */
+	soft->logs_failures = false;
 	emu->stalled = config->stall_after == 0;
 	err = set_up(emu);
 	if (err) {

@@ -61,6 +61,17 @@ soft_cqe_of_request(struct soft_cqe *cqe, struct soft_qp *qp, uint64_t wr_id, ui
 					     .frees = frees });
 }
 
+/* Completions now cover the requests before `index`. Returns how many more that is. */
+static __rte_always_inline uint32_t
+soft_sq_note_reported(struct soft_qp *qp, uint32_t index)
+{
+	const uint32_t more = index - qp->sq.reported;
+
+	plv_qp_count(&qp->base, PLV_STAT_SENDS_ENDED, more);
+	qp->sq.reported = index;
+	return more;
+}
+
 /*
  * The next completion, to be filled in place and then committed. NULL if
  * the CQ overflows instead; its QPs then fail in the next progress.
@@ -125,6 +136,10 @@ soft_complete_receive(struct soft_qp *qp, const struct soft_rqe *rqe, struct sof
 
 	if (unlikely(!cqe))
 		return false;
+	if (arrival.status)
+		plv_qp_count(&qp->base, PLV_STAT_RECVS_FAILED, 1);
+	else
+		plv_qp_count_traffic(&qp->base, PLV_STAT_RX_MESSAGES, 1, arrival.length);
 	soft_cqe_of_receive(cqe, qp, rqe, arrival);
 	soft_cq_commit(cq, arrival.status || arrival.flags & PLV_WC_SOLICITED);
 	return true;

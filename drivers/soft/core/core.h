@@ -456,7 +456,28 @@ soft_poller_of(const struct soft_qp *qp)
 static inline void
 soft_count(struct soft_poller *poller, unsigned int counter, uint64_t amount)
 {
-	plv_store(&poller->counters[counter], plv_load(&poller->counters[counter]) + amount);
+	plv_tally(&poller->counters[counter], amount);
+}
+
+static inline void
+soft_count_retransmit(const struct soft_qp *qp)
+{
+	soft_count(soft_poller_of(qp), SOFT_RETRANSMITS, 1);
+	plv_qp_note_retransmit(&qp->base);
+}
+
+static inline void
+soft_count_rnr_nak_sent(const struct soft_qp *qp)
+{
+	soft_count(soft_poller_of(qp), SOFT_RNR_NAKS_SENT, 1);
+	plv_qp_count(&qp->base, PLV_STAT_RNR_NAKS_SENT, 1);
+}
+
+static inline void
+soft_count_rnr_nak_received(const struct soft_qp *qp)
+{
+	soft_count(soft_poller_of(qp), SOFT_RNR_NAKS_RECEIVED, 1);
+	plv_qp_note_rnr_wait(&qp->base);
 }
 
 static inline uint64_t
@@ -568,7 +589,18 @@ soft_qp_admits(const struct soft_qp *qp, uint32_t rights)
 	return qp->admits & rights && !qp->in.open;
 }
 
-/* Fail the QP for a reason that no request explains: raise PLV_EVENT_QP_FATAL and flush. */
-void soft_qp_fatal(struct soft_qp *qp);
+/* Why a QP fails, when no request explains it. */
+enum soft_fatality {
+	SOFT_CQ_LOST,
+	SOFT_PEER_STUCK,
+	SOFT_PEER_ENDED,
+	SOFT_LINK_BROKEN,
+};
+
+/* As plv_failure.why. */
+const char *soft_why(enum soft_fatality cause);
+
+/* Raise PLV_EVENT_QP_FATAL, and flush. */
+void soft_qp_fatal(struct soft_qp *qp, enum soft_fatality cause);
 
 #endif

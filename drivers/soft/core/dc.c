@@ -71,8 +71,10 @@ soft_holder_init(struct soft_qp *holder, const struct soft_qp *dct)
 	holder->admits = SOFT_ADMIT_SEND;
 	holder->rq = &holder->own_rq;
 	holder->rq->stride = sizeof(struct soft_rqe) + SOFT_MAX_SGE * sizeof(struct plv_sge);
+	/* Nobody sees what its sessions count between their visits. */
+	holder->base.row = plv_zalloc(sizeof(*holder->base.row));
 	TAILQ_INIT(&holder->sessions);
-	return soft_sessions_reserve(holder);
+	return holder->base.row && soft_sessions_reserve(holder);
 }
 
 void
@@ -80,6 +82,7 @@ soft_holder_fini(struct soft_qp *holder)
 {
 	soft_sessions_end(holder);
 	soft_sessions_free(holder);
+	free(holder->base.row);
 }
 
 struct soft_qp *

@@ -95,6 +95,7 @@ soft_session_assume_receives(struct soft_qp *session, const struct soft_qp *dct)
 {
 	session->base.init.srq = dct->base.init.srq;
 	session->base.init.context = dct->base.init.context;
+	session->base.row = dct->base.row;
 	session->rq = dct->rq;
 	session->generation = dct->generation;
 }

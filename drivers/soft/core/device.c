@@ -199,6 +199,7 @@ soft_device_create(const struct soft_transport *transport, size_t size,
 	dev->ops.set_mtu = transport->set_mtu ? set_mtu : NULL;
 	dev->clock = monotonic_clock;
 	dev->base.info = soft_info;
+	dev->base.qp_counts = PLV_COUNTS_TRAFFIC | PLV_COUNTS_RETRIES;
 	if (transport->retarget)
 		dev->base.info.capabilities |= PLV_CAP_DC;
 	dev->base.port = (struct plv_port_info){

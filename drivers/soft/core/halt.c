@@ -11,6 +11,7 @@ soft_qp_stop(struct soft_qp *qp)
 		soft_poller_of(qp)->awaiting_answer = NULL;
 	qp->draining = false;
 	qp->admits = 0;
+	plv_qp_set(&qp->base, PLV_STAT_RNR_WAITING, 0);
 	soft_sessions_end(qp);
 }
 

@@ -60,6 +60,16 @@ void soft_qp_halt(struct soft_qp *qp);
 void soft_qp_stop(struct soft_qp *qp);
 void soft_qp_enter_error(struct soft_qp *qp);
 
+/* explain.c. Each makes its failure the QP's last error, before that is reported. */
+void soft_explain_fatality(struct soft_qp *qp, enum soft_fatality cause);
+/* Of the oldest request. `why` may be NULL. */
+void soft_explain_request(struct soft_qp *qp, enum plv_wc_status status, const char *why);
+/* Of the receive in use. */
+void soft_explain_receive(struct soft_qp *qp, enum plv_wc_status status, enum soft_fault fault);
+/* Of the peer's request. `range` is what it needed `rights` to, with its rkey; or NULL. */
+void soft_explain_refusal(struct soft_qp *qp, bool is_access_error, enum soft_fault fault,
+			  const struct plv_sge *range, uint32_t rights);
+
 /* dc.c */
 struct soft_throttle *soft_session_throttle(const struct soft_qp *session);
 

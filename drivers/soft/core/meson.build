@@ -5,6 +5,7 @@ sources += files(
   'cq.c',
   'dc.c',
   'device.c',
+  'explain.c',
   'halt.c',
   'keys.c',
   'mr.c',

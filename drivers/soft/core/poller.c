@@ -74,7 +74,7 @@ fail_qps_of_overflowed_cqs(struct soft_poller *poller)
 	poller->cq_overflowed = false;
 	LIST_FOREACH(qp, &poller->qps, link)
 		if (soft_qp_lost_its_cq(qp))
-			soft_qp_fatal(qp);
+			soft_qp_fatal(qp, SOFT_CQ_LOST);
 }
 
 /* What has just arrived should not wait for the clock, unless that goes on. */

@@ -10,9 +10,8 @@ soft_post_report(struct soft_qp *qp, const struct plv_send_wr *wr, uint32_t leng
 
 	if (likely(cqe)) {
 		soft_cqe_of_request(cqe, qp, wr->wr_id, wr->opcode, length,
-				    sq->done - sq->reported);
+				    soft_sq_note_reported(qp, sq->done));
 		soft_cq_commit(cq, false);
-		sq->reported = sq->done;
 	}
 	return soft_post_end(qp);
 }

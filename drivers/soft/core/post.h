@@ -59,6 +59,7 @@ soft_post_sent(struct soft_qp *qp, const struct plv_send_wr *wr, uint32_t length
 {
 	struct soft_wqe *wqe = soft_wqe_at(qp, qp->sq.next);
 
+	plv_qp_count_traffic(&qp->base, PLV_STAT_TX_MESSAGES, 1, length);
 	soft_wqe_fill_header(wqe, wr, length);
 	if (unlikely(qp->sq.forced_flags))
 		wqe->flags |= qp->sq.forced_flags;
@@ -84,6 +85,7 @@ soft_post_may_complete(const struct soft_qp *qp)
 static __rte_always_inline int
 soft_post_done(struct soft_qp *qp, const struct plv_send_wr *wr, uint32_t length)
 {
+	plv_qp_count_traffic(&qp->base, PLV_STAT_TX_MESSAGES, 1, length);
 	qp->sq.done++;
 	return (wr->flags | qp->sq.forced_flags) & PLV_SEND_SIGNALED
 		       ? soft_post_report(qp, wr, length)

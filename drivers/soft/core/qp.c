@@ -128,7 +128,7 @@ quiesce(struct soft_qp *qp)
 	int err = transport->qp_quiesce ? transport->qp_quiesce(qp) : 0;
 
 	if (err)
-		soft_qp_fatal(qp);
+		soft_qp_fatal(qp, SOFT_PEER_STUCK);
 	return err;
 }
 

@@ -77,6 +77,7 @@ fill_any(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wr)
 
 	if (length < 0)
 		return (int)length;
+	plv_count_request(&qp->base, wr->opcode, length);
 	soft_wqe_fill_header(wqe, wr, length);
 	fill_extra(qp, soft_wqe_extra_at(qp, index), wr);
 	if (plv_op_in(wr->opcode, PLV_OPS_LOCAL)) {
@@ -100,7 +101,8 @@ fill_any(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wr)
 	return 0;
 }
 
-static __rte_always_inline void
+/* Returns its length. */
+static __rte_always_inline uint32_t
 fill_piece(struct soft_wqe *wqe, const struct plv_send_wr *wr)
 {
 	const struct plv_sge *sge = wr->sg_list;
@@ -112,6 +114,7 @@ fill_piece(struct soft_wqe *wqe, const struct plv_send_wr *wr)
 		soft_copy(wqe->sges, (const void *)(uintptr_t)sge->addr, length);
 	else
 		wqe->sges[0] = *sge;
+	return length;
 }
 
 static __rte_always_inline unsigned int
@@ -122,14 +125,17 @@ fill_run(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs, unsi
 	const struct plv_ah *ah = wrs->ah;
 	const uint64_t key = wrs->dc_key;
 	const uint32_t qpn = wrs->remote_qpn;
+	uint64_t bytes = 0;
 	unsigned int i;
 
 	for (i = 0; i < count && likely(plv_send_has_plain_shape(&qp->base, &wrs[i])); i++) {
 		if (has_target &&
 		    unlikely(wrs[i].ah != ah || wrs[i].dc_key != key || wrs[i].remote_qpn != qpn))
 			break;
-		fill_piece(soft_sq_at(ring, index + i), &wrs[i]);
+		bytes += fill_piece(soft_sq_at(ring, index + i), &wrs[i]);
 	}
+	if (likely(i))
+		plv_qp_count_traffic(&qp->base, PLV_STAT_TX_MESSAGES, i, bytes);
 	return i;
 }
 
@@ -145,7 +151,7 @@ fill_scattered(struct soft_qp *qp, uint32_t index, const struct plv_send_wr *wrs
 	     wr++, index++) {
 		struct soft_wqe *wqe = soft_wqe_at(qp, index);
 
-		fill_piece(wqe, wr);
+		plv_qp_count_traffic(&qp->base, PLV_STAT_TX_MESSAGES, 1, fill_piece(wqe, wr));
 		if (!soft_dci_keeps_target(qp, wr))
 			fill_target(qp, wqe, soft_wqe_extra_at(qp, index), wr);
 	}
@@ -453,13 +459,13 @@ report(struct soft_qp *qp, const struct soft_wqe *wqe, enum plv_wc_status status
 
 	if (unlikely(!cqe))
 		return;
-	soft_cqe_of_request(cqe, qp, wqe->wr_id, wqe->opcode, wqe->length, sq->done - sq->reported);
+	soft_cqe_of_request(cqe, qp, wqe->wr_id, wqe->opcode, wqe->length,
+			    soft_sq_note_reported(qp, sq->done));
 	cqe->status = status;
 	cqe->vendor_err = fault;
 	if (status && plv_failure_spares_qp(status, fault))
 		cqe->flags = PLV_WC_QP_SURVIVED;
 	soft_cq_commit(cq, status);
-	sq->reported = sq->done;
 }
 
 void
@@ -512,7 +518,7 @@ soft_sq_retire_run(struct soft_qp *qp, uint32_t count)
 			reported = done;
 		}
 		sq->done = end;
-		sq->reported = reported;
+		soft_sq_note_reported(qp, reported);
 		plv_store_release(&cq->produced, produced);
 	}
 	while (sq->done != end)
@@ -539,20 +545,23 @@ soft_qp_flush(struct soft_qp *qp)
 }
 
 void
-soft_qp_fatal(struct soft_qp *qp)
+soft_qp_fatal(struct soft_qp *qp, enum soft_fatality cause)
 {
 	uint32_t state = plv_load(&qp->base.state);
 
 	if (state == PLV_QPS_RESET || state == PLV_QPS_ERR)
 		return;
+	soft_explain_fatality(qp, cause);
 	soft_qp_halt(qp);
 	soft_qp_raise(qp, PLV_EVENT_QP_FATAL, 0);
 	soft_qp_flush(qp);
 }
 
 void
-soft_sq_fail(struct soft_qp *qp, enum plv_wc_status status)
+soft_sq_fail_because(struct soft_qp *qp, enum plv_wc_status status, const char *why)
 {
+	soft_explain_request(qp, status, why);
+
 	const struct soft_wqe *wqe = soft_wqe_at(qp, qp->sq.done++);
 
 	/* Whoever polls the error must find the QP in ERR, and its buffers out of use. */
@@ -561,11 +570,18 @@ soft_sq_fail(struct soft_qp *qp, enum plv_wc_status status)
 	soft_qp_flush(qp);
 }
 
+void
+soft_sq_fail(struct soft_qp *qp, enum plv_wc_status status)
+{
+	soft_sq_fail_because(qp, status, NULL);
+}
+
 static void
 skip_oldest(struct soft_qp *qp, const struct soft_wqe *wqe)
 {
 	struct soft_sq *sq = &qp->sq;
 
+	soft_explain_request(qp, wqe->status, NULL);
 	sq->next = ++sq->done;
 	sq->fetching -= plv_op_in(wqe->opcode, PLV_OPS_FETCH);
 	soft_count(soft_poller_of(qp), SOFT_GENERAL_ERRORS, 1);

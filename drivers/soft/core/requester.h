@@ -181,6 +181,8 @@ soft_sq_retire_many(struct soft_qp *qp, uint32_t count)
 
 /* The oldest request failed: complete it with `status`, enter ERR and flush the rest. */
 void soft_sq_fail(struct soft_qp *qp, enum plv_wc_status status);
+/* The same, where the status does not tell the cause. `why` is as in struct plv_failure. */
+void soft_sq_fail_because(struct soft_qp *qp, enum plv_wc_status status, const char *why);
 
 /*
  * A started request cannot go on, for a local reason. Stop transmitting: the

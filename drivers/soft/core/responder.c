@@ -7,7 +7,8 @@
 #include "verbs/gid.h"
 
 static __rte_always_inline int
-post_receives(struct soft_rq *rq, const struct plv_recv_wr *wrs, unsigned int count)
+post_receives(struct soft_rq *rq, const struct plv_qp *owner, const struct plv_recv_wr *wrs,
+	      unsigned int count)
 {
 	uint32_t first = plv_load(&rq->posted);
 	unsigned int i;
@@ -38,6 +39,8 @@ post_receives(struct soft_rq *rq, const struct plv_recv_wr *wrs, unsigned int co
 		rqe->num_sge = wr->num_sge;
 		rqe->length = length;
 	}
+	if (owner)
+		plv_qp_count(owner, PLV_STAT_RECVS_POSTED, i);
 	plv_store_release(&rq->posted, first + i);
 	return plv_post_result(i, err);
 }
@@ -56,7 +59,7 @@ post_to_qp(struct plv_qp *base, const struct plv_recv_wr *wrs, unsigned int coun
 	if (unlikely(plv_load(&base->state) == PLV_QPS_RESET))
 		return plv_refuse_state(base, "a receive");
 
-	int posted = post_receives(&qp->own_rq, wrs, count);
+	int posted = post_receives(&qp->own_rq, base, wrs, count);
 
 	/* Either the flush sees these receives or this sees ERR: entering ERR has the fence. */
 	atomic_signal_fence(memory_order_seq_cst);
@@ -83,7 +86,7 @@ int
 soft_post_srq(struct plv_srq *srq, const struct plv_recv_wr *wrs, unsigned int count)
 {
 	struct soft_rq *rq = &((struct soft_srq *)srq)->rq;
-	const int posted = post_receives(rq, wrs, count);
+	const int posted = post_receives(rq, NULL, wrs, count);
 
 	atomic_signal_fence(memory_order_seq_cst);
 
@@ -132,6 +135,7 @@ take_receive(struct soft_qp *qp)
 static __attribute__((cold)) enum soft_verdict
 fail_receive(struct soft_qp *qp, enum plv_wc_status status, enum soft_fault fault)
 {
+	soft_explain_receive(qp, status, fault);
 	soft_qp_halt(qp);
 	soft_end_receive_in_error(qp, status, fault);
 	soft_qp_flush(qp);
@@ -152,10 +156,10 @@ soft_count_violation(struct soft_qp *qp)
 	}
 }
 
-/* Fail an RC QP: by the receive in use if there is one, else by `event`. */
+/* Fail an RC QP: by the receive in use if there is one, else by `event`. `range` may be NULL. */
 static __attribute__((cold)) enum soft_verdict
 reject(struct soft_qp *qp, enum soft_verdict verdict, enum plv_event_type event,
-       enum soft_fault fault)
+       enum soft_fault fault, const struct plv_sge *range, uint32_t rights)
 {
 	if (verdict == SOFT_ACCESS_ERROR || fault)
 		soft_count_violation(qp);
@@ -164,6 +168,7 @@ reject(struct soft_qp *qp, enum soft_verdict verdict, enum plv_event_type event,
 		soft_count(soft_poller_of(qp), SOFT_RX_DROPS, 1);
 		return verdict;
 	}
+	soft_explain_refusal(qp, verdict == SOFT_ACCESS_ERROR, fault, range, rights);
 	soft_qp_halt(qp);
 	if (qp->in.rqe)
 		soft_end_receive_in_error(qp,
@@ -181,26 +186,34 @@ soft_reject(struct soft_qp *qp, enum soft_verdict verdict, enum soft_fault fault
 {
 	return reject(qp, verdict,
 		      verdict == SOFT_ACCESS_ERROR ? PLV_EVENT_QP_ACCESS_ERR : PLV_EVENT_QP_REQ_ERR,
-		      fault);
+		      fault, NULL, 0);
+}
+
+static __rte_noinline __attribute__((cold)) enum soft_verdict
+reject_access(struct soft_qp *qp, uint32_t key, uint64_t addr, uint32_t length, uint32_t rights,
+	      enum soft_fault fault)
+{
+	return reject(qp, SOFT_ACCESS_ERROR, PLV_EVENT_QP_ACCESS_ERR, fault,
+		      &(struct plv_sge){ addr, length, key }, rights);
 }
 
 /* A request whose lengths or alignment are wrong. */
 static enum soft_verdict
 reject_shape(struct soft_qp *qp)
 {
-	return reject(qp, SOFT_INVALID_REQUEST, PLV_EVENT_QP_ACCESS_ERR, 0);
+	return reject(qp, SOFT_INVALID_REQUEST, PLV_EVENT_QP_ACCESS_ERR, 0, NULL, 0);
 }
 
 static __attribute__((cold)) enum soft_verdict
 not_ready(struct soft_qp *qp)
 {
-	bool reliable = qp->base.init.type == PLV_QPT_RC;
-
-	soft_count(soft_poller_of(qp), reliable ? SOFT_RNR_NAKS_SENT : SOFT_RX_DROPS, 1);
-	if (reliable)
+	if (qp->base.init.type == PLV_QPT_RC) {
+		soft_count_rnr_nak_sent(qp);
 		soft_rnr_wait_begin(qp);
-	else
+	} else {
+		soft_count(soft_poller_of(qp), SOFT_RX_DROPS, 1);
 		soft_abandon_message(qp);
+	}
 	return SOFT_NOT_READY;
 }
 
@@ -241,7 +254,7 @@ check_remote(struct soft_qp *qp, uint32_t key, uint64_t addr, uint32_t length, u
 		length ? soft_key_check(qp, qp->base.pd, key, addr, length, rights, mr)
 		       : SOFT_FAULT_NONE;
 
-	return unlikely(fault) ? soft_reject(qp, SOFT_ACCESS_ERROR, fault) : SOFT_OK;
+	return unlikely(fault) ? reject_access(qp, key, addr, length, rights, fault) : SOFT_OK;
 }
 
 /* Store bytes at `offset` of the receive in use, which has room for them. */
@@ -370,7 +383,7 @@ respond(struct soft_qp *qp, const struct soft_fragment *fragment)
 	verdict = writes ? respond_to_write(qp, fragment) : respond_to_send(qp, fragment);
 	/* A message whose completion was lost must not be acknowledged. */
 	if (unlikely(soft_poller_of(qp)->cq_overflowed) && !verdict && soft_qp_lost_its_cq(qp)) {
-		soft_qp_fatal(qp);
+		soft_qp_fatal(qp, SOFT_CQ_LOST);
 		return SOFT_OPERATION_ERROR;
 	}
 	return verdict;

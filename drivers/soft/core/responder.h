@@ -207,8 +207,9 @@ soft_receive_run_add(const struct soft_qp *qp, struct soft_receive_run *run, con
 }
 
 static __rte_always_inline void
-soft_receive_run_end(struct soft_qp *qp, const struct soft_receive_run *run)
+soft_receive_run_end(struct soft_qp *qp, const struct soft_receive_run *run, uint64_t bytes)
 {
+	plv_qp_count_traffic(&qp->base, PLV_STAT_RX_MESSAGES, run->taken - qp->rq->taken, bytes);
 	qp->rq->taken = run->taken;
 	plv_store_release(&((struct soft_cq *)qp->base.init.recv_cq)->produced, run->produced);
 }

@@ -514,6 +514,7 @@ adopt_link(struct roce_device *dev, struct roce_link *link)
 	base->info.protocol = PLV_PROTOCOL_ROCE_V2;
 	base->info.max_pollers = RTE_MIN(base->info.max_pollers, link->max_queues);
 	base->info.numa_node = link->numa_node;
+	base->qp_counts |= PLV_COUNTS_PATH;
 	base->port.gids[0] = link->gid;
 	base->port.link_mtu = link->link_mtu;
 	refresh_port(&dev->soft);

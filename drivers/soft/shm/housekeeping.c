@@ -17,14 +17,16 @@ static void
 disconnect(struct shm_qp *qp, bool orderly)
 {
 	struct soft_qp *soft = &qp->soft;
+	const enum soft_fatality cause =
+		qp->link && qp->link->broken ? SOFT_LINK_BROKEN : SOFT_PEER_ENDED;
 
 	if (soft->dct) {
 		soft_session_end(soft);
 	} else if (!orderly && plv_qp_is_reliable(&soft->base) &&
 		   soft->sq.done != soft->sq.started) {
-		soft_sq_fail(soft, PLV_WC_RETRY_EXC_ERR);
+		soft_sq_fail_because(soft, PLV_WC_RETRY_EXC_ERR, soft_why(cause));
 	} else if (!orderly && plv_qp_is_connected(&soft->base)) {
-		soft_qp_fatal(soft);
+		soft_qp_fatal(soft, cause);
 	} else {
 		/* As on a network: only a QP with work to do finds out. */
 		shm_rewind(qp);

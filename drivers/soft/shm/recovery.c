@@ -36,6 +36,7 @@ void
 shm_unpark(struct shm_qp *qp)
 {
 	qp->flow_flags &= ~(SHM_PARKED | SHM_RNR_WAIT);
+	plv_qp_set(&qp->soft.base, PLV_STAT_RNR_WAITING, 0);
 	soft_timer_cancel(&qp->backoff);
 	if (qp->soft.sq.done != qp->soft.sq.started)
 		soft_qp_schedule(&qp->soft);
@@ -84,7 +85,7 @@ wait_for_receive(struct shm_qp *qp, uint32_t nak_imm)
 	const uint8_t limit = qp->soft.base.attr.rnr_retry;
 	const bool is_endless = limit == SOFT_RNR_RETRY_FOR_EVER;
 
-	soft_count(poller, SOFT_RNR_NAKS_RECEIVED, 1);
+	soft_count_rnr_nak_received(&qp->soft);
 	if (!is_endless && !qp->was_notified && qp->rnr_naks++ >= limit) {
 		soft_sq_fail(&qp->soft, PLV_WC_RNR_RETRY_EXC_ERR);
 		return;
@@ -157,7 +158,7 @@ shm_take_nak(struct shm_link *link, const struct shm_sent *sent, const struct sh
 	} else if (response->opcode == SHM_NAK_RNR) {
 		wait_for_receive(qp, response->imm);
 	} else {
-		soft_count(&link->poller->soft, SOFT_RETRANSMITS, 1);
+		soft_count_retransmit(&qp->soft);
 		shm_retry_later(qp);
 	}
 	return true;

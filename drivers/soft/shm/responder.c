@@ -424,7 +424,7 @@ serve_short_sends(struct shm_link *link, struct round *round, uint32_t known)
 		round->ack = send.ack;
 		round->bytes += send.length;
 	}
-	soft_receive_run_end(&qp->soft, &run);
+	soft_receive_run_end(&qp->soft, &run, round->bytes);
 	qp->recv_psn = psn + n;
 	link->requests_taken += n;
 }

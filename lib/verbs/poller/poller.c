@@ -48,6 +48,7 @@ unlink_poller(struct plv_poller *poller)
 {
 	LIST_REMOVE(poller, link);
 	poller->dev->count.pollers--;
+	plv_row_release(poller->dev, poller->row);
 }
 
 static int
@@ -55,7 +56,8 @@ attach(struct plv_poller *poller)
 {
 	struct plv_device *dev = poller->dev;
 	GUARD_DEVICE(dev);
-	int err = plv_check_room(dev, "max_pollers", dev->count.pollers, dev->info.max_pollers);
+	int err = plv_check_room(dev, "max_pollers", dev->count.pollers, dev->info.max_pollers)
+			  ?: plv_row_take(dev, &poller->row);
 
 	if (err)
 		return err;
@@ -63,6 +65,8 @@ attach(struct plv_poller *poller)
 	err = dev->ops->poller_create(poller);
 	if (err)
 		unlink_poller(poller);
+	else
+		plv_poller_publish(poller);
 	return err;
 }
 

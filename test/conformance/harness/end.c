@@ -22,6 +22,8 @@ static _Thread_local struct engine {
 
 static pthread_mutex_t log_lock = PTHREAD_MUTEX_INITIALIZER;
 static char first_complaint[400];
+static char qp_failures[32][512];
+static unsigned int qp_failure_count;
 
 static const char *const capability_names[] = {
 	"atomics",
@@ -51,11 +53,31 @@ static void
 log_sink(void *context, enum plv_log_level level, const char *text)
 {
 	(void)context;
-	if (level > PLV_LOG_WARNING)
-		return;
 	pthread_mutex_lock(&log_lock);
-	if (!first_complaint[0])
+	if (level == PLV_LOG_INFO && strncmp(text, "QP ", 3) == 0)
+		snprintf(qp_failures[qp_failure_count++ % 32], sizeof(*qp_failures), "%s", text);
+	else if (level <= PLV_LOG_WARNING && !first_complaint[0])
 		snprintf(first_complaint, sizeof(first_complaint), "%s", text);
+	pthread_mutex_unlock(&log_lock);
+}
+
+unsigned int
+logged_failures(const char *words)
+{
+	unsigned int count = 0;
+
+	pthread_mutex_lock(&log_lock);
+	for (unsigned int i = 0; i < 32; i++)
+		count += strstr(qp_failures[i], words) != NULL;
+	pthread_mutex_unlock(&log_lock);
+	return count;
+}
+
+void
+forget_logged_failures(void)
+{
+	pthread_mutex_lock(&log_lock);
+	memset(qp_failures, 0, sizeof(qp_failures));
 	pthread_mutex_unlock(&log_lock);
 }
 

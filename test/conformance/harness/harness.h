@@ -131,6 +131,10 @@ void exchange_bytes(void *data, size_t size);
 #define exchange(pointer) HERE(exchange_bytes(pointer, sizeof(*(pointer))))
 #define barrier() HERE(exchange_bytes(&(char){ 0 }, 1))
 
+/* How many of the last 32 lines that this process has logged about failed QPs have these words. */
+unsigned int logged_failures(const char *words);
+void forget_logged_failures(void);
+
 /* Destroy everything, close the device, open it again and renew `self`. Both ends call it. */
 void reopen_device(void);
 

@@ -315,20 +315,21 @@ vendor_code_of_failure(uint8_t opcode, uint32_t mtu, bool reports)
 
 	assert_int_equal(wc.status, PLV_WC_RETRY_EXC_ERR);
 	assert_int_equal(route.nonstandard, 0);
+	plv_wc_explain(a->qp, &wc);
 	return wc.vendor_err;
 }
 
 TEST(failure_with_a_standard_peer_names_the_mtu)
 {
 	assert_int_equal(vendor_code_of_failure(PLV_WR_WRITE, 1000, true), PLV_VENDOR_PATH_MTU);
-	assert_non_null(strstr(logged, "a router says so"));
+	assert_non_null(strstr(plv_last_error(), "a router says so"));
 	for (size_t i = 0; i < 3; i++) {
 		assert_int_equal(vendor_code_of_failure(opcodes[i], 1000, false),
 				 PLV_VENDOR_PATH_MTU);
-		assert_non_null(strstr(logged, "only short packets are answered"));
+		assert_non_null(strstr(plv_last_error(), "only short packets are answered"));
 	}
 	assert_int_equal(vendor_code_of_failure(PLV_WR_WRITE, 0, false), 0);
-	assert_string_equal(logged, "");
+	assert_non_null(strstr(plv_last_error(), "the peer was silent for"));
 }
 
 TEST(standard_peer_gets_the_path_mtu)

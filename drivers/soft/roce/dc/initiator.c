@@ -84,12 +84,16 @@ on_refusal(struct roce_qp *qp, const struct roce_frame *frame)
 	} else if (refusal->reason == ROCE_DC_WRONG_KEY) {
 		/* On a shared connection, the requests before that one have other keys. */
 		if (!dc_of(qp)->is_shared || frame->psn == (qp->req.unacked & PLV_PSN_MASK))
-			soft_sq_fail(&qp->soft, PLV_WC_REM_ACCESS_ERR);
+			soft_sq_fail_because(&qp->soft, PLV_WC_REM_ACCESS_ERR,
+					     "the DCT refused its dc_key; use the key that the DCT "
+					     "was made with");
 	} else if (refusal->reason != ROCE_DC_NO_SESSION || floor >= ROCE_DC_MAX_STAMP) {
 		soft_sq_fail(&qp->soft, PLV_WC_BAD_RESP_ERR);
 	} else if (busy + busy / 16 >= age) {
 		/* The forgotten session may have executed our requests. Clocks' rates differ. */
-		soft_sq_fail(&qp->soft, PLV_WC_RETRY_EXC_ERR);
+		soft_sq_fail_because(&qp->soft, PLV_WC_RETRY_EXC_ERR,
+				     "the DCT has given its session to another initiator, and may "
+				     "have executed it; repeat it if that is safe");
 	} else if (dc_of(qp)->is_shared) {
 		dci_fall_back(qp, qp->req.unacked);
 	} else {

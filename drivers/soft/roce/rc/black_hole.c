@@ -3,6 +3,8 @@
  * Noticing that long packets vanish on the path. With a pollverbs peer pmtu.c finds a size that
  * passes. Any other peer must get the path MTU, so all that is left is to name the cause.
  */
+#include <stdio.h>
+
 #include "soft/roce/rc/rc.h"
 
 /* The peer has answered in so many of the last timeouts, and yet nothing was acknowledged. */
@@ -53,7 +55,7 @@ roce_suspect_black_hole(struct roce_qp *qp)
 	}
 }
 
-void
+bool
 roce_blame_black_hole(struct roce_qp *qp)
 {
 	const struct roce_pmtu *pmtu = &qp->pmtu;
@@ -62,17 +64,16 @@ roce_blame_black_hole(struct roce_qp *qp)
 		pmtu->reported_mtu && pmtu->reported_mtu < length + roce_ip_headers_of(qp) +
 								   ROCE_BTH + ROCE_RETH + ROCE_IMM +
 								   qp->trailer + ROCE_ICRC;
-	char peer[PLV_GID_TEXT_SIZE];
+	char why[192];
 
 	if (can_adapt(qp) || !length || (!is_reported && pmtu->answers < ANSWERS_TO_BLAME))
-		return;
+		return false;
 	soft_wqe_at(&qp->soft, qp->soft.sq.done)->fault = PLV_VENDOR_PATH_MTU;
-	plv_log(PLV_LOG_ERROR,
-		"QP %#x has failed: the path to %s seems to have too small an MTU for %u bytes of "
-		"data "
-		"(%s); " REMEDY,
-		qp->soft.base.num, plv_gid_format(&qp->path.av.dgid, peer), length,
-		is_reported ? "a router says so" : "only short packets are answered");
+	snprintf(why, sizeof(why),
+		 "the path seems to have too small an MTU for %u bytes of data (%s); " REMEDY,
+		 length, is_reported ? "a router says so" : "only short packets are answered");
+	soft_sq_fail_because(&qp->soft, PLV_WC_RETRY_EXC_ERR, why);
+	return true;
 }
 
 void

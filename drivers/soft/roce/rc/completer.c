@@ -52,6 +52,7 @@ note_progress(struct roce_qp *qp, uint32_t before)
 	req->waited = req->rnr_naks = 0;
 	req->paused = req->probes_due = req->peer_is_dead = false;
 	req->rnr.since = 0;
+	plv_qp_set(&qp->soft.base, PLV_STAT_RNR_WAITING, 0);
 	roce_sched_on_answer(qp, now);
 	if (req->unacked == req->next)
 		soft_timer_cancel(&req->timer);
@@ -389,9 +390,9 @@ roce_place_middle(struct roce_qp *qp, const struct roce_frame *frame)
 static void
 time_out(struct roce_qp *qp)
 {
-	if (qp->req.waited + qp->req.interval >= roce_retry_timeout(qp))
-		roce_blame_black_hole(qp);
-	roce_on_timeout(qp);
+	if (qp->req.waited + qp->req.interval < roce_retry_timeout(qp) ||
+	    !roce_blame_black_hole(qp))
+		roce_on_timeout(qp);
 }
 
 static void
@@ -400,7 +401,7 @@ expire(struct soft_timer *timer)
 	struct roce_qp *qp = container_of(timer, struct roce_qp, req.timer);
 
 	if (qp->req.peer_is_dead && qp->soft.sq.done != qp->soft.sq.started)
-		soft_sq_fail(&qp->soft, PLV_WC_RETRY_EXC_ERR);
+		soft_sq_fail_because(&qp->soft, PLV_WC_RETRY_EXC_ERR, soft_why(SOFT_PEER_ENDED));
 	else if (!qp->req.paused)
 		time_out(qp);
 	else if (roce_pause_is_over(qp))

@@ -66,6 +66,7 @@ set_window(struct roce_qp *qp, float window)
 		window = RTE_MAX(cc->window, (float)most);
 	cc->window = RTE_MAX(window, MIN_WINDOW);
 	req->cwnd = RTE_MIN((uint32_t)cc->window, most);
+	plv_qp_set(&qp->soft.base, PLV_STAT_WINDOW, req->cwnd ?: 1);
 	if (likely(!req->reach && req->cwnd >= SMALL_WINDOW)) {
 		req->pacer.gap = 0;
 		return;

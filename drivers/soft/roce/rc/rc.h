@@ -320,8 +320,8 @@ void roce_on_mtu_probe(struct roce_qp *qp, const struct roce_packet *packet);
 /* black_hole.c */
 /* At each timeout. */
 void roce_suspect_black_hole(struct roce_qp *qp);
-/* The retries have run out. If the path's MTU is the cause, say so. */
-void roce_blame_black_hole(struct roce_qp *qp);
+/* The retries have run out. If the path's MTU is the cause, fail the QP for that. */
+bool roce_blame_black_hole(struct roce_qp *qp);
 /* ICMP says that one of the QP's packets was longer than `mtu`. */
 void roce_on_mtu_report(struct roce_qp *qp, uint32_t mtu, uint64_t now);
 

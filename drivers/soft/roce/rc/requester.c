@@ -128,7 +128,7 @@ resend(struct roce_qp *qp, uint32_t index, uint32_t psn, bool ack_req, uint32_t 
 
 	if (!psns)
 		return 0;
-	roce_count(qp, SOFT_RETRANSMITS);
+	soft_count_retransmit(&qp->soft);
 	if (qp->req.bundling.has_sent)
 		roce_pause_bundles(qp);
 	roce_pacer_spend(qp, psns);

@@ -195,7 +195,7 @@ repeat_atomic(struct roce_qp *qp, uint32_t psn)
 static void
 refuse_again(struct roce_qp *qp)
 {
-	roce_count(qp, SOFT_RNR_NAKS_SENT);
+	soft_count_rnr_nak_sent(&qp->soft);
 	roce_queue_rnr_nak(qp);
 }
 

@@ -42,7 +42,7 @@ roce_on_rnr_nak(struct roce_qp *qp, uint8_t code)
 	const bool is_answer = req->paused && req->rnr.since && req->rnr.probed;
 	const bool got_ready_ack = req->rnr.since && req->rnr.got_ready_ack;
 
-	roce_count(qp, SOFT_RNR_NAKS_RECEIVED);
+	soft_count_rnr_nak_received(&qp->soft);
 	if (req->paused && !is_answer)
 		return;
 	if (!retries_for_ever(qp) && !got_ready_ack &&

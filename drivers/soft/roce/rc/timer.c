@@ -189,6 +189,7 @@ roce_measure_rtt(struct roce_qp *qp, uint64_t sample)
 				       8,
 			       RTE_MIN(sample, req->cc.rtts[0]) * 3 / 4);
 	req->srtt = srtt ?: 1;
+	plv_qp_set(&qp->soft.base, PLV_STAT_RTT_NS, req->srtt);
 	if (qp->host)
 		qp->host->srtt = srtt;
 	roce_poller_of(qp)->srtt = RTE_MIN(srtt, ROCE_MAX_PROBE_GAP / 4);

@@ -265,7 +265,7 @@ send_packet(struct roce_qp *qp, enum tid_direction dir, struct tid_outbound *seg
 	}
 	roce_commit(qp, &packet, qp->mtu);
 	if (segment->sent >> sequence & 1)
-		roce_count(qp, SOFT_RETRANSMITS);
+		soft_count_retransmit(&qp->soft);
 	segment->sent |= UINT64_C(1) << sequence;
 	segment->granted &= segment->granted - 1;
 	return true;

@@ -77,8 +77,8 @@ enum plv_log_level {
 typedef void plv_log_fn(void *context, enum plv_log_level level, const char *text);
 
 /**
- * Replace the log sink; NULL restores the default, which prints errors and
- * warnings on stderr. Failures that a call returns are not logged.
+ * Replace the log sink; NULL restores the default, which prints errors and warnings on stderr, and
+ * each QP's first error, whose level is PLV_LOG_INFO. Failures that a call returns are not logged.
  */
 PLV_API void plv_log_set_sink(plv_log_fn *sink, void *context);
 

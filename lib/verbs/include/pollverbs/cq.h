@@ -168,6 +168,15 @@ PLV_API int plv_cq_arm(struct plv_cq *cq, uint32_t flags);
 
 PLV_API const char *plv_wc_status_name(uint32_t status);
 
+/**
+ * A completion's error as a sentence, with the cause and the remedy. For a flushed request it is
+ * that of the QP's failure. It holds no key or memory address.
+ *
+ * @param qp  The completion's QP. With NULL, or after a later failure, the sentence is less exact.
+ * @return This thread's plv_last_error(), which now has the text.
+ */
+PLV_API const char *plv_wc_explain(struct plv_qp *qp, const struct plv_wc *wc);
+
 #ifdef __cplusplus
 }
 #endif

@@ -171,6 +171,26 @@ PLV_API int plv_qp_reset_stream(struct plv_qp *qp, uint32_t stream);
 /** Read the state, the attributes as last set, and the sizes. Either pointer may be NULL. */
 PLV_API int plv_qp_query(struct plv_qp *qp, struct plv_qp_attr *attr, struct plv_qp_init *init);
 
+/**
+ * As plv_device_counters(), for one QP since it was made. Any thread may call it, and it pauses no
+ * poller. A counter that the device cannot keep is left out. See docs/reference/counters.md.
+ */
+PLV_API int plv_qp_counters(struct plv_qp *qp, struct plv_counter *counters, unsigned int capacity);
+
+/**
+ * The QP's last failure as a sentence, such as that behind PLV_EVENT_QP_ACCESS_ERR; or "" if it
+ * has had none. The text is this thread's plv_last_error().
+ */
+PLV_API const char *plv_qp_last_error(struct plv_qp *qp);
+
+/**
+ * For a protocol with its own credits, as channels are: have plv-info show that the peer is slow.
+ *
+ * @param backlog   Messages that the peer has yet to take; 0 once it has caught up.
+ * @param refusals  So many more messages had to wait or be dropped for that.
+ */
+PLV_API void plv_qp_report_backlog(struct plv_qp *qp, uint64_t backlog, uint64_t refusals);
+
 PLV_API uint32_t plv_qp_num(const struct plv_qp *qp);
 PLV_API const char *plv_qp_type_name(uint32_t type);
 PLV_API const char *plv_qp_state_name(uint32_t state);
