@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "info.h"
+#include "process.h"
 
 #define NAME_WIDTH 30
 
@@ -137,6 +138,23 @@ describe_counters(struct plv_device *device)
 }
 
 static json_t *
+describe_sharers(const char *name)
+{
+	struct processes all;
+
+	if (processes_read(&all) < 0)
+		return NULL;
+
+	json_t *holders = holders_of_name(&all, name), *pids = json_array();
+
+	for (size_t i = 0; i < json_array_size(holders); i++)
+		json_array_append(pids, json_object_get(json_array_get(holders, i), "pid"));
+	json_decref(holders);
+	processes_free(&all);
+	return pids;
+}
+
+static json_t *
 describe_all(struct plv_device *device)
 {
 	struct plv_device_info info = { .size = sizeof(info) };
@@ -145,14 +163,15 @@ describe_all(struct plv_device *device)
 	if (app_call(plv_device_query(device, &info), "query the device") < 0 ||
 	    app_call(plv_port_query(device, &port), "query the port") < 0)
 		return NULL;
-	return json_pack("{so ss so ss si so so so so so so}", "device", app_json_text(info.name),
-			 "driver", info.driver, "firmware", app_json_text(info.firmware),
-			 "protocol", plv_protocol_name(info.protocol), "numa_node", info.numa_node,
-			 "capabilities", name_bits(info.capabilities, capabilities),
-			 "unenforced_attrs", name_bits(info.unenforced_attrs, qp_attributes),
-			 "page_sizes", describe_page_sizes(info.page_sizes), "port",
-			 describe_port(&port), "limits", describe_limits(&info), "counters",
-			 describe_counters(device));
+	return json_pack("{so ss so ss si so so so so so so so}", "device",
+			 app_json_text(info.name), "driver", info.driver, "firmware",
+			 app_json_text(info.firmware), "protocol", plv_protocol_name(info.protocol),
+			 "numa_node", info.numa_node, "shared_with_pids",
+			 describe_sharers(info.name), "capabilities",
+			 name_bits(info.capabilities, capabilities), "unenforced_attrs",
+			 name_bits(info.unenforced_attrs, qp_attributes), "page_sizes",
+			 describe_page_sizes(info.page_sizes), "port", describe_port(&port),
+			 "limits", describe_limits(&info), "counters", describe_counters(device));
 }
 
 static void

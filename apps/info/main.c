@@ -1,23 +1,29 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* plv-info: list the devices of this machine, or describe one. */
+#include <errno.h>
 #include <getopt.h>
 #include <stdio.h>
 
 #include "base/util.h"
 #include "info.h"
+#include "process.h"
 
 #define MAX_ADAPTERS 256
 #define NAME_SIZE 128
 
 static const char help[] =
 	"Usage: plv-info [EAL options --] [-d DEVICE] [--selftest [--noiommu]] [--json]\n"
-	"List the devices of this machine, or describe one.\n"
+	"  or:  plv-info --pid PID [--watch [SECONDS]] [--json | --prometheus]\n"
+	"List the devices of this machine and the processes that use them, or describe one.\n"
 	"\n"
 	"  -d, --device DEVICE  open it, and show its capabilities, limits, port and counters\n"
 	"      --selftest       also try on it what the ERDMA driver assumes of its adapter;\n"
 	"                       without -d, on the first adapter that is bound to vfio-pci\n"
 	"      --noiommu        accept that this adapter has no IOMMU\n"
-	"      --json           one JSON object for each device\n"
+	"  -p, --pid PID        show a running process's devices, pollers and QPs\n"
+	"  -w, --watch          refresh that every second, or as often as given, with rates\n"
+	"      --json           one JSON object for each device, or for the process\n"
+	"      --prometheus     Prometheus's text format; without --pid, of every process\n"
 	"  -h, --help           this text\n"
 	"  -V, --version        the version\n"
 	"\n"
@@ -28,7 +34,35 @@ struct request {
 	int json;
 	int selftest;
 	int noiommu;
+	int prometheus;
+	uint64_t pid;
+	double watch;		    /* seconds */
+	struct processes processes; /* for the list */
 };
+
+static int
+parse_watch(struct request *request, int argc, char **argv)
+{
+	const char *seconds = optarg
+				      ?: optind < argc && argv[optind][0] != '-' ? argv[optind++]
+										 : "1";
+
+	return app_parse_real("--watch", seconds, "s", 0.01, 86400, &request->watch);
+}
+
+static int
+check_request(const struct request *request)
+{
+	if (request->noiommu && (request->device || !request->selftest))
+		return app_fail("--noiommu is for --selftest without -d; a device takes noiommu=1");
+	if ((request->pid || request->prometheus) && (request->device || request->selftest))
+		return app_fail("look at running processes or open a device, not both");
+	if (request->prometheus && (request->json || request->watch > 0))
+		return app_fail("--prometheus goes with neither --json nor --watch");
+	if (request->watch > 0 && !request->pid)
+		return app_fail("--watch needs --pid; plv-info alone lists the processes");
+	return 0;
+}
 
 /* Returns 1 if it has printed the help or the version. */
 static int
@@ -41,15 +75,27 @@ parse(struct request *request, int argc, char **argv)
 		{ "help", no_argument, NULL, 'h' },
 		{ "version", no_argument, NULL, 'V' },
 		{ "noiommu", no_argument, &request->noiommu, true },
+		{ "pid", required_argument, NULL, 'p' },
+		{ "watch", optional_argument, NULL, 'w' },
+		{ "prometheus", no_argument, &request->prometheus, true },
 		{ 0 },
 	};
 
-	for (int key; (key = getopt_long(argc, argv, ":d:hV", options, NULL)) != -1;) {
+	for (int key; (key = getopt_long(argc, argv, ":d:hp:Vw::", options, NULL)) != -1;) {
 		switch (key) {
 		case 0:
 			break;
 		case 'd':
 			request->device = optarg;
+			break;
+		case 'p':
+			if (app_parse_amount("--pid", optarg, 1000, 1, INT32_MAX, &request->pid) <
+			    0)
+				return -1;
+			break;
+		case 'w':
+			if (parse_watch(request, argc, argv) < 0)
+				return -1;
 			break;
 		case 'h':
 			fputs(help, stdout);
@@ -62,17 +108,18 @@ parse(struct request *request, int argc, char **argv)
 		}
 	}
 	if (optind < argc)
-		return app_fail("unexpected '%s': name a device with -d", argv[optind]);
-	if (request->noiommu && (request->device || !request->selftest))
-		return app_fail("--noiommu is for --selftest without -d; a device takes noiommu=1");
-	return 0;
+		return app_fail("unexpected '%s': name a device with -d, or a process with --pid",
+				argv[optind]);
+	return check_request(request);
 }
 
 static int
 list_one(const struct request *request, const char *device, const char *what)
 {
 	if (request->json)
-		return app_print_json(json_pack("{ss ss}", "device", device, "description", what));
+		return app_print_json(json_pack("{ss ss so}", "device", device, "description", what,
+						"processes",
+						holders_of_kind(&request->processes, device)));
 	printf("%-32s %s\n", device, what);
 	return 0;
 }
@@ -118,8 +165,10 @@ list_devices(const struct request *request)
 	for (size_t i = 0; i < RTE_DIM(kinds); i++)
 		if (kinds[i].built)
 			result |= list_one(request, kinds[i].string, kinds[i].text);
-	if (!request->json)
-		puts("\nplv-info -d DEVICE opens one and describes it.");
+	if (request->json)
+		return result;
+	puts("\nplv-info -d DEVICE opens one and describes it.");
+	print_holders(&request->processes);
 	return result;
 }
 
@@ -148,16 +197,44 @@ inspect(const struct request *request)
 
 	if (!request->device && choose_adapter(request, found) < 0)
 		return -1;
-	if (app_call(plv_device_open(request->device ?: found, &device), "open the device") < 0)
+
+	const int err = plv_device_open(request->device ?: found, &device);
+
+	if (app_call(err, "open the device") < 0) {
+		if (err == -EADDRINUSE || err == -EBUSY)
+			blame_holder(request->device ?: found);
 		return !request->device && !request->noiommu && strstr(app_error(), "noiommu=1")
 			       ? app_fail("%s, or give --noiommu", app_error())
 			       : -1;
+	}
 
 	int result = describe_device(device, request->json);
 
 	if (result == 0 && request->selftest)
 		result = selftest_run(device, selftest_checks, request->json);
 	return app_call(plv_device_close(device), "close the device") < 0 ? -1 : result;
+}
+
+static int
+serve(struct request *request)
+{
+	if (request->pid)
+		return show_process((pid_t)request->pid,
+				    request->json	  ? FORMAT_JSON
+				    : request->prometheus ? FORMAT_PROMETHEUS
+							  : FORMAT_TEXT,
+				    request->watch);
+	if (request->device || request->selftest)
+		return inspect(request);
+
+	int result = processes_read(&request->processes);
+
+	if (result == 0 && request->prometheus)
+		report_prometheus(&request->processes);
+	else if (result == 0)
+		result = list_devices(request);
+	processes_free(&request->processes);
+	return result;
 }
 
 int
@@ -169,9 +246,7 @@ main(int argc, char **argv)
 
 	if (parsed != 0)
 		return parsed < 0 ? app_complain(APP_USAGE) : APP_OK;
-	if (app_eal_start(split, argv) < 0 ||
-	    (request.device || request.selftest ? inspect : list_devices)(&request) < 0 ||
-	    app_flush() < 0)
+	if (app_eal_start(split, argv) < 0 || serve(&request) < 0 || app_flush() < 0)
 		return app_complain(APP_FAILED);
 	return APP_OK;
 }

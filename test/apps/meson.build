@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
 subdir('bench')
+subdir('info')
 subdir('setup')
 subdir('examples')

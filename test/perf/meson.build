@@ -6,3 +6,4 @@ test('perf-table', pytest,
   args: [pytest_args, files('test_perf_table.py', 'test_perftest_report.py')],
   suite: ['unit', 'unsanitized'])
 subdir('erdma')
+subdir('uncounted')

@@ -24,6 +24,7 @@ PLV_RUN = BUILD / "apps/run/plv-run"
 # The last line's commit, which ./run bench has built.
 LAST_RELEASE = re.findall(r"(?m)^\w+", (HERE.parents[1] / "config/releases").read_text())[-1]
 RELEASE = BUILD / "releases" / LAST_RELEASE / "build"
+UNCOUNTED = BUILD / "test/perf/uncounted"
 DEADLINE = 60
 SECONDS = 0.25
 LOOPBACK = "127.0.0.1"
@@ -154,6 +155,9 @@ def released_plv(rig: Rig, arguments: str) -> Figures:
 
 def instructions(_: Rig, library: Path, device: str, operation: str) -> Figures:
     """For one message at both ends. The difference of two runs leaves out the warm-up."""
+    if not (library / "libpollverbs.so.0").exists():
+        raise Skip(f"./run bench has not built the library in {library}")
+
     def count(messages: int) -> int:
         with tempfile.NamedTemporaryFile("r") as profile:
             output_of([installed("valgrind"), "--tool=callgrind", "--toggle-collect=messages*",

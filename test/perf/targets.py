@@ -156,6 +156,13 @@ def instruction_row(device: str, operation: str) -> Row:
     return Row(f"release-{device}-{operation}-count", ours, "instructions", base, 1.02)
 
 
+def counters_row(device: str, operation: str) -> Row:
+    """What each QP's counters cost, against the same library built without them."""
+    ours, base = (Probe(label, probes.instructions, (library, device, operation))
+                  for label, library in (("", probes.BUILD), ("no counters", probes.UNCOUNTED)))
+    return Row(f"counters-{device}-{operation}", ours, "instructions", base, 1.02)
+
+
 def crowd_rows(device: str, trouble: str, count: int) -> list[Row]:
     """Round trips to a healthy peer beside those in trouble, over the same run's before them."""
     run = Probe("alone", probes.isolated, ("crowd", "measure", device, "rc", trouble, count))
@@ -211,7 +218,7 @@ COUNTS = [
     *incast_rows(1000, "warm_up_ms=500", "ms=1000"),
     Row("dc-memory-1000-targets", Probe("", probes.initiator_memory, (f"DC {STREAMS}", 1000)),
         "kib_per_qp", Probe("RC", probes.initiator_memory, ("RC", 1000)), 0.05),
-    *(instruction_row(device, operation)
+    *(row(device, operation) for row in (instruction_row, counters_row)
       for device in ("shm", "udp") for operation in ("send", "write")),
     # Of a device, its default poller and a CM with one idle connection, over 10 s.
     *(Row(f"{device}-idle-cpu", Probe("", probes.idle_cpu, (device,)), "cpu_percent", must=0.1)

@@ -47,6 +47,7 @@ ONLY = {
     "apps/examples": "",
     "apps/run": "apps/common lib/compat/environment.h",
     "apps/emu": "apps/common drivers/emu drivers/*/hw.h",
+    "apps/info": "apps/common lib/base lib/verbs/table.h",
     "apps": "apps/common lib/base",
     "lib/channel": "lib/base",
     "lib/compat": "lib/base",

@@ -2,15 +2,8 @@
 """plv-info, as a user runs it."""
 
 import json
-import subprocess
 
 import pytest
-
-
-@pytest.fixture
-def info(program):
-    return lambda *arguments: subprocess.run(
-        [program("plv-info"), *arguments], capture_output=True, text=True, timeout=60)
 
 
 def test_without_a_device_it_lists_them(info):

@@ -265,6 +265,8 @@ def test_telemetry_under_load_pages_through_every_qp(shell, telemetry):
     assert first["qps"] + rest["qps"] == sorted(peers) and "next" not in rest
     assert list(later) == list(counters)[2:]
     assert [(qp["state"], qp["peer_qpn"]) for qp in qps] == [("RTS", n) for n in peers.values()]
+    assert any(qp["tx_messages"] and qp["tx_bytes"] for qp in qps)
+    assert not any(qp["errors"] or "last_error" in qp for qp in qps)
     errors = telemetry("info,7", "qp,0,99999999", "poller,0,9", "qp,0", "info,x", "info,0,1")
     for answer, text in zip(errors, ["no device 7", "no QP", "no poller", *["give decimal"] * 3]):
         assert text in answer["error"]

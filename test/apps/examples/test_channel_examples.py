@@ -6,25 +6,12 @@ import random
 import re
 import subprocess
 import time
-from contextlib import ExitStack
 
 import pytest
 
 KINDS = ["shm", "udp", "emu,personality=roce", "emu,personality=iwarp"]
 SERVER = "127.20.5.1:7471"
 PATIENCE = 60
-
-
-@pytest.fixture
-def start():
-    with ExitStack() as stack:
-        def started(*command, **options):
-            process = stack.enter_context(subprocess.Popen([str(word) for word in command],
-                                                           stdout=subprocess.PIPE, **options))
-            stack.callback(process.kill)
-            return process
-
-        yield started
 
 
 def device(kind, host):
