@@ -3,7 +3,7 @@
 help2man = find_program('help2man')
 foreach page : [
   ['plv-bench', plv_bench, 'measure RDMA latency and bandwidth'],
-  ['plv-emu', plv_emu, 'give QEMU a model of the ERDMA adapter'],
+  ['plv-emu', plv_emu, 'give QEMU models of ERDMA and ConnectX adapters'],
   ['plv-info', plv_info, 'describe pollverbs devices'],
   ['plv-run', plv_run, 'run an unmodified verbs program on pollverbs'],
   ['plv-setup', plv_setup, 'prepare a machine for pollverbs'],

@@ -18,6 +18,7 @@
 #define FIRST_SLOT 5
 #define OPTION_SIZE 64
 /* After a fault the report is written at most this often. */
+#define WATCH_MS 1
 #define REPORT_GAP_MS 100
 
 enum {
@@ -27,11 +28,12 @@ enum {
 
 static const char usage[] =
 	"Usage: plv-emu [--report FILE] -d ADAPTER [-d ADAPTER]... -- QEMU [ARGUMENT]...\n"
-	"Run QEMU with models of the ERDMA adapter as PCI devices.\n"
+	"Run QEMU with models of ERDMA and ConnectX adapters as PCI devices.\n"
 	"\n"
-	"  -d, --device ADAPTER  emu,ip=ADDR[,personality=iwarp|roce][,mac=MAC][,slot=N]\n"
-	"                        [,via=shm|udp|eth][,atomics|mtt_va|extend_db|ipv6=off]\n"
-	"                        [,vectors=N][,timeout=N][,stall_after=N]\n"
+	"  -d, --device ADAPTER  emu,ip=ADDR[,model=erdma|mlx5][,mac=MAC][,slot=N]\n"
+	"                        [,via=shm|udp|eth][,vectors=N][,stall_after=N]\n"
+	"                        For erdma also [,personality=iwarp|roce][,timeout=N]\n"
+	"                        [,atomics|mtt_va|extend_db|ipv6=off]\n"
 	"  -r, --report FILE     keep counts of faults and activity there, as JSON;\n"
 	"                        SIGUSR1 brings it up to date\n"
 	"  -h, --help\n"
@@ -236,7 +238,10 @@ serve_once(struct session *session)
 
 		if (more < 0 && more != -EPIPE)
 			return more;
-		timeout = more > 0 ? 0 : timeout;
+		if (more > 0)
+			timeout = 0;
+		else if (timeout && emu_watches_memory(session->adapters[i].emu))
+			timeout = WATCH_MS;
 		watch.adapters[i].proxy =
 			(struct pollfd){ session->adapters[i].proxy_fd, POLLIN, 0 };
 		watch.adapters[i].peers = (struct pollfd){ peers, POLLIN, 0 };
@@ -244,7 +249,7 @@ serve_once(struct session *session)
 	if (count_faults(session) != session->reported_faults) {
 		if (plv_now_ns() - session->reported_at >= REPORT_GAP_MS * PLV_MS)
 			err = report(session);
-		else if (timeout)
+		else if (timeout < 0)
 			timeout = REPORT_GAP_MS;
 	}
 	poll((struct pollfd *)&watch, 2 + 2 * session->count, timeout);

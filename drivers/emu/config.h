@@ -7,12 +7,13 @@
 
 /*
  * The keys of emu_config_parse() and emu_soft_name():
- *   via          the kind of software device, which gets ip, gw and port
+ *   model        erdma or mlx5
+ *   via          the kind of software device, which gets ip, gw, port and pkeys
  *   mac
  *   vectors      MSI-X vectors
- *   timeout      a silent peer gets 8 times 4.096 us * 2^timeout
  *   stall_after  stop answering after so many commands; with 0, never answer
  * ERDMA's own:
+ *   timeout      a silent peer gets 8 times 4.096 us * 2^timeout
  *   personality  iwarp or roce
  *   atomics, mtt_va, extend_db, ipv6   capabilities: on or off
  *   version      the VERSION register; only 2 confirms a reset
@@ -20,10 +21,10 @@
  *   qp_blocks    the QPs that it reports, in blocks of 1024; CQs, regions and AHs follow
  */
 #define EMU_ERDMA_KEYS                                                                             \
-	"personality", "atomics", "mtt_va", "extend_db", "ipv6", "qp_blocks", "version",           \
-		"loose_cqes"
+	"timeout", "personality", "atomics", "mtt_va", "extend_db", "ipv6", "qp_blocks",           \
+		"version", "loose_cqes"
 #define EMU_KEYS                                                                                   \
-	"via", "ip", "gw", "port", "mac", "vectors", "timeout", "stall_after", EMU_ERDMA_KEYS
+	"model", "via", "pkeys", "ip", "gw", "port", "mac", "vectors", "stall_after", EMU_ERDMA_KEYS
 
 /* Fill in all of `config`. */
 int emu_config_parse(const struct plv_devargs *args, struct emu_config *config);

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/thread.h"
+#include "emu/erdma/model.h"
 #include "erdma/erdma.h"
 #include "erdma/hw.h"
 #include "mem/region.h"
@@ -287,6 +288,11 @@ set_up(struct embedded *self, const struct plv_devargs *args)
 	struct emu_config config;
 	int err = emu_config_parse(args, &config) ?: plv_fence_init();
 
+	if (!err && config.model != &emu_erdma_model)
+		return plv_fail(
+			ENOTSUP,
+			"the library has no driver for model=%s: plv-emu gives it to a guest's",
+			config.model->name);
 	err = err ?: plv_dma_space_create(&backend, &pci->dma);
 	err = err ?: emu_create(&config, &self->host, self->soft, &self->emu);
 	if (err)

@@ -2,3 +2,4 @@
 sources += files('config.c', 'embedded.c')
 subdir('common')
 subdir('erdma')
+subdir('mlx5')

@@ -25,8 +25,9 @@ struct soft_region {
 	uint64_t length;
 	soft_translate_fn *translate;
 	void *context;
-	bool any_pd; /* every QP may use it */
-	bool fast;   /* not valid before soft_mr_remap() and PLV_WR_REG_MR */
+	bool any_pd;		 /* every QP may use it */
+	bool fast;		 /* not valid before soft_mr_remap() and PLV_WR_REG_MR */
+	bool can_be_invalidated; /* as a fast one can */
 };
 
 /* Register a region; plv_mr_dereg() ends it. */

@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Run rdma-core's Python tests where Debian installs them, and print each one's outcome.
 
-Usage: plv-run /usr/bin/python3 rdma_core.py MODULE[.CLASS[.TEST]]...
+Usage: plv-run /usr/bin/python3 rdma_core.py MODULE[.CLASS[.TEST]]... [OPTION]...
+The options are those of rdma-core's run_tests.py. The default is --dev plv0.
 """
 
 import gzip
 import importlib.abc
 import importlib.machinery
 import importlib.util
+import itertools
 import sys
 import types
 import unittest
@@ -45,7 +47,8 @@ def cases(suite: unittest.TestSuite | unittest.TestCase) -> list[unittest.TestCa
 
 
 def main() -> None:
-    names, sys.argv[1:] = sys.argv[1:], ["--dev", "plv0"]
+    names = list(itertools.takewhile(lambda word: not word.startswith("-"), sys.argv[1:]))
+    sys.argv[1:] = sys.argv[1 + len(names):] or ["--dev", "plv0"]
     sys.meta_path.insert(0, Importer())
     sys.path.append(str(INSTALLED))
     importlib.import_module("args_parser").parser.parse_args()

@@ -126,10 +126,17 @@ emu_prepare_sleep(struct emu *emu, int *fd)
 	return emu->config.model->prepare_sleep(emu);
 }
 
+bool
+emu_watches_memory(const struct emu *emu)
+{
+	return emu->watches_memory;
+}
+
 void
 emu_audit_doorbells(struct emu *emu)
 {
-	emu->config.model->audit_doorbells(emu);
+	if (emu->config.model->audit_doorbells)
+		emu->config.model->audit_doorbells(emu);
 }
 
 void

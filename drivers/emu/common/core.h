@@ -17,6 +17,7 @@ struct emu {
 	uint8_t *bar;
 	uint64_t epoch;
 	bool stalled;
+	bool watches_memory; /* see emu_watches_memory() */
 	uint32_t rounds;
 	struct plv_device *soft;
 	struct plv_poller *poller;
@@ -47,6 +48,7 @@ struct emu_ring {
 	uint8_t page_shift;
 	uint64_t first_offset;
 	uint64_t pages[EMU_INLINE_PAGES];
+	uint64_t *list; /* if set, the model's own copy of all the pages */
 };
 
 /* fault.c */

@@ -46,7 +46,7 @@ find_page(struct emu *emu, const struct emu_ring *ring, uint64_t n, uint64_t *pa
 	uint64_t run;
 
 	if (!ring->has_table) {
-		*page = ring->pages[n];
+		*page = (ring->list ?: ring->pages)[n];
 		return true;
 	}
 	entry = emu_map(emu, ring->pages[0] + n * sizeof(*page), false, sizeof(*page), &run,
@@ -107,7 +107,7 @@ emu_ring_check(struct emu *emu, struct emu_ring *ring, uint32_t page_count)
 		return emu_fault(emu, EMU_FAULT_REGISTER, "%s %u: depth %u is not a power of two",
 				 ring->name, ring->number, ring->depth);
 	if ((ring->first_offset + size - 1) >> ring->page_shift >= page_count ||
-	    (!ring->has_table && page_count > EMU_INLINE_PAGES))
+	    (!ring->has_table && !ring->list && page_count > EMU_INLINE_PAGES))
 		return emu_fault(emu, EMU_FAULT_TABLE,
 				 "%s %u: %" PRIu64 " bytes from offset %" PRIu64
 				 " cannot lie in %u pages of 2^%u bytes at level %d",

@@ -77,7 +77,7 @@ struct emu_model {
 	uint32_t start_register; /* a driver writes it before the first DMA */
 	size_t size;		 /* of its state, which starts with a struct emu */
 
-	int (*parse)(const struct plv_devargs *args, struct emu_config *config);
+	int (*parse)(const struct plv_devargs *args, struct emu_config *config); /* or NULL */
 	int (*init)(struct emu *emu);
 	void (*fini)(struct emu *emu); /* also after init has failed */
 	void (*reset)(struct emu *emu);
@@ -86,7 +86,7 @@ struct emu_model {
 	bool (*run)(struct emu *emu);
 	uint32_t (*rounds_per_lap)(const struct emu *emu);
 	bool (*prepare_sleep)(struct emu *emu);
-	void (*audit_doorbells)(struct emu *emu);
+	void (*audit_doorbells)(struct emu *emu); /* or NULL */
 };
 
 /* The model numbers the QPs and keys of `soft`, so nobody else may use that device. */
@@ -115,6 +115,10 @@ uint32_t emu_rounds_per_lap(const struct emu *emu);
  * readable when a peer or a timer needs emu_run(). The driver's writes do not show in it.
  */
 bool emu_prepare_sleep(struct emu *emu, int *fd);
+
+/* After emu_prepare_sleep(): it awaits a write that rings no doorbell, so the sleep must be short.
+ */
+bool emu_watches_memory(const struct emu *emu);
 
 void emu_forget_mappings(struct emu *emu);
 

@@ -100,6 +100,7 @@ CX_SIZE(cx_pointer, 16);
 
 #define CX_LONGEST_POINTER (1u << 31)
 #define CX_END_OF_LIST_KEY 0x100u
+#define CX_REPEAT_KEY 0x400u /* it starts the table of an interleaved key */
 /* In place of a pointer's length: that many bytes follow at once, padded to a whole segment. */
 #define CX_INLINE (1u << 31)
 

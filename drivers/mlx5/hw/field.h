@@ -87,4 +87,14 @@ cx_set64(void *base, uint32_t field, uint64_t value)
 	memcpy(cx_at(base, field), &word, sizeof(word));
 }
 
+/* Between two contexts of one kind. */
+static inline void
+cx_copy(void *to, const void *from, uint32_t field)
+{
+	if (cx_width(field) > 32)
+		memcpy(cx_at(to, field), cx_at(from, field), cx_width(field) / 8);
+	else
+		cx_set(to, field, cx_get(from, field));
+}
+
 #endif

@@ -311,7 +311,7 @@ fill_adopted(struct plv_mr *base, const void *arg)
 
 	if (plv_load(&device_of(mr)->mrs[soft_key_slot(region->key)]))
 		return plv_fail(EEXIST, "key %#x clashes with that of another region", region->key);
-	base->max_pages = region->fast ? SOFT_MAX_FAST_REG_PAGES : 0;
+	base->max_pages = region->fast || region->can_be_invalidated ? SOFT_MAX_FAST_REG_PAGES : 0;
 	base->info.access = mr->access = region->access;
 	base->info.iova = mr->iova = region->iova;
 	base->info.length = mr->length = region->length;

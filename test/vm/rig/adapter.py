@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""An ERDMA adapter that plv-emu gives to a guest, and the two drivers that can own it."""
+"""An adapter that plv-emu gives to a guest, and the drivers that can own it."""
 
 import json
 import os
@@ -43,11 +43,18 @@ def read_reports(model: HostJob) -> list[Report]:
 
 @dataclass(frozen=True)
 class Adapter:
-    """The guest's adapter number `index`. Its paired NIC is eth<index>."""
+    """The guest's adapter number `index`. Its interface is eth<index>.
+
+    For ERDMA that is a virtio NIC. A ConnectX brings its own, so a guest has only one kind.
+    """
 
     guest: "Guest"
     index: int
     options: str
+
+    @property
+    def needs_nic(self) -> bool:
+        return "model=mlx5" not in self.options
 
     @property
     def address(self) -> str:

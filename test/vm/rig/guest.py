@@ -112,7 +112,8 @@ class Guest:
         """
         self.iommu = iommu
         self.adapters = [Adapter(self, index, options) for index, options in enumerate(adapters)]
-        self._nics = max(nics, len(adapters), 1 if network else 0)
+        self._nics = max(nics, sum(adapter.needs_nic for adapter in self.adapters),
+                         1 if network else 0)
         self._network = network
         self._qemu_args = qemu_args
         self._kernel_args = kernel_args + (" intel_iommu=on,sm_off" if iommu else "")
@@ -261,8 +262,8 @@ class Guest:
         """Load a vfio.ko that has no-IOMMU mode, switched off. Debian's lacks the mode."""
         self.run('insmod "/lib/modules/$(uname -r)/vfio-noiommu"')
 
-    def load_erdma(self) -> None:
-        """Load Linux's driver. It takes each free adapter, whose NIC must have the address."""
+    def _address_adapters(self) -> str:
+        """A command that gives each adapter's interface its address."""
         steps = []
         for adapter in self.adapters:
             nic = f"eth{adapter.index}"
@@ -271,7 +272,15 @@ class Guest:
             steps += [f"neighbour replace {other.ip} lladdr {other.mac} dev {nic}"
                       for other in self.adapters if other is not adapter]
         script = shlex.quote("\n".join(steps))
-        self.run(f"ip -batch - <<<{script}; modprobe -a ib_uverbs rdma_ucm erdma")
+        return f"ip -batch - <<<{script}"
+
+    def load_erdma(self) -> None:
+        """Load Linux's driver. It takes each free adapter, whose NIC must have the address."""
+        self.run(f"{self._address_adapters()}; modprobe -a ib_uverbs rdma_ucm erdma")
+
+    def load_mlx5(self) -> None:
+        """Load Linux's drivers, and bring up the interface that they make for each adapter."""
+        self.run(f"modprobe -a mlx5_core mlx5_ib rdma_ucm; {self._address_adapters()}")
 
     def load_soft_roce(self, interface: str = "eth0") -> None:
         """Put the RDMA device rxe0 on an interface."""
