@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "dpdk/host.h"
 #include "erdma/erdma.h"
 #include "erdma/objects.h"
 #include "pci/vfio.h"
@@ -147,6 +148,7 @@ static int
 open_card(const struct plv_devargs *args, struct plv_device **dev)
 {
 	char name[sizeof((*dev)->info.name)], text[PLV_GID_TEXT_SIZE];
+	const struct plv_heap *heap = plv_eal_heap();
 	bool noiommu = false;
 	struct plv_pci *pci;
 	struct plv_gid ip;
@@ -160,7 +162,11 @@ open_card(const struct plv_devargs *args, struct plv_device **dev)
 		return err;
 	snprintf(name, sizeof(name), "%s%s%s%s", pci->name, has_ip ? ",ip=" : "",
 		 has_ip ? plv_gid_format(&ip, text) : "", noiommu ? ",noiommu=1" : "");
-	return erdma_open(pci, has_ip ? &ip : NULL, NULL, name, args, dev);
+	plv_dma_use_heap(pci->dma, heap);
+	err = erdma_open(pci, has_ip ? &ip : NULL, NULL, name, args, dev);
+	if (!err)
+		(*dev)->heap = heap;
+	return err;
 }
 
 static const struct plv_pci_id pci_ids[] = { { ERDMA_PCI_VENDOR, ERDMA_PCI_DEVICE }, { 0 } };

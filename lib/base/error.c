@@ -16,6 +16,7 @@ static _Thread_local char last_error[TEXT_SIZE];
 static pthread_mutex_t sink_lock = PTHREAD_MUTEX_INITIALIZER;
 static plv_log_fn *sink;
 static void *sink_context;
+static plv_host_log_fn *host_log;
 
 /* Another thread may have been logging. */
 static void
@@ -65,6 +66,12 @@ plv_log_set_sink(plv_log_fn *new_sink, void *context)
 	pthread_mutex_unlock(&sink_lock);
 }
 
+void
+plv_log_offer_to(plv_host_log_fn *host)
+{
+	host_log = host;
+}
+
 static __attribute__((format(printf, 3, 0))) void
 log_line(enum plv_log_level level, bool is_for_stderr, const char *format, va_list args)
 {
@@ -75,7 +82,7 @@ log_line(enum plv_log_level level, bool is_for_stderr, const char *format, va_li
 	pthread_mutex_lock(&sink_lock);
 	if (sink)
 		sink(sink_context, level, text);
-	else if (is_for_stderr)
+	else if (!(host_log && host_log(level, is_for_stderr, text)) && is_for_stderr)
 		fprintf(stderr, "pollverbs: %s\n", text);
 	pthread_mutex_unlock(&sink_lock);
 }

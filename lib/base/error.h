@@ -4,6 +4,7 @@
 #define PLV_BASE_ERROR_H
 
 #include <errno.h>
+#include <stdbool.h>
 
 #include <pollverbs/base.h>
 
@@ -24,6 +25,11 @@ plv_negative_errno(void)
 
 	return negative < 0 ? negative : -EIO;
 }
+
+/* Takes a line for which the program has set no sink, or returns false to leave it to stderr. */
+typedef bool plv_host_log_fn(enum plv_log_level level, bool is_shown_by_default, const char *text);
+/* For a constructor. */
+void plv_log_offer_to(plv_host_log_fn *host);
 
 /* For what no call can return. Never on the data path, which counts instead. */
 void plv_log(enum plv_log_level level, const char *format, ...)

@@ -42,6 +42,7 @@ static _Atomic pid_t joined_by;
 static char start_failure[256];
 
 static FILE *log_stream;
+static _Atomic bool is_ours;
 
 static _Thread_local bool catching;
 static _Thread_local char caught[200];
@@ -93,6 +94,12 @@ bool
 plv_eal_is_running(void)
 {
 	return rte_get_tsc_hz() != 0;
+}
+
+bool
+plv_eal_is_hosts(void)
+{
+	return !is_ours && plv_eal_is_running();
 }
 
 /* A file's size is rounded up to whole pages, and taking them shows what a cgroup allows. */
@@ -193,6 +200,7 @@ start(void *for_dma)
 	};
 
 	snprintf(lcore, sizeof(lcore), "--lcores=0@%d", sched_getcpu());
+	is_ours = true;
 	plv_eal_catch_errors();
 	if (rte_eal_init((int)RTE_DIM(argv) - (huge ? 2 - physical : 0), argv) < 0)
 		snprintf(start_failure, sizeof(start_failure), "%s", plv_eal_caught(-rte_errno));

@@ -14,6 +14,8 @@
 struct rte_device;
 
 bool plv_eal_is_running(void);
+/* The application has started it, and not the library. */
+bool plv_eal_is_hosts(void);
 
 /*
  * Start EAL unless it runs. That cannot be undone. It probes no PCI device, takes

@@ -22,6 +22,7 @@
 
 struct plv_dma_space {
 	struct plv_dma_backend backend;
+	const struct plv_heap *heap;
 
 	pthread_mutex_t lock;
 	struct plv_interval *pieces;   /* of ranges in regions, by virtual address */
@@ -86,6 +87,12 @@ plv_dma_space_create(const struct plv_dma_backend *backend, struct plv_dma_space
 	pthread_mutex_init(&space->slab_lock, NULL);
 	*result = space;
 	return 0;
+}
+
+void
+plv_dma_use_heap(struct plv_dma_space *space, const struct plv_heap *heap)
+{
+	space->heap = heap;
 }
 
 void
@@ -469,7 +476,7 @@ alloc_pages(struct plv_dma_space *space, size_t length, bool contiguous,
 	    struct plv_dma_buffer *result)
 {
 	struct plv_dma_buffer buffer = { .length = length };
-	int rc = plv_region_alloc(length, space->backend.node, &buffer.addr);
+	int rc = plv_region_alloc_from(space->heap, length, space->backend.node, &buffer.addr);
 
 	if (rc)
 		return rc;

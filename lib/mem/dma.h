@@ -18,6 +18,7 @@
 
 struct plv_dma_space;
 struct plv_dma_range;
+struct plv_heap;
 
 struct plv_iova_range {
 	uint64_t first;
@@ -47,6 +48,8 @@ struct plv_dma_backend {
 
 /* Copies `backend`. */
 int plv_dma_space_create(const struct plv_dma_backend *backend, struct plv_dma_space **result);
+/* Before any plv_dma_alloc(): take buffers from this heap (region.h), if it is not NULL. */
+void plv_dma_use_heap(struct plv_dma_space *space, const struct plv_heap *heap);
 /* Every range and buffer must have been released. NULL is allowed. */
 void plv_dma_space_destroy(struct plv_dma_space *space);
 

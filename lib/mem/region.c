@@ -26,6 +26,7 @@
 struct file {
 	struct plv_interval span;
 	struct plv_backing backing;
+	const struct plv_heap *heap; /* that was asked first, or NULL */
 	int node;
 	pid_t owner;
 	size_t sole_length; /* of the allocation that has the file to itself; 0 if it is shared */
@@ -174,22 +175,38 @@ open_best_backing(size_t length, int node, struct plv_backing *backing)
 			strerror(error), plv_limit_remedy(error));
 }
 
+static bool
+take_from_heap(const struct plv_heap *heap, size_t length, int node, struct plv_backing *backing)
+{
+	/* Far above any file's number. */
+	static _Atomic uint64_t next_inode = UINT64_C(1) << 63;
+
+	*backing = (struct plv_backing){ .length = RTE_ALIGN_CEIL(length, PLV_HUGEPAGE_2M),
+					 .fd = -1,
+					 .inode = next_inode++ };
+	backing->base = heap->alloc(backing->length, node, &backing->page_size);
+	return backing->base;
+}
+
 /* Called without the lock: clearing gigabytes of hugepages takes seconds. */
 static int
-create_file(size_t length, int node, struct file **result)
+create_file(const struct plv_heap *heap, size_t length, int node, struct file **result)
 {
 	struct file *file = calloc(1, sizeof(*file));
 	int rc;
 
 	if (!file)
 		return plv_fail(ENOMEM, "out of memory");
-	rc = open_best_backing(length, node, &file->backing);
+	rc = heap && take_from_heap(heap, length, node, &file->backing)
+		     ? 0
+		     : open_best_backing(length, node, &file->backing);
 	if (rc) {
 		free(file);
 		return rc;
 	}
 	file->span.start = (uintptr_t)file->backing.base;
 	file->span.end = file->span.start + file->backing.length;
+	file->heap = heap;
 	file->node = node;
 	file->owner = getpid();
 	file->no_room_for = UINT32_MAX;
@@ -200,10 +217,15 @@ create_file(size_t length, int node, struct file **result)
 static void
 destroy_file(struct file *file)
 {
-	if (file->owner == getpid())
-		fallocate(file->backing.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
-			  (off_t)file->backing.length);
-	close_backing(&file->backing);
+	const struct plv_backing *backing = &file->backing;
+
+	if (file->owner == getpid() && backing->fd < 0)
+		file->heap->free(backing->base);
+	else if (file->owner == getpid())
+		fallocate(backing->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
+			  (off_t)backing->length);
+	if (backing->fd >= 0)
+		close_backing(backing);
 	free(file);
 }
 
@@ -240,7 +262,7 @@ first_fit(struct file *file, uint32_t count)
 }
 
 static void *
-take_from_shared(uint32_t count, int node)
+take_from_shared(const struct plv_heap *heap, uint32_t count, int node)
 {
 	const pid_t self = getpid();
 	struct file *file;
@@ -249,14 +271,14 @@ take_from_shared(uint32_t count, int node)
 	GUARD_MUTEX(&lock);
 	/* The free slots of a file inherited through fork() are the parent's. */
 	LIST_FOREACH(file, &shared_files, link)
-		if (count < file->no_room_for && file->node == node && file->owner == self &&
-		    (addr = first_fit(file, count)))
+		if (count < file->no_room_for && file->heap == heap && file->node == node &&
+		    file->owner == self && (addr = first_fit(file, count)))
 			return addr;
 	return NULL;
 }
 
 int
-plv_region_alloc(size_t length, int node, void **addr)
+plv_region_alloc_from(const struct plv_heap *heap, size_t length, int node, void **addr)
 {
 	bool shared = length <= MAX_SHARED_LENGTH;
 	struct file *file;
@@ -270,11 +292,11 @@ plv_region_alloc(size_t length, int node, void **addr)
 				length);
 	length = RTE_ALIGN_CEIL(length, host_page());
 	slots = shared ? length / host_page() : 0;
-	*addr = shared ? take_from_shared(slots, node) : NULL;
+	*addr = shared ? take_from_shared(heap, slots, node) : NULL;
 	if (*addr)
 		return 0;
 
-	rc = create_file(shared ? SHARED_FILE_SIZE : length, node, &file);
+	rc = create_file(heap, shared ? SHARED_FILE_SIZE : length, node, &file);
 	if (rc)
 		return rc;
 	*addr = file->backing.base;
@@ -287,6 +309,12 @@ plv_region_alloc(size_t length, int node, void **addr)
 		file->sole_length = length;
 	}
 	return 0;
+}
+
+int
+plv_region_alloc(size_t length, int node, void **addr)
+{
+	return plv_region_alloc_from(NULL, length, node, addr);
 }
 
 static struct file *

@@ -11,12 +11,12 @@
 #define PLV_HUGEPAGE_2M ((size_t)1 << 21)
 #define PLV_HUGEPAGE_1G ((size_t)1 << 30)
 
-/* The shared-memory file under an allocation. Small allocations share one. */
+/* The shared-memory file under an allocation, or a heap's block. Small allocations share one. */
 struct plv_backing {
 	void *base; /* where the whole file is mapped */
 	size_t length;
 	size_t page_size;
-	int fd;		/* a memfd, sealed against shrinking, which another process may map */
+	int fd; /* a memfd, sealed against shrinking, which another process may map; -1 in a heap */
 	uint64_t inode; /* tells this file from a later one with the same descriptor */
 };
 
@@ -25,6 +25,16 @@ struct plv_backing {
  * where there are enough, else in ordinary pages. Touching it never raises SIGBUS.
  */
 int plv_region_alloc(size_t length, int node, void **addr);
+
+/* Somebody else's hugepages. Blocks are zeroed, and aligned to 2 MiB and a multiple of that. */
+struct plv_heap {
+	/* NULL if it has no room. */
+	void *(*alloc)(size_t length, int node, size_t *page_size);
+	void (*free)(void *block);
+};
+
+/* The same from a heap, as long as that has room. With NULL it is plv_region_alloc(). */
+int plv_region_alloc_from(const struct plv_heap *heap, size_t length, int node, void **addr);
 
 /*
  * Ignores what plv_region_alloc() did not return. With a file's last allocation its

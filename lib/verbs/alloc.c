@@ -48,8 +48,9 @@ plv_mem_alloc(struct plv_device *device, size_t length, void **addr)
 		return plv_fail(EINVAL, "cannot allocate 0 bytes");
 
 	struct plv_allocation *allocation = plv_object_alloc(0, sizeof(*allocation));
-	const int err =
-		allocation ? plv_region_alloc(length, device->info.numa_node, &memory) : -ENOMEM;
+	const int err = allocation ? plv_region_alloc_from(device->heap, length,
+							   device->info.numa_node, &memory)
+				   : -ENOMEM;
 
 	if (err) {
 		free(allocation);

@@ -394,3 +394,15 @@ TEST(threads_share_a_thread_safe_poller, .poller_flags = PLV_POLLER_F_THREAD_SAF
 	for (size_t id = 0; id < COUNT(crew.successes); id++)
 		check_eq(crew.successes[id], 1);
 }
+
+TEST(poller_reports_the_mode_that_is_in_effect)
+{
+	struct plv_poller_attr attr = { .size = sizeof(attr) };
+
+	check_ok(plv_poller_query(poller_new(PLV_SIZED(plv_poller_attr, .mode = PLV_POLLER_EXTERNAL,
+						       .flags = PLV_POLLER_F_NO_THREAD, .cpu = 7)),
+				  &attr));
+	check_eq(attr.mode, has(PLV_CAP_OFFLOAD) ? PLV_POLLER_CALLER : PLV_POLLER_EXTERNAL);
+	check_eq(attr.flags, PLV_POLLER_F_NO_THREAD);
+	check_eq(attr.cpu, 0);
+}

@@ -14,9 +14,11 @@ import pytest
 from linux_rping import pings_of
 from perftest_report import read_report
 from rig import USER, Guest
+from rig.guest import nic_address
 
 PERSONALITIES = ["iwarp", "roce"]
 PORT = 18515
+SPARE_NIC = 4  # after those that are paired with adapters
 HUGEPAGES = "/src/test/vm/guest/hugepages.py"
 BENCH_FLAGS = "--pair --verify --json --timeout 100"
 
@@ -42,7 +44,8 @@ def fixture_guest(request):
     # Four conformance cases wait for the retries to run out, which takes 2 s with 16.
     adapters = [f"personality={personality},timeout={timeout},version={version}"
                 for timeout in (16, 18) for version, personality in enumerate(PERSONALITIES, 1)]
-    with Guest(iommu=request.param == "with_iommu", adapters=adapters) as guest:
+    with Guest(iommu=request.param == "with_iommu", adapters=adapters,
+               nics=SPARE_NIC + 1) as guest:
         guest.load_erdma()
         if guest.iommu:
             guest.run("plv-setup hugepages 256M")
@@ -125,6 +128,15 @@ def test_pmd_memory_is_translated_or_scattered(guest):
 def test_pmd_takes_malloc_memory(guest):
     # Without an IOMMU its small pages need a table of two levels.
     bench(guest, ours(guest, "iwarp"), "read_bw -s 5MiB -t 2 -n 3 --malloc")
+
+
+@in_one_guest
+def test_pmd_runs_in_a_dpdk_application_that_drives_another_port(guest):
+    nic, neighbour = nic_address(SPARE_NIC), linux(guest, "roce").ip
+    eal = f"-l 0 -a {nic} --in-memory --no-telemetry --socket-mem 16 --socket-limit 96"
+    job = guest.run(f"plv-setup bind {nic}; vm-dpdk-host {eal} --iova-mode=va -- "
+                    f"{ours(guest, 'roce').device} {neighbour.rpartition('.')[0]}.200 {neighbour}")
+    assert "Using IOMMU type" in job.stderr + job.stdout
 
 
 def test_pmd_follows_remapped_memory_and_keeps_nothing_in_a_child(guest):

@@ -100,7 +100,7 @@ shm_mr_publish(struct soft_device *soft, struct soft_mr *mr)
 	struct plv_backing backing;
 	uint8_t *memory = plv_load(&mr->memory);
 
-	if (!plv_region_find(memory, mr->length, &backing)) {
+	if (!plv_region_find(memory, mr->length, &backing) || backing.fd < 0) {
 		mr->published = mr->length >= SHM_PRIVATE_MIN;
 		if (mr->published)
 			plv_store_release(&entry->private_mark, shm_private_mark(mr->base.rkey));

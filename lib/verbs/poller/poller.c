@@ -101,7 +101,7 @@ take_attr(struct plv_poller *poller, const struct plv_poller_attr *attr)
 		attr->flags | (attr->mode == PLV_POLLER_ASSISTED ? PLV_POLLER_F_THREAD_SAFE : 0);
 	if (info->capabilities & PLV_CAP_OFFLOAD) {
 		if (attr->mode == PLV_POLLER_CORE)
-			plv_log(PLV_LOG_INFO,
+			plv_log(PLV_LOG_WARNING,
 				"%s does its own work, so the poller gets no polling core: its "
 				"mode "
 				"is PLV_POLLER_CALLER",

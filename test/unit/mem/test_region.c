@@ -235,6 +235,49 @@ test_no_descriptors_left_names_the_limit(void **state __rte_unused)
 	assert_non_null(strstr(plv_last_error(), "ulimit -n"));
 }
 
+static int blocks_left;
+
+static void *
+take_block(size_t length, int node __rte_unused, size_t *page_size)
+{
+	if (!blocks_left)
+		return NULL;
+	blocks_left--;
+	*page_size = PLV_HUGEPAGE_2M;
+	return memset(aligned_alloc(PLV_HUGEPAGE_2M, length), 0, length);
+}
+
+static void
+return_block(void *block)
+{
+	blocks_left++;
+	free(block);
+}
+
+static void
+test_a_heap_serves_only_those_who_name_it_and_only_while_it_has_room(void **state __rte_unused)
+{
+	static const struct plv_heap heap = { take_block, return_block };
+	static void *small[2], *large;
+
+	blocks_left = 1;
+	for (int i = 0; i < 2; i++) {
+		assert_int_equal(plv_region_alloc_from(&heap, 100, PLV_ANY_NODE, &small[i]), 0);
+		assert_int_equal(backing_of(small[i]).fd, -1);
+	}
+
+	char *ordinary = alloc(100);
+
+	assert_int_equal(plv_region_alloc_from(&heap, 3 * MIB, PLV_ANY_NODE, &large), 0);
+	assert_true(backing_of(ordinary).fd >= 0 && backing_of(large).fd >= 0);
+	plv_region_free(ordinary);
+	plv_region_free(large);
+	plv_region_free(small[0]);
+	assert_int_equal(blocks_left, 0);
+	plv_region_free(small[1]);
+	assert_int_equal(blocks_left, 1);
+}
+
 int
 main(void)
 {
@@ -249,6 +292,8 @@ main(void)
 		cmocka_unit_test(test_freeing_a_stray_pointer_changes_nothing),
 		cmocka_unit_test(test_freed_file_keeps_no_pages_for_another_mapping),
 		cmocka_unit_test(test_child_of_fork_leaves_the_parents_memory_alone),
+		cmocka_unit_test(
+			test_a_heap_serves_only_those_who_name_it_and_only_while_it_has_room),
 		cmocka_unit_test(test_no_descriptors_left_names_the_limit),
 	};
 

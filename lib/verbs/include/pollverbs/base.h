@@ -79,6 +79,7 @@ typedef void plv_log_fn(void *context, enum plv_log_level level, const char *tex
 /**
  * Replace the log sink; NULL restores the default, which prints errors and warnings on stderr, and
  * each QP's first error, whose level is PLV_LOG_INFO. Failures that a call returns are not logged.
+ * Once the program has started EAL, the default is rte_log, with the type pmd.rdma.pollverbs.
  */
 PLV_API void plv_log_set_sink(plv_log_fn *sink, void *context);
 

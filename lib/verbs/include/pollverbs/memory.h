@@ -18,7 +18,8 @@ PLV_API int plv_pd_destroy(struct plv_pd *pd);
 /**
  * Allocate the fastest kind of memory: zeroed, page-aligned, on the device's
  * NUMA node, in hugepages where the system has them and ordinary pages where
- * not. It still needs registering. A child of fork() shares it.
+ * not. It still needs registering. A child of fork() shares it. An adapter in a
+ * DPDK application takes it from EAL's heap: free it before rte_eal_cleanup().
  */
 PLV_API int plv_mem_alloc(struct plv_device *device, size_t length, void **addr);
 
