@@ -14,7 +14,6 @@ from rig import Guest
 from rig.host import SOURCE
 
 PERSONALITIES = ["iwarp", "roce"]
-WITH_CM = ["roce"]
 MTU = 4200
 
 PAGE = (SOURCE / "docs/guides/hardware.md").read_text()
@@ -92,13 +91,13 @@ def test_bench(guest, personality):
     server.wait()
 
 
-@pytest.mark.parametrize("personality", WITH_CM)
+@pytest.mark.parametrize("personality", PERSONALITIES)
 def test_rping(guest, personality):
     server, client = converse(guest, personality, "rping")
     assert pings_of(client) == pings_of(server) == 10
 
 
-@pytest.mark.parametrize("personality", WITH_CM)
+@pytest.mark.parametrize("personality", PERSONALITIES)
 def test_read_bw(guest, personality):
     server, client = converse(guest, personality, "ib_read_bw")
     assert read_report(client.wait().stdout).iterations == 100
