@@ -13,7 +13,7 @@ import sys
 from rig import Guest, RigError
 from rig.kernel import KernelError
 
-TARGET = 0.6
+TARGET = 0.3
 # A poll that comes too early is counted too, and would flatter the PMD.
 MAX_EXTRA_POLLS = 10
 

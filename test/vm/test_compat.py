@@ -132,6 +132,7 @@ class TestPmd:
     def fixture_guest(self):
         with Guest(adapters=["personality=roce,timeout=18"] * 2) as guest:
             addresses = " ".join(adapter.address for adapter in guest.adapters)
+            guest.address_adapters()
             guest.run(f"plv-setup hugepages 128M; plv-setup bind --user {USER} {addresses}")
             yield guest
 

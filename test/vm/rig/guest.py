@@ -262,8 +262,8 @@ class Guest:
         """Load a vfio.ko that has no-IOMMU mode, switched off. Debian's lacks the mode."""
         self.run('insmod "/lib/modules/$(uname -r)/vfio-noiommu"')
 
-    def _address_adapters(self) -> str:
-        """A command that gives each adapter's interface its address."""
+    def address_adapters(self) -> None:
+        """Give each adapter's NIC its address. Either driver finds its peers through that."""
         steps = []
         for adapter in self.adapters:
             nic = f"eth{adapter.index}"
@@ -272,15 +272,17 @@ class Guest:
             steps += [f"neighbour replace {other.ip} lladdr {other.mac} dev {nic}"
                       for other in self.adapters if other is not adapter]
         script = shlex.quote("\n".join(steps))
-        return f"ip -batch - <<<{script}"
+        self.run(f"ip -batch - <<<{script}")
 
     def load_erdma(self) -> None:
-        """Load Linux's driver. It takes each free adapter, whose NIC must have the address."""
-        self.run(f"{self._address_adapters()}; modprobe -a ib_uverbs rdma_ucm erdma")
+        """Load Linux's driver, which takes each free adapter."""
+        self.address_adapters()
+        self.run("modprobe -a ib_uverbs rdma_ucm erdma")
 
     def load_mlx5(self) -> None:
         """Load Linux's drivers, and bring up the interface that they make for each adapter."""
-        self.run(f"modprobe -a mlx5_core mlx5_ib rdma_ucm; {self._address_adapters()}")
+        self.run("modprobe -a mlx5_core mlx5_ib rdma_ucm")
+        self.address_adapters()
 
     def load_soft_roce(self, interface: str = "eth0") -> None:
         """Put the RDMA device rxe0 on an interface."""
