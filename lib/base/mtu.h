@@ -2,7 +2,7 @@
 #ifndef PLV_BASE_MTU_H
 #define PLV_BASE_MTU_H
 
-#include <rte_common.h>
+#include "base/util.h"
 
 /* The largest path MTU whose packets fit a link, or 0 if none does. */
 static inline uint32_t
