@@ -261,6 +261,14 @@ def test_pmd_and_linux_exchange_checked_data(guest):
              (f"vm-exchange-verbs {kernel.linux_name()}", False))
 
 
+def refuse_to_take_from_a_user(guest, adapter):
+    verbs = f"/sys/bus/pci/devices/{adapter.address}/infiniband_verbs"
+    job = guest.run(f"exec 3</dev/infiniband/$(ls {verbs})\n"
+                    f"plv-setup bind --noiommu {adapter.address}", check=False)
+    assert job.status == 1 and f"{adapter.address} is in use by" in job.stderr
+    assert adapter.driver() == "erdma"
+
+
 @each_personality
 def test_unbind_gives_linux_a_working_adapter(guest, personality):
     adapter = ours(guest, personality)
@@ -269,5 +277,6 @@ def test_unbind_gives_linux_a_working_adapter(guest, personality):
     try:
         assert adapter.driver() == "erdma"
         (rping if personality == "iwarp" else rc_pingpong)(guest, adapter)
+        refuse_to_take_from_a_user(guest, adapter)
     finally:
         bind(guest, adapter)

@@ -1,15 +1,22 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""plv-setup on a made-up machine. It runs no real command, and stays inside a temporary folder."""
+"""plv-setup on a made-up machine. It runs no real tool, and stays inside a temporary folder."""
+# The last test runs the others on Python 3.6.
 
+import ast
 import errno
+import gzip
 import json
+import os
 import runpy
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-SETUP = runpy.run_path(str(Path(__file__).parents[3] / "apps/setup/plv-setup"))
+SCRIPT = Path(__file__).parents[3] / "apps/setup/plv-setup"
+SETUP = runpy.run_path(str(SCRIPT))
 ERDMA, NIC, OTHER = "0000:00:0a.0", "0000:af:00.0", "0000:af:00.1"
 POOL = "sys/kernel/mm/hugepages/hugepages-2048kB"
 
@@ -22,10 +29,12 @@ class Machine(SETUP["System"]):
         self.capsys = capsys
         self.root_user = True
         self.routes = {"-4": [], "-6": []}
+        self.qps = []
         self.commands = []
         self.failing = {}  # (driver, address): what its probe raises
         self.spare_hugepages = 1000
         self.native = {}
+        self.put("proc/sys/kernel/osrelease", "6.1.0")
         self.put("proc/meminfo", "MemAvailable: 4194304 kB")
         for name in "nr_hugepages", "free_hugepages", "nr_overcommit_hugepages":
             self.put(f"{POOL}/{name}", "0")
@@ -63,7 +72,7 @@ class Machine(SETUP["System"]):
         return self.root_user
 
     def store(self, path, text):
-        assert path.is_relative_to(self.root)
+        assert self.root in path.parents
         link = self.pci / "devices" / text / "driver"
         if path.name == "unbind":
             assert self.driver(text) == path.parent.name
@@ -83,16 +92,18 @@ class Machine(SETUP["System"]):
     def output(self, *command):
         if command[0] == "ip":
             return json.dumps(self.routes[command[2]])
+        if command[0] == "rdma":
+            return json.dumps(self.qps)
         self.commands.append(command)
-        if command[0] == "rm":
-            Path(command[-1]).unlink(missing_ok=True)
+        if command[0] == "rm" and os.path.exists(command[-1]):
+            os.unlink(command[-1])
         if command[0] == "hugeadm":
             count = min(int(command[2].split(":")[1]), self.spare_hugepages)
             self.put(f"{POOL}/nr_hugepages", str(count))
         return ""
 
     def snapshot(self):
-        return {path: path.readlink() if path.is_symlink() else path.is_dir() or path.read_text()
+        return {path: os.readlink(path) if path.is_symlink() else path.is_dir() or path.read_text()
                 for path in self.root.rglob("*")}
 
     def call(self, line, status=0):
@@ -146,6 +157,33 @@ def test_unbind_names_the_process_that_uses_the_device(machine):
     machine.link("proc/42/fd/5", machine.root / "dev/vfio/7")
     assert "in use by plv-bench (pid 42)" in machine.unchanged_by(f"unbind {NIC}")
     assert "in use by plv-bench (pid 42)" in machine.call("status")
+
+
+def test_unbind_sees_a_user_of_the_device_file_of_iommufd(machine):
+    machine.call(f"bind {NIC}")
+    machine.put(machine.pci / "devices" / NIC / "vfio-dev/vfio2/dev", "511:2")
+    machine.put("proc/42/comm", "qemu")
+    machine.link("proc/42/fd/5", machine.root / "dev/vfio/devices/vfio2")
+    assert "in use by qemu (pid 42)" in machine.unchanged_by(f"unbind {NIC}")
+
+
+@pytest.mark.parametrize("nest", [lambda qps: qps, lambda qps: [qps]])
+def test_bind_names_the_users_of_the_rdma_device(machine, nest):
+    for name in "infiniband/erdma_0/node_type", "infiniband_verbs/uverbs1/dev":
+        machine.put(machine.pci / "devices" / ERDMA / name, "")
+    for pid, node in (42, "uverbs1"), (43, "uverbs10"):
+        machine.put(f"proc/{pid}/comm", "rping")
+        machine.link(f"proc/{pid}/fd/3", machine.root / "dev/infiniband" / node)
+    harmless = [{"ifname": "erdma_0", "type": "GSI", "comm": "ib_core"},
+                {"ifname": "mlx5_0", "type": "RC", "comm": "nvme_rdma"}]
+    machine.qps = nest(harmless + [{"ifname": "erdma_0", "type": "RC", "comm": "smc"},
+                                   {"ifname": "erdma_0", "type": "RC", "comm": "rping", "pid": 42}])
+    users = "in use by rping (pid 42), the kernel's smc"
+    assert f"{ERDMA} is {users}; stop" in machine.unchanged_by(f"bind {NIC} {ERDMA}")
+    assert users in machine.call("status")
+    machine.qps = nest(harmless)
+    shutil.rmtree(machine.root / "proc/42")
+    machine.call(f"bind {ERDMA}")
 
 
 @pytest.mark.parametrize("family, route, name", [
@@ -254,6 +292,32 @@ def test_status_lists_devices_and_what_is_missing(machine):
     assert machine.call("status").endswith("Missing:\n  nothing\n")
 
 
+@pytest.mark.parametrize("modules, config, summary, named", [
+    ("", "", "vfio-pci unknown, no-IOMMU mode unknown, erdma unknown", []),
+    ("kernel/fs/xfs.ko:", "CONFIG_X86=y", "vfio-pci no, no-IOMMU mode no, erdma no",
+     ["CONFIG_VFIO_PCI", "CONFIG_VFIO_NOIOMMU", "CONFIG_INFINIBAND_ERDMA"]),
+    ("a/vfio-pci.ko.xz:", "# CONFIG_VFIO_NOIOMMU is not set",
+     "vfio-pci yes, no-IOMMU mode no, erdma no", ["CONFIG_VFIO_NOIOMMU", "CONFIG_INFINIBAND_ERDMA"]),
+    ("a/vfio-pci.ko:\nb/erdma.ko.zst:", "CONFIG_VFIO_NOIOMMU=y",
+     "vfio-pci yes, no-IOMMU mode yes, erdma yes", [])])
+@pytest.mark.parametrize("is_built_in", [False, True])
+def test_status_says_what_the_kernel_lacks(machine, is_built_in, modules, config, summary, named):
+    machine.add(OTHER, "igb", None)
+    for driver in "erdma", "vfio-pci":
+        (machine.pci / "drivers" / driver).rmdir()
+    machine.put("lib/modules/6.1.0/modules." + ("builtin" if is_built_in else "dep"), modules)
+    if is_built_in:
+        (machine.root / "proc/config.gz").write_bytes(gzip.compress(config.encode()))
+    else:
+        machine.put("boot/config-6.1.0", config)
+    listing, missing = machine.call("status").split("Missing:")
+    assert f"Kernel 6.1.0: {summary}\n" in listing
+    assert [word.strip("();") for word in missing.split() if "CONFIG_" in word] == named
+    if named:
+        assert named[0] in machine.call(f"bind {OTHER} --noiommu", 1)
+        assert machine.driver(OTHER) == "igb"
+
+
 @pytest.mark.parametrize("line, named", [
     ("", "COMMAND"), ("bind eth0", "not a PCI address"), ("bind 00:20.0", "not a PCI address"),
     ("hugepages 1024", "with a unit"), ("bind 0:5.0 --user no-such-user", "no user")])
@@ -265,3 +329,21 @@ def test_bad_usage_exits_with_2(machine, capsys, line, named):
 
 def test_built_program_runs(build_dir):
     assert b"hugepages" in subprocess.check_output([build_dir / "apps/setup/plv-setup", "--help"])
+
+
+def test_commands_are_run_and_their_failures_quoted():
+    system = SETUP["System"]()
+    assert system.output("echo", "a b") == "a b\n"
+    with pytest.raises(SETUP["Failure"], match="`sh -c 'echo why >&2; false'` failed: why"):
+        system.output("sh", "-c", "echo why >&2; false")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 7), reason="this is that run")
+def test_all_of_these_pass_on_python_3_6(build_dir):
+    ast.parse(SCRIPT.read_text(), feature_version=(3, 6))
+    python = build_dir / "python36/bin/python3.6"
+    if not python.exists():
+        pytest.skip("needs Python 3.6, which ./run test installs if micromamba is on PATH")
+    done = subprocess.run([python, "-m", "pytest", __file__], capture_output=True, text=True,
+                          timeout=120)
+    assert done.returncode == 0, done.stdout + done.stderr
