@@ -50,7 +50,8 @@ shm_liveness_start(struct shm_device *dev)
 	}
 	pthread_setname_np(liveness->thread, "plv-shm");
 	TEMP_FAILURE_RETRY(sem_wait(&liveness->started));
-	if (!liveness->error)
+	/* qemu-user has none. Peers then ask the kernel, as of a device that allows no thread. */
+	if (!liveness->error || liveness->error == ENOSYS)
 		return 0;
 	err = plv_fail(liveness->error, "shm needs robust futexes: %s", strerror(liveness->error));
 	shm_liveness_stop(liveness);

@@ -134,9 +134,11 @@ udp_steer(struct udp_link *link)
 	if (table)
 		table->program_length = 0;
 	if (!err &&
-	    setsockopt(fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &attached, sizeof(attached)) < 0)
-		err = plv_fail_errno("cannot steer packets to their pollers");
-	if (!err && table) {
+	    setsockopt(fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &attached, sizeof(attached)) < 0) {
+		/* qemu-user lacks the option, but a lone socket gets every packet anyway. */
+		if (errno != ENOPROTOOPT || !table || udp_socket_count(link->group) > 1)
+			err = plv_fail_errno("cannot steer packets to their pollers");
+	} else if (!err && table) {
 		memcpy(table->program, program.code, size);
 		table->program_length = program.length;
 	}
