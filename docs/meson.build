@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Each man page is made from its tool's --help, so the two cannot differ.
+if meson.is_cross_build()
+  subdir_done() # help2man runs the tools
+endif
 help2man = find_program('help2man')
 foreach page : [
   ['plv-bench', plv_bench, 'measure RDMA latency and bandwidth'],

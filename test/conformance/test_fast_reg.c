@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "harness/objects.h"
+#include "support/lacks.h"
 
 #define ADDRESS 0x500000123
 #define MAX_PAGES 40
@@ -199,6 +200,8 @@ TEST(fast_region_cannot_open_read_only_memory_to_writing, .needs = PLV_CAP_FAST_
 
 	if (has(PLV_CAP_OFFLOAD))
 		skip_test("an adapter leaves that to the IOMMU");
+	if (lacks_madvise())
+		skip_test("%s", lacks_madvise());
 	check_ok(
 		plv_mr_map(mr, PLV_SIZED(plv_mr_layout, .addr = (void *)constant,
 					 .iova = (uintptr_t)constant, .length = sizeof(constant))));

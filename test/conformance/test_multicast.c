@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "harness/objects.h"
+#include "support/lacks.h"
 
 #define MULTICAST .needs = PLV_CAP_MULTICAST
 #define RECEIVES 4
@@ -224,6 +225,8 @@ TEST(bad_attachments_are_refused, .alone = true)
 	const struct plv_gid group = group_of(is_ipv4(), 0, 6),
 			     foreign = group_of(!is_ipv4(), 0, 6);
 
+	if (is_udp() && lacks_udp_groups())
+		skip_test("%s", lacks_udp_groups());
 	if (!has(PLV_CAP_MULTICAST)) {
 		check_fails(plv_mcast_attach(qp_new(), &group), ENOTSUP);
 		check_eq(self.info.max_mcast_groups, 0);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "harness/objects.h"
+#include "support/lacks.h"
 
 #define ON_DEMAND .needs = PLV_CAP_ON_DEMAND
 #define ALL (PLV_ACCESS_ON_DEMAND | PLV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE)
@@ -195,7 +196,7 @@ TEST(on_demand_paging_is_there_or_refused, .alone = true)
 	check_fails(plv_mr_reg_layout(self.pd, &list, PLV_ACCESS_ON_DEMAND, &mr),
 		    is_there ? EINVAL : ENOTSUP);
 	check_eq(plv_mr_reg(self.pd, page, PAGE, PLV_ACCESS_ON_DEMAND, &mr),
-		 is_there ? 0 : -ENOTSUP);
+		 is_there && !lacks_process_vm() ? 0 : -ENOTSUP);
 	check_eq(plv_mr_prefetch(self.pd, NULL, 0, 0), is_there ? 0 : -ENOTSUP);
 	check_ok(plv_mr_dereg(mr));
 }

@@ -7,6 +7,7 @@
 
 #include "objects.h"
 #include "runner.h"
+#include "support/lacks.h"
 
 _Thread_local struct end self;
 
@@ -225,6 +226,10 @@ run_body(void)
 
 	if (lacking)
 		skip_test("the device has no %s", capability_names[__builtin_ctzll(lacking)]);
+	if (current->needs & PLV_CAP_ON_DEMAND && lacks_process_vm())
+		skip_test("%s", lacks_process_vm());
+	if (current->needs & PLV_CAP_MULTICAST && is_udp() && lacks_udp_groups())
+		skip_test("%s", lacks_udp_groups());
 	if (current->enforced & self.info.unenforced_attrs)
 		skip_test("the device cannot enforce the QP attribute under test");
 	if (current->alone && !self.is_requester)
