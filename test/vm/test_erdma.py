@@ -262,10 +262,10 @@ def test_pmd_and_linux_exchange_checked_data(guest):
 
 
 def refuse_to_take_from_a_user(guest, adapter):
-    verbs = f"/sys/bus/pci/devices/{adapter.address}/infiniband_verbs"
-    job = guest.run(f"exec 3</dev/infiniband/$(ls {verbs})\n"
+    verbs = f"grep -lx {adapter.linux_name()} /sys/class/infiniband_verbs/*/ibdev | cut -d/ -f5"
+    job = guest.run(f"exec 3</dev/infiniband/$({verbs})\n"
                     f"plv-setup bind --noiommu {adapter.address}", check=False)
-    assert job.status == 1 and f"{adapter.address} is in use by" in job.stderr
+    assert job.status == 1 and "in use by" in job.stderr
     assert adapter.driver() == "erdma"
 
 

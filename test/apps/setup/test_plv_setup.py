@@ -169,8 +169,9 @@ def test_unbind_sees_a_user_of_the_device_file_of_iommufd(machine):
 
 @pytest.mark.parametrize("nest", [lambda qps: qps, lambda qps: [qps]])
 def test_bind_names_the_users_of_the_rdma_device(machine, nest):
-    for name in "infiniband/erdma_0/node_type", "infiniband_verbs/uverbs1/dev":
-        machine.put(machine.pci / "devices" / ERDMA / name, "")
+    machine.put(machine.pci / "devices" / ERDMA / "infiniband/erdma_0/node_type", "")
+    machine.put("sys/class/infiniband_verbs/uverbs1/ibdev", "erdma_0")
+    machine.put("sys/class/infiniband_verbs/uverbs10/ibdev", "mlx5_0")
     for pid, node in (42, "uverbs1"), (43, "uverbs10"):
         machine.put(f"proc/{pid}/comm", "rping")
         machine.link(f"proc/{pid}/fd/3", machine.root / "dev/infiniband" / node)
@@ -184,6 +185,17 @@ def test_bind_names_the_users_of_the_rdma_device(machine, nest):
     machine.qps = nest(harmless)
     shutil.rmtree(machine.root / "proc/42")
     machine.call(f"bind {ERDMA}")
+
+
+def test_devices_of_linuxs_erdma_count_although_they_have_no_parent(machine):
+    machine.put("sys/class/infiniband/rxe0/node_desc", "rxe")
+    machine.put("sys/class/infiniband/erdma_0/node_desc", "Elastic RDMA Adapter stack")
+    machine.qps = [{"ifname": "erdma_0", "type": "RC", "comm": "smc"},
+                   {"ifname": "rxe0", "type": "RC", "comm": "rpcrdma"}]
+    assert f"{ERDMA} is in use by the kernel's smc;" in machine.unchanged_by(f"bind {ERDMA}")
+    machine.put("sys/class/infiniband/erdma_1/node_desc", "Elastic RDMA Adapter stack")
+    assert "one of erdma_0 and erdma_1, may be in use" in machine.unchanged_by(f"bind {ERDMA}")
+    machine.call(f"bind {NIC}")
 
 
 @pytest.mark.parametrize("family, route, name", [
@@ -297,7 +309,8 @@ def test_status_lists_devices_and_what_is_missing(machine):
     ("kernel/fs/xfs.ko:", "CONFIG_X86=y", "vfio-pci no, no-IOMMU mode no, erdma no",
      ["CONFIG_VFIO_PCI", "CONFIG_VFIO_NOIOMMU", "CONFIG_INFINIBAND_ERDMA"]),
     ("a/vfio-pci.ko.xz:", "# CONFIG_VFIO_NOIOMMU is not set",
-     "vfio-pci yes, no-IOMMU mode no, erdma no", ["CONFIG_VFIO_NOIOMMU", "CONFIG_INFINIBAND_ERDMA"]),
+     "vfio-pci yes, no-IOMMU mode no, erdma no",
+     ["CONFIG_VFIO_NOIOMMU", "CONFIG_INFINIBAND_ERDMA"]),
     ("a/vfio-pci.ko:\nb/erdma.ko.zst:", "CONFIG_VFIO_NOIOMMU=y",
      "vfio-pci yes, no-IOMMU mode yes, erdma yes", [])])
 @pytest.mark.parametrize("is_built_in", [False, True])
