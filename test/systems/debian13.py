@@ -17,8 +17,9 @@ def main() -> None:
     build = Path(sys.argv[1])
     if os.geteuid() != 0:
         fail("debian13 installs packages in a folder of its own, which needs root; use sudo")
+    packages = [*packages_of("build", "test"), "dpdk"]  # dpdk-telemetry.py has moved there
     root = cached_root("debian13", "trixie", [
-        "--variant=apt", f"--include={','.join(packages_of('build', 'test'))}",
+        "--variant=apt", f"--include={','.join(packages)}",
         "--dpkgopt=force-unsafe-io",
         "--skip=cleanup/apt/lists"])  # ./run downloads tgt
     build.mkdir(parents=True, exist_ok=True)

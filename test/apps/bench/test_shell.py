@@ -238,6 +238,9 @@ def test_bad_line_is_reported_with_its_number_and_ends_the_file(script, line, ca
 @pytest.fixture
 def telemetry(private):
     """telemetry("qp,0,2", ...) gives the answers of DPDK's own client."""
+    if not shutil.which("dpdk-telemetry.py"):
+        pytest.skip("needs dpdk-telemetry.py, which on Debian 13 is in the package dpdk")
+
     def ask(*commands):
         done = subprocess.run(
             [*private, "/usr/bin/python3", shutil.which("dpdk-telemetry.py")], text=True,

@@ -10,7 +10,8 @@ CANNOT_FAIL = {
         _*mem(chr|rchr|cmp|cpy|pcpy|move|set|mem) bcmp bzero explicit_bzero stpcpy basename
         str(n?casecmp|n?cmp|r?chr|chrnul|c?spn|n?len|str|sep|pbrk|n?cpy|error|to\w+) v?snprintf
         qsort bsearch inet_(ntop|pton) ether_aton_r sig(add|del|fill|empty)set dirfd tfind
-        gai_strerror getnameinfo __ctype_\w+ __sched_cpucount malloc_usable_size""",
+        gai_strerror getnameinfo __ctype_\w+ __sched_cpucount malloc_usable_size
+        __isoc23_strto\w+""",
     "reads the state of the process": r"""
         clock_gettime get(pid|tid|e?uid|env|pagesize) sched_getcpu pthread_self __errno_location
         stderr program_invocation_short_name __curbrk gnu_get_libc_version
