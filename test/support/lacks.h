@@ -7,12 +7,19 @@
 #define PLV_TEST_SUPPORT_LACKS_H
 
 #include <errno.h>
+#include <linux/if_packet.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <unistd.h>
+
+/* For meson, from a program that skips as a whole. Its last line is the reason. */
+#define EXIT_SKIPPED 77
 
 /* With such arguments, Linux's calls fail in another way or do nothing. */
 static inline bool
@@ -65,6 +72,40 @@ lacks_udp_groups(void)
 	return lacks_socket_option(SO_BINDTOIFINDEX)
 		       ? "the system cannot bind a group's socket to an interface"
 		       : NULL;
+}
+
+static inline const char *
+lacks_shared_addresses(void)
+{
+	return lacks_socket_option(SO_PEEK_OFF)
+		       ? "the system has no SO_PEEK_OFF, by which processes share a udp address"
+		       : NULL;
+}
+
+/* Linux gives EBADF. */
+static inline const char *
+lacks_packet_rings(void)
+{
+	const int version = TPACKET_V2;
+
+	return setsockopt(-1, SOL_PACKET, PACKET_VERSION, &version, sizeof(version)) &&
+			       errno == ENOPROTOOPT
+		       ? "the system has no packet rings, for DPDK's af_packet"
+		       : NULL;
+}
+
+static inline const char *
+lacks_a_real_processor(void)
+{
+	FILE *file = fopen("/proc/sys/kernel/arch", "re");
+	struct utsname ours;
+	char kernels[sizeof(ours.machine)];
+	const bool differs = file && fscanf(file, "%64s", kernels) == 1 && !uname(&ours) &&
+			     strcmp(kernels, ours.machine) != 0;
+
+	if (file)
+		fclose(file);
+	return differs ? "an emulator runs the program, with its own memory and loader" : NULL;
 }
 
 #endif

@@ -4,6 +4,13 @@
 cmocka = declare_dependency(dependencies: dependency('cmocka'),
   include_directories: include_directories('..'))
 
+# For the tests under qemu-user: see test/systems/limits.py. Other builds only compile it.
+skipper = static_library('skip', '../systems/skip.c', dependencies: cmocka)
+if meson.is_cross_build()
+  cmocka = declare_dependency(dependencies: cmocka, link_with: skipper,
+    link_args: '-Wl,--wrap=_cmocka_run_group_tests')
+endif
+
 pytest = find_program('/usr/bin/python3')
 pytest_args = ['-m', 'pytest']
 

@@ -1,28 +1,33 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Build for arm64 against Debian 12's libraries, and run the tests under qemu-user.
 
-Usage: arm64.py BUILD_DIR [--short] [options of `./run test`]
+Usage: arm64.py BUILD_DIR [--short] [--build] [options of `./run test`]
 """
 
+import functools
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import limits
 from roots import SOURCE, cached_root, fail, output, packages_of
 
 MESON = "/usr/bin/meson"
-QEMU = "/usr/bin/qemu-aarch64"
 TRIPLET = "aarch64-linux-gnu"
 SLOWDOWN = 20
+UNPACK = ["--mode=" + ("root" if os.geteuid() == 0 else "chrootless"), "--variant=extract"]
 
 # The short form's tests, by the target that each runs. None of them starts another program.
 SHORT_OPTIONS = ["-Ddrivers=shm,udp", "-Doptimization=1"]
-SHORT_TESTS = {"test/systems/test_icrc": ["icrc"],
-               "test/conformance/conformance": ["conformance-shm", "conformance-udp"]}
+SHORT_TESTS: dict[str, list[str]] = {
+    "test/systems/lacks": [],
+    "test/systems/test_icrc": ["icrc"],
+    "test/conformance/conformance": ["conformance-shm", "conformance-udp"]}
 
-# For binfmt_misc: the start of a little-endian ELF64 program for machine 183, and what counts of it.
+# For binfmt_misc: the start of a little-endian ELF64 program for arm64, and what counts of it.
 ELF_START = b"\x7fELF\x02\x01\x01" + bytes(9) + b"\x02\x00\xb7\x00"
 ELF_MASK = b"\xff" * 7 + b"\x00" + b"\xff" * 8 + b"\xfe\xff\xff\xff"
 
@@ -41,15 +46,38 @@ def keep_libraries(root: Path) -> None:
 
 def make_sysroot() -> Path:
     libraries = [name for name in packages_of("build") if name.startswith("lib")]
-    return cached_root("arm64", "bookworm",
-                       ["--mode=" + ("root" if os.geteuid() == 0 else "chrootless"),
-                        "--variant=extract", "--architectures=arm64",
-                        f"--include={','.join(libraries)}"], keep_libraries)
+    return cached_root("arm64", "bookworm", [*UNPACK, "--architectures=arm64",
+                                             f"--include={','.join(libraries)}"], keep_libraries)
+
+
+def keep_one_emulator(root: Path) -> None:
+    for path in root.glob("usr/bin/qemu-*"):
+        if path.name != "qemu-aarch64":
+            path.unlink()
+
+
+@functools.cache
+def qemu() -> Path:
+    """Debian 13's, which is static. In Debian 12's, a child of fork() cannot start a thread."""
+    root = cached_root("qemu", "trixie", [*UNPACK, "--include=qemu-user"], keep_one_emulator)
+    return root / "usr/bin/qemu-aarch64"
+
+
+def link_flags(sysroot: Path) -> list[str]:
+    return [f"--sysroot={sysroot}",
+            *(f"-Wl,-rpath-link,{sysroot}/{folder}/{TRIPLET}" for folder in ("lib", "usr/lib"))]
+
+
+def provide_cc(folder: Path, sysroot: Path) -> None:
+    """For the tests that compile a program as a user would."""
+    folder.mkdir(exist_ok=True)
+    command = shlex.join([f"{TRIPLET}-gcc", *link_flags(sysroot)])
+    (folder / "cc").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    (folder / "cc").chmod(0o755)
+    os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
 
 
 def cross_file(sysroot: Path) -> str:
-    folders = [f"{sysroot}/{folder}/{TRIPLET}" for folder in ("lib", "usr/lib")]
-    flags = [f"--sysroot={sysroot}"]
     return f"""\
 [host_machine]
 system = 'linux'
@@ -63,15 +91,15 @@ ar = '{TRIPLET}-ar'
 objcopy = '{TRIPLET}-objcopy'
 strip = '{TRIPLET}-strip'
 pkgconfig = 'pkg-config'
-exe_wrapper = '{QEMU}'
+exe_wrapper = {str(qemu())!r}
 
 [properties]
 sys_root = {str(sysroot)!r}
 pkg_config_libdir = {[f"{sysroot}/usr/lib/{TRIPLET}/pkgconfig", f"{sysroot}/usr/lib/pkgconfig"]}
 
 [built-in options]
-c_args = {flags}
-c_link_args = {flags + [f"-Wl,-rpath-link,{folder}" for folder in folders]}
+c_args = {[f"--sysroot={sysroot}"]}
+c_link_args = {link_flags(sysroot)}
 """
 
 
@@ -97,7 +125,7 @@ def with_binfmt() -> list[str]:
     script = ('mount -t binfmt_misc none "$1" && printf %s "$2" >"$1/register" && shift 2 && '
               'exec unshare --map-user=1000 --map-group=1000 "$@"')
     prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh",
-              "/proc/sys/fs/binfmt_misc", f":arm64:M::{start}:{mask}:{QEMU}:P"]
+              "/proc/sys/fs/binfmt_misc", f":arm64:M::{start}:{mask}:{qemu()}:P"]
     probe = subprocess.run([*prefix, "true"], capture_output=True, text=True, timeout=60)
     if probe.returncode:
         fail("the tests start arm64 programs, which needs binfmt_misc in a user namespace "
@@ -117,6 +145,11 @@ def main() -> int:
     if subprocess.call(["ninja", "-C", build, *(SHORT_TESTS if is_short else [])],
                        stdout=sys.stderr):
         return 1
+    if "--build" in options:
+        return 0
+    provide_cc(build / "bin", sysroot)
+    os.environ |= {"PLV_SKIP": limits.rules(output(qemu(), build / "test/systems/lacks")),
+                   "PYTEST_PLUGINS": "limits", "PYTHONPATH": str(Path(__file__).parent)}
     names = [name for names in SHORT_TESTS.values() for name in names] if is_short else []
     return subprocess.call([*prefix, sys.executable, SOURCE / "test/support/run_tests.py", build,
                             "--timeout-multiplier", str(SLOWDOWN), *options, *names])

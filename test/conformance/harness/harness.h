@@ -82,6 +82,12 @@ has(uint64_t capabilities)
 	return (self.info.capabilities & capabilities) == capabilities;
 }
 
+static inline bool
+is_udp(void)
+{
+	return !strncmp(options.devices[0], "udp", 3);
+}
+
 /* Checks. Only an end's own thread may make them. */
 
 #define PRINTF_LIKE __attribute__((format(printf, 1, 2)))

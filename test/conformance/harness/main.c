@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "runner.h"
+#include "support/lacks.h"
 #include "support/test.h"
 
 #define MAX_TESTS 1024
@@ -227,6 +228,15 @@ run_as_processes(int sockets[2])
 	return failures;
 }
 
+static bool
+ends_share_a_udp_address(void)
+{
+	const char *device = options.devices[0];
+
+	return is_udp() &&
+	       (options.shared || (device == options.devices[1] && strstr(device, "ip=")));
+}
+
 int
 main(int argc, char **argv)
 {
@@ -234,6 +244,10 @@ main(int argc, char **argv)
 
 	parse_options(argc, argv);
 	setlinebuf(stdout);
+	if (ends_share_a_udp_address() && lacks_steering()) {
+		puts(lacks_steering());
+		return EXIT_SKIPPED;
+	}
 	patterns_init();
 	watch_log();
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) != 0)

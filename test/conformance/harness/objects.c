@@ -114,22 +114,12 @@ destroy_all(void)
 	check_ok(result_of_destroying);
 }
 
-/* Whether a new poller would be the second on an address of `udp`. */
-static bool
-would_share_a_udp_port(void)
-{
-	const char *device = options.devices[0];
-
-	return is_udp() && (self.poller || options.shared ||
-			    (device == options.devices[1] && strstr(device, "ip=")));
-}
-
 struct plv_poller *
 poller_new(const struct plv_poller_attr *attr)
 {
 	struct plv_poller *poller;
 
-	if (would_share_a_udp_port() && lacks_steering())
+	if (self.poller && is_udp() && lacks_steering())
 		skip_test("%s", lacks_steering());
 	check_ok(plv_poller_create(self.dev, attr, &poller));
 	return own(POLLER, poller);

@@ -15,12 +15,6 @@ all_rights(void)
 	       (has(PLV_CAP_ATOMIC) ? PLV_ACCESS_REMOTE_ATOMIC : 0);
 }
 
-static inline bool
-is_udp(void)
-{
-	return !strncmp(options.devices[0], "udp", 3);
-}
-
 /* objects.c. Where these take a sized struct, they set its size. */
 
 struct plv_poller *poller_new(const struct plv_poller_attr *attr);
