@@ -20,7 +20,8 @@ PAGE = (SOURCE / "docs/guides/hardware.md").read_text()
 SECTION = PAGE.split("\n## An ERDMA adapter\n")[1].split("\n## ")[0]
 NAMES, BIND, ALONE, SERVERS, CLIENTS, UNBIND = re.findall(r"```sh\n(.*?)```", SECTION, re.DOTALL)
 # The output of the commands of ALONE.
-ALONE_SAYS = {"plv-info": "passed", "hello": "SUCCESS: hello, RDMA", "block-store": "bytes identical"}
+ALONE_SAYS = {"plv-info": "passed", "hello": "SUCCESS: hello, RDMA",
+              "block-store": "bytes identical"}
 
 
 def instances(guest, personality):
@@ -54,8 +55,8 @@ def fixture_guest():
             nic, host = f"eth{adapter.index}", f"host{adapter.index}"
             assert adapter.driver() == "erdma"
             guest.run(script(adapter, BIND))
-            guest.run(f"ip netns add {host}; ip link set {nic} netns {host}; ip -n {host} -b - <<E\n"
-                      f"link set lo up\nlink set {nic} mtu {MTU} up\n"
+            guest.run(f"ip netns add {host}; ip link set {nic} netns {host}\n"
+                      f"ip -n {host} -b - <<E\nlink set lo up\nlink set {nic} mtu {MTU} up\n"
                       f"address add {adapter.ip}/24 dev {nic}\nE")
         yield guest
 
