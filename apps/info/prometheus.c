@@ -78,9 +78,9 @@ print_sample(const struct metric *metric, const struct process *process,
 
 	printf("%s{pid=\"%d\"", metric->name, process->pid);
 	print_label("device", device->header.name);
-	if (metric->of == PLV_ROW_QP)
+	if (row && row->kind == PLV_ROW_QP)
 		printf(",qp=\"%u\"", row->num);
-	if (metric->of == PLV_ROW_QP && row->peer_qpn)
+	if (row && row->kind == PLV_ROW_QP && row->peer_qpn)
 		printf(",peer=\"%s\",peer_qp=\"%u\"", plv_gid_format(&row->peer, peer),
 		       row->peer_qpn);
 	metric->finish(metric, process, device, row);
@@ -92,10 +92,12 @@ print_device(const struct metric *metric, const struct process *process,
 {
 	if (metric->counter && !plv_counter_is_kept(metric->counter, device->header.groups))
 		return;
-	if (metric->of == PLV_ROW_FREE)
+	if (metric->of == PLV_ROW_FREE) {
 		print_sample(metric, process, device, NULL);
+		return;
+	}
 	for (size_t i = 0; i < device->poller_count + device->qp_count; i++)
-		if (metric->of != PLV_ROW_FREE && device->rows[i].kind == metric->of)
+		if (device->rows[i].kind == metric->of)
 			print_sample(metric, process, device, &device->rows[i]);
 }
 

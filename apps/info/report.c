@@ -29,9 +29,11 @@ static const struct column {
 	{ "REFUSED", NULL, PLV_STAT_REFUSALS, 0, 7 },
 };
 
-#define FOR_EACH_COLUMN(column, device)                                                            \
-	for (const struct column *column = columns; column < columns + RTE_DIM(columns); column++) \
-		if (!(column->group & ~(device)->header.groups))
+static bool
+is_shown(const struct column *column, const struct seen_device *device)
+{
+	return !(column->group & ~device->header.groups);
+}
 
 struct line {
 	const struct plv_row *qp;
@@ -42,13 +44,13 @@ static void
 format_amount(char cell[CELL_SIZE], double amount)
 {
 	static const char units[] = "kMGTPE";
-	int unit = -1;
+	int unit = 0;
 
 	if (amount < 99999.5) {
 		snprintf(cell, CELL_SIZE, "%.0f", amount);
 		return;
 	}
-	for (; amount >= 999.5 && units[unit + 1]; unit++)
+	for (amount /= 1000; amount >= 999.5 && units[unit + 1]; unit++)
 		amount /= 1000;
 	snprintf(cell, CELL_SIZE, "%.3g%c", amount, units[unit]);
 }
@@ -149,8 +151,9 @@ print_qps(const struct seen_device *device, const struct line *lines, double sec
 	for (size_t i = 0; i < device->qp_count; i++)
 		peer_width = RTE_MAX(peer_width, format_peer(cell, lines[i].qp));
 	printf("%8s %-4s %-5s %-*s", "QP", "TYPE", "STATE", peer_width, "PEER#QP");
-	FOR_EACH_COLUMN(column, device)
-	{
+	for (const struct column *column = columns; column < columns + RTE_DIM(columns); column++) {
+		if (!is_shown(column, device))
+			continue;
 		printf(" %*s", column->width,
 		       seconds > 0 && column->rate_title ? column->rate_title : column->title);
 	}
@@ -161,8 +164,10 @@ print_qps(const struct seen_device *device, const struct line *lines, double sec
 		format_peer(cell, qp);
 		printf("%8u %-4s %-5s %-*s", qp->num, plv_qp_type_name(qp->type),
 		       plv_qp_state_name(qp->state), peer_width, cell);
-		FOR_EACH_COLUMN(column, device)
-		{
+		for (const struct column *column = columns; column < columns + RTE_DIM(columns);
+		     column++) {
+			if (!is_shown(column, device))
+				continue;
 			format_cell(cell, column, &lines[shown], seconds);
 			printf(" %*s", column->width, cell);
 		}

@@ -4,6 +4,6 @@ sources += files(
   'driver_list.c', 'event.c', 'gid.c', 'gid_table.c',
   'modify.c', 'mr.c', 'multicast.c', 'mw.c', 'names.c',
   'notifier.c', 'orphans.c', 'pd.c', 'prefetch.c', 'qp.c', 'srq.c', 'streams.c', 'transitions.c',
-  'failure.c', 'stand_in.c', 'status.c', 'table.c',
+  'failure.c', 'rows.c', 'stand_in.c', 'status.c',
   'poller/datapath.c', 'poller/engine.c', 'poller/poller.c', 'poller/runner.c', 'poller/sleep.c',
 )

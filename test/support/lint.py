@@ -49,8 +49,10 @@ def commands(build: Path, files: list[Path]) -> list[list[str]]:
     c, python, shell = ([str(path) for path in files if language(path) == name]
                         for name in ("c", "python", "shell"))
     database = json.loads((build / "compile_commands.json").read_text())
-    # The build without fast paths has the same sources, and by design much dead code.
-    database = [entry for entry in database if "-DPLV_FAST_PATHS=0" not in entry["command"]]
+    # The builds without fast paths or counters have the same sources, and by design dead code.
+    variants = ("-DPLV_FAST_PATHS=0", "-DPLV_QP_COUNTERS=0")
+    database = [entry for entry in database
+                if not any(variant in entry["command"] for variant in variants)]
     tidy = build / "tidy"
     tidy.mkdir(exist_ok=True)
     (tidy / "compile_commands.json").write_text(json.dumps(database))
