@@ -193,8 +193,8 @@ def test_death_is_told_from_the_address_that_was_dialled(net, actor):
 def test_channels_on_a_wildcard(net, program, own_names):
     net.right.start(program("echo"), "udp,ip=any")
     text = "0123456789" * 5000
-    for host, device, peer in ((net.left, "udp,iface=l0", MANY[5]), (net.left, "udp,ip=any", MANY[-1]),
-                               (net.right, "udp", "localhost")):
+    for host, device, peer in ((net.left, "udp,iface=l0", MANY[5]),
+                               (net.left, "udp,ip=any", MANY[-1]), (net.right, "udp", "localhost")):
         until(lambda: host.run(*own_names, program("echo"), device, f"{peer}:7471", text,
                                check=False).stdout == text + "\n")
 

@@ -162,7 +162,8 @@ copy(struct plv_device *dev, void *to, void *from, uint32_t length)
 	struct plv_cq *cq;
 	struct plv_wc wc;
 
-	MUST_PLV(plv_poller_create(dev, NULL, &poller) ?: plv_pd_create(dev, &pd));
+	MUST_PLV(plv_poller_create(dev, NULL, &poller));
+	MUST_PLV(plv_pd_create(dev, &pd));
 	MUST_PLV(plv_cq_create(poller, NULL, &cq));
 	for (int i = 0; i < 2; i++) {
 		MUST_PLV(plv_qp_create(pd, PLV_SIZED(plv_qp_init, .send_cq = cq), &qps[i]));
@@ -198,7 +199,8 @@ check_memory(struct plv_device *dev)
 	void *small, *large[2], *beyond;
 
 	MUST_PLV(plv_mem_alloc(dev, reply->data_len, &small));
-	MUST_PLV(plv_mem_alloc(dev, LARGE, &large[0]) ?: plv_mem_alloc(dev, LARGE, &large[1]));
+	MUST_PLV(plv_mem_alloc(dev, LARGE, &large[0]));
+	MUST_PLV(plv_mem_alloc(dev, LARGE, &large[1]));
 	MUST(rte_mem_virt2memseg(small, NULL) && rte_mem_virt2memseg(large[0], NULL));
 	MUST(plv_mem_page_size(large[0]) == RTE_PGSIZE_2M);
 	for (uint32_t i = 0; i < LARGE / sizeof(i); i++)

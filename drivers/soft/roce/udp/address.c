@@ -18,7 +18,7 @@
 #define ETHERNET_MTU 1500
 #define SEE_ADDRESSES "see `ip address`"
 
-#define INTERFACES(name) __attribute__((cleanup(free_interfaces))) struct ifaddrs *name = NULL
+#define FREED_AT_END __attribute__((cleanup(free_interfaces)))
 
 static void
 free_interfaces(struct ifaddrs **all)
@@ -71,7 +71,7 @@ holder_of(const struct ifaddrs *entry, const struct plv_gid *gid)
 static bool
 find_main_address(int family, struct plv_gid *gid)
 {
-	INTERFACES(all);
+	FREED_AT_END struct ifaddrs *all = NULL;
 	struct plv_gid beyond;
 
 	plv_gid_parse(family == AF_INET ? "203.0.113.255" : "2001:db8:ffff::ffff", &beyond);
@@ -101,7 +101,7 @@ udp_main_address(int family)
 static int
 find_own_by_name(const char *name, struct plv_gid *own)
 {
-	INTERFACES(all);
+	FREED_AT_END struct ifaddrs *all = NULL;
 	struct plv_gid gids[MAX_ADDRESSES_OF_NAME];
 	char text[PLV_GID_TEXT_SIZE];
 	const int count = plv_look_up(name, AF_UNSPEC, gids, RTE_DIM(gids));
@@ -258,7 +258,7 @@ add_interfaces(struct udp_link *link, int fd, const struct ifaddrs *all, const s
 int
 udp_survey(struct udp_link *link, const char *interface)
 {
-	INTERFACES(all);
+	FREED_AT_END struct ifaddrs *all = NULL;
 	const struct plv_gid *gid = &link->base.gid;
 	char text[PLV_GID_TEXT_SIZE];
 	int err = list_interfaces(&all);
@@ -295,7 +295,7 @@ udp_survey(struct udp_link *link, const char *interface)
 int
 udp_list_addresses(const struct udp_link *link, struct plv_host_gids **table)
 {
-	INTERFACES(all);
+	FREED_AT_END struct ifaddrs *all = NULL;
 	struct plv_gid gids[PLV_MAX_GIDS] = { link->base.gid };
 	const int err = list_interfaces(&all);
 	uint32_t count = 1;
