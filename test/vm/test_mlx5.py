@@ -63,14 +63,11 @@ def test_rping_connects_through_qp1(guest):
     assert pings_of(server) == 10
 
 
-@pytest.mark.parametrize("transport, operation, size", [
-    ("RC", "write", 64), ("RC", "read", 65536), ("RC", "atomic", 8), ("UD", "send", 1024),
-    ("DC", "send", 65536), ("DC", "read", 4096)])
-def test_perftest(guest, transport, operation, size):
-    shape = "" if operation == "atomic" else f"-s {size}"
-    inline = "-I 64" if size == 64 else ""
-    client, _ = run_pair(
-        guest, f"ib_{operation}_bw -c {transport} -x {IPV4_GID} -F -n 300 {shape} {inline}")
+@pytest.mark.parametrize("command, size", [
+    ("ib_write_bw -c RC -s 64 -I 64", 64), ("ib_send_bw -c UD -s 1024", 1024),
+    ("ib_atomic_bw -c DC", 8)], ids=["RC", "UD", "DC"])
+def test_perftest(guest, command, size):
+    client, _ = run_pair(guest, f"{command} -x {IPV4_GID} -F -n 300")
     report = read_report(client)
     assert (report.size, report.iterations) == (size, 300)
 

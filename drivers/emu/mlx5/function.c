@@ -94,7 +94,8 @@ bar_write(struct emu *emu, uint64_t offset, uint64_t value, unsigned int size)
 	if (offset >= REGISTERS_END && offset < VF_BAR_SIZE) {
 		if (!emu->stalled)
 			vf_uar_write((struct vf *)emu, (uint32_t)offset, (uint8_t *)&bytes, size);
-	} else if (size != sizeof(uint32_t) || !write_register(emu, offset, vf_load_be32(&bytes))) {
+	} else if (size != sizeof(uint32_t) ||
+		   !write_register(emu, offset, cx_get(&bytes, CX_FIELD(0, 32)))) {
 		emu_report_fault(emu, EMU_FAULT_REGISTER, "%u bytes written at %#" PRIx64, size,
 				 offset);
 	}
