@@ -273,8 +273,8 @@ struct vf_command {
 	{                                                                                          \
 		.opcode = CX_CMD_##id, .name = #id, .handler = function, __VA_ARGS__               \
 	}
-#define VF_MAKES(its_kind, type) .kind = its_kind, .makes = sizeof(struct type)
-#define VF_NAMES(its_kind) .kind = its_kind, .names = CX_NUMBER
+#define VF_MAKES(its_kind, type) .kind = (its_kind), .makes = sizeof(struct type)
+#define VF_NAMES(its_kind) .kind = (its_kind), .names = CX_NUMBER
 
 extern const struct vf_command vf_hca_commands[], vf_capability_commands[], vf_port_commands[],
 	vf_cq_commands[], vf_mkey_commands[], vf_srq_commands[], vf_qp_commands[],

@@ -129,7 +129,7 @@ move_soft(struct vf_qp *qp, const uint8_t *context, const struct transition *tra
 	if ((mask & PLV_QP_AV) && !vf_gid_is_set(vf, cx_get(context, CX_QPC_GID_INDEX)))
 		return vf_bad_parameter(vf, "source GID %u has not been set",
 					cx_get(context, CX_QPC_GID_INDEX));
-	if (RTE_MAX(attr.max_rd_atomic, attr.max_dest_rd_atomic) > 1u << VF_LOG_READS ||
+	if (RTE_MAX(attr.max_rd_atomic, attr.max_dest_rd_atomic) > 1 << VF_LOG_READS ||
 	    cx_get(context, CX_QPC_ATOMIC) >
 		    (cx_get(context, CX_QPC_ATOMIC_MODE) == CX_STANDARD_ATOMICS))
 		return vf_bad_parameter(vf, "too many READs in flight, or atomics of another kind");

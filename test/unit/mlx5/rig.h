@@ -75,7 +75,7 @@ struct wqe {
 extern bool rig_trapped, rig_untrapped;
 #define RIG_TEST_WITH(test, mode)                                                                  \
 	{                                                                                          \
-		.name = #test " (" #mode ")", .test_func = test, .initial_state = &rig_##mode      \
+		.name = #test " (" #mode ")", .test_func = (test), .initial_state = &rig_##mode    \
 	}
 #define RIG_TEST(test) RIG_TEST_WITH(test, trapped), RIG_TEST_WITH(test, untrapped)
 
