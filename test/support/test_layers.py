@@ -140,6 +140,7 @@ def test_a_name_that_is_not_the_function_makes_no_ring(check, no_way_back):
      "lib/mem/a.h: may not include lib/verbs/b.h"),
     ({"lib/mem/a.h": "", "lib/verbs/b.h": include("mem/a.h")}, None),
 ])
+@pytest.mark.skipif(not shutil.which("clang-format"), reason="needs the tools of ./run lint")
 def test_lint_fails_on_a_cycle_and_on_an_include_against_the_layers(tmp_path, sources, message):
     support = tmp_path / "test/support"
     support.mkdir(parents=True)
