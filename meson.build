@@ -20,6 +20,7 @@ driver_needs = {
   'eth': ['soft', 'roce', 'dpdk'],
   'erdma': ['pci', 'mtt', 'dpdk'],
   'emu': ['erdma', 'shm'],
+  'verbs': [],
 }
 drivers = get_option('drivers') == ['all'] ? driver_needs.keys() : get_option('drivers')
 known = 'the drivers are ' + ', '.join(driver_needs.keys())

@@ -112,6 +112,9 @@ find_open(const struct plv_driver *driver, const char *pci_name, const struct pl
 {
 	struct plv_device *dev;
 
+	/* Two cards may have one address. The driver of those that have names knows its own. */
+	if (plv_devargs_get(args, "dev"))
+		return NULL;
 	LIST_FOREACH(dev, &devices, link)
 		if (driver->pci_ids ? is_named(dev, pci_name)
 				    : is_named(dev, driver->name) && is_at(dev, args))

@@ -37,6 +37,7 @@ static const struct bit_name capabilities[] = {
 	{ PLV_CAP_ALLOCATOR, "allocator" },
 	{ PLV_CAP_CM, "cm" },
 	{ PLV_CAP_UD_ONLY, "ud_only" },
+	{ PLV_CAP_NO_IMMEDIATE, "no_immediate" },
 	{ 0 },
 };
 

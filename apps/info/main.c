@@ -2,6 +2,7 @@
 /* plv-info: list the devices of this machine, or describe one. */
 #include <errno.h>
 #include <getopt.h>
+#include <glob.h>
 #include <stdio.h>
 
 #include "base/util.h"
@@ -10,6 +11,7 @@
 
 #define MAX_ADAPTERS 256
 #define NAME_SIZE 128
+#define KERNEL_CARDS "/sys/class/infiniband/"
 
 static const char help[] =
 	"Usage: plv-info [EAL options --] [-d DEVICE] [--selftest [--noiommu]] [--json]\n"
@@ -134,6 +136,27 @@ find_adapters(struct plv_adapter found[MAX_ADAPTERS])
 	return RTE_MIN(count, MAX_ADAPTERS);
 }
 
+/* Each port of a card that Linux drives has a folder, /sys/class/infiniband/NAME/ports/N. */
+static int
+list_kernel_ports(const struct request *request)
+{
+	glob_t found;
+	int result = 0;
+
+	if (!PLV_WITH_VERBS || glob(KERNEL_CARDS "*/ports/*", 0, NULL, &found) != 0)
+		return 0;
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		const char *name = found.gl_pathv[i] + strlen(KERNEL_CARDS);
+		char device[NAME_SIZE];
+
+		snprintf(device, sizeof(device), "verbs,dev=%.*s,port=%s", (int)strcspn(name, "/"),
+			 name, strrchr(name, '/') + 1);
+		result |= list_one(request, device, "a card that Linux drives, through libibverbs");
+	}
+	globfree(&found);
+	return result;
+}
+
 /* Nothing is opened: opening an adapter resets it, and needs its address. */
 static int
 list_devices(const struct request *request)
@@ -162,6 +185,7 @@ list_devices(const struct request *request)
 				 found[i].bound ? "ERDMA adapter, bound to vfio-pci"
 						: "ERDMA adapter; plv-setup binds it to vfio-pci");
 	}
+	result |= list_kernel_ports(request);
 	for (size_t i = 0; i < RTE_DIM(kinds); i++)
 		if (kinds[i].built)
 			result |= list_one(request, kinds[i].string, kinds[i].text);

@@ -42,6 +42,9 @@ make_queues(struct plv_hub *hub)
 			"channels need the connection manager, which %s lacks as it speaks %s",
 			info.name, plv_protocol_name(info.protocol));
 
+	if (info.capabilities & PLV_CAP_NO_IMMEDIATE)
+		return plv_fail(ENOTSUP, "channels need immediate data, which %s lacks", info.name);
+
 	/* An adapter's CQ cannot grow. */
 	const uint64_t all = (uint64_t)hub->attr.max_channels * (SQ_DEPTH + MOST_RECEIVES);
 	const uint32_t depth = info.capabilities & PLV_CAP_OFFLOAD

@@ -37,7 +37,9 @@ refuse_opcode(const struct plv_qp *qp, unsigned int opcode)
 				opcode, qp->num);
 	return plv_fail(ENOTSUP, "%s does not support %s", qp->pd->dev->info.name,
 			plv_op_in(opcode, PLV_OPS_ATOMIC) ? "atomics"
-							  : "fast registration or invalidation");
+			: plv_op_in(opcode, PLV_OPS_IMMEDIATE)
+				? "immediate data"
+				: "fast registration or invalidation");
 }
 
 static int

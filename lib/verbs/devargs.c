@@ -54,7 +54,8 @@ split(char *rest, struct plv_devargs *args)
 
 		if (!has_value && !*key)
 			continue;
-		if (has_value && strcmp(key, "port") == 0) {
+		/* A DPDK port has options of its own. A card's port is a number. */
+		if (has_value && strcmp(key, "port") == 0 && strcmp(args->kind, "verbs") != 0) {
 			args->port = trim(rest);
 			return *args->port ? 0
 					   : plv_fail(EINVAL,

@@ -58,8 +58,9 @@ plv_av_from_grh(struct plv_device *device, const void *grh, struct plv_av *av)
 	memcpy(&v6, grh, sizeof(v6));
 	memcpy(&v4, (const char *)grh + IPV4_AT, sizeof(v4));
 	*av = (struct plv_av){ 0 };
-	/* The bytes before an IPv4 header are undefined, so its checksum decides. */
-	if (v4.version_ihl == RTE_IPV4_VHL_DEF && !rte_ipv4_cksum(&v4)) {
+	/* The bytes before an IPv4 header are undefined. If both fit, its checksum decides. */
+	if (v4.version_ihl == RTE_IPV4_VHL_DEF &&
+	    (ntohl(v6.vtc_flow) >> 28 != 6 || !rte_ipv4_cksum(&v4))) {
 		av->dgid = plv_gid_of_ipv4((const char *)&v4 +
 					   offsetof(struct rte_ipv4_hdr, src_addr));
 		local = plv_gid_of_ipv4((const char *)&v4 +

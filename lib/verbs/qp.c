@@ -31,7 +31,11 @@ opcodes_of(const struct plv_device *dev, uint32_t type)
 	if (!(dev->info.capabilities & PLV_CAP_ATOMIC))
 		opcodes &= ~PLV_OPS_ATOMIC;
 	if (!(dev->info.capabilities & PLV_CAP_FAST_REG))
-		opcodes &= ~(PLV_OPS_LOCAL | 1u << PLV_WR_SEND_INV);
+		opcodes &= ~(1u << PLV_WR_REG_MR);
+	if (!(dev->info.capabilities & (PLV_CAP_FAST_REG | PLV_CAP_MW)))
+		opcodes &= ~(1u << PLV_WR_LOCAL_INV | 1u << PLV_WR_SEND_INV);
+	if (dev->info.capabilities & PLV_CAP_NO_IMMEDIATE)
+		opcodes &= ~PLV_OPS_IMMEDIATE;
 	if (!(dev->info.capabilities & PLV_CAP_MW))
 		opcodes &= ~(1u << PLV_WR_BIND_MW);
 	return opcodes;

@@ -19,6 +19,13 @@ qp_counter(struct plv_qp *qp, const char *name)
 	return ABSENT;
 }
 
+static void
+need_traffic_counters(struct plv_qp *qp)
+{
+	if (qp_counter(qp, "tx_messages") == ABSENT)
+		skip_test("the device does not count a QP's traffic");
+}
+
 TEST(qp_counts_messages_and_bytes_on_every_path)
 {
 	static const uint32_t sizes[] = { 0, 8, 8, 8, 40, 64, 1000, 100000, 8, 8 };
@@ -29,6 +36,7 @@ TEST(qp_counts_messages_and_bytes_on_every_path)
 	struct plv_sge pieces[COUNT(sizes)];
 	int64_t total = 0;
 
+	need_traffic_counters(qp);
 	for (size_t i = 0; i < COUNT(sizes); i++) {
 		pieces[i] = piece(&buffer, 0, sizes[i]);
 		wrs[i] = request(i, PLV_WR_SEND, &pieces[i], peer);
@@ -77,6 +85,7 @@ TEST(qp_queue_use_ends_with_a_flush_or_a_reset)
 	const struct plv_sge local = whole(&buffer);
 	struct plv_send_wr unsignalled = request(0, PLV_WR_WRITE, &local, share(&buffer));
 
+	need_traffic_counters(reset);
 	unsignalled.flags = 0;
 	post(reset, unsignalled);
 	post_receive(reset, 1, local);

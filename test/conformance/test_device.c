@@ -15,7 +15,7 @@ TEST(device_and_port_describe_themselves, .alone = true)
 
 	check(info->name[0] && info->driver[0]);
 	check(info->protocol >= PLV_PROTOCOL_SHM && info->protocol <= PLV_PROTOCOL_EFA);
-	check(info->page_sizes & PAGE);
+	check(!info->page_sizes || info->page_sizes & PAGE);
 	check(info->max_inline >= 64 && info->max_read_sge >= 1 && info->max_rd_atomic >= 1);
 	check_eq(info->max_srq > 0, has(PLV_CAP_SRQ));
 	check(self.port.path_mtu >= 256 && self.port.path_mtu <= 4096);
@@ -114,7 +114,11 @@ TEST(zero_selects_the_defaults, .alone = true)
 TEST(each_limit_can_be_reached_and_not_passed, .alone = true)
 {
 	const struct plv_device_info *info = &self.info;
-	struct plv_cq *cq = cq_new(info->max_send_wr + info->max_recv_wr + 256);
+	/* One CQ must have room for both queues. */
+	const uint32_t most = (info->max_cq_depth - 256) / 2;
+	const uint32_t sends = MIN(info->max_send_wr, most),
+		       receives = MIN(info->max_recv_wr, most);
+	struct plv_cq *cq = cq_new(sends + receives + 256);
 	const struct plv_qp_init too_much[] = {
 		{ .max_send_wr = info->max_send_wr + 1 },
 		{ .max_recv_wr = info->max_recv_wr + 1 },
@@ -128,8 +132,7 @@ TEST(each_limit_can_be_reached_and_not_passed, .alone = true)
 	struct plv_cq_attr deep = { .size = sizeof(deep), .depth = info->max_cq_depth + 1 };
 	struct plv_qp *qp;
 
-	destroy(qp_new(.send_cq = cq, .max_send_wr = info->max_send_wr,
-		       .max_recv_wr = info->max_recv_wr));
+	destroy(qp_new(.send_cq = cq, .max_send_wr = sends, .max_recv_wr = receives));
 	destroy(qp_new(.max_send_sge = info->max_send_sge, .max_recv_sge = info->max_recv_sge,
 		       .max_inline = info->max_inline));
 	for (size_t i = 0; i < COUNT(too_much); i++) {
@@ -221,6 +224,7 @@ TEST(counters_have_unique_names_and_count_up)
 		return;
 	post_one(qp, 1, PLV_WR_WRITE, whole(&buffer), NOWHERE);
 	expect_send(1, PLV_WC_REM_ACCESS_ERR);
+	wait_until(qp_state(qp) == PLV_QPS_ERR);
 	check_eq(plv_device_counters(self.dev, after, MAX_COUNTERS), count);
 	for (int i = 0; i < count; i++) {
 		check(after[i].name[0] && memchr(after[i].name, 0, sizeof(after[i].name)));

@@ -56,10 +56,13 @@ TEST(allocated_memory_cannot_be_freed_under_a_region, .alone = true)
 	mr = mr_new(self.pd, (uint8_t *)memory + 3 * PAGE, 1, 0);
 	check_fails(plv_mem_free(self.dev, memory), EBUSY);
 	destroy(mr);
-	mr = mr_new_layout((struct plv_mr_layout){ .length = 1, .pages = &memory, .page_count = 1 },
-			   0);
-	check_fails(plv_mem_free(self.dev, memory), EBUSY);
-	destroy(mr);
+	if (self.info.page_sizes) {
+		mr = mr_new_layout(
+			(struct plv_mr_layout){ .length = 1, .pages = &memory, .page_count = 1 },
+			0);
+		check_fails(plv_mem_free(self.dev, memory), EBUSY);
+		destroy(mr);
+	}
 	check_ok(plv_mem_free(self.dev, memory));
 }
 
@@ -104,6 +107,7 @@ TEST(read_only_data_and_the_stack_can_be_registered)
 			     mr_new(self.pd, received, sizeof(text), PLV_ACCESS_LOCAL_WRITE) };
 
 	post_receive(qp, 1, whole(&in));
+	barrier();
 	perform(qp, PLV_WR_SEND, whole(&out), NOWHERE);
 	expect_receive(1, PLV_WC_SUCCESS);
 	check_bytes(received, text, sizeof(text));
@@ -276,7 +280,9 @@ TEST(impossible_regions_are_refused, .alone = true)
 
 		note("layout %zu", i);
 		layout.size = sizeof(layout);
-		check_fails(plv_mr_reg_layout(self.pd, &layout, 0, &mr), EINVAL);
+		check_fails(plv_mr_reg_layout(self.pd, &layout, 0, &mr),
+			    layout.pages && !layout.addr && !self.info.page_sizes ? ENOTSUP
+										  : EINVAL);
 	}
 }
 

@@ -304,11 +304,12 @@ use_another_poller(struct plv_poller_attr attr)
 	self.second_poller = poller_new(&attr);
 	cq = cq_new_on(self.second_poller, (struct plv_cq_attr){ 0 });
 	qp = connected_qp(.send_cq = cq);
+	if (!self.is_requester)
+		post_receive(qp, 1, whole(&buffer));
+	barrier();
 	if (self.is_requester) {
 		memcpy(buffer.data, pattern(1), buffer.length);
 		post_one(qp, 1, PLV_WR_SEND, whole(&buffer), NOWHERE);
-	} else {
-		post_receive(qp, 1, whole(&buffer));
 	}
 	expect_on(cq, 1, PLV_WC_SUCCESS);
 	check_holds_only(&buffer, 0, pattern(1), buffer.length);

@@ -98,7 +98,7 @@ post_doomed(struct plv_qp *qp, uint8_t opcode, struct plv_sge local, struct remo
 	struct plv_send_wr wr = request(1, opcode, &local, peer);
 	struct plv_wc wc;
 
-	wr.flags = 0;
+	wr.flags = is_standard_iwarp() ? PLV_SEND_SIGNALED : 0;
 	memset(&wr.compare_add, BLANK, sizeof(wr.compare_add));
 	post(qp, wr);
 	wc = expect_send(1, status);
@@ -167,7 +167,9 @@ try_remote_requests(enum fault fault)
 
 	for (size_t i = 0; i < COUNT(opcodes); i++) {
 		note("%s", opcode_names[opcodes[i]]);
-		if (!is_atomic(opcodes[i]) || has(PLV_CAP_ATOMIC))
+		if (is_atomic(opcodes[i])
+			    ? has(PLV_CAP_ATOMIC)
+			    : opcodes[i] != PLV_WR_WRITE_IMM || !has(PLV_CAP_NO_IMMEDIATE))
 			try_remote(fault, opcodes[i]);
 	}
 }

@@ -177,7 +177,11 @@ TEST(requests_without_pieces_need_no_key)
 
 TEST(inline_data_of_every_size_is_copied_during_the_post)
 {
-	const uint32_t most = MIN(self.info.max_inline, 1024);
+	uint32_t theirs = self.info.max_inline;
+
+	exchange(&theirs);
+
+	const uint32_t most = MIN(MIN(self.info.max_inline, theirs), 1024);
 	struct plv_qp *qp = connected_qp(.max_inline = most, .max_send_sge = 2);
 	struct buffer buffer = buffer_new(2 * KIB);
 	struct remote peer = share(&buffer);

@@ -2,7 +2,8 @@
 """Count the instructions that our PMD and rdma-core's erdma provider take for the same work.
 
 The work is 8-byte inline WRITEs in lists of 32, and their completions. Callgrind counts
-inside the post and poll calls only, in one guest. Figures are for each request.
+inside the post and poll calls only, in one guest. Figures are for each request. The last
+columns are the `verbs` device on that provider, and what it adds.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from rig import Guest, RigError
 from rig.kernel import KernelError
 
 TARGET = 0.3
+MOST_ADDED = 25
 # A poll that comes too early is counted too, and would flatter the PMD.
 MAX_EXTRA_POLLS = 10
 
@@ -39,14 +41,19 @@ def compare() -> None:
         ours, linux = guest.adapters
         guest.load_erdma()
         guest.run(f"plv-setup bind {ours.address}")
-        print(f"{'signalled':10}{'pollverbs':>10}{'rdma-core':>11}{'ratio':>7}  at most {TARGET}")
+        print(f"{'signalled':10}{'pollverbs':>10}{'rdma-core':>11}{'ratio':>7}  at most {TARGET}"
+              f"{'verbs':>8}{'adds':>7}  at most {MOST_ADDED}")
         for signalled in "last", "all":
             pmd = count(guest, f"erdma-instructions {ours.device} {signalled}",
                         ("plv_post_send", "plv_cq_poll"))
             provider = count(guest, f"vm-provider-instructions {linux.linux_name()} {signalled}",
                              ("counted_post", "counted_poll"))
+            verbs = count(guest, f"erdma-instructions verbs,dev={linux.linux_name()} {signalled}",
+                          ("plv_post_send", "plv_cq_poll"))
             print(f"{signalled:10}{pmd:10.1f}{provider:11.1f}{pmd / provider:7.2f}  "
-                  f"{'met' if pmd <= TARGET * provider else 'MISSED'}", flush=True)
+                  f"{'met' if pmd <= TARGET * provider else 'MISSED':11}"
+                  f"{verbs:8.1f}{verbs - provider:7.1f}  "
+                  f"{'met' if verbs - provider <= MOST_ADDED else 'MISSED'}", flush=True)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,8 @@ struct traffic {
 	struct round round;
 	size_t stride;
 	bool verify;
-	bool awaits_writes; /* to check them: on UC, they complete before they land */
+	bool awaits_writes; /* to check them: on UC and standard iWARP, they complete before they
+			       land */
 	bool uniform;	    /* the prebuilt requests serve as they are */
 	bool scatters;	    /* but each post gives them another DC target */
 

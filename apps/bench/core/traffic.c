@@ -504,8 +504,9 @@ traffic_open(struct traffic *t, struct end *end)
 	*t = (struct traffic){
 		.end = end,
 		.verify = o->verify,
-		.awaits_writes = o->verify && o->op == OP_WRITE && !o->latency &&
-				 !options_reliable(o) && end->serves,
+		.awaits_writes =
+			o->verify && o->op == OP_WRITE && !o->latency && end->serves &&
+			(!options_reliable(o) || end->info.capabilities & PLV_CAP_NO_IMMEDIATE),
 		.uniform = !o->verify && (o->qp_type != PLV_QPT_UD || o->qps == 1),
 		.scatters = options_dc(o) && o->qps > 1,
 		.refill_at = RTE_MIN(refill_at, (end->rx_depth + 1) / 2),

@@ -52,7 +52,9 @@ post_all(struct plv_qp *qp, plv_post_send_fn *post, const struct plv_send_wr *wr
 		return plv_refuse_state(qp, "a send request");
 	for (unsigned int i = 0; i < count; i++) {
 		const int64_t length =
-			plv_send_is_plain(qp, &wrs[i]) ? 0 : plv_check_send(qp, &wrs[i]);
+			plv_send_is_plain(qp, &wrs[i]) && plv_op_in(wrs[i].opcode, qp->opcodes)
+				? 0
+				: plv_check_send(qp, &wrs[i]);
 
 		if (unlikely(length < 0))
 			return (int)length;

@@ -17,8 +17,13 @@ check_completion(const struct plv_wc *wc, uint64_t id, int status)
 {
 	static const uint8_t zeros[sizeof(wc->reserved)];
 	bool is_error = wc->status != PLV_WC_SUCCESS && wc->status != PLV_WC_WR_FLUSH_ERR;
+	bool matches = status == SOME_ERROR ? is_error : wc->status == status;
 
-	if (wc->wr_id != id || (status == SOME_ERROR ? !is_error : wc->status != status))
+	if (is_linuxs() && status != PLV_WC_SUCCESS && status != PLV_WC_WR_FLUSH_ERR)
+		matches = wc->status != PLV_WC_SUCCESS ||
+			  (is_standard_iwarp() && wc->opcode <= PLV_WC_WRITE &&
+			   status != PLV_WC_LOC_ACCESS_ERR);
+	if (wc->wr_id != id || !matches)
 		fail_test("expected request %" PRIu64 " with '%s', got %" PRIu64
 			  " with '%s' (vendor code %#x)",
 			  id, status == SOME_ERROR ? "an error" : plv_wc_status_name(status),

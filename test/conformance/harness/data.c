@@ -33,6 +33,9 @@ compare_bytes(const void *actual, const void *expected, size_t length)
 	const uint8_t *got = actual, *wanted = expected;
 	size_t at = 0;
 
+	for (struct wait wait = { 0 };
+	     is_standard_iwarp() && memcmp(actual, expected, length) != 0;)
+		keep_waiting(&wait, "TCP to deliver the right bytes");
 	if (!memcmp(actual, expected, length))
 		return;
 	while (at + 1 < length && got[at] == wanted[at])

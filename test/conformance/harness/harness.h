@@ -51,6 +51,7 @@ struct options {
 	const char *devices[2];
 	const char *peer_netns;
 	const char *filter;
+	const char *left_out; /* names of tests, with commas between */
 	uint32_t poller_mode;
 	uint32_t poller_flags;
 	unsigned int deadline_ms;
@@ -86,6 +87,20 @@ static inline bool
 is_udp(void)
 {
 	return !strncmp(options.devices[0], "udp", 3);
+}
+
+/* Whether the statuses of failures are those of one of Linux's drivers, which all differ. */
+static inline bool
+is_linuxs(void)
+{
+	return !strcmp(self.info.driver, "verbs");
+}
+
+/* There a SEND or WRITE completes when TCP has taken it, whatever the peer then makes of it. */
+static inline bool
+is_standard_iwarp(void)
+{
+	return self.info.protocol == PLV_PROTOCOL_IWARP && has(PLV_CAP_NO_IMMEDIATE);
 }
 
 /* Checks. Only an end's own thread may make them. */

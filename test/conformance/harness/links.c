@@ -114,6 +114,11 @@ request(uint64_t id, uint8_t opcode, const struct plv_sge *local, struct remote 
 void
 post(struct plv_qp *qp, struct plv_send_wr wr)
 {
+	if (has(PLV_CAP_NO_IMMEDIATE) &&
+	    (wr.opcode == PLV_WR_SEND_IMM || wr.opcode == PLV_WR_WRITE_IMM)) {
+		check_fails(plv_post_send(qp, &wr, 1), ENOTSUP);
+		skip_test("the device has no immediate data");
+	}
 	check_eq(plv_post_send(qp, &wr, 1), 1);
 }
 

@@ -19,7 +19,7 @@
 
 #define MAX_TESTS 1024
 
-struct options options = { .deadline_ms = 20000, .filter = "" };
+struct options options = { .deadline_ms = 20000, .filter = "", .left_out = "" };
 
 static const struct test *tests[MAX_TESTS];
 static size_t test_count;
@@ -38,6 +38,7 @@ static const char usage[] =
 	"  --lossy            the link may drop packets\n"
 	"  --peer-netns FILE  the second end enters this network namespace\n"
 	"  --filter TEXT      only the tests whose name or file has TEXT in it\n"
+	"  --except NAMES     not these tests; commas separate their whole names\n"
 	"  --deadline SECONDS of each wait (20)\n";
 
 void
@@ -87,6 +88,7 @@ parse_options(int argc, char **argv)
 		{ "lossy", no_argument, NULL, 'l' },
 		{ "peer-netns", required_argument, NULL, 'n' },
 		{ "filter", required_argument, NULL, 'f' },
+		{ "except", required_argument, NULL, 'x' },
 		{ "deadline", required_argument, NULL, 'd' },
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
@@ -109,6 +111,8 @@ parse_options(int argc, char **argv)
 			options.peer_netns = optarg;
 		else if (letter == 'f')
 			options.filter = optarg;
+		else if (letter == 'x')
+			options.left_out = optarg;
 		else if (letter == 'd')
 			options.deadline_ms = parse_deadline(optarg);
 		else {
@@ -168,6 +172,19 @@ run_case(void **state)
 		fail_msg("%s", verdict.text);
 }
 
+static bool
+is_chosen(const struct test *test)
+{
+	for (const char *name = options.left_out; *name; name += strspn(name, ",")) {
+		const size_t length = strcspn(name, ",");
+
+		if (length == strlen(test->name) && !strncmp(name, test->name, length))
+			return false;
+		name += length;
+	}
+	return strstr(test->name, options.filter) || strstr(basename(test->file), options.filter);
+}
+
 /* Returns the number of failures. */
 static int
 run_requester(int socket)
@@ -177,8 +194,7 @@ run_requester(int socket)
 	int failures;
 
 	for (size_t i = 0; i < test_count; i++)
-		if (strstr(tests[i]->name, options.filter) ||
-		    strstr(basename(tests[i]->file), options.filter))
+		if (is_chosen(tests[i]))
 			cases[count++] = (struct CMUnitTest){ .name = tests[i]->name,
 							      .test_func = run_case,
 							      .initial_state = (void *)tests[i] };

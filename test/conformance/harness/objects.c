@@ -193,6 +193,8 @@ mr_new_layout(struct plv_mr_layout layout, uint32_t access)
 {
 	struct plv_mr *mr;
 
+	if (layout.pages && !self.info.page_sizes)
+		skip_test("the device takes no lists of pages");
 	layout.size = sizeof(layout);
 	check_ok(plv_mr_reg_layout(self.pd, &layout, access, &mr));
 	return own(MR, mr);

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Two CMs on a kind of device, which may lose and repeat packets.
- * Arguments: the device, and a pattern for tests of what it lacks.
+ * Arguments: the device, and patterns for tests of what it lacks.
  */
+#include <fnmatch.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -611,9 +612,17 @@ main(int argc, char **argv)
 		cmocka_unit_test_setup_teardown(test_request_reaches_a_server_that_starts_late,
 						set_up_ipv6, tear_down),
 	};
+	struct CMUnitTest chosen[RTE_DIM(tests)];
+	size_t count = 0;
 
 	device = argc > 1 ? argv[1] : "shm";
-	if (argc > 2)
-		cmocka_set_skip_filter(argv[2]);
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	for (size_t i = 0; i < RTE_DIM(tests); i++) {
+		int arg = 2;
+
+		while (arg < argc && fnmatch(argv[arg], tests[i].name, 0) != 0)
+			arg++;
+		if (arg >= argc)
+			chosen[count++] = tests[i];
+	}
+	return _cmocka_run_group_tests("tests", chosen, count, NULL, NULL);
 }

@@ -15,7 +15,7 @@ CANNOT_FAIL = {
     "reads the state of the process": r"""
         clock_gettime get(pid|tid|e?uid|env|pagesize) sched_getcpu pthread_self __errno_location
         stderr program_invocation_short_name __curbrk gnu_get_libc_version
-        dl(addr1?|sym|open|_iterate_phdr) _dl_find_object""",
+        dl(addr1?|sym|open|error|_iterate_phdr) _dl_find_object""",
     "ends the process rather than fail": r"arc4random(_buf|_uniform)? __assert_fail abort",
     "belongs to the toolchain": r"__tls_get_addr __stack_chk_fail",
     "releases": r"""
@@ -25,7 +25,7 @@ CANNOT_FAIL = {
         pthread_(attr_init|mutex_\w+|once|setcancelstate|sigmask) sem_(init|post) eventfd_write
         timerfd_settime readdir64""",
     "only waits, or empties a descriptor": r"""
-        sched_yield usleep sem_(try|clock)?wait read eventfd_read""",
+        sched_yield usleep sem_(try|clock)?wait read recvfrom eventfd_read""",
     "reads a file that is open, or writes a log": r"fgets fprintf fwrite fflush",
     "serves cancellation": r"""
         pthread_testcancel __pthread_((un)?register_cancel|unwind_next) __sigsetjmp""",

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""The guest's kernel: Debian's, unpacked into a cache, with two modules that Debian omits."""
+"""The guest's kernel: Debian's, unpacked into a cache, with three modules that Debian omits."""
 
 import fcntl
 import hashlib
@@ -14,6 +14,7 @@ from pathlib import Path
 SERIES = "6.12"
 STEP_SECONDS = 1800
 ERDMA = "drivers/infiniband/hw/erdma"
+SIW = "drivers/infiniband/sw/siw"
 VFIO = "drivers/vfio"
 
 
@@ -64,7 +65,8 @@ def _current_packages() -> tuple[str, list[str]]:
 def _build_modules(work: Path, kernel: Kernel) -> None:
     sources = work / "usr/src"
     tool("tar", "-I", "xz -T0", "-xf", sources / f"linux-source-{SERIES}.tar.xz",
-         "--strip-components=1", *(f"linux-source-{SERIES}/{d}" for d in (ERDMA, VFIO)), cwd=work)
+         "--strip-components=1", *(f"linux-source-{SERIES}/{d}" for d in (ERDMA, SIW, VFIO)),
+         cwd=work)
 
     headers = sources / f"linux-headers-{kernel.release}"
     makefile = headers / "Makefile"
@@ -74,11 +76,13 @@ def _build_modules(work: Path, kernel: Kernel) -> None:
 
     make = ("make", f"-j{os.cpu_count()}", "-C", str(headers))
     tool(*make, f"M={work / ERDMA}", "CONFIG_INFINIBAND_ERDMA=m", "modules")
+    tool(*make, f"M={work / SIW}", "CONFIG_RDMA_SIW=m", "modules")
     tool(*make, f"M={work / VFIO}", "KCFLAGS=-DCONFIG_VFIO_NOIOMMU=1", "CONFIG_VFIO_PCI=",
          "CONFIG_VFIO_PCI_CORE=", "CONFIG_VFIO_MDEV=", "CONFIG_VFIO_IOMMU_TYPE1=", "modules")
 
     (kernel.modules / "extra").mkdir()
     tool("strip", "-g", "-o", kernel.modules / "extra/erdma.ko", work / ERDMA / "erdma.ko")
+    tool("strip", "-g", "-o", kernel.modules / "extra/siw.ko", work / SIW / "siw.ko")
     # Not named *.ko, so that modprobe still finds Debian's.
     tool("strip", "-g", "-o", kernel.modules / "vfio-noiommu", work / VFIO / "vfio.ko")
 

@@ -64,14 +64,15 @@ enum plv_capability {
 	PLV_CAP_TID_RDMA = 1 << 13, /**< PLV_QP_F_TID_RDMA. */
 	PLV_CAP_GENERAL_ERR =
 		1 << 14, /**< Errors with PLV_WC_QP_SURVIVED, and PLV_SEND_INJECT_ERROR. */
-	PLV_CAP_MULTICAST = 1 << 15,  /**< See multicast.h. */
-	PLV_CAP_MW = 1 << 16,	      /**< Memory windows of both types. */
-	PLV_CAP_ON_DEMAND = 1 << 17,  /**< PLV_ACCESS_ON_DEMAND. */
-	PLV_CAP_TIMESTAMP = 1 << 18,  /**< enum plv_cq_flag, and plv_device_clock(). */
-	PLV_CAP_SRQ_RESIZE = 1 << 19, /**< plv_srq_resize(). */
-	PLV_CAP_ALLOCATOR = 1 << 20,  /**< struct plv_allocator. */
-	PLV_CAP_CM = 1 << 21,	      /**< The connection manager, and so channels. */
-	PLV_CAP_UD_ONLY = 1 << 22,    /**< The card has no RC QPs, as EFA has none. */
+	PLV_CAP_MULTICAST = 1 << 15,	/**< See multicast.h. */
+	PLV_CAP_MW = 1 << 16,		/**< Memory windows of both types. */
+	PLV_CAP_ON_DEMAND = 1 << 17,	/**< PLV_ACCESS_ON_DEMAND. */
+	PLV_CAP_TIMESTAMP = 1 << 18,	/**< enum plv_cq_flag, and plv_device_clock(). */
+	PLV_CAP_SRQ_RESIZE = 1 << 19,	/**< plv_srq_resize(). */
+	PLV_CAP_ALLOCATOR = 1 << 20,	/**< struct plv_allocator. */
+	PLV_CAP_CM = 1 << 21,		/**< The connection manager, and so channels. */
+	PLV_CAP_UD_ONLY = 1 << 22,	/**< The card has no RC QPs, as EFA has none. */
+	PLV_CAP_NO_IMMEDIATE = 1 << 23, /**< Nor immediate data, as standard iWARP has none. */
 };
 
 struct plv_device_info {

@@ -1,0 +1,232 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What the kernel reports by descriptor: CQs that have fired, and asynchronous events. */
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "queues.h"
+#include "verbs/failure.h"
+
+static void
+note_failure(struct plv_qp *qp, enum ibv_event_type type)
+{
+	struct plv_failure failure = { .subject = PLV_FAILED_PEER_REQUEST };
+
+	if (type == IBV_EVENT_QP_ACCESS_ERR)
+		failure.why = "the card refused its rkey, range or right";
+	else if (type == IBV_EVENT_QP_REQ_ERR)
+		failure.why = "the card found it invalid";
+	else
+		failure = (struct plv_failure){ .subject = PLV_FAILED_QP, .may_be_normal = true };
+	plv_qp_note_failure(qp, &failure);
+}
+
+static void
+report(struct plv_device *dev, const struct ibv_async_event *event)
+{
+	/* The numbers are the standard's in both. */
+	const enum plv_event_type type = (enum plv_event_type)event->event_type;
+
+	switch (event->event_type) {
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+		note_failure(event->element.qp->qp_context, event->event_type);
+		/* fallthrough */
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		/* It may have been reset since. */
+		verbs_qp_refresh(event->element.qp->qp_context);
+		/* fallthrough */
+	case IBV_EVENT_COMM_EST:
+		plv_raise_event(dev, type, event->element.qp->qp_context, 0);
+		break;
+	case IBV_EVENT_CQ_ERR:
+		plv_raise_event(dev, type, event->element.cq->cq_context, 0);
+		break;
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		plv_raise_event(dev, type, event->element.srq->srq_context, 0);
+		break;
+	case IBV_EVENT_PORT_ACTIVE:
+	case IBV_EVENT_PORT_ERR:
+		if (event->element.port_num == VERBS_OF(device, dev)->port)
+			plv_raise_event(dev, type, NULL, 0);
+		break;
+	case IBV_EVENT_DEVICE_FATAL:
+		plv_raise_event(dev, type, NULL, 0);
+		break;
+	default:
+		break;
+	}
+}
+
+/* On any thread: libibverbs destroys no object until its events have been acknowledged. */
+void
+verbs_collect_events(struct plv_device *base)
+{
+	struct ibv_async_event event;
+
+	while (CALL(ibv_get_async_event, VERBS_OF(device, base)->context, &event) == 0) {
+		report(base, &event);
+		CALL(ibv_ack_async_event, &event);
+	}
+}
+
+static int
+fire_cqs(struct verbs_poller *poller)
+{
+	struct ibv_cq *fired;
+	void *context;
+	int count = 0;
+
+	for (; CALL(ibv_get_cq_event, poller->channel, &fired, &context) == 0; count++) {
+		struct verbs_cq *cq = context;
+		const bool was_armed = cq->is_armed;
+
+		CALL(ibv_ack_cq_events, fired, 1);
+		poller->awaited -= cq->is_awaited;
+		cq->is_awaited = cq->is_armed = false;
+		if (was_armed)
+			plv_cq_fire(&cq->base);
+	}
+	return count;
+}
+
+static int
+on_timer(struct verbs_poller *poller)
+{
+	struct verbs_cq *cq;
+	uint64_t expirations;
+
+	if (read(poller->timer, &expirations, sizeof(expirations)) < 0)
+		return 0;
+	plv_store(&poller->timer_runs, false);
+	LIST_FOREACH(cq, &poller->cqs, link) {
+		verbs_fire_if_flushed(cq);
+		GUARD_MUTEX(&poller->lock);
+		/* Its QP failed after the timer had started. */
+		if (cq->is_armed && !LIST_EMPTY(&cq->backlog.flushing))
+			verbs_await_flush(LIST_FIRST(&cq->backlog.flushing));
+	}
+	return 1;
+}
+
+static int
+serve_descriptors(struct verbs_poller *poller)
+{
+	NO_CANCEL;
+	struct epoll_event ready[3];
+	const int count = epoll_wait(poller->base.engine_fd, ready, RTE_DIM(ready), 0);
+
+	for (int i = 0; i < count; i++) {
+		if ((int)ready[i].data.u64 == poller->channel->fd)
+			fire_cqs(poller);
+		else if ((int)ready[i].data.u64 == poller->timer)
+			on_timer(poller);
+		else
+			verbs_collect_events(poller->base.dev);
+	}
+	return RTE_MAX(count, 0);
+}
+
+/* The card works by itself, so this enters the kernel only while a CQ is armed. */
+int
+verbs_progress(struct plv_poller *base)
+{
+	struct verbs_poller *poller = VERBS_OF(poller, base);
+
+	return poller->awaited ? serve_descriptors(poller) : 0;
+}
+
+bool
+verbs_prepare_sleep(struct plv_poller *base)
+{
+	struct verbs_poller *poller = VERBS_OF(poller, base);
+
+	return poller->awaited || !serve_descriptors(poller);
+}
+
+static bool
+fires_at_once(struct verbs_cq *cq, uint32_t flags, uint32_t known)
+{
+	if (flags & PLV_ARM_SOLICITED || verbs_fill_backlog(cq, known + 1) <= known)
+		return false;
+	cq->is_armed = false;
+	plv_cq_fire(&cq->base);
+	return true;
+}
+
+int
+verbs_cq_arm(struct plv_cq *base, uint32_t flags)
+{
+	struct verbs_poller *poller = VERBS_OF(poller, base->poller);
+	struct verbs_cq *cq = VERBS_OF(cq, base);
+
+	/* An event that is left from an arming which has fired already must not pass for new. */
+	if (cq->is_awaited && !cq->is_armed)
+		fire_cqs(poller);
+
+	const uint32_t known = flags & PLV_ARM_PAST_OLDEST && verbs_fill_backlog(cq, 1);
+
+	if (fires_at_once(cq, flags, known))
+		return 0;
+
+	const int err =
+		verbs_check(base->poller->dev,
+			    ibv_req_notify_cq(cq->ibv, flags & PLV_ARM_SOLICITED), "arm a CQ");
+
+	if (err)
+		return err;
+	poller->awaited += !cq->is_awaited;
+	cq->is_awaited = cq->is_armed = true;
+	/* The card reports only the completions that come from now on. */
+	if (fires_at_once(cq, flags, known) || !plv_load(&cq->backlog.needs_care))
+		return 0;
+	GUARD_MUTEX(&poller->lock);
+	if (!LIST_EMPTY(&cq->backlog.flushing))
+		verbs_await_flush(LIST_FIRST(&cq->backlog.flushing));
+	return 0;
+}
+
+void
+verbs_poller_destroy(struct plv_poller *base)
+{
+	struct verbs_poller *poller = VERBS_OF(poller, base);
+
+	close(base->engine_fd);
+	close(poller->timer);
+	if (poller->channel)
+		CALL(ibv_destroy_comp_channel, poller->channel);
+	pthread_mutex_destroy(&poller->lock);
+}
+
+static int
+make_descriptors(struct verbs_poller *poller, struct ibv_context *context)
+{
+	struct plv_poller *base = &poller->base;
+
+	base->engine_fd = epoll_create1(EPOLL_CLOEXEC);
+	poller->timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+	if (base->engine_fd < 0 || poller->timer < 0)
+		return plv_fail_errno("cannot make the poller's descriptors");
+	poller->channel = CALL(ibv_create_comp_channel, context);
+	if (!poller->channel)
+		return verbs_check_made(base->dev, NULL, "make a completion channel");
+	return verbs_stop_blocking(poller->channel->fd)
+		       ?: plv_watch(base->engine_fd, poller->channel->fd)
+		       ?: plv_watch(base->engine_fd, poller->timer)
+		       ?: plv_watch(base->engine_fd, context->async_fd);
+}
+
+int
+verbs_poller_create(struct plv_poller *base)
+{
+	struct verbs_poller *poller = VERBS_OF(poller, base);
+
+	pthread_mutex_init(&poller->lock, NULL);
+
+	const int err = make_descriptors(poller, VERBS_OF(device, base->dev)->context);
+
+	if (err)
+		verbs_poller_destroy(base);
+	return err;
+}
