@@ -321,7 +321,7 @@ TEST(second_poller_carries_traffic_beside_the_first)
 	use_another_poller((struct plv_poller_attr){ .mode = PLV_POLLER_CALLER });
 }
 
-TEST(pinned_polling_core_carries_traffic_and_leaves_the_callers_affinity_alone)
+TEST(pinned_polling_core_carries_traffic_and_leaves_the_callers_affinity_alone, .may_log = true)
 {
 	cpu_set_t before, after;
 
