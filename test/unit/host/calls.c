@@ -16,6 +16,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <rte_errno.h>
@@ -101,8 +102,7 @@
 	X(fcntl64, ENOMEM, int, -1, P3(int, int, long)) \
 	X(ioctl, ENOMEM, int, -1, P3(int, unsigned long, long)) \
 	X(open64, EMFILE, int, -1, P3(void *, int, int)) \
-	X(prctl, EPERM, int, -1, P3(int, long, long)) \
-	X(syscall, ENOMEM, long, -1, P7(long, long, long, long, long, long, long))
+	X(prctl, EPERM, int, -1, P3(int, long, long))
 
 #define POLLED(X) \
 	X(accept4, EMFILE, int, -1, P4(int, void *, void *, int)) \
@@ -121,9 +121,10 @@
 	X(fallocate64, ENOMEM, ) \
 	X(memfd_create, EMFILE, ) \
 	X(mmap64, ENOMEM, ) \
-	X(reallocarray, ENOMEM, )
+	X(reallocarray, ENOMEM, ) \
+	X(syscall, ENOMEM, )
 
-#define POLLED_BY_HAND(X) X(getline, ENOMEM, )
+#define POLLED_BY_HAND(X) X(getline, ENOMEM, ) X(polling_syscall, ENOMEM, )
 
 #define NUMBER(name, ...) CALL_##name,
 #define ENTRY(name, error, ...) [CALL_##name] = { #name, error, false, 0 },
@@ -238,6 +239,19 @@ int __real_memfd_create(const char *name, unsigned int flags);
 void *__real_mmap64(void *addr, size_t length, int protection, int flags, int fd, off_t offset);
 ssize_t __real___getdelim(char **line, size_t *size, int delimiter, FILE *file);
 int __real_munmap(void *addr, size_t length);
+long __real_syscall(long number, ...);
+
+/* An idle poller makes some of these as often as time allows. */
+long
+__wrap_syscall(long number, long a, long b, long c, long d, long e, long f)
+{
+	const bool polls = number == SYS_recvmsg || number == SYS_recvmmsg || number == SYS_ppoll ||
+			   number == SYS_epoll_pwait;
+
+	return fails(polls ? CALL_polling_syscall : CALL_syscall)
+		       ? -1
+		       : __real_syscall(number, a, b, c, d, e, f);
+}
 
 void
 __wrap_free(void *block)
