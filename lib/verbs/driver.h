@@ -387,9 +387,9 @@ plv_qp_set(const struct plv_qp *qp, enum plv_stat stat, uint64_t value)
 static __rte_always_inline void
 plv_qp_count_traffic(const struct plv_qp *qp, enum plv_stat stat, uint64_t messages, uint64_t bytes)
 {
-	_Atomic uint64_t *const stats = qp->row->stats;
-
 	if (PLV_QP_COUNTERS) {
+		_Atomic uint64_t *const stats = qp->row->stats;
+
 		plv_tally(&stats[stat], messages);
 		plv_tally(&stats[stat + 1], bytes);
 	}
