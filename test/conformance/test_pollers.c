@@ -404,6 +404,7 @@ TEST(poller_reports_the_mode_that_is_in_effect)
 						       .flags = PLV_POLLER_F_NO_THREAD, .cpu = 7)),
 				  &attr));
 	check_eq(attr.mode, has(PLV_CAP_OFFLOAD) ? PLV_POLLER_CALLER : PLV_POLLER_EXTERNAL);
-	check_eq(attr.flags, PLV_POLLER_F_NO_THREAD);
+	check_eq(attr.flags,
+		 PLV_POLLER_F_NO_THREAD | (has(PLV_CAP_OFFLOAD) ? PLV_POLLER_F_THREAD_SAFE : 0));
 	check_eq(attr.cpu, 0);
 }

@@ -102,10 +102,11 @@ take_attr(struct plv_poller *poller, const struct plv_poller_attr *attr)
 	if (info->capabilities & PLV_CAP_OFFLOAD) {
 		if (attr->mode == PLV_POLLER_CORE)
 			plv_log(PLV_LOG_WARNING,
-				"%s does its own work, so the poller gets no polling core: its "
-				"mode "
-				"is PLV_POLLER_CALLER",
+				"%s does its own work, so the poller gets no polling core",
 				info->name);
+		/* The application's own thread still calls plv_poller_progress(). */
+		if (attr->mode == PLV_POLLER_EXTERNAL)
+			poller->flags |= PLV_POLLER_F_THREAD_SAFE;
 		poller->mode = PLV_POLLER_CALLER;
 		poller->flags &= ~PLV_POLLER_F_PINNED;
 	}

@@ -51,7 +51,8 @@ PLV_API int plv_poller_destroy(struct plv_poller *poller);
 
 /**
  * What is in effect. With PLV_CAP_OFFLOAD there is nothing for a thread to run, so the mode is
- * PLV_POLLER_CALLER and PLV_POLLER_F_PINNED is clear, whatever was asked for.
+ * PLV_POLLER_CALLER and PLV_POLLER_F_PINNED is clear, whatever was asked for. PLV_POLLER_EXTERNAL
+ * becomes PLV_POLLER_F_THREAD_SAFE.
  */
 PLV_API int plv_poller_query(struct plv_poller *poller, struct plv_poller_attr *attr);
 
