@@ -100,7 +100,7 @@ struct verbs_completion {
 
 /* The completions that are older than those in the card, and the sources of others. */
 struct verbs_backlog {
-	_Atomic bool needs_care; /* polls must look here */
+	_Atomic bool needs_care; /* a ring is flushing or cut off */
 	uint32_t first, count, size;
 	struct verbs_completion *entries;
 	uint32_t cut_off_rings;

@@ -109,7 +109,6 @@ append(struct verbs_backlog *backlog, struct verbs_slot *slot)
 	entry->pool = slot->ring->pool;
 	slot->ring->backlogged++;
 	slot->ring->reached = slot;
-	plv_store(&backlog->needs_care, true);
 	return entry;
 }
 
@@ -198,8 +197,7 @@ fill(struct verbs_cq *cq, uint32_t wanted)
 			ring->is_flushing = false;
 		}
 	}
-	plv_store(&backlog->needs_care,
-		  backlog->count || backlog->cut_off_rings || !LIST_EMPTY(&backlog->flushing));
+	plv_store(&backlog->needs_care, backlog->cut_off_rings || !LIST_EMPTY(&backlog->flushing));
 	return RTE_MIN(more, 0);
 }
 
@@ -221,7 +219,8 @@ static __rte_noinline int
 poll_with_care(struct verbs_cq *cq, struct plv_wc *wcs, unsigned int count)
 {
 	struct verbs_backlog *backlog = &cq->backlog;
-	const int err = fill(cq, count);
+	/* What arming has put here comes alone, so that the card's take the quick way after it. */
+	const int err = backlog->count ? 0 : fill(cq, count);
 
 	count = RTE_MIN(count, backlog->count);
 	for (unsigned int i = 0; i < count; i++) {
@@ -269,9 +268,6 @@ poll_batch(struct verbs_cq *cq, struct plv_wc *wcs, unsigned int count)
 	struct ibv_wc raws[BATCH];
 	uint64_t outcomes = 0;
 
-	if (unlikely(plv_load(&cq->backlog.needs_care)))
-		return poll_with_care(cq, wcs, count);
-
 	const int polled = ibv_poll_cq(cq->ibv, (int)count, raws);
 
 	if (polled <= 0)
@@ -297,6 +293,12 @@ poll_batch(struct verbs_cq *cq, struct plv_wc *wcs, unsigned int count)
 	return polled;
 }
 
+static inline bool
+needs_care(const struct verbs_cq *cq)
+{
+	return cq->backlog.count || plv_load(&cq->backlog.needs_care);
+}
+
 static __rte_noinline int
 poll_batches(struct verbs_cq *cq, struct plv_wc *wcs, unsigned int count)
 {
@@ -304,9 +306,11 @@ poll_batches(struct verbs_cq *cq, struct plv_wc *wcs, unsigned int count)
 	int polled;
 
 	do {
-		polled = poll_batch(cq, wcs + taken, RTE_MIN(count - taken, BATCH));
+		polled = needs_care(cq)
+				 ? poll_with_care(cq, wcs + taken, count - taken)
+				 : poll_batch(cq, wcs + taken, RTE_MIN(count - taken, BATCH));
 		taken += RTE_MAX(polled, 0);
-	} while (polled == BATCH && taken < count);
+	} while (polled > 0 && taken < count);
 	return taken ? (int)taken : polled;
 }
 
@@ -315,7 +319,8 @@ verbs_poll(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 {
 	struct verbs_cq *cq = VERBS_OF(cq, base);
 
-	return likely(count <= BATCH) ? poll_batch(cq, wcs, count) : poll_batches(cq, wcs, count);
+	return likely(count <= BATCH && !needs_care(cq)) ? poll_batch(cq, wcs, count)
+							 : poll_batches(cq, wcs, count);
 }
 
 void
