@@ -115,6 +115,9 @@ execute_mapped(struct shm_qp *qp, struct soft_wqe *wqe, const struct target *tar
 			return NEEDS_LANE;
 		old_value = soft_atomic_apply(remote, wqe->opcode, extra->compare_add, extra->swap);
 		remote = (uint8_t *)&old_value;
+	} else {
+		/* Even x86 would let these loads pass the stores of an earlier WRITE. */
+		rte_smp_mb();
 	}
 	if (!soft_wqe_scatter(&qp->soft, wqe, 0, remote, wqe->length))
 		return FAILED;
