@@ -144,7 +144,7 @@ tick(struct session *session, struct watch *watch)
 		messages += side->traffic.completed + side->traffic.received;
 	if (messages != watch->messages) {
 		watch->messages = messages;
-		watch->last_change = now;
+		session->moved = watch->last_change = now;
 		watch->quiet_ticks = 0;
 	}
 	if (heartbeat)

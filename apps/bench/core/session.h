@@ -63,6 +63,7 @@ struct session {
 	/* For session_stream(). */
 	void (*on_round)(struct session *session, const struct result *result);
 	const atomic_bool *stopping;
+	_Atomic uint64_t moved; /* when a message last completed or arrived, in cycles */
 	bool peer_stopping;
 };
 

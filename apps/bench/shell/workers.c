@@ -11,7 +11,7 @@
 #include "base/util.h"
 #include "shell.h"
 
-#define STOP_SECONDS 3.0 /* for the round under way to end by itself */
+#define STOP_SECONDS 3.0 /* without progress, for the round under way to end by itself */
 #define LOOK_MS 20
 
 static struct control *
@@ -266,15 +266,19 @@ workers_start(struct shell *shell, const struct words *words __rte_unused)
 static void
 join(struct shell *shell)
 {
-	uint64_t start = cycles_now();
+	uint64_t moved = cycles_now();
 	double timeout = STOP_SECONDS + 2 * (shell->settings.interval + shell->settings.gap);
 
 	shell->stopping = true;
 	if (shell->role == ROLE_SERVER)
 		control_shut(&shell->listener);
-	for (; shell->running; usleep(1000))
-		if (seconds_since(start) > timeout)
+	/* A round was sized by the rate before it, so it is long if the CPUs have become busy. */
+	for (; shell->running; usleep(1000)) {
+		for (size_t i = 0; i < RTE_DIM(shell->workers); i++)
+			moved = RTE_MAX(moved, plv_load(&shell->workers[i].session.moved));
+		if (seconds_since(moved) > timeout)
 			interrupted = 1;
+	}
 	for (size_t i = 0; i < RTE_DIM(shell->workers); i++) {
 		if (shell->workers[i].launched)
 			rte_eal_wait_lcore(shell->workers[i].lcore);
