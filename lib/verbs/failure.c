@@ -247,6 +247,10 @@ record(struct plv_qp *qp, const struct plv_failure *f, struct sentence *sentence
 		.is_fatal = !plv_failure_spares_qp(f->status, f->vendor_err),
 		.is_logged = last->is_logged || is_news,
 	};
+	if (qp->owner) {
+		qp->failure = *last;
+		memcpy(plv_stream_error(qp), sentence->text, sizeof(sentence->text));
+	}
 	return is_news && dev->logs_failures ? admit_to_log(dev) : LOG_NOTHING;
 }
 
@@ -294,16 +298,52 @@ plv_failure_of(const struct plv_wc *wc)
 	};
 }
 
-/* Append the QP's last error, and say which that is. */
-static struct plv_last_failure
-recall(struct plv_qp *qp, struct sentence *sentence)
+static bool
+is_about(struct plv_last_failure failure, const struct plv_wc *wc)
 {
+	return wc->status == failure.status && wc->wr_id == failure.wr_id;
+}
+
+/* How many failed streams may be behind a completion, which names none. `found` is one of them. */
+static uint32_t
+suspect_streams(const struct plv_qp *qp, const struct plv_wc *wc, struct plv_qp **found)
+{
+	uint32_t count = 0;
+
+	for (uint32_t i = 0; i < qp->init.dci_streams; i++) {
+		struct plv_qp *stream = qp->streams[i];
+
+		if (stream->failure.is_fatal &&
+		    (wc->status == PLV_WC_WR_FLUSH_ERR || is_about(stream->failure, wc))) {
+			*found = stream;
+			count++;
+		}
+	}
+	return count;
+}
+
+/* Append the QP's last error, or that of the stream behind `wc`, if given. Say which that is. */
+static struct plv_last_failure
+recall(struct plv_qp *qp, const struct plv_wc *wc, struct sentence *sentence)
+{
+	struct plv_qp *stream = NULL;
+
 	/* In a child of fork() the lock may be held, and the row may have become another's. */
 	if (!qp || qp->pd->dev->owner != plv_pid)
 		return (struct plv_last_failure){ 0 };
 	GUARD_MUTEX(&qp->pd->dev->event_lock);
-	say(sentence, "%.*s", PLV_ERROR_TEXT_SIZE - 1, qp->row->error);
-	return qp->failure;
+
+	const uint32_t suspects = wc && wc->status ? suspect_streams(qp, wc, &stream) : 0;
+
+	if (suspects > 1 && wc->status == PLV_WC_WR_FLUSH_ERR)
+		say(sentence,
+		    "its stream is one of %u that have failed; that stream's error completion has "
+		    "the cause, and plv_qp_reset_stream() starts it again",
+		    suspects);
+	else
+		say(sentence, "%.*s", PLV_ERROR_TEXT_SIZE - 1,
+		    stream ? plv_stream_error(stream) : qp->row->error);
+	return (stream ?: qp)->failure;
 }
 
 const char *
@@ -311,7 +351,7 @@ plv_qp_last_error(struct plv_qp *qp)
 {
 	struct sentence sentence = { "" };
 
-	recall(qp, &sentence);
+	recall(qp, NULL, &sentence);
 	plv_set_error("%s", sentence.text);
 	return plv_last_error();
 }
@@ -320,7 +360,7 @@ const char *
 plv_wc_explain(struct plv_qp *qp, const struct plv_wc *wc)
 {
 	struct sentence recorded = { "" }, usual = { "" };
-	const struct plv_last_failure last = recall(qp, &recorded);
+	const struct plv_last_failure last = recall(qp, wc, &recorded);
 
 	if (wc->status == PLV_WC_SUCCESS) {
 		plv_set_error("the request succeeded");
@@ -333,7 +373,7 @@ plv_wc_explain(struct plv_qp *qp, const struct plv_wc *wc)
 			wc->qp_num,
 			qp ? "a disconnection or plv_qp_modify()"
 			   : "a disconnection or an earlier error");
-	} else if (wc->status == last.status && wc->wr_id == last.wr_id) {
+	} else if (is_about(last, wc)) {
 		plv_set_error("%s", recorded.text);
 	} else {
 		compose(&usual, qp, plv_failure_of(wc));

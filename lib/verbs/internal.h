@@ -75,6 +75,13 @@ int plv_streams_change(struct plv_qp *qp, const struct plv_qp_attr *next, uint64
 /* How many requests fit the stream of these, or an error unless they have just one. */
 int plv_streams_room(struct plv_qp *qp, const struct plv_send_wr *wrs, unsigned int count);
 
+/* The text of a stream's failure, which follows the driver's QP: the row has only the latest. */
+static inline char *
+plv_stream_error(struct plv_qp *stream)
+{
+	return (char *)stream + stream->pd->dev->ops->qp_size;
+}
+
 /* Run the data path once, as the owner of the gate. */
 int plv_engine_step(struct plv_poller *poller);
 /* Inside the gate: run it once, then prepare to sleep on engine_fd. False if there is work. */

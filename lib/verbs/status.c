@@ -26,7 +26,7 @@ publish_state(struct plv_qp *qp)
 	qp->row->state = state;
 }
 
-/* The queues are empty, and the QP's next life has yet to fail. */
+/* The queues are empty. */
 static void
 start_afresh(struct plv_qp *qp)
 {
@@ -39,7 +39,6 @@ start_afresh(struct plv_qp *qp)
 	plv_qp_set(qp, PLV_STAT_RTT_NS, 0);
 	plv_qp_set(qp, PLV_STAT_WINDOW, 0);
 	plv_qp_set(qp, PLV_STAT_BACKLOG, 0);
-	qp->failure = (struct plv_last_failure){ 0 };
 }
 
 void
@@ -47,9 +46,11 @@ plv_qp_publish(struct plv_qp *qp, bool is_fresh)
 {
 	struct plv_row *row = qp->row;
 
+	GUARD_ROW(qp->pd->dev, row);
+	if (is_fresh)
+		qp->failure = (struct plv_last_failure){ 0 };
 	if (qp->owner)
 		return;
-	GUARD_ROW(qp->pd->dev, row);
 	row->kind = PLV_ROW_QP;
 	row->type = qp->init.type;
 	row->has_srq = qp->init.srq != NULL;

@@ -94,7 +94,8 @@ static int
 add_stream(struct plv_qp *qp, struct plv_qp **place)
 {
 	const struct plv_ops *ops = qp->pd->dev->ops;
-	struct plv_qp *stream = plv_object_alloc(ops->qp_size, sizeof(*stream));
+	struct plv_qp *stream =
+		plv_object_alloc(ops->qp_size + PLV_ERROR_TEXT_SIZE, sizeof(*stream));
 
 	if (!stream)
 		return -ENOMEM;

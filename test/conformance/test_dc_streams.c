@@ -165,6 +165,38 @@ TEST(failed_stream_flushes_until_it_is_reset, DC)
 		check_untouched(&buffer);
 }
 
+TEST(streams_that_fail_together_each_keep_their_own_sentence, DC)
+{
+	struct target wrong = target_new(KEY), target = by_stream(1, wrong);
+	struct plv_qp *dci = dci_with_streams(2, 4);
+	struct buffer buffer = buffer_new(8);
+	const struct plv_sge none = { 0 };
+	struct plv_sge unknown = whole(&buffer);
+
+	wrong.key++;
+	unknown.lkey ^= 1;
+	if (self.is_requester) {
+		post_to(dci, wrong, 1, PLV_WR_WRITE, none, NOWHERE);
+
+		const struct plv_wc first = expect_send(1, PLV_WC_REM_ACCESS_ERR);
+
+		post_to(dci, target, 2, PLV_WR_SEND, unknown, NOWHERE);
+
+		const struct plv_wc second = expect_send(2, PLV_WC_LOC_PROT_ERR);
+
+		post_to(dci, wrong, 3, PLV_WR_WRITE, none, NOWHERE);
+
+		const struct plv_wc flushed = expect_send(3, PLV_WC_WR_FLUSH_ERR);
+
+		check(strstr(plv_wc_explain(dci, &first), "refused its dc_key"));
+		check(strstr(plv_wc_explain(dci, &second), "the lkey of sg_list[0]"));
+		check(strstr(plv_wc_explain(dci, &flushed), "one of 2 that have failed"));
+		check_ok(plv_qp_reset_stream(dci, 1));
+		check(strstr(plv_wc_explain(dci, &flushed), "refused its dc_key"));
+	}
+	barrier();
+}
+
 TEST(completions_of_streams_go_with_their_dci, DC)
 {
 	struct target target = target_new(KEY);

@@ -47,6 +47,9 @@ soft_dci_set_target(struct soft_qp *qp, const struct plv_av *av, uint32_t qpn, u
 	soft_count(soft_poller_of(qp), SOFT_DC_RETARGETS, 1);
 }
 
+/* As plv_failure.why. The DCT only counts such a refusal, so the initiator must name it. */
+#define SOFT_WHY_DC_KEY "the DCT refused its dc_key; use the key that the DCT was made with"
+
 #define SOFT_HOST_HASH_BITS 8
 
 static inline uint32_t

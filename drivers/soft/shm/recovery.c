@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What a requester does after a NAK, or while its peer is not ready: rewind, wait and retry. */
+#include "soft/core/dc.h"
 #include "soft/shm/shm.h"
 
 #define FIRST_RETRY_NS (20 * PLV_US)
@@ -133,6 +134,15 @@ copy_instead(struct shm_link *link, const struct shm_sent *sent, const struct sh
 	return true;
 }
 
+/* Of the slot that the response being taken has just freed. */
+static bool
+answers_connect(const struct shm_link *link)
+{
+	const struct shm_producer *requests = &link->requests;
+
+	return requests->ring->slots[(requests->tail - 1) % SHM_SLOTS].body.opcode == SHM_CONNECT;
+}
+
 bool
 shm_take_nak(struct shm_link *link, const struct shm_sent *sent, const struct shm_body *response)
 {
@@ -148,7 +158,8 @@ shm_take_nak(struct shm_link *link, const struct shm_sent *sent, const struct sh
 	if (qp->soft.sq.done == qp->soft.sq.started)
 		return true;
 	if (response->opcode == SHM_NAK_FATAL) {
-		soft_sq_fail(&qp->soft, soft_status_of_verdict(response->imm));
+		soft_sq_fail_because(&qp->soft, soft_status_of_verdict(response->imm),
+				     answers_connect(link) ? SOFT_WHY_DC_KEY : NULL);
 	} else if (response->opcode == SHM_NAK_SOURCE) {
 		soft_sq_fail(&qp->soft, PLV_WC_LOC_PROT_ERR);
 	} else if (!plv_qp_is_reliable(&qp->soft.base)) {

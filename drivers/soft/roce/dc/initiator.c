@@ -84,9 +84,7 @@ on_refusal(struct roce_qp *qp, const struct roce_frame *frame)
 	} else if (refusal->reason == ROCE_DC_WRONG_KEY) {
 		/* On a shared connection, the requests before that one have other keys. */
 		if (!dc_of(qp)->is_shared || frame->psn == (qp->req.unacked & PLV_PSN_MASK))
-			soft_sq_fail_because(&qp->soft, PLV_WC_REM_ACCESS_ERR,
-					     "the DCT refused its dc_key; use the key that the DCT "
-					     "was made with");
+			soft_sq_fail_because(&qp->soft, PLV_WC_REM_ACCESS_ERR, SOFT_WHY_DC_KEY);
 	} else if (refusal->reason != ROCE_DC_NO_SESSION || floor >= ROCE_DC_MAX_STAMP) {
 		soft_sq_fail(&qp->soft, PLV_WC_BAD_RESP_ERR);
 	} else if (busy + busy / 16 >= age) {
