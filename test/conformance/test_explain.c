@@ -34,7 +34,7 @@ TEST(local_error_names_its_key_range_or_right)
 		{ "is in another PD", "a READ of 64 bytes to QP" },
 	};
 	struct buffer good = buffer_new(PAGE), read_only = buffer_new_in(self.pd, PAGE, 0);
-	struct buffer foreign = buffer_new_in(pd_new(), PAGE, PLV_ACCESS_LOCAL_WRITE);
+	struct buffer foreign = buffer_new_in(pd_new(), PAGE, all_rights());
 	const struct remote peer = share(&good);
 	struct plv_sge pieces[] = { piece(&good, 0, 64), piece(&good, 0, 64), piece(&good, 0, 64),
 				    piece(&read_only, 0, 64), piece(&foreign, 0, 64) };
