@@ -17,6 +17,9 @@
 
 #define WHY_BAD_COMPLETION                                                                         \
 	"the adapter wrote a completion that makes no sense; run plv-info --selftest"
+#define WHY_RECV_BOUNDS                                                                            \
+	"the message is longer than the receive, or the receive overruns its region; post larger " \
+	"receives, or register more"
 
 /* The vendor codes are those that the adapter's other drivers report. */
 static const struct {
@@ -225,10 +228,13 @@ report_error(struct erdma_qp *qp, uint64_t tag, enum verdict verdict, struct plv
 
 	struct plv_failure failure = plv_failure_of(wc);
 
-	if (is_known)
-		failure.access.fault = errors[status].key_fault;
-	else
+	/* A request with a receive's status was refused by the peer, which does not say why. */
+	if (!is_known)
 		failure.why = WHY_BAD_COMPLETION;
+	else if (failure.subject == PLV_FAILED_RECEIVE && status == ERDMA_WC_RECV_BOUNDS)
+		failure.why = WHY_RECV_BOUNDS;
+	else if (failure.subject == PLV_FAILED_RECEIVE || wc->status != PLV_WC_REM_ACCESS_ERR)
+		failure.access.fault = errors[status].key_fault;
 	plv_qp_note_failure(&qp->base, &failure);
 	if (!wc->flags)
 		stop(dev, qp, false);

@@ -416,6 +416,28 @@ test_no_entry_matches_a_slot_that_awaits_none(void **state)
 	}
 }
 
+static void
+test_a_sentence_claims_no_more_than_the_status_tells(void **state)
+{
+	struct rig *rig = *state;
+	const struct plv_sge sge = rig_sge(rig, 0, 2 * SLOT);
+	const struct plv_send_wr overrun = rig_write(rig, &sge, RIG_BUFFER - SLOT);
+	const struct plv_send_wr send = { .opcode = PLV_WR_SEND, .sg_list = &sge, .num_sge = 1 };
+
+	rig_pair(rig, 4);
+
+	struct plv_wc wc = rig_run(&rig->a, &overrun);
+
+	assert_non_null(strstr(plv_wc_explain(rig->a.qp, &wc), "refused its key, range or right"));
+	end_destroy(&rig->a);
+	end_destroy(&rig->b);
+	rig_pair(rig, 4);
+	post_receive(rig, rig->b.qp, 1, RIG_PAGE);
+	assert_int_equal(OK(plv_post_send(rig->a.qp, &send, 1)), 1);
+	rig_reap(rig->b.cq, &wc, 1);
+	assert_non_null(strstr(plv_wc_explain(rig->b.qp, &wc), "is longer than the receive"));
+}
+
 int
 main(void)
 {
@@ -435,6 +457,7 @@ main(void)
 		ON_BOTH(test_reset_removes_only_its_own_completions_across_the_end_of_the_cq),
 		ON_BOTH(test_a_malformed_completion_never_passes_for_a_good_one),
 		ON("personality=roce", test_no_entry_matches_a_slot_that_awaits_none),
+		ON_BOTH(test_a_sentence_claims_no_more_than_the_status_tells),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
