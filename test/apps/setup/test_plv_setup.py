@@ -257,7 +257,7 @@ def test_no_iommu_is_opt_in_and_switched_off_again_on_failure(machine):
     machine.failing["vfio-pci", OTHER] = OSError(errno.EINVAL, "Invalid argument")
     machine.unchanged_by(f"bind {OTHER} --noiommu")
     machine.failing.clear()
-    assert "noiommu=1" in machine.call(f"bind {OTHER} --noiommu")
+    assert f"open it as {OTHER},noiommu=1" in machine.call(f"bind {OTHER} --noiommu")
     assert (machine.root / switch).read_text() == "Y\n"
 
 
