@@ -270,6 +270,7 @@ int erdma_choose_congestion(struct erdma_device *dev, const struct plv_devargs *
 /* `wanted`, the adapter's address, may be NULL. */
 int erdma_find_interface(const uint8_t mac[ETHER_ADDR_LEN], const struct plv_gid *wanted,
 			 struct erdma_interface *interface);
+void erdma_refresh_link(struct plv_device *base);
 /* The MAC address to which RoCEv2 packets for a peer go. It may wait a second. */
 int erdma_next_hop(const struct erdma_device *dev, const struct plv_av *av,
 		   uint8_t mac[ETHER_ADDR_LEN]);

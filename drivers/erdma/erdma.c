@@ -40,6 +40,7 @@ static const struct plv_ops ops = {
 
 	.close = close_device,
 	.open_stand_in = erdma_open_stand_in,
+	.port_refresh = erdma_refresh_link,
 	.set_mtu = erdma_set_mtu,
 	.counters = erdma_counters,
 	.collect_events = erdma_collect_events,

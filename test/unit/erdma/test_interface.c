@@ -134,6 +134,36 @@ test_a_missing_interface_or_address_names_the_remedy(void **state __rte_unused)
 	OK(plv_device_close(dev));
 }
 
+static void
+await_link(struct plv_device *dev, bool up)
+{
+	struct plv_port_info port = { .size = sizeof(port) };
+
+	for (const uint64_t start = rig_now_ms();; usleep(1000)) {
+		OK(plv_port_query(dev, &port));
+		if (port.link_up == up)
+			return;
+		assert_true(rig_now_ms() - start < RIG_TIMEOUT_MS);
+	}
+}
+
+static void
+test_the_link_follows_the_interface_and_its_carrier(void **state __rte_unused)
+{
+	if (!has_network)
+		skip_because("a network namespace needs root");
+	assert_int_equal(shell("ip link add own address 2:0:0:0:0:8 type veth peer name far"), 0);
+
+	struct plv_device *dev = open_adapter("emu,mac=02:00:00:00:00:08");
+
+	await_link(dev, false);
+	assert_int_equal(shell("ip link set own name renamed up && ip link set far up"), 0);
+	await_link(dev, true);
+	assert_int_equal(shell("ip link set far down"), 0);
+	await_link(dev, false);
+	OK(plv_device_close(dev));
+}
+
 int
 main(void)
 {
@@ -142,6 +172,7 @@ main(void)
 		cmocka_unit_test(test_the_kernel_finds_neighbours_and_routers),
 		cmocka_unit_test(test_the_interface_gives_the_address_and_mtu_unless_options_do),
 		cmocka_unit_test(test_a_missing_interface_or_address_names_the_remedy),
+		cmocka_unit_test(test_the_link_follows_the_interface_and_its_carrier),
 	};
 
 	return cmocka_run_group_tests(tests, make_network, NULL);
