@@ -135,6 +135,13 @@ def test_bench_verifies_its_data(guest, driver):
         for test in tests)), len(tests))
 
 
+def test_bench_between_two_processes_on_one_card(guest):
+    command = f"plv-bench write_bw --verify --json -n 5 --timeout 100 -p 18515 -d {device('rxe')}"
+    server = guest.serve(command, 18515)
+    assert_verified(guest.start(f"{command} 127.0.0.1"), 1)
+    server.wait()
+
+
 @pytest.mark.parametrize("test", ["write_bw", "read_bw", "send_bw -R"])
 def test_bench_between_soft_roce_and_udp(guest, test):
     command = f"plv-bench {test} --verify --json -s 5000 -n 50 --timeout 100 -p 18515"

@@ -29,6 +29,10 @@ comparison_shows(const struct side *side, const struct plv_gid *ip)
 	const struct peer *peer = &side->peer;
 	const enum medium medium = medium_of(&end->info);
 
+	/* Linux lets processes share a card. This user could send to its address without us. */
+	if (strcmp(end->info.driver, "verbs") == 0 && peer->user == geteuid() &&
+	    plv_gid_equal(ip, end->port.gids))
+		return true;
 	/* A DPDK port has a network of its own, and a RoCEv2 adapter takes the peer's MAC too. */
 	if (medium == MEDIUM_ETH ||
 	    (medium == MEDIUM_ADAPTER && end->info.protocol != PLV_PROTOCOL_IWARP))
