@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Count the instructions that our PMD and rdma-core's erdma provider take for the same work.
 
-The work is 8-byte inline WRITEs in lists of 32, and their completions. Callgrind counts
+The work is 8-byte inline WRITEs and their completions: lists of 32 with the `last` or `all`
+signalled, `one` request a call, and `all` with our CQ `armed` before each poll. Callgrind counts
 inside the post and poll calls only, in one guest. Figures are for each request. The last
 columns are the `verbs` device on that provider, and what it adds.
 """
@@ -16,6 +17,8 @@ from rig.kernel import KernelError
 
 TARGET = 0.3
 MOST_ADDED = 25
+# Ours, and the provider's that it is compared with.
+WORK = {"last": "last", "all": "all", "one": "one", "armed": "all"}
 # A poll that comes too early is counted too, and would flatter the PMD.
 MAX_EXTRA_POLLS = 10
 
@@ -41,16 +44,16 @@ def compare() -> None:
         ours, linux = guest.adapters
         guest.load_erdma()
         guest.run(f"plv-setup bind {ours.address}")
-        print(f"{'signalled':10}{'pollverbs':>10}{'rdma-core':>11}{'ratio':>7}  at most {TARGET}"
+        print(f"{'work':10}{'pollverbs':>10}{'rdma-core':>11}{'ratio':>7}  at most {TARGET}"
               f"{'verbs':>8}{'adds':>7}  at most {MOST_ADDED}")
-        for signalled in "last", "all":
-            pmd = count(guest, f"erdma-instructions {ours.device} {signalled}",
+        for work, theirs in WORK.items():
+            pmd = count(guest, f"erdma-instructions {ours.device} {work}",
                         ("plv_post_send", "plv_cq_poll"))
-            provider = count(guest, f"vm-provider-instructions {linux.linux_name()} {signalled}",
+            provider = count(guest, f"vm-provider-instructions {linux.linux_name()} {theirs}",
                              ("counted_post", "counted_poll"))
-            verbs = count(guest, f"erdma-instructions verbs,dev={linux.linux_name()} {signalled}",
+            verbs = count(guest, f"erdma-instructions verbs,dev={linux.linux_name()} {work}",
                           ("plv_post_send", "plv_cq_poll"))
-            print(f"{signalled:10}{pmd:10.1f}{provider:11.1f}{pmd / provider:7.2f}  "
+            print(f"{work:10}{pmd:10.1f}{provider:11.1f}{pmd / provider:7.2f}  "
                   f"{'met' if pmd <= TARGET * provider else 'MISSED':11}"
                   f"{verbs:8.1f}{verbs - provider:7.1f}  "
                   f"{'met' if verbs - provider <= MOST_ADDED else 'MISSED'}", flush=True)

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Usage: provider-instructions DEVICE all|last
+ * Usage: provider-instructions DEVICE all|last|one
  * The work of test/perf/erdma/instructions.c, on libibverbs: lists of 32 inline WRITEs of
- * 8 bytes, all or only the last signalled.
+ * 8 bytes, all or only the last signalled; or one such WRITE a call.
  */
 #include <stdio.h>
 #include <unistd.h>
@@ -73,32 +73,34 @@ main(int argc, char **argv)
 	int polls = 0;
 
 	if (argc != 3)
-		errx(2, "usage: %s DEVICE all|last", argv[0]);
+		errx(2, "usage: %s DEVICE all|last|one", argv[0]);
 
+	int length = strcmp(argv[2], "one") == 0 ? 1 : LIST;
 	int signalled = strcmp(argv[2], "all") == 0 ? LIST : 1;
 	uint8_t *region = end_open(argv[1], 2 * LIST_BYTES, &self);
 	struct ibv_qp *qp = end_verbs_qp();
 
+	memset(region, 0, 2 * LIST_BYTES);
 	end_connect(&self);
-	for (int i = 0; i < LIST; i++) {
+	for (int i = 0; i < length; i++) {
 		sges[i] = (struct ibv_sge){ self.addr + i * sizeof(uint64_t), 8, self.key };
 		wrs[i] = (struct ibv_send_wr){
-			.next = i + 1 < LIST ? &wrs[i + 1] : NULL,
+			.next = i + 1 < length ? &wrs[i + 1] : NULL,
 			.sg_list = &sges[i],
 			.num_sge = 1,
 			.opcode = IBV_WR_RDMA_WRITE,
 			.send_flags =
-				IBV_SEND_INLINE | (LIST - i <= signalled ? IBV_SEND_SIGNALED : 0),
+				IBV_SEND_INLINE | (length - i <= signalled ? IBV_SEND_SIGNALED : 0),
 			.wr.rdma = { sges[i].addr + LIST_BYTES, self.key },
 		};
 	}
 	for (int round = 1; round <= ROUNDS; round++) {
-		memset(region, round, LIST_BYTES);
+		memset(region, round, length * sizeof(uint64_t));
 		MUST(post(qp, wrs, &bad) == 0);
 		await_data(region);
 		polls += reap(qp->send_cq, signalled);
 	}
 	end_close();
-	printf("{\"requests\": %d, \"extra_polls\": %d}\n", ROUNDS * LIST, polls - ROUNDS);
+	printf("{\"requests\": %d, \"extra_polls\": %d}\n", ROUNDS * length, polls - ROUNDS);
 	return 0;
 }
