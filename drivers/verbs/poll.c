@@ -263,17 +263,10 @@ take_common(struct plv_wc *wc, const struct ibv_wc *raw)
 }
 
 static __rte_always_inline int
-poll_batch(struct verbs_cq *cq, struct plv_wc *wcs, unsigned int count)
+take_batch(struct verbs_cq *cq, struct plv_wc *wcs, const struct ibv_wc *raws, int polled)
 {
-	struct ibv_wc raws[BATCH];
-	uint64_t outcomes = 0;
-
-	const int polled = ibv_poll_cq(cq->ibv, (int)count, raws);
-
-	if (polled <= 0)
-		return likely(!polled) ? 0 : report_failure(cq);
-
 	const struct ibv_wc *raw = raws, *const end = raws + polled;
+	uint64_t outcomes = 0;
 	struct plv_wc *wc = wcs;
 
 	for (; end - raw >= VERBS_UNROLL; raw += VERBS_UNROLL, wc += VERBS_UNROLL) {
@@ -291,6 +284,25 @@ poll_batch(struct verbs_cq *cq, struct plv_wc *wcs, unsigned int count)
 		slot_of(raw)->ring->done = slot_of(raw);
 	while (++raw != end);
 	return polled;
+}
+
+static __rte_always_inline int
+poll_batch(struct verbs_cq *cq, struct plv_wc *wcs, unsigned int count)
+{
+	struct ibv_wc raws[BATCH];
+	const int polled = ibv_poll_cq(cq->ibv, (int)count, raws);
+
+	if (polled == 1) {
+		struct verbs_slot *slot = slot_of(raws);
+
+		if (take_common(wcs, raws) & NEEDS_MORE)
+			return finish_batch(cq, wcs, raws, 1);
+		slot->ring->done = slot;
+		return 1;
+	}
+	if (polled <= 0)
+		return likely(!polled) ? 0 : report_failure(cq);
+	return take_batch(cq, wcs, raws, polled);
 }
 
 static inline bool

@@ -432,10 +432,9 @@ has_room_in_a_row(struct verbs_ring *ring, size_t bytes)
 	return true;
 }
 
-static int
-post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count)
+static __rte_noinline int
+post_list(struct verbs_qp *qp, const struct plv_send_wr *wrs, unsigned int count)
 {
-	struct verbs_qp *qp = VERBS_OF(qp, base);
 	const size_t bytes = count * sizeof(struct verbs_send);
 
 	if (unlikely(!plv_load_acquire(&qp->is_open) || !has_room_in_a_row(&qp->sq, bytes)))
@@ -446,6 +445,27 @@ post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count
 
 	return likely(send == end) ? submit(qp, end - 1, count, false)
 				   : post_the_rest(qp, wrs, count, send);
+}
+
+/* A lone request needs no slots in a row, and should not pay for the loops' registers. */
+static __rte_noinline int
+post_one(struct verbs_qp *qp, const struct plv_send_wr *wr)
+{
+	const struct verbs_sender *sender = &qp->sender;
+
+	if (unlikely(!plv_load_acquire(&qp->is_open) || qp->sq.head == qp->sq.done ||
+		     !translate_like(qp->sq.head, wr, sender->form, sender->shape, sender->bound,
+				     sender->with_immediate)))
+		return post_slowly(qp, wr, 1);
+	return submit(qp, qp->sq.head, 1, false);
+}
+
+static int
+post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count)
+{
+	struct verbs_qp *qp = VERBS_OF(qp, base);
+
+	return count == 1 ? post_one(qp, wrs) : post_list(qp, wrs, count);
 }
 
 void
