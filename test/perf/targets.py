@@ -100,14 +100,14 @@ def tail_rows(device: str) -> list[Row]:
 
 def dc_rows(device: str) -> list[list[Row]]:
     """DC against RC: to one target, and with a change of target at every request."""
-    def row(name: str, test: str, key: str, must: float | None, aim: float | None = None,
+    def row(name: str, test: str, key: str, must: float, aim: float | None = None,
             more: str = "") -> Row:
         command = f"{test} -d {device} -s 8"
         return Row(f"dc-{device}-{name}", plv(f"{command} -c DC{more}"), key, plv(command, "RC"),
                    must, aim)
 
     # Streams share no packet, so each is a connection, as each of many RC QPs is.
-    streams = row("50-streams", "write_bw", RATE, None, 0.8, f" -q 1000 {STREAMS}")
+    streams = row("50-streams", "write_bw", RATE, 0.8, 1.2, f" -q 1000 {STREAMS}")
     return [
         [row("send_lat-8", "send_lat", LATENCY, 1.2)],
         [row("send_bw-8", f"send_bw {BURST}", RATE, 0.8)],
@@ -372,8 +372,9 @@ DOCUMENTED = {
     "net-veth-iface-send_lat-64": "`eth,iface=`, the same",
     "sim-100-senders-link-share": "100 simulated senders to one: their share of the link",
     "sim-100-senders-fairness": "Their Jain index",
-    **{f"dc-{device}-1000-targets": "8 B WRITEs of a DCI, each to another of 1,000 targets"
-       for device in ("shm", "eth", "udp")},
+    **{f"dc-{device}-{name}": what for device in ("shm", "eth", "udp")
+       for name, what in (("1000-targets", "8 B WRITEs of a DCI, each to another of 1,000 targets"),
+                          ("50-streams", "The same over 50 streams"))},
     **{f"pollers-{device}-rate": "Two threads, each with its own pollers"
        for device in ("shm", "eth", "udp")},
     **{f"channel-{device}-{name}": what for device in ("shm", "udp")
