@@ -277,7 +277,6 @@ refuse_without_address(const struct erdma_device *dev)
 			mac[0], mac[1], mac[2], mac[3], mac[4], mac[5], name);
 }
 
-/* The adapter knows nothing of its link, which belongs to the paired network function. */
 int
 erdma_find_port(struct erdma_device *dev, const struct plv_gid *ip)
 {

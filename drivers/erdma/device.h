@@ -128,6 +128,7 @@ struct erdma_device {
 	uint8_t congestion;
 	struct erdma_options options;
 	struct erdma_interface interface;
+	int link_changes; /* a netlink socket, or -1 without that interface */
 	struct erdma_table cqs, pds, mrs, ahs;
 	struct erdma_keys keys;
 	uint32_t ceq_count;
@@ -270,10 +271,14 @@ int erdma_choose_congestion(struct erdma_device *dev, const struct plv_devargs *
 /* `wanted`, the adapter's address, may be NULL. */
 int erdma_find_interface(const uint8_t mac[ETHER_ADDR_LEN], const struct plv_gid *wanted,
 			 struct erdma_interface *interface);
-void erdma_refresh_link(struct plv_device *base);
 /* The MAC address to which RoCEv2 packets for a peer go. It may wait a second. */
 int erdma_next_hop(const struct erdma_device *dev, const struct plv_av *av,
 		   uint8_t mac[ETHER_ADDR_LEN]);
+
+/* link.c */
+int erdma_watch_link(struct erdma_device *dev);
+/* Bring port.link_up up to date, and raise an event if it changes. Under the device's lock. */
+void erdma_refresh_link(struct plv_device *base);
 
 /* configure.c */
 int erdma_read_options(const struct plv_devargs *args, struct erdma_options *options);

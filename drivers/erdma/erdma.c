@@ -20,6 +20,8 @@ close_device(struct plv_device *base)
 	erdma_stop(dev);
 	plv_pci_close(dev->pci);
 	erdma_release_ports(dev);
+	if (dev->link_changes >= 0)
+		close(dev->link_changes);
 	for (size_t i = 0; i < RTE_DIM(tables); i++)
 		erdma_table_fini(tables[i]);
 	free((void *)dev->sinks);
@@ -98,7 +100,7 @@ bring_up(struct erdma_device *dev, const struct plv_gid *ip, const uint8_t *gate
 {
 	int err = erdma_read_options(args, &dev->options) ?: identify(dev);
 
-	err = err ?: erdma_find_port(dev, ip);
+	err = err ?: erdma_find_port(dev, ip) ?: erdma_watch_link(dev);
 	if (gateway && !dev->interface.index && !plv_devargs_get(args, "next_hop"))
 		memcpy(dev->options.next_hop, gateway, sizeof(dev->options.next_hop));
 	if (!err)
@@ -121,6 +123,7 @@ erdma_open(struct plv_pci *pci, const struct plv_gid *ip, const uint8_t gateway[
 	}
 	dev->base.qp_counts = PLV_COUNTS_TRAFFIC;
 	dev->pci = pci;
+	dev->link_changes = -1;
 	pthread_mutex_init(&dev->event_lock, NULL);
 	pthread_mutex_init(&dev->cmdq.lock, NULL);
 	pthread_mutex_init(&dev->keys.lock, NULL);

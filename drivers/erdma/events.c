@@ -238,4 +238,5 @@ erdma_collect_events(struct plv_device *base)
 	struct erdma_device *dev = erdma_device_of(base);
 
 	serve_interrupt(dev, &dev->aeq);
+	erdma_refresh_link(base);
 }

@@ -62,44 +62,20 @@ best_address(const struct ifaddrs *all, const char *name, const struct plv_gid *
 	return best;
 }
 
-/* False, with errno set, if the kernel does not answer. */
-static bool
-query_interface(const struct erdma_interface *interface, unsigned long question,
-		struct ifreq *answer)
-{
-	NO_CANCEL;
-	const int fd = plv_netlink_socket();
-
-	*answer = (struct ifreq){ .ifr_ifindex = (int)interface->index };
-
-	const bool answered =
-		fd >= 0 && !ioctl(fd, SIOCGIFNAME, answer) && !ioctl(fd, question, answer);
-
-	if (fd >= 0)
-		close(fd);
-	return answered;
-}
-
 static int
 read_mtu(struct erdma_interface *interface)
 {
-	struct ifreq answer;
+	const int fd = plv_netlink_socket();
+	struct ifreq request = { 0 };
+	int err = 0;
 
-	if (!query_interface(interface, SIOCGIFMTU, &answer))
-		return plv_fail_errno("cannot read the MTU of %s", interface->name);
-	interface->mtu = (uint32_t)answer.ifr_mtu;
-	return 0;
-}
-
-/* As in Linux's driver, the link is the paired interface's: the adapter has no command for it. */
-void
-erdma_refresh_link(struct plv_device *base)
-{
-	const struct erdma_interface *interface = &erdma_device_of(base)->interface;
-	struct ifreq answer;
-
-	if (interface->index && query_interface(interface, SIOCGIFFLAGS, &answer))
-		base->port.link_up = !!(answer.ifr_flags & IFF_RUNNING);
+	memcpy(request.ifr_name, interface->name, sizeof(interface->name));
+	if (fd < 0 || ioctl(fd, SIOCGIFMTU, &request))
+		err = plv_fail_errno("cannot read the MTU of %s", interface->name);
+	if (fd >= 0)
+		close(fd);
+	interface->mtu = (uint32_t)request.ifr_mtu;
+	return err;
 }
 
 /* A bond or a VLAN shares the MAC address, so the interface with the best address counts. */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The paired interface and the next hop, in a network namespace with a router in another. */
 #include <netinet/ether.h>
+#include <poll.h>
 #include <sched.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -134,34 +135,54 @@ test_a_missing_interface_or_address_names_the_remedy(void **state __rte_unused)
 	OK(plv_device_close(dev));
 }
 
-static void
-await_link(struct plv_device *dev, bool up)
+static bool
+link_is_up(struct plv_device *dev)
 {
 	struct plv_port_info port = { .size = sizeof(port) };
 
-	for (const uint64_t start = rig_now_ms();; usleep(1000)) {
-		OK(plv_port_query(dev, &port));
-		if (port.link_up == up)
-			return;
-		assert_true(rig_now_ms() - start < RIG_TIMEOUT_MS);
-	}
+	OK(plv_port_query(dev, &port));
+	return port.link_up;
+}
+
+/* Sleeps, and has no poller. News of another interface may wake it for nothing. */
+static void
+await_port_event(struct plv_device *dev, enum plv_event_type type)
+{
+	struct pollfd readable = { .fd = plv_device_event_fd(dev), .events = POLLIN };
+	struct plv_event event;
+
+	do
+		assert_int_equal(poll(&readable, 1, RIG_TIMEOUT_MS), 1);
+	while (plv_device_next_event(dev, &event) == 0);
+	assert_int_equal(event.type, type);
+	assert_int_equal(link_is_up(dev), type == PLV_EVENT_PORT_ACTIVE);
+	assert_int_equal(plv_device_next_event(dev, &event), 0);
 }
 
 static void
-test_the_link_follows_the_interface_and_its_carrier(void **state __rte_unused)
+test_the_link_follows_the_interface(void **state __rte_unused)
 {
-	if (!has_network)
-		skip_because("a network namespace needs root");
-	assert_int_equal(shell("ip link add own address 2:0:0:0:0:8 type veth peer name far"), 0);
+	struct plv_device *unpaired = open_adapter("emu,mac=02:00:00:00:00:04");
 
-	struct plv_device *dev = open_adapter("emu,mac=02:00:00:00:00:08");
+	assert_int_equal(shell("ip link add near address 2:0:0:0:0:4 type veth peer name far"), 0);
 
-	await_link(dev, false);
-	assert_int_equal(shell("ip link set own name renamed up && ip link set far up"), 0);
-	await_link(dev, true);
+	struct plv_device *dev = open_adapter("emu,mac=02:00:00:00:00:04");
+
+	assert_false(link_is_up(dev));
+	assert_int_equal(shell("ip link set near name renamed up && ip link set far up"), 0);
+	await_port_event(dev, PLV_EVENT_PORT_ACTIVE);
+	/* Only the carrier goes. */
 	assert_int_equal(shell("ip link set far down"), 0);
-	await_link(dev, false);
+	await_port_event(dev, PLV_EVENT_PORT_ERR);
+	assert_int_equal(shell("ip link set far up"), 0);
+	await_port_event(dev, PLV_EVENT_PORT_ACTIVE);
+	/* A query that notices first does not swallow the event. */
+	assert_int_equal(shell("ip link delete renamed"), 0);
+	assert_false(link_is_up(dev));
+	await_port_event(dev, PLV_EVENT_PORT_ERR);
+	assert_true(link_is_up(unpaired));
 	OK(plv_device_close(dev));
+	OK(plv_device_close(unpaired));
 }
 
 int
@@ -172,7 +193,7 @@ main(void)
 		cmocka_unit_test(test_the_kernel_finds_neighbours_and_routers),
 		cmocka_unit_test(test_the_interface_gives_the_address_and_mtu_unless_options_do),
 		cmocka_unit_test(test_a_missing_interface_or_address_names_the_remedy),
-		cmocka_unit_test(test_the_link_follows_the_interface_and_its_carrier),
+		cmocka_unit_test(test_the_link_follows_the_interface),
 	};
 
 	return cmocka_run_group_tests(tests, make_network, NULL);
