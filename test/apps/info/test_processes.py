@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-ADDRESS = f"127.21.{os.getpid() % 256}.1"
+ADDRESS = f"127.23.{os.getpid() % 256}.1"
 ROW = 768
 
 

@@ -22,7 +22,8 @@ def bench(program, arguments):
     "read_bw -d udp -s 5000 -q 40 --loss 10",
     "send_bw -d udp -s 64 -c UC --loss 10",
     "atomic_lat -d emu,personality=roce",
-    "read_bw -d emu,personality=iwarp -s 5000 -q 4",
+    # The CM binds the UDP port of this address, so no other test may have it.
+    "read_bw -d emu,personality=iwarp,ip=127.21.5.1 -s 5000 -q 4",
     "write_bw -d eth -s 5000 -q 4 --loss 5",
 ])
 def test_qps_connected_through_the_cm_carry_checked_data(program, arguments):
