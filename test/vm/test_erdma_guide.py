@@ -18,7 +18,8 @@ MTU = 4200
 
 PAGE = (SOURCE / "docs/guides/hardware.md").read_text()
 SECTION = PAGE.split("\n## An ERDMA adapter\n")[1].split("\n## ")[0]
-NAMES, BIND, ALONE, SERVERS, CLIENTS, UNBIND = re.findall(r"```sh\n(.*?)```", SECTION, re.DOTALL)
+BLOCKS = re.findall(r"```sh\n(.*?)```", SECTION, re.DOTALL)
+NAMES, BIND, UNLOAD, ALONE, SERVERS, CLIENTS, UNBIND = BLOCKS
 # The output of the commands of ALONE.
 ALONE_SAYS = {"plv-info": "passed", "hello": "SUCCESS: hello, RDMA",
               "block-store": "bytes identical"}
@@ -58,6 +59,7 @@ def fixture_guest():
             guest.run(f"ip netns add {host}; ip link set {nic} netns {host}\n"
                       f"ip -n {host} -b - <<E\nlink set lo up\nlink set {nic} mtu {MTU} up\n"
                       f"address add {adapter.ip}/24 dev {nic}\nE")
+        guest.run(UNLOAD + "test ! -e /sys/module/erdma")
         yield guest
 
 
