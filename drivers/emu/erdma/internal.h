@@ -21,8 +21,11 @@
 /* Requests that go to the software device, or come back, in one call. */
 #define EMU_BATCH 64u
 
-/* Keys beyond those that a driver can choose. No region ever has the second. */
-#define EMU_LOCAL_DMA_KEY ((uint32_t)EMU_MAX_MR << 8)
+/*
+ * Keys beyond those that a driver can choose. The vendor's software QP1 knows the first by its
+ * upper half, and can send with no other. No region ever has the second.
+ */
+#define EMU_LOCAL_DMA_KEY 0x4ac00000u
 #define EMU_DEAD_KEY ((uint32_t)(EMU_MAX_MR + 1) << 8)
 
 /* ALLOC_DB hands out sets of three host pages from here to the end of the BAR. */

@@ -201,6 +201,7 @@ test_local_dma_key_takes_bus_addresses_but_no_peer(void **state)
 
 	assert_int_equal(raw_word_command(raw, ERDMA_CMD_QUERY_DEVICE, 0), 0);
 	key = ERDMA_GET(ERDMA_DEV1_DMA_KEY, raw->result[1]);
+	assert_int_equal(key >> 16, 0x4ac0); /* as the vendor's driver expects */
 	raw_pair(raw, &a, &b);
 	source[7] = 42;
 	queue_read(&a, ERDMA_OP_READ, key, raw_iova(raw, target), SOURCE);
