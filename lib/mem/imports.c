@@ -28,7 +28,6 @@ struct pass {
 
 struct object {
 	const struct dl_phdr_info *info;
-	struct dl_find_object extent;
 	uintptr_t sealed_start, sealed_end; /* read-only once relocated */
 	uintptr_t tags[DT_JMPREL + 1];
 };
@@ -79,10 +78,17 @@ table(const struct object *object, int tag)
 	return (const void *)(at < base ? base + at : at);
 }
 
+/* Of a program with gaps between its segments, as on arm64, _dl_find_object() gives only one. */
 static bool
 lies_in(const struct object *object, const void *address)
 {
-	return address >= object->extent.dlfo_map_start && address < object->extent.dlfo_map_end;
+	const struct dl_phdr_info *info = object->info;
+
+	for (const ElfW(Phdr) *at = info->dlpi_phdr; at < info->dlpi_phdr + info->dlpi_phnum; at++)
+		if (at->p_type == PT_LOAD &&
+		    (uintptr_t)address - (info->dlpi_addr + at->p_vaddr) < at->p_memsz)
+			return true;
+	return false;
 }
 
 static void
@@ -142,6 +148,7 @@ visit(struct dl_phdr_info *info, size_t size __rte_unused, void *argument)
 {
 	const uintptr_t page_size = getpagesize();
 	struct object object = { .info = info };
+	struct dl_find_object found;
 	ElfW(Dyn) *dynamic = NULL;
 	struct pass *pass = argument;
 
@@ -162,7 +169,7 @@ visit(struct dl_phdr_info *info, size_t size __rte_unused, void *argument)
 	if (!dynamic)
 		return 0;
 	/* This finds no object that another thread is still relocating. */
-	if (_dl_find_object(dynamic, &object.extent) < 0) {
+	if (_dl_find_object(dynamic, &found) < 0) {
 		pass->loads = 0;
 		return 0;
 	}

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 actor = static_library('actor', 'actor.c', 'memory.c', 'process.c', 'traffic.c')
-executable('actor-native', 'native.c', link_whole: actor, dependencies: [pollverbs, threads])
+# As on arm64, it has gaps between its segments, and binds its imports at their first call.
+executable('actor-native', 'native.c', link_whole: actor, dependencies: [pollverbs, threads],
+  link_args: ['-Wl,-z,max-page-size=65536', '-Wl,-z,lazy'])
 executable('actor-verbs', 'verbs.c', link_whole: actor,
   dependencies: [threads, dependency('libibverbs'), dependency('librdmacm')])
 
