@@ -45,7 +45,7 @@ def keep_libraries(root: Path) -> None:
 
 
 def make_sysroot() -> Path:
-    libraries = [name for name in packages_of("build") if name.startswith("lib")]
+    libraries = [name for name in packages_of("build") if name.startswith(("lib", "systemtap-sdt"))]
     return cached_root("arm64", "bookworm", [*UNPACK, "--architectures=arm64",
                                              f"--include={','.join(libraries)}"], keep_libraries)
 
