@@ -18,18 +18,23 @@ NEEDS = {
                 "test_pci: *hugepage*", "test_behaviour.py::test_answers*",
                 "test_host_manners *: test_registering_forbidden_hugepages_is_refused"],
     "steering": ["test_cm_connect udp*: test_cm_on_a_further_poller_*",
-                 "test_behaviour.py::test_behaviour?udp?"],
+                 "test_behaviour.py::test_behaviour?udp?",
+                 "test_shell.py::test_every_mode_moves_messages?udp?",
+                 "test_shell.py::test_loss_and_mtu_reach_the_device_*"],
     "shared_addresses": ["test_channel udp*", "test_host_* udp: *", "test_roce_udp: *",
                          "test_docs.py::*udp*", "test_channel_examples.py::*udp*",
                          "test_deaths.py::*udp*", "test_sharing.py::*", "test_resources.py::*udp*",
                          "test_unmapping.py::*udp*", "test_reach.py::*", "*.py::*udp*ip=*",
-                         "*.py::*wired*", "*.py::test_a_host_can_be_dialled_by_name"],
+                         "*.py::*wired*", "*.py::test_a_host_can_be_dialled_by_name",
+                         "test_processes.py::*udp*", "test_processes.py::*_shared_address_*",
+                         "test_programs.py::*udp*"],
     "packet_rings": ["test_eth_network.py::*", "test_deaths.py::*[[-]eth*",
                      "test_resources.py::*[[-]eth*", "test_unmapping.py::*[[-]eth*"],
     "a_real_processor": [
         "test_shm_round_trips: test_round_trips_take_no_page_fault",
         # These load our library into the host's programs, or ask the host's loader about it.
-        "test_library.py::*", "test_discovery.py::*", "test_imports.py::*"],
+        "test_library.py::*", "test_discovery.py::*", "test_imports.py::*",
+        "test_programs.py::test_a_program_under_plv_run_is_shown"],
 }
 
 
