@@ -40,10 +40,13 @@ def start_feed(program, start, kind, delays):
 
 
 @pytest.mark.parametrize("kind, delays", [
-    ("shm", [0, 1000, 0]), ("udp", [0, 1000, 0]), ("emu,personality=roce", [0, 1000, 0]),
+    ("shm", [0, 1000, 0]), ("udp", [0, 1000, 0]), ("emu,personality=roce", [1000]),
     ("eth", [1000])])
 def test_the_slow_subscriber_of_a_feed_is_pointed_at(program, start, info, promtool, kind, delays):
-    """On a busy machine the others fall behind too, but only for a while."""
+    """On a busy machine the others fall behind too, but only for a while.
+
+    On emu they might never catch up, as every process also runs a model.
+    """
     publisher, _, network = start_feed(program, start, kind, delays)
     slow = f"{network}.{2 + delays.index(1000)}"
 
