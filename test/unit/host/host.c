@@ -271,6 +271,16 @@ check_loopback(struct end *end)
 	return err;
 }
 
+/* The request of a call that has failed may have been sent again, and come only now. */
+static bool
+is_of_call(struct plv_cm_id *request, const struct call_home *call)
+{
+	struct plv_cm_info asking = { .size = sizeof(asking) }, asked = asking;
+
+	require_ok(plv_cm_query(call->ids[0], &asking) ?: plv_cm_query(request, &asked));
+	return asked.peer.port == asking.local.port;
+}
+
 static int
 await_connection(struct plv_cm *cm, struct call_home *call)
 {
@@ -280,7 +290,9 @@ await_connection(struct plv_cm *cm, struct call_home *call)
 		struct plv_cm_event event;
 
 		err = plv_cm_wait(cm, NULL, &event, DEADLINE_MS);
-		if (!err && event.type == PLV_CM_EVENT_REQUEST) {
+		if (!err && event.type == PLV_CM_EVENT_REQUEST && !is_of_call(event.id, call)) {
+			err = plv_cm_close(event.id);
+		} else if (!err && event.type == PLV_CM_EVENT_REQUEST) {
 			call->ids[1] = event.id;
 			err = plv_cm_accept(event.id, PLV_SIZED(plv_cm_param, .qp = call->qps[1]));
 		} else if (!err) {
