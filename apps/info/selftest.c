@@ -137,11 +137,20 @@ report(const struct check *check, enum result result, const char *detail, bool j
 	return app_flush();
 }
 
+/* The checks make QPs fail on purpose, and a QP's first error is logged as information. */
+static void
+log_faults_only(void *context __attribute__((unused)), enum plv_log_level level, const char *text)
+{
+	if (level <= PLV_LOG_WARNING)
+		fprintf(stderr, "pollverbs: %s\n", text);
+}
+
 int
 selftest_run(struct plv_device *device, const struct check *checks, bool json)
 {
 	unsigned int totals[RESULTS] = { 0 };
 
+	plv_log_set_sink(log_faults_only, NULL);
 	if (!json)
 		printf("\nSelf-test of pollverbs %s, between two QPs of this device\n",
 		       plv_version());
