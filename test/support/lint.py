@@ -72,7 +72,7 @@ def commands(build: Path, files: list[Path]) -> list[list[str]]:
             jobs.append(["clang-tidy", "--quiet", "-p", str(tidy), name])
         elif Path(name).is_relative_to(PUBLIC):
             jobs.append(["gcc", "-std=c11", *STRICT, "-x", "c", name])
-            jobs.append(["g++", "-std=c++17", *STRICT, "-x", "c++", name])
+            jobs.append(["g++", "-std=c++17", *STRICT, "-include", name, "-x", "c++", "/dev/null"])
     return jobs
 
 
