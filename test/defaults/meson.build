@@ -8,7 +8,7 @@ executable('actor-verbs', 'verbs.c', link_whole: actor,
 
 # Name, file, selection, further suites. A sanitizer's allocator does not unmap as glibc's does.
 foreach run : [
-    ['pauses', 'test_pauses.py', '', ['long']],
+    ['pauses', 'test_pauses.py', '', ['long', 'unsanitized']],
     ['deaths', 'test_deaths.py', '', []],
     ['sharing', 'test_sharing.py', '', []],
     ['unmapping', 'test_unmapping.py', 'not glibc', []],
