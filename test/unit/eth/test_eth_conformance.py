@@ -123,7 +123,9 @@ def dissect(packets, original, directory):
 def test_tshark_and_scapy_accept_a_capture_of_every_operation(conform, tmp_path, link):
     capture = tmp_path / "all.pcap"
     option = f",capture={capture}"
-    conform(*{"eth": memif(IPV4, option), "eth-ipv6": memif(IPV6, option),
+    # That case opens the device again, which starts a new capture.
+    conform("--except", "log_has_a_first_error_once_and_no_disconnection_or_flood",
+            *{"eth": memif(IPV4, option), "eth-ipv6": memif(IPV6, option),
               "udp": [f"udp{option}", "udp"]}[link])
     packets = list(sample_of(capture))
     # The last is cut short, to show that tshark would object.
