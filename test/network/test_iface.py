@@ -316,9 +316,8 @@ def test_refusals_name_their_cause(net, start, program):
     assert state_of(net) == before
 
     start(net.left)
-    for device in "eth,iface=l0", "udp,ip=192.0.2.1":
+    for device in "eth,iface=l0", "udp,ip=192.0.2.1", "eth,iface=l0,ip=2001:db8:1::1":
         assert "(eth-host) has eth,iface=l0: plv-info --pid" in refusal(device)
-    assert "already has an XDP program" in refusal("eth,iface=l0,ip=2001:db8:1::1")
 
 
 def test_dpdk_port_on_af_xdp_carries_checked_data(net, program):
