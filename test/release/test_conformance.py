@@ -23,8 +23,16 @@ CHANGED_IN_RUN = {
             "count_early_replies(qp, cq, whole(&in), piece(&out, 0, lengths[i])) <= 2 is false",
     },
 }
-# Between two new ends on shm. This case waits for five RNR NAKs, and an invited sender gets one.
-NEVER_ENDS_ON_SHM = {"a774a5f": {"dci_waits_for_a_receive_or_runs_out_of_rnr_retries"}}
+# The same, in the runs of one device between two new ends, where either end may say these words.
+CHANGED_ON_DEVICE = {
+    # This case waits for five RNR NAKs, and an invited sender gets one.
+    ("a774a5f", "shm"): {"dci_waits_for_a_receive_or_runs_out_of_rnr_retries": "waited "},
+    # An adapter now warns that it drops a polling core, and any warning fails a case.
+    ("a774a5f", "emu"): {
+        "pinned_polling_core_carries_traffic_and_leaves_the_callers_affinity_alone":
+            "gets no polling core",
+    },
+}
 
 # The requester's library, the responder's, and the arguments. The longest runs are first.
 RUNS = {
@@ -82,14 +90,15 @@ def test_what_passes_on_the_release_still_passes(release, outputs, name):
     changed = changed_since(release) | CHANGED_IN_RUN.get((release.commit[:7], name), {})
     new_ends = [end for end, library in zip(("requester", "responder"), RUNS[name])
                 if library == "new"]
-    endless = NEVER_ENDS_ON_SHM.get(release.commit[:7], set())
-    endless = endless if name.startswith("shm") and len(new_ends) == 2 else set()
+    on_device = CHANGED_ON_DEVICE.get((release.commit[:7], name.split("-")[0]), {})
+    on_device = on_device if len(new_ends) == 2 else {}
 
     assert names("OK", baseline), baseline
-    assert names("FAILED", output) == set(changed) | endless, output
-    assert names("OK", baseline) - set(changed) - endless <= names("OK", output), output
+    assert names("FAILED", output) == set(changed | on_device), output
+    assert names("OK", baseline) - set(changed | on_device) <= names("OK", output), output
     assert "test(s) run" in output and not re.search(r"^conformance.*: ", output, re.M), output
     complaints = re.findall(r"\.c:\d+: (requester|responder): (.*)", output)
-    complaints = [each for each in complaints if not (endless and each[1].startswith("waited "))]
+    complaints = [each for each in complaints
+                  if not any(words in each[1] for words in on_device.values())]
     assert sorted(complaints) == sorted((end, text) for end in new_ends
                                         for text in changed.values())
