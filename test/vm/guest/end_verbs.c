@@ -2,12 +2,15 @@
 #include "end_verbs.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <sys/mman.h>
 
 #include "must.h"
 
 #define SKEW 2008
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
+
+#define STALLED_POLLS 5000 /* at least a second */
 
 static struct ibv_context *context;
 static struct ibv_pd *pd;
@@ -202,13 +205,31 @@ end_post_send(const struct end_request *request)
 	MUST(ibv_post_send(request->op == END_DATAGRAM ? datagram_qp : qp, &wr, &bad) == 0);
 }
 
+/*
+ * Soft-RoCE takes an ACK of a message that it is in the middle of sending again, but completes the
+ * message only at a later ACK. If that one is lost it has nothing to repeat, and waits for ever.
+ */
+static void
+ask_for_an_ack(void)
+{
+	struct ibv_send_wr *bad,
+		wr = { .opcode = IBV_WR_RDMA_WRITE, .wr.rdma = { remote.addr, remote.key } };
+	const int result = ibv_post_send(qp, &wr, &bad);
+
+	MUST(!result || result == ENOSPC || result == ENOMEM);
+}
+
 bool
 end_poll(bool receive, struct end_completion *completion)
 {
+	static unsigned int empty_polls;
 	struct ibv_wc wc;
 	int count = ibv_poll_cq(cqs[receive], 1, &wc);
 
 	MUST(count >= 0);
+	empty_polls = count ? 0 : empty_polls + 1;
+	if (datagram_qp && !receive && empty_polls % STALLED_POLLS == STALLED_POLLS - 1)
+		ask_for_an_ack();
 	if (!count)
 		return false;
 	if (wc.status != IBV_WC_SUCCESS)
