@@ -118,7 +118,7 @@ has_memory_beside_eal(void)
 
 	MUST(maps);
 	while (fgets(line, sizeof(line), maps))
-		found |= strstr(line, "memfd:pollverbs") != NULL;
+		found |= strstr(line, "memfd:pollverbs (deleted)") != NULL;
 	fclose(maps);
 	return found;
 }
