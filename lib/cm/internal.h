@@ -116,9 +116,10 @@ struct plv_cm_id {
 	/* See localhost.c. */
 	int announcement;	/* of a listener, or -1 */
 	bool seeks_localhost;	/* a bare device has called it, and no listener was announced */
-	bool found_no_listener; /* whoever has 127.0.0.1 has said so, and the id still waits */
+	bool found_no_listener; /* the peer has said so, and the id still waits */
 
 	struct cm_message sent; /* the last but for MRAs and DREPs; duplicates get it again */
+	uint64_t awaits_until;	/* till then, the lack of a listener is not final */
 	uint64_t timeout;	/* nanoseconds of silence before giving up */
 	uint64_t interval, resend_at, deadline; /* resend_at is 0 without a timer */
 	uint64_t timewait_ends;

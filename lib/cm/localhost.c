@@ -126,6 +126,14 @@ cm_awaits_server(struct plv_cm_id *id)
 {
 	struct plv_cm_addr peer = id->info.peer;
 
+	/*
+	 * A copy of this request may still reach a new listener, and would make another request for
+	 * the same QP stale. So it is this one that is repeated.
+	 */
+	if (plv_now_ns() < id->awaits_until) {
+		id->found_no_listener = true;
+		return true;
+	}
 	/* librdmacm's callers expect the kernel's answer. */
 	if (!id->seeks_localhost || id->flags & PLV_CM_F_EXACT)
 		return false;

@@ -239,6 +239,7 @@ note_numbers(struct plv_cm_id *id, const struct plv_cm_param *p)
 	id->given_rnr_retry = count_or(p, p->rnr_retry, PLV_MAX_RETRIES);
 	id->ack_timeout = p->ack_timeout ?: id->ack_timeout;
 	id->keep_alive = RTE_MIN(p->keep_alive_ms, UINT64_MAX / PLV_MS) * PLV_MS;
+	id->awaits_until = plv_now_ns() + RTE_MIN(p->await_listener_ms, UINT32_MAX) * PLV_MS;
 	id->timeout = RTE_MAX(id->timeout, (p->timeout_ms ?: CM_DEFAULT_TIMEOUT_MS) * PLV_MS);
 }
 

@@ -170,7 +170,7 @@ static int
 send_request(struct id *id, const struct rdma_conn_param *param)
 {
 	NO_CANCEL;
-	const struct plv_cm_param ours = cm_param_of(id, param);
+	struct plv_cm_param ours = cm_param_of(id, param);
 	struct plv_cm_addr peer;
 
 	if (!id->rdma.route.num_paths)
@@ -184,12 +184,9 @@ send_request(struct id *id, const struct rdma_conn_param *param)
 		find_localhost(id, &peer);
 	route_set_peer(id, &peer.ip);
 	GUARD_MUTEX(&id->manager->lock);
+	ours.await_listener_ms = grace_for_request_ms(&peer);
 	err = sent(plv_cm_connect(id->plv, &peer, &ours));
-	if (!err) {
-		id->request = (struct request){ ours, .sent_at = plv_now_ns() };
-		id->request.param.private_data = memcpy(
-			id->request.private_data, ours.private_data ?: "", ours.private_data_len);
-	}
+	id->has_requested |= !err;
 	return err;
 }
 
@@ -325,7 +322,7 @@ rdma_disconnect(struct rdma_cm_id *rdma)
 	struct id *id = id_of(rdma);
 	const int err = modify_qp(id, IBV_QPS_ERR, NULL);
 
-	if (!id->is_passive && !id->request.sent_at)
+	if (!id->is_passive && !id->has_requested)
 		return minus_one_if(refuse(EINVAL, "the id has never tried to connect"));
 	return minus_one_if(err || !send_disconnect(id) ? err : await_outcome(id));
 }

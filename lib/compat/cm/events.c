@@ -170,7 +170,7 @@ take_request(struct id *listener, struct plv_cm_id *plv)
 	}
 }
 
-void
+static void
 take_failure(struct id *id, const struct plv_cm_info *info, int status)
 {
 	const bool refused = status == -ECONNREFUSED;
@@ -193,8 +193,10 @@ take_event(const struct plv_cm_event *ours)
 	struct id *id = ours->context;
 
 	plv_cm_query(ours->id, &info);
-	if (grace_take_event(ours, &info))
+	if (!id) {
+		grace_take_event(ours, &info);
 		return;
+	}
 
 	/* To a program that has the reply, a peer that disconnects now was connected. */
 	const bool has_left = ours->status == -ECONNRESET && id->is_connected && !id->is_passive;

@@ -12,9 +12,6 @@
 #define GRACE_NS (5 * PLV_SECOND)
 /* Programs announce a port before they listen, and count on the time that a card takes to call. */
 #define STRANGERS_GRACE_NS (50 * PLV_MS)
-#define RETRY_NS (20 * PLV_MS)
-#define REJ_INVALID_SERVICE_ID 8
-#define SIDR_UNSUPPORTED 1
 
 /* A listener without a context. Its backlog is one: senders repeat the other requests. */
 struct lingering {
@@ -143,8 +140,8 @@ grace_pass_request(struct id *id)
 }
 
 /* A request, or its withdrawal. One from a stranger must be refused now, which ends the grace. */
-static void
-take_lingering_event(const struct plv_cm_event *event, const struct plv_cm_info *info)
+void
+grace_take_event(const struct plv_cm_event *event, const struct plv_cm_info *info)
 {
 	struct lingering *linger = &grace.lingers[info->space];
 
@@ -155,52 +152,21 @@ take_lingering_event(const struct plv_cm_event *event, const struct plv_cm_info 
 		stop_lingering(linger);
 }
 
-bool
-grace_take_event(const struct plv_cm_event *event, const struct plv_cm_info *info)
+uint64_t
+grace_for_request_ms(const struct plv_cm_addr *peer)
 {
-	struct id *id = event->context;
-
-	if (!id) {
-		take_lingering_event(event, info);
-		return true;
-	}
-	if (event->status != -ECONNREFUSED ||
-	    info->reject_reason != (is_datagram(id) ? SIDR_UNSUPPORTED : REJ_INVALID_SERVICE_ID))
-		return false;
-
-	const bool is_known = find_connection(false, info->peer.port, &info->peer.ip);
-
-	if (plv_now_ns() > id->request.sent_at + (is_known ? GRACE_NS : STRANGERS_GRACE_NS))
-		return false;
-	id->request.is_refused = true;
-	timer_wake_by(grace.manager, plv_now_ns() + RETRY_NS);
-	return true;
-}
-
-static void
-repeat_request(struct id *id)
-{
-	const struct plv_cm_info info = info_of(id);
-	const int err = rebind(id) ?: plv_cm_connect(id->plv, &info.peer, &id->request.param);
-
-	id->request.is_refused = false;
-	if (err)
-		take_failure(id, &info, err);
+	return (find_connection(false, peer->port, &peer->ip) ? GRACE_NS : STRANGERS_GRACE_NS) /
+	       PLV_MS;
 }
 
 void
 grace_expire(void)
 {
-	struct id *id;
-
 	for (size_t i = 0; i < RTE_DIM(grace.lingers); i++)
 		if (grace.lingers[i].ends > plv_now_ns())
 			timer_wake_by(grace.manager, grace.lingers[i].ends);
 		else
 			stop_lingering(&grace.lingers[i]);
-	LIST_FOREACH(id, &grace.manager->ids, link)
-		if (id->request.is_refused)
-			repeat_request(id);
 }
 
 void

@@ -30,14 +30,6 @@ struct manager {
 	_Atomic uint64_t answered_at; /* the last message that the peer does not confirm */
 };
 
-/* What rdma_connect() sent. */
-struct request {
-	struct plv_cm_param param;
-	uint8_t private_data[PLV_CM_MAX_DATA];
-	uint64_t sent_at;
-	bool is_refused; /* and is to be sent again */
-};
-
 /* Under the manager's lock. */
 struct timewait {
 	unsigned int conditions; /* enum timewait_condition: those that are met */
@@ -69,7 +61,7 @@ struct id {
 	int claim_fd;
 	LIST_ENTRY(id) claim_link;
 	LIST_HEAD(, join) joins; /* under the manager's lock */
-	struct request request;
+	bool has_requested;	 /* rdma_connect() has sent something */
 	struct ibv_sa_path_rec path;
 	struct ibv_qp_init_attr request_qp;	/* for rdma_get_request(), if it has a type */
 	struct rdma_addrinfo *_Atomic resolved; /* until rdma_query_addrinfo() takes it */
@@ -134,7 +126,6 @@ int post_event(struct id *id, enum rdma_cm_event_type type);
 int post_join_event(struct id *id, struct join *join, const struct rdma_ud_param *group);
 void take_events(struct manager *manager);
 void take_request(struct id *listener, struct plv_cm_id *plv);
-void take_failure(struct id *id, const struct plv_cm_info *info, int status);
 int post_local_event(struct id *id, enum rdma_cm_event_type type);
 int post_programs_event(const struct rdma_cm_event *event);
 /* `owner` is the id's own, or that of one of its joins. */
@@ -199,8 +190,10 @@ bool grace_keep_listener(struct id *id);
 bool grace_pass_port(struct id *id, const struct plv_cm_addr *local);
 void grace_pass_request(struct id *id);
 void grace_cancel(struct id *id);
-/* Returns true if the program is not to see this event. */
-bool grace_take_event(const struct plv_cm_event *event, const struct plv_cm_info *info);
+/* An event without a context is a lingering listener's. */
+void grace_take_event(const struct plv_cm_event *event, const struct plv_cm_info *info);
+/* How long a request to `peer` is repeated while nothing listens. */
+uint64_t grace_for_request_ms(const struct plv_cm_addr *peer);
 
 /* timewait.c: all but the first run under the lock. */
 enum timewait_condition {

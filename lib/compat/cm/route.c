@@ -149,7 +149,7 @@ release_port(struct id *id)
 	if (!grace_keep_listener(id))
 		plv_cm_close(id->plv);
 	id->plv = NULL;
-	id->is_connected = id->request.is_refused = false;
+	id->is_connected = false;
 }
 
 static void

@@ -74,6 +74,9 @@ struct plv_cm_param {
 	uint8_t reserved[6];
 	/** End the connection when the peer has been silent for this long; 0 means never. */
 	uint64_t keep_alive_ms;
+	/** To connect: repeat the request for this long while the peer says that nothing listens.
+	 */
+	uint64_t await_listener_ms;
 };
 
 /** What is known of an id so far. */
