@@ -621,6 +621,23 @@ test_refusal_by_a_port_that_has_our_connection_is_final(void **state __rte_unuse
 	finish(first, &req);
 }
 
+static void
+test_awaited_listener_gets_the_same_request_again(void **state __rte_unused)
+{
+	struct plv_cm_id *id =
+		node_connect(&ours, PLV_CM_TCP, &theirs.addr,
+			     PARAM(.qp = node_qp(&ours, PLV_QPT_RC), .timeout_ms = DEADLINE_MS,
+				   .await_listener_ms = DEADLINE_MS));
+	struct cm_message req = hear(CM_REQ);
+
+	say(answer(&req, CM_REJ, CM_REJ_NO_LISTENER));
+	assert_no_event();
+	assert_int_equal(hear(CM_REQ).sender_id, req.sender_id);
+	say(answer(&req, CM_REP, 0));
+	expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED);
+	finish(id, &req);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int
@@ -648,6 +665,7 @@ main(void)
 		TEST(test_connected_peer_hears_at_once_that_nothing_listens),
 		TEST(test_closed_request_says_whether_its_listener_is_left),
 		TEST(test_refusal_by_a_port_that_has_our_connection_is_final),
+		TEST(test_awaited_listener_gets_the_same_request_again),
 		TEST(test_failed_gsi_qp_is_replaced),
 		TEST(test_lookup_is_repeated_and_its_copies_make_one_request),
 	};

@@ -10,7 +10,8 @@
 #define SKEW 2008
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 
-#define STALLED_POLLS 5000 /* at least a second */
+/* At least a second. It must outlast the ACK timeout, as each post restarts soft-RoCE's timer. */
+#define STALLED_POLLS 5000
 
 static struct ibv_context *context;
 static struct ibv_pd *pd;
