@@ -10,4 +10,4 @@ endforeach
 test('iface', pytest, args: [pytest_args, files('test_iface.py')], env: plain_malloc,
   suite: ['network', 'long', 'unsanitized'], timeout: 150, is_parallel: false)
 test('addresses', pytest, args: [pytest_args, files('test_addresses.py')], env: plain_malloc,
-  suite: ['network', 'long'], timeout: 150, is_parallel: false)
+  suite: ['network', 'long', 'unsanitized'], timeout: 150, is_parallel: false)
