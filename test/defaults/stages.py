@@ -14,6 +14,8 @@ import pytest
 from actors import LONGEST_WAIT, Actor
 
 ROOTLESS = os.getuid() != 0
+# Stages run in threads, while pytest changes the process's environment at each test.
+ENVIRONMENT = dict(os.environ)
 DROP_IN = "drop-in-"
 # The drop-in is loaded before a sanitizer's runtime.
 LOADED_LATE = "verify_asan_link_order=0"
@@ -45,7 +47,7 @@ class Namespace:
 
     def run(self, *argv: str) -> str:
         done = subprocess.run([*self.enter, *argv], capture_output=True, text=True, check=False,
-                              timeout=LONGEST_WAIT)
+                              timeout=LONGEST_WAIT, env=ENVIRONMENT)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
@@ -77,7 +79,7 @@ class Stage(ExitStack):
         # In our process group, a stopped one would get SIGHUP if the group's shell ended.
         process = self.enter_context(subprocess.Popen(
             argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True,
-            **options))
+            **{"env": ENVIRONMENT} | options))
         self.callback(process.kill)
         return process
 
@@ -110,7 +112,7 @@ class Stage(ExitStack):
                 place.shell(f"ip address replace {ip}/24 dev wire")
         elif ip:
             device += f",ip={ip}"
-        argv, environment = [self._program("actor-native")], dict(os.environ)
+        argv, environment = [self._program("actor-native")], dict(ENVIRONMENT)
         # A stopped actor's telemetry socket would hold up the machine's other DPDK programs.
         environment["RUNTIME_DIRECTORY"] = self._folder
         if kind.startswith(DROP_IN):
