@@ -76,10 +76,11 @@ class Stage(ExitStack):
             raise
 
     def start(self, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
+        options.setdefault("env", ENVIRONMENT)
         # In our process group, a stopped one would get SIGHUP if the group's shell ended.
         process = self.enter_context(subprocess.Popen(
             argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True,
-            **{"env": ENVIRONMENT} | options))
+            **options))
         self.callback(process.kill)
         return process
 
