@@ -3,22 +3,9 @@
 #include <pollverbs.h>
 
 #include "mock.h"
-#include "support/test.h"
+#include "support/outcome.h"
 
 #define WAIT_MS 30000
-
-#define ok(call)                                                                                   \
-	do {                                                                                       \
-		if ((call) < 0)                                                                    \
-			fail_msg("%s: %s", #call, plv_last_error());                               \
-	} while (0)
-
-#define assert_fails(call, code, text)                                                             \
-	do {                                                                                       \
-		assert_int_equal(call, -(code));                                                   \
-		if (!strstr(plv_last_error(), text))                                               \
-			fail_msg("\"%s\" lacks \"%s\"", plv_last_error(), text);                   \
-	} while (0)
 
 #define CASE(name) static void name(void **state __attribute__((unused)))
 

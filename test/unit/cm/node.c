@@ -145,10 +145,3 @@ attr_of(struct plv_qp *qp)
 	ok(plv_qp_query(qp, &attr, NULL));
 	return attr;
 }
-
-void
-assert_error_has(const char *text)
-{
-	if (!strstr(plv_last_error(), text))
-		fail_msg("the error \"%s\" lacks \"%s\"", plv_last_error(), text);
-}

@@ -7,24 +7,12 @@
 
 #include "base/util.h"
 #include "cm/wire.h"
-#include "support/test.h"
+#include "support/outcome.h"
 
 #define PORT 7471
 #define DEADLINE_MS 30000
 #define NODE_MAX_QPS 512
 #define MESSAGE_SIZE 3000
-
-#define ok(call)                                                                                   \
-	do {                                                                                       \
-		if ((call) < 0)                                                                    \
-			fail_msg("%s: %s", #call, plv_last_error());                               \
-	} while (0)
-
-#define assert_fails(call, code, text)                                                             \
-	do {                                                                                       \
-		assert_int_equal(call, -(code));                                                   \
-		assert_error_has(text);                                                            \
-	} while (0)
 
 #define PARAM(...) (&(struct plv_cm_param){ .size = sizeof(struct plv_cm_param), __VA_ARGS__ })
 
@@ -62,7 +50,6 @@ void node_post_recv(struct node *node, struct plv_qp *qp);
 
 struct plv_cm_info info_of(struct plv_cm_id *id);
 struct plv_qp_attr attr_of(struct plv_qp *qp);
-void assert_error_has(const char *text);
 
 uint64_t deadline_from_now(void);
 /* Fail at the deadline, and let other processes run until then. */
