@@ -2,6 +2,7 @@
 #include "net.h"
 
 #include <stdio.h>
+#include <sys/random.h>
 
 #include "support/poller.h"
 #include "verbs/gid.h"
@@ -9,6 +10,18 @@
 #define ok(call) assert_int_equal(call, 0)
 
 struct net net;
+
+/* In place of libc's, so that first PSNs and source ports, and thus results, are the same in each
+ * run. */
+ssize_t
+getrandom(void *buffer, size_t length, unsigned int flags __rte_unused)
+{
+	static unsigned int seed = 1;
+
+	for (size_t i = 0; i < length; i++)
+		((uint8_t *)buffer)[i] = rand_r(&seed);
+	return length;
+}
 
 static struct node *
 node_of(struct roce_queue *queue)

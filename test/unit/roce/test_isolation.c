@@ -263,19 +263,53 @@ TEST(short_message_whose_predecessor_awaits_its_ack_does_not_wait_behind_bulk)
 	assert_in_range(net.now - start, 0, 2 * ROUND_TRIP);
 }
 
+/* A QP of its own, to a host of which nothing is known. The port decides when it first probes. */
+static struct plv_qp *
+reach_afresh(uint16_t src_port)
+{
+	gather(crowd + 1, 0);
+
+	struct roce_qp *qp = (struct roce_qp *)ours[crowd - 1];
+
+	qp->path.src_port = src_port;
+	qp->host->srtt = ((struct roce_poller *)a->poller)->srtt = 0;
+	return ours[crowd - 1];
+}
+
+static void
+exchange(struct plv_qp *qp, enum trouble first_packet)
+{
+	trouble = first_packet;
+	stock(theirs[crowd - 1]);
+	send_on(qp, 8);
+	trouble = SLOW;
+	return_packet();
+	expect(crowd_cq, PLV_WC_SUCCESS);
+}
+
 TEST(one_icmp_error_spares_a_live_peer_however_far_it_is)
 {
 	net.latency = 25 * PLV_MS;
-	gather(1, 0);
-	for (int i = 0; i < 4; i++) {
-		trouble = i == 3 ? KILLED : SLOW;
-		stock(theirs[0]);
-		send_on(ours[0], 8);
-		trouble = SLOW;
-		return_packet();
-		expect(crowd_cq, PLV_WC_SUCCESS);
+	for (uint16_t port = 0; port < 1024; port += 73) {
+		struct plv_qp *qp = reach_afresh(port);
+
+		for (int i = 0; i <= port % 3; i++)
+			exchange(qp, SLOW);
+		exchange(qp, KILLED);
 	}
-	assert_int_equal(node_counter(a, "returned_packets"), 1);
+	assert_int_equal(node_counter(a, "returned_packets"), crowd);
+}
+
+TEST(long_round_trip_is_measured_whenever_the_probes_fall)
+{
+	net.latency = 25 * PLV_MS;
+	for (uint16_t port = 300; port < 600; port += 30) {
+		struct plv_qp *qp = reach_afresh(port);
+
+		for (int i = 0; i < 5; i++)
+			exchange(qp, SLOW);
+		assert_in_range(((struct roce_qp *)qp)->req.srtt, 2 * net.latency, 3 * net.latency);
+	}
 }
 
 TEST(thousands_with_a_short_timeout_fail_within_twice_it)
@@ -495,6 +529,7 @@ main(void)
 		CROWD_TEST(
 			short_message_whose_predecessor_awaits_its_ack_does_not_wait_behind_bulk),
 		CROWD_TEST(one_icmp_error_spares_a_live_peer_however_far_it_is),
+		CROWD_TEST(long_round_trip_is_measured_whenever_the_probes_fall),
 		CROWD_TEST(thousands_with_a_short_timeout_fail_within_twice_it),
 		CROWD_TEST(crowd_that_was_cut_off_soon_catches_up),
 		CROWD_TEST(sender_is_notified_at_once_and_recovers_if_that_is_lost),

@@ -296,6 +296,8 @@ struct roce_requester {
 	struct roce_scoreboard requests, replies;
 	struct roce_reordering reordering;
 	struct roce_reorder_queue early_replies;
+	uint64_t rtt_bound; /* until `srtt` is known: how long the last answer took, probes included
+			     */
 };
 
 /* The part of a READ that is still to be sent. */

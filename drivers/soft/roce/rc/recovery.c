@@ -121,7 +121,8 @@ roce_on_peer_death(struct roce_qp *qp)
 	if (qp->soft.sq.done == qp->soft.sq.started || req->peer_is_dead)
 		return;
 	req->peer_is_dead = true;
-	roce_timer_set(qp, &req->timer, roce_now(qp) + ROCE_DRAIN_NS + 2 * req->srtt);
+	roce_timer_set(qp, &req->timer,
+		       roce_now(qp) + ROCE_DRAIN_NS + (2 * req->srtt ?: req->rtt_bound));
 	if (req->paused || req->unacked == req->next)
 		return;
 	req->probes_due = true;
@@ -135,6 +136,7 @@ roce_forget_path(struct roce_qp *qp)
 
 	roce_cwnd_reset(qp);
 	req->stamps.least = req->stamps.latest = req->srtt = req->answered_at = 0;
+	req->rtt_bound = 0;
 	req->go_backs_left = req->backoff = req->reordering.quarters = 0;
 	req->peer_is_dead = req->rnr.peer_sends_ready_acks = false;
 }

@@ -126,8 +126,13 @@ void
 roce_ease_backoff(struct roce_qp *qp, uint64_t now)
 {
 	struct roce_requester *req = &qp->req;
+	const uint64_t since_probe = now - req->probed_at, took = req->waited + since_probe;
+	/* On a long path every answer may happen to follow a probe, so a guess serves only once. */
+	const bool is_prompt = req->srtt ? since_probe < 2 * req->srtt
+					 : since_probe < GUESS_SLACK && !req->rtt_bound;
 
-	if (now - req->probed_at < (req->srtt ? 2 * req->srtt : GUESS_SLACK)) {
+	req->rtt_bound = took;
+	if (is_prompt) {
 		req->backoff = req->spoilt_samples = 0;
 		/* A first sample would measure how late the peer was ready. */
 		if (req->rtt_start < req->probed_at)
@@ -136,8 +141,7 @@ roce_ease_backoff(struct roce_qp *qp, uint64_t now)
 		req->backoff = RTE_MIN(req->backoff, 2 * req->spoilt_samples);
 	} else if (qp->host && !qp->host->srtt) {
 		/* It is no sample, but spares the host's other QPs their early probes. */
-		qp->host->srtt =
-			RTE_MIN(req->waited + now - req->probed_at, ROCE_MAX_PROBE_GAP / 2);
+		qp->host->srtt = RTE_MIN(took, ROCE_MAX_PROBE_GAP / 2);
 	}
 }
 
