@@ -20,7 +20,9 @@ NEEDS = {
     "steering": ["test_cm_connect udp*: test_cm_on_a_further_poller_*",
                  "test_behaviour.py::test_behaviour?udp?",
                  "test_shell.py::test_every_mode_moves_messages?udp?",
-                 "test_shell.py::test_loss_and_mtu_reach_the_device_*"],
+                 "test_shell.py::test_loss_and_mtu_reach_the_device_*",
+                 "test_limits udp*: pollers_stop_at_max_pollers"],
+    "udp_groups": ["test_limits udp*: groups_stop_at_*"],
     "shared_addresses": ["test_channel udp*", "test_host_* udp: *", "test_roce_udp: *",
                          "test_docs.py::*udp*", "test_channel_examples.py::*udp*",
                          "test_deaths.py::*udp*", "test_sharing.py::*", "test_resources.py::*udp*",
@@ -32,6 +34,7 @@ NEEDS = {
                      "test_resources.py::*[[-]eth*", "test_unmapping.py::*[[-]eth*"],
     "a_real_processor": [
         "test_shm_round_trips: test_round_trips_take_no_page_fault",
+        "test_unmapping.py::test_target_survives_when_glibc_trims_the_heap*",
         # These load our library into the host's programs, or ask the host's loader about it.
         "test_library.py::*", "test_discovery.py::*", "test_imports.py::*",
         "test_programs.py::test_a_program_under_plv_run_is_shown"],

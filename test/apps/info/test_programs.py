@@ -93,7 +93,7 @@ def test_a_program_under_plv_run_is_shown(program, start, device_of):
 
 def test_the_guide_lists_the_probes_that_the_library_has(build_dir, source_dir):
     notes = subprocess.check_output(["readelf", "-n", build_dir / "libpollverbs.so"], text=True)
-    probes = {name: len(arguments.split()) for name, arguments in
+    probes = {name: arguments.count("@") for name, arguments in
               re.findall(r"Provider: pollverbs\n +Name: (\w+)\n.*\n +Arguments: (.*)", notes)}
     guide = (source_dir / "docs/guides/inspecting.md").read_text().split("## Probes")[1]
     assert probes == {name: arguments.count(";") + 1

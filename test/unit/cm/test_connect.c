@@ -511,7 +511,9 @@ test_request_reaches_a_server_that_starts_late(void **state __rte_unused)
 	ok(plv_cm_close(listener));
 	node_close(&server);
 
-	struct plv_cm_id *id = node_connect(&client, PLV_CM_TCP, &server.addr, PARAM(.qp_num = 9));
+	/* A repeat may come when the server has its CM, but no listener yet. */
+	struct plv_cm_id *id = node_connect(&client, PLV_CM_TCP, &server.addr,
+					    PARAM(.qp_num = 9, .await_listener_ms = DEADLINE_MS));
 	struct plv_cm_event event;
 
 	assert_int_equal(plv_cm_wait(client.cm, id, &event, 30), -ETIMEDOUT);
