@@ -18,9 +18,10 @@ driver_needs = {
   'shm': ['soft'],
   'udp': ['soft', 'roce'],
   'eth': ['soft', 'roce', 'dpdk'],
-  'erdma': ['pci', 'mtt', 'dpdk'],
-  'emu': ['erdma', 'shm'],
-  'verbs': [],
+  'erdma': ['card', 'pci', 'mtt', 'dpdk'],
+  'mlx5': ['connectx', 'card', 'pci', 'mtt', 'dpdk'],
+  'emu': ['erdma', 'mlx5', 'shm'],
+  'verbs': ['connectx'],
 }
 drivers = get_option('drivers') == ['all'] ? driver_needs.keys() : get_option('drivers')
 known = 'the drivers are ' + ', '.join(driver_needs.keys())

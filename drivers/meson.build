@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
-foreach part, folder : {'soft': 'soft/core', 'roce': 'soft/roce'}
+foreach part, folder : {'soft': 'soft/core', 'roce': 'soft/roce', 'card': 'card',
+    'connectx': 'mlx5/queues'}
   if part in parts
     subdir(folder)
   endif

@@ -23,8 +23,8 @@
 #define EMU_ERDMA_KEYS                                                                             \
 	"timeout", "personality", "atomics", "mtt_va", "extend_db", "ipv6", "qp_blocks",           \
 		"version", "loose_cqes"
-#define EMU_KEYS                                                                                   \
-	"model", "via", "pkeys", "ip", "gw", "port", "mac", "vectors", "stall_after", EMU_ERDMA_KEYS
+#define EMU_COMMON_KEYS "model", "via", "pkeys", "ip", "gw", "port", "mac", "vectors", "stall_after"
+#define EMU_KEYS EMU_COMMON_KEYS, EMU_ERDMA_KEYS
 
 /* Fill in all of `config`. */
 int emu_config_parse(const struct plv_devargs *args, struct emu_config *config);

@@ -13,9 +13,9 @@
 #include "base/thread.h"
 #include "emu/erdma/model.h"
 #include "erdma/erdma.h"
-#include "erdma/hw.h"
 #include "mem/region.h"
 #include "mem/rights.h"
+#include "mlx5/mlx5.h"
 #include "verbs/driver_list.h"
 #include "verbs/gid.h"
 #include "verbs/notifier.h"
@@ -276,7 +276,7 @@ close_function(struct plv_pci *pci)
 }
 
 static int
-set_up(struct embedded *self, const struct plv_devargs *args)
+set_up(struct embedded *self, const struct emu_config *config, const struct plv_devargs *args)
 {
 	const struct plv_dma_backend backend = {
 		.map = dma_map,
@@ -285,30 +285,24 @@ set_up(struct embedded *self, const struct plv_devargs *args)
 		.node = PLV_ANY_NODE,
 	};
 	struct plv_pci *pci = &self->pci;
-	struct emu_config config;
-	int err = emu_config_parse(args, &config) ?: plv_fence_init();
+	int err = plv_fence_init() ?: plv_dma_space_create(&backend, &pci->dma);
 
-	if (!err && config.model != &emu_erdma_model)
-		return plv_fail(
-			ENOTSUP,
-			"the library has no driver for model=%s: plv-emu gives it to a guest's",
-			config.model->name);
-	err = err ?: plv_dma_space_create(&backend, &pci->dma);
-	err = err ?: emu_create(&config, &self->host, self->soft, &self->emu);
+	err = err ?: emu_create(config, &self->host, self->soft, &self->emu);
 	if (err)
 		return err;
-	for (; pci->vector_count < config.vectors; pci->vector_count++) {
+	for (; pci->vector_count < config->vectors; pci->vector_count++) {
 		pci->vector_fds[pci->vector_count] = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 		if (pci->vector_fds[pci->vector_count] < 0)
 			return plv_fail_errno("cannot make the adapter model's interrupts");
 	}
-	pci->bars[ERDMA_BAR] = (struct plv_pci_bar){ emu_bar(self->emu), config.model->bar_size };
+	pci->bars[0] = (struct plv_pci_bar){ emu_bar(self->emu), config->model->bar_size };
 	return start_thread(self, args);
 }
 
 /* Takes `soft` over: it is closed with the function, or at once on failure. */
 static int
-open_function(const struct plv_devargs *args, struct plv_device *soft, struct plv_pci **pci)
+open_function(const struct emu_config *config, const struct plv_devargs *args,
+	      struct plv_device *soft, struct plv_pci **pci)
 {
 	struct embedded *self = plv_zalloc(sizeof(*self));
 	int err;
@@ -328,7 +322,7 @@ open_function(const struct plv_devargs *args, struct plv_device *soft, struct pl
 	pthread_mutex_init(&self->mappings_lock, NULL);
 	plv_gate_init(&self->gate);
 	plv_memory_user_add(&self->memory_user, &self->gate);
-	err = set_up(self, args);
+	err = set_up(self, config, args);
 	if (err)
 		close_function(&self->pci);
 	else
@@ -350,7 +344,7 @@ open_soft(const struct plv_devargs *args, struct plv_device **soft)
 	return err;
 }
 
-/* The ERDMA driver, on the model, on a software device. */
+/* The adapter's driver, on its model, on a software device. */
 static int
 open_emu(const struct plv_devargs *args, struct plv_device **dev)
 {
@@ -360,17 +354,25 @@ open_emu(const struct plv_devargs *args, struct plv_device **dev)
 	/* The software device finds its own next hops, so any will do where there is no interface.
 	 */
 	static const uint8_t gateway[] = { 0xee, 0xff, 0xff, 0xff, 0xff, 0xff };
+	static const char *const mlx5_keys[] = { EMU_COMMON_KEYS, "cpu", HCA_KEYS, NULL };
+	struct emu_config config;
 	struct plv_device *soft;
 	struct plv_pci *pci;
 	struct plv_gid ip;
-	int err = open_soft(args, &soft);
+	int err = emu_config_parse(args, &config);
+	const bool is_erdma = err || config.model == &emu_erdma_model;
 
+	err = err ?: is_erdma ? 0 : plv_devargs_check(args, mlx5_keys);
+	err = err ?: open_soft(args, &soft);
 	if (err)
 		return err;
 	ip = soft->port.gids[0];
-	snprintf(name, sizeof(name), "emu,ip=%s,personality=%s%s%s", plv_gid_format(&ip, text),
-		 personality ?: "iwarp", via ? ",via=" : "", via ?: "");
-	return open_function(args, soft, &pci) ?: erdma_open(pci, &ip, gateway, name, args, dev);
+	snprintf(name, sizeof(name), "emu,ip=%s,%s=%s%s%s", plv_gid_format(&ip, text),
+		 is_erdma ? "personality" : "model",
+		 is_erdma ? personality ?: "iwarp" : config.model->name, via ? ",via=" : "",
+		 via ?: "");
+	return open_function(&config, args, soft, &pci)
+		       ?: (is_erdma ? erdma_open : hca_open)(pci, &ip, gateway, name, args, dev);
 }
 
 /* With cpu=N the thread runs on that CPU. Otherwise it may run wherever its opener may. */

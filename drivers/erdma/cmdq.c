@@ -4,15 +4,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include <rte_pause.h>
-
+#include "base/await.h"
 #include "erdma/device.h"
 
-/* A wait spins for this long, then naps. A yield would cost a time slice on a busy core. */
-#define EAGER_NS (20 * PLV_US)
-#define NAP_US 20
-/* A longer gap between looks means that this process was stopped, and a model in it too. */
-#define LONGEST_GAP_NS (100 * PLV_MS)
 /* For what the adapter should do, but that no driver depends on. */
 #define COURTESY_MS 1000
 /* Arming the command EQ costs an interrupt, which wakes every sleeper, so it is done seldom. */
@@ -37,33 +31,10 @@ write32(struct erdma_device *dev, enum erdma_register reg, uint32_t value)
 	plv_store_release(word, rte_cpu_to_le_32(value));
 }
 
-/* Poll `done`. The last look comes after the deadline, in case this process was stopped. */
-static bool
-await_for(uint64_t timeout_ms, bool (*done)(const void *), const void *context)
-{
-	NO_CANCEL;
-	uint64_t before = plv_now_ns();
-
-	for (uint64_t waited = 0; waited < timeout_ms * PLV_MS;) {
-		if (done(context))
-			return true;
-		if (waited < EAGER_NS)
-			rte_pause();
-		else
-			usleep(NAP_US);
-
-		const uint64_t now = plv_now_ns();
-
-		waited += RTE_MIN(now - before, LONGEST_GAP_NS);
-		before = now;
-	}
-	return done(context);
-}
-
 static bool
 await(const struct erdma_device *dev, bool (*done)(const void *dev))
 {
-	return await_for(dev->options.timeout_ms, done, dev);
+	return plv_await(dev->options.timeout_ms, done, dev);
 }
 
 static bool
@@ -102,7 +73,7 @@ reset(struct erdma_device *dev)
 	write32(dev, ERDMA_REG_CTRL, ERDMA_CTRL_RESET);
 	if (dev->confirms_reset && !await(dev, is_reset))
 		return time_out(dev, "reset");
-	if (!await_for(RTE_MIN(dev->options.timeout_ms, (uint64_t)COURTESY_MS), is_stopped, dev))
+	if (!plv_await(RTE_MIN(dev->options.timeout_ms, (uint64_t)COURTESY_MS), is_stopped, dev))
 		plv_log(PLV_LOG_INFO, "%s: STATUS still shows init done after a reset",
 			dev->base.info.name);
 	return 0;
@@ -276,7 +247,7 @@ acknowledge(struct erdma_cmdq *cmdq, const struct vector *before)
 	NO_CANCEL;
 
 	if (cmdq->eq_armed)
-		await_for(COURTESY_MS, take_interrupt, before);
+		plv_await(COURTESY_MS, take_interrupt, before);
 	cmdq->eq_armed = false;
 	if (!has_event(cmdq))
 		return;

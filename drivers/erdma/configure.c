@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What the user asks for, what the adapter can do, and its port and statistics. */
-#include <netinet/ether.h>
 #include <stdio.h>
 #include <unistd.h>
 
+#include "card/next_hop.h"
 #include "erdma/objects.h"
 #include "verbs/gid.h"
 
@@ -23,22 +23,6 @@
 
 /* Without MTT_VA the page count has 20 bits, and an unaligned region touches one page more. */
 #define MAX_FLAT_MR_SIZE ((ERDMA_MAX(ERDMA_MR_PAGES) - 1) * ERDMA_PAGE_SIZE)
-
-static int
-read_next_hop(const struct plv_devargs *args, struct erdma_options *options)
-{
-	const char *text = plv_devargs_get(args, "next_hop");
-	struct ether_addr mac;
-
-	if (!text)
-		return 0;
-	if (strlen(text) >= sizeof("00:00:00:00:00:00") || !ether_aton_r(text, &mac) ||
-	    memcmp(&mac, &(struct ether_addr){ { 0 } }, sizeof(mac)) == 0)
-		return plv_fail(EINVAL, "next_hop=%s is not a MAC address like ee:ff:ff:ff:ff:ff",
-				text);
-	memcpy(options->next_hop, &mac, sizeof(options->next_hop));
-	return 0;
-}
 
 int
 erdma_read_options(const struct plv_devargs *args, struct erdma_options *options)
@@ -71,7 +55,7 @@ erdma_read_options(const struct plv_devargs *args, struct erdma_options *options
 	    plv_devargs_choice(args, "recv_doorbell", doorbells, &bursts) < 0)
 		return -EINVAL;
 	options->recv_bursts = bursts;
-	return read_next_hop(args, options);
+	return plv_read_next_hop(args, options->next_hop);
 }
 
 static uint64_t

@@ -1,12 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Opening and closing the adapter. */
-#include <stdio.h>
 #include <unistd.h>
 
-#include "dpdk/host.h"
+#include "card/card.h"
 #include "erdma/erdma.h"
 #include "erdma/objects.h"
-#include "pci/vfio.h"
 #include "verbs/driver_list.h"
 #include "verbs/gid.h"
 
@@ -113,33 +111,22 @@ int
 erdma_open(struct plv_pci *pci, const struct plv_gid *ip, const uint8_t gateway[6],
 	   const char *name, const struct plv_devargs *args, struct plv_device **device)
 {
-	struct erdma_device *dev = plv_zalloc(sizeof(*dev));
-	int err = dev ? plv_device_init(&dev->base, &ops) : plv_fail(ENOMEM, "out of memory");
+	struct plv_device *base;
+	const int err =
+		plv_card_alloc(pci, sizeof(struct erdma_device), &ops, name, "erdma", &base);
 
-	if (err) {
-		free(dev);
-		plv_pci_close(pci);
+	if (err)
 		return err;
-	}
+
+	struct erdma_device *dev = erdma_device_of(base);
+
 	dev->base.qp_counts = PLV_COUNTS_TRAFFIC;
 	dev->pci = pci;
 	dev->link_changes = -1;
 	pthread_mutex_init(&dev->event_lock, NULL);
 	pthread_mutex_init(&dev->cmdq.lock, NULL);
 	pthread_mutex_init(&dev->keys.lock, NULL);
-	snprintf(dev->base.info.name, sizeof(dev->base.info.name), "%s", name);
-	snprintf(dev->base.info.driver, sizeof(dev->base.info.driver), "erdma");
-	err = bring_up(dev, ip, gateway, args);
-	if (err) {
-		/* Closing may fail too, and would hide the first cause. */
-		char cause[512];
-
-		snprintf(cause, sizeof(cause), "%s", plv_last_error());
-		close_device(&dev->base);
-		return plv_fail(-err, "%s", cause);
-	}
-	*device = &dev->base;
-	return 0;
+	return plv_card_finish_opening(base, bring_up(dev, ip, gateway, args), device);
 }
 
 struct plv_pci *
@@ -151,26 +138,8 @@ erdma_pci(struct plv_device *dev)
 static int
 open_card(const struct plv_devargs *args, struct plv_device **dev)
 {
-	char name[sizeof((*dev)->info.name)], text[PLV_GID_TEXT_SIZE];
-	const struct plv_heap *heap = plv_eal_heap();
-	bool noiommu = false;
-	struct plv_pci *pci;
-	struct plv_gid ip;
-	const int has_ip = plv_devargs_gid(args, "ip", &ip);
-	int err;
-
-	if (has_ip < 0 || plv_devargs_switch(args, "noiommu", &noiommu) < 0)
-		return -EINVAL;
-	err = plv_vfio_open(args->kind, 1u << ERDMA_BAR, noiommu, &pci);
-	if (err)
-		return err;
-	snprintf(name, sizeof(name), "%s%s%s%s", pci->name, has_ip ? ",ip=" : "",
-		 has_ip ? plv_gid_format(&ip, text) : "", noiommu ? ",noiommu=1" : "");
-	plv_dma_use_heap(pci->dma, heap);
-	err = erdma_open(pci, has_ip ? &ip : NULL, NULL, name, args, dev);
-	if (!err)
-		(*dev)->heap = heap;
-	return err;
+	static_assert(ERDMA_BAR == 0, "that is the one which is mapped");
+	return plv_card_open(args, erdma_open, dev);
 }
 
 static const struct plv_pci_id pci_ids[] = { { ERDMA_PCI_VENDOR, ERDMA_PCI_DEVICE }, { 0 } };

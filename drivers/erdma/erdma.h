@@ -3,9 +3,7 @@
 #ifndef PLV_ERDMA_H
 #define PLV_ERDMA_H
 
-#include "verbs/devargs.h"
-
-struct plv_pci;
+#include "card/card.h"
 
 /*
  * The keys that erdma_open() reads, for a list of known keys:
@@ -22,13 +20,8 @@ struct plv_pci;
 	"max_page_shift", "cmd_timeout_ms", "mtu", "congestion", "port_base", "read_sink",         \
 		"next_hop", "recv_doorbell"
 
-/*
- * Reset and start the adapter behind `pci`. Takes `pci` over: it is closed with the device, or at
- * once on failure. With `ip` NULL it has the paired interface's address. `gateway`, which may be
- * NULL, is the next hop to everywhere if there is no such interface.
- */
-int erdma_open(struct plv_pci *pci, const struct plv_gid *ip, const uint8_t gateway[6],
-	       const char *name, const struct plv_devargs *args, struct plv_device **dev);
+/* Without an address it has the paired interface's. The gateway counts only if there is none. */
+plv_card_open_fn erdma_open;
 
 /* The function under a device, or NULL if it is another driver's. */
 struct plv_pci *erdma_pci(struct plv_device *dev);

@@ -10,17 +10,9 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <linux/neighbour.h>
-#include <linux/rtnetlink.h>
-
 #include "base/netlink.h"
+#include "card/next_hop.h"
 #include "erdma/device.h"
-
-#define DISCARD_PORT 9
-#define PATIENCE_NS PLV_SECOND /* as Linux's */
-/* For a host that has already failed to answer, so that the CM is not held up at each retry. */
-#define SHORT_PATIENCE_NS (50 * PLV_MS)
-#define NAP_US 500
 
 static bool
 is_of_family(const struct ifaddrs *entry, int family)
@@ -111,114 +103,18 @@ erdma_find_interface(const uint8_t mac[ETHER_ADDR_LEN], const struct plv_gid *wa
 	return interface->index ? read_mtu(interface) : 0;
 }
 
-/* Have the kernel ask for a neighbour. Telling it to over netlink would need a privilege. */
-static void
-solicit(const struct plv_route *route)
-{
-	struct sockaddr_in6 to;
-	const socklen_t length = plv_gid_to_socket(&route->hop, DISCARD_PORT, &to);
-	const int fd = socket(to.sin6_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	const uint32_t index = htonl(route->interface);
-
-	if (fd < 0)
-		return;
-	if (plv_gid_is_ipv4(&route->hop)) {
-		setsockopt(fd, IPPROTO_IP, IP_UNICAST_IF, &index, sizeof(index));
-	} else {
-		setsockopt(fd, IPPROTO_IPV6, IPV6_UNICAST_IF, &index, sizeof(index));
-		to.sin6_scope_id = route->interface;
-	}
-	sendto(fd, "", 0, 0, (const struct sockaddr *)&to, length);
-	close(fd);
-}
-
-static bool
-await_neighbour(struct plv_netlink *netlink, const struct plv_route *route,
-		struct plv_neighbour *neighbour)
-{
-	plv_netlink_neighbour(netlink, route, neighbour);
-	if (plv_neighbour_is_known(neighbour))
-		return true;
-
-	const uint64_t patience = neighbour->state == NUD_NONE ? PATIENCE_NS : SHORT_PATIENCE_NS;
-
-	solicit(route);
-
-	const uint64_t deadline = plv_now_ns() + patience;
-
-	for (bool is_last = false; !is_last && !plv_neighbour_is_known(neighbour);) {
-		is_last = plv_now_ns() > deadline;
-		usleep(NAP_US);
-		plv_netlink_neighbour(netlink, route, neighbour);
-	}
-	return plv_neighbour_is_known(neighbour);
-}
-
-static int
-ask_kernel(const struct erdma_device *dev, struct plv_netlink *netlink, const struct plv_gid *peer,
-	   uint8_t mac[ETHER_ADDR_LEN])
-{
-	const struct erdma_interface *interface = &dev->interface;
-	const struct plv_port_info *port = &dev->base.port;
-	char host[PLV_GID_TEXT_SIZE], other[PLV_GID_TEXT_SIZE];
-	struct plv_neighbour neighbour;
-	struct plv_route route;
-	const int err = plv_netlink_route(netlink, &port->gids[0], peer, interface->index, &route);
-
-	plv_gid_format(peer, host);
-	if (err || (route.type != RTN_UNICAST && route.type != RTN_LOCAL))
-		return plv_fail(ENETUNREACH, "the kernel has no route from %s to %s through %s",
-				plv_gid_format(&port->gids[0], other), host, interface->name);
-	if (route.type == RTN_UNICAST && !await_neighbour(netlink, &route, &neighbour))
-		return plv_fail(EHOSTUNREACH, "cannot reach %s: its next hop, %s, is silent on %s",
-				host, plv_gid_format(&route.hop, other), interface->name);
-	memcpy(mac, route.type == RTN_LOCAL ? port->mac : neighbour.mac, ETHER_ADDR_LEN);
-	return 0;
-}
-
-static int
-look_up(const struct erdma_device *dev, const struct plv_gid *peer, uint8_t mac[ETHER_ADDR_LEN])
-{
-	NO_CANCEL;
-	char text[PLV_GID_TEXT_SIZE];
-
-	if (!dev->interface.index)
-		return plv_fail(ENETUNREACH,
-				"cannot find the next hop to %s, as no interface here has the MAC "
-				"address of %s; add next_hop=MAC to the device string",
-				plv_gid_format(peer, text), dev->base.info.name);
-
-	struct plv_netlink netlink = { .fd = plv_netlink_socket() };
-
-	if (netlink.fd < 0)
-		return plv_fail_errno("cannot make a netlink socket");
-
-	const int err = ask_kernel(dev, &netlink, peer, mac);
-
-	close(netlink.fd);
-	return err;
-}
-
-static bool
-take(uint8_t mac[ETHER_ADDR_LEN], const uint8_t from[ETHER_ADDR_LEN])
-{
-	static const uint8_t none[ETHER_ADDR_LEN];
-
-	memcpy(mac, from, ETHER_ADDR_LEN);
-	return memcmp(from, none, ETHER_ADDR_LEN) != 0;
-}
-
-/* The vector's own MAC address comes last: it is the peer's, which is wrong beyond a router. */
 int
 erdma_next_hop(const struct erdma_device *dev, const struct plv_av *av, uint8_t mac[ETHER_ADDR_LEN])
 {
-	const struct plv_port_info *port = &dev->base.port;
+	const struct plv_hop_rules rules = {
+		.fixed = dev->options.next_hop,
+		.interface = dev->interface.index,
+		.name = dev->interface.name,
+		.source = dev->base.port.gids[0],
+		.local_mac = dev->base.port.mac,
+		.lack = "no interface here has its MAC address; add next_hop=MAC to the device "
+			"string",
+	};
 
-	if (take(mac, dev->options.next_hop) ||
-	    (plv_gid_equal(&av->dgid, &port->gids[0]) && take(mac, port->mac)))
-		return 0;
-
-	const int err = look_up(dev, &av->dgid, mac);
-
-	return err && take(mac, av->dmac) ? 0 : err;
+	return plv_next_hop(&dev->base, &rules, av, mac);
 }

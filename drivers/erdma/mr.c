@@ -84,18 +84,6 @@ set_key(struct erdma_mr *mr, uint32_t key)
 	mr->base.lkey = mr->base.rkey = key;
 }
 
-static int
-map_layout(struct erdma_device *dev, const struct plv_mr_layout *layout, bool writable,
-	   struct plv_dma_range **range)
-{
-	struct plv_dma_space *space = dev->pci->dma;
-
-	if (!layout->pages)
-		return plv_dma_map(space, layout->addr, layout->length, writable, range);
-	return plv_dma_map_pages(space, layout->pages, layout->page_size,
-				 layout->iova % layout->page_size, layout->length, writable, range);
-}
-
 static void
 describe_table(struct erdma_cmd_reg_mr *cmd, const struct plv_mtt_shape *shape)
 {
@@ -240,7 +228,8 @@ erdma_mr_reg(struct plv_mr *base, const struct plv_mr_layout *layout)
 		.inline_pages = ERDMA_INLINE_PAGES,
 		.scattered = dev->flags & ERDMA_CAP_MTT_VA,
 	};
-	int err = map_layout(dev, layout, base->info.access & PLV_ACCESS_LOCAL_WRITE, &mr->range);
+	int err = plv_dma_map_layout(dev->pci->dma, layout,
+				     base->info.access & PLV_ACCESS_LOCAL_WRITE, &mr->range);
 
 	if (err)
 		return err;
@@ -297,7 +286,7 @@ erdma_mr_map(struct plv_mr *base, const struct plv_mr_layout *layout)
 {
 	struct plv_dma_range *range;
 	/* The rights come later. Memory that can be written is mapped writable regardless. */
-	int err = map_layout(device_of(base), layout, false, &range);
+	int err = plv_dma_map_layout(device_of(base)->pci->dma, layout, false, &range);
 
 	if (err)
 		return err;

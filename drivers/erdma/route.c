@@ -4,31 +4,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "card/next_hop.h"
 #include "erdma/objects.h"
 #include "verbs/gid.h"
 
-#define UDP_PORT_BASE 0xc000
-#define UDP_PORT_BITS 14
-
-static int
-check_family(const struct plv_device *dev, const struct plv_gid *peer)
-{
-	char ours[PLV_GID_TEXT_SIZE], theirs[PLV_GID_TEXT_SIZE];
-
-	if (plv_gid_is_ipv4(peer) == plv_gid_is_ipv4(&dev->port.gids[0]))
-		return 0;
-	return plv_fail(EINVAL, "cannot reach %s from %s: both must be IPv4, or both IPv6",
-			plv_gid_format(peer, theirs), plv_gid_format(&dev->port.gids[0], ours));
-}
-
-static uint16_t
-port_of_label(uint32_t label)
-{
-	return UDP_PORT_BASE |
-	       ((label ^ label >> UDP_PORT_BITS) & ERDMA_BITS(UDP_PORT_BITS - 1, 0));
-}
-
-/* `entropy` spreads flows over the network's paths where there is no flow label. */
 static int
 fill_av(const struct erdma_device *dev, const struct plv_av *from, uint32_t entropy,
 	struct erdma_av *av)
@@ -39,21 +18,18 @@ fill_av(const struct erdma_device *dev, const struct plv_av *from, uint32_t entr
 		.traffic_class = from->traffic_class,
 		.hop_limit = from->hop_limit,
 		.service_level = from->sl,
-		.udp_source_port = rte_cpu_to_le_16(port_of_label(from->flow_label ?: entropy)),
+		.udp_source_port = rte_cpu_to_le_16(plv_source_port(from, entropy)),
 		.source_gid_index = rte_cpu_to_le_16(from->sgid_index),
 	};
 	memcpy(av->dest_gid, from->dgid.raw, sizeof(av->dest_gid));
-	return check_family(&dev->base, &from->dgid) ?: erdma_next_hop(dev, from, av->dest_mac);
+	return plv_check_family(&dev->base, &from->dgid) ?: erdma_next_hop(dev, from, av->dest_mac);
 }
 
 int
 erdma_route_roce(const struct plv_qp *qp, const struct plv_qp_attr *attr, struct erdma_av *av)
 {
-	/* A product, so that both directions get one label. */
-	const uint64_t product = (uint64_t)qp->num * attr->dest_qpn;
-
 	return fill_av(erdma_device_of(qp->pd->dev), &attr->av,
-		       ERDMA_GET(ERDMA_AV_FLOW_LABEL, product ^ product >> 20), av);
+		       plv_entropy_of(qp->num, attr->dest_qpn), av);
 }
 
 static union erdma_cmd
@@ -78,7 +54,7 @@ erdma_ah_create(struct plv_ah *base)
 
 	union erdma_cmd cmd = ah_command(ah);
 
-	err = fill_av(dev, &base->av, ah->number % ERDMA_BIT(UDP_PORT_BITS), &cmd.ah.av);
+	err = fill_av(dev, &base->av, ah->number, &cmd.ah.av);
 	if (!err)
 		err = erdma_command(dev, ERDMA_CMD_CREATE_AH, &cmd, NULL);
 	if (!err)
@@ -150,7 +126,7 @@ erdma_route_iwarp(const struct plv_qp *qp, const struct plv_qp_attr *attr,
 
 	erdma_iwarp_flow(cmd, &dev->base.port.gids[0], qp->num, &attr->av.dgid, attr->dest_qpn,
 			 (uint16_t)dev->options.port_base);
-	return check_family(&dev->base, &attr->av.dgid);
+	return plv_check_family(&dev->base, &attr->av.dgid);
 }
 
 /* A bound socket, which never listens, or -1. */

@@ -4,6 +4,7 @@
 #define PLV_VERBS_CARD_H
 
 #include "library.h"
+#include "mlx5/queues/queues.h"
 #include "verbs/connector.h"
 #include "verbs/driver_list.h"
 #include "verbs/multicast.h"
@@ -23,7 +24,10 @@ struct verbs_device {
 	struct plv_device base;
 	struct plv_ops ops;
 	struct ibv_context *context;
-	uint32_t traits; /* enum verbs_trait */
+	uint32_t vendor;       /* its IEEE number */
+	uint32_t traits;       /* enum verbs_trait */
+	bool is_direct;	       /* it has our own data path: see direct/direct.h */
+	struct cx_route route; /* without that, only its counts are used */
 	uint8_t port;
 	_Atomic uint8_t gid_index; /* of base.port.gids[0], in the card's table */
 	bool needs_grh;		   /* also within an InfiniBand subnet */
@@ -36,7 +40,6 @@ struct verbs_device {
 
 	struct plv_counter *first_counts; /* the kernel's, when the device was opened */
 	unsigned int counter_count;
-	_Atomic uint64_t qp_errors, error_completions;
 
 	struct verbs_rendezvous *rendezvous; /* NULL until an iWARP QP is exported */
 	LIST_ENTRY(verbs_device) link;
@@ -45,6 +48,7 @@ struct verbs_device {
 struct verbs_pd {
 	struct plv_pd base;
 	struct ibv_pd *ibv;
+	LIST_HEAD(, direct_backing) backings; /* those that fast regions share */
 };
 
 struct verbs_mr {
@@ -106,6 +110,9 @@ int verbs_counters(struct plv_device *base, struct plv_counters *counters);
 /* memory.c */
 int verbs_pd_create(struct plv_pd *base);
 void verbs_pd_destroy(struct plv_pd *base);
+/* Sets the last-error text. */
+int verbs_register(struct plv_pd *pd, void *addr, uint64_t length, uint64_t iova, uint32_t access,
+		   struct ibv_mr **made);
 int verbs_mr_reg(struct plv_mr *base, const struct plv_mr_layout *layout);
 int verbs_mw_create(struct plv_mr *base);
 int verbs_mr_dereg(struct plv_mr *base);

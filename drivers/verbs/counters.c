@@ -74,8 +74,7 @@ verbs_counters(struct plv_device *base, struct plv_counters *counters)
 {
 	const struct verbs_device *dev = VERBS_OF(device, base);
 
-	plv_counters_add(counters, "qp_errors", plv_load(&dev->qp_errors));
-	plv_counters_add(counters, "error_completions", plv_load(&dev->error_completions));
+	cx_add_counters(&dev->route, counters);
 	for (unsigned int i = 0; i < dev->counter_count; i++) {
 		const struct plv_counter *first = &dev->first_counts[i];
 		uint64_t value = first->value;

@@ -19,6 +19,13 @@ resize_backlog(struct verbs_backlog *backlog, uint32_t size)
 }
 
 int
+verbs_vector_of(const struct plv_poller *poller)
+{
+	return (int)poller->index %
+	       RTE_MAX(VERBS_OF(device, poller->dev)->context->num_comp_vectors, 1);
+}
+
+int
 verbs_cq_create(struct plv_cq *base)
 {
 	struct verbs_poller *poller = VERBS_OF(poller, base->poller);
@@ -28,8 +35,9 @@ verbs_cq_create(struct plv_cq *base)
 
 	if (err)
 		return err;
-	cq->ibv = CALL(ibv_create_cq, context, (int)base->depth, cq, poller->channel,
-		       (int)base->poller->index % RTE_MAX(context->num_comp_vectors, 1));
+	cq->arming.cq = base;
+	cq->ibv = CALL(ibv_create_cq, context, (int)base->depth, &cq->arming, poller->channel,
+		       verbs_vector_of(base->poller));
 	if (!cq->ibv) {
 		const int failure = verbs_check_made(base->poller->dev, NULL, "make a CQ");
 
@@ -61,15 +69,25 @@ verbs_cq_resize(struct plv_cq *base, uint32_t depth)
 }
 
 int
+verbs_cq_destroy_in_card(struct ibv_cq *ibv)
+{
+	const struct verbs_arming *arming = ibv->cq_context;
+	const int err =
+		verbs_check(arming->cq->poller->dev, CALL(ibv_destroy_cq, ibv), "destroy a CQ");
+
+	if (!err)
+		VERBS_OF(poller, arming->cq->poller)->awaited -= arming->is_awaited;
+	return err;
+}
+
+int
 verbs_cq_destroy(struct plv_cq *base)
 {
 	struct verbs_cq *cq = VERBS_OF(cq, base);
-	const int err =
-		verbs_check(base->poller->dev, CALL(ibv_destroy_cq, cq->ibv), "destroy a CQ");
+	const int err = verbs_cq_destroy_in_card(cq->ibv);
 
 	if (err)
 		return err;
-	VERBS_OF(poller, base->poller)->awaited -= cq->is_awaited;
 	LIST_REMOVE(cq, link);
 	free(cq->backlog.entries);
 	return 0;

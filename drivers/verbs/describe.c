@@ -150,7 +150,8 @@ capabilities_of(const struct verbs_device *dev, const struct ibv_device_attr *at
 	const struct plv_device_info *info = &dev->base.info;
 	/* On InfiniBand a group would have to be joined through the subnet's administrator. */
 	const bool has_groups = info->protocol == PLV_PROTOCOL_ROCE_V2 &&
-				info->capabilities & PLV_CAP_UD && attr->max_mcast_grp > 0;
+				info->capabilities & PLV_CAP_UD && attr->max_mcast_grp > 0 &&
+				attr->max_mcast_qp_attach > 0;
 	const bool resizes = attr->max_srq > 0 && attr->device_cap_flags & IBV_DEVICE_SRQ_RESIZE;
 
 	return PLV_CAP_OFFLOAD | (verbs_is_iwarp(&dev->base) ? 0 : PLV_CAP_QP_REUSE) |
@@ -205,6 +206,7 @@ verbs_describe(struct verbs_device *dev)
 	info->numa_node = numa_node_of(dev->context->device);
 	info->capabilities |= capabilities_of(dev, &attr);
 	note_limits(info, &attr, &port);
+	dev->vendor = attr.vendor_id;
 	note_maker(dev, attr.vendor_id);
 	/* Without librdmacm the rest still works; plv_cm_create() then says what is missing. */
 	if (info->protocol != PLV_PROTOCOL_EFA)

@@ -8,20 +8,6 @@
 #include "verbs/failure.h"
 
 static void
-note_failure(struct plv_qp *qp, enum ibv_event_type type)
-{
-	struct plv_failure failure = { .subject = PLV_FAILED_PEER_REQUEST };
-
-	if (type == IBV_EVENT_QP_ACCESS_ERR)
-		failure.why = "the card refused its rkey, range or right";
-	else if (type == IBV_EVENT_QP_REQ_ERR)
-		failure.why = "the card found it invalid";
-	else
-		failure = (struct plv_failure){ .subject = PLV_FAILED_QP, .may_be_normal = true };
-	plv_qp_note_failure(qp, &failure);
-}
-
-static void
 report(struct plv_device *dev, const struct ibv_async_event *event)
 {
 	/* The numbers are the standard's in both. */
@@ -31,17 +17,13 @@ report(struct plv_device *dev, const struct ibv_async_event *event)
 	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_QP_REQ_ERR:
 	case IBV_EVENT_QP_ACCESS_ERR:
-		note_failure(event->element.qp->qp_context, event->event_type);
-		/* fallthrough */
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		/* It may have been reset since. */
-		verbs_qp_refresh(event->element.qp->qp_context);
-		/* fallthrough */
 	case IBV_EVENT_COMM_EST:
-		plv_raise_event(dev, type, event->element.qp->qp_context, 0);
+		plv_qp_pass_on(event->element.qp->qp_context, type);
 		break;
 	case IBV_EVENT_CQ_ERR:
-		plv_raise_event(dev, type, event->element.cq->cq_context, 0);
+		plv_raise_event(dev, type,
+				((struct verbs_arming *)event->element.cq->cq_context)->cq, 0);
 		break;
 	case IBV_EVENT_SRQ_LIMIT_REACHED:
 		plv_raise_event(dev, type, event->element.srq->srq_context, 0);
@@ -79,16 +61,24 @@ fire_cqs(struct verbs_poller *poller)
 	int count = 0;
 
 	for (; CALL(ibv_get_cq_event, poller->channel, &fired, &context) == 0; count++) {
-		struct verbs_cq *cq = context;
-		const bool was_armed = cq->is_armed;
+		struct verbs_arming *arming = context;
+		const bool was_armed = arming->is_armed;
 
 		CALL(ibv_ack_cq_events, fired, 1);
-		poller->awaited -= cq->is_awaited;
-		cq->is_awaited = cq->is_armed = false;
+		poller->awaited -= arming->is_awaited;
+		arming->is_awaited = arming->is_armed = false;
+		arming->events++;
 		if (was_armed)
-			plv_cq_fire(&cq->base);
+			plv_cq_fire(arming->cq);
 	}
 	return count;
+}
+
+void
+verbs_note_arming(struct verbs_arming *arming)
+{
+	VERBS_OF(poller, arming->cq->poller)->awaited += !arming->is_awaited;
+	arming->is_awaited = arming->is_armed = true;
 }
 
 static int
@@ -104,7 +94,7 @@ on_timer(struct verbs_poller *poller)
 		verbs_fire_if_flushed(cq);
 		GUARD_MUTEX(&poller->lock);
 		/* Its QP failed after the timer had started. */
-		if (cq->is_armed && !LIST_EMPTY(&cq->backlog.flushing))
+		if (cq->arming.is_armed && !LIST_EMPTY(&cq->backlog.flushing))
 			verbs_await_flush(LIST_FIRST(&cq->backlog.flushing));
 	}
 	return 1;
@@ -150,7 +140,7 @@ fires_at_once(struct verbs_cq *cq, uint32_t flags, uint32_t known)
 {
 	if (flags & PLV_ARM_SOLICITED || verbs_fill_backlog(cq, known + 1) <= known)
 		return false;
-	cq->is_armed = false;
+	cq->arming.is_armed = false;
 	plv_cq_fire(&cq->base);
 	return true;
 }
@@ -162,7 +152,7 @@ verbs_cq_arm(struct plv_cq *base, uint32_t flags)
 	struct verbs_cq *cq = VERBS_OF(cq, base);
 
 	/* An event that is left from an arming which has fired already must not pass for new. */
-	if (cq->is_awaited && !cq->is_armed)
+	if (cq->arming.is_awaited && !cq->arming.is_armed)
 		fire_cqs(poller);
 
 	const uint32_t known = flags & PLV_ARM_PAST_OLDEST && verbs_fill_backlog(cq, 1);
@@ -176,8 +166,7 @@ verbs_cq_arm(struct plv_cq *base, uint32_t flags)
 
 	if (err)
 		return err;
-	poller->awaited += !cq->is_awaited;
-	cq->is_awaited = cq->is_armed = true;
+	verbs_note_arming(&cq->arming);
 	/* The card reports only the completions that come from now on. */
 	if (fires_at_once(cq, flags, known) || !plv_load(&cq->backlog.needs_care))
 		return 0;

@@ -39,7 +39,7 @@ verbs_qp_fail(struct verbs_qp *qp, enum plv_wc_status status)
 		qp->rq.flush_status = PLV_WC_WR_FLUSH_ERR;
 		verbs_await_flush(&qp->sq);
 		verbs_await_flush(&qp->rq);
-		dev->qp_errors++;
+		dev->route.qp_errors++;
 		if (qp->base.init.srq && dev->traits & VERBS_OMITS_LAST_WQE)
 			plv_raise_event(&dev->base, PLV_EVENT_QP_LAST_WQE_REACHED, qp, 0);
 	}
@@ -52,15 +52,10 @@ verbs_qp_refresh(struct plv_qp *base)
 {
 	NO_CANCEL;
 	struct verbs_qp *qp = VERBS_OF(qp, base);
-	struct ibv_qp_init_attr init;
-	struct ibv_qp_attr attr;
 
 	/* The state may have been overwritten by a change that was under way. */
 	if (plv_load(&qp->failed_at))
 		plv_store_release(&base->state, PLV_QPS_ERR);
-	/* An iWARP QP in SQD is closing. We never ask for that state. */
-	else if (plv_load(&base->state) > PLV_QPS_INIT &&
-		 CALL(ibv_query_qp, qp->ibv, &attr, IBV_QP_STATE, &init) == 0 &&
-		 attr.qp_state > IBV_QPS_RTS && attr.qp_state <= IBV_QPS_ERR)
+	else if (plv_load(&base->state) > PLV_QPS_INIT && verbs_has_failed_in_card(base))
 		verbs_qp_fail(qp, PLV_WC_WR_FLUSH_ERR);
 }

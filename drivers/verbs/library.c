@@ -58,3 +58,11 @@ verbs_load_rdmacm(void)
 
 	return load("librdmacm.so.1", "librdmacm1", entries, RTE_DIM(entries));
 }
+
+int
+verbs_load_mlx5(void)
+{
+	static const struct entry entries[] = { MLX5_FUNCTIONS(ENTRY) };
+
+	return load("libmlx5.so.1", "ibverbs-providers", entries, RTE_DIM(entries));
+}

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The system's libibverbs and librdmacm, loaded on demand. They stay loaded. */
+/* The system's libibverbs, librdmacm and libmlx5, loaded on demand. They stay loaded. */
 #ifndef PLV_VERBS_LIBRARY_H
 #define PLV_VERBS_LIBRARY_H
 
+#include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
@@ -24,6 +25,10 @@
 	F(rdma_bind_addr) F(rdma_listen) F(rdma_resolve_addr) F(rdma_resolve_route) \
 	F(rdma_connect) F(rdma_accept) F(rdma_reject) F(rdma_establish) F(rdma_disconnect) \
 	F(rdma_init_qp_attr)
+
+#define MLX5_FUNCTIONS(F) \
+	F(mlx5dv_is_supported) F(mlx5dv_init_obj) F(mlx5dv_create_cq) F(mlx5dv_create_qp) \
+	F(mlx5dv_create_mkey) F(mlx5dv_destroy_mkey)
 /* clang-format on */
 
 #define VERBS_POINTER(name) __typeof__(name) *name##_;
@@ -31,6 +36,7 @@
 extern struct verbs_library {
 	IBV_FUNCTIONS(VERBS_POINTER)
 	RDMA_FUNCTIONS(VERBS_POINTER)
+	MLX5_FUNCTIONS(VERBS_POINTER)
 } verbs_library;
 
 /* CALL(ibv_alloc_pd, context). What the headers define inline is called directly. */
@@ -39,5 +45,6 @@ extern struct verbs_library {
 /* Under the registry's lock. */
 int verbs_load_ibverbs(void);
 int verbs_load_rdmacm(void);
+int verbs_load_mlx5(void);
 
 #endif

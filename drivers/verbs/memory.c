@@ -30,19 +30,25 @@ compare_keys(const void *a, const void *b)
 	return (left > right) - (left < right);
 }
 
-static int
-register_as(struct plv_mr *base, void *addr, uint32_t access, struct ibv_mr **made)
+int
+verbs_register(struct plv_pd *pd, void *addr, uint64_t length, uint64_t iova, uint32_t access,
+	       struct ibv_mr **made)
 {
-	*made = CALL(ibv_reg_mr_iova2, VERBS_OF(pd, base->pd)->ibv, addr, base->info.length,
-		     base->info.iova, access);
+	*made = CALL(ibv_reg_mr_iova2, VERBS_OF(pd, pd)->ibv, addr, length, iova, access);
 	if (*made)
 		return 0;
 	if (errno == ENOMEM || errno == EPERM)
 		return plv_fail(ENOMEM,
 				"%s cannot register %" PRIu64
 				" bytes: raise the limit of locked memory, with ulimit -l",
-				base->pd->dev->info.name, base->info.length);
-	return verbs_check_made(base->pd->dev, NULL, "register that memory with those rights");
+				pd->dev->info.name, length);
+	return verbs_check_made(pd->dev, NULL, "register that memory with those rights");
+}
+
+static int
+register_as(struct plv_mr *base, void *addr, uint32_t access, struct ibv_mr **made)
+{
+	return verbs_register(base->pd, addr, base->info.length, base->info.iova, access, made);
 }
 
 int

@@ -2,12 +2,13 @@
 /* The `verbs` device: a port of any card that Linux drives, through the system's libibverbs. */
 #include <stdio.h>
 
-#include "queues.h"
+#include "direct/direct.h"
 
 struct choice {
 	const char *name; /* or NULL */
 	uint64_t port;	  /* or 0 */
 	const struct plv_gid *ip;
+	bool may_be_direct;
 };
 
 /* Under the registry's lock. */
@@ -134,9 +135,9 @@ find_twin(const struct verbs_device *dev)
 }
 
 static int
-start(struct verbs_device *dev)
+start(struct verbs_device *dev, const struct choice *choice)
 {
-	const int err = verbs_describe(dev) ?: verbs_counters_start(dev)
+	const int err = verbs_describe(dev) ?: (choice->may_be_direct ? direct_adopt(dev) : 0) ?: verbs_counters_start(dev)
 				?: verbs_stop_blocking(dev->context->async_fd)
 				?: plv_watch(dev->base.event_fd, dev->context->async_fd);
 
@@ -170,7 +171,7 @@ open_card(struct ibv_device *card, const struct choice *choice, struct plv_devic
 					    card->dev_name, card->name);
 	if (!err) {
 		twin = find_twin(dev);
-		err = twin ? 0 : start(dev);
+		err = twin ? 0 : start(dev, choice);
 	}
 	if (!err)
 		*opened = &(twin ?: dev)->base;
@@ -200,11 +201,12 @@ refuse_name(struct ibv_device **cards, const char *name)
 static int
 open_verbs(const struct plv_devargs *args, struct plv_device **opened)
 {
-	struct choice choice = { .name = plv_devargs_get(args, "dev") };
+	struct choice choice = { .name = plv_devargs_get(args, "dev"), .may_be_direct = true };
 	struct plv_gid ip;
 	const int has_ip = plv_devargs_gid(args, "ip", &ip);
 	int err = RTE_MIN(has_ip, 0)
 			  ?: RTE_MIN(plv_devargs_uint(args, "port", 1, UINT8_MAX, &choice.port), 0)
+			  ?: RTE_MIN(plv_devargs_switch(args, "direct", &choice.may_be_direct), 0)
 			  ?: verbs_load_ibverbs();
 
 	if (err)
@@ -223,6 +225,6 @@ open_verbs(const struct plv_devargs *args, struct plv_device **opened)
 	return err;
 }
 
-static const char *const keys[] = { "dev", "port", "ip", NULL };
+static const char *const keys[] = { "dev", "port", "ip", "direct", NULL };
 
 PLV_DRIVER(verbs, .keys = keys, .open = open_verbs);

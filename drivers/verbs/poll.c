@@ -60,7 +60,7 @@ add_error(struct plv_wc *wc, const struct ibv_wc *raw, struct verbs_qp *qp)
 	if (!qp)
 		return;
 	wc->qp_num = qp->base.num;
-	VERBS_OF(device, qp->base.pd->dev)->error_completions++;
+	VERBS_OF(device, qp->base.pd->dev)->route.error_completions++;
 	wc->flags = has_survived(qp, raw) ? PLV_WC_QP_SURVIVED : 0;
 
 	const struct plv_failure failure = plv_failure_of(wc);
@@ -357,7 +357,7 @@ verbs_cq_sweep(struct plv_cq *base)
 void
 verbs_fire_if_flushed(struct verbs_cq *cq)
 {
-	if (!cq->is_armed || !plv_load(&cq->backlog.needs_care))
+	if (!cq->arming.is_armed || !plv_load(&cq->backlog.needs_care))
 		return;
 	plv_cq_sweep(&cq->base);
 
@@ -366,7 +366,7 @@ verbs_fire_if_flushed(struct verbs_cq *cq)
 	if (verbs_fill_backlog(cq, UINT32_MAX) > before &&
 	    cq->backlog.entries[(cq->backlog.first + cq->backlog.count - 1) % cq->backlog.size]
 		    .wc.status) {
-		cq->is_armed = false;
+		cq->arming.is_armed = false;
 		plv_cq_fire(&cq->base);
 	}
 }

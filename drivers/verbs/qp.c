@@ -1,20 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The lifetime and states of QPs. */
-#include "base/retry.h"
 #include "queues.h"
-
-#define MTU_CODE_BYTES 128u
-
-static_assert((int)PLV_QP_DEST_QPN == IBV_QP_DEST_QPN && (int)PLV_QPS_ERR == IBV_QPS_ERR &&
-		      (int)PLV_ACCESS_ON_DEMAND == IBV_ACCESS_ON_DEMAND,
-	      "masks, states and rights are the standard's");
 
 static int
 create_in_card(struct verbs_qp *qp)
 {
-	static const enum ibv_qp_type types[] = {
-		[PLV_QPT_RC] = IBV_QPT_RC, [PLV_QPT_UC] = IBV_QPT_UC, [PLV_QPT_UD] = IBV_QPT_UD
-	};
 	const struct plv_qp_init *init = &qp->base.init;
 	struct ibv_qp_init_attr attr = {
 		.qp_context = qp,
@@ -23,7 +13,7 @@ create_in_card(struct verbs_qp *qp)
 		.srq = init->srq ? VERBS_OF(srq, init->srq)->ibv : NULL,
 		.cap = { init->max_send_wr, init->max_recv_wr, init->max_send_sge,
 			 init->max_recv_sge, init->max_inline },
-		.qp_type = types[init->type],
+		.qp_type = verbs_type_of(&qp->base),
 	};
 
 	qp->ibv = CALL(ibv_create_qp, VERBS_OF(pd, qp->base.pd)->ibv, &attr);
@@ -98,39 +88,6 @@ verbs_qp_destroy(struct plv_qp *base)
 	return 0;
 }
 
-static int
-modify_in_card(struct verbs_qp *qp, const struct plv_qp_attr *attr, uint64_t mask)
-{
-	const struct verbs_device *dev = VERBS_OF(device, qp->base.pd->dev);
-	struct ibv_qp_attr to = {
-		.qp_state = attr->state,
-		.path_mtu = __builtin_ctz(attr->path_mtu / MTU_CODE_BYTES ?: 1),
-		.qkey = attr->qkey,
-		.rq_psn = attr->rq_psn,
-		.sq_psn = attr->sq_psn,
-		.dest_qp_num = attr->dest_qpn,
-		.qp_access_flags = attr->access,
-		.pkey_index = attr->pkey_index,
-		.max_rd_atomic = attr->max_rd_atomic,
-		.max_dest_rd_atomic = attr->max_dest_rd_atomic,
-		.min_rnr_timer = attr->min_rnr_timer,
-		.port_num = dev->port,
-		.timeout = attr->timeout,
-		.retry_cnt = RTE_MIN(attr->retry_count,
-				     PLV_MAX_RETRIES - !!(dev->traits & VERBS_RETRIES_FOR_EVER)),
-		.rnr_retry = attr->rnr_retry,
-	};
-	const int err = mask & PLV_QP_AV ? verbs_path_to(dev, &attr->av, false, &to.ah_attr) : 0;
-
-	/* The current state has been checked. */
-	return err
-		       ?: verbs_check(&dev->base,
-				      CALL(ibv_modify_qp, qp->ibv, &to,
-					   (int)((mask | PLV_QP_STATE) & ~PLV_QP_CUR_STATE)),
-				      mask & PLV_QP_AV ? "reach the peer's address"
-						       : "change a QP");
-}
-
 /* Beyond INIT it is the kernel's CM that moves an iWARP QP, with the connection. */
 static int
 modify_iwarp(struct verbs_qp *qp, const struct plv_qp_attr *attr, uint64_t mask)
@@ -140,7 +97,7 @@ modify_iwarp(struct verbs_qp *qp, const struct plv_qp_attr *attr, uint64_t mask)
 	if (attr->state == PLV_QPS_RESET && from != PLV_QPS_RESET)
 		return plv_fail(ENOTSUP, "an iWARP QP serves one connection: make another");
 	if (attr->state == PLV_QPS_INIT)
-		return modify_in_card(qp, attr, mask);
+		return verbs_modify_in_card(&qp->base, attr, mask);
 	/* A QP that our CM connects has no number for its peer. */
 	if (attr->state == PLV_QPS_RTR && attr->dest_qpn && !attr->av.tcp_port)
 		return plv_fail(
@@ -168,7 +125,7 @@ verbs_qp_modify(struct plv_qp *base, const struct plv_qp_attr *attr, uint64_t ma
 	if (attr->state == PLV_QPS_RESET)
 		save_shared_slots(qp);
 
-	const int err = modify_in_card(qp, attr, mask);
+	const int err = verbs_modify_in_card(&qp->base, attr, mask);
 
 	if (!err && attr->state == PLV_QPS_RESET)
 		discard_requests(qp);
@@ -184,37 +141,4 @@ verbs_qp_modified(struct plv_qp *base)
 		plv_store_release(&base->state, PLV_QPS_ERR);
 	else if (plv_load(&base->state) == PLV_QPS_RTS && !qp->meeting && !plv_load(&qp->is_open))
 		verbs_open_sends(qp);
-}
-
-void
-verbs_qp_observe(struct plv_qp *base, struct plv_qp_attr *attr)
-{
-	struct ibv_qp_init_attr init;
-	struct ibv_qp_attr now;
-
-	if (verbs_is_iwarp(base->pd->dev) || CALL(ibv_query_qp, VERBS_OF(qp, base)->ibv, &now,
-						  IBV_QP_RQ_PSN | IBV_QP_SQ_PSN, &init) != 0)
-		return;
-	attr->next_rq_psn = now.rq_psn & PLV_PSN_MASK;
-	attr->next_sq_psn = now.sq_psn & PLV_PSN_MASK;
-}
-
-int
-verbs_qp_attach(struct plv_qp *base, const struct plv_gid *group)
-{
-	union ibv_gid gid;
-
-	memcpy(&gid, group, sizeof(gid));
-	return verbs_check(base->pd->dev, CALL(ibv_attach_mcast, VERBS_OF(qp, base)->ibv, &gid, 0),
-			   "attach a QP to a group");
-}
-
-int
-verbs_qp_detach(struct plv_qp *base, const struct plv_gid *group)
-{
-	union ibv_gid gid;
-
-	memcpy(&gid, group, sizeof(gid));
-	return verbs_check(base->pd->dev, CALL(ibv_detach_mcast, VERBS_OF(qp, base)->ibv, &gid, 0),
-			   "detach a QP from a group");
 }

@@ -22,13 +22,20 @@ struct verbs_poller {
 	_Atomic bool timer_runs;
 };
 
+/* The context of a CQ in libibverbs. */
+struct verbs_arming {
+	struct plv_cq *cq;
+	uint32_t events; /* that have been taken */
+	bool is_armed;	 /* for us: the next completion fires it */
+	bool is_awaited; /* in the card, which cannot be disarmed */
+};
+
 struct verbs_cq {
 	struct plv_cq base;
 	struct ibv_cq *ibv;
 	struct verbs_backlog backlog;
 	uint32_t senders; /* QPs whose send_cq it is */
-	bool is_armed;	  /* for us: the next completion fires it */
-	bool is_awaited;  /* in the card, which cannot be disarmed */
+	struct verbs_arming arming;
 	LIST_ENTRY(verbs_cq) link;
 };
 
@@ -72,12 +79,16 @@ void verbs_await_flush(struct verbs_ring *ring);
 int verbs_cq_create(struct plv_cq *base);
 int verbs_cq_resize(struct plv_cq *base, uint32_t depth);
 int verbs_cq_destroy(struct plv_cq *base);
+int verbs_cq_destroy_in_card(struct ibv_cq *ibv);
+int verbs_vector_of(const struct plv_poller *poller);
 
 /* events.c */
 int verbs_poller_create(struct plv_poller *base);
 void verbs_poller_destroy(struct plv_poller *base);
 int verbs_progress(struct plv_poller *base);
 bool verbs_prepare_sleep(struct plv_poller *base);
+/* The card has been told to arm the CQ. */
+void verbs_note_arming(struct verbs_arming *arming);
 int verbs_cq_arm(struct plv_cq *base, uint32_t flags);
 void verbs_collect_events(struct plv_device *base);
 
@@ -86,6 +97,11 @@ int verbs_qp_create(struct plv_qp *base);
 int verbs_qp_destroy(struct plv_qp *base);
 int verbs_qp_modify(struct plv_qp *base, const struct plv_qp_attr *attr, uint64_t mask);
 void verbs_qp_modified(struct plv_qp *base);
+
+/* attributes.c */
+enum ibv_qp_type verbs_type_of(const struct plv_qp *qp);
+int verbs_modify_in_card(struct plv_qp *qp, const struct plv_qp_attr *attr, uint64_t mask);
+bool verbs_has_failed_in_card(struct plv_qp *qp);
 void verbs_qp_observe(struct plv_qp *base, struct plv_qp_attr *attr);
 int verbs_qp_attach(struct plv_qp *base, const struct plv_gid *group);
 int verbs_qp_detach(struct plv_qp *base, const struct plv_gid *group);
@@ -94,6 +110,7 @@ int verbs_qp_detach(struct plv_qp *base, const struct plv_gid *group);
 int verbs_srq_create(struct plv_srq *base);
 void verbs_srq_destroy(struct plv_srq *base);
 int verbs_srq_resize(struct plv_srq *base, uint32_t max_wr);
+int verbs_srq_arm_in_card(struct plv_srq *base, struct ibv_srq *ibv, uint32_t limit);
 int verbs_srq_arm(struct plv_srq *base, uint32_t limit);
 
 /* rendezvous.c: under the device's lock. */

@@ -45,11 +45,16 @@ verbs_srq_resize(struct plv_srq *base, uint32_t max_wr)
 }
 
 int
-verbs_srq_arm(struct plv_srq *base, uint32_t limit)
+verbs_srq_arm_in_card(struct plv_srq *base, struct ibv_srq *ibv, uint32_t limit)
 {
 	struct ibv_srq_attr attr = { .srq_limit = limit };
 
-	return verbs_check(base->pd->dev,
-			   CALL(ibv_modify_srq, VERBS_OF(srq, base)->ibv, &attr, IBV_SRQ_LIMIT),
+	return verbs_check(base->pd->dev, CALL(ibv_modify_srq, ibv, &attr, IBV_SRQ_LIMIT),
 			   "arm an SRQ");
+}
+
+int
+verbs_srq_arm(struct plv_srq *base, uint32_t limit)
+{
+	return verbs_srq_arm_in_card(base, VERBS_OF(srq, base)->ibv, limit);
 }

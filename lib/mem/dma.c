@@ -9,6 +9,8 @@
 #include <sys/queue.h>
 #include <unistd.h>
 
+#include <pollverbs/memory.h>
+
 #include "base/error.h"
 #include "base/util.h"
 #include "mem/interval.h"
@@ -403,6 +405,16 @@ plv_dma_map(struct plv_dma_space *space, void *addr, size_t length, bool writabl
 	    struct plv_dma_range **range)
 {
 	return plv_dma_map_pages(space, &addr, length, 0, length, writable, range);
+}
+
+int
+plv_dma_map_layout(struct plv_dma_space *space, const struct plv_mr_layout *layout, bool writable,
+		   struct plv_dma_range **range)
+{
+	if (!layout->pages)
+		return plv_dma_map(space, layout->addr, layout->length, writable, range);
+	return plv_dma_map_pages(space, layout->pages, layout->page_size,
+				 layout->iova % layout->page_size, layout->length, writable, range);
 }
 
 void

@@ -19,6 +19,7 @@
 struct plv_dma_space;
 struct plv_dma_range;
 struct plv_heap;
+struct plv_mr_layout;
 
 struct plv_iova_range {
 	uint64_t first;
@@ -63,6 +64,10 @@ int plv_dma_map(struct plv_dma_space *space, void *addr, size_t length, bool wri
 /* The same for `length` bytes that start `offset` bytes into the first of a list of pages. */
 int plv_dma_map_pages(struct plv_dma_space *space, void *const *pages, size_t page_size,
 		      size_t offset, size_t length, bool writable, struct plv_dma_range **result);
+
+/* One of those two, for a region's layout that has been checked. */
+int plv_dma_map_layout(struct plv_dma_space *space, const struct plv_mr_layout *layout,
+		       bool writable, struct plv_dma_range **range);
 
 /* NULL is allowed. */
 void plv_dma_unmap(struct plv_dma_range *range);

@@ -51,13 +51,12 @@ level_for(uint64_t page_count, const struct plv_mtt_rules *rules)
 	return level;
 }
 
-static int
-choose_shape(const struct plv_dma_range *range, uint64_t start, const struct plv_mtt_rules *rules,
+int
+plv_mtt_plan(const struct plv_dma_range *range, uint64_t start, uint64_t page_sizes,
 	     struct plv_mtt_shape *shape)
 {
 	uint64_t length = plv_dma_length(range);
-	uint64_t sizes =
-		fitting_sizes(range, start) & without_oversized(rules->page_sizes, start, length);
+	uint64_t sizes = fitting_sizes(range, start) & without_oversized(page_sizes, start, length);
 
 	if (start + (length - 1) < start)
 		return plv_fail(EINVAL, "%" PRIu64 " bytes at address 0x%" PRIx64 " wrap around",
@@ -66,13 +65,26 @@ choose_shape(const struct plv_dma_range *range, uint64_t start, const struct plv
 		return plv_fail(EINVAL,
 				"no page size in 0x%" PRIx64 " fits memory named 0x%" PRIx64
 				": it must be contiguous within a page, at that address's offset",
-				rules->page_sizes, start);
-	*shape = (struct plv_mtt_shape){ .start = start, .length = length };
-	for (uint32_t shift = PLV_MTT_MAX_PAGE_SHIFT; shift >= PLV_MTT_MIN_PAGE_SHIFT; shift--) {
-		if (!(sizes >> shift & 1))
-			continue;
-		shape->page_shift = shift;
-		shape->page_count = plv_mtt_page_count(start, length, shift);
+				page_sizes, start);
+	*shape = (struct plv_mtt_shape){
+		.start = start, .length = length, .page_shift = rte_fls_u64(sizes) - 1, .level = 1
+	};
+	shape->page_count = plv_mtt_page_count(start, length, shape->page_shift);
+	return 0;
+}
+
+static int
+choose_shape(const struct plv_dma_range *range, uint64_t start, const struct plv_mtt_rules *rules,
+	     struct plv_mtt_shape *shape)
+{
+	const uint64_t length = plv_dma_length(range);
+
+	for (uint64_t sizes = rules->page_sizes; sizes;
+	     sizes &= (UINT64_C(1) << shape->page_shift) - 1) {
+		const int err = plv_mtt_plan(range, start, sizes, shape);
+
+		if (err)
+			return err;
 		shape->level = level_for(shape->page_count, rules);
 		if (shape->level > PLV_MTT_MAX_LEVEL)
 			return plv_fail(E2BIG,
@@ -103,6 +115,13 @@ list_pages(const struct plv_dma_range *range, size_t offset, uint64_t start, uin
 			entries[done++] = htole64(run.iova - lead + at);
 		offset += run.length;
 	}
+}
+
+void
+plv_mtt_list(const struct plv_dma_range *range, const struct plv_mtt_shape *shape,
+	     uint64_t *entries)
+{
+	list_pages(range, 0, shape->start, shape->page_shift, shape->page_count, entries);
 }
 
 static uint64_t
@@ -142,7 +161,7 @@ fill(struct plv_mtt *mtt, const struct plv_dma_range *range)
 	if (!shape->level)
 		return;
 
-	list_pages(range, 0, shape->start, shape->page_shift, entries, table);
+	plv_mtt_list(range, shape, table);
 	shape->root = mtt->table.iova;
 	for (uint32_t level = 2; level <= shape->level; level++) {
 		size_t below = layer;

@@ -54,6 +54,15 @@ struct plv_mtt {
 int plv_mtt_build(struct plv_dma_space *space, const struct plv_dma_range *range, uint64_t start,
 		  const struct plv_mtt_rules *rules, struct plv_mtt *result);
 
+/*
+ * For a flat table that the caller keeps: choose its page size in the same way, and count its
+ * pages. plv_mtt_list() then writes that many entries.
+ */
+int plv_mtt_plan(const struct plv_dma_range *range, uint64_t start, uint64_t page_sizes,
+		 struct plv_mtt_shape *shape);
+void plv_mtt_list(const struct plv_dma_range *range, const struct plv_mtt_shape *shape,
+		  uint64_t *entries);
+
 /* For fast registration: an empty level 1 table with room for `max_pages`. */
 int plv_mtt_alloc_flat(struct plv_dma_space *space, uint32_t max_pages, struct plv_mtt *mtt);
 

@@ -19,6 +19,18 @@ find(struct plv_device *dev, uintptr_t start, uintptr_t end)
 	return range ? container_of(range, struct plv_allocation, range) : NULL;
 }
 
+bool
+plv_allocation_around(struct plv_device *dev, uintptr_t *start, uintptr_t *end)
+{
+	const struct plv_allocation *allocation = find(dev, *start, *end);
+
+	if (!allocation || allocation->range.start > *start || allocation->range.end < *end)
+		return false;
+	*start = allocation->range.start;
+	*end = allocation->range.end;
+	return true;
+}
+
 static int
 forget(struct plv_device *dev, void *addr)
 {

@@ -82,6 +82,12 @@ export_qp(struct plv_qp *qp, uint8_t gid_index, struct plv_endpoint *endpoint)
 
 	PLV_REQUIRE(endpoint);
 
+	if (!qp->num)
+		return plv_fail(ENOTCONN,
+				"on %s a DCT has no number until it is connected: call "
+				"plv_qp_connect first",
+				qp->pd->dev->info.name);
+
 	bool serves = qp->init.type == PLV_QPT_DCT && plv_load(&qp->state) == PLV_QPS_RTR;
 	int err = plv_port_query(qp->pd->dev, &port) ?: serves ? 0 : prepare(qp);
 	uint16_t tcp_port = 0;

@@ -112,7 +112,7 @@ struct plv_ops {
 	/* Excludes the data path, but runs without the device's lock. Takes enum plv_arm_flag. */
 	int (*cq_arm)(struct plv_cq *cq, uint32_t flags);
 
-	/* Sets qp->num and both post functions. */
+	/* Sets both post functions, and qp->num; a DCT's may stay 0 until RTR. */
 	int (*qp_create)(struct plv_qp *qp);
 	int (*qp_destroy)(struct plv_qp *qp);
 	/*
@@ -450,6 +450,9 @@ void plv_device_quiesce(struct plv_device *dev);
  */
 int plv_qp_create_numbered(struct plv_pd *pd, const struct plv_qp_init *init, uint32_t num,
 			   struct plv_qp **qp);
+
+/* If the range is within one plv_mem_alloc(), widen it to that. Under the device's lock. */
+bool plv_allocation_around(struct plv_device *dev, uintptr_t *start, uintptr_t *end);
 
 /* Make and count a region that `fill` sets up under the device's lock. */
 int plv_mr_make(struct plv_pd *pd, int (*fill)(struct plv_mr *mr, const void *arg), const void *arg,

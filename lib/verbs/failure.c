@@ -276,6 +276,26 @@ plv_qp_note_failure(struct plv_qp *qp, const struct plv_failure *failure)
 }
 
 void
+plv_qp_pass_on(struct plv_qp *qp, enum plv_event_type type)
+{
+	struct plv_failure failure = { .subject = PLV_FAILED_PEER_REQUEST };
+
+	if (type == PLV_EVENT_QP_ACCESS_ERR)
+		failure.why = "the card refused its rkey, range or right";
+	else if (type == PLV_EVENT_QP_REQ_ERR)
+		failure.why = "the card found it invalid";
+	else
+		failure = (struct plv_failure){ .subject = PLV_FAILED_QP, .may_be_normal = true };
+	if (failure.why || type == PLV_EVENT_QP_FATAL)
+		plv_qp_note_failure(qp, &failure);
+	/* It may have been reset since, so the card is asked. */
+	if (type != PLV_EVENT_COMM_EST)
+		qp->pd->dev->ops->qp_refresh(qp);
+	if (!qp->owner)
+		plv_raise_event(qp->pd->dev, type, qp, 0);
+}
+
+void
 plv_qp_note_silence(struct plv_qp *qp, uint64_t ns)
 {
 	struct sentence why = { "" };

@@ -77,4 +77,7 @@ struct plv_failure plv_failure_of(const struct plv_wc *wc);
 void plv_qp_note_failure(struct plv_qp *qp, const struct plv_failure *failure)
 	__attribute__((cold));
 
+/* Raise a card's event about a QP, having noted what it tells. From any thread. */
+void plv_qp_pass_on(struct plv_qp *qp, enum plv_event_type type);
+
 #endif

@@ -11,11 +11,11 @@ pages_touched(const struct plv_mr_layout *layout, uint64_t page_size)
 }
 
 static int
-check_pages(const struct plv_device *dev, const struct plv_mr_layout *layout)
+check_pages(const struct plv_device *dev, const struct plv_mr_layout *layout, uint64_t sizes)
 {
-	if (!dev->info.page_sizes)
+	if (!sizes)
 		return plv_fail(ENOTSUP, "%s cannot register a list of pages", dev->info.name);
-	if (!rte_is_power_of_2(layout->page_size) || !(layout->page_size & dev->info.page_sizes))
+	if (!rte_is_power_of_2(layout->page_size) || !(layout->page_size & sizes))
 		return plv_fail(EINVAL, "page_size %u is not one of %s's page_sizes",
 				layout->page_size, dev->info.name);
 
@@ -34,8 +34,9 @@ check_pages(const struct plv_device *dev, const struct plv_mr_layout *layout)
 	return 0;
 }
 
+/* `sizes` are those that the pages of a list may have. */
 static int
-check_layout(const struct plv_device *dev, struct plv_mr_layout *layout)
+check_layout(const struct plv_device *dev, struct plv_mr_layout *layout, uint64_t sizes)
 {
 	int err = plv_check_limit(dev, "the region's length (max_mr_size)", layout->length,
 				  dev->info.max_mr_size);
@@ -51,7 +52,7 @@ check_layout(const struct plv_device *dev, struct plv_mr_layout *layout)
 		return plv_fail(EINVAL, "the region wraps around the end of the address space");
 	layout->page_size = layout->page_size ?: PLV_PAGE_SIZE;
 	if (layout->pages)
-		return check_pages(dev, layout);
+		return check_pages(dev, layout, sizes);
 	if (((uintptr_t)layout->addr ^ layout->iova) % PLV_PAGE_SIZE)
 		return plv_fail(EINVAL,
 				"iova %#" PRIx64
@@ -114,13 +115,13 @@ read_registration(const struct plv_device *dev, const struct plv_mr_layout *thei
 				?: plv_sized_in(layout, sizeof(*layout), theirs, "plv_mr_layout");
 
 	if (err || !(reg->access & PLV_ACCESS_ON_DEMAND))
-		return err ?: check_layout(dev, layout);
+		return err ?: check_layout(dev, layout, dev->info.page_sizes);
 	if (layout->pages)
 		return plv_fail(EINVAL, "a list of pages cannot be paged on demand");
 
 	const bool is_implicit = !layout->addr && !layout->iova && layout->length == SIZE_MAX;
 
-	return is_implicit ? 0 : check_layout(dev, layout);
+	return is_implicit ? 0 : check_layout(dev, layout, dev->info.page_sizes);
 }
 
 int
@@ -199,7 +200,8 @@ plv_mr_map(struct plv_mr *mr, const struct plv_mr_layout *layout)
 		return plv_fail(EINVAL, "plv_mr_map needs a region from plv_mr_alloc");
 
 	struct plv_device *dev = mr->pd->dev;
-	int err = plv_sized_in(&l, sizeof(l), layout, "plv_mr_layout") ?: check_layout(dev, &l);
+	int err = plv_sized_in(&l, sizeof(l), layout, "plv_mr_layout")
+			  ?: check_layout(dev, &l, dev->info.page_sizes | PLV_PAGE_SIZE);
 
 	if (err)
 		return err;

@@ -58,6 +58,8 @@ conformance_runs = [
   ['emu-iwarp', ['memory'], ['--shared', 'emu,personality=iwarp,timeout=14']],
   ['emu-roce', [], ['--shared', '--malloc', 'emu,personality=roce,timeout=14']],
   ['emu-old-firmware', [], ['--shared', '--malloc', 'emu,timeout=14,atomics=off,mtt_va=off,extend_db=off']],
+  ['emu-mlx5', ['threads'], ['--shared', '--thread-safe', 'emu,model=mlx5']],
+  ['emu-mlx5-malloc', [], ['--malloc', 'emu,model=mlx5']],
 ]
 foreach run : conformance_runs
   if run[0].split('-')[0] in drivers
@@ -85,6 +87,7 @@ foreach name, arguments : {
   'udp': ['udp'],
   'udp-loss': ['--lossy', 'udp,loss=5'],
   'emu': ['--shared', 'emu,personality=roce,timeout=14'],
+  'emu-mlx5': ['emu,model=mlx5'],
 }
   test('conformance-general-' + name, conformance_general, args: arguments,
     suite: ['conformance', 'long'], is_parallel: false)

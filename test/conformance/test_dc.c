@@ -4,6 +4,28 @@
 
 #define MAX_SESSIONS 1024 /* of a DCT, as documented */
 
+/* An adapter's default CQs do not grow. */
+static void
+deepen_cqs(void)
+{
+	self.send_cq = cq_new(8000);
+	self.recv_cq = cq_new(8000);
+}
+
+/* Whether the device has counted so many more than `before`. Only a software device counts these.
+ */
+static bool
+has_counted(const char *name, uint64_t before, uint64_t more)
+{
+	return has(PLV_CAP_OFFLOAD) || counter(name) >= before + more;
+}
+
+static uint64_t
+count_so_far(const char *name)
+{
+	return has(PLV_CAP_OFFLOAD) ? 0 : counter(name);
+}
+
 TEST(dci_takes_no_receives_and_dct_needs_an_srq, DC, .alone = true)
 {
 	struct plv_srq *srq = srq_new((struct plv_srq_attr){ 0 });
@@ -144,6 +166,9 @@ TEST(one_dci_reaches_many_targets_in_order, DC)
 	struct target targets[40];
 	const size_t count = 3 * COUNT(targets), length = 100;
 	struct buffer buffer = buffer_new(count * length);
+
+	deepen_cqs();
+
 	struct plv_qp *dci = dci_new();
 
 	for (size_t i = 0; i < COUNT(targets); i++)
@@ -218,10 +243,12 @@ TEST(dci_waits_for_a_receive_or_runs_out_of_rnr_retries, DC)
 		expect_send(1, PLV_WC_RNR_RETRY_EXC_ERR);
 	}
 	barrier();
-	naks = counter("rnr_naks_sent");
+	naks = count_so_far("rnr_naks_sent");
 	barrier();
-	if (!self.is_requester)
-		wait_until(counter("rnr_naks_sent") > naks);
+	if (!self.is_requester && has(PLV_CAP_OFFLOAD))
+		linger();
+	else if (!self.is_requester)
+		wait_until(has_counted("rnr_naks_sent", naks, 1));
 	check_serves(patient, target);
 }
 
@@ -257,11 +284,11 @@ TEST(wrong_dc_key_is_refused_and_counted_and_the_dct_goes_on, DC)
 	struct plv_qp *dci = dci_new();
 
 	for (size_t i = 0; i < COUNT(opcodes); i++) {
-		uint64_t before = counter("dc_key_violations");
+		uint64_t before = count_so_far("dc_key_violations");
 
 		wrong.key = KEY ^ UINT64_C(1) << 21 * i;
 		fail_among_good_requests(dci, target, wrong, opcodes[i], 8, PLV_WC_REM_ACCESS_ERR);
-		check(self.is_requester || counter("dc_key_violations") > before);
+		check(self.is_requester || has_counted("dc_key_violations", before, 1));
 	}
 }
 
@@ -309,9 +336,11 @@ TEST(target_that_is_gone_or_no_dct_exhausts_the_retries, DC)
 
 TEST(more_initiators_than_sessions_are_each_served_exactly_once, DC)
 {
+	deepen_cqs();
+
 	struct plv_qp *dcis[MAX_SESSIONS + 40];
 	const size_t total = 2 * COUNT(dcis), batch = 16;
-	const uint64_t reclaims = counter("dc_reclaims");
+	const uint64_t reclaims = count_so_far("dc_reclaims");
 	struct target target = target_new(KEY);
 	struct buffer buffer = buffer_new(8);
 	bool seen[2 * COUNT(dcis)] = { 0 };
@@ -337,10 +366,10 @@ TEST(more_initiators_than_sessions_are_each_served_exactly_once, DC)
 	}
 	barrier();
 	expect_nothing(self.recv_cq);
-	check(self.is_requester || counter("dc_reclaims") >= reclaims + 40);
+	check(self.is_requester || has_counted("dc_reclaims", reclaims, 40));
 }
 
-TEST(general_error_on_a_change_of_target_spares_the_dci, DC)
+TEST(general_error_on_a_change_of_target_spares_the_dci, .needs = PLV_CAP_DC | PLV_CAP_GENERAL_ERR)
 {
 	struct target first = target_new(1), second = target_new(2);
 	struct plv_send_wr wr = addressed(second, request(1, PLV_WR_SEND, NULL, NOWHERE));

@@ -171,6 +171,7 @@ TEST(streams_that_fail_together_each_keep_their_own_sentence, DC)
 	struct plv_qp *dci = dci_with_streams(2, 4);
 	struct buffer buffer = buffer_new(8);
 	const struct plv_sge none = { 0 };
+	const char *refusal = is_connectx() ? "the peer refused its key" : "refused its dc_key";
 	struct plv_sge unknown = whole(&buffer);
 
 	wrong.key++;
@@ -188,11 +189,12 @@ TEST(streams_that_fail_together_each_keep_their_own_sentence, DC)
 
 		const struct plv_wc flushed = expect_send(3, PLV_WC_WR_FLUSH_ERR);
 
-		check(strstr(plv_wc_explain(dci, &first), "refused its dc_key"));
-		check(strstr(plv_wc_explain(dci, &second), "the lkey of sg_list[0]"));
+		check(strstr(plv_wc_explain(dci, &first), refusal));
+		check(strstr(plv_wc_explain(dci, &second),
+			     is_connectx() ? "of its memory is wrong" : "the lkey of sg_list[0]"));
 		check(strstr(plv_wc_explain(dci, &flushed), "one of 2 that have failed"));
 		check_ok(plv_qp_reset_stream(dci, 1));
-		check(strstr(plv_wc_explain(dci, &flushed), "refused its dc_key"));
+		check(strstr(plv_wc_explain(dci, &flushed), refusal));
 	}
 	barrier();
 }

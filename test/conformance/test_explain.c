@@ -24,6 +24,13 @@ check_hides(const char *text, uint64_t secret)
 		fail_test("\"%s\" gives away %s", text, decimal);
 }
 
+/* What is said of a bad local key, by a device that knows `cause`. */
+static const char *
+diagnosis(const char *cause)
+{
+	return is_connectx() ? "a key, range or right of its memory is wrong" : cause;
+}
+
 TEST(local_error_names_its_key_range_or_right)
 {
 	static const char *const causes[][2] = {
@@ -52,7 +59,7 @@ TEST(local_error_names_its_key_range_or_right)
 		struct plv_wc wc = expect_send(1, SOME_ERROR);
 		const char *text = plv_wc_explain(qp, &wc);
 
-		check_says(text, causes[i][has(PLV_CAP_EXACT_STATUS)]);
+		check_says(text, diagnosis(causes[i][has(PLV_CAP_EXACT_STATUS)]));
 		check_hides(text, pieces[i].lkey);
 		check_hides(text, pieces[i].addr);
 		check_hides(text, (uintptr_t)good.data);
@@ -60,7 +67,7 @@ TEST(local_error_names_its_key_range_or_right)
 		post_one(qp, 2, PLV_WR_SEND, whole(&good), NOWHERE);
 		wc = expect_send(2, PLV_WC_WR_FLUSH_ERR);
 		check_says(plv_wc_explain(qp, &wc), "flushed, because a ");
-		check_says(plv_last_error(), causes[i][0]);
+		check_says(plv_last_error(), diagnosis(causes[i][0]));
 	}
 }
 
@@ -83,9 +90,12 @@ TEST(refused_write_is_explained_at_both_ends, .needs = PLV_CAP_EXACT_STATUS)
 		check_says(plv_wc_explain(qp, &wc), "the peer refused its key, range or right");
 	} else {
 		expect_event(PLV_EVENT_QP_ACCESS_ERR, qp);
-		check_says(plv_qp_last_error(qp), "its rkey names lacks PLV_ACCESS_REMOTE_WRITE");
+		check_says(plv_qp_last_error(qp),
+			   is_connectx() ? "the card refused its rkey"
+					 : "its rkey names lacks PLV_ACCESS_REMOTE_WRITE");
 	}
-	check_says(plv_last_error(), "a WRITE of 100 bytes");
+	if (self.is_requester || !is_connectx())
+		check_says(plv_last_error(), "a WRITE of 100 bytes");
 	check_says(plv_last_error(), plv_gid_format(&attr.av.dgid, address));
 	check_hides(plv_last_error(), self.is_requester ? peer.rkey : plv_mr_rkey(buffer.mr));
 }
@@ -156,7 +166,7 @@ TEST(log_has_a_first_error_once_and_no_disconnection_or_flood)
 	check_says(plv_wc_explain(qps[0], &wc), "after a disconnection");
 	for (size_t i = 1; i < COUNT(qps); i++) {
 		fail_locally(qps[i], &buffer, peer);
-		check_says(plv_qp_last_error(qps[i]), "names no valid region");
+		check_says(plv_qp_last_error(qps[i]), diagnosis("names no valid region"));
 		lines += logged_failures(words[i]);
 	}
 	check_eq(logged_failures(words[0]), 0);

@@ -25,6 +25,7 @@ LAYERS = [
     "drivers/emu/*",
     "drivers/emu/common",
     "drivers/*",
+    "drivers/card drivers/mlx5/queues",
     "drivers/*/hw.h",
     "drivers/*/hw",
     "drivers/soft/* drivers/soft/roce/*",

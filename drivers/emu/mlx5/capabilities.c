@@ -45,6 +45,7 @@ static const struct capability general[] = {
 	{ CX_CAP_ATOMIC, 1 },
 	{ CX_CAP_CQ_MODERATION, 1 },
 	{ CX_CAP_UD, 1 },
+	{ CX_CAP_UC, 1 },
 	{ CX_CAP_RC, 1 },
 	{ CX_CAP_LEAST_PAGE_SHIFT, CX_PAGE_SHIFT },
 	{ CX_CAP_BLUEFLAME, 1 },

@@ -81,6 +81,26 @@ deliver(struct vf *vf, struct cx_slot *slot, uint32_t index)
 	return status;
 }
 
+/* As a card's firmware does, it asks for memory when it first needs it, and the command waits. */
+static bool
+awaits_pages(struct vf *vf, const struct cx_slot *slot, uint32_t index)
+{
+	const uint32_t missing = RTE_DIM(vf->now.pages) - vf->now.page_count;
+	struct vf_eq *eq = vf_eq_for(vf, CX_EVENT_PAGE_REQUEST);
+
+	if (!missing || vf->now.phase != VF_RUNNING ||
+	    cx_get(slot->in, CX_IN_OPCODE) != CX_CMD_CREATE_QP)
+		return false;
+	if (!eq)
+		emu_report_fault(&vf->emu, EMU_FAULT_COMMAND,
+				 "CREATE_QP needs pages, but no EQ takes such requests");
+	else if (!vf->now.waiting_slots)
+		vf_eq_push(eq, &(struct cx_eqe){ .type = CX_EVENT_PAGE_REQUEST,
+						 .pages = rte_cpu_to_be_32(missing) });
+	vf->now.waiting_slots |= eq ? 1u << index : 0;
+	return eq;
+}
+
 static void
 serve(struct vf *vf, struct cx_slot *slot, uint32_t index)
 {
@@ -115,10 +135,12 @@ vf_serve_commands(struct vf *vf, uint64_t iova, uint32_t slots)
 
 		if (!slot)
 			continue;
-		if (plv_load_acquire((_Atomic uint8_t *)&slot->status_owner) & CX_SLOT_BUSY)
-			serve(vf, slot, index);
-		else if (emu->host->traps)
+		if (plv_load_acquire((_Atomic uint8_t *)&slot->status_owner) & CX_SLOT_BUSY) {
+			if (!awaits_pages(vf, slot, index))
+				serve(vf, slot, index);
+		} else if (emu->host->traps) {
 			emu_report_fault(emu, EMU_FAULT_DOORBELL,
 					 "slot %u was rung, but not handed over", index);
+		}
 	}
 }

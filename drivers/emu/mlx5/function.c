@@ -106,12 +106,15 @@ serve_commands(struct vf *vf)
 {
 	struct emu *emu = &vf->emu;
 	_Atomic uint32_t *doorbell = register_at(emu, CX_REG_COMMAND_DOORBELL);
+	const uint32_t resumed =
+		vf->now.page_count == RTE_DIM(vf->now.pages) ? vf->now.waiting_slots : 0;
 	uint32_t slots, low;
 	uint64_t iova;
 
-	if (!plv_load(doorbell))
+	if (!plv_load(doorbell) && !resumed)
 		return false;
-	slots = rte_be_to_cpu_32(atomic_exchange(doorbell, 0));
+	vf->now.waiting_slots &= ~resumed;
+	slots = rte_be_to_cpu_32(atomic_exchange(doorbell, 0)) | resumed;
 	low = get32(emu, CX_REG_QUEUE_LOW);
 	iova = (uint64_t)get32(emu, CX_REG_QUEUE_HIGH) << 32 | (low & ~(CX_PAGE_SIZE - 1));
 	/* Without traps, the driver's write has taken the shape away. */

@@ -49,7 +49,7 @@ static int
 query_pages(const struct vf_call *call)
 {
 	struct vf *vf = call->vf;
-	uint32_t total = call->modifier == CX_BOOT_PAGES ? VF_BOOT_PAGES : RTE_DIM(vf->now.pages);
+	uint32_t total = call->modifier == CX_BOOT_PAGES ? VF_BOOT_PAGES : VF_START_PAGES;
 
 	if (!call->modifier)
 		return vf_bad_parameter(vf, "modifier 0");
@@ -103,6 +103,9 @@ take_pages(const struct vf_call *call, uint32_t count)
 {
 	struct vf_session *now = &call->vf->now;
 
+	if (now->phase == VF_RUNNING)
+		return vf_refuse(call->vf, CX_BAD_SYSTEM_STATE,
+				 "pages cannot be taken back after INIT_HCA");
 	if (call->out_length < CX_SHORT_SIZE + count * sizeof(uint64_t))
 		return vf_refuse(call->vf, CX_BAD_OUTPUT_LENGTH, "no room for %u pages", count);
 	count = RTE_MIN(count, now->page_count);
@@ -128,9 +131,9 @@ init(const struct vf_call *call)
 {
 	struct vf *vf = call->vf;
 
-	if (vf->now.page_count < RTE_DIM(vf->now.pages))
-		return vf_refuse(vf, CX_BAD_SYSTEM_STATE, "only %u of %zu pages have been given",
-				 vf->now.page_count, RTE_DIM(vf->now.pages));
+	if (vf->now.page_count < VF_START_PAGES)
+		return vf_refuse(vf, CX_BAD_SYSTEM_STATE, "only %u of %u pages have been given",
+				 vf->now.page_count, VF_START_PAGES);
 	vf->now.phase = VF_RUNNING;
 	vf_port_reset(vf);
 	return CX_OK;
@@ -174,8 +177,9 @@ const struct vf_command vf_hca_commands[] = {
 		   .out_size = CX_QUERY_ISSI_OUT_SIZE),
 	VF_COMMAND(SET_ISSI, set_issi, .phases = VF_ENABLED, .fields = VF_FIELDS(CX_ISSI_CURRENT)),
 	VF_COMMAND(QUERY_PAGES, query_pages, .phases = VF_ENABLED, .last_modifier = CX_INIT_PAGES),
-	VF_COMMAND(MANAGE_PAGES, manage_pages, .phases = VF_ENABLED, .last_modifier = CX_TAKE_PAGES,
-		   .has_tail = true, .fields = VF_FIELDS(CX_PAGES_COUNT)),
+	VF_COMMAND(MANAGE_PAGES, manage_pages, .phases = VF_ENABLED | VF_RUNNING,
+		   .last_modifier = CX_TAKE_PAGES, .has_tail = true,
+		   .fields = VF_FIELDS(CX_PAGES_COUNT)),
 	VF_COMMAND(INIT_HCA, init, .phases = VF_ENABLED, .in_size = CX_INIT_HCA_SIZE),
 	VF_COMMAND(TEARDOWN_HCA, teardown),
 	VF_COMMAND(QUERY_ADAPTER, query_adapter, .out_size = CX_LONG_SIZE),

@@ -35,6 +35,8 @@
 #define VF_GIDS 32
 #define VF_BOOT_PAGES 4
 #define VF_INIT_PAGES 8
+#define VF_LATE_PAGES 3 /* that the first QP waits for */
+#define VF_START_PAGES (VF_BOOT_PAGES + VF_INIT_PAGES)
 
 /* An object uses only objects of later kinds. */
 enum vf_kind {
@@ -205,7 +207,8 @@ struct vf_session {
 	uint32_t issi;
 	bool host_order_atomics;
 	uint32_t page_count;
-	uint64_t pages[VF_BOOT_PAGES + VF_INIT_PAGES];
+	uint64_t pages[VF_START_PAGES + VF_LATE_PAGES];
+	uint32_t waiting_slots; /* their commands need the pages that have been asked for */
 	struct vf_port port;
 };
 
@@ -226,6 +229,12 @@ static inline bool
 vf_qp_is_datagram(const struct vf_qp *qp)
 {
 	return qp->type == CX_QP_UD || qp->type == CX_QP_GSI;
+}
+
+static inline bool
+vf_qp_is_connected(const struct vf_qp *qp)
+{
+	return qp->type == CX_QP_RC || qp->type == CX_QP_UC;
 }
 
 static inline uint32_t

@@ -239,6 +239,9 @@ load_entries(struct vf_qp *qp, struct vf_mkey *mkey, const struct cx_umr *umr, c
 	memcpy(&pointer, data, sizeof(pointer));
 	if (vf_sge_of(&pointer).length != length)
 		return vf_malformed(qp, "its pointer is not to %zu bytes of entries", length);
+	if (vf_sge_of(&pointer).addr % CX_TABLE_ALIGNMENT)
+		return vf_malformed(qp, "its entries are not aligned to %u bytes",
+				    CX_TABLE_ALIGNMENT);
 	return read_local(qp->pd, vf_sge_of(&pointer), mkey->table + offset)
 		       ? 0
 		       : CX_ERR_LOCAL_PROTECTION;

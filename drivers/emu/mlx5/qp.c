@@ -111,6 +111,8 @@ create_qp(const struct vf_call *call)
 	qp->user_index = cx_get(qp->context, CX_QPC_USER_INDEX);
 	if (qp->type == CX_QP_RC)
 		init.flags = PLV_QP_F_ACK_FIRST;
+	else if (qp->type == CX_QP_UC)
+		init.type = PLV_QPT_UC;
 	else if (vf_qp_is_datagram(qp))
 		init.type = qp->type == CX_QP_GSI ? PLV_QPT_GSI : PLV_QPT_UD;
 	else if (qp->type == CX_QP_DCI)

@@ -73,7 +73,7 @@ describe_message(const struct vf_qp *qp, const struct plv_wc *wc, struct cx_cqe 
 		cqe->imm = rte_cpu_to_be_32(wc->imm);
 	else if (qp->type == CX_QP_GSI)
 		cqe->imm = rte_cpu_to_be_32(vf->soft_port.pkeys[wc->pkey_index]);
-	if (vf_qp_is_datagram(qp))
+	if (!vf_qp_is_connected(qp))
 		cqe->source = rte_cpu_to_be_32(CX_CQE_GRH | network | wc->src_qp);
 	if (wc->flags & PLV_WC_SOLICITED)
 		cqe->kind_owner |= CX_CQE_SOLICITED;

@@ -211,7 +211,7 @@ post(struct vf_qp *qp, const struct vf_wqe *wqe, struct vf_request *request)
 	result = vf_wqe_decode(qp, wqe, &wr, sges, &av);
 	if (result)
 		return result;
-	if (qp->type != CX_QP_RC) {
+	if (!vf_qp_is_connected(qp)) {
 		request->path = path_get(qp, &av);
 		if (!request->path)
 			return CX_ERR_LOCAL_QP_OP;

@@ -32,6 +32,8 @@ static_assert((int)CX_QP_RTS == PLV_QPS_RTS && (int)CX_QP_ERROR == PLV_QPS_ERR,
 #define REQUESTER                                                                                  \
 	(PLV_QP_SQ_PSN | PLV_QP_TIMEOUT | PLV_QP_RETRY_COUNT | PLV_QP_RNR_RETRY |                  \
 	 PLV_QP_MAX_RD_ATOMIC)
+#define RELIABILITY                                                                                \
+	((REQUESTER & ~PLV_QP_SQ_PSN) | PLV_QP_MIN_RNR_TIMER | PLV_QP_MAX_DEST_RD_ATOMIC)
 
 static const struct transition {
 	enum cx_command opcode;
@@ -118,12 +120,14 @@ attributes_of(const struct vf *vf, const uint8_t *context)
 static int
 move_soft(struct vf_qp *qp, const uint8_t *context, const struct transition *transition)
 {
-	uint64_t mask = qp->type == CX_QP_RC	? transition->rc
+	uint64_t mask = vf_qp_is_connected(qp)	? transition->rc
 			: qp->type == CX_QP_DCI ? transition->dci
 						: transition->datagram;
 	struct vf *vf = qp->object.vf;
 	struct plv_qp_attr attr = attributes_of(vf, context);
 
+	if (qp->type == CX_QP_UC)
+		mask &= ~(uint64_t)RELIABILITY;
 	if (qp->type == CX_QP_GSI)
 		mask &= ~(uint64_t)PLV_QP_PORT;
 	if ((mask & PLV_QP_AV) && !vf_gid_is_set(vf, cx_get(context, CX_QPC_GID_INDEX)))

@@ -177,7 +177,7 @@ vf_wqe_decode(struct vf_qp *qp, const struct vf_wqe *wqe, struct plv_send_wr *wr
 			 ((flags & CX_WQE_FENCE_MASK) > CX_WQE_SMALL_FENCE ? PLV_SEND_FENCE : 0),
 		.imm = rte_be_to_cpu_32(wqe->control.imm),
 	};
-	if (qp->type != CX_QP_RC)
+	if (!vf_qp_is_connected(qp))
 		syndrome = decode_address(&reader, wr, av);
 	if (!syndrome && operation->has_remote)
 		syndrome = decode_remote(&reader, wr);

@@ -65,6 +65,7 @@ enum cx_status {
 	CX_RESOURCE_BUSY = 0x06,
 	CX_LIMIT_EXCEEDED = 0x08,
 	CX_BAD_RESOURCE_STATE = 0x09,
+	CX_NO_RESOURCES = 0x0f,
 	CX_BAD_QP_STATE = 0x10,
 	CX_BAD_INPUT_LENGTH = 0x50,
 	CX_BAD_OUTPUT_LENGTH = 0x51,
@@ -158,6 +159,7 @@ enum {
 	CX_IN_USER = CX_FIELD(0x10, 16), /* a UCTX; 0 is the kernel */
 	CX_IN_MODIFIER = CX_FIELD(0x30, 16),
 	CX_OUT_STATUS = CX_FIELD(0x00, 8),
+	CX_OUT_SYNDROME = CX_FIELD(0x20, 32),
 	CX_NUMBER = CX_FIELD(0x48, 24), /* of the object: in a CREATE's output, or in an input */
 };
 
@@ -182,6 +184,7 @@ enum {
 	CX_INIT_PAGES = 2
 }; /* modifiers of QUERY_PAGES */
 enum {
+	CX_CANNOT_GIVE_PAGES = 0,
 	CX_GIVE_PAGES = 1,
 	CX_TAKE_PAGES = 2
 }; /* of MANAGE_PAGES */

@@ -13,8 +13,11 @@
 
 /* In a CQ with entries of 128 bytes, this is the second half. */
 struct cx_cqe {
-	uint8_t reserved0[24];
-	rte_be32_t source; /* of a datagram: CX_CQE_GRH, its network, and 23:0 the sender's QPN */
+	uint8_t reserved0[22];
+	rte_be16_t source_lid;
+	/* On UD, QP1 and a DCT: CX_CQE_GRH, 27:24 its network or InfiniBand's SL, 23:0 the sender's
+	 * QPN. */
+	rte_be32_t source;
 	uint8_t reserved1[4];
 	rte_be32_t user_index; /* 23:0, from the QP's context */
 	rte_be32_t imm;	       /* or the invalidated key; on QP1, 15:0 is the packet's P_Key */
@@ -38,6 +41,9 @@ CX_AT(cx_cqe, user_index, 32);
 CX_AT(cx_cqe, syndrome, 55);
 
 #define CX_CQE_GRH (1u << 28)
+#define CX_CQE_GRH_MASK (3u << 28)
+#define CX_CQE_SL_SHIFT 24
+#define CX_CQE_SL_MASK 0xfu
 #define CX_CQE_IPV6 (1u << 24)
 #define CX_CQE_IPV4 (2u << 24)
 #define CX_CQE_OPCODE_SHIFT 24
@@ -68,14 +74,18 @@ enum cx_syndrome {
 	CX_ERR_REMOTE_OP = 0x14,
 	CX_ERR_RETRIES = 0x15,
 	CX_ERR_RNR_RETRIES = 0x16,
+	CX_ERR_ABORTED = 0x22,
 };
+
+#define CX_VENDOR_PAGE_FAULT 0x93 /* with CX_ERR_ABORTED */
 
 struct cx_eqe {
 	uint8_t reserved0;
 	uint8_t type; /* enum cx_event */
 	uint8_t reserved1[30];
 	rte_be32_t subject; /* a bit for each finished command, or the CQ that has failed */
-	uint8_t reserved2[7];
+	rte_be32_t pages;   /* that the firmware asks for; or, if negative, that it can spare */
+	uint8_t reserved2[3];
 	uint8_t cq_syndrome;
 	uint8_t reserved3[12];
 	rte_be32_t number; /* of the CQ, QP, SRQ or DCT in any other event */
@@ -93,7 +103,9 @@ enum cx_event {
 	CX_EVENT_ESTABLISHED = 0x02,
 	CX_EVENT_CQ_ERROR = 0x04,
 	CX_EVENT_QP_FATAL = 0x05,
+	CX_EVENT_PORT_CHANGE = 0x09,
 	CX_EVENT_COMMAND = 0x0a,
+	CX_EVENT_PAGE_REQUEST = 0x0b,
 	CX_EVENT_QP_INVALID_REQUEST = 0x10,
 	CX_EVENT_QP_ACCESS_ERROR = 0x11,
 	CX_EVENT_SRQ_FATAL = 0x12,

@@ -81,6 +81,12 @@ enum {
 	CX_QPC_SRQ = CX_FIELD(0x568, 24),
 };
 
+static inline uint32_t
+cx_mtu_code(uint32_t bytes)
+{
+	return (uint32_t)__builtin_ctz(bytes / 128);
+}
+
 #define CX_MIGRATED 3
 #define CX_STANDARD_ATOMICS 1
 
@@ -89,11 +95,13 @@ enum cx_qp_state {
 	CX_QP_INIT = 1,
 	CX_QP_RTR = 2,
 	CX_QP_RTS = 3,
+	CX_QP_SEND_ERROR = 4,
 	CX_QP_ERROR = 6,
 };
 
 enum cx_qp_type {
 	CX_QP_RC = 0x0,
+	CX_QP_UC = 0x1,
 	CX_QP_UD = 0x2,
 	CX_QP_DCI = 0x5,
 	CX_QP_DCT = 0x6,

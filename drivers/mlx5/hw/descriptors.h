@@ -121,6 +121,8 @@ struct cx_umr {
 };
 CX_SIZE(cx_umr, 48);
 
+#define CX_TABLE_ALIGNMENT 2048u /* of entries that a UMR points to */
+
 #define CX_UMR_CHECK_QPN (1u << 3)
 #define CX_UMR_HAS_OFFSET (1u << 4)
 #define CX_UMR_MUST_BE_FREE (1u << 5)

@@ -4,7 +4,12 @@
 #define PLV_MLX5_HW_REGISTERS_H
 
 #define CX_PCI_VENDOR 0x15b3
+#define CX_PCI_CONNECTX4_VF 0x1014
+#define CX_PCI_CONNECTX4_LX_VF 0x1016
+#define CX_PCI_CONNECTX5_VF 0x1018
+#define CX_PCI_CONNECTX5_EX_VF 0x101a
 #define CX_PCI_CONNECTX6_VF 0x101c
+#define CX_PCI_LATER_VF 0x101e
 #define CX_IEEE_VENDOR 0x0002c9
 
 #define CX_REG_FIRMWARE 0x00  /* 31:16 minor, 15:0 major */
@@ -24,5 +29,6 @@
 
 #define CX_COMMAND_INTERFACE 5
 #define CX_QUEUE_LOG_SLOTS_SHIFT 4 /* below it is the log of a slot's size */
+#define CX_QUEUE_LOG_MASK 0xfu
 
 #endif

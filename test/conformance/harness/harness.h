@@ -93,7 +93,14 @@ is_udp(void)
 static inline bool
 is_linuxs(void)
 {
-	return !strcmp(self.info.driver, "verbs");
+	return !strcmp(self.info.driver, "verbs") && !has(PLV_CAP_EXACT_STATUS);
+}
+
+/* Its statuses are exact, but it does not say which rule a key has broken. */
+static inline bool
+is_connectx(void)
+{
+	return has(PLV_CAP_OFFLOAD | PLV_CAP_EXACT_STATUS);
 }
 
 /* There a SEND or WRITE completes when TCP has taken it, whatever the peer then makes of it. */

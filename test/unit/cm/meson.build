@@ -14,6 +14,7 @@ foreach name, args : {
   'udp': ['udp'],
   'udp-lossy': ['udp,loss=15,duplicate=20,reorder=10'],
   'emu': ['emu,personality=roce', '*_uc_qps_*'],
+  'emu-mlx5': ['emu,model=mlx5'],
 }
   test('cm-connect-' + name, cm_connect, args: args, suite: 'unit')
   test('cm-sleep-' + name, cm_sleep, args: args[0], suite: ['unit', 'threads'])

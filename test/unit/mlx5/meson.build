@@ -5,3 +5,11 @@ foreach name : ['faults', 'queues']
       dependencies: [internal, cmocka]),
     suite: 'unit')
 endforeach
+
+mlx5_bare = files('bare.c')
+test('mlx5-datapath',
+  executable('test_mlx5_datapath', 'test_datapath.c', mlx5_bare, dependencies: [internal, cmocka]),
+  suite: 'unit')
+test('mlx5-driver',
+  executable('test_mlx5_driver', 'test_driver.c', dependencies: [internal, cmocka]),
+  suite: ['unit', 'threads'])

@@ -7,6 +7,7 @@
 #define MEMORY_SIZE ((size_t)512 * CX_PAGE_SIZE)
 #define CHAIN_SIZE ((size_t)16 * CX_MAILBOX_ALIGNMENT)
 #define LOG_EQ_DEPTH 6
+#define LATE_PAGES 3
 #define TOKEN 0x5a
 #define DEADLINE_NS (30 * PLV_SECOND)
 
@@ -255,6 +256,13 @@ start_firmware(struct rig *rig)
 	rig_run(rig, &command);
 	rig_give_pages(rig, CX_INIT_PAGES);
 	command = command_of(CX_CMD_INIT_HCA, CX_INIT_HCA_SIZE, 0);
+	rig_run(rig, &command);
+	/* What the first QP would wait for. */
+	command = command_of(CX_CMD_MANAGE_PAGES, CX_SHORT_SIZE, 0);
+	cx_set(command.in, CX_IN_MODIFIER, CX_GIVE_PAGES);
+	cx_set(command.in, CX_PAGES_COUNT, LATE_PAGES);
+	for (int i = 0; i < LATE_PAGES; i++)
+		command_add_page(&command, rig_iova(rig, rig_alloc(rig, 1)));
 	rig_run(rig, &command);
 }
 

@@ -133,9 +133,9 @@ test_stopping_out_of_order_is_refused(void **state)
 	expect_refusal(rig, take, CX_BAD_SYSTEM_STATE, "after INIT_HCA");
 	rig_run_short(rig, CX_CMD_TEARDOWN_HCA, 0);
 	expect_refusal(rig, short_command(CX_CMD_DISABLE_HCA, 0), CX_BAD_SYSTEM_STATE,
-		       "12 pages have not been taken back");
+		       "15 pages have not been taken back");
 	rig_run(rig, &take);
-	assert_int_equal(cx_get(take.out, CX_PAGES_RETURNED), 12);
+	assert_int_equal(cx_get(take.out, CX_PAGES_RETURNED), 15);
 	rig_run_short(rig, CX_CMD_DISABLE_HCA, 0);
 	rig_start(rig);
 	rig_close(rig);

@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: BSD-3-Clause
+sources += files('card.c', 'next_hop.c')
