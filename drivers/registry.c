@@ -229,9 +229,10 @@ static void
 list_if_driven(const struct plv_pci_info *function, void *context)
 {
 	const struct plv_pci_id id = function->id;
+	const struct plv_driver *driver = driver_of(&id);
 	struct adapters *found = context;
 
-	if (!driver_of(&id) || found->count++ >= found->capacity)
+	if (!driver || found->count++ >= found->capacity)
 		return;
 
 	struct plv_adapter *adapter = &found->list[found->count - 1];
@@ -239,6 +240,7 @@ list_if_driven(const struct plv_pci_info *function, void *context)
 	*adapter = (struct plv_adapter){ .bound = strcmp(function->driver, "vfio-pci") == 0,
 					 .numa_node = function->node };
 	snprintf(adapter->address, sizeof(adapter->address), "%s", function->name);
+	snprintf(adapter->driver, sizeof(adapter->driver), "%s", driver->name);
 }
 
 int

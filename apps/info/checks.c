@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The checks of --selftest: those of docs/internals/erdma.md that one card can settle. */
+/* The checks of --selftest: what one card can settle of erdma.md and mlx5.md in docs/internals. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -67,7 +67,9 @@ post_receives(struct trial *t, unsigned int count, uint32_t length)
 		sges[i] = piece(t, TARGET + i * length, length);
 		wrs[i] = (struct plv_recv_wr){ .wr_id = i, .sg_list = &sges[i], .num_sge = 1 };
 	}
-	return app_call(plv_post_recv(t->qps[FAR], wrs, count), "post receives");
+	return app_call(t->srq ? plv_post_srq_recv(t->srq, wrs, count)
+			       : plv_post_recv(t->qps[FAR], wrs, count),
+			"post receives");
 }
 
 static int
@@ -398,18 +400,27 @@ check_reuse(struct trial *t)
 }
 
 static int
+aim_at_far(struct trial *t, struct plv_send_wr *wr)
+{
+	struct plv_endpoint_info peer = { .size = sizeof(peer) };
+
+	TRY(app_call(plv_endpoint_parse(&t->endpoints[FAR], &peer), "read an endpoint"));
+	TRY(app_call(plv_ah_create(t->pd, &peer.av, &t->ah), "make an address handle"));
+	wr->ah = t->ah;
+	wr->remote_qpn = peer.qp_num;
+	wr->remote_qkey = peer.qkey;
+	wr->dc_key = TRIAL_DC_KEY;
+	return 0;
+}
+
+static int
 check_datagram(struct trial *t)
 {
 	const struct plv_sge sge = piece(t, 0, MESSAGE);
 	struct plv_send_wr wr = request(t, PLV_WR_SEND, &sge);
-	struct plv_endpoint_info peer = { .size = sizeof(peer) };
 	struct plv_wc wc;
 
-	TRY(app_call(plv_endpoint_parse(&t->endpoints[FAR], &peer), "read an endpoint"));
-	TRY(app_call(plv_ah_create(t->pd, &peer.av, &t->ah), "make an address handle"));
-	wr.ah = t->ah;
-	wr.remote_qpn = peer.qp_num;
-	wr.remote_qkey = peer.qkey;
+	TRY(aim_at_far(t, &wr));
 	TRY(post_receives(t, 1, PLV_GRH_SIZE + MESSAGE));
 	TRY(run(t, &wr));
 	TRY(trial_expect(t, FAR, PLV_WC_SUCCESS, &wc));
@@ -418,8 +429,45 @@ check_datagram(struct trial *t)
 	return arrived(t, PLV_GRH_SIZE, MESSAGE);
 }
 
+/* Over several laps of the queue. */
+static int
+check_shared_receives(struct trial *t)
+{
+	for (int lap = 0; lap < 4; lap++) {
+		memset(t->buffer + TARGET, 0, TARGET);
+		TRY(check_receive_burst(t));
+	}
+	return 0;
+}
+
+static int
+check_dc(struct trial *t)
+{
+	const struct plv_sge out = piece(t, 0, MESSAGE), in = piece(t, TARGET + MESSAGE, MESSAGE);
+	struct plv_send_wr wr = request(t, PLV_WR_SEND, &out);
+	struct plv_wc wc;
+
+	TRY(aim_at_far(t, &wr));
+	TRY(post_receives(t, 1, MESSAGE));
+	TRY(run(t, &wr));
+	TRY(trial_expect(t, FAR, PLV_WC_SUCCESS, &wc));
+	wr.opcode = PLV_WR_READ;
+	wr.sg_list = &in;
+	TRY(run(t, &wr));
+	TRY(arrived(t, 0, MESSAGE) ?: arrived(t, MESSAGE, MESSAGE));
+	wr.dc_key ^= 1;
+	TRY(post(t, &wr, 1));
+	TRY(trial_reap(t, NEAR, &wc));
+	if (wc.status == PLV_WC_SUCCESS)
+		return app_fail("a READ with the wrong DC key succeeded");
+	snprintf(t->note, sizeof(t->note), "the wrong key gave \"%s\", vendor code %#x",
+		 plv_wc_status_name(wc.status), wc.vendor_err);
+	return 0;
+}
+
 const struct check selftest_checks[] = {
-	{ "commands", "commands complete though their CQ is never armed", .run = check_commands },
+	{ "commands", "commands complete, over several laps of their queue",
+	  .run = check_commands },
 	{ "loopback", "two QPs of one adapter connect without a handshake", .run = check_loopback },
 	{ "placement", "a WRITE's completion means that its data is in place",
 	  .run = check_placement },
@@ -431,8 +479,8 @@ const struct check selftest_checks[] = {
 	{ "read-sink", "a READ's buffer needs only the local write right", .run = check_read_sink },
 	{ "atomics", "atomics act on host-order words", .run = check_atomics,
 	  .capability = PLV_CAP_ATOMIC },
-	{ "tables", "scattered pages are reached through each level of table",
-	  .run = check_tables },
+	{ "tables", "scattered pages are reached through each level of table", .run = check_tables,
+	  .needs_page_lists = true },
 	{ "fast-reg", "fast registration reads its table anew each time", .run = check_fast_reg,
 	  .capability = PLV_CAP_FAST_REG },
 	{ "key-byte", "a key with the wrong low byte is refused", .run = check_key_byte },
@@ -444,5 +492,9 @@ const struct check selftest_checks[] = {
 	  .capability = PLV_CAP_QP_REUSE },
 	{ "datagram", "a datagram lands after 40 bytes of header", .run = check_datagram,
 	  .capability = PLV_CAP_UD, .qp_type = PLV_QPT_UD },
+	{ "srq", "a shared queue gives its receives in order, lap after lap",
+	  .run = check_shared_receives, .capability = PLV_CAP_SRQ },
+	{ "dc", "a DCI reaches a DCT, and only with its key", .run = check_dc,
+	  .capability = PLV_CAP_DC | PLV_CAP_SRQ, .qp_type = PLV_QPT_DCI },
 	{ 0 },
 };

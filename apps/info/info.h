@@ -12,11 +12,12 @@
 /* Print all that the device reports. */
 int describe_device(struct plv_device *device, bool json);
 
-/* --selftest: try, on a device, what the ERDMA driver assumes of its adapter. */
+/* --selftest: try, on a device, what the drivers assume of their adapters. */
 #define TRIAL_PAGE ((size_t)4096)
 #define TRIAL_BUFFER (16 * TRIAL_PAGE)
 #define TRIAL_DEPTH 32
 #define TRIAL_TIMEOUT_MS 5000
+#define TRIAL_DC_KEY UINT64_C(0x0102030405060708)
 #define TRIAL_RIGHTS (PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE_WRITE | PLV_ACCESS_REMOTE_READ)
 
 enum side {
@@ -33,6 +34,7 @@ struct trial {
 	struct plv_poller *pollers[2];
 	struct plv_cq *cqs[2];
 	struct plv_qp *qps[2];
+	struct plv_srq *srq; /* of the far QP, if the check needs PLV_CAP_SRQ */
 	struct plv_endpoint endpoints[2];
 	/* A check may set these, and they are released with the rest. */
 	struct plv_mr *extra_mr;
@@ -45,7 +47,8 @@ struct check {
 	const char *claim;
 	int (*run)(struct trial *trial);
 	uint64_t capability; /* that it needs */
-	uint32_t qp_type;
+	uint32_t qp_type;    /* of the near QP */
+	bool needs_page_lists;
 };
 
 /* checks.c. It ends with an entry that has no name. */

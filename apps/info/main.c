@@ -19,7 +19,7 @@ static const char help[] =
 	"List the devices of this machine and the processes that use them, or describe one.\n"
 	"\n"
 	"  -d, --device DEVICE  open it, and show its capabilities, limits, port and counters\n"
-	"      --selftest       also try on it what the ERDMA driver assumes of its adapter;\n"
+	"      --selftest       also try on it what the drivers assume of their adapters;\n"
 	"                       without -d, on the first adapter that is bound to vfio-pci\n"
 	"      --noiommu        accept that this adapter has no IOMMU\n"
 	"  -p, --pid PID        show a running process's devices, pollers and QPs\n"
@@ -171,19 +171,20 @@ list_devices(const struct request *request)
 		{ "eth,ip=ADDR/LEN,port=DEVARGS", "RoCEv2 on a DPDK port", PLV_WITH_ETH },
 		{ "emu[,personality=iwarp|roce]", "the ERDMA driver on a software model",
 		  PLV_WITH_EMU },
+		{ "emu,model=mlx5", "the ConnectX driver on a software model", PLV_WITH_EMU },
 	};
 	struct plv_adapter found[MAX_ADAPTERS];
 	const size_t count = find_adapters(found);
 	int result = 0;
 
 	for (size_t i = 0; i < count; i++) {
-		char device[NAME_SIZE];
+		char what[NAME_SIZE];
 
-		snprintf(device, sizeof(device), "%.31s", found[i].address);
-		result |=
-			list_one(request, device,
-				 found[i].bound ? "ERDMA adapter, bound to vfio-pci"
-						: "ERDMA adapter; plv-setup binds it to vfio-pci");
+		snprintf(what, sizeof(what), "%s adapter%s",
+			 strcmp(found[i].driver, "mlx5") == 0 ? "ConnectX" : "ERDMA",
+			 found[i].bound ? ", bound to vfio-pci"
+					: "; plv-setup binds it to vfio-pci");
+		result |= list_one(request, found[i].address, what);
 	}
 	result |= list_kernel_ports(request);
 	for (size_t i = 0; i < RTE_DIM(kinds); i++)
@@ -204,7 +205,8 @@ choose_adapter(const struct request *request, char name[NAME_SIZE])
 	size_t chosen = 0;
 
 	if (!count)
-		return app_fail("this machine has no ERDMA adapter; -d emu tries the model");
+		return app_fail("this machine has no ERDMA adapter and no virtual function of a "
+				"ConnectX; -d emu tries a model");
 	while (chosen < count && !found[chosen].bound)
 		chosen++;
 	/* If none is bound, opening one says how to bind it. */

@@ -28,6 +28,17 @@ trial_connect(struct trial *trial)
 	return app_call(err, "connect two QPs");
 }
 
+/* They have no peers, and a DCT may have no number until it has started. */
+static int
+start_dc(struct trial *trial)
+{
+	const int err =
+		plv_qp_connect(trial->qps[NEAR], NULL) ?: plv_qp_connect(trial->qps[FAR], NULL);
+
+	return app_call(err ?: plv_qp_export(trial->qps[FAR], &trial->endpoints[FAR]),
+			"start a DCI and a DCT");
+}
+
 int
 trial_reap(struct trial *trial, enum side side, struct plv_wc *wc)
 {
@@ -58,22 +69,28 @@ trial_expect(struct trial *trial, enum side side, enum plv_wc_status status, str
 }
 
 static int
-make_side(struct trial *trial, enum side side, uint32_t qp_type)
+make_side(struct trial *trial, enum side side, const struct check *check)
 {
 	const struct plv_cq_attr attr = { .size = sizeof(attr), .depth = CQ_DEPTH };
+	const struct plv_srq_attr shared = { .size = sizeof(shared), .max_wr = TRIAL_DEPTH };
+	const bool is_dc = check->qp_type == PLV_QPT_DCI, is_dct = is_dc && side == FAR;
 	struct plv_qp_init init = { .size = sizeof(init),
-				    .type = qp_type,
-				    .max_send_wr = TRIAL_DEPTH,
-				    .max_recv_wr = TRIAL_DEPTH };
+				    .type = is_dct ? PLV_QPT_DCT : check->qp_type,
+				    .max_send_wr = is_dct ? 0 : TRIAL_DEPTH,
+				    .max_recv_wr = is_dc ? 0 : TRIAL_DEPTH,
+				    .dc_key = TRIAL_DC_KEY };
 	int err = plv_poller_create(trial->device, NULL, &trial->pollers[side]);
 
 	err = err ?: plv_cq_create(trial->pollers[side], &attr, &trial->cqs[side]);
+	if (!err && side == FAR && check->capability & PLV_CAP_SRQ)
+		err = plv_srq_create(trial->pd, trial->pollers[side], &shared, &trial->srq);
 	init.send_cq = trial->cqs[side];
+	init.srq = trial->srq;
 	return err ?: plv_qp_create(trial->pd, &init, &trial->qps[side]);
 }
 
 static int
-prepare(struct trial *trial, uint32_t qp_type)
+prepare(struct trial *trial, const struct check *check)
 {
 	void *buffer;
 	int err = plv_mem_alloc(trial->device, TRIAL_BUFFER, &buffer);
@@ -85,17 +102,19 @@ prepare(struct trial *trial, uint32_t qp_type)
 		trial->buffer[i] = (uint8_t)(i % 251 + 1);
 	err = plv_pd_create(trial->device, &trial->pd);
 	err = err ?: plv_mr_reg(trial->pd, buffer, TRIAL_BUFFER, TRIAL_RIGHTS, &trial->mr);
-	err = err ?: make_side(trial, NEAR, qp_type) ?: make_side(trial, FAR, qp_type);
-	return err ? app_call(err, "make two QPs") : trial_connect(trial);
+	err = err ?: make_side(trial, NEAR, check) ?: make_side(trial, FAR, check);
+	if (err)
+		return app_call(err, "make two QPs");
+	return check->qp_type == PLV_QPT_DCI ? start_dc(trial) : trial_connect(trial);
 }
 
 static int
 clean_up(struct trial *t)
 {
-	int err = 0;
+	int err = plv_qp_destroy(t->qps[NEAR]) ?: plv_qp_destroy(t->qps[FAR]) ?: plv_srq_destroy(t->srq);
 
 	for (int side = NEAR; !err && side <= FAR; side++)
-		err = plv_qp_destroy(t->qps[side]) ?: plv_cq_destroy(t->cqs[side]) ?: plv_poller_destroy(t->pollers[side]);
+		err = plv_cq_destroy(t->cqs[side]) ?: plv_poller_destroy(t->pollers[side]);
 	err = err ?: plv_ah_destroy(t->ah) ?: plv_mr_dereg(t->extra_mr);
 	err = err ?: plv_mr_dereg(t->mr) ?: plv_pd_destroy(t->pd);
 	return err || !t->buffer ? err : plv_mem_free(t->device, t->buffer);
@@ -107,12 +126,14 @@ attempt(struct plv_device *device, const struct check *check, char *detail, size
 	struct plv_device_info info = { .size = sizeof(info) };
 	struct trial trial = { .device = device };
 
-	if (plv_device_query(device, &info) == 0 && check->capability & ~info.capabilities) {
+	if (plv_device_query(device, &info) == 0 &&
+	    (check->capability & ~info.capabilities ||
+	     (check->needs_page_lists && !info.page_sizes))) {
 		snprintf(detail, size, "the device does not offer this");
 		return SKIPPED;
 	}
 
-	const bool failed = prepare(&trial, check->qp_type) < 0 || check->run(&trial) < 0;
+	const bool failed = prepare(&trial, check) < 0 || check->run(&trial) < 0;
 
 	snprintf(detail, size, "%s", failed ? app_error() : trial.note);
 	if (app_call(clean_up(&trial), "clean up") < 0 && !failed) {

@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Count the instructions that our PMD and rdma-core's erdma provider take for the same work.
+"""Count the instructions that our drivers and rdma-core's providers take for the same work.
 
 The work is 8-byte inline WRITEs and their completions: lists of 32 with the `last` or `all`
 signalled, `one` request a call, and `all` with our CQ `armed` before each poll. Callgrind counts
 inside the post and poll calls only, in one guest. Figures are for each request. The last
-columns are the `verbs` device on that provider, and what it adds.
+columns are the `verbs` device: on ERDMA what it adds to that provider, and on a ConnectX its own
+data path.
 """
 
 import argparse
@@ -15,7 +16,10 @@ import sys
 from rig import Guest, RigError
 from rig.kernel import KernelError
 
-TARGET = 0.3
+ERDMA_TARGET = 0.3
+CONNECTX_TARGETS = {"last": 0.5, "all": 0.5, "one": 0.7}
+OUR_CALLS = "plv_post_send", "plv_cq_poll"
+THEIR_CALLS = "counted_post", "counted_poll"
 MOST_ADDED = 25
 # Ours, and the provider's that it is compared with.
 WORK = {"last": "last", "all": "all", "one": "one", "armed": "all"}
@@ -39,29 +43,53 @@ def count(guest: Guest, command: str, functions: tuple[str, str]) -> float:
     return int(total[1]) / int(work["requests"])
 
 
-def compare() -> None:
+def verdict(is_met: bool) -> str:
+    return "met" if is_met else "MISSED"
+
+
+def compare_erdma() -> None:
     with Guest(adapters=["personality=roce"] * 2) as guest:
         ours, linux = guest.adapters
         guest.load_erdma()
         guest.run(f"plv-setup bind {ours.address}")
-        print(f"{'work':10}{'pollverbs':>10}{'rdma-core':>11}{'ratio':>7}  at most {TARGET}"
+        name = linux.linux_name()
+        print(f"{'ERDMA':10}{'pollverbs':>10}{'rdma-core':>11}{'ratio':>7}  at most {ERDMA_TARGET}"
               f"{'verbs':>8}{'adds':>7}  at most {MOST_ADDED}")
         for work, theirs in WORK.items():
-            pmd = count(guest, f"erdma-instructions {ours.device} {work}",
-                        ("plv_post_send", "plv_cq_poll"))
-            provider = count(guest, f"vm-provider-instructions {linux.linux_name()} {theirs}",
-                             ("counted_post", "counted_poll"))
-            verbs = count(guest, f"erdma-instructions verbs,dev={linux.linux_name()} {work}",
-                          ("plv_post_send", "plv_cq_poll"))
+            pmd = count(guest, f"erdma-instructions {ours.device} {work}", OUR_CALLS)
+            provider = count(guest, f"vm-provider-instructions {name} {theirs}", THEIR_CALLS)
+            verbs = count(guest, f"erdma-instructions verbs,dev={name} {work}", OUR_CALLS)
             print(f"{work:10}{pmd:10.1f}{provider:11.1f}{pmd / provider:7.2f}  "
-                  f"{'met' if pmd <= TARGET * provider else 'MISSED':11}"
-                  f"{verbs:8.1f}{verbs - provider:7.1f}  "
-                  f"{'met' if verbs - provider <= MOST_ADDED else 'MISSED'}", flush=True)
+                  f"{verdict(pmd <= ERDMA_TARGET * provider):11}"
+                  f"{verbs:8.1f}{verbs - provider:7.1f}  {verdict(verbs - provider <= MOST_ADDED)}",
+                  flush=True)
+
+
+def compare_connectx() -> None:
+    with Guest(adapters=["model=mlx5"] * 2) as guest:
+        linux, ours = guest.adapters
+        guest.load_mlx5()
+        guest.take_connectx(ours)
+        name = linux.linux_name()
+        print(f"{'ConnectX':10}{'pollverbs':>10}{'rdma-core':>11}{'ratio':>7}"
+              f"{'verbs':>8}{'ratio':>7}  at most")
+        for work, target in CONNECTX_TARGETS.items():
+            pmd = count(guest, f"erdma-instructions {ours.device} {work}", OUR_CALLS)
+            provider = count(guest, f"vm-connectx-instructions {name} {work}", THEIR_CALLS)
+            verbs = count(guest, f"erdma-instructions verbs,dev={name} {work}", OUR_CALLS)
+            print(f"{work:10}{pmd:10.1f}{provider:11.1f}{pmd / provider:7.2f}"
+                  f"{verbs:8.1f}{verbs / provider:7.2f}{target:9}  "
+                  f"{verdict(max(pmd, verbs) <= target * provider)}", flush=True)
 
 
 if __name__ == "__main__":
-    argparse.ArgumentParser(prog="./run vm instructions", description=__doc__).parse_args()
+    comparisons = {"erdma": compare_erdma, "connectx": compare_connectx}
+    parser = argparse.ArgumentParser(prog="./run vm instructions", description=__doc__)
+    parser.add_argument("adapter", nargs="?", type=str.lower, choices=comparisons,
+                        help="only this one")
+    chosen = parser.parse_args().adapter
     try:
-        compare()
+        for each in [chosen] if chosen else comparisons:
+            comparisons[each]()
     except (KernelError, RigError) as error:
         sys.exit(str(error))

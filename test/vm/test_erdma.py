@@ -11,6 +11,7 @@ import signal
 import time
 
 import pytest
+from checked import exchange
 from linux_rping import pings_of
 from perftest_report import read_report
 from rig import USER, Guest
@@ -73,16 +74,6 @@ def run_pair(guest, command, client_arguments):
     client = guest.run(f"{command} {client_arguments}")
     server.wait()
     return client.stdout, server.stdout
-
-
-def exchange(guest, first, second):
-    """Pipe two vm-exchange programs, each a (command, as_user), to each other."""
-    guest.run("rm -f /run/to[01]; mkfifo -m 666 /run/to0 /run/to1")
-    jobs = [guest.start(f"{first[0]} 0 </run/to0 >/run/to1", user=first[1]),
-            guest.start(f"{second[0]} 1 >/run/to0 </run/to1", user=second[1])]
-    statuses = [job.wait(check=False).status for job in jobs]
-    assert statuses == [0, 0], "".join(job.stderr for job in jobs)
-    assert all("checked" in job.stderr for job in jobs)
 
 
 def rping(guest, adapter):

@@ -5,9 +5,9 @@ Soft-RoCE has UDP port 4791 on every address, so its peer `udp` is in a namespac
 """
 
 import json
-import re
 
 import pytest
+from checked import DIAGNOSES, assert_verified, passed
 from linux_rping import pings_of
 from rig import Guest
 
@@ -34,9 +34,6 @@ SUITE_SECONDS = 900
 # The cases that a driver is not given, and why.
 LONG = ["stream_stays_in_order_as_rings_and_16_bit_indices_wrap"]  # 67,000 messages
 TIMING = ["send_completes_before_its_reply_arrives_if_acks_go_first"]  # the kernel's threads decide
-# Only a device that keeps the keys itself can say what was wrong with one.
-DIAGNOSES = ["local_error_names_its_key_range_or_right",
-             "log_has_a_first_error_once_and_no_disconnection_or_flood"]
 RXE_DIFFERS = [
     # It checks a piece packet by packet, so the first ones have moved by then.
     "local_piece_one_byte_past_the_region_fails_and_writes_nothing",
@@ -86,19 +83,9 @@ def address(guest, driver):
     return {"rxe": RXE, "siw": SIW, "erdma": guest.adapters[0].ip}[driver]
 
 
-def passed(job):
-    return int(re.search(r"PASSED +\] (\d+) test", job.stdout + job.stderr)[1])
-
-
 def conformance(guest, driver, arguments, prefix=""):
     return passed(guest.run(f"{prefix} conformance --except {','.join(LEFT_OUT[driver])} "
                             f"{arguments}", timeout=SUITE_SECONDS))
-
-
-def assert_verified(job, count):
-    rows = [json.loads(line) for line in job.wait().stdout.splitlines()]
-    assert len(rows) == count
-    assert all(row["verified"] and row["errors"] == 0 and row["iterations"] for row in rows), rows
 
 
 def test_each_card_is_listed(guest):

@@ -232,7 +232,7 @@ def test_group_with_another_bound_device_is_refused_unless_both_go(machine):
 
 def test_disks_absent_devices_and_ordinary_users_are_refused(machine):
     machine.add(OTHER, "nvme", 8, kind="0x010802")
-    assert "neither an ERDMA nor a network" in machine.unchanged_by(f"bind {OTHER}")
+    assert "neither an RDMA nor a network" in machine.unchanged_by(f"bind {OTHER}")
     assert "no PCI device at 0000:01:02.3" in machine.unchanged_by("bind 1:2.3")
     machine.root_user = False
     for line in f"bind {NIC}", f"unbind {NIC}", "hugepages 2M":
@@ -289,6 +289,17 @@ def test_hugepages_that_cannot_be_had_leave_the_pool_alone(machine):
     assert "only 1000 of 1536" in machine.unchanged_by("hugepages 3G")
     assert "only 4 GiB more" in machine.unchanged_by("hugepages 1T")
     assert "it offers 2 MiB" in machine.unchanged_by("hugepages 1G --page-size 1G")
+
+
+@pytest.mark.parametrize("ids, kind, device", [
+    ("15b3:1014", "ConnectX", f"{OTHER},ip=ADDR"), ("15b3:101e", "ConnectX", f"{OTHER},ip=ADDR"),
+    ("15b3:101d", "NIC", f"eth,ip=ADDR/LEN,port={OTHER}")])
+def test_only_virtual_functions_of_a_connectx_have_a_driver(machine, ids, kind, device):
+    machine.add(OTHER, "mlx5_core", 9, ids=ids)
+    listing, missing = machine.unchanged_by("status", 0).split("Missing:")
+    assert [OTHER, kind, ids, "mlx5_core", "9"] in [line.split() for line in listing.splitlines()]
+    assert OTHER not in missing
+    assert machine.call(f"bind {OTHER}").endswith(f"open it as {device}\n")
 
 
 def test_status_lists_devices_and_what_is_missing(machine):

@@ -1,11 +1,13 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""plv-info --selftest, on the adapter model."""
+"""plv-info --selftest, on the models of adapters."""
 
 import json
 import re
 import subprocess
 
 import pytest
+
+ERDMA_LACKS = {"srq", "dc"}
 
 
 @pytest.fixture
@@ -20,10 +22,12 @@ def checks_of(run):
 
 
 @pytest.mark.parametrize("options, skipped, levels", [
-    ("personality=iwarp", {"datagram"}, "levels 0 1 2 3"),
-    ("personality=roce", set(), "levels 0 1 2 3"),
-    ("personality=roce,via=udp", set(), "levels 0 1 2 3"),
-    ("atomics=off,mtt_va=off,extend_db=off", {"atomics", "datagram"}, "levels 0 1 1 1"),
+    ("personality=iwarp", {"datagram", *ERDMA_LACKS}, "levels 0 1 2 3"),
+    ("personality=roce", ERDMA_LACKS, "levels 0 1 2 3"),
+    ("personality=roce,via=udp", ERDMA_LACKS, "levels 0 1 2 3"),
+    ("atomics=off,mtt_va=off,extend_db=off", {"atomics", "datagram", *ERDMA_LACKS},
+     "levels 0 1 1 1"),
+    ("model=mlx5", set(), "levels 1 1 1 1"),
 ])
 def test_the_model_passes_every_check_that_it_offers(selftest, options, skipped, levels):
     run = selftest("-d", f"emu,{options}", "--json")
@@ -38,16 +42,18 @@ def test_a_hung_adapter_fails_and_the_manual_lists_each_check(selftest, source_d
     assert run.returncode == 1
     assert "timed out" in run.stdout and "send us this report" in run.stderr
     names = re.findall(r"^(?:failed|skipped) +(\S+)", run.stdout, re.MULTILINE)
-    manual = (source_dir / "docs/internals/erdma.md").read_text()
-    assert names == re.findall(r"^\|[^|]+\| `([a-z-]+)` \|$", manual, re.MULTILINE)
+    for page, lacks in ("erdma", ERDMA_LACKS), ("mlx5", set()):
+        manual = (source_dir / f"docs/internals/{page}.md").read_text()
+        listed = re.findall(r"^\|[^|]+\| `([a-z-]+)` \|$", manual, re.MULTILINE)
+        assert listed == [name for name in names if name not in lacks]
 
 
 def test_without_a_device_or_an_adapter_it_offers_the_model(selftest, program):
-    if "ERDMA adapter" in subprocess.check_output([program("plv-info")], text=True, timeout=60):
+    if "vfio-pci" in subprocess.check_output([program("plv-info")], text=True, timeout=60):
         pytest.skip("this machine has an adapter, which the self-test would reset")
     run = selftest()
     assert (run.returncode, run.stdout) == (1, "")
-    assert "no ERDMA adapter; -d emu" in run.stderr
+    assert "no ERDMA adapter" in run.stderr and "-d emu" in run.stderr
 
 
 def test_noiommu_beside_a_device_string_is_refused(selftest):

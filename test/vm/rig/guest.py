@@ -283,6 +283,14 @@ class Guest:
         """Load Linux's drivers, and bring up the interface that they make for each adapter."""
         self.run("modprobe -a mlx5_core mlx5_ib rdma_ucm")
         self.address_adapters()
+        self.run("for port in /sys/class/infiniband/mlx5_*/ports/1; do\n"
+                 "    until grep -q ffff: $port/gids/1; do sleep 0.1; done\n"
+                 "done")
+
+    def take_connectx(self, adapter: Adapter) -> None:
+        """Move one from Linux's drivers to vfio-pci, for the ordinary user."""
+        self.run(f"ip link set eth{adapter.index} down; ip address flush dev eth{adapter.index}\n"
+                 f"plv-setup bind --user {USER} {adapter.address}")
 
     def load_soft_roce(self, interface: str = "eth0") -> None:
         """Put the RDMA device rxe0 on an interface."""

@@ -118,7 +118,7 @@ PLV_API int plv_cq_create(struct plv_poller *poller, const struct plv_cq_attr *a
 PLV_API int plv_cq_destroy(struct plv_cq *cq);
 
 /**
- * Make at least @p depth completions fit, keeping those that wait. Not on ERDMA.
+ * Make at least @p depth completions fit, keeping those that wait. Not on ERDMA or a ConnectX.
  *
  * @retval -EINVAL    More than @p depth completions wait.
  * @retval -EOVERFLOW The CQ has overflowed.
@@ -131,7 +131,7 @@ PLV_API void *plv_cq_context(const struct plv_cq *cq);
 
 /**
  * Take up to @p count completions, oldest first. It never waits for one. It takes a
- * command when it finds that a QP of an ERDMA adapter has failed, and a poll for completions
+ * command when it finds that a QP of an adapter has failed, and a poll for completions
  * that are older than a QP's reset or destruction waits for the end of a polling core's round.
  *
  * Polling a completion frees its request's place in the work queue, and the

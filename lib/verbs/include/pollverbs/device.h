@@ -125,12 +125,13 @@ struct plv_port_info {
 	uint16_t lid; /**< On InfiniBand; otherwise 0. */
 };
 
-/** An ERDMA adapter of this machine. */
+/** An adapter of this machine that has a poll-mode driver. */
 struct plv_adapter {
 	char address[32];  /**< Its PCI address, with which its device string starts. */
 	uint32_t bound;	   /**< 1 if vfio-pci has it, as opening it needs. */
 	int32_t numa_node; /**< -1 if it has none. */
-	uint64_t reserved[3];
+	char driver[8];	   /**< "erdma" or "mlx5". */
+	uint64_t reserved[2];
 };
 
 /**
@@ -211,7 +212,7 @@ struct plv_event {
 };
 
 /**
- * Take the oldest asynchronous event. It never waits for one, but on ERDMA it waits
+ * Take the oldest asynchronous event. It never waits for one, but on an adapter it waits
  * for another thread's control call.
  *
  * Events need no acknowledgement: destroying an object discards those that
