@@ -415,12 +415,32 @@ erdma_cq_has_entry(const struct erdma_cq *cq)
 	return is_new(cq, cq->ci);
 }
 
+/* The CQ's next entry is new. A send's that is alone needs no loop, and latency counts those. */
+static __rte_noinline int
+poll_first(struct erdma_cq *cq, struct plv_wc *wcs, size_t count, const struct erdma_cqe *cqe)
+{
+	const uint32_t ci = cq->ci;
+	struct erdma_qp *qp = erdma_table_get(&cq->dev->qps, rte_be_to_cpu_32(cqe->qpn));
+
+	if (is_new(cq, ci + 1) || unlikely(!count || !qp || qp->base.init.send_cq != &cq->base ||
+					   erdma_eq_has_entry(&cq->dev->aeq) ||
+					   !decode(qp, cqe, lap_of(cq, ci), wcs, 1, true, true)))
+		return poll_entries(cq, wcs, count);
+	cq->ci = ci + 1;
+	return 1;
+}
+
 int
 erdma_poll(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 {
 	struct erdma_cq *cq = erdma_cq_of(base);
+	const struct erdma_cqe *cqe = &cq->ring[cq->ci & cq->mask];
+	const uint64_t tag = load_tag(cqe, lap_of(cq, cq->ci));
 
-	return is_new(cq, cq->ci) ? poll_entries(cq, wcs, count) : poll_empty(cq);
+	if (!(tag & ERDMA_TAG_NEW))
+		return poll_empty(cq);
+	return tag & ERDMA_TAG_QUEUE ? poll_entries(cq, wcs, count)
+				     : poll_first(cq, wcs, count, cqe);
 }
 
 /* Entries that stay move toward the newest, since the device may be writing beyond it. */

@@ -249,6 +249,12 @@ DEFINE_RUN(run_send_sge, PLV_WR_SEND, PAYLOAD_SGE)
 DEFINE_RUN(run_send_words, PLV_WR_SEND, PAYLOAD_WORDS)
 DEFINE_RUN(run_send_bytes, PLV_WR_SEND, PAYLOAD_BYTES)
 
+static inline bool
+has_words(const struct plv_send_wr *wr)
+{
+	return wr->sg_list->length - 8 <= 8;
+}
+
 static inline unsigned int
 post_plain(struct erdma_qp *qp, const struct plv_send_wr *wr, unsigned int count)
 {
@@ -256,9 +262,24 @@ post_plain(struct erdma_qp *qp, const struct plv_send_wr *wr, unsigned int count
 
 	if (!(wr->flags & PLV_SEND_INLINE))
 		return is_write ? run_write_sge(qp, wr, count) : run_send_sge(qp, wr, count);
-	if (wr->sg_list->length - 8 <= 8)
+	if (has_words(wr))
 		return is_write ? run_write_words(qp, wr, count) : run_send_words(qp, wr, count);
 	return is_write ? run_write_bytes(qp, wr, count) : run_send_bytes(qp, wr, count);
+}
+
+/* The same for one request, with no loop and no call. Returns 0 if it would need memcpy(). */
+static __rte_always_inline unsigned int
+post_alone(struct erdma_qp *qp, const struct plv_send_wr *wr)
+{
+	const bool is_write = wr->opcode <= PLV_WR_WRITE_IMM;
+
+	if (!(wr->flags & PLV_SEND_INLINE))
+		return is_write ? post_run(qp, wr, 1, PLV_WR_WRITE, PAYLOAD_SGE)
+				: post_run(qp, wr, 1, PLV_WR_SEND, PAYLOAD_SGE);
+	if (!has_words(wr))
+		return 0;
+	return is_write ? post_run(qp, wr, 1, PLV_WR_WRITE, PAYLOAD_WORDS)
+			: post_run(qp, wr, 1, PLV_WR_SEND, PAYLOAD_WORDS);
 }
 
 /* Give a READ the key that its buffer needs, and note what changes that. */
@@ -337,6 +358,12 @@ notify(struct erdma_qp *qp, const struct erdma_doorbell *doorbell, uint64_t valu
 		erdma_qp_reflush(qp);
 }
 
+static inline void
+notify_sends(struct erdma_qp *qp)
+{
+	notify(qp, &qp->sq.doorbell, (qp->sq.header & ERDMA_SQ_DB_QPN) | qp->sq.pi);
+}
+
 uint32_t
 erdma_send_room(struct plv_qp *base)
 {
@@ -345,11 +372,10 @@ erdma_send_room(struct plv_qp *base)
 	return base->init.max_send_wr - (sq->posted - sq->completed);
 }
 
-int
-erdma_post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count)
+static __rte_noinline int
+post_list(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count)
 {
 	struct erdma_qp *qp = erdma_qp_of(base);
-	struct erdma_sq *sq = &qp->sq;
 	unsigned int done = 0;
 
 	if (unlikely(!plv_can_send(plv_load(&base->state))))
@@ -372,8 +398,21 @@ erdma_post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int
 		}
 		done += (unsigned int)written;
 	} while (done < count);
-	notify(qp, &sq->doorbell, (sq->header & ERDMA_SQ_DB_QPN) | sq->pi);
+	notify_sends(qp);
 	return (int)done;
+}
+
+int
+erdma_post_send(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int count)
+{
+	struct erdma_qp *qp = erdma_qp_of(base);
+
+	if (count != 1 ||
+	    unlikely(!plv_can_send(plv_load(&base->state)) || !erdma_send_room(base) ||
+		     !plv_send_is_plain(base, wrs) || !post_alone(qp, wrs)))
+		return post_list(base, wrs, count);
+	notify_sends(qp);
+	return 1;
 }
 
 int
