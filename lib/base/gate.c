@@ -92,6 +92,7 @@ void
 plv_gate_lock(struct plv_gate *gate)
 {
 	take_lock(gate);
+	plv_store(&gate->locker, __builtin_thread_pointer());
 	close_gate(gate);
 	await_clear(&gate->busy);
 }
@@ -121,6 +122,7 @@ plv_gate_lock_until(struct plv_gate *gate, uint64_t deadline)
 void
 plv_gate_unlock(struct plv_gate *gate)
 {
+	plv_store(&gate->locker, NULL);
 	pthread_mutex_unlock(&gate->lock);
 }
 

@@ -19,6 +19,7 @@ struct plv_gate {
 	_Atomic bool closed;
 	_Atomic uint32_t waiters;
 	pthread_mutex_t lock;
+	const void *_Atomic locker; /* the thread that is between plv_gate_lock() and the unlock */
 	/* Under `lock`. */
 	uint32_t streak; /* of the owner's entries */
 	int sleeper;	 /* an eventfd that its next entry writes to, or -1 */
@@ -46,6 +47,12 @@ void plv_gate_wake(struct plv_gate *gate);
 void plv_gate_give_way(struct plv_gate *gate);
 
 void plv_gate_enter_closed(struct plv_gate *gate) __attribute__((cold));
+
+static inline bool
+plv_gate_is_locked_here(const struct plv_gate *gate)
+{
+	return plv_load(&gate->locker) == __builtin_thread_pointer();
+}
 
 /* If this fails, leave, or call plv_gate_enter_closed(). */
 static inline bool

@@ -109,6 +109,18 @@ frees_a_region(uintptr_t start, uintptr_t end)
 	return changed;
 }
 
+/* Under `users_lock`. */
+static bool
+is_in_a_control_call(void)
+{
+	const struct plv_memory_user *user;
+
+	TAILQ_FOREACH(user, &users, link)
+		if (plv_gate_is_locked_here(user->gate))
+			return true;
+	return false;
+}
+
 /*
  * Whether the heap will shrink cannot be known beforehand, and a region must outlive a free() that
  * keeps its pages. So all users stand still until that is known. The caller may be inside a gate.
@@ -126,6 +138,11 @@ before_heap_change(const void *block, size_t size)
 
 	if (pthread_mutex_timedlock(&users_lock, &until) != 0)
 		return false;
+	/* The block is then the library's, and only shares a page with a model's mapping. */
+	if (is_in_a_control_call()) {
+		pthread_mutex_unlock(&users_lock);
+		return false;
+	}
 	TAILQ_FOREACH(user, &users, link)
 		user->is_held = plv_gate_lock_until(user->gate, plv_now_ns() + HOLD_TIMEOUT_NS);
 	return true;
