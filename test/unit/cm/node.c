@@ -4,6 +4,25 @@
 #include <stdio.h>
 #include <unistd.h>
 
+/*
+ * Other tests take and free loopback addresses meanwhile. To a device without an address of its
+ * own, 127.0.0.1 means any listener of this host, so no node has that one by chance.
+ */
+static struct plv_device *
+open_device(const char *name, struct plv_port_info *port)
+{
+	struct plv_device *device, *first = NULL;
+	char ip[PLV_GID_TEXT_SIZE];
+
+	for (;; first = device) {
+		ok(plv_device_open(name, &device) ?: plv_port_query(device, port));
+		ok(plv_device_close(first));
+		if (first || strstr(name, "ip=") ||
+		    strcmp(plv_gid_format(&port->gids[0], ip), "127.0.0.1") != 0)
+			return device;
+	}
+}
+
 void
 node_open(struct node *node, const char *device, uint32_t mode, uint32_t flags)
 {
@@ -16,14 +35,13 @@ node_open(struct node *node, const char *device, uint32_t mode, uint32_t flags)
 	snprintf(name, sizeof(name), "%s%.0u", device,
 		 device[strlen(device) - 1] == '.' ? 1 + opened++ % 250 : 0);
 	memset(node, 0, sizeof(*node));
-	ok(plv_device_open(name, &node->device));
+	node->device = open_device(name, &port);
 	ok(plv_poller_create(node->device, &attr, &node->poller));
 	ok(plv_pd_create(node->device, &node->pd));
 	ok(plv_cq_create(node->poller, &cq, &node->cq));
 	ok(plv_mr_reg(node->pd, node, sizeof(*node),
 		      PLV_ACCESS_LOCAL_WRITE | PLV_ACCESS_REMOTE_READ, &node->mr));
 	ok(plv_cm_create(node->device, node->poller, &node->cm));
-	ok(plv_port_query(node->device, &port));
 	node->addr = (struct plv_cm_addr){ port.gids[0], PORT };
 	snprintf(node->addr_text, sizeof(node->addr_text), "[%s]:%d",
 		 plv_gid_format(&port.gids[0], ip), PORT);
