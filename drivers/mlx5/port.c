@@ -88,14 +88,16 @@ read_pkeys(struct hca *hca)
 	return err ?: plv_fail(EIO, "%s has no P_Key", hca->base.info.name);
 }
 
-static bool
-is_up(struct hca *hca)
+static int
+read_link(struct hca *hca, uint32_t *is_up)
 {
 	HCA_INPUT(in, CX_SHORT_SIZE, QUERY_VPORT_STATE);
 	uint8_t out[CX_SHORT_SIZE];
+	const int err = hca_execute(hca, in, sizeof(in), out, sizeof(out));
 
-	return hca_execute(hca, in, sizeof(in), out, sizeof(out)) == 0 &&
-	       cx_get(out, CX_VPORT_STATE) == CX_PORT_UP;
+	if (!err)
+		*is_up = cx_get(out, CX_VPORT_STATE) == CX_PORT_UP;
+	return err;
 }
 
 int
@@ -137,20 +139,22 @@ hca_port_start(struct hca *hca, const struct plv_gid *ip, uint32_t link_mtu)
 		return err;
 	port->gids[0] = ip ? *ip : link_local_of(port->mac);
 	port->gid_count = 1;
-	port->link_up = is_up(hca);
-	return enable_roce(hca) ?: set_gid(hca) ?: read_pkeys(hca) ?: hca_set_mtu(&hca->base, link_mtu);
+	return read_link(hca, &port->link_up) ?: enable_roce(hca) ?: set_gid(hca) ?: read_pkeys(hca) ?: hca_set_mtu(&hca->base, link_mtu);
 }
 
 void
 hca_port_refresh(struct plv_device *base)
 {
 	struct hca *hca = hca_of(base);
+	const uint32_t was_up = base->port.link_up;
 
 	hca_collect_events(hca);
-	if (!atomic_exchange(&hca->link_may_have_changed, false) ||
-	    is_up(hca) == base->port.link_up)
+	if (!atomic_exchange(&hca->link_may_have_changed, false))
 		return;
-	base->port.link_up = !base->port.link_up;
+	if (read_link(hca, &base->port.link_up) < 0)
+		plv_store(&hca->link_may_have_changed, true);
+	if (base->port.link_up == was_up)
+		return;
 	plv_raise_event(base, base->port.link_up ? PLV_EVENT_PORT_ACTIVE : PLV_EVENT_PORT_ERR, NULL,
 			0);
 }

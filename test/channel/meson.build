@@ -9,6 +9,7 @@ channel_runs = {
   'udp-lossy': [['udp,loss=3,duplicate=3,reorder=3,corrupt=1', '127.20.3', '*_in_time'], []],
   'emu': [['emu,personality=roce', '127.20.4', '*_in_time'], []],
   'emu-iwarp': [['emu,personality=iwarp', '127.20.5', '*_in_time'], []],
+  'emu-mlx5': [['emu,model=mlx5', '127.20.6', '*_in_time'], []],
 }
 foreach name, run : channel_runs
   if name.split('-')[0] in drivers

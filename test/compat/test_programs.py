@@ -12,7 +12,8 @@ import pytest
 from perftest_report import read_report
 
 both_devices = pytest.mark.parametrize("device", ["udp", "shm"])
-with_the_model = pytest.mark.parametrize("device", ["udp", "shm", "emu,personality=roce"])
+with_the_model = pytest.mark.parametrize("device", ["udp", "shm", "emu,personality=roce",
+                                                    "emu,model=mlx5"])
 ITERATIONS = 200
 PINGS = 20
 

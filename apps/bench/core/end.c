@@ -301,7 +301,8 @@ create_dct(struct end *end, struct conn *conn)
 int
 end_create_qps(struct end *end)
 {
-	struct plv_srq_attr srq = { .size = sizeof(srq), .max_wr = end->rx_depth };
+	struct plv_srq_attr srq = { .size = sizeof(srq),
+				    .max_wr = end->receives ? end->rx_depth : 1 };
 
 	if (destroy_qps(end) < 0)
 		return -1;

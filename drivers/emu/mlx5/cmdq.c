@@ -66,9 +66,20 @@ deliver(struct vf *vf, struct cx_slot *slot, uint32_t index)
 {
 	size_t in_length = rte_be_to_cpu_32(slot->in_length);
 	size_t out_length = rte_be_to_cpu_32(slot->out_length);
-	uint8_t *in = calloc(1, in_length + CX_SLOT_DATA);
-	uint8_t *out = calloc(1, out_length + CX_SLOT_DATA);
-	int status = in && out ? copy_chain(&vf->emu, slot, index, in, false) : CX_FIRMWARE_ERROR;
+	const size_t size = in_length + CX_SLOT_DATA + out_length + CX_SLOT_DATA;
+
+	if (size > vf->scratch_size) {
+		free(vf->scratch);
+		vf->scratch = malloc(size);
+		vf->scratch_size = vf->scratch ? size : 0;
+	}
+	if (!vf->scratch) {
+		cx_set(slot->out, CX_OUT_STATUS, vf_out_of_memory());
+		return CX_DELIVERED;
+	}
+
+	uint8_t *in = memset(vf->scratch, 0, size), *out = in + in_length + CX_SLOT_DATA;
+	int status = copy_chain(&vf->emu, slot, index, in, false);
 
 	if (!status) {
 		memcpy(in, slot->in, CX_SLOT_DATA);
@@ -76,8 +87,6 @@ deliver(struct vf *vf, struct cx_slot *slot, uint32_t index)
 		memcpy(slot->out, out, CX_SLOT_DATA);
 		status = copy_chain(&vf->emu, slot, index, out, true);
 	}
-	free(in);
-	free(out);
 	return status;
 }
 

@@ -63,9 +63,10 @@ call_handler(const struct vf_command *command, struct vf_call *call)
 		if (!call->object)
 			return CX_BAD_RESOURCE;
 	} else if (command->makes) {
-		call->object = made = vf_create(call->vf, command->kind, command->makes);
-		if (!made)
-			return CX_LIMIT_EXCEEDED;
+		status = vf_create(call->vf, command->kind, command->makes, &made);
+		if (status)
+			return status;
+		call->object = made;
 	}
 	status = command->handler ? command->handler(call) : CX_OK;
 	if (made && status)

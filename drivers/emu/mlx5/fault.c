@@ -10,7 +10,14 @@ vf_status_of(struct vf *vf, int err)
 	if (err == -EINVAL)
 		return vf_bad_parameter(vf, "%s", plv_last_error());
 	plv_log(PLV_LOG_WARNING, "emu: %s: %s", vf->command, plv_last_error());
-	return err == -ENOMEM || err == -ENOSPC ? CX_LIMIT_EXCEEDED : CX_INTERNAL_ERROR;
+	return err == -ENOSPC ? CX_LIMIT_EXCEEDED : CX_INTERNAL_ERROR;
+}
+
+int
+vf_out_of_memory(void)
+{
+	plv_log(PLV_LOG_ERROR, "the adapter model refuses a command: out of memory");
+	return CX_INTERNAL_ERROR;
 }
 
 void

@@ -214,6 +214,7 @@ fini(struct emu *emu)
 	vf_free_all(vf);
 	plv_cq_destroy(vf->soft_cq);
 	vf_objects_fini(vf);
+	free(vf->scratch);
 }
 
 const struct emu_model emu_mlx5_model = {

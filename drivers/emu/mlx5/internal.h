@@ -223,6 +223,8 @@ struct vf {
 	struct plv_cq *soft_cq;
 	struct plv_port_info soft_port;
 	const char *command; /* that is running */
+	uint8_t *scratch;    /* for its input and output */
+	size_t scratch_size;
 };
 
 static inline bool
@@ -299,6 +301,8 @@ extern const struct vf_command vf_hca_commands[], vf_capability_commands[], vf_p
 #define vf_bad_parameter(vf, ...) vf_refuse(vf, CX_BAD_PARAMETER, __VA_ARGS__)
 /* The status for what the software device has returned. Running out of room is no fault. */
 int vf_status_of(struct vf *vf, int err);
+/* A status cannot say that the process has run out, so the log does. */
+int vf_out_of_memory(void);
 /* Clear `fields` of a context that starts at bit `first`. */
 void vf_clear_fields(uint8_t *bytes, uint32_t first, const uint32_t *fields);
 /* Refuse the first bit that is set. */
@@ -308,8 +312,8 @@ int vf_check_zero(struct vf *vf, const uint8_t *bytes, size_t length, const char
 
 int vf_objects_init(struct vf *vf);
 void vf_objects_fini(struct vf *vf);
-/* NULL if there is no room. */
-struct vf_object *vf_create(struct vf *vf, enum vf_kind kind, size_t size);
+/* Returns a status. */
+int vf_create(struct vf *vf, enum vf_kind kind, size_t size, struct vf_object **made);
 /* Take the number that the software device has chosen. */
 int vf_renumber(struct vf_object *object, uint32_t number);
 void vf_free(struct vf_object *object);

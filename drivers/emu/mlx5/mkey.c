@@ -120,7 +120,7 @@ table_covers(const struct vf_mkey *mkey, size_t entries)
 }
 
 /* Give the software device the key as its context now describes it, unless it is free. */
-static bool
+static int
 expose(struct vf_mkey *mkey, size_t entries)
 {
 	const uint8_t *context = mkey->context;
@@ -140,9 +140,14 @@ expose(struct vf_mkey *mkey, size_t entries)
 
 	mkey->start = region.iova;
 	mkey->length = region.length;
-	return cx_get(context, CX_MKC_FREE) ||
-	       (table_covers(mkey, entries) &&
-		soft_mr_adopt(mkey->pd->soft, &region, &mkey->soft) == 0);
+	if (cx_get(context, CX_MKC_FREE))
+		return CX_OK;
+	if (!table_covers(mkey, entries))
+		return CX_BAD_PARAMETER;
+
+	const int err = soft_mr_adopt(mkey->pd->soft, &region, &mkey->soft);
+
+	return err == -ENOMEM ? vf_out_of_memory() : err ? CX_BAD_PARAMETER : CX_OK;
 }
 
 static void
@@ -178,9 +183,9 @@ create(const struct vf_call *call)
 		return CX_BAD_RESOURCE;
 	mkey->table = calloc(1, mkey->table_size + 1);
 	if (!mkey->table)
-		return CX_LIMIT_EXCEEDED;
+		return vf_out_of_memory();
 	memcpy(mkey->table, call->tail, given);
-	return expose(mkey, given) ? CX_OK : CX_BAD_PARAMETER;
+	return expose(mkey, given);
 }
 
 void
@@ -327,7 +332,7 @@ vf_umr(struct vf_qp *qp, const uint8_t *wqe, uint32_t length)
 	memcpy(mkey->context, next, sizeof(next));
 	vf_drop_uses(&mkey->object);
 	mkey->pd = vf_use(&mkey->object, VF_PD, cx_get(next, CX_MKC_PD));
-	return expose(mkey, mkey->table_size) ? 0 : CX_ERR_BIND;
+	return expose(mkey, mkey->table_size) ? CX_ERR_BIND : 0;
 }
 
 const struct vf_command vf_mkey_commands[] = {

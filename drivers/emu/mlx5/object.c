@@ -72,18 +72,19 @@ choose_number(struct vf *vf, enum vf_kind kind)
 	return 0;
 }
 
-struct vf_object *
-vf_create(struct vf *vf, enum vf_kind kind, size_t size)
+int
+vf_create(struct vf *vf, enum vf_kind kind, size_t size, struct vf_object **made)
 {
 	uint32_t number = choose_number(vf, kind);
 	struct vf_object *object = number ? calloc(1, size) : NULL;
 
 	if (!object)
-		return NULL;
+		return number ? vf_out_of_memory() : CX_LIMIT_EXCEEDED;
 	*object = (struct vf_object){ .vf = vf, .kind = kind, .number = number };
 	vf->objects[kind].by_number[number] = object;
 	LIST_INSERT_HEAD(&vf->objects[kind].list, object, link);
-	return object;
+	*made = object;
+	return CX_OK;
 }
 
 int

@@ -14,7 +14,7 @@ vf_ring_place(const struct vf_call *call, struct emu_ring *ring, struct vf_place
 		place.skip;
 	ring->list = calloc(count + 1, sizeof(*ring->list));
 	if (!ring->list)
-		return CX_LIMIT_EXCEEDED;
+		return vf_out_of_memory();
 	for (size_t i = 0; i < count; i++) {
 		ring->list[i] = cx_get64(call->tail + i * sizeof(uint64_t), 0);
 		if (ring->list[i] % CX_PAGE_SIZE) {

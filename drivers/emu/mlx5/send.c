@@ -24,7 +24,7 @@ vf_sends_init(struct vf_qp *qp)
 	sends->lane_depth = (uint16_t)RTE_MIN(sends->ring.depth,
 					      sends->has_streams ? STREAM_DEPTH : QUEUE_DEPTH);
 	sends->requests = calloc(sends->ring.depth, sizeof(*sends->requests));
-	return sends->requests ? CX_OK : CX_LIMIT_EXCEEDED;
+	return sends->requests ? CX_OK : vf_out_of_memory();
 }
 
 static struct vf_request *

@@ -154,9 +154,13 @@ set_entry(const struct vf_call *call)
 	status = check_destinations(call);
 	if (status || entry)
 		return status;
-	entry = (struct vf_flows *)vf_create(call->vf, VF_FLOW_ENTRY, sizeof(*entry));
-	if (!entry)
-		return CX_LIMIT_EXCEEDED;
+
+	struct vf_object *made;
+
+	status = vf_create(call->vf, VF_FLOW_ENTRY, sizeof(*entry), &made);
+	if (status)
+		return status;
+	entry = (struct vf_flows *)made;
 	entry->table = group->table;
 	entry->first = entry->last = index;
 	vf_use(&entry->object, VF_FLOW_GROUP, group->object.number);

@@ -157,9 +157,10 @@ direct_mr_alloc(struct plv_mr *base)
 	const size_t bytes =
 		RTE_ALIGN_CEIL(base->max_pages * sizeof(struct cx_pointer), CX_BLOCK_SIZE);
 	const bool is_inline = bytes <= CX_INLINE_TABLE_SIZE;
-	void *table;
+	const size_t alignment = is_inline ? CX_BLOCK_SIZE : CX_TABLE_ALIGNMENT;
+	void *table = aligned_alloc(alignment, RTE_ALIGN_CEIL(bytes, alignment));
 
-	if (posix_memalign(&table, is_inline ? CX_BLOCK_SIZE : CX_TABLE_ALIGNMENT, bytes))
+	if (!table)
 		return plv_fail(ENOMEM, "out of memory");
 	mr->base.table = table;
 

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-KINDS = ["shm", "udp", "emu,personality=roce", "emu,personality=iwarp"]
+KINDS = ["shm", "udp", "emu,personality=roce", "emu,personality=iwarp", "emu,model=mlx5"]
 SERVER = "127.20.5.1:7471"
 PATIENCE = 60
 

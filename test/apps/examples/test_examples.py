@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-KINDS = ["shm", "udp", "emu,personality=iwarp", "emu,personality=roce", "eth"]
+KINDS = ["shm", "udp", "emu,personality=iwarp", "emu,personality=roce", "emu,model=mlx5", "eth"]
 
 
 def ends(kind):

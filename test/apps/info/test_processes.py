@@ -36,7 +36,8 @@ def table_of(pid):
                 if "pollverbs-table" in os.readlink(path))
 
 
-@pytest.mark.parametrize("kind", ["shm", "udp", "emu,personality=roce", "emu,personality=iwarp"])
+@pytest.mark.parametrize("kind", ["shm", "udp", "emu,personality=roce", "emu,personality=iwarp",
+                                  "emu,model=mlx5"])
 def test_a_stopped_process_shows_what_its_api_gives(inspected, info, device_of, kind):
     process, known = inspected(kind)
     process.send_signal(signal.SIGSTOP)

@@ -29,6 +29,7 @@ foreach name : ['failures', 'fork', 'manners']
     'shm': 'shm',
     'udp': 'udp',
     'emu': 'emu,personality=roce',
+    'emu-mlx5': 'emu,model=mlx5',
     'eth': 'eth',
   }
     test('host-@0@-@1@'.format(name, label), program, args: device,

@@ -328,9 +328,11 @@ make_each_qp(struct end *end, struct plv_srq *srq)
 		if (!end_has(end, kinds[i].needs))
 			continue;
 		STEP(plv_qp_create(end->pd, &init, &qp));
+		if (init.type == PLV_QPT_DCT)
+			STEP(plv_qp_connect(qp, NULL));
 		STEP(plv_qp_export(qp, &record));
 		/* An adapter under iWARP cannot connect a QP to itself. */
-		if (i)
+		if (i && init.type != PLV_QPT_DCT)
 			STEP(plv_qp_connect(qp, &record));
 		require_ok(plv_qp_destroy(qp));
 	}

@@ -8,7 +8,7 @@ import subprocess
 CANNOT_FAIL = {
     "computes on its arguments": r"""
         _*mem(chr|rchr|cmp|cpy|pcpy|move|set|mem) bcmp bzero explicit_bzero stpcpy basename
-        str(n?casecmp|n?cmp|r?chr|chrnul|c?spn|n?len|str|sep|pbrk|n?cpy|error|to\w+) v?snprintf
+        str(n?casecmp|n?cmp|r?chr|chrnul|c?spn|n?len|str|sep|pbrk|n?cpy|ncat|error|to\w+) v?snprintf
         qsort bsearch inet_(ntop|pton) ether_aton_r sig(add|del|fill|empty)set dirfd tfind
         gai_strerror getnameinfo __ctype_\w+ __sched_cpucount malloc_usable_size
         __isoc23_strto\w+""",

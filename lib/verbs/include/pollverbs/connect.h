@@ -37,7 +37,8 @@ PLV_API int plv_qp_export_at(struct plv_qp *qp, const struct plv_gid *local,
  * chosen for you. The peer gets every remote right that its keys give it, unless
  * plv_qp_modify() took the QP to INIT with fewer.
  *
- * Requests sent before the peer has connected too are retried for 17 s.
+ * Requests sent before the peer has connected too are retried for 17 s. An adapter that refuses the
+ * last step leaves the QP in RTR: reset it.
  *
  * @param peer  The peer's record. UD, GSI and DC QPs need none: it may be NULL. A DCT stops at RTR.
  */
