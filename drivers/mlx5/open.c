@@ -89,7 +89,7 @@ read_interface(struct hca *hca, const char *name)
 		return 0;
 	if (strlen(name) >= sizeof(hca->interface) || !if_nametoindex(name))
 		return plv_fail(ENODEV, "iface=%s: there is no such interface", name);
-	strcpy(hca->interface, name);
+	snprintf(hca->interface, sizeof(hca->interface), "%s", name);
 	return 0;
 }
 

@@ -47,10 +47,11 @@ make_chain(const struct hca_slot *slot, size_t first, const uint8_t *data, size_
 static uint8_t
 signature_of(const struct cx_slot *entry)
 {
-	uint8_t sum = UINT8_MAX;
+	uint8_t bytes[sizeof(*entry)], sum = UINT8_MAX;
 
-	for (size_t i = 0; i < sizeof(*entry); i++)
-		sum ^= ((const uint8_t *)entry)[i];
+	memcpy(bytes, entry, sizeof(bytes));
+	for (size_t i = 0; i < sizeof(bytes); i++)
+		sum ^= bytes[i];
 	return sum;
 }
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A QP's attributes and groups in libibverbs, whichever data path it has. */
 #include "base/retry.h"
-#include "direct/direct.h"
+#include "direct.h"
 
 #define MTU_CODE_BYTES 128u
 

@@ -2,7 +2,7 @@
 /* The `verbs` device: a port of any card that Linux drives, through the system's libibverbs. */
 #include <stdio.h>
 
-#include "direct/direct.h"
+#include "direct.h"
 
 struct choice {
 	const char *name; /* or NULL */

@@ -63,7 +63,7 @@ EAL_USERS = ["lib/dpdk", "apps"]
 
 # In each of these folders, with its subfolders that no layer names, modules may call each other
 # both ways: their objects or state machines act on one another. Elsewhere calls go one way.
-MUTUAL_CALLS = ["drivers/erdma", "lib/cm", "lib/compat"]
+MUTUAL_CALLS = ["drivers/erdma", "drivers/mlx5/queues", "lib/cm", "lib/compat"]
 
 PUBLIC = "lib/verbs/include"
 SOURCE_FOLDERS = ["lib", "drivers", "apps"]

@@ -59,7 +59,7 @@ cx_sq_size(const struct plv_qp *qp)
 	const size_t longest =
 		RTE_MAX(head + RTE_MAX(data, atomic), qp->opcodes & PLV_OPS_LOCAL ? UMR_SIZE : 0);
 	const uint32_t blocks = (longest + CX_BLOCK_SIZE - 1) / CX_BLOCK_SIZE;
-	const uint32_t most = qp->pd->dev->info.max_send_wr * USUAL_BLOCKS / blocks;
+	const uint32_t most = qp->pd->dev->info.max_send_wr * USUAL_BLOCKS / RTE_MAX(blocks, 1u);
 
 	if (init->max_send_wr > most)
 		return plv_fail(EINVAL,

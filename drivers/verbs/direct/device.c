@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Recognising a ConnectX, and what the direct data path can do on it. */
-#include "direct.h"
+#include "../direct.h"
 #include "mlx5/hw/registers.h"
 
 /* Only the kernel knows what it allows this process, so it is asked to do each thing. */

@@ -6,7 +6,7 @@
  * Memory of plv_mem_alloc() is registered whole, and that backing is shared for as long as a fast
  * region lies in it. Other memory may be replaced unseen, so each plv_mr_map() registers it anew.
  */
-#include "direct.h"
+#include "../direct.h"
 
 struct direct_backing {
 	struct ibv_mr *ibv;

@@ -2,7 +2,7 @@
 /* QPs. */
 #include <stdlib.h>
 
-#include "direct.h"
+#include "../direct.h"
 
 /* rdma-core sizes a send ring from the requests that it would write: here SENDs of one piece. */
 static struct ibv_qp *

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Pollers, CQs, SRQs and address handles. */
-#include "direct.h"
+#include "../direct.h"
 
 static_assert(sizeof(struct cx_av) == sizeof(struct mlx5_wqe_av), "one layout");
 

@@ -15,8 +15,8 @@ unsigned int differences[DIFFERENCES];
 
 static const char *const reasons[DIFFERENCES] = {
 	[INLINE_PADDING] = "neither writes the bytes that pad inline data to a segment",
-	[REGISTRATION] = "our registration, like Linux's, sets the start address, needs a free "
-			 "key, and leaves the atomic right alone",
+	[REGISTRATION] =
+		"our registration sets the address, needs a free key and spares the atomic right",
 	[EMPTY_SHARED_PIECE] =
 		"we omit an empty piece from an SRQ too, where the adapter would take it for 2 GiB",
 	[SEND_WITH_IMM_FLAG] = "our completion of a send has no flag for its immediate",

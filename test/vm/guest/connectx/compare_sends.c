@@ -172,13 +172,15 @@ draw_request(struct twins *twins, struct request *request, const struct request 
 }
 
 static struct ibv_mw
-window_of(const struct plv_send_wr *wr, struct ibv_mw_bind_info *info)
+window_of(const struct request *request, struct ibv_mw_bind_info *info)
 {
+	const struct plv_send_wr *wr = &request->wr;
+
 	*info = (struct ibv_mw_bind_info){ region, wr->remote_addr, wr->bind_length, wr->access };
 	return (struct ibv_mw){ .context = provider.context,
 				.pd = provider.pd,
-				.rkey = wr->mw->mr.rkey,
-				.type = wr->mw->mr.window_type };
+				.rkey = request->mw.mr.rkey,
+				.type = request->mw.mr.window_type };
 }
 
 static void
@@ -212,12 +214,12 @@ begin_theirs(struct ibv_qp_ex *qp, struct request *request)
 		return ibv_wr_local_inv(qp, wr->invalidate_key);
 	case PLV_WR_REG_MR:
 		qp->wr_flags |= IBV_SEND_INLINE;
-		key->lkey = key->rkey = wr->mr->lkey;
+		key->lkey = key->rkey = request->mr.base.lkey;
 		return mlx5dv_wr_mr_list(mlx5dv_qp_ex_from_ibv_qp_ex(qp), key, wr->access,
 					 (uint16_t)request->length,
 					 (struct ibv_sge *)request->pieces);
 	default:
-		window = window_of(wr, &info);
+		window = window_of(request, &info);
 		return ibv_wr_bind_mw(qp, &window, wr->rkey, &info);
 	}
 }
@@ -250,9 +252,9 @@ post_theirs(struct twins *twins, struct request *requests, uint32_t count)
 	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(twins->qp);
 	const struct plv_send_wr *first = &requests->wr;
 
-	if (first->opcode == PLV_WR_BIND_MW && first->mw->mr.window_type == PLV_MW_TYPE_1) {
+	if (first->opcode == PLV_WR_BIND_MW && requests->mw.mr.window_type == PLV_MW_TYPE_1) {
 		struct ibv_mw_bind bind = { .wr_id = first->wr_id, .send_flags = first->flags };
-		struct ibv_mw window = window_of(first, &bind.bind_info);
+		struct ibv_mw window = window_of(requests, &bind.bind_info);
 
 		tally("BIND_MW of type 1");
 		MUST(ibv_bind_mw(twins->qp, &window, &bind) == 0);

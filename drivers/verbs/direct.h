@@ -6,7 +6,7 @@
 #ifndef PLV_VERBS_DIRECT_H
 #define PLV_VERBS_DIRECT_H
 
-#include "../queues.h"
+#include "queues.h"
 
 #define DIRECT_OF(type, object) ((struct direct_##type *)(object))
 
@@ -42,11 +42,11 @@ struct direct_fast_mr {
 	uint32_t backing_count;
 };
 
-/* device.c */
+/* direct/device.c */
 /* If the card is a ConnectX, give the device that data path, and its limits. */
 int direct_adopt(struct verbs_device *dev);
 
-/* queues.c */
+/* direct/queues.c */
 int direct_poller_create(struct plv_poller *base);
 void direct_poller_destroy(struct plv_poller *base);
 int direct_cq_create(struct plv_cq *base);
@@ -57,14 +57,14 @@ void direct_srq_destroy(struct plv_srq *base);
 int direct_srq_arm(struct plv_srq *base, uint32_t limit);
 int direct_ah_create(struct plv_ah *base);
 
-/* qp.c */
+/* direct/qp.c */
 extern const struct cx_route_ops direct_route_ops;
 int direct_qp_create(struct plv_qp *base);
 /* A QP with no receive queue, as a DCI is. NULL and errno on failure. */
 struct ibv_qp *direct_create_dci(struct ibv_pd *pd, struct ibv_cq *cq, uint32_t blocks,
 				 void *context);
 
-/* keys.c */
+/* direct/keys.c */
 /* NULL and errno on failure. */
 struct mlx5dv_mkey *direct_create_key(struct ibv_pd *pd, uint32_t entries);
 int direct_mr_alloc(struct plv_mr *base);
