@@ -59,6 +59,7 @@ struct hca {
 	enum hca_stage stage;
 	uint64_t timeout_ms;
 	uint32_t log_max_message;
+	bool has_real_clock;
 	uint8_t key_byte; /* of the last region; under the device's lock */
 
 	/* One command runs at a time, and is polled for. The firmware may want pages meanwhile. */

@@ -62,6 +62,8 @@ create_in_adapter(struct hca *hca, struct hca_qp *qp)
 	hca_describe_qp(qp, context);
 	cx_set(context, CX_QPC_UAR, HCA_OF(poller, base->poller)->uar);
 	cx_set(context, CX_QPC_LOG_SQ_DEPTH, rte_log2_u32(qp->base.sq.mask + 1));
+	/* Such a card may have no other clock, and a QP needs one even if nobody reads it. */
+	cx_set(context, CX_QPC_CLOCK, hca->has_real_clock);
 	cx_set(context, CX_QPC_FAST_REGISTRATION, plv_qp_is_reliable(base));
 	cx_set(context, CX_QPC_RQ_TYPE,
 	       base->init.srq ? CX_RQ_SHARED

@@ -94,8 +94,9 @@ describe(struct hca *hca)
 {
 	struct plv_device_info *info = &hca->base.info;
 	const uint32_t version = hca_read(hca, CX_REG_FIRMWARE);
-	caps_page caps;
-	const int err = query_caps(hca, CX_CAPS_GENERAL, CX_CAPS_CURRENT, caps);
+	caps_page caps, roce;
+	const int err = query_caps(hca, CX_CAPS_GENERAL, CX_CAPS_CURRENT, caps)
+				?: query_caps(hca, CX_CAPS_ROCE, CX_CAPS_CURRENT, roce);
 
 	if (err)
 		return err;
@@ -106,6 +107,7 @@ describe(struct hca *hca)
 	snprintf(info->firmware, sizeof(info->firmware), "%u.%u.%u", version & UINT16_MAX,
 		 version >> 16, hca_read(hca, CX_REG_INTERFACE) & UINT16_MAX);
 	hca->log_max_message = cap(caps, CX_CAP_LOG_MESSAGE);
+	hca->has_real_clock = cap(roce, CX_ROCE_CAP_CLOCKS);
 	info->protocol = PLV_PROTOCOL_ROCE_V2;
 	info->capabilities |= PLV_CAP_UD | PLV_CAP_GSI | PLV_CAP_CM | PLV_CAP_SRQ |
 			      PLV_CAP_FAST_REG | (cap(caps, CX_CAP_UC) ? PLV_CAP_UC : 0) |

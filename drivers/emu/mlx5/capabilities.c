@@ -86,9 +86,13 @@ static const struct capability atomic[] = {
 };
 
 static const struct capability roce[] = {
-	{ CX_ROCE_CAP_IPV4, 1 },       { CX_ROCE_CAP_IPV6, 1 },
-	{ CX_ROCE_CAP_V2, 1 },	       { CX_ROCE_CAP_LEAST_SOURCE_PORT, FIRST_DYNAMIC_PORT },
-	{ CX_ROCE_CAP_GIDS, VF_GIDS }, { 0 },
+	{ CX_ROCE_CAP_IPV4, 1 },
+	{ CX_ROCE_CAP_IPV6, 1 },
+	{ CX_ROCE_CAP_V2, 1 },
+	{ CX_ROCE_CAP_LEAST_SOURCE_PORT, FIRST_DYNAMIC_PORT },
+	{ CX_ROCE_CAP_GIDS, VF_GIDS },
+	{ CX_ROCE_CAP_CLOCKS, 1 },
+	{ 0 },
 };
 
 static const struct capability flow_table[] = {

@@ -119,6 +119,8 @@ create_qp(const struct vf_call *call)
 		init.type = PLV_QPT_DCI;
 	else if (qp->type != CX_QP_UMR)
 		return vf_bad_parameter(call->vf, "there is no type %#x", qp->type);
+	if (!cx_get(qp->context, CX_QPC_CLOCK))
+		return vf_bad_parameter(call->vf, "no free-running clock is advertised");
 	status = describe_receives(call, qp) ?: describe_sends(call, qp);
 	/* A QP for UMRs is told its PD only on the way to INIT. */
 	if (status || qp->type == CX_QP_UMR)
@@ -195,7 +197,8 @@ const struct vf_command vf_qp_commands[] = {
 			   CX_QPC_LOG_SQ_DEPTH, CX_QPC_RESERVED_LKEY, CX_QPC_UAR, CX_QPC_USER_INDEX,
 			   CX_QPC_LOG_PAGE, CX_QPC_FAST_REGISTRATION, CX_QPC_LOG_STREAMS,
 			   CX_QPC_SEND_CQ, CX_QPC_LOG_FAILED_STREAMS, CX_QPC_PAGE_OFFSET,
-			   CX_QPC_RECEIVE_CQ, CX_QPC_RECORD, CX_QPC_RQ_TYPE, CX_QPC_SRQ)),
+			   CX_QPC_RECEIVE_CQ, CX_QPC_RECORD, CX_QPC_RQ_TYPE, CX_QPC_SRQ,
+			   CX_QPC_CLOCK)),
 	VF_COMMAND(DESTROY_QP, vf_destroy, VF_NAMES(VF_QP)),
 	VF_COMMAND(CREATE_DCT, create_dct, VF_MAKES(VF_DCT, vf_qp), .in_size = CX_DCT_COMMAND_SIZE,
 		   .context = CX_DATA,

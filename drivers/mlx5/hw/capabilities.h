@@ -89,6 +89,8 @@ enum {
 };
 
 enum {
+	CX_ROCE_CAP_CLOCKS =
+		CX_FIELD(0x1e, 2), /* for a QP's timestamps: 0 free-running, 1 real, 2 both */
 	CX_ROCE_CAP_IPV6 = CX_FIELD(0x8d, 1),
 	CX_ROCE_CAP_IPV4 = CX_FIELD(0x8e, 1),
 	CX_ROCE_CAP_V2 = CX_FIELD(0x9d, 1),

@@ -40,6 +40,7 @@ enum {
 	CX_QPC_LOG_RQ_SEGMENTS = CX_FIELD(0x4d, 3),
 	CX_QPC_NO_SQ = CX_FIELD(0x50, 1),
 	CX_QPC_LOG_SQ_DEPTH = CX_FIELD(0x51, 4), /* blocks */
+	CX_QPC_CLOCK = CX_FIELD(0x58, 2), /* 0 the free-running one, 1 the adapter's choice */
 	CX_QPC_RESERVED_LKEY = CX_FIELD(0x5b, 1),
 	CX_QPC_UAR = CX_FIELD(0x68, 24),
 	CX_QPC_USER_INDEX = CX_FIELD(0x88, 24),

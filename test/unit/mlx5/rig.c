@@ -388,6 +388,7 @@ rig_describe_qp(struct rig *rig, struct rig_qp *qp, enum cx_qp_type type)
 	cx_set(context, CX_QPC_PD, rig->pd);
 	cx_set(context, CX_QPC_UAR, rig->uar);
 	cx_set(context, CX_QPC_USER_INDEX, RIG_USER_INDEX);
+	cx_set(context, CX_QPC_CLOCK, 1);
 	cx_set(context, CX_QPC_FAST_REGISTRATION, 1);
 	cx_set(context, CX_QPC_RQ_TYPE, type == CX_QP_DCI ? CX_RQ_NONE : CX_RQ_OWN);
 	cx_set(context, CX_QPC_LOG_RQ_DEPTH, RIG_LOG_DEPTH);

@@ -78,6 +78,7 @@ test_features_that_are_not_advertised_are_reserved(void **state)
 		       "bit 0x6ff");
 	expect_refusal(rig, with(command, CX_QP_DATA + CX_QPC_TYPE, 3), CX_BAD_PARAMETER,
 		       "type 0x3");
+	expect_refusal(rig, with(command, CX_QP_DATA + CX_QPC_CLOCK, 0), CX_BAD_PARAMETER, "clock");
 	expect_refusal(rig, with(command, CX_QP_DATA + CX_QPC_LOG_STREAMS, 1), CX_BAD_PARAMETER,
 		       "streams");
 	expect_refusal(rig, with(rig_describe_cq(rig, &cq), CX_DATA + compression, 1),
