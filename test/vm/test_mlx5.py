@@ -113,9 +113,9 @@ def test_descriptors_and_completions_equal_rdma_cores(guest):
     assert counts.pop("BIND_MW of type 1") >= 100
     assert set(counts) == {*REQUESTS, "receive", "shared receive", "completion", "error completion"}
     assert min(counts.values()) >= 1000, counts
-    manual = (SOURCE / "docs/internals/mlx5.md").read_text()
+    manual = (SOURCE / "docs/internals/mlx5.md").read_text().lower()
     for reason, count in report["differences"].items():
-        assert count and f"- {reason[0].upper()}{reason[1:]}.\n" in manual, reason
+        assert count and f"- {reason.lower()}.\n" in manual, reason
 
 
 @pytest.mark.parametrize("options, is_direct", [("", True), (",direct=off", False)])
