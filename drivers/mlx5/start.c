@@ -108,6 +108,7 @@ describe(struct hca *hca)
 		 version >> 16, hca_read(hca, CX_REG_INTERFACE) & UINT16_MAX);
 	hca->log_max_message = cap(caps, CX_CAP_LOG_MESSAGE);
 	hca->has_real_clock = cap(roce, CX_ROCE_CAP_CLOCKS);
+	hca->route.orders_registrations = !cap(caps, CX_CAP_UMR_FENCE);
 	info->protocol = PLV_PROTOCOL_ROCE_V2;
 	info->capabilities |= PLV_CAP_UD | PLV_CAP_GSI | PLV_CAP_CM | PLV_CAP_SRQ |
 			      PLV_CAP_FAST_REG | (cap(caps, CX_CAP_UC) ? PLV_CAP_UC : 0) |

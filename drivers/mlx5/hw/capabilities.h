@@ -42,6 +42,8 @@ enum {
 	CX_CAP_LOG_MESSAGE = CX_FIELD(0x1c3, 5),
 	CX_CAP_CQE_VERSION = CX_FIELD(0x1fc, 4), /* 1: completions have the user index */
 	CX_CAP_NO_INTERLEAVED_KEYS = CX_FIELD(0x206, 1),
+	CX_CAP_UMR_FENCE =
+		CX_FIELD(0x20a, 2), /* that a registration needs: 0 strong, 1 small, 2 none */
 	CX_CAP_COMMAND_CHECKSUM = CX_FIELD(0x210, 2),
 	CX_CAP_DC = CX_FIELD(0x21a, 1),
 	CX_CAP_ETHERNET_OFFLOADS = CX_FIELD(0x21c, 1),

@@ -51,8 +51,9 @@ CX_SIZE(cx_control, 16);
 #define CX_WQE_SOLICITED (1u << 1)
 #define CX_WQE_SIGNALED (2u << 2)
 #define CX_WQE_FENCE_MASK (7u << 5)
-#define CX_WQE_SMALL_FENCE (1u << 5) /* wait for earlier UMRs */
-#define CX_WQE_FENCE (4u << 5)	     /* and for READs and atomics; Linux also uses 2 and 3 */
+#define CX_WQE_SMALL_FENCE (1u << 5)  /* wait for earlier UMRs */
+#define CX_WQE_FENCE (4u << 5)	      /* and for READs and atomics; Linux also uses 2 */
+#define CX_WQE_STRONG_FENCE (3u << 5) /* for every earlier request */
 
 struct cx_av {
 	union {

@@ -38,7 +38,8 @@ struct cx_route_ops {
 
 struct cx_route {
 	const struct cx_route_ops *ops;
-	_Atomic bool is_dead; /* the adapter has been stopped */
+	bool orders_registrations; /* each has the strong fence */
+	_Atomic bool is_dead;	   /* the adapter has been stopped */
 	_Atomic uint64_t qp_errors, error_completions, bad_completions;
 };
 

@@ -202,6 +202,12 @@ write_transfer(const struct plv_qp *qp, const struct plv_send_wr *wr, uint32_t l
 	return (int)(put_data(at, wr, length) - wqe);
 }
 
+static void
+replace_fence(struct cx_control *control, uint32_t fence)
+{
+	control->flags = (control->flags & ~RTE_BE32(CX_WQE_FENCE_MASK)) | rte_cpu_to_be_32(fence);
+}
+
 /* Check and write any request. Returns its blocks, or a negative errno. */
 static __rte_noinline int
 write_any(struct cx_qp *qp, const struct plv_send_wr *wr)
@@ -240,6 +246,8 @@ write_any(struct cx_qp *qp, const struct plv_send_wr *wr)
 		memcpy(sq->ring, spare + before, (size_t)size - before);
 	}
 	if (unlikely(is_local)) {
+		if (wr->opcode == PLV_WR_REG_MR && qp->route->orders_registrations)
+			replace_fence((struct cx_control *)place, CX_WQE_STRONG_FENCE);
 		sq->next_fence = CX_WQE_SMALL_FENCE;
 		sq->short_opcodes = 0;
 	} else if (unlikely(sq->next_fence)) {

@@ -178,6 +178,35 @@ TEST(deepest_queue_takes_172_bytes_inline_and_says_how_deep_one_with_more_may_be
 	finish();
 }
 
+TEST(registration_has_the_fence_that_the_adapter_asks_for)
+{
+	static char bytes[64];
+	struct plv_endpoint record;
+	struct plv_mr *mr;
+	struct plv_wc wc;
+
+	start(MODEL);
+
+	struct plv_qp *qp = new_qp((struct plv_qp_init){ 0 });
+	const struct cx_control *first = (const void *)CX_OF(qp, qp)->sq.ring;
+
+	ok(plv_qp_export(qp, &record) ?: plv_qp_connect(qp, &record));
+	ok(plv_mr_alloc(pd, 2, &mr));
+	ok(plv_mr_map(mr, PLV_SIZED(plv_mr_layout, .iova = (uintptr_t)bytes,
+				    .length = sizeof(bytes), .addr = bytes)));
+
+	const struct plv_send_wr wr = { .opcode = PLV_WR_REG_MR,
+					.flags = PLV_SEND_SIGNALED | PLV_SEND_FENCE,
+					.mr = mr };
+
+	assert_int_equal(plv_post_send(qp, &wr, 1), 1);
+	assert_int_equal(rte_be_to_cpu_32(first->flags), CX_WQE_SIGNALED | CX_WQE_STRONG_FENCE);
+	assert_int_equal(plv_cq_wait(cq, &wc, 1, WAIT_MS), 1);
+	assert_int_equal(wc.status, PLV_WC_SUCCESS);
+	ok(plv_qp_destroy(qp) ?: plv_mr_dereg(mr));
+	finish();
+}
+
 TEST(bad_options_name_their_cause)
 {
 	assert_fails(plv_device_open(MODEL ",read_sink=strict", &dev), EINVAL, "read_sink");
@@ -201,6 +230,7 @@ main(void)
 		cmocka_unit_test(dct_has_no_record_until_it_is_connected),
 		cmocka_unit_test(
 			deepest_queue_takes_172_bytes_inline_and_says_how_deep_one_with_more_may_be),
+		cmocka_unit_test(registration_has_the_fence_that_the_adapter_asks_for),
 		cmocka_unit_test(bad_options_name_their_cause),
 	};
 
