@@ -232,6 +232,27 @@ TEST(request_whose_answer_and_session_are_both_lost_fails_and_is_not_repeated)
 	assert_int_equal(word_at(b), 1);
 }
 
+static void
+cut_the_first_path_of_b(struct flight *packet)
+{
+	static uint16_t port;
+
+	if (packet->from != b)
+		return;
+	if (node_counter(b, "dc_refusals") == 1)
+		port = roce_source_port(packet->ip);
+	packet->copies = roce_source_port(packet->ip) != port;
+}
+
+TEST(refusal_leaves_a_dead_path_when_its_initiator_does)
+{
+	start(9000, "");
+	net.tamper = cut_the_first_path_of_b;
+	net_post_wr(a, b, (struct plv_send_wr){ .opcode = PLV_WR_WRITE, .dc_key = ~KEY }, 0, 8);
+	expect(a->cq, PLV_WC_REM_ACCESS_ERR);
+	assert_true(node_counter(b, "dc_refusals") > 1);
+}
+
 TEST(full_target_makes_a_newcomer_wait_and_never_runs_its_refused_copies)
 {
 	start(9000, "");
@@ -371,6 +392,7 @@ main(void)
 		DC_TEST(duplicates_of_this_and_of_an_earlier_connection_are_not_executed),
 		DC_TEST(duplicate_is_not_executed_after_its_session_is_reclaimed),
 		DC_TEST(request_whose_answer_and_session_are_both_lost_fails_and_is_not_repeated),
+		DC_TEST(refusal_leaves_a_dead_path_when_its_initiator_does),
 		DC_TEST(full_target_makes_a_newcomer_wait_and_never_runs_its_refused_copies),
 		DC_TEST(target_that_stays_full_exhausts_the_retries),
 		DC_TEST(initiator_leaves_a_crowded_target_so_that_its_session_is_free_at_once),

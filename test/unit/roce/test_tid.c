@@ -94,6 +94,30 @@ TEST(peer_of_another_version_gets_plain_rc)
 	assert_int_equal(a->sent[ROCE_WRITE_FIRST], 1);
 }
 
+/* Only a gets to agree, and then b's path dies. */
+static void
+lose_the_last_word(struct flight *packet)
+{
+	if (packet->from == b) {
+		packet->copies = roce_source_port(packet->ip) != seen;
+	} else if (packet->data[0] == ROCE_TID_PARAMS && !seen) {
+		/* Only a's first proposal, which names no key of b's, arrives. */
+		packet->copies = !roce_get32(packet->data + ROCE_BTH);
+		if (node_counter(a, "tid_negotiations"))
+			seen = ((struct roce_qp *)b->qp)->path.src_port;
+	}
+}
+
+TEST(end_that_has_not_agreed_yet_leaves_a_dead_path)
+{
+	seen = 0;
+	net.tamper = lose_the_last_word;
+	make_tid_pair("");
+	assert_int_equal(node_counter(a, "tid_negotiations"), 1);
+	assert_int_equal(node_counter(b, "tid_negotiations"), 0);
+	write_and_check(LARGE);
+}
+
 /* The first grant's packets come 3 ms late, with other contents. */
 static void
 delay_and_spoil(struct flight *packet)
@@ -461,6 +485,7 @@ main(void)
 		NET_TEST(peer_without_it_sees_no_vendor_opcode),
 		NET_TEST(terms_are_agreed_after_connecting_and_again_after_an_error),
 		NET_TEST(peer_of_another_version_gets_plain_rc),
+		NET_TEST(end_that_has_not_agreed_yet_leaves_a_dead_path),
 		NET_TEST(resync_recovers_from_silence_and_old_generations_are_dropped),
 		NET_TEST(last_byte_of_a_write_lands_after_a_lost_packet),
 		NET_TEST(qps_wait_for_flows_first_come_first_served),

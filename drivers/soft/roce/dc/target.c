@@ -151,7 +151,10 @@ refuse(struct roce_qp *dct, const struct roce_packet *packet, const struct dc_se
 	struct roce_packet answer;
 
 	roce_qp_drop(dct, roce_extension_counter(dct, DC_REFUSALS));
+	/* It has no path of its own to move, so it follows the sender's moves. */
+	av.flow_label = roce_source_port(packet->ip);
 	roce_path_set(dct, &av, sender->qpn);
+	dct->path.src_port = roce_source_port(packet->ip);
 	dc_of(dct)->id = sender->id;
 	if (!roce_begin_sized(dct, &answer, ROCE_DC_REFUSE,
 			      be32toh(packet->bth->psn) & PLV_PSN_MASK,

@@ -215,6 +215,9 @@ on_packet(struct roce_qp *qp, const struct roce_frame *frame, bool congested)
 		on_params(qp, roce_next_header(frame->bth));
 	} else if (unlikely(!tid->agreed || be32toh(any->job_key) != tid->job_key)) {
 		tid_drop_stale(qp);
+		/* The peer has agreed, and no longer proposes: ours may be what is being lost. */
+		if (be32toh(any->job_key) == tid->job_key)
+			roce_path_move(qp);
 		on_advert(qp);
 	} else {
 		if (unlikely(congested)) {

@@ -89,6 +89,12 @@ roce_headers_size(const uint8_t *ip)
 	return roce_is_ipv4(ip) ? ROCE_IPV4_HEADERS : ROCE_IPV6_HEADERS;
 }
 
+static inline uint16_t
+roce_source_port(const uint8_t *ip)
+{
+	return be16toh(((const struct roce_udp *)(ip + roce_headers_size(ip)))[-1].src_port);
+}
+
 static inline bool
 roce_comes_from(const struct roce_packet *packet, const struct plv_gid *gid)
 {
