@@ -8,6 +8,16 @@
 #include "verbs/failure.h"
 
 static void
+report_cq_error(struct plv_cq *cq)
+{
+	struct plv_device *dev = cq->poller->dev;
+
+	if (VERBS_OF(device, dev)->is_direct)
+		plv_store(&CX_OF(cq, cq)->is_broken, true);
+	plv_raise_event(dev, PLV_EVENT_CQ_ERR, cq, 0);
+}
+
+static void
 report(struct plv_device *dev, const struct ibv_async_event *event)
 {
 	/* The numbers are the standard's in both. */
@@ -22,8 +32,7 @@ report(struct plv_device *dev, const struct ibv_async_event *event)
 		plv_qp_pass_on(event->element.qp->qp_context, type);
 		break;
 	case IBV_EVENT_CQ_ERR:
-		plv_raise_event(dev, type,
-				((struct verbs_arming *)event->element.cq->cq_context)->cq, 0);
+		report_cq_error(((struct verbs_arming *)event->element.cq->cq_context)->cq);
 		break;
 	case IBV_EVENT_SRQ_LIMIT_REACHED:
 		plv_raise_event(dev, type, event->element.srq->srq_context, 0);

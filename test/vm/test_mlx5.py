@@ -130,6 +130,7 @@ def test_verbs_device_has_our_data_path_unless_told_otherwise(guest, options, is
 def test_tools_find_the_adapter_on_vfio_pci(guest):
     address = guest.adapters[2].address
     assert re.search(f"{address} +ConnectX adapter, bound", guest.run("plv-info").stdout)
+    assert "of one host" in guest.run(f"plv-info -d {address},ip=224.0.0.1", check=False).stderr
     report = guest.run("plv-info --selftest", user=True).stdout
     assert address in report and report.endswith(" 0 failed, 0 skipped\n")
 
