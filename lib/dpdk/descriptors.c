@@ -8,6 +8,8 @@
 
 #include "base/util.h"
 
+#define LINK_SIZE 32
+
 struct marking {
 	const struct plv_fd_snapshot *snapshot;
 	const char *const *kinds;
@@ -47,13 +49,31 @@ plv_each_descriptor(void (*visit)(int fd, void *context), void *context)
 			visit(fd, context);
 }
 
+/* It is empty if it cannot be read. */
+static void
+read_link(int fd, char target[LINK_SIZE])
+{
+	char path[48];
+
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
+	target[RTE_MAX(readlink(path, target, LINK_SIZE - 1), 0)] = '\0';
+}
+
+static bool
+is_epoll(const char *target)
+{
+	return strcmp(target, "anon_inode:[eventpoll]") == 0;
+}
+
 static void
 record(int fd, void *context)
 {
 	struct plv_fd_snapshot *snapshot = context;
+	char target[LINK_SIZE];
 
+	read_link(fd, target);
 	if (fd < PLV_FD_LIMIT)
-		snapshot->bits[fd / 8] |= 1u << fd % 8;
+		snapshot->bits[is_epoll(target)][fd / 8] |= 1u << fd % 8;
 }
 
 void
@@ -68,12 +88,10 @@ mark_if_new(int fd, void *context)
 {
 	const struct marking *marking = context;
 	const struct plv_fd_snapshot *snapshot = marking->snapshot;
-	char path[48], target[32] = "";
+	char target[LINK_SIZE];
 
-	if (fd >= PLV_FD_LIMIT || snapshot->bits[fd / 8] >> fd % 8 & 1)
-		return;
-	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
-	if (readlink(path, target, sizeof(target) - 1) < 0)
+	read_link(fd, target);
+	if (fd >= PLV_FD_LIMIT || snapshot->bits[is_epoll(target)][fd / 8] >> fd % 8 & 1)
 		return;
 	for (const char *const *kind = marking->kinds; *kind; kind++)
 		if (strncmp(target, *kind, strlen(*kind)) == 0)

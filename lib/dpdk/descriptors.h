@@ -15,7 +15,9 @@
 /* The descriptors that exec would pass on. */
 struct plv_fd_snapshot {
 	bool taken;
-	uint8_t bits[PLV_FD_LIMIT / 8];
+	/* Epoll sets are apart: EAL keeps making its own anew, and a driver may get the old number.
+	 */
+	uint8_t bits[2][PLV_FD_LIMIT / 8];
 };
 
 /* Call `visit` for each descriptor that exec would pass on. False if they cannot be listed. */
