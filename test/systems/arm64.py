@@ -139,7 +139,9 @@ def main() -> int:
     build = Path(sys.argv[1] + ("-short" if is_short else ""))
     prefix = [] if is_short else with_binfmt()
     sysroot = make_sysroot()
-    os.environ |= {"QEMU_LD_PREFIX": str(sysroot), "PLV_BUILD_DIR": str(build)}
+    # On a CPU with FEAT_LSE2, QEMU 10.0 faults on some valid stores of unaligned pairs.
+    os.environ |= {"QEMU_CPU": "neoverse-n1", "QEMU_LD_PREFIX": str(sysroot),
+                   "PLV_BUILD_DIR": str(build)}
 
     configure(build, sysroot, SHORT_OPTIONS if is_short else [])
     if subprocess.call(["ninja", "-C", build, *(SHORT_TESTS if is_short else [])],
