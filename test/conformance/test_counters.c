@@ -117,7 +117,8 @@ TEST(qp_shows_that_it_waits_for_a_receive)
 	barrier();
 	if (self.is_requester) {
 		expect_send(1, PLV_WC_SUCCESS);
-		check_eq(qp_counter(qp, "rnr_waiting"), 0);
+		/* A polling core clears it just after it has written the completion. */
+		wait_until(qp_counter(qp, "rnr_waiting") == 0);
 	} else {
 		post_receive(qp, 2, whole(&buffer));
 		expect_receive(2, PLV_WC_SUCCESS);

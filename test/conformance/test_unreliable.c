@@ -343,6 +343,8 @@ TEST(uc_ignores_even_the_right_key_for_a_while_after_many_wrong_ones, .needs = P
 
 	if (options.lossy)
 		skip_test("a lost WRITE looks like one that was ignored");
+	if (has(PLV_CAP_OFFLOAD))
+		skip_test("an adapter need not limit guesses");
 	for (int i = 0; i < 16 && !self.is_requester; i++)
 		post_receive(qp, 1, local);
 	barrier();
