@@ -229,6 +229,84 @@ TEST(lost_read_request_is_sent_again_alone)
 	assert_int_equal(plan.sent, 8 + 1);
 }
 
+/* Bit n loses the nth packet that `a` sends from now on, or that `b` does. */
+static uint32_t fates[2];
+static uint64_t last_sent_at;
+static int losses;
+
+static void
+follow_fates(struct flight *packet)
+{
+	uint32_t *fate = &fates[packet->from == b];
+
+	packet->copies = !(*fate & 1);
+	losses += !packet->copies;
+	*fate >>= 1;
+	last_sent_at = net.now;
+}
+
+static uint32_t
+sparse_bits(unsigned int *seed)
+{
+	return (uint32_t)(rand_r(seed) & rand_r(seed));
+}
+
+/* Three requests of any kind, from a QP that may know its peer's features, or the round trip. */
+static void
+lose_first_packets(const unsigned int first_seed)
+{
+	unsigned int seed = first_seed;
+	static const uint8_t opcodes[] = { PLV_WR_READ, PLV_WR_READ, PLV_WR_WRITE,
+					   PLV_WR_FETCH_ADD };
+	const int known = rand_r(&seed) % 4;
+	struct plv_wc wc;
+
+	make_pair();
+	if (known & 1) {
+		net_post(b, a, PLV_WR_WRITE, 0, 0, BLOCK);
+		expect(b->cq, PLV_WC_SUCCESS);
+	}
+	if (known & 2)
+		write_and_check(MTU);
+	fates[0] = sparse_bits(&seed);
+	fates[1] = sparse_bits(&seed);
+	losses = 0;
+	last_sent_at = net.now;
+	net.tamper = follow_fates;
+	for (uint32_t at = 0; at < 6 * BLOCK; at += 2 * BLOCK) {
+		const uint8_t opcode = opcodes[rand_r(&seed) % RTE_DIM(opcodes)];
+
+		net_post(a, b, opcode, at, at,
+			 opcode == PLV_WR_FETCH_ADD ? 8 : 2 * BLOCK >> rand_r(&seed) % 3 * 2);
+	}
+	for (int done = 0; done < 3; done++) {
+		for (; !plv_cq_poll(a->cq, &wc, 1); net_step())
+			net.now += (net.now - last_sent_at) / 16;
+		assert_int_equal(wc.status, PLV_WC_SUCCESS);
+	}
+
+	const int timeouts = (int)node_counter(a, "loss_probes");
+
+	if (timeouts > losses)
+		fail_msg("seed %u loses %d packets, and has %d timeouts", first_seed, losses,
+			 timeouts);
+}
+
+TEST(no_more_timeouts_than_losses_whichever_first_packets_are_lost)
+{
+	for (unsigned int seed = 1; seed <= 1000; seed++) {
+		lose_first_packets(seed);
+		net_teardown(NULL);
+		net_setup(NULL);
+	}
+}
+
+/* Many PSNs are SACKed, the QP goes back, and then has a long run of replies to repair. */
+TEST(repairs_after_going_back_count_as_delivered)
+{
+	lose_first_packets(12974);
+}
+
 TEST(later_read_into_the_same_buffer_wins)
 {
 	make_pair_that_has_lost_a_reply();
@@ -370,6 +448,8 @@ main(void)
 		NET_TEST(what_the_responder_drops_after_its_sack_is_sent_again),
 		NET_TEST(only_the_lost_replies_of_a_read_are_sent_again),
 		NET_TEST(lost_read_request_is_sent_again_alone),
+		NET_TEST(no_more_timeouts_than_losses_whichever_first_packets_are_lost),
+		NET_TEST(repairs_after_going_back_count_as_delivered),
 		NET_TEST(later_read_into_the_same_buffer_wins),
 		NET_TEST(flag_that_is_read_again_is_not_newer_than_the_data_after_it),
 		NET_TEST(reads_of_a_rising_counter_never_fall_under_loss_repetition_and_delay),

@@ -3,7 +3,7 @@
 
 #define FIRST_RESOLVE_DELAY (100 * PLV_US)
 #define MAX_RESOLVE_DELAY PLV_SECOND
-#define MAX_READ_PIECE 64u
+#define USUAL_READ_PIECE 64u
 #define FLOW_LABEL_MASK 0xfffff
 #define MOVE_GAP PLV_MS
 /* A stateful firewall passes answers only if both ends send from 4791, so they keep trying it. */
@@ -28,7 +28,7 @@ roce_mtu_set(struct roce_qp *qp, uint32_t mtu)
 	qp->pmtu.limit = ROCE_NO_LIMIT;
 	qp->pmtu.fit_above = UINT32_MAX;
 	roce_size_window(qp, mtu);
-	qp->read_piece = RTE_MIN(rte_align32prevpow2(qp->mtu_window / 2), MAX_READ_PIECE);
+	qp->read_piece = RTE_MIN(rte_align32prevpow2(qp->mtu_window / 2), USUAL_READ_PIECE);
 }
 
 static uint16_t

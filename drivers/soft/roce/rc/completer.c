@@ -301,7 +301,13 @@ roce_on_selective_ack(struct roce_qp *qp, const struct roce_frame *frame)
 	roce_count(qp, ROCE_SACKS_RECEIVED);
 	acknowledge(qp, psn, NULL);
 	/* The retransmission has itself met a loss, and stalled. */
-	if (req->cc.silences && req->rexmit && !req->fetches && !req->paused) {
+	if (req->cc.silences && req->rexmit && !req->paused) {
+		/* Only a new pass can ask for a READ's replies in their order. */
+		if (req->fetches) {
+			roce_cwnd_cut(qp, true);
+			roce_go_back(qp);
+			return;
+		}
 		req->rexmit = ROCE_RETRANSMIT_NONE;
 		req->rexmit_next = req->rexmit_end = req->unacked;
 	}

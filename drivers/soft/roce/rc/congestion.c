@@ -45,7 +45,6 @@
 #define BUFFERED_TIME (128 * PLV_US)
 #define MAX_REACH 12
 
-#define MAX_PIECE 128u
 #define LONG_READ 256 /* pieces */
 
 static uint32_t
@@ -436,7 +435,7 @@ roce_read_piece(const struct roce_qp *qp, uint32_t packets)
 		RTE_MIN(RTE_MAX(req->cwnd / 16, packets / LONG_READ), qp->read_piece);
 
 	return rte_align32pow2(RTE_MIN(RTE_MAX(RTE_MAX(least, to_fill), 1u),
-				       req->reach ? MAX_PIECE : qp->read_piece));
+				       req->reach ? ROCE_MAX_READ_PIECE : qp->read_piece));
 }
 
 void

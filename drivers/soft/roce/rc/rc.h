@@ -9,6 +9,7 @@
 #include "soft/roce/common/path.h"
 
 #define ROCE_CNP_GAP (50 * PLV_US)
+#define ROCE_MAX_READ_PIECE 128u /* packets that one request asks for, of a READ */
 
 /*
  * Until it has executed a request, Linux's soft-RoCE answers any duplicate with an ACK of the last

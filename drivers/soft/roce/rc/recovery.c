@@ -35,6 +35,7 @@ roce_selective_reset(struct roce_qp *qp)
 	roce_scoreboard_clear(qp, &qp->req.requests);
 	roce_scoreboard_clear(qp, &qp->req.replies);
 	roce_reorder_drop(qp, &qp->req.early_replies);
+	qp->req.delivered_early = 0;
 	roce_selective_update(qp);
 }
 

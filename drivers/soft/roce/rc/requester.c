@@ -148,19 +148,20 @@ send_probes(struct roce_qp *qp)
 	struct roce_requester *req = &qp->req;
 	uint32_t index = qp->soft.sq.done;
 	const uint32_t most = part_of_piece(qp, 1);
+	const uint32_t end = req->rexmit_next != req->rexmit_end ? req->rexmit_next : req->next;
 	const uint32_t psns =
 		roce_selective_probe(qp) ? 1 : resend(qp, index, req->unacked, true, most);
 
 	if (!psns)
 		return false;
 	req->probes_due = false;
-	if (req->unacked + psns == req->next || req->rexmit_next != req->rexmit_end ||
-	    (req->replies.count && req->replies.high == req->next) ||
-	    (req->requests.count && req->requests.high == req->next && !req->fetches))
+	if (!roce_psn_before(req->unacked + psns, end) ||
+	    (req->replies.count && req->replies.high == end) ||
+	    (req->requests.count && req->requests.high == end && !req->fetches))
 		return true;
 
-	const struct soft_wqe *wqe = roce_seek(qp, &index, req->next - 1);
-	uint32_t psn = req->next - 1;
+	const struct soft_wqe *wqe = roce_seek(qp, &index, end - 1);
+	uint32_t psn = end - 1;
 
 	/* Once soft-RoCE has repeated a READ from some byte on, it refuses all before that byte. */
 	if (wqe->opcode == PLV_WR_READ && most == WHOLE_PIECE)

@@ -163,8 +163,14 @@ repeat_read(struct roce_qp *qp, const struct roce_frame *frame)
 	const struct soft_qp *soft = &qp->soft;
 	const struct soft_mr *mr;
 
+	/* If a request was lost, a probe for a part of its reply has been executed in its place. */
 	if (reply.packets > qp->resp.expected - reply.psn) {
-		roce_drop(soft_poller_of(soft), ROCE_MALFORMED);
+		if (reply.packets > ROCE_MAX_READ_PIECE) {
+			roce_drop(soft_poller_of(soft), ROCE_MALFORMED);
+			return;
+		}
+		qp->resp.expected = reply.psn;
+		execute(qp, frame);
 		return;
 	}
 	if (!soft_qp_may_repeat_reads(soft) ||
