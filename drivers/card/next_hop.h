@@ -6,10 +6,7 @@
 #include <net/ethernet.h>
 
 #include "verbs/devargs.h"
-
-#define PLV_FIRST_SOURCE_PORT 0xc000u
-#define PLV_SOURCE_PORT_BITS 14
-#define PLV_FLOW_LABEL_BITS 20
+#include "verbs/flow.h"
 
 struct plv_hop_rules {
 	const uint8_t *fixed; /* for every peer, unless it is all zero */
@@ -28,24 +25,5 @@ int plv_check_family(const struct plv_device *dev, const struct plv_gid *peer);
 /* The MAC address to which packets for a peer go. It may wait a second. */
 int plv_next_hop(const struct plv_device *dev, const struct plv_hop_rules *rules,
 		 const struct plv_av *av, uint8_t mac[ETHER_ADDR_LEN]);
-
-/* A product, so that both directions of a connection get the same. */
-static inline uint32_t
-plv_entropy_of(uint32_t qpn, uint32_t peer_qpn)
-{
-	const uint64_t product = (uint64_t)qpn * peer_qpn;
-
-	return (uint32_t)(product ^ product >> PLV_FLOW_LABEL_BITS);
-}
-
-/* `entropy` spreads flows over the network's paths where there is no flow label. */
-static inline uint16_t
-plv_source_port(const struct plv_av *av, uint32_t entropy)
-{
-	const uint32_t label = av->flow_label ?: entropy % (1u << PLV_FLOW_LABEL_BITS);
-
-	return PLV_FIRST_SOURCE_PORT |
-	       (label ^ label >> PLV_SOURCE_PORT_BITS) % (1u << PLV_SOURCE_PORT_BITS);
-}
 
 #endif

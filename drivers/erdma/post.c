@@ -32,15 +32,6 @@ static const uint32_t hw_flags[PLV_SEND_FLAGS + 1] = { HW_FLAGS_4(0), HW_FLAGS_4
 						       HW_FLAGS_4(12) };
 
 static inline uint32_t
-shape_of(const struct plv_send_wr *wr)
-{
-	uint32_t shape;
-
-	memcpy(&shape, (const char *)wr + offsetof(struct plv_send_wr, opcode), sizeof(shape));
-	return shape;
-}
-
-static inline uint32_t
 blocks_of(size_t bytes)
 {
 	return (uint32_t)(bytes + ERDMA_BLOCK_SIZE - 1) / ERDMA_BLOCK_SIZE;
@@ -183,7 +174,7 @@ post_run(struct erdma_qp *qp, const struct plv_send_wr *first, unsigned int coun
 	 unsigned int opcode, enum payload payload)
 {
 	struct erdma_sq *sq = &qp->sq;
-	const uint32_t shape = shape_of(first);
+	const uint32_t shape = plv_shape_of(first);
 	const uint32_t length = first->sg_list->length;
 	const uint32_t limit = qp->base.max_message;
 	const size_t head = opcode == PLV_WR_WRITE ? sizeof(struct erdma_sqe_write)
@@ -225,7 +216,7 @@ post_run(struct erdma_qp *qp, const struct plv_send_wr *first, unsigned int coun
 		tag += blocks;
 		slot += blocks;
 		wqe += (size_t)blocks * ERDMA_BLOCK_SIZE;
-	} while (++wr != end && shape_of(wr) == shape);
+	} while (++wr != end && plv_shape_of(wr) == shape);
 
 	count = number - sq->posted;
 	plv_qp_count_traffic(&qp->base, PLV_STAT_TX_MESSAGES, count,

@@ -18,7 +18,7 @@ fill_av(const struct erdma_device *dev, const struct plv_av *from, uint32_t entr
 		.traffic_class = from->traffic_class,
 		.hop_limit = from->hop_limit,
 		.service_level = from->sl,
-		.udp_source_port = rte_cpu_to_le_16(plv_source_port(from, entropy)),
+		.udp_source_port = rte_cpu_to_le_16(plv_source_port(from->flow_label ?: entropy)),
 		.source_gid_index = rte_cpu_to_le_16(from->sgid_index),
 	};
 	memcpy(av->dest_gid, from->dgid.raw, sizeof(av->dest_gid));
@@ -29,7 +29,7 @@ int
 erdma_route_roce(const struct plv_qp *qp, const struct plv_qp_attr *attr, struct erdma_av *av)
 {
 	return fill_av(erdma_device_of(qp->pd->dev), &attr->av,
-		       plv_entropy_of(qp->num, attr->dest_qpn), av);
+		       plv_flow_label_of(qp->num, attr->dest_qpn), av);
 }
 
 static union erdma_cmd

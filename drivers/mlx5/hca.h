@@ -259,7 +259,7 @@ int hca_port_start(struct hca *hca, const struct plv_gid *ip, uint32_t link_mtu)
 /* Bring port.link_up up to date, and raise an event if it changes. Under the device's lock. */
 void hca_port_refresh(struct plv_device *base);
 int hca_set_mtu(struct plv_device *base, uint32_t link_mtu);
-/* `entropy` is as for plv_source_port(). */
+/* `entropy` stands in for a flow label of 0. */
 int hca_fill_av(struct hca *hca, const struct plv_av *from, uint32_t entropy, struct cx_av *av);
 int hca_ah_create(struct plv_ah *base);
 

@@ -194,7 +194,7 @@ hca_fill_av(struct hca *hca, const struct plv_av *from, uint32_t entropy, struct
 {
 	*av = (struct cx_av){
 		.rate_priority = (from->sl & CX_AV_PRIORITY_MASK) << CX_AV_PRIORITY_SHIFT,
-		.udp_source_port = rte_cpu_to_be_16(plv_source_port(from, entropy)),
+		.udp_source_port = rte_cpu_to_be_16(plv_source_port(from->flow_label ?: entropy)),
 		.traffic_class = from->traffic_class,
 		.hop_limit = from->hop_limit,
 		.gid_flow = rte_cpu_to_be_32(from->flow_label & CX_AV_FLOW_MASK),

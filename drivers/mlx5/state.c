@@ -14,7 +14,8 @@ static int
 set_path(struct hca *hca, const struct plv_qp *qp, const struct plv_qp_attr *attr, uint8_t *context)
 {
 	struct cx_av av;
-	const int err = hca_fill_av(hca, &attr->av, plv_entropy_of(qp->num, attr->dest_qpn), &av);
+	const int err =
+		hca_fill_av(hca, &attr->av, plv_flow_label_of(qp->num, attr->dest_qpn), &av);
 
 	memcpy(cx_at(context, CX_QPC_REMOTE_GID), av.gid, sizeof(av.gid));
 	memcpy(cx_at(context, CX_QPC_REMOTE_MAC), av.mac, sizeof(av.mac));

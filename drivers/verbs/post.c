@@ -142,23 +142,13 @@ translate(struct verbs_qp *qp, struct verbs_send *send, const struct plv_send_wr
 	return wr->opcode == PLV_WR_READ ? translate_read(qp, send) : 0;
 }
 
-/* The opcode, the number of pieces and the flags. */
-static inline uint32_t
-shape_of(const struct plv_send_wr *wr)
-{
-	uint32_t shape;
-
-	memcpy(&shape, &wr->opcode, sizeof(shape));
-	return shape;
-}
-
 static void
 remember_shape(struct verbs_qp *qp, const struct plv_send_wr *wr)
 {
 	struct verbs_sender *sender = &qp->sender;
 
 	sender->form = (verbs_words){ 1, wr->opcode, wr->flags | sender->added_flags, 0 };
-	sender->shape = shape_of(wr);
+	sender->shape = plv_shape_of(wr);
 	sender->bound =
 		(wr->flags & PLV_SEND_INLINE ? qp->base.init.max_inline : qp->base.max_message) + 1;
 	sender->with_immediate = plv_op_in(wr->opcode, PLV_OPS_IMMEDIATE);
@@ -171,7 +161,7 @@ translate_like(struct verbs_send *send, const struct plv_send_wr *wr, verbs_word
 {
 	const struct plv_sge *piece = wr->sg_list;
 
-	if (unlikely(shape_of(wr) != shape || piece->length >= bound))
+	if (unlikely(plv_shape_of(wr) != shape || piece->length >= bound))
 		return false;
 	send->slot.wr_id = wr->wr_id;
 	send->wr.sg_list = (struct ibv_sge *)piece;
@@ -555,7 +545,7 @@ void
 verbs_choose_posts(struct verbs_qp *qp)
 {
 	qp->base.post_send = post_send;
-	qp->sender.shape = shape_of(&(struct plv_send_wr){ .num_sge = 1 });
+	qp->sender.shape = plv_shape_of(&(struct plv_send_wr){ .num_sge = 1 });
 	qp->base.post_recv = qp->base.init.srq ? refuse_recv : post_recv;
 	qp->sender.added_flags = qp->base.init.flags & PLV_QP_F_SIGNAL_ALL ? IBV_SEND_SIGNALED : 0;
 	qp->sender.plain_opcodes = plain_opcodes_of(qp);

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What the application does with an id. */
 #include "cm/internal.h"
+#include "verbs/flow.h"
 
 #define FIRST_FREE_PORT 32768u
 #define FREE_PORTS (UINT16_MAX + 1 - FIRST_FREE_PORT)
 #define DEFAULT_BACKLOG 1024
 #define MAX_BACKLOG 65536
-#define FLOW_LABEL_BITS 0xfffff
 
 static int
 refuse_state(const struct plv_cm_id *id, const char *action)
@@ -292,7 +292,7 @@ route(struct plv_cm_id *id, struct plv_cm_addr peer)
 	info->av = (struct plv_av){
 		.dgid = peer.ip,
 		.sgid_index = source,
-		.flow_label = (31u * info->local.port + peer.port) & FLOW_LABEL_BITS,
+		.flow_label = (31u * info->local.port + peer.port) & PLV_FLOW_LABEL_MASK,
 	};
 	return 0;
 }

@@ -34,12 +34,24 @@ plv_can_send(uint32_t state)
  */
 int64_t plv_check_send(const struct plv_qp *qp, const struct plv_send_wr *wr);
 
+/* The opcode, the number of pieces and the flags. */
+static inline uint32_t
+plv_shape_of(const struct plv_send_wr *wr)
+{
+	uint32_t shape;
+
+	static_assert(offsetof(struct plv_send_wr, flags) - offsetof(struct plv_send_wr, opcode) ==
+			      2,
+		      "they make one word");
+	memcpy(&shape, (const char *)wr + offsetof(struct plv_send_wr, opcode), sizeof(shape));
+	return shape;
+}
+
 /* A SEND or WRITE of one piece, within the QP's limits. */
 static inline bool
 plv_send_has_plain_shape(const struct plv_qp *qp, const struct plv_send_wr *wr)
 {
 	return wr->opcode <= PLV_WR_SEND_IMM && wr->num_sge == 1 && wr->flags <= PLV_SEND_FLAGS &&
-
 	       wr->sg_list->length <=
 		       (wr->flags & PLV_SEND_INLINE ? qp->init.max_inline : qp->max_message);
 }

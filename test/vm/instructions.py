@@ -43,6 +43,14 @@ def count(guest: Guest, command: str, functions: tuple[str, str]) -> float:
     return int(total[1]) / int(work["requests"])
 
 
+def count_three(guest: Guest, device: str, linux_name: str, work: str,
+                provider: str) -> tuple[float, float, float]:
+    """Our driver on vfio-pci, the provider's command, and the `verbs` device."""
+    return (count(guest, f"erdma-instructions {device} {work}", OUR_CALLS),
+            count(guest, f"{provider} {linux_name} {WORK[work]}", THEIR_CALLS),
+            count(guest, f"erdma-instructions verbs,dev={linux_name} {work}", OUR_CALLS))
+
+
 def verdict(is_met: bool) -> str:
     return "met" if is_met else "MISSED"
 
@@ -55,10 +63,9 @@ def compare_erdma() -> None:
         name = linux.linux_name()
         print(f"{'ERDMA':10}{'pollverbs':>10}{'rdma-core':>11}{'ratio':>7}  at most {ERDMA_TARGET}"
               f"{'verbs':>8}{'adds':>7}  at most {MOST_ADDED}")
-        for work, theirs in WORK.items():
-            pmd = count(guest, f"erdma-instructions {ours.device} {work}", OUR_CALLS)
-            provider = count(guest, f"vm-provider-instructions {name} {theirs}", THEIR_CALLS)
-            verbs = count(guest, f"erdma-instructions verbs,dev={name} {work}", OUR_CALLS)
+        for work in WORK:
+            pmd, provider, verbs = count_three(guest, ours.device, name, work,
+                                               "vm-provider-instructions")
             print(f"{work:10}{pmd:10.1f}{provider:11.1f}{pmd / provider:7.2f}  "
                   f"{verdict(pmd <= ERDMA_TARGET * provider):11}"
                   f"{verbs:8.1f}{verbs - provider:7.1f}  {verdict(verbs - provider <= MOST_ADDED)}",
@@ -74,9 +81,8 @@ def compare_connectx() -> None:
         print(f"{'ConnectX':10}{'pollverbs':>10}{'rdma-core':>11}{'ratio':>7}"
               f"{'verbs':>8}{'ratio':>7}  at most")
         for work, target in CONNECTX_TARGETS.items():
-            pmd = count(guest, f"erdma-instructions {ours.device} {work}", OUR_CALLS)
-            provider = count(guest, f"vm-connectx-instructions {name} {work}", THEIR_CALLS)
-            verbs = count(guest, f"erdma-instructions verbs,dev={name} {work}", OUR_CALLS)
+            pmd, provider, verbs = count_three(guest, ours.device, name, work,
+                                               "vm-connectx-instructions")
             print(f"{work:10}{pmd:10.1f}{provider:11.1f}{pmd / provider:7.2f}"
                   f"{verbs:8.1f}{verbs / provider:7.2f}{target:9}  "
                   f"{verdict(max(pmd, verbs) <= target * provider)}", flush=True)

@@ -260,19 +260,6 @@ write_any(struct cx_qp *qp, const struct plv_send_wr *wr)
 	return (int)blocks;
 }
 
-/* The opcode, the number of pieces and the flags. */
-static inline uint32_t
-shape_of(const struct plv_send_wr *wr)
-{
-	uint32_t shape;
-
-	static_assert(offsetof(struct plv_send_wr, flags) - offsetof(struct plv_send_wr, opcode) ==
-			      2,
-		      "they make one word");
-	memcpy(&shape, (const char *)wr + offsetof(struct plv_send_wr, opcode), sizeof(shape));
-	return shape;
-}
-
 /* Its data is behind a pointer, or from one to two words inline. */
 static inline bool
 is_short(const struct cx_qp *qp, const struct plv_send_wr *wr)
@@ -299,7 +286,8 @@ write_run(struct cx_qp *qp, const struct plv_send_wr *first, unsigned int count,
 {
 	struct cx_sq *sq = &qp->sq;
 	const struct operation *operation = &operations[first->opcode];
-	const uint32_t shape = shape_of(first), flags = wqe_flags[first->flags] | sq->added_flags;
+	const uint32_t shape = plv_shape_of(first),
+		       flags = wqe_flags[first->flags] | sq->added_flags;
 	const uint32_t imm_mask = operation->imm_mask, limit = qp->base.max_message;
 	const uint32_t first_length = first->sg_list->length;
 	const struct plv_send_wr *wr = first, *const end = first + count;
@@ -334,7 +322,7 @@ write_run(struct cx_qp *qp, const struct plv_send_wr *first, unsigned int count,
 		slot->wr_id = wr->wr_id;
 		slot->outcome.word = outcome.word;
 		slot->number = ++number;
-		if (++wr == end || shape_of(wr) != shape)
+		if (++wr == end || plv_shape_of(wr) != shape)
 			break;
 		if (is_inline ? wr->sg_list->length != first_length
 			      : wr->sg_list->length - 1 >= limit)

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "soft/roce/common/path.h"
 
+#include "verbs/flow.h"
+
 #define FIRST_RESOLVE_DELAY (100 * PLV_US)
 #define MAX_RESOLVE_DELAY PLV_SECOND
 #define USUAL_READ_PIECE 64u
-#define FLOW_LABEL_MASK 0xfffff
 #define MOVE_GAP PLV_MS
 /* A stateful firewall passes answers only if both ends send from 4791, so they keep trying it. */
 #define MOVES_PER_RETURN 4
@@ -31,26 +32,15 @@ roce_mtu_set(struct roce_qp *qp, uint32_t mtu)
 	qp->read_piece = RTE_MIN(rte_align32prevpow2(qp->mtu_window / 2), USUAL_READ_PIECE);
 }
 
-static uint16_t
-port_of(uint32_t label)
-{
-	return 0xc000 | ((label & 0x3fff) ^ label >> 14);
-}
-
 void
 roce_path_set(struct roce_qp *qp, const struct plv_av *av, uint32_t dest_qpn)
 {
-	/* As Linux does: both ends of a connection get the same port, and connections differ. */
-	uint64_t mixed = (uint64_t)qp->soft.base.num * dest_qpn;
-
-	mixed ^= mixed >> 20;
-	mixed ^= mixed >> 40;
-
-	uint32_t label = (av->flow_label ?: mixed) & FLOW_LABEL_MASK;
+	const uint32_t label = av->flow_label & PLV_FLOW_LABEL_MASK
+				       ?: plv_flow_label_of(qp->soft.base.num, dest_qpn);
 
 	qp->path = (struct roce_path){ .av = *av,
 				       .dest_qpn = dest_qpn & ROCE_QPN_MASK,
-				       .src_port = port_of(label) };
+				       .src_port = plv_source_port(label) };
 	qp->path.av.hop_limit = av->hop_limit ?: PLV_DEFAULT_HOP_LIMIT;
 	if (qp->service != ROCE_RC)
 		return;
@@ -69,9 +59,9 @@ roce_path_move(struct roce_qp *qp)
 	if (now < qp->moves_after)
 		return;
 	qp->moves_after = now + MOVE_GAP;
-	path->av.flow_label = (path->av.flow_label + 1) & FLOW_LABEL_MASK;
-	path->src_port =
-		++path->moves % MOVES_PER_RETURN ? port_of(path->av.flow_label) : ROCE_UDP_PORT;
+	path->av.flow_label = (path->av.flow_label + 1) & PLV_FLOW_LABEL_MASK;
+	path->src_port = ++path->moves % MOVES_PER_RETURN ? plv_source_port(path->av.flow_label)
+							  : ROCE_UDP_PORT;
 	memset(path->cache, 0, sizeof(path->cache));
 	roce_count(qp, ROCE_PATH_MOVES);
 }
