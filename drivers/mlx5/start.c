@@ -83,6 +83,21 @@ choose_atomics(struct hca *hca)
 	return set_caps(hca, CX_CAPS_ATOMIC, caps);
 }
 
+/* Or else the firmware may ignore a QP's flow label. */
+static int
+choose_source_ports(struct hca *hca)
+{
+	caps_page most, caps;
+	const int err = query_caps(hca, CX_CAPS_ROCE, 0, most)
+				?: query_caps(hca, CX_CAPS_ROCE, CX_CAPS_CURRENT, caps);
+
+	if (err || !cap(most, CX_ROCE_CAP_CHOSEN_SOURCE_PORT) ||
+	    cap(caps, CX_ROCE_CAP_CHOSEN_SOURCE_PORT))
+		return err;
+	cx_set(caps, CX_DATA + CX_ROCE_CAP_CHOSEN_SOURCE_PORT, 1);
+	return set_caps(hca, CX_CAPS_ROCE, caps);
+}
+
 static uint32_t
 power_of(const caps_page caps, uint32_t field, uint32_t most)
 {
@@ -175,7 +190,7 @@ hca_start(struct hca *hca)
 		return err;
 	hca->stage = HCA_ENABLED;
 	err = choose_version(hca) ?: lend_first_pages(hca, CX_BOOT_PAGES);
-	err = err ?: choose_general_caps(hca) ?: choose_atomics(hca);
+	err = err ?: choose_general_caps(hca) ?: choose_atomics(hca) ?: choose_source_ports(hca);
 	err = err ?: lend_first_pages(hca, CX_INIT_PAGES) ?: hca_command(hca, init, sizeof(init), NULL);
 	if (err)
 		return err;

@@ -6,9 +6,9 @@
 #include "mlx5/hw/capabilities.h"
 
 #include "emu/mlx5/internal.h"
+#include "verbs/flow.h"
 
 #define NANOSECONDS_KHZ 1000000
-#define FIRST_DYNAMIC_PORT 0xc000
 
 struct capability {
 	uint32_t field, value;
@@ -89,7 +89,7 @@ static const struct capability roce[] = {
 	{ CX_ROCE_CAP_IPV4, 1 },
 	{ CX_ROCE_CAP_IPV6, 1 },
 	{ CX_ROCE_CAP_V2, 1 },
-	{ CX_ROCE_CAP_LEAST_SOURCE_PORT, FIRST_DYNAMIC_PORT },
+	{ CX_ROCE_CAP_LEAST_SOURCE_PORT, PLV_FIRST_SOURCE_PORT },
 	{ CX_ROCE_CAP_GIDS, VF_GIDS },
 	{ CX_ROCE_CAP_CLOCKS, 1 },
 	{ 0 },
@@ -124,6 +124,9 @@ fill(const struct vf_call *call, uint8_t *caps)
 		cx_set(caps, each->field, each->value);
 	if (page == CX_CAPS_ATOMIC)
 		cx_set(caps, CX_ATOMIC_CAP_HOST_ORDER, vf->now.host_order_atomics);
+	if (page == CX_CAPS_ROCE)
+		cx_set(caps, CX_ROCE_CAP_CHOSEN_SOURCE_PORT,
+		       vf->now.chosen_source_ports || !(call->modifier & CX_CAPS_CURRENT));
 	return CX_OK;
 }
 
@@ -135,11 +138,13 @@ query(const struct vf_call *call)
 	return fill(call, cx_at(call->out, CX_DATA));
 }
 
-/* The order of atomics is the only choice. The rest of its page may be left out. */
+/* There are two choices: the order of atomics, and who picks UDP source ports. */
 static int
 set(const struct vf_call *call)
 {
-	bool is_atomic = call->modifier >> 1 == CX_CAPS_ATOMIC;
+	const bool is_atomic = call->modifier >> 1 == CX_CAPS_ATOMIC;
+	const bool is_roce = call->modifier >> 1 == CX_CAPS_ROCE;
+	const bool chooses_ports = cx_get(call->context, CX_ROCE_CAP_CHOSEN_SOURCE_PORT);
 	uint8_t caps[CX_CAPS_SIZE] = { 0 };
 	int status = fill(call, caps);
 
@@ -147,11 +152,16 @@ set(const struct vf_call *call)
 		return status;
 	if (is_atomic)
 		cx_set(caps, CX_ATOMIC_CAP_HOST_ORDER, 1);
+	if (is_roce)
+		cx_set(caps, CX_ROCE_CAP_CHOSEN_SOURCE_PORT, chooses_ports);
+	/* Linux leaves out the rest of the atomics' page. */
 	for (size_t i = 0; i < sizeof(caps); i++)
 		caps[i] = is_atomic ? call->context[i] & ~caps[i] : call->context[i] ^ caps[i];
 	status = vf_check_zero(call->vf, caps, sizeof(caps), "of the capabilities cannot change");
 	if (!status && is_atomic)
 		call->vf->now.host_order_atomics = cx_get(call->context, CX_ATOMIC_CAP_HOST_ORDER);
+	if (!status && is_roce)
+		call->vf->now.chosen_source_ports = chooses_ports;
 	return status;
 }
 

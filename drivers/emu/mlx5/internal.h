@@ -205,7 +205,7 @@ struct vf_port {
 struct vf_session {
 	enum vf_phase phase;
 	uint32_t issi;
-	bool host_order_atomics;
+	bool host_order_atomics, chosen_source_ports;
 	uint32_t page_count;
 	uint64_t pages[VF_START_PAGES + VF_LATE_PAGES];
 	uint32_t waiting_slots; /* their commands need the pages that have been asked for */

@@ -91,6 +91,7 @@ enum {
 };
 
 enum {
+	CX_ROCE_CAP_CHOSEN_SOURCE_PORT = CX_FIELD(0x4, 1), /* the driver's, not the firmware's */
 	CX_ROCE_CAP_CLOCKS =
 		CX_FIELD(0x1e, 2), /* for a QP's timestamps: 0 free-running, 1 real, 2 both */
 	CX_ROCE_CAP_IPV6 = CX_FIELD(0x8d, 1),

@@ -5,6 +5,7 @@
 
 #include "emu/embedded.h"
 #include "mlx5/hca.h"
+#include "mlx5/hw/capabilities.h"
 #include "mlx5/mlx5.h"
 #include "support/outcome.h"
 #include "support/test.h"
@@ -57,6 +58,18 @@ TEST(firmware_gets_the_pages_that_a_command_waits_for)
 
 	ok(plv_qp_destroy(new_qp((struct plv_qp_init){ 0 })));
 	assert_true(before > 0 && hca_of(dev)->lent_pages > before);
+	finish();
+}
+
+TEST(driver_chooses_the_udp_source_ports)
+{
+	HCA_INPUT(in, CX_SHORT_SIZE, QUERY_HCA_CAP);
+	uint8_t out[CX_SHORT_SIZE + CX_CAPS_SIZE];
+
+	start(MODEL);
+	cx_set(in, CX_IN_MODIFIER, CX_CAPS_ROCE << 1 | CX_CAPS_CURRENT);
+	ok(hca_execute(hca_of(dev), in, sizeof(in), out, sizeof(out)));
+	assert_true(cx_get(out, CX_DATA + CX_ROCE_CAP_CHOSEN_SOURCE_PORT));
 	finish();
 }
 
@@ -224,6 +237,7 @@ main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(firmware_gets_the_pages_that_a_command_waits_for),
+		cmocka_unit_test(driver_chooses_the_udp_source_ports),
 		cmocka_unit_test(opening_fails_cleanly_whichever_command_goes_unanswered),
 		cmocka_unit_test(silent_firmware_is_stopped_and_everything_can_still_be_destroyed),
 		cmocka_unit_test(qp1_has_the_index_of_the_packets_pkey_and_sends_only_with_its_own),
