@@ -43,6 +43,7 @@ report(struct plv_device *dev, const struct ibv_async_event *event)
 			plv_raise_event(dev, type, NULL, 0);
 		break;
 	case IBV_EVENT_DEVICE_FATAL:
+		plv_store(&VERBS_OF(device, dev)->route.death, EIO);
 		plv_raise_event(dev, type, NULL, 0);
 		break;
 	default:

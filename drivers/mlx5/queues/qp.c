@@ -37,11 +37,14 @@ cx_add_counters(const struct cx_route *route, struct plv_counters *counters)
 }
 
 int
-cx_refuse_dead(const struct plv_device *dev)
+cx_refuse_dead(const struct plv_device *dev, const struct cx_route *route)
 {
-	return plv_fail(ETIMEDOUT,
-			"%s timed out on a command and was stopped: close it and open it again",
-			dev->info.name);
+	const int death = plv_load(&route->death);
+
+	return plv_fail(death, "%s %s: close it and open it again", dev->info.name,
+			death == ETIMEDOUT
+				? "timed out on a command and was stopped"
+				: "has had a fatal error, of which the kernel's log may tell");
 }
 
 int

@@ -250,7 +250,16 @@ ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pke
 int
 ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	return -1;
+	eventfd_t count;
+
+	*event = (struct ibv_async_event){ .event_type = IBV_EVENT_DEVICE_FATAL };
+	return eventfd_read(context->async_fd, &count);
+}
+
+void
+mock_die(void)
+{
+	eventfd_write(mock.qp->context->async_fd, 1);
 }
 
 void

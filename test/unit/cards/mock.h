@@ -32,5 +32,7 @@ extern struct mock mock;
 
 /* Add a completion of the newest QP to its CQ. */
 void mock_complete(struct ibv_wc wc);
+/* Its card has a fatal error. */
+void mock_die(void);
 
 #endif

@@ -122,6 +122,20 @@ CASE(test_hns_general_error_leaves_the_qp_alive_unless_the_card_has_failed_it)
 	assert_int_equal(qp_state(), PLV_QPS_ERR);
 }
 
+CASE(test_wait_on_a_card_that_dies_ends_after_the_last_completion)
+{
+	struct plv_wc wc;
+
+	ok(rig_open("verbs,dev=hns_0", PLV_QPT_RC) ?: connect_to_itself());
+	assert_int_equal(post_writes(1, 2), 2);
+	complete_send(0, IBV_WC_SUCCESS);
+	mock_die();
+	expect(1, PLV_WC_SUCCESS);
+	assert_int_equal(plv_cq_wait(rig.cq, &wc, 1, WAIT_MS), -EIO);
+	assert_non_null(strstr(plv_last_error(), "fatal error"));
+	assert_int_equal(plv_cq_poll(rig.cq, &wc, 1), -EIO);
+}
+
 CASE(test_general_error_of_another_make_is_fatal)
 {
 	ok(rig_open("verbs,dev=hfi1_0", PLV_QPT_RC) ?: connect_to_itself());
@@ -386,6 +400,7 @@ main(void)
 #define TEST(name) cmocka_unit_test_teardown(name, rig_close)
 	const struct CMUnitTest tests[] = {
 		TEST(test_hns_general_error_leaves_the_qp_alive_unless_the_card_has_failed_it),
+		TEST(test_wait_on_a_card_that_dies_ends_after_the_last_completion),
 		TEST(test_general_error_of_another_make_is_fatal),
 		TEST(test_infiniband_connects_by_lid_and_leaves_large_requests_fit_for_tid_rdma),
 		TEST(test_infiniband_datagram_shows_its_senders_lid_and_needs_its_receivers),
