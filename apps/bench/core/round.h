@@ -26,6 +26,7 @@ struct traffic {
 			       land */
 	bool uniform;	    /* the prebuilt requests serve as they are */
 	bool scatters;	    /* but each post gives them another DC target */
+	bool posts_singly;  /* those, one a call, on one QP or stream */
 
 	uint64_t to_send; /* over all QPs, as are the four that follow */
 	uint64_t to_receive;

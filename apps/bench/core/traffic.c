@@ -154,7 +154,7 @@ post(struct traffic *t, struct conn *conn, uint32_t count)
 
 /* The QPs take turns, a post each. */
 static int
-step_stream(struct traffic *t)
+post_in_turns(struct traffic *t)
 {
 	struct conn *first = t->end->conns, *last = first + options_senders(t->end->options) - 1;
 	const uint32_t burst = t->end->options->post_list;
@@ -174,6 +174,54 @@ step_stream(struct traffic *t)
 		conn = conn == last ? first : conn + 1;
 	}
 	t->next_conn = conn;
+	return work;
+}
+
+/* The same for a lone sender's single requests, which are counted once, after the last. */
+static __rte_always_inline int
+post_singly(struct traffic *t, bool scatters)
+{
+	struct conn *conn = t->end->conns;
+	struct plv_qp *qp = conn->qp;
+	const struct conn *target = conn->target;
+	const uint32_t count = RTE_MIN(conn->room, (uint32_t)STEP_REQUESTS);
+	struct plv_send_wr *const wrs = t->wrs, *const end = wrs + t->end->options->cq_mod;
+	struct plv_send_wr *wr = wrs + conn->phase;
+	uint32_t done = 0;
+
+	for (; done < count; done++) {
+		if (scatters) {
+			wr->ah = target->ah;
+			wr->remote_qpn = target->remote_qpn;
+		}
+
+		const int posted = plv_post_send(qp, wr, 1);
+
+		if (unlikely(posted < 0))
+			return app_call(posted, "post a request");
+		if (unlikely(!posted))
+			break;
+		if (scatters)
+			target = target->next_target;
+		wr = wr + 1 == end ? wrs : wr + 1;
+	}
+	conn->target = target;
+	conn->phase = (uint32_t)(wr - wrs);
+	conn->left -= done;
+	conn->room -= done;
+	t->sent += done;
+	return (int)done;
+}
+
+static int
+step_stream(struct traffic *t)
+{
+	const int work = !t->posts_singly || t->end->conns->left <= STEP_REQUESTS ? post_in_turns(t)
+			 : t->scatters ? post_singly(t, true)
+				       : post_singly(t, false);
+
+	if (unlikely(work < 0))
+		return -1;
 
 	int reaped = reap(t, POLL_BURST, true);
 
@@ -517,6 +565,7 @@ traffic_open(struct traffic *t, struct end *end)
 		.custom_sges = plv_zalloc(o->post_list * sizeof(*t->custom_sges)),
 	};
 	t->lead = t->pause = (o->interval + o->gap) * (double)cycles_from_seconds(1);
+	t->posts_singly = t->uniform && o->post_list == 1 && options_senders(o) == 1;
 	choose_step(t);
 	if (!t->histogram || !t->wrs || !t->phases || !t->custom_wrs || !t->custom_sges)
 		return app_fail("out of memory");
