@@ -86,4 +86,12 @@ plv_zalloc(size_t size)
 	return memory ? memset(memory, 0, whole) : NULL;
 }
 
+/* To gcc a function that only prefetches has no effect, and without the asm it drops the calls. */
+#define plv_prefetch(...)                                                                          \
+	do {                                                                                       \
+		__builtin_prefetch(__VA_ARGS__);                                                   \
+		__asm__ volatile("");                                                              \
+	} while (0)
+#define plv_prefetch_to_write(address) plv_prefetch(address, 1)
+
 #endif

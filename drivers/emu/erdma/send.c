@@ -239,7 +239,7 @@ fetch(struct emu_qp *qp, struct request *request)
 	if (unlikely(!block))
 		return false;
 	if (rung > PREFETCH_BLOCKS)
-		__builtin_prefetch(block + PREFETCH_BLOCKS * ERDMA_BLOCK_SIZE);
+		plv_prefetch(block + PREFETCH_BLOCKS * ERDMA_BLOCK_SIZE);
 	memcpy(request->wqe.bytes, block, ERDMA_BLOCK_SIZE);
 	request->header = rte_le_to_cpu_64(request->wqe.header);
 	blocks = RTE_MIN((uint32_t)ERDMA_GET(ERDMA_SQE_BLOCKS, request->header) + 1, rung);

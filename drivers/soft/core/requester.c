@@ -261,7 +261,7 @@ post_burst(struct plv_qp *base, const struct plv_send_wr *wrs, unsigned int coun
 	count = RTE_MIN(count, soft_send_room(base));
 	/* With many QPs the slots have left the cache: let the misses overlap. */
 	for (unsigned int i = 0; i < count; i++)
-		__builtin_prefetch(soft_wqe_at(qp, first + i), 1);
+		plv_prefetch_to_write(soft_wqe_at(qp, first + i));
 
 	unsigned int filled = fill_plain(qp, first, wrs, count);
 

@@ -77,7 +77,7 @@ serve_turn(struct shm_link *link)
 	if (link->turn_bytes) {
 		const uint32_t data = in->slots[link->requests_taken % SHM_SLOTS].body.bulk;
 
-		__builtin_prefetch(in->bulk + data % SHM_BULK_SIZE);
+		plv_prefetch(in->bulk + data % SHM_BULK_SIZE);
 		shm_claim_bulk(out, 0, link->turn_bytes);
 	}
 	if (!link->turn_is_pair) {

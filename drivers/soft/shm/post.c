@@ -43,23 +43,32 @@ address(struct shm_body *body, const struct shm_qp *qp, uint32_t psn, uint32_t r
 	body->length = length;
 }
 
+/* Apart from filling the slot, so that neither half runs out of registers. */
+static __rte_noinline SHM_HOT int
+end_small_send(struct shm_qp *qp, const struct plv_send_wr *wr, uint32_t length)
+{
+	if (length > SHM_INLINE_PLAIN)
+		__builtin_unreachable();
+	return end_in_lane(qp, wr, length, true, 1);
+}
+
 /* The last three arguments are constants in the callers that count. */
-static __rte_always_inline int
-post_to_lane(struct shm_qp *qp, const struct plv_send_wr *wr, uint32_t length, bool is_inline,
-	     bool addressed, bool in_bulk)
+static __rte_always_inline bool
+fill_slot(struct shm_qp *qp, const struct plv_send_wr *wr, uint32_t length, bool is_inline,
+	  bool addressed, bool in_bulk)
 {
 	struct shm_link *link = qp->link;
 	struct shm_producer *requests = &link->requests;
 	const void *data = soft_post_data(&qp->soft, wr, is_inline);
 
 	if (unlikely(!data || !shm_accepts(qp->peer, qp)))
-		return soft_post_decline(&qp->soft, wr);
+		return false;
 
 	const uint32_t head = requests->head;
 	struct shm_body *body = shm_reserve_slot(requests);
 
 	if (unlikely(!body))
-		return soft_post_decline(&qp->soft, wr);
+		return false;
 	shm_claim_slot_ahead(requests);
 
 	uint8_t *to = in_bulk	  ? shm_reserve_bulk(requests, body, length)
@@ -67,7 +76,7 @@ post_to_lane(struct shm_qp *qp, const struct plv_send_wr *wr, uint32_t length, b
 				  : body->plain;
 
 	if (unlikely(!to))
-		return soft_post_decline(&qp->soft, wr);
+		return false;
 	shm_note_whole(&link->sent[head % SHM_SLOTS], qp);
 	soft_copy(to, data, length);
 	if (addressed) {
@@ -83,7 +92,7 @@ post_to_lane(struct shm_qp *qp, const struct plv_send_wr *wr, uint32_t length, b
 	}
 	if (in_bulk && head - requests->tail > 2)
 		shm_claim_bulk(requests, BULK_LEAD, length);
-	return end_in_lane(qp, wr, length, is_inline, 1);
+	return true;
 }
 
 /*
@@ -136,11 +145,13 @@ post_any_to_lane(struct shm_qp *qp, const struct plv_send_wr *wr)
 {
 	const uint32_t length = wr->sg_list->length;
 	const bool addressed = plv_op_in(wr->opcode, PLV_OPS_WRITE);
+	const bool is_inline = wr->flags & PLV_SEND_INLINE;
 
-	if (length >= SHM_PULL_MIN)
+	if (unlikely(length >= SHM_PULL_MIN ||
+		     !fill_slot(qp, wr, length, is_inline, addressed,
+				length > (addressed ? SHM_INLINE_ADDRESSED : SHM_INLINE_PLAIN))))
 		return soft_post_decline(&qp->soft, wr);
-	return post_to_lane(qp, wr, length, wr->flags & PLV_SEND_INLINE, addressed,
-			    length > (addressed ? SHM_INLINE_ADDRESSED : SHM_INLINE_PLAIN));
+	return end_in_lane(qp, wr, length, is_inline, 1);
 }
 
 /* Compiled for inline data that fits the slot, this makes no call. */
@@ -151,7 +162,9 @@ post_small_send(struct shm_qp *qp, const struct plv_send_wr *wr)
 
 	if (length > SHM_INLINE_PLAIN || !(wr->flags & PLV_SEND_INLINE))
 		return fits_pair(qp, length) ? post_pair(qp, wr) : post_any_to_lane(qp, wr);
-	return post_to_lane(qp, wr, length, true, false, false);
+	return likely(fill_slot(qp, wr, length, true, false, false))
+		       ? end_small_send(qp, wr, length)
+		       : soft_post_decline(&qp->soft, wr);
 }
 
 /* The target is open. Whatever is refused here takes the lane, and the target's core judges it. */

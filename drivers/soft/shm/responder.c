@@ -415,7 +415,7 @@ serve_short_sends(struct shm_link *link, struct round *round, uint32_t known)
 	}
 	/* With many QPs the receives have left the cache too. Two share a line. */
 	for (uint32_t i = 0; i < known; i += 2)
-		__builtin_prefetch(soft_rqe_at(qp->soft.rq, run.taken + i));
+		plv_prefetch(soft_rqe_at(qp->soft.rq, run.taken + i));
 	for (n = 0;
 	     n < count &&
 	     read_short_send(ring, round->first + n, SHM_WHOLE, qpn, qp, psn + n, &send) &&

@@ -104,9 +104,9 @@ shm_prefetch(const struct shm_ring *ring, uint32_t position, uint32_t count, boo
 {
 	for (; count; count--, position++) {
 		if (write)
-			__builtin_prefetch(&ring->slots[position % SHM_SLOTS], 1);
+			plv_prefetch_to_write(&ring->slots[position % SHM_SLOTS]);
 		else
-			__builtin_prefetch(&ring->slots[position % SHM_SLOTS], 0);
+			plv_prefetch(&ring->slots[position % SHM_SLOTS]);
 	}
 }
 
@@ -128,7 +128,7 @@ static inline void
 shm_claim_bulk(const struct shm_producer *p, uint32_t lead, uint32_t length)
 {
 	for (uint32_t at = 0; at < length; at += PLV_CACHE_LINE)
-		__builtin_prefetch(p->ring->bulk + (p->bulk_head + lead + at) % SHM_BULK_SIZE, 1);
+		plv_prefetch_to_write(p->ring->bulk + (p->bulk_head + lead + at) % SHM_BULK_SIZE);
 }
 
 /* Whether the slot at `position` is still as the last lap left it. */

@@ -15,7 +15,7 @@ static inline void
 touch(const void *start, size_t length)
 {
 	for (size_t at = 0; at < length; at += PLV_CACHE_LINE)
-		__builtin_prefetch((const char *)start + at);
+		plv_prefetch((const char *)start + at);
 }
 
 static void
@@ -29,7 +29,7 @@ warm_receive(const struct soft_qp *qp)
 
 	const struct soft_rqe *rqe = soft_rqe_at(qp->rq, qp->rq->taken);
 
-	__builtin_prefetch(soft_plain_buffer(qp, rqe));
+	plv_prefetch(soft_plain_buffer(qp, rqe));
 }
 
 static void
@@ -75,7 +75,7 @@ shm_keep_warm(struct shm_link *link, uint32_t step)
 
 	if (at < code) {
 		for (size_t line = 0; line < CODE_PER_STEP; line += PLV_CACHE_LINE)
-			__builtin_prefetch(__start_plv_shm_hot + at + line, 0, 2);
+			plv_prefetch(__start_plv_shm_hot + at + line, 0, 2);
 		return;
 	}
 

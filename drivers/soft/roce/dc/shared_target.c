@@ -100,11 +100,11 @@ prefetch_dct(const struct roce_qp *session, const struct roce_bth *bth)
 
 	const struct roce_qp *dct = (struct roce_qp *)poller->dev->qps[soft_qp_slot(qpn)];
 
-	__builtin_prefetch((const void *)&dct->soft.base.pd);
-	__builtin_prefetch(&dct->soft.base.init.dc_key);
-	__builtin_prefetch(&dct->soft.admits);
-	__builtin_prefetch(&dct->soft.uses_throttles);
-	__builtin_prefetch(&dct->pkey);
+	plv_prefetch((const void *)&dct->soft.base.pd);
+	plv_prefetch(&dct->soft.base.init.dc_key);
+	plv_prefetch(&dct->soft.admits);
+	plv_prefetch(&dct->soft.uses_throttles);
+	plv_prefetch(&dct->pkey);
 }
 
 static void

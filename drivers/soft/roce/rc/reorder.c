@@ -172,7 +172,7 @@ roce_reorder_take(struct roce_reorder_queue *queue, struct roce_reorder_entry *e
 	if (entry->other_end != entry) {
 		next->other_end = entry->other_end;
 		entry->other_end->other_end = next;
-		__builtin_prefetch(next->bth);
+		plv_prefetch(next->bth);
 	}
 	TAILQ_REMOVE(queue, entry, link);
 	if (entry->size)

@@ -194,8 +194,8 @@ xdp_channel_take(struct xdp_channel *channel, struct xdp_desc *frames, unsigned 
 	 * descriptor. */
 	const uint8_t *next = channel->frames + channel->fill.addresses[first & channel->fill.mask];
 
-	__builtin_prefetch(next);
-	__builtin_prefetch(next + PLV_CACHE_LINE);
+	plv_prefetch(next);
+	plv_prefetch(next + PLV_CACHE_LINE);
 	for (unsigned int i = 0; i < count; i++)
 		frames[i] = rx->descriptors[(first + i) & rx->mask];
 	plv_store_release(rx->consumer, first + count);

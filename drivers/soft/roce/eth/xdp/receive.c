@@ -146,8 +146,8 @@ read_channel(struct xdp_queue *q, struct xdp_channel *channel, struct roce_packe
 	if (unlikely(overruns))
 		soft_count(q->base.poller, XDP_RX_OVERRUNS, overruns);
 	for (unsigned int i = 0; i < q->in_count; i++) {
-		__builtin_prefetch(channel->frames + q->in[i].addr);
-		__builtin_prefetch(channel->frames + q->in[i].addr + PLV_CACHE_LINE);
+		plv_prefetch(channel->frames + q->in[i].addr);
+		plv_prefetch(channel->frames + q->in[i].addr + PLV_CACHE_LINE);
 	}
 	for (unsigned int i = 0; i < q->in_count; i++)
 		count += parse_frame(q, channel->frames + q->in[i].addr, q->in[i].len,
