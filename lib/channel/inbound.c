@@ -130,7 +130,7 @@ inbound_on_receive(struct plv_channel *ch, const struct plv_wc *wc)
 		ch->batch = NULL;
 	}
 	if (unlikely(ch->lent_bytes))
-		outbound_reclaim_blocks(ch, ch->flows.out.taken);
+		outbound_reclaim_blocks(ch);
 	if (unlikely(ch->behind_until))
 		outbound_report_backlog(ch, 0);
 	if (unlikely(ch->is_stalled))

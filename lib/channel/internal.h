@@ -90,6 +90,7 @@ struct plv_channel {
 	uint32_t refusals;	 /* since there was last room */
 	uint32_t refused_length; /* with `wants_ready` */
 	bool wants_ready;
+	bool is_near;	/* its round trip is short */
 	uint64_t round; /* of the last send */
 	uint64_t sent;
 	uint64_t told_taken;
@@ -244,7 +245,7 @@ void outbound_work(struct plv_channel *ch);
 void outbound_on_completion(struct plv_channel *ch, const struct plv_wc *wc);
 /* Tell plv-info how far the peer is behind, after so many more refusals. */
 void outbound_report_backlog(struct plv_channel *ch, uint32_t refusals);
-void outbound_reclaim_blocks(struct plv_channel *ch, uint64_t taken);
+void outbound_reclaim_blocks(struct plv_channel *ch);
 void outbound_drop_claim(struct plv_channel *ch);
 /* Once the QP is gone. */
 void outbound_discard(struct plv_channel *ch);

@@ -5,6 +5,9 @@
 #define MOST_WAITING_FRAMES 4
 #define REQUESTS_PER_SIGNAL 16
 #define MOST_LAZY_CHANNELS 32
+/* Up to this round trip, half of CHANNEL_LARGE_BYTES covers what a core can send. */
+#define NEAR_NS 250000u
+#define BYTES_PER_LOOK (256u << 10) /* so much is worth a look at the round trip */
 
 static_assert(REQUESTS_PER_SIGNAL < SQ_FOR_FRAMES, "a full queue must have a completion coming");
 static_assert(SQ_DEPTH <= SEQUENCE_MASK, "frames that fail in a row must not wrap the sequence");
@@ -151,11 +154,12 @@ bool
 outbound_has_room(const struct plv_channel *ch, uint32_t length)
 {
 	const struct plv_hub *hub = ch->hub;
+	/* Where no more is needed, the blocks then stay in the cache. */
+	const size_t most = CHANNEL_LARGE_BYTES / (hub->reads_at_once || ch->is_near ? 2 : 1);
 
 	return ch->waiting_count < MOST_WAITING_FRAMES &&
 	       (length <= FRAME_SIZE || !ch->lent_bytes ||
-		(ch->lent_bytes + length <= CHANNEL_LARGE_BYTES / (hub->reads_at_once ? 2 : 1) &&
-		 hub->lent_bytes + length <= HUB_LARGE_BYTES));
+		(ch->lent_bytes + length <= most && hub->lent_bytes + length <= HUB_LARGE_BYTES));
 }
 
 void
@@ -272,8 +276,21 @@ outbound_report_backlog(struct plv_channel *ch, uint32_t refusals)
 	plv_qp_report_backlog(ch->qp, ch->behind_until ? ch->sent - taken : 0, refusals);
 }
 
-void
-outbound_reclaim_blocks(struct plv_channel *ch, uint64_t taken)
+/* Only a software device tells the round trip, and only there does a core copy the data. */
+static bool
+is_near(struct plv_qp *qp)
+{
+	struct plv_counter counters[32];
+	const int count = plv_qp_counters(qp, counters, RTE_DIM(counters));
+
+	for (int i = 0; i < RTE_MIN(count, (int)RTE_DIM(counters)); i++)
+		if (strcmp(counters[i].name, "rtt_ns") == 0)
+			return counters[i].value && counters[i].value <= NEAR_NS;
+	return false;
+}
+
+static void
+reclaim_blocks(struct plv_channel *ch, uint64_t taken)
 {
 	struct block *block;
 
@@ -283,6 +300,16 @@ outbound_reclaim_blocks(struct plv_channel *ch, uint64_t taken)
 		ch->hub->lent_bytes -= block->size;
 		block_put(&ch->hub->memory, block);
 	}
+}
+
+void
+outbound_reclaim_blocks(struct plv_channel *ch)
+{
+	const size_t before = ch->lent_bytes;
+
+	reclaim_blocks(ch, ch->flows.out.taken);
+	if (before - ch->lent_bytes >= BYTES_PER_LOOK)
+		ch->is_near = is_near(ch->qp);
 }
 
 void
@@ -300,6 +327,6 @@ outbound_discard(struct plv_channel *ch)
 {
 	drop_waiting(ch);
 	buffers_put(&ch->hub->memory, &ch->sending);
-	outbound_reclaim_blocks(ch, UINT64_MAX);
+	reclaim_blocks(ch, UINT64_MAX);
 	blocks_free(&ch->hub->memory, &ch->idle_blocks);
 }
