@@ -239,11 +239,15 @@ def growth(_: Rig, scenario: str, device: str, amount: int) -> Figures:
             "memory": max(full["resident_kib"], 1) / max(tenth["resident_kib"], 1) / 10}
 
 
-def ucx(rig: Rig, transport: str, test: str, size: int, count: int) -> Figures:
+def ucx(rig: Rig, transport: str, test: str, size: int, count: int,
+        from_malloc: bool = False) -> Figures:
     """The transport "rc" is ours, with an address for each end, so that sockets carry it."""
     if not rig.ucx:
         raise Skip("no ucx_perftest on PATH; name one with --ucx")
     env = {"UCX_TLS": transport, "UCX_SYSV_HUGETLB_MODE": "try", "UCX_POSIX_HUGETLB_MODE": "try"}
+    if from_malloc:
+        # ucx_perftest never writes its buffer, and the kernel would copy the zero page instead.
+        env |= {"UCX_ALLOC_PRIO": "heap", "MALLOC_PERTURB_": "1"}
     if transport == "tcp":
         env["UCX_NET_DEVICES"] = "lo"
     command: Command = [PLV_RUN, "-d", "udp", rig.ucx.path] if transport == "rc" else [rig.ucx.path]

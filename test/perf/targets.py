@@ -68,6 +68,8 @@ ERDMA = Probe("", probes.erdma)
 INCAST = Probe("plain RC", probes.incast)
 TAG_RATE = ucx("tag_bw", 8, 3_000_000)
 TAG_BANDWIDTH = ucx("tag_bw", MIB, 3000)
+TAG_FROM_MALLOC = Probe("UCX sm tag_bw, from malloc", probes.ucx,
+                        ("sm", "tag_bw", MIB, 3000, True))
 PUT_RATE = ucx("ucp_put_bw", 8, 4_000_000)
 SEND_LATENCY = plv("send_lat -d shm -s 8 --read-data", "busy p50")
 WRITE_LATENCY = plv("write_lat -d shm -s 8")
@@ -264,10 +266,10 @@ GROUPS = [
          0.5, 0.8)],
     [Row("shm-write_bw-8-singly", plv("write_bw -d shm -s 8"), RATE, PUT_RATE, 2, 4)],
     [
-        Row("shm-write_bw-1m-malloc", plv("write_bw -d shm -s 1M --malloc"), BANDWIDTH,
-            TAG_BANDWIDTH, 0.9, 1.2),
-        Row("shm-send_bw-1m-malloc", plv("send_bw -d shm -s 1M --malloc --read-data"), BANDWIDTH,
-            TAG_BANDWIDTH, 0.9, 1.2),
+        *(Row(f"shm-{test}-1m-malloc{suffix}", plv(f"{test} -d shm -s 1M --malloc{reads}"),
+              BANDWIDTH, peer, 0.9, 1.2)
+          for test, reads in (("write_bw", ""), ("send_bw", " --read-data"))
+          for suffix, peer in (("", TAG_BANDWIDTH), ("-both", TAG_FROM_MALLOC))),
         Row("shm-send_bw-1m", SEND_BANDWIDTH, BANDWIDTH, TAG_BANDWIDTH, 1.1),
         Row("shm-send_bw-1m-memcpy", SEND_BANDWIDTH, BANDWIDTH, MEMCPY, aim=0.9),
         Row("shm-write_bw-1m", plv("write_bw -d shm -s 1M"), BANDWIDTH, MEMCPY, 0.9),
@@ -353,7 +355,9 @@ DOCUMENTED = {
     "shm-send_bw-1m": "1 MiB SENDs",
     "shm-write_bw-1m": "1 MiB WRITEs",
     "shm-send_bw-1m-malloc": "1 MiB SENDs from malloc memory",
+    "shm-send_bw-1m-malloc-both": "The same, with UCX's from there too",
     "shm-write_bw-1m-malloc": "1 MiB WRITEs from malloc memory",
+    "shm-write_bw-1m-malloc-both": "The same, with UCX's from there too",
     "eth-send_lat-8": "8 B SEND latency",
     "eth-write_bw-64": "64 B WRITEs, 32 a call",
     "eth-write_bw-64-singly": "64 B WRITEs",
