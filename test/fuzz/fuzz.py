@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 # How many inputs make the quick run.
 QUICK = {"roce": 2000, "eth": 1500, "cm": 2500, "endpoint": 1000, "devargs": 4000, "shm": 700,
-         "model": 1500, "erdma": 700, "channel": 5000}
+         "model": 1500, "connectx": 700, "erdma": 700, "channel": 5000}
 
 SETUP = ["-Db_sanitize=address,undefined", "-Db_lundef=false", "-Doptimization=1", "-Ddebug=false",
          "-Dc_args=-fsanitize=fuzzer-no-link -fno-sanitize-recover=all -gline-tables-only"]

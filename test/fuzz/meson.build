@@ -13,6 +13,7 @@ fuzz_targets = {
   'devargs': [['adapter.c', 'port.c'], fuzz_adapter + fuzz_port],
   'shm': [['ledger.c', '../unit/shm/ends.c'], []],
   'model': [['../unit/emu/raw.c'], ['emu_audit_doorbells', 'emu_bar_write', 'emu_cq_push']],
+  'connectx': [['../unit/mlx5/rig.c'], []],
   'erdma': [['adapter.c', 'ledger.c', '../unit/erdma/rig.c'], fuzz_adapter + ['emu_cq_push']],
 }
 fuzz_sandbox = ['arc4random', 'arc4random_buf', 'arc4random_uniform', 'bind', 'clock_gettime',

@@ -499,6 +499,27 @@ wqe_of(const struct rig_qp *qp, enum cx_opcode opcode)
 	};
 }
 
+struct wqe
+umr_of(const struct rig_qp *qp, uint32_t key, uint8_t flags, uint64_t changes, uint64_t start,
+       uint64_t length)
+{
+	const struct cx_umr umr = { .flags = flags,
+				    .length = rte_cpu_to_be_16(length ? 4 : 0),
+				    .changes = rte_cpu_to_be_64(changes) };
+	struct wqe wqe = wqe_of(qp, CX_OP_UMR);
+	uint8_t context[CX_MKC_SIZE] = { 0 };
+
+	cx_set(context, CX_MKC_FREE, !length);
+	cx_set(context, CX_MKC_KEY_BYTE, key);
+	cx_set(context, CX_MKC_REMOTE_INVALIDATE, 1);
+	cx_set64(context, CX_MKC_START, start);
+	cx_set64(context, CX_MKC_LENGTH, length);
+	wqe.control.imm = rte_cpu_to_be_32(key);
+	wqe_add(&wqe, &umr, sizeof(umr));
+	wqe_add(&wqe, context, sizeof(context));
+	return wqe;
+}
+
 void
 wqe_add(struct wqe *wqe, const void *segments, size_t length)
 {
@@ -570,6 +591,20 @@ rig_post_receive(struct rig *rig, struct rig_qp *qp, void *memory, uint32_t leng
 	memcpy(qp->receives + (size_t)(qp->receive_pi++ % RIG_DEPTH) * RIG_RECEIVE_SIZE, list,
 	       sizeof(list));
 	qp->record->receives = rte_cpu_to_be_32(qp->receive_pi);
+}
+
+void
+rig_post_shared(struct rig *rig, struct rig_qp *srq, uint16_t slot, uint16_t next, void *memory)
+{
+	const struct {
+		struct cx_srq_link link;
+		struct cx_pointer data, end;
+	} wqe = { { .next = rte_cpu_to_be_16(next) },
+		  rig_pointer(rig, memory, 100),
+		  { .key = RTE_BE32(CX_END_OF_LIST_KEY) } };
+
+	memcpy(srq->receives + (size_t)slot * RIG_RECEIVE_SIZE, &wqe, sizeof(wqe));
+	srq->record->receives = rte_cpu_to_be_32(++srq->receive_pi);
 }
 
 static bool

@@ -127,6 +127,12 @@ struct rig_qp rig_loop(struct rig *rig);
 
 /* A signalled WQE for the next place in the SQ. */
 struct wqe wqe_of(const struct rig_qp *qp, enum cx_opcode opcode);
+#define RIG_REGISTRATION                                                                           \
+	(CX_CHANGE_FREE | CX_CHANGE_KEY_BYTE | CX_CHANGE_START | CX_CHANGE_LENGTH |                \
+	 CX_CHANGE_REMOTE_INVALIDATE)
+/* The same of a UMR, up to its table of four segments. With no length it frees the key. */
+struct wqe umr_of(const struct rig_qp *qp, uint32_t key, uint8_t flags, uint64_t changes,
+		  uint64_t start, uint64_t length);
 void wqe_add(struct wqe *wqe, const void *segments, size_t length);
 void wqe_add_av(struct rig *rig, struct wqe *wqe, uint32_t qpn, uint64_t key);
 void wqe_add_remote(struct wqe *wqe, uint64_t addr, uint32_t key);
@@ -136,6 +142,9 @@ void wqe_add_data(struct rig *rig, struct wqe *wqe, const void *memory, uint32_t
 void rig_stage(struct rig_qp *qp, const struct wqe *wqe);
 void rig_post(struct rig *rig, struct rig_qp *qp, const struct wqe *wqe);
 void rig_post_receive(struct rig *rig, struct rig_qp *qp, void *memory, uint32_t length);
+/* Of 100 bytes. */
+void rig_post_shared(struct rig *rig, struct rig_qp *srq, uint16_t slot, uint16_t next,
+		     void *memory);
 
 /* The next entry, which must come, and be of that kind. */
 struct cx_cqe rig_poll(struct rig *rig, struct rig_cq *cq, enum cx_cqe_kind kind);

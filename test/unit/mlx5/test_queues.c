@@ -100,31 +100,6 @@ test_reads_and_atomics_fetch(void **state)
 	rig_close(rig);
 }
 
-static struct wqe
-umr_of(const struct rig_qp *qp, uint32_t key, uint8_t flags, uint64_t changes, uint64_t start,
-       uint64_t length)
-{
-	const struct cx_umr umr = { .flags = flags,
-				    .length = rte_cpu_to_be_16(length ? 4 : 0),
-				    .changes = rte_cpu_to_be_64(changes) };
-	struct wqe wqe = wqe_of(qp, CX_OP_UMR);
-	uint8_t context[CX_MKC_SIZE] = { 0 };
-
-	cx_set(context, CX_MKC_FREE, !length);
-	cx_set(context, CX_MKC_KEY_BYTE, key);
-	cx_set(context, CX_MKC_REMOTE_INVALIDATE, 1);
-	cx_set64(context, CX_MKC_START, start);
-	cx_set64(context, CX_MKC_LENGTH, length);
-	wqe.control.imm = rte_cpu_to_be_32(key);
-	wqe_add(&wqe, &umr, sizeof(umr));
-	wqe_add(&wqe, context, sizeof(context));
-	return wqe;
-}
-
-#define REGISTRATION                                                                               \
-	(CX_CHANGE_FREE | CX_CHANGE_KEY_BYTE | CX_CHANGE_START | CX_CHANGE_LENGTH |                \
-	 CX_CHANGE_REMOTE_INVALIDATE)
-
 /* The table is inline the first time, and behind a pointer the second. */
 static void
 test_a_fast_registration_lasts_until_it_is_invalidated(void **state)
@@ -142,7 +117,7 @@ test_a_fast_registration_lasts_until_it_is_invalidated(void **state)
 	connect_pair(rig, &a, &b);
 	table[0] = rte_cpu_to_be_64(rig_iova(rig, last) | CX_PAGE_RIGHTS);
 	table[1] = rte_cpu_to_be_64(rig_iova(rig, to) | CX_PAGE_RIGHTS);
-	wqe = umr_of(&b, key, CX_UMR_MUST_BE_FREE | CX_UMR_INLINE, REGISTRATION, start, 300);
+	wqe = umr_of(&b, key, CX_UMR_MUST_BE_FREE | CX_UMR_INLINE, RIG_REGISTRATION, start, 300);
 	wqe_add(&wqe, table, CX_BLOCK_SIZE);
 	perform(rig, &b, wqe, CX_CQE_SENT);
 	perform(rig, &a, write_of(rig, &a, start, key, from, 300), CX_CQE_SENT);
@@ -155,7 +130,7 @@ test_a_fast_registration_lasts_until_it_is_invalidated(void **state)
 	perform(rig, &a, wqe, CX_CQE_SENT);
 	assert_int_equal(rte_be_to_cpu_32(rig_poll(rig, &b.cq, CX_CQE_GOT_SEND_INV).imm), key);
 
-	wqe = umr_of(&b, ++key, CX_UMR_MUST_BE_FREE, REGISTRATION, start, 300);
+	wqe = umr_of(&b, ++key, CX_UMR_MUST_BE_FREE, RIG_REGISTRATION, start, 300);
 	wqe_add_data(rig, &wqe, table, CX_BLOCK_SIZE);
 	perform(rig, &b, wqe, CX_CQE_SENT);
 	perform(rig, &a, write_of(rig, &a, start + 100, key, from, 200), CX_CQE_SENT);
@@ -177,7 +152,8 @@ test_an_indirect_key_joins_pieces_and_is_not_registered_twice(void **state)
 	const struct cx_pointer pieces[4] = { rig_pointer(rig, to + 500, 10),
 					      rig_pointer(rig, to, 30) };
 	struct rig_qp qp = rig_loop(rig);
-	struct wqe wqe = umr_of(&qp, key, CX_UMR_MUST_BE_FREE | CX_UMR_INLINE, REGISTRATION, 0, 40);
+	struct wqe wqe =
+		umr_of(&qp, key, CX_UMR_MUST_BE_FREE | CX_UMR_INLINE, RIG_REGISTRATION, 0, 40);
 
 	wqe_add(&wqe, pieces, sizeof(pieces));
 	perform(rig, &qp, wqe, CX_CQE_SENT);
@@ -188,20 +164,6 @@ test_an_indirect_key_joins_pieces_and_is_not_registered_twice(void **state)
 	wqe.control.index_opcode = wqe_of(&qp, CX_OP_UMR).control.index_opcode;
 	assert_int_equal(perform(rig, &qp, wqe, CX_CQE_SEND_ERROR).syndrome, CX_ERR_BIND);
 	rig_close(rig);
-}
-
-static void
-post_shared(struct rig *rig, struct rig_qp *srq, uint16_t slot, uint16_t next, void *memory)
-{
-	const struct {
-		struct cx_srq_link link;
-		struct cx_pointer data, end;
-	} wqe = { { .next = rte_cpu_to_be_16(next) },
-		  rig_pointer(rig, memory, 100),
-		  { .key = RTE_BE32(CX_END_OF_LIST_KEY) } };
-
-	memcpy(srq->receives + (size_t)slot * RIG_RECEIVE_SIZE, &wqe, sizeof(wqe));
-	srq->record->receives = rte_cpu_to_be_32(++srq->receive_pi);
 }
 
 static struct rig_qp
@@ -242,7 +204,7 @@ test_an_srq_follows_its_links_and_tells_of_its_limit(void **state)
 	uint8_t *from = pattern(rig), *to = rig_alloc(rig, 1);
 
 	for (size_t i = 0; i < 3; i++)
-		post_shared(rig, &srq, slots[i], slots[i + 1], to + 100 * i);
+		rig_post_shared(rig, &srq, slots[i], slots[i + 1], to + 100 * i);
 	cx_set(arm.in, CX_WQ_OLD_STATE, CX_WQ_READY);
 	cx_set(arm.in, CX_SRQ_CHANGE_LIMIT, 1);
 	cx_set(arm.in, CX_WQ_DATA + CX_WQC_STATE, CX_WQ_READY);
@@ -276,7 +238,7 @@ test_a_stream_passes_a_stuck_one_but_completes_after_it(void **state)
 	assert_memory_equal(data + 8, data, 8);
 	/* Nothing rings for the receive that the SEND awaits, so the host must not sleep long. */
 	assert_true(emu_watches_memory(rig->emu));
-	post_shared(rig, &srq, 0, 1, data + 100);
+	rig_post_shared(rig, &srq, 0, 1, data + 100);
 	assert_int_equal(rte_be_to_cpu_16(rig_poll(rig, &dci.cq, CX_CQE_SENT).index), 0);
 	assert_int_equal(rte_be_to_cpu_16(rig_poll(rig, &dci.cq, CX_CQE_SENT).index), 2);
 	rig_close(rig);
