@@ -5,8 +5,8 @@
 
 #include <net/ethernet.h>
 
+#include "base/flow.h"
 #include "verbs/devargs.h"
-#include "verbs/flow.h"
 
 struct plv_hop_rules {
 	const uint8_t *fixed; /* for every peer, unless it is all zero */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What the application does with an id. */
+#include "base/flow.h"
 #include "cm/internal.h"
-#include "verbs/flow.h"
 
 #define FIRST_FREE_PORT 32768u
 #define FREE_PORTS (UINT16_MAX + 1 - FIRST_FREE_PORT)

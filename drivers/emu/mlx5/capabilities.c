@@ -5,8 +5,8 @@
  */
 #include "mlx5/hw/capabilities.h"
 
+#include "base/flow.h"
 #include "emu/mlx5/internal.h"
-#include "verbs/flow.h"
 
 #define NANOSECONDS_KHZ 1000000
 

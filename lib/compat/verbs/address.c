@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Address vectors and address handles. */
+#include "base/flow.h"
 #include "compat/verbs/objects.h"
 
 #define LID_IN_GID 14
 #define FIRST_MULTICAST_LID 0xc000
 #define LONGEST_HOP_LIMIT 255
-#define FLOW_LABEL_BITS 0xfffff
 #define SL_BITS 0xf
 
 /* Programs written for InfiniBand exchange only LIDs. In 127.0/16 a LID is the address's end. */
@@ -36,7 +36,7 @@ av_from_ibv(const struct adapter *adapter, const struct ibv_ah_attr *attr, struc
 			      attr->port_num);
 	if (attr->is_global) {
 		memcpy(&av->dgid, &attr->grh.dgid, sizeof(av->dgid));
-		av->flow_label = attr->grh.flow_label & FLOW_LABEL_BITS;
+		av->flow_label = attr->grh.flow_label & PLV_FLOW_LABEL_MASK;
 		av->sgid_index = attr->grh.sgid_index;
 		av->traffic_class = attr->grh.traffic_class;
 		av->hop_limit = attr->grh.hop_limit;

@@ -248,7 +248,9 @@ follow_fates(struct flight *packet)
 static uint32_t
 sparse_bits(unsigned int *seed)
 {
-	return (uint32_t)(rand_r(seed) & rand_r(seed));
+	const int half = rand_r(seed);
+
+	return (uint32_t)(half & rand_r(seed));
 }
 
 /* Three requests of any kind, from a QP that may know its peer's features, or the round trip. */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "soft/roce/common/path.h"
 
-#include "verbs/flow.h"
+#include "base/flow.h"
 
 #define FIRST_RESOLVE_DELAY (100 * PLV_US)
 #define MAX_RESOLVE_DELAY PLV_SECOND

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Flow labels and UDP source ports, which spread QPs over a network's paths. Both are as Linux's.
  */
-#ifndef PLV_VERBS_FLOW_H
-#define PLV_VERBS_FLOW_H
+#ifndef PLV_BASE_FLOW_H
+#define PLV_BASE_FLOW_H
 
 #include <stdint.h>
 
