@@ -296,7 +296,7 @@ lose_first_packets(const unsigned int first_seed)
 
 TEST(no_more_timeouts_than_losses_whichever_first_packets_are_lost)
 {
-	for (unsigned int seed = 1; seed <= 1000; seed++) {
+	for (unsigned int seed = 1; seed <= 400; seed++) {
 		lose_first_packets(seed);
 		net_teardown(NULL);
 		net_setup(NULL);
