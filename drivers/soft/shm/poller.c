@@ -66,7 +66,7 @@ has_request(const struct shm_link *link)
 
 /*
  * In a ping-pong, the lines for a reply like the last can travel while we work. The peer takes back
- * a slot that is claimed too long before it is filled, so a pair waits until its request is read.
+ * a slot that is claimed too long before it is filled, so that waits until the request is read.
  */
 static __rte_always_inline int
 serve_turn(struct shm_link *link)
@@ -80,14 +80,10 @@ serve_turn(struct shm_link *link)
 		plv_prefetch(in->bulk + data % SHM_BULK_SIZE);
 		shm_claim_bulk(out, 0, link->turn_bytes);
 	}
-	if (!link->turn_is_pair) {
-		shm_prefetch(out->ring, out->head, 1, true);
-		return shm_serve(link);
-	}
 
 	const int work = shm_serve(link);
 
-	shm_prefetch(out->ring, out->head, 2, true);
+	shm_prefetch(out->ring, out->head, 1 + link->turn_is_pair, true);
 	return work;
 }
 
