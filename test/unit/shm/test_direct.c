@@ -222,12 +222,76 @@ test_peer_stopped_in_a_copy_gives_ebusy_until_it_ends(void **state __rte_unused)
 	end_close(&end);
 }
 
+/* Words of the target's buffer, with a cache line each. */
+enum {
+	WRITTEN = 0,
+	STORED = 64,
+	SEEN = 128, /* and in the requester's, what each READ brought */
+	RACES = 200000,
+};
+
+/* Round n WRITEs n, and READs the word that the target stores. */
+static void
+write_then_read(struct end *end)
+{
+	uint64_t *words = (uint64_t *)end->buffer;
+
+	for (uint64_t n = 1; n <= RACES; n++) {
+		const struct plv_sge from = { (uintptr_t)words, 8, plv_mr_lkey(end->mr) },
+				     to = { (uintptr_t)&words[SEEN + n], 8, from.lkey };
+		struct plv_send_wr wrs[2] = { { .opcode = PLV_WR_WRITE,
+						.sg_list = &from,
+						.num_sge = 1,
+						.remote_addr = end->peer.addr + 8 * WRITTEN,
+						.rkey = end->peer.key } };
+
+		wrs[1] = wrs[0];
+		wrs[1].opcode = PLV_WR_READ;
+		wrs[1].flags = PLV_SEND_SIGNALED;
+		wrs[1].sg_list = &to;
+		wrs[1].remote_addr = end->peer.addr + 8 * STORED;
+		words[0] = n;
+		require(plv_post_send(end->qp, wrs, 2) == 2 && !next_completion(end).status);
+	}
+	send_bytes(end, &words[SEEN], 8 * (RACES + 1));
+	sleep_for_ever(end);
+}
+
+/* As in Dekker's lock: of two ends that each store and then load, one sees the other's store. */
+static void
+test_read_does_not_pass_the_write_before_it(void **state __rte_unused)
+{
+	static uint64_t loaded[RACES + 1], read[RACES + 1];
+	const uint64_t deadline = plv_now_ns() + DEADLINE_NS;
+	struct end end;
+
+	end_open(&end, "shm", NULL);
+
+	volatile uint64_t *words = memset(end.buffer, 0, 8 * SEEN);
+
+	start_child(&end, "shm", write_then_read);
+	for (uint64_t n = 1; n <= RACES; n++) {
+		while (words[WRITTEN] < n - 1)
+			require(plv_now_ns() < deadline);
+		words[STORED] = n;
+		rte_smp_mb();
+		loaded[n] = words[WRITTEN];
+	}
+	receive_bytes(&end, read, sizeof(read));
+	/* A READ that missed a store came before it, and so did its WRITE. */
+	for (uint64_t n = 1; n <= RACES; n++)
+		if (read[n] < RACES)
+			assert_in_range(loaded[read[n] + 1], n, RACES);
+	end_close(&end);
+}
+
 int
 main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_write_read_and_atomics_complete_while_the_target_is_stopped),
 		cmocka_unit_test(test_direct_write_waits_behind_a_send_that_has_no_receive),
+		cmocka_unit_test(test_read_does_not_pass_the_write_before_it),
 		cmocka_unit_test(test_large_send_is_copied_once_by_the_receiver),
 		cmocka_unit_test(test_flushed_send_is_not_pulled_from_its_reused_buffer),
 		cmocka_unit_test(test_reader_of_the_last_byte_never_sees_stale_data),
