@@ -20,7 +20,7 @@ plv_card_open(const struct plv_devargs *args, plv_card_open_fn *open, struct plv
 
 	if (has_ip < 0 || plv_devargs_switch(args, "noiommu", &noiommu) < 0)
 		return -EINVAL;
-	if (has_ip && (plv_gid_is_multicast(&ip) || plv_gid_is_any(&ip)))
+	if (has_ip && plv_gid_is_any(&ip))
 		return plv_fail(EINVAL, "ip=%s is not the address of one host",
 				plv_gid_format(&ip, text));
 	err = plv_vfio_open(args->kind, 1u << 0, noiommu, &pci);

@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "base/gid.h"
+
 #define MAX_TEXT 1024
 #define SPACES " \t\r\n"
 
@@ -146,6 +148,8 @@ plv_devargs_gid(const struct plv_devargs *args, const char *key, struct plv_gid 
 
 	if (text && plv_gid_parse(text, gid) < 0)
 		return plv_fail(EINVAL, "%s: %s", key, plv_last_error());
+	if (text && plv_gid_is_multicast(gid))
+		return plv_fail(EINVAL, "%s=%s is not the address of one host", key, text);
 	return text != NULL;
 }
 

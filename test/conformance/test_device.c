@@ -33,6 +33,8 @@ TEST(bad_device_string_names_the_cause, .alone = true)
 		{ "nonesuch", "nonesuch" },
 #if PLV_WITH_SHM
 		{ "shm,colour=red", "colour" },
+		{ "shm,ip=224.0.0.1", "one host" },
+		{ "shm,ip=ff02::1", "one host" },
 #endif
 #if PLV_WITH_EMU
 		{ "emu,colour=red", "personality" },
