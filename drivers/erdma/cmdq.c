@@ -178,14 +178,6 @@ erdma_stop(struct erdma_device *dev)
 	erdma_ring_free(dev, &dev->cmdq.sq);
 }
 
-int
-erdma_refuse_dead(const struct erdma_device *dev)
-{
-	return plv_fail(ETIMEDOUT,
-			"%s timed out on a command and was stopped: close it and open it again",
-			dev->base.info.name);
-}
-
 static const struct erdma_cmd_cqe *
 next_cqe(const struct erdma_device *dev)
 {
@@ -263,8 +255,7 @@ static int
 give_up(struct erdma_device *dev, enum erdma_command command)
 {
 	halt(dev);
-	plv_store(&dev->cmdq.dead, true);
-	plv_raise_event(&dev->base, PLV_EVENT_DEVICE_FATAL, NULL, command);
+	plv_device_die(&dev->base, ETIMEDOUT, command);
 	return plv_fail(ETIMEDOUT,
 			"%s timed out: the adapter did not answer command %#05x within %" PRIu64
 			" ms (cmd_timeout_ms); close it and open it again",
@@ -312,8 +303,7 @@ erdma_command(struct erdma_device *dev, enum erdma_command command, union erdma_
 	      uint64_t results[2])
 {
 	GUARD_MUTEX(&dev->cmdq.lock);
-	return plv_load(&dev->cmdq.dead) ? erdma_refuse_dead(dev)
-					 : execute(dev, command, cmd, results);
+	return plv_check_alive(&dev->base) ?: execute(dev, command, cmd, results);
 }
 
 int

@@ -123,8 +123,6 @@ erdma_cq_arm(struct plv_cq *base, uint32_t flags)
 {
 	struct erdma_cq *cq = erdma_cq_of(base);
 
-	if (plv_load(&cq->dev->cmdq.dead))
-		return erdma_refuse_dead(cq->dev);
 	pthread_mutex_lock(&cq->eq->lock);
 
 	int err = arm(cq, flags);

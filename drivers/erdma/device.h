@@ -61,7 +61,6 @@ struct erdma_cmdq {
 	uint32_t count;	 /* of commands completed */
 	uint32_t events; /* taken from the EQ */
 	bool eq_armed;
-	_Atomic bool dead; /* one went unanswered, and the adapter was told to reset */
 };
 
 struct erdma_eq {
@@ -231,7 +230,6 @@ int erdma_command_word(struct erdma_device *dev, enum erdma_command command, uin
 /* A command that answers into a buffer. `size` is that of the response's struct. */
 int erdma_query(struct erdma_device *dev, enum erdma_command command, uint32_t index,
 		void *response, size_t size);
-int erdma_refuse_dead(const struct erdma_device *dev) __attribute__((cold));
 
 /* A dead adapter holds nothing, so a command that releases something has then succeeded. */
 static inline int

@@ -358,9 +358,7 @@ poll_empty(struct erdma_cq *cq)
 	if (unlikely(plv_load(&cq->broken)))
 		return plv_fail(EOVERFLOW, "the adapter has reported an error on CQ %u",
 				cq->number);
-	if (unlikely(plv_load(&cq->dev->cmdq.dead)))
-		return erdma_refuse_dead(cq->dev);
-	return 0;
+	return plv_check_alive(&cq->dev->base);
 }
 
 /* The CQ's next entry is new. */

@@ -100,8 +100,6 @@ hca_cq_arm(struct plv_cq *base, uint32_t flags)
 	struct hca *hca = hca_of(base->poller->dev);
 	struct hca_cq *cq = HCA_OF(cq, base);
 
-	if (plv_load(&hca->route.death))
-		return cx_refuse_dead(&hca->base, &hca->route);
 	GUARD_MUTEX(&hca->event_lock);
 	hca_drain(hca, eq);
 	if (!cq->is_armed && eq->armed_cqs + 1 == 1u << eq->log_size)

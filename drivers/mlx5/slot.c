@@ -62,8 +62,8 @@ hca_slot_start(struct hca *hca, struct hca_slot *slot, const struct hca_call *ca
 	const size_t bytes = RTE_MAX(
 		(inputs + mailboxes_for(call->out_length)) * CX_MAILBOX_ALIGNMENT, USUAL_BYTES);
 
-	if (plv_load(&hca->route.death))
-		return cx_refuse_dead(&hca->base, &hca->route);
+	if (plv_load(&hca->base.death))
+		return plv_refuse_dead(&hca->base);
 	if (slot->mailboxes.length < bytes) {
 		plv_dma_free(hca->pci->dma, &slot->mailboxes);
 
@@ -141,8 +141,7 @@ hca_give_up(struct hca *hca, const struct hca_call *call)
 	const uint32_t opcode = cx_get(call->in, CX_IN_OPCODE);
 
 	hca->pci->stop(hca->pci);
-	plv_store(&hca->route.death, ETIMEDOUT);
-	plv_raise_event(&hca->base, PLV_EVENT_DEVICE_FATAL, NULL, opcode);
+	plv_device_die(&hca->base, ETIMEDOUT, opcode);
 	return plv_fail(ETIMEDOUT,
 			"%s timed out: its firmware did not answer command %#x within %" PRIu64
 			" ms (cmd_timeout_ms); close it and open it again",

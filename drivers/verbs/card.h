@@ -27,7 +27,7 @@ struct verbs_device {
 	uint32_t vendor;       /* its IEEE number */
 	uint32_t traits;       /* enum verbs_trait */
 	bool is_direct;	       /* it has our own data path: see direct.h */
-	struct cx_route route; /* without that, only its counts and its death are used */
+	struct cx_route route; /* without that, only its counts are used */
 	uint8_t port;
 	_Atomic uint8_t gid_index; /* of base.port.gids[0], in the card's table */
 	bool needs_grh;		   /* also within an InfiniBand subnet */

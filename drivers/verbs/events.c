@@ -43,8 +43,10 @@ report(struct plv_device *dev, const struct ibv_async_event *event)
 			plv_raise_event(dev, type, NULL, 0);
 		break;
 	case IBV_EVENT_DEVICE_FATAL:
-		plv_store(&VERBS_OF(device, dev)->route.death, EIO);
-		plv_raise_event(dev, type, NULL, 0);
+		/* That of a card which has been removed stays ready for good. */
+		epoll_ctl(dev->event_fd, EPOLL_CTL_DEL, VERBS_OF(device, dev)->context->async_fd,
+			  NULL);
+		plv_device_die(dev, EIO, 0);
 		break;
 	default:
 		break;

@@ -215,15 +215,6 @@ report_failure(const struct verbs_cq *cq)
 			cq->base.poller->dev->info.name);
 }
 
-/* A card that has died flushes nothing. */
-static inline int
-report_nothing(const struct verbs_cq *cq)
-{
-	const struct verbs_device *dev = VERBS_OF(device, cq->base.poller->dev);
-
-	return unlikely(plv_load(&dev->route.death)) ? cx_refuse_dead(&dev->base, &dev->route) : 0;
-}
-
 static __rte_noinline int
 poll_with_care(struct verbs_cq *cq, struct plv_wc *wcs, unsigned int count)
 {
@@ -243,7 +234,9 @@ poll_with_care(struct verbs_cq *cq, struct plv_wc *wcs, unsigned int count)
 		backlog->first = (backlog->first + 1) % backlog->size;
 	}
 	backlog->count -= count;
-	return count ? (int)count : err ? report_failure(cq) : report_nothing(cq);
+	return count ? (int)count
+	       : err ? report_failure(cq)
+		     : plv_check_alive(cq->base.poller->dev);
 }
 
 static __rte_noinline int
@@ -310,7 +303,7 @@ poll_batch(struct verbs_cq *cq, struct plv_wc *wcs, unsigned int count)
 		return 1;
 	}
 	if (polled <= 0)
-		return likely(!polled) ? report_nothing(cq) : report_failure(cq);
+		return likely(!polled) ? plv_check_alive(cq->base.poller->dev) : report_failure(cq);
 	return take_batch(cq, wcs, raws, polled);
 }
 

@@ -250,7 +250,7 @@ plv_cm_arm(struct plv_cm *cm)
  * This does not sleep on cm->fd, which the events of other ids keep readable. Nor
  * can it sleep on the poller while that has a fired CQ, which is the application's.
  */
-static void
+static int
 sleep_once(struct plv_cm *cm, struct plv_waiter *waiter, uint64_t deadline)
 {
 	const int poller = plv_poller_arm(cm->poller);
@@ -258,11 +258,14 @@ sleep_once(struct plv_cm *cm, struct plv_waiter *waiter, uint64_t deadline)
 			    cm->work_fd };
 
 	pthread_testcancel();
+	if (poller < 0)
+		return poller;
 	if (poller == PLV_READY_WORK)
-		return;
+		return 0;
 	if (poller != PLV_READY_NONE && !cm->has_thread)
 		deadline = RTE_MIN(deadline, plv_now_ns() + NAP_MS * PLV_MS);
 	plv_waiter_sleep(waiter, fds, cm->has_thread ? 1 : RTE_DIM(fds), deadline);
+	return 0;
 }
 
 static int
@@ -273,15 +276,17 @@ wait_for_event(struct plv_cm *cm, struct plv_cm_id *id, int timeout_ms, struct p
 
 	for (;;) {
 		const uint64_t now = plv_now_ns();
-		const int err = cm->has_thread ? serve(cm) : serve_and_arm(cm);
+		int err = cm->has_thread ? serve(cm) : serve_and_arm(cm);
 
 		if (err || cm_take_event(cm, id, event))
 			return err;
 		if (now >= deadline)
 			return plv_fail(ETIMEDOUT, "the CM had no event in %d ms", timeout_ms);
 		cm_leave(cm, 0);
-		sleep_once(cm, waiter, deadline);
+		err = sleep_once(cm, waiter, deadline);
 		cm_enter(cm);
+		if (err)
+			return err;
 	}
 }
 

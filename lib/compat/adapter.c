@@ -78,7 +78,7 @@ serve_once(struct adapter *adapter)
 
 		fds[slot] = (struct pollfd){ .fd = service ? service->fd : -1, .events = POLLIN };
 	}
-	poll(fds, RTE_DIM(fds), is_card && plv_poller_arm(adapter->poller) ? 0 : -1);
+	poll(fds, RTE_DIM(fds), is_card && plv_poller_arm(adapter->poller) > 0 ? 0 : -1);
 	if (fds[SERVICE_SLOTS].revents)
 		eventfd_read(adapter->kick, &ignored);
 	for (int slot = 0; slot < SERVICE_SLOTS; slot++) {

@@ -268,7 +268,7 @@ plv_cq_arm_driver(struct plv_cq *cq, uint32_t flags)
 	if (ops->flush)
 		ops->flush(poller);
 
-	const int err = ops->cq_arm(cq, flags);
+	const int err = plv_check_alive(poller->dev) ?: ops->cq_arm(cq, flags);
 
 	plv_cq_admit_engine(cq);
 	if (!cq->detached) {

@@ -159,6 +159,7 @@ struct plv_device {
 	struct plv_shared_address *shared_address; /* or NULL */
 	const struct plv_connector_ops *connector; /* or NULL; see connector.h */
 	_Atomic uint32_t path_mtu;		   /* the port's as last seen, for the data path */
+	_Atomic int death;			   /* 0, or the cause given to plv_device_die() */
 
 	pthread_mutex_t lock;
 	LIST_HEAD(, plv_poller) pollers;
@@ -353,6 +354,17 @@ int plv_device_check_unused(struct plv_device *dev);
 /* Queue an asynchronous event, from any thread. `object` is what the type names, or NULL. */
 void plv_raise_event(struct plv_device *dev, enum plv_event_type type, void *object,
 		     uint32_t vendor_err);
+/* On any thread. `cause` is ETIMEDOUT if the driver has stopped the adapter, or EIO if Linux has.
+ */
+void plv_device_die(struct plv_device *dev, int cause, uint32_t vendor_err);
+int plv_refuse_dead(const struct plv_device *dev) __attribute__((cold));
+
+/* A dead adapter flushes nothing, so whatever would wait for it must fail instead. */
+static inline int
+plv_check_alive(const struct plv_device *dev)
+{
+	return unlikely(plv_load(&dev->death)) ? plv_refuse_dead(dev) : 0;
+}
 
 /* The driver has put the QP in PLV_QPS_ERR. From any thread. */
 void plv_qp_failed(struct plv_qp *qp);

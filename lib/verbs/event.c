@@ -70,6 +70,24 @@ plv_raise_event(struct plv_device *dev, enum plv_event_type type, void *object, 
 			plv_event_name(type));
 }
 
+void
+plv_device_die(struct plv_device *dev, int cause, uint32_t vendor_err)
+{
+	plv_store(&dev->death, cause);
+	plv_raise_event(dev, PLV_EVENT_DEVICE_FATAL, NULL, vendor_err);
+}
+
+int
+plv_refuse_dead(const struct plv_device *dev)
+{
+	const int cause = plv_load(&dev->death);
+
+	return plv_fail(cause, "%s %s: close it and open it again", dev->info.name,
+			cause == ETIMEDOUT
+				? "timed out on a command and was stopped"
+				: "has had a fatal error, of which the kernel's log may tell");
+}
+
 static void
 drop_event(struct plv_device *dev, struct plv_queued_event *queued)
 {

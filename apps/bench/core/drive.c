@@ -105,6 +105,18 @@ attend_to_control(struct side *side)
 	return control_take(&side->control, "done", "{}");
 }
 
+/* Polls alone do not learn of it on a card that Linux drives. */
+static bool
+has_died(struct plv_device *device)
+{
+	struct plv_event event;
+
+	while (plv_device_next_event(device, &event) > 0)
+		if (event.type == PLV_EVENT_DEVICE_FATAL)
+			return true;
+	return false;
+}
+
 /* A side with work left answers for its own progress; one without relies on the peer's. */
 static int
 check_deadlines(struct session *session, struct side *side, const struct watch *watch)
@@ -113,6 +125,9 @@ check_deadlines(struct session *session, struct side *side, const struct watch *
 	const struct traffic *t = &side->traffic;
 	double quiet = seconds_since(watch->last_change);
 
+	if (quiet > o->timeout && has_died(side->end.device))
+		return app_fail("%s has had a fatal error, of which the kernel's log may tell",
+				side->end.info.name);
 	if (side->end.preposts && !options_reliable(o) && side->peer_done &&
 	    watch->quiet_ticks >= LINGER_TICKS)
 		side->gave_up = true;

@@ -299,7 +299,7 @@ refuse_poll(const struct cx_cq *cq)
 	if (plv_load(&cq->is_broken))
 		return plv_fail(EOVERFLOW, "the adapter has reported an error on CQ %u",
 				cq->number);
-	return cx_refuse_dead(cq->base.poller->dev, cq->route);
+	return plv_refuse_dead(cq->base.poller->dev);
 }
 
 /* The CQ's next entry is new, and `tag` is its last byte. Latency counts a lone send's
@@ -330,6 +330,7 @@ cx_poll(struct plv_cq *base, struct plv_wc *wcs, unsigned int count)
 
 	if (!(tag & CX_OWNER))
 		return poll_first(cq, wcs, count, cqe, tag);
-	return unlikely(plv_load(&cq->is_broken) || plv_load(&cq->route->death)) ? refuse_poll(cq)
-										 : 0;
+	return unlikely(plv_load(&cq->is_broken) || plv_load(&base->poller->dev->death))
+		       ? refuse_poll(cq)
+		       : 0;
 }

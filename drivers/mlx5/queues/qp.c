@@ -37,17 +37,6 @@ cx_add_counters(const struct cx_route *route, struct plv_counters *counters)
 }
 
 int
-cx_refuse_dead(const struct plv_device *dev, const struct cx_route *route)
-{
-	const int death = plv_load(&route->death);
-
-	return plv_fail(death, "%s %s: close it and open it again", dev->info.name,
-			death == ETIMEDOUT
-				? "timed out on a command and was stopped"
-				: "has had a fatal error, of which the kernel's log may tell");
-}
-
-int
 cx_sq_size(const struct plv_qp *qp)
 {
 	const struct plv_qp_init *init = &qp->init;

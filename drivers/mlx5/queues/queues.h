@@ -39,7 +39,6 @@ struct cx_route_ops {
 struct cx_route {
 	const struct cx_route_ops *ops;
 	bool orders_registrations; /* each has the strong fence */
-	_Atomic int death; /* ETIMEDOUT once we have stopped the adapter, or EIO if Linux has */
 	_Atomic uint64_t qp_errors, error_completions, bad_completions;
 };
 
@@ -267,8 +266,6 @@ cx_put_pointer(struct cx_pointer *to, const struct plv_sge *from)
 /* Lower a device's limits to those of this data path. */
 void cx_limit_device(struct plv_device *dev);
 void cx_add_counters(const struct cx_route *route, struct plv_counters *counters);
-int cx_refuse_dead(const struct plv_device *dev, const struct cx_route *route)
-	__attribute__((cold));
 /* The size of a QP's send ring in blocks, or a negative errno. */
 int cx_sq_size(const struct plv_qp *qp);
 /*

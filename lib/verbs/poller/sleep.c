@@ -43,10 +43,10 @@ plv_poller_arm(struct plv_poller *poller)
 {
 	PLV_REQUIRE(poller);
 	PLV_REQUIRE_OWNER(poller->dev);
-	if (!may_sleep(poller))
+	if (!may_sleep(poller) && !plv_load(&poller->dev->death))
 		return PLV_READY_WORK;
 	GUARD_MUTEX(&poller->fired_lock);
-	return TAILQ_EMPTY(&poller->fired) ? PLV_READY_NONE : PLV_READY_FIRED;
+	return TAILQ_EMPTY(&poller->fired) ? plv_check_alive(poller->dev) : PLV_READY_FIRED;
 }
 
 static int
@@ -91,9 +91,12 @@ plv_poller_wait(struct plv_poller *poller, struct plv_cq **cq, int timeout_ms)
 	if (deadline_in(timeout_ms, &deadline))
 		return -EINVAL;
 	for (bool in_time = true; !plv_poller_next_cq(poller, cq);
-	     in_time = sleep_once(poller, NULL, deadline))
+	     in_time = sleep_once(poller, NULL, deadline)) {
+		if (plv_load(&poller->dev->death))
+			return plv_refuse_dead(poller->dev);
 		if (!in_time)
 			return plv_fail(ETIMEDOUT, "no armed CQ fired in %d ms", timeout_ms);
+	}
 	return 0;
 }
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The `verbs` device on kinds of card that no guest has. */
+#include <poll.h>
 #include <pollverbs.h>
 
 #include "mock.h"
@@ -134,6 +135,27 @@ CASE(test_wait_on_a_card_that_dies_ends_after_the_last_completion)
 	assert_int_equal(plv_cq_wait(rig.cq, &wc, 1, WAIT_MS), -EIO);
 	assert_non_null(strstr(plv_last_error(), "fatal error"));
 	assert_int_equal(plv_cq_poll(rig.cq, &wc, 1), -EIO);
+}
+
+CASE(test_every_way_to_sleep_on_a_dead_card_fails)
+{
+	struct plv_event event;
+
+	ok(rig_open("verbs,dev=hns_0", PLV_QPT_RC) ?: connect_to_itself());
+	ok(plv_cq_arm(rig.cq, 0));
+	mock_die();
+	assert_int_equal(plv_poller_wait(rig.poller, NULL, WAIT_MS), -EIO);
+	assert_non_null(strstr(plv_last_error(), "fatal error"));
+	assert_int_equal(plv_poller_arm(rig.poller), -EIO);
+	assert_int_equal(plv_cq_arm(rig.cq, 0), -EIO);
+	assert_int_equal(plv_device_next_event(rig.dev, &event), 1);
+	assert_int_equal(event.type, PLV_EVENT_DEVICE_FATAL);
+
+	/* The kernel's descriptor is ready for good once the card has been removed. */
+	struct pollfd events = { .fd = plv_device_event_fd(rig.dev), .events = POLLIN };
+
+	mock_die();
+	assert_int_equal(poll(&events, 1, 0), 0);
 }
 
 CASE(test_general_error_of_another_make_is_fatal)
@@ -401,6 +423,7 @@ main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(test_hns_general_error_leaves_the_qp_alive_unless_the_card_has_failed_it),
 		TEST(test_wait_on_a_card_that_dies_ends_after_the_last_completion),
+		TEST(test_every_way_to_sleep_on_a_dead_card_fails),
 		TEST(test_general_error_of_another_make_is_fatal),
 		TEST(test_infiniband_connects_by_lid_and_leaves_large_requests_fit_for_tid_rdma),
 		TEST(test_infiniband_datagram_shows_its_senders_lid_and_needs_its_receivers),

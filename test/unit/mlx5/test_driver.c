@@ -115,6 +115,8 @@ TEST(silent_firmware_is_stopped_and_everything_can_still_be_destroyed)
 	assert_int_equal(event.type, PLV_EVENT_DEVICE_FATAL);
 	assert_fails(plv_cq_poll(cq, &wc, 1), ETIMEDOUT, "open it again");
 	assert_fails(plv_cq_arm(cq, 0), ETIMEDOUT, "open it again");
+	assert_fails(plv_poller_arm(cq->poller), ETIMEDOUT, "open it again");
+	assert_fails(plv_poller_wait(cq->poller, NULL, 30000), ETIMEDOUT, "open it again");
 	ok(plv_qp_destroy(qp) ?: plv_mr_dereg(mr));
 	finish();
 }

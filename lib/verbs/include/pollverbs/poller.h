@@ -78,6 +78,7 @@ PLV_API int plv_poller_next_cq(struct plv_poller *poller, struct plv_cq **cq);
  * @param timeout_ms  The deadline; must not be negative.
  * @param cq          Receives the CQ; may be NULL.
  * @retval -ETIMEDOUT None fired in time.
+ * @return After PLV_EVENT_DEVICE_FATAL, at once, the error that empty polls give.
  */
 PLV_API int plv_poller_wait(struct plv_poller *poller, struct plv_cq **cq, int timeout_ms);
 
@@ -98,6 +99,7 @@ enum plv_ready {
  * Make progress, then ask for the descriptor to turn readable at the next work.
  *
  * @return An enum plv_ready. If it is above 0, call plv_poller_next_cq() and try again.
+ *         After PLV_EVENT_DEVICE_FATAL, the error that empty polls give.
  */
 PLV_API int plv_poller_arm(struct plv_poller *poller);
 
