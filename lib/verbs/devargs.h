@@ -38,6 +38,7 @@ int plv_devargs_check(const struct plv_devargs *args, const char *const *known);
 const char *plv_devargs_get(const struct plv_devargs *args, const char *key);
 
 /* These return 1, 0 if the key is absent (leaving the result alone), or -EINVAL. */
+
 /* An address, which is not a multicast one. */
 int plv_devargs_gid(const struct plv_devargs *args, const char *key, struct plv_gid *gid);
 /* Decimal, or hexadecimal after 0x. */

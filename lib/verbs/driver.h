@@ -354,8 +354,7 @@ int plv_device_check_unused(struct plv_device *dev);
 /* Queue an asynchronous event, from any thread. `object` is what the type names, or NULL. */
 void plv_raise_event(struct plv_device *dev, enum plv_event_type type, void *object,
 		     uint32_t vendor_err);
-/* On any thread. `cause` is ETIMEDOUT if the driver has stopped the adapter, or EIO if Linux has.
- */
+/* From any thread. `cause` is ETIMEDOUT if we have stopped the adapter, or EIO if Linux has. */
 void plv_device_die(struct plv_device *dev, int cause, uint32_t vendor_err);
 int plv_refuse_dead(const struct plv_device *dev) __attribute__((cold));
 

@@ -152,9 +152,12 @@ step(struct session *session, struct setup *s)
 
 	if (taken)
 		return taken < 0 || handle(s, &event) < 0 ? -1 : 1;
-	if (plv_cm_arm(s->cm) == 0)
+
+	int busy = app_call(plv_cm_arm(s->cm), "arm the CM");
+
+	if (!busy)
 		poll(&sleeper, 1, 1);
-	return 0;
+	return busy < 0 ? -1 : 0;
 }
 
 /* Until this process's QPs are all connected, or with @for_peer until the peer has sent a message.

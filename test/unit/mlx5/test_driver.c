@@ -99,8 +99,10 @@ TEST(opening_fails_cleanly_whichever_command_goes_unanswered)
 TEST(silent_firmware_is_stopped_and_everything_can_still_be_destroyed)
 {
 	static char bytes[64];
+	struct plv_cm_event cm_event;
 	struct plv_event event;
 	struct plv_mr *mr, *other;
+	struct plv_cm *cm;
 	struct plv_wc wc;
 
 	start(MODEL);
@@ -108,6 +110,7 @@ TEST(silent_firmware_is_stopped_and_everything_can_still_be_destroyed)
 	struct plv_qp *qp = new_qp((struct plv_qp_init){ .type = PLV_QPT_UD });
 
 	ok(plv_qp_connect(qp, NULL) ?: plv_mr_reg(pd, bytes, sizeof(bytes), 0, &mr));
+	ok(plv_cm_create(dev, cq->poller, &cm));
 	hca_of(dev)->timeout_ms = 20;
 	emu_embedded_stall(hca_pci(dev), true);
 	assert_fails(plv_mr_reg(pd, bytes, sizeof(bytes), 0, &other), ETIMEDOUT, "cmd_timeout_ms");
@@ -117,6 +120,9 @@ TEST(silent_firmware_is_stopped_and_everything_can_still_be_destroyed)
 	assert_fails(plv_cq_arm(cq, 0), ETIMEDOUT, "open it again");
 	assert_fails(plv_poller_arm(cq->poller), ETIMEDOUT, "open it again");
 	assert_fails(plv_poller_wait(cq->poller, NULL, 30000), ETIMEDOUT, "open it again");
+	assert_fails(plv_cm_arm(cm), ETIMEDOUT, "open it again");
+	assert_fails(plv_cm_wait(cm, NULL, &cm_event, 30000), ETIMEDOUT, "open it again");
+	ok(plv_cm_destroy(cm));
 	ok(plv_qp_destroy(qp) ?: plv_mr_dereg(mr));
 	finish();
 }

@@ -210,7 +210,8 @@ PLV_API int plv_cm_fd(struct plv_cm *cm);
 /**
  * Call this before each sleep, in place of plv_poller_arm().
  *
- * @return 0 to sleep; otherwise call plv_cm_next_event() and plv_poller_next_cq(), and try again.
+ * @return 0 to sleep. Above 0, call plv_cm_next_event() and plv_poller_next_cq(), and try again.
+ *         Below 0, an error, as after PLV_EVENT_DEVICE_FATAL.
  */
 PLV_API int plv_cm_arm(struct plv_cm *cm);
 
