@@ -75,12 +75,17 @@ test_roce_peers_request_arrives_and_too_large_a_qp_number_is_refused(void **stat
 static void
 test_killed_peer_is_noticed_and_the_qp_flushed(void **state __rte_unused)
 {
-	const pid_t child = fork();
 	struct plv_cm_id *id;
+	int listening[2];
+
+	ok(pipe(listening));
+
+	const pid_t child = fork();
 
 	if (!child) {
 		alarm(2 * DEADLINE_MS / 1000);
 		node_open(&client, ADAPTER "252", PLV_POLLER_CALLER, 0);
+		assert_int_equal(read(listening[0], &(char){ 0 }, 1), 1);
 		ok(plv_cm_dial(client.cm, "127.21.4.253:7471",
 			       PARAM(.qp = node_qp(&client, PLV_QPT_RC), .timeout_ms = DEADLINE_MS),
 			       &id));
@@ -92,6 +97,7 @@ test_killed_peer_is_noticed_and_the_qp_flushed(void **state __rte_unused)
 	struct plv_cm_id *listener = node_listen(&server, PLV_CM_TCP, 0);
 	struct plv_qp *qp = node_qp(&server, PLV_QPT_RC);
 
+	assert_int_equal(write(listening[1], "", 1), 1);
 	id = expect(&server, NULL, PLV_CM_EVENT_REQUEST).id;
 	ok(plv_cm_accept(id, PARAM(.qp = qp)));
 	expect(&server, NULL, PLV_CM_EVENT_ESTABLISHED);
@@ -101,6 +107,7 @@ test_killed_peer_is_noticed_and_the_qp_flushed(void **state __rte_unused)
 	expect(&server, NULL, PLV_CM_EVENT_DISCONNECTED);
 	assert_int_equal(node_completion(&server, NULL).status, PLV_WC_WR_FLUSH_ERR);
 	ok(plv_cm_close(id) ?: plv_cm_close(listener));
+	ok(close(listening[0]) ?: close(listening[1]));
 	node_close(&server);
 }
 
