@@ -134,10 +134,6 @@ test_each_violation_ends_only_its_own_channel(void **state)
 		{ HEADER(GAP, 0, 0, 0), 8, { 0 }, "malformed" },
 		{ HEADER(LARGE, 0, 0, 0), 16, { 0, UINT64_C(65537) << 32 }, "malformed" },
 		{ HEADER(LARGE, 0, 0, 0), 16, { 0, UINT64_C(8) << 32 }, "malformed" },
-		{ HEADER(LARGE, 0, 0, 0),
-		  16,
-		  { 4096, UINT64_C(65536) << 32 | 77 },
-		  "cannot be read" },
 		{ HEADER(MESSAGE, 0, 0, 0), 4097, { 0 }, "too long" },
 	};
 	struct end *client, *server, *end;
@@ -172,6 +168,33 @@ test_each_violation_ends_only_its_own_channel(void **state)
 	}
 	pump_until(client->taken == client->to_send && server->taken == server->to_send);
 	check_hubs_work();
+}
+
+/*
+ * Only the rogue's NAK tells this cause, and its CM disconnects before a lost one is repeated. So a
+ * lossy link may need several tries.
+ */
+static void
+test_unreadable_large_message_ends_only_its_own_channel(void **state)
+{
+	const uint64_t large[] = { 4096, UINT64_C(65536) << 32 | 77 };
+	struct end *client, *server, *end;
+
+	(void)state;
+	connect_ends(&client, &server);
+	for (int tries = strstr(device_kind, "loss=") ? 20 : 1;; hang_up()) {
+		end = get_in();
+		client->to_send = server->to_send += 200;
+		must(plv_channel_hold(end->channel, 0));
+		memcpy(rogue.memory, large, sizeof(large));
+		post(PLV_WR_SEND_IMM, HEADER(LARGE, 0, 0, 0), sizeof(large));
+		pump_until(end->has_ended);
+		if (end->status != -ECONNRESET || !--tries)
+			break;
+		close_end(end);
+	}
+	expect_end(end, "cannot be read");
+	pump_until(client->taken == client->to_send && server->taken == server->to_send);
 }
 
 static void
@@ -228,6 +251,7 @@ run_rogues(void)
 {
 	const struct CMUnitTest tests[] = {
 		CASE(test_each_violation_ends_only_its_own_channel),
+		CASE(test_unreadable_large_message_ends_only_its_own_channel),
 		CASE(test_frames_written_from_the_manual_are_understood),
 		CASE(test_other_protocols_and_versions_are_refused),
 	};
