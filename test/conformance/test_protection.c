@@ -125,6 +125,9 @@ try_remote(enum fault fault, uint8_t opcode)
 	if (self.is_requester)
 		post_doomed(qp, opcode, named, peer, PLV_WC_REM_ACCESS_ERR);
 	barrier();
+	/* A part of a READ that is within the region may run in place of a lost request. */
+	if (options.lossy && fault == PAST_THE_END && opcode == PLV_WR_READ && stays_blank)
+		memset(buffer.data, BLANK, length_of(opcode) - 1);
 	if (stays_blank)
 		check_untouched(&buffer);
 	if (!self.is_requester && has(PLV_CAP_EXACT_STATUS)) {
