@@ -97,8 +97,9 @@ def test_logs_are_identical_after_a_follower_is_killed_and_rejoins(program, tmp_
     steady = follow(2)
     for _ in range(3):
         victim = follow(3)
+        copied = logs[2].stat().st_size
         write()
-        goal = chance.randint(logs[2].stat().st_size + 1, len(written))
+        goal = chance.randint(copied + 1, len(written))
         wait_until(lambda: logs[2].stat().st_size >= goal)
         write()
         victim.kill()
