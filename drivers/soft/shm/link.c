@@ -143,6 +143,9 @@ open_lane(struct shm_link *link)
 
 	if (link->out)
 		return 0;
+	/* One that has left may still be polling, and a second lane would break its first link. */
+	if (shm_peer_is_gone(link->peer))
+		return plv_fail(EHOSTUNREACH, "the peer has gone");
 
 	NO_CANCEL;
 

@@ -173,6 +173,43 @@ test_send_that_arrived_succeeds_though_the_receiver_exits_at_once(void **state _
 	end_close(&end);
 }
 
+/* As the thread of a program under plv-run does while that exits. */
+static void
+receive_one_and_leave_but_go_on(struct end *end)
+{
+	post_receive(end, 8);
+	require(!next_completion(end).status && !plv_device_leave(end->dev));
+	send_bytes(end, "", 1);
+	receive_bytes(end, &(char){ 0 }, 1);
+	plv_poller_progress(end->poller);
+	send_bytes(end, &(uint64_t){ counter(end, "broken_links") }, sizeof(uint64_t));
+	sleep_for_ever(end);
+}
+
+static void
+test_calling_a_peer_that_has_just_left_breaks_no_link(void **state __rte_unused)
+{
+	struct plv_event event;
+	struct plv_qp *late;
+	uint64_t broken_there;
+	struct end end;
+
+	end_open(&end, "shm", STEPPED_POLLER);
+	start_child(&end, "shm", receive_one_and_leave_but_go_on);
+	assert_int_equal(post(&end, PLV_WR_SEND, 8, 0), 1);
+	receive_bytes(&end, &(char){ 0 }, 1);
+	require(!plv_qp_create(end.pd, PLV_SIZED(plv_qp_init, .send_cq = end.cq), &late));
+	require(!plv_qp_export(late, &(struct plv_endpoint){ 0 }));
+	require(!plv_qp_connect(late, &end.peer.endpoint));
+	send_bytes(&end, "", 1);
+	receive_bytes(&end, &broken_there, sizeof(broken_there));
+	assert_int_equal(next_completion(&end).status, PLV_WC_SUCCESS);
+	assert_int_equal(broken_there + counter(&end, "broken_links"), 0);
+	assert_int_equal(plv_device_next_event(end.dev, &event), 0);
+	assert_int_equal(plv_qp_destroy(late), 0);
+	end_close(&end);
+}
+
 static void
 test_stopped_peer_hangs_no_call_and_loses_nothing(void **state __rte_unused)
 {
@@ -400,6 +437,7 @@ main(void)
 		cmocka_unit_test(test_kill_wakes_an_idle_sleeper_in_every_mode),
 		cmocka_unit_test(test_kill_is_noticed_by_an_application_that_writes_seldom),
 		cmocka_unit_test(test_send_that_arrived_succeeds_though_the_receiver_exits_at_once),
+		cmocka_unit_test(test_calling_a_peer_that_has_just_left_breaks_no_link),
 		cmocka_unit_test(test_stopped_peer_hangs_no_call_and_loses_nothing),
 		cmocka_unit_test(
 			test_garbage_in_any_part_of_a_lane_fails_the_qp_and_spares_other_peers),
