@@ -178,6 +178,7 @@ static void
 receive_one_and_leave_but_go_on(struct end *end)
 {
 	post_receive(end, 8);
+	send_bytes(end, "", 1);
 	require(!next_completion(end).status && !plv_device_leave(end->dev));
 	send_bytes(end, "", 1);
 	receive_bytes(end, &(char){ 0 }, 1);
@@ -196,6 +197,7 @@ test_calling_a_peer_that_has_just_left_breaks_no_link(void **state __rte_unused)
 
 	end_open(&end, "shm", STEPPED_POLLER);
 	start_child(&end, "shm", receive_one_and_leave_but_go_on);
+	receive_bytes(&end, &(char){ 0 }, 1);
 	assert_int_equal(post(&end, PLV_WR_SEND, 8, 0), 1);
 	receive_bytes(&end, &(char){ 0 }, 1);
 	require(!plv_qp_create(end.pd, PLV_SIZED(plv_qp_init, .send_cq = end.cq), &late));
