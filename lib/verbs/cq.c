@@ -272,7 +272,7 @@ plv_cq_arm_driver(struct plv_cq *cq, uint32_t flags)
 
 	plv_cq_admit_engine(cq);
 	if (!cq->detached) {
-		poller->empty_polls = 0;
+		plv_store(&poller->empty_polls, 0);
 		plv_runner_delegate(poller);
 	}
 	plv_poller_unlock(mark);

@@ -214,9 +214,9 @@ struct plv_poller {
 	_Atomic uint32_t
 		delegated_polls;     /* for so many more polls it is thought to be going to sleep */
 	struct plv_biased_lock lock; /* of a thread-safe poller */
-	uint32_t empty_polls;	     /* in a row */
+	_Atomic uint32_t empty_polls; /* in a row */
 	_Atomic uint32_t vain_yields; /* in a row */
-	uint64_t yield_at;	      /* if the empty polls go on until then */
+	_Atomic uint64_t yield_at;    /* if the empty polls go on until then */
 	struct plv_runner *runner;
 	_Atomic bool asleep; /* a thread sleeps on engine_fd and kick_signal */
 	int kick_signal;     /* an eventfd that only that thread clears */

@@ -6,8 +6,9 @@
 #include "verbs/internal.h"
 
 /*
- * Where the poller's thread may want this core, empty polls yield: once in so many, and only
- * after longer than the answer of a peer that is running takes.
+ * Where the poller's thread may want this core, a run of empty polls yields: once in so many, and
+ * only after longer than the answer of a peer that is running takes. A poll yields before it looks,
+ * or it would report a CQ as empty that may have filled a time slice ago.
  */
 #define POLLS_PER_YIELD 32
 #define YIELD_AFTER_NS (2 * PLV_US)
@@ -128,73 +129,69 @@ shares_core(const struct plv_poller *poller)
 	       !(poller->flags & PLV_POLLER_F_PINNED);
 }
 
-static __rte_noinline bool
-is_time_to_yield(struct plv_poller *poller)
+static inline bool
+may_yield(const struct plv_poller *poller)
 {
-	if (!shares_core(poller))
-		return false;
-
-	const uint64_t now = plv_now_ns();
-
-	if (poller->empty_polls == POLLS_PER_YIELD)
-		poller->yield_at = now + (YIELD_AFTER_NS << plv_load(&poller->vain_yields));
-	return now >= poller->yield_at;
+	return unlikely((plv_load(&poller->empty_polls) + 1) % POLLS_PER_YIELD == 0);
 }
 
 static __rte_noinline void
-yield_core(struct plv_poller *poller)
+yield_if_it_is_time(struct plv_poller *poller)
 {
-	const uint64_t start = plv_now_ns();
-	const uint32_t vain = RTE_MIN(plv_load(&poller->vain_yields) + 1, (uint32_t)MOST_DOUBLINGS);
+	if (!shares_core(poller))
+		return;
 
+	const uint64_t start = plv_now_ns();
+	const uint32_t doublings = plv_load(&poller->vain_yields);
+	const uint32_t vain = RTE_MIN(doublings + 1, (uint32_t)MOST_DOUBLINGS);
+
+	if (plv_load(&poller->empty_polls) < POLLS_PER_YIELD)
+		plv_store(&poller->yield_at, start + (YIELD_AFTER_NS << doublings));
+	if (start < plv_load(&poller->yield_at))
+		return;
 	sched_yield();
 	plv_store(&poller->vain_yields, plv_now_ns() - start < VAIN_YIELD_NS ? vain : 0);
 }
 
-/* Whether this poll should yield. */
-static inline bool
+static inline int
 count_poll(struct plv_poller *poller, int polled)
 {
-	poller->empty_polls = polled ? 0 : poller->empty_polls + 1;
-	return !polled && unlikely(poller->empty_polls % POLLS_PER_YIELD == 0) &&
-	       is_time_to_yield(poller);
+	plv_store(&poller->empty_polls, polled ? 0 : plv_load(&poller->empty_polls) + 1);
+	return polled;
 }
 
 static int
 yielding_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
 {
-	int polled = cq->inner_poll(cq, wcs, count);
+	struct plv_poller *poller = cq->poller;
 
-	if (count_poll(cq->poller, polled))
-		yield_core(cq->poller);
-	return polled;
-}
-
-static __rte_noinline int
-end_locked_poll(struct plv_poller *poller, _Atomic bool *mark, int polled)
-{
-	bool yield = count_poll(poller, polled);
-
-	plv_biased_unlock(mark);
-	/* This poll ran the engine, and so undid what a sleeper had prepared. */
-	if (!plv_poller_is_remote(poller))
-		plv_poller_wake(poller);
-	if (yield)
-		yield_core(poller);
-	else if (!polled && mark == &poller->lock.plain.held)
-		plv_lock_give_way(&poller->lock.plain);
-	return polled;
+	if (may_yield(poller))
+		yield_if_it_is_time(poller);
+	return count_poll(poller, cq->inner_poll(cq, wcs, count));
 }
 
 static __rte_noinline int
 poll_under_any_lock(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
 {
 	struct plv_poller *poller = cq->poller;
+
+	if (may_yield(poller))
+		yield_if_it_is_time(poller);
+	if (plv_load(&poller->empty_polls))
+		plv_lock_give_way(&poller->lock.plain);
+
 	_Atomic bool *mark = plv_biased_lock(&poller->lock);
 
 	if (plv_load(&poller->delegated_polls))
 		atomic_fetch_sub_explicit(&poller->delegated_polls, 1, memory_order_relaxed);
-	return end_locked_poll(poller, mark, cq->inner_poll(cq, wcs, count));
+
+	const int polled = count_poll(poller, cq->inner_poll(cq, wcs, count));
+
+	plv_biased_unlock(mark);
+	/* This poll ran the engine, and so undid what a sleeper had prepared. */
+	if (!plv_poller_is_remote(poller))
+		plv_poller_wake(poller);
+	return polled;
 }
 
 /* The same for a thread that has the bias, and keeps polling. Latency counts each instruction. */
@@ -202,19 +199,15 @@ static int
 locked_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int count)
 {
 	struct plv_poller *poller = cq->poller;
-	_Atomic bool *mark = likely(!plv_load(&poller->delegated_polls))
+	_Atomic bool *mark = likely(!plv_load(&poller->delegated_polls)) && !may_yield(poller)
 				     ? plv_biased_lock_quickly(&poller->lock)
 				     : NULL;
 
 	if (unlikely(!mark))
 		return poll_under_any_lock(cq, wcs, count);
 
-	const int polled = cq->inner_poll(cq, wcs, count);
-	const uint32_t empty_polls = polled ? 0 : poller->empty_polls + 1;
+	const int polled = count_poll(poller, cq->inner_poll(cq, wcs, count));
 
-	if (unlikely(!polled && empty_polls % POLLS_PER_YIELD == 0))
-		return end_locked_poll(poller, mark, 0);
-	poller->empty_polls = empty_polls;
 	plv_biased_unlock(mark);
 	atomic_signal_fence(memory_order_seq_cst);
 	if (unlikely(plv_load(&poller->asleep)) && !plv_poller_is_remote(poller))

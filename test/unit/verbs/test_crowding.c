@@ -2,6 +2,8 @@
 /* Two threads that never stop polling, and their two background pollers, on too few cores. */
 #include <pthread.h>
 #include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "../shm/ends.h"
 
@@ -74,22 +76,27 @@ keep_to_cores(const cpu_set_t *allowed, int count)
 }
 
 static void
+connect_ends(const struct end *one, const struct end *other)
+{
+	struct plv_endpoint records[2];
+
+	require(!plv_qp_export(one->qp, &records[0]) && !plv_qp_export(other->qp, &records[1]));
+	require(!plv_qp_connect(one->qp, &records[1]) && !plv_qp_connect(other->qp, &records[0]));
+}
+
+static void
 play_on_cores(int cores)
 {
 	struct plv_poller_attr attr = { .size = sizeof(attr), .mode = PLV_POLLER_CORE };
 	struct player players[2] = { { .serves = true } };
-	struct plv_endpoint records[2];
 	cpu_set_t allowed;
 	pthread_t other;
 
 	require(!sched_getaffinity(0, sizeof(allowed), &allowed));
 	keep_to_cores(&allowed, cores);
-	for (int i = 0; i < 2; i++) {
-		end_open(&players[i].end, "shm", &attr);
-		require(!plv_qp_export(players[i].end.qp, &records[i]));
-	}
 	for (int i = 0; i < 2; i++)
-		require(!plv_qp_connect(players[i].end.qp, &records[!i]));
+		end_open(&players[i].end, "shm", &attr);
+	connect_ends(&players[0].end, &players[1].end);
 
 	uint64_t start = plv_clock_ns(CLOCK_PROCESS_CPUTIME_ID);
 
@@ -119,12 +126,59 @@ test_four_busy_threads_on_one_core_make_steady_progress(void **state __rte_unuse
 	play_on_cores(1);
 }
 
+/* While this is set, the thread's next yield lasts until that end's messages have arrived. */
+static _Thread_local struct end *late_sender;
+
+int
+sched_yield(void)
+{
+	struct end *sender = late_sender;
+
+	late_sender = NULL;
+	/* By the second one's completion, that of the first one's receive can be polled. */
+	for (int i = 0; sender && i < 2; i++)
+		require(send_number(sender, 1) && !next_completion(sender).status);
+	return (int)syscall(SYS_sched_yield);
+}
+
+/* libfabric takes an empty poll, and then a disconnection, to mean that no completion came. */
+static void
+test_poll_that_yields_reports_what_came_meanwhile(void **state __rte_unused)
+{
+	const struct plv_poller_attr *attrs[] = {
+		PLV_SIZED(plv_poller_attr, .mode = PLV_POLLER_CORE),
+		PLV_SIZED(plv_poller_attr, .mode = PLV_POLLER_CORE,
+			  .flags = PLV_POLLER_F_THREAD_SAFE),
+		PLV_SIZED(plv_poller_attr, .flags = PLV_POLLER_F_THREAD_SAFE),
+	};
+
+	for (size_t i = 0; i < RTE_DIM(attrs); i++) {
+		const uint64_t deadline = plv_now_ns() + DEADLINE_NS;
+		struct end ends[2];
+		struct plv_wc wc;
+		int polled = 0;
+
+		end_open(&ends[0], "shm", attrs[i]);
+		end_open(&ends[1], "shm", STEPPED_POLLER);
+		connect_ends(&ends[0], &ends[1]);
+		for (int n = 0; n < 2; n++)
+			post_receive(&ends[0], sizeof(uint64_t));
+		for (late_sender = &ends[1]; late_sender && plv_now_ns() < deadline;)
+			polled = plv_cq_poll(ends[0].cq, &wc, 1);
+		late_sender = NULL;
+		end_close(&ends[0]);
+		end_close(&ends[1]);
+		assert_int_equal(polled, 1);
+	}
+}
+
 int
 main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_four_busy_threads_on_two_cores_make_steady_progress),
 		cmocka_unit_test(test_four_busy_threads_on_one_core_make_steady_progress),
+		cmocka_unit_test(test_poll_that_yields_reports_what_came_meanwhile),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
