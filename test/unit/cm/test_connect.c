@@ -384,7 +384,8 @@ serve_counting(struct node *node, enum plv_cm_event_type type)
 		ok(plv_cm_accept(event.id, PARAM(.qp = node_qp(node, PLV_QPT_RC))));
 		return false;
 	}
-	assert_int_equal(event.type, type);
+	if (event.type != type)
+		fail_msg("event %u, not %u: %s", event.type, type, plv_last_error());
 	if (type == PLV_CM_EVENT_DISCONNECTED)
 		ok(plv_cm_close(event.id));
 	return true;
