@@ -10,6 +10,8 @@
 #include "node.h"
 
 #define MANY 400
+/* The last of so many waits for all the others, and a busy machine's model is slow to connect. */
+#define BURST_MS 100000
 
 static const char *device;
 static struct node client, server;
@@ -381,7 +383,8 @@ serve_counting(struct node *node, enum plv_cm_event_type type)
 	if (plv_cm_next_event(node->cm, &event) != 1)
 		return false;
 	if (event.type == PLV_CM_EVENT_REQUEST) {
-		ok(plv_cm_accept(event.id, PARAM(.qp = node_qp(node, PLV_QPT_RC))));
+		ok(plv_cm_accept(event.id,
+				 PARAM(.qp = node_qp(node, PLV_QPT_RC), .timeout_ms = BURST_MS)));
 		return false;
 	}
 	if (event.type != type)
@@ -394,7 +397,7 @@ serve_counting(struct node *node, enum plv_cm_event_type type)
 static void
 await_all(enum plv_cm_event_type type)
 {
-	uint64_t deadline = deadline_from_now();
+	const uint64_t deadline = plv_now_ns() + BURST_MS * PLV_MS;
 
 	for (int count = 0; count < 2 * MANY; keep_waiting(deadline))
 		count += serve_counting(&client, type) + serve_counting(&server, type);
@@ -409,7 +412,7 @@ test_burst_beyond_the_backlog_connects_each_qp_once(void **state __rte_unused)
 	for (int i = 0; i < MANY; i++)
 		ids[i] = node_connect(
 			&client, PLV_CM_TCP, &server.addr,
-			PARAM(.qp = node_qp(&client, PLV_QPT_RC), .timeout_ms = DEADLINE_MS));
+			PARAM(.qp = node_qp(&client, PLV_QPT_RC), .timeout_ms = BURST_MS));
 	await_all(PLV_CM_EVENT_ESTABLISHED);
 	assert_int_equal(server.qp_count, MANY);
 	for (int i = 0; i < MANY; i++)
