@@ -30,8 +30,19 @@ has_name(const struct plv_table_header *device, const char *name)
 	return strcmp(device->name, name) == 0;
 }
 
+static bool
+is_pci_function(const struct plv_table_header *device)
+{
+	return memchr(device->name, ':', strcspn(device->name, ","));
+}
+
+enum reach {
+	WHOLE_HOST,
+	OUR_NETWORK, /* and PCI functions, which are in none */
+};
+
 static json_t *
-holders(const struct processes *all, match_fn *matches, const char *text)
+holders(const struct processes *all, enum reach reach, match_fn *matches, const char *text)
 {
 	json_t *list = json_array();
 
@@ -40,7 +51,9 @@ holders(const struct processes *all, match_fn *matches, const char *text)
 			const struct process *process = &all->list[p];
 			const struct seen_device *device = &process->devices[d];
 
-			if (matches(&device->header, text))
+			if ((reach == WHOLE_HOST || process->shares_network ||
+			     is_pci_function(&device->header)) &&
+			    matches(&device->header, text))
 				json_array_append_new(
 					list,
 					json_pack("{si ss ss sI}", "pid", process->pid, "command",
@@ -53,13 +66,13 @@ holders(const struct processes *all, match_fn *matches, const char *text)
 json_t *
 holders_of_kind(const struct processes *all, const char *kind)
 {
-	return holders(all, is_listed_as, kind);
+	return holders(all, WHOLE_HOST, is_listed_as, kind);
 }
 
 json_t *
 holders_of_name(const struct processes *all, const char *name)
 {
-	return holders(all, has_name, name);
+	return holders(all, OUR_NETWORK, has_name, name);
 }
 
 void
@@ -101,8 +114,7 @@ is_named_in(const struct plv_table_header *device, const char *text)
 	plv_gid_format(&device->address, address);
 	return has_word(text, address, strlen(address)) ||
 	       (interface && has_word(text, interface, strcspn(interface, ","))) ||
-	       (memchr(device->name, ':', kind_length) &&
-		has_word(text, device->name, kind_length));
+	       (is_pci_function(device) && has_word(text, device->name, kind_length));
 }
 
 /* Kinds can have one address without a clash, so the same kind is the likeliest. */
@@ -122,8 +134,8 @@ blame_holder(const char *device_string)
 	snprintf(text, sizeof(text), "%.500s, %s", device_string, reason);
 	processes_read(&all);
 
-	json_t *found = holders(&all, is_same_kind_named_in, text),
-	       *others = holders(&all, is_named_in, text);
+	json_t *found = holders(&all, OUR_NETWORK, is_same_kind_named_in, text),
+	       *others = holders(&all, OUR_NETWORK, is_named_in, text);
 	const json_t *holder = json_array_get(found, 0) ?: json_array_get(others, 0);
 	const json_int_t pid = json_integer_value(json_object_get(holder, "pid"));
 

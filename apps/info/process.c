@@ -179,6 +179,17 @@ read_command(struct process *process)
 	make_printable(process->command, sizeof(process->command));
 }
 
+static bool
+shares_network(pid_t pid)
+{
+	struct stat ours, theirs;
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/ns/net", pid);
+	return !stat("/proc/self/ns/net", &ours) && !stat(path, &theirs) &&
+	       ours.st_ino == theirs.st_ino;
+}
+
 int
 process_read(pid_t pid, struct process *process)
 {
@@ -215,13 +226,15 @@ process_read(pid_t pid, struct process *process)
 		process_free(process);
 		return result;
 	}
-	if (process->device_count)
-		read_command(process);
-	else
+	if (!process->device_count) {
 		app_set_error(
 			"process %d shows no pollverbs device; plv-info alone lists those that do",
 			pid);
-	return process->device_count > 0;
+		return 0;
+	}
+	read_command(process);
+	process->shares_network = shares_network(pid);
+	return 1;
 }
 
 void

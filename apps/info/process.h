@@ -19,6 +19,7 @@ struct seen_device {
 struct process {
 	pid_t pid;
 	char command[32];
+	bool shares_network; /* with this process; in another, an address is a different one */
 	uint64_t seen_at;
 	size_t device_count;
 	struct seen_device *devices;

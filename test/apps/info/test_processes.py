@@ -23,8 +23,8 @@ ROW = 768
 
 @pytest.fixture
 def inspected(program, start):
-    def started(kind="shm", idle=0, ip=f",ip={ADDRESS}", **options):
-        process = start(program("inspected"), kind + ip, idle, stdin=subprocess.PIPE,
+    def started(kind="shm", idle=0, ip=f",ip={ADDRESS}", wrapper=(), **options):
+        process = start(*wrapper, program("inspected"), kind + ip, idle, stdin=subprocess.PIPE,
                         stderr=subprocess.PIPE, text=True, **options)
         return process, json.loads(process.stdout.readline() or pytest.fail(process.stderr.read()))
 
@@ -115,6 +115,17 @@ def test_a_shared_address_names_its_other_processes(inspected, info):
     process, _ = inspected("udp")
     description = json.loads(info("-d", f"udp,ip={ADDRESS}", "--json").stdout)
     assert description["shared_with_pids"] == [process.pid]
+
+
+def test_the_same_address_in_another_network_is_not_ours(inspected, info, source_dir):
+    network = source_dir / "test/isolation/network"
+    if subprocess.run([network, "true"], check=False).returncode:
+        pytest.skip("cannot make a network namespace")
+    strangers = [inspected(kind, wrapper=[network])[0] for kind in ("shm", "udp")]
+    process, _ = inspected("emu")
+    assert f"plv-info --pid {process.pid} " in info("-d", f"shm,ip={ADDRESS}").stderr
+    assert not json.loads(info("-d", f"udp,ip={ADDRESS}", "--json").stdout).get("shared_with_pids")
+    assert all(f"{each.pid} inspected" in info().stdout for each in strangers)
 
 
 def test_a_watch_repeats_until_the_process_ends(inspected, program, start):
