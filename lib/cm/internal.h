@@ -91,6 +91,7 @@ struct plv_cm_id {
 	bool owns_qp;	   /* the CM has connected `qp`, and so must flush it */
 	uint8_t copies;	   /* of `sent` that have left */
 	bool mra_received; /* an MRA has extended `deadline` */
+	bool reply_was_returned;
 	bool raised_disconnected;
 	bool knows_peer; /* its request or reply has come */
 	struct plv_cm_info info;

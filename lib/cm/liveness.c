@@ -180,7 +180,11 @@ cm_on_returned(struct plv_cm *cm, const struct gsi_route *from, const struct cm_
 	    !plv_gid_equal(ip, &id->info.peer.ip))
 		return;
 	if (id->state == CM_REP_SENT) {
-		cm_fail_by_peer(id, ECONNRESET, "has gone");
+		/* The first may have overtaken the RTU of a peer that has ended since. */
+		if (id->reply_was_returned)
+			cm_fail_by_peer(id, ECONNRESET, "has gone");
+		else
+			id->reply_was_returned = true;
 	} else if (id->state == CM_DREQ_SENT) {
 		cm_disconnected(id);
 	} else if (id->state == CM_ESTABLISHED) {

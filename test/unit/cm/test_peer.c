@@ -267,6 +267,32 @@ test_lost_rtu_is_made_up_for_by_a_dreq_or_by_establish(void **state __rte_unused
 }
 
 static void
+return_to_sender(const struct cm_message *message)
+{
+	cm_enter(ours.cm);
+	cm_on_returned(ours.cm, &(struct gsi_route){ .av.dgid = theirs.addr.ip }, message);
+	cm_leave(ours.cm, 0);
+}
+
+static void
+test_returned_reply_may_overtake_the_rtu_but_not_twice(void **state __rte_unused)
+{
+	struct cm_message rep;
+	struct plv_cm_id *id = accept_in(request(PEER_ID, PEER_QP), 0, &rep);
+
+	return_to_sender(&rep);
+	say(answer(&rep, CM_RTU, 0));
+	expect(&ours, NULL, PLV_CM_EVENT_ESTABLISHED);
+	finish(id, &rep);
+	barrier();
+	id = accept_in(request(PEER_ID + 1, PEER_QP), 0, &rep);
+	return_to_sender(&rep);
+	return_to_sender(&rep);
+	assert_int_equal(expect(&ours, NULL, PLV_CM_EVENT_FAILED).status, -ECONNRESET);
+	ok(plv_cm_close(id));
+}
+
+static void
 test_silent_listener_times_out_and_its_late_reply_is_refused(void **state __rte_unused)
 {
 	struct cm_message req;
@@ -650,6 +676,7 @@ main(void)
 		TEST(test_copies_of_a_req_make_one_request_in_every_state),
 		TEST(test_lost_rejection_is_repeated_with_its_data_after_close),
 		TEST(test_lost_rtu_is_made_up_for_by_a_dreq_or_by_establish),
+		TEST(test_returned_reply_may_overtake_the_rtu_but_not_twice),
 		TEST(test_silent_listener_times_out_and_its_late_reply_is_refused),
 		TEST(test_silent_requester_gets_the_time_that_it_announced),
 		TEST(test_mra_extends_the_wait_once),
