@@ -32,14 +32,15 @@ verbs_qp_fail(struct verbs_qp *qp, enum plv_wc_status status)
 	     IBV_QP_STATE);
 	pthread_mutex_lock(&poller->lock);
 	if (!plv_load(&qp->failed_at)) {
-		plv_store(&qp->failed_at, plv_now_ns());
+		/* First, so that whoever sees the state finds it counted. */
+		dev->route.qp_errors++;
+		plv_store_release(&qp->failed_at, plv_now_ns());
 		plv_store(&qp->is_open, false);
 		plv_store_release(&qp->base.state, PLV_QPS_ERR);
 		qp->sq.flush_status = status;
 		qp->rq.flush_status = PLV_WC_WR_FLUSH_ERR;
 		verbs_await_flush(&qp->sq);
 		verbs_await_flush(&qp->rq);
-		dev->route.qp_errors++;
 		if (qp->base.init.srq && dev->traits & VERBS_OMITS_LAST_WQE)
 			plv_raise_event(&dev->base, PLV_EVENT_QP_LAST_WQE_REACHED, qp, 0);
 	}
@@ -54,7 +55,7 @@ verbs_qp_refresh(struct plv_qp *base)
 	struct verbs_qp *qp = VERBS_OF(qp, base);
 
 	/* The state may have been overwritten by a change that was under way. */
-	if (plv_load(&qp->failed_at))
+	if (plv_load_acquire(&qp->failed_at))
 		plv_store_release(&base->state, PLV_QPS_ERR);
 	else if (plv_load(&base->state) > PLV_QPS_INIT && verbs_has_failed_in_card(base))
 		verbs_qp_fail(qp, PLV_WC_WR_FLUSH_ERR);
