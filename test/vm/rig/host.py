@@ -3,6 +3,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -76,7 +77,10 @@ class Job(ABC):
         return read_text(self.stem.with_suffix(".err"))
 
     def _error(self, what: str) -> RigError:
-        return RigError(f"`{self.command}` {what}\n{self.stdout[-6000:]}{self.stderr[-6000:]}")
+        # cmocka's list of skips would crowd out the cause.
+        out, err = (re.sub(r"(?m)^\[ +(SKIPPED|REASON) +\].*\n", "", text)[-6000:]
+                    for text in (self.stdout, self.stderr))
+        return RigError(f"`{self.command}` {what}\n{out}{err}")
 
     def wait(self, timeout: float = DEADLINE, check: bool = True) -> "Job":
         """Wait for the end. A job that overruns is killed."""
