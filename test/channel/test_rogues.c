@@ -195,6 +195,7 @@ test_unreadable_large_message_ends_only_its_own_channel(void **state)
 	}
 	expect_end(end, "cannot be read");
 	pump_until(client->taken == client->to_send && server->taken == server->to_send);
+	check_hubs_work();
 }
 
 static void
