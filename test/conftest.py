@@ -3,6 +3,7 @@
 
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -26,3 +27,13 @@ def program(build_dir):
     targets = json.loads((build_dir / "meson-info/intro-targets.json").read_text())
     paths = {t["name"]: t["filename"][0] for t in targets if t["type"] == "executable"}
     return paths.__getitem__
+
+
+@pytest.fixture(scope="session")
+def own_network():
+    """A command that runs its arguments in a network namespace of their own."""
+    network = ROOT / "test/isolation/network"
+    trial = subprocess.run([network, "true"], capture_output=True, text=True, timeout=60)
+    if trial.returncode:
+        pytest.skip(f"cannot make a network namespace: {trial.stderr.strip()}")
+    return network

@@ -4,11 +4,9 @@
 import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
-NETWORK = Path(__file__).with_name("network")
 TROUBLES = ["slow", "starved", "stopped", "killed", "absent"]
 CROWDS = [(device, kind, trouble, count)
           for device in ("shm", "udp", "eth")
@@ -19,14 +17,10 @@ CROWDS = [(device, kind, trouble, count)
 
 
 @pytest.fixture(name="run", scope="module")
-def fixture_run(program):
-    trial = subprocess.run([NETWORK, "true"], capture_output=True, text=True, timeout=60)
-    if trial.returncode:
-        pytest.skip(f"cannot make a network namespace: {trial.stderr.strip()}")
-
+def fixture_run(own_network, program):
     def run(name, *arguments):
-        done = subprocess.run([NETWORK, program(name), *map(str, arguments)], capture_output=True,
-                              text=True, timeout=300)
+        done = subprocess.run([own_network, program(name), *map(str, arguments)],
+                              capture_output=True, text=True, timeout=300)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
     return run

@@ -65,14 +65,11 @@ def test_long_message_is_echoed_on_a_dpdk_port(program, start):
                == f"{text}\n".encode())
 
 
-def test_a_host_can_be_dialled_by_name(source_dir, program):
+def test_a_host_can_be_dialled_by_name(own_network, program):
     """In a network of its own, as another program may have 127.0.0.1."""
-    network = source_dir / "test/isolation/network"
-    if subprocess.run([network, "true"], check=False).returncode:
-        pytest.skip("cannot make a network namespace")
     script = """timeout 60 "$0" udp,ip=127.0.0.1 & trap 'kill $!' EXIT
                 for _ in {1..100}; do "$0" udp,ip=127.0.0.2 localhost:7471 hi && break; done"""
-    assert subprocess.check_output([network, "bash", "-c", script, program("echo")],
+    assert subprocess.check_output([own_network, "bash", "-c", script, program("echo")],
                                    timeout=PATIENCE) == b"hi\n"
 
 

@@ -117,11 +117,8 @@ def test_a_shared_address_names_its_other_processes(inspected, info):
     assert description["shared_with_pids"] == [process.pid]
 
 
-def test_the_same_address_in_another_network_is_not_ours(inspected, info, source_dir):
-    network = source_dir / "test/isolation/network"
-    if subprocess.run([network, "true"], check=False).returncode:
-        pytest.skip("cannot make a network namespace")
-    strangers = [inspected(kind, wrapper=[network])[0] for kind in ("shm", "udp")]
+def test_the_same_address_in_another_network_is_not_ours(inspected, info, own_network):
+    strangers = [inspected(kind, wrapper=[own_network])[0] for kind in ("shm", "udp")]
     process, _ = inspected("emu")
     assert f"plv-info --pid {process.pid} " in info("-d", f"shm,ip={ADDRESS}").stderr
     assert not json.loads(info("-d", f"udp,ip={ADDRESS}", "--json").stdout).get("shared_with_pids")

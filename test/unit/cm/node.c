@@ -109,6 +109,13 @@ keep_waiting(uint64_t deadline)
 	usleep(50);
 }
 
+void
+assert_event(const struct plv_cm_event *event, enum plv_cm_event_type type)
+{
+	if (event->type != type)
+		fail_msg("event %u, not %u: %s", event->type, type, plv_last_error());
+}
+
 struct plv_cm_event
 expect(struct node *node, struct node *other, enum plv_cm_event_type type)
 {
@@ -120,8 +127,7 @@ expect(struct node *node, struct node *other, enum plv_cm_event_type type)
 		if (other)
 			ok(plv_cm_arm(other->cm));
 	ok(taken);
-	if (event.type != type)
-		fail_msg("event %u, not %u: %s", event.type, type, plv_last_error());
+	assert_event(&event, type);
 	return event;
 }
 

@@ -41,6 +41,7 @@ struct plv_cm_id *node_listen(struct node *node, enum plv_cm_space space, unsign
 struct plv_cm_id *node_connect(struct node *node, enum plv_cm_space space,
 			       const struct plv_cm_addr *peer, const struct plv_cm_param *param);
 
+void assert_event(const struct plv_cm_event *event, enum plv_cm_event_type type);
 /* Take the node's next event, which must be of `type`. `other`, if any, is served meanwhile. */
 struct plv_cm_event expect(struct node *node, struct node *other, enum plv_cm_event_type type);
 

@@ -387,8 +387,7 @@ serve_counting(struct node *node, enum plv_cm_event_type type)
 				 PARAM(.qp = node_qp(node, PLV_QPT_RC), .timeout_ms = BURST_MS)));
 		return false;
 	}
-	if (event.type != type)
-		fail_msg("event %u, not %u: %s", event.type, type, plv_last_error());
+	assert_event(&event, type);
 	if (type == PLV_CM_EVENT_DISCONNECTED)
 		ok(plv_cm_close(event.id));
 	return true;
