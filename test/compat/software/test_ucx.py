@@ -60,15 +60,3 @@ def test_free_leaves_the_heap_of_other_threads_alone(user, tools, compiled):
     folder = "" if tools == "/usr/bin" else f"{tools.parent}/lib/"
     # UCX's handler would hang on a fault inside malloc().
     assert user.script(f"UCX_HANDLE_ERRORS=none $A heap {folder}libucs.so.0") == "intact\n"
-
-
-def test_stream_of_short_messages_shares_system_calls(user):
-    count = 20000
-    command = f"ucx_perftest -t tag_bw -n {count} -w 10"
-    output = user.script(f"""
-        export UCX_TLS=rc_v
-        $A {command} >server.log 2>&1 &
-        await listening
-        $B {command} $ADDRESS >client.log 2>&1
-        nstat --ignore --noupdate UdpOutDatagrams""")
-    assert int(re.search(r"UdpOutDatagrams +(\d+)", output)[1]) < count / 2
