@@ -10,6 +10,7 @@
 
 #include "base/util.h"
 #include "soft/core/core.h"
+#include "support/poller.h"
 #include "support/test.h"
 #include "verbs/driver.h"
 #include "verbs/gid.h"
@@ -225,7 +226,9 @@ TEST(each_poller_gets_its_packets_while_the_others_are_idle)
 TEST(qp1_on_a_later_poller_gets_its_packets_while_the_first_is_idle)
 {
 	struct plv_device *dev = open_udp();
-	struct end idle = end_new(dev, PLV_QPT_RC), gsi = end_new(dev, PLV_QPT_GSI);
+	/* A poller's thread could take the packet before poll() sees it, or pass it on. */
+	struct end idle = end_new_with(dev, PLV_QPT_RC, STEPPED_POLLER);
+	struct end gsi = end_new_with(dev, PLV_QPT_GSI, STEPPED_POLLER);
 	uint8_t buffer[PLV_GRH_SIZE];
 	struct plv_sge sge = { .addr = (uintptr_t)buffer, .length = sizeof(buffer) };
 	struct plv_send_wr wr = { .opcode = PLV_WR_SEND,
