@@ -11,8 +11,7 @@
 
 struct net net;
 
-/* In place of libc's, so that first PSNs and source ports, and thus results, are the same in each
- * run. */
+/* In place of libc's, so that first PSNs and QP numbers are the same in each run. */
 ssize_t
 getrandom(void *buffer, size_t length, unsigned int flags __rte_unused)
 {
@@ -200,7 +199,10 @@ struct node *
 node_new(const char *address, uint32_t link_mtu, const char *options)
 {
 	struct node *node = node_open(address, link_mtu, options);
+	uint32_t *first_qp = &((struct soft_device *)node->dev)->next_qp_slot;
 
+	/* QP numbers give the source port, and that gives the time of the first probe. */
+	assert_int_equal(getrandom(first_qp, sizeof(*first_qp), 0), sizeof(*first_qp));
 	node->memory = memset(aligned_alloc(PLV_PAGE_SIZE, NET_MEMORY), 0, NET_MEMORY);
 	ok(plv_poller_create(node->dev, STEPPED_POLLER, &node->poller));
 	ok(plv_pd_create(node->dev, &node->pd));
