@@ -32,13 +32,14 @@ write(int fd, const void *bytes, size_t length)
 	return syscall(SYS_write, fd, bytes, length);
 }
 
+/* A poller's thread would take the wake-ups, and set the flag, at moments of its own. */
 static void
 open_idle_pair(struct end ends[2])
 {
 	struct plv_endpoint records[2];
 
 	for (int i = 0; i < 2; i++) {
-		end_open(&ends[i], "shm", NULL);
+		end_open(&ends[i], "shm", STEPPED_POLLER);
 		require(!plv_qp_export(ends[i].qp, &records[i]));
 	}
 	for (int i = 0; i < 2; i++)
