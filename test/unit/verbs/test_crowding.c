@@ -10,7 +10,7 @@
 #define ROUNDS 300
 /*
  * A thread that does not yield burns a time slice, of a millisecond or more, for each message.
- * This is processor time, so other load on the machine does not count.
+ * This is processor time, so on one core other load on the machine does not count.
  */
 #define CPU_NS_PER_ROUND PLV_MS
 
@@ -18,7 +18,10 @@ struct player {
 	struct end end;
 	bool serves;
 	uint64_t rounds; /* that brought the right number */
+	uint64_t cpu_ns, yields;
 };
+
+static _Thread_local uint64_t yields;
 
 static bool
 spin_for_message(struct end *end, uint64_t deadline)
@@ -50,7 +53,9 @@ play(void *argument)
 	struct player *player = argument;
 	struct end *end = &player->end;
 	uint64_t deadline = plv_now_ns() + DEADLINE_NS;
+	const uint64_t start = plv_clock_ns(CLOCK_THREAD_CPUTIME_ID);
 
+	yields = 0;
 	for (uint64_t round = 1; round <= ROUNDS; player->rounds = round++) {
 		post_receive(end, sizeof(round));
 		if ((player->serves && !send_number(end, round)) ||
@@ -59,6 +64,8 @@ play(void *argument)
 		    (!player->serves && !send_number(end, round)))
 			break;
 	}
+	player->cpu_ns = plv_clock_ns(CLOCK_THREAD_CPUTIME_ID) - start;
+	player->yields = yields;
 	return NULL;
 }
 
@@ -111,7 +118,12 @@ play_on_cores(int cores)
 	require(!sched_setaffinity(0, sizeof(allowed), &allowed));
 	assert_int_equal(players[0].rounds, ROUNDS);
 	assert_int_equal(players[1].rounds, ROUNDS);
-	assert_in_range(used / ROUNDS, 1, CPU_NS_PER_ROUND);
+	if (cores == 1)
+		assert_in_range(used / ROUNDS, 1, CPU_NS_PER_ROUND);
+	/* While other load holds up one core, a player on a second spins, yielding in vain. */
+	assert_in_range((players[0].cpu_ns + players[1].cpu_ns) /
+				(ROUNDS + players[0].yields + players[1].yields),
+			1, CPU_NS_PER_ROUND);
 }
 
 static void
@@ -134,6 +146,7 @@ sched_yield(void)
 {
 	struct end *sender = late_sender;
 
+	yields++;
 	late_sender = NULL;
 	/* By the second one's completion, that of the first one's receive can be polled. */
 	for (int i = 0; sender && i < 2; i++)
