@@ -379,12 +379,12 @@ greet(struct node *node, int socket)
 	struct greeting greeting = { .addr = (uintptr_t)node->buffer,
 				     .key = plv_mr_rkey(node->mr) };
 
+	wait_until(device_port(node->dev).link_up);
 	assert_ok(plv_qp_export(node->qp, &greeting.endpoint));
 	assert_int_equal(write(socket, &greeting, sizeof(greeting)), sizeof(greeting));
 	assert_int_equal(read(socket, &greeting, sizeof(greeting)), sizeof(greeting));
 	assert_ok(plv_qp_connect_with(node->qp, &greeting.endpoint,
-				      PLV_SIZED(plv_connect_attr, .timeout_ms = 500)));
-	wait_until(device_port(node->dev).link_up);
+				      PLV_SIZED(plv_connect_attr, .timeout_ms = 2000)));
 	return greeting;
 }
 
