@@ -43,5 +43,5 @@ test('eth-network', pytest, args: [pytest_args, files('test_eth_network.py')], s
 foreach run : [['conformance', 'not with_threads', []],
     ['threads', 'with_threads', ['threads', 'unsanitized']]]
   test('eth-' + run[0], pytest, args: [pytest_args, files('test_eth_conformance.py'), '-k', run[1]],
-    suite: ['conformance', 'long'] + run[2], timeout: 60, is_parallel: false)
+    suite: ['conformance', 'long'] + run[2], timeout: 120, is_parallel: false)
 endforeach

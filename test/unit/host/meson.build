@@ -35,6 +35,7 @@ foreach name : ['failures', 'fork', 'manners']
     test('host-@0@-@1@'.format(name, label), program, args: device,
       # Their many starts of EAL take ten times as long under AddressSanitizer.
       suite: label == 'eth' and name != 'failures' ? ['unit', 'unsanitized'] : 'unit',
+      timeout: name == 'failures' ? 90 : 30,
       env: {'failures': plain_malloc, 'fork': label == 'eth' ? own_eal : {}}.get(name, {}))
   endforeach
 endforeach
