@@ -4,6 +4,7 @@
 import json
 import os
 import select
+import subprocess
 import sys
 import time
 
@@ -169,12 +170,12 @@ def test_bench_needs_no_second_interface_across_a_tunnel(network, program, devic
 
 
 def test_rping_runs_under_plv_run(net, program):
-    def rping(host, role):
-        return host.start(program("plv-run"), "-d", IFACE.format(**vars(host)), "stdbuf", "-oL",
-                          "rping", "-d", "-V", "-v", "-C", 5, role, "-a", net.right.ip)
+    def rping(host, role, **options):
+        return host.start(program("plv-run"), "-v", "-d", IFACE.format(**vars(host)),
+                          "rping", "-d", "-V", "-v", "-C", 5, role, "-a", net.right.ip, **options)
 
-    server = rping(net.right, "-s")
-    assert any("rdma_listen" in line for line in server.stdout)
+    server = rping(net.right, "-s", stderr=subprocess.STDOUT)
+    assert any("listening on RDMA-CM port" in line for line in server.stdout)
     client = rping(net.left, "-c")
     assert client.communicate(timeout=DEADLINE)[0].count("ping data: rdma-ping-") == 5
     assert client.returncode == 0
