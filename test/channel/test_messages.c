@@ -85,6 +85,17 @@ test_slow_receiver_stops_only_its_own_sender(void **state)
 	}
 }
 
+/* Longer than any tick. The coarse clock may stand still while the CPU that keeps it is held up. */
+static void
+await_tick(void)
+{
+	const uint64_t before = plv_clock_ns(CLOCK_MONOTONIC_COARSE);
+
+	do
+		usleep(21000);
+	while (plv_clock_ns(CLOCK_MONOTONIC_COARSE) == before);
+}
+
 /* They all arrive together, and they are more than a send queue has room to report. */
 static void
 test_each_message_of_a_slow_taker_is_reported_in_time(void **state)
@@ -103,8 +114,7 @@ test_each_message_of_a_slow_taker_is_reported_in_time(void **state)
 		assert_int_equal(event.type, PLV_CHANNEL_MESSAGE);
 		while (report.taken < taken)
 			assert_int_equal(plv_hub_poll(hubs[CLIENT], &report, PATIENCE_MS), 1);
-		/* Longer than any tick of the coarse clock. */
-		usleep(21000);
+		await_tick();
 	}
 }
 
