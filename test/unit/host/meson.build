@@ -36,6 +36,8 @@ foreach name : ['failures', 'fork', 'manners']
       # Their many starts of EAL take ten times as long under AddressSanitizer.
       suite: label == 'eth' and name != 'failures' ? ['unit', 'unsanitized'] : 'unit',
       timeout: name == 'failures' ? 90 : 30,
+      # It dials localhost, and 127.0.0.1 may be the address of another test's device.
+      is_parallel: name != 'failures' or label != 'shm',
       env: {'failures': plain_malloc, 'fork': label == 'eth' ? own_eal : {}}.get(name, {}))
   endforeach
 endforeach
