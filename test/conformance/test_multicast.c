@@ -184,6 +184,7 @@ TEST(members_come_and_go_and_stay_through_a_reset, MULTICAST)
 	expect_datagram(&second, &group, publish(&first, &group, 1), 1);
 	check_ok(plv_mcast_detach(second.qp, &group));
 	publish(&first, &group, 2);
+	await_stragglers();
 	expect_nothing(first.cq);
 	expect_nothing(second.cq);
 	barrier();

@@ -3,7 +3,6 @@
 #include "harness/objects.h"
 
 #define GSI_QKEY 0x80010000u
-#define LOSSY_WAIT_MS 50
 #define LOSSY_ATTEMPTS 20
 
 /* Both ends: deliver a message into a posted receive. Only a lossy link may need several tries. */
@@ -14,7 +13,6 @@ deliver(struct plv_qp *qp, bool is_sender, struct plv_send_wr wr)
 
 	for (int attempt = 0; attempt < LOSSY_ATTEMPTS; attempt++) {
 		bool arrived = false, theirs;
-		uint64_t until;
 
 		barrier();
 		if (is_sender) {
@@ -22,10 +20,12 @@ deliver(struct plv_qp *qp, bool is_sender, struct plv_send_wr wr)
 			expect_send(wr.wr_id, PLV_WC_SUCCESS);
 		}
 		barrier();
-		until = options.lossy ? now_ms() + LOSSY_WAIT_MS : UINT64_MAX;
+		/* A late copy would take the receive of the next message. */
+		if (options.lossy)
+			await_stragglers();
 		if (!is_sender)
 			wait_until((arrived = plv_cq_poll(self.recv_cq, &wc, 1) == 1) ||
-				   now_ms() > until);
+				   options.lossy);
 		theirs = arrived;
 		exchange(&theirs);
 		if (arrived)
@@ -45,7 +45,7 @@ send_into_the_void(struct plv_qp *qp, struct plv_send_wr wr)
 		post(qp, wr);
 		expect_send(wr.wr_id, PLV_WC_SUCCESS);
 	}
-	barrier();
+	await_stragglers();
 	expect_nothing(self.recv_cq);
 	check_eq(qp_state(qp), PLV_QPS_RTS);
 }
@@ -354,8 +354,7 @@ TEST(uc_ignores_even_the_right_key_for_a_while_after_many_wrong_ones, .needs = P
 		perform(qp, is_right ? PLV_WR_WRITE_IMM : PLV_WR_WRITE, local,
 			(struct remote){ peer.addr, peer.rkey ^ !is_right << 8 });
 	}
-	barrier();
-	linger();
+	await_stragglers();
 	for (struct plv_wc wc; plv_cq_poll(self.recv_cq, &wc, 1) == 1;)
 		arrived++;
 	check(!arrived || now_ms() - start >= 100);

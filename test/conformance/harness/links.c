@@ -158,6 +158,25 @@ check_traffic_flows(struct plv_qp *qp)
 	barrier();
 }
 
+/* An RC message follows them through the same pollers. */
+void
+await_stragglers(void)
+{
+	struct plv_cq *sent = cq_new(1), *received = cq_new(1);
+	struct plv_qp *qp = connected_qp(.send_cq = sent, .recv_cq = received, .max_send_wr = 1,
+					 .max_recv_wr = 1);
+
+	check_eq(plv_post_recv(qp, &(struct plv_recv_wr){ .wr_id = TRAFFIC_ID }, 1), 1);
+	barrier();
+	post(qp, request(TRAFFIC_ID, PLV_WR_SEND, NULL, NOWHERE));
+	expect_on(sent, TRAFFIC_ID, PLV_WC_SUCCESS);
+	expect_on(received, TRAFFIC_ID, PLV_WC_SUCCESS);
+	barrier();
+	destroy(qp);
+	destroy(sent);
+	destroy(received);
+}
+
 struct plv_send_wr
 bind_request(struct plv_mw *mw, const struct buffer *buffer, size_t offset, size_t length,
 	     uint32_t access)

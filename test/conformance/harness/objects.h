@@ -121,6 +121,9 @@ struct remote bind_window(struct plv_qp *qp, struct plv_send_wr bind);
 /* Both ends: a SEND each way arrives whole. */
 void check_traffic_flows(struct plv_qp *qp);
 
+/* Both ends: wait until the unreliable messages sent so far have been taken, dropped or lost. */
+void await_stragglers(void);
+
 /* completions.c */
 
 /* As an expected status: any failure but a flush. */
