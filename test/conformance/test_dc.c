@@ -391,7 +391,7 @@ TEST(acknowledged_messages_outlive_their_dct, DC)
 
 	for (int drains = 0; drains < 2; drains++) {
 		struct target target = target_new(KEY);
-		struct plv_qp *dci = dci_start(qp_new(.type = PLV_QPT_DCI), 13, 7);
+		struct plv_qp *dci = dci_start(qp_new(.type = PLV_QPT_DCI), 14, 7);
 
 		for (int id = 0; id <= MESSAGES; id++)
 			stock(target, id, whole(&buffer));
