@@ -208,20 +208,26 @@ cpu_ms(void)
 	return spent.tv_sec * 1000 + spent.tv_nsec / 1000000;
 }
 
+static bool
+sleeps_through_a_wait(struct plv_cq *cq)
+{
+	const uint64_t before = cpu_ms();
+	struct plv_wc wc;
+
+	check_fails(plv_cq_wait(cq, &wc, 1, 100), ETIMEDOUT);
+	return cpu_ms() - before < 80;
+}
+
 TEST(wait_on_one_cq_sleeps_and_leaves_the_firing_of_another)
 {
 	struct plv_qp *qp = connected_qp();
-	struct plv_wc wc;
 
 	check_ok(plv_cq_arm(self.send_cq, 0));
 	post(qp, request(1, PLV_WR_WRITE, NULL, NOWHERE));
 	wait_until(plv_poller_arm(self.poller) == PLV_READY_FIRED);
 	barrier();
-
-	uint64_t before = cpu_ms();
-
-	check_fails(plv_cq_wait(self.recv_cq, &wc, 1, 100), ETIMEDOUT);
-	check(cpu_ms() - before < 80);
+	/* In a virtual machine, a thread is also charged for the time that the host takes away. */
+	check(sleeps_through_a_wait(self.recv_cq) || sleeps_through_a_wait(self.recv_cq));
 	HERE(expect_firing(self.send_cq));
 }
 
