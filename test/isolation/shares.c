@@ -7,12 +7,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "peers.h"
 
 #define SENDERS 8
 #define MESSAGES 8000
+/* On shm the unreserved half of a batch goes to whoever has a CPU, which evens out slowly. */
+#define SHM_BATCHES 400
 #define WORK_US 100
 
 static void
@@ -52,6 +55,7 @@ main(int argc, char **argv)
 	require(batch > 0, "Usage: shares DEVICE rc|dc BATCH");
 
 	const bool is_dc = strcmp(argv[2], "dc") == 0;
+	const long messages = MAX(MESSAGES, device_is(argv[1], "shm") ? SHM_BATCHES * batch : 0);
 
 	for (int i = 0; i < SENDERS; i++)
 		if (!(senders[i] = peer_fork()).pid)
@@ -67,7 +71,7 @@ main(int argc, char **argv)
 
 	const struct plv_recv_wr receive = receive_into(&host);
 
-	for (long taken = 0; taken < MESSAGES; taken++) {
+	for (long taken = 0; taken < messages; taken++) {
 		for (long n = 0; n < batch && taken % batch == 0; n++)
 			require(plv_post_srq_recv(srq, &receive, 1) == 1, "the SRQ is full");
 		require(plv_cq_wait(host.end.cq, &wc, 1, 1000 * LONGEST_WAIT_SECONDS) == 1 &&
