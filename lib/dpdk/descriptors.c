@@ -10,10 +10,8 @@
 
 #define LINK_SIZE 32
 
-struct marking {
-	const struct plv_fd_snapshot *snapshot;
-	const char *const *kinds;
-};
+const char *const plv_dpdk_fd_kinds[] = { "anon_inode:", "pipe:",	 "socket:", "/memfd:",
+					  "/dev/vfio/",	 "/dev/net/tun", NULL };
 
 static bool
 each_listed(bool inheritable, void (*visit)(int fd, void *context), void *context)
@@ -65,51 +63,49 @@ is_epoll(const char *target)
 	return strcmp(target, "anon_inode:[eventpoll]") == 0;
 }
 
+static bool
+is_of_its_kinds(const struct plv_fd_snapshot *snapshot, int fd, char target[LINK_SIZE])
+{
+	read_link(fd, target);
+	for (const char *const *kind = snapshot->kinds; *kind; kind++)
+		if (strncmp(target, *kind, strlen(*kind)) == 0)
+			return fd < PLV_FD_LIMIT;
+	return false;
+}
+
 static void
 record(int fd, void *context)
 {
 	struct plv_fd_snapshot *snapshot = context;
 	char target[LINK_SIZE];
 
-	read_link(fd, target);
-	if (fd < PLV_FD_LIMIT)
+	if (is_of_its_kinds(snapshot, fd, target))
 		snapshot->bits[is_epoll(target)][fd / 8] |= 1u << fd % 8;
 }
 
 void
-plv_fd_snapshot_take(struct plv_fd_snapshot *snapshot)
+plv_fd_snapshot_take(struct plv_fd_snapshot *snapshot, const char *const *kinds)
 {
 	memset(snapshot, 0, sizeof(*snapshot));
+	snapshot->kinds = kinds;
 	snapshot->taken = plv_each_inheritable(record, snapshot);
 }
 
 static void
 mark_if_new(int fd, void *context)
 {
-	const struct marking *marking = context;
-	const struct plv_fd_snapshot *snapshot = marking->snapshot;
+	const struct plv_fd_snapshot *snapshot = context;
 	char target[LINK_SIZE];
 
-	read_link(fd, target);
-	if (fd >= PLV_FD_LIMIT || snapshot->bits[is_epoll(target)][fd / 8] >> fd % 8 & 1)
-		return;
-	for (const char *const *kind = marking->kinds; *kind; kind++)
-		if (strncmp(target, *kind, strlen(*kind)) == 0)
-			fcntl(fd, F_SETFD, FD_CLOEXEC);
+	if (is_of_its_kinds(snapshot, fd, target) &&
+	    !(snapshot->bits[is_epoll(target)][fd / 8] >> fd % 8 & 1))
+		fcntl(fd, F_SETFD, FD_CLOEXEC);
 }
 
 void
-plv_cloexec_new(const struct plv_fd_snapshot *snapshot, const char *const *kinds)
+plv_cloexec_new(struct plv_fd_snapshot *snapshot)
 {
 	if (snapshot->taken)
-		plv_each_inheritable(mark_if_new, &(struct marking){ snapshot, kinds });
-}
-
-void
-plv_cloexec_dpdks(const struct plv_fd_snapshot *snapshot)
-{
-	static const char *const kinds[] = { "anon_inode:", "pipe:",	    "socket:", "/memfd:",
-					     "/dev/vfio/",  "/dev/net/tun", NULL };
-
-	plv_cloexec_new(snapshot, kinds);
+		plv_each_inheritable(mark_if_new, snapshot);
+	snapshot->taken = false;
 }

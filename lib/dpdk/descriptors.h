@@ -15,6 +15,7 @@
 /* The descriptors that exec would pass on. */
 struct plv_fd_snapshot {
 	bool taken;
+	const char *const *kinds;
 	/* Epoll sets are apart: EAL keeps making its own anew, and a driver may get the old number.
 	 */
 	uint8_t bits[2][PLV_FD_LIMIT / 8];
@@ -26,15 +27,19 @@ bool plv_each_inheritable(void (*visit)(int fd, void *context), void *context);
 /* The same for every descriptor. Without /proc, it tries each number below the limit. */
 void plv_each_descriptor(void (*visit)(int fd, void *context), void *context);
 
-void plv_fd_snapshot_take(struct plv_fd_snapshot *snapshot);
+/* All the kinds that EAL and its drivers open. */
+extern const char *const plv_dpdk_fd_kinds[];
 
 /*
- * Set close-on-exec on those that have come since, if their link in /proc starts with
- * one of `kinds`, which ends with NULL. Another thread's cannot be told from DPDK's.
+ * Record those whose link in /proc starts with one of `kinds`, which ends with NULL. One of another
+ * kind, such as a file that libc has open for a moment, may leave its number to one of these.
  */
-void plv_cloexec_new(const struct plv_fd_snapshot *snapshot, const char *const *kinds);
+void plv_fd_snapshot_take(struct plv_fd_snapshot *snapshot, const char *const *kinds);
 
-/* The same for all the kinds that EAL and its drivers open. */
-void plv_cloexec_dpdks(const struct plv_fd_snapshot *snapshot);
+/*
+ * Set close-on-exec on those that have come since, and end the snapshot. Another thread's cannot
+ * be told from DPDK's.
+ */
+void plv_cloexec_new(struct plv_fd_snapshot *snapshot);
 
 #endif

@@ -214,11 +214,11 @@ start_on_a_thread(bool for_dma)
 	pthread_t thread;
 	int err = log_stream ? 0 : take_log();
 
-	plv_fd_snapshot_take(&snapshot);
+	plv_fd_snapshot_take(&snapshot, plv_dpdk_fd_kinds);
 	err = err ?: plv_thread_start(&thread, "DPDK", PLV_ANY_CPU, start, &for_dma);
 	if (!err)
 		pthread_join(thread, NULL);
-	plv_cloexec_dpdks(&snapshot);
+	plv_cloexec_new(&snapshot);
 	return err;
 }
 

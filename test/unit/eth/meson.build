@@ -13,6 +13,8 @@ test('eth-round-trips', executable('test_round_trips', 'test_round_trips.c', dep
   suite: ['unit', 'memory', 'unsanitized'])
 test('eth-host-log', executable('test_host_log', 'test_host_log.c', dependencies: eth_node),
   suite: 'unit', is_parallel: false)
+test('eth-descriptors', executable('test_descriptors', 'test_descriptors.c', dependencies: eth_node),
+  suite: 'unit')
 test('eth-attach', executable('test_attach', 'test_attach.c', dependencies: eth_node),
   suite: ['unit', 'threads'])
 test('eth-control', executable('test_control', 'test_control.c', dependencies: eth_node),

@@ -4,8 +4,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -433,21 +431,6 @@ test_server_serves_on_while_a_copy_of_the_drivers_socket_stays(void **state __rt
 	assert_ok(plv_device_close(dev));
 }
 
-static void
-test_descriptor_with_the_number_of_a_former_epoll_set_is_new(void **state __rte_unused)
-{
-	static const char *const kinds[] = { "anon_inode:[eventfd]", NULL };
-	const int number = epoll_create1(0), old = eventfd(0, 0), new = eventfd(0, EFD_CLOEXEC);
-	struct plv_fd_snapshot snapshot;
-
-	plv_fd_snapshot_take(&snapshot);
-	assert_int_equal(dup2(new, number), number);
-	plv_cloexec_new(&snapshot, kinds);
-	assert_int_equal(fcntl(number, F_GETFD), FD_CLOEXEC);
-	assert_int_equal(fcntl(old, F_GETFD), 0);
-	assert_int_equal(close(number) | close(old) | close(new), 0);
-}
-
 static int
 start_application(void **state __rte_unused)
 {
@@ -461,7 +444,6 @@ int
 main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(test_descriptor_with_the_number_of_a_former_epoll_set_is_new),
 		cmocka_unit_test(test_rings_outlast_a_burst_under_eals_log_level_option),
 		cmocka_unit_test(test_rings_outlast_a_burst_when_the_global_level_is_lowered),
 		cmocka_unit_test(test_rings_outlast_a_burst_when_memifs_level_is_lowered),

@@ -109,8 +109,10 @@ withheld(int fd)
 static void
 before_driver_acts(void)
 {
+	static const char *const kinds[] = { "anon_inode:[eventfd]", "/memfd:memif", NULL };
+
 	if (!snapshot.taken)
-		plv_fd_snapshot_take(&snapshot);
+		plv_fd_snapshot_take(&snapshot, kinds);
 	if (exclude_pollers)
 		exclude_pollers();
 }
@@ -271,12 +273,8 @@ forward(struct relay *relay)
 static void
 after_driver_acts(void)
 {
-	static const char *const kinds[] = { "anon_inode:[eventfd]", "/memfd:memif", NULL };
-
-	if (snapshot.taken && eth_memif_is_quiet()) {
-		plv_cloexec_new(&snapshot, kinds);
-		snapshot.taken = false;
-	}
+	if (snapshot.taken && eth_memif_is_quiet())
+		plv_cloexec_new(&snapshot);
 }
 
 static void

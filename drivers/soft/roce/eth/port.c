@@ -535,9 +535,9 @@ eth_port_open(const char *devargs, unsigned int channels, uint32_t mtu, struct e
 		struct plv_fd_snapshot snapshot;
 
 		port->devargs = strdup(devargs);
-		plv_fd_snapshot_take(&snapshot);
+		plv_fd_snapshot_take(&snapshot, plv_dpdk_fd_kinds);
 		err = port->devargs ? set_up(port) : plv_fail(ENOMEM, "out of memory");
-		plv_cloexec_dpdks(&snapshot);
+		plv_cloexec_new(&snapshot);
 		if (err) {
 			port_free(port);
 			return err;
