@@ -35,6 +35,8 @@ class Host:
 
     def pair(self, device, server, client, first=":"):
         """Run a server and its client to their ends. Returns what each printed."""
+        # An earlier server's log would say that this one listens.
+        (self.directory / "server.log").unlink(missing_ok=True)
         output = self.script(f"""
             {first}
             "$RUN" -v -d {device} {server} >server.log 2>&1 &
