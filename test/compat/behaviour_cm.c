@@ -412,6 +412,17 @@ bind_again(enum rdma_port_space space)
 	assert_ok(rdma_bind_addr(listener, (struct sockaddr *)&any));
 }
 
+/* A call to another port arrives after them. */
+static void
+await_earlier_requests(void)
+{
+	assert_ok(rdma_create_id(server, &listener, &listener, RDMA_PS_TCP));
+	assert_ok(rdma_listen(listener, 1));
+	check_listener_answers();
+	assert_ok(rdma_destroy_id(listener));
+	listener = NULL;
+}
+
 /* With `is_kept`, the request must be there at once: a client on Linux's CM would not repeat it. */
 static void
 call_before_listening(enum rdma_port_space space, bool is_kept)
@@ -419,6 +430,7 @@ call_before_listening(enum rdma_port_space space, bool is_kept)
 	struct rdma_cm_id *active = call_in(space, first.port), *passive;
 	struct rdma_cm_event *event;
 
+	await_earlier_requests();
 	assert_false(is_readable(client->fd, 200));
 	bind_again(space);
 	assert_false(is_readable(server->fd, 50));
