@@ -2,8 +2,9 @@
 /*
  * Multicast through librdmacm alone.
  *
- * Usage: compat-multicast ADDRESS GROUP [send|receive]
+ * Usage: compat-multicast ADDRESS GROUP [send [stay]|receive]
  * Without a role it checks the calls and their events. With one it is an end of checked traffic.
+ * With `stay`, a sender that has succeeded waits to be killed.
  */
 #include <arpa/inet.h>
 #include <errno.h>
@@ -296,7 +297,7 @@ main(int argc, char **argv)
 	address = argc > 2 ? parse(argv[1]) : NULL;
 	group = address ? parse(argv[2]) : NULL;
 	if (!group) {
-		fprintf(stderr, "Usage: compat-multicast ADDRESS GROUP [send|receive]\n");
+		fprintf(stderr, "Usage: compat-multicast ADDRESS GROUP [send [stay]|receive]\n");
 		return 2;
 	}
 	group_gid.raw[10] = group_gid.raw[11] = 0xff;
@@ -305,6 +306,12 @@ main(int argc, char **argv)
 	channel = rdma_create_event_channel();
 	if (argc == 3)
 		return cmocka_run_group_tests(calls, NULL, NULL);
-	return strcmp(argv[3], "send") == 0 ? cmocka_run_group_tests(sender, NULL, NULL)
-					    : cmocka_run_group_tests(receiver, NULL, NULL);
+	if (strcmp(argv[3], "send") != 0)
+		return cmocka_run_group_tests(receiver, NULL, NULL);
+
+	const int failed = cmocka_run_group_tests(sender, NULL, NULL);
+
+	if (!failed && argc > 4)
+		pause();
+	return failed;
 }

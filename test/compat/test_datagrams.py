@@ -23,6 +23,7 @@ def test_calls_and_events(host, program, device, address, group):
 
 @both_devices
 def test_three_processes_get_what_a_fourth_sends(host, program, device):
+    """On shm, a sender that exits waits only briefly for a receiver that has yet to look."""
     command = f'"$RUN" -d {device} {shlex.quote(program("compat-multicast"))} 127.0.0.1 {GROUP}'
     host.script(f"""
         for n in 1 2 3; do
@@ -30,8 +31,9 @@ def test_three_processes_get_what_a_fourth_sends(host, program, device):
             receivers+=($!)
             await grep -qs joined $n.log
         done
-        {command} send
-        for receiver in "${{receivers[@]}}"; do wait $receiver; done""")
+        {command} send stay >sender.log 2>&1 &
+        for receiver in "${{receivers[@]}}"; do wait $receiver; done
+        await grep -q PASSED sender.log""")
 
 
 def test_mckey(host):
