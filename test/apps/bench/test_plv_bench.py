@@ -117,8 +117,9 @@ def test_lost_datagrams_are_not_in_the_rate(start):
 
 def test_rate_is_the_completed_messages_over_the_real_time(start):
     began = time.monotonic()
-    (row,) = rows(start("write_bw -s 1k -D 0.3 --pair --json"))
-    assert 0.1 < row["seconds"] < time.monotonic() - began
+    (row,) = rows(start("write_bw -s 1k -D 1.5 --pair --json"))
+    # The time between rounds is part of -D, but not of the result.
+    assert 0.5 < row["seconds"] < time.monotonic() - began
     assert row["msg_per_s"] == pytest.approx(row["iterations"] / row["seconds"])
     assert row["gbit_per_s"] == pytest.approx(row["msg_per_s"] * 1024 * 8 / 1e9)
 
