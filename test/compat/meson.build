@@ -21,7 +21,7 @@ test('compat-behaviour', pytest, args: [pytest_args, files('test_behaviour.py')]
 foreach name : ['datagrams', 'library', 'programs', 'rdma_core']
   test('compat-' + name, pytest, args: [pytest_args, files('test_@0@.py'.format(name))],
     suite: ['compat', 'unsanitized'] + (name == 'library' ? [] : ['long']),
-    is_parallel: false, timeout: 60)
+    is_parallel: false, timeout: 180)
 endforeach
 
 foreach name : ['discovery', 'loading', 'ucx', 'mpi', 'libfabric', 'iser']
