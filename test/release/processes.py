@@ -45,8 +45,8 @@ class Process:
         if self.popen.returncode is None:
             os.killpg(self.popen.pid, signal.SIGKILL)
 
-    def finish(self, status: int = 0, seconds: float = 60) -> str:
-        """Wait, check the exit status and the libraries, and give all the output."""
+    def finish(self, *statuses: int, seconds: float = 60) -> str:
+        """Wait, check the libraries and the exit status (by default 0), and give all the output."""
         hung = False
         try:
             rest = self.popen.communicate(timeout=seconds)[0]
@@ -56,7 +56,8 @@ class Process:
             rest = self.popen.communicate()[0]
         self.output += rest.decode(errors="replace")
         assert not hung, f"it was still running after {seconds} s:\n{self.output}"
-        assert self.popen.returncode == status, f"status {self.popen.returncode}:\n{self.output}"
+        status = self.popen.returncode
+        assert status in (statuses or (0,)), f"status {status}:\n{self.output}"
         log = "".join(path.read_text() for path in Path(self.logs.name).iterdir())
         loaded = {Path(name) for name in re.findall(r"calling init: (.*)/libpollverbs\.so", log)}
         assert loaded == self.libraries, f"it loaded libpollverbs from {loaded}:\n{self.output}"

@@ -71,5 +71,5 @@ def test_killed_release_ends_an_idle_connection_within_3_s(connect):
     old, new = connect("udp", old="ask serve=20000", new="answer end")
     new.wait_for("answer")
     old.kill()
-    old.finish(status=-signal.SIGKILL)
+    old.finish(-signal.SIGKILL)
     assert new.finish(seconds=3).endswith("\nend\n")

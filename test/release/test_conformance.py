@@ -70,9 +70,11 @@ def outputs(request, release, build_dir):
     def run(requester, responder, arguments):
         name = "conformance" if requester == responder else "conformance-split"
         words = arguments.format(a=new_address(), b=new_address()).split()
-        fails = "new" in (requester, responder) and bool(changed_since(release))
+        # A case that the release fails on its own library says nothing about this tree.
+        is_baseline = "new" not in (requester, responder)
+        statuses = [0, 1] if is_baseline else [int(bool(changed_since(release)))]
         return Process([release.program(name), "--deadline", "40", *words], libraries[requester],
-                       libraries[responder]).finish(status=int(fails), seconds=300)
+                       libraries[responder]).finish(*statuses, seconds=300)
 
     selected = {item.callspec.params["name"] for item in request.session.items
                 if item.module is request.module}
@@ -93,7 +95,7 @@ def test_what_passes_on_the_release_still_passes(release, outputs, name):
     on_device = CHANGED_ON_DEVICE.get((release.commit[:7], name.split("-")[0]), {})
     on_device = on_device if len(new_ends) == 2 else {}
 
-    assert names("OK", baseline), baseline
+    assert names("OK", baseline) and "test(s) run" in baseline, baseline
     assert names("FAILED", output) == set(changed | on_device), output
     assert names("OK", baseline) - set(changed | on_device) <= names("OK", output), output
     assert "test(s) run" in output and not re.search(r"^conformance.*: ", output, re.M), output
