@@ -335,8 +335,11 @@ CASE(test_accept_with_too_much_data_rejects_the_request)
 CASE(test_withdrawn_request_has_no_event_and_cannot_be_accepted)
 {
 	const struct connection c = request_from(new_caller());
+	struct rdma_cm_id *next = new_caller();
 
 	destroy(c.active);
+	/* This request arrives after the withdrawal. */
+	request_from(next);
 	assert_false(is_readable(server->fd, QUIET_MS));
 	assert_fails(rdma_accept(c.passive, NULL), EINVAL);
 }
