@@ -188,6 +188,40 @@ TEST(group_outlives_its_first_member_whose_successor_gets_one_copy)
 	end_close(&successor);
 }
 
+static _Thread_local struct end *woken_by_a_sleep;
+
+/* However slow the child is, it takes its datagram within the library's next sleep. */
+int
+usleep(useconds_t us)
+{
+	struct end *holder = woken_by_a_sleep;
+
+	woken_by_a_sleep = NULL;
+	if (holder) {
+		kill(holder->child, SIGCONT);
+		require(heard_by(holder) == 0);
+	}
+	return nanosleep(&(struct timespec){ us / 1000000, us % 1000000 * 1000L }, NULL);
+}
+
+TEST(sender_that_closes_waits_for_a_member_to_pick_up_its_lane)
+{
+	struct end late, end;
+
+	start_subscriber(&late, "shm");
+	stop_child(&late);
+	end_open(&end, "shm", STEPPED_POLLER);
+
+	struct member sender = join(&end, PLV_MCAST_SEND_ONLY);
+
+	publish(&sender);
+	leave(&sender);
+	woken_by_a_sleep = &late;
+	end_close(&end);
+	assert_null(woken_by_a_sleep);
+	end_close(&late);
+}
+
 int
 main(void)
 {
@@ -195,6 +229,7 @@ main(void)
 		cmocka_unit_test(stopped_and_dead_members_cost_the_others_nothing),
 		cmocka_unit_test(only_member_that_stops_holds_the_sender_up_once_at_most),
 		cmocka_unit_test(group_outlives_its_first_member_whose_successor_gets_one_copy),
+		cmocka_unit_test(sender_that_closes_waits_for_a_member_to_pick_up_its_lane),
 	};
 
 	group = plv_gid_of_ipv4(&(uint32_t){ htonl(0xef000000 | getpid()) });
