@@ -178,6 +178,8 @@ class Network:
     def _address(space: Namespace, interface: str, ip: str, ip6: str, mtu: int) -> None:
         space.shell(f"ip link set lo up; ip address add {ip}/24 dev {interface}"
                     + (f"; ip address add {ip6}/64 dev {interface}" * (mtu >= LEAST_IPV6_MTU)))
+        # Even without duplicate detection, an IPv6 address is unusable until a kernel thread runs.
+        space.shell(f"while ip address show {interface} | grep -q tentative; do sleep 0.01; done")
 
     def _build(self, route: Route) -> None:
         self.near, self.far = self.left.another(), self.left.another()
