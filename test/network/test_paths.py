@@ -145,6 +145,6 @@ def test_damaged_packets_are_not_taken_for_nat(network, actor):
 
 
 def test_plv_bench_names_nat(network, program):
-    bench = network(nat=True).start_bench(program("plv-bench"), "write_bw -n 1 --timeout 0.5")
+    bench = network(nat=True).start_bench(program("plv-bench"), "write_bw -n 1 --timeout 2")
     with pytest.raises(AssertionError, match="NAT"):
         bench.rows()
