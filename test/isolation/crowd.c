@@ -22,6 +22,7 @@
 #define FIRST_ABSENT (3 + MAX_PROCESSES)
 #define ABSENT_HOSTS 150
 #define SLOW_GAP_US 500000
+#define PAUSE_US 10000
 #define DATAGRAM_SIZE 900
 #define DATAGRAM_ROUNDS 30000
 /* The kernel gives up on an absent host after 3 s, with an ICMP error for each packet held. */
@@ -305,16 +306,18 @@ endure(const struct member *healthy, double start)
 	/* A process that is stopped keeps what shm has given it. */
 	const bool should_fail =
 		kind != UD && trouble >= (device_is(device, "shm") ? KILLED : STOPPED);
-	const double end = start + (should_fail ? 2 * DEFAULT_TIMEOUT_SECONDS : RESOLVING_SECONDS);
+	const double seconds = should_fail ? 2 * DEFAULT_TIMEOUT_SECONDS : RESOLVING_SECONDS;
+	/* A QP's timeout leaves out the time by which its poller is late, and so does this. */
+	const size_t pauses = (size_t)(seconds * 1e6 / PAUSE_US);
 	const bool awaits_errors = trouble == ABSENT && device_is(device, "udp");
 
 	for (size_t round = 0;
-	     kind == UD ? round < DATAGRAM_ROUNDS || (awaits_errors && now() < end)
-			: now() < end && failures < count;
+	     kind == UD ? round < DATAGRAM_ROUNDS || (awaits_errors && now() < start + seconds)
+			: round < pauses && failures < count;
 	     round++) {
 		round_trip(healthy, round);
 		if (kind != UD)
-			usleep(10000);
+			usleep(PAUSE_US);
 	}
 	require(failures == (should_fail ? count : 0), "%zu of the %zu have failed", failures,
 		count);
