@@ -82,9 +82,15 @@ cm_announce(struct plv_cm_id *listener)
 	const uint32_t service = cm_service_of(listener->info.space, listener->info.local.port);
 
 	if ((plv_gid_is_any(bound) || plv_gid_equal(bound, &localhost)) &&
-	    plv_gid_index(cm->dev, &localhost) >= 0)
-		return announce(cm, ANY_SERVICE, &localhost, &cm->announcement)
-			       ?: announce(cm, service, &localhost, &listener->announcement);
+	    plv_gid_index(cm->dev, &localhost) >= 0) {
+		/* The port first: a caller that sees a server without its port gives up. */
+		const int err = announce(cm, service, &localhost, &listener->announcement)
+					?: announce(cm, ANY_SERVICE, &localhost, &cm->announcement);
+
+		if (err)
+			cm_withdraw(listener);
+		return err;
+	}
 	if (plv_gid_is_any(bound) && plv_device_is_bare(cm->dev))
 		return announce(cm, service, &cm->port.gids[0], &listener->announcement);
 	return 0;
@@ -96,6 +102,7 @@ cm_withdraw(struct plv_cm_id *id)
 	if (id->announcement < 0)
 		return;
 	plv_close_withheld(id->announcement);
+	id->announcement = -1;
 	id->cm->announcement_count--;
 }
 

@@ -26,6 +26,8 @@ iwarp = 'emu,personality=iwarp,ip=127.21.@0@.'
 test('cm-connect-emu-iwarp', cm_connect, args: [iwarp.format(1), '*_uc_qps_*'], suite: 'unit')
 test('cm-sleep-emu-iwarp', cm_sleep, args: iwarp.format(2), suite: ['unit', 'threads'])
 test('cm-cancel-emu-iwarp', cm_cancel, args: iwarp.format(3), suite: ['unit', 'threads'])
+test('cm-localhost', executable('test_cm_localhost', 'test_localhost.c', dependencies: cm_node),
+  suite: 'unit')
 test('cm-stand-in', executable('test_cm_stand_in', 'test_stand_in.c', dependencies: cm_node),
   suite: 'unit')
 
