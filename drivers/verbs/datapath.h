@@ -154,6 +154,8 @@ void verbs_open_sends(struct verbs_qp *qp);
 int verbs_poll(struct plv_cq *base, struct plv_wc *wcs, unsigned int count);
 /* Bring the backlog up to `wanted` completions, if there are so many. Returns its length. */
 uint32_t verbs_fill_backlog(struct verbs_cq *cq, uint32_t wanted);
+/* False if it is sure that no completion has come since the arming. */
+bool verbs_may_have_news(struct verbs_cq *cq);
 void verbs_cq_sweep(struct plv_cq *base);
 /* Fire an armed CQ for completions that the card knows nothing of. */
 void verbs_fire_if_flushed(struct verbs_cq *cq);

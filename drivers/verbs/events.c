@@ -65,6 +65,38 @@ verbs_collect_events(struct plv_device *base)
 	}
 }
 
+void
+verbs_note_arming(struct verbs_arming *arming)
+{
+	VERBS_OF(poller, arming->cq->poller)->awaited += !arming->is_awaited;
+	arming->is_awaited = arming->is_armed = true;
+}
+
+static int
+request_event(struct verbs_cq *cq)
+{
+	const int err = ibv_req_notify_cq(cq->ibv, cq->is_solicited);
+
+	if (!err)
+		verbs_note_arming(&cq->arming);
+	return err;
+}
+
+/*
+ * A card writes a completion before it reports it, so its event may be for one that was taken
+ * before the arming. That may have used the arming up, so the card is asked again.
+ */
+static bool
+passes_over_stale_event(struct plv_cq *base)
+{
+	if (VERBS_OF(device, base->poller->dev)->is_direct)
+		return false;
+
+	struct verbs_cq *cq = VERBS_OF(cq, base);
+
+	return !verbs_may_have_news(cq) && !request_event(cq) && !verbs_may_have_news(cq);
+}
+
 static int
 fire_cqs(struct verbs_poller *poller)
 {
@@ -80,17 +112,12 @@ fire_cqs(struct verbs_poller *poller)
 		poller->awaited -= arming->is_awaited;
 		arming->is_awaited = arming->is_armed = false;
 		arming->events++;
-		if (was_armed)
+		if (was_armed && !passes_over_stale_event(arming->cq)) {
+			arming->is_armed = false;
 			plv_cq_fire(arming->cq);
+		}
 	}
 	return count;
-}
-
-void
-verbs_note_arming(struct verbs_arming *arming)
-{
-	VERBS_OF(poller, arming->cq->poller)->awaited += !arming->is_awaited;
-	arming->is_awaited = arming->is_armed = true;
 }
 
 static int
@@ -171,14 +198,13 @@ verbs_cq_arm(struct plv_cq *base, uint32_t flags)
 
 	if (fires_at_once(cq, flags, known))
 		return 0;
+	cq->has_news &= cq->arming.is_armed;
+	cq->is_solicited = flags & PLV_ARM_SOLICITED;
 
-	const int err =
-		verbs_check(base->poller->dev,
-			    ibv_req_notify_cq(cq->ibv, flags & PLV_ARM_SOLICITED), "arm a CQ");
+	const int err = verbs_check(base->poller->dev, request_event(cq), "arm a CQ");
 
 	if (err)
 		return err;
-	verbs_note_arming(&cq->arming);
 	/* The card reports only the completions that come from now on. */
 	if (fires_at_once(cq, flags, known) || !plv_load(&cq->backlog.needs_care))
 		return 0;

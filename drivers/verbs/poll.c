@@ -183,6 +183,7 @@ fill(struct verbs_cq *cq, uint32_t wanted)
 {
 	struct verbs_backlog *backlog = &cq->backlog;
 	const uint64_t now = plv_now_ns();
+	const uint32_t before = backlog->count;
 	int more = 1;
 
 	wanted = RTE_MIN(wanted, backlog->size);
@@ -197,6 +198,7 @@ fill(struct verbs_cq *cq, uint32_t wanted)
 			ring->is_flushing = false;
 		}
 	}
+	cq->has_news |= backlog->count > before;
 	plv_store(&backlog->needs_care, backlog->cut_off_rings || !LIST_EMPTY(&backlog->flushing));
 	return RTE_MIN(more, 0);
 }
@@ -206,6 +208,14 @@ verbs_fill_backlog(struct verbs_cq *cq, uint32_t wanted)
 {
 	fill(cq, wanted);
 	return cq->backlog.count;
+}
+
+bool
+verbs_may_have_news(struct verbs_cq *cq)
+{
+	plv_cq_sweep(&cq->base);
+	return cq->has_news || cq->backlog.count == cq->backlog.size ||
+	       fill(cq, cq->backlog.count + 1) < 0 || cq->has_news;
 }
 
 static __attribute__((cold)) int
@@ -297,6 +307,7 @@ poll_batch(struct verbs_cq *cq, struct plv_wc *wcs, unsigned int count)
 	if (polled == 1) {
 		struct verbs_slot *slot = slot_of(raws);
 
+		cq->has_news = true;
 		if (take_common(wcs, raws) & NEEDS_MORE)
 			return finish_batch(cq, wcs, raws, 1);
 		slot->ring->done = slot;
@@ -304,6 +315,7 @@ poll_batch(struct verbs_cq *cq, struct plv_wc *wcs, unsigned int count)
 	}
 	if (polled <= 0)
 		return likely(!polled) ? plv_check_alive(cq->base.poller->dev) : report_failure(cq);
+	cq->has_news = true;
 	return take_batch(cq, wcs, raws, polled);
 }
 

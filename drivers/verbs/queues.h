@@ -36,6 +36,8 @@ struct verbs_cq {
 	struct verbs_backlog backlog;
 	uint32_t senders; /* QPs whose send_cq it is */
 	struct verbs_arming arming;
+	bool is_solicited; /* the arming is */
+	bool has_news;	   /* a completion has been taken from the card, or made, since then */
 	LIST_ENTRY(verbs_cq) link;
 };
 

@@ -3,7 +3,6 @@
 
 #include <arpa/inet.h>
 #include <net/if.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -85,6 +84,14 @@ mock_complete(struct ibv_wc wc)
 	cq->wcs[cq->made++ % MOCK_QUEUE] = wc;
 }
 
+void
+mock_fire(void)
+{
+	if (mock.is_armed)
+		eventfd_write(mock.qp->send_cq->channel->fd, 1);
+	mock.is_armed = false;
+}
+
 static int
 poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
 {
@@ -99,6 +106,7 @@ poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
 static int
 notify(struct ibv_cq *cq, int solicited_only)
 {
+	mock.is_armed = true;
 	return 0;
 }
 
@@ -308,7 +316,11 @@ ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 int
 ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **context)
 {
-	return -1;
+	if (eventfd_read(channel->fd, &(eventfd_t){ 0 }) < 0)
+		return -1;
+	*cq = mock.qp->send_cq;
+	*context = (*cq)->cq_context;
+	return 0;
 }
 
 void
@@ -320,7 +332,9 @@ struct ibv_cq *
 ibv_create_cq(struct ibv_context *context, int depth, void *own, struct ibv_comp_channel *channel,
 	      int vector)
 {
-	return MAKE(cq, .ibv = { .context = context, .cq_context = own, .cqe = depth });
+	return MAKE(
+		cq,
+		.ibv = { .context = context, .channel = channel, .cq_context = own, .cqe = depth });
 }
 
 int

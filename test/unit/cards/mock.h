@@ -7,6 +7,8 @@
 #ifndef PLV_TEST_MOCK_H
 #define PLV_TEST_MOCK_H
 
+#include <stdbool.h>
+
 #include <infiniband/verbs.h>
 
 #define MOCK_LID 0x2a
@@ -26,12 +28,15 @@ struct mock {
 	struct ibv_sge pieces[MOCK_QUEUE];    /* the first of each */
 	uint64_t receives[MOCK_QUEUE];
 	int send_count, receive_count;
+	bool is_armed; /* a CQ has been armed since the last event */
 };
 
 extern struct mock mock;
 
 /* Add a completion of the newest QP to its CQ. */
 void mock_complete(struct ibv_wc wc);
+/* Report an event of that CQ, if it is armed. */
+void mock_fire(void);
 /* Its card has a fatal error. */
 void mock_die(void);
 

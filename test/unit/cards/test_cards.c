@@ -123,6 +123,38 @@ CASE(test_hns_general_error_leaves_the_qp_alive_unless_the_card_has_failed_it)
 	assert_int_equal(qp_state(), PLV_QPS_ERR);
 }
 
+static bool
+event_fires_the_cq(void)
+{
+	mock_fire();
+	plv_poller_progress(rig.poller);
+	return plv_poller_next_cq(rig.poller, NULL) == 1;
+}
+
+CASE(test_late_event_for_a_completion_taken_before_the_arming_is_no_firing)
+{
+	ok(rig_open("verbs,dev=hns_0", PLV_QPT_RC) ?: connect_to_itself());
+	assert_int_equal(post_writes(1, 4), 4);
+	complete_send(0, IBV_WC_SUCCESS);
+	expect(1, PLV_WC_SUCCESS);
+	ok(plv_cq_arm(rig.cq, 0));
+	assert_false(event_fires_the_cq());
+	complete_send(1, IBV_WC_SUCCESS);
+	assert_true(event_fires_the_cq());
+	expect(2, PLV_WC_SUCCESS);
+
+	/* One that came after the arming fires it, although it has been taken. */
+	ok(plv_cq_arm(rig.cq, 0));
+	complete_send(2, IBV_WC_SUCCESS);
+	expect(3, PLV_WC_SUCCESS);
+	assert_true(event_fires_the_cq());
+
+	complete_send(3, IBV_WC_SUCCESS);
+	ok(plv_cq_arm(rig.cq, PLV_ARM_PAST_OLDEST));
+	assert_false(event_fires_the_cq());
+	expect(4, PLV_WC_SUCCESS);
+}
+
 CASE(test_wait_on_a_card_that_dies_ends_after_the_last_completion)
 {
 	struct plv_wc wc;
@@ -422,6 +454,7 @@ main(void)
 #define TEST(name) cmocka_unit_test_teardown(name, rig_close)
 	const struct CMUnitTest tests[] = {
 		TEST(test_hns_general_error_leaves_the_qp_alive_unless_the_card_has_failed_it),
+		TEST(test_late_event_for_a_completion_taken_before_the_arming_is_no_firing),
 		TEST(test_wait_on_a_card_that_dies_ends_after_the_last_completion),
 		TEST(test_every_way_to_sleep_on_a_dead_card_fails),
 		TEST(test_general_error_of_another_make_is_fatal),

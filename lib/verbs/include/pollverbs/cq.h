@@ -162,7 +162,8 @@ enum plv_arm_flag {
 
 /**
  * Make the CQ fire once, at its next completion; see plv_poller_wait(). Without flags it
- * fires at once if it is not empty, so that none is missed.
+ * fires at once if it is not empty, so that none is missed. On an adapter it can fire early, if an
+ * earlier arming or plv_cq_wait() was still waiting for its interrupt.
  */
 PLV_API int plv_cq_arm(struct plv_cq *cq, uint32_t flags);
 
