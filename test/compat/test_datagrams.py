@@ -33,7 +33,7 @@ def test_three_processes_get_what_a_fourth_sends(host, program, device):
         done
         {command} send stay >sender.log 2>&1 &
         for receiver in "${{receivers[@]}}"; do wait $receiver; done
-        await grep -q PASSED sender.log""")
+        await grep -qF '[  PASSED  ] 1 ' sender.log""")
 
 
 def test_mckey(host):
