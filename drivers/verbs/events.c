@@ -199,7 +199,8 @@ verbs_cq_arm(struct plv_cq *base, uint32_t flags)
 	if (fires_at_once(cq, flags, known))
 		return 0;
 	cq->has_news &= cq->arming.is_armed;
-	cq->is_solicited = flags & PLV_ARM_SOLICITED;
+	/* A second arming does not narrow the first. */
+	cq->is_solicited = flags & PLV_ARM_SOLICITED && (!cq->arming.is_armed || cq->is_solicited);
 
 	const int err = verbs_check(base->poller->dev, request_event(cq), "arm a CQ");
 

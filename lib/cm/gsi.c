@@ -98,6 +98,18 @@ use_stand_in(struct gsi *gsi)
 	return 0;
 }
 
+/* Before the CQs are made, as they give the poller a thread that it keeps. */
+static int
+require_gsi(struct plv_device *device)
+{
+	struct plv_device_info info = { .size = sizeof(info) };
+	const int err = plv_device_query(device, &info);
+
+	if (err || info.capabilities & PLV_CAP_GSI)
+		return err;
+	return plv_fail(ENOTSUP, "%s has no connection manager, as it lacks the GSI QP", info.name);
+}
+
 int
 gsi_open(struct gsi *gsi, struct plv_device *device, struct plv_poller *poller)
 {
@@ -125,6 +137,7 @@ gsi_open(struct gsi *gsi, struct plv_device *device, struct plv_poller *poller)
 	typeof(plv_cq_create) *create_cq =
 		plv_poller_allows_threads(poller) ? plv_cq_create_detached : plv_cq_create;
 
+	err = err ?: require_gsi(gsi->device);
 	err = err ?: plv_pd_create(gsi->device, &gsi->pd);
 	err = err ?: create_cq(poller, &sends, &gsi->send_cq);
 	err = err ?: create_cq(poller, &receives, &gsi->recv_cq);

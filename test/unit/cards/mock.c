@@ -107,6 +107,7 @@ static int
 notify(struct ibv_cq *cq, int solicited_only)
 {
 	mock.is_armed = true;
+	mock.is_solicited = solicited_only;
 	return 0;
 }
 

@@ -28,7 +28,8 @@ struct mock {
 	struct ibv_sge pieces[MOCK_QUEUE];    /* the first of each */
 	uint64_t receives[MOCK_QUEUE];
 	int send_count, receive_count;
-	bool is_armed; /* a CQ has been armed since the last event */
+	bool is_solicited; /* the last arming was */
+	bool is_armed;	   /* a CQ has been armed since the last event */
 };
 
 extern struct mock mock;

@@ -2,6 +2,7 @@
 /* The `verbs` device on kinds of card that no guest has. */
 #include <poll.h>
 #include <pollverbs.h>
+#include <sys/stat.h>
 
 #include "mock.h"
 #include "support/outcome.h"
@@ -155,6 +156,16 @@ CASE(test_late_event_for_a_completion_taken_before_the_arming_is_no_firing)
 	expect(4, PLV_WC_SUCCESS);
 }
 
+CASE(test_card_is_armed_again_as_widely_as_before_a_late_event)
+{
+	ok(rig_open("verbs,dev=hns_0", PLV_QPT_RC) ?: plv_cq_arm(rig.cq, PLV_ARM_SOLICITED));
+	assert_false(event_fires_the_cq());
+	assert_true(mock.is_armed && mock.is_solicited);
+	ok(plv_cq_arm(rig.cq, 0) ?: plv_cq_arm(rig.cq, PLV_ARM_SOLICITED));
+	assert_false(event_fires_the_cq());
+	assert_true(mock.is_armed && !mock.is_solicited);
+}
+
 CASE(test_wait_on_a_card_that_dies_ends_after_the_last_completion)
 {
 	struct plv_wc wc;
@@ -246,6 +257,28 @@ CASE(test_infiniband_datagram_shows_its_senders_lid_and_needs_its_receivers)
 	ok(plv_ah_create(rig.pd, &av, &ah) ?: plv_ah_destroy(ah));
 	assert_true(mock.ah.dlid == 12 && mock.ah.is_global);
 	assert_fails(plv_cm_create(rig.dev, rig.poller, &cm), ENOTSUP, "IPoIB");
+}
+
+/* The folder has a link for each, and two more. */
+static nlink_t
+thread_count(void)
+{
+	struct stat tasks;
+
+	assert_int_equal(stat("/proc/self/task", &tasks), 0);
+	return tasks.st_nlink - 2;
+}
+
+CASE(test_refused_cm_leaves_no_thread_on_the_cards_poller)
+{
+	struct plv_cm *cm;
+
+	ok(rig_open("verbs,dev=efa_0", PLV_QPT_UD));
+
+	const nlink_t threads = thread_count();
+
+	assert_fails(plv_cm_create(rig.dev, rig.poller, &cm), ENOTSUP, "GSI QP");
+	assert_in_range(thread_count(), 1, threads);
 }
 
 CASE(test_efa_has_datagrams_and_nothing_else)
@@ -455,11 +488,13 @@ main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(test_hns_general_error_leaves_the_qp_alive_unless_the_card_has_failed_it),
 		TEST(test_late_event_for_a_completion_taken_before_the_arming_is_no_firing),
+		TEST(test_card_is_armed_again_as_widely_as_before_a_late_event),
 		TEST(test_wait_on_a_card_that_dies_ends_after_the_last_completion),
 		TEST(test_every_way_to_sleep_on_a_dead_card_fails),
 		TEST(test_general_error_of_another_make_is_fatal),
 		TEST(test_infiniband_connects_by_lid_and_leaves_large_requests_fit_for_tid_rdma),
 		TEST(test_infiniband_datagram_shows_its_senders_lid_and_needs_its_receivers),
+		TEST(test_refused_cm_leaves_no_thread_on_the_cards_poller),
 		TEST(test_efa_has_datagrams_and_nothing_else),
 		TEST(test_roce_takes_the_version_2_gid_of_its_ipv4_address_unless_told),
 		TEST(test_bad_strings_name_their_cause),

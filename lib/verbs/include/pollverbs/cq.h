@@ -147,7 +147,7 @@ PLV_API int plv_cq_poll(struct plv_cq *cq, struct plv_wc *wcs, unsigned int coun
  * plv_cq_poll() that waits for at least one completion: it polls for a few
  * microseconds, then sleeps, serving the poller's peers and timers. It neither
  * causes nor takes a firing, but the present or next PLV_ARM_SOLICITED arming may then fire
- * for any completion.
+ * for any completion, and on an adapter the next arming may fire early.
  *
  * @param timeout_ms  The deadline; must not be negative.
  * @retval -ETIMEDOUT
