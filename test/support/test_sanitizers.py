@@ -2,7 +2,9 @@
 """In the tests' environment, each sanitizer of this build fails a program that it should."""
 
 import os
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -23,3 +25,12 @@ def test_program_without_a_mistake_passes(program):
 def test_mistake_fails_the_program(program, mistake, report):
     run = subprocess.run([program("canary"), mistake], capture_output=True, text=True, timeout=60)
     assert run.returncode != 0 and report in run.stderr
+
+
+def test_each_suppression_names_a_function_of_the_software_devices():
+    """A stale name would show only in the rare run that has the race."""
+    here = Path(__file__).resolve().parent
+    names = set(re.findall(r"(?m)^race:\^(\w+)\$$", (here / "tsan.supp").read_text()))
+    defined = {name for path in (here.parents[1] / "drivers/soft").rglob("*.[ch]")
+               for name in re.findall(r"(?m)^(\w+)\(", path.read_text())}
+    assert names and not names - defined
