@@ -4,7 +4,6 @@
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -27,10 +26,10 @@ def test_mistake_fails_the_program(program, mistake, report):
     assert run.returncode != 0 and report in run.stderr
 
 
-def test_each_suppression_names_a_function_of_the_software_devices():
+def test_each_suppression_names_a_function_of_the_software_devices(source_dir):
     """A stale name would show only in the rare run that has the race."""
-    here = Path(__file__).resolve().parent
-    names = set(re.findall(r"(?m)^race:\^(\w+)\$$", (here / "tsan.supp").read_text()))
-    defined = {name for path in (here.parents[1] / "drivers/soft").rglob("*.[ch]")
+    suppressions = (source_dir / "test/support/tsan.supp").read_text()
+    names = set(re.findall(r"(?m)^race:\^(\w+)\$$", suppressions))
+    defined = {name for path in (source_dir / "drivers/soft").rglob("*.[ch]")
                for name in re.findall(r"(?m)^(\w+)\(", path.read_text())}
     assert names and not names - defined
